@@ -1,0 +1,51 @@
+"""Progress bars on a terminal's stderr, and nothing when it is piped."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+Advance = Callable[[int], None]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def unwatched(_amount: int) -> None:
+    """The `Advance` of work that has no bar."""
+
+
+@contextmanager
+def bar(description: str, total: int) -> Iterator[Advance]:
+    if not sys.stderr.isatty():
+        yield unwatched
+        return
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=600,
+    ) as progress:
+        task = progress.add_task(description, total=total)
+        yield lambda amount: progress.advance(task, amount)
+
+
+def in_parallel(
+    description: str, function: Callable[[_Item], _Result], items: Sequence[_Item], threads: int
+) -> Iterator[_Result]:
+    """`map` on threads, in order, under a bar. Work is queued in lots, so Ctrl-C acts soon."""
+    lot = 32 * threads
+    with bar(description, len(items)) as advance, ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), lot):
+            for result in pool.map(function, items[start : start + lot]):
+                advance(1)
+                yield result
