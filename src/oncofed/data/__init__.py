@@ -1,0 +1,1 @@
+"""From what users hold to batches: sources, groups, sites and splits, cached pixels."""

@@ -1,0 +1,88 @@
+"""Looks over a survey for what would make scores misleading or lose images unnoticed."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from oncofed.data.groups import class_counts, gather
+from oncofed.data.manifest import Image
+from oncofed.data.survey import UNKNOWN, Survey
+from oncofed.errors import counted, some_of
+
+_TELLTALES: dict[str, Callable[[Image], object]] = {
+    "file format": lambda image: image.facts.format,
+    "image size": lambda image: f"{image.facts.width} × {image.facts.height}",
+    "colour mode": lambda image: "colour" if image.facts.colour else "grey",
+}
+
+
+def audit(found: Survey) -> list[str]:
+    """Warnings, in plain sentences."""
+    warnings = [*found.warnings, *_left_out(found), *_across_sites(found)]
+    for number, images in gather(found.images, lambda image: image.source).items():
+        path = found.sources[number].path
+        warnings += [f"{path}: {warning}" for warning in (*_patients(images), *_telltales(images))]
+    return warnings
+
+
+def _left_out(found: Survey) -> Iterator[str]:
+    for source in found.sources:
+        if files := source.files_without_row:
+            yield (
+                f"{source.path}: left out for want of a label: {counted(len(files), 'image')}, "
+                f"such as {files[0].name}."
+            )
+        if source.may_be_partial and (rows := source.rows_without_file):
+            yield f"{source.path}: no file was found for {counted(len(rows), 'listed image')}."
+    if found.conflicts:
+        named = [" = ".join(str(image.path) for image in copies) for copies in found.conflicts]
+        yield (
+            f"{sum(map(len, found.conflicts))} images are left out because copies of one picture "
+            f"are labelled both cancer and not: {some_of(named, 5, '; ')}."
+        )
+
+
+def _across_sites(found: Survey) -> Iterator[str]:
+    groups = gather(found.images, lambda image: image.group).values()
+    if shared := sum(len({image.site for image in group}) > 1 for group in groups):
+        yield (
+            f"Sites share {counted(shared, 'patient or picture', 'patients or pictures')}. "
+            "Each is kept in the same split at every site."
+        )
+    patients = gather((image for image in found.images if image.patient), lambda i: i.patient)
+    if repeated := sum(len({image.group for image in held}) > 1 for held in patients.values()):
+        yield (
+            f"Separate DATA share {counted(repeated, 'patient ID')}, taken to mean different "
+            "people. If they are the same people, give one table with a site column."
+        )
+
+
+def _patients(images: list[Image]) -> Iterator[str]:
+    unknown = sum(image.patient is None for image in images)
+    if 0 < unknown < len(images):
+        yield f"no patient is given for {counted(unknown, 'image')}; each stands alone."
+    largest = max(Counter(image.group for image in images).values())
+    if largest > max(10, len(images) / 3):
+        yield (
+            f"one patient, with copies, holds {largest:,} of {len(images):,} images. "
+            "Check the patient IDs; --patient-column none ignores them."
+        )
+
+
+def _telltales(images: list[Image]) -> Iterator[str]:
+    """Traits that a model could read in place of the tissue."""
+    # One image a group: copies share their traits, and are no further evidence.
+    sample = list({(i.group, i.label): i for i in images if i.label != UNKNOWN}.values())
+    shares = class_counts(sample) / max(len(sample), 1)
+    for trait, value_of in _TELLTALES.items():
+        for value, held in gather(sample, value_of).items():
+            counts = class_counts(held)
+            label = int(counts.argmax())
+            by_chance = shares[label] ** len(held)
+            is_common = len(held) >= 0.1 * shares[label] * len(sample)
+            if counts.min() <= 0.02 * len(held) and by_chance < 0.001 and is_common:
+                yield (
+                    f"the {trait} gives the class away: {'nearly ' if counts.min() else ''}every "
+                    f"{value} image is {'cancer' if label else 'not cancer'}. "
+                    "A model may learn that instead of the tissue."
+                )
+                break

@@ -1,0 +1,52 @@
+"""Finds the breast in a mammogram, so that film labels and scanner borders can be left out."""
+
+import cv2
+import numpy as np
+
+_WORKING_SIZE = 256  # pixels along each side; the outline needs no more
+
+
+def crop_to_breast(image: np.ndarray) -> np.ndarray:
+    """The breast alone on black, cropped to its outline, with the chest wall on the left."""
+    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    if _has_white_background(_shrink(grey)):
+        grey = 255 - grey
+    outline = _outline(_shrink(grey))
+    if not outline.any():
+        return grey
+    mask = cv2.resize(outline * 255, grey.shape[::-1], interpolation=cv2.INTER_LINEAR) > 127
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    window = np.s_[top : top + height, left : left + width]
+    breast, columns = (grey * mask)[window], mask[window].sum(axis=0)
+    faces_left = columns[: width // 2].sum() < columns[width - width // 2 :].sum()
+    return np.ascontiguousarray(breast[:, ::-1] if faces_left else breast)
+
+
+def _shrink(grey: np.ndarray) -> np.ndarray:
+    return cv2.resize(grey, (_WORKING_SIZE, _WORKING_SIZE), interpolation=cv2.INTER_AREA)
+
+
+def _has_white_background(small: np.ndarray) -> bool:
+    """Some exports of MONOCHROME1 films were never inverted: their air is white."""
+    return bool((small > 235).mean() > max(0.2, 2 * (small < 20).mean()))
+
+
+def _outline(small: np.ndarray) -> np.ndarray:
+    """A 0/1 mask of the largest bright body."""
+    smooth = cv2.GaussianBlur(small, (5, 5), 0)
+    # Otsu's level parts dense tissue from the rest; the skin line lies much nearer to the air.
+    tissue, _ = cv2.threshold(smooth, 0, 255, cv2.THRESH_BINARY + cv2.THRESH_OTSU)
+    dark = smooth[smooth <= tissue]
+    air = float(np.median(dark)) if dark.size else 0.0
+    bright = (smooth > air + 0.15 * (tissue - air)).astype(np.uint8)
+    # Digitised films have bright edges that would bridge the breast and its label.
+    rim = _WORKING_SIZE // 40
+    bright[:rim] = bright[-rim:] = 0
+    bright[:, : rim // 2] = bright[:, -(rim // 2) :] = 0
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (15, 15))
+    opened = cv2.morphologyEx(bright, cv2.MORPH_OPEN, disc)
+    contours, _ = cv2.findContours(opened, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    outline = np.zeros_like(small)
+    if contours:
+        cv2.drawContours(outline, [max(contours, key=cv2.contourArea)], -1, 1, cv2.FILLED)
+    return outline

@@ -1,0 +1,51 @@
+"""Deals pooled images out to simulated sites, evenly or with Dirichlet skew."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oncofed.data.apportion import apportion
+from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.manifest import Image
+from oncofed.data.settings import PartitionSettings
+from oncofed.errors import OncofedError
+from oncofed.seeds import stream
+
+
+def deal(
+    images: Sequence[Image], sites: int, settings: PartitionSettings, seed: int
+) -> list[Image]:
+    groups = shuffled_groups(images, seed, "deal")
+    if len(groups) < sites:
+        raise OncofedError(
+            f"--sites {sites} is more than the {len(groups)} patients or distinct pictures in "
+            "the data. Ask for fewer sites."
+        )
+    counts = np.array([class_counts(group) for group in groups])
+    bins = apportion(counts, _shares(sites, counts.sum(axis=0), settings, seed))
+    for empty in np.setdiff1d(np.arange(sites), bins):  # harsh skew can starve a site
+        bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
+    return [
+        replace(image, site=site_name(site, sites))
+        for site in range(sites)
+        for index in np.flatnonzero(bins == site)
+        for image in groups[index]
+    ]
+
+
+def site_name(index: int, sites: int) -> str:
+    return f"site-{index + 1:0{len(str(sites))}}"
+
+
+def _shares(sites: int, totals: np.ndarray, settings: PartitionSettings, seed: int) -> np.ndarray:
+    """(sites, classes): the part of each class that each site should get."""
+    shares = np.ones((sites, 2))
+    if settings.label_skew:
+        shares *= stream(seed, "label skew").dirichlet([settings.label_skew] * sites, 2).T + 1e-9
+    if settings.size_skew:
+        sizes = stream(seed, "size skew").dirichlet([settings.size_skew] * sites) + 1e-9
+        for _ in range(100):  # proportional fitting: these sizes, with the label skew's odds
+            shares *= (sizes / (shares @ totals))[:, None]
+            shares /= shares.sum(axis=0)
+    return shares / shares.sum(axis=0)

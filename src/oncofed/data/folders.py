@@ -1,0 +1,32 @@
+"""Lists a folder of class folders, which may lie inside train and test folders."""
+
+from oncofed.data.labels import is_class_name, plain
+from oncofed.data.listing import Listing
+from oncofed.data.manifest import SPLIT_NAMES, Entry, Source
+from oncofed.data.settings import SourceSettings
+
+
+def read_class_folders(listing: Listing, settings: SourceSettings) -> Source:
+    source = Source(listing.root, "class folders")
+    folders = [listing.parts(path)[:-1] for path in listing.images]
+    depth = _wrappers(folders, settings)
+    by_split = all(plain(f[depth]) in SPLIT_NAMES for f in folders if len(f) > depth)
+    for path, below in zip(listing.images, folders, strict=True):
+        names = below[depth:]
+        split = SPLIT_NAMES[plain(names[0])] if by_split and names else None
+        if len(names) > by_split:
+            source.entries.append(Entry(path, names[by_split], split=split))
+        else:
+            source.files_without_row.append(path)
+    return source
+
+
+def _wrappers(folders: list[tuple[str, ...]], settings: SourceSettings) -> int:
+    """How many lone folders, as unzipping leaves them, stand above the classes."""
+    depth = 0
+    while folders and all(len(names) > depth + 1 for names in folders):
+        names = {below[depth] for below in folders}
+        if len(names) > 1 or is_class_name(min(names), settings):
+            break
+        depth += 1
+    return depth

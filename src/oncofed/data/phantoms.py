@@ -1,0 +1,77 @@
+"""Draws synthetic, mammogram-like images for the demo. No patient is behind any of them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from oncofed.files import write_bytes, write_csv
+from oncofed.seeds import stream
+
+SIDE = 160
+MARK = "synthetic"  # the demo's sites have names that start with it
+_Y, _X = np.mgrid[:SIDE, :SIDE] / SIDE
+
+
+@dataclass(frozen=True)
+class Hospital:
+    patients: int
+    cancer_rate: float
+    gamma: float
+    blur: float  # pixels
+    noise: float  # of full scale
+
+
+HOSPITALS = {
+    f"{MARK}-city": Hospital(patients=110, cancer_rate=0.30, gamma=1.0, blur=0.5, noise=0.01),
+    f"{MARK}-cancer-centre": Hospital(60, 0.55, gamma=1.3, blur=0.4, noise=0.01),
+    f"{MARK}-screening": Hospital(130, 0.12, gamma=0.8, blur=0.6, noise=0.015),
+    f"{MARK}-rural": Hospital(35, 0.25, gamma=0.7, blur=1.0, noise=0.02),
+    f"{MARK}-old-scanner": Hospital(45, 0.35, gamma=1.1, blur=0.7, noise=0.04),
+}
+
+
+def draw_hospitals(folder: Path) -> list[Path]:
+    """Writes each hospital's images, two a patient, and returns their label tables."""
+    tables = []
+    for name, hospital in HOSPITALS.items():
+        tables.append(table := folder / name / "labels.csv")
+        if table.exists():
+            continue
+        rows = []
+        for patient in range(hospital.patients):
+            has_cancer = patient < hospital.cancer_rate * hospital.patients
+            for view in (1, 2):
+                path = f"images/{MARK}-{patient:03}-{view}.png"
+                pixels = phantom(hospital, has_cancer, stream(0, name, patient, view))
+                encoded = cv2.imencode(".png", pixels)[1].tobytes()
+                write_bytes(table.parent / path, encoded, durable=False)
+                rows.append((path, "malignant" if has_cancer else "benign", f"{name}-{patient}"))
+        write_csv(table, ("path", "label", "patient"), rows)
+    return tables
+
+
+def phantom(hospital: Hospital, has_cancer: bool, random: np.random.Generator) -> np.ndarray:
+    """A breast of cloudy tissue. A cancer is a spiky mass; some benign ones have a smooth cyst."""
+    reach, half_height = random.uniform(0.7, 0.95), random.uniform(0.4, 0.49)
+    thickness = np.clip(1 - (_X / reach) ** 2 - ((_Y - 0.5) / half_height) ** 2, 0, 1) ** 0.3
+    tissue = 0.4 + 0.05 * _clouds(6, random) + 0.02 * _clouds(1.5, random)
+    x, y = reach * random.uniform(0.2, 0.6), 0.5 + half_height * random.uniform(-0.45, 0.45)
+    distance, angle = np.hypot(_X - x, _Y - y), np.arctan2(_Y - y, _X - x)
+    radius = random.uniform(0.035, 0.06)
+    if has_cancer:
+        spikes = np.cos(random.integers(7, 12) * angle + random.uniform(0, 7)).clip(0) ** 2
+        tissue += random.uniform(0.1, 0.35) * np.exp(-((distance / radius / (1 + spikes)) ** 2))
+    elif random.random() < 0.4:
+        tissue += random.uniform(0.05, 0.15) * np.exp(-((distance / radius) ** 4))
+    image = cv2.GaussianBlur(
+        (tissue * thickness).clip(0, 1) ** hospital.gamma, (0, 0), hospital.blur
+    )
+    image = image + hospital.noise * random.standard_normal(image.shape)
+    return (image[:, :: random.choice([-1, 1])].clip(0, 1) * 255).astype(np.uint8)
+
+
+def _clouds(size: float, random: np.random.Generator) -> np.ndarray:
+    field = cv2.GaussianBlur(random.standard_normal((SIDE, SIDE)), (0, 0), size)
+    return field / field.std()

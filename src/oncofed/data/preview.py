@@ -1,0 +1,74 @@
+"""Writes images as the model sees them, one by one and as a contact sheet."""
+
+import io
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from PIL import ImageDraw, ImageOps
+
+from oncofed.data.cache import Cache
+from oncofed.data.groups import gather
+from oncofed.data.manifest import Image
+from oncofed.data.pixels import View, load
+from oncofed.errors import OncofedError
+from oncofed.files import write_bytes, write_text
+from oncofed.progress import bar
+
+SHEET = "contact-sheet"
+_MARK = ".oncofed-preview"
+_ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
+
+
+def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
+    taken = {SHEET}
+    paths = [folder / f"{_unique(_stem(image.path), taken)}.png" for image in images]
+    if not (folder / _MARK).exists() and (clash := next(filter(Path.exists, paths), None)):
+        raise OncofedError(f"--preview would replace {clash}. Name a new folder.")
+    write_text(folder / _MARK, "")
+    with bar("Writing previews", len(images)) as advance:
+        for image, path in zip(images, paths, strict=True):
+            _save(PIL.Image.fromarray(load(image, cache, view)["pixels"]), path)
+            advance(1)
+    _save(_contact_sheet(images, cache, view), folder / f"{SHEET}.png")
+
+
+def _stem(path: Path) -> str:
+    """A DICOM named by its UID has no extension, only a last number."""
+    return path.name if path.suffix[1:].isdigit() else path.stem
+
+
+def _unique(stem: str, taken: set[str]) -> str:
+    """In any letter case, since some file systems ignore it."""
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
+
+
+def _contact_sheet(images: Sequence[Image], cache: Cache, view: View) -> PIL.Image.Image:
+    """Rows of each site's classes, sampled evenly."""
+    kinds = list(gather(images, lambda image: (image.site, image.class_name)).values())
+    each = _ACROSS * max(1, min(4, _MOST_ROWS // len(kinds)))
+    rows = []
+    for held in kinds[: 4 * _MOST_ROWS]:
+        sample = [held[i] for i in np.linspace(0, len(held) - 1, min(each, len(held)), dtype=int)]
+        rows += [sample[start : start + _ACROSS] for start in range(0, len(sample), _ACROSS)]
+    size = (max(map(len, rows)) * (_TILE + 4), len(rows) * (_TILE + _CAPTION + 4))
+    sheet = PIL.Image.new("RGB", size, "white")
+    for down, row in enumerate(rows):
+        for across, image in enumerate(row):
+            left, top = across * (_TILE + 4) + 2, down * (_TILE + _CAPTION + 4) + 2
+            picture = PIL.Image.fromarray(load(image, cache, view)["pixels"])
+            sheet.paste(ImageOps.contain(picture, (_TILE, _TILE)), (left, top))
+            caption = f"{image.class_name[:24]}\n{image.path.name[:24]}".encode(errors="replace")
+            ImageDraw.Draw(sheet).text((left, top + _TILE), caption.decode(), "black", spacing=1)
+    return sheet
+
+
+def _save(picture: PIL.Image.Image, path: Path) -> None:
+    encoded = io.BytesIO()
+    picture.save(encoded, "PNG", compress_level=1)
+    write_bytes(path, encoded.getvalue(), durable=False)

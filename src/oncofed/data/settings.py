@@ -1,0 +1,121 @@
+"""Settings for reading data, dealing it out and preparing its pixels."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from oncofed.settings import AnyCase, Names, Settings
+
+SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
+
+
+class SourceSettings(Settings):
+    positive: Names = Field((), description="A class that is cancer. Repeatable.")
+    negative: Names = Field((), description="A class that is not cancer. Repeatable.")
+    exclude: Names = Field((), description="A class to leave out. Repeatable.")
+    path_column: str | None = Field(None, description="The table's column of file names.")
+    label_column: str | None = Field(None, description="The table's column of labels.")
+    patient_column: str | None = Field(
+        None, description='The table\'s column of patients; "none" ignores it.'
+    )
+    site_column: str | None = Field(
+        None, description='The table\'s column of sites; "none" ignores it.'
+    )
+    split_column: str | None = Field(
+        None, description='The table\'s column of splits; "none" ignores any given split.'
+    )
+    patient_pattern: str | None = Field(
+        None, description="A regular expression whose first group finds the patient in a path."
+    )
+    find_copies: bool = Field(
+        True, description="Search the pixels for rotated, flipped and zoomed copies."
+    )
+    skip_unreadable: bool = Field(
+        False, description="Go on without unreadable files and unusable rows, and record them."
+    )
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError("put brackets around the patient's part, as in (P[0-9]+)_")
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from error
+        return pattern
+
+
+def _size(value: Any) -> Any:
+    match = re.fullmatch(r"\s*(\d+)(?:\.0)?\s*(?:[x×X]\s*(\d+)\s*)?", str(value))
+    if not match:
+        raise ValueError("give pixels as one number, or as WIDTHxHEIGHT such as 288x512")
+    width, height = int(match[1]), int(match[2] or match[1])
+    if not all(SMALLEST_SIDE <= side <= LARGEST_SIDE for side in (width, height)):
+        raise ValueError(f"each side must be from {SMALLEST_SIDE} to {LARGEST_SIDE} pixels")
+    return width if width == height else f"{width}x{height}"
+
+
+class Preparation(Settings):
+    """What turns a decoded image into the model's input."""
+
+    image_size: Annotated[int | str, BeforeValidator(_size)] = Field(
+        224, description="The model's input in pixels: one number, or WIDTHxHEIGHT."
+    )
+    clahe: bool = Field(False, description="Equalise contrast locally (CLAHE).")
+    crop_breast: bool = Field(
+        False, description="Crop a mammogram to the breast and mask all else."
+    )
+
+    @property
+    def width_and_height(self) -> tuple[int, int]:
+        sides = str(self.image_size).split("x")
+        return int(sides[0]), int(sides[-1])
+
+    @property
+    def preparation(self) -> "Preparation":
+        """These settings alone, out of a larger set."""
+        return Preparation(**self.model_dump(include=set(Preparation.model_fields)))
+
+
+class AugmentSettings(Settings):
+    rotation: float = Field(15, ge=0, le=180, description="The largest random turn, in degrees.")
+    flips: Annotated[Literal["both", "horizontal", "vertical", "none"], AnyCase] = Field(
+        "both", description="Which random flips to use."
+    )
+    zoom: float = Field(0.1, ge=0, le=0.5, description="The largest random zoom, in or out.")
+    contrast: float = Field(0.1, ge=0, lt=1, description="The largest random change of contrast.")
+
+
+class PartitionSettings(Settings):
+    sites: int | None = Field(
+        None, ge=1, le=10_000, description="Pool the data and deal it out to this many sites."
+    )
+    label_skew: float | None = Field(
+        None, gt=0, description="Dirichlet α for the sites' cancer rates: 0.1 is harsh, 10 mild."
+    )
+    size_skew: float | None = Field(
+        None, gt=0, description="Dirichlet α for the sites' sizes: 0.5 is harsh, 10 mild."
+    )
+    scenario: Annotated[str | None, AnyCase] = Field(
+        None, description="Deal the data out as a published scenario, such as distorted."
+    )
+    distort_held_out: bool = Field(
+        True, description="Apply a scenario's distortions to validation and test images too."
+    )
+    validation_share: float = Field(
+        0.1, ge=0, lt=1, description="Each site's share of images for validation."
+    )
+    test_share: float = Field(
+        0.2, gt=0, lt=1, description="Each site's share of images for the test."
+    )
+
+    @model_validator(mode="after")
+    def _can_be_dealt(self) -> Self:
+        if self.validation_share + self.test_share >= 1:
+            raise ValueError("validation_share and test_share leave nothing to train on: lower one")
+        if self.sites and self.scenario:
+            raise ValueError("sites and scenario both deal the data out: give only one")
+        if (self.label_skew or self.size_skew) and not self.sites:
+            raise ValueError("label_skew and size_skew apply to dealt sites: add --sites N")
+        return self

@@ -1,0 +1,56 @@
+"""Splits each site into training, validation and test images, stratified, in whole groups."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oncofed.data.apportion import apportion
+from oncofed.data.groups import class_counts, gather, shuffled_groups
+from oncofed.data.manifest import SPLITS, Image, Split
+from oncofed.data.settings import PartitionSettings
+from oncofed.errors import counted
+
+
+def split(
+    images: Sequence[Image], settings: PartitionSettings, seed: int
+) -> tuple[list[Image], list[str]]:
+    """The images, each with its split, and any warnings."""
+    held_out = [settings.validation_share, settings.test_share]
+    shares = np.array([1 - sum(held_out), *held_out])
+    open_to, overruled = _open_splits(images)
+    for site in gather(images, lambda image: image.site).values():
+        groups = shuffled_groups(site, seed, "split")
+        bins = apportion(
+            np.array([class_counts(group) for group in groups]),
+            np.column_stack([shares, shares]),
+            np.array([[name in open_to[group[0].group] for name in SPLITS] for group in groups]),
+        )
+        # Settled for any later site that holds part of the same group.
+        open_to |= {group[0].group: {SPLITS[i]} for group, i in zip(groups, bins, strict=True)}
+    warnings = [
+        f"The given split parts {counted(overruled, 'patient or picture', 'patients or pictures')} "
+        "from their other images or copies, which would leak. Those were split anew."
+    ]
+    placed = [replace(image, split=min(open_to[image.group])) for image in images]
+    return placed, warnings if overruled else []
+
+
+def _open_splits(images: Sequence[Image]) -> tuple[dict[int, set[Split]], int]:
+    """Where each group may go, and how many groups the given split would have parted."""
+    given = {
+        source: {image.split for image in held}
+        for source, held in gather(images, lambda image: image.source).items()
+    }
+    open_to: dict[int, set[Split]] = {}
+    overruled = 0
+    for group, members in gather(images, lambda image: image.group).items():
+        asked = {image.split for image in members if image.split}
+        overruled += len(asked) > 1
+        if asked == {"train"}:  # a split that the data lacks is taken out of training
+            present = set().union(*(given[image.source] for image in members))
+            asked |= {name for name in SPLITS if name not in present}
+        elif len(asked) != 1:
+            asked = set(SPLITS)
+        open_to[group] = asked
+    return open_to, overruled

@@ -1,0 +1,170 @@
+"""Opens every DATA and finds out what is in it: images, labels, groups and problems."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oncofed.data.cache import Cache
+from oncofed.data.copies import find_copies
+from oncofed.data.decoded import NotAnImageError, UnreadableError
+from oncofed.data.groups import gather, with_groups
+from oncofed.data.labels import ask_about_unknown, assign_labels, plain
+from oncofed.data.manifest import Entry, Image, Problem, Source
+from oncofed.data.patients import patient_of
+from oncofed.data.pixels import SKETCH, View, examine_all
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources import read_source
+from oncofed.errors import OncofedError, counted, some_of
+
+UNKNOWN = -1  # the label of a class that has to be asked about
+_GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "metadata", "info"})
+
+
+@dataclass
+class Survey:
+    sources: list[Source]
+    labels: dict[str, int]  # by plain class name
+    questions: list[str]  # about classes without a label
+    warnings: list[str]
+    images: list[Image] = field(default_factory=list)  # usable, and grouped
+    unreadable: list[Problem] = field(default_factory=list)
+    copies: list[list[Image]] = field(default_factory=list)
+    conflicts: list[list[Image]] = field(default_factory=list)  # copies under two labels
+
+    @property
+    def unusable(self) -> list[Problem]:
+        """What stops a run, unless it is told to skip it."""
+        rows = [
+            problem
+            for source in self.sources
+            for problem in source.unusable_rows
+            + ([] if source.may_be_partial else source.rows_without_file)
+        ]
+        return rows + self.unreadable
+
+
+def survey(
+    paths: Sequence[Path],
+    settings: SourceSettings,
+    cache: Cache,
+    views: list[View],
+    threads: int,
+    *,
+    strict: bool,
+    learnt: Mapping[str, int] | None = None,
+) -> Survey:
+    """Decodes what is new, leaving `views` of it in the cache.
+
+    A strict survey raises on anything that a run may not pass over; another only records it.
+    """
+    if repeated := [path for path in paths if paths.count(path) > 1]:
+        raise OncofedError(f"{repeated[0]} is given twice as DATA. Give it once.")
+    sources = [read_source(path, settings) for path in paths]
+    labels, warnings = assign_labels(sources, settings, learnt or {})
+    for source in sources:
+        _exclude(source, settings)
+    questions = list(filter(None, (ask_about_unknown(source, labels) for source in sources)))
+    if strict and questions:
+        raise OncofedError("\n".join(questions))
+    found = Survey(sources, labels, questions, warnings)
+    images = _open(found, settings, cache, views + [SKETCH] * settings.find_copies, threads)
+    if strict and not settings.skip_unreadable:
+        refuse_unusable(found.unusable)
+    if not images:
+        why = f" The first problem: {found.unusable[0]}" if found.unusable else " Check --exclude."
+        raise OncofedError(f"No image in {some_of(paths)} can be used.{why}")
+    _group(found, images, find_copies(images, cache, search=settings.find_copies))
+    cache.trim()
+    if strict and not found.images:
+        raise OncofedError(
+            f"Every image in {some_of(paths)} has a copy under the other label. "
+            "`oncofed inspect` lists them: correct the labels."
+        )
+    return found
+
+
+def refuse_unusable(problems: list[Problem]) -> None:
+    if problems:
+        listed = some_of(problems, 20, "\n  ")
+        number = counted(len(problems), "file or row", "files or rows")
+        raise OncofedError(
+            f"{number} cannot be used:\n  {listed}\n"
+            "Mend or remove them, or pass --skip-unreadable to go on without them."
+        )
+
+
+def _exclude(source: Source, settings: SourceSettings) -> None:
+    excluded = set(map(plain, settings.exclude))
+    kept = [entry for entry in source.entries if plain(entry.class_name) not in excluded]
+    if left_out := len(source.entries) - len(kept):
+        source.notes.append(f"--exclude leaves out {counted(left_out, 'image')}.")
+    source.entries = kept
+
+
+def _open(
+    found: Survey, settings: SourceSettings, cache: Cache, views: list[View], threads: int
+) -> list[Image]:
+    listed = [
+        (number, entry, site)
+        for number, (source, name) in enumerate(zip(found.sources, _names(found), strict=True))
+        for entry, site in _with_sites(source.entries, name, is_alone=len(found.sources) == 1)
+    ]
+    results = examine_all([entry.path for _, entry, _ in listed], cache, views, threads)
+    images = []
+    for (number, entry, site), facts in zip(listed, results, strict=True):
+        if isinstance(facts, NotAnImageError) and entry.row is None:
+            found.sources[number].ignored.append(entry.path)
+        elif isinstance(facts, UnreadableError):
+            found.unreadable.append(Problem(str(entry.path), str(facts)))
+        else:
+            label = found.labels.get(plain(entry.class_name), UNKNOWN)
+            patient = patient_of(entry, facts, settings.patient_pattern)
+            images.append(
+                Image(
+                    entry.path, facts, entry.class_name, label, number, site, patient, entry.split
+                )
+            )
+    return images
+
+
+def _names(found: Survey) -> list[str]:
+    """Each DATA's name: its folder's or table's, with as much of its path as sets it apart."""
+    places = [
+        path if path.is_dir() else path.parent if _is_generic(path) else path.with_suffix("")
+        for path in (source.path for source in found.sources)
+    ]
+    for depth in (1, 2, 3):
+        names = ["/".join(place.parts[-depth:]) for place in places]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{place.name} ({number})" for number, place in enumerate(places, start=1)]
+
+
+def _is_generic(table: Path) -> bool:
+    return table.stem.lower() in _GENERIC_NAMES
+
+
+def _with_sites(entries: list[Entry], name: str, *, is_alone: bool) -> list[tuple[Entry, str]]:
+    spellings: dict[str, str] = {}
+
+    def site_of(entry: Entry) -> str:
+        if entry.site is None:
+            return name
+        site = spellings.setdefault(plain(entry.site), entry.site)
+        return site if is_alone else f"{name}: {site}"
+
+    return [(entry, site_of(entry)) for entry in entries]
+
+
+def _group(found: Survey, images: list[Image], families: list[int]) -> None:
+    conflicted = set()
+    for family, members in gather(range(len(images)), families.__getitem__).items():
+        copies = [images[index] for index in members]
+        if {0, 1} <= {image.label for image in copies}:
+            found.conflicts.append(copies)
+            conflicted.add(family)
+        elif len(copies) > 1:
+            found.copies.append(copies)
+    # Grouped before any are left out: a picture under two patients still ties them together.
+    grouped = zip(with_groups(images, families), families, strict=True)
+    found.images = [image for image, family in grouped if family not in conflicted]

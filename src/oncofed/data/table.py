@@ -1,0 +1,84 @@
+"""Lists the images of a label table."""
+
+import re
+from pathlib import Path
+
+from oncofed.data.columns import read_with_roles
+from oncofed.data.grid import Row
+from oncofed.data.labels import USUAL, plain
+from oncofed.data.listing import IMAGE_SUFFIXES, Listing
+from oncofed.data.locate import Locator
+from oncofed.data.manifest import SPLIT_NAMES, Entry, Problem, Source
+from oncofed.data.settings import SourceSettings
+from oncofed.errors import some_of
+
+_NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
+_SUMMARY = re.compile(r"(grand )?(total|sum|count|mean|average)\b", re.IGNORECASE)
+
+
+def read_table(path: Path, settings: SourceSettings, listing: Listing | None = None) -> Source:
+    grid, roles = read_with_roles(path, settings)
+    columns = {role: grid.header[column] for role, column in roles.items()}
+    source = Source(path, "label table", columns=columns)
+    locator = Locator(path.parent, listing)
+    found = [locator.find(cells[roles["path"]]) for _, cells in grid.rows]
+    remarks = _remarks(grid.rows, found, roles)
+    if remarks:
+        rows = some_of(sorted(remarks))
+        source.notes.append(f"{path.name}: no image is named in row {rows}; read as remarks.")
+    for (number, cells), files in zip(grid.rows, found, strict=True):
+        if number not in remarks:
+            values = {role: cells[column] for role, column in roles.items()}
+            _add(source, number, values, files, overflows=any(cells[len(grid.header) :]))
+    source.entries = list(dict.fromkeys(source.entries))
+    # A table that only points elsewhere says nothing about the folder that it lies in.
+    named = {file for files in found for file in files}
+    if any(file.is_relative_to(path.parent) for file in named):
+        source.files_without_row = [file for file in locator.listing.images if file not in named]
+    return source
+
+
+def _add(
+    source: Source, number: int, values: dict[str, str], files: list[Path], *, overflows: bool
+) -> None:
+    where, name = f"{source.path}, row {number}", values["path"]
+    split = plain(values.get("split", ""))
+    cause = None
+    if not files:
+        cause = f'there is no file "{name}" under {source.path.parent}. Correct or remove the row.'
+        source.rows_without_file.append(Problem(where, cause))
+        return
+    if len(files) > 1:
+        cause = f'"{name}" could be {some_of(files, 2, " or ")}. Give its folder and extension.'
+    elif overflows:
+        cause = "it has more cells than the header. Put quotation marks around text with commas."
+    elif plain(values["label"]) in _NO_VALUE:
+        cause = f'"{name}" has no label. Fill it in, or remove the row.'
+    elif values.get("site") == "":
+        cause = f'"{name}" has no site. Fill it in, or pass --site-column none.'
+    elif split not in _NO_VALUE and split not in SPLIT_NAMES:
+        cause = (
+            f'the split "{values["split"]}" is not train, validation or test. '
+            "Correct it, or pass --split-column none."
+        )
+    if cause:
+        source.unusable_rows.append(Problem(where, cause))
+        return
+    label, patient, site = values["label"], values.get("patient"), values.get("site")
+    source.entries.append(Entry(files[0], label, patient, site, SPLIT_NAMES.get(split), number))
+
+
+def _remarks(rows: list[Row], found: list[list[Path]], roles: dict[str, int]) -> set[int]:
+    """The rows, such as totals and comments, with neither an image's name nor a real label."""
+    labels = {plain(c[roles["label"]]) for (_, c), files in zip(rows, found, strict=True) if files}
+    if not labels:
+        return set()
+    labels = (labels | USUAL.keys()) - {""}
+    remarks = set()
+    for (number, cells), files in zip(rows, found, strict=True):
+        name, first = cells[roles["path"]], next(cell for cell in cells if cell)
+        looks_like_an_image = Path(name).suffix.lower() in IMAGE_SUFFIXES
+        has_label = plain(cells[roles["label"]]) in labels and not _SUMMARY.match(first)
+        if not files and (first.startswith("#") or not (looks_like_an_image or has_label)):
+            remarks.add(number)
+    return remarks
