@@ -1,0 +1,1 @@
+"""Scores, their intervals, and the choices that are made on validation data."""

@@ -1,0 +1,89 @@
+"""Calibration and the threshold, from validation histograms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import expit
+
+from oncofed.metrics.histogram import CENTRES, forecasts
+from oncofed.metrics.settings import DecisionSettings
+
+_ONE_SIDED = 0.95  # the rate to hold for the only class that validation has
+_LEAST_SCALE = 0.01  # positive, so that calibration never changes the ranking
+_PRIOR_DEVIATIONS = np.array([1.0, 2.0])  # of the scale and the shift
+
+
+@dataclass(frozen=True)
+class Decision:
+    scale: float = 1.0
+    shift: float = 0.0
+    threshold: float = 0.5  # cancer is called at or above this probability
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return expit(self.scale * np.asarray(logits, np.float64) + self.shift)
+
+    def calls(self, logits: np.ndarray) -> np.ndarray:
+        return (self.probabilities(logits) >= self.threshold).astype(int)
+
+
+def decide(
+    counts: np.ndarray, settings: DecisionSettings, *, even: float, prior_odds: float
+) -> tuple[Decision, str | None]:
+    """The decision, and a warning if validation could not give the one that was asked for.
+
+    even: the logit that training treated as a toss-up between equally common classes.
+    prior_odds: of cancer, among training images.
+    """
+    calibrated = Decision()
+    if settings.calibrate:
+        calibrated = _calibration(counts, np.array([1.0, np.log(prior_odds) - even]))
+    has_target = settings.target_sensitivity or settings.target_specificity
+    if settings.threshold == "half" and not has_target:
+        return calibrated, None
+    logit, warning = _cut(counts, settings, even)
+    threshold = float(calibrated.probabilities(np.array(logit)))
+    return Decision(calibrated.scale, calibrated.shift, threshold), warning
+
+
+def _cut(counts: np.ndarray, settings: DecisionSettings, even: float) -> tuple[float, str | None]:
+    others, cancers = forecasts(counts)
+    if cancers and settings.target_sensitivity:
+        return cancers.quantile(1 - settings.target_sensitivity), None
+    if others and settings.target_specificity:
+        return others.quantile(settings.target_specificity), None
+    if others and cancers:
+        ends = (*others.span, *cancers.span)
+        return brentq(lambda z: others.below(z) + cancers.below(z) - 1, min(ends), max(ends)), None
+    cure = "More validation images (--validation-share) would give the one asked for."
+    # A model underrates new cancers when it has seen few, so lean on the class that is known.
+    if others:
+        return min(even, others.quantile(_ONE_SIDED)), (
+            "Validation has no cancer, so the threshold is the model's own, lowered where "
+            f"{_ONE_SIDED:.0%} specificity allows. {cure}"
+        )
+    if cancers:
+        return max(even, cancers.quantile(1 - _ONE_SIDED)), (
+            "Validation has only cancers, so the threshold is the model's own, raised where "
+            f"{_ONE_SIDED:.0%} sensitivity allows. {cure}"
+        )
+    return even, f"There are no validation images, so the threshold is the model's own. {cure}"
+
+
+def _calibration(counts: np.ndarray, prior: np.ndarray) -> Decision:
+    """Platt scaling, with a normal prior that holds it steady on few or separable images."""
+    if not counts.any(axis=1).all():
+        return Decision(*map(float, prior))
+    used = counts.any(axis=0)
+    others, cancers = counts[:, used]
+    inputs = np.column_stack([CENTRES[used], np.ones(used.sum())])
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        z, strain = inputs @ parameters, (parameters - prior) / _PRIOR_DEVIATIONS
+        value = others @ np.logaddexp(0, z) + cancers @ np.logaddexp(0, -z) + strain @ strain / 2
+        return value, (
+            (others + cancers) * expit(z) - cancers
+        ) @ inputs + strain / _PRIOR_DEVIATIONS
+
+    fitted = minimize(loss, prior, jac=True, bounds=[(_LEAST_SCALE, None), (None, None)])
+    return Decision(*map(float, fitted.x))

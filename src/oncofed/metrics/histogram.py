@@ -1,0 +1,70 @@
+"""Finely binned counts of logits per class: validation results in a form that adds up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr
+
+# Even in asinh(logit): 0.004 wide near zero, and reaching ±1,490.
+BINS, _REACH = 4096, 8.0
+CENTRES = np.sinh((np.arange(BINS) + 0.5) * 2 * _REACH / BINS - _REACH)
+_PRIOR_IMAGES = 3  # how many images' worth of say the other class has in a class's spread
+
+
+def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(2, BINS). A logit is the cancer output less the other."""
+    bins = ((np.arcsinh(logits) + _REACH) * BINS / (2 * _REACH)).clip(0, BINS - 1).astype(int)
+    return np.bincount(labels * BINS + bins, minlength=2 * BINS).reshape(2, BINS).astype(float)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Where one class's logits are expected to fall on new images: a blurred histogram.
+
+    The fewer the images, the wider the blur, so five cancers are not taken for all cancers.
+    """
+
+    logits: np.ndarray
+    shares: np.ndarray
+    blur: float
+
+    def below(self, logit: float) -> float:
+        return float(self.shares @ ndtr((logit - self.logits) / self.blur))
+
+    def quantile(self, share: float) -> float:
+        return brentq(lambda logit: self.below(logit) - share, *self.span)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.logits[0] - 10 * self.blur, self.logits[-1] + 10 * self.blur
+
+
+def forecasts(counts: np.ndarray, weighted: np.ndarray | None = None) -> list[Forecast | None]:
+    """For each class, or None where it has no images. `weighted` reshapes without adding any."""
+    weighted = counts if weighted is None else weighted
+    images = counts.sum(axis=1) * weighted.any(axis=1)
+    shares = weighted / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300)
+    variances = (shares * (CENTRES - (shares @ CENTRES)[:, None]) ** 2).sum(axis=1)
+    freedom = np.maximum(images - 1, 0)
+    pooled = max(images @ variances / freedom.sum(), 1e-5) if freedom.sum() else 1.0
+    found: list[Forecast | None] = []
+    for n, share, variance in zip(images, shares, variances, strict=True):
+        if not n:
+            found.append(None)
+            continue
+        # The variance of a normal model's posterior predictive, which is a Student t.
+        degrees = _PRIOR_IMAGES + n - 1
+        expected = (_PRIOR_IMAGES * pooled + n * variance) / (degrees - 2) * (1 + 1 / n)
+        blur = np.sqrt(max(expected - variance, expected / n))
+        found.append(Forecast(CENTRES[share > 0], share[share > 0], float(blur)))
+    return found
+
+
+def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> float | None:
+    """The AUC of the forecasts. Unlike the plain AUC it still ranks models that make no error."""
+    others, cancers = forecasts(counts, weighted)
+    if others is None or cancers is None:
+        return None
+    gaps = (cancers.logits[:, None] - others.logits) / np.hypot(cancers.blur, others.blur)
+    return float(cancers.shares @ ndtr(gaps) @ others.shares)

@@ -1,0 +1,106 @@
+"""Scores of predictions. Images may carry weights, many sets at once, which is the bootstrap.
+
+Inside, an undefined score is NaN; `as_numbers` makes it None.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+Scores = dict[str, np.ndarray]
+_EPSILON = np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class Predictions:
+    labels: np.ndarray  # 1 is cancer
+    probabilities: np.ndarray
+    predicted: np.ndarray
+    groups: np.ndarray  # patients, joined with their copies
+    sites: np.ndarray
+
+    def at(self, site: str) -> "Predictions":
+        return Predictions(*(column[self.sites == site] for column in vars(self).values()))
+
+
+def concatenate(parts: list[Predictions]) -> Predictions:
+    return Predictions(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    top, bottom = np.broadcast_arrays(top, bottom)
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0)
+
+
+def from_confusion(tn: np.ndarray, fp: np.ndarray, fn: np.ndarray, tp: np.ndarray) -> Scores:
+    cancers, others, images = tp + fn, tn + fp, tn + fp + fn + tp
+
+    def by_support(of_cancers: np.ndarray, of_others: np.ndarray) -> np.ndarray:
+        """A class that is absent adds nothing, even though its own score is undefined."""
+        parts = np.where(cancers, cancers * of_cancers, 0) + np.where(others, others * of_others, 0)
+        return ratio(parts, images)
+
+    sensitivity, specificity = ratio(tp, cancers), ratio(tn, others)
+    precision, f1 = ratio(tp, tp + fp), ratio(2 * tp, 2 * tp + fp + fn)
+    return {
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "balanced_accuracy": (sensitivity + specificity) / 2,
+        "accuracy": ratio(tp + tn, images),
+        "precision": precision,
+        "f1": f1,
+        "weighted_precision": by_support(precision, ratio(tn, tn + fn)),
+        "weighted_recall": by_support(sensitivity, specificity),
+        "weighted_f1": by_support(f1, ratio(2 * tn, 2 * tn + fp + fn)),
+    }
+
+
+def from_ranks(others: np.ndarray, cancers: np.ndarray) -> Scores:
+    """From each class's counts at each distinct score, the highest first along the last axis."""
+    false, true = others.cumsum(axis=-1), cancers.cumsum(axis=-1)
+    all_others, all_cancers = others.sum(axis=-1), cancers.sum(axis=-1)
+    precisions = (cancers * np.nan_to_num(ratio(true, true + false))).sum(axis=-1)
+    return {
+        "auc": ratio((others * (true - cancers / 2)).sum(axis=-1), all_others * all_cancers),
+        "average_precision": ratio(precisions, all_cancers * (all_others > 0)),
+    }
+
+
+def ranked(labels: np.ndarray, values: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """The arguments of `from_ranks`."""
+    if not len(labels):
+        return [weights, weights]
+    order = np.argsort(-values, kind="stable")
+    starts = np.flatnonzero(np.diff(values[order], prepend=np.inf))
+    return [np.add.reduceat((weights * (labels == c))[..., order], starts, axis=-1) for c in (0, 1)]
+
+
+def auc(labels: np.ndarray, values: np.ndarray) -> float:
+    return float(from_ranks(*ranked(labels, values, np.ones(len(labels))))["auc"])
+
+
+def confusion(predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndarray]:
+    cells = 2 * predictions.labels + predictions.predicted
+    names = ("tn", "fp", "fn", "tp")
+    return {name: weights[..., cells == cell].sum(axis=-1) for cell, name in enumerate(names)}
+
+
+def score(predictions: Predictions, weights: np.ndarray | None = None) -> Scores:
+    """Every score. weights: (images,) or (sets, images)."""
+    labels, probabilities = predictions.labels, predictions.probabilities
+    weights = np.ones(len(labels)) if weights is None else weights
+    of_truth = np.where(labels, probabilities, 1 - probabilities).clip(_EPSILON, 1 - _EPSILON)
+    return {
+        **from_ranks(*ranked(labels, probabilities, weights)),
+        **from_confusion(**confusion(predictions, weights)),
+        "loss": ratio((weights * -np.log(of_truth)).sum(axis=-1), weights.sum(axis=-1)),
+        "brier": ratio((weights * (1 - of_truth) ** 2).sum(axis=-1), weights.sum(axis=-1)),
+    }
+
+
+def as_number(value: float | np.ndarray) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def as_numbers(scores: Scores) -> dict[str, float | None]:
+    return {name: as_number(value) for name, value in scores.items()}

@@ -1,0 +1,28 @@
+"""Settings for turning the model's output into a probability and a call."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from oncofed.settings import AnyCase, Settings
+
+
+class DecisionSettings(Settings):
+    threshold: Annotated[Literal["balanced", "half"], AnyCase] = Field(
+        description="balanced: equal sensitivity and specificity on validation. half: 0.5."
+    )
+    target_sensitivity: float | None = Field(
+        None, gt=0, lt=1, description="Set the threshold to find this share of cancers."
+    )
+    target_specificity: float | None = Field(
+        None, gt=0, lt=1, description="Set the threshold to clear this share of other images."
+    )
+    calibrate: bool = Field(description="Calibrate the probabilities on validation.")
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if self.target_sensitivity and self.target_specificity:
+            raise ValueError(
+                "target_sensitivity and target_specificity each fix the threshold: give only one"
+            )
+        return self

@@ -1,0 +1,79 @@
+"""Builds a backbone by name, with ImageNet weights, weights from a file, or none."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+
+from oncofed.errors import OncofedError, did_you_mean, some_of
+from oncofed.models.classic import STAGE_ENDS, Classic
+from oncofed.tensor_file import read_tensors
+from oncofed.tensors import Tensors
+
+Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
+_TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
+_HEADS = ("fc.", "classifier.", "head")
+_CONVERT = (
+    "--weights takes a .safetensors file only, because loading a .pt or .pth file can run code. "
+    "Convert one that you trust with safetensors.torch.save_file(torch.load(FILE), NEW_FILE)."
+)
+
+
+def build_backbone(name: str, width: int, height: int, *, pretrained: bool) -> Backbone:
+    """A network that maps images to one vector each."""
+    timm_name = _TIMM_NAMES.get(name, name)
+    # Names only: timm would also take an address, and fetch whatever it describes.
+    if name not in STAGE_ENDS and (":" in name or not timm.is_model(timm_name)):
+        known = [*STAGE_ENDS, *_TIMM_NAMES, *timm.list_models()]
+        hint = did_you_mean(name, known) or " Try resnet18."
+        raise OncofedError(f'--model "{name}" is not a known model.{hint}')
+    options = {} if name in STAGE_ENDS else _timm_options(timm_name, width, height)
+    try:
+        if name in STAGE_ENDS:
+            return Classic(name, pretrained)
+        return timm.create_model(timm_name, pretrained=pretrained, num_classes=0, **options)
+    except Exception as error:  # the hub's clients raise many types
+        if not pretrained:
+            raise OncofedError(
+                f"{name} cannot be built for {width} × {height} images ({error}). "
+                "Change --image-size or --model."
+            ) from error
+        raise OncofedError(
+            f"The ImageNet weights of {name} could not be downloaded ({type(error).__name__}). "
+            "Check the connection, give a local copy with --weights FILE, or start from random "
+            "weights with --weights none."
+        ) from error
+
+
+def _timm_options(name: str, width: int, height: int) -> dict[str, Any]:
+    try:
+        config = timm.models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        tags = timm.list_pretrained(f"{name.split('.')[0]}.*")
+        raise OncofedError(
+            f'--model "{name}" names weights that timm does not have. Try {some_of(tags)}.'
+        ) from error
+    return {"img_size": (height, width)} if config and config.fixed_input_size else {}
+
+
+def load_weights(backbone: Backbone, path: Path, name: str, unpruned: set[str]) -> None:
+    """From timm's or torchvision's own state, or a model of ours. Any head in it is not used.
+
+    `unpruned` names every tensor of the whole architecture.
+    """
+    stored, _ = read_tensors(path, _CONVERT if path.exists() else "Check --weights.")
+    stored = Tensors(
+        {key.removeprefix("module.").removeprefix("backbone."): t for key, t in stored.items()}
+    )
+    own = {key: tensor for key, tensor in backbone.state_dict().items() if tensor.ndim}
+    unfit = [key for key in own if key not in stored or stored[key].shape != own[key].shape]
+    # A deeper network of the same family holds all of a shallower one's names, and more.
+    unfit += [key for key in stored if key not in unpruned and not key.startswith(_HEADS)]
+    if unfit:
+        raise OncofedError(
+            f"{path} does not fit --model {name}: they differ in {some_of(unfit, 3)}. "
+            "Give the --model and --pooling that these weights were made for."
+        )
+    if not stored.is_finite():
+        raise OncofedError(f"{path} holds weights that are not finite. Use another file.")
+    backbone.load_state_dict(dict(stored.only(own)), strict=False)

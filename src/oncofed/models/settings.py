@@ -1,0 +1,29 @@
+"""Settings that choose the network."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from oncofed.settings import AnyCase, Settings
+
+Pooling = Literal["last", "multiscale", "peaks"]
+
+
+class ModelSettings(Settings):
+    model: Annotated[str, AnyCase] = Field(
+        "resnet18",
+        description="resnet18, resnet34, resnet50, mobilenet_v2, efficientnet_b0, alexnet, "
+        "squeezenet1_1, or any timm name.",
+    )
+    weights: str = Field(
+        "imagenet", min_length=1, description="imagenet, none, or a .safetensors file."
+    )
+    pooling: Annotated[Pooling, AnyCase] = Field(
+        description="What the head reads: the last stage's mean; the means of the last three "
+        "stages (multiscale); or mean and maximum of the two before the last (peaks)."
+    )
+
+    @field_validator("weights")
+    @classmethod
+    def _keywords_in_any_case(cls, weights: str) -> str:
+        return weights.lower() if weights.lower() in ("imagenet", "none") else weights
