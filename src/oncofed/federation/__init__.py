@@ -1,0 +1,1 @@
+"""Sites, the coordinator's round loop, and what passes between them."""

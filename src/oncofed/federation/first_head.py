@@ -1,0 +1,54 @@
+"""Round 0: a head solved from the sites' feature sums, its strength chosen on validation."""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import add
+
+import numpy as np
+import torch
+
+from oncofed.algorithms import ridge
+from oncofed.errors import OncofedError
+from oncofed.federation import tasks
+from oncofed.federation.transport import Transport
+from oncofed.federation.validation import Validation, add_up
+from oncofed.tensors import Tensors
+from oncofed.training.roles import Roles
+
+# In order of preference: the first serves unless validation clearly favours another.
+STRENGTHS = (1e-2, 3e-3, 3e-2, 1e-3, 1e-1, 3e-4, 3e-1, 1e-4)
+
+
+def fit_head(
+    transport: Transport,
+    weights: Tensors,
+    roles: Roles,
+    balance: Mapping[str, np.ndarray],
+    images: int,
+) -> tuple[Tensors, Validation, float]:
+    """The weights with the new head, how they validate, and the strength chosen."""
+    sites = transport.sites
+    if roles.averaged:
+        # Training will normalise by these images' statistics, so the head must be fitted to them.
+        replies = transport.ask(tasks.MeasureStatistics(weights), sites)
+        weights |= reduce(add, (reply for _, reply in replies)) / images
+    replies = transport.ask(tasks.SumFeatures(weights), sites)
+    total = reduce(add, (ridge.contribution(sums, balance[site], images) for site, sums in replies))
+    if not total.is_finite():
+        raise OncofedError("The backbone's features are not finite. Choose other --weights.")
+    heads = ridge.solve(total, STRENGTHS)
+    tried = add_up(transport.ask(tasks.TryHeads(weights, heads), sites), balance, round=0)
+    chosen = _choose(tried)
+    halves = torch.tensor([-0.5, 0.5], dtype=torch.float64)  # two outputs, a logit apart
+    head = {
+        "head.weight": halves.outer(heads.weights[chosen]).float(),
+        "head.bias": (halves * heads.biases[chosen]).float(),
+    }
+    return weights | head, tried[chosen], STRENGTHS[chosen]
+
+
+def _choose(tried: list[Validation]) -> int:
+    merits = np.array([validation.merit or 0 for validation in tried])
+    scarcer_class = max(tried[0].counts.sum(axis=1).min(), 1)
+    noise = 0.5 * (1 - merits.max()) / np.sqrt(scarcer_class)
+    return int(np.argmax(merits >= merits.max() - noise))

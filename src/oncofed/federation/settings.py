@@ -1,0 +1,37 @@
+"""Settings for the round loop."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from oncofed.metrics.settings import DecisionSettings
+from oncofed.settings import AnyCase
+
+
+class FederationSettings(DecisionSettings):
+    rounds: int = Field(10, ge=0, description="Rounds of training; 0 keeps the closed-form head.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Decides the split and every random draw.")
+    participation: float = Field(
+        1, gt=0, le=1, description="The share of sites that train in each round."
+    )
+    head: Annotated[Literal["closed-form", "random"], AnyCase] = Field(
+        description="How the head starts: solved from the sites' feature sums, or random."
+    )
+    keep: Annotated[Literal["best", "last"], AnyCase] = Field(
+        description="Which round becomes the model: the best on validation, or the last."
+    )
+    patience: int = Field(
+        ge=0, description="Stop after this many rounds without a better one; 0 never stops."
+    )
+    on_bad_update: Annotated[Literal["stop", "skip"], AnyCase] = Field(
+        "stop", description="Whether a round goes on without an update that is not finite."
+    )
+
+    @model_validator(mode="after")
+    def _learns_something(self) -> Self:
+        if self.rounds == 0 and self.head == "random":
+            raise ValueError(
+                "rounds 0 with a random head learns nothing: raise --rounds, or add "
+                "--head closed-form"
+            )
+        return self

@@ -1,0 +1,1 @@
+"""What happens inside one site: the local training loop, features and inference."""

@@ -1,0 +1,74 @@
+"""Runs a model over images without training it."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.data.examples import Examples
+from oncofed.models.classifier import Classifier
+from oncofed.progress import Advance, unwatched
+
+
+def chunk_size(examples: Examples, device: torch.device) -> int:
+    """How many images to run at once: on a processor, about as many as its cache holds."""
+    height, width = examples.pixels([0]).shape[1:3]
+    return int(np.clip((4 if device.type == "cpu" else 64) * 224**2 // (height * width), 1, 64))
+
+
+def logits(model: Classifier, examples: Examples, advance: Advance = unwatched) -> np.ndarray:
+    """Each image's cancer output less its other output."""
+    found = np.zeros(len(examples))
+    for chunk, outputs in _run(model, model, examples, list(range(len(examples)))):
+        found[chunk] = outputs[:, 1].astype(float) - outputs[:, 0]
+        advance(len(chunk))
+    return found
+
+
+def features(
+    model: Classifier, examples: Examples, advance: Advance
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """The head's inputs in lots, as labels and float64 (images, features). They are cached."""
+    network = _identity(model)
+    for start in range(0, len(examples), lot := 256):
+        indices = range(start, min(start + lot, len(examples)))
+        keys = {index: ("features", network, *examples.describe(index)) for index in indices}
+        rows = {index: examples.cache.get(key) or b"" for index, key in keys.items()}
+        missing = [index for index in indices if not rows[index]]
+        advance(len(indices) - len(missing))
+        for chunk, outputs in _run(model, model.features, examples, missing):
+            for index, output in zip(chunk, outputs, strict=True):
+                rows[index] = output.tobytes()
+                examples.cache.put(keys[index], rows[index])
+            advance(len(chunk))
+        matrix = np.stack([np.frombuffer(row, np.float32) for row in rows.values()])
+        yield examples.labels[indices], torch.from_numpy(matrix).double()
+
+
+def _run(
+    model: Classifier, function: Callable[[Tensor], Tensor], examples: Examples, indices: list[int]
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    if not indices:
+        return
+    model.eval()
+    device = model.mean.device
+    size = chunk_size(examples, device)
+    for start in range(0, len(indices), size):
+        chunk = indices[start : start + size]
+        pixels = examples.pixels(chunk)
+        # Always the same shape, and so the same kernels: no output depends on its neighbours.
+        padded = np.pad(pixels, [(0, size - len(chunk)), (0, 0), (0, 0), (0, 0)])
+        with torch.no_grad():
+            outputs = function(torch.from_numpy(padded).to(device))
+        yield chunk, outputs[: len(chunk)].cpu().numpy()
+
+
+def _identity(model: Classifier) -> str:
+    """All that decides the features' values, to the last bit."""
+    how = (model.pooling, model.mean.device.type, torch.get_num_threads(), torch.__version__)
+    digest = hashlib.sha256(f"{how}{model.backbone}".encode())
+    for tensor in (model.mean, model.deviation, *model.backbone.state_dict().values()):
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,119 @@
+"""A model on a device, lent to one site at a time."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from oncofed.data.augment import augment
+from oncofed.data.examples import Examples
+from oncofed.models.classifier import CLASSES, Classifier
+from oncofed.progress import Advance, unwatched
+from oncofed.tensors import Tensors
+from oncofed.training.inference import chunk_size
+from oncofed.training.local import Step, gradient_of
+from oncofed.training.roles import live_norms, roles_of
+from oncofed.training.settings import TrainingSettings
+
+
+def batches(images: int, size: int, random: np.random.Generator) -> list[np.ndarray]:
+    """One shuffled pass. A last batch of one image joins the one before, for BatchNorm's sake."""
+    return np.split(random.permutation(images), range(size, images - (size > 1), size))
+
+
+def place(model: Classifier, device: torch.device) -> Classifier:
+    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Learner:
+    def __init__(self, model: Classifier, settings: TrainingSettings, device: torch.device) -> None:
+        self.model, self.settings, self.device = place(model, device), settings, device
+        self.roles = roles_of(model, settings.batchnorm)
+        self.advance: Advance = unwatched  # counts images
+        self._live = list(live_norms(model, settings.batchnorm).values())
+
+    def load(self, weights: Tensors) -> None:
+        self.model.load_state_dict(dict(weights))
+
+    def read(self, names: Iterable[str] | None = None) -> Tensors:
+        """Copies of the model's tensors, on the CPU."""
+        state = Tensors(self.model.state_dict())
+        return (state if names is None else state.only(names)).map(_copied_out)
+
+    def parameters(self, names: Iterable[str]) -> dict[str, Tensor]:
+        known = dict(self.model.named_parameters())
+        return {name: known[name] for name in names if name in known}
+
+    def steps(self, examples: Examples, random: np.random.Generator) -> Iterator[Step]:
+        """A round's optimiser steps."""
+        for _ in range(self.settings.local_epochs):
+            for _, step in self._epoch(examples, random):
+                yield step
+
+    def full_gradient(self, examples: Examples, random: np.random.Generator) -> Tensors:
+        """The mean over all images, at the model's present weights."""
+        parameters = self.parameters(self.roles.shared)
+        total = self.read(parameters).zeros()
+        for images, step in self._epoch(examples, random):
+            self.model.zero_grad()
+            step()
+            total += images * Tensors(parameters).map(gradient_of).map(_copied_out)
+        self.model.zero_grad()
+        return total / len(examples)
+
+    def measure_statistics(self, examples: Examples, random: np.random.Generator) -> None:
+        """Replaces live BatchNorm statistics by those of these images."""
+        self._begin_training(examples)
+        momenta = [norm.momentum for norm in self._live]
+        seen = 0
+        for batch in batches(len(examples), self.settings.batch_size, random):
+            seen += len(batch)
+            for norm in self._live:
+                norm.momentum = len(batch) / seen  # which makes the running value a plain mean
+            with torch.no_grad():
+                self.model(torch.from_numpy(examples.pixels(batch)).to(self.device))
+            self.advance(len(batch))
+        for norm, momentum in zip(self._live, momenta, strict=True):
+            norm.momentum = momentum
+
+    def _begin_training(self, examples: Examples) -> None:
+        self.model.train()
+        for module in self.model.modules():
+            if isinstance(module, _BatchNorm):
+                module.train(module in self._live and len(examples) > 1)
+
+    def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
+        self._begin_training(examples)
+        # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
+        piece = len(examples) if self._live else chunk_size(examples, self.device)
+        prior = torch.zeros(CLASSES, device=self.device)
+        if self.settings.loss == "adjusted":
+            # Logit adjustment (Menon et al., 2021). With the site's own prior added, the model
+            # gains nothing by learning how common cancer is, overall or for this site's look.
+            counts = np.bincount(examples.labels, minlength=CLASSES).clip(1)
+            prior = prior.new_tensor(np.log(counts / counts.sum()))
+        for batch in batches(len(examples), self.settings.batch_size, random):
+            pixels = augment(examples.pixels(batch, random), self.settings, random)
+            yield len(batch), partial(self._backward, pixels, examples.labels[batch], prior, piece)
+            self.advance(len(batch))
+
+    def _backward(
+        self, pixels: np.ndarray, labels: np.ndarray, prior: Tensor, piece: int
+    ) -> Tensor:
+        inputs, targets = (
+            torch.from_numpy(a).to(self.device).split(piece) for a in (pixels, labels)
+        )
+        total = torch.zeros((), device=self.device)
+        for images, truth in zip(inputs, targets, strict=True):
+            loss = cross_entropy(self.model(images) + prior, truth, reduction="sum") / len(labels)
+            loss.backward()
+            total += loss.detach()
+        return total
+
+
+def _copied_out(tensor: Tensor) -> Tensor:
+    return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)

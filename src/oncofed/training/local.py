@@ -1,0 +1,74 @@
+"""The one local training loop. Methods differ only in the correction that they hand it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from oncofed.algorithms.contract import Correction
+from oncofed.tensors import Tensors
+from oncofed.training.settings import TrainingSettings
+
+# Adds one batch's gradient to the parameters' `grad`, and returns its loss.
+Step = Callable[[], Tensor]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: int
+    loss: float
+    mean_gradient: Tensors
+
+
+def train_locally(
+    shared: Mapping[str, Tensor],
+    own: Iterable[Tensor],
+    steps: Iterable[Step],
+    correction: Correction,
+    settings: TrainingSettings,
+    *,
+    track_gradient: bool,
+) -> Outcome:
+    """Trains parameters in place. The method corrects the `shared` ones, not the site's `own`."""
+    weights = list(shared.values())
+    optimizer = _optimizer([*weights, *own], settings)
+    anchors = [weight.detach().clone() for weight in weights] if correction.pull else []
+    offsets = _laid_out_like(shared, correction.offset) if correction.offset else []
+    totals = [torch.zeros_like(weight) for weight in weights] if track_gradient else []
+    losses = []
+    for step in steps:
+        optimizer.zero_grad()
+        losses.append(step())
+        with torch.no_grad():
+            gradients = [gradient_of(weight) for weight in weights]
+            if totals:
+                torch._foreach_add_(totals, gradients)
+            if anchors:
+                torch._foreach_add_(
+                    gradients, torch._foreach_sub(weights, anchors), alpha=correction.pull
+                )
+            if offsets:
+                torch._foreach_add_(gradients, offsets)
+        optimizer.step()
+    optimizer.zero_grad()
+    total = Tensors(dict(zip(shared, totals, strict=True)) if totals else {}).map(Tensor.cpu)
+    return Outcome(len(losses), float(torch.stack(losses).mean()), total / len(losses))
+
+
+def gradient_of(weight: Tensor) -> Tensor:
+    """Zero for a weight that the batch did not reach, which still needs its correction."""
+    if weight.grad is None:
+        weight.grad = torch.zeros_like(weight)
+    return weight.grad
+
+
+def _laid_out_like(weights: Mapping[str, Tensor], values: Tensors) -> list[Tensor]:
+    return [torch.empty_like(weight).copy_(values[name]) for name, weight in weights.items()]
+
+
+def _optimizer(parameters: list[Tensor], settings: TrainingSettings) -> torch.optim.Optimizer:
+    lr, decay = settings.lr, settings.weight_decay
+    if settings.optimizer == "adam":
+        return torch.optim.Adam(parameters, lr, weight_decay=decay, fused=True)
+    return torch.optim.SGD(parameters, lr, momentum=settings.momentum, weight_decay=decay)
