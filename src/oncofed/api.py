@@ -1,0 +1,64 @@
+"""The Python API. Each function imports its machinery when called, to keep start-up quick."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oncofed.data.listing import absolute
+from oncofed.experiments.run_folder import RunFolder
+from oncofed.study import Evaluation, Study, checked, load_study
+
+if TYPE_CHECKING:
+    from oncofed.experiments.model import Model
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    data: PathLike | Iterable[PathLike] | None = None,
+    *,
+    out: PathLike,
+    config: Study | PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Trains one federation into the folder `out`, and returns what its metrics.json holds.
+
+    Each item of `data` is a site. `settings` override `config`, a `Study` or a study file.
+    Calling it again resumes an unfinished run.
+    """
+    from oncofed.experiments.train import train as run
+
+    study = load_study(config, {"data": data or None, **settings})
+    return run(study, RunFolder(absolute(out)), draw_report)
+
+
+def evaluate(
+    run: PathLike,
+    data: PathLike | Iterable[PathLike],
+    out: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Scores the model of `run`, a run folder or a model file, on other labelled images.
+
+    Writes a report into `out`, by default under the run's evaluations/, and returns the metrics.
+    """
+    from oncofed.experiments.evaluate import evaluate as score
+    from oncofed.experiments.model import Scorer
+
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    scorer = Scorer(absolute(run), checked(Evaluation, settings))
+    return score(scorer, list(map(absolute, paths)), absolute(out) if out else None, draw_report)
+
+
+def load_model(run: PathLike, **settings: Any) -> "Model":
+    """The model of a run folder or a model file. Takes `device`, `threads` and `path_column`."""
+    from oncofed.experiments.model import Model, Scorer
+
+    return Model(Scorer(absolute(run), checked(Evaluation, settings)))
+
+
+def draw_report(folder: RunFolder) -> Path:
+    from oncofed.report.page import write_report
+
+    return write_report(folder)

@@ -1,0 +1,66 @@
+"""Makes a flag of every setting, so that the flags and the schema cannot drift apart."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+
+from oncofed.settings import Settings
+from oncofed.study import RECIPES, SECTIONS, choices
+
+Command = Callable[..., None]
+_METAVARS = {"image_size": "PIXELS", "weights": "WEIGHTS", "patient_pattern": "REGEX"}
+
+
+def with_flags(schema: type[Settings], only: Iterable[str] = ()) -> Callable[[Command], Command]:
+    """Adds the schema's settings to a command that takes `**settings`. Unset ones are None."""
+
+    def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        names = set(only or schema.model_fields) - {"data"}
+        added = [
+            _flag(schema, name, title)
+            for title, section in SECTIONS.items()
+            for name in section
+            if name in names
+        ]
+        command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own + added}
+        return command
+
+    return decorate
+
+
+def default_of(schema: type[Settings], name: str) -> str:
+    """In words."""
+    if name in RECIPES["robust"]:
+        return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
+    default = schema.model_fields[name].default
+    return "" if default in (None, ()) else str(default).lower()
+
+
+def _flag(schema: type[Settings], name: str, panel: str) -> inspect.Parameter:
+    field, flag = schema.model_fields[name], name.replace("_", "-")
+    types = {field.annotation, *get_args(field.annotation)}
+    # Values stay text here. The schema parses them, so flags and files get the same messages.
+    kind: Any = str
+    spelling, text = f"--{flag}", field.description or ""
+    metavar = "N" if int in types else "X" if float in types else "NAME"
+    if bool in types:
+        kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", ""
+    elif get_origin(field.annotation) is tuple:
+        kind = list[str]
+    if options := choices(schema, name):
+        text += f" One of: {', '.join(options)}."
+    option = typer.Option(
+        spelling,
+        help=text + (f" Default: {default}." if (default := default_of(schema, name)) else ""),
+        metavar=_METAVARS.get(name, metavar) or None,
+        show_default=False,
+        rich_help_panel=panel,
+    )
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

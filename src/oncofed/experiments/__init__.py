@@ -1,0 +1,1 @@
+"""Whole jobs, from DATA to a run folder."""

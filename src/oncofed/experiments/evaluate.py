@@ -1,0 +1,86 @@
+"""Scores a trained model on other labelled images."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from oncofed.data.cache import Cache
+from oncofed.data.examples import Examples
+from oncofed.data.grid import read_columns
+from oncofed.data.groups import gather
+from oncofed.data.manifest import Image
+from oncofed.data.survey import survey
+from oncofed.errors import OncofedError
+from oncofed.experiments import run_folder as files
+from oncofed.experiments.model import Scorer
+from oncofed.experiments.partition import account_of, named_counts, survey_warnings
+from oncofed.experiments.scoring import summarise, versions, write_predictions
+from oncofed.files import write_json
+from oncofed.seeds import derive
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    scorer: Scorer,
+    data: Sequence[Path],
+    out: Path | None,
+    report: Callable[[files.RunFolder], object],
+) -> dict[str, Any]:
+    """Every image counts as a test image, under the model's own threshold."""
+    if not data:
+        raise OncofedError("No DATA was given. Name a folder or a label table.")
+    settings, metadata, cache = scorer.settings, scorer.metadata, Cache()
+    folder = files.RunFolder(out or _default_folder(scorer, data))
+    folder.mark("evaluate")
+    threads, learnt = settings.reading_threads, metadata.class_names
+    found = survey(data, settings, cache, [scorer.view], threads, strict=True, learnt=learnt)
+    warnings = survey_warnings(found)
+    for warning in warnings:
+        log.warning(warning)
+    examples = Examples(found.images, {}, cache, scorer.view, seed=0)
+    predictions = scorer.run(examples)
+    sites = gather(found.images, lambda image: image.site)
+    counts = {site: {"test": named_counts(images)} for site, images in sites.items()}
+    summary, alarms = summarise(predictions, counts, seed=0)
+    alarms += _seen_in_training(found.images, scorer.path.parent / files.SPLITS)
+    account = account_of(found, settings.find_copies)
+    account["synthetic"] |= metadata.synthetic
+    described = {"model_file": str(scorer.path), **metadata.architecture.model_dump()}
+    described |= metadata.preprocessing.preparation.model_dump()
+    metrics = {
+        "format_version": files.FORMAT_VERSION,
+        "kind": "evaluate",
+        "versions": versions(),
+        **summary,
+        "threshold": metadata.threshold,
+        "warnings": alarms + warnings,
+        "alarms": alarms,
+        "data": account,
+        "settings": described | settings.model_dump(mode="json"),
+        "folder": str(folder.path),
+    }
+    with folder.locked():
+        folder.set_mark("evaluate")
+        write_predictions(folder / files.PREDICTIONS, examples.images, predictions)
+        write_json(folder / files.METRICS, metrics)
+        report(folder)
+    return files.read_json(folder / files.METRICS)
+
+
+def _default_folder(scorer: Scorer, data: Sequence[Path]) -> Path:
+    """One for each model and data, so that no evaluation replaces another."""
+    code = derive(0, scorer.path.name, *map(str, data), scorer.settings.model_dump_json())
+    return scorer.path.parent / "evaluations" / f"{data[0].stem[:40]}-{code % 16**6:06x}"
+
+
+def _seen_in_training(images: list[Image], splits: Path) -> list[str]:
+    rows = read_columns(splits, "path", "split") if splits.is_file() else None
+    used = {path for _, (path, split) in rows or [] if split != "test"}
+    if seen := sum(str(image.path) in used for image in images):
+        return [
+            f"{seen:,} of these {len(images):,} files were used to train or tune this model, so "
+            "the scores are inflated. Evaluate on images that it has not seen."
+        ]
+    return []

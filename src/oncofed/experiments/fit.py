@@ -1,0 +1,117 @@
+"""Trains the federation of a partition, tests it, and writes the models and scores."""
+
+import logging
+import re
+import time
+from dataclasses import replace
+from typing import Any
+
+from oncofed.algorithms.choose import choose_method
+from oncofed.experiments import run_folder as files
+from oncofed.experiments.baselines import baselines
+from oncofed.experiments.partition import Partition
+from oncofed.experiments.scoring import scored, summarise, versions, write_predictions
+from oncofed.experiments.simulate import Simulation, simulate
+from oncofed.federation.checkpoint import Snapshot
+from oncofed.files import write_csv, write_json
+from oncofed.metrics.scores import Predictions
+from oncofed.models.classifier import build_classifier
+from oncofed.models.file import Metadata, write_model
+from oncofed.training.hardware import using
+from oncofed.training.learner import Learner
+
+log = logging.getLogger(__name__)
+
+
+def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict[str, Any]:
+    study, started = partition.study, time.perf_counter()
+    with using(study) as device:
+        model = build_classifier(study, *study.width_and_height, study.seed)
+        model.freeze(study.frozen_stages)
+        learner = Learner(model, study, device)
+        initial = learner.read()
+        folder.begin(study, fingerprint)
+        rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in partition.images]
+        write_csv(folder / files.SPLITS, ("path", "site", "split", "label", "group"), rows)
+
+        members = {s: [s] for s in partition.sites if any(partition.counts(s)["train"].values())}
+        method, checkpoints = choose_method(study, study.lr), folder / files.CHECKPOINT
+        run = simulate("Federation", members, partition, learner, method, initial, checkpoints)
+        predictions = run.test(run.kept)
+        metrics = _metrics(run, predictions)
+        if study.baselines:
+            metrics["baselines"] = baselines(run, predictions, initial, checkpoints)
+        partition.cache.trim()
+
+    # metrics.json goes first and comes back last: a folder that has one is whole.
+    for stale in (files.METRICS, files.REPORT, files.LAST_MODEL):
+        (folder / stale).unlink(missing_ok=True)
+    for warning in run.state.warnings:
+        log.warning(warning)
+    metrics["models"] = _write_models(run, folder)
+    tested = [i for site in partition.sites for i in partition.examples([site], "test").images]
+    write_predictions(folder / files.PREDICTIONS, tested, predictions)
+    metrics |= {"device": str(device), "seconds": time.perf_counter() - started}
+    write_json(folder / files.METRICS, metrics)
+    return files.read_json(folder / files.METRICS)
+
+
+def _metrics(run: Simulation, predictions: Predictions) -> dict[str, Any]:
+    partition, study, kept, last = run.partition, run.partition.study, run.kept, run.state.last
+    counts = {site: partition.counts(site) for site in partition.sites}
+    summary, alarms = summarise(predictions, counts, study.seed)
+    last_scores = {key: summary[key] for key in ("test", "intervals")}
+    if kept.round != last.round:
+        last_scores = scored(run.test(last), study.seed)
+    averaged = None
+    if run.learner.roles.local:
+        averaged = scored(run.test(replace(kept, accepted={})), study.seed)
+    return {
+        "format_version": files.FORMAT_VERSION,
+        "kind": "train",
+        "versions": versions(),
+        **summary,
+        "threshold": kept.decision.threshold,
+        "selected_round": kept.round,
+        "stopped_early": run.stopped_early,
+        "last_round": {"round": last.round, **last_scores},
+        "averaged_model": averaged,
+        "baselines": None,
+        "history": run.state.history,
+        "warnings": [*alarms, *run.state.warnings, *partition.warnings],
+        "alarms": alarms,
+        "data": partition.account,
+        "settings": study.model_dump(mode="json"),
+    }
+
+
+def _write_models(run: Simulation, folder: files.RunFolder) -> dict[str, str]:
+    """Returns the role of each file."""
+    study, classifier, account = run.partition.study, run.learner.model, run.partition.account
+    scaling = {"mean": classifier.mean.tolist(), "deviation": classifier.deviation.tolist()}
+    roles = {}
+
+    def write(name: str, model: Snapshot, role: str) -> None:
+        described = {
+            "architecture": {"model": study.model, "pooling": classifier.pooling},
+            "preprocessing": study.preparation.model_dump() | scaling,
+            "class_names": account["class_names"],
+            "calibration": {"scale": model.decision.scale, "shift": model.decision.shift},
+            "threshold": model.decision.threshold,
+            "round": model.round,
+            "role": role,
+            "synthetic": account["synthetic"],
+        }
+        write_model(folder / name, model.weights, Metadata.model_validate(described))
+        roles[name] = role
+
+    is_local = run.learner.roles.local
+    role = "averaged over sites, for new sites" if is_local else "shared by all sites"
+    write(files.MODEL, run.kept, role)
+    if run.kept.round != run.state.last.round:
+        write(files.LAST_MODEL, run.state.last, f"the last round's, {role}")
+    for number, site in enumerate(run.sites if is_local else [], start=1):
+        name = re.sub(r"[^A-Za-z0-9]+", "-", site)[:40]
+        own = replace(run.kept, weights=run.weights_at(site, run.kept))
+        write(f"{files.SITE_MODELS}/{number}-{name}.safetensors", own, f"for {site} only")
+    return roles

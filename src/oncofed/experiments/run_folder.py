@@ -1,0 +1,143 @@
+"""The run folder: its files' names, its lock, and the rules for using it again."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from oncofed.data.listing import RUN_MARK
+from oncofed.errors import OncofedError
+from oncofed.files import PARTIAL, digest_of, write_json, write_text
+from oncofed.study import EXECUTING, EXTENDING, Study, to_toml
+
+FORMAT_VERSION = 1
+STUDY, SPLITS, PREDICTIONS = "study.toml", "splits.csv", "predictions.csv"
+METRICS, REPORT = "metrics.json", "report.html"
+MODEL, LAST_MODEL, SITE_MODELS = "model.safetensors", "last-round.safetensors", "site-models"
+CHECKPOINT, FIGURES, TABLES = "checkpoint", "figures", "tables"
+_OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
+_OURS += [CHECKPOINT, FIGURES, TABLES]
+_ELSEWHERE = "Choose another --out, or delete that folder."
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its holder dies, so a killed run leaves none behind."""
+        lock = FileLock(self / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise OncofedError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise OncofedError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from error
+        try:
+            for leftover in [
+                *self.path.glob(f".*{PARTIAL}"),
+                *self.path.glob(f"{CHECKPOINT}/**/.*{PARTIAL}"),
+            ]:
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def mark(self, kind: str) -> dict[str, Any] | None:
+        """What the folder says of itself. Refuses one where our files would replace others."""
+        if self.path.is_file():
+            raise OncofedError(f"--out {self.path} is a file. Give a folder.")
+        if not (self / RUN_MARK).exists():
+            if taken := [name for name in _OURS if (self / name).exists()]:
+                raise OncofedError(
+                    f"{self.path} already holds a {taken[0]} that would be replaced. "
+                    "Choose another --out."
+                )
+            return None
+        mark = read_json(self / RUN_MARK)
+        if mark.get("kind") != kind:
+            raise OncofedError(f"{self.path} holds the output of another command. {_ELSEWHERE}")
+        return mark
+
+    def set_mark(self, kind: str, **facts: Any) -> None:
+        write_json(self / RUN_MARK, {"format_version": FORMAT_VERSION, "kind": kind, **facts})
+
+    def check(self, study: Study, fingerprint: str | None = None) -> None:
+        """Refuses a study, or data, other than what the work in this folder was done with."""
+        mark = self.mark("train")
+        has_work = (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/*.safetensors"))
+        if mark is None or not has_work:
+            return
+        before, now = mark["definition"], _definition(study)
+        if changed := [name for name in before if before[name] != now.get(name)]:
+            changes = ", ".join(
+                f"{name} = {before[name]} (now {now[name]})" for name in changed[:4]
+            )
+            raise OncofedError(f"{self.path} holds a run with {changes}. {_ELSEWHERE}")
+        if fingerprint not in (None, mark["data"]):
+            raise OncofedError(
+                f"{self.path} holds a run on other data: images, labels, patients or sites have "
+                f"changed since. {_ELSEWHERE}"
+            )
+        if (self / METRICS).exists():
+            done = read_json(self / METRICS)
+            check_not_shortened(self.path, done["last_round"]["round"], study)
+
+    def begin(self, study: Study, fingerprint: str) -> None:
+        self.set_mark("train", definition=_definition(study), data=fingerprint)
+        write_text(self / STUDY, to_toml(study))
+
+    def finished(self, study: Study) -> dict[str, Any] | None:
+        """The metrics, if they already answer all that the study asks."""
+        if not all((self / name).exists() for name in (METRICS, MODEL, PREDICTIONS, SPLITS)):
+            return None
+        metrics = read_json(self / METRICS)
+        has_rounds = metrics["stopped_early"] or metrics["last_round"]["round"] == study.rounds
+        return metrics if has_rounds and (metrics["baselines"] or not study.baselines) else None
+
+
+def check_not_shortened(path: Path, rounds_done: int, study: Study) -> None:
+    if study.rounds < rounds_done:
+        raise OncofedError(
+            f"{path} already holds {rounds_done} rounds, more than --rounds {study.rounds}. "
+            + _ELSEWHERE
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+        is_newer = value["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise OncofedError(
+            f"{path} is damaged, or is not oncofed's. Restore it, or train into a new --out."
+        ) from error
+    if is_newer:
+        raise OncofedError(f"{path} was written by a newer oncofed. Upgrade to open it.")
+    return value
+
+
+def _definition(study: Study) -> dict[str, Any]:
+    """The settings that make it this run and no other. Files count by content, not by place."""
+    values = study.model_dump(mode="json", exclude={"data", *EXTENDING, *EXECUTING})
+    if study.weights not in ("imagenet", "none"):
+        if not Path(study.weights).is_file():
+            raise OncofedError(
+                f'--weights "{study.weights}" is not a file. Give imagenet, none, or a '
+                ".safetensors file."
+            )
+        values["weights"] = f"file {digest_of(Path(study.weights))[:16]}"
+    return values | {key: sorted(values[key]) for key in ("positive", "negative", "exclude")}

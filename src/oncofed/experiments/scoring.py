@@ -1,0 +1,87 @@
+"""From a model and held-out images to predictions.csv and the scores of metrics.json."""
+
+import platform
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncofed.data.examples import Examples
+from oncofed.data.manifest import Image
+from oncofed.errors import OncofedError
+from oncofed.files import write_csv
+from oncofed.metrics.decision import Decision
+from oncofed.metrics.intervals import intervals
+from oncofed.metrics.scores import Predictions, as_numbers, confusion, score
+from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
+from oncofed.models.classifier import Classifier
+from oncofed.progress import Advance
+from oncofed.training.inference import logits
+
+_LIBRARIES = ("oncofed", "torch", "timm", "numpy", "pillow", "pydicom")
+
+
+def predict_images(
+    model: Classifier, decision: Decision, examples: Examples, advance: Advance
+) -> Predictions:
+    outputs = logits(model, examples, advance)
+    if not np.isfinite(outputs).all():
+        path = examples.images[np.isfinite(outputs).argmin()].path
+        raise OncofedError(f"The model's output for {path} is not finite. Train with a lower --lr.")
+    return Predictions(
+        labels=examples.labels,
+        probabilities=decision.probabilities(outputs),
+        predicted=decision.calls(outputs),
+        groups=np.array([image.group for image in examples.images], int),
+        sites=np.array([image.site for image in examples.images], str),
+    )
+
+
+def scored(predictions: Predictions, seed: int) -> dict[str, Any]:
+    cells = confusion(predictions, np.ones(len(predictions.labels)))
+    sizes = {"images": len(predictions.labels), "groups": len(np.unique(predictions.groups))}
+    return {
+        "test": as_numbers(score(predictions)) | {n: int(c) for n, c in cells.items()} | sizes,
+        "intervals": intervals(predictions, seed),
+    }
+
+
+def summarise(
+    predictions: Predictions, counts: Mapping[str, dict[str, dict[str, int]]], seed: int
+) -> tuple[dict[str, Any], list[str]]:
+    """Pooled and per-site scores, and any warnings. counts: by site, split and class."""
+    pooled = scored(predictions, seed)
+    sites = {
+        site: {
+            "counts": held,
+            **(scored(predictions.at(site), seed) if len(counts) > 1 else pooled),
+        }
+        for site, held in counts.items()
+    }
+    rates = {site: _cancer_rate(held) for site, held in counts.items()}
+    by_site = site_aucs(predictions, rates)
+    warnings = [collapse_warning(predictions), site_warning(pooled["test"]["auc"], **by_site)]
+    return pooled | {"sites": sites, **by_site}, list(filter(None, warnings))
+
+
+def _cancer_rate(counts: dict[str, dict[str, int]]) -> float:
+    """As a model could have learnt it: from the site's training images, where it has any."""
+    known = next(
+        c for split in ("train", "test", "validation") if any((c := counts.get(split, {})).values())
+    )
+    return known["cancer"] / sum(known.values())
+
+
+def write_predictions(path: Path, images: Iterable[Image], predictions: Predictions) -> None:
+    columns = predictions.probabilities.tolist(), predictions.predicted.tolist()
+    rows = [
+        (str(image.path), image.site, image.label, probability, call)
+        for image, probability, call in zip(images, *columns, strict=True)
+    ]
+    write_csv(path, ("path", "site", "label", "probability", "predicted"), sorted(rows))
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

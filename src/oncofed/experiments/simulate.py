@@ -1,0 +1,115 @@
+"""Runs one federation in this process, and predicts its sites' test images."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from oncofed.algorithms.fedavg import FedAvg
+from oncofed.experiments.partition import Partition
+from oncofed.experiments.run_folder import check_not_shortened
+from oncofed.experiments.scoring import predict_images
+from oncofed.federation.checkpoint import Snapshot, State
+from oncofed.federation.coordinator import Coordinator
+from oncofed.federation.site import Site
+from oncofed.federation.transport import InProcess
+from oncofed.metrics.scores import Predictions, concatenate
+from oncofed.progress import bar
+from oncofed.tensors import Tensors
+from oncofed.training.learner import Learner
+
+STATE = "coordinator.safetensors"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A trained federation."""
+
+    partition: Partition
+    learner: Learner
+    sites: dict[str, Site]  # by the name of each site of the partition that it holds
+    state: State
+    stopped_early: bool
+
+    @property
+    def kept(self) -> Snapshot:
+        return self.state.best if self.partition.study.keep == "best" else self.state.last
+
+    def weights_at(self, name: str, model: Snapshot) -> Tensors:
+        site = self.sites.get(name)
+        return site.own_model(model.weights, model.accepted) if site else model.weights
+
+    def test(self, model: Snapshot, names: list[str] | None = None) -> Predictions:
+        """The only use of test images. Rows come site by site, in each one's `Examples` order."""
+        tests = {n: self.partition.examples([n], "test") for n in names or self.partition.sites}
+        parts = []
+        with bar("Testing", sum(map(len, tests.values()))) as advance:
+            for name, examples in tests.items():
+                self.learner.load(self.weights_at(name, model))
+                parts.append(predict_images(self.learner.model, model.decision, examples, advance))
+        return concatenate(parts)
+
+
+def simulate(
+    title: str,
+    members: dict[str, list[str]],
+    partition: Partition,
+    learner: Learner,
+    method: FedAvg,
+    initial: Tensors,
+    folder: Path,
+) -> Simulation:
+    """Trains, or goes on from the checkpoint in `folder`.
+
+    members: the federation's sites, each made of one or more of the partition's.
+    """
+    study = partition.study
+    sites = [
+        Site(
+            name,
+            partition.examples(held, "train"),
+            partition.examples(held, "validation"),
+            learner,
+            method,
+            folder / f"site-{number}",
+            study.seed,
+        )
+        for number, (name, held) in enumerate(members.items(), start=1)
+    ]
+    coordinator = Coordinator(
+        InProcess(sites),
+        method,
+        learner.roles,
+        study,
+        folder / STATE,
+        adjusted_loss=study.loss == "adjusted",
+    )
+    state = coordinator.resume()
+    if state is None:
+        passes = 2 if learner.roles.averaged else 1
+        work = sum(passes * len(site.training) + len(site.validation) for site in sites)
+        with bar(f"{title}: fitting the head", work) as learner.advance:
+            state = coordinator.start(initial)
+        _tell(state)
+    elif state.last.round < study.rounds:
+        log.info(f"{title}: going on after round {state.last.round}.")
+    check_not_shortened(folder.parent, state.last.round, study)
+    to_come = map(coordinator.participants, range(state.last.round + 1, study.rounds + 1))
+    work = study.local_epochs * sum(coordinator.images[s] for sites in to_come for s in sites)
+    with bar(f"{title}: training", work) as learner.advance:
+        state = coordinator.run(state, _tell)
+    by_member = {held: site for site in sites for held in members[site.name]}
+    return Simulation(partition, learner, by_member, state, coordinator.has_stalled(state))
+
+
+def _tell(state: State) -> None:
+    if not state.history:
+        return
+    record = state.history[-1]
+    shown = {
+        "training loss": record["train_loss"],
+        "validation AUC": record["validation"]["auc"],
+        "balanced accuracy": record["validation"]["balanced_accuracy"],
+    }
+    scores = "".join(f"{name} {value:.3f}, " for name, value in shown.items() if value is not None)
+    log.info(f"Round {record['round']}: {scores}{record['seconds']:.0f} s")

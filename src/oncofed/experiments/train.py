@@ -1,0 +1,32 @@
+"""One run, from DATA to a complete run folder."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from oncofed.experiments.partition import partition
+from oncofed.experiments.run_folder import REPORT, RunFolder
+from oncofed.study import Study
+
+log = logging.getLogger(__name__)
+
+
+def train(study: Study, folder: RunFolder, report: Callable[[RunFolder], object]) -> dict[str, Any]:
+    """Starts, resumes or extends the run, and returns its metrics."""
+    folder.check(study)  # before reading any image
+    dealt = partition(study)
+    fingerprint = dealt.fingerprint()
+    with folder.locked():
+        folder.check(study, fingerprint)
+        metrics = folder.finished(study)
+        if metrics is None:
+            from oncofed.experiments.fit import fit  # imports torch, which a finished run skips
+
+            for warning in dealt.warnings:
+                log.warning(warning)
+            metrics = fit(dealt, folder, fingerprint)
+        else:
+            log.info(f"{folder.path} is already finished.")
+        if not (folder / REPORT).exists():
+            report(folder)
+    return metrics

@@ -1,0 +1,1 @@
+"""Figures, tables and pages, drawn from a run folder alone."""

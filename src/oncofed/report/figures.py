@@ -1,0 +1,177 @@
+"""The report's figures. They use no pyplot, and so no global state and no screen."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy.stats import beta
+
+from oncofed.metrics.scores import ranked
+from oncofed.report.tables import Metrics
+
+BLUE, ORANGE, GREY, INK = "#2a6f97", "#d1603d", "#8b949e", "#1f2933"
+STYLE: dict[str, Any] = {
+    "font.size": 10,
+    "text.color": INK,
+    "text.parse_math": False,  # a site's name is text, even with dollar signs
+    "axes.labelcolor": INK,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "figure.constrained_layout.use": True,
+    "svg.hashsalt": "oncofed",
+    "pdf.fonttype": 42,
+}
+_SQUARE = (4.2, 3.8)
+_MOST_NAMED_SITES = 30
+
+
+def figures_of(
+    metrics: Metrics, labels: np.ndarray, probabilities: np.ndarray
+) -> dict[str, Figure]:
+    figures = {"sites": _sites(metrics), "confusion": _confusion(metrics["test"])}
+    if len(metrics.get("history", [])) > 1 or metrics.get("selected_round"):
+        figures["learning"] = _learning(metrics)
+    if metrics["test"]["auc"] is not None:
+        others, cancers = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
+        figures["roc"] = _roc(metrics["test"], others, cancers)
+        figures["precision-recall"] = _precision_recall(metrics["test"], others, cancers)
+        figures["reliability"] = _reliability(metrics["test"], labels, probabilities)
+    if metrics["data"]["synthetic"]:
+        for figure in figures.values():
+            figure.suptitle("Synthetic images", x=0.99, ha="right", size=8, color=GREY)
+    return figures
+
+
+def _sites(metrics: Metrics) -> Figure:
+    names = [name if len(name) < 32 else f"{name[:30]}…" for name in metrics["sites"]]
+    others, cancers = (
+        np.array([sum(c[kind] for c in s["counts"].values()) for s in metrics["sites"].values()])
+        for kind in ("not_cancer", "cancer")
+    )
+    figure = Figure((8.6, 1.2 + 0.34 * min(len(names), _MOST_NAMED_SITES)))
+    axes, places = figure.subplots(), np.arange(len(names)) + 1
+    axes.barh(places, others, 0.65, color=BLUE, label="Not cancer")
+    bars = axes.barh(places, cancers, 0.65, left=others, color=ORANGE, label="Cancer")
+    if len(names) <= _MOST_NAMED_SITES:
+        notes = [
+            f"{n:,}, {c / n:.0%} cancer" for c, n in zip(cancers, others + cancers, strict=True)
+        ]
+        axes.bar_label(bars, notes, padding=5, size=9)
+        axes.set_yticks(places, names)
+    else:
+        axes.set_ylabel("Site")
+    axes.set(
+        xlabel="Images", xlim=(0, 1.27 * (others + cancers).max()), ylim=(len(names) + 0.6, 0.4)
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    return figure
+
+
+def _learning(metrics: Metrics) -> Figure:
+    history = metrics["history"]
+    rounds = [record["round"] for record in history]
+    figure = Figure((8.6, 3.3))
+    loss, quality = figure.subplots(1, 2)
+
+    def draw(axes: Axes, values: list[float | None], label: str, colour: str) -> None:
+        marker = "o" if len(rounds) < 40 else None
+        axes.plot(rounds, np.array(values, float), marker=marker, ms=4, color=colour, label=label)
+
+    draw(loss, [record["train_loss"] for record in history], "Training", GREY)
+    draw(loss, [record["validation"]["loss"] for record in history], "Validation", BLUE)
+    for name, colour in (("AUC", INK), ("Sensitivity", ORANGE), ("Specificity", BLUE)):
+        draw(quality, [record["validation"][name.lower()] for record in history], name, colour)
+    loss.set(ylabel="Loss", ylim=(0, 1.1 * loss.get_ylim()[1]))
+    quality.set(ylabel="Validation score", ylim=(-0.03, 1.03))
+    for axes in (loss, quality):
+        kept = "Round kept" if axes is loss else None
+        axes.axvline(metrics["selected_round"], color=GREY, ls=":", zorder=0, label=kept)
+        axes.set(xlabel="Round", xlim=(rounds[0] - 0.3, rounds[-1] + 0.3))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1
+        )
+    return figure
+
+
+def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+    figure = Figure(_SQUARE)
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    return figure, axes
+
+
+def _roc(test: Metrics, others: np.ndarray, cancers: np.ndarray) -> Figure:
+    figure, axes = _unit_square("False alarms (1 − specificity)", "Cancers found (sensitivity)")
+    curve = np.r_[0, others / others[-1]], np.r_[0, cancers / cancers[-1]]
+    axes.plot(*curve, color=BLUE, lw=2, label=f"AUC {test['auc']:.3f}")
+    axes.plot(1 - test["specificity"], test["sensitivity"], "o", color=ORANGE, label="Threshold")
+    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="Chance")
+    axes.legend(loc="lower right")
+    return figure
+
+
+def _precision_recall(test: Metrics, others: np.ndarray, cancers: np.ndarray) -> Figure:
+    figure, axes = _unit_square("Cancers found (sensitivity)", "Right cancer calls (precision)")
+    precision = cancers / (cancers + others)
+    curve = np.r_[0, cancers / cancers[-1]], np.r_[precision[0], precision]
+    label = f"Average precision {test['average_precision']:.3f}"
+    axes.step(*curve, where="pre", color=BLUE, lw=2, label=label)
+    if test["precision"] is not None:
+        axes.plot(test["sensitivity"], test["precision"], "o", color=ORANGE, label="Threshold")
+    axes.axhline(precision[-1], ls="--", color=GREY, lw=1, label="Chance")
+    axes.legend(loc="best")
+    return figure
+
+
+def _reliability(test: Metrics, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    figure, axes = _unit_square("Probability given", "Share that were cancer")
+    bins = np.minimum((probabilities * 5).astype(int), 4)
+    images, cancers, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
+    images, cancers, given = (column[images > 0] for column in (images, cancers, given))
+    share = cancers / images
+    low = np.nan_to_num(beta.ppf(0.025, cancers, images - cancers + 1))  # Clopper–Pearson
+    high = np.nan_to_num(beta.ppf(0.975, cancers + 1, images - cancers), nan=1)
+    label = f"Brier score {test['brier']:.3f}"
+    axes.errorbar(
+        given / images,
+        share,
+        [share - low, high - share],
+        fmt="o-",
+        color=BLUE,
+        elinewidth=0.8,
+        label=label,
+    )
+    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="Perfect")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    return figure
+
+
+def _confusion(test: Metrics) -> Figure:
+    counts = np.array([[test["tp"], test["fn"]], [test["fp"], test["tn"]]])
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    words = [["found", "missed"], ["false alarms", "cleared"]]
+    figure = Figure(_SQUARE)
+    axes = figure.subplots()
+    axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=3)
+    for (row, column), count in np.ndenumerate(counts):
+        text: dict[str, Any] = {
+            "ha": "center",
+            "color": "white" if shares[row, column] > 0.6 else INK,
+        }
+        share = f" ({shares[row, column]:.0%})" if counts[row].any() else ""
+        axes.text(column + 0.5, row + 0.5, f"{count:,}", size=20, weight="bold", **text)
+        axes.text(column + 0.5, row + 0.68, words[row][column] + share, size=9, **text)
+    axes.set_xticks([0.5, 1.5], ["Cancer", "Not cancer"])
+    axes.set_yticks([0.5, 1.5], ["Cancer", "Not cancer"], rotation=90, va="center")
+    axes.set(xlabel="The model's call", ylabel="The label", ylim=(2, 0))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return figure

@@ -1,0 +1,125 @@
+"""The report's findings, in plain sentences."""
+
+from oncofed.errors import counted, some_of
+from oncofed.report.tables import Metrics, estimate, gain
+
+METHODS = {
+    "fedavg": "FedAvg",
+    "fedprox": "FedProx",
+    "fednova": "FedNova",
+    "feddyn": "FedDyn",
+    "scaffold": "SCAFFOLD",
+    "fedavgm": "FedAvgM",
+    "fedadam": "FedAdam",
+    "fedyogi": "FedYogi",
+}
+_FEW = 30  # images of a class
+
+
+def answer(metrics: Metrics) -> str:
+    test = metrics["test"]
+    cancers, others = test["tp"] + test["fn"], test["tn"] + test["fp"]
+    parts = []
+    if cancers:
+        parts.append(f"found {test['tp']:,} of {counted(cancers, 'cancer image')}")
+    if others:
+        parts.append(f"cleared {test['tn']:,} of {counted(others, 'image')} without cancer")
+    return f"The model {' and '.join(parts)}."
+
+
+def verdict(metrics: Metrics) -> str:
+    test, auc = metrics["test"], estimate(metrics, "auc")
+    if auc.value is None:
+        return (
+            "The test images are all of one class, so they cannot show whether it tells them apart."
+        )
+    if auc.interval is None or auc.interval[0] <= 0.5:
+        text = (
+            "These test images do not show that it tells cancer from the rest better than chance."
+        )
+    else:
+        low, high = auc.interval
+        text = (
+            f"Given one image with cancer and one without, it ranks the cancer higher "
+            f"{_percent(auc.value)} of the time; on other patients like these, that could be "
+            f"from {_percent(low)} to {_percent(high)}."
+        )
+    scarce, kind = min((test["tp"] + test["fn"], "with"), (test["tn"] + test["fp"], "without"))
+    if scarce < _FEW:
+        text += f" With only {counted(scarce, 'test image')} {kind} cancer, every score is rough."
+    return text
+
+
+def _percent(share: float) -> str:
+    """Never rounded up to a perfect score."""
+    return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def what_was_done(metrics: Metrics) -> str:
+    settings, sites = metrics["settings"], counted(len(metrics["sites"]), "site")
+    if metrics["kind"] == "evaluate":
+        return f"A trained {settings['model']}, evaluated at {sites}"
+    rounds = metrics["last_round"]["round"]
+    how = f"{METHODS[settings['method']]}, {counted(rounds, 'round')}" if rounds else "head only"
+    return f"{settings['model']} · {sites} · {how} · {settings['recipe']} recipe"
+
+
+def what_was_kept(metrics: Metrics) -> str:
+    kept, last = metrics["selected_round"], metrics["last_round"]["round"]
+    if not last:
+        return "The model is the closed-form head of round 0."
+    if (
+        metrics["settings"]["keep"] == "last"
+        or metrics["history"][-1]["validation"]["merit"] is None
+    ):
+        return f"The model is that of round {last}, the last."
+    stop = " Training stopped early, as no round was doing better." * metrics["stopped_early"]
+    if not kept:
+        return f"The model is round 0's closed-form head: no later round validated better.{stop}"
+    return f"The model is that of round {kept} of {last}, the best on validation.{stop}"
+
+
+def how_it_was_split(metrics: Metrics) -> str:
+    data = metrics["data"]
+    text = f"{counted(data['images'], 'image')} in {counted(data['groups'], 'group')} were read. "
+    if data["images_with_patient"]:
+        text += "A group is one patient's images, with any copies of them. "
+    else:
+        text += (
+            "No patient IDs were given, so different pictures of one patient may lie in both "
+            "training and test, which would flatter the scores. "
+        )
+    if not data["searched_for_copies"]:
+        return text + "The search for rotated, flipped and zoomed copies was off."
+    if copies := data["images_with_copies"]:
+        return text + f"{copies:,} images have a copy among the others, and stay with it."
+    return text + "No image was found to be a copy of another."
+
+
+def site_check(metrics: Metrics) -> str:
+    by_site, within = metrics["site_only_auc"], metrics["within_site_auc"]
+    if by_site is None:
+        return ""
+    return f"Knowing only which site an image came from would give an AUC of {by_site:.3f}. " + (
+        "No site's test images have both classes, so the model cannot be checked within sites."
+        if within is None
+        else f"Between images of the same site, where that is no help, the model's is {within:.3f}."
+    )
+
+
+def worth_joining(metrics: Metrics) -> str:
+    alone, pooled = metrics["baselines"]["alone"], metrics["baselines"]["pooled"]
+    signs = {site: gain(baseline, "auc").sign for site, baseline in alone.items()}
+    sentences = [
+        f"By AUC, joining clearly {verb} {some_of(sites)}."
+        for sign, verb in ((1, "helped"), (-1, "hurt"))
+        if (sites := [site for site in signs if signs[site] == sign])
+    ]
+    if unclear := sum(not sign for sign in signs.values()):
+        sentences.append(f"At {counted(unclear, 'site')} the test shows no clear difference.")
+    if (gap := gain(pooled, "auc")).value is not None:
+        sentences.append(
+            f"Pooling all images in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
+            f"the federation differs from that by {gap.number()} ({gap.range()})."
+        )
+    return " ".join(sentences)
