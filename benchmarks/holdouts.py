@@ -91,3 +91,8 @@ def transfer(data: Path, work: Path):
             chosen = ranked(by_path, "subsample")[: len(of_class(theirs, label))]
             parts[-1] += [by_path[path] for path in chosen]
     return {"ovarian": ovary, "colon": tuple(parts)}
+
+
+def fold(rows, number, folds=3):
+    """The groups of one fold of a stratified cross-validation."""
+    return {g for c in (0, 1) for g in ranked(groups(of_class(rows, c)), "fold")[number::folds]}

@@ -28,6 +28,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "pooling": "multiscale",
         "head": "closed-form",
         "lr": 1e-4,
+        "warmup_steps": 10,
         "loss": "adjusted",
         "batchnorm": "frozen",
         "frozen_stages": 2,
@@ -40,6 +41,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "pooling": "last",
         "head": "random",
         "lr": 1e-3,
+        "warmup_steps": 0,
         "loss": "plain",
         "batchnorm": "shared",
         "frozen_stages": 0,
@@ -132,7 +134,7 @@ SECTIONS: dict[str, list[str]] = {
 
 def _recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
     def word(key: str) -> str:
-        return str(given.get(key)).strip().lower()
+        return str(given.get(key) or "").strip().lower()
 
     values = RECIPES.get(word("recipe"), RECIPES["robust"])
     if word("weights") == "none":

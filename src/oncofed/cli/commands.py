@@ -2,6 +2,7 @@
 
 import json
 import logging
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ import oncofed
 from oncofed.cli.flags import with_flags
 from oncofed.data.listing import absolute
 from oncofed.errors import OncofedError, counted, some_of
-from oncofed.files import write_csv
+from oncofed.files import write_csv, write_text
 from oncofed.study import Evaluation, Inspection, Study, checked
 
 app = typer.Typer(
@@ -134,6 +135,23 @@ def _train(
         typer.echo("Stopped. The same command goes on from the last finished round.", err=True)
         raise
     _show(metrics, out, as_json)
+
+
+@app.command(epilog="Example: oncofed new mammography")
+def new(
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="Which: mammography.")],
+) -> None:
+    """Write a commented study file, here, to edit."""
+    presets = {
+        file.name.removesuffix(".toml"): file for file in (files("oncofed") / "presets").iterdir()
+    }
+    if preset not in presets:
+        raise OncofedError(f'"{preset}" is not a preset. Choose from: {", ".join(presets)}.')
+    path = Path(f"{preset}.toml")
+    if path.exists():
+        raise OncofedError(f"{path} already exists. Rename or delete it first.")
+    write_text(path, presets[preset].read_text("utf-8"))
+    print(f"Wrote {path}. Next: oncofed train DATA... --config {path} --out runs/{preset}")
 
 
 @app.command(epilog="Example: oncofed evaluate runs/first hospital-c")

@@ -1,6 +1,7 @@
 """Makes a flag of every setting, so that the flags and the schema cannot drift apart."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, get_args, get_origin
 
@@ -40,19 +41,23 @@ def default_of(schema: type[Settings], name: str) -> str:
     return "" if default in (None, ()) else str(default).lower()
 
 
+def help_of(schema: type[Settings], name: str) -> str:
+    text, options = schema.model_fields[name].description or "", choices(schema, name)
+    unmentioned = any(not re.search(rf"\b{option}\b", text) for option in options)
+    return f"{text} One of: {', '.join(options)}." if unmentioned else text
+
+
 def _flag(schema: type[Settings], name: str, panel: str) -> inspect.Parameter:
     field, flag = schema.model_fields[name], name.replace("_", "-")
     types = {field.annotation, *get_args(field.annotation)}
     # Values stay text here. The schema parses them, so flags and files get the same messages.
     kind: Any = str
-    spelling, text = f"--{flag}", field.description or ""
+    spelling, text = f"--{flag}", help_of(schema, name)
     metavar = "N" if int in types else "X" if float in types else "NAME"
     if bool in types:
         kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", ""
     elif get_origin(field.annotation) is tuple:
         kind = list[str]
-    if options := choices(schema, name):
-        text += f" One of: {', '.join(options)}."
     option = typer.Option(
         spelling,
         help=text + (f" Default: {default}." if (default := default_of(schema, name)) else ""),

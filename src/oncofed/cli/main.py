@@ -21,7 +21,7 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    _keep_freed_memory()
+    keep_freed_memory()
     logger = logging.getLogger("oncofed")
     logger.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
     logger.addHandler(_ToStderr())
@@ -44,7 +44,7 @@ class _ToStderr(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands each large freed block back to the kernel, and every layer faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

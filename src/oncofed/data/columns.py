@@ -22,7 +22,7 @@ _USUAL = {
         "label",
         "labels class classname pathology diagnosis cancer malignant malignancy target "
         "iscancer ismalignant groundtruth benignmalignant",
-        "category outcome y",
+        "category outcome",
     ],
     "patient": [
         "patient patientid",
@@ -48,7 +48,7 @@ def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Grid, dict[st
         if bare := _without_header(path):
             return bare, {"path": 0, "label": 1}
         raise _no_header(path, settings)
-    roles = {}
+    roles: dict[str, int] = {}
     for role in _USUAL:
         columns = [c for c in _fitting(grid.header, role, settings) if c not in roles.values()]
         if len({tuple(cells[c] for _, cells in grid.rows) for c in columns}) > 1:

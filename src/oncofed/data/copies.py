@@ -25,13 +25,14 @@ def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> list[
     families = np.arange(len(pictures))
     if search and len(pictures) > 1:
         distinct = [by_picture[picture] for picture in pictures]
-        families = cache.arrays(("copies", *pictures), partial(_search, distinct, cache))["family"]
+        # The products are small: more threads gain nothing, and on a busy machine cost sevenfold.
+        with threadpool_limits(1, user_api="blas"):
+            found = cache.arrays(("copies", *pictures), partial(_search, distinct, cache))
+        families = found["family"]
     family_of = dict(zip(pictures, families.tolist(), strict=True))
     return [family_of[image.facts.picture] for image in images]
 
 
-# The products are small: more threads gain nothing, and on a busy machine cost sevenfold.
-@threadpool_limits.wrap(limits=1, user_api="blas")
 def _search(images: list[Image], cache: Cache) -> Arrays:
     def sketch_of(index: int) -> Arrays:
         return load(images[index], cache, SKETCH)

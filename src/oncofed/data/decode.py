@@ -61,7 +61,8 @@ def _decode(path: Path) -> Decoded:
         from oncofed.data.dicom import decode_dicom  # slow to import, and often not needed
 
         return decode_dicom(path)
-    with Image.open(path, formats=_FORMATS) as image:
+    # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is turned.
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
         kind = "JPEG" if image.format == "MPO" else str(image.format)
         if image.format != "MPO":  # a camera's extra frames are previews
             _check_single_picture(image)

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -83,10 +84,14 @@ def readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    number = 1
+    lines = io.StringIO(text).readlines()
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader, number = parse(lines), 1
     try:
         for cells in reader:
+            if reader.line_num > number and len(cells) > 1:
+                # A stray quotation mark swallows the rows below it. Strictness tells.
+                list(parse(lines[number - 1 : reader.line_num], strict=True))
             yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:

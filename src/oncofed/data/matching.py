@@ -94,7 +94,7 @@ def _is_plausible(affine: np.ndarray) -> bool:
 def _correlation(one: Arrays, other: Arrays, affine: np.ndarray) -> float:
     ours, theirs = (np.unpackbits(s["has_texture"]).reshape(SIDE, SIDE) for s in (one, other))
     moved = cv2.warpAffine(ours, affine, (SIDE, SIDE), flags=cv2.INTER_NEAREST)
-    overlap = (moved & theirs).astype(bool)
+    overlap = np.logical_and(moved, theirs)
     smaller = min(ours.sum() * abs(np.linalg.det(affine[:, :2])), theirs.sum())
     if overlap.sum() < max(_LEAST_OVERLAP * smaller, _FEWEST_PIXELS):
         return 0.0

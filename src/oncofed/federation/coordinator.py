@@ -113,7 +113,8 @@ class Coordinator:
 
     def _gather(self, task: tasks.Train) -> tuple[Tensors, list[str], list[str], int]:
         """The sum of the sound updates, who sent them, warnings of the rest, and all bytes."""
-        sums, reporters, warnings, bytes_sent = Tensors(), [], [], 0
+        reporters: list[str] = []
+        sums, warnings, bytes_sent = Tensors(), [], 0
         for site, reply in self._transport.ask(task, self.participants(task.round)):
             bytes_sent += task.weights.nbytes + task.broadcast.nbytes + reply.nbytes
             if fault := self._fault(reply, task.weights):

@@ -6,6 +6,7 @@ from operator import add
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 
 from oncofed.algorithms import ridge
 from oncofed.errors import OncofedError
@@ -16,7 +17,7 @@ from oncofed.tensors import Tensors
 from oncofed.training.roles import Roles
 
 # In order of preference: the first serves unless validation clearly favours another.
-STRENGTHS = (1e-2, 3e-3, 3e-2, 1e-3, 1e-1, 3e-4, 3e-1, 1e-4)
+STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
 
 
 def fit_head(
@@ -48,7 +49,8 @@ def fit_head(
 
 
 def _choose(tried: list[Validation]) -> int:
-    merits = np.array([validation.merit or 0 for validation in tried])
-    scarcer_class = max(tried[0].counts.sum(axis=1).min(), 1)
-    noise = 0.5 * (1 - merits.max()) / np.sqrt(scarcer_class)
+    # On the probit scale an AUC's standard error depends on the numbers of images alone. The
+    # heads share those images, so a fraction of it is noise in their differences.
+    merits = ndtri(np.clip([validation.merit or 0 for validation in tried], 1e-9, 1 - 1e-9))
+    noise = 0.5 * np.sqrt((0.5 / tried[0].counts.sum(axis=1).clip(1)).sum())
     return int(np.argmax(merits >= merits.max() - noise))

@@ -10,6 +10,7 @@ from oncofed.metrics.histogram import CENTRES, forecasts
 from oncofed.metrics.settings import DecisionSettings
 
 _ONE_SIDED = 0.95  # the rate to hold for the only class that validation has
+_EVIDENCE = 1.5  # standard errors by which validation must differ to move the threshold
 _LEAST_SCALE = 0.01  # positive, so that calibration never changes the ranking
 _PRIOR_DEVIATIONS = np.array([1.0, 2.0])  # of the scale and the shift
 
@@ -53,8 +54,7 @@ def _cut(counts: np.ndarray, settings: DecisionSettings, even: float) -> tuple[f
     if others and settings.target_specificity:
         return others.quantile(settings.target_specificity), None
     if others and cancers:
-        ends = (*others.span, *cancers.span)
-        return brentq(lambda z: others.below(z) + cancers.below(z) - 1, min(ends), max(ends)), None
+        return _balanced_cut(counts, even), None
     cure = "More validation images (--validation-share) would give the one asked for."
     # A model underrates new cancers when it has seen few, so lean on the class that is known.
     if others:
@@ -68,6 +68,17 @@ def _cut(counts: np.ndarray, settings: DecisionSettings, even: float) -> tuple[f
             f"{_ONE_SIDED:.0%} sensitivity allows. {cure}"
         )
     return even, f"There are no validation images, so the threshold is the model's own. {cure}"
+
+
+def _balanced_cut(counts: np.ndarray, even: float) -> float:
+    """Where both classes' error rates are equal, leaving `even` only as far as the data warrants."""
+    others, cancers = filter(None, forecasts(counts, cautious=False))
+    ends = (*others.span, *cancers.span)
+    cut = brentq(lambda z: others.below(z) + cancers.below(z) - 1, min(ends), max(ends))
+    # The cut lies about midway between the classes' means, which gives its sampling variance.
+    doubt = _EVIDENCE**2 * ([others.variance, cancers.variance] / counts.sum(axis=1)).sum() / 4
+    gap = cut - even
+    return even if gap**2 <= doubt else float(cut - doubt / gap)
 
 
 def _calibration(counts: np.ndarray, prior: np.ndarray) -> Decision:

@@ -22,7 +22,7 @@ def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class Forecast:
     """Where one class's logits are expected to fall on new images: a blurred histogram.
 
-    The fewer the images, the wider the blur, so five cancers are not taken for all cancers.
+    The fewer the images, the more the blur counts, so five cancers are not taken for all cancers.
     """
 
     logits: np.ndarray
@@ -36,12 +36,21 @@ class Forecast:
         return brentq(lambda logit: self.below(logit) - share, *self.span)
 
     @property
+    def variance(self) -> float:
+        return float(self.shares @ (self.logits - self.shares @ self.logits) ** 2 + self.blur**2)
+
+    @property
     def span(self) -> tuple[float, float]:
         return self.logits[0] - 10 * self.blur, self.logits[-1] + 10 * self.blur
 
 
-def forecasts(counts: np.ndarray, weighted: np.ndarray | None = None) -> list[Forecast | None]:
-    """For each class, or None where it has no images. `weighted` reshapes without adding any."""
+def forecasts(
+    counts: np.ndarray, weighted: np.ndarray | None = None, *, cautious: bool = True
+) -> list[Forecast | None]:
+    """For each class, or None where it has no images. `weighted` reshapes without adding any.
+
+    A cautious forecast widens for the doubt that few images leave; another is the best guess.
+    """
     weighted = counts if weighted is None else weighted
     images = counts.sum(axis=1) * weighted.any(axis=1)
     shares = weighted / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300)
@@ -53,9 +62,10 @@ def forecasts(counts: np.ndarray, weighted: np.ndarray | None = None) -> list[Fo
         if not n:
             found.append(None)
             continue
-        # The variance of a normal model's posterior predictive, which is a Student t.
         degrees = _PRIOR_IMAGES + n - 1
-        expected = (_PRIOR_IMAGES * pooled + n * variance) / (degrees - 2) * (1 + 1 / n)
+        expected = (_PRIOR_IMAGES * pooled + n * variance) / degrees
+        if cautious:  # the variance of a normal model's posterior predictive, a Student t
+            expected *= degrees / (degrees - 2) * (1 + 1 / n)
         blur = np.sqrt(max(expected - variance, expected / n))
         found.append(Forecast(CENTRES[share > 0], share[share > 0], float(blur)))
     return found

@@ -12,7 +12,7 @@ from oncofed.metrics.scores import ranked
 from oncofed.report.tables import Metrics
 
 BLUE, ORANGE, GREY, INK = "#2a6f97", "#d1603d", "#8b949e", "#1f2933"
-STYLE: dict[str, Any] = {
+STYLE: Any = {
     "font.size": 10,
     "text.color": INK,
     "text.parse_math": False,  # a site's name is text, even with dollar signs

@@ -43,5 +43,5 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Dropout draws from PyTorch's global generators: seed them, and put them back after."""
     accelerators = [] if device.type == "cpu" else [device.index or 0]
     with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
-        torch.manual_seed(seed)
+        (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
         yield

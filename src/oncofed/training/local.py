@@ -37,7 +37,11 @@ def train_locally(
     offsets = _laid_out_like(shared, correction.offset) if correction.offset else []
     totals = [torch.zeros_like(weight) for weight in weights] if track_gradient else []
     losses = []
-    for step in steps:
+    # A fresh Adam moves every weight by the whole rate at once, several times its usual step.
+    warmup = settings.warmup_steps if settings.optimizer == "adam" else 0
+    for number, step in enumerate(steps, start=1):
+        if number <= warmup:
+            optimizer.param_groups[0]["lr"] = settings.lr * number / warmup
         optimizer.zero_grad()
         losses.append(step())
         with torch.no_grad():

@@ -17,6 +17,9 @@ class TrainingSettings(AugmentSettings):
     optimizer: Annotated[Literal["adam", "sgd"], AnyCase] = Field(
         "adam", description="The sites' optimiser, which starts afresh each round."
     )
+    warmup_steps: int = Field(
+        ge=0, description="Adam's rate rises to lr over this many steps of each round."
+    )
     momentum: float = Field(0, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(0, ge=0, description="An L2 penalty on the weights.")
     loss: Annotated[Literal["adjusted", "plain"], AnyCase] = Field(

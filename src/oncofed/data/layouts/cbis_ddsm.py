@@ -23,8 +23,8 @@ def read(listing: Listing) -> Source | None:
         if not (name := _TABLE.match(table.name)):
             continue
         rows = read_columns(table, "patient_id", "pathology", "image file path", *_LESION_COLUMNS)
-        for number, (patient, pathology, film, *lesions) in rows or []:
-            parts = film.split("/")
+        for number, (patient, pathology, written, *lesions) in rows or []:
+            parts = written.split("/")
             film_of |= dict.fromkeys(parts[0:3:2], parts[0])
             lesion_series.update(uid for lesion in lesions for uid in lesion.split("/")[2:3])
             findings.append(

@@ -1,0 +1,32 @@
+# Each target installs what it needs into .venv first.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-shared lint
+
+demo: .venv/.installed
+	$(BIN)/oncofed demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -q
+
+# The tests that need the real images and published tables in ../shared.
+test-shared: .venv/.installed-dev
+	$(BIN)/pytest -q -m shared
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e '.[dev]'
+	touch $@ .venv/.installed

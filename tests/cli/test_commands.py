@@ -1,0 +1,116 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from making import SHARED, TINY, command, oncofed_cli, rows_of
+
+import oncofed
+
+LONG = TINY | {"method": "scaffold", "recipe": "paper", "rounds": 12}
+
+
+def test_train_prints_only_json_when_asked_and_a_table_otherwise(hospitals, finished, tmp_path):
+    first = oncofed_cli("train", *hospitals, "--json", out=tmp_path, **TINY)
+    assert first.returncode == 0
+    assert json.loads(first.stdout)["test"] == finished[1]["test"]
+    assert all(line.startswith("Warning: ") for line in first.stderr.splitlines())
+    again = oncofed_cli("train", config=tmp_path / "study.toml", out=tmp_path)
+    assert again.returncode == 0
+    assert "Sensitivity" in again.stdout and str(tmp_path / "report.html") in again.stdout
+
+
+@pytest.fixture(scope="module")
+def unbroken(hospitals, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    oncofed.train(hospitals, out=out, **LONG)
+    return (out / "model.safetensors").read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(
+    hospitals, unbroken, tmp_path, how
+):
+    process = subprocess.Popen(
+        command("train", *hospitals, out=tmp_path, **LONG),
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a job may inherit "ignore"
+    )
+    while not any(tmp_path.glob("checkpoint/site-1/round-[3-9]*")) and process.poll() is None:
+        time.sleep(0.005)
+    process.send_signal(getattr(signal, how))
+    _, said = process.communicate()
+    assert process.returncode != 0 and "Traceback" not in said
+    assert not (tmp_path / "model.safetensors").exists()
+    oncofed.train(hospitals, out=tmp_path, **LONG)
+    assert (tmp_path / "model.safetensors").read_bytes() == unbroken
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "nowhere", "--out", "x"], "nowhere does not exist"),
+        (["train", "--out", "x"], "No DATA"),
+        (["train", ".", "--out", "x", "--rounds", "many"], "rounds = 'many'"),
+        (["train", ".", "--out", "x", "--scenario", "distort"], 'Did you mean "distorted"'),
+        (["train", "--out", "x", "--config", "gone.toml"], "Cannot read"),
+        (["inspect", "."], "No labelled images"),
+        (["report", "."], "not a finished run"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_traceback(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    result = oncofed_cli(*arguments)
+    assert result.returncode == 1 and not result.stdout
+    assert message in result.stderr and len(result.stderr.splitlines()) == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_predict_writes_its_three_columns_and_spares_other_files(finished, hospitals, tmp_path):
+    assert oncofed_cli("predict", finished[0], hospitals[1], out=tmp_path / "a.csv").returncode == 0
+    rows = rows_of(tmp_path / "a.csv")
+    assert len(rows) == 30 and list(rows[0]) == ["path", "probability", "predicted"]
+    (tmp_path / "labels.csv").write_text("path,label\n")
+    refused = oncofed_cli("predict", finished[0], hospitals[1], out=tmp_path / "labels.csv")
+    assert refused.returncode == 1 and (tmp_path / "labels.csv").read_text() == "path,label\n"
+
+
+def test_inspect_fits_one_screen(hospitals):
+    result = oncofed_cli("inspect", *hospitals)
+    assert result.returncode == 0 and len(result.stdout.splitlines()) <= 24
+    assert "70 images in 70 groups" in result.stdout
+
+
+def test_help_imports_nothing_heavy():
+    started = [sys.executable, "-X", "importtime", "-m", "oncofed", "train", "--help"]
+    result = subprocess.run(started, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"torch", "numpy", "matplotlib"}
+    assert "--local-epochs" in result.stdout
+
+
+def test_the_demo_learns_from_five_hospitals_marked_as_synthetic(tmp_path):
+    result = oncofed_cli("demo", out=tmp_path, rounds=0)
+    assert result.returncode == 0 and "synthetic images" in result.stdout
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert len(metrics["sites"]) == 5 and metrics["test"]["auc"] > 0.75
+    assert "Synthetic images" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.shared
+def test_two_real_hospitals_train_to_a_useful_model(tmp_path):
+    data = [SHARED / "data/colon", SHARED / "data/ovarian"]
+    flags = ["--negative", "colon_n", "--negative", "Non_Cancerous", "--json"]
+    result = oncofed_cli(
+        "train", *data, *flags, method="scaffold", rounds=1, image_size=64, out=tmp_path
+    )
+    metrics = json.loads(result.stdout)
+    assert list(metrics["sites"]) == ["colon", "ovarian"]
+    assert min(metrics["test"]["sensitivity"], metrics["test"]["specificity"]) > 0.85

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from making import TINY, class_folders
+
+import oncofed
+
+os.environ |= {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OMP_NUM_THREADS": "1",
+}
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["ONCOFED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONCOFED_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(scope="session")
+def hospitals(tmp_path_factory):
+    root = tmp_path_factory.mktemp("hospitals")
+    return [
+        class_folders(root / "north", seed=1, benign=24, malignant=16),
+        class_folders(root / "south", seed=2, benign=20, malignant=10),
+    ]
+
+
+@pytest.fixture(scope="session")
+def finished(hospitals, tmp_path_factory):
+    """A run that tests may read but not change."""
+    out = tmp_path_factory.mktemp("finished") / "run"
+    return out, oncofed.train(hospitals, out=out, baselines=True, **TINY)

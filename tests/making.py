@@ -1,0 +1,113 @@
+"""Small images, files and runs for the tests."""
+
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+import pydicom
+from pydicom import uid
+
+from oncofed.data.cache import Cache
+from oncofed.data.manifest import Facts, Image
+from oncofed.data.survey import survey
+from oncofed.study import Inspection
+
+SHARED = Path(__file__).parents[2] / "shared"
+TINY = {
+    "model": "test_resnet",
+    "weights": "none",
+    "image_size": 32,
+    "batch_size": 8,
+    "rounds": 2,
+    "device": "cpu",
+    "threads": 1,
+    "find_copies": False,
+}
+
+
+def texture(seed, side=40, blur=1.0, colour=False):
+    field = np.random.default_rng(seed).standard_normal((side, side, 3) if colour else (side, side))
+    field = cv2.GaussianBlur(field, (0, 0), blur)
+    return (110 + 30 * field / field.std()).clip(0, 255).astype(np.uint8)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def pictures(root, *names):
+    """A different picture under each name."""
+    return [
+        dicom(root / name, texture(seed), bits=8)
+        if name.endswith(".dcm")
+        else save(root / name, texture(seed))
+        for seed, name in enumerate(names)
+    ]
+
+
+def class_folders(root, seed=0, **counts):
+    """Malignant images have a finer grain."""
+    for number, (name, count) in enumerate(counts.items()):
+        for index in range(count):
+            pixels = texture([seed, number, index], blur=0.6 if name == "malignant" else 2.5)
+            save(root / name / f"{index}.png", pixels)
+    return root
+
+
+def dataset(pixels, bits=12, **tags):
+    ds = pydicom.Dataset()
+    ds.file_meta = pydicom.dataset.FileMetaDataset()
+    ds.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    ds.SOPClassUID = uid.DigitalMammographyXRayImageStorageForPresentation
+    ds.set_pixel_data(pixels, "MONOCHROME2" if pixels.ndim == 2 else "RGB", bits)
+    for keyword, value in tags.items():
+        if keyword.startswith("PixelPadding"):
+            ds.add_new(keyword, "US", value)
+        else:
+            setattr(ds, keyword, value)
+    return ds
+
+
+def dicom(path, pixels, bits=12, **tags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset(pixels, bits, **tags).save_as(path, enforce_file_format=True)
+    return path
+
+
+def record(number, label, group, site="a", split=None, source=0):
+    """An image that has no file."""
+    facts = Facts(f"{number}", f"{number:08}", "PNG", 8, 8, False, None)
+    return Image(Path(f"{number}.png"), facts, str(label), label, source, site, None, split, group)
+
+
+def surveyed(*paths, strict=True, **settings):
+    chosen = Inspection(**{"find_copies": False} | settings)
+    return survey(paths, chosen, Cache(), [], 2, strict=strict)
+
+
+def labels_of(*paths, **settings):
+    return {image.path.name: image.label for image in surveyed(*paths, **settings).images}
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def command(*arguments, **settings):
+    flags = []
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        is_switch = isinstance(value, bool)
+        flags += [f"--{'' if value else 'no-'}{flag}"] if is_switch else [f"--{flag}", value]
+    return [sys.executable, "-m", "oncofed", *map(str, [*arguments, *flags])]
+
+
+def oncofed_cli(*arguments, **settings):
+    return subprocess.run(command(*arguments, **settings), capture_output=True, text=True)

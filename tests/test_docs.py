@@ -1,0 +1,50 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from making import TINY, class_folders
+
+import oncofed
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def test_the_settings_page_is_the_schemas():
+    expected = runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
+    assert text_of(ROOT / "docs/settings.md") == expected
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"\]\(([^):]+)\)", text_of(page))
+    ]
+    assert links
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), (page, link)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], link
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("hospital-a", "hospital-b", "hospital-c", "new-images")):
+        class_folders(tmp_path / name, seed, benign=15, malignant=15)
+    train = oncofed.train
+    monkeypatch.setattr(oncofed, "train", lambda *data, **settings: train(*data, **TINY | settings))
+    exec(re.search(r"```python\n(.*?)```", text_of(ROOT / "docs/runs.md"), re.DOTALL)[1])
+    assert len(capsys.readouterr().out.splitlines()) == 31
+
+
+@pytest.mark.parametrize("name", oncofed.__all__)
+def test_every_public_name_exists_and_is_documented(name):
+    assert getattr(oncofed, name).__doc__
+    assert f"oncofed.{name}" in text_of(ROOT / "docs/runs.md")
