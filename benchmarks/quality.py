@@ -8,6 +8,7 @@ DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md
 
 import argparse
 import json
+from importlib.resources import files
 from pathlib import Path
 
 import holdouts
@@ -15,6 +16,7 @@ import numpy as np
 
 import oncofed
 from oncofed.cli.main import keep_freed_memory
+from oncofed.files import digest_of
 
 METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 SEEDS = FOLDS = (0, 1, 2)
@@ -28,14 +30,28 @@ HEADS = {
         ("last", 160),
     ]
 }
-TUNING = {
-    "lr 1e-4": {"lr": 1e-4},
-    "lr 3e-5": {"lr": 3e-5},
+HEADS["ResNet-50, peaks, 224 px"] = {
+    "model": "resnet50",
+    "pooling": "peaks",
+    "image_size": 224,
+    "rounds": 0,
 }
+TUNING = {
+    "round 0 only": {"rounds": 0},
+    "defaults": {},
+    "lr 3e-5": {"lr": 3e-5},
+    "shared BatchNorm, lr 3e-4": {"batchnorm": "shared", "lr": 3e-4},
+    "plain loss": {"loss": "plain"},
+    "SCAFFOLD": {"method": "scaffold"},
+    "FedDyn": {"method": "feddyn"},
+    "paper recipe": {"recipe": "paper"},
+}
+PRESETS = files("oncofed") / "presets"
 
 
 class Bench:
-    def __init__(self, data, work, threads):
+    def __init__(self, data, work, threads, seeds):
+        self.seeds = seeds
         self.data, self.work, self.threads = data.absolute(), work.absolute(), threads
 
     def train(self, name, tables, **settings):
@@ -53,13 +69,69 @@ class Bench:
 
     def evaluate(self, run, test):
         scores = []
-        for model in (run / "model.safetensors", run / "last-round.safetensors"):
-            out = run / f"holdout-{model.stem}"
-            if (out / "metrics.json").exists():
-                scores.append(json.loads((out / "metrics.json").read_text()))
-            elif model.exists():
-                scores.append(oncofed.evaluate(model, test, out, threads=self.threads))
+        for model in filter(
+            Path.exists, (run / "model.safetensors", run / "last-round.safetensors")
+        ):
+            out = self.work / "scores" / f"{test.stem}-{digest_of(model)[:16]}"
+            if not (out / "metrics.json").exists():
+                oncofed.evaluate(model, test, out, threads=self.threads)
+            scores.append(json.loads((out / "metrics.json").read_text()))
         return scores[0], scores[-1]
+
+    def colon(self):
+        rest, reserve = holdouts.colon(self.data)
+        test, scores = self.table("reserve", reserve), ("sensitivity", "specificity", "auc")
+        print(row_of("Method", "Seed", "Round", *scores))
+        for seed in self.seeds:
+            results = {
+                method: self.rare_colon(
+                    f"holdout colon {method} {seed}", rest, test, method=method, rounds=3, seed=seed
+                )
+                for method in METHODS
+            }
+            splits = (
+                self.work / f"holdout-colon-fedavg-{seed}/splits.csv"
+            )  # the same images, undistorted
+            run, metrics = self.train(
+                f"holdout colon pooled {seed}", splits, site_column="none", rounds=3, seed=seed
+            )
+            results["pooled"] = (metrics, *self.evaluate(run, test))
+            for method, (metrics, kept, last) in results.items():
+                for round, found in ((f"kept ({metrics['selected_round']})", kept), ("last", last)):
+                    print(
+                        row_of(method, seed, round, *(with_interval(found, s) for s in scores)),
+                        flush=True,
+                    )
+
+    def transfer(self):
+        tables = [
+            self.table(f"holdout-{name}", rest + held, set(holdouts.groups(held)))
+            for name, (rest, held) in holdouts.transfer(self.data, self.work).items()
+        ]
+        for title, config in (
+            ("histopathology", PRESETS / "histopathology.toml"),
+            ("defaults", None),
+        ):
+            self.on_holdout(
+                f"transfer {title}", tables, "weighted_f1", config=config, **UNLIKE_SITES
+            )
+
+    def mammography(self):
+        rest, held = holdouts.cbis(self.data)
+        table = self.table("holdout-cbis", rest + held, set(holdouts.groups(held)))
+        self.on_holdout(
+            "mammography", table, "balanced_accuracy", config=PRESETS / "mammography.toml", sites=5
+        )
+
+    def on_holdout(self, title, tables, score, **settings):
+        print(row_of(title, "Round", "auc", score, "Seconds"))
+        for seed in self.seeds:
+            _, found = self.train(f"holdout {title} {seed}", tables, seed=seed, **settings)
+            cells = (with_interval(found, name) for name in ("auc", score))
+            print(
+                row_of(f"seed {seed}", found["selected_round"], *cells, round(found["seconds"])),
+                flush=True,
+            )
 
     def ablation(self, rows, folds):
         """Cross-validation on what is left beside the holdouts."""
@@ -106,9 +178,10 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("what", choices=("heads", "tuning", "colon", "transfer", "mammography"))
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     arguments = parser.parse_args()
     keep_freed_memory()
-    bench = Bench(arguments.data, arguments.work, arguments.threads)
+    bench = Bench(arguments.data, arguments.work, arguments.threads, arguments.seeds)
     if arguments.what == "heads":
         bench.ablation(HEADS, FOLDS)
     elif arguments.what == "tuning":

@@ -33,7 +33,7 @@ def test_a_written_study_reads_back_the_same_and_takes_another_recipe_whole(tmp_
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_study_file_as_people_write_it_is_understood(tmp_path, encoding):
-    lines = ["# é", "Data = 'sites\\a'", 'local-epochs = "2"', 'method = "FedProx "']
+    lines = ["# é", "Data = 'sites\\a'", 'local-epochs = "2"', "method\u00a0= “FedProx ”"]
     text = "\r\n".join([*lines, "negative = 0", "rounds = 9"])
     (tmp_path / "s.toml").write_bytes(text.encode(encoding))
     expected = Study(
@@ -56,6 +56,7 @@ def test_a_study_file_as_people_write_it_is_understood(tmp_path, encoding):
         ("image_size = 99999", "from 32 to 4096"),
         ("momentum = 0.9", "--optimizer sgd"),
         ("label_skew = 0.5", "--sites N"),
+        ("", "is empty"),
         ("data = 3", "a path"),
         ('patient_pattern = "("', "not a regular expression"),
         ("format_version = 99", "Upgrade"),

@@ -25,6 +25,7 @@ EXTENDING = frozenset({"rounds", "baselines"})
 EXECUTING = frozenset({"device", "threads", "on_bad_update"})
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
+        "image_size": 160,
         "pooling": "multiscale",
         "head": "closed-form",
         "lr": 1e-4,
@@ -38,6 +39,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "calibrate": True,
     },
     "paper": {
+        "image_size": 224,
         "pooling": "last",
         "head": "random",
         "lr": 1e-3,
@@ -53,6 +55,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
 _ALSO_CALLED = {"learning_rate": "lr", "epochs": "local_epochs", "clients": "sites"}
+_TYPOGRAPHY = str.maketrans("\u00a0“”‘’", " \"\"''")
 _Schema = TypeVar("_Schema", bound=Settings)
 
 
@@ -179,18 +182,27 @@ def _chosen(resolved: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in resolved.items() if k not in implied or v != implied[k]}
 
 
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # perhaps pasted from a web page or a word processor
+        return tomllib.loads(re.sub(r"(?m)^```.*", "", text).translate(_TYPOGRAPHY))
+
+
 def _read_file(path: Path) -> dict[str, Any]:
     text = read_text(path, most_bytes=2**20)
     try:
-        written = tomllib.loads(text)
+        written = _parsed(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         line = re.search(r"line (\d+)", str(error))
         shown = text.split("\n")[int(line[1]) - 1 if line else -1].strip()[:80]
         raise OncofedError(
             f"{path} is not valid TOML: {error}: {shown}\nWrite each setting once, as "
-            'rounds = 10, lr = 0.001, clahe = true or method = "fedavg", with straight quotes; '
+            'rounds = 10, lr = 0.001, clahe = true or method = "fedavg"; '
             "put Windows paths in 'single quotes'."
         ) from None
+    if not text.strip():
+        raise OncofedError(f"{path} is empty. Write settings in it, or leave --config out.")
     values = {key.strip().lower().replace("-", "_"): value for key, value in written.items()}
     if len(values) < len(written):
         raise OncofedError(f"{path} gives one setting twice, spelt in two ways. Keep one.")

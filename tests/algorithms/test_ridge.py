@@ -22,21 +22,21 @@ def sites_of(counts, seed=0):
     ]
 
 
-def solved(sites, strength):
+def regression(sites):
     counts = np.array([np.bincount(y, minlength=2) for y, _ in sites])
-    weights, _ = ridge.balance(counts)
-    parts = [
-        ridge.contribution(ridge.moments([(y, torch.tensor(x))], WIDTH), w, counts.sum())
-        for (y, x), w in zip(sites, weights, strict=True)
-    ]
-    heads = ridge.solve(sum(parts[1:], parts[0]), [strength])
+    sums = [ridge.moments([(y, torch.tensor(x))], x.shape[1]) for y, x in sites]
+    return ridge.Ridge(zip(sums, ridge.balance(counts)[0], strict=True), counts.sum())
+
+
+def solved(sites, strength):
+    heads = regression(sites).heads([strength])
     return np.r_[heads.weights[0], heads.biases[0]]
 
 
 @pytest.mark.parametrize("counts", [[(50, 5)], [(40, 3), (5, 30), (9, 9)], [(30, 0), (0, 20)]])
 def test_the_head_from_sums_is_ridge_regression_on_the_pooled_features(counts):
     sites = sites_of(counts)
-    y, x = (np.concatenate(column) for column in zip(*sites, strict=True))
+    x = np.concatenate([features for _, features in sites])
     # Each class of a site weighs n₀n₁/(n₀+n₁) in all; sites of one class weigh the same.
     weights = np.concatenate(
         [
@@ -47,7 +47,10 @@ def test_the_head_from_sums_is_ridge_regression_on_the_pooled_features(counts):
     weights /= weights.sum()
     deviation = np.sqrt(weights @ (x - weights @ x) ** 2)
     deviation += 0.05 * deviation.mean()
-    pooled = Ridge(alpha=0.02 * WIDTH).fit(x / deviation, 2 * y - 1, sample_weight=weights)
+    by_site = regression(sites).targets(0.02).numpy()
+    assert by_site[:, 1] - by_site[:, 0] == pytest.approx(2)
+    targets = np.concatenate([own[labels] for own, (labels, _) in zip(by_site, sites, strict=True)])
+    pooled = Ridge(alpha=0.02 * WIDTH).fit(x / deviation, targets, sample_weight=weights)
     expected, ours = np.r_[pooled.coef_ / deviation, pooled.intercept_], solved(sites, 0.02)
     scale = ours[0] / expected[0]
     assert 2 <= scale <= 6.001
@@ -67,3 +70,20 @@ def test_the_look_of_a_site_with_one_class_does_not_move_the_head():
     shifted = [sites[0], (sites[1][0], sites[1][1] + 100)]
     np.testing.assert_allclose(solved(shifted, 0.01), solved(sites, 0.01), rtol=1e-6)
     assert not np.allclose(solved(sites[:1], 0.01), solved(sites, 0.01))
+
+
+@pytest.mark.parametrize("strength", [1e-4, 1e-3, 1e-2])
+def test_new_images_do_not_lean_to_their_sites_common_class_when_features_outnumber_cancers(
+    strength,
+):
+    random, leans = np.random.default_rng(0), []
+    for _ in range(10):
+        looks = random.normal(size=(2, 200))
+        labels = [np.repeat([0, 1], count) for count in [(150, 15), (15, 150)]]
+        sites = [
+            (y, look + random.normal(size=(165, 200)))
+            for y, look in zip(labels, looks, strict=True)
+        ]
+        *weights, _ = solved(sites, strength)
+        leans.append((looks[1] - looks[0]) @ weights / np.linalg.norm(weights))
+    assert abs(np.mean(leans)) < 0.25  # in deviations of the score

@@ -1,3 +1,4 @@
+import cv2
 import gdcm
 import numpy as np
 import pydicom
@@ -144,3 +145,23 @@ def test_a_pacs_export_gives_its_images_and_patients_and_skips_its_reports(tmp_p
     }
     assert len({image.group for image in found.images}) == 3
     assert {path.name for path in found.sources[0].ignored} == {"README", "SR0001"}
+
+
+def test_a_damaged_stream_that_aborts_the_decoder_is_only_an_unreadable_file(tmp_path):
+    plain = dicom(tmp_path / "a.dcm", FILM, SOPClassUID=uid.SecondaryCaptureImageStorage)
+    compress_with_gdcm(plain, tmp_path / "b.dcm", uid.JPEGLosslessSV1)
+    raw = bytearray((tmp_path / "b.dcm").read_bytes())
+    raw[raw.index(b"\xff\xc3") + 4] = 99  # the frame's bit depth
+    (tmp_path / "b.dcm").write_bytes(raw)
+    with pytest.raises(UnreadableError, match="damaged"):
+        decode(tmp_path / "b.dcm")
+
+
+def test_eight_bit_lossy_jpeg_decodes(tmp_path):
+    stream = cv2.imencode(".jpg", texture(0, 64), [cv2.IMWRITE_JPEG_QUALITY, 98])[1].tobytes()
+    film = dataset(texture(0, 64), 8, PixelData=pydicom.encaps.encapsulate([stream]))
+    film.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    film.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    np.testing.assert_allclose(
+        decode(tmp_path / "a.dcm").pixels.astype(int), texture(0, 64), atol=4
+    )

@@ -142,3 +142,18 @@ def test_one_source_stands_in_for_all_and_keeps_the_cancer_rate(tmp_path, name, 
     assert len({(i.group, i.site) for i in dealt}) == len({i.group for i in dealt})
     rate = sum(plan.cancer for plan in plans.values()) / total
     assert np.mean([image.label for image in dealt]) == pytest.approx(rate, abs=0.01)
+
+
+@pytest.mark.parametrize("cancers", [1, 2, 4])
+def test_a_few_cancers_at_each_of_many_sites_still_reach_validation_and_test(cancers):
+    images = [
+        record(100 * s + i, int(i < cancers), 100 * s + i, str(s))
+        for s in range(10)
+        for i in range(30)
+    ]
+    found = counts_by(split(images, PLAIN, 0)[0], "split")
+    assert [found[name][1] for name in ("train", "validation", "test")] == [
+        7 * cancers,
+        cancers,
+        2 * cancers,
+    ]

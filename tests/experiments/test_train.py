@@ -77,8 +77,7 @@ def test_test_images_have_no_say_in_the_model_round_or_threshold(finished, tmp_p
         {"method": "scaffold", "batchnorm": "local", "participation": 0.5},
         {
             "method": "feddyn",
-            "model": "alexnet",
-            "image_size": 64,
+            "model": "test_efficientnet",
             "recipe": "paper",
             "lr": 1e-5,
             "pooling": "peaks",
@@ -213,20 +212,14 @@ def test_the_robust_recipe_does_not_learn_the_site_where_the_paper_recipe_does(t
                 site / f"{int(is_cancer)}/{index}.png",
                 texture([number, index], blur=0.6 + 2 * number),
             )
-    settings = TINY | {"batch_size": 32, "test_share": 0.4, "keep": "last"}
+    settings = TINY | {"model": "resnet18", "weights": "imagenet", "batch_size": 32}
+    settings |= {"test_share": 0.4, "keep": "last", "batchnorm": "frozen"}
     paper = oncofed.train(
-        sites,
-        out=tmp_path / "paper",
-        recipe="paper",
-        batchnorm="frozen",
-        **settings | {"rounds": 8},
+        sites, out=tmp_path / "paper", recipe="paper", optimizer="sgd", **settings
     )
     assert paper["site_only_auc"] == pytest.approx(0.9)
     assert paper["test"]["auc"] > 0.8
     assert any("recognising the site" in alarm for alarm in paper["alarms"])
-    pretrained = {"model": "resnet18", "weights": "imagenet"}
     for rounds in (0, 2):
-        robust = oncofed.train(
-            sites, out=tmp_path / "robust", **settings | pretrained | {"rounds": rounds}
-        )
+        robust = oncofed.train(sites, out=tmp_path / "robust", **settings | {"rounds": rounds})
         assert robust["test"]["auc"] == pytest.approx(0.5, abs=0.15)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 from torch import Tensor
 
+from oncofed.errors import OncofedError
 from oncofed.tensors import Tensors
 
+_SIGNS = torch.tensor([-1.0, 1.0], dtype=torch.float64)
 _LEAST_COMPARABLE = 0.1  # share of the evidence that must lie within sites
 _FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay small
 _LARGEST_SCALE = 6.0  # of logits: beyond it, fine-tuning would start with no gradient left
@@ -41,20 +44,6 @@ def balance(counts: np.ndarray) -> tuple[np.ndarray, bool]:
     return np.broadcast_to(0.5 / np.maximum(totals, 1), counts.shape), False
 
 
-def contribution(site: Tensors, weights: np.ndarray, all_images: int) -> Tensors:
-    """One site's terms of the normal equations, which add up over sites. Targets are ±1."""
-    per_image = torch.tensor(weights)
-    square = torch.einsum("c,cij->ij", per_image, site["squares"])
-    if not weights.any():
-        # A site with one class shows only how images vary: centred, that is all it adds.
-        total = site["sums"].sum(dim=0)
-        square = (
-            site["squares"].sum(dim=0) - total.outer(total) / site["counts"].sum()
-        ) / all_images
-    others, cancers = per_image[:, None] * site["sums"]
-    return Tensors({"mean": others + cancers, "cross": cancers - others, "square": square})
-
-
 @dataclass(frozen=True)
 class Heads:
     """One linear head a strength: logit = weights · features + bias."""
@@ -63,20 +52,69 @@ class Heads:
     biases: Tensor
 
 
-def solve(total: Tensors, strengths: Iterable[float]) -> Heads:
-    """Ridge regression on standardised features, with a penalty of strength × their number."""
-    mean, width = total["mean"], len(total["mean"])
-    covariance = total["square"] - mean.outer(mean)
-    deviation = covariance.diagonal().clamp(min=0).sqrt()
-    deviation += _FLOOR * deviation.mean() + 1e-12
-    correlation, cross = covariance / deviation.outer(deviation), total["cross"] / deviation
-    rows = []
-    for strength in strengths:
-        penalised = correlation.clone()
-        penalised.diagonal().add_(strength * width)
-        fit = torch.linalg.solve(penalised, cross)
-        # Least squares on ±1 is linear discriminant analysis, whose log odds are 2/(1 − R²) × it.
-        unexplained = max(1 - float(fit @ cross), 2 / _LARGEST_SCALE)
-        rows.append(2 / unexplained * fit / deviation)
-    weights = torch.stack(rows)
-    return Heads(weights, -weights @ mean)
+class Ridge:
+    """Weighted ridge regression of ±1 on standardised features, from each site's `moments`."""
+
+    def __init__(self, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int) -> None:
+        """sites: each one's moments, and its weights from `balance`."""
+        square, counts, sums, weights = torch.zeros(()), [], [], []
+        for site, per_image in sites:
+            counts.append(site["counts"])
+            sums.append(site["sums"])
+            weights.append(torch.tensor(per_image))
+            if per_image.any():
+                square = square + torch.einsum("c,cij->ij", weights[-1], site["squares"])
+            else:  # a site with one class shows only how images vary: centred, it adds that
+                total = site["sums"].sum(dim=0)
+                centred = site["squares"].sum(dim=0) - total.outer(total) / site["counts"].sum()
+                square = square + centred / all_images
+        if not square.isfinite().all():
+            raise OncofedError("The backbone's features are not finite. Choose other --weights.")
+        self._per_image = torch.stack(weights)  # (sites, classes), as is the next
+        self._shares = self._per_image * torch.stack(counts)
+        means = torch.stack(sums) / torch.stack(counts).clamp(min=1)[..., None]
+        self._mean = torch.einsum("sc,scf->f", self._shares, means)
+        covariance = square - self._mean.outer(self._mean)
+        self.deviation = covariance.diagonal().clamp(min=0).sqrt()
+        self.deviation += _FLOOR * self.deviation.mean() + 1e-12
+        variances, self._axes = torch.linalg.eigh(covariance / self.deviation.outer(self.deviation))
+        self._variances = variances.clamp(min=0)
+        self._means = (means - self._mean) / self.deviation @ self._axes
+
+    def heads(self, strengths: Iterable[float]) -> Heads:
+        """The penalty is strength × the number of features."""
+        weights, biases = [], []
+        for strength in strengths:
+            targets = self.targets(strength)
+            fit = self._fit(targets, strength)
+            # This is linear discriminant analysis, whose log odds are 2/(1 − R²) times the fit.
+            explained = float((self._shares * _SIGNS * (self._means @ fit)).sum())
+            scale = 2 / max(1 - explained, 2 / _LARGEST_SCALE)
+            weights.append(scale * self._axes @ fit / self.deviation)
+            biases.append(scale * (self._shares * targets).sum() - weights[-1] @ self._mean)
+        return Heads(torch.stack(weights), torch.stack(biases))
+
+    def targets(self, strength: float) -> Tensor:
+        """(sites, classes): ±1, shifted so that *new* images lie evenly about zero at each site.
+
+        The few images of a rare class weigh much, and are fitted better than new ones will be. New
+        images then lean towards the site's common class, and its cancer rate is learnt after all.
+        Left out, an image of weight w has its residual grow by the factor 1 + w·q, where q makes
+        the leverages w·q/(1 + w·q) add up to the fit's degrees of freedom.
+        """
+        penalty = strength * len(self._variances)
+        freedom = float((self._variances / (self._variances + penalty)).sum())
+
+        def excess(q: float) -> float:
+            return float((self._shares * q / (1 + self._per_image * q)).sum()) - freedom
+
+        most = 1 / strength  # the mean squared length of a standardised image, over the penalty
+        q = most if excess(most) <= 0 else brentq(excess, 0, most)
+        fitted = self._means @ self._fit(_SIGNS, strength)
+        residual = (1 - (fitted[:, 1] - fitted[:, 0]) / 2).clamp(min=0)
+        lean = residual * q * (self._per_image[:, 1] - self._per_image[:, 0]) / 2
+        return _SIGNS + (lean * (self._shares > 0).all(dim=1))[:, None]
+
+    def _fit(self, targets: Tensor, strength: float) -> Tensor:
+        cross = torch.einsum("sc,scf->f", self._shares * targets, self._means)
+        return cross / (self._variances + strength * len(self._variances))

@@ -139,7 +139,7 @@ def _train(
 
 @app.command(epilog="Example: oncofed new mammography")
 def new(
-    preset: Annotated[str, typer.Argument(metavar="PRESET", help="Which: mammography.")],
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="mammography or histopathology.")],
 ) -> None:
     """Write a commented study file, here, to edit."""
     presets = {

@@ -35,7 +35,7 @@ def with_flags(schema: type[Settings], only: Iterable[str] = ()) -> Callable[[Co
 
 def default_of(schema: type[Settings], name: str) -> str:
     """In words."""
-    if name in RECIPES["robust"]:
+    if name in RECIPES["robust"] and "recipe" in schema.model_fields:
         return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
     default = schema.model_fields[name].default
     return "" if default in (None, ()) else str(default).lower()

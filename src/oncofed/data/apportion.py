@@ -4,12 +4,16 @@ import numpy as np
 
 
 def apportion(
-    groups: np.ndarray, shares: np.ndarray, allowed: np.ndarray | None = None
+    groups: np.ndarray,
+    shares: np.ndarray,
+    allowed: np.ndarray | None = None,
+    ahead: np.ndarray | None = None,
 ) -> np.ndarray:
     """The bin of each group, by the Sainte-Laguë rule, which favours neither large nor small.
 
     groups: (groups, classes) counts, in random order. shares: (bins, classes).
     allowed: (groups, bins), with at least one bin open to each group.
+    ahead: (bins, classes), by how many images each bin is already over its share.
     """
     totals = np.maximum(groups.sum(axis=0), 1)
     if allowed is None:
@@ -19,7 +23,7 @@ def apportion(
     # Groups with no choice go first, then any so large that the rest must fit around them.
     bulk = (groups / totals).max(axis=1)
     order = np.lexsort((-np.where(bulk > 0.1, bulk, 0), allowed.sum(axis=1) > 1))
-    held = np.zeros(shares.shape)
+    held = np.zeros(shares.shape) if ahead is None else ahead.copy()
     bins = np.zeros(len(groups), int)
     for index in order:
         group = groups[index]

@@ -19,8 +19,14 @@ def augment(
         linear = cv2.getRotationMatrix2D((0, 0), turn * settings.rotation, 1 + zoom * settings.zoom)
         linear = linear[:, :2] * np.where(may_flip & (np.array(coins) < 0), -1, 1)
         matrix = np.column_stack([linear, centre - linear @ centre])
-        # Mirrored borders, since black corners would mark an image as a training image.
-        moved = cv2.warpAffine(pixels, matrix, (width, height), borderMode=cv2.BORDER_REFLECT_101)
+        # Black corners, or the blur of linear interpolation, would set training images apart.
+        moved = cv2.warpAffine(
+            pixels,
+            matrix,
+            (width, height),
+            flags=cv2.INTER_CUBIC,
+            borderMode=cv2.BORDER_REFLECT_101,
+        )
         change, mean = contrast * settings.contrast, sum(cv2.mean(moved)) / 3
         cv2.addWeighted(moved, 1 + change, moved, 0, -change * mean, dst=result)
     return changed

@@ -63,7 +63,7 @@ def _decode(path: Path) -> Decoded:
         return decode_dicom(path)
     # Given a path, Pillow maps an uncompressed TIFF, and then scrambles one that is turned.
     with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-        kind = "JPEG" if image.format == "MPO" else str(image.format)
+        kind = {"MPO": "JPEG", "PPM": "PGM"}.get(str(image.format), str(image.format))
         if image.format != "MPO":  # a camera's extra frames are previews
             _check_single_picture(image)
         check_size(*image.size)
@@ -73,7 +73,7 @@ def _decode(path: Path) -> Decoded:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
-            pixels = _from_deep(np.asarray(image), stated_depth=kind == "PPM")
+            pixels = _from_deep(np.asarray(image), stated_depth=kind == "PGM")
             # Pillow applies WhiteIsZero to 8-bit files only.
             return Decoded(255 - pixels if white_is_zero else pixels, kind)
         return Decoded(_from_deep_colour(path) if bits == 16 else _from_8_bits(image), kind)

@@ -1,5 +1,8 @@
 """DICOM to display pixels: padding, modality LUT, VOI, then polarity (PS3.3 C.11)."""
 
+import io
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -27,7 +30,7 @@ def decode_dicom(path: Path) -> Decoded:
     _check_inflated_size(path)
     dataset = pydicom.dcmread(path, force=True, defer_size="1 MB")
     _check_header(dataset)
-    stored = _stored_values(dataset)
+    stored = _stored_values(path, dataset)
     if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
         colours = apply_color_lut(stored, dataset)
         unit = ramp(colours, 0, full_scale(colours.max()))
@@ -74,7 +77,7 @@ def _check_header(dataset: pydicom.Dataset) -> None:
     check_size(dataset.Columns, dataset.Rows)
 
 
-def _stored_values(dataset: pydicom.Dataset) -> np.ndarray:
+def _stored_values(path: Path, dataset: pydicom.Dataset) -> np.ndarray:
     meta = dataset.file_meta
     if "TransferSyntaxUID" not in meta:
         implicit, _ = dataset.original_encoding
@@ -90,7 +93,23 @@ def _stored_values(dataset: pydicom.Dataset) -> np.ndarray:
             )
     elif syntax in (uid.JPEG2000, uid.JPEG2000Lossless):
         return pixel_array(dataset, decoding_plugin="pylibjpeg")
+    elif syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
+        return pixel_array(dataset, decoding_plugin="pillow")
+    elif syntax == uid.RLELossless:
+        return pixel_array(dataset, decoding_plugin="pydicom")
+    elif syntax.is_compressed:
+        return _unpacked_apart(path, syntax)
     return pixel_array(dataset)
+
+
+def _unpacked_apart(path: Path, syntax: uid.UID) -> np.ndarray:
+    command = [sys.executable, "-P", "-m", "oncofed.data.unpack", path]
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode:
+        raise UnreadableError(
+            f"its pixels ({syntax.name}) are damaged or cannot be decoded. Export it uncompressed."
+        )
+    return np.load(io.BytesIO(done.stdout), allow_pickle=False)
 
 
 def _grey(stored: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:

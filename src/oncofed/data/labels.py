@@ -20,7 +20,7 @@ USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(
 
 def plain(name: str) -> str:
     """A name without the case, spacing and decimal zeros that people and spreadsheets vary."""
-    name = unicodedata.normalize("NFKC", name).casefold().strip()
+    name = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
     if number := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", name):
         return number[1]
     return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", name).strip()

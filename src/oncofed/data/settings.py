@@ -60,7 +60,7 @@ class Preparation(Settings):
     """What turns a decoded image into the model's input."""
 
     image_size: Annotated[int | str, BeforeValidator(_size)] = Field(
-        224, description="The model's input in pixels: one number, or WIDTHxHEIGHT."
+        160, description="The model's input in pixels: one number, or WIDTHxHEIGHT."
     )
     clahe: bool = Field(False, description="Equalise contrast locally (CLAHE).")
     crop_breast: bool = Field(

@@ -11,6 +11,8 @@ from oncofed.data.manifest import SPLITS, Image, Split
 from oncofed.data.settings import PartitionSettings
 from oncofed.errors import counted
 
+_RARE = 10  # images of a class at a site
+
 
 def split(
     images: Sequence[Image], settings: PartitionSettings, seed: int
@@ -19,13 +21,20 @@ def split(
     held_out = [settings.validation_share, settings.test_share]
     shares = np.array([1 - sum(held_out), *held_out])
     open_to, overruled = _open_splits(images)
+    ahead = np.zeros((len(SPLITS), 2))
     for site in gather(images, lambda image: image.site).values():
         groups = shuffled_groups(site, seed, "split")
-        bins = apportion(
-            np.array([class_counts(group) for group in groups]),
-            np.column_stack([shares, shares]),
-            np.array([[name in open_to[group[0].group] for name in SPLITS] for group in groups]),
+        counts = np.array([class_counts(group) for group in groups])
+        allowed = np.array(
+            [[name in open_to[group[0].group] for name in SPLITS] for group in groups]
         )
+        # Rounded site by site, two cancers at each of ten sites would all go to training. So for a
+        # class that is rare at a site, the remainders carry over from one such site to the next.
+        is_rare = counts.sum(axis=0) < _RARE
+        bins = apportion(counts, np.column_stack([shares, shares]), allowed, ahead * is_rare)
+        if bins.all() and allowed[:, 0].any():  # every site trains
+            bins[allowed[:, 0].argmax()] = 0
+        ahead += ((np.eye(len(SPLITS))[bins] - shares).T @ counts) * is_rare
         # Settled for any later site that holds part of the same group.
         open_to |= {group[0].group: {SPLITS[i]} for group, i in zip(groups, bins, strict=True)}
     warnings = [

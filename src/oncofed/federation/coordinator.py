@@ -53,7 +53,12 @@ class Coordinator:
         state = State(first, first, memory, history=[], warnings=[])
         if self._settings.head == "closed-form":
             weights, validation, strength = fit_head(
-                self._transport, weights, self._roles, self._balance, sum(self.images.values())
+                self._transport,
+                weights,
+                self._roles,
+                self._balance,
+                sum(self.images.values()),
+                self._settings.head_strength,
             )
             if not self._is_balanced_within_sites and len(self.images) > 1:
                 state.warnings.append(

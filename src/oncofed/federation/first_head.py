@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from oncofed.algorithms import ridge
-from oncofed.errors import OncofedError
+from oncofed.algorithms.ridge import Ridge
 from oncofed.federation import tasks
 from oncofed.federation.transport import Transport
 from oncofed.federation.validation import Validation, add_up
@@ -26,6 +25,7 @@ def fit_head(
     roles: Roles,
     balance: Mapping[str, np.ndarray],
     images: int,
+    strength: float | None,
 ) -> tuple[Tensors, Validation, float]:
     """The weights with the new head, how they validate, and the strength chosen."""
     sites = transport.sites
@@ -34,10 +34,9 @@ def fit_head(
         replies = transport.ask(tasks.MeasureStatistics(weights), sites)
         weights |= reduce(add, (reply for _, reply in replies)) / images
     replies = transport.ask(tasks.SumFeatures(weights), sites)
-    total = reduce(add, (ridge.contribution(sums, balance[site], images) for site, sums in replies))
-    if not total.is_finite():
-        raise OncofedError("The backbone's features are not finite. Choose other --weights.")
-    heads = ridge.solve(total, STRENGTHS)
+    regression = Ridge(((sums, balance[site]) for site, sums in replies), images)
+    strengths = [strength] if strength else STRENGTHS
+    heads = regression.heads(strengths)
     tried = add_up(transport.ask(tasks.TryHeads(weights, heads), sites), balance, round=0)
     chosen = _choose(tried)
     halves = torch.tensor([-0.5, 0.5], dtype=torch.float64)  # two outputs, a logit apart
@@ -45,7 +44,7 @@ def fit_head(
         "head.weight": halves.outer(heads.weights[chosen]).float(),
         "head.bias": (halves * heads.biases[chosen]).float(),
     }
-    return weights | head, tried[chosen], STRENGTHS[chosen]
+    return weights | head, tried[chosen], strengths[chosen]
 
 
 def _choose(tried: list[Validation]) -> int:

@@ -17,6 +17,9 @@ class FederationSettings(DecisionSettings):
     head: Annotated[Literal["closed-form", "random"], AnyCase] = Field(
         description="How the head starts: solved from the sites' feature sums, or random."
     )
+    head_strength: float | None = Field(
+        None, gt=0, description="The closed-form head's penalty; chosen on validation unless given."
+    )
     keep: Annotated[Literal["best", "last"], AnyCase] = Field(
         description="Which round becomes the model: the best on validation, or the last."
     )

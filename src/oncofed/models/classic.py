@@ -37,6 +37,6 @@ class Classic(nn.Module):
                 maps.append(images)
         return maps
 
-    def prune_intermediate_layers(self, indices: Sequence[int]) -> None:
+    def prune_intermediate_layers(self, indices: Sequence[int], **_: Any) -> None:
         self.features = self.features[: self._ends[max(indices)] + 1]
         self.classifier = nn.Identity()

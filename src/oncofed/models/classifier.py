@@ -25,7 +25,7 @@ class Classifier(nn.Module):
         self.backbone, self.pooling = backbone, pooling
         if pooling != "last":
             self._stages = [len(backbone.feature_info) + back for back in _STAGES[pooling]]
-            backbone.prune_intermediate_layers(self._stages)
+            backbone.prune_intermediate_layers(self._stages, prune_norm=True)
         for name, key in (("mean", "mean"), ("deviation", "std")):
             values = 255 * torch.tensor(backbone.pretrained_cfg[key])
             self.register_buffer(name, values, persistent=False)
