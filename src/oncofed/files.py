@@ -101,6 +101,17 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     write_text(path, text.getvalue())
 
 
+def check_replaceable(path: Path, header: Sequence[str], flag: str) -> None:
+    """A slip of a flag must not cost a label table: only a table like our own is replaced."""
+    if path.is_dir():
+        raise OncofedError(f"{flag} {path} is a folder. Name a CSV file.")
+    if path.is_file():
+        with path.open("rb") as file:
+            first = file.readline(200).strip().decode(errors="replace")
+        if first and first.removesuffix(",problem") != ",".join(header):
+            raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
+
+
 def _defused(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 

@@ -189,3 +189,13 @@ def test_fedavg_agrees_with_flowers_aggregation():
     theirs = aggregate([([t.numpy() for t in w.values()], n) for w, n in sites])
     for mine, flowers in zip(ours.values(), theirs, strict=True):
         np.testing.assert_allclose(mine, flowers, atol=1e-6)
+
+
+def test_adam_warms_up_and_fednova_counts_the_smaller_steps(path):
+    settings = {"optimizer": "adam", "lr": 1e-6, "warmup_steps": 4}
+    # Only the second site has a gradient at 0. Its 20 steps amount to 18.5, the other's 2 to 0.75.
+    assert path("B", 1, method="fedavg", **settings) == [pytest.approx(0.25 * 18.5e-6, rel=1e-4)]
+    mean_steps = 0.75 * 0.75 + 0.25 * 18.5
+    assert path("B", 1, method="fednova", **settings) == [
+        pytest.approx(0.25e-6 * mean_steps, rel=1e-4)
+    ]

@@ -114,3 +114,14 @@ def test_two_real_hospitals_train_to_a_useful_model(tmp_path):
     metrics = json.loads(result.stdout)
     assert list(metrics["sites"]) == ["colon", "ovarian"]
     assert min(metrics["test"]["sensitivity"], metrics["test"]["specificity"]) > 0.85
+
+
+@pytest.mark.parametrize("preset", ["mammography", "histopathology"])
+def test_new_writes_a_study_that_trains_and_never_replaces_one(
+    hospitals, tmp_path, monkeypatch, preset
+):
+    monkeypatch.chdir(tmp_path)
+    assert oncofed_cli("new", preset).returncode == 0
+    assert "already exists" in oncofed_cli("new", preset).stderr
+    metrics = oncofed.train(hospitals, out="run", config=f"{preset}.toml", **TINY)
+    assert metrics["settings"]["pooling"] == "peaks"

@@ -24,6 +24,8 @@ TWELVE_BITS = np.rint(GREY * (4095 / 255)).astype(np.uint16)
         ("12.png", TWELVE_BITS),
         ("12.tif", TWELVE_BITS),
         ("big-endian.tif", TWELVE_BITS.astype(">u2")),
+        ("overshoot.tif", np.where(GREY == 255, 1.01, GREY / 255).astype(np.float32)),
+        ("any-range.tif", (GREY / 70).astype(np.float32)),
         ("float.tif", (GREY / 255).astype(np.float32)),
     ],
 )

@@ -144,6 +144,7 @@ def test_a_pacs_export_gives_its_images_and_patients_and_skips_its_reports(tmp_p
         "no-preamble": "bea",
     }
     assert len({image.group for image in found.images}) == 3
+    assert {image.patient for image in surveyed(tmp_path, patient_column="none").images} == {None}
     assert {path.name for path in found.sources[0].ignored} == {"README", "SR0001"}
 
 

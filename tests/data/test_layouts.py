@@ -1,7 +1,6 @@
 """Made-up miniatures of the public sets, and the real tables where they are at hand."""
 
 import shutil
-from collections import Counter
 
 import pytest
 from making import SHARED, pictures, rows_of, surveyed
@@ -68,14 +67,20 @@ def test_cbis_ddsm_uses_whole_films_only(tmp_path, names):
 
 @pytest.mark.shared
 def test_the_real_cbis_ddsm_tables_give_the_published_counts(tmp_path):
+    film_of, malignant = {}, set()
     for table in (SHARED / "data/cbis-ddsm-tables").iterdir():
         shutil.copy(table, tmp_path)
         for row in rows_of(table):
             folder = tmp_path / "jpeg" / row["image file path"].split("/")[2]
+            film_of[folder.name] = row["patient_id"], row["left or right breast"], row["image view"]
+            malignant |= {film_of[folder.name]} if row["pathology"] == "MALIGNANT" else set()
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "1-1.jpg").touch()
     entries = read_source(tmp_path, SourceSettings()).entries
-    assert Counter(entry.class_name for entry in entries) == {"malignant": 1375, "benign": 1728}
+    assert len(entries) == 3103
+    views = {(film_of[entry.path.parent.name], entry.class_name) for entry in entries}
+    assert {view for view, name in views if name == "malignant"} == malignant
+    assert not {view for view, name in views if name == "benign"} & malignant
     assert len({entry.patient for entry in entries}) == 1566
     assert len({(entry.patient, entry.split) for entry in entries}) == 1566 + 31
 

@@ -3,6 +3,9 @@ from making import class_folders, labels_of, pictures, save, surveyed, texture
 
 from oncofed import OncofedError
 from oncofed.data.audit import audit
+from oncofed.data.cache import Cache
+from oncofed.data.survey import survey
+from oncofed.study import Inspection
 
 
 @pytest.mark.parametrize(
@@ -102,3 +105,43 @@ def test_a_format_that_gives_the_class_away_is_a_warning(tmp_path):
     for index in range(25):
         save(tmp_path / f"malignant/{index}.jpg", texture(index))
     assert "format gives the class away: every JPEG image is cancer" in audit(surveyed(tmp_path))[0]
+
+
+def test_each_data_keeps_its_own_numbering(tmp_path):
+    pictures(tmp_path, "a/1/a1.png", "a/2/a2.png", "b/0/b0.png", "b/1/b1.png", "c/1/c1.png")
+    labels = labels_of(*(tmp_path / site for site in "abc"), positive="2")
+    assert labels == {"a1.png": 0, "a2.png": 1, "b0.png": 0, "b1.png": 1, "c1.png": 0}
+    evaluated = survey(
+        [tmp_path / "b"], Inspection(), Cache(), [], 1, strict=True, learnt={"1": 0, "2": 1}
+    )
+    assert [image.label for image in evaluated.images] == [0, 1]
+
+
+def test_classes_are_found_below_folders_of_another_kind(tmp_path):
+    pictures(tmp_path, "2020/benign/a.png", "2021/malignant/b.png")
+    assert labels_of(tmp_path, positive="malignant") == {"a.png": 0, "b.png": 1}
+
+
+def test_a_table_beside_class_folders_is_read_when_a_column_is_named_and_else_is_a_warning(
+    tmp_path,
+):
+    pictures(tmp_path, "benign/a.png", "malignant/b.png")
+    (tmp_path / "t.csv").write_text("path,label,woman\na,0,x\nb,1,x\n")
+    (tmp_path / "README.txt").write_text('"Deep learning for\nbreast cancer", 2020.')
+    assert "t.csv is not read" in audit(surveyed(tmp_path))[0]
+    assert [image.patient for image in surveyed(tmp_path, patient_column="woman").images] == [
+        "x",
+        "x",
+    ]
+
+
+def test_stray_files_among_images_are_a_warning(tmp_path):
+    pictures(tmp_path, "benign/a.png")
+    (tmp_path / "benign/b.dcm.gz").write_bytes(b"\x1f\x8b")
+    assert "not images: 1 file, such as b.dcm.gz" in audit(surveyed(tmp_path))[0]
+
+
+def test_a_look_at_the_data_goes_on_past_a_bad_data(tmp_path):
+    pictures(tmp_path, "good/benign/a.png")
+    found = surveyed(tmp_path / "good", tmp_path / "gone", strict=False)
+    assert len(found.images) == 1 and "gone does not exist" in audit(found)[0]

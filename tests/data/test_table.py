@@ -125,6 +125,8 @@ def test_one_patient_spelt_two_ways_is_one_and_placeholders_are_nobody(folder):
         ("path,label\n007,benign\ngone.png,benign\n", 'row 3: there is no file "gone.png"'),
         ("path,label\n007,benign\ngone,malignant\n", 'row 3: there is no file "gone"'),
         ("path,label\n007,benign\nelsewhere/bé.png,benign\n", "row 3: there is no file"),
+        ("path,label\n007,benign\ngone,squamous\n", 'row 3: there is no file "gone"'),
+        ("path,label\n/old/images/007.png,0\n/old/p3/007.png,0\n", "row 3: there is no file"),
         ("path,label\n007,0\nbé,0,5\n", "row 3: it has more cells"),
         ('path,label,note\n007,0,"5 cm\nbé,1,x\nc d,1,y\n', "row 2.*unclosed quotation"),
         ("path,label,split\n007,0,train\nbé,1,fold2\n", 'row 3: the split "fold2"'),

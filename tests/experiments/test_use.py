@@ -60,8 +60,9 @@ def test_evaluating_the_test_images_gives_the_runs_own_scores(finished, tmp_path
 def test_evaluating_training_images_is_an_alarm_and_never_replaces_the_run(
     finished, hospitals, tmp_path
 ):
-    found = oncofed.evaluate(finished[0], hospitals[0], tmp_path, find_copies=False)
-    assert "32 of these 40 files were used to train" in found["alarms"][-1]
+    moved = shutil.copytree(hospitals[0], tmp_path / "moved")
+    found = oncofed.evaluate(finished[0], moved, tmp_path / "out", find_copies=False)
+    assert "32 of these 40 images were used to train" in found["alarms"][-1]
     with pytest.raises(OncofedError, match="another command"):
         oncofed.evaluate(finished[0], hospitals[0], finished[0])
 
@@ -114,3 +115,12 @@ def test_previews_show_the_models_input_under_unique_names(tmp_path):
             None,
             shutil.copytree(tmp_path / "data/odd", tmp_path / "mine"),
         )
+
+
+def test_inspects_outputs_neither_replace_nor_join_the_data(tmp_path):
+    pictures(tmp_path, "images/a.png", "images/b.png")
+    (tmp_path / "labels.csv").write_text("path,label\na,0\nb,1\n")
+    with pytest.raises(OncofedError, match="would replace a file of yours"):
+        inspect([tmp_path], Inspection(), tmp_path / "labels.csv", None)
+    for _ in range(2):
+        assert inspect([tmp_path], Inspection(), None, tmp_path / "previews")["images"] == 2

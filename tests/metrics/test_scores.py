@@ -117,3 +117,11 @@ def test_the_site_alone_gives_the_known_auc_in_the_studys_third_scenario():
     assert found == pytest.approx({"site_only_auc": 0.819, "within_site_auc": 0.5}, abs=5e-4)
     assert "recognising the site" in site_warning(0.819, **found)
     assert site_warning(0.95, site_only_auc=0.819, within_site_auc=0.92) is None
+
+
+def test_one_cancer_patient_gives_no_narrow_interval():
+    found = predictions([1, 1] + [0] * 30, [0.9, 0.3] + [0.1] * 29 + [0.4], [0, *range(31)])
+    low, high = intervals(found, 0)["sensitivity"]
+    assert low < 0.05 and high > 0.95
+    assert intervals(found, 0)["auc"][0] < 0.5
+    assert differences(found, found, 0)["auc"] is None

@@ -20,7 +20,7 @@ class LocalWork:
 
     delta: Tensors  # local weights less global weights
     images: int
-    steps: int
+    steps: float  # one taken at part of the rate counts as that part
     momentum: float  # of SGD; 0 under Adam
     mean_gradient: Tensors  # of the raw minibatch gradients; empty unless the method wants it
     full_gradient: Callable[[], Tensors]  # at the global weights; costs a pass over the data

@@ -7,7 +7,7 @@ from oncofed.algorithms.fedavg import FedAvg
 from oncofed.tensors import Tensors
 
 
-def effective_steps(steps: int, momentum: float) -> float:
+def effective_steps(steps: float, momentum: float) -> float:
     """The total weight of a round's gradients in its update.
 
     Exact for SGD. Adam has no exact value, and the plain count serves as a heuristic.

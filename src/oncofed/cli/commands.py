@@ -12,7 +12,7 @@ import oncofed
 from oncofed.cli.flags import with_flags
 from oncofed.data.listing import absolute
 from oncofed.errors import OncofedError, counted, some_of
-from oncofed.files import write_csv, write_text
+from oncofed.files import check_replaceable, write_csv, write_text
 from oncofed.study import Evaluation, Inspection, Study, checked
 
 app = typer.Typer(
@@ -184,7 +184,7 @@ def predict(
 ) -> None:
     """Score unlabelled images."""
     columns = ["path", "probability", "predicted"]
-    _check_replaceable(out, columns)
+    check_replaceable(out, columns, "--out")
     found = oncofed.load_model(run, **settings).predict(images)
     failed = [f"{row.path}: {row.problem}" for row in found if row.problem]
     if len(failed) == len(found):
@@ -199,17 +199,6 @@ def predict(
     else:
         cancers = sum(row.predicted == 1 for row in found)
         print(f"{cancers:,} of {counted(len(found) - len(failed), 'image')} called cancer: {out}")
-
-
-def _check_replaceable(out: Path, columns: list[str]) -> None:
-    """A slip of --out must not cost a label table or a run's own predictions."""
-    if out.is_dir():
-        raise OncofedError(f"--out {out} is a folder. Name a CSV file.")
-    if out.is_file():
-        with out.open("rb") as file:
-            start = file.read(100)
-        if start and not start.startswith(",".join(columns).encode()):
-            raise OncofedError(f"--out {out} exists, and is not from predict. Name another file.")
 
 
 @app.command(epilog="Example: oncofed report runs/first")

@@ -1,5 +1,6 @@
 """Looks over a survey for what would make scores misleading or lose images unnoticed."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -8,6 +9,7 @@ from oncofed.data.manifest import Image
 from oncofed.data.survey import UNKNOWN, Survey
 from oncofed.errors import counted, some_of
 
+_PAPERWORK = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
 _TELLTALES: dict[str, Callable[[Image], object]] = {
     "file format": lambda image: image.facts.format,
     "image size": lambda image: f"{image.facts.width} × {image.facts.height}",
@@ -26,6 +28,16 @@ def audit(found: Survey) -> list[str]:
 
 def _left_out(found: Survey) -> Iterator[str]:
     for source in found.sources:
+        yield from (f"{source.path}: {warning}" for warning in source.warnings)
+        with_images = {entry.path.parent for entry in source.entries} - {source.path}
+        strays = [
+            p for p in source.ignored if p.parent in with_images and not _PAPERWORK.search(p.name)
+        ]
+        if strays:
+            yield (
+                f"{source.path}: left out as not images: {counted(len(strays), 'file')}, "
+                f"such as {strays[0].name}."
+            )
         if files := source.files_without_row:
             yield (
                 f"{source.path}: left out for want of a label: {counted(len(files), 'image')}, "

@@ -64,7 +64,7 @@ class Cache:
 
     def put(self, key: Key, value: bytes) -> None:
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' pixels
+            self._entries.mkdir(mode=0o700, parents=True, exist_ok=True)  # patients' pixels
             write_bytes(self._path(key), _checksum(value), value, durable=False)
         except (OSError, OncofedError) as error:
             cause = getattr(error.__cause__ or error, "strerror", error)

@@ -101,8 +101,10 @@ def _from_deep(values: np.ndarray, *, stated_depth: bool) -> np.ndarray:
         raise UnreadableError("some pixels are not numbers. Export it again as integers.")
     if stated_depth:  # Pillow has already stretched a PGM's own maximum to 16 bits
         low, high = 0, 65535
-    elif low >= 0:
-        low, high = 0, 1 if values.dtype.kind == "f" and high <= 1 else full_scale(high)
+    elif values.dtype.kind == "f" and low > -0.1 and high < 1.1:  # resampling overshoots a little
+        low, high = 0, 1
+    elif low >= 0 and np.array_equal(values, values.round()):
+        low, high = 0, full_scale(high)
     return to_bytes(ramp(values, low, high))
 
 

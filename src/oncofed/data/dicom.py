@@ -103,7 +103,7 @@ def _stored_values(path: Path, dataset: pydicom.Dataset) -> np.ndarray:
 
 
 def _unpacked_apart(path: Path, syntax: uid.UID) -> np.ndarray:
-    command = [sys.executable, "-P", "-m", "oncofed.data.unpack", path]
+    command = [sys.executable, "-P", "-m", "oncofed.data.unpack", str(path)]
     done = subprocess.run(command, capture_output=True, check=False)
     if done.returncode:
         raise UnreadableError(

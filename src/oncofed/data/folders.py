@@ -1,5 +1,7 @@
 """Lists a folder of class folders, which may lie inside train and test folders."""
 
+from dataclasses import replace
+
 from oncofed.data.labels import is_class_name, plain
 from oncofed.data.listing import Listing
 from oncofed.data.manifest import SPLIT_NAMES, Entry, Source
@@ -18,7 +20,24 @@ def read_class_folders(listing: Listing, settings: SourceSettings) -> Source:
             source.entries.append(Entry(path, names[by_split], split=split))
         else:
             source.files_without_row.append(path)
+    if not any(is_class_name(entry.class_name, settings) for entry in source.entries):
+        _look_deeper(source, listing, settings)
     return source
+
+
+def _look_deeper(source: Source, listing: Listing, settings: SourceSettings) -> None:
+    """Classes may lie below folders of another kind, as in 2020/benign or patient-7/benign."""
+    below = [
+        [name for name in listing.parts(entry.path)[:-1] if is_class_name(name, settings)]
+        for entry in source.entries
+    ]
+    if below and all(len(names) == 1 for names in below):
+        pairs = zip(source.entries, below, strict=True)
+        source.warnings.append(
+            f'the classes lie below folders such as "{source.entries[0].class_name}". If those '
+            "are patients, say so with --patient-pattern."
+        )
+        source.entries = [replace(entry, class_name=name) for entry, (name,) in pairs]
 
 
 def _wrappers(folders: list[tuple[str, ...]], settings: SourceSettings) -> int:

@@ -33,34 +33,35 @@ def is_class_name(name: str, settings: SourceSettings) -> bool:
 
 def assign_labels(
     sources: Sequence[Source], settings: SourceSettings, learnt: Mapping[str, int]
-) -> tuple[dict[str, int], list[str]]:
-    """The label of each `plain` class name that can be told, and any warnings.
+) -> tuple[list[dict[str, int]], list[str]]:
+    """For each source, the label of each `plain` class name that can be told; and any warnings.
 
     `learnt` holds the classes that a model was trained with, when it is being evaluated.
     """
     excluded = set(map(plain, settings.exclude))
     classes = [{plain(entry.class_name) for entry in s.entries} - excluded for s in sources]
     named = _named(sources, settings)
-    published = {plain(name): label for s in sources for name, label in s.meanings.items()}
-    known = USUAL | published | {plain(name): label for name, label in learnt.items()}
     sides = set(named.values())
-    # Naming one side makes the rest the other, but not in a DATA that speaks for itself.
-    opposed = {name for names in classes if names & named.keys() for name in names}
-    labels, warnings = {}, []
-    for name in sorted(set().union(*classes)):
-        if name in named:
-            labels[name] = named[name]
-        elif len(sides) == 1 and (name in opposed or name not in known):
-            labels[name] = 1 - min(sides)
-            misspelt = name not in known and difflib.get_close_matches(name, named, cutoff=0.8)
-            if misspelt or known.get(name, labels[name]) != labels[name]:
-                meaning, flag = ("cancer", "negative") if labels[name] else ("benign", "positive")
+    opposite = 1 - min(sides) if len(sides) == 1 else None
+    settled = {plain(name): label for name, label in learnt.items()}
+    if opposite is not None:
+        settled |= {name: opposite for names in classes if names & named.keys() for name in names}
+    labels, warnings = [], []
+    for source, names in zip(sources, classes, strict=True):
+        usual = USUAL | {plain(name): label for name, label in source.meanings.items()}
+        # One DATA's "1" may be another's "0": a DATA with classes of its own speaks for itself.
+        known = (usual | settled if names <= settled.keys() else settled | usual) | named
+        guessed = {} if opposite is None else dict.fromkeys(names - known.keys(), opposite)
+        labels.append({name: known[name] for name in names & known.keys()} | guessed)
+        for name in sorted(names - named.keys()) if opposite is not None else []:
+            label = labels[-1][name]
+            misspelt = name not in usual and difflib.get_close_matches(name, named, cutoff=0.8)
+            if misspelt or usual.get(name, label) != label or (name in guessed and len(names) > 1):
+                meaning, flag = ("cancer", "negative") if label else ("not cancer", "positive")
                 warnings.append(
-                    f'Class "{name}" counts as {meaning}, as every class without --{flag} does. '
-                    f"If that is wrong, name it with --{flag} too."
+                    f'{source.path}: class "{name}" counts as {meaning}, as every class without '
+                    f"--{flag} does. If that is wrong, name it with --{flag} too."
                 )
-        elif name in known:
-            labels[name] = known[name]
     return labels, warnings
 
 

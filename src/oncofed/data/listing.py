@@ -12,12 +12,12 @@ DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
 # Kinds that cannot be decoded are here too, so that they are refused rather than passed over.
 IMAGE_SUFFIXES = (
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2"}
-    | {".pgm", ".ppm", ".pnm", ".heic", ".avif", ".ljpeg", ".nii", ".czi"}
+    | {".pgm", ".ppm", ".pnm", ".heic", ".avif", ".ljpeg", ".nii", ".j2k", ".czi"}
     | SLIDE_SUFFIXES
     | DICOM_SUFFIXES
 )
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xls", ".xlsx"})
-RUN_MARK = ".oncofed.json"
+RUN_MARK, PREVIEW_MARK = ".oncofed.json", ".oncofed-preview"
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"})
 _IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 
@@ -64,8 +64,8 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         raise OncofedError(
             f"Cannot list {folder}: {error.strerror}. Give access to it, or move it out."
         ) from error
-    if above and any(child.name == RUN_MARK for child in children):
-        return  # a run kept inside its data: its figures are not patients
+    if above and any(child.name in (RUN_MARK, PREVIEW_MARK) for child in children):
+        return  # our own output, kept inside the data: its pictures are not patients
     for child in children:
         if child.name.startswith((".", "~$")) or child.name.lower() in _CLUTTER:
             continue
@@ -88,4 +88,5 @@ def _starts_like_an_image(path: Path) -> bool:
             start = file.read(132)
     except OSError:
         return True  # decoding will name the trouble
-    return starts_like_dicom(start) or start.startswith(_IMAGE_STARTS)
+    is_emptied = not start and not path.suffix  # as a failed copy of a DICOM export leaves it
+    return is_emptied or starts_like_dicom(start) or start.startswith(_IMAGE_STARTS)

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
 
@@ -23,8 +23,15 @@ class Locator:
             self._listing = list_folder(self._folder)
         return self._listing
 
-    def find(self, cell: str) -> list[Path]:
-        """Every file that fits: one if all is well."""
+    def find_all(self, cells: list[str]) -> list[list[Path]]:
+        """For each cell, every file that fits: one if all is well."""
+        found = {cell: self._find(cell) for cell in cells}
+        namesakes = {cell: self._namesakes(cell) for cell, files in found.items() if not files}
+        claims = Counter(file for files in (*found.values(), *namesakes.values()) for file in files)
+        # A file that another row names is not this row's, however alike their names.
+        return [found[cell] or [f for f in namesakes[cell] if claims[f] == 1] for cell in cells]
+
+    def _find(self, cell: str) -> list[Path]:
         if not cell or "\0" in cell:
             return []
         written = cell.replace("\\", "/")
@@ -32,17 +39,22 @@ class Locator:
             # Unlike Path.is_file, this is false rather than an error for an overlong name.
             if os.path.isfile(path := absolute(self._folder / text)):  # noqa: PTH113
                 return [path]
-        *folders, name = [_folded(p) for p in written.split("/") if p not in ("", ".", "..")] or [
-            ""
-        ]
-        same_name = self._by_name.get(name) or self._by_name.get(_as_number(name), [])
-        fitting = [path for path in same_name if self._ends_alike(path, folders)]
-        # A path from another machine may name folders that do not exist here. One that names a
-        # folder that does exist must not be given a namesake from another.
-        from_elsewhere = re.match(r"/|[A-Za-z]:/", written) and not (
-            folders and folders[-1] in self._folder_names
-        )
-        return fitting or (same_name if from_elsewhere else [])
+        folders, same_name = self._look_up(written)
+        return [path for path in same_name if self._ends_alike(path, folders)]
+
+    def _namesakes(self, cell: str) -> list[Path]:
+        """For a path from another machine, whose folders do not exist here."""
+        written = cell.replace("\\", "/")
+        if not re.match(r"/|[A-Za-z]:/", written):
+            return []
+        folders, same_name = self._look_up(written)
+        return [] if folders and folders[-1] in self._folder_names else same_name
+
+    def _look_up(self, written: str) -> tuple[list[str], list[Path]]:
+        """The path's folders, and the files with its name."""
+        parts = [_folded(part) for part in written.split("/") if part not in ("", ".", "..")]
+        *folders, name = parts or [""]
+        return folders, self._by_name.get(name) or self._by_name.get(_as_number(name), [])
 
     def _ends_alike(self, path: Path, folders: list[str]) -> bool:
         own = [_folded(part) for part in self.listing.parts(path)[:-1]] or [

@@ -56,6 +56,7 @@ class Source:
     files_without_row: list[Path] = field(default_factory=list)
     ignored: list[Path] = field(default_factory=list)  # not images
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     may_be_partial: bool = False  # a public set, of which people download parts
 
 

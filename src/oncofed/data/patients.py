@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from oncofed.data.labels import plain
 from oncofed.data.manifest import Entry, Facts
+from oncofed.data.settings import SourceSettings
 from oncofed.errors import OncofedError
 
 INBREAST_NAME = re.compile(r"(\d{8})_([0-9a-f]{16})_MG_[LR]_", re.IGNORECASE)
@@ -27,11 +28,11 @@ _PLACEHOLDERS = frozenset(
 )
 
 
-def patient_of(entry: Entry, facts: Facts, pattern: str | None) -> str | None:
+def patient_of(entry: Entry, facts: Facts, settings: SourceSettings) -> str | None:
     """The patient, spelt one way: "P 7" and "p_7" are one person, as are "007" and "7"."""
     if listed := _spelt_plainly(entry.patient):
         return listed
-    if pattern:
+    if pattern := settings.patient_pattern:
         match = re.search(pattern, entry.path.as_posix())
         if not match or not match[1]:
             raise OncofedError(
@@ -39,6 +40,8 @@ def patient_of(entry: Entry, facts: Facts, pattern: str | None) -> str | None:
                 "Change it so that it matches every image's path."
             )
         return _spelt_plainly(match[1])
+    if settings.ignores("patient"):
+        return None
     published = in_published_name(entry.path.name) or in_published_name(facts.patient or "")
     return _spelt_plainly(published or facts.patient)
 

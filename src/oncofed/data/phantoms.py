@@ -10,7 +10,7 @@ from oncofed.files import write_bytes, write_csv
 from oncofed.seeds import stream
 
 SIDE = 160
-MARK = "synthetic"  # the demo's sites have names that start with it
+_MARK = ".oncofed-synthetic"  # lies beside the images
 _Y, _X = np.mgrid[:SIDE, :SIDE] / SIDE
 
 
@@ -24,11 +24,11 @@ class Hospital:
 
 
 HOSPITALS = {
-    f"{MARK}-city": Hospital(patients=110, cancer_rate=0.30, gamma=1.0, blur=0.5, noise=0.01),
-    f"{MARK}-cancer-centre": Hospital(60, 0.55, gamma=1.3, blur=0.4, noise=0.01),
-    f"{MARK}-screening": Hospital(130, 0.12, gamma=0.8, blur=0.6, noise=0.015),
-    f"{MARK}-rural": Hospital(35, 0.25, gamma=0.7, blur=1.0, noise=0.02),
-    f"{MARK}-old-scanner": Hospital(45, 0.35, gamma=1.1, blur=0.7, noise=0.04),
+    "synthetic-city": Hospital(patients=110, cancer_rate=0.30, gamma=1.0, blur=0.5, noise=0.01),
+    "synthetic-cancer-centre": Hospital(60, 0.55, gamma=1.3, blur=0.4, noise=0.01),
+    "synthetic-screening": Hospital(130, 0.12, gamma=0.8, blur=0.6, noise=0.015),
+    "synthetic-rural": Hospital(35, 0.25, gamma=0.7, blur=1.0, noise=0.02),
+    "synthetic-old-scanner": Hospital(45, 0.35, gamma=1.1, blur=0.7, noise=0.04),
 }
 
 
@@ -43,13 +43,18 @@ def draw_hospitals(folder: Path) -> list[Path]:
         for patient in range(hospital.patients):
             has_cancer = patient < hospital.cancer_rate * hospital.patients
             for view in (1, 2):
-                path = f"images/{MARK}-{patient:03}-{view}.png"
+                path = f"images/synthetic-{patient:03}-{view}.png"
                 pixels = phantom(hospital, has_cancer, stream(0, name, patient, view))
                 encoded = cv2.imencode(".png", pixels)[1].tobytes()
                 write_bytes(table.parent / path, encoded, durable=False)
                 rows.append((path, "malignant" if has_cancer else "benign", f"{name}-{patient}"))
+        write_bytes(table.parent / "images" / _MARK)
         write_csv(table, ("path", "label", "patient"), rows)
     return tables
+
+
+def holds_phantoms(folder: Path) -> bool:
+    return (folder / _MARK).exists()
 
 
 def phantom(hospital: Hospital, has_cancer: bool, random: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ from PIL import ImageDraw, ImageOps
 
 from oncofed.data.cache import Cache
 from oncofed.data.groups import gather
+from oncofed.data.listing import PREVIEW_MARK, list_folder
 from oncofed.data.manifest import Image
 from oncofed.data.pixels import View, load
 from oncofed.errors import OncofedError
@@ -18,16 +19,17 @@ from oncofed.files import write_bytes, write_text
 from oncofed.progress import bar
 
 SHEET = "contact-sheet"
-_MARK = ".oncofed-preview"
 _ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 
 
 def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
     taken = {SHEET}
     paths = [folder / f"{_unique(_stem(image.path), taken)}.png" for image in images]
-    if not (folder / _MARK).exists() and (clash := next(filter(Path.exists, paths), None)):
-        raise OncofedError(f"--preview would replace {clash}. Name a new folder.")
-    write_text(folder / _MARK, "")
+    if folder.is_dir() and not (folder / PREVIEW_MARK).exists() and list_folder(folder).images:
+        raise OncofedError(
+            f"--preview would replace or hide images in {folder}. Name a new folder."
+        )
+    write_text(folder / PREVIEW_MARK, "")
     with bar("Writing previews", len(images)) as advance:
         for image, path in zip(images, paths, strict=True):
             _save(PIL.Image.fromarray(load(image, cache, view)["pixels"]), path)

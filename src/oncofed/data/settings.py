@@ -17,7 +17,7 @@ class SourceSettings(Settings):
     path_column: str | None = Field(None, description="The table's column of file names.")
     label_column: str | None = Field(None, description="The table's column of labels.")
     patient_column: str | None = Field(
-        None, description='The table\'s column of patients; "none" ignores it.'
+        None, description='The table\'s column of patients; "none" ignores all patient IDs.'
     )
     site_column: str | None = Field(
         None, description='The table\'s column of sites; "none" ignores it.'
@@ -34,6 +34,14 @@ class SourceSettings(Settings):
     skip_unreadable: bool = Field(
         False, description="Go on without unreadable files and unusable rows, and record them."
     )
+
+    def ignores(self, role: str) -> bool:
+        return (getattr(self, f"{role}_column") or "").lower() == "none"
+
+    @property
+    def names_a_column(self) -> bool:
+        roles = ("path", "label", "patient", "site", "split")
+        return any(getattr(self, f"{role}_column") and not self.ignores(role) for role in roles)
 
     @field_validator("patient_pattern")
     @classmethod

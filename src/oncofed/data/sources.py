@@ -21,7 +21,11 @@ _WHAT_DATA_IS = (
 
 def read_source(path: Path, settings: SourceSettings) -> Source:
     if path.is_dir():
-        source = _read_folder(list_folder(path), settings)
+        listing = list_folder(path)
+        source = _read_folder(listing, settings)
+        if settings.names_a_column and not source.columns:  # it may be meant for another DATA
+            source = read_known_layout(listing) or source
+            source.warnings.append("no table was read here, so the --…-column flags do not apply.")
     elif not path.is_file():
         siblings = [p.name for p in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = did_you_mean(path.name, siblings) or " Check the path."
@@ -31,35 +35,33 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
     elif path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise OncofedError(f"{path} is an archive. Unpack it, and give the folder.")
     else:
-        published = not _names_columns(settings) and read_published_table(path)
+        published = not settings.names_a_column and read_published_table(path)
         source = published or read_table(path, settings)
     if not source.entries:
         problems = source.unusable_rows + source.rows_without_file
         why = f"The first problem: {problems[0]}" if problems else _WHAT_DATA_IS
         raise OncofedError(f"No labelled images were found in {path}. {why}")
     for role in ("patient", "site", "split"):
-        if (getattr(settings, f"{role}_column") or "").lower() == "none":
+        if settings.ignores(role):
             source.entries = [replace(entry, **{role: None}) for entry in source.entries]  # type: ignore[arg-type]
     return source
 
 
-def _names_columns(settings: SourceSettings) -> bool:
-    return bool(settings.path_column or settings.label_column)
-
-
 def _read_folder(listing: Listing, settings: SourceSettings) -> Source:
-    source = None if _names_columns(settings) else read_known_layout(listing)
+    source = None if settings.names_a_column else read_known_layout(listing)
     if source is None:
         source = read_class_folders(listing, settings)
         classes = {entry.class_name for entry in source.entries}
         beside = [table for table in listing.tables if table.parent == listing.root]
         # Folders such as images/, or one per patient, are not classes if a table explains them.
-        if _names_columns(settings) or not any(is_class_name(name, settings) for name in classes):
-            source = _table_among(beside, listing, settings, needed=len(classes) < 2) or source
-        elif beside:
-            source.notes.append(
-                f"Labels come from the folders' names. To take labels and patients from "
-                f"{beside[0].name}, give that file as DATA."
+        if settings.names_a_column or not any(is_class_name(name, settings) for name in classes):
+            needed = settings.names_a_column or len(classes) < 2
+            source = _table_among(beside, listing, settings, needed=needed) or source
+        unused = [table.name for table in beside if table.suffix.lower() != ".txt"]
+        if unused and not source.columns:
+            source.warnings.append(
+                f"labels come from the folders' names, and {some_of(unused)} is not read. To take "
+                "labels and patients from a table, give that file as DATA."
             )
     source.ignored = listing.others
     return source
@@ -72,9 +74,12 @@ def _table_among(
     for path in paths:
         try:
             tables.append(read_table(path, settings, listing))
-        except NoHeaderError as refusal:
-            if path.suffix.lower() != ".txt":  # most likely a README
-                refusals.append(refusal)
+        except OncofedError as refusal:
+            if path.suffix.lower() == ".txt":  # most likely a README
+                continue
+            if not isinstance(refusal, NoHeaderError):
+                raise
+            refusals.append(refusal)
     if len(tables) > 1:
         raise OncofedError(
             f"{listing.root} holds several label tables "

@@ -23,7 +23,7 @@ _GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "met
 @dataclass
 class Survey:
     sources: list[Source]
-    labels: dict[str, int]  # by plain class name
+    labels: list[dict[str, int]]  # for each source, by plain class name
     questions: list[str]  # about classes without a label
     warnings: list[str]
     images: list[Image] = field(default_factory=list)  # usable, and grouped
@@ -59,11 +59,19 @@ def survey(
     """
     if repeated := [path for path in paths if paths.count(path) > 1]:
         raise OncofedError(f"{repeated[0]} is given twice as DATA. Give it once.")
-    sources = [read_source(path, settings) for path in paths]
+    sources, failures = [], []
+    for path in paths:
+        try:
+            sources.append(read_source(path, settings))
+        except OncofedError as error:
+            failures.append(str(error))
+    if failures and (strict or not sources):
+        raise OncofedError("\n".join(failures))
     labels, warnings = assign_labels(sources, settings, learnt or {})
+    warnings = failures + warnings
     for source in sources:
         _exclude(source, settings)
-    questions = list(filter(None, (ask_about_unknown(source, labels) for source in sources)))
+    questions = list(filter(None, map(ask_about_unknown, sources, labels)))
     if strict and questions:
         raise OncofedError("\n".join(questions))
     found = Survey(sources, labels, questions, warnings)
@@ -117,8 +125,8 @@ def _open(
         elif isinstance(facts, UnreadableError):
             found.unreadable.append(Problem(str(entry.path), str(facts)))
         else:
-            label = found.labels.get(plain(entry.class_name), UNKNOWN)
-            patient = patient_of(entry, facts, settings.patient_pattern)
+            label = found.labels[number].get(plain(entry.class_name), UNKNOWN)
+            patient = patient_of(entry, facts, settings)
             images.append(
                 Image(
                     entry.path, facts, entry.class_name, label, number, site, patient, entry.split

@@ -21,7 +21,7 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     columns = {role: grid.header[column] for role, column in roles.items()}
     source = Source(path, "label table", columns=columns)
     locator = Locator(path.parent, listing)
-    found = [locator.find(cells[roles["path"]]) for _, cells in grid.rows]
+    found = locator.find_all([cells[roles["path"]] for _, cells in grid.rows])
     remarks = _remarks(grid.rows, found, roles)
     if remarks:
         rows = some_of(sorted(remarks))
@@ -69,16 +69,13 @@ def _add(
 
 
 def _remarks(rows: list[Row], found: list[list[Path]], roles: dict[str, int]) -> set[int]:
-    """The rows, such as totals and comments, with neither an image's name nor a real label."""
-    labels = {plain(c[roles["label"]]) for (_, c), files in zip(rows, found, strict=True) if files}
-    if not labels:
-        return set()
-    labels = (labels | USUAL.keys()) - {""}
+    """The rows, such as totals and comments, that do not claim to be a labelled image."""
     remarks = set()
     for (number, cells), files in zip(rows, found, strict=True):
-        name, first = cells[roles["path"]], next(cell for cell in cells if cell)
-        looks_like_an_image = Path(name).suffix.lower() in IMAGE_SUFFIXES
-        has_label = plain(cells[roles["label"]]) in labels and not _SUMMARY.match(first)
-        if not files and (first.startswith("#") or not (looks_like_an_image or has_label)):
+        name, label = cells[roles["path"]], cells[roles["label"]]
+        first = next(cell for cell in cells if cell)
+        is_labelled = label and (name or plain(label) in USUAL) and not _SUMMARY.match(first)
+        is_claim = is_labelled or Path(name).suffix.lower() in IMAGE_SUFFIXES
+        if not files and (first.startswith("#") or not is_claim):
             remarks.add(number)
     return remarks

@@ -7,8 +7,8 @@ from typing import Any
 
 from oncofed.data.cache import Cache
 from oncofed.data.examples import Examples
-from oncofed.data.grid import read_columns
 from oncofed.data.groups import gather
+from oncofed.data.listing import RUN_MARK
 from oncofed.data.manifest import Image
 from oncofed.data.survey import survey
 from oncofed.errors import OncofedError
@@ -44,10 +44,14 @@ def evaluate(
     sites = gather(found.images, lambda image: image.site)
     counts = {site: {"test": named_counts(images)} for site, images in sites.items()}
     summary, alarms = summarise(predictions, counts, seed=0)
-    alarms += _seen_in_training(found.images, scorer.path.parent / files.SPLITS)
+    alarms += _seen_in_training(found.images, scorer.path)
     account = account_of(found, settings.find_copies)
     account["synthetic"] |= metadata.synthetic
-    described = {"model_file": str(scorer.path), **metadata.architecture.model_dump()}
+    described = {
+        "model_file": str(scorer.path),
+        "role": metadata.role,
+        **metadata.architecture.model_dump(),
+    }
     described |= metadata.preprocessing.preparation.model_dump()
     metrics = {
         "format_version": files.FORMAT_VERSION,
@@ -75,12 +79,12 @@ def _default_folder(scorer: Scorer, data: Sequence[Path]) -> Path:
     return scorer.path.parent / "evaluations" / f"{data[0].stem[:40]}-{code % 16**6:06x}"
 
 
-def _seen_in_training(images: list[Image], splits: Path) -> list[str]:
-    rows = read_columns(splits, "path", "split") if splits.is_file() else None
-    used = {path for _, (path, split) in rows or [] if split != "test"}
-    if seen := sum(str(image.path) in used for image in images):
+def _seen_in_training(images: list[Image], model: Path) -> list[str]:
+    marks = [folder / RUN_MARK for folder in model.parents[:2] if (folder / RUN_MARK).is_file()]
+    pictures = set(files.read_json(marks[0]).get("seen", []) if marks else [])
+    if seen := sum(image.facts.picture in pictures for image in images):
         return [
-            f"{seen:,} of these {len(images):,} files were used to train or tune this model, so "
+            f"{seen:,} of these {len(images):,} images were used to train or tune this model, so "
             "the scores are inflated. Evaluate on images that it has not seen."
         ]
     return []

@@ -30,7 +30,8 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         model.freeze(study.frozen_stages)
         learner = Learner(model, study, device)
         initial = learner.read()
-        folder.begin(study, fingerprint)
+        seen = {image.facts.picture for image in partition.images if image.split != "test"}
+        folder.begin(study, fingerprint, seen)
         rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in partition.images]
         write_csv(folder / files.SPLITS, ("path", "site", "split", "label", "group"), rows)
 
@@ -44,7 +45,7 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         partition.cache.trim()
 
     # metrics.json goes first and comes back last: a folder that has one is whole.
-    for stale in (files.METRICS, files.REPORT, files.LAST_MODEL):
+    for stale in (files.METRICS, files.REPORT, files.LAST_MODEL, f"{files.TABLES}/baselines.csv"):
         (folder / stale).unlink(missing_ok=True)
     for warning in run.state.warnings:
         log.warning(warning)

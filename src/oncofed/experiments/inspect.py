@@ -13,20 +13,19 @@ from oncofed.data.pixels import prepared
 from oncofed.data.preview import write_previews
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.errors import OncofedError
-from oncofed.files import write_csv
+from oncofed.files import check_replaceable, write_csv
 from oncofed.study import Inspection
+
+_MANIFEST = ("path", "label", "group")
 
 
 def inspect(
     data: Sequence[Path], settings: Inspection, manifest: Path | None, preview: Path | None
 ) -> dict[str, Any]:
-    if manifest and manifest in data:
-        raise OncofedError(f"--manifest {manifest} would replace the DATA. Name another file.")
-    if preview and (inside := [path for path in data if preview.is_relative_to(path)]):
-        raise OncofedError(
-            f"--preview {preview} lies inside {inside[0]}, where its pictures would become data. "
-            "Name a folder outside it."
-        )
+    if manifest:
+        check_replaceable(manifest, _MANIFEST, "--manifest")
+    if preview in data:
+        raise OncofedError(f"--preview {preview} is a DATA. Name a folder of its own.")
     cache, view = Cache(), prepared(settings)
     found = survey(data, settings, cache, [view], settings.reading_threads, strict=False)
     if manifest:
@@ -38,7 +37,7 @@ def inspect(
             (str(i.path), i.class_name if i.label == UNKNOWN else i.label, i.group)
             for i in found.images
         ]
-        write_csv(manifest, ("path", "label", "group"), rows)
+        write_csv(manifest, _MANIFEST, rows)
     if preview:
         write_previews(_all_images(found), cache, view, preview)
     return _described(found, settings)

@@ -94,9 +94,9 @@ def _images_in(path: Path, settings: Evaluation) -> Iterator[Path]:
     elif not path.exists():
         raise OncofedError(f"{path} does not exist. Check the path.")
     elif path.suffix.lower() in TABLE_SUFFIXES:
-        locator = Locator(path.parent)
-        for number, name in read_paths(path, settings):
-            files = locator.find(name)
+        rows = read_paths(path, settings)
+        found = Locator(path.parent).find_all([name for _, name in rows])
+        for (number, name), files in zip(rows, found, strict=True):
             if len(files) > 1:
                 raise OncofedError(
                     f'{path}, row {number}: "{name}" fits several files. Give its whole path.'

@@ -10,7 +10,7 @@ from oncofed.data.deal import deal
 from oncofed.data.examples import Examples, Look
 from oncofed.data.groups import class_counts, gather
 from oncofed.data.manifest import SPLITS, Image, Split
-from oncofed.data.phantoms import MARK
+from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.pixels import prepared
 from oncofed.data.scenario import deal_scenario, site_plans
 from oncofed.data.split import split
@@ -107,7 +107,7 @@ def account_of(found: Survey, searched: bool) -> dict[str, Any]:
         "skipped": [str(problem) for problem in found.unusable],
         "conflicts": [[str(image.path) for image in copies] for copies in found.conflicts],
         "notes": [f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
-        "synthetic": any(image.path.name.startswith(f"{MARK}-") for image in images),
+        "synthetic": any(map(holds_phantoms, {image.path.parent for image in images})),
     }
 
 

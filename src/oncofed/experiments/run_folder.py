@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from oncofed.data.listing import RUN_MARK
 from oncofed.errors import OncofedError
 from oncofed.files import PARTIAL, digest_of, write_json, write_text
-from oncofed.study import EXECUTING, EXTENDING, Study, to_toml
+from oncofed.study import EXECUTING, EXTENDING, Study, load_study, to_toml
 
 FORMAT_VERSION = 1
 STUDY, SPLITS, PREDICTIONS = "study.toml", "splits.csv", "predictions.csv"
@@ -96,8 +96,9 @@ class RunFolder:
             done = read_json(self / METRICS)
             check_not_shortened(self.path, done["last_round"]["round"], study)
 
-    def begin(self, study: Study, fingerprint: str) -> None:
-        self.set_mark("train", definition=_definition(study), data=fingerprint)
+    def begin(self, study: Study, fingerprint: str, seen: set[str]) -> None:
+        """seen: digests of the pictures that train or tune the model."""
+        self.set_mark("train", definition=_definition(study), data=fingerprint, seen=sorted(seen))
         write_text(self / STUDY, to_toml(study))
 
     def finished(self, study: Study) -> dict[str, Any] | None:
@@ -106,6 +107,10 @@ class RunFolder:
             return None
         metrics = read_json(self / METRICS)
         has_rounds = metrics["stopped_early"] or metrics["last_round"]["round"] == study.rounds
+        # Any later checkpoint is of an extension that was interrupted.
+        has_rounds &= (self / STUDY).exists() and load_study(self / STUDY, {}).rounds == metrics[
+            "settings"
+        ]["rounds"]
         return metrics if has_rounds and (metrics["baselines"] or not study.baselines) else None
 
 

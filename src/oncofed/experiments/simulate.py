@@ -99,7 +99,7 @@ def simulate(
     with bar(f"{title}: training", work) as learner.advance:
         state = coordinator.run(state, _tell)
     by_member = {held: site for site in sites for held in members[site.name]}
-    return Simulation(partition, learner, by_member, state, coordinator.has_stalled(state))
+    return Simulation(partition, learner, by_member, state, state.last.round < study.rounds)
 
 
 def _tell(state: State) -> None:

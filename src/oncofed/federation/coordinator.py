@@ -74,14 +74,14 @@ class Coordinator:
         return load_state(self._checkpoint) if self._checkpoint.exists() else None
 
     def run(self, state: State, after_round: Callable[[State], None] | None = None) -> State:
-        while state.last.round < self._settings.rounds and not self.has_stalled(state):
+        while state.last.round < self._settings.rounds and not self._has_stalled(state):
             state = self.round(state)
             save_state(self._checkpoint, state)
             if after_round:
                 after_round(state)
         return state
 
-    def has_stalled(self, state: State) -> bool:
+    def _has_stalled(self, state: State) -> bool:
         return 0 < self._settings.patience <= state.last.round - state.best.round
 
     def participants(self, round: int) -> list[str]:

@@ -71,7 +71,7 @@ def _cut(counts: np.ndarray, settings: DecisionSettings, even: float) -> tuple[f
 
 
 def _balanced_cut(counts: np.ndarray, even: float) -> float:
-    """Where both classes' error rates are equal, leaving `even` only as far as the data warrants."""
+    """Where both error rates are equal, leaving `even` only as far as the data warrants."""
     others, cancers = filter(None, forecasts(counts, cautious=False))
     ends = (*others.span, *cancers.span)
     cut = brentq(lambda z: others.below(z) + cancers.below(z) - 1, min(ends), max(ends))

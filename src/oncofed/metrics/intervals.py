@@ -3,12 +3,15 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
 
-from oncofed.metrics.scores import Predictions, Scores, score
+from oncofed.metrics.scores import Predictions, Scores, as_numbers, score
 from oncofed.seeds import stream
 
 RESAMPLES = 2000
 _TAIL = 0.025
+_FEWEST_PATIENTS = 5  # for resampling alone to be trusted
 _WEIGHTS_AT_ONCE = 500_000
 
 Interval = tuple[float, float] | None
@@ -16,13 +19,24 @@ Interval = tuple[float, float] | None
 
 def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
     found = _bootstrap(lambda weights: score(predictions, weights), predictions.groups, seed)
-    for name, value in score(predictions).items():
-        # Five cancers out of five resample to 100% every time, yet prove little. There the exact
-        # binomial bound serves: the worst rate that would still give this result 2.5% of the time.
-        if value in (0, 1) and name not in ("loss", "brier"):
-            bound = _TAIL ** (1 / max(_patients_behind(name, predictions), 1))
-            found[name] = (bound, 1.0) if value else (0.0, 1 - bound)
+    for name, value in as_numbers(score(predictions)).items():
+        if value is None or name in ("loss", "brier"):
+            continue
+        # Five cancers out of five resample to 100% every time, yet prove little, and one patient
+        # resamples to herself. There the exact binomial interval over patients widens it.
+        patients = _patients_behind(name, predictions)
+        if value in (0, 1) or patients < _FEWEST_PATIENTS:
+            ends = [*map(float, exact_interval(value * patients, patients)), *(found[name] or ())]
+            found[name] = min(ends), max(ends)
     return found
+
+
+def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's."""
+    misses = np.subtract(trials, hits)
+    low = np.nan_to_num(betaincinv(hits, misses + 1, _TAIL), nan=0)
+    high = np.nan_to_num(betaincinv(np.add(hits, 1), misses, 1 - _TAIL), nan=1)
+    return np.where(np.equal(hits, 0), 0, low), np.where(misses == 0, 1, high)
 
 
 def differences(one: Predictions, other: Predictions, seed: int) -> dict[str, Interval]:
@@ -32,7 +46,8 @@ def differences(one: Predictions, other: Predictions, seed: int) -> dict[str, In
         theirs = score(other, weights)
         return {name: ours - theirs[name] for name, ours in score(one, weights).items()}
 
-    return _bootstrap(gaps, one.groups, seed)
+    found = _bootstrap(gaps, one.groups, seed)
+    return {n: found[n] if _patients_behind(n, one) >= _FEWEST_PATIENTS else None for n in found}
 
 
 def _bootstrap(

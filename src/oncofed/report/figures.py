@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from scipy.stats import beta
 
+from oncofed.metrics.intervals import exact_interval
 from oncofed.metrics.scores import ranked
 from oncofed.report.tables import Metrics
 
@@ -137,8 +137,7 @@ def _reliability(test: Metrics, labels: np.ndarray, probabilities: np.ndarray) -
     images, cancers, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
     images, cancers, given = (column[images > 0] for column in (images, cancers, given))
     share = cancers / images
-    low = np.nan_to_num(beta.ppf(0.025, cancers, images - cancers + 1))  # Clopper–Pearson
-    high = np.nan_to_num(beta.ppf(0.975, cancers + 1, images - cancers), nan=1)
+    low, high = exact_interval(cancers, images)
     label = f"Brier score {test['brier']:.3f}"
     axes.errorbar(
         given / images,

@@ -16,7 +16,7 @@ Step = Callable[[], Tensor]
 
 @dataclass(frozen=True)
 class Outcome:
-    steps: int
+    steps: float  # one taken at part of the rate counts as that part
     loss: float
     mean_gradient: Tensors
 
@@ -36,12 +36,12 @@ def train_locally(
     anchors = [weight.detach().clone() for weight in weights] if correction.pull else []
     offsets = _laid_out_like(shared, correction.offset) if correction.offset else []
     totals = [torch.zeros_like(weight) for weight in weights] if track_gradient else []
-    losses = []
+    losses, rates = [], []
     # A fresh Adam moves every weight by the whole rate at once, several times its usual step.
     warmup = settings.warmup_steps if settings.optimizer == "adam" else 0
     for number, step in enumerate(steps, start=1):
-        if number <= warmup:
-            optimizer.param_groups[0]["lr"] = settings.lr * number / warmup
+        rates.append(min(1, number / warmup) if warmup else 1)
+        optimizer.param_groups[0]["lr"] = settings.lr * rates[-1]
         optimizer.zero_grad()
         losses.append(step())
         with torch.no_grad():
@@ -57,7 +57,7 @@ def train_locally(
         optimizer.step()
     optimizer.zero_grad()
     total = Tensors(dict(zip(shared, totals, strict=True)) if totals else {}).map(Tensor.cpu)
-    return Outcome(len(losses), float(torch.stack(losses).mean()), total / len(losses))
+    return Outcome(sum(rates), float(torch.stack(losses).mean()), total / len(losses))
 
 
 def gradient_of(weight: Tensor) -> Tensor:

@@ -38,6 +38,11 @@ def read(listing: Listing) -> Source | None:
             )
     if not findings:
         return None
+    # Some films are in both collections, as a benign mass and a malignant calcification or so.
+    malignant = {_view(f.key) for f in findings if f.class_name == "malignant"}
+    findings = [
+        replace(f, class_name="malignant") if _view(f.key) in malignant else f for f in findings
+    ]
 
     def is_lesion(path: Path) -> bool:
         return any(p in lesion_series or _LESION_FOLDER.fullmatch(p) for p in path.parts[:-1])
@@ -52,3 +57,8 @@ def read(listing: Listing) -> Source | None:
     if lesion_files := len(listing.images) - len(films):
         source.notes.append(f"Whole films are used; {lesion_files:,} masks and crops are not.")
     return source
+
+
+def _view(case: str) -> str:
+    """P_00001_LEFT_CC, of Mass-Training_P_00001_LEFT_CC."""
+    return case.partition("_")[2]

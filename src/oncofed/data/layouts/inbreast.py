@@ -15,13 +15,15 @@ def read(listing: Listing) -> Source | None:
     if not any(map(_film, listing.images)):
         return None
     for table in listing.tables:
-        if rows := read_columns(table, "File Name", "Bi-Rads", "Acquisition date"):
+        if "inbreast" in table.name.lower() and (
+            rows := read_columns(table, "File Name", "Bi-Rads")
+        ):
             break
     else:
         return None
     findings = [
         Finding(film[0], f"{table}, row {number}", f"BI-RADS {grade.lower()}")
-        for number, (name, grade, _) in rows
+        for number, (name, grade) in rows
         if (film := _FILM_NUMBER.match(name)) and re.fullmatch(r"[1-6][a-cA-C]?", grade)
     ]
     source = join(listing, "INbreast", findings, _film)
