@@ -30,20 +30,16 @@ HEADS = {
         ("last", 160),
     ]
 }
-HEADS["ResNet-50, peaks, 224 px"] = {
-    "model": "resnet50",
-    "pooling": "peaks",
-    "image_size": 224,
-    "rounds": 0,
-}
+BASE = {"frozen_stages": 2}
 TUNING = {
-    "round 0 only": {"rounds": 0},
-    "defaults": {},
-    "lr 3e-5": {"lr": 3e-5},
-    "shared BatchNorm, lr 3e-4": {"batchnorm": "shared", "lr": 3e-4},
-    "plain loss": {"loss": "plain"},
-    "SCAFFOLD": {"method": "scaffold"},
-    "FedDyn": {"method": "feddyn"},
+    "round 0 only": BASE | {"rounds": 0},
+    "base": BASE,
+    "lr 3e-5": BASE | {"lr": 3e-5},
+    "3 frozen stages": {"frozen_stages": 3},
+    "shared BatchNorm, lr 3e-4": BASE | {"batchnorm": "shared", "lr": 3e-4},
+    "plain loss": BASE | {"loss": "plain"},
+    "SCAFFOLD": BASE | {"method": "scaffold"},
+    "FedDyn": BASE | {"method": "feddyn"},
     "paper recipe": {"recipe": "paper"},
 }
 PRESETS = files("oncofed") / "presets"

@@ -32,7 +32,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "warmup_steps": 10,
         "loss": "adjusted",
         "batchnorm": "frozen",
-        "frozen_stages": 2,
+        "frozen_stages": 3,
         "keep": "best",
         "patience": 5,
         "threshold": "balanced",
