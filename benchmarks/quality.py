@@ -104,13 +104,11 @@ class Bench:
             self.table(f"holdout-{name}", rest + held, set(holdouts.groups(held)))
             for name, (rest, held) in holdouts.transfer(self.data, self.work).items()
         ]
-        for title, config in (
-            ("histopathology", PRESETS / "histopathology.toml"),
-            ("defaults", None),
-        ):
-            self.on_holdout(
-                f"transfer {title}", tables, "weighted_f1", config=config, **UNLIKE_SITES
-            )
+        for title, settings in {
+            "histopathology": {"config": PRESETS / "histopathology.toml"},
+            "defaults, round 0": {"rounds": 0},
+        }.items():
+            self.on_holdout(f"transfer {title}", tables, "weighted_f1", **settings, **UNLIKE_SITES)
 
     def mammography(self):
         rest, held = holdouts.cbis(self.data)
