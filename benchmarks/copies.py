@@ -15,10 +15,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from oncofed.cli.main import keep_freed_memory
 from oncofed.data.cache import Cache
 from oncofed.data.listing import list_folder
 from oncofed.data.survey import survey
+from oncofed.process import set_up_process
 from oncofed.study import Inspection
 
 
@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--times", type=int, default=1)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
-    keep_freed_memory()
+    set_up_process()
     with tempfile.TemporaryDirectory() as work:
         os.environ["ONCOFED_CACHE"] = f"{work}/cache"
         folder = arguments.folder.absolute()

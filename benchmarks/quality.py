@@ -15,8 +15,8 @@ import holdouts
 import numpy as np
 
 import oncofed
-from oncofed.cli.main import keep_freed_memory
 from oncofed.files import digest_of
+from oncofed.process import set_up_process
 
 METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 SEEDS = FOLDS = (0, 1, 2)
@@ -174,7 +174,7 @@ def main():
     parser.add_argument("--threads", type=int)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     arguments = parser.parse_args()
-    keep_freed_memory()
+    set_up_process()
     bench = Bench(arguments.data, arguments.work, arguments.threads, arguments.seeds)
     if arguments.what == "heads":
         bench.ablation(HEADS, FOLDS)

@@ -33,6 +33,11 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ONCOFED_CACHE", str(tmp_path / ".cache"))
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("oncofed.api.draw_report", lambda folder: None)
+
+
 @pytest.fixture(scope="session")
 def hospitals(tmp_path_factory):
     root = tmp_path_factory.mktemp("hospitals")

@@ -25,6 +25,7 @@ TINY = {
     "rounds": 2,
     "device": "cpu",
     "threads": 1,
+    "arithmetic": "float32",
     "find_copies": False,
 }
 

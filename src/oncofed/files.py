@@ -71,7 +71,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     except OSError as error:
         raise OncofedError(
             f"Cannot write {path}: {error.strerror or error}. "
-            "Make room or choose another place, then run the same command again."
+            "Make room or choose another --out, then run the same command again."
         ) from error
     finally:
         with suppress(OSError):

@@ -1,17 +1,29 @@
-"""Progress bars on a terminal's stderr, and nothing when it is piped."""
+"""Progress on stderr: bars on a terminal, and only a few notices when it is piped."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from oncofed.errors import counted
 
+NOTICE = 25  # between logging's INFO and WARNING
 Advance = Callable[[int], None]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+def announce(text: str) -> None:
+    logging.getLogger("oncofed").log(NOTICE, text)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 1.5 * size:
+            return counted(round(seconds / size), unit)
+    return counted(round(seconds), "second")
 
 
 def unwatched(_amount: int) -> None:
@@ -23,6 +35,15 @@ def bar(description: str, total: int) -> Iterator[Advance]:
     if not sys.stderr.isatty():
         yield unwatched
         return
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
     with Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -6,8 +6,8 @@ import pytest
 from making import pictures, save, surveyed, texture
 
 from oncofed import OncofedError
+from oncofed.data import augment as changing
 from oncofed.data import pixels as module
-from oncofed.data.augment import augment
 from oncofed.data.breast import crop_to_breast
 from oncofed.data.cache import Cache
 from oncofed.data.distort import EFFECTS
@@ -59,6 +59,10 @@ def test_the_cache_drops_its_oldest_entries_but_never_those_in_use(monkeypatch):
     cache.get((5,))
     cache.trim()
     assert [age for age in range(6) if cache.has((age,))] == [0, 1, 5]
+
+
+def augment(batch, settings, random):
+    return changing.augment(batch, changing.draw_changes(len(batch), settings, random))
 
 
 def test_augmentation_with_nothing_asked_changes_nothing():

@@ -16,10 +16,7 @@ from oncofed import OncofedError
 from oncofed.experiments.run_folder import RunFolder
 from oncofed.models.classifier import Classifier
 
-
-@pytest.fixture(autouse=True)
-def no_report(finished, monkeypatch):
-    monkeypatch.setattr("oncofed.api.draw_report", lambda folder: None)
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def model_of(run):

@@ -13,6 +13,7 @@ from oncofed.federation.transport import InProcess
 from oncofed.models.classifier import build_classifier
 
 METHODS = ["fedavg", "fedprox", "fednova", "feddyn", "scaffold", "fedavgm", "fedadam", "fedyogi"]
+pytestmark = pytest.mark.usefixtures("no_report")
 PAPER = TINY | {"recipe": "paper"}
 
 
@@ -33,11 +34,6 @@ def awkward_sites(tmp_path_factory):
         class_folders(root / "three-images", 3, benign=2, malignant=1),
         class_folders(root / "one-image", 4, malignant=1),
     ]
-
-
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    monkeypatch.setattr("oncofed.api.draw_report", lambda folder: None)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -9,8 +9,9 @@ from oncofed import OncofedError, Study
 from oncofed.experiments.partition import partition
 from oncofed.models.classifier import build_classifier
 from oncofed.training import learner as module
+from oncofed.training.feed import batches
 from oncofed.training.hardware import choose_device, using
-from oncofed.training.learner import Learner, batches
+from oncofed.training.learner import Learner
 from oncofed.training.roles import roles_of
 
 

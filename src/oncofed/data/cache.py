@@ -4,10 +4,11 @@ import hashlib
 import logging
 import os
 import shutil
+import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -63,16 +64,30 @@ class Cache:
         return True
 
     def put(self, key: Key, value: bytes) -> None:
+        with self._writing():
+            write_bytes(self._path(key), _checksum(value), value, durable=False)
+        self._has_grown = True
+
+    def mapped(self, parts: Iterable[np.ndarray], kind: type[np.generic]) -> np.ndarray:
+        """The parts end to end, in a file that goes when the array does."""
+        with self._writing(), tempfile.TemporaryFile(dir=self._entries) as file:
+            file.writelines(np.asarray(part, kind).tobytes() for part in parts)
+            file.flush()
+            return np.asarray(np.memmap(file, kind, "r")) if file.tell() else np.zeros(0, kind)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
             self._entries.mkdir(mode=0o700, parents=True, exist_ok=True)  # patients' pixels
-            write_bytes(self._path(key), _checksum(value), value, durable=False)
+            yield
         except (OSError, OncofedError) as error:
-            cause = getattr(error.__cause__ or error, "strerror", error)
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, OSError):
+                raise
             raise OncofedError(
-                f"Cannot write to the cache in {self.folder}: {cause}. Make room with "
+                f"Cannot write to the cache in {self.folder}: {cause.strerror}. Make room with "
                 "`oncofed cache --clear`, or set ONCOFED_CACHE to another folder."
-            ) from error
-        self._has_grown = True
+            ) from cause
 
     def arrays(self, key: Key, compute: Callable[[], Arrays]) -> Arrays:
         """The stored arrays, computed and stored first if need be."""

@@ -1,72 +1,99 @@
 """Proposes the few pairs of images worth checking as copies, out of all pairs.
 
 Each keypoint votes for the image that holds its nearest neighbour. Neighbours are sought only
-within a cell of a coarse k-means partition, which keeps the cost near to linear.
+within a cell of a k-means tree, which keeps the cost linear. What there is one of for each keypoint
+lies in mapped files.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from oncofed.data.cache import Arrays
+from oncofed.data.cache import Arrays, Cache
 from oncofed.data.matching import MIRROR, unit_descriptors
 from oncofed.seeds import stream
 
 _DIMENSIONS = 48
 _CELL_SIZE = 500  # keypoints
-_MOST_CELLS = 4096
+_MOST_CELLS = 1024  # at one level of the tree
 _BLOCK = 4096  # rows of a product at once, to bound memory
+_IMAGES_AT_ONCE = 2048  # whose votes are counted
 _FEWEST_VOTES = 2
 
 
 class KeypointIndex:
-    def __init__(self, sketches: Iterable[Arrays]) -> None:
-        stored = [sketch["descriptors"] for sketch in sketches]
-        self._images = len(stored)
-        self._owners = np.repeat(np.arange(len(stored)), [len(rows) for rows in stored])
-        self._descriptors = np.concatenate(stored)
-        del stored
-        self._cells: list[np.ndarray] = []
-        if not (total := len(self._owners)):
-            return
-        cells = min(max(1, total // _CELL_SIZE), _MOST_CELLS)
+    def __init__(self, sketches: Iterable[Arrays], cache: Cache) -> None:
+        self._cache, counts = cache, []
+
+        def descriptors() -> Iterator[np.ndarray]:
+            for sketch in sketches:
+                counts.append(len(sketch["descriptors"]))
+                yield sketch["descriptors"]
+
+        self._descriptors = cache.mapped(descriptors(), np.uint8).reshape(-1, len(MIRROR))
+        self._images, self._starts = len(counts), np.cumsum([0, *counts])
+        self._bounds = [0]  # of each cell, in `_rows`
+
+        def cells() -> Iterator[np.ndarray]:
+            for cell in self._divide(range(len(self._descriptors))) if sum(counts) else ():
+                self._bounds.append(self._bounds[-1] + len(cell))
+                yield cell
+
+        self._rows = cache.mapped(cells(), np.int64)
+
+    def _divide(self, rows: range | np.ndarray) -> Iterator[np.ndarray]:
+        """Into cells of like keypoints, none above a block. A range stands for all of them."""
+
+        def at(places: np.ndarray) -> np.ndarray:
+            return places if isinstance(rows, range) else rows[places]
+
+        total = len(rows)
+        cells = max(1, total // _CELL_SIZE)
+        is_leaf = cells <= _MOST_CELLS
+        cells = cells if is_leaf else min(2 * cells // _MOST_CELLS, _MOST_CELLS)
         chosen = stream(0, "keypoints").choice(total, min(total, 30 * cells + 2000), replace=False)
-        sample = self._unit(chosen)
+        sample = self._unit(at(chosen))
         # A descriptor and its mirror image have the same sum, so they fall into one cell.
-        self._axes = _principal_axes(sample + sample[:, MIRROR])
-        centres = _k_means(self._either_way(sample), cells)
-        cell_of = np.concatenate(
-            [
-                _nearest(self._either_way(self._unit(slice(start, start + _BLOCK))), centres)
-                for start in range(0, total, _BLOCK)
-            ]
-        )
-        order = np.argsort(cell_of, kind="stable")
-        self._cells = np.split(order, np.flatnonzero(np.diff(cell_of[order])) + 1)
+        axes = _principal_axes(sample + sample[:, MIRROR])
+        axes = axes + axes[MIRROR]
+        centres, cell_of = _k_means(sample @ axes, cells), np.empty(total, np.int16)
+        for start in range(0, total, _BLOCK):
+            places = np.arange(start, min(start + _BLOCK, total))
+            cell_of[places] = _nearest(self._unit(at(places)) @ axes, centres)
+        for cell in range(cells):
+            members = at(np.flatnonzero(cell_of == cell))
+            if is_leaf or len(members) in (0, total):
+                yield from (members[i : i + _BLOCK] for i in range(0, len(members), _BLOCK))
+            else:
+                yield from self._divide(members)
 
     def pairs(self, groups: np.ndarray, per_image: int) -> list[tuple[int, int]]:
         """Each image's likeliest copies outside its group, the most promising pairs first."""
-        ballots = [
-            self._ballots(cell[start : start + _BLOCK], groups)
-            for cell in self._cells
-            for start in range(0, len(cell), _BLOCK)
-        ]
-        if not ballots:
-            return []
-        codes, votes = np.unique(np.concatenate(ballots), return_counts=True)
-        codes, votes = codes[votes >= _FEWEST_VOTES], votes[votes >= _FEWEST_VOTES]
-        taken = np.zeros(self._images, int)
-        pairs = []
-        for code in codes[np.argsort(-votes, kind="stable")].tolist():
+        cells = (self._rows[start:end] for start, end in pairwise(self._bounds))
+        ballots = self._cache.mapped((self._ballots(cell, groups) for cell in cells), np.int64)
+        counted = [self._count(ballots, first) for first in range(0, self._images, _IMAGES_AT_ONCE)]
+        codes, votes = map(np.concatenate, zip(*counted, strict=True))
+        taken, pairs = [0] * self._images, []
+        for code in map(int, codes[np.argsort(-votes, kind="stable")]):
             one, other = divmod(code, self._images)
             if min(taken[one], taken[other]) < per_image:
-                taken[[one, other]] += 1
+                taken[one] += 1
+                taken[other] += 1
                 pairs.append((one, other))
         return pairs
 
+    def _count(self, ballots: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coded pairs that have enough votes, and their votes, from this image on."""
+        low, high = first * self._images, (first + _IMAGES_AT_ONCE) * self._images
+        lots = np.array_split(ballots, len(ballots) // 2**20 + 1)
+        ours = np.concatenate([lot[(low <= lot) & (lot < high)] for lot in lots])
+        codes, votes = np.unique(ours, return_counts=True)
+        return codes[votes >= _FEWEST_VOTES], votes[votes >= _FEWEST_VOTES].astype(np.int16)
+
     def _ballots(self, cell: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """One coded pair of images for each keypoint whose neighbour stands out."""
-        descriptors, owners = self._unit(cell), self._owners[cell]
+        descriptors, owners = self._unit(cell), np.searchsorted(self._starts, cell, "right") - 1
         similarity = descriptors @ descriptors.T
         np.maximum(similarity, descriptors @ descriptors[:, MIRROR].T, out=similarity)
         similarity[groups[owners, None] == groups[owners]] = -1
@@ -75,11 +102,8 @@ class KeypointIndex:
         one, other = owners[closest > 0], owners[nearest[closest > 0]]
         return np.minimum(one, other) * self._images + np.maximum(one, other)
 
-    def _unit(self, rows: np.ndarray | slice) -> np.ndarray:
+    def _unit(self, rows: np.ndarray) -> np.ndarray:
         return unit_descriptors({"descriptors": self._descriptors[rows]})
-
-    def _either_way(self, descriptors: np.ndarray) -> np.ndarray:
-        return descriptors @ (self._axes + self._axes[MIRROR])
 
 
 def _principal_axes(sample: np.ndarray) -> np.ndarray:

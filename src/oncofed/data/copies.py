@@ -38,7 +38,7 @@ def _search(images: list[Image], cache: Cache) -> Arrays:
         return load(images[index], cache, SKETCH)
 
     indices = range(len(images))
-    keypoints = KeypointIndex(map(sketch_of, indices))
+    keypoints = KeypointIndex(map(sketch_of, indices), cache)
     families = DisjointSet(indices)
     checked = set()
     for number, per_image in enumerate(_PASSES, start=1):

@@ -6,19 +6,25 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from oncofed.algorithms.choose import choose_method
+from oncofed.data.cache import Cache
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.baselines import baselines
+from oncofed.experiments.forecast import announce_time
 from oncofed.experiments.partition import Partition
 from oncofed.experiments.scoring import scored, summarise, versions, write_predictions
-from oncofed.experiments.simulate import Simulation, simulate
-from oncofed.federation.checkpoint import Snapshot
+from oncofed.experiments.simulate import STATE, Simulation, simulate
+from oncofed.federation.checkpoint import Snapshot, last_round_in
 from oncofed.files import write_csv, write_json
 from oncofed.metrics.scores import Predictions
 from oncofed.models.classifier import build_classifier
 from oncofed.models.file import Metadata, write_model
+from oncofed.study import Study
 from oncofed.training.hardware import using
 from oncofed.training.learner import Learner
+from oncofed.training.probes import check_memory, choose_arithmetic
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +32,18 @@ log = logging.getLogger(__name__)
 def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict[str, Any]:
     study, started = partition.study, time.perf_counter()
     with using(study) as device:
-        model = build_classifier(study, *study.width_and_height, study.seed)
-        model.freeze(study.frozen_stages)
-        learner = Learner(model, study, device)
+        learner = learner_for(study, device, partition.cache, folder.arithmetic())
+        members = {s: [s] for s in partition.sites if any(partition.counts(s)["train"].values())}
+        largest = max(sum(partition.counts(site)["train"].values()) for site in members)
+        check_memory(learner, *study.width_and_height, min(study.batch_size, largest))
         initial = learner.read()
         seen = {image.facts.picture for image in partition.images if image.split != "test"}
-        folder.begin(study, fingerprint, seen)
+        folder.begin(study, fingerprint, seen, learner.arithmetic)
         rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in partition.images]
         write_csv(folder / files.SPLITS, ("path", "site", "split", "label", "group"), rows)
 
-        members = {s: [s] for s in partition.sites if any(partition.counts(s)["train"].values())}
         method, checkpoints = choose_method(study, study.lr), folder / files.CHECKPOINT
+        announce_time(partition, learner, last_round_in(checkpoints / STATE))
         run = simulate("Federation", members, partition, learner, method, initial, checkpoints)
         predictions = run.test(run.kept)
         metrics = _metrics(run, predictions)
@@ -52,9 +59,20 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
     metrics["models"] = _write_models(run, folder)
     tested = [i for site in partition.sites for i in partition.examples([site], "test").images]
     write_predictions(folder / files.PREDICTIONS, tested, predictions)
-    metrics |= {"device": str(device), "seconds": time.perf_counter() - started}
+    metrics |= {"device": str(device), "arithmetic": learner.arithmetic}
+    metrics["seconds"] = time.perf_counter() - started
     write_json(folder / files.METRICS, metrics)
     return files.read_json(folder / files.METRICS)
+
+
+def learner_for(
+    study: Study, device: torch.device, cache: Cache, arithmetic: str | None = None
+) -> Learner:
+    model = build_classifier(study, *study.width_and_height, study.seed)
+    model.freeze(study.frozen_stages)
+    return Learner(
+        model, study, device, choose_arithmetic(arithmetic or study.arithmetic, device, cache)
+    )
 
 
 def _metrics(run: Simulation, predictions: Predictions) -> dict[str, Any]:

@@ -78,8 +78,7 @@ class RunFolder:
     def check(self, study: Study, fingerprint: str | None = None) -> None:
         """Refuses a study, or data, other than what the work in this folder was done with."""
         mark = self.mark("train")
-        has_work = (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/*.safetensors"))
-        if mark is None or not has_work:
+        if mark is None or not self._has_work():
             return
         before, now = mark["definition"], _definition(study)
         if changed := [name for name in before if before[name] != now.get(name)]:
@@ -96,9 +95,17 @@ class RunFolder:
             done = read_json(self / METRICS)
             check_not_shortened(self.path, done["last_round"]["round"], study)
 
-    def begin(self, study: Study, fingerprint: str, seen: set[str]) -> None:
+    def _has_work(self) -> bool:
+        return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/*.safetensors"))
+
+    def arithmetic(self) -> str | None:
+        """What the work in this folder was done in, so that the rest can be too."""
+        return (self.mark("train") or {}).get("arithmetic") if self._has_work() else None
+
+    def begin(self, study: Study, fingerprint: str, seen: set[str], arithmetic: str) -> None:
         """seen: digests of the pictures that train or tune the model."""
-        self.set_mark("train", definition=_definition(study), data=fingerprint, seen=sorted(seen))
+        facts = {"definition": _definition(study), "data": fingerprint, "arithmetic": arithmetic}
+        self.set_mark("train", **facts, seen=sorted(seen))
         write_text(self / STUDY, to_toml(study))
 
     def finished(self, study: Study) -> dict[str, Any] | None:

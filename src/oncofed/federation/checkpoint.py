@@ -52,6 +52,10 @@ def save_state(path: Path, state: State) -> None:
     write_tensors(path, tensors, {"state": json.dumps(facts)})
 
 
+def last_round_in(path: Path) -> int | None:
+    return load_state(path).last.round if path.exists() else None
+
+
 def load_state(path: Path) -> State:
     tensors, metadata = read_tensors(path, DAMAGED)
 

@@ -1,7 +1,7 @@
 """Runs a model over images without training it."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from oncofed.models.classifier import Classifier
 from oncofed.progress import Advance, unwatched
 
 
-def chunk_size(examples: Examples, device: torch.device) -> int:
+def chunk_size(shape: Sequence[int], device: torch.device) -> int:
     """How many images to run at once: on a processor, about as many as its cache holds."""
-    height, width = examples.pixels([0]).shape[1:3]
+    height, width = shape[1:3]
     return int(np.clip((4 if device.type == "cpu" else 64) * 224**2 // (height * width), 1, 64))
 
 
@@ -54,7 +54,7 @@ def _run(
         return
     model.eval()
     device = model.mean.device
-    size = chunk_size(examples, device)
+    size = chunk_size(examples.pixels([0]).shape, device)
     for start in range(0, len(indices), size):
         chunk = indices[start : start + size]
         pixels = examples.pixels(chunk)

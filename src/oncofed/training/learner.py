@@ -9,28 +9,33 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from oncofed.data.augment import augment
 from oncofed.data.examples import Examples
 from oncofed.models.classifier import CLASSES, Classifier
 from oncofed.progress import Advance, unwatched
 from oncofed.tensors import Tensors
+from oncofed.training import feed
 from oncofed.training.inference import chunk_size
 from oncofed.training.local import Step, gradient_of
+from oncofed.training.rewrites import rewrite
 from oncofed.training.roles import live_norms, roles_of
 from oncofed.training.settings import TrainingSettings
 
 
-def batches(images: int, size: int, random: np.random.Generator) -> list[np.ndarray]:
-    """One shuffled pass. A last batch of one image joins the one before, for BatchNorm's sake."""
-    return np.split(random.permutation(images), range(size, images - (size > 1), size))
-
-
 def place(model: Classifier, device: torch.device) -> Classifier:
+    if device.type == "cpu":
+        rewrite(model)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class Learner:
-    def __init__(self, model: Classifier, settings: TrainingSettings, device: torch.device) -> None:
+    def __init__(
+        self,
+        model: Classifier,
+        settings: TrainingSettings,
+        device: torch.device,
+        arithmetic: str = "float32",
+    ) -> None:
+        self.arithmetic = arithmetic  # of training steps; scores are always computed in float32
         self.model, self.settings, self.device = place(model, device), settings, device
         self.roles = roles_of(model, settings.batchnorm)
         self.advance: Advance = unwatched  # counts images
@@ -67,10 +72,10 @@ class Learner:
 
     def measure_statistics(self, examples: Examples, random: np.random.Generator) -> None:
         """Replaces live BatchNorm statistics by those of these images."""
-        self._begin_training(examples)
+        self.begin_training(len(examples))
         momenta = [norm.momentum for norm in self._live]
         seen = 0
-        for batch in batches(len(examples), self.settings.batch_size, random):
+        for batch in feed.batches(len(examples), self.settings.batch_size, random):
             seen += len(batch)
             for norm in self._live:
                 norm.momentum = len(batch) / seen  # which makes the running value a plain mean
@@ -80,36 +85,36 @@ class Learner:
         for norm, momentum in zip(self._live, momenta, strict=True):
             norm.momentum = momentum
 
-    def _begin_training(self, examples: Examples) -> None:
+    def begin_training(self, images: int) -> None:
         self.model.train()
         for module in self.model.modules():
             if isinstance(module, _BatchNorm):
-                module.train(module in self._live and len(examples) > 1)
+                module.train(module in self._live and images > 1)
 
     def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
-        self._begin_training(examples)
-        # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
-        piece = len(examples) if self._live else chunk_size(examples, self.device)
+        self.begin_training(len(examples))
         prior = torch.zeros(CLASSES, device=self.device)
         if self.settings.loss == "adjusted":
             # Logit adjustment (Menon et al., 2021). With the site's own prior added, the model
             # gains nothing by learning how common cancer is, overall or for this site's look.
             counts = np.bincount(examples.labels, minlength=CLASSES).clip(1)
             prior = prior.new_tensor(np.log(counts / counts.sum()))
-        for batch in batches(len(examples), self.settings.batch_size, random):
-            pixels = augment(examples.pixels(batch, random), self.settings, random)
-            yield len(batch), partial(self._backward, pixels, examples.labels[batch], prior, piece)
-            self.advance(len(batch))
+        drawn = feed.draw(examples, self.settings.batch_size, self.settings, random)
+        bring = feed.on_device if self.device.type == "cuda" else feed.on_processor
+        for pixels, labels in bring(drawn, self.device):
+            yield len(labels), partial(self.backward, pixels, labels, prior)
+            self.advance(len(labels))
 
-    def _backward(
-        self, pixels: np.ndarray, labels: np.ndarray, prior: Tensor, piece: int
-    ) -> Tensor:
-        inputs, targets = (
-            torch.from_numpy(a).to(self.device).split(piece) for a in (pixels, labels)
-        )
+    def backward(self, pixels: Tensor, labels: Tensor, prior: Tensor | float = 0.0) -> Tensor:
+        """Adds a batch's gradient to the parameters', and returns its loss."""
+        # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
+        piece = len(labels) if self._live else chunk_size(pixels.shape, self.device)
         total = torch.zeros((), device=self.device)
-        for images, truth in zip(inputs, targets, strict=True):
-            loss = cross_entropy(self.model(images) + prior, truth, reduction="sum") / len(labels)
+        for images, truth in zip(pixels.split(piece), labels.split(piece), strict=True):
+            with torch.autocast(self.device.type, torch.bfloat16, self.arithmetic == "bfloat16"):
+                features = self.model.features(images)
+            outputs = self.model.head(features.float())
+            loss = cross_entropy(outputs + prior, truth, reduction="sum") / len(labels)
             loss.backward()
             total += loss.detach()
         return total

@@ -31,6 +31,9 @@ class TrainingSettings(AugmentSettings):
     frozen_stages: int = Field(
         ge=0, description="How many of the first stages are not trained; the stem is the first."
     )
+    arithmetic: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = Field(
+        "auto", description="Of training steps: float32, bfloat16, or auto for the faster."
+    )
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:

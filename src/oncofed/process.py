@@ -1,0 +1,28 @@
+"""Sets up a process that is ours alone: the command line's, or a worker's. Never run on import."""
+
+import ctypes
+import os
+import platform
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def set_up_process() -> None:
+    """Call it before torch is imported."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    with suppress(OSError):
+        if "[never]" not in _HUGE_PAGES.read_text():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch's, for large tensors
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands each large freed block back to the kernel, and every layer faults it in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)

@@ -1,0 +1,124 @@
+"""Quick trials of this machine: which arithmetic is faster, how fast a model runs, what fits."""
+
+import copy
+import json
+import platform
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from oncofed.data.cache import Cache
+from oncofed.errors import OncofedError
+from oncofed.training.hardware import seeded
+from oncofed.training.learner import Learner
+
+_WORTHWHILE = 1.3  # times faster, to make up for bfloat16's coarser numbers
+_TRIAL_PIXELS = 6 * 224**2
+_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def choose_arithmetic(asked: str, device: torch.device, cache: Cache) -> str:
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        is_faster = torch.cuda.get_device_capability(device) >= (8, 0)
+    elif device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        # Support may mean emulation, which is many times slower.
+        is_faster = _remembered(cache, ["bfloat16"], _bfloat16_gain) > _WORTHWHILE
+    else:
+        is_faster = False
+    return "bfloat16" if is_faster else "float32"
+
+
+def _bfloat16_gain() -> float:
+    def seconds(kind: torch.dtype) -> float:
+        maps, weight = (
+            torch.ones(shape, dtype=kind).to(memory_format=torch.channels_last).requires_grad_()
+            for shape in ((4, 128, 28, 28), (128, 128, 3, 3))
+        )
+        return _least_seconds(lambda: nn.functional.conv2d(maps, weight).sum().backward(), 4)
+
+    return seconds(torch.float32) / seconds(torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds for each image."""
+
+    training: float
+    scoring: float
+
+
+def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pace:
+    model, device = learner.model, learner.device
+    images = max(2, _TRIAL_PIXELS // (width * height)) if device.type == "cpu" else 32
+
+    def measure() -> list[float]:
+        ramp = torch.arange(images * height * width * 3, device=device)
+        pixels, labels = (ramp % 251).byte().view(-1, height, width, 3), ramp.new_zeros(images)
+        weights = learner.read()
+        with seeded(0, device):
+            learner.begin_training(images)
+            training = _least_seconds(lambda: float(learner.backward(pixels, labels)), 2)
+        with torch.no_grad():
+            scoring = _least_seconds(lambda: float(model.eval()(pixels).sum()), 2)
+        model.zero_grad()
+        learner.load(weights)
+        return [training / images, scoring / images]
+
+    what = [str(model), learner.roles, learner.arithmetic, width, height, str(device)]
+    return Pace(*_remembered(cache, what, measure))
+
+
+def check_memory(learner: Learner, width: int, height: int, batch: int) -> None:
+    """The system kills a process that outgrows the memory without a word, so refuse it first."""
+    if learner.device.type != "cpu" or not learner.roles.averaged:
+        return  # a GPU raises an error, and without live BatchNorm a batch runs in pieces
+    kept: dict[int, int] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        if tensor.ndim == 4 and len(tensor) == 2:
+            kept[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    with seeded(0, learner.device), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
+        copy.deepcopy(learner.model).train()(torch.zeros(2, height, width, 3, dtype=torch.uint8))
+    needed = sum(kept.values()) / 2 * batch * (0.5 if learner.arithmetic == "bfloat16" else 1)
+    if needed > (room := memory_limit()):
+        raise OncofedError(
+            f"A batch of {batch} images of {width} × {height} needs over {needed / 1e9:.1f} GB of "
+            f"memory, and there are {room / 1e9:.1f} GB. Lower --batch-size or --image-size, or "
+            "use --batchnorm frozen, which runs a batch in pieces."
+        )
+
+
+def memory_limit() -> int:
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    for path in _LIMITS:  # a container's
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def _remembered(cache: Cache, what: list[object], measure: Callable[[], Any]) -> Any:
+    processor = platform.node(), platform.processor(), torch.backends.cpu.get_cpu_capability()
+    key = ("probe", *processor, torch.__version__, torch.get_num_threads(), *what)
+    if (stored := cache.get(key)) is None:
+        cache.put(key, stored := json.dumps(measure()).encode())
+    return json.loads(stored)
+
+
+def _least_seconds(work: Callable[[], object], tries: int) -> float:
+    times = []
+    for _ in range(tries):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)

@@ -1,0 +1,52 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oncofed import Study
+from oncofed.models.classifier import build_classifier
+from oncofed.training.learner import place
+from oncofed.training.winograd import weight_gradient
+
+
+def distance(ours, exact):
+    return float((ours - exact).norm() / exact.norm())
+
+
+@given(*[st.integers(1, 13)] * 5)
+def test_winograds_weight_gradient_is_the_direct_one(images, inputs, outputs, height, width):
+    random = torch.Generator().manual_seed(0)
+    maps = torch.randn(8 * images, inputs, height, width, generator=random)
+    gradient = torch.randn(8 * images, outputs, height, width, generator=random)
+    shape = (outputs, inputs, 3, 3)
+    exact = torch.nn.grad.conv2d_weight(maps.double(), shape, gradient.double(), padding=1)
+    assert distance(weight_gradient(maps, gradient), exact) < 1e-4
+
+
+@pytest.mark.parametrize("live", [True, False], ids=["live", "frozen"])
+@pytest.mark.parametrize("name", ["mobilenet_v2", "efficientnet_b0", "resnet18"])
+def test_a_rewritten_model_computes_what_the_original_does_in_double_precision(name, live):
+    original = build_classifier(Study(model=name, weights="none", pooling="last"), 64, 64, 0)
+    random = torch.Generator().manual_seed(0)
+    pixels = torch.randint(256, (8, 64, 64, 3), generator=random, dtype=torch.uint8)
+    with torch.no_grad():
+        for norm in original.modules():
+            if isinstance(norm, torch.nn.BatchNorm2d):
+                norm.weight.uniform_(0.5, 1.5, generator=random)
+                norm.bias.uniform_(-0.5, 0.5, generator=random)
+                norm.momentum = 0.9
+        original.train()(pixels.flip(1))
+    rewritten = place(copy.deepcopy(original), torch.device("cpu"))
+    assert any("forward" in vars(module) for module in rewritten.modules())
+    found = []
+    for model in (rewritten, original.double()):
+        outputs = model.train(live)(pixels)
+        torch.nn.functional.cross_entropy(outputs, torch.arange(8) % 2).backward()
+        gradient = torch.cat([p.grad.flatten() for p in model.parameters()])
+        statistics = torch.cat([b for n, b in model.named_buffers() if "running" in n])
+        found.append((outputs.detach(), statistics, gradient))
+    # Rounding flips a few ReLUs, so the gradient of any float32 model is this far off.
+    for ours, exact, most in zip(*found, (1e-3, 1e-4, 5e-2), strict=True):
+        assert distance(ours, exact) < most
