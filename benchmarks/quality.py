@@ -107,6 +107,7 @@ class Bench:
         for title, settings in {
             "histopathology": {"config": PRESETS / "histopathology.toml"},
             "defaults, round 0": {"rounds": 0},
+            "defaults": {},
         }.items():
             self.on_holdout(f"transfer {title}", tables, "weighted_f1", **settings, **UNLIKE_SITES)
 

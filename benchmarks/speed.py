@@ -21,6 +21,10 @@ from pathlib import Path
 import cv2
 import holdouts
 import numpy as np
+import torch
+
+from oncofed.data.cache import Cache
+from oncofed.training.probes import choose_arithmetic
 
 MODELS = {"mobilenet_v2": "mobilenetv2_100", "efficientnet_b0": "efficientnet_b0"}
 MODELS["resnet18"] = "resnet18"
@@ -74,11 +78,17 @@ class Bench:
             plain, _ = last_round(
                 watched(self.baseline, *self.hospitals, model=timm_name, rounds=2)
             )
-            ours, outside = last_round(self.train(*self.hospitals, model=model, **PAPER))
-            yield (
-                f"{model}: {plain:.1f} s a round plain, {ours:.1f} s in oncofed, "
-                f"{plain / ours:.2f}×; {outside:.1%} outside the arithmetic"
-            )
+            for arithmetic in dict.fromkeys([self.fastest_arithmetic(), "float32"]):
+                seen = self.train(*self.hospitals, model=model, arithmetic=arithmetic, **PAPER)
+                ours, outside = last_round(seen)
+                yield (
+                    f"{model}, {arithmetic}: {plain:.1f} s a round plain, {ours:.1f} s in oncofed, "
+                    f"{plain / ours:.2f}×; {outside:.1%} outside the arithmetic"
+                )
+
+    @staticmethod
+    def fastest_arithmetic():
+        return choose_arithmetic("auto", torch.device("cpu"), Cache())
 
     def overhead(self):
         cases = [("mobilenet_v2", m) for m in ("fedprox", "fednova", "feddyn", "scaffold")]
