@@ -91,11 +91,11 @@ class Bench:
         return choose_arithmetic("auto", torch.device("cpu"), Cache())
 
     def overhead(self):
-        cases = [("mobilenet_v2", m) for m in ("fedprox", "fednova", "feddyn", "scaffold")]
-        for model, method in [*cases, ("resnet18", "scaffold")]:
-            seen = self.train(*self.hospitals, model=model, method=method, **PAPER)
-            seconds, outside = last_round(seen)
-            yield f"{model}, {method}: {outside:.1%} of {seconds:.1f} s outside the arithmetic"
+        """With the images at two sites, since each site has a fixed cost too."""
+        for method in ("fedavg", "fedprox", "fednova", "feddyn", "scaffold"):
+            settings = PAPER | {"model": "mobilenet_v2", "method": method, "sites": 2}
+            seconds, outside = last_round(self.train(*self.hospitals, **settings))
+            yield f"mobilenet_v2, {method}: {outside:.1%} of {seconds:.1f} s outside the arithmetic"
 
     def accuracy(self):
         """On development tiles. The paper recipe stops once it has had twelve times as long."""

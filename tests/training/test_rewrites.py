@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from oncofed import Study
 from oncofed.models.classifier import build_classifier
+from oncofed.training.depthwise import Convolution
 from oncofed.training.learner import place
 from oncofed.training.winograd import weight_gradient
 
@@ -23,6 +24,23 @@ def test_winograds_weight_gradient_is_the_direct_one(images, inputs, outputs, he
     shape = (outputs, inputs, 3, 3)
     exact = torch.nn.grad.conv2d_weight(maps.double(), shape, gradient.double(), padding=1)
     assert distance(weight_gradient(maps, gradient), exact) < 1e-4
+
+
+# From 2 pixels, the least that a network of stride 32 strides over: at 1, oneDNN's own bfloat16
+# gradient is wrong.
+@given(st.sampled_from([(3, 2), (5, 1), (5, 2)]), *[st.integers(2, 11)] * 4, st.booleans())
+def test_a_depthwise_convolutions_gradients_are_pytorchs(
+    kernel, images, depth, down, across, coarse
+):
+    (side, stride), random = kernel, torch.Generator().manual_seed(0)
+    maps = torch.randn(4 * images, down, across, 3 * depth, generator=random).permute(0, 3, 1, 2)
+    weight = torch.randn(3 * depth, 1, side, side, generator=random, requires_grad=True)
+    maps = (maps.bfloat16() if coarse else maps).requires_grad_()
+    ours = Convolution.apply(maps, weight, None, stride)
+    exact = torch.conv2d(maps.double(), weight.double(), None, stride, side // 2, 1, 3 * depth)
+    found = (torch.autograd.grad(o.square().sum(), (maps, weight)) for o in (ours, exact))
+    for one, other in zip(*found, strict=True):
+        assert distance(one, other) < (0.02 if coarse else 1e-5)
 
 
 @pytest.mark.parametrize("live", [True, False], ids=["live", "frozen"])

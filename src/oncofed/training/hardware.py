@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from oncofed.errors import OncofedError, is_out_of_memory
+from oncofed.errors import OncofedError, RunFailedError, is_out_of_memory
 from oncofed.training.settings import HardwareSettings
 
 
@@ -30,7 +30,7 @@ def using(settings: HardwareSettings) -> Iterator[torch.device]:
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        raise OncofedError(
+        raise RunFailedError(
             f"Out of memory on {device}. Lower --batch-size or --image-size, or choose a smaller "
             "--model."
         ) from error

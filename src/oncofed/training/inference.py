@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from oncofed.data.examples import Examples
+from oncofed.errors import DivergedError
+from oncofed.metrics.decision import Decision
+from oncofed.metrics.scores import Predictions
 from oncofed.models.classifier import Classifier
 from oncofed.progress import Advance, unwatched
 
@@ -25,6 +28,24 @@ def logits(model: Classifier, examples: Examples, advance: Advance = unwatched) 
         found[chunk] = outputs[:, 1].astype(float) - outputs[:, 0]
         advance(len(chunk))
     return found
+
+
+def predict_images(
+    model: Classifier, decision: Decision, examples: Examples, advance: Advance
+) -> Predictions:
+    outputs = logits(model, examples, advance)
+    if not np.isfinite(outputs).all():
+        path = examples.images[np.isfinite(outputs).argmin()].path
+        raise DivergedError(
+            f"The model's output for {path} is not finite. Train with a lower --lr."
+        )
+    return Predictions(
+        labels=examples.labels,
+        probabilities=decision.probabilities(outputs),
+        predicted=decision.calls(outputs),
+        groups=np.array([image.group for image in examples.images], int),
+        sites=np.array([image.site for image in examples.images], str),
+    )
 
 
 def features(

@@ -40,18 +40,17 @@ class Learner:
         self.roles = roles_of(model, settings.batchnorm)
         self.advance: Advance = unwatched  # counts images
         self._live = list(live_norms(model, settings.batchnorm).values())
+        self._state, self._parameters = Tensors(model.state_dict()), dict(model.named_parameters())
 
     def load(self, weights: Tensors) -> None:
-        self.model.load_state_dict(dict(weights))
+        torch._foreach_copy_(list(self._state.values()), [weights[name] for name in self._state])
 
     def read(self, names: Iterable[str] | None = None) -> Tensors:
         """Copies of the model's tensors, on the CPU."""
-        state = Tensors(self.model.state_dict())
-        return (state if names is None else state.only(names)).map(_copied_out)
+        return (self._state if names is None else self._state.only(names)).map(_copied_out)
 
     def parameters(self, names: Iterable[str]) -> dict[str, Tensor]:
-        known = dict(self.model.named_parameters())
-        return {name: known[name] for name in names if name in known}
+        return {name: self._parameters[name] for name in names if name in self._parameters}
 
     def steps(self, examples: Examples, random: np.random.Generator) -> Iterator[Step]:
         """A round's optimiser steps."""

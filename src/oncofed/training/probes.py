@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.data.cache import Cache
-from oncofed.errors import OncofedError
+from oncofed.errors import RunFailedError
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 
@@ -92,7 +92,7 @@ def check_memory(learner: Learner, width: int, height: int, batch: int) -> None:
         copy.deepcopy(learner.model).train()(torch.zeros(2, height, width, 3, dtype=torch.uint8))
     needed = sum(kept.values()) / 2 * batch * (0.5 if learner.arithmetic == "bfloat16" else 1)
     if needed > (room := memory_limit()):
-        raise OncofedError(
+        raise RunFailedError(
             f"A batch of {batch} images of {width} × {height} needs over {needed / 1e9:.1f} GB of "
             f"memory, and there are {room / 1e9:.1f} GB. Lower --batch-size or --image-size, or "
             "use --batchnorm frozen, which runs a batch in pieces."

@@ -11,7 +11,7 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
-from oncofed.training import winograd
+from oncofed.training import depthwise, winograd
 
 # Each convolution of timm's inverted residual block, and the BatchNorm that follows it.
 _PAIRS = {"conv_pw": "bn1", "conv_dw": "bn2", "conv_pwl": "bn3"}
@@ -37,14 +37,17 @@ class _ReLU6(torch.autograd.Function):
     """PyTorch's keeps a copy of its input, though the output tells as well where it was clipped."""
 
     @staticmethod
-    def forward(ctx: Any, maps: Tensor) -> Tensor:
+    def forward(ctx: Any, maps: Tensor, owns_gradient: bool = False) -> Tensor:
+        """owns_gradient: it comes fresh from a convolution, and so may be written over."""
         ctx.mark_dirty(maps.clamp_(0, 6))
         ctx.save_for_backward(maps)
+        ctx.owns_gradient = owns_gradient
         return maps
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.hardtanh_backward(gradient, *ctx.saved_tensors, 0, 6)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        into = {"grad_input": gradient} if ctx.owns_gradient else {}
+        return torch.ops.aten.hardtanh_backward(gradient, *ctx.saved_tensors, 0, 6, **into), None
 
 
 def _convolve_and_normalise(conv: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
@@ -54,15 +57,22 @@ def _convolve_and_normalise(conv: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
     elif _widens(conv) and not torch.is_autocast_enabled("cpu"):
         mean, variance = _statistics(conv, norm, maps)
     else:
-        return nn.BatchNorm2d.forward(norm, conv._conv_forward(maps, conv.weight, None))
+        return nn.BatchNorm2d.forward(norm, _convolve(conv, maps, conv.weight, None))
     scale = norm.weight * (variance + norm.eps).rsqrt()
     weight = conv.weight * scale[:, None, None, None]
     shift = norm.bias - scale * mean
-    return _Shifted.apply(conv._conv_forward(maps, weight, shift.detach()), shift)
+    return _Shifted.apply(_convolve(conv, maps, weight, shift.detach()), shift)
+
+
+def _convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if depthwise.suits(conv):
+        return depthwise.Convolution.apply(maps, weight, bias, conv.stride[0])
+    return conv._conv_forward(maps, weight, bias)
 
 
 def _activate(norm: Any, maps: Tensor) -> Tensor:
-    return norm.act(norm.drop(maps))
+    maps = norm.drop(maps)
+    return _ReLU6.apply(maps, True) if type(norm.act) is nn.ReLU6 else norm.act(maps)
 
 
 def _widens(conv: nn.Conv2d) -> bool:
