@@ -8,11 +8,11 @@ demo: .venv/.installed
 	$(BIN)/oncofed demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # The tests that need the real images and published tables in ../shared.
 test-shared: .venv/.installed-dev
-	$(BIN)/pytest -q -m shared
+	$(BIN)/pytest -q -n 2 -m shared
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

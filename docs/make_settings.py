@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from oncofed.cli.flags import default_of, help_of
+from oncofed.cli.flags import default_of, help_of, own_first
+from oncofed.grid_settings import GRIDS
 from oncofed.study import SECTIONS, Study
 
 OPENING = """# Settings
@@ -17,9 +18,11 @@ to it. Defaults are those of `--recipe robust`.
 
 def page():
     lines = [OPENING]
-    for title, names in SECTIONS.items():
+    sections = [(title, Study, names) for title, names in SECTIONS.items()]
+    sections += [(f"Only for {command}", own, own_first(own)) for command, own in GRIDS.items()]
+    for title, schema, names in sections:
         lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
-        lines += [f"| `{n}` | {default_of(Study, n)} | {help_of(Study, n)} |" for n in names]
+        lines += [f"| `{n}` | {default_of(schema, n)} | {help_of(schema, n)} |" for n in names]
         lines.append("")
     return "\n".join(lines)
 

@@ -35,7 +35,8 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("oncofed.api.draw_report", lambda folder: None)
+    """Drawing takes longer than a tiny run, so this leaves a blank page."""
+    monkeypatch.setattr("oncofed.api.draw_report", lambda run: (run / "report.html").touch())
 
 
 @pytest.fixture(scope="session")

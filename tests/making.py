@@ -1,13 +1,17 @@
 """Small images, files and runs for the tests."""
 
 import csv
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
 import PIL.Image
+import psutil
 import pydicom
 from pydicom import uid
 
@@ -108,6 +112,36 @@ def command(*arguments, **settings):
         is_switch = isinstance(value, bool)
         flags += [f"--{'' if value else 'no-'}{flag}"] if is_switch else [f"--{flag}", value]
     return [sys.executable, "-m", "oncofed", *map(str, [*arguments, *flags])]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def until(condition, seconds=240):
+    """Its first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def stopped_after(process):
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
 
 
 def oncofed_cli(*arguments, **settings):

@@ -1,7 +1,8 @@
 import pytest
 
 from oncofed import OncofedError, Study
-from oncofed.study import RECIPES, SECTIONS, load_study, to_toml
+from oncofed.study import RECIPES, SECTIONS
+from oncofed.study_file import load_study, to_toml
 
 
 def test_each_recipe_gives_its_values_and_a_setting_overrides_them():
@@ -59,6 +60,7 @@ def test_a_study_file_as_people_write_it_is_understood(tmp_path, encoding):
         ("", "is empty"),
         ("data = 3", "a path"),
         ('patient_pattern = "("', "not a regular expression"),
+        ("seeds = 3", "is a setting of `oncofed compare` and `tune`"),
         ("format_version = 99", "Upgrade"),
     ],
 )

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from oncofed.errors import OncofedError
 
 if TYPE_CHECKING:
-    from oncofed.api import evaluate, load_model, train
+    from oncofed.api import combine, compare, evaluate, load_model, train, tune
     from oncofed.study import Study
 
-__all__ = ["OncofedError", "Study", "evaluate", "load_model", "train"]
+__all__ = ["OncofedError", "Study", "combine", "compare", "evaluate", "load_model", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from oncofed.data.listing import absolute
 from oncofed.experiments.run_folder import RunFolder
-from oncofed.study import Evaluation, Study, checked, load_study
+from oncofed.files import PathLike
+from oncofed.search.combine import combine as combine
+from oncofed.study import Evaluation, checked
+from oncofed.study import Study as Study
+from oncofed.study_file import Config, given_in, load_study
 
 if TYPE_CHECKING:
     from oncofed.experiments.model import Model
-
-PathLike = str | os.PathLike[str]
 
 
 def train(
     data: PathLike | Iterable[PathLike] | None = None,
     *,
     out: PathLike,
-    config: Study | PathLike | None = None,
+    config: Config = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Trains one federation into the folder `out`, and returns what its metrics.json holds.
@@ -31,6 +33,43 @@ def train(
 
     study = load_study(config, {"data": data or None, **settings})
     return run(study, RunFolder(absolute(out)), draw_report)
+
+
+def compare(
+    data: PathLike | Iterable[PathLike] | None = None,
+    *,
+    out: PathLike,
+    config: Config = None,
+    dry_run: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Trains every method in every scenario with every seed, and compares them.
+
+    Returns what metrics.json holds in the folder `out`; a dry run returns the plan, and trains
+    nothing. Calling it again runs only what is new.
+    """
+    from oncofed.experiments.compare import compare as run
+
+    given = given_in(config).overridden({"data": data or None, **settings})
+    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run)
+
+
+def tune(
+    data: PathLike | Iterable[PathLike] | None = None,
+    *,
+    out: PathLike,
+    config: Config = None,
+    dry_run: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Searches on each item of `data`, combines the optima, and trains a federation on each scheme.
+
+    Returns as `compare` does. Calling it again resumes, and more `trials` add only the new ones.
+    """
+    from oncofed.experiments.tune import tune as run
+
+    given = given_in(config).overridden({"data": data or None, **settings})
+    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run)
 
 
 def evaluate(

@@ -8,6 +8,21 @@ class OncofedError(Exception):
     """Something that the user can put right. The message names the cause and the cure."""
 
 
+class RunFailedError(OncofedError):
+    """One run cannot go on, but others of a grid may."""
+
+
+class DivergedError(RunFailedError):
+    """The same run would fail in the same way again."""
+
+
+def missing_extra(what: str, extra: str) -> OncofedError:
+    return OncofedError(
+        f'{what} needs the {extra} extra. Install it with: pip install "oncofed[{extra}]" '
+        f'(in a clone: pip install ".[{extra}]")'
+    )
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append that suggests the nearest known word, or nothing if none is near."""
     by_lower_case = {name.lower(): name for name in known}

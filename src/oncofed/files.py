@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from typing import Any
 
 from oncofed.errors import OncofedError
 
+PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -47,6 +49,14 @@ def _encoding(raw: bytes) -> str:
     if start.count(0) > len(start) // 4:
         return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
     return "utf-8"
+
+
+def safe_name(text: str) -> str:
+    """For a file or folder on any system: the text itself if it is plain, else with a digest."""
+    plain = re.sub(r"[^a-z0-9_=.,-]+", "-", text.lower()).strip(".-")[:60]
+    return (
+        text if plain == text else f"{plain}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
+    )
 
 
 def digest_of(path: Path) -> str:

@@ -4,11 +4,30 @@ import ctypes
 import os
 import platform
 import sys
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def end_with(parent: int) -> None:
+    """Ends this process and its own children when `parent` dies, even by SIGKILL."""
+    import psutil
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            watched = psutil.Process(parent)
+            while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def set_up_process() -> None:

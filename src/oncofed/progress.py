@@ -5,14 +5,29 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from oncofed.errors import counted
 
 NOTICE = 25  # between logging's INFO and WARNING
 Advance = Callable[[int], None]
+_is_hushed = ContextVar("is_hushed", default=False)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """For one of many runs, whose bars and remarks would bury those of the whole."""
+    log = logging.getLogger("oncofed")
+    level, token = log.level, _is_hushed.set(True)
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+        _is_hushed.reset(token)
 
 
 def announce(text: str) -> None:
@@ -32,7 +47,7 @@ def unwatched(_amount: int) -> None:
 
 @contextmanager
 def bar(description: str, total: int) -> Iterator[Advance]:
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or _is_hushed.get():
         yield unwatched
         return
     from rich.console import Console

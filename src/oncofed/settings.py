@@ -35,5 +35,17 @@ def _listed(value: Any) -> Any:
     return (value,) if isinstance(value, str | int) else value
 
 
+def _comma_separated(value: Any) -> Any:
+    """Without repeats. A flag may be repeated, or hold a list with commas."""
+    items = _listed(value)
+    if not isinstance(items, list | tuple) or not all(
+        isinstance(i, str | int | float) for i in items
+    ):
+        return items
+    words = (_lower(word) for item in items for word in str(item).replace(";", ",").split(","))
+    return tuple(dict.fromkeys(filter(None, words)))
+
+
+Commas = BeforeValidator(_comma_separated)
 AnyCase = BeforeValidator(_lower)
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]

@@ -1,28 +1,25 @@
 """The one schema behind the flags, the study file and the Python API."""
 
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-import tomli_w
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from oncofed.algorithms.settings import MethodSettings
+from oncofed.algorithms.settings import READ_BY, MethodSettings
 from oncofed.data.listing import absolute
+from oncofed.data.plans import Scenario
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.errors import OncofedError, did_you_mean
 from oncofed.federation.settings import FederationSettings
-from oncofed.files import read_text
+from oncofed.grid_settings import GRIDS
 from oncofed.models.settings import ModelSettings
 from oncofed.settings import AnyCase, Settings
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
-FORMAT_VERSION = 1
 EXTENDING = frozenset({"rounds", "baselines"})
-EXECUTING = frozenset({"device", "threads", "on_bad_update"})
+EXECUTING = frozenset({"device", "threads", "on_bad_update", "report_images"})
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
         "image_size": 160,
@@ -55,7 +52,6 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
 _ALSO_CALLED = {"learning_rate": "lr", "epochs": "local_epochs", "clients": "sites"}
-_TYPOGRAPHY = str.maketrans("\u00a0“”‘’", " \"\"''")
 _Schema = TypeVar("_Schema", bound=Settings)
 
 
@@ -74,6 +70,9 @@ class RunSettings(Settings):
     )
     baselines: bool = Field(
         False, description="Also train each site alone and all data pooled, to compare."
+    )
+    report_images: bool = Field(
+        True, description="Show sample images in the report. Switch it off for one that is shared."
     )
 
     @field_validator("data", mode="before")
@@ -115,12 +114,29 @@ class Study(
     def _absolute_if_a_file(cls, weights: str) -> str:
         return weights if weights in ("imagenet", "none") else str(absolute(weights))
 
-    @model_validator(mode="before")
+    @field_validator("custom_scenarios")
     @classmethod
-    def _follow_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return _recipe_values(given) | {k: v for k, v in given.items() if v is not None}
+    def _set_only_training(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
+        for name, scenario in scenarios.items():
+            for key in scenario.settings.keys() - OF_A_SCENARIO:
+                hint = did_you_mean(_ALSO_CALLED.get(key, key), [*OF_A_SCENARIO, "sites"])
+                raise ValueError(
+                    f'"{key}" in scenario "{name}" is not a training setting. Other settings '
+                    f"stand above the first [heading].{hint}"
+                )
+        return scenarios
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _follow_recipe_and_scenario(cls, given: dict[str, Any], validate: Any) -> Self:
+        chosen = {key: value for key, value in given.items() if value is not None}
+        values = chosen | _scenario_values(chosen)
+        study = validate(recipe_values(values) | values)
+        study.model_fields_set.intersection_update(chosen)
+        return study
 
 
+OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
@@ -135,7 +151,16 @@ SECTIONS: dict[str, list[str]] = {
 }
 
 
-def _recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
+def _scenario_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The chosen scenario's own settings. What is malformed is left for validation to explain."""
+    custom, chosen = given.get("custom_scenarios"), str(given.get("scenario")).strip().lower()
+    for name, own in custom.items() if isinstance(custom, dict) else ():
+        if str(name).strip().lower() == chosen and isinstance(own, dict | Scenario):
+            return {key: value for key, value in dict(own).items() if key in OF_A_SCENARIO}
+    return {}
+
+
+def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
     def word(key: str) -> str:
         return str(given.get(key) or "").strip().lower()
 
@@ -155,80 +180,12 @@ def checked(
         raise _explained(error, schema, files or {}) from None
 
 
-def load_study(
-    config: Study | str | os.PathLike[str] | None, overrides: Mapping[str, Any]
-) -> Study:
-    """The study of a file, or of none, with `overrides` on top."""
-    overrides = {key: value for key, value in overrides.items() if value is not None}
-    if config is None:
-        return checked(Study, overrides)
-    if isinstance(config, Study):
-        return checked(Study, _chosen(config.model_dump()) | overrides)
-    path = absolute(config)
-    values = _read_file(path)
-    return checked(Study, values | overrides, dict.fromkeys(values.keys() - overrides.keys(), path))
-
-
-def to_toml(study: Study) -> str:
-    values = {"format_version": FORMAT_VERSION, **study.model_dump(mode="json", exclude_none=True)}
-    return "# Every setting of this run. `oncofed train --config` repeats it.\n" + tomli_w.dumps(
-        values
-    )
-
-
-def _chosen(resolved: dict[str, Any]) -> dict[str, Any]:
-    """Without what the recipe filled in, so that another recipe on top takes full effect."""
-    implied = _recipe_values(resolved)
-    return {k: v for k, v in resolved.items() if k not in implied or v != implied[k]}
-
-
-def _parsed(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:  # perhaps pasted from a web page or a word processor
-        return tomllib.loads(re.sub(r"(?m)^```.*", "", text).translate(_TYPOGRAPHY))
-
-
-def _read_file(path: Path) -> dict[str, Any]:
-    text = read_text(path, most_bytes=2**20)
-    try:
-        written = _parsed(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        line = re.search(r"line (\d+)", str(error))
-        shown = text.split("\n")[int(line[1]) - 1 if line else -1].strip()[:80]
-        raise OncofedError(
-            f"{path} is not valid TOML: {error}: {shown}\nWrite each setting once, as "
-            'rounds = 10, lr = 0.001, clahe = true or method = "fedavg"; '
-            "put Windows paths in 'single quotes'."
-        ) from None
-    if not text.strip():
-        raise OncofedError(f"{path} is empty. Write settings in it, or leave --config out.")
-    values = {key.strip().lower().replace("-", "_"): value for key, value in written.items()}
-    if len(values) < len(written):
-        raise OncofedError(f"{path} gives one setting twice, spelt in two ways. Keep one.")
-    version = values.pop("format_version", None)
-    if version not in (None, *range(1, FORMAT_VERSION + 1)):
-        raise OncofedError(f"{path} has format_version {version}. Upgrade oncofed to open it.")
-
-    def beside(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        as_given = path.parent / Path(value).expanduser()
-        return str(
-            as_given if as_given.exists() else absolute(as_given.as_posix().replace("\\", "/"))
-        )
-
-    if "data" in values:
-        data = values["data"]
-        values["data"] = [beside(item) for item in data] if isinstance(data, list) else beside(data)
-    if str(values.get("weights", "none")).strip().lower() not in ("imagenet", "none"):
-        values["weights"] = beside(values["weights"])
-    return _chosen(values) if version else values
-
-
 def choices(schema: type[Settings], name: str) -> tuple[str, ...]:
-    options = get_args(schema.model_fields[name].annotation)
-    return options if all(isinstance(option, str) for option in options) else ()
+    """The words that a setting, or each item of a list, may be."""
+    kind = schema.model_fields[name].annotation
+    while get_origin(kind) in (tuple, Annotated):
+        kind = get_args(kind)[0]
+    return get_args(kind) if get_origin(kind) is Literal else ()
 
 
 def _explained(
@@ -236,16 +193,34 @@ def _explained(
 ) -> OncofedError:
     lines = {}
     for problem in error.errors():
-        name, value = str(problem["loc"][0]) if problem["loc"] else "", problem["input"]
+        name, *within = problem["loc"] or ("",)
+        name, value = str(name), problem["input"]
         cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        cause += "" if cause.endswith((".", "?")) else "."
         if not name:
-            line = f"{cause}."
-        elif problem["type"] != "extra_forbidden":
-            line = f"{name} = {value!r}: {cause}.{did_you_mean(str(value), choices(schema, name))}"
+            line = cause
+        elif any(isinstance(part, str) for part in within):
+            place = ", ".join(f"number {p + 1}" if isinstance(p, int) else p for p in within)
+            plainer = {
+                "missing": "it is missing. Add it.",
+                "extra_forbidden": "no such key. Mend it.",
+            }
+            line = f"{name}, {place}: {plainer.get(problem['type'], cause)}"
+        elif problem["type"] == "extra_forbidden":
+            line = _not_a_setting(name, value, schema)
         elif isinstance(value, dict):
-            line = f"[{name}] is not a setting. Settings stand at the top, without sections."
+            line = f"{name}: {cause}"
         else:
-            hint = did_you_mean(_ALSO_CALLED.get(name, name), schema.model_fields)
-            line = f'"{name}" is not a setting.{hint or " `oncofed train --help` lists them."}'
-        lines[name] = f"{files[name]}: {line}" if name in files else line
+            line = f"{name} = {value!r}: {cause}{did_you_mean(str(value), choices(schema, name))}"
+        lines.setdefault(name, f"{files[name]}: {line}" if name in files else line)
     return OncofedError("\n".join(lines.values()))
+
+
+def _not_a_setting(name: str, value: Any, schema: type[Settings]) -> str:
+    if commands := [command for command, own in GRIDS.items() if name in own.model_fields]:
+        return f'"{name}" is a setting of `oncofed {"` and `".join(commands)}`. Use that command.'
+    known = [*schema.model_fields, *(key for own in GRIDS.values() for key in own.model_fields)]
+    hint = did_you_mean(_ALSO_CALLED.get(name, name), known)
+    if isinstance(value, dict):
+        return f"[{name}] is not a setting. Settings stand at the top, without sections.{hint}"
+    return f'"{name}" is not a setting.{hint or " `oncofed train --help` lists them."}'

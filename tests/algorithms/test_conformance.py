@@ -41,6 +41,10 @@ def path(tmp_path_factory):
         ({"method": "feddyn"}, OPTIMUM),
         ({"method": "scaffold"}, OPTIMUM),
         (OPTION_I, OPTIMUM),
+        ({"method": "fednova-printed"}, {"A": 0.753958, "B": 0.989190}),
+        ({"method": "feddyn-printed", "alpha": 0.5}, {"A": 0.507226, "B": 0.736697}),
+        # FedAvg's limit Σwb/Σw with equal p, where w = p[1 − (1 − ηs)^K].
+        ({"method": "scaffold-printed"}, {"A": 0.753958, "B": 0.901482}),
         ({"method": "fedavgm", "server_momentum": 0.5}, {"A": 0.505306, "B": 0.753095}),
     ],
     ids=str,

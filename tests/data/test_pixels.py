@@ -13,8 +13,8 @@ from oncofed.data.cache import Cache
 from oncofed.data.distort import EFFECTS
 from oncofed.data.examples import Examples, Look
 from oncofed.data.pixels import examine, load, prepared
+from oncofed.data.plans import site_plans
 from oncofed.data.prepare import prepare
-from oncofed.data.scenario import site_plans
 from oncofed.data.settings import AugmentSettings, Preparation
 
 pytestmark = pytest.mark.usefixtures("empty_cache")

@@ -10,7 +10,8 @@ from oncofed import OncofedError
 from oncofed.data.deal import deal
 from oncofed.data.groups import class_counts, gather
 from oncofed.data.manifest import Source
-from oncofed.data.scenario import deal_scenario, site_plans
+from oncofed.data.plans import site_plans
+from oncofed.data.scenario import deal_scenario
 from oncofed.data.settings import PartitionSettings
 from oncofed.data.split import split
 
@@ -120,7 +121,7 @@ def test_a_scenario_deals_the_published_counts_from_the_named_sources(tmp_path):
     assert sorted({(i.site[-1], i.source) for i in dealt}) == list(
         zip("12345", (0, 0, 1, 2, 3), strict=True)
     )
-    assert "asked for 238 benign and 9 cancer images from MIAS; dealt 119 and 4" in notes[3]
+    assert not notes
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from oncofed.algorithms.fedavgm import FedAvgM
 from oncofed.algorithms.feddyn import FedDyn
 from oncofed.algorithms.fednova import FedNova
 from oncofed.algorithms.fedprox import FedProx
+from oncofed.algorithms.printed import PrintedFedNova, PrintedScaffold
 from oncofed.algorithms.scaffold import Scaffold
 from oncofed.algorithms.settings import MethodName, MethodSettings
 
@@ -29,5 +30,8 @@ def choose_method(settings: MethodSettings, local_lr: float) -> FedAvg:
         "fedavgm": FedAvgM(plain_lr, settings.server_momentum),
         "fedadam": FedAdam(*adaptive),
         "fedyogi": FedYogi(*adaptive),
+        "fednova-printed": PrintedFedNova(),
+        "feddyn-printed": FedProx(2 * settings.alpha),
+        "scaffold-printed": PrintedScaffold(),
     }
     return methods[settings.method]

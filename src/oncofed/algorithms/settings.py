@@ -7,14 +7,39 @@ from pydantic import Field
 from oncofed.settings import AnyCase, Settings
 
 MethodName = Literal[
-    "fedavg", "fedprox", "fednova", "feddyn", "scaffold", "fedavgm", "fedadam", "fedyogi"
+    "fedavg",
+    "fedprox",
+    "fednova",
+    "feddyn",
+    "scaffold",
+    "fedavgm",
+    "fedadam",
+    "fedyogi",
+    "fednova-printed",
+    "feddyn-printed",
+    "scaffold-printed",
 ]
+READ_BY = {
+    "mu": ("fedprox",),
+    "alpha": ("feddyn", "feddyn-printed"),
+    "control": ("scaffold",),
+    "server_lr": ("scaffold", "fedavgm", "fedadam", "fedyogi"),
+    "server_momentum": ("fedavgm", "fedadam", "fedyogi"),
+    "server_beta2": ("fedadam", "fedyogi"),
+    "server_tau": ("fedadam", "fedyogi"),
+}
+
+
+def matters_to(method: str, setting: str) -> bool:
+    return method in READ_BY.get(setting, (method,))
 
 
 class MethodSettings(Settings):
     method: Annotated[MethodName, AnyCase] = Field("fedavg", description="The aggregation method.")
     mu: float = Field(0.01, ge=0, description="FedProx: the pull towards the global model.")
-    alpha: float = Field(0.01, gt=0, description="FedDyn: the strength of its regulariser.")
+    alpha: float = Field(
+        0.01, gt=0, description="FedDyn: its regulariser's strength; λ if printed."
+    )
     control: Annotated[Literal["mean-gradient", "full-gradient"], AnyCase] = Field(
         "mean-gradient", description="SCAFFOLD: how a site measures its control variate."
     )

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from oncofed.cli.flags import with_flags
 from oncofed.data.listing import absolute
 from oncofed.errors import OncofedError, counted, some_of
 from oncofed.files import check_replaceable, write_csv, write_text
+from oncofed.grid_settings import Comparison, Tuning
 from oncofed.study import Evaluation, Inspection, Study, checked
 
 app = typer.Typer(
@@ -32,6 +34,10 @@ _DATA = typer.Argument(
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a model file.")]
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A study file; flags override it.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the runs and their time, and stop.")]
 _DEMO = {"rounds": 3, "image_size": 112}
 
 
@@ -75,7 +81,9 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
 
     given = {name: value for name, value in settings.items() if value is not None}
     study = checked(Study, _DEMO | given)
-    _train(draw_hospitals(absolute(out) / "synthetic-data"), out, study, as_json, {})
+    _run(
+        oncofed.train, draw_hospitals(absolute(out) / "synthetic-data"), out, as_json, config=study
+    )
 
 
 @app.command(epilog="Example: oncofed inspect hospital-a --preview previews")
@@ -112,25 +120,57 @@ def inspect(
 def train(
     out: Out,
     data: Annotated[list[Path] | None, _DATA] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A study file; flags override it.")
-    ] = None,
+    config: Config = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Train one federation on this machine; each DATA is a site. Run it again to resume."""
-    _train(data, out, config, as_json, settings)
+    _run(oncofed.train, data, out, as_json, config=config, **settings)
 
 
-def _train(
+@app.command(
+    epilog="Example: oncofed compare DATA --methods fedavg,fedprox --scenarios balanced,distorted "
+    "--seeds 3 --out runs/grid"
+)
+@with_flags(Study, own_schema=Comparison)
+def compare(
+    out: Out,
+    data: Annotated[list[Path] | None, _DATA] = None,
+    config: Config = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Compare methods, in scenarios, over seeds. Run it again to add to it."""
+    _run(oncofed.compare, data, out, as_json, config=config, dry_run=dry_run, **settings)
+
+
+@app.command(
+    epilog="Example: oncofed tune ovarian colon --models resnet18,resnet50 --trials 30 "
+    "--out runs/tuned"
+)
+@with_flags(Study, own_schema=Tuning)
+def tune(
+    out: Out,
+    data: Annotated[list[Path] | None, _DATA] = None,
+    config: Config = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Search for the best settings on each DATA, combine them, and try them in a federation."""
+    _run(oncofed.tune, data, out, as_json, config=config, dry_run=dry_run, **settings)
+
+
+def _run(
+    command: Callable[..., dict[str, Any]],
     data: list[Path] | None,
     out: Path,
-    config: Study | Path | None,
     as_json: bool,
-    settings: dict[str, Any],
+    **settings: Any,
 ) -> None:
     try:
-        metrics = oncofed.train(data, out=out, config=config, **settings)
+        metrics = command(data, out=out, **settings)
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command goes on from the last finished round.", err=True)
         raise
@@ -139,7 +179,12 @@ def _train(
 
 @app.command(epilog="Example: oncofed new mammography")
 def new(
-    preset: Annotated[str, typer.Argument(metavar="PRESET", help="mammography or histopathology.")],
+    preset: Annotated[
+        str,
+        typer.Argument(
+            metavar="PRESET", help="mammography, histopathology, aggregation or transfer."
+        ),
+    ],
 ) -> None:
     """Write a commented study file, here, to edit."""
     presets = {
@@ -151,7 +196,8 @@ def new(
     if path.exists():
         raise OncofedError(f"{path} already exists. Rename or delete it first.")
     write_text(path, presets[preset].read_text("utf-8"))
-    print(f"Wrote {path}. Next: oncofed train DATA... --config {path} --out runs/{preset}")
+    command = {"aggregation": "compare", "transfer": "tune"}.get(preset, "train")
+    print(f"Wrote {path}. Next: oncofed {command} DATA... --config {path} --out runs/{preset}")
 
 
 @app.command(epilog="Example: oncofed evaluate runs/first hospital-c")
@@ -231,5 +277,5 @@ def _show(metrics: dict[str, Any], folder: Path, as_json: bool) -> None:
         print(json.dumps(metrics, indent=2))
     else:
         show_summary(metrics, folder)
-    for alarm in metrics["alarms"]:  # last, where they cannot scroll away
+    for alarm in metrics.get("alarms", []):  # last, where they cannot scroll away
         log.warning(alarm)

@@ -12,15 +12,20 @@ from oncofed.study import RECIPES, SECTIONS, choices
 
 Command = Callable[..., None]
 _METAVARS = {"image_size": "PIXELS", "weights": "WEIGHTS", "patient_pattern": "REGEX"}
+_METAVARS |= dict.fromkeys(("methods", "scenarios", "recipes", "models", "schemes"), "A,B")
+_METAVARS |= {"sweep": "NAME=A,B", "space": "NAME=...", "scheduler": "ADDRESS"}
 
 
-def with_flags(schema: type[Settings], only: Iterable[str] = ()) -> Callable[[Command], Command]:
+def with_flags(
+    schema: type[Settings], only: Iterable[str] = (), own_schema: type[Settings] = Settings
+) -> Callable[[Command], Command]:
     """Adds the schema's settings to a command that takes `**settings`. Unset ones are None."""
 
     def decorate(command: Command) -> Command:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-        names = set(only or schema.model_fields) - {"data"}
-        added = [
+        names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
+        added = [_flag(own_schema, name, "Grid") for name in own_first(own_schema)]
+        added += [
             _flag(schema, name, title)
             for title, section in SECTIONS.items()
             for name in section
@@ -33,12 +38,19 @@ def with_flags(schema: type[Settings], only: Iterable[str] = ()) -> Callable[[Co
     return decorate
 
 
+def own_first(schema: type[Settings]) -> list[str]:
+    """Its settings, with those that it inherits last."""
+    return sorted(schema.model_fields, key=lambda name: name not in schema.__annotations__)
+
+
 def default_of(schema: type[Settings], name: str) -> str:
     """In words."""
     if name in RECIPES["robust"] and "recipe" in schema.model_fields:
         return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
     default = schema.model_fields[name].default
-    return "" if default in (None, ()) else str(default).lower()
+    if isinstance(default, tuple):
+        return ",".join(default)
+    return "" if default in (None, {}) else str(default).lower()
 
 
 def help_of(schema: type[Settings], name: str) -> str:
@@ -56,7 +68,7 @@ def _flag(schema: type[Settings], name: str, panel: str) -> inspect.Parameter:
     metavar = "N" if int in types else "X" if float in types else "NAME"
     if bool in types:
         kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", ""
-    elif get_origin(field.annotation) is tuple:
+    elif get_origin(field.annotation) in (tuple, dict):
         kind = list[str]
     option = typer.Option(
         spelling,

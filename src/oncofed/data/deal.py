@@ -6,25 +6,44 @@ from dataclasses import replace
 import numpy as np
 
 from oncofed.data.apportion import apportion
-from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.groups import class_counts, gather, shuffled_groups
 from oncofed.data.manifest import Image
+from oncofed.data.plans import site_name
 from oncofed.data.settings import PartitionSettings
 from oncofed.errors import OncofedError
-from oncofed.seeds import stream
+from oncofed.seeds import derive, stream
+
+
+def match_sizes(images: Sequence[Image], seed: int) -> list[Image]:
+    """Each DATA with no more images of a class than the smallest DATA has."""
+    sources = gather(images, lambda image: image.source).values()
+    most = class_counts(min(sources, key=len))
+    kept = set()
+    for held in sources:
+        for label, alike in gather(held, lambda image: image.label).items():
+            alike.sort(key=lambda image: derive(seed, "match", image.facts.picture))
+            kept |= set(alike[: most[label]])
+    return [image for image in images if image in kept]
 
 
 def deal(
-    images: Sequence[Image], sites: int, settings: PartitionSettings, seed: int
+    images: Sequence[Image],
+    sites: int,
+    settings: PartitionSettings,
+    seed: int,
+    *,
+    fill: bool = True,
 ) -> list[Image]:
+    """fill: every site must get some."""
     groups = shuffled_groups(images, seed, "deal")
-    if len(groups) < sites:
+    if fill and len(groups) < sites:
         raise OncofedError(
             f"--sites {sites} is more than the {len(groups)} patients or distinct pictures in "
             "the data. Ask for fewer sites."
         )
     counts = np.array([class_counts(group) for group in groups])
     bins = apportion(counts, _shares(sites, counts.sum(axis=0), settings, seed))
-    for empty in np.setdiff1d(np.arange(sites), bins):  # harsh skew can starve a site
+    for empty in np.setdiff1d(np.arange(sites * fill), bins):  # harsh skew can starve a site
         bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
     return [
         replace(image, site=site_name(site, sites))
@@ -32,10 +51,6 @@ def deal(
         for index in np.flatnonzero(bins == site)
         for image in groups[index]
     ]
-
-
-def site_name(index: int, sites: int) -> str:
-    return f"site-{index + 1:0{len(str(sites))}}"
 
 
 def _shares(sites: int, totals: np.ndarray, settings: PartitionSettings, seed: int) -> np.ndarray:

@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
+from oncofed.data.augment import augment, draw_changes
 from oncofed.data.cache import Cache
 from oncofed.data.distort import EFFECTS
 from oncofed.data.manifest import Image
 from oncofed.data.pixels import View, load
+from oncofed.data.plans import Distortion
 from oncofed.data.prepare import as_rgb, equalise
-from oncofed.data.scenario import Distortion
+from oncofed.data.settings import AugmentSettings
 from oncofed.seeds import stream
 
 
@@ -37,7 +39,7 @@ class Examples:
     def __init__(
         self, images: Sequence[Image], looks: dict[str, Look], cache: Cache, view: View, seed: int
     ) -> None:
-        self.images = sorted(images, key=lambda image: image.facts.picture)
+        self.images = sorted(images, key=lambda image: (image.facts.picture, image.copy))
         self.labels = np.array([image.label for image in self.images], np.int64)
         self.cache = cache
         self._looks, self._view, self._seed = looks, view, seed
@@ -54,7 +56,12 @@ class Examples:
         """All that decides what `pixels` gives for this image without a random stream."""
         image = self.images[index]
         look = self._looks.get(image.site)
-        return (*self._view.key(image.facts), look, self._seed if look else None)
+        return (
+            *self._view.key(image.facts),
+            look,
+            image.copy,
+            self._seed if look or image.copy else None,
+        )
 
     def pixels(
         self, indices: Sequence[int] | np.ndarray, random: np.random.Generator | None = None
@@ -64,6 +71,9 @@ class Examples:
 
     def _one(self, image: Image, random: np.random.Generator | None) -> np.ndarray:
         pixels = load(image, self.cache, self._view)["pixels"]
+        if image.copy:
+            drawn = stream(self._seed, image.facts.picture, image.copy, "copy")
+            pixels = augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), drawn))[0]
         if look := self._looks.get(image.site):
             return look.apply(pixels, random or stream(self._seed, image.facts.picture, "look"))
         return pixels

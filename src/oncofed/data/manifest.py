@@ -57,6 +57,7 @@ class Source:
     ignored: list[Path] = field(default_factory=list)  # not images
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    name: str = ""  # which sets it apart from the other DATA
     may_be_partial: bool = False  # a public set, of which people download parts
 
 
@@ -86,3 +87,4 @@ class Image:
     patient: str | None = None
     split: Split | None = None
     group: int = 0  # shared by a patient's images and all their copies
+    copy: int = 0  # above 0, an augmented copy that was made to fill a scenario's counts

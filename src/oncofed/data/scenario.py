@@ -1,70 +1,45 @@
 """Deals images out as a scenario asks: per site a source, class counts and a look."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 
 import numpy as np
 
-from oncofed.data.deal import site_name
 from oncofed.data.groups import class_counts, gather, shuffled_groups
 from oncofed.data.manifest import Image, Source
-from oncofed.errors import OncofedError, did_you_mean
-from oncofed.settings import Settings
-
-
-class Distortion(Settings):
-    kind: str  # one of distort.EFFECTS
-    amount: float = 0
-    chance: float = 1
-
-
-class SitePlan(Settings):
-    source: str
-    benign: int
-    cancer: int
-    clahe: bool = False
-    distortions: tuple[Distortion, ...] = ()
-
-
-def site_plans(scenario: str) -> dict[str, SitePlan]:
-    """By site name."""
-    shipped = tomllib.loads(files("oncofed.data").joinpath("scenarios.toml").read_text("utf-8"))
-    if scenario not in shipped:
-        raise OncofedError(
-            f'--scenario "{scenario}" is not one of {", ".join(shipped)}.'
-            f"{did_you_mean(scenario, shipped)}"
-        )
-    sites = shipped[scenario]["sites"]
-    return {site_name(index, len(sites)): SitePlan(**site) for index, site in enumerate(sites)}
+from oncofed.data.plans import SitePlan
+from oncofed.errors import OncofedError
 
 
 def deal_scenario(
-    images: Sequence[Image], sources: Sequence[Source], plans: dict[str, SitePlan], seed: int
+    images: Sequence[Image],
+    sources: Sequence[Source],
+    plans: dict[str, SitePlan],
+    seed: int,
+    *,
+    up_to: float | None = None,
 ) -> tuple[list[Image], list[str]]:
-    """The images that were dealt, and notes on how that differs from what was asked."""
+    """The images that were dealt, and notes on any source that stood in for another.
+
+    up_to: deal this many times the counts, or all that each class has, whatever the class ratios.
+    """
     pools, notes = _pools(images, sources, sorted({plan.source for plan in plans.values()}))
     dealt: dict[str, list[Image]] = {}
     used: set[int] = set()  # a group that two DATA share still goes to one site
     for pool, names in gather(plans, lambda name: pools[plans[name].source]).items():
         supply = [image for image in images if image.source in pool and image.group not in used]
         asked = np.array([[plans[name].benign, plans[name].cancer] for name in names])
-        scale = min(1, *(class_counts(supply) / np.maximum(asked.sum(axis=0), 1e-9)))
+        demand = asked.sum(axis=0)
+        ample = np.where(demand, class_counts(supply) / demand.clip(1), np.inf)
+        scale = np.minimum(ample, up_to) if up_to else min(1, *ample)
         wanted = np.where(asked > 0, np.maximum(np.rint(asked * scale), 1), 0)
         dealt |= zip(names, _fill(shuffled_groups(supply, seed, "deal"), wanted), strict=True)
         used |= {image.group for name in names for image in dealt[name]}
-        if not scale or not all(dealt[name] for name in names):
+        if not ample.all() or not all(dealt[name] for name in names):
             raise OncofedError(
                 f"{' and '.join(str(sources[number].path) for number in pool)} cannot fill "
                 f"{', '.join(names)} of the scenario. It needs more patients, of both classes."
             )
-    for name, plan in plans.items():
-        benign, cancer = class_counts(dealt[name])
-        notes.append(
-            f"{name}: asked for {plan.benign} benign and {plan.cancer} cancer images from "
-            f"{plan.source}; dealt {benign} and {cancer}."
-        )
     return [replace(image, site=name) for name in plans for image in dealt[name]], notes
 
 
@@ -74,7 +49,7 @@ def _pools(
     """Which DATA serve each named source. A missing one is served by the spare DATA."""
     pools = {}
     spare = list(range(len(sources)))
-    for name in wanted:
+    for name in sorted(wanted, key=len, reverse=True):  # "site-10" before "site-1" can take it
         pools[name] = tuple(number for number in spare if _is(sources[number], name))
         spare = [number for number in spare if number not in pools[name]]
     stand_in = tuple(spare) or max(
@@ -82,13 +57,17 @@ def _pools(
     )
     missing = [name for name in wanted if not pools[name]]
     stood_in = " and ".join(str(sources[number].path) for number in stand_in)
-    notes = [f"No DATA is {' or '.join(missing)}: {stood_in} stood in."] if missing else []
+    notes = (
+        [f"No DATA is {' or '.join(filter(None, missing))}: {stood_in} stood in."]
+        if any(missing)
+        else []
+    )
     return pools | dict.fromkeys(missing, stand_in), notes
 
 
 def _is(source: Source, name: str) -> bool:
     place = source.path.name if source.path.is_dir() else "/".join(source.path.parts[-2:])
-    return name.lower() in f"{source.layout} {place}".lower()
+    return bool(name) and name.lower() in f"{source.layout} {place}".lower()
 
 
 def _fill(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from oncofed.data.plans import Scenario, sites_of
 from oncofed.settings import AnyCase, Names, Settings
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
@@ -106,7 +107,12 @@ class PartitionSettings(Settings):
         None, gt=0, description="Dirichlet α for the sites' sizes: 0.5 is harsh, 10 mild."
     )
     scenario: Annotated[str | None, AnyCase] = Field(
-        None, description="Deal the data out as a published scenario, such as distorted."
+        None,
+        description="Deal the data out as balanced, label-skew, multi-source, rare-cancer, "
+        "distorted, or a scenario of the study file's.",
+    )
+    custom_scenarios: dict[Annotated[str, AnyCase], Scenario] = Field(
+        {}, description="Scenarios of your own, each under [custom_scenarios.NAME]; file only."
     )
     distort_held_out: bool = Field(
         True, description="Apply a scenario's distortions to validation and test images too."
@@ -117,6 +123,26 @@ class PartitionSettings(Settings):
     test_share: float = Field(
         0.2, gt=0, lt=1, description="Each site's share of images for the test."
     )
+    split_seed: int | None = Field(
+        None,
+        ge=0,
+        lt=2**63,
+        description="Split each DATA once by this seed, before dealing, so that every --seed has "
+        "the same test images.",
+    )
+    match_sizes: bool = Field(
+        False, description="Subsample each DATA to the smallest one's size and class ratio."
+    )
+    fill_with_copies: bool = Field(
+        False,
+        description="A leak, to repeat the aggregation study: reach a scenario's counts with "
+        "augmented copies before the split. Its inflated scores are shown apart.",
+    )
+    score_all_images: bool = Field(
+        False,
+        description="A leak, to repeat the aggregation study: also score the training images. "
+        "Its inflated scores are shown apart.",
+    )
 
     @model_validator(mode="after")
     def _can_be_dealt(self) -> Self:
@@ -126,4 +152,12 @@ class PartitionSettings(Settings):
             raise ValueError("sites and scenario both deal the data out: give only one")
         if (self.label_skew or self.size_skew) and not self.sites:
             raise ValueError("label_skew and size_skew apply to dealt sites: add --sites N")
+        if self.fill_with_copies and not self.scenario:
+            raise ValueError("fill_with_copies fills a scenario's counts: add --scenario NAME")
+        if self.split_seed is not None and self.scenario:
+            raise ValueError(
+                "a scenario splits after it deals: with split_seed or tune, use --sites N"
+            )
+        if self.scenario:
+            sites_of(self.scenario, self.custom_scenarios)
         return self

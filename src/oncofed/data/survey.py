@@ -112,10 +112,14 @@ def _exclude(source: Source, settings: SourceSettings) -> None:
 def _open(
     found: Survey, settings: SourceSettings, cache: Cache, views: list[View], threads: int
 ) -> list[Image]:
+    for source, name in zip(found.sources, _names(found), strict=True):
+        source.name = name
     listed = [
         (number, entry, site)
-        for number, (source, name) in enumerate(zip(found.sources, _names(found), strict=True))
-        for entry, site in _with_sites(source.entries, name, is_alone=len(found.sources) == 1)
+        for number, source in enumerate(found.sources)
+        for entry, site in _with_sites(
+            source.entries, source.name, is_alone=len(found.sources) == 1
+        )
     ]
     results = examine_all([entry.path for _, entry, _ in listed], cache, views, threads)
     images = []

@@ -1,7 +1,7 @@
 """Scores a trained model on other labelled images."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ def evaluate(
     scorer: Scorer,
     data: Sequence[Path],
     out: Path | None,
-    report: Callable[[files.RunFolder], object],
+    report: files.Report,
 ) -> dict[str, Any]:
     """Every image counts as a test image, under the model's own threshold."""
     if not data:

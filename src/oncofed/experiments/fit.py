@@ -6,25 +6,19 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from oncofed.algorithms.choose import choose_method
-from oncofed.data.cache import Cache
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.baselines import baselines
 from oncofed.experiments.forecast import announce_time
 from oncofed.experiments.partition import Partition
 from oncofed.experiments.scoring import scored, summarise, versions, write_predictions
-from oncofed.experiments.simulate import STATE, Simulation, simulate
+from oncofed.experiments.simulate import STATE, Simulation, learner_for, simulate
 from oncofed.federation.checkpoint import Snapshot, last_round_in
 from oncofed.files import write_csv, write_json
 from oncofed.metrics.scores import Predictions
-from oncofed.models.classifier import build_classifier
 from oncofed.models.file import Metadata, write_model
-from oncofed.study import Study
 from oncofed.training.hardware import using
-from oncofed.training.learner import Learner
-from oncofed.training.probes import check_memory, choose_arithmetic
+from oncofed.training.probes import check_memory
 
 log = logging.getLogger(__name__)
 
@@ -46,42 +40,36 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         announce_time(partition, learner, last_round_in(checkpoints / STATE))
         run = simulate("Federation", members, partition, learner, method, initial, checkpoints)
         predictions = run.test(run.kept)
-        metrics = _metrics(run, predictions)
+        last = run.state.last
+        of_last = predictions if run.kept.round == last.round else run.test(last)
+        metrics = _metrics(run, predictions, of_last)
         if study.baselines:
             metrics["baselines"] = baselines(run, predictions, initial, checkpoints)
         partition.cache.trim()
 
     # metrics.json goes first and comes back last: a folder that has one is whole.
-    for stale in (files.METRICS, files.REPORT, files.LAST_MODEL, f"{files.TABLES}/baselines.csv"):
+    for stale in (files.METRICS, files.REPORT, files.LAST_MODEL, files.LAST_PREDICTIONS):
         (folder / stale).unlink(missing_ok=True)
     for warning in run.state.warnings:
         log.warning(warning)
     metrics["models"] = _write_models(run, folder)
     tested = [i for site in partition.sites for i in partition.examples([site], "test").images]
     write_predictions(folder / files.PREDICTIONS, tested, predictions)
+    if of_last is not predictions:
+        write_predictions(folder / files.LAST_PREDICTIONS, tested, of_last)
     metrics |= {"device": str(device), "arithmetic": learner.arithmetic}
     metrics["seconds"] = time.perf_counter() - started
     write_json(folder / files.METRICS, metrics)
     return files.read_json(folder / files.METRICS)
 
 
-def learner_for(
-    study: Study, device: torch.device, cache: Cache, arithmetic: str | None = None
-) -> Learner:
-    model = build_classifier(study, *study.width_and_height, study.seed)
-    model.freeze(study.frozen_stages)
-    return Learner(
-        model, study, device, choose_arithmetic(arithmetic or study.arithmetic, device, cache)
-    )
-
-
-def _metrics(run: Simulation, predictions: Predictions) -> dict[str, Any]:
+def _metrics(run: Simulation, predictions: Predictions, of_last: Predictions) -> dict[str, Any]:
     partition, study, kept, last = run.partition, run.partition.study, run.kept, run.state.last
     counts = {site: partition.counts(site) for site in partition.sites}
     summary, alarms = summarise(predictions, counts, study.seed)
     last_scores = {key: summary[key] for key in ("test", "intervals")}
     if kept.round != last.round:
-        last_scores = scored(run.test(last), study.seed)
+        last_scores = scored(of_last, study.seed)
     averaged = None
     if run.learner.roles.local:
         averaged = scored(run.test(replace(kept, accepted={})), study.seed)
@@ -96,6 +84,7 @@ def _metrics(run: Simulation, predictions: Predictions) -> dict[str, Any]:
         "last_round": {"round": last.round, **last_scores},
         "averaged_model": averaged,
         "baselines": None,
+        "inflated": scored(run.test_leakily(), study.seed) if partition.leaky else None,
         "history": run.state.history,
         "warnings": [*alarms, *run.state.warnings, *partition.warnings],
         "alarms": alarms,

@@ -15,16 +15,15 @@ from oncofed.data.manifest import Image
 from oncofed.data.pixels import examine_all, prepared
 from oncofed.errors import OncofedError
 from oncofed.experiments.run_folder import MODEL
-from oncofed.experiments.scoring import predict_images
+from oncofed.files import PathLike
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
 from oncofed.models.file import read_model
 from oncofed.progress import bar
 from oncofed.study import Evaluation
 from oncofed.training.hardware import using
+from oncofed.training.inference import predict_images
 from oncofed.training.learner import place
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

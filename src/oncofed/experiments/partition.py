@@ -6,13 +6,15 @@ from typing import Any
 
 from oncofed.data.audit import audit
 from oncofed.data.cache import Cache
-from oncofed.data.deal import deal
+from oncofed.data.deal import deal, match_sizes
 from oncofed.data.examples import Examples, Look
+from oncofed.data.fill import fill_with_copies
 from oncofed.data.groups import class_counts, gather
 from oncofed.data.manifest import SPLITS, Image, Split
 from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.pixels import prepared
-from oncofed.data.scenario import deal_scenario, site_plans
+from oncofed.data.plans import SitePlan, site_plans
+from oncofed.data.scenario import deal_scenario
 from oncofed.data.split import split
 from oncofed.data.survey import Survey, survey
 from oncofed.errors import OncofedError, counted, some_of
@@ -27,6 +29,7 @@ class Partition:
     warnings: list[str]
     cache: Cache
     study: Study
+    leaky: list[Image]  # what the inflated scores rest on, where a leak was asked for
 
     @property
     def images(self) -> list[Image]:
@@ -34,8 +37,11 @@ class Partition:
 
     def examples(self, sites: list[str], split: Split) -> Examples:
         images = [image for site in sites for image in self.sites[site] if image.split == split]
+        return self.served(images, is_held_out=split != "train")
+
+    def served(self, images: list[Image], *, is_held_out: bool) -> Examples:
         looks = self.looks
-        if split != "train" and not self.study.distort_held_out:
+        if is_held_out and not self.study.distort_held_out:
             looks = {site: Look(look.clahe) for site, look in looks.items()}
         return Examples(images, looks, self.cache, prepared(self.study), self.study.seed)
 
@@ -55,35 +61,81 @@ def named_counts(images: list[Image]) -> dict[str, int]:
     return dict(zip(("not_cancer", "cancer"), class_counts(images).tolist(), strict=True))
 
 
-def partition(study: Study) -> Partition:
+def survey_for(study: Study) -> Survey:
     if not study.data:
         raise OncofedError(
             "No DATA was given. Name a folder or a label table, or set data = [...]."
         )
-    plans = site_plans(study.scenario) if study.scenario else {}
-    cache = Cache()
-    found = survey(study.data, study, cache, [prepared(study)], study.reading_threads, strict=True)
+    return survey(study.data, study, Cache(), [prepared(study)], study.reading_threads, strict=True)
+
+
+def partition(study: Study, found: Survey) -> Partition:
+    plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
     account, warnings = account_of(found, study.find_copies), survey_warnings(found)
-    images = found.images
+    images, leaky = found.images, list[Image]()
+    if study.match_sizes:
+        images = match_sizes(images, study.seed if study.split_seed is None else study.split_seed)
+        account["notes"].append(
+            f"match_sizes keeps {len(images):,} of {len(found.images):,} images."
+        )
     if plans:
-        images, notes = deal_scenario(images, found.sources, plans, study.seed)
+        up_to, supply = 1 / (1 - study.test_share) if study.fill_with_copies else None, len(images)
+        images, notes = deal_scenario(images, found.sources, plans, study.seed, up_to=up_to)
         account["notes"] += notes
-        if len(images) < len(found.images):
+        account["scenario"] = _asked_and_dealt(plans, images, found)
+        if len(images) < supply:
             warnings.append(
-                f"Scenario {study.scenario} uses {len(images):,} of {len(found.images):,} images, "
+                f"Scenario {study.scenario} uses {len(images):,} of {supply:,} images, "
                 "to keep its class counts. The report shows what was asked and dealt."
             )
-    elif study.sites:
-        images = deal(images, study.sites, study, study.seed)
-    # Sites of one table are taken by name, so that the order of its rows does not matter.
-    is_dealt = bool(plans or study.sites)
-    images = sorted(images, key=lambda image: (0 if is_dealt else image.source, image.site))
-    images, split_warnings = split(images, study, study.seed)
+    images, split_warnings = _placed(images, study)
+    if study.fill_with_copies:
+        images, leaky = fill_with_copies(images, plans, study, study.seed)
+        images.sort(key=lambda image: image.site)
+    if study.score_all_images:
+        leaky += [image for image in images if image.split != "test" or not study.fill_with_copies]
     looks = {
         name: Look(plan.clahe and not study.clahe, plan.distortions) for name, plan in plans.items()
     }
     sites = gather(images, lambda image: image.site)
-    return Partition(sites, looks, account, warnings + split_warnings + _check(sites), cache, study)
+    warnings += split_warnings + _check(sites)
+    return Partition(sites, looks, account, warnings, Cache(), study, leaky)
+
+
+def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:
+    """Each image with its site and its split, site by site; and any warnings."""
+
+    def in_order(images: list[Image], *, is_dealt: bool) -> list[Image]:
+        """Sites of one table are taken by name, so that the order of its rows does not matter."""
+        return sorted(images, key=lambda image: (0 if is_dealt else image.source, image.site))
+
+    if study.split_seed is None:
+        images = deal(images, study.sites, study, study.seed) if study.sites else images
+        return split(
+            in_order(images, is_dealt=bool(study.sites or study.scenario)), study, study.seed
+        )
+    images, warnings = split(in_order(images, is_dealt=False), study, study.split_seed)
+    if study.sites:  # each split in the same shares
+        images = [
+            image
+            for name, held in gather(images, lambda image: image.split).items()
+            for image in deal(held, study.sites, study, study.seed, fill=name == "train")
+        ]
+    return in_order(images, is_dealt=bool(study.sites)), warnings
+
+
+def _asked_and_dealt(
+    plans: dict[str, SitePlan], images: list[Image], found: Survey
+) -> dict[str, dict[str, Any]]:
+    held = gather(images, lambda image: image.site)
+    return {
+        name: plan.model_dump(mode="json")
+        | {
+            "dealt": named_counts(held[name]),
+            "from": sorted({found.sources[image.source].name for image in held[name]}),
+        }
+        for name, plan in plans.items()
+    }
 
 
 def survey_warnings(found: Survey) -> list[str]:
@@ -97,6 +149,7 @@ def survey_warnings(found: Survey) -> list[str]:
 def account_of(found: Survey, searched: bool) -> dict[str, Any]:
     images = found.images
     return {
+        "scenario": None,
         "sources": [{"path": str(s.path), "layout": s.layout} for s in found.sources],
         "class_names": {image.class_name: image.label for image in sorted_by_class(images)},
         "images": len(images),

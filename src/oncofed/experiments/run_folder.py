@@ -1,7 +1,7 @@
 """The run folder: its files' names, its lock, and the rules for using it again."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +12,19 @@ from filelock import FileLock, Timeout
 from oncofed.data.listing import RUN_MARK
 from oncofed.errors import OncofedError
 from oncofed.files import PARTIAL, digest_of, write_json, write_text
-from oncofed.study import EXECUTING, EXTENDING, Study, load_study, to_toml
+from oncofed.seeds import derive
+from oncofed.study import EXECUTING, EXTENDING, Study
+from oncofed.study_file import load_study, to_toml
 
 FORMAT_VERSION = 1
 STUDY, SPLITS, PREDICTIONS = "study.toml", "splits.csv", "predictions.csv"
 METRICS, REPORT = "metrics.json", "report.html"
 MODEL, LAST_MODEL, SITE_MODELS = "model.safetensors", "last-round.safetensors", "site-models"
-CHECKPOINT, FIGURES, TABLES = "checkpoint", "figures", "tables"
+CHECKPOINT, FIGURES, TABLES, PICTURES = "checkpoint", "figures", "tables", "pictures"
+LAST_PREDICTIONS, RESULTS, RUNS = "last-round-predictions.csv", "results.csv", "runs"
+TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "schemes"
 _OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
-_OURS += [CHECKPOINT, FIGURES, TABLES]
+_OURS += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
 _ELSEWHERE = "Choose another --out, or delete that folder."
 
 
@@ -80,10 +84,18 @@ class RunFolder:
         mark = self.mark("train")
         if mark is None or not self._has_work():
             return
-        before, now = mark["definition"], _definition(study)
+        self.check_unchanged(mark, definition(study), fingerprint)
+        if (self / METRICS).exists():
+            done = read_json(self / METRICS)
+            check_not_shortened(self.path, done["last_round"]["round"], study)
+
+    def check_unchanged(
+        self, mark: dict[str, Any], now: dict[str, Any], fingerprint: str | None
+    ) -> None:
+        before = mark["definition"]
         if changed := [name for name in before if before[name] != now.get(name)]:
             changes = ", ".join(
-                f"{name} = {before[name]} (now {now[name]})" for name in changed[:4]
+                f"{name} = {before[name]} (now {now.get(name)})" for name in changed[:4]
             )
             raise OncofedError(f"{self.path} holds a run with {changes}. {_ELSEWHERE}")
         if fingerprint not in (None, mark["data"]):
@@ -91,9 +103,6 @@ class RunFolder:
                 f"{self.path} holds a run on other data: images, labels, patients or sites have "
                 f"changed since. {_ELSEWHERE}"
             )
-        if (self / METRICS).exists():
-            done = read_json(self / METRICS)
-            check_not_shortened(self.path, done["last_round"]["round"], study)
 
     def _has_work(self) -> bool:
         return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/*.safetensors"))
@@ -104,7 +113,7 @@ class RunFolder:
 
     def begin(self, study: Study, fingerprint: str, seen: set[str], arithmetic: str) -> None:
         """seen: digests of the pictures that train or tune the model."""
-        facts = {"definition": _definition(study), "data": fingerprint, "arithmetic": arithmetic}
+        facts = {"definition": definition(study), "data": fingerprint, "arithmetic": arithmetic}
         self.set_mark("train", **facts, seen=sorted(seen))
         write_text(self / STUDY, to_toml(study))
 
@@ -115,10 +124,12 @@ class RunFolder:
         metrics = read_json(self / METRICS)
         has_rounds = metrics["stopped_early"] or metrics["last_round"]["round"] == study.rounds
         # Any later checkpoint is of an extension that was interrupted.
-        has_rounds &= (self / STUDY).exists() and load_study(self / STUDY, {}).rounds == metrics[
-            "settings"
-        ]["rounds"]
+        begun = load_study(self / STUDY, {}).rounds if (self / STUDY).exists() else None
+        has_rounds &= begun == metrics["settings"]["rounds"]
         return metrics if has_rounds and (metrics["baselines"] or not study.baselines) else None
+
+
+Report = Callable[[RunFolder], object]  # draws a folder's report
 
 
 def check_not_shortened(path: Path, rounds_done: int, study: Study) -> None:
@@ -142,9 +153,11 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def _definition(study: Study) -> dict[str, Any]:
+def definition(study: Study) -> dict[str, Any]:
     """The settings that make it this run and no other. Files count by content, not by place."""
     values = study.model_dump(mode="json", exclude={"data", *EXTENDING, *EXECUTING})
+    own = values.pop("custom_scenarios").get(study.scenario, {})
+    values["scenario's sites"] = f"{derive(0, json.dumps(own.get('sites', []))):x}"[:8]
     if study.weights not in ("imagenet", "none"):
         if not Path(study.weights).is_file():
             raise OncofedError(

@@ -1,5 +1,6 @@
 """From a model and held-out images to predictions.csv and the scores of metrics.json."""
 
+import csv
 import platform
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
@@ -8,35 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from oncofed.data.examples import Examples
 from oncofed.data.manifest import Image
 from oncofed.errors import OncofedError
 from oncofed.files import write_csv
-from oncofed.metrics.decision import Decision
 from oncofed.metrics.intervals import intervals
 from oncofed.metrics.scores import Predictions, as_numbers, confusion, score
 from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
-from oncofed.models.classifier import Classifier
-from oncofed.progress import Advance
-from oncofed.training.inference import logits
 
 _LIBRARIES = ("oncofed", "torch", "timm", "numpy", "pillow", "pydicom")
-
-
-def predict_images(
-    model: Classifier, decision: Decision, examples: Examples, advance: Advance
-) -> Predictions:
-    outputs = logits(model, examples, advance)
-    if not np.isfinite(outputs).all():
-        path = examples.images[np.isfinite(outputs).argmin()].path
-        raise OncofedError(f"The model's output for {path} is not finite. Train with a lower --lr.")
-    return Predictions(
-        labels=examples.labels,
-        probabilities=decision.probabilities(outputs),
-        predicted=decision.calls(outputs),
-        groups=np.array([image.group for image in examples.images], int),
-        sites=np.array([image.site for image in examples.images], str),
-    )
 
 
 def scored(predictions: Predictions, seed: int) -> dict[str, Any]:
@@ -81,6 +61,31 @@ def write_predictions(path: Path, images: Iterable[Image], predictions: Predicti
         for image, probability, call in zip(images, *columns, strict=True)
     ]
     write_csv(path, ("path", "site", "label", "probability", "predicted"), sorted(rows))
+
+
+def read_predictions(path: Path, splits: Path) -> Predictions:
+    def rows(table: Path) -> list[dict[str, str]]:
+        with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            return list(csv.DictReader(file))
+
+    try:
+        groups = {row["path"]: int(row["group"]) for row in rows(splits)}
+        found = [
+            (
+                int(r["label"]),
+                float(r["probability"]),
+                int(r["predicted"]),
+                groups[r["path"]],
+                r["site"],
+            )
+            for r in rows(path)
+        ]
+        return Predictions(*map(np.array, zip(*found, strict=True)))
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise OncofedError(
+            f"{path} or {splits.name} beside it is missing or damaged. Delete metrics.json there, "
+            "and run the same command again to write them anew."
+        ) from error
 
 
 def versions() -> dict[str, str]:

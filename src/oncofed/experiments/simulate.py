@@ -1,21 +1,30 @@
 """Runs one federation in this process, and predicts its sites' test images."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from oncofed.algorithms.fedavg import FedAvg
+from oncofed.data.cache import Cache
+from oncofed.data.examples import Examples
+from oncofed.data.groups import gather
 from oncofed.experiments.partition import Partition
 from oncofed.experiments.run_folder import check_not_shortened
-from oncofed.experiments.scoring import predict_images
 from oncofed.federation.checkpoint import Snapshot, State
 from oncofed.federation.coordinator import Coordinator
 from oncofed.federation.site import Site
 from oncofed.federation.transport import InProcess
 from oncofed.metrics.scores import Predictions, concatenate
+from oncofed.models.classifier import build_classifier
 from oncofed.progress import bar
+from oncofed.study import Study
 from oncofed.tensors import Tensors
+from oncofed.training.inference import predict_images
 from oncofed.training.learner import Learner
+from oncofed.training.probes import choose_arithmetic
 
 STATE = "coordinator.safetensors"
 log = logging.getLogger(__name__)
@@ -42,12 +51,31 @@ class Simulation:
     def test(self, model: Snapshot, names: list[str] | None = None) -> Predictions:
         """The only use of test images. Rows come site by site, in each one's `Examples` order."""
         tests = {n: self.partition.examples([n], "test") for n in names or self.partition.sites}
+        return self._predict(model, tests)
+
+    def test_leakily(self) -> Predictions:
+        partition = self.partition
+        by_site = gather(partition.leaky, lambda image: image.site)
+        return self._predict(
+            self.kept, {n: partition.served(held, is_held_out=True) for n, held in by_site.items()}
+        )
+
+    def _predict(self, model: Snapshot, tests: dict[str, Examples]) -> Predictions:
         parts = []
         with bar("Testing", sum(map(len, tests.values()))) as advance:
             for name, examples in tests.items():
                 self.learner.load(self.weights_at(name, model))
                 parts.append(predict_images(self.learner.model, model.decision, examples, advance))
         return concatenate(parts)
+
+
+def learner_for(
+    study: Study, device: torch.device, cache: Cache, arithmetic: str | None = None
+) -> Learner:
+    model = build_classifier(study, *study.width_and_height, study.seed)
+    model.freeze(study.frozen_stages)
+    arithmetic = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
+    return Learner(model, study, device, arithmetic)
 
 
 def simulate(
@@ -58,6 +86,7 @@ def simulate(
     method: FedAvg,
     initial: Tensors,
     folder: Path,
+    is_hopeless: Callable[[State], bool] = lambda _: False,
 ) -> Simulation:
     """Trains, or goes on from the checkpoint in `folder`.
 
@@ -97,7 +126,7 @@ def simulate(
     to_come = map(coordinator.participants, range(state.last.round + 1, study.rounds + 1))
     work = study.local_epochs * sum(coordinator.images[s] for sites in to_come for s in sites)
     with bar(f"{title}: training", work) as learner.advance:
-        state = coordinator.run(state, _tell)
+        state = coordinator.run(state, _tell, is_hopeless)
     by_member = {held: site for site in sites for held in members[site.name]}
     return Simulation(partition, learner, by_member, state, state.last.round < study.rounds)
 

@@ -1,20 +1,19 @@
 """One run, from DATA to a complete run folder."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
-from oncofed.experiments.partition import partition
-from oncofed.experiments.run_folder import REPORT, RunFolder
+from oncofed.experiments.partition import partition, survey_for
+from oncofed.experiments.run_folder import REPORT, Report, RunFolder
 from oncofed.study import Study
 
 log = logging.getLogger(__name__)
 
 
-def train(study: Study, folder: RunFolder, report: Callable[[RunFolder], object]) -> dict[str, Any]:
+def train(study: Study, folder: RunFolder, report: Report) -> dict[str, Any]:
     """Starts, resumes or extends the run, and returns its metrics."""
     folder.check(study)  # before reading any image
-    dealt = partition(study)
+    dealt = partition(study, survey_for(study))
     fingerprint = dealt.fingerprint()
     with folder.locked():
         folder.check(study, fingerprint)

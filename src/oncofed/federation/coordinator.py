@@ -11,7 +11,7 @@ import numpy as np
 from oncofed.algorithms import ridge
 from oncofed.algorithms.contract import Server, Total
 from oncofed.algorithms.fedavg import FedAvg
-from oncofed.errors import OncofedError
+from oncofed.errors import DivergedError
 from oncofed.federation import tasks
 from oncofed.federation.checkpoint import Snapshot, State, load_state, save_state
 from oncofed.federation.first_head import fit_head
@@ -73,8 +73,15 @@ class Coordinator:
     def resume(self) -> State | None:
         return load_state(self._checkpoint) if self._checkpoint.exists() else None
 
-    def run(self, state: State, after_round: Callable[[State], None] | None = None) -> State:
-        while state.last.round < self._settings.rounds and not self._has_stalled(state):
+    def run(
+        self,
+        state: State,
+        after_round: Callable[[State], None] | None = None,
+        is_hopeless: Callable[[State], bool] = lambda _: False,
+    ) -> State:
+        while state.last.round < self._settings.rounds:
+            if self._has_stalled(state) or is_hopeless(state):
+                break
             state = self.round(state)
             save_state(self._checkpoint, state)
             if after_round:
@@ -103,7 +110,7 @@ class Coordinator:
         server = self._method.step(server, total)
         weights = last.weights | server.weights | sums.part("averaged") / images
         if not (weights.is_finite() and server.memory.is_finite()):
-            raise OncofedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
+            raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
 
         accepted = {**last.accepted, **dict.fromkeys(reporters, number)}
         replies = self._transport.ask(tasks.Validate(weights, accepted), self._transport.sites)
@@ -125,13 +132,13 @@ class Coordinator:
             if fault := self._fault(reply, task.weights):
                 problem = f'In round {task.round} the update from site "{site}" {fault}.'
                 if self._settings.on_bad_update == "stop":
-                    raise OncofedError(f"{problem} {DIVERGED}")
+                    raise DivergedError(f"{problem} {DIVERGED}")
                 warnings.append(f"{problem} The round went on without it.")
                 continue
             sums = sums + reply if reporters else reply
             reporters.append(site)
         if not reporters:
-            raise OncofedError(f"In round {task.round} no site sent a sound update. {DIVERGED}")
+            raise DivergedError(f"In round {task.round} no site sent a sound update. {DIVERGED}")
         return sums, reporters, warnings, bytes_sent
 
     def _fault(self, reply: Tensors, weights: Tensors) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oncofed.errors import OncofedError
+from oncofed.errors import DivergedError
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.histogram import CENTRES, expected_auc
 from oncofed.metrics.scores import as_numbers, from_confusion, from_ranks, ratio
@@ -41,7 +41,7 @@ def add_up(
     counts = balanced = losses = np.zeros(())
     for site, reply in replies:
         if not reply.is_finite():
-            raise OncofedError(
+            raise DivergedError(
                 f'After round {round} the model\'s outputs at site "{site}" are not finite. '
                 + DIVERGED
             )

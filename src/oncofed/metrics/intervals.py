@@ -11,7 +11,7 @@ from oncofed.seeds import stream
 
 RESAMPLES = 2000
 _TAIL = 0.025
-_FEWEST_PATIENTS = 5  # for resampling alone to be trusted
+FEWEST_PATIENTS = 5  # for resampling alone to be trusted
 _WEIGHTS_AT_ONCE = 500_000
 
 Interval = tuple[float, float] | None
@@ -25,7 +25,7 @@ def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
         # Five cancers out of five resample to 100% every time, yet prove little, and one patient
         # resamples to herself. There the exact binomial interval over patients widens it.
         patients = _patients_behind(name, predictions)
-        if value in (0, 1) or patients < _FEWEST_PATIENTS:
+        if value in (0, 1) or patients < FEWEST_PATIENTS:
             ends = [*map(float, exact_interval(value * patients, patients)), *(found[name] or ())]
             found[name] = min(ends), max(ends)
     return found
@@ -47,7 +47,7 @@ def differences(one: Predictions, other: Predictions, seed: int) -> dict[str, In
         return {name: ours - theirs[name] for name, ours in score(one, weights).items()}
 
     found = _bootstrap(gaps, one.groups, seed)
-    return {n: found[n] if _patients_behind(n, one) >= _FEWEST_PATIENTS else None for n in found}
+    return {n: found[n] if _patients_behind(n, one) >= FEWEST_PATIENTS else None for n in found}
 
 
 def _bootstrap(

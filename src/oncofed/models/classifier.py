@@ -93,6 +93,9 @@ def build_classifier(settings: ModelSettings, width: int, height: int, seed: int
                 f"{name} cannot take {width} × {height} images with --pooling {pooling} "
                 f"({str(error).splitlines()[0]}). Try --image-size 224, or --pooling last."
             ) from error
+    if settings.scaling == "unit":
+        classifier.mean.zero_()
+        classifier.deviation.fill_(255)
     if settings.weights not in ("imagenet", "none"):
         load_weights(backbone, Path(settings.weights), name, unpruned)
     return classifier

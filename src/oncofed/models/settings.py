@@ -22,6 +22,9 @@ class ModelSettings(Settings):
         description="What the head reads: the last stage's mean; the means of the last three "
         "stages (multiscale); or mean and maximum of the two before the last (peaks)."
     )
+    scaling: Annotated[Literal["weights", "unit"], AnyCase] = Field(
+        "weights", description="Normalise pixels as the weights expect, or to the unit range 0–1."
+    )
 
     @field_validator("weights")
     @classmethod

@@ -27,8 +27,22 @@ STYLE: Any = {
     "svg.hashsalt": "oncofed",
     "pdf.fonttype": 42,
 }
-_SQUARE = (4.2, 3.8)
+WIDTH, _SQUARE = 8.6, (4.2, 3.8)
+_COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#444444",
+)  # Okabe–Ito
 _MOST_NAMED_SITES = 30
+
+
+def look_of(series: int) -> dict[str, Any]:
+    """Told apart in grey print too."""
+    return {"color": _COLOURS[series % len(_COLOURS)], "marker": "os^Dv<>P"[series % 8]}
 
 
 def figures_of(
@@ -42,20 +56,23 @@ def figures_of(
         figures["roc"] = _roc(metrics["test"], others, cancers)
         figures["precision-recall"] = _precision_recall(metrics["test"], others, cancers)
         figures["reliability"] = _reliability(metrics["test"], labels, probabilities)
-    if metrics["data"]["synthetic"]:
-        for figure in figures.values():
-            figure.suptitle("Synthetic images", x=0.99, ha="right", size=8, color=GREY)
     return figures
 
 
 def _sites(metrics: Metrics) -> Figure:
-    names = [name if len(name) < 32 else f"{name[:30]}…" for name in metrics["sites"]]
+    figure = Figure((WIDTH, 1.2 + 0.34 * min(len(metrics["sites"]), _MOST_NAMED_SITES)))
+    draw_sites(figure.subplots(), metrics["sites"])
+    return figure
+
+
+def draw_sites(axes: Axes, sites: Metrics, room: float = 1.27) -> None:
+    """room: the axis's length over the longest bar's, to fit the notes."""
+    names = [name if len(name) < 32 else f"{name[:30]}…" for name in sites]
     others, cancers = (
-        np.array([sum(c[kind] for c in s["counts"].values()) for s in metrics["sites"].values()])
+        np.array([sum(c[kind] for c in s["counts"].values()) for s in sites.values()])
         for kind in ("not_cancer", "cancer")
     )
-    figure = Figure((8.6, 1.2 + 0.34 * min(len(names), _MOST_NAMED_SITES)))
-    axes, places = figure.subplots(), np.arange(len(names)) + 1
+    places = np.arange(len(names)) + 1
     axes.barh(places, others, 0.65, color=BLUE, label="Not cancer")
     bars = axes.barh(places, cancers, 0.65, left=others, color=ORANGE, label="Cancer")
     if len(names) <= _MOST_NAMED_SITES:
@@ -67,17 +84,16 @@ def _sites(metrics: Metrics) -> Figure:
     else:
         axes.set_ylabel("Site")
     axes.set(
-        xlabel="Images", xlim=(0, 1.27 * (others + cancers).max()), ylim=(len(names) + 0.6, 0.4)
+        xlabel="Images", xlim=(0, room * (others + cancers).max()), ylim=(len(names) + 0.6, 0.4)
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    return figure
 
 
 def _learning(metrics: Metrics) -> Figure:
     history = metrics["history"]
     rounds = [record["round"] for record in history]
-    figure = Figure((8.6, 3.3))
+    figure = Figure((WIDTH, 3.3))
     loss, quality = figure.subplots(1, 2)
 
     def draw(axes: Axes, values: list[float | None], label: str, colour: str) -> None:

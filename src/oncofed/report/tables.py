@@ -1,10 +1,8 @@
-"""The report's tables, as rows that serve both the page and the CSV files."""
+"""The tables of one model's report."""
 
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from oncofed.files import write_csv
+from oncofed.report.table import Estimate, Table
 
 NAMES = {
     "auc": "AUC",
@@ -36,56 +34,7 @@ _MEANINGS = {
     "loss": "Cross-entropy of the probabilities; lower is better",
     "brier": "Mean squared error of the probabilities; lower is better",
 }
-UNDEFINED = "–"
 Metrics = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float | None
-    interval: list[float] | None
-    signed: bool = False
-
-    def number(self, digits: int = 3) -> str:
-        return UNDEFINED if self.value is None else self._shown(self.value, digits)
-
-    def range(self, digits: int = 3) -> str:
-        if self.value is None or self.interval is None:
-            return ""
-        return (" to " if self.signed else "–").join(self._shown(v, digits) for v in self.interval)
-
-    @property
-    def short(self) -> str:
-        return f"{self.number(2)} ({self.range(2)})" if self.range() else self.number(2)
-
-    @property
-    def sign(self) -> int:
-        """+1 or −1 where the whole interval lies on that side of zero."""
-        return (self.interval[0] > 0) - (self.interval[1] < 0) if self.interval else 0
-
-    def _shown(self, value: float, digits: int) -> str:
-        return f"{value:{'+' if self.signed else ''}z.{digits}f}".replace("-", "−")
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[Any]]
-
-    def write(self, path: Path) -> None:
-        """An estimate becomes three columns of plain numbers."""
-        header = []
-        for name, cell in zip(self.header, self.rows[0], strict=True):
-            header += (
-                [name, f"{name} low", f"{name} high"] if isinstance(cell, Estimate) else [name]
-            )
-        write_csv(
-            path, header, [[part for cell in row for part in _parts(cell)] for row in self.rows]
-        )
-
-
-def _parts(cell: Any) -> list[Any]:
-    return [cell.value, *(cell.interval or (None, None))] if isinstance(cell, Estimate) else [cell]
 
 
 def estimate(scored: Metrics, name: str) -> Estimate:
@@ -102,7 +51,26 @@ def tables_of(metrics: Metrics) -> dict[str, Table]:
         tables["rounds"] = _rounds(history)
     if metrics.get("baselines"):
         tables["baselines"] = _baselines(metrics)
+    tables["dealt"] = dealt(metrics["data"].get("scenario"))
     return tables
+
+
+def dealt(sites: Metrics | None) -> Table:
+    """What a scenario asked of each site, beside what the data could give."""
+    rows = [
+        [
+            name,
+            " + ".join(site["from"]) + (f" for {site['source']}" if site["source"] else ""),
+            ", ".join(["CLAHE"] * site["clahe"] + [d["kind"] for d in site["distortions"]]),
+            site["benign"],
+            site["cancer"],
+            site["dealt"]["not_cancer"],
+            site["dealt"]["cancer"],
+        ]
+        for name, site in (sites or {}).items()
+    ]
+    counts = [f"{kind} {state}" for state in ("asked", "dealt") for kind in ("Benign", "Cancer")]
+    return Table(["Site", "Source", "Look", *counts], rows)
 
 
 def _scores(metrics: Metrics) -> Table:
@@ -115,6 +83,8 @@ def _scores(metrics: Metrics) -> Table:
         }
     if metrics.get("averaged_model"):
         models["Averaged model"] = metrics["averaged_model"]
+    if metrics.get("inflated"):
+        models["Inflated by a leak"] = metrics["inflated"]
     rows = [
         [title, *(estimate(scored, name) for scored in models.values()), _MEANINGS[name]]
         for name, title in NAMES.items()

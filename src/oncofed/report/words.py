@@ -12,6 +12,9 @@ METHODS = {
     "fedavgm": "FedAvgM",
     "fedadam": "FedAdam",
     "fedyogi": "FedYogi",
+    "fednova-printed": "FedNova as printed",
+    "feddyn-printed": "FedDyn as printed",
+    "scaffold-printed": "SCAFFOLD as printed",
 }
 _FEW = 30  # images of a class
 

@@ -1,0 +1,156 @@
+"""A grid of ordinary runs: which are done, how long the rest will take, and running them."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
+from oncofed.data.survey import Survey
+from oncofed.errors import DivergedError, OncofedError, RunFailedError, counted
+from oncofed.experiments import run_folder as files
+from oncofed.experiments.partition import Partition, partition, survey_for
+from oncofed.experiments.train import train
+from oncofed.experiments.workers import Job, Workers
+from oncofed.files import write_json, write_text
+from oncofed.grid_settings import GridSettings
+from oncofed.progress import announce, bar
+from oncofed.study import Study, checked
+from oncofed.study_file import Given, as_toml
+
+MOST_RUNS = 10_000
+FAILURE = "failure.json"
+_Own = TypeVar("_Own", bound=GridSettings)
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run. Arms are compared within a condition, whose runs share each seed's partition."""
+
+    condition: dict[str, str]
+    arm: dict[str, str]
+    study: Study
+    place: str  # within the grid's folder
+
+    @property
+    def title(self) -> str:
+        return self.place.removeprefix(f"{files.RUNS}/")
+
+
+def take_apart(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
+    """The grid's own settings, and those of its runs."""
+    own = {key: value for key, value in given.values.items() if key in schema.model_fields}
+    rest = {key: value for key, value in given.values.items() if key not in own}
+    settings = checked(schema, own, given.files)
+    if settings.scheduler and settings.jobs > 1:
+        raise OncofedError("--jobs and --scheduler both say where runs go. Give only one.")
+    return settings, Given(rest, given.files)
+
+
+def write_study(
+    folder: files.RunFolder, command: str, own: GridSettings, shared: Given, study: Study
+) -> None:
+    """What recipes and scenarios fill in differs from run to run, and is in each run's own file."""
+    chosen = study.model_dump(mode="json", include=set(shared.values), exclude_none=True)
+    plain = {k: v for k, v in shared.values.items() if isinstance(v, int | float) and k in chosen}
+    values = chosen | plain | own.model_dump(mode="json", exclude_none=True)
+    heading = f"The settings of this grid. `oncofed {command} --config` repeats it."
+    write_text(folder / files.STUDY, as_toml(values, heading))
+
+
+class Partitions:
+    """Reads the data once for a whole grid, and deals it once for all the arms of a condition."""
+
+    def __init__(self) -> None:
+        self._surveys: dict[str, Survey] = {}
+        self._last: tuple[str, Partition] | None = None
+
+    def survey(self, study: Study) -> Survey:
+        key = study.model_dump_json(
+            include={*SourceSettings.model_fields, *Preparation.model_fields}
+        )
+        if key not in self._surveys:
+            self._surveys[key] = survey_for(study)
+        return self._surveys[key]
+
+    def of(self, study: Study) -> Partition:
+        found = self.survey(study)
+        key = (
+            f"{id(found)}{study.model_dump_json(include={*PartitionSettings.model_fields, 'seed'})}"
+        )
+        if self._last is None or self._last[0] != key:
+            self._last = key, partition(study, found)
+        return Partition(**vars(self._last[1]) | {"study": study})
+
+
+@dataclass(frozen=True)
+class Grid:
+    folder: files.RunFolder
+    settings: GridSettings
+    partitions: Partitions
+
+    def home(self, cell: Cell) -> files.RunFolder:
+        return files.RunFolder(self.folder / cell.place)
+
+    def states(self, cells: Sequence[Cell]) -> list[str]:
+        """Each one's: finished, failed or to run. Refuses changed settings or data."""
+        for cell in cells:
+            self.home(cell).check(cell.study)
+        states = []
+        for cell in cells:
+            home, dealt = self.home(cell), self.partitions.of(cell.study)
+            home.check(cell.study, dealt.fingerprint())
+            is_finished = home.finished(cell.study) and (home / files.REPORT).exists()
+            states.append(
+                "finished" if is_finished else "failed" if self.failure(cell) else "to run"
+            )
+        return states
+
+    def failure(self, cell: Cell) -> str | None:
+        """Why it diverged before, if it would again."""
+        path = self.home(cell) / FAILURE
+        record = files.read_json(path) if path.exists() else {}
+        return record["cause"] if record.get("under") == _could_cure(cell.study) else None
+
+    def seconds(self, cells: Iterable[Cell]) -> list[float]:
+        """An estimate for each, run by itself on this machine."""
+        from oncofed.experiments.forecast import Forecaster
+
+        forecaster = Forecaster()
+        return [forecaster.seconds(self.partitions.of(c.study), self.home(c)) for c in cells]
+
+    def run(self, cells: Sequence[Cell], workers: Workers, report: files.Report) -> dict[str, str]:
+        """Returns why each failed run failed, by its place."""
+        for cell in cells:
+            work = partial(_run, self.home(cell), report, self.settings.keep_checkpoints)
+            workers.add(Job(work, cell.study, self.folder.path, cell))
+        failures = {}
+        with bar("Runs", len(cells)) as advance:
+            for number, (job, failure) in enumerate(workers.results(), start=1):
+                advance(1)
+                if failure:
+                    failures[job.tag.place] = failure
+                    log.warning(f"{job.tag.title} failed; the rest go on. {failure}")
+                else:
+                    announce(f"Finished {number} of {counted(len(cells), 'run')}: {job.tag.title}")
+        return failures
+
+
+def _could_cure(study: Study) -> list[Any]:
+    return json.loads(json.dumps([files.definition(study), study.rounds, study.on_bad_update]))
+
+
+def _run(home: files.RunFolder, report: files.Report, keep_checkpoint: bool, study: Study) -> None:
+    try:
+        train(study, home, report)
+    except DivergedError as error:
+        record = {"cause": str(error), "under": _could_cure(study)}
+        write_json(home / FAILURE, {"format_version": files.FORMAT_VERSION, **record})
+        raise RunFailedError(str(error)) from None
+    (home / FAILURE).unlink(missing_ok=True)
+    if not keep_checkpoint:
+        shutil.rmtree(home / files.CHECKPOINT, ignore_errors=True)

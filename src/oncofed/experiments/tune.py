@@ -1,0 +1,202 @@
+"""Searches on each DATA, makes schemes of the optima, and carries them into a federation."""
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+from oncofed.data.groups import class_counts
+from oncofed.errors import OncofedError, counted
+from oncofed.experiments import run_folder as files
+from oncofed.experiments.grid import Grid, Partitions, take_apart, write_study
+from oncofed.experiments.results import finish
+from oncofed.experiments.scoring import versions
+from oncofed.experiments.transfer import Scheme, schemes_of, transfer, write_schemes
+from oncofed.experiments.trials import Search, alone, run_searches
+from oncofed.experiments.workers import threads_each, workers_for
+from oncofed.files import safe_name, write_csv
+from oncofed.grid_settings import Tuning
+from oncofed.progress import announce, duration
+from oncofed.search.combine import mixed_optimizers
+from oncofed.search.sampler import RANDOM_STARTS
+from oncofed.search.schemes import RULES, best
+from oncofed.search.space import Space, space_of
+from oncofed.study_file import Given
+
+_UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
+log = logging.getLogger(__name__)
+
+
+def tune(
+    given: Given, folder: files.RunFolder, report: files.Report, *, dry_run: bool
+) -> dict[str, Any]:
+    settings, chosen = take_apart(given, Tuning)
+    chosen = Given(_UNLIKE_SITES | chosen.values, chosen.files)
+    base = chosen.study(split_seed=chosen.values.get("split_seed", chosen.values.get("seed", 0)))
+    shared = chosen.overridden(
+        {"split_seed": base.split_seed, "threads": threads_each(settings, base)}
+    )
+    space, grid = space_of(settings.space, shared), Grid(folder, settings, Partitions())
+    in_a_trial = _in_a_trial(settings, shared)
+    definition = files.definition(in_a_trial.study(model=base.model)) | {"space": _in_words(space)}
+    definition |= settings.model_dump(
+        include={"search_rounds", "search_epochs", "sampler", "prune"}
+    )
+    del definition["model"]
+    mark = folder.mark("tune") if any(folder.path.glob(f"{files.SEARCH}/*/*/*")) else None
+    if mark:
+        folder.check_unchanged(mark, definition, None)
+    dealt = grid.partitions.of(in_a_trial.study())
+    if mark:
+        folder.check_unchanged(mark, definition, dealt.fingerprint())
+    folder.mark("tune")
+    searches = _searches(settings, in_a_trial, grid)
+    will_transfer = settings.transfer and len(base.data) > 1
+    plan = _plan(searches, settings, grid, shared, will_transfer=will_transfer)
+    if dry_run:
+        return plan
+    warnings = dealt.warnings + _too_few(settings)
+    with folder.locked(), workers_for(settings) as workers:
+        folder.set_mark("tune", definition=definition, data=dealt.fingerprint())
+        write_study(folder, "tune", settings, chosen, base)
+        for warning in warnings:
+            log.warning(warning)
+        if any(len(search.trials) < settings.trials for search in searches):
+            announce(f"Estimated time: about {duration(plan['seconds'])}, or less with pruning.")
+        run_searches(searches, space, settings, workers, folder.path)
+        trials = _write_trials(searches, folder)
+        schemes = schemes_of(searches, space, settings, shared)
+        warnings += _mixed(searches, schemes)
+        metrics: dict[str, Any] = {
+            "format_version": files.FORMAT_VERSION,
+            "versions": versions(),
+            "results": [],
+            "data": dealt.account,
+            "settings": settings.model_dump(mode="json")
+            | base.model_dump(mode="json", exclude={"model", *space}),
+        }
+        rows = write_schemes(schemes, chosen.overridden({"split_seed": base.split_seed}), folder)
+        if will_transfer:
+            metrics |= transfer(schemes, grid, shared, workers, report)
+        else:
+            (folder / files.RESULTS).unlink(missing_ok=True)
+        metrics |= {"kind": "tune", "space": _in_words(space), "trials": trials, "schemes": rows}
+        metrics["warnings"] = list(dict.fromkeys(warnings + metrics.get("warnings", [])))
+        return finish(folder, metrics, report)
+
+
+def _in_a_trial(settings: Tuning, shared: Given) -> Given:
+    """Central training: the federation's own settings have no part in it."""
+    of_federation = {*_UNLIKE_SITES, "participation", "baselines", "score_all_images"}
+    values = {key: value for key, value in shared.values.items() if key not in of_federation}
+    lengths = {"rounds": settings.search_rounds, "local_epochs": settings.search_epochs}
+    return Given(values, shared.files).overridden(lengths | {"keep": "last", "patience": 0})
+
+
+def _searches(settings: Tuning, in_a_trial: Given, grid: Grid) -> list[Search]:
+    study, searches = in_a_trial.study(), []
+    sources, dealt = grid.partitions.survey(study).sources, grid.partitions.of(study)
+    for number, source in enumerate(sources):
+        images = alone(dealt, number).images
+        for split in ("train", "validation"):
+            if not class_counts([image for image in images if image.split == split]).all():
+                raise OncofedError(
+                    f"{source.path} cannot be tuned on: its {split} images lack a class. Add "
+                    "patients of both classes, or change --validation-share."
+                )
+    for model in settings.models or (study.model,):
+        for number, source in enumerate(sources):
+            name = f"{source.name} (DATA)" if source.name in (*RULES, "default") else source.name
+            place = grid.folder / files.SEARCH / safe_name(model) / f"data-{number + 1}"
+            searches.append(
+                Search(model, number, name, place, in_a_trial.overridden({"model": model}))
+            )
+            for trial in range(settings.trials):
+                searches[-1].load(trial)
+    return searches
+
+
+def _plan(
+    searches: list[Search], settings: Tuning, grid: Grid, shared: Given, *, will_transfer: bool
+) -> dict[str, Any]:
+    """This also tries each model, so that one that cannot be built is refused before any work."""
+    from oncofed.experiments.forecast import Forecaster
+
+    forecaster, runs = Forecaster(), list[dict[str, Any]]()
+    nowhere = files.RunFolder(grid.folder / files.SEARCH)
+    for search in searches:
+        left, seconds = settings.trials - len(search.trials), 0.0
+        if left:
+            dealt = alone(grid.partitions.of(search.shared.study()), search.source)
+            seconds = left * forecaster.seconds(dealt, nowhere)
+        work = f"{counted(left or settings.trials, 'trial')} on {search.name}"
+        runs.append(
+            {
+                "model": search.model,
+                "work": work,
+                "state": "to run" if left else "finished",
+                "seconds": seconds,
+            }
+        )
+    for model in dict.fromkeys(search.model for search in searches) if will_transfer else ():
+        study = shared.study(model=model)
+        count = settings.seeds * (len(study.data) + len(settings.schemes))
+        seconds = count * forecaster.seconds(grid.partitions.of(study), nowhere)
+        runs.append(
+            {
+                "model": model,
+                "work": f"up to {count} federations",
+                "state": "to run",
+                "seconds": seconds,
+            }
+        )
+    total = sum(run["seconds"] for run in runs)
+    return {"kind": "plan", "runs": runs, "seconds": total / settings.jobs}
+
+
+def _in_words(space: Space) -> str:
+    def words(axis: dict[str, Any]) -> str:
+        return (
+            ",".join(map(str, axis["options"]))
+            if "options" in axis
+            else "{low}..{high}".format(**axis)
+        )
+
+    return "; ".join(f"{name}={words(asdict(axis))}" for name, axis in space.items())
+
+
+def _too_few(settings: Tuning) -> list[str]:
+    starts = RANDOM_STARTS[settings.sampler]
+    warning = (
+        f"With {counted(settings.trials, 'trial')} this is only a random search: TPE starts to "
+        f"learn after {starts}. Raise --trials to {starts + 20} or so."
+    )
+    return [warning] if settings.trials <= starts else []
+
+
+def _mixed(searches: list[Search], schemes: list[Scheme]) -> list[str]:
+    found = []
+    for model in (scheme.model for scheme in schemes if scheme.name == "combined"):
+        if warning := mixed_optimizers(
+            [best(s.in_order).values for s in searches if s.model == model]
+        ):
+            found.append(f"{model}: {warning}")
+            log.warning(found[-1])
+    return found
+
+
+def _write_trials(searches: list[Search], folder: files.RunFolder) -> list[dict[str, Any]]:
+    rows = [
+        {
+            "model": search.model,
+            "data": search.name,
+            "trial": trial.number + 1,
+            "state": trial.state,
+        }
+        | {"learning_rate" if name == "lr" else name: value for name, value in trial.values.items()}
+        | {"validation_loss": trial.losses[-1] if trial.losses else None, "validation_f1": trial.f1}
+        | {"rounds": len(trial.losses), "seconds": trial.seconds, "problem": trial.problem}
+        for search in searches
+        for trial in search.in_order
+    ]
+    write_csv(folder / files.TRIALS, list(rows[0]), [list(map(row.get, rows[0])) for row in rows])
+    return rows

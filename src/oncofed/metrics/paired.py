@@ -1,0 +1,87 @@
+"""Means and paired differences over seeds, with intervals for the luck of seeds and of patients.
+
+Seeds split the same patients again, so their spread alone understates the doubt. Each resample
+therefore weights a patient alike in every seed and method, as in the Multi-Bootstrap (Sellam et
+al., 2022), and the two variances add.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from oncofed.metrics.intervals import FEWEST_PATIENTS
+from oncofed.metrics.scores import Predictions, score
+from oncofed.seeds import stream
+
+_RESAMPLES = 500
+_AT_ONCE = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One arm's score under each seed: first as it is, then in each resample of the patients."""
+
+    by_seed: dict[int, np.ndarray]
+    patients: frozenset[tuple[int, int]]  # as (label, group)
+
+    def __sub__(self, other: "Sample") -> "Sample":
+        seeds = self.by_seed.keys() & other.by_seed.keys()
+        gaps = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in sorted(seeds)}
+        return Sample(gaps, self.patients & other.patients)
+
+
+def samples_of(runs: Mapping[int, Predictions], names: Sequence[str]) -> dict[str, Sample]:
+    """By score, from each seed's predictions. A seed whose score is undefined is left out."""
+    found: dict[str, dict[int, np.ndarray]] = {name: {} for name in names}
+    patients: set[tuple[int, int]] = set()
+    for seed, run in runs.items():
+        patients |= set(zip(run.labels.tolist(), run.groups.tolist(), strict=True))
+        lots = [score(run, np.ones((1, len(run.groups))))]
+        for lot in range(_RESAMPLES // _AT_ONCE):
+            # Drawn group by group, so that a group's weights do not depend on how many there are.
+            weights = stream(0, "paired", lot).exponential(size=(run.groups.max() + 1, _AT_ONCE))
+            lots.append(score(run, weights[run.groups].T))
+        for name in names:
+            if not np.isnan(lots[0][name]).any():
+                found[name][seed] = np.concatenate([lot[name] for lot in lots])
+    return {name: Sample(by_seed, frozenset(patients)) for name, by_seed in found.items()}
+
+
+def mean_of(samples: Sequence[Sample]) -> Sample:
+    """Over several models, for the seeds that all of them finished."""
+    seeds = sorted(set.intersection(*(set(sample.by_seed) for sample in samples)))
+    means = {seed: np.mean([sample.by_seed[seed] for sample in samples], axis=0) for seed in seeds}
+    return Sample(means, frozenset.intersection(*(sample.patients for sample in samples)))
+
+
+@dataclass(frozen=True)
+class Summary:
+    mean: float | None = None
+    deviation: float | None = None  # over seeds
+    interval: tuple[float, float] | None = None
+    p: float | None = None  # for a true value of zero, corrected as the interval is
+    seeds: int = 0
+
+
+def summary_of(sample: Sample, comparisons: int = 1) -> Summary:
+    """The interval holds with 95% confidence for all `comparisons` at once (Bonferroni)."""
+    if not (seeds := len(sample.by_seed)):
+        return Summary()
+    table = np.array(list(sample.by_seed.values()))
+    mean = float(table[:, 0].mean())
+    if seeds < 2:
+        return Summary(mean, seeds=seeds)
+    deviation = float(table[:, 0].std(ddof=1))
+    patients = min(sum(label == kind for label, _ in sample.patients) for kind in (0, 1))
+    if patients < FEWEST_PATIENTS:
+        return Summary(mean, deviation, seeds=seeds)
+    variances = np.array([deviation**2 / seeds, table[:, 1:].mean(axis=0).var(ddof=1)])
+    # A floor of a quarter of one patient: a test on which no seed errs still proves no certainty.
+    variances[1] = max(variances[1], (0.25 / patients) ** 2)
+    freedom = variances.sum() ** 2 / (variances**2 / [seeds - 1, patients - 1]).sum()  # Welch's
+    error = np.sqrt(variances.sum())
+    reach = float(error * stdtrit(freedom, 1 - 0.025 / comparisons))
+    p = min(1.0, float(2 * comparisons * stdtr(freedom, -abs(mean) / error)))
+    return Summary(mean, deviation, (mean - reach, mean + reach), p, seeds)

@@ -1,0 +1,101 @@
+"""A table, as rows that serve the page, a CSV file and LaTeX alike."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oncofed.files import write_bytes, write_csv
+
+UNDEFINED = "–"
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+    | {"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "·": r"$\cdot$"}
+)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float | None
+    interval: list[float] | None
+    signed: bool = False
+
+    def number(self, digits: int = 3) -> str:
+        return UNDEFINED if self.value is None else self._shown(self.value, digits)
+
+    def range(self, digits: int = 3) -> str:
+        if self.value is None or self.interval is None:
+            return ""
+        return (" to " if self.signed else "–").join(self._shown(v, digits) for v in self.interval)
+
+    def text(self, digits: int = 3) -> str:
+        return self.number(digits) + (f" ({self.range(digits)})" if self.range() else "")
+
+    @property
+    def sign(self) -> int:
+        """+1 or −1 where the whole interval lies on that side of zero."""
+        return (self.interval[0] > 0) - (self.interval[1] < 0) if self.interval else 0
+
+    @property
+    def columns(self) -> dict[str, float | None]:
+        """For a CSV file, by what each adds to the heading."""
+        low, high = self.interval or (None, None)
+        return {"": self.value, " low": low, " high": high}
+
+    def _shown(self, value: float, digits: int) -> str:
+        return f"{value:{'+' if self.signed else ''}z.{digits}f}".replace("-", "−")
+
+
+@dataclass(frozen=True)
+class Spread(Estimate):
+    """A mean that is shown with its standard deviation over seeds."""
+
+    deviation: float | None = None
+
+    def range(self, digits: int = 3) -> str:
+        return "" if self.deviation is None else f"± {self.deviation:.{digits}f}"
+
+    def text(self, digits: int = 3) -> str:
+        return f"{self.number(digits)} {self.range(digits)}".strip()
+
+    @property
+    def columns(self) -> dict[str, float | None]:
+        return super().columns | {" deviation": self.deviation}
+
+
+def shown(cell: Any, digits: int = 3) -> str:
+    if isinstance(cell, Estimate):
+        return cell.text(digits)
+    if isinstance(cell, float):
+        if 0 < abs(cell) < 0.001:
+            return f"{cell:.2e}"
+        return f"{cell:,.0f}" if cell >= 100 else f"{cell:.1f}" if cell >= 10 else f"{cell:.3f}"
+    return UNDEFINED if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[Any]]
+
+    def write(self, folder: Path, name: str) -> None:
+        def parts(cell: Any) -> dict[str, Any]:
+            return cell.columns if isinstance(cell, Estimate) else {"": cell}
+
+        titled = zip(self.header, self.rows[0], strict=True)
+        header = [title + part for title, cell in titled for part in parts(cell)]
+        rows = [[part for cell in row for part in parts(cell).values()] for row in self.rows]
+        write_csv(folder / f"{name}.csv", header, rows)
+        write_bytes(folder / f"{name}.tex", self.latex().encode(errors="replace"), durable=False)
+
+    def latex(self) -> str:
+        def line(cells: list[Any]) -> str:
+            texts = (re.sub(r"\s+", " ", shown(cell)).translate(_LATEX) for cell in cells)
+            return " & ".join(texts) + r" \\"
+
+        sides = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
+        top = [r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{sides}}}", r"\toprule"]
+        body = [line(self.header), r"\midrule", *map(line, self.rows)]
+        return "\n".join([*top, *body, r"\bottomrule", r"\end{tabular}", ""])

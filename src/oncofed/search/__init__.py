@@ -1,0 +1,1 @@
+"""The hyperparameter search and the rules that combine its optima. It trains nothing itself."""
