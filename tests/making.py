@@ -119,6 +119,11 @@ def free_port():
         return server.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def until(condition, seconds=240):
     """Its first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds

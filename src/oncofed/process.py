@@ -1,6 +1,7 @@
 """Sets up a process that is ours alone: the command line's, or a worker's. Never run on import."""
 
 import ctypes
+import logging
 import os
 import platform
 import sys
@@ -9,8 +10,31 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from oncofed.progress import NOTICE
+
+PARENT = "ONCOFED_PARENT"  # a variable that names the process that this one must not outlive
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def log_to_stderr() -> None:
+    logger = logging.getLogger("oncofed")
+    logger.setLevel(logging.INFO if sys.stderr.isatty() else NOTICE)
+    logger.handlers, logger.propagate = [_ToStderr()], False
+
+
+class _ToStderr(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text, is_warning = record.getMessage(), record.levelno >= logging.WARNING
+        if text not in self._warned:
+            # Looked up each time: while a bar is shown, sys.stderr prints above it.
+            print("Warning: " * is_warning + text, file=sys.stderr, flush=True)
+        if is_warning:
+            self._warned.add(text)
 
 
 def end_with(parent: int) -> None:

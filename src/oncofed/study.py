@@ -19,7 +19,13 @@ from oncofed.settings import AnyCase, Settings
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 EXTENDING = frozenset({"rounds", "baselines"})
-EXECUTING = frozenset({"device", "threads", "on_bad_update", "report_images"})
+EXECUTING = frozenset(
+    {"device", "threads", "on_bad_update", "quorum", "round_timeout", "report_images"}
+)
+NEEDS_POOLING = frozenset(
+    {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
+    | {"fill_with_copies", "score_all_images"}
+)
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
         "image_size": 160,

@@ -13,6 +13,10 @@ from oncofed.tensors import Tensors
 
 
 def write_tensors(path: Path, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> None:
+    write_bytes(path, *as_chunks(tensors, metadata))
+
+
+def as_chunks(tensors: Tensors, metadata: Mapping[str, str] | None) -> list[bytes | memoryview]:
     arrays = {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
     raw = memoryview(safetensors.numpy.save(arrays))
     # The library writes metadata in a random order. Added here, equal models are equal files.
@@ -20,7 +24,7 @@ def write_tensors(path: Path, tensors: Tensors, metadata: Mapping[str, str] | No
     index = {"__metadata__": dict(metadata or {}), **json.loads(bytes(raw[8:end]))}
     header = json.dumps(index, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    write_bytes(path, len(header).to_bytes(8, "little"), header, raw[end:])
+    return [len(header).to_bytes(8, "little"), header, raw[end:]]
 
 
 def read_tensors(path: Path, cure: str) -> tuple[Tensors, dict[str, str]]:

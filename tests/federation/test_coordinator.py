@@ -102,7 +102,7 @@ def test_a_bad_update_stops_the_run_and_keeps_the_last_good_round(
     tmp_path, hospitals, monkeypatch, spoil, fault
 ):
     tamper(monkeypatch, lambda site, task, r: spoil(r) if (site, task.round) == ("south", 2) else r)
-    with pytest.raises(OncofedError, match=f'round 2 the update from site "south" {fault}'):
+    with pytest.raises(OncofedError, match=f'round 2 site "south" sent a reply that {fault}'):
         oncofed.train(hospitals, out=tmp_path, method="scaffold", **PAPER)
     state = load_state(tmp_path / "checkpoint/coordinator.safetensors")
     assert state.last.round == 1 and state.last.weights.is_finite()
@@ -128,7 +128,7 @@ def test_a_site_whose_update_was_refused_keeps_its_old_memory(tmp_path, method):
     federation.run(2)
     mean = np.average(federation.memories(), weights=[3, 1])
     assert federation.state.memory.number("x") == pytest.approx(mean)
-    assert 'round 2 the update from site "1"' in federation.state.warnings[0]
+    assert 'round 2 site "1"' in federation.state.warnings[0]
     assert len(list((tmp_path / "0").iterdir())) == 2
 
 

@@ -39,7 +39,7 @@ def balance(counts: np.ndarray) -> tuple[np.ndarray, bool]:
     """
     evidence = counts.prod(axis=1) / np.maximum(counts.sum(axis=1), 1)
     totals = counts.sum(axis=0)
-    if evidence.sum() > _LEAST_COMPARABLE * totals.prod() / totals.sum():
+    if evidence.sum() > _LEAST_COMPARABLE * totals.prod() / max(totals.sum(), 1):
         return (evidence / evidence.sum())[:, None] / 2 / np.maximum(counts, 1), True
     return np.broadcast_to(0.5 / np.maximum(totals, 1), counts.shape), False
 
@@ -64,7 +64,7 @@ class Ridge:
             weights.append(torch.tensor(per_image))
             if per_image.any():
                 square = square + torch.einsum("c,cij->ij", weights[-1], site["squares"])
-            else:  # a site with one class shows only how images vary: centred, it adds that
+            elif site["counts"].any():  # one class shows only how images vary: it adds that
                 total = site["sums"].sum(dim=0)
                 centred = site["squares"].sum(dim=0) - total.outer(total) / site["counts"].sum()
                 square = square + centred / all_images

@@ -2,18 +2,19 @@
 
 import json
 import logging
-from collections.abc import Callable
-from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import oncofed
+from oncofed.cli import federation
+from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_show, show
 from oncofed.cli.flags import with_flags
+from oncofed.cli.presets import write_preset
 from oncofed.data.listing import absolute
 from oncofed.errors import OncofedError, counted, some_of
-from oncofed.files import check_replaceable, write_csv, write_text
+from oncofed.files import check_replaceable, write_csv
 from oncofed.grid_settings import Comparison, Tuning
 from oncofed.study import Evaluation, Inspection, Study, checked
 
@@ -24,20 +25,9 @@ app = typer.Typer(
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(federation.app, name="federation")
 log = logging.getLogger(__name__)
 
-_DATA = typer.Argument(
-    metavar="DATA...",
-    help="Folders of class folders, label tables, or public data sets as downloaded.",
-    show_default=False,
-)
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a model file.")]
-Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A study file; flags override it.")
-]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the runs and their time, and stop.")]
 _DEMO = {"rounds": 3, "image_size": 112}
 
 
@@ -81,15 +71,19 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
 
     given = {name: value for name, value in settings.items() if value is not None}
     study = checked(Study, _DEMO | given)
-    _run(
-        oncofed.train, draw_hospitals(absolute(out) / "synthetic-data"), out, as_json, config=study
+    run_and_show(
+        lambda: oncofed.train(
+            draw_hospitals(absolute(out) / "synthetic-data"), out=out, config=study
+        ),
+        out,
+        as_json,
     )
 
 
 @app.command(epilog="Example: oncofed inspect hospital-a --preview previews")
 @with_flags(Inspection, only=Inspection.model_fields.keys() - {"device", "skip_unreadable"})
 def inspect(
-    data: Annotated[list[Path], _DATA],
+    data: Annotated[list[Path], DATA],
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write path,label,group as a CSV.")
     ] = None,
@@ -119,13 +113,13 @@ def inspect(
 @with_flags(Study)
 def train(
     out: Out,
-    data: Annotated[list[Path] | None, _DATA] = None,
+    data: Annotated[list[Path] | None, DATA] = None,
     config: Config = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Train one federation on this machine; each DATA is a site. Run it again to resume."""
-    _run(oncofed.train, data, out, as_json, config=config, **settings)
+    run_and_show(lambda: oncofed.train(data, out=out, config=config, **settings), out, as_json)
 
 
 @app.command(
@@ -135,14 +129,18 @@ def train(
 @with_flags(Study, own_schema=Comparison)
 def compare(
     out: Out,
-    data: Annotated[list[Path] | None, _DATA] = None,
+    data: Annotated[list[Path] | None, DATA] = None,
     config: Config = None,
     dry_run: DryRun = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Compare methods, in scenarios, over seeds. Run it again to add to it."""
-    _run(oncofed.compare, data, out, as_json, config=config, dry_run=dry_run, **settings)
+    run_and_show(
+        lambda: oncofed.compare(data, out=out, config=config, dry_run=dry_run, **settings),
+        out,
+        as_json,
+    )
 
 
 @app.command(
@@ -152,29 +150,18 @@ def compare(
 @with_flags(Study, own_schema=Tuning)
 def tune(
     out: Out,
-    data: Annotated[list[Path] | None, _DATA] = None,
+    data: Annotated[list[Path] | None, DATA] = None,
     config: Config = None,
     dry_run: DryRun = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Search for the best settings on each DATA, combine them, and try them in a federation."""
-    _run(oncofed.tune, data, out, as_json, config=config, dry_run=dry_run, **settings)
-
-
-def _run(
-    command: Callable[..., dict[str, Any]],
-    data: list[Path] | None,
-    out: Path,
-    as_json: bool,
-    **settings: Any,
-) -> None:
-    try:
-        metrics = command(data, out=out, **settings)
-    except KeyboardInterrupt:
-        typer.echo("Stopped. The same command goes on from the last finished round.", err=True)
-        raise
-    _show(metrics, out, as_json)
+    run_and_show(
+        lambda: oncofed.tune(data, out=out, config=config, dry_run=dry_run, **settings),
+        out,
+        as_json,
+    )
 
 
 @app.command(epilog="Example: oncofed new mammography")
@@ -182,29 +169,19 @@ def new(
     preset: Annotated[
         str,
         typer.Argument(
-            metavar="PRESET", help="mammography, histopathology, aggregation or transfer."
+            metavar="PRESET", help="mammography, histopathology, aggregation, transfer or flower."
         ),
     ],
 ) -> None:
     """Write a commented study file, here, to edit."""
-    presets = {
-        file.name.removesuffix(".toml"): file for file in (files("oncofed") / "presets").iterdir()
-    }
-    if preset not in presets:
-        raise OncofedError(f'"{preset}" is not a preset. Choose from: {", ".join(presets)}.')
-    path = Path(f"{preset}.toml")
-    if path.exists():
-        raise OncofedError(f"{path} already exists. Rename or delete it first.")
-    write_text(path, presets[preset].read_text("utf-8"))
-    command = {"aggregation": "compare", "transfer": "tune"}.get(preset, "train")
-    print(f"Wrote {path}. Next: oncofed {command} DATA... --config {path} --out runs/{preset}")
+    print(write_preset(preset))
 
 
 @app.command(epilog="Example: oncofed evaluate runs/first hospital-c")
 @with_flags(Evaluation)
 def evaluate(
     run: Run,
-    data: Annotated[list[Path], _DATA],
+    data: Annotated[list[Path], DATA],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where the report goes. Default: RUN/evaluations/."),
@@ -214,7 +191,7 @@ def evaluate(
 ) -> None:
     """Score a model on other labelled images."""
     metrics = oncofed.evaluate(run, data, out, **settings)
-    _show(metrics, Path(metrics["folder"]), as_json)
+    show(metrics, Path(metrics["folder"]), as_json)
 
 
 @app.command(epilog="Example: oncofed predict runs/first new-images --out scores.csv")
@@ -268,14 +245,3 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Empty it.")] = Fa
     if clear:
         store.clear()
     print(f"{store.folder}: {store.size() / 1e9:.2f} GB, of at most {store.most_bytes / 1e9:g} GB")
-
-
-def _show(metrics: dict[str, Any], folder: Path, as_json: bool) -> None:
-    from oncofed.cli.summary import show_summary
-
-    if as_json:
-        print(json.dumps(metrics, indent=2))
-    else:
-        show_summary(metrics, folder)
-    for alarm in metrics.get("alarms", []):  # last, where they cannot scroll away
-        log.warning(alarm)

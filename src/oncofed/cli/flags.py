@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -17,7 +17,10 @@ _METAVARS |= {"sweep": "NAME=A,B", "space": "NAME=...", "scheduler": "ADDRESS"}
 
 
 def with_flags(
-    schema: type[Settings], only: Iterable[str] = (), own_schema: type[Settings] = Settings
+    schema: type[Settings],
+    only: Iterable[str] = (),
+    own_schema: type[Settings] = Settings,
+    defaults: Mapping[str, str] | None = None,
 ) -> Callable[[Command], Command]:
     """Adds the schema's settings to a command that takes `**settings`. Unset ones are None."""
 
@@ -26,7 +29,7 @@ def with_flags(
         names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
         added = [_flag(own_schema, name, "Grid") for name in own_first(own_schema)]
         added += [
-            _flag(schema, name, title)
+            _flag(schema, name, title, (defaults or {}).get(name))
             for title, section in SECTIONS.items()
             for name in section
             if name in names
@@ -59,7 +62,9 @@ def help_of(schema: type[Settings], name: str) -> str:
     return f"{text} One of: {', '.join(options)}." if unmentioned else text
 
 
-def _flag(schema: type[Settings], name: str, panel: str) -> inspect.Parameter:
+def _flag(
+    schema: type[Settings], name: str, panel: str, default: str | None = None
+) -> inspect.Parameter:
     field, flag = schema.model_fields[name], name.replace("_", "-")
     types = {field.annotation, *get_args(field.annotation)}
     # Values stay text here. The schema parses them, so flags and files get the same messages.
@@ -72,7 +77,8 @@ def _flag(schema: type[Settings], name: str, panel: str) -> inspect.Parameter:
         kind = list[str]
     option = typer.Option(
         spelling,
-        help=text + (f" Default: {default}." if (default := default_of(schema, name)) else ""),
+        help=text
+        + (f" Default: {default}." if (default := default or default_of(schema, name)) else ""),
         metavar=_METAVARS.get(name, metavar) or None,
         show_default=False,
         rich_help_panel=panel,

@@ -1,11 +1,10 @@
 """The entry point: sets the process up, runs a command, and turns errors into messages."""
 
-import logging
+import os
 import sys
 
 from oncofed.errors import OncofedError
-from oncofed.process import set_up_process
-from oncofed.progress import NOTICE
+from oncofed.process import PARENT, end_with, log_to_stderr, set_up_process
 
 
 def main() -> None:
@@ -14,10 +13,9 @@ def main() -> None:
     set_up_process()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    logger = logging.getLogger("oncofed")
-    logger.setLevel(logging.INFO if sys.stderr.isatty() else NOTICE)
-    logger.addHandler(_ToStderr())
-    logger.propagate = False
+    log_to_stderr()
+    if parent := os.environ.pop(PARENT, None):
+        end_with(int(parent))
     try:
         app(prog_name="oncofed")
     except OncofedError as error:
@@ -27,10 +25,3 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}. Mend that, and run the command again.")
-
-
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: while a bar is shown, sys.stderr prints above it.
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)

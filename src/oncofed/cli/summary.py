@@ -56,7 +56,7 @@ def _show_scores(metrics: Metrics) -> None:
         for site, scored in [*sites.items(), ("All", metrics)]
     ]
     show_table(Table(["Site", "Cancer/all", *(tables.NAMES[name] for name in _SHOWN)], rows))
-    if metrics["kind"] == "train":
+    if metrics["kind"] != "evaluate":
         print(f"\n{what_was_kept(metrics)}")
 
 

@@ -15,13 +15,16 @@ _RARE = 10  # images of a class at a site
 
 
 def split(
-    images: Sequence[Image], settings: PartitionSettings, seed: int
+    images: Sequence[Image], settings: PartitionSettings, seed: int, ahead: np.ndarray | None = None
 ) -> tuple[list[Image], list[str]]:
-    """The images, each with its split, and any warnings."""
+    """The images, each with its split, and any warnings.
+
+    ahead: (splits, classes), the remainders of earlier sites. These sites' are added to it.
+    """
     held_out = [settings.validation_share, settings.test_share]
     shares = np.array([1 - sum(held_out), *held_out])
     open_to, overruled = _open_splits(images)
-    ahead = np.zeros((len(SPLITS), 2))
+    ahead = np.zeros((len(SPLITS), 2)) if ahead is None else ahead
     for site in gather(images, lambda image: image.site).values():
         groups = shuffled_groups(site, seed, "split")
         counts = np.array([class_counts(group) for group in groups])

@@ -39,14 +39,29 @@ def evaluate(
     warnings = survey_warnings(found)
     for warning in warnings:
         log.warning(warning)
-    examples = Examples(found.images, {}, cache, scorer.view, seed=0)
+    account, alarms = (
+        account_of(found, settings.find_copies),
+        _seen_in_training(found.images, scorer.path),
+    )
+    return write_evaluation(scorer, found.images, account, warnings, alarms, folder, report)
+
+
+def write_evaluation(
+    scorer: Scorer,
+    images: list[Image],
+    account: dict[str, Any],
+    warnings: list[str],
+    alarms: list[str],
+    folder: files.RunFolder,
+    report: files.Report,
+) -> dict[str, Any]:
+    metadata, examples = scorer.metadata, Examples(images, {}, Cache(), scorer.view, seed=0)
     predictions = scorer.run(examples)
-    sites = gather(found.images, lambda image: image.site)
-    counts = {site: {"test": named_counts(images)} for site, images in sites.items()}
-    summary, alarms = summarise(predictions, counts, seed=0)
-    alarms += _seen_in_training(found.images, scorer.path)
-    account = account_of(found, settings.find_copies)
-    account["synthetic"] |= metadata.synthetic
+    sites = gather(images, lambda image: image.site)
+    counts = {site: {"test": named_counts(held)} for site, held in sites.items()}
+    summary, of_scores = summarise(predictions, counts, seed=0)
+    alarms = of_scores + alarms
+    account = account | {"synthetic": account["synthetic"] or metadata.synthetic}
     described = {
         "model_file": str(scorer.path),
         "role": metadata.role,
@@ -62,11 +77,12 @@ def evaluate(
         "warnings": alarms + warnings,
         "alarms": alarms,
         "data": account,
-        "settings": described | settings.model_dump(mode="json"),
+        "settings": described | scorer.settings.model_dump(mode="json"),
         "folder": str(folder.path),
     }
     with folder.locked():
-        folder.set_mark("evaluate")
+        if not folder.mark("evaluate"):
+            folder.set_mark("evaluate")
         write_predictions(folder / files.PREDICTIONS, examples.images, predictions)
         write_json(folder / files.METRICS, metrics)
         report(folder)

@@ -6,17 +6,21 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from oncofed.algorithms.choose import choose_method
+from oncofed.experiments import outcome
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.baselines import baselines
 from oncofed.experiments.forecast import announce_time
 from oncofed.experiments.partition import Partition
-from oncofed.experiments.scoring import scored, summarise, versions, write_predictions
+from oncofed.experiments.scoring import scored, summarise, write_predictions
 from oncofed.experiments.simulate import STATE, Simulation, learner_for, simulate
-from oncofed.federation.checkpoint import Snapshot, last_round_in
-from oncofed.files import write_csv, write_json
+from oncofed.federation.checkpoint import last_round_in
+from oncofed.federation.withholding import shown, withheld_in_words
+from oncofed.files import write_json
 from oncofed.metrics.scores import Predictions
-from oncofed.models.file import Metadata, write_model
+from oncofed.models.file import write_model
 from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
 
@@ -31,10 +35,8 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         largest = max(sum(partition.counts(site)["train"].values()) for site in members)
         check_memory(learner, *study.width_and_height, min(study.batch_size, largest))
         initial = learner.read()
-        seen = {image.facts.picture for image in partition.images if image.split != "test"}
-        folder.begin(study, fingerprint, seen, learner.arithmetic)
-        rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in partition.images]
-        write_csv(folder / files.SPLITS, ("path", "site", "split", "label", "group"), rows)
+        folder.begin(study, fingerprint, arithmetic=learner.arithmetic, seen=partition.seen)
+        partition.write_splits(folder / files.SPLITS)
 
         method, checkpoints = choose_method(study, study.lr), folder / files.CHECKPOINT
         announce_time(partition, learner, last_round_in(checkpoints / STATE))
@@ -47,11 +49,10 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
             metrics["baselines"] = baselines(run, predictions, initial, checkpoints)
         partition.cache.trim()
 
-    # metrics.json goes first and comes back last: a folder that has one is whole.
-    for stale in (files.METRICS, files.REPORT, files.LAST_MODEL, files.LAST_PREDICTIONS):
-        (folder / stale).unlink(missing_ok=True)
-    for warning in run.state.warnings:
-        log.warning(warning)
+    outcome.clear(folder)
+    for warning in metrics["warnings"]:
+        if warning not in (*metrics["alarms"], *partition.warnings):
+            log.warning(warning)
     metrics["models"] = _write_models(run, folder)
     tested = [i for site in partition.sites for i in partition.examples([site], "test").images]
     write_predictions(folder / files.PREDICTIONS, tested, predictions)
@@ -64,62 +65,35 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
 
 
 def _metrics(run: Simulation, predictions: Predictions, of_last: Predictions) -> dict[str, Any]:
-    partition, study, kept, last = run.partition, run.partition.study, run.kept, run.state.last
+    partition, study = run.partition, run.partition.study
     counts = {site: partition.counts(site) for site in partition.sites}
-    summary, alarms = summarise(predictions, counts, study.seed)
-    last_scores = {key: summary[key] for key in ("test", "intervals")}
-    if kept.round != last.round:
-        last_scores = scored(of_last, study.seed)
+    visible = np.zeros(len(predictions.labels), bool)  # as a real coordinator would see them
+    warnings = list(partition.warnings)
+    for site, held in counts.items():
+        own = predictions.sites == site
+        visible[own] = shown(predictions.labels[own], study.min_class_images)
+        tested = {"test": np.array([*held["test"].values()])}
+        warnings += withheld_in_words(site, tested, study.min_class_images)
+    summary, alarms = summarise(predictions.only(visible), counts, study.seed)
+    last = summary if of_last is predictions else scored(of_last.only(visible), study.seed)
     averaged = None
     if run.learner.roles.local:
-        averaged = scored(run.test(replace(kept, accepted={})), study.seed)
-    return {
-        "format_version": files.FORMAT_VERSION,
-        "kind": "train",
-        "versions": versions(),
-        **summary,
-        "threshold": kept.decision.threshold,
-        "selected_round": kept.round,
-        "stopped_early": run.stopped_early,
-        "last_round": {"round": last.round, **last_scores},
-        "averaged_model": averaged,
-        "baselines": None,
-        "inflated": scored(run.test_leakily(), study.seed) if partition.leaky else None,
-        "history": run.state.history,
-        "warnings": [*alarms, *run.state.warnings, *partition.warnings],
-        "alarms": alarms,
-        "data": partition.account,
-        "settings": study.model_dump(mode="json"),
+        averaged = scored(run.test(replace(run.kept, accepted={})).only(visible), study.seed)
+    metrics = outcome.metrics_of(
+        study, run.state, summary, last, averaged, alarms, partition.account, warnings
+    )
+    return metrics | {
+        "inflated": scored(run.test_leakily(), study.seed) if partition.leaky else None
     }
 
 
 def _write_models(run: Simulation, folder: files.RunFolder) -> dict[str, str]:
     """Returns the role of each file."""
-    study, classifier, account = run.partition.study, run.learner.model, run.partition.account
-    scaling = {"mean": classifier.mean.tolist(), "deviation": classifier.deviation.tolist()}
-    roles = {}
-
-    def write(name: str, model: Snapshot, role: str) -> None:
-        described = {
-            "architecture": {"model": study.model, "pooling": classifier.pooling},
-            "preprocessing": study.preparation.model_dump() | scaling,
-            "class_names": account["class_names"],
-            "calibration": {"scale": model.decision.scale, "shift": model.decision.shift},
-            "threshold": model.decision.threshold,
-            "round": model.round,
-            "role": role,
-            "synthetic": account["synthetic"],
-        }
-        write_model(folder / name, model.weights, Metadata.model_validate(described))
-        roles[name] = role
-
-    is_local = run.learner.roles.local
-    role = "averaged over sites, for new sites" if is_local else "shared by all sites"
-    write(files.MODEL, run.kept, role)
-    if run.kept.round != run.state.last.round:
-        write(files.LAST_MODEL, run.state.last, f"the last round's, {role}")
-    for number, site in enumerate(run.sites if is_local else [], start=1):
-        name = re.sub(r"[^A-Za-z0-9]+", "-", site)[:40]
-        own = replace(run.kept, weights=run.weights_at(site, run.kept))
-        write(f"{files.SITE_MODELS}/{number}-{name}.safetensors", own, f"for {site} only")
+    about = run.partition.study, run.learner.model, run.partition.account
+    roles = outcome.write_models(*about, run.state, run.learner.roles, folder)
+    for number, site in enumerate(run.sites if run.learner.roles.local else [], start=1):
+        name = f"{files.SITE_MODELS}/{number}-{re.sub('[^A-Za-z0-9]+', '-', site)[:40]}.safetensors"
+        roles[name] = f"for {site} only"
+        metadata = outcome.metadata_of(*about, run.kept, roles[name])
+        write_model(folder / name, run.weights_at(site, run.kept), metadata)
     return roles

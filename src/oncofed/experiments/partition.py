@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from oncofed.data.audit import audit
@@ -18,6 +19,7 @@ from oncofed.data.scenario import deal_scenario
 from oncofed.data.split import split
 from oncofed.data.survey import Survey, survey
 from oncofed.errors import OncofedError, counted, some_of
+from oncofed.files import write_csv
 from oncofed.study import Study
 
 
@@ -48,6 +50,15 @@ class Partition:
     def counts(self, site: str) -> dict[str, dict[str, int]]:
         by_split = gather(self.sites[site], lambda image: image.split)
         return {name: named_counts(by_split.get(name, [])) for name in SPLITS}
+
+    @property
+    def seen(self) -> list[str]:
+        """Digests of the pictures that train or tune the model."""
+        return sorted({image.facts.picture for image in self.images if image.split != "test"})
+
+    def write_splits(self, path: Path) -> None:
+        rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in self.images]
+        write_csv(path, ("path", "site", "split", "label", "group"), rows)
 
     def fingerprint(self) -> str:
         """Changes with any image, label, group or place, but not with where the files lie."""

@@ -79,9 +79,9 @@ class RunFolder:
     def set_mark(self, kind: str, **facts: Any) -> None:
         write_json(self / RUN_MARK, {"format_version": FORMAT_VERSION, "kind": kind, **facts})
 
-    def check(self, study: Study, fingerprint: str | None = None) -> None:
+    def check(self, study: Study, fingerprint: str | None = None, kind: str = "train") -> None:
         """Refuses a study, or data, other than what the work in this folder was done with."""
-        mark = self.mark("train")
+        mark = self.mark(kind)
         if mark is None or not self._has_work():
             return
         self.check_unchanged(mark, definition(study), fingerprint)
@@ -105,23 +105,25 @@ class RunFolder:
             )
 
     def _has_work(self) -> bool:
-        return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/*.safetensors"))
+        return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/coordinator.*"))
 
     def arithmetic(self) -> str | None:
         """What the work in this folder was done in, so that the rest can be too."""
         return (self.mark("train") or {}).get("arithmetic") if self._has_work() else None
 
-    def begin(self, study: Study, fingerprint: str, seen: set[str], arithmetic: str) -> None:
-        """seen: digests of the pictures that train or tune the model."""
-        facts = {"definition": definition(study), "data": fingerprint, "arithmetic": arithmetic}
-        self.set_mark("train", **facts, seen=sorted(seen))
+    def begin(self, study: Study, fingerprint: str, kind: str = "train", **facts: Any) -> None:
+        self.set_mark(kind, definition=definition(study), data=fingerprint, **facts)
         write_text(self / STUDY, to_toml(study))
 
     def finished(self, study: Study) -> dict[str, Any] | None:
         """The metrics, if they already answer all that the study asks."""
-        if not all((self / name).exists() for name in (METRICS, MODEL, PREDICTIONS, SPLITS)):
+        if not all((self / name).exists() for name in (METRICS, MODEL)):
             return None
         metrics = read_json(self / METRICS)
+        if metrics["kind"] == "train" and not all(
+            (self / n).exists() for n in (PREDICTIONS, SPLITS)
+        ):
+            return None
         has_rounds = metrics["stopped_early"] or metrics["last_round"]["round"] == study.rounds
         # Any later checkpoint is of an extension that was interrupted.
         begun = load_study(self / STUDY, {}).rounds if (self / STUDY).exists() else None

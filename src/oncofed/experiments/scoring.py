@@ -40,10 +40,19 @@ def summarise(
         }
         for site, held in counts.items()
     }
-    rates = {site: _cancer_rate(held) for site, held in counts.items()}
-    by_site = site_aucs(predictions, rates)
-    warnings = [collapse_warning(predictions), site_warning(pooled["test"]["auc"], **by_site)]
-    return pooled | {"sites": sites, **by_site}, list(filter(None, warnings))
+    aucs, alarms = checks(predictions, counts, pooled["test"]["auc"])
+    return pooled | {"sites": sites, **aucs}, alarms
+
+
+def checks(
+    predictions: Predictions, counts: Mapping[str, dict[str, dict[str, int]]], auc: float | None
+) -> tuple[dict[str, float | None], list[str]]:
+    """What knowing the site is worth, and the alarms."""
+    aucs = site_aucs(predictions, {site: _cancer_rate(held) for site, held in counts.items()})
+    classes = {name for held in counts.values() for name, count in held["test"].items() if count}
+    is_withheld = len(classes) > len(np.unique(predictions.labels))  # a whole class
+    collapse = None if is_withheld else collapse_warning(predictions)
+    return aucs, list(filter(None, [collapse, site_warning(auc, **aucs)]))
 
 
 def _cancer_rate(counts: dict[str, dict[str, int]]) -> float:

@@ -11,6 +11,7 @@ from oncofed.algorithms.fedavg import FedAvg
 from oncofed.data.cache import Cache
 from oncofed.data.examples import Examples
 from oncofed.data.groups import gather
+from oncofed.experiments.outcome import kept_of
 from oncofed.experiments.partition import Partition
 from oncofed.experiments.run_folder import check_not_shortened
 from oncofed.federation.checkpoint import Snapshot, State
@@ -42,7 +43,7 @@ class Simulation:
 
     @property
     def kept(self) -> Snapshot:
-        return self.state.best if self.partition.study.keep == "best" else self.state.last
+        return kept_of(self.state, self.partition.study)
 
     def weights_at(self, name: str, model: Snapshot) -> Tensors:
         site = self.sites.get(name)
@@ -102,6 +103,7 @@ def simulate(
             method,
             folder / f"site-{number}",
             study.seed,
+            study.min_class_images,
         )
         for number, (name, held) in enumerate(members.items(), start=1)
     ]
@@ -132,8 +134,13 @@ def simulate(
 
 
 def _tell(state: State) -> None:
+    if state.history:
+        log.info(round_in_words(state))
+
+
+def round_in_words(state: State) -> str:
     if not state.history:
-        return
+        return ""
     record = state.history[-1]
     shown = {
         "training loss": record["train_loss"],
@@ -141,4 +148,4 @@ def _tell(state: State) -> None:
         "balanced accuracy": record["validation"]["balanced_accuracy"],
     }
     scores = "".join(f"{name} {value:.3f}, " for name, value in shown.items() if value is not None)
-    log.info(f"Round {record['round']}: {scores}{record['seconds']:.0f} s")
+    return f"Round {record['round']}: {scores}{record['seconds']:.0f} s"

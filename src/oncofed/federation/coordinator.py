@@ -1,7 +1,8 @@
 """The one round loop. It sees sites only through a transport, and never an image."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,22 @@ import numpy as np
 from oncofed.algorithms import ridge
 from oncofed.algorithms.contract import Server, Total
 from oncofed.algorithms.fedavg import FedAvg
-from oncofed.errors import DivergedError
+from oncofed.errors import DivergedError, OncofedError, RunFailedError, some_of
 from oncofed.federation import tasks
 from oncofed.federation.checkpoint import Snapshot, State, load_state, save_state
 from oncofed.federation.first_head import fit_head
+from oncofed.federation.replies import Layout, fault_in, layout_of
 from oncofed.federation.settings import FederationSettings
 from oncofed.federation.transport import Transport
-from oncofed.federation.validation import DIVERGED, Validation, add_up
+from oncofed.federation.validation import Validation, add_up
+from oncofed.federation.withholding import disclosed, withheld_in_words
 from oncofed.metrics.decision import decide
 from oncofed.seeds import stream
 from oncofed.tensors import Tensors
 from oncofed.training.roles import Roles
+
+DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, usually cures it."
+log = logging.getLogger(__name__)
 
 
 class Coordinator:
@@ -37,23 +43,39 @@ class Coordinator:
     ) -> None:
         self._transport, self._method, self._roles = transport, method, roles
         self._settings, self._checkpoint, self._adjusted_loss = settings, checkpoint, adjusted_loss
-        described = dict(transport.ask(tasks.Describe(), transport.sites))
-        counts = np.array([reply["train"].tolist() for reply in described.values()])
+        self._layouts: dict[type, Layout] = {}
+        self._warnings, self._bytes_sent = list[str](), 0  # of the round under way
+        described = dict(self._ask(tasks.Describe(), 0))
+        self._counts = {site: reply["counts"].numpy() for site, reply in described.items()}
+        self._minimums = {site: int(reply["minimum"]) for site, reply in described.items()}
+        counts = np.array([held[0] for held in self._counts.values()])
         self.images = dict(zip(described, counts.sum(axis=1).tolist(), strict=True))
-        weights, self._is_balanced_within_sites = ridge.balance(counts)
-        self._balance = dict(zip(described, weights, strict=True))
         others, cancers = counts.sum(axis=0).clip(1)
         self._prior_odds = float(cancers / others)
+        usable = disclosed(counts, np.array([*self._minimums.values()])[:, None])
+        self._has_lost_a_class = (usable.any(axis=0) != counts.any(axis=0)).any()
+        weights, self._is_balanced_within_sites = ridge.balance(usable)
+        self._balance = dict(zip(described, weights, strict=True))
 
     def start(self, weights: Tensors) -> State:
         """Round 0."""
-        started = time.perf_counter()
-        first = Snapshot(0, weights)
+        started, self._bytes_sent = time.perf_counter(), 0
+        first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         memory = self._method.start(weights.only(self._roles.shared)).memory
         state = State(first, first, memory, history=[], warnings=[])
-        if self._settings.head == "closed-form":
+        for site, (train, validation) in self._counts.items():
+            counts = {"train": train} if is_solved else {}
+            state.warnings.extend(
+                withheld_in_words(site, counts | {"validation": validation}, self._minimums[site])
+            )
+        if is_solved and self._has_lost_a_class:
+            problem = "Every site withheld the head statistics of a class"
+            if not self._settings.rounds:
+                raise OncofedError(f"{problem}, so --rounds 0 would learn nothing. Raise --rounds.")
+            state.warnings.append(f"{problem}, so training starts from a random head.")
+        elif is_solved:
             weights, validation, strength = fit_head(
-                self._transport,
+                lambda task: self._ask(task, 0),
                 weights,
                 self._roles,
                 self._balance,
@@ -103,7 +125,11 @@ class Coordinator:
         broadcast = self._method.broadcast(server)
         still_needed = state.best.accepted if self._roles.local else {}
         task = tasks.Train(number, last.weights, broadcast, last.accepted, still_needed)
-        sums, reporters, warnings, bytes_sent = self._gather(task)
+        self._warnings, self._bytes_sent = [], 0
+        sums, reporters = Tensors(), list[str]()
+        for site, reply in self._ask(task, number, self.participants(number)):
+            sums = sums + reply if reporters else reply
+            reporters.append(site)
 
         images = sum(self.images[site] for site in reporters)
         total = Total(sums.part("upload"), images, sum(self.images.values()))
@@ -113,41 +139,40 @@ class Coordinator:
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
 
         accepted = {**last.accepted, **dict.fromkeys(reporters, number)}
-        replies = self._transport.ask(tasks.Validate(weights, accepted), self._transport.sites)
-        (validation,) = add_up(replies, self._balance, number)
-        record = {
-            "sites": reporters,
-            "train_loss": sums.number("loss") / images,
-            "bytes_sent": bytes_sent,
-        }
-        state = replace(state, memory=server.memory, warnings=state.warnings + warnings)
+        (validation,) = add_up(self._ask(tasks.Validate(weights, accepted), number), self._balance)
+        record = {"sites": reporters, "train_loss": sums.number("loss") / images}
+        state = replace(state, memory=server.memory, warnings=state.warnings + self._warnings)
         return self._judged(state, Snapshot(number, weights, accepted), validation, record, started)
 
-    def _gather(self, task: tasks.Train) -> tuple[Tensors, list[str], list[str], int]:
-        """The sum of the sound updates, who sent them, warnings of the rest, and all bytes."""
-        reporters: list[str] = []
-        sums, warnings, bytes_sent = Tensors(), [], 0
-        for site, reply in self._transport.ask(task, self.participants(task.round)):
-            bytes_sent += task.weights.nbytes + task.broadcast.nbytes + reply.nbytes
-            if fault := self._fault(reply, task.weights):
-                problem = f'In round {task.round} the update from site "{site}" {fault}.'
-                if self._settings.on_bad_update == "stop":
-                    raise DivergedError(f"{problem} {DIVERGED}")
-                warnings.append(f"{problem} The round went on without it.")
-                continue
-            sums = sums + reply if reporters else reply
-            reporters.append(site)
-        if not reporters:
-            raise DivergedError(f"In round {task.round} no site sent a sound update. {DIVERGED}")
-        return sums, reporters, warnings, bytes_sent
-
-    def _fault(self, reply: Tensors, weights: Tensors) -> str | None:
-        expected = {"upload/delta": self._roles.shared, "averaged": self._roles.averaged}
-        for part, names in expected.items():
-            shapes = {name: tensor.shape for name, tensor in reply.part(part).items()}
-            if shapes != {name: weights[name].shape for name in names}:
-                return "does not have the model's names and shapes"
-        return None if reply.is_finite() else "is not finite"
+    def _ask(
+        self, task: tasks.Task, round: int, sites: Sequence[str] | None = None
+    ) -> Iterator[tuple[str, Tensors]]:
+        """The sound replies, of all sites unless some are named."""
+        sites, faults, is_divergence = sites or self._transport.sites, [], True
+        if type(task) not in self._layouts:
+            self._layouts[type(task)] = layout_of(task, self._method, self._roles)
+        may_skip = self._settings.on_bad_update == "skip" and not isinstance(task, tasks.OF_ROUND_0)
+        for site, reply in self._transport.ask(task, sites):
+            parts = (*vars(task).values(), reply)
+            self._bytes_sent += sum(part.nbytes for part in parts if isinstance(part, Tensors))
+            if fault := fault_in(reply, self._layouts[type(task)]):
+                faults.append(f'In round {round} site "{site}" {fault}.')
+                is_divergence &= isinstance(reply, Tensors)
+                if not may_skip:
+                    break
+            elif isinstance(reply, Tensors):
+                yield site, reply
+        if faults and (
+            not may_skip or len(sites) - len(faults) < self._settings.quorum_of(len(sites))
+        ):
+            problem = some_of(faults, 3, " ") + " Too few sites are left for the quorum." * may_skip
+            if is_divergence:
+                raise DivergedError(f"{problem} {DIVERGED}")
+            raise RunFailedError(f"{problem} The last good checkpoint is kept.")
+        for warning in (f"{fault} The round went on without it." for fault in faults):
+            if warning not in self._warnings:
+                self._warnings.append(warning)
+                log.warning(warning)
 
     def _judged(
         self,
@@ -173,6 +198,7 @@ class Coordinator:
             warnings.append("Validation lacks a class, so the last round is kept, not the best.")
         seconds = time.perf_counter() - started
         record = {"round": model.round, **record, "validation": scores, "seconds": seconds}
+        record["bytes_sent"] = self._bytes_sent
         return replace(
             state,
             last=last,

@@ -1,6 +1,6 @@
 """Round 0: a head solved from the sites' feature sums, its strength chosen on validation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from operator import add
 
@@ -10,7 +10,6 @@ from scipy.special import ndtri
 
 from oncofed.algorithms.ridge import Ridge
 from oncofed.federation import tasks
-from oncofed.federation.transport import Transport
 from oncofed.federation.validation import Validation, add_up
 from oncofed.tensors import Tensors
 from oncofed.training.roles import Roles
@@ -20,7 +19,7 @@ STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
 
 
 def fit_head(
-    transport: Transport,
+    ask_all: Callable[[tasks.Task], Iterator[tuple[str, Tensors]]],
     weights: Tensors,
     roles: Roles,
     balance: Mapping[str, np.ndarray],
@@ -28,16 +27,15 @@ def fit_head(
     strength: float | None,
 ) -> tuple[Tensors, Validation, float]:
     """The weights with the new head, how they validate, and the strength chosen."""
-    sites = transport.sites
     if roles.averaged:
         # Training will normalise by these images' statistics, so the head must be fitted to them.
-        replies = transport.ask(tasks.MeasureStatistics(weights), sites)
+        replies = ask_all(tasks.MeasureStatistics(weights))
         weights |= reduce(add, (reply for _, reply in replies)) / images
-    replies = transport.ask(tasks.SumFeatures(weights), sites)
+    replies = ask_all(tasks.SumFeatures(weights))
     regression = Ridge(((sums, balance[site]) for site, sums in replies), images)
     strengths = [strength] if strength else STRENGTHS
     heads = regression.heads(strengths)
-    tried = add_up(transport.ask(tasks.TryHeads(weights, heads), sites), balance, round=0)
+    tried = add_up(ask_all(tasks.TryHeads(weights, heads)), balance)
     chosen = _choose(tried)
     halves = torch.tensor([-0.5, 0.5], dtype=torch.float64)  # two outputs, a logit apart
     head = {

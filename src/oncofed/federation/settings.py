@@ -1,5 +1,6 @@
 """Settings for the round loop."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -27,8 +28,20 @@ class FederationSettings(DecisionSettings):
         ge=0, description="Stop after this many rounds without a better one; 0 never stops."
     )
     on_bad_update: Annotated[Literal["stop", "skip"], AnyCase] = Field(
-        "stop", description="Whether a round goes on without an update that is not finite."
+        "stop", description="Whether a round stops at a bad or missing update, or skips it."
     )
+    quorum: float = Field(
+        0.5, gt=0, le=1, description="The share of its sites that a round cannot go on without."
+    )
+    round_timeout: float = Field(
+        3600, gt=0, description="Seconds that real sites get to answer, once a quorum has."
+    )
+    min_class_images: int = Field(
+        0, ge=0, description="A site withholds the statistics and scores of a class with fewer."
+    )
+
+    def quorum_of(self, sites: int) -> int:
+        return math.ceil(self.quorum * sites - 1e-9)
 
     @model_validator(mode="after")
     def _learns_something(self) -> Self:

@@ -12,6 +12,7 @@ from oncofed.algorithms.ridge import moments
 from oncofed.data.examples import Examples
 from oncofed.federation import tasks
 from oncofed.federation.checkpoint import DAMAGED
+from oncofed.federation.withholding import shown
 from oncofed.metrics.histogram import histogram
 from oncofed.seeds import derive, stream
 from oncofed.tensor_file import read_tensors, write_tensors
@@ -33,12 +34,19 @@ class Site:
     method: FedAvg
     folder: Path
     seed: int
+    minimum: int = 0  # images of a class, below which its sums are withheld
 
     def answer(self, task: tasks.Task) -> Tensors:
         learner = self.learner
         match task:
             case tasks.Describe():
-                return Tensors({"train": torch.tensor(np.bincount(self.training.labels, None, 2))})
+                counts = [np.bincount(e.labels, None, 2) for e in (self.training, self.validation)]
+                return Tensors(
+                    {
+                        "counts": torch.tensor(np.array(counts)),
+                        "minimum": torch.tensor(self.minimum),
+                    }
+                )
             case tasks.MeasureStatistics(weights):
                 learner.load(weights)
                 with seeded(self._seed(0, "dropout"), learner.device):
@@ -47,7 +55,11 @@ class Site:
             case tasks.SumFeatures(weights):
                 learner.load(weights)
                 lots = inference.features(learner.model, self.training, learner.advance)
-                return moments(lots, learner.model.head.in_features)
+                sums = moments(lots, learner.model.head.in_features)
+                is_withheld = sums["counts"] < self.minimum
+                for tensor in sums.values():
+                    tensor[is_withheld] = 0
+                return sums
             case tasks.TryHeads(weights, heads):
                 learner.load(weights)
                 lots = inference.features(learner.model, self.validation, learner.advance)
@@ -103,7 +115,8 @@ class Site:
 
     def _summary(self, logits: np.ndarray) -> Tensors:
         """From (heads, validation images)."""
-        labels = self.validation.labels
+        chosen = shown(self.validation.labels, self.minimum)
+        labels, logits = self.validation.labels[chosen], logits[:, chosen]
         with np.errstate(invalid="ignore"):  # a logit that is not finite shows in the loss
             losses = np.logaddexp(0, logits * (1 - 2 * labels)).sum(axis=1) + 0 * logits.sum(axis=1)
         counts = np.stack([histogram(row, labels) for row in np.nan_to_num(logits)])
@@ -126,7 +139,8 @@ class Site:
             return
         rounds = (task.accepted.get(self.name, 0), task.still_needed.get(self.name, 0))
         for path in set(self.folder.glob("round-*")) - set(map(self._file, rounds)):
-            path.unlink()
+            if int(path.stem.removeprefix("round-")) < task.round:  # a task may come late
+                path.unlink()
         write_tensors(self._file(task.round), state)
 
     def _file(self, round: int) -> Path:

@@ -12,7 +12,7 @@ Accepted = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Describe:
-    """Reply: `train`, the class counts of the training images."""
+    """Reply: `counts` of each class in training and validation, and the site's `minimum`."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +57,11 @@ class Validate:
 
 
 Task = Describe | MeasureStatistics | SumFeatures | TryHeads | Train | Validate
+OF_ROUND_0 = Describe | MeasureStatistics | SumFeatures | TryHeads  # which need every site
+
+
+@dataclass(frozen=True)
+class Failure:
+    """In place of a reply."""
+
+    words: str  # that follow the site's name

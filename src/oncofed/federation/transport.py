@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from oncofed.federation.site import Site
-from oncofed.federation.tasks import Task
+from oncofed.federation.tasks import Failure, Task
 from oncofed.tensors import Tensors
 
 
@@ -13,7 +13,7 @@ class Transport(Protocol):
     def sites(self) -> Sequence[str]:
         """Every enrolled site's name, in a fixed order."""
 
-    def ask(self, task: Task, sites: Sequence[str]) -> Iterator[tuple[str, Tensors]]:
+    def ask(self, task: Task, sites: Sequence[str]) -> Iterator[tuple[str, Tensors | Failure]]:
         """Each site's reply, in the order given, since a sum's last bits depend on it."""
 
 

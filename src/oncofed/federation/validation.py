@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oncofed.errors import DivergedError
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.histogram import CENTRES, expected_auc
 from oncofed.metrics.scores import as_numbers, from_confusion, from_ranks, ratio
 from oncofed.tensors import Tensors
-
-DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, usually cures it."
 
 
 @dataclass(frozen=True)
@@ -35,16 +32,11 @@ class Validation:
 
 
 def add_up(
-    replies: Iterable[tuple[str, Tensors]], balance: Mapping[str, np.ndarray], round: int
+    replies: Iterable[tuple[str, Tensors]], balance: Mapping[str, np.ndarray]
 ) -> list[Validation]:
     """One total for each head that the sites tried."""
     counts = balanced = losses = np.zeros(())
     for site, reply in replies:
-        if not reply.is_finite():
-            raise DivergedError(
-                f'After round {round} the model\'s outputs at site "{site}" are not finite. '
-                + DIVERGED
-            )
         histograms = reply["histograms"].numpy()
         counts, losses = counts + histograms, losses + reply["losses"].numpy()
         balanced = balanced + histograms * balance[site][:, None]

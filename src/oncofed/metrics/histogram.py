@@ -12,10 +12,14 @@ CENTRES = np.sinh((np.arange(BINS) + 0.5) * 2 * _REACH / BINS - _REACH)
 _PRIOR_IMAGES = 3  # how many images' worth of say the other class has in a class's spread
 
 
+def bins_of(logits: np.ndarray) -> np.ndarray:
+    return ((np.arcsinh(logits) + _REACH) * BINS / (2 * _REACH)).clip(0, BINS - 1).astype(int)
+
+
 def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """(2, BINS). A logit is the cancer output less the other."""
-    bins = ((np.arcsinh(logits) + _REACH) * BINS / (2 * _REACH)).clip(0, BINS - 1).astype(int)
-    return np.bincount(labels * BINS + bins, minlength=2 * BINS).reshape(2, BINS).astype(float)
+    places = labels * BINS + bins_of(logits)
+    return np.bincount(places, minlength=2 * BINS).reshape(2, BINS).astype(float)
 
 
 @dataclass(frozen=True)

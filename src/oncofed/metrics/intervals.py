@@ -19,12 +19,19 @@ Interval = tuple[float, float] | None
 
 def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
     found = _bootstrap(lambda weights: score(predictions, weights), predictions.groups, seed)
-    for name, value in as_numbers(score(predictions)).items():
+    return widened(found, as_numbers(score(predictions)), patients_in(predictions))
+
+
+def widened(
+    found: dict[str, Interval], values: dict[str, float | None], counts: list[int]
+) -> dict[str, Interval]:
+    """counts: from `patients_in`."""
+    for name, value in values.items():
         if value is None or name in ("loss", "brier"):
             continue
         # Five cancers out of five resample to 100% every time, yet prove little, and one patient
         # resamples to herself. There the exact binomial interval over patients widens it.
-        patients = _patients_behind(name, predictions)
+        patients = _patients_behind(name, counts)
         if value in (0, 1) or patients < FEWEST_PATIENTS:
             ends = [*map(float, exact_interval(value * patients, patients)), *(found[name] or ())]
             found[name] = min(ends), max(ends)
@@ -47,7 +54,8 @@ def differences(one: Predictions, other: Predictions, seed: int) -> dict[str, In
         return {name: ours - theirs[name] for name, ours in score(one, weights).items()}
 
     found = _bootstrap(gaps, one.groups, seed)
-    return {n: found[n] if _patients_behind(n, one) >= FEWEST_PATIENTS else None for n in found}
+    counts = patients_in(one)
+    return {n: found[n] if _patients_behind(n, counts) >= FEWEST_PATIENTS else None for n in found}
 
 
 def _bootstrap(
@@ -62,10 +70,10 @@ def _bootstrap(
     for done in range(0, RESAMPLES, lot):
         draws = random.multinomial(patients, [1 / patients] * patients, min(lot, RESAMPLES - done))
         lots.append(statistic(draws[:, group_of].astype(float)))
-    return {name: _percentiles(np.concatenate([lot[name] for lot in lots])) for name in lots[0]}
+    return {name: percentiles(np.concatenate([lot[name] for lot in lots])) for name in lots[0]}
 
 
-def _percentiles(values: np.ndarray) -> Interval:
+def percentiles(values: np.ndarray) -> Interval:
     defined = values[~np.isnan(values)]
     if not len(defined):
         return None
@@ -73,16 +81,16 @@ def _percentiles(values: np.ndarray) -> Interval:
     return float(low), float(high)
 
 
-def _patients_behind(name: str, predictions: Predictions) -> int:
-    def patients(chosen: np.ndarray) -> int:
-        return len(np.unique(predictions.groups[chosen]))
+def patients_in(predictions: Predictions) -> list[int]:
+    """All; those with images without cancer, and with; and those called cancer."""
+    labels = predictions.labels
+    kinds = labels >= 0, labels == 0, labels == 1, predictions.predicted == 1
+    return [len(np.unique(predictions.groups[chosen])) for chosen in kinds]
 
-    cancers, others = patients(predictions.labels == 1), patients(predictions.labels == 0)
+
+def _patients_behind(name: str, counts: list[int]) -> int:
+    everyone, others, cancers, called = counts
     if name == "accuracy" or name.startswith("weighted"):
-        return len(np.unique(predictions.groups))
-    special = {
-        "sensitivity": cancers,
-        "specificity": others,
-        "precision": patients(predictions.predicted == 1),
-    }
+        return everyone
+    special = {"sensitivity": cancers, "specificity": others, "precision": called}
     return special.get(name, min(cancers, others))

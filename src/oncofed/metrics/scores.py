@@ -20,7 +20,10 @@ class Predictions:
     sites: np.ndarray
 
     def at(self, site: str) -> "Predictions":
-        return Predictions(*(column[self.sites == site] for column in vars(self).values()))
+        return self.only(self.sites == site)
+
+    def only(self, chosen: np.ndarray) -> "Predictions":
+        return Predictions(*(column[chosen] for column in vars(self).values()))
 
 
 def concatenate(parts: list[Predictions]) -> Predictions:
@@ -85,16 +88,23 @@ def confusion(predictions: Predictions, weights: np.ndarray) -> dict[str, np.nda
     return {name: weights[..., cells == cell].sum(axis=-1) for cell, name in enumerate(names)}
 
 
+def losses(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's cross-entropy and squared error."""
+    given = predictions.probabilities
+    of_truth = np.where(predictions.labels, given, 1 - given).clip(_EPSILON, 1 - _EPSILON)
+    return -np.log(of_truth), (1 - of_truth) ** 2
+
+
 def score(predictions: Predictions, weights: np.ndarray | None = None) -> Scores:
     """Every score. weights: (images,) or (sets, images)."""
     labels, probabilities = predictions.labels, predictions.probabilities
     weights = np.ones(len(labels)) if weights is None else weights
-    of_truth = np.where(labels, probabilities, 1 - probabilities).clip(_EPSILON, 1 - _EPSILON)
+    entropy, squared = losses(predictions)
     return {
         **from_ranks(*ranked(labels, probabilities, weights)),
         **from_confusion(**confusion(predictions, weights)),
-        "loss": ratio((weights * -np.log(of_truth)).sum(axis=-1), weights.sum(axis=-1)),
-        "brier": ratio((weights * (1 - of_truth) ** 2).sum(axis=-1), weights.sum(axis=-1)),
+        "loss": ratio((weights * entropy).sum(axis=-1), weights.sum(axis=-1)),
+        "brier": ratio((weights * squared).sum(axis=-1), weights.sum(axis=-1)),
     }
 
 

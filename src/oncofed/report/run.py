@@ -20,6 +20,10 @@ def content(metrics: Metrics, folder: files.RunFolder) -> Content:
 def _labels_and_probabilities(
     metrics: Metrics, folder: files.RunFolder
 ) -> tuple[np.ndarray, np.ndarray]:
+    if "histogram" in metrics:  # a coordinator has nothing of any one image
+        given, *counts = np.reshape(metrics["histogram"], (-1, 3)).T
+        repeats = np.concatenate(counts).astype(int)
+        return np.repeat([0, 1], len(given)).repeat(repeats), np.tile(given, 2).repeat(repeats)
     with (folder / files.PREDICTIONS).open(
         encoding="utf-8-sig", errors="replace", newline=""
     ) as file:

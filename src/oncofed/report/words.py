@@ -27,11 +27,13 @@ def answer(metrics: Metrics) -> str:
         parts.append(f"found {test['tp']:,} of {counted(cancers, 'cancer image')}")
     if others:
         parts.append(f"cleared {test['tn']:,} of {counted(others, 'image')} without cancer")
-    return f"The model {' and '.join(parts)}."
+    return f"The model {' and '.join(parts)}." if parts else "No site gave any test score."
 
 
 def verdict(metrics: Metrics) -> str:
     test, auc = metrics["test"], estimate(metrics, "auc")
+    if not test["images"]:
+        return "The model is trained, but nothing here says how good it is."
     if auc.value is None:
         return (
             "The test images are all of one class, so they cannot show whether it tells them apart."

@@ -1,0 +1,43 @@
+"""The arguments that several commands share, and how their results are shown."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DATA = typer.Argument(
+    metavar="DATA...",
+    help="Folders of class folders, label tables, or public data sets as downloaded.",
+    show_default=False,
+)
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a model file.")]
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A study file; flags override it.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the runs and their time, and stop.")]
+log = logging.getLogger(__name__)
+
+
+def run_and_show(work: Callable[[], dict[str, Any]], folder: Path, as_json: bool) -> None:
+    try:
+        metrics = work()
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command goes on from the last finished round.", err=True)
+        raise
+    show(metrics, folder, as_json)
+
+
+def show(metrics: dict[str, Any], folder: Path, as_json: bool) -> None:
+    from oncofed.cli.summary import show_summary
+
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        show_summary(metrics, folder)
+    for alarm in metrics.get("alarms", []):  # last, where they cannot scroll away
+        log.warning(alarm)

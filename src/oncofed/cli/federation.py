@@ -1,0 +1,237 @@
+"""`oncofed federation`: the coordinator's commands, and a site's."""
+
+import json
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
+from oncofed.cli.flags import with_flags
+from oncofed.data.listing import absolute
+from oncofed.data.settings import SourceSettings
+from oncofed.deploy.settings import SiteSettings, study_for_sites, without_local_settings
+from oncofed.errors import missing_extra
+from oncofed.study import Study, checked
+from oncofed.study_file import given_in
+
+if TYPE_CHECKING:
+    from oncofed.deploy.flare.home import Home
+
+app = typer.Typer(no_args_is_help=True)
+log = logging.getLogger(__name__)
+Federation = Annotated[Path, typer.Argument(metavar="FEDERATION", help="The coordinator's folder.")]
+Site = Annotated[
+    Path, typer.Argument(metavar="SITE", help="The site's folder, which holds its key.")
+]
+OneData = Annotated[Path, typer.Argument(metavar="DATA", help="This site's images.")]
+Approval = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The coordinator's approval; needed once.")
+]
+_COORDINATOR, _SITE = "For the coordinator", "For a site"
+
+
+@app.callback(
+    epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal"
+)
+def _federation() -> None:
+    """Train across real machines, with no image leaving its site."""
+
+
+def _needs_flare() -> None:
+    if not find_spec("nvflare"):
+        raise missing_extra("oncofed federation", "flare")
+
+
+def _home(folder: Path) -> "Home":
+    _needs_flare()
+    from oncofed.deploy.flare.home import Home
+
+    return Home(absolute(folder))
+
+
+@app.command(
+    epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal"
+)
+@with_flags(Study, defaults={"min_class_images": "5", "on_bad_update": "skip"})
+def rehearse(
+    out: Out,
+    data: Annotated[list[Path] | None, DATA] = None,
+    config: Config = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Run a whole federation on this machine, with real certificates and processes."""
+    _needs_flare()
+    from oncofed.api import draw_report
+    from oncofed.deploy.flare.rehearse import rehearse as run
+    from oncofed.experiments.run_folder import RunFolder
+
+    given = given_in(config).overridden({"data": data or None, **settings})
+    run_and_show(lambda: run(given, RunFolder(absolute(out)), draw_report), out, as_json)
+
+
+@app.command(
+    rich_help_panel=_COORDINATOR,
+    epilog="Example: oncofed federation create fed --host fed.example.org",
+)
+def create(
+    folder: Federation,
+    host: Annotated[
+        str, typer.Option(metavar="NAME", help="The name by which sites reach this machine.")
+    ],
+    port: Annotated[
+        int, typer.Option(metavar="N", min=1, max=65535, help="The one port to open.")
+    ] = 8002,
+) -> None:
+    """Make a federation, with its certificate authority."""
+    home = _home(folder)
+    from oncofed.deploy.flare import identities
+
+    identities.create(home, host, port)
+    print(
+        f"Made {folder}. Back it up, and keep it private.\nNext: oncofed federation serve {folder}"
+    )
+
+
+@app.command(
+    rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation approve fed north.request"
+)
+def approve(
+    folder: Federation,
+    request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The file that a site sent.")],
+) -> None:
+    """Approve a site's request. Make sure first that it really came from that site."""
+    home = _home(folder)
+    from oncofed.deploy.flare import identities
+
+    name, approval = identities.approve(home, absolute(request))
+    print(f"Approved {name}. Send it {approval}")
+    fingerprint = identities.fingerprint(identities.kit_in(home.flare / "server"))
+    print(f"Its check must show the fingerprint {fingerprint}.")
+
+
+@app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation remove fed north")
+def remove(
+    folder: Federation, name: Annotated[str, typer.Argument(metavar="NAME", help="The site.")]
+) -> None:
+    """Remove a site for good."""
+    _home(folder).remove(name)
+    print(f"Removed {name}. It gets no further message.")
+
+
+@app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation serve fed")
+def serve(folder: Federation) -> None:
+    """Run the server that sites connect to, until it is stopped."""
+    home = _home(folder)
+    from oncofed.deploy.flare.serve import serve as run
+
+    run(home)
+
+
+@app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation status fed")
+def status(folder: Federation, as_json: Json = False) -> None:
+    """Show who is connected."""
+    home = _home(folder)
+    record, seen = home.record, home.status()
+    sites = dict.fromkeys(record["sites"], "not connected")
+    if seen:
+        sites |= dict.fromkeys(set(seen["connected"]) & sites.keys(), "connecting")
+        sites |= dict.fromkeys(seen["ready"], "connected")
+    sites |= dict.fromkeys(record["removed"], "removed")
+    address = f"{record['host']}:{record['port']}"
+    if as_json:
+        print(json.dumps({"address": address, "serving": bool(seen), "sites": sites}, indent=2))
+        return
+    print(f"The server at {address} is {'running' if seen else 'not running'}.")
+    print(
+        *([f"  {name}: {state}" for name, state in sites.items()] or ["No site is approved yet."]),
+        sep="\n",
+    )
+
+
+@app.command(
+    rich_help_panel=_COORDINATOR,
+    epilog="Example: oncofed federation train fed --config study.toml --out runs/first",
+)
+@with_flags(
+    Study,
+    only=Study.model_fields.keys() - {*SourceSettings.model_fields, "device"},
+    defaults={"on_bad_update": "skip"},
+)
+def train(
+    folder: Federation, out: Out, config: Config = None, as_json: Json = False, **settings: Any
+) -> None:
+    """Train a study on the approved sites. Run it again to resume."""
+    study = without_local_settings(study_for_sites(given_in(config).overridden(settings)))
+    home = _home(folder)
+    if home.members and not home.status():
+        log.warning(f"The server is not running. Start it: oncofed federation serve {folder}")
+    from oncofed.api import draw_report
+    from oncofed.deploy.conduct import conduct
+    from oncofed.deploy.flare.engine import only_one
+    from oncofed.deploy.flare.mail import MailLink
+    from oncofed.experiments.run_folder import RunFolder
+
+    with only_one(home.path, "train"):
+        run = RunFolder(absolute(out))
+        run_and_show(lambda: conduct(study, run, MailLink(home), draw_report), out, as_json)
+
+
+@app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation request site --name north")
+def request(
+    folder: Site,
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="The site's name in reports.")
+    ],
+) -> None:
+    """Make this site's private key, and a request to send to the coordinator."""
+    _needs_flare()
+    from oncofed.deploy.flare import identities
+
+    print(f"Send the coordinator {identities.request(absolute(folder), name)}. It holds no secret.")
+    print(f"Next: oncofed federation check {folder} DATA --approval {name}.approval")
+
+
+def _site(
+    folder: Path, approval: Path | None, config: Path | None, flags: dict[str, Any]
+) -> tuple[SiteSettings, Path]:
+    _needs_flare()
+    from oncofed.deploy.flare import identities
+
+    given = given_in(config).overridden(flags)
+    return checked(SiteSettings, given.values, given.files), identities.accept(
+        absolute(folder), approval
+    )
+
+
+@app.command(
+    rich_help_panel=_SITE,
+    epilog="Example: oncofed federation check site images --approval north.approval",
+)
+@with_flags(SiteSettings)
+def check(
+    folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any
+) -> None:
+    """Check this site's data, clock, version and connection. Nothing of the data is sent."""
+    own, kit = _site(folder, approval, config, settings)
+    from oncofed.deploy.flare.join import check as run
+
+    for line in run(absolute(data), own, kit):
+        print(line, flush=True)
+    print(f"Next: oncofed federation join {folder} {data}, with the same flags.")
+
+
+@app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation join site images")
+@with_flags(SiteSettings)
+def join(
+    folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any
+) -> None:
+    """Take part in the federation's studies with one DATA, until it is stopped."""
+    own, kit = _site(folder, approval, config, settings)
+    from oncofed.api import draw_report
+    from oncofed.deploy.flare.join import join as run
+
+    run(absolute(folder), absolute(data), own, kit, draw_report)

@@ -1,0 +1,1 @@
+"""NVIDIA FLARE as the pipe: it carries messages over mutual TLS, and knows nothing of them."""

@@ -1,0 +1,86 @@
+"""Runs FLARE's server or client as a child process that never outlives us."""
+
+import os
+import runpy
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from oncofed.deploy.flare.mail import MAIL
+from oncofed.errors import OncofedError
+from oncofed.process import end_with
+
+
+@contextmanager
+def running(kit: Path, mail: Path, site: str | None = None) -> Iterator[subprocess.Popen[bytes]]:
+    """The server, or the client of this site. Its output goes to flare.log beside the mail."""
+    side = "client" if site else "server"
+    settings = ["secure_train=true", "org=oncofed", "config_folder=config"]
+    settings += [f"uid={site}", "heart_beat_interval=3"] if site else []
+    command = [sys.executable, "-uP", "-m", __spec__.name, str(os.getpid()), side]
+    command += ["-m", ".", "-s", f"fed_{side}.json", "--set", *settings]
+    environment = os.environ | {MAIL: str(mail), "MALLOC_ARENA_MAX": "2", "FL_LOG_LEVEL": "WARNING"}
+    with log_of(mail).open("wb") as log:
+        child = subprocess.Popen(
+            command,
+            cwd=kit,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        yield child
+    finally:
+        stop(child)
+
+
+def log_of(mail: Path) -> Path:
+    return mail.with_name("flare.log")
+
+
+def stop(child: subprocess.Popen[bytes]) -> None:
+    """With its own children: FLARE's job processes would live on."""
+    family = []
+    with suppress(psutil.Error):
+        family = psutil.Process(child.pid).children(recursive=True) if child.poll() is None else []
+    child.kill()
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+    child.wait()
+
+
+@contextmanager
+def only_one(folder: Path, doing: str) -> Iterator[None]:
+    """Also makes SIGTERM an orderly exit, for the sake of `finally` blocks."""
+    lock = FileLock(folder / f".{doing}.lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise OncofedError(
+            f"`oncofed federation {doing}` is already running on {folder}. Stop that one first."
+        ) from None
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        lock.release()
+
+
+if __name__ == "__main__":
+    from nvflare.private.fed import authenticator
+
+    _, parent, side, *sys.argv[1:] = sys.argv
+    end_with(int(parent))
+    # FLARE would look up this machine's address within its network, and tell the server.
+    authenticator._get_client_ip = lambda: "127.0.0.1"
+    runpy.run_module(f"nvflare.private.fed.app.{side}.{side}_train", run_name="__main__")

@@ -1,0 +1,77 @@
+"""The coordinator's folder: its address, its sites, and who is connected."""
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from oncofed.errors import OncofedError, did_you_mean
+from oncofed.experiments.run_folder import FORMAT_VERSION, read_json
+from oncofed.files import write_bytes, write_json
+
+_STALE = 60  # seconds
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @property
+    def mail(self) -> Path:
+        return self.path / "mail"
+
+    @property
+    def flare(self) -> Path:
+        """The certificate authority and the startup kits."""
+        return self.path / "flare"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """`host`, `port`, `sites` (each one's request, in the order approved) and `removed`."""
+        if not (path := self.path / "federation.json").is_file():
+            raise OncofedError(
+                f"{self.path} is not a federation's folder. Check the path, or make one with "
+                "`oncofed federation create`."
+            )
+        return read_json(path)
+
+    def update(self, **changes: Any) -> None:
+        path = self.path / "federation.json"
+        before = self.record if path.exists() else {"format_version": FORMAT_VERSION}
+        write_json(path, before | changes)
+
+    @property
+    def members(self) -> list[str]:
+        record = self.record
+        return [site for site in record["sites"] if site not in record["removed"]]
+
+    def remove(self, site: str) -> None:
+        if site not in (record := self.record)["sites"]:
+            raise OncofedError(
+                f'"{site}" is not a site of {self.path}.'
+                + (
+                    did_you_mean(site, record["sites"])
+                    or " `oncofed federation status` lists them."
+                )
+            )
+        self.update(removed=sorted({*record["removed"], site}))
+
+    def status(self) -> dict[str, Any] | None:
+        """What the server last saw, or None if it is not running."""
+        try:
+            status = json.loads((self.path / "status.json").read_bytes())
+            is_dead = psutil.Process(status["process"]).status() == psutil.STATUS_ZOMBIE
+        except (OSError, ValueError, psutil.Error):
+            return None
+        return None if is_dead or time.time() - status["time"] > _STALE else status
+
+    def set_status(
+        self, connected: set[str], ready: set[str], away_since: dict[str, float]
+    ) -> None:
+        status = {"process": os.getpid(), "time": time.time(), "ready": sorted(ready)}
+        text = json.dumps(status | {"connected": sorted(connected), "away_since": away_since})
+        write_bytes(self.path / "status.json", text.encode(), durable=False)

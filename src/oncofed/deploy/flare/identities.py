@@ -1,0 +1,225 @@
+"""Certificates and startup kits, made by FLARE's own commands. No private key ever moves."""
+
+import base64
+import hashlib
+import io
+import json
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+
+from oncofed.deploy.flare import policy
+from oncofed.deploy.flare.home import Home
+from oncofed.deploy.settings import check_name
+from oncofed.errors import OncofedError
+from oncofed.experiments.run_folder import FORMAT_VERSION, read_json
+from oncofed.files import read_text, write_bytes, write_json
+
+PROJECT, ADMIN = "oncofed", "coordinator@oncofed.invalid"
+SITE = "site.json"
+
+
+def create(home: Home, host: str, port: int) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,62}[A-Za-z0-9])?", host):
+        raise OncofedError(
+            f'--host "{host}" is not a host name or an IPv4 address. Give the name by which sites '
+            "reach this machine, without a port."
+        )
+    _make_private(home.path)
+    profile = {"name": PROJECT, "scheme": "http", "connection_security": "mtls"}
+    write_json(
+        home.flare / "profile.yml", profile | {"server": {"host": host, "fed_learn_port": port}}
+    )
+    _flare(
+        home.flare, "cert", "init", "--profile", home.flare / "profile.yml", "-o", home.flare / "ca"
+    )
+    roles = {"server": {"name": host, "type": "server"}}
+    roles["admin"] = {"name": ADMIN, "type": "admin", "role": "lead"}
+    for role, who in roles.items():
+        _package(home.flare / role, _sign(home, _request(home.flare / role, who)))
+    policy.of_server(kit_in(home.flare / "server"))
+    home.update(host=host, port=port, sites={}, removed=[])
+
+
+def request(folder: Path, name: str) -> Path:
+    """Makes the site's key in `folder`, and returns the file to send to the coordinator."""
+    check_name(name)
+    _make_private(folder)
+    made = _request(folder / "flare", {"name": name, "type": "client"})
+    write_json(folder / SITE, {"format_version": FORMAT_VERSION, "name": name})
+    return _write_envelope(folder / f"{name}.request", "request", name, made)
+
+
+def approve(home: Home, request: Path) -> tuple[str, Path]:
+    """The site's name, and the file to send back to it."""
+    record, (envelope, content) = home.record, _read_envelope(request, "request")
+    name, digest = check_name(envelope["name"]), hashlib.sha256(content).hexdigest()
+    taken = {site.lower(): known for site, known in record["sites"].items()}
+    if (
+        name in record["removed"]
+        or taken.get(name.lower(), digest) != digest
+        or name == record["host"]
+    ):
+        raise OncofedError(
+            f'The name "{name}" is taken: a certificate for it exists, and cannot be revoked. '
+            "Ask the site for a new request under another --name."
+        )
+    signed = _sign(home, content, as_site=name)
+    home.update(sites=record["sites"] | {name: digest})
+    return name, _write_envelope(
+        home.path / "approvals" / f"{name}.approval", "approval", name, signed
+    )
+
+
+def accept(folder: Path, approval: Path | None) -> Path:
+    """The site's kit, which is made from the approval the first time."""
+    name = name_of(folder)
+    if approval is None and not any((folder / "flare").glob("kit/*/*/*/startup")):
+        approval = folder / f"{name}.approval"
+        if not approval.is_file():
+            raise OncofedError(
+                f"{folder} has no approval yet. Send {name}.request to the coordinator, and give "
+                "the file that comes back as --approval."
+            )
+    if approval:
+        envelope, content = _read_envelope(approval, "approval")
+        if envelope["name"] != name:
+            raise OncofedError(f'{approval} is not for "{name}". Ask the coordinator for yours.')
+        digest = hashlib.sha256(content).hexdigest()
+        if (record := read_json(folder / SITE)).get("approval") != digest:
+            _package(folder / "flare", content)
+            write_json(folder / SITE, record | {"approval": digest})
+    policy.of_site(kit := kit_in(folder / "flare"))
+    return kit
+
+
+def name_of(folder: Path) -> str:
+    if not (folder / SITE).is_file():
+        raise OncofedError(
+            f"{folder} is not a site's folder. Check the path, or make one with "
+            "`oncofed federation request`."
+        )
+    return read_json(folder / SITE)["name"]
+
+
+def kit_in(folder: Path) -> Path:
+    if not (found := sorted(folder.glob("kit/*/*/*/startup"))):
+        raise OncofedError(f"{folder} has lost its startup kit. Restore the folder.")
+    return found[-1].parent
+
+
+def fingerprint(kit: Path) -> str:
+    """Of the federation's root certificate, for two people to compare."""
+    root = x509.load_pem_x509_certificate((kit / "startup/rootCA.pem").read_bytes())
+    return root.fingerprint(SHA256())[:16].hex("-", 2)
+
+
+def _make_private(folder: Path) -> None:
+    if folder.is_file() or any((folder / name).exists() for name in ("flare", SITE)):
+        raise OncofedError(
+            f"{folder} already exists, and its keys would be lost. Name a new folder."
+        )
+    (folder / "flare").mkdir(mode=0o700, parents=True)
+
+
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("oncofed", "nvflare")}
+
+
+def _write_envelope(path: Path, kind: str, name: str, content: bytes) -> Path:
+    """As text, which mail filters let through."""
+    envelope = {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "name": name,
+        "versions": _versions(),
+    }
+    write_json(path, envelope | {"content": base64.b64encode(content).decode()})
+    return path
+
+
+def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
+    try:
+        envelope = json.loads(read_text(path, most_bytes=2**20))
+        content, theirs = base64.b64decode(envelope["content"]), dict(envelope["versions"])
+        if envelope["kind"] != kind or not isinstance(envelope["name"], str):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise OncofedError(
+            f"{path} is not a sound {kind}. Give the file NAME.{kind}, unchanged."
+        ) from None
+    for name, ours in _versions().items():
+        if theirs.get(name) != ours:
+            raise OncofedError(
+                f"{path} was made with {name} {ascii(theirs.get(name))[:40]}, and this "
+                f"machine has {ours}. Install the same version on both."
+            )
+    return envelope, content
+
+
+def _request(folder: Path, who: dict[str, str]) -> bytes:
+    write_json(folder / "who.yml", {"name": PROJECT, "participants": [who | {"org": PROJECT}]})
+    _flare(folder, "cert", "request", "-p", folder / "who.yml", "--out", folder / "request")
+    return next((folder / "request").glob("*.request.zip")).read_bytes()
+
+
+def _sign(home: Home, request: bytes, as_site: str | None = None) -> bytes:
+    with tempfile.TemporaryDirectory(dir=home.flare) as work:
+        asked, signed = Path(work, "asked.request.zip"), Path(work, "given.signed.zip")
+        write_bytes(asked, request, durable=False)
+        authority = "-c", home.flare / "ca", "--profile", home.flare / "profile.yml"
+        _flare(home.flare, "cert", "approve", asked, *authority, "--out", signed)
+        if as_site and _identities_in(signed) != [(as_site, "client")]:
+            raise OncofedError(
+                f'That request asks for another identity than the site "{as_site}". Do not approve it.'
+            )
+        return signed.read_bytes()
+
+
+def _identities_in(signed: Path) -> list[tuple[str, str]]:
+    """A request could ask for an administrator's certificate, or another site's."""
+    with zipfile.ZipFile(signed) as archive:
+        facts = json.loads(archive.read("signed.json"))
+    return [(facts["name"], facts["cert_type"])]
+
+
+def _package(folder: Path, signed: bytes) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as work:
+        write_bytes(path := Path(work, "given.signed.zip"), signed)
+        _flare(
+            folder, "package", path, "--request-dir", folder / "request", "-w", Path(work, "kit")
+        )
+        shutil.rmtree(folder / "kit", ignore_errors=True)
+        Path(work, "kit").rename(folder / "kit")
+
+
+def _flare(folder: Path, *arguments: object) -> None:
+    """In this process, which saves seconds each time. It keeps its records under HOME."""
+    from nvflare.cli import main
+
+    said, root = io.StringIO(), logging.getLogger()
+    with (
+        patch.object(sys, "argv", ["nvflare", *map(str, arguments)]),
+        patch.dict(os.environ, HOME=str(folder)),
+        patch.object(root, "handlers", list(root.handlers)),
+        redirect_stdout(said),
+        redirect_stderr(said),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            if stop.code:
+                cause = " ".join(said.getvalue().split())[-300:]
+                raise OncofedError(f"FLARE refused that: {cause} Ask for the file again.") from None

@@ -1,0 +1,119 @@
+"""A whole federation on this machine: real certificates, a real server, a process for each site."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from oncofed.data.labels import plain
+from oncofed.data.sources import read_source
+from oncofed.data.survey import Survey
+from oncofed.deploy.flare import engine, identities
+from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.mail import MailLink
+from oncofed.deploy.settings import SiteSettings, study_for_sites
+from oncofed.errors import OncofedError
+from oncofed.experiments.partition import survey_for
+from oncofed.experiments.run_folder import Report, RunFolder
+from oncofed.files import write_text
+from oncofed.process import PARENT
+from oncofed.progress import announce
+from oncofed.seeds import derive
+from oncofed.study import Study
+from oncofed.study_file import Given, as_toml
+
+
+def rehearse(given: Given, folder: RunFolder, report: Report) -> dict[str, Any]:
+    minimum = SiteSettings.model_fields["min_class_images"].default
+    study = study_for_sites(Given({"min_class_images": minimum} | given.values, given.files))
+    folder.check(study, kind="federation")
+    found = survey_for(study)
+    rows = sorted(f"{i.source} {i.facts.digest} {i.label} {i.group}" for i in found.images)
+    fingerprint = f"{derive(0, *_names(found), *rows):x}"
+    folder.check(study, fingerprint, kind="federation")
+    if len({image.site for image in found.images}) > len(found.sources):
+        raise OncofedError(
+            "A DATA names several sites, but a real site joins with one DATA. Give a table for "
+            "each, or add --site-column none."
+        )
+    work = folder / "rehearsal"
+    work.mkdir(parents=True, exist_ok=True)
+    with engine.only_one(work, "rehearse"), ExitStack() as stack:
+        announce("Making certificates, and starting the server and the sites.")
+        home, sites = set_up(work, _names(found))
+        processes = {home.path: stack.enter_context(started(home.path, "serve"))}
+        for number, site in enumerate(sites):
+            write_text(
+                config := site / "site.toml",
+                as_toml(_own(study, found, number), "This site's settings."),
+            )
+            arguments = study.data[number], "--config", config
+            processes[site] = stack.enter_context(started(site, "join", *arguments))
+
+        def watch() -> None:
+            for place, process in processes.items():
+                if process.poll() is not None:
+                    said = (place / "output.log").read_text(errors="replace").strip()[-300:]
+                    raise OncofedError(f"The process of {place} ended: {said or 'it was killed.'}")
+
+        from oncofed.deploy.conduct import conduct
+
+        metrics = conduct(study, folder, MailLink(home, watch), report, fingerprint)
+    announce(f"Each site's own model, report and message log are under {work / 'sites'}.")
+    return metrics
+
+
+def set_up(work: Path, names: list[str], host: str = "127.0.0.1") -> tuple[Home, list[Path]]:
+    """New keys and a free port each time. What sites stored of a run stays, so that it resumes."""
+    home, sites = Home(work / "coordinator"), [work / "sites" / name for name in names]
+    shutil.rmtree(home.path, ignore_errors=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    identities.create(home, host, port)
+    for site in sites:
+        shutil.rmtree(site / "flare", ignore_errors=True)
+        (site / identities.SITE).unlink(missing_ok=True)
+        identities.accept(site, identities.approve(home, identities.request(site, site.name))[1])
+    return home, sites
+
+
+@contextmanager
+def started(folder: Path, command: str, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
+    words = [sys.executable, "-P", "-m", "oncofed", "federation", command, folder, *arguments]
+    with (folder / "output.log").open("ab") as log:
+        process = subprocess.Popen(
+            list(map(str, words)),
+            env=os.environ | {PARENT: str(os.getpid())},
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        engine.stop(process)
+
+
+def _names(found: Survey) -> list[str]:
+    names = [re.sub(r"[^A-Za-z0-9_]+", "-", s.name).strip("-_")[:40] for s in found.sources]
+    lowered = [name.lower() for name in names]
+    is_sound = len(set(lowered)) == len(names) and not {"", "server", "localhost"} & set(lowered)
+    return names if is_sound else [f"site-{n}-{name}".strip("-") for n, name in enumerate(names, 1)]
+
+
+def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
+    """One site's settings. It may lack a class that a flag names, so each gets only its own."""
+    values = study.model_dump(
+        mode="json", include=set(SiteSettings.model_fields), exclude_none=True
+    )
+    present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
+    values["exclude"] = [name for name in study.exclude if plain(name) in present]
+    for side, flag in enumerate(("negative", "positive")):
+        values[flag] = [name for name, label in found.labels[number].items() if label == side]
+    return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

@@ -1,0 +1,87 @@
+"""The two classes of our one FLARE job. They move files between two mail folders, and no more.
+
+The work is done outside the job, so the job can be replaced at any time and nothing is lost.
+They take no arguments: each finds its folder in the environment of its own machine.
+"""
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nvflare.apis.controller_spec import Task
+from nvflare.apis.executor import Executor
+from nvflare.apis.fl_constant import ReturnCode
+from nvflare.apis.impl.controller import Controller
+from nvflare.apis.shareable import Shareable, make_reply
+
+from oncofed.deploy.flare.mail import LETTER, MAIL, PAUSE, REPLY, WANTED
+from oncofed.errors import OncofedError
+from oncofed.files import write_bytes
+
+
+class Dispatcher(Controller):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(task_check_period=0.05)
+
+    def start_controller(self, fl_ctx: Any) -> None:
+        pass
+
+    def stop_controller(self, fl_ctx: Any) -> None:
+        pass
+
+    def process_result_of_unknown_task(self, *arguments: Any, **keywords: Any) -> None:
+        """A late reply. The site's state counts only once a later task names its round."""
+
+    def control_flow(self, abort_signal: Any, fl_ctx: Any) -> None:
+        mail, sent = Path(os.environ[MAIL]), dict[Path, Any]()
+        while not abort_signal.triggered:
+            time.sleep(PAUSE)
+            with suppress(OSError):  # a letter may be withdrawn at any moment
+                wanted = set(mail.glob(f"*/*{WANTED}"))
+                for marker in sent.keys() - wanted:
+                    if (task := sent.pop(marker)).is_standing:
+                        self.cancel_task(task)
+                    task.data.clear()  # FLARE's records keep the task, and so its megabytes
+                present = {client.name for client in fl_ctx.get_engine().get_clients()}
+                for marker in wanted - sent.keys():
+                    if marker.stem in present and not marker.with_suffix(REPLY).exists():
+                        letter = {
+                            "id": marker.parent.name,
+                            "bytes": marker.with_name(LETTER).read_bytes(),
+                        }
+                        task = Task(
+                            "letter", Shareable(letter), result_received_cb=partial(_keep, marker)
+                        )
+                        self.broadcast(task, fl_ctx, [marker.stem], min_responses=0)
+                        sent[marker] = task
+
+
+def _keep(marker: Path, client_task: Any, fl_ctx: Any) -> None:
+    reply, client_task.result = client_task.result.get("bytes"), None
+    if isinstance(reply, bytes | bytearray | memoryview) and marker.exists():
+        with suppress(OncofedError):
+            write_bytes(marker.with_suffix(REPLY), memoryview(reply), durable=False)
+
+
+class Courier(Executor):  # type: ignore[misc]
+    def execute(self, task_name: str, shareable: Any, fl_ctx: Any, abort_signal: Any) -> Any:
+        try:
+            if not re.fullmatch(r"[0-9a-f]{16}", name := shareable["id"]):
+                return make_reply(ReturnCode.BAD_TASK_DATA)
+            letter = Path(os.environ[MAIL], f"{name}.{LETTER}")
+            for old in letter.parent.glob("[0-9a-f]*"):
+                if old.stem != name:
+                    old.unlink(missing_ok=True)
+            if not letter.exists():  # else it is under way since an earlier job
+                write_bytes(letter, shareable["bytes"], durable=False)
+            while not letter.with_suffix(REPLY).exists():
+                if abort_signal.triggered:
+                    return make_reply(ReturnCode.TASK_ABORTED)
+                time.sleep(PAUSE)
+            return Shareable({"bytes": letter.with_suffix(REPLY).read_bytes()})
+        except Exception:  # FLARE would send the exception's text to the server
+            return Shareable({"bytes": b""})

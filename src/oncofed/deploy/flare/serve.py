@@ -1,0 +1,138 @@
+"""Keeps the server running, and our job running on it and on every connected site."""
+
+import logging
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import redirect_stdout, suppress
+from typing import Any
+
+from nvflare.fuel.flare_api.flare_api import new_secure_session
+
+from oncofed.deploy.flare import engine, identities, policy
+from oncofed.deploy.flare.home import Home
+from oncofed.errors import OncofedError
+from oncofed.files import write_json
+from oncofed.progress import announce
+
+_SETTLE = 4  # seconds that a site may be seen without the job before the job is replaced
+_LONGEST_BACKOFF = 600
+log = logging.getLogger(__name__)
+
+
+def serve(home: Home) -> None:
+    """Runs until it is stopped."""
+    record, kit = home.record, identities.kit_in(home.flare / "server")
+    logging.getLogger("nvflare").setLevel(logging.CRITICAL)
+    with engine.only_one(home.path, "serve"):
+        _check_address(record["host"], record["port"])
+        home.mail.mkdir(mode=0o700, exist_ok=True)
+        home.set_status(set(), set(), {})
+        while True:
+            # A job of a killed server would stay RUNNING for good, and holds nothing of worth.
+            shutil.rmtree(kit / policy.STORAGE, ignore_errors=True)
+            policy.of_server(kit)
+            write_json(kit / "disabled_clients.json", {"disabled_clients": home.record["removed"]})
+            with engine.running(kit, home.mail) as server:
+                if not _Keeper(home, server).run():
+                    raise OncofedError(
+                        f"FLARE's server did not start. {engine.log_of(home.mail)} says why."
+                    )
+            log.warning("FLARE's server stopped. Starting it again.")
+
+
+def _check_address(host: str, port: int) -> None:
+    try:
+        address = socket.gethostbyname(host)
+    except OSError:
+        raise OncofedError(
+            f'This machine cannot look up its own name, "{host}". Add it to DNS or the hosts file.'
+        ) from None
+    for attempts_left in range(10, -1, -1):  # a server that was just killed needs a moment to go
+        try:
+            socket.create_server((address if address.startswith("127.") else "", port)).close()
+            return
+        except OSError as error:
+            if not attempts_left:
+                raise OncofedError(
+                    f"Cannot listen on port {port}: {error.strerror}. Stop what holds it."
+                ) from None
+            time.sleep(0.5)
+
+
+class _Keeper:
+    """FLARE never adds a site to a running job, and one dead job process ends the job for all.
+
+    So whenever a connected site lacks the job, the job is replaced.
+    """
+
+    def __init__(self, home: Home, server: subprocess.Popen[bytes]) -> None:
+        self._home, self._server = home, server
+        self._job: str | None = None
+        self._lacking_since: float | None = None
+        self._backoff: float = _SETTLE
+        self._ready, self._disabled, self._away = set[str](), set[str](), dict[str, float]()
+
+    def run(self) -> bool:
+        """Until the server ends. Returns whether it ever answered."""
+        session, has_answered, record = None, False, self._home.record
+        admin = str(identities.kit_in(self._home.flare / "admin"))
+        while self._server.poll() is None:
+            try:
+                if session is None:
+                    socket.create_connection((record["host"], record["port"]), 5).close()
+                    with redirect_stdout(None):
+                        session = new_secure_session(
+                            identities.ADMIN, admin, auto_login_max_tries=1
+                        )
+                if not has_answered:
+                    announce(f"Serving on {record['host']}:{record['port']}. Ctrl-C stops it.")
+                has_answered = True
+                self._look(session)
+            except OncofedError:
+                raise
+            except Exception as error:  # FLARE's client raises many types
+                log.debug(f"The server did not answer: {error!r}")
+                with suppress(Exception):
+                    session and session.close()
+                session = None
+            time.sleep(1)
+        return has_answered
+
+    def _look(self, session: Any) -> None:
+        for site in set(self._home.record["removed"]) - self._disabled:
+            session.disable_client(site)
+            self._disabled.add(site)
+        members = set(self._home.members)
+        has_clients = session.get_connected_client_list()
+        rows = (session.get_client_job_status() or []) if has_clients else []
+        connected = members & {
+            r["client_name"] for r in rows if r["status"] not in ("no_reply", "error")
+        }
+        state = session.get_job_status(self._job) if self._job else "FINISHED"
+        ready = {
+            r["client_name"] for r in rows if state == "RUNNING" and r.get("job_id") == self._job
+        }
+        self._note(members, connected, ready & connected)
+        is_starting = state in ("SUBMITTED", "DISPATCHED")
+        if is_starting or connected <= ready:
+            self._lacking_since = None
+            self._backoff = self._backoff if is_starting else _SETTLE
+            return
+        self._lacking_since = self._lacking_since or time.monotonic()
+        if not self._job or time.monotonic() - self._lacking_since > self._backoff:
+            if self._job and state == "RUNNING":
+                session.abort_job(self._job)
+            # A site that refuses the job must not keep cutting the others off.
+            self._backoff, self._lacking_since = min(1.5 * self._backoff, _LONGEST_BACKOFF), None
+            self._job = session.submit_job(str(policy.write_job(self._home.flare / "job")))
+
+    def _note(self, members: set[str], connected: set[str], ready: set[str]) -> None:
+        for site in sorted(ready - self._ready):
+            announce(f"{site} is connected.")
+        for site in sorted(self._ready - connected):
+            announce(f"{site} has gone.")
+        self._ready = (self._ready & connected) | ready
+        self._away = {site: self._away.get(site, time.time()) for site in members - connected}
+        self._home.set_status(connected, ready, self._away)

@@ -1,0 +1,140 @@
+"""Flower as the pipe: the ServerApp and ClientApp that `oncofed new flower` names."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from oncofed.data.listing import absolute
+from oncofed.deploy.settings import (
+    SiteSettings,
+    check_name,
+    study_for_sites,
+    without_local_settings,
+)
+from oncofed.errors import OncofedError
+from oncofed.experiments.run_folder import RunFolder
+from oncofed.process import log_to_stderr, set_up_process
+from oncofed.progress import announce
+from oncofed.study import checked
+from oncofed.study_file import as_key, given_in
+
+server_app, client_app = ServerApp(), ClientApp()
+_RETRY = 10  # seconds before a message that a node failed on is sent again
+_TTL = 30 * 86_400
+
+
+def _packed(message: bytes) -> RecordDict:
+    """One flat array: Flower's time goes by the number of arrays."""
+    return RecordDict({"oncofed": ArrayRecord({"bytes": Array(np.frombuffer(message, np.uint8))})})
+
+
+def _unpacked(message: Message) -> bytes:
+    return message.content.array_records["oncofed"]["bytes"].numpy().tobytes()
+
+
+def _report(folder: RunFolder) -> Path:
+    from oncofed.report.page import write_report
+
+    return write_report(folder)
+
+
+class FlowerLink:
+    def __init__(self, grid: Grid, sites: int) -> None:
+        announce(f"Waiting for {sites} sites.")
+        while len(nodes := list(grid.get_node_ids())) < sites:
+            time.sleep(1)
+        self._grid, self._nodes = grid, dict[str, int]()
+        for reply in grid.send_and_receive(
+            [Message(RecordDict(), node, "query") for node in nodes]
+        ):
+            name = "" if reply.has_error() else str(reply.content.config_records["site"]["name"])
+            if not name or name in self._nodes:
+                raise OncofedError(
+                    f"Node {reply.metadata.src_node_id} has no name of its own, or wrong settings. "
+                    "Its log says which. Check its --node-config."
+                )
+            self._nodes[check_name(name)] = reply.metadata.src_node_id
+        self.members = sorted(self._nodes)
+        self.withdraw()
+
+    def post(self, message: bytes, sites: Sequence[str]) -> None:
+        self._message, self._due = message, dict.fromkeys(sites, 0.0)
+
+    def poll(self) -> tuple[set[str], set[str]]:
+        online = set(self._grid.get_node_ids())
+        for site, due in list(self._due.items()):
+            if due <= time.monotonic() and self._nodes[site] in online:
+                message = Message(_packed(self._message), self._nodes[site], "train", ttl=_TTL)
+                self._sent |= dict.fromkeys(self._grid.push_messages([message]), site)
+                del self._due[site]
+        time.sleep(0.5)
+        for reply in self._grid.pull_messages(list(self._sent)) if self._sent else ():
+            site = self._sent.pop(reply.metadata.reply_to_message_id)
+            if reply.has_error():
+                self._due[site] = time.monotonic() + _RETRY
+            else:
+                self._replies[site] = _unpacked(reply)
+        return set(self._replies), {s for s, node in self._nodes.items() if node not in online}
+
+    def take(self, site: str, most_bytes: int) -> bytes | None:
+        return self._replies[site] if len(self._replies[site]) <= most_bytes else None
+
+    def withdraw(self) -> None:
+        self._message, self._due = b"", dict[str, float]()
+        self._sent, self._replies = dict[str, str](), dict[str, bytes]()
+
+
+@server_app.main()
+def _serve(grid: Grid, context: Context) -> None:
+    set_up_process()
+    log_to_stderr()
+    from oncofed.deploy.conduct import conduct
+
+    config = context.run_config
+    study = without_local_settings(study_for_sites(given_in(str(config["study"]))))
+    folder = RunFolder(absolute(str(config["out"])))
+    conduct(study, folder, FlowerLink(grid, int(config["sites"])), _report)
+    announce(f"Report: {folder / 'report.html'}")
+
+
+def _own(context: Context) -> tuple[str, Path, Path, SiteSettings]:
+    """From the node's own configuration. Nothing of the run's is read at a site."""
+    values = {as_key(key): value for key, value in context.node_config.items()}
+    if missing := [key for key in ("name", "folder", "data") if key not in values]:
+        raise OncofedError(f"--node-config lacks {', '.join(missing)}.")
+    name, folder, data = (str(values.pop(key)) for key in ("name", "folder", "data"))
+    given = given_in(str(values.pop("config")) if "config" in values else None).overridden(values)
+    settings = checked(SiteSettings, given.values, given.files)
+    return check_name(name), absolute(folder), absolute(data), settings
+
+
+@client_app.query()
+def _introduce(message: Message, context: Context) -> Message:
+    try:
+        name = _own(context)[0]
+    except OncofedError as error:  # whose text Flower would send to the server
+        logging.getLogger("flwr").error(str(error))
+        name = ""
+    return Message(RecordDict({"site": ConfigRecord({"name": name})}), reply_to=message)
+
+
+@client_app.train()
+def _answer(message: Message, context: Context) -> Message:
+    set_up_process()
+    log_to_stderr()
+    from oncofed.deploy.agent import Agent
+    from oncofed.deploy.messages import encode_reply
+    from oncofed.tensors import Tensors
+
+    try:
+        reply = Agent(*_own(context), _report).answer(_unpacked(message))
+    except OncofedError as error:
+        logging.getLogger("flwr").error(str(error))
+        reply = encode_reply(Tensors(), "failed")
+    return Message(_packed(reply), reply_to=message)

@@ -1,0 +1,113 @@
+"""Test scores and their intervals from what adds up over sites, with no value of any one image.
+
+Each site weights its patients by Poisson draws, which is a bootstrap that needs no other site.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from oncofed.metrics.histogram import BINS, CENTRES, bins_of, histogram
+from oncofed.metrics.intervals import patients_in, percentiles, widened
+from oncofed.metrics.scores import (
+    Predictions,
+    as_numbers,
+    from_confusion,
+    from_ranks,
+    losses,
+    ratio,
+)
+from oncofed.seeds import stream
+
+Sums = dict[str, np.ndarray]  # but for the histogram and patients, row 0 is unweighted
+_RESAMPLES, _AT_ONCE = 1000, 100
+_COARSE_BINS = 32  # for each class
+_CELLS = ("tn", "fp", "fn", "tp")
+
+
+def nothing(edges: np.ndarray) -> Sums:
+    rows = _RESAMPLES + 1
+    shapes = {"histogram": (2, BINS), "patients": (4,), "coarse": (rows, 2, len(edges) + 1)}
+    return {n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()}
+
+
+def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
+    """edges: the fine bins at which a coarse bin starts."""
+    logits, width = logit(found.probabilities), len(edges) + 1
+    coarse = found.labels * width + np.searchsorted(edges, bins_of(logits), side="right")
+    cells = 2 * found.labels + found.predicted
+    columns = np.column_stack([np.eye(2 * width)[coarse], np.eye(4)[cells], *losses(found)])
+    distinct, group_of = np.unique(found.groups, return_inverse=True)
+    random, rows = stream(seed, "poisson"), []
+    for lot in range(_RESAMPLES // _AT_ONCE + 1):
+        weights = (
+            random.poisson(size=(_AT_ONCE, len(distinct))) if lot else np.ones((1, len(distinct)))
+        )
+        rows.append(weights[:, group_of].astype(float) @ columns)
+    table = np.vstack(rows)
+    return {
+        "histogram": histogram(logits, found.labels),
+        "patients": np.array(patients_in(found), float),
+        "coarse": table[:, :-6].reshape(-1, 2, width),
+        "cells": table[:, -6:-2],
+        "losses": table[:, -2:],
+    }
+
+
+def total(parts: Iterable[Sums]) -> Sums:
+    first, *rest = parts
+    return {name: sum((part[name] for part in rest), array) for name, array in first.items()}
+
+
+def edges_for(sums: Sums) -> np.ndarray:
+    """Coarse bins that part each class's scores evenly."""
+    shares = np.arange(1, _COARSE_BINS) / _COARSE_BINS
+    ends = [np.searchsorted(row.cumsum(), shares * row.sum()) + 1 for row in sums["histogram"]]
+    return np.unique(ends)
+
+
+def scored(sums: Sums) -> dict[str, Any]:
+    """As `scoring.scored` gives them."""
+    images = sums["cells"].sum(axis=1)
+    fine = from_ranks(*sums["histogram"][:, ::-1])
+    coarse = from_ranks(*sums["coarse"][..., ::-1].swapaxes(0, 1))
+    # Coarse bins give a ranking score's spread, and the fine ones its value.
+    scores = {name: (rows - rows[0] + fine[name]).clip(0, 1) for name, rows in coarse.items()}
+    scores |= from_confusion(*sums["cells"].T)
+    scores |= dict(zip(("loss", "brier"), ratio(sums["losses"].T, images), strict=True))
+    values = as_numbers({name: rows[0] for name, rows in scores.items()})
+    patients = sums["patients"].astype(int).tolist()
+    ends = {
+        name: percentiles(rows[1:]) if patients[0] > 1 else None for name, rows in scores.items()
+    }
+    counts = dict(zip(_CELLS, sums["cells"][0].astype(int).tolist(), strict=True))
+    return {
+        "test": values | counts | {"images": int(images[0]), "groups": patients[0]},
+        "intervals": widened(ends, values, patients),
+    }
+
+
+def as_predictions(sums: Sums, site: str) -> Predictions:
+    """A stand-in for each image, at the centre of its bin. The highest of each class are called."""
+    tn, fp, fn, tp = sums["cells"][0].astype(int)
+    counts = sums["histogram"].astype(int)
+    labels = np.repeat([0, 1], counts.sum(axis=1))
+    probabilities = expit(np.tile(CENTRES, 2).repeat(counts.ravel()))
+    predicted = np.resize(np.repeat([0, 1, 0, 1], [tn, fp, fn, tp]), len(labels))
+    return Predictions(
+        labels, probabilities, predicted, np.arange(len(labels)), np.full(len(labels), site)
+    )
+
+
+def occupied(sums: Sums) -> list[tuple[float, int, int]]:
+    """For each bin that has images: its probability, and how many without and with cancer."""
+    used = sums["histogram"].any(axis=0)
+    return list(
+        zip(
+            expit(CENTRES[used]).tolist(),
+            *sums["histogram"][:, used].astype(int).tolist(),
+            strict=True,
+        )
+    )

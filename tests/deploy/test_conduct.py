@@ -1,0 +1,176 @@
+"""Both ends of a real run, with real messages, but no engine between them."""
+
+import numpy as np
+import pytest
+import torch
+from federations import MARKER, OWN, holding_marker, largest_gap, marked_sites, no_report, run
+from making import TINY, rows_of, save, texture
+
+import oncofed
+from oncofed import OncofedError
+from oncofed.api import draw_report
+from oncofed.deploy import messages
+from oncofed.deploy.agent import Agent
+from oncofed.deploy.settings import SiteSettings
+from oncofed.grid_settings import FIVE
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+class Direct:
+    """A new agent answers each message, so nothing can rest on a site's memory."""
+
+    def __init__(self, tables, folder, change=lambda site, task, reply: reply, **own):
+        self.tables, self.folder = {table.parent.name: table for table in tables}, folder
+        self.members, self.change, self.settings = (
+            list(self.tables),
+            change,
+            SiteSettings(**OWN | own),
+        )
+        self.sent = []
+
+    def agent(self, site):
+        return Agent(site, self.folder / site, self.tables[site], self.settings, no_report)
+
+    def post(self, message, sites):
+        task = messages.decode_task(message)[0]
+        self.replies = {s: self.change(s, task, self.agent(s).answer(message)) for s in sites}
+        self.sent += [(site, task, reply) for site, reply in self.replies.items()]
+
+    def poll(self):
+        return set(self.replies), set()
+
+    def take(self, site, most_bytes):
+        return self.replies[site] if len(self.replies[site]) <= most_bytes else None
+
+    def withdraw(self):
+        pass
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    return marked_sites(tmp_path_factory.mktemp("marked"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": method, "recipe": recipe} for method in FIVE for recipe in ("robust", "paper")]
+    + [{"batchnorm": "local", "participation": 0.6}, {"min_class_images": 3}],
+    ids=str,
+)
+def test_real_sites_give_the_simulators_model_and_scores(tables, tmp_path, settings):
+    settings = settings | {"keep": "last"}
+    real = run(Direct(tables, tmp_path), tmp_path / "real", **settings)
+    simulated = oncofed.train(tables, out=tmp_path / "simulated", **TINY | settings)
+    assert largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
+    assert real["threshold"] == simulated["threshold"]
+    assert real["test"] == pytest.approx(simulated["test"], abs=0.03)
+    for name in ("tp", "fp", "loss", "groups"):
+        assert real["test"][name] == pytest.approx(simulated["test"][name])
+    own = rows_of(next(tmp_path.glob("a/runs/*/predictions.csv")))
+    assert own == [r for r in rows_of(tmp_path / "simulated/predictions.csv") if r["site"] == "a"]
+    assert not holding_marker(tmp_path / "real")
+
+
+def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=13)
+    metrics = run(link, tmp_path / "run", draw_report)
+    for _, task, reply in link.sent:
+        tensors = messages.decode_reply(reply)
+        if type(task).__name__ in ("Validate", "Test"):
+            assert not any(tensor.any() for tensor in tensors.values())
+    page = (tmp_path / "run/report.html").read_text()
+    for said in (
+        "from a random head",
+        "last round is kept",
+        "is the model&#39;s own",
+        "No site gave",
+    ):
+        assert said in page
+    assert metrics["selected_round"] == 2 and "withheld the head statistics" in page
+
+
+def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=7)
+    metrics = run(link, tmp_path / "run", rounds=0)
+    sums = {
+        s: messages.decode_reply(r)
+        for s, task, r in link.sent
+        if type(task).__name__ == "SumFeatures"
+    }
+    assert all(tensor[0].any() and not tensor[1].any() for tensor in sums["b"].values())
+    assert all(tensor[1].any() for tensor in sums["a"].values())
+    assert metrics["history"][0]["head_strength"]
+    assert len((tmp_path / "b/messages.log").read_text().splitlines()) == len(link.sent) / 3
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda t: t * np.nan, "not finite"),
+        (lambda t: t.map(torch.Tensor.double), "names and shapes"),
+        (lambda t: t | {"upload/control/head.bias": torch.zeros(3)}, "names and shapes"),
+        (lambda t: t | {"more": torch.zeros(10**7)}, "too large"),
+        (None, "cannot be read"),
+    ],
+)
+def test_a_bad_update_is_named_and_the_round_goes_on(tables, tmp_path, spoil, fault):
+    def change(site, task, reply):
+        if (site, getattr(task, "round", 0)) != ("b", 1):
+            return reply
+        return messages.encode_reply(spoil(messages.decode_reply(reply))) if spoil else b"\x80junk"
+
+    metrics = run(
+        Direct(tables, tmp_path, change), tmp_path / "run", method="scaffold", recipe="paper"
+    )
+    assert [record["sites"] for record in metrics["history"]] == [["a", "c"], ["a", "b", "c"]]
+    assert any(
+        'round 1 site "b"' in warning and fault in warning for warning in metrics["warnings"]
+    )
+
+
+def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):
+    link = Direct(tables := marked_sites(tmp_path / "data"), tmp_path)
+    run(link, tmp_path / "run", rounds=1, quorum=1)
+    save(tables[1].with_name(f"{MARKER}-0.png"), texture(99))
+    tables[2].with_name(f"{MARKER}-0.png").write_text("damaged")
+    with pytest.raises(
+        OncofedError, match=r'"b" has changed its data.*"c" cannot use its data.*quorum'
+    ):
+        run(link, tmp_path / "run", rounds=2, quorum=1)
+    assert MARKER in (tmp_path / "c/errors.log").read_text()
+    assert not any(MARKER.encode() in reply for *_, reply in link.sent)
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda heading: heading["study"].update(weights="/some/file.pt"), "bad-message"),
+        (lambda heading: heading["study"].update(data=["/somewhere"]), "bad-message"),
+        (lambda heading: heading["study"].update(model="hf-hub:a/b"), "failed"),
+        (lambda heading: heading.update(run="../outside"), "bad-message"),
+        (lambda heading: heading.update(kind="Agent"), "bad-message"),
+        (lambda heading: heading.update(version="0.0.1"), "version"),
+    ],
+)
+def test_a_study_cannot_name_a_path_or_a_download(tables, tmp_path, change, code):
+    task = messages.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    tensors, heading = messages._decode(messages.encode_task(task, "run", oncofed.Study(**TINY)))
+    change(heading)
+    reply = Direct(tables, tmp_path).agent("a").answer(messages._encode(tensors, heading))
+    assert messages.decode_reply(reply).words == messages.ADVICE[code]
+    assert {path.name for path in tmp_path.rglob("*")} == {"a", "messages.log", "errors.log"}
+
+
+def test_a_study_cannot_lower_a_sites_minimum(tables, tmp_path):
+    task = messages.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    message = messages.encode_task(task, "run", oncofed.Study(**TINY, min_class_images=1))
+    reply = Direct(tables, tmp_path, min_class_images=5).agent("a").answer(message)
+    assert messages.decode_reply(reply)["minimum"] == 5
+
+
+@pytest.mark.parametrize("setting", [{"sites": 3}, {"baselines": True}, {"scenario": "balanced"}])
+def test_what_needs_pooled_data_is_refused_up_front(tmp_path, setting):
+    with pytest.raises(OncofedError, match="needs all the data in one place"):
+        run(None, tmp_path / "run", **setting)
+    assert not (tmp_path / "run").exists()

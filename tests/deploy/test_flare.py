@@ -1,0 +1,290 @@
+"""One federation of real processes on loopback, which the tests here use in turn."""
+
+import json
+import os
+import select
+import socket
+import ssl
+import subprocess
+import threading
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+from federations import (
+    MARKER,
+    OWN,
+    assert_memories_are_in_step,
+    holding_marker,
+    largest_gap,
+    marked_sites,
+    run,
+)
+from making import TINY, command, is_alive, is_listening, oncofed_cli, stopped_after, until
+
+import oncofed
+from oncofed import OncofedError
+from oncofed.deploy import messages
+from oncofed.deploy.flare import engine, identities, policy
+from oncofed.deploy.flare.mail import MailLink
+from oncofed.deploy.flare.rehearse import set_up, started
+from oncofed.federation import tasks
+
+pytestmark = [
+    pytest.mark.usefixtures("no_report"),
+    pytest.mark.skipif(os.name != "posix", reason="FLARE"),
+]
+
+
+class Cable:
+    """Passes a site's connections on to the server, until it is cut."""
+
+    def __init__(self, port):
+        self.listener, self.is_cut = socket.create_server(("127.0.0.1", 0)), False
+        threading.Thread(target=self.accept, args=[port], daemon=True).start()
+
+    def accept(self, port):
+        with suppress(OSError):
+            while near := self.listener.accept()[0]:
+                threading.Thread(target=self.carry, args=[near, port], daemon=True).start()
+
+    def carry(self, near, port):
+        with suppress(OSError), near, socket.create_connection(("127.0.0.1", port)) as far:
+            while not self.is_cut:
+                for end in select.select([near, far], [], [], 0.1)[0]:
+                    if not (data := end.recv(2**20)):
+                        return
+                    (far if end is near else near).sendall(data)
+
+
+class Federation:
+    def __init__(self, root, stack):
+        self.stack, self.tables, self.processes = stack, marked_sites(root / "data"), {}
+        self.home, self.sites = set_up(root, ["a", "b", "c"])
+        self.cable = Cable(port := self.home.record["port"])
+        stack.callback(self.cable.listener.close)
+        config = identities.kit_in(self.sites[2] / "flare") / "startup/fed_client.json"
+        config.write_text(
+            config.read_text().replace(f":{port}", f":{self.cable.listener.getsockname()[1]}")
+        )
+        for name in ("server", "a", "b", "c"):
+            self.start(name)
+
+    def start(self, name):
+        if name == "server":
+            process = started(self.home.path, "serve")
+        else:
+            number = "abc".index(name)
+            process = started(self.sites[number], "join", self.tables[number], *command(**OWN)[3:])
+        self.processes[name] = psutil.Process(self.stack.enter_context(process).pid)
+
+    def kill(self, name):
+        family = self.processes[name].children(recursive=True)
+        self.processes[name].kill()
+        until(lambda: not any(map(is_alive, family)))
+
+    def until_ready(self, names="abc"):
+        until(lambda: (self.home.status() or {}).get("ready") == list(names))
+
+    def link(self, faults):
+        """faults: by round, what happens while site c holds its task. c then works on."""
+        link = MailLink(self.home)
+        post = link.post
+
+        def post_with_fault(message, sites):
+            task = messages.decode_task(message)[0]
+            if not (isinstance(task, tasks.Train) and task.round in faults):
+                return post(message, sites)
+            self.until_ready()
+            (held := self.processes["c"]).suspend()
+            post(message, sites)
+            until(lambda: any(self.sites[2].glob(f"mail/{link._folder.name}*")))
+            is_held_on = False
+            try:
+                is_held_on = faults.pop(task.round)()
+            finally:
+                if is_alive(held) and not is_held_on:
+                    held.resume()
+            return None
+
+        link.post = post_with_fault
+        return link
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Federation(tmp_path_factory.mktemp("federation"), stack)
+
+
+def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_path):
+    federation.until_ready()
+    checked = oncofed_cli("federation", "check", federation.sites[0], federation.tables[0], **OWN)
+    assert [line.split(":")[0] for line in checked.stdout.splitlines()] == [
+        "Data",
+        "Version",
+        "Fingerprint",
+        "Connection",
+        "Clock",
+        "Next",
+    ]
+    seen = json.loads(oncofed_cli("federation", "status", federation.home.path, "--json").stdout)
+    assert seen["sites"] == dict.fromkeys("abc", "connected")
+    shared = {name: value for name, value in TINY.items() if name not in OWN}
+    done = oncofed_cli("federation", "train", federation.home.path, out=tmp_path / "real", **shared)
+    assert "Round 2" in done.stderr and "report.html" in done.stdout, done.stderr
+    oncofed.train(federation.tables, out=tmp_path / "simulated", **TINY)
+    assert largest_gap(tmp_path / "real", tmp_path / "simulated") <= 1e-5
+    for site in federation.sites:
+        (own,) = site.glob("runs/real-*")
+        assert largest_gap(own, tmp_path / "real") == 0 and (own / "report.html").exists()
+    keys = {path.read_bytes() for path in federation.home.path.rglob("*.key")}
+    assert not keys & {path.read_bytes() for path in federation.sites[0].rglob("*.key")}
+
+
+def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_path):
+    def restart(name):
+        federation.kill(name)
+        federation.start(name)
+
+    def cut_link():
+        federation.cable.is_cut = True
+        federation.processes["c"].resume()
+        until(lambda: "c" in federation.home.status()["away_since"])
+        federation.cable.is_cut = False
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    faults = {
+        2: lambda: restart("c"),
+        3: lambda: restart("server"),
+        4: cut_link,
+        5: lambda: federation.processes["b"].children()[0].children()[0].kill(),  # its job
+        6: interrupt,
+    }
+    settings = {"method": "scaffold", "recipe": "paper", "rounds": 6, "quorum": 1}
+    with pytest.raises(KeyboardInterrupt):
+        run(federation.link(faults), tmp_path / "real", **settings)
+    metrics = run(federation.link(faults), tmp_path / "real", **settings)
+    oncofed.train(federation.tables, out=tmp_path / "simulated", **TINY | settings)
+    assert not faults and largest_gap(tmp_path / "real", tmp_path / "simulated") <= 1e-5
+    assert not [warning for warning in metrics["warnings"] if "went on" in warning]
+
+
+@pytest.mark.parametrize("method", ["feddyn", "scaffold"])
+def test_rounds_go_on_without_a_late_or_dead_site_and_it_comes_back_in_step(
+    federation, tmp_path, method
+):
+    out, settings = tmp_path / method, {"method": method, "recipe": "paper"}
+    federation.until_ready()
+    run(federation.link({}), out, rounds=1, **settings)
+    if method == "feddyn":
+        run(federation.link({2: lambda: "held on"}), out, rounds=2, round_timeout=1, **settings)
+        federation.processes["c"].resume()
+    else:
+        assert run(federation.link({2: lambda: federation.kill("c")}), out, rounds=2, **settings)[
+            "not_reached"
+        ] == ["c"]
+        federation.start("c")
+    metrics = run(federation.link({}), out, rounds=3, quorum=1, **settings)
+    assert ["c" in record["sites"] for record in metrics["history"]] == [True, False, True]
+    assert not metrics["not_reached"] and 'round 2 site "c" did not answer' in str(
+        metrics["warnings"]
+    )
+    assert_memories_are_in_step(out, federation.sites, metrics)
+
+
+def test_no_name_or_error_text_reaches_anything_that_the_server_stores(federation, tmp_path):
+    image = federation.tables[0].with_name(f"{MARKER}-1.png")
+    image.write_bytes((sound := image.read_bytes())[:40])
+    with pytest.raises(OncofedError, match='"a" cannot use its data') as refusal:
+        run(federation.link({}), tmp_path / "run")
+    image.write_bytes(sound)
+    assert MARKER in (federation.sites[0] / "errors.log").read_text() and MARKER not in str(refusal)
+    assert not holding_marker(federation.home.path, tmp_path)
+
+
+def test_a_certificate_of_another_federation_is_refused(federation, tmp_path):
+    _, (stranger,) = set_up(tmp_path, ["a"])
+
+    def answer_to(site):
+        context = ssl.create_default_context(cafile=federation.home.flare / "ca/rootCA.pem")
+        context.check_hostname, startup = False, identities.kit_in(site / "flare") / "startup"
+        context.load_cert_chain(startup / "client.crt", startup / "client.key")
+        address = "127.0.0.1", federation.home.record["port"]
+        with suppress(OSError), context.wrap_socket(socket.create_connection(address)) as line:
+            line.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+            return line.recv(4)
+        return b""
+
+    assert (answer_to(federation.sites[0]), answer_to(stranger)) == (b"HTTP", b"")
+    with pytest.raises(OncofedError, match="is taken"):
+        identities.approve(federation.home, stranger / "a.request")
+    renamed = json.loads((stranger / "a.request").read_text()) | {"name": "z"}
+    (tmp_path / "z.request").write_text(json.dumps(renamed))
+    with pytest.raises(OncofedError, match="another identity"):
+        identities.approve(federation.home, tmp_path / "z.request")
+
+
+def test_a_removed_site_is_refused(federation, tmp_path):
+    assert oncofed_cli("federation", "remove", federation.home.path, "c").returncode == 0
+    federation.until_ready("ab")
+    federation.kill("c")
+    again = oncofed_cli("federation", "join", federation.sites[2], federation.tables[2], **OWN)
+    assert again.returncode == 1 and "has removed c" in again.stderr
+    assert list(run(federation.link({}), tmp_path / "run", rounds=0)["sites"]) == ["a", "b"]
+
+
+def test_sites_refuse_code_other_classes_and_commands_that_a_lax_server_passes_on(
+    federation, tmp_path
+):
+    from nvflare.fuel.flare_api.flare_api import new_secure_session
+
+    federation.kill("server")
+    lax = {"format_version": "1.0", "permissions": {"lead": "any"}}
+    kit = identities.kit_in(federation.home.flare / "server")
+    (kit / "local/authorization.json").write_text(json.dumps(lax))
+    with engine.running(kit, federation.home.mail):
+        until(lambda: is_listening(federation.home.record["port"]))
+        admin = identities.kit_in(federation.home.flare / "admin")
+        session = new_secure_session(identities.ADMIN, str(admin))
+        until(lambda: len(session.get_connected_client_list()) == 2)
+
+        def refusal_of(name, executor, code=""):
+            job = policy.write_job(tmp_path / name)
+            config = job / "app/config/config_fed_client.json"
+            config.write_text(config.read_text().replace(policy.COURIER, executor))
+            if code:
+                (job / "app/custom").mkdir()
+                (job / "app/custom/own.py").write_text(code)
+            job = session.submit_job(str(job))
+            until(lambda: session.get_job_status(job).startswith("FINISHED"))
+            return str(session.get_job_meta(job)) + (federation.sites[0] / "flare.log").read_text()
+
+        assert "BYOC not permitted" in refusal_of(
+            "code", "own.Own", f"open({str(tmp_path / 'ran')!r}, 'w')"
+        )
+        assert "allow" in refusal_of("stock", "nvflare.app_common.np.np_trainer.NPTrainer").lower()
+        with pytest.raises(Exception, match="(?i)authoriz"):
+            session.ls_target("a")
+        assert not (tmp_path / "ran").exists()
+        session.close()
+
+
+def test_a_rehearsal_gives_trains_model_and_leaves_no_process(hospitals, tmp_path):
+    settings = TINY | {"method": "fednova", "min_class_images": 0}
+    arguments = command(
+        "federation", "rehearse", *hospitals, "--json", out=tmp_path / "real", **settings
+    )
+    with stopped_after(subprocess.Popen(arguments, stdout=subprocess.PIPE)) as rehearsal:
+        until(lambda: (tmp_path / "real/checkpoint/enrolment.safetensors").exists())
+        family = psutil.Process(rehearsal.pid).children(recursive=True)
+        metrics = json.loads(rehearsal.communicate()[0])
+    assert len(family) >= 9 and until(lambda: not any(map(is_alive, family)), 5)
+    assert (
+        metrics["test"]["tp"]
+        == oncofed.train(hospitals, out=tmp_path / "own", **settings)["test"]["tp"]
+    )
+    assert largest_gap(tmp_path / "real", tmp_path / "own") <= 1e-5
+    assert not {"splits.csv", "predictions.csv", "pictures"} & set(os.listdir(tmp_path / "real"))

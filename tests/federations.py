@@ -1,0 +1,64 @@
+"""Sites and checks that the tests of real federations share."""
+
+import numpy as np
+from making import TINY, save, texture
+from safetensors.torch import load_file
+
+from oncofed.deploy.conduct import conduct
+from oncofed.deploy.settings import study_for_sites
+from oncofed.experiments.run_folder import RunFolder
+from oncofed.federation.checkpoint import load_state
+from oncofed.study_file import Given
+
+MARKER = "Zq7marker"
+OWN = {"threads": 1, "device": "cpu", "find_copies": False, "min_class_images": 0}
+
+
+def marked_sites(root):
+    """Every file name and patient holds the marker. Two sites have so few cancers that the
+    remainders of their splits carry over."""
+    tables = []
+    for seed, (name, others, cancers) in enumerate([("a", 24, 16), ("b", 16, 6), ("c", 14, 6)]):
+        lines = ["path,label,patient"]
+        for number in range(others + cancers):
+            is_cancer, file = number >= others, f"{MARKER}-{number}.png"
+            save(root / name / file, texture([seed, number], blur=0.9 if is_cancer else 1.3))
+            lines.append(f"{file},{int(is_cancer)},{MARKER}-{number // 2}")
+        tables.append(root / name / "labels.csv")
+        tables[-1].write_text("\n".join(lines))
+    return tables
+
+
+def no_report(folder):
+    (folder / "report.html").touch()
+
+
+def run(link, out, report=no_report, **settings):
+    return conduct(study_for_sites(Given(TINY | settings, {})), RunFolder(out), link, report)
+
+
+def largest_gap(one, other):
+    ours, theirs = (load_file(folder / "model.safetensors") for folder in (one, other))
+    assert ours.keys() == theirs.keys()
+    return max(float((ours[name] - theirs[name]).abs().max()) for name in ours)
+
+
+def assert_memories_are_in_step(out, sites, metrics):
+    """SCAFFOLD's c and FedDyn's h are the mean of every site's own, by its share of the images."""
+    state = load_state(out / "checkpoint/coordinator.safetensors")
+    own, sizes = [], []
+    for site in sites:
+        (path,) = site.glob(
+            f"runs/{out.name}-*/checkpoint/round-{state.last.accepted[site.name]}.*"
+        )
+        own.append(load_file(path)["memory/head.weight"].numpy())
+        sizes.append(sum(metrics["sites"][site.name]["counts"]["train"].values()))
+    expected = state.memory["head.weight"].numpy()
+    assert abs(expected).max() > 1e-7
+    np.testing.assert_allclose(np.average(own, 0, sizes), expected, atol=1e-4 * abs(expected).max())
+
+
+def holding_marker(*folders):
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    assert files
+    return [path for path in files if MARKER.lower().encode() in path.read_bytes().lower()]
