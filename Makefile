@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-shared lint
+.PHONY: demo test test-shared test-wheel lint
 
 demo: .venv/.installed
 	$(BIN)/oncofed demo
@@ -12,7 +12,11 @@ test: .venv/.installed-dev
 
 # The tests that need the real images and published tables in ../shared.
 test-shared: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 -m shared
+	$(BIN)/pytest -q -m shared
+
+# Installs a wheel outside the checkout, and runs the tutorial's commands with it.
+test-wheel: .venv/.installed-dev
+	$(BIN)/python .ci/wheel.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py plain_fedavg.py DATA [PART...]
 
-DATA holds colon/ and colon-tiles.csv. The parts are rounds, overhead, accuracy, start, images and
-sites; all run unless some are named. See docs/performance.md.
+DATA holds colon/ and colon-tiles.csv. The parts are rounds, overhead, accuracy, start, images,
+sites and predict; all run unless some are named. See docs/performance.md.
 """
 
 import argparse
@@ -30,7 +30,7 @@ MODELS = {"mobilenet_v2": "mobilenetv2_100", "efficientnet_b0": "efficientnet_b0
 MODELS["resnet18"] = "resnet18"
 PAPER = {"recipe": "paper", "weights": "none", "rounds": 2, "no_find_copies": ""}
 SMALL = {"weights": "none", "image_size": 32, "rounds": 1, "no_find_copies": ""}
-PARTS = ("rounds", "overhead", "accuracy", "start", "images", "sites")
+PARTS = ("rounds", "overhead", "accuracy", "start", "images", "sites", "predict")
 ONCOFED = [sys.executable, "-m", "oncofed"]
 
 
@@ -147,9 +147,16 @@ class Bench:
             seen = self.train(data, sites=sites, method="scaffold", **settings)
             yield f"{sites} sites, SCAFFOLD: {seen['memory'] / 1e6:.0f} MB"
 
+    def predict(self):
+        run = self.work / "predicting"
+        self.train(self.hospitals[0], out=run, rounds=0, no_find_copies="")
+        for images in (1_000, 10_000):
+            seen = watched("oncofed", "predict", run, self.noise(images), out=run / f"{images}.csv")
+            yield f"{images:,} predicted: {seen['seconds']:.0f} s, {seen['memory'] / 1e6:.0f} MB"
+
     def noise(self, images):
         folder, random = self.work / f"noise-{images}", np.random.default_rng(images)
-        for name in ("benign", "cancer"):
+        for name in () if folder.exists() else ("benign", "cancer"):
             (folder / name).mkdir(parents=True)
             for number in range(images // 2):
                 pixels = random.integers(256, size=(32, 32), dtype=np.uint8)

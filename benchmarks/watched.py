@@ -9,7 +9,7 @@ import runpy
 import sys
 import threading
 import time
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from importlib import import_module
 
 import psutil
@@ -72,10 +72,12 @@ def run_oncofed():
     watch(Learner, "backward", stepped)
     watch(coordinator, "save_state", round_ended)
     watch(pixels, "decode", lambda _: seen.update(decoded=seen["decoded"] + 1))
-    with suppress(SystemExit):
+    try:
         main()
+    except SystemExit as stop:
+        if stop.code:
+            raise
     seen["seconds"] = time.perf_counter() - imported
-    assert seen["rounds"], "the run failed"
 
 
 def run_script():

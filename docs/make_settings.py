@@ -11,8 +11,8 @@ OPENING = """# Settings
 <!-- Written by make_settings.py. -->
 
 Each setting is a key in a study file (`local_epochs = 2`), a flag (`--local-epochs 2`) and a Python
-keyword. Flags override the file. A study file is TOML without sections, and its paths are relative
-to it. Defaults are those of `--recipe robust`.
+keyword. Flags override the file. A study file is TOML, and its paths are relative to it.
+Only `custom_scenarios`, `sweep` and `space` are sections. Defaults are those of `--recipe robust`.
 """
 
 

@@ -8,7 +8,7 @@ from making import TINY, class_folders
 import oncofed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def text_of(page):
@@ -34,17 +34,18 @@ def test_every_link_leads_to_a_file_and_a_heading():
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], link
 
 
+@pytest.mark.usefixtures("no_report")
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("hospital-a", "hospital-b", "hospital-c", "new-images")):
         class_folders(tmp_path / name, seed, benign=15, malignant=15)
     train = oncofed.train
     monkeypatch.setattr(oncofed, "train", lambda *data, **settings: train(*data, **TINY | settings))
-    exec(re.search(r"```python\n(.*?)```", text_of(ROOT / "docs/runs.md"), re.DOTALL)[1])
+    exec(re.search(r"```python\n(.*?)```", text_of(ROOT / "docs/promises.md"), re.DOTALL)[1])
     assert len(capsys.readouterr().out.splitlines()) == 31
 
 
 @pytest.mark.parametrize("name", oncofed.__all__)
 def test_every_public_name_exists_and_is_documented(name):
     assert getattr(oncofed, name).__doc__
-    assert f"oncofed.{name}" in text_of(ROOT / "docs/runs.md")
+    assert f"oncofed.{name}" in text_of(ROOT / "docs/promises.md")

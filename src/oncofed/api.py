@@ -50,7 +50,7 @@ def compare(
     """
     from oncofed.experiments.compare import compare as run
 
-    given = given_in(config).overridden({"data": data or None, **settings})
+    given = given_in(config).with_flags({"data": data or None, **settings})
     return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run)
 
 
@@ -68,7 +68,7 @@ def tune(
     """
     from oncofed.experiments.tune import tune as run
 
-    given = given_in(config).overridden({"data": data or None, **settings})
+    given = given_in(config).with_flags({"data": data or None, **settings})
     return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run)
 
 
@@ -91,13 +91,13 @@ def evaluate(
 
 
 def load_model(run: PathLike, **settings: Any) -> "Model":
-    """The model of a run folder or a model file. Takes `device`, `threads` and `path_column`."""
+    """The model of a run folder or a model file. It takes the settings of `oncofed predict`."""
     from oncofed.experiments.model import Model, Scorer
 
     return Model(Scorer(absolute(run), checked(Evaluation, settings)))
 
 
-def draw_report(folder: RunFolder) -> Path:
+def draw_report(folder: RunFolder, *, images: bool = True) -> Path:
     from oncofed.report.page import write_report
 
-    return write_report(folder)
+    return write_report(folder, images=images)

@@ -118,7 +118,9 @@ def check_replaceable(path: Path, header: Sequence[str], flag: str) -> None:
     if path.is_file():
         with path.open("rb") as file:
             first = file.readline(200).strip().decode(errors="replace")
-        if first and first.removesuffix(",problem") != ",".join(header):
+        if first and first.removesuffix(",problem").removesuffix(",explanation") != ",".join(
+            header
+        ):
             raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
 
 

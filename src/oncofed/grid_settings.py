@@ -12,7 +12,7 @@ Rule = Literal["combined", "geometric", "surface", "default"]
 Score = Literal["balanced_accuracy", "auc", "average_precision", "accuracy", "f1", "weighted_f1"]
 
 
-def _by_setting(value: Any) -> Any:
+def by_setting(value: Any) -> Any:
     """Flags such as mu=0.01,0.1 as the table that a file would hold."""
     if isinstance(value, dict):
         return value
@@ -27,7 +27,7 @@ def _by_setting(value: Any) -> Any:
 
 
 BySetting = Annotated[
-    dict[str, Annotated[tuple[str, ...], Commas, Field(min_length=1)]], BeforeValidator(_by_setting)
+    dict[str, Annotated[tuple[str, ...], Commas, Field(min_length=1)]], BeforeValidator(by_setting)
 ]
 
 

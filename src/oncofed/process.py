@@ -24,17 +24,10 @@ def log_to_stderr() -> None:
 
 
 class _ToStderr(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self._warned: set[str] = set()
-
     def emit(self, record: logging.LogRecord) -> None:
-        text, is_warning = record.getMessage(), record.levelno >= logging.WARNING
-        if text not in self._warned:
-            # Looked up each time: while a bar is shown, sys.stderr prints above it.
-            print("Warning: " * is_warning + text, file=sys.stderr, flush=True)
-        if is_warning:
-            self._warned.add(text)
+        # Looked up each time: while a bar is shown, sys.stderr prints above it.
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
 def end_with(parent: int) -> None:

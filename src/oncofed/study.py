@@ -28,7 +28,7 @@ NEEDS_POOLING = frozenset(
 )
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
-        "image_size": 160,
+        "image_size": Preparation.model_fields["image_size"].default,
         "pooling": "multiscale",
         "head": "closed-form",
         "lr": 1e-4,
@@ -61,7 +61,13 @@ _ALSO_CALLED = {"learning_rate": "lr", "epochs": "local_epochs", "clients": "sit
 _Schema = TypeVar("_Schema", bound=Settings)
 
 
-class Evaluation(HardwareSettings, SourceSettings):
+class ReportSettings(Settings):
+    report_images: bool = Field(
+        True, description="Show patients' images in the report. Switch it off for one to be shared."
+    )
+
+
+class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
     """The settings of a job that only reads images and runs a model on them."""
 
 
@@ -76,9 +82,6 @@ class RunSettings(Settings):
     )
     baselines: bool = Field(
         False, description="Also train each site alone and all data pooled, to compare."
-    )
-    report_images: bool = Field(
-        True, description="Show sample images in the report. Switch it off for one that is shared."
     )
 
     @field_validator("data", mode="before")
@@ -99,6 +102,7 @@ class Study(
     ModelSettings,
     Preparation,
     PartitionSettings,
+    ReportSettings,
     SourceSettings,
     RunSettings,
 ):
@@ -146,7 +150,7 @@ OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
-        Run=[RunSettings, MethodSettings],
+        Run=[RunSettings, ReportSettings, MethodSettings],
         Data=[SourceSettings],
         Sites=[PartitionSettings],
         Model=[ModelSettings, Preparation],

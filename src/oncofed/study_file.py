@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import tomli_w
 from oncofed.data.listing import absolute
 from oncofed.errors import OncofedError
 from oncofed.files import read_text
+from oncofed.grid_settings import by_setting
 from oncofed.study import Study, checked, recipe_values
 
 FORMAT_VERSION = 1
@@ -39,8 +41,21 @@ class Given:
                 else own
                 for name, own in custom.items()
             }
+        for table in overrides.keys() & values.keys() & {"space", "sweep"}:
+            with suppress(ValueError):  # left for validation to explain
+                overrides[table] = by_setting(values[table]) | by_setting(overrides[table])
         files = {key: path for key, path in self.files.items() if key not in overrides}
         return Given(values | overrides, files)
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "Given":
+        """For a grid, where `method` also beats a file's `methods`."""
+        values = dict(self.values)
+        for name in ("method", "scenario", "recipe", "model"):
+            if flags.get(name) is not None:
+                if flags.get(f"{name}s") is not None:
+                    raise OncofedError(f"--{name} and --{name}s say the same thing. Give only one.")
+                values.pop(f"{name}s", None)
+        return Given(values, self.files).overridden(flags)
 
     def study(self, **overrides: Any) -> Study:
         given = self.overridden(overrides)

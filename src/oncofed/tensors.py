@@ -15,7 +15,7 @@ class Tensors(Mapping[str, Tensor]):
         self._entries = dict(entries or {})
 
     @classmethod
-    def join(cls, **parts: Tensors | float) -> Tensors:
+    def join(cls, /, **parts: Tensors | float) -> Tensors:
         """Several sets and numbers as one set. `part` and `number` take them out again."""
         entries: dict[str, Tensor] = {}
         for label, part in parts.items():

@@ -55,21 +55,27 @@ def tables(tmp_path_factory):
 @pytest.mark.parametrize(
     "settings",
     [{"method": method, "recipe": recipe} for method in FIVE for recipe in ("robust", "paper")]
-    + [{"batchnorm": "local", "participation": 0.6}, {"min_class_images": 3}],
+    + [
+        {"batchnorm": "local", "participation": 0.6},
+        {"min_class_images": 3},
+        {"weights": "a file"},
+    ],
     ids=str,
 )
-def test_real_sites_give_the_simulators_model_and_scores(tables, tmp_path, settings):
+def test_real_sites_give_the_simulators_model_and_scores(tables, finished, tmp_path, settings):
     settings = settings | {"keep": "last"}
-    real = run(Direct(tables, tmp_path), tmp_path / "real", **settings)
+    if "weights" in settings:  # only then is anything frozen
+        settings["weights"] = str(finished[0] / "model.safetensors")
+    real = run(link := Direct(tables, tmp_path), tmp_path / "real", **settings)
     simulated = oncofed.train(tables, out=tmp_path / "simulated", **TINY | settings)
     assert largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
     assert real["threshold"] == simulated["threshold"]
-    assert real["test"] == pytest.approx(simulated["test"], abs=0.03)
-    for name in ("tp", "fp", "loss", "groups"):
+    for name in ("tp", "fp", "f1", "loss", "brier", "groups"):
         assert real["test"][name] == pytest.approx(simulated["test"][name])
     own = rows_of(next(tmp_path.glob("a/runs/*/predictions.csv")))
     assert own == [r for r in rows_of(tmp_path / "simulated/predictions.csv") if r["site"] == "a"]
     assert not holding_marker(tmp_path / "real")
+    assert not any(MARKER.encode() in reply for *_, reply in link.sent)
 
 
 def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_path):
@@ -127,6 +133,39 @@ def test_a_bad_update_is_named_and_the_round_goes_on(tables, tmp_path, spoil, fa
     assert any(
         'round 1 site "b"' in warning and fault in warning for warning in metrics["warnings"]
     )
+
+
+def test_a_site_with_too_few_training_images_sends_no_update(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=20)
+    metrics = run(link, tmp_path / "run", recipe="paper")
+    assert [record["sites"] for record in metrics["history"]] == [["a"], ["a"]]
+    assert '"b" did not train' in str(metrics["warnings"])
+    task = next(task for _, task, _ in link.sent if type(task).__name__ == "Train")
+    (name,) = (path.name for path in tmp_path.glob("b/runs/*"))
+    message = messages.encode_task(task, name, oncofed.Study(**TINY, recipe="paper"))
+    assert "may not" in messages.decode_reply(link.agent("b").answer(message)).words
+
+
+def test_a_run_ends_without_sites_that_were_removed(tables, tmp_path):
+    run(link := Direct(tables, tmp_path), tmp_path / "run", rounds=1, quorum=1)
+    link.members = ["b"]
+    metrics = run(link, tmp_path / "run", rounds=2, quorum=1)
+    assert metrics["history"][-1]["sites"] == ["b"] and not metrics["not_reached"]
+    assert metrics["test"]["images"] == metrics["sites"]["b"]["test"]["images"] > 0
+
+
+def test_a_round_that_a_site_did_not_validate_is_ranked_on_the_same_sites(tables, tmp_path):
+    def change(site, task, reply):
+        is_lost = type(task).__name__ == "Validate" and site == "a"
+        return b"" if is_lost else reply
+
+    link = Direct(tables, tmp_path, change)
+    first, second = run(link, tmp_path / "run", rounds=1, validation_share=0.3)["history"]
+    validated = [
+        (site, task.accepted) for site, task, _ in link.sent if type(task).__name__ == "Validate"
+    ]
+    assert [site for site, accepted in validated if not accepted] == ["b", "c"]  # round 0, again
+    assert first["absent"] == second["absent"] == ["a"]
 
 
 def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):

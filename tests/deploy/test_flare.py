@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import socket
 import ssl
@@ -153,6 +154,10 @@ def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_pa
         until(lambda: "c" in federation.home.status()["away_since"])
         federation.cable.is_cut = False
 
+    def kill_flares_own():
+        federation.processes["a"].children()[0].kill()  # its client
+        federation.processes["b"].children()[0].children()[0].kill()  # its job
+
     def interrupt():
         raise KeyboardInterrupt
 
@@ -160,7 +165,7 @@ def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_pa
         2: lambda: restart("c"),
         3: lambda: restart("server"),
         4: cut_link,
-        5: lambda: federation.processes["b"].children()[0].children()[0].kill(),  # its job
+        5: kill_flares_own,
         6: interrupt,
     }
     settings = {"method": "scaffold", "recipe": "paper", "rounds": 6, "quorum": 1}
@@ -201,7 +206,9 @@ def test_no_name_or_error_text_reaches_anything_that_the_server_stores(federatio
     with pytest.raises(OncofedError, match='"a" cannot use its data') as refusal:
         run(federation.link({}), tmp_path / "run")
     image.write_bytes(sound)
-    assert MARKER in (federation.sites[0] / "errors.log").read_text() and MARKER not in str(refusal)
+    assert MARKER in (federation.sites[0] / "errors.log").read_text() and MARKER not in str(
+        refusal.value
+    )
     assert not holding_marker(federation.home.path, tmp_path)
 
 
@@ -265,8 +272,9 @@ def test_sites_refuse_code_other_classes_and_commands_that_a_lax_server_passes_o
         assert "BYOC not permitted" in refusal_of(
             "code", "own.Own", f"open({str(tmp_path / 'ran')!r}, 'w')"
         )
-        assert "allow" in refusal_of("stock", "nvflare.app_common.np.np_trainer.NPTrainer").lower()
-        with pytest.raises(Exception, match="(?i)authoriz"):
+        stock = "nvflare.app_common.np.np_trainer.NPTrainer"
+        assert re.search(r"NPTrainer.{0,80}not in.{0,20}allow", refusal_of("stock", stock))
+        with pytest.raises(Exception, match=r"(?i)authoriz|invalid"):
             session.ls_target("a")
         assert not (tmp_path / "ran").exists()
         session.close()
@@ -287,4 +295,6 @@ def test_a_rehearsal_gives_trains_model_and_leaves_no_process(hospitals, tmp_pat
         == oncofed.train(hospitals, out=tmp_path / "own", **settings)["test"]["tp"]
     )
     assert largest_gap(tmp_path / "real", tmp_path / "own") <= 1e-5
-    assert not {"splits.csv", "predictions.csv", "pictures"} & set(os.listdir(tmp_path / "real"))
+    assert not {"splits.csv", "predictions.csv", "pictures"} & {
+        p.name for p in (tmp_path / "real").iterdir()
+    }

@@ -51,7 +51,8 @@ def test_a_superlink_and_two_supernodes_give_trains_weights_under_scaffold(tmp_p
         until(lambda: is_listening(port))
         for table in tables:
             name = table.parent.name
-            own = f'name="{name}" folder="{tmp_path / name}" data="{table}" threads=1 device="cpu" find-copies=false min-class-images=0'
+            own = f'name="{name}" folder="{tmp_path / name}" data="{table}" '
+            own += 'threads=1 device="cpu" find-copies=false min-class-images=0'
             start(
                 f"node-{name}",
                 "flower-supernode",

@@ -12,9 +12,12 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.experiments import grid
+from oncofed.experiments.compare import _plan
 from oncofed.experiments.run_folder import RunFolder
+from oncofed.grid_settings import Comparison
 from oncofed.models.file import read_model
 from oncofed.report.table import Table
+from oncofed.study_file import given_in
 
 PAIR = TINY | {"methods": "fedavg,scaffold", "recipe": "paper", "seeds": 2}
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -116,6 +119,20 @@ def test_the_preset_is_the_published_study_and_marks_its_leaks(hospitals, tmp_pa
         assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
     scaling = read_model(tmp_path / row["folder"] / "model.safetensors")[1].preprocessing
     assert (scaling.mean, scaling.deviation) == ((0, 0, 0), (255, 255, 255))
+
+
+def test_flags_beat_the_presets_lists_and_leave_each_recipe_whole():
+    def planned(**flags):
+        given = given_in(files("oncofed") / "presets/aggregation.toml").with_flags(flags)
+        return [cell.study for cell, _ in _plan(*grid.take_apart(given, Comparison))]
+
+    assert len(planned()) == 75
+    assert {(s.scenario == "balanced", s.local_epochs) for s in planned()} == {
+        (True, 20),
+        (False, 100),
+    }
+    few = planned(method="fedprox", scenario="distorted", seeds=1, recipes="paper,robust")
+    assert [(study.method, study.lr) for study in few] == [("fedprox", 1e-3), ("fedprox", 1e-4)]
 
 
 def test_latex_keeps_a_users_text_as_text():

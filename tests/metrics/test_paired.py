@@ -65,6 +65,12 @@ def test_equal_methods_almost_never_give_a_winner_and_a_better_one_does():
     assert (tie["winner"], tie["behind"]) == (None, [2])
 
 
+def test_an_arm_that_failed_on_the_hard_seed_does_not_lead_by_its_easy_ones():
+    whole, survivor = ({0: 0.9, 1: 0.91, 2: 0.5}, {0: 0.8, 1: 0.81})
+    arms = [Sample({s: np.full(9, v) for s, v in x.items()}, MANY) for x in (survivor, whole)]
+    assert contest(arms)["winner"] == 1
+
+
 @pytest.mark.parametrize(("seeds", "groups"), [(1, None), (3, np.arange(200) % 8)])
 def test_one_seed_or_four_patients_name_no_winner(seeds, groups):
     random = np.random.default_rng(3)

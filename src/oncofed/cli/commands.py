@@ -13,10 +13,8 @@ from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_
 from oncofed.cli.flags import with_flags
 from oncofed.cli.presets import write_preset
 from oncofed.data.listing import absolute
-from oncofed.errors import OncofedError, counted, some_of
-from oncofed.files import check_replaceable, write_csv
 from oncofed.grid_settings import Comparison, Tuning
-from oncofed.study import Evaluation, Inspection, Study, checked
+from oncofed.study import Evaluation, Inspection, ReportSettings, Study, checked
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -81,7 +79,9 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
 
 
 @app.command(epilog="Example: oncofed inspect hospital-a --preview previews")
-@with_flags(Inspection, only=Inspection.model_fields.keys() - {"device", "skip_unreadable"})
+@with_flags(
+    Inspection, only=Inspection.model_fields.keys() - {"device", "skip_unreadable", "report_images"}
+)
 def inspect(
     data: Annotated[list[Path], DATA],
     manifest: Annotated[
@@ -195,44 +195,71 @@ def evaluate(
 
 
 @app.command(epilog="Example: oncofed predict runs/first new-images --out scores.csv")
-@with_flags(Evaluation, only=("path_column", "device", "threads"))
+@with_flags(
+    Evaluation, only=("path_column", "patient_column", "patient_pattern", "device", "threads")
+)
 def predict(
     run: Run,
     images: Annotated[
         list[Path], typer.Argument(metavar="IMAGES...", help="Files, folders or tables.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write.")],
+    patients: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a CSV with a row for each patient."),
+    ] = None,
+    explain: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each image beside its Grad-CAM map.")
+    ] = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Score unlabelled images."""
-    columns = ["path", "probability", "predicted"]
-    check_replaceable(out, columns, "--out")
-    found = oncofed.load_model(run, **settings).predict(images)
-    failed = [f"{row.path}: {row.problem}" for row in found if row.problem]
-    if len(failed) == len(found):
-        raise OncofedError(f"No image could be read. {some_of(failed, 5, ' ')}")
-    if failed:
-        columns.append("problem")
-        log.warning(f"No score for {counted(len(failed), 'file')}. {some_of(failed, 5, ' ')}")
-    rows = [[str(row.path), row.probability, row.predicted, row.problem] for row in found]
-    write_csv(out, columns, [row[: len(columns)] for row in rows])
+    from oncofed.cli.predictions import check_outputs, write_and_show
+
+    check_outputs(out, patients, images)
+    found = oncofed.load_model(run, **settings).predict(images, explain)
+    write_and_show(found, out, patients, as_json)
+
+
+@app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")
+def export(
+    run: Run,
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+    as_json: Json = False,
+) -> None:
+    """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
+    from oncofed.experiments.export import export_onnx
+    from oncofed.experiments.model import Scorer
+
+    scorer = Scorer(absolute(run), Evaluation())
+    gap, preparation = export_onnx(scorer, onnx), scorer.metadata.preprocessing
     if as_json:
-        print(json.dumps([dict(zip(columns, row, strict=False)) for row in rows], indent=2))
-    else:
-        cancers = sum(row.predicted == 1 for row in found)
-        print(f"{cancers:,} of {counted(len(found) - len(failed), 'image')} called cancer: {out}")
+        print(json.dumps({"onnx": str(absolute(onnx)), "largest_difference": gap}))
+        return
+    width, height = preparation.width_and_height
+    print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
+    print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
+    if preparation.crop_breast or preparation.clahe:
+        log.warning(
+            "The breast crop and CLAHE are not in the graph. Apply them to its input first."
+        )
 
 
-@app.command(epilog="Example: oncofed report runs/first")
+@app.command(epilog="Example: oncofed report runs/first --no-report-images")
+@with_flags(ReportSettings)
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")], as_json: Json = False
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    as_json: Json = False,
+    **settings: Any,
 ) -> None:
     """Draw a run's report again."""
     from oncofed.api import draw_report
     from oncofed.experiments.run_folder import RunFolder
 
-    path = draw_report(RunFolder(absolute(run)))
+    path = draw_report(
+        RunFolder(absolute(run)), images=checked(ReportSettings, settings).report_images
+    )
     print(json.dumps({"report": str(path)}) if as_json else f"Report: {path}")
 
 

@@ -162,11 +162,20 @@ def status(folder: Federation, as_json: Json = False) -> None:
     defaults={"on_bad_update": "skip"},
 )
 def train(
-    folder: Federation, out: Out, config: Config = None, as_json: Json = False, **settings: Any
+    folder: Federation,
+    out: Out,
+    config: Config = None,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave this site out. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+    **settings: Any,
 ) -> None:
     """Train a study on the approved sites. Run it again to resume."""
     study = without_local_settings(study_for_sites(given_in(config).overridden(settings)))
     home = _home(folder)
+    for name in without or []:
+        home.check_known(name)
     if home.members and not home.status():
         log.warning(f"The server is not running. Start it: oncofed federation serve {folder}")
     from oncofed.api import draw_report
@@ -177,7 +186,11 @@ def train(
 
     with only_one(home.path, "train"):
         run = RunFolder(absolute(out))
-        run_and_show(lambda: conduct(study, run, MailLink(home), draw_report), out, as_json)
+        run_and_show(
+            lambda: conduct(study, run, MailLink(home, without=without or []), draw_report),
+            out,
+            as_json,
+        )
 
 
 @app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation request site --name north")
@@ -219,7 +232,7 @@ def check(
     own, kit = _site(folder, approval, config, settings)
     from oncofed.deploy.flare.join import check as run
 
-    for line in run(absolute(data), own, kit):
+    for line in run(absolute(folder), absolute(data), own, kit):
         print(line, flush=True)
     print(f"Next: oncofed federation join {folder} {data}, with the same flags.")
 

@@ -64,13 +64,16 @@ def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Grid, dict[st
     return grid, roles
 
 
-def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str]]:
-    """The row numbers and file names of a table that need not have labels."""
+def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None]]:
+    """The row numbers, file names and patients of a table that need not have labels."""
     grid = read_grid(path, lambda cells: bool(_fitting(cells, "path", settings)))
     if grid is None:
         raise _no_header(path, settings)
     column = _fitting(grid.header, "path", settings)[0]
-    return [(number, cells[column]) for number, cells in grid.rows]
+    patients = _fitting(grid.header, "patient", settings)
+    if not patients and _asked("patient", settings) not in (None, "none"):
+        raise OncofedError(_lacks(path, grid.header, "patient", settings))
+    return [(n, cells[column], cells[patients[0]] if patients else None) for n, cells in grid.rows]
 
 
 def _asked(role: str, settings: SourceSettings) -> str | None:

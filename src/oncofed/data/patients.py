@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from oncofed.data.labels import plain
-from oncofed.data.manifest import Entry, Facts
+from oncofed.data.manifest import Entry
 from oncofed.data.settings import SourceSettings
 from oncofed.errors import OncofedError
 
@@ -28,9 +28,9 @@ _PLACEHOLDERS = frozenset(
 )
 
 
-def patient_of(entry: Entry, facts: Facts, settings: SourceSettings) -> str | None:
+def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
     """The patient, spelt one way: "P 7" and "p_7" are one person, as are "007" and "7"."""
-    if listed := _spelt_plainly(entry.patient):
+    if listed := spelt_plainly(entry.patient):
         return listed
     if pattern := settings.patient_pattern:
         match = re.search(pattern, entry.path.as_posix())
@@ -39,11 +39,11 @@ def patient_of(entry: Entry, facts: Facts, settings: SourceSettings) -> str | No
                 f'--patient-pattern "{pattern}" finds no patient in {entry.path}. '
                 "Change it so that it matches every image's path."
             )
-        return _spelt_plainly(match[1])
+        return spelt_plainly(match[1])
     if settings.ignores("patient"):
         return None
-    published = in_published_name(entry.path.name) or in_published_name(facts.patient or "")
-    return _spelt_plainly(published or facts.patient)
+    published = in_published_name(entry.path.name) or in_published_name(tagged or "")
+    return spelt_plainly(published or tagged)
 
 
 def in_published_name(name: str) -> str | None:
@@ -53,7 +53,7 @@ def in_published_name(name: str) -> str | None:
     return None
 
 
-def _spelt_plainly(patient: str | None) -> str | None:
+def spelt_plainly(patient: str | None) -> str | None:
     name = plain(patient or "")
     if name in _PLACEHOLDERS:
         return None

@@ -44,7 +44,7 @@ def draw_hospitals(folder: Path) -> list[Path]:
             has_cancer = patient < hospital.cancer_rate * hospital.patients
             for view in (1, 2):
                 path = f"images/synthetic-{patient:03}-{view}.png"
-                pixels = phantom(hospital, has_cancer, stream(0, name, patient, view))
+                pixels = phantom(hospital, has_cancer, stream(0, name, patient, view))[0]
                 encoded = cv2.imencode(".png", pixels)[1].tobytes()
                 write_bytes(table.parent / path, encoded, durable=False)
                 rows.append((path, "malignant" if has_cancer else "benign", f"{name}-{patient}"))
@@ -57,8 +57,13 @@ def holds_phantoms(folder: Path) -> bool:
     return (folder / _MARK).exists()
 
 
-def phantom(hospital: Hospital, has_cancer: bool, random: np.random.Generator) -> np.ndarray:
-    """A breast of cloudy tissue. A cancer is a spiky mass; some benign ones have a smooth cyst."""
+def phantom(
+    hospital: Hospital, has_cancer: bool, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A breast of cloudy tissue, and each pixel's distance from its lesion, in widths.
+
+    A cancer is a spiky mass; some benign ones have a smooth cyst.
+    """
     reach, half_height = random.uniform(0.7, 0.95), random.uniform(0.4, 0.49)
     thickness = np.clip(1 - (_X / reach) ** 2 - ((_Y - 0.5) / half_height) ** 2, 0, 1) ** 0.3
     tissue = 0.4 + 0.05 * _clouds(6, random) + 0.02 * _clouds(1.5, random)
@@ -74,7 +79,8 @@ def phantom(hospital: Hospital, has_cancer: bool, random: np.random.Generator) -
         (tissue * thickness).clip(0, 1) ** hospital.gamma, (0, 0), hospital.blur
     )
     image = image + hospital.noise * random.standard_normal(image.shape)
-    return (image[:, :: random.choice([-1, 1])].clip(0, 1) * 255).astype(np.uint8)
+    side = random.choice([-1, 1])
+    return (image[:, ::side].clip(0, 1) * 255).astype(np.uint8), distance[:, ::side]
 
 
 def _clouds(size: float, random: np.random.Generator) -> np.ndarray:

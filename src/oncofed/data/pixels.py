@@ -21,7 +21,7 @@ from oncofed.errors import OncofedError
 from oncofed.files import digest_of
 from oncofed.progress import in_parallel
 
-_MOST_DECODERS = 8  # each may hold a few hundred megabytes
+MOST_DECODERS = 8  # each may hold a few hundred megabytes
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def examine_all(
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
-        return list(in_parallel("Reading images", attempt, paths, min(threads, _MOST_DECODERS)))
+        return list(in_parallel("Reading images", attempt, paths, min(threads, MOST_DECODERS)))
 
 
 def examine(path: Path, cache: Cache, views: list[View]) -> Facts:

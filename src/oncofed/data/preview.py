@@ -23,18 +23,24 @@ _ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 
 
 def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
-    taken = {SHEET}
-    paths = [folder / f"{_unique(_stem(image.path), taken)}.png" for image in images]
-    if folder.is_dir() and not (folder / PREVIEW_MARK).exists() and list_folder(folder).images:
-        raise OncofedError(
-            f"--preview would replace or hide images in {folder}. Name a new folder."
-        )
-    write_text(folder / PREVIEW_MARK, "")
+    claim_folder(folder, "--preview")
     with bar("Writing previews", len(images)) as advance:
-        for image, path in zip(images, paths, strict=True):
-            _save(PIL.Image.fromarray(load(image, cache, view)["pixels"]), path)
+        for image, path in zip(images, png_names([i.path for i in images], folder), strict=True):
+            write_png(load(image, cache, view)["pixels"], path)
             advance(1)
-    _save(_contact_sheet(images, cache, view), folder / f"{SHEET}.png")
+    write_png(np.asarray(_contact_sheet(images, cache, view)), folder / f"{SHEET}.png")
+
+
+def claim_folder(folder: Path, flag: str) -> None:
+    """Marks it as holding our pictures, which are then never read as data."""
+    if folder.is_dir() and not (folder / PREVIEW_MARK).exists() and list_folder(folder).images:
+        raise OncofedError(f"{flag} would replace or hide images in {folder}. Name a new folder.")
+    write_text(folder / PREVIEW_MARK, "")
+
+
+def png_names(paths: Sequence[Path], folder: Path) -> list[Path]:
+    taken = {SHEET}
+    return [folder / f"{_unique(_stem(path), taken)}.png" for path in paths]
 
 
 def _stem(path: Path) -> str:
@@ -70,7 +76,7 @@ def _contact_sheet(images: Sequence[Image], cache: Cache, view: View) -> PIL.Ima
     return sheet
 
 
-def _save(picture: PIL.Image.Image, path: Path) -> None:
+def write_png(pixels: np.ndarray, path: Path) -> None:
     encoded = io.BytesIO()
-    picture.save(encoded, "PNG", compress_level=1)
+    PIL.Image.fromarray(pixels).save(encoded, "PNG", compress_level=1)
     write_bytes(path, encoded.getvalue(), durable=False)

@@ -130,7 +130,7 @@ def _open(
             found.unreadable.append(Problem(str(entry.path), str(facts)))
         else:
             label = found.labels[number].get(plain(entry.class_name), UNKNOWN)
-            patient = patient_of(entry, facts, settings)
+            patient = patient_of(entry, facts.patient, settings)
             images.append(
                 Image(
                     entry.path, facts, entry.class_name, label, number, site, patient, entry.split

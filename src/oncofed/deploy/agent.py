@@ -1,5 +1,6 @@
 """The site's side of a real run. It turns each message into a reply, and lets nothing else out."""
 
+import errno
 import logging
 import time
 import traceback
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.choose import choose_method
+from oncofed.data.appearance import MEASURES, appearance_of
 from oncofed.data.cache import Cache
 from oncofed.data.split import split
 from oncofed.deploy import messages
@@ -24,6 +26,7 @@ from oncofed.experiments.evaluate import write_evaluation
 from oncofed.experiments.model import Scorer
 from oncofed.experiments.partition import Partition, account_of, survey_for, survey_warnings
 from oncofed.experiments.simulate import learner_for
+from oncofed.federation import tasks
 from oncofed.federation.checkpoint import DAMAGED
 from oncofed.federation.site import Site
 from oncofed.federation.withholding import shown
@@ -61,6 +64,9 @@ class Agent:
                 + f" round {getattr(task, 'round', 0)}" * hasattr(task, "round")
             )
             reply = messages.encode_reply(self._run_of(heading, task).answer(task))
+            if isinstance(task, messages.Deliver):
+                self._run = None
+                torch.cuda.empty_cache()
         except Exception as error:  # its text may hold a path or a patient, so it stays here
             reply = messages.encode_reply(Tensors(), code := _code_of(error))
             cause = error.__cause__ or error if isinstance(error, RefusalError) else error
@@ -107,7 +113,8 @@ def _code_of(error: Exception) -> str:
         return "out-of-memory"
     if DAMAGED in str(error):
         return "state-lost"
-    return "disk" if isinstance(error.__cause__, OSError) else "failed"
+    is_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    return "disk" if is_full else "failed"
 
 
 class _Run:
@@ -160,13 +167,23 @@ class _Run:
             case messages.Deliver():
                 self._keep(task)
                 return Tensors()
+            case messages.Test() if task.edges.numel() > sums.MOST_EDGES:
+                raise RefusalError("bad-message")
+            case tasks.Train() | tasks.MeasureStatistics() if (
+                len(self._site.training) < self._site.minimum
+            ):
+                raise RefusalError("bad-message")
         with using(self._study):
             return self._test(task) if isinstance(task, messages.Test) else self._site.answer(task)
 
     def _enrolment(self) -> Tensors:
         counts = [list(held.values()) for held in self._dealt.counts(self._name).values()]
+        training, appearance = self._site.training, np.zeros((2, MEASURES))
+        if len(training) >= max(1, self._site.minimum):
+            appearance = np.array(appearance_of(training))
         return Tensors(
             {
+                "appearance": torch.from_numpy(appearance),
                 "counts": torch.tensor(counts),
                 "ahead": torch.from_numpy(self._ahead),
                 "minimum": torch.tensor(self._study.min_class_images),

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.choose import choose_method
+from oncofed.data.appearance import MEASURES
 from oncofed.data.manifest import SPLITS
 from oncofed.deploy import messages
 from oncofed.deploy.remote import Link, Remote
-from oncofed.errors import OncofedError
+from oncofed.errors import OncofedError, some_of
 from oncofed.experiments import outcome
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.scoring import checks
@@ -23,10 +24,11 @@ from oncofed.experiments.simulate import STATE, round_in_words
 from oncofed.federation.checkpoint import DAMAGED, Snapshot
 from oncofed.federation.coordinator import Coordinator
 from oncofed.federation.replies import Layout, fault_in
-from oncofed.federation.withholding import withheld_in_words
+from oncofed.federation.withholding import too_few_in_words, withheld_in_words
 from oncofed.files import write_json
 from oncofed.metrics import sums
 from oncofed.metrics.scores import concatenate
+from oncofed.models.backbones import licence_of
 from oncofed.models.classifier import build_classifier
 from oncofed.progress import announce
 from oncofed.study import Study
@@ -45,6 +47,7 @@ ENROLMENT: Layout = {
     "counts": ((3, 2), torch.int64),  # by split and class
     "ahead": ((3, 2), torch.float64),
     "minimum": ((), torch.int64),
+    "appearance": ((2, MEASURES), torch.float64),  # zeros if withheld
     "tallies": ((len(TALLIES),), torch.int64),
 }
 log = logging.getLogger(__name__)
@@ -86,19 +89,20 @@ def conduct(
         metadata = outcome.metadata_of(study, model, account, kept, outcome.role_of(roles))
         delivery = messages.Deliver(kept.weights, kept.accepted, metadata.model_dump(mode="json"))
         _, undelivered = _sound(remote, delivery, {})
-        warnings += _withheld(remote.enrolled)
-        warnings += [f"{f}. Its test images are in no score." for f in tester.failures.values()]
+        warnings += _withheld(remote)
+        warnings += [f"{f}. Some or all scores lack its images." for f in tester.failures.values()]
         warnings += [
             f"{f}. It lacks the model until you run this again." for f in undelivered.values()
         ]
 
-        for warning in state.warnings + warnings:
+        for warning in warnings:
             log.warning(warning)
         metrics = outcome.metrics_of(
             study, state, summary, last, averaged, alarms, account, warnings
         )
         outcome.clear(folder)
         metrics["models"] = outcome.write_models(study, model, account, state, roles, folder)
+        metrics["weights_licence"] = licence_of(model.backbone, study.weights)
         metrics |= {"kind": "federation", "not_reached": sorted({*tester.failures, *undelivered})}
         write_json(folder / files.METRICS, metrics | {"seconds": time.perf_counter() - started})
         report(folder)
@@ -127,7 +131,7 @@ def _enrolled(link: Link, study: Study, folder: files.RunFolder) -> Remote:
                 raise OncofedError(f"{failures[site]}.")
             remote.enrolled[site], ahead = replies[site], replies[site]["ahead"]
         if not remote.sites:
-            raise OncofedError("No site has training images. Each must check its split column.")
+            raise OncofedError("No site has as many training images as its minimum. Add images.")
         facts = {"run": run, "sites": " ".join(remote.enrolled)}
         write_tensors(path, Tensors.join(**remote.enrolled), facts)
     return remote
@@ -138,7 +142,7 @@ def _sound(
 ) -> tuple[dict[str, Tensors], dict[str, str]]:
     """The sound replies, and what was wrong at each other site."""
     replies, failures = {}, {}
-    for site, reply in remote.ask(task, list(remote.enrolled) if sites is None else sites):
+    for site, reply in remote.ask(task, remote.present if sites is None else sites):
         if fault := fault_in(reply, layout):
             failures[site] = f'Site "{site}" {fault}'
         elif isinstance(reply, Tensors):
@@ -154,9 +158,14 @@ class _Tester:
     def _ask(self, model: Snapshot, edges: np.ndarray) -> dict[str, sums.Sums]:
         task = messages.Test(model.weights, model.accepted, model.decision, torch.from_numpy(edges))
         layout = {name: (a.shape, torch.float64) for name, a in sums.nothing(edges).items()}
-        sites = [site for site in self._remote.enrolled if site not in self.failures]
+        sites = [site for site in self._remote.present if site not in self.failures]
         replies, failures = _sound(self._remote, task, layout, sites)
         self.failures |= failures
+        if not replies:
+            raise OncofedError(
+                f"The model is trained, but no site could test it. "
+                f"{some_of([*failures.values()], 3, '. ')}."
+            )
         found = {s: {name: t.numpy() for name, t in reply.items()} for s, reply in replies.items()}
         return {site: found.get(site) or sums.nothing(edges) for site in self._remote.enrolled}
 
@@ -199,17 +208,21 @@ def _account(enrolled: Mapping[str, Tensors]) -> dict[str, Any]:
         "searched_for_copies": tallies["searched_for_copies"] == len(enrolled),
         "synthetic": bool(tallies["synthetic"]),
         "skipped": [],
+        "appearances": [
+            f["appearance"].tolist() for f in enrolled.values() if f["appearance"].any()
+        ],
         "notes": [
             "Each site searched only its own images, so a patient at two sites goes unnoticed."
         ],
     }
 
 
-def _withheld(enrolled: Mapping[str, Tensors]) -> list[str]:
-    return [
-        warning
-        for site, facts in enrolled.items()
-        for warning in withheld_in_words(
-            site, {"test": facts["counts"][2].numpy()}, int(facts["minimum"])
-        )
-    ]
+def _withheld(remote: Remote) -> list[str]:
+    found = []
+    for site, facts in remote.enrolled.items():
+        (train, _, test), minimum = facts["counts"].numpy(), int(facts["minimum"])
+        found += too_few_in_words(site, int(train.sum()), minimum)
+        found += withheld_in_words(site, {"test": test}, minimum)
+        if site not in remote.present:
+            found.append(f'Site "{site}" was removed or left out, and is in no score.')
+    return found

@@ -24,8 +24,10 @@ from oncofed.progress import announce
 from oncofed.study import checked
 from oncofed.study_file import as_key, given_in
 
-server_app, client_app = ServerApp(), ClientApp()
+server_app = ServerApp()  # Flower looks for a plain assignment
+client_app = ClientApp()
 _RETRY = 10  # seconds before a message that a node failed on is sent again
+_INTRODUCTION = 120  # seconds
 _TTL = 30 * 86_400
 
 
@@ -47,27 +49,35 @@ def _report(folder: RunFolder) -> Path:
 class FlowerLink:
     def __init__(self, grid: Grid, sites: int) -> None:
         announce(f"Waiting for {sites} sites.")
-        while len(nodes := list(grid.get_node_ids())) < sites:
+        self._grid, self._nodes, self._met = grid, dict[str, int](), set[int]()
+        while len(self._nodes) < sites:
+            self._meet()
             time.sleep(1)
-        self._grid, self._nodes = grid, dict[str, int]()
-        for reply in grid.send_and_receive(
-            [Message(RecordDict(), node, "query") for node in nodes]
-        ):
+        self.members = sorted(self._nodes)
+        self.withdraw()
+
+    def _meet(self) -> set[int]:
+        """The nodes that are online. One that restarts may come back under a new ID."""
+        online = set(self._grid.get_node_ids())
+        queries = [Message(RecordDict(), node, "query") for node in online - self._met]
+        names = set()
+        for reply in self._grid.send_and_receive(queries, timeout=_INTRODUCTION) if queries else ():
             name = "" if reply.has_error() else str(reply.content.config_records["site"]["name"])
-            if not name or name in self._nodes:
+            if not name or name in names:
                 raise OncofedError(
                     f"Node {reply.metadata.src_node_id} has no name of its own, or wrong settings. "
                     "Its log says which. Check its --node-config."
                 )
+            names.add(name)
             self._nodes[check_name(name)] = reply.metadata.src_node_id
-        self.members = sorted(self._nodes)
-        self.withdraw()
+            self._met.add(reply.metadata.src_node_id)
+        return online
 
     def post(self, message: bytes, sites: Sequence[str]) -> None:
         self._message, self._due = message, dict.fromkeys(sites, 0.0)
 
     def poll(self) -> tuple[set[str], set[str]]:
-        online = set(self._grid.get_node_ids())
+        online = self._meet()
         for site, due in list(self._due.items()):
             if due <= time.monotonic() and self._nodes[site] in online:
                 message = Message(_packed(self._message), self._nodes[site], "train", ttl=_TTL)
@@ -77,6 +87,7 @@ class FlowerLink:
         for reply in self._grid.pull_messages(list(self._sent)) if self._sent else ():
             site = self._sent.pop(reply.metadata.reply_to_message_id)
             if reply.has_error():
+                announce(f"Flower could not run {site}'s task; its log says why. Trying again.")
                 self._due[site] = time.monotonic() + _RETRY
             else:
                 self._replies[site] = _unpacked(reply)

@@ -9,10 +9,12 @@ import torch
 from oncofed.deploy import messages
 from oncofed.errors import some_of
 from oncofed.federation import tasks
+from oncofed.federation.withholding import trains
 from oncofed.progress import announce, duration
 from oncofed.study import Study
 from oncofed.tensors import Tensors
 
+_ERROR_BYTES = 256  # no error code takes more
 _PATIENCE = 30  # seconds, before saying whom it waits for
 
 
@@ -41,13 +43,26 @@ class Remote:
 
     @property
     def sites(self) -> Sequence[str]:
-        return [name for name, facts in self.enrolled.items() if facts["counts"][0].any()]
+        return [site for site in self._training if site in self._link.members]
+
+    @property
+    def present(self) -> list[str]:
+        """Those that only test too."""
+        return [site for site in self.enrolled if site in self._link.members]
+
+    @property
+    def _training(self) -> list[str]:
+        return [
+            s
+            for s, f in self.enrolled.items()
+            if trains(int(f["counts"][0].sum()), int(f["minimum"]))
+        ]
 
     def ask(
         self, task: messages.Task, sites: Sequence[str]
     ) -> Iterator[tuple[str, Tensors | tasks.Failure]]:
         if isinstance(task, tasks.Describe):  # from enrolment, so that a resume needs no quorum
-            for site in sites:
+            for site in self._training:  # a removed site keeps its share of a method's state
                 facts = self.enrolled[site]
                 yield site, Tensors({"counts": facts["counts"][:2], "minimum": facts["minimum"]})
             return
@@ -71,6 +86,10 @@ class Remote:
         finally:
             self._link.withdraw()
 
+    def _is_no_error(self, site: str) -> bool:
+        short = self._link.take(site, _ERROR_BYTES)
+        return short is None or isinstance(messages.decode_reply(short), Tensors)
+
     def _wait(self, task: messages.Task, sites: Sequence[str]) -> set[str]:
         """Without a quorum it waits on, so that restarting a dead process is all that it takes."""
         needed = (
@@ -82,11 +101,12 @@ class Remote:
             awaited = set(sites) & set(self._link.members) - replied
             waited = time.monotonic() - started
             is_over = waited > self._study.round_timeout or awaited <= disconnected
-            if not awaited or (is_over and len(replied) >= needed):
+            if not awaited or (is_over and sum(map(self._is_no_error, replied)) >= needed):
                 return replied
             if waited > _PATIENCE * 3**remarks:
                 remarks += 1
                 names = [
                     s + " (not connected)" * (s in disconnected) for s in sites if s in awaited
                 ]
-                announce(f"Waiting for {some_of(names)}, after {duration(waited)}.")
+                hint = " --without NAME begins without one." * isinstance(task, messages.Enrol)
+                announce(f"Waiting for {some_of(names)}, after {duration(waited)}.{hint}")

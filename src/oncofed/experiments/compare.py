@@ -10,8 +10,16 @@ from oncofed.algorithms.settings import READ_BY, matters_to
 from oncofed.data.settings import PartitionSettings, SourceSettings
 from oncofed.errors import OncofedError, counted, did_you_mean
 from oncofed.experiments import run_folder as files
-from oncofed.experiments.grid import MOST_RUNS, Cell, Grid, Partitions, take_apart, write_study
-from oncofed.experiments.results import collect, finish
+from oncofed.experiments.grid import (
+    MOST_RUNS,
+    Cell,
+    Grid,
+    Partitions,
+    dealing_of,
+    take_apart,
+    write_study,
+)
+from oncofed.experiments.results import collect, finish, warnings_of
 from oncofed.experiments.workers import threads_each, workers_for
 from oncofed.files import safe_name
 from oncofed.grid_settings import FIVE, Comparison
@@ -42,6 +50,8 @@ def compare(
     to_run = [cell for cell, state in zip(cells, states, strict=True) if state == "to run"]
     seconds = dict(zip((cell.place for cell in to_run), grid.seconds(to_run), strict=True))
     total = sum(seconds.values()) / min(settings.jobs, len(to_run) or 1)
+    for warning in warnings_of(grid, to_run):
+        log.warning(warning)
     if dry_run:
         runs = [
             {
@@ -59,8 +69,6 @@ def compare(
         write_study(folder, "compare", settings, shared, cells[0].study)
         failures = {}
         if to_run:
-            for warning in grid.partitions.of(cells[0].study).warnings:
-                log.warning(warning)
             where = " on one machine like this" if settings.scheduler else ""
             announce(
                 f"{len(to_run)} of {counted(len(cells), 'run')} to do. "
@@ -94,7 +102,7 @@ def _plan(settings: Comparison, shared: Given) -> list[tuple[Cell, dict[str, Any
         study = shared.study(**changes, threads=threads_each(settings, first))
         shown = {name: _in_words(getattr(study, name)) for name in swept}
         dealing = {k: v for k, v in shown.items() if k in PartitionSettings.model_fields}
-        condition = {"scenario": study.scenario or "as-given", "recipe": study.recipe, **dealing}
+        condition = {"scenario": dealing_of(study), "recipe": study.recipe, **dealing}
         arm = {"method": study.method} | {k: v for k, v in shown.items() if k not in dealing}
         variant = ",".join([study.method, *(f"{k}={v}" for k, v in sorted(shown.items()))])
         parts = (condition["scenario"], study.recipe, variant, f"seed-{seed}")

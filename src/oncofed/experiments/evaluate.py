@@ -1,6 +1,7 @@
 """Scores a trained model on other labelled images."""
 
 import logging
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,21 @@ from typing import Any
 from oncofed.data.cache import Cache
 from oncofed.data.examples import Examples
 from oncofed.data.groups import gather
-from oncofed.data.listing import RUN_MARK
 from oncofed.data.manifest import Image
 from oncofed.data.survey import survey
 from oncofed.errors import OncofedError
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.model import Scorer
+from oncofed.experiments.overlap import overlap_with_training, unlike_training
 from oncofed.experiments.partition import account_of, named_counts, survey_warnings
-from oncofed.experiments.scoring import summarise, versions, write_predictions
+from oncofed.experiments.pictures import write_cases
+from oncofed.experiments.scoring import per_patient, summarise, versions, write_predictions
 from oncofed.files import write_json
+from oncofed.progress import bar
 from oncofed.seeds import derive
+from oncofed.training.hardware import using
+from oncofed.training.inference import predict_images
+from oncofed.training.learner import place
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +42,11 @@ def evaluate(
     folder.mark("evaluate")
     threads, learnt = settings.reading_threads, metadata.class_names
     found = survey(data, settings, cache, [scorer.view], threads, strict=True, learnt=learnt)
-    warnings = survey_warnings(found)
+    alarms, warnings = overlap_with_training(found.images, scorer)
+    alarms += unlike_training(found.images, scorer)
+    account, warnings = account_of(found, settings.find_copies), warnings + survey_warnings(found)
     for warning in warnings:
         log.warning(warning)
-    account, alarms = (
-        account_of(found, settings.find_copies),
-        _seen_in_training(found.images, scorer.path),
-    )
     return write_evaluation(scorer, found.images, account, warnings, alarms, folder, report)
 
 
@@ -56,7 +60,9 @@ def write_evaluation(
     report: files.Report,
 ) -> dict[str, Any]:
     metadata, examples = scorer.metadata, Examples(images, {}, Cache(), scorer.view, seed=0)
-    predictions = scorer.run(examples)
+    with using(scorer.settings) as device, bar("Predicting", len(examples)) as advance:
+        model = place(scorer.classifier, device)
+        predictions = predict_images(model, scorer.decision, examples, advance)
     sites = gather(images, lambda image: image.site)
     counts = {site: {"test": named_counts(held)} for site, held in sites.items()}
     summary, of_scores = summarise(predictions, counts, seed=0)
@@ -73,6 +79,7 @@ def write_evaluation(
         "kind": "evaluate",
         "versions": versions(),
         **summary,
+        "patients": per_patient(examples.images, predictions, seed=0),
         "threshold": metadata.threshold,
         "warnings": alarms + warnings,
         "alarms": alarms,
@@ -83,6 +90,10 @@ def write_evaluation(
     with folder.locked():
         if not folder.mark("evaluate"):
             folder.set_mark("evaluate")
+        shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
+        if scorer.settings.report_images:
+            rows = [(examples, index) for index in range(len(examples))]
+            metrics["cases"] = write_cases(rows, predictions, lambda _: model, folder)
         write_predictions(folder / files.PREDICTIONS, examples.images, predictions)
         write_json(folder / files.METRICS, metrics)
         report(folder)
@@ -93,14 +104,3 @@ def _default_folder(scorer: Scorer, data: Sequence[Path]) -> Path:
     """One for each model and data, so that no evaluation replaces another."""
     code = derive(0, scorer.path.name, *map(str, data), scorer.settings.model_dump_json())
     return scorer.path.parent / "evaluations" / f"{data[0].stem[:40]}-{code % 16**6:06x}"
-
-
-def _seen_in_training(images: list[Image], model: Path) -> list[str]:
-    marks = [folder / RUN_MARK for folder in model.parents[:2] if (folder / RUN_MARK).is_file()]
-    pictures = set(files.read_json(marks[0]).get("seen", []) if marks else [])
-    if seen := sum(image.facts.picture in pictures for image in images):
-        return [
-            f"{seen:,} of these {len(images):,} images were used to train or tune this model, so "
-            "the scores are inflated. Evaluate on images that it has not seen."
-        ]
-    return []

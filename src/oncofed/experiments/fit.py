@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 
 from oncofed.algorithms.choose import choose_method
+from oncofed.data.appearance import appearance_of
+from oncofed.errors import OncofedError
 from oncofed.experiments import outcome
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.baselines import baselines
 from oncofed.experiments.forecast import announce_time
 from oncofed.experiments.partition import Partition
-from oncofed.experiments.scoring import scored, summarise, write_predictions
+from oncofed.experiments.pictures import write_cases
+from oncofed.experiments.scoring import per_patient, scored, summarise, write_predictions
 from oncofed.experiments.simulate import STATE, Simulation, learner_for, simulate
 from oncofed.federation.checkpoint import last_round_in
-from oncofed.federation.withholding import shown, withheld_in_words
+from oncofed.federation.withholding import shown, too_few_in_words, trains, withheld_in_words
 from oncofed.files import write_json
 from oncofed.metrics.scores import Predictions
+from oncofed.models.backbones import licence_of
 from oncofed.models.file import write_model
 from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
@@ -31,8 +35,11 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
     study, started = partition.study, time.perf_counter()
     with using(study) as device:
         learner = learner_for(study, device, partition.cache, folder.arithmetic())
-        members = {s: [s] for s in partition.sites if any(partition.counts(s)["train"].values())}
-        largest = max(sum(partition.counts(site)["train"].values()) for site in members)
+        sizes = {site: sum(partition.counts(site)["train"].values()) for site in partition.sites}
+        members = {s: [s] for s, size in sizes.items() if trains(size, study.min_class_images)}
+        if not members:
+            raise OncofedError("No site has min_class_images training images. Lower it.")
+        largest = max(sizes.values())
         check_memory(learner, *study.width_and_height, min(study.batch_size, largest))
         initial = learner.read()
         folder.begin(study, fingerprint, arithmetic=learner.arithmetic, seen=partition.seen)
@@ -41,6 +48,7 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         method, checkpoints = choose_method(study, study.lr), folder / files.CHECKPOINT
         announce_time(partition, learner, last_round_in(checkpoints / STATE))
         run = simulate("Federation", members, partition, learner, method, initial, checkpoints)
+        partition.account["appearances"] = [appearance_of(s.training) for s in run.sites.values()]
         predictions = run.test(run.kept)
         last = run.state.last
         of_last = predictions if run.kept.round == last.round else run.test(last)
@@ -48,13 +56,19 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         if study.baselines:
             metrics["baselines"] = baselines(run, predictions, initial, checkpoints)
         partition.cache.trim()
+        outcome.clear(folder)
+        tests = [partition.examples([site], "test") for site in partition.sites]
+        if study.report_images:
+            rows = [(held, index) for held in tests for index in range(len(held))]
+            metrics["cases"] = write_cases(rows, predictions, run.kept_model_at, folder)
 
-    outcome.clear(folder)
     for warning in metrics["warnings"]:
-        if warning not in (*metrics["alarms"], *partition.warnings):
+        if warning not in (*metrics["alarms"], *partition.warnings, *run.state.warnings):
             log.warning(warning)
     metrics["models"] = _write_models(run, folder)
-    tested = [i for site in partition.sites for i in partition.examples([site], "test").images]
+    tested = [image for held in tests for image in held.images]
+    metrics["patients"] = per_patient(tested, predictions, study.seed)
+    metrics["weights_licence"] = licence_of(learner.model.backbone, study.weights)
     write_predictions(folder / files.PREDICTIONS, tested, predictions)
     if of_last is not predictions:
         write_predictions(folder / files.LAST_PREDICTIONS, tested, of_last)
@@ -72,6 +86,7 @@ def _metrics(run: Simulation, predictions: Predictions, of_last: Predictions) ->
     for site, held in counts.items():
         own = predictions.sites == site
         visible[own] = shown(predictions.labels[own], study.min_class_images)
+        warnings += too_few_in_words(site, sum(held["train"].values()), study.min_class_images)
         tested = {"test": np.array([*held["test"].values()])}
         warnings += withheld_in_words(site, tested, study.min_class_images)
     summary, alarms = summarise(predictions.only(visible), counts, study.seed)

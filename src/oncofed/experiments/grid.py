@@ -18,7 +18,7 @@ from oncofed.experiments.workers import Job, Workers
 from oncofed.files import write_json, write_text
 from oncofed.grid_settings import GridSettings
 from oncofed.progress import announce, bar
-from oncofed.study import Study, checked
+from oncofed.study import OF_A_SCENARIO, Study, checked
 from oncofed.study_file import Given, as_toml
 
 MOST_RUNS = 10_000
@@ -41,6 +41,11 @@ class Cell:
         return self.place.removeprefix(f"{files.RUNS}/")
 
 
+def dealing_of(study: Study) -> str:
+    """For the scenario column."""
+    return study.scenario or ("dealt" if study.sites else "as-given")
+
+
 def take_apart(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
     """The grid's own settings, and those of its runs."""
     own = {key: value for key, value in given.values.items() if key in schema.model_fields}
@@ -56,7 +61,8 @@ def write_study(
 ) -> None:
     """What recipes and scenarios fill in differs from run to run, and is in each run's own file."""
     chosen = study.model_dump(mode="json", include=set(shared.values), exclude_none=True)
-    plain = {k: v for k, v in shared.values.items() if isinstance(v, int | float) and k in chosen}
+    varied = OF_A_SCENARIO | {"seed", "method", "recipe", *getattr(own, "sweep", ())}
+    plain = {key: value for key, value in shared.values.items() if key in varied}
     values = chosen | plain | own.model_dump(mode="json", exclude_none=True)
     heading = f"The settings of this grid. `oncofed {command} --config` repeats it."
     write_text(folder / files.STUDY, as_toml(values, heading))
@@ -104,7 +110,7 @@ class Grid:
         for cell in cells:
             home, dealt = self.home(cell), self.partitions.of(cell.study)
             home.check(cell.study, dealt.fingerprint())
-            is_finished = home.finished(cell.study) and (home / files.REPORT).exists()
+            is_finished = home.finished(cell.study) and home.has_its_report(cell.study)
             states.append(
                 "finished" if is_finished else "failed" if self.failure(cell) else "to run"
             )

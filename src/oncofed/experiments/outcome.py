@@ -1,5 +1,6 @@
 """What a finished federation leaves, simulated or real: its metrics and its model files."""
 
+import shutil
 from typing import Any
 
 from oncofed.experiments import run_folder as files
@@ -55,6 +56,7 @@ def clear(folder: files.RunFolder) -> None:
     """metrics.json goes first and comes back last: a folder that has one is whole."""
     for stale in (files.METRICS, files.REPORT, files.LAST_MODEL, files.LAST_PREDICTIONS):
         (folder / stale).unlink(missing_ok=True)
+    shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
 
 
 def role_of(roles: Roles) -> str:
@@ -74,6 +76,7 @@ def metadata_of(
         "round": model.round,
         "role": role,
         "synthetic": account["synthetic"],
+        "appearances": account["appearances"],
     }
     return Metadata.model_validate(described)
 

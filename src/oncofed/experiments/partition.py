@@ -92,12 +92,12 @@ def partition(study: Study, found: Survey) -> Partition:
     if plans:
         up_to, supply = 1 / (1 - study.test_share) if study.fill_with_copies else None, len(images)
         images, notes = deal_scenario(images, found.sources, plans, study.seed, up_to=up_to)
-        account["notes"] += notes
+        warnings += notes
         account["scenario"] = _asked_and_dealt(plans, images, found)
         if len(images) < supply:
             warnings.append(
                 f"Scenario {study.scenario} uses {len(images):,} of {supply:,} images, "
-                "to keep its class counts. The report shows what was asked and dealt."
+                "to keep its class ratios."
             )
     images, split_warnings = _placed(images, study)
     if study.fill_with_copies:

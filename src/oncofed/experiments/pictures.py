@@ -1,16 +1,23 @@
 """Writes the few images that a report shows, so that it can be drawn again without the data."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
+from oncofed.data.examples import Examples
 from oncofed.experiments.partition import Partition
 from oncofed.experiments.run_folder import PICTURES, RunFolder
 from oncofed.files import write_bytes
+from oncofed.metrics.scores import Predictions
+
+if TYPE_CHECKING:
+    from oncofed.models.classifier import Classifier
 
 _MOST_SITES, _EACH = 10, 2
-_LONGEST_SIDE = 256
+_CASES = 3
+_LONGEST_SIDE = 448
 
 
 def write_picture(pixels: np.ndarray, folder: RunFolder, name: str) -> str:
@@ -20,6 +27,32 @@ def write_picture(pixels: np.ndarray, folder: RunFolder, name: str) -> str:
     place = f"{PICTURES}/{name}.jpg"
     write_bytes(folder / place, cv2.imencode(".jpg", pixels[..., ::-1])[1].tobytes(), durable=False)
     return place
+
+
+def write_cases(
+    examples: list[tuple[Examples, int]],
+    found: Predictions,
+    model_for: Callable[[str], "Classifier"],
+    folder: RunFolder,
+) -> list[dict[str, Any]]:
+    """The most confident right and wrong calls of each class, with their maps.
+
+    examples: where to find the image of each prediction.
+    """
+    from oncofed.training.explain import heat_of, overlaid
+
+    cases: list[dict[str, Any]] = []
+    for label, call in ((1, 1), (1, 0), (0, 0), (0, 1)):
+        rows = np.flatnonzero((found.labels == label) & (found.predicted == call))
+        for row in sorted(rows, key=found.probabilities.__getitem__, reverse=bool(call))[:_CASES]:
+            held, index = examples[row]
+            image, pixels = held.images[index], held.pixels([index])[0]
+            heat = heat_of(model_for(image.site), pixels)
+            both = pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
+            place = write_picture(both, folder, f"case-{len(cases) + 1}")
+            facts = {"label": label, "predicted": call, "probability": found.probabilities[row]}
+            cases.append(facts | {"name": image.path.name, "file": place})
+    return cases
 
 
 def write_samples(partition: Partition, folder: RunFolder, prefix: str) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 from oncofed.data.groups import gather
 from oncofed.errors import OncofedError
 from oncofed.experiments import run_folder as files
-from oncofed.experiments.grid import Cell, Grid
+from oncofed.experiments.grid import Cell, Grid, dealing_of
 from oncofed.experiments.pictures import write_samples
 from oncofed.experiments.scoring import read_predictions, versions
 from oncofed.files import write_csv, write_json
@@ -37,7 +37,7 @@ def collect(
         for held in gather(cells, lambda cell: json.dumps(cell.condition)).values()
     ]
     first = grid.partitions.of(cells[0].study)
-    warnings = [w for w in first.warnings if not w.startswith("Scenario ")]
+    warnings = warnings_of(grid, cells)
     if len({metrics["arithmetic"] for metrics in done.values()}) > 1:
         warnings.append(
             "Some runs trained in bfloat16 and some in float32, on unlike processors. "
@@ -56,6 +56,14 @@ def collect(
         | {key: value for key, value in alike[0].items() if all(a[key] == value for a in alike)},
     }
     return metrics, [samples for _, samples in conditions]
+
+
+def warnings_of(grid: Grid, cells: Sequence[Cell]) -> list[str]:
+    """Of the data, as each scenario first deals it."""
+    found: list[str] = []
+    for cell, *_ in gather(cells, lambda cell: dealing_of(cell.study)).values():
+        found += grid.partitions.of(cell.study).warnings
+    return list(dict.fromkeys(found))
 
 
 def finish(
@@ -78,7 +86,7 @@ def _axes(row: dict[str, Any]) -> list[str]:
 
 def _row(cell: Cell, metrics: dict[str, Any] | None, failure: str | None) -> dict[str, Any]:
     study = cell.study
-    row: dict[str, Any] = {"scenario": study.scenario or "as-given", "method": study.method}
+    row: dict[str, Any] = {"scenario": dealing_of(study), "method": study.method}
     row |= {"recipe": study.recipe, "seed": study.seed, **cell.condition, **cell.arm}
     row["status"] = "failed" if metrics is None else "finished"
     if metrics is not None:
@@ -115,7 +123,7 @@ def _condition(
                 "runs": [cell.place for cell in held],
                 "kept": summaries(kept),
                 "compared": summaries(compared[-1]),
-                "curves": [_curve(done[cell.place]["history"]) for cell in finished],
+                "curves": [_curve(done[cell.place]) for cell in finished],
             }
         )
     described = {"condition": cells[0].condition, "arms": arms, "kept_round_0": at_zero}
@@ -145,9 +153,11 @@ def summaries(samples: Samples) -> dict[str, dict[str, Any]]:
 def contest(samples: Sequence[Sample]) -> dict[str, Any]:
     """Every pair's difference; the arm with the best mean; those clearly behind it; any winner."""
     means = {n: mean for n, s in enumerate(samples) if (mean := summary_of(s).mean) is not None}
-    pairs = list(combinations(sorted(means, key=lambda n: -means[n]), 2))
+    # An arm that failed on a hard seed must not lead by its easy ones.
+    order = sorted(means, key=lambda n: (-len(samples[n].by_seed), -means[n]))
+    pairs = list(combinations(order, 2))
     gaps = {(a, b): summary_of(samples[a] - samples[b], len(pairs)) for a, b in pairs}
-    best = max(means, key=lambda n: means[n], default=None)
+    best = next(iter(order), None)
     behind = [
         b for (a, b), gap in gaps.items() if a == best and gap.interval and gap.interval[0] > 0
     ]
@@ -159,8 +169,11 @@ def contest(samples: Sequence[Sample]) -> dict[str, Any]:
     }
 
 
-def _curve(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{"round": record["round"], **record["validation"]} for record in history]
+def _curve(metrics: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"round": r["round"], "is_kept": r["round"] == metrics["selected_round"], **r["validation"]}
+        for r in metrics["history"]
+    ]
 
 
 def _scenarios(grid: Grid, cells: Sequence[Cell]) -> list[dict[str, Any]]:

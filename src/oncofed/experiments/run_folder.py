@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from oncofed.algorithms.settings import matters_to
 from oncofed.data.listing import RUN_MARK
 from oncofed.errors import OncofedError
 from oncofed.files import PARTIAL, digest_of, write_json, write_text
@@ -18,13 +19,23 @@ from oncofed.study_file import load_study, to_toml
 
 FORMAT_VERSION = 1
 STUDY, SPLITS, PREDICTIONS = "study.toml", "splits.csv", "predictions.csv"
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS, REPORT, MODEL_CARD = "metrics.json", "report.html", "model-card.md"
 MODEL, LAST_MODEL, SITE_MODELS = "model.safetensors", "last-round.safetensors", "site-models"
 CHECKPOINT, FIGURES, TABLES, PICTURES = "checkpoint", "figures", "tables", "pictures"
 LAST_PREDICTIONS, RESULTS, RUNS = "last-round-predictions.csv", "results.csv", "runs"
 TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "schemes"
 _OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
-_OURS += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
+_OURS += [
+    CHECKPOINT,
+    FIGURES,
+    TABLES,
+    PICTURES,
+    LAST_PREDICTIONS,
+    RESULTS,
+    TRIALS,
+    SCHEMES,
+    MODEL_CARD,
+]
 _ELSEWHERE = "Choose another --out, or delete that folder."
 
 
@@ -93,7 +104,8 @@ class RunFolder:
         self, mark: dict[str, Any], now: dict[str, Any], fingerprint: str | None
     ) -> None:
         before = mark["definition"]
-        if changed := [name for name in before if before[name] != now.get(name)]:
+        read = [name for name in before if matters_to(before["method"], name)]
+        if changed := [name for name in read if before[name] != now.get(name)]:
             changes = ", ".join(
                 f"{name} = {before[name]} (now {now.get(name)})" for name in changed[:4]
             )
@@ -114,6 +126,9 @@ class RunFolder:
     def begin(self, study: Study, fingerprint: str, kind: str = "train", **facts: Any) -> None:
         self.set_mark(kind, definition=definition(study), data=fingerprint, **facts)
         write_text(self / STUDY, to_toml(study))
+
+    def has_its_report(self, study: Study) -> bool:
+        return (self / REPORT).exists() and (study.report_images or not (self / PICTURES).exists())
 
     def finished(self, study: Study) -> dict[str, Any] | None:
         """The metrics, if they already answer all that the study asks."""

@@ -2,13 +2,15 @@
 
 import csv
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oncofed.data.groups import gather
 from oncofed.data.manifest import Image
 from oncofed.errors import OncofedError
 from oncofed.files import write_csv
@@ -72,13 +74,31 @@ def write_predictions(path: Path, images: Iterable[Image], predictions: Predicti
     write_csv(path, ("path", "site", "label", "probability", "predicted"), sorted(rows))
 
 
-def read_predictions(path: Path, splits: Path) -> Predictions:
-    def rows(table: Path) -> list[dict[str, str]]:
-        with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-            return list(csv.DictReader(file))
+def per_patient(
+    images: Sequence[Image], predictions: Predictions, seed: int
+) -> dict[str, Any] | None:
+    """A patient has cancer if any image has, and scores as the most suspicious image does."""
+    known = (row for row, image in enumerate(images) if image.patient)
+    patients = gather(known, lambda row: (images[row].source, images[row].patient)).values()
+    if not patients:
+        return None
+    worst = predictions.only(
+        np.array([max(rows, key=predictions.probabilities.__getitem__) for rows in patients])
+    )
+    return scored(
+        replace(worst, labels=np.array([predictions.labels[rows].max() for rows in patients])), seed
+    )
 
+
+def rows_in(table: Path) -> list[dict[str, str]]:
+    """Of a table that we wrote."""
+    with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_predictions(path: Path, splits: Path) -> Predictions:
     try:
-        groups = {row["path"]: int(row["group"]) for row in rows(splits)}
+        groups = {row["path"]: int(row["group"]) for row in rows_in(splits)}
         found = [
             (
                 int(r["label"]),
@@ -87,7 +107,7 @@ def read_predictions(path: Path, splits: Path) -> Predictions:
                 groups[r["path"]],
                 r["site"],
             )
-            for r in rows(path)
+            for r in rows_in(path)
         ]
         return Predictions(*map(np.array, zip(*found, strict=True)))
     except (OSError, KeyError, TypeError, ValueError) as error:

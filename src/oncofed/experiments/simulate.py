@@ -19,7 +19,7 @@ from oncofed.federation.coordinator import Coordinator
 from oncofed.federation.site import Site
 from oncofed.federation.transport import InProcess
 from oncofed.metrics.scores import Predictions, concatenate
-from oncofed.models.classifier import build_classifier
+from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.progress import bar
 from oncofed.study import Study
 from oncofed.tensors import Tensors
@@ -48,6 +48,10 @@ class Simulation:
     def weights_at(self, name: str, model: Snapshot) -> Tensors:
         site = self.sites.get(name)
         return site.own_model(model.weights, model.accepted) if site else model.weights
+
+    def kept_model_at(self, name: str) -> Classifier:
+        self.learner.load(self.weights_at(name, self.kept))
+        return self.learner.model
 
     def test(self, model: Snapshot, names: list[str] | None = None) -> Predictions:
         """The only use of test images. Rows come site by site, in each one's `Examples` order."""

@@ -1,10 +1,11 @@
 """One run, from DATA to a complete run folder."""
 
 import logging
+import shutil
 from typing import Any
 
 from oncofed.experiments.partition import partition, survey_for
-from oncofed.experiments.run_folder import REPORT, Report, RunFolder
+from oncofed.experiments.run_folder import PICTURES, Report, RunFolder
 from oncofed.study import Study
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ def train(study: Study, folder: RunFolder, report: Report) -> dict[str, Any]:
             metrics = fit(dealt, folder, fingerprint)
         else:
             log.info(f"{folder.path} is already finished.")
-        if not (folder / REPORT).exists():
+        if not folder.has_its_report(study):
+            if not study.report_images:
+                shutil.rmtree(folder / PICTURES, ignore_errors=True)
             report(folder)
     return metrics

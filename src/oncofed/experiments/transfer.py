@@ -80,6 +80,14 @@ def transfer(
     to_run = [c for c, state in zip(cells, grid.states(cells), strict=True) if state == "to run"]
     metrics, samples = collect(grid, cells, grid.run(to_run, workers, report))
     names = [arm["arm"]["scheme"] for arm in metrics["conditions"][0]["arms"]]
+    # A model with failed runs would take their seeds from every other.
+    failed = {row["model"] for row in metrics["results"] if row["problem"]}
+    models = [condition["condition"]["model"] for condition in metrics["conditions"]]
+    if failed and (whole := [s for s, m in zip(samples, models, strict=True) if m not in failed]):
+        samples = whole
+        metrics["warnings"].append(
+            f"The mean over models leaves out {', '.join(sorted(failed))}, for failed runs."
+        )
     overall = {
         name: {
             score: mean_of([model[number][score] for model in samples]) for score in samples[0][0]
@@ -104,8 +112,14 @@ def _against_combined(overall: dict[str, Samples], score: str) -> dict[str, Any]
 
 def _recommended(condition: dict[str, Any]) -> dict[str, Any] | None:
     """A model's scheme with the least validation loss in the federation. It sees no test score."""
+
+    def loss(curve: list[dict[str, Any]]) -> float:
+        """The kept round's, unless that is round 0 somewhere, which no scheme changes."""
+        kept = next(record for record in curve if record["is_kept"])
+        return (curve[-1] if condition["kept_round_0"] else kept)["loss"]
+
     losses = {
-        arm["arm"]["scheme"]: fmean(curve[-1]["loss"] for curve in arm["curves"])
+        arm["arm"]["scheme"]: fmean(map(loss, arm["curves"]))
         for arm in condition["arms"]
         if len(arm["curves"]) == len(arm["runs"]) and all(arm["curves"])
     }

@@ -23,6 +23,7 @@ from oncofed.search.space import Space, space_of
 from oncofed.study_file import Given
 
 _UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
+_OF_THE_FEDERATION = {*_UNLIKE_SITES, "method", "local_epochs", "participation", "keep", "patience"}
 log = logging.getLogger(__name__)
 
 
@@ -30,7 +31,8 @@ def tune(
     given: Given, folder: files.RunFolder, report: files.Report, *, dry_run: bool
 ) -> dict[str, Any]:
     settings, chosen = take_apart(given, Tuning)
-    chosen = Given(_UNLIKE_SITES | chosen.values, chosen.files)
+    if not chosen.values.get("scenario") and len(chosen.study(sites=2).data) > 1:
+        chosen = Given(_UNLIKE_SITES | chosen.values, chosen.files)
     base = chosen.study(split_seed=chosen.values.get("split_seed", chosen.values.get("seed", 0)))
     shared = chosen.overridden(
         {"split_seed": base.split_seed, "threads": threads_each(settings, base)}
@@ -43,8 +45,17 @@ def tune(
     )
     del definition["model"]
     mark = folder.mark("tune") if any(folder.path.glob(f"{files.SEARCH}/*/*/*")) else None
+    federation = base.model_dump(include=_OF_THE_FEDERATION)
     if mark:
+        if any(folder.path.glob(f"{files.RUNS}/*")):
+            before = {"definition": mark["federation"], "data": mark["data"]}
+            folder.check_unchanged(before, federation, None)
         folder.check_unchanged(mark, definition, None)
+        if any(folder.path.glob(f"{files.SEARCH}/*/*/trial-{settings.trials}.json")):
+            raise OncofedError(
+                f"{folder.path} already holds more than --trials {settings.trials}. Raise it, or "
+                "choose another --out."
+            )
     dealt = grid.partitions.of(in_a_trial.study())
     if mark:
         folder.check_unchanged(mark, definition, dealt.fingerprint())
@@ -54,9 +65,11 @@ def tune(
     plan = _plan(searches, settings, grid, shared, will_transfer=will_transfer)
     if dry_run:
         return plan
-    warnings = dealt.warnings + _too_few(settings)
+    warnings = dealt.warnings + _too_few(settings) + _not_fixed(chosen, settings, space)
     with folder.locked(), workers_for(settings) as workers:
-        folder.set_mark("tune", definition=definition, data=dealt.fingerprint())
+        folder.set_mark(
+            "tune", definition=definition, federation=federation, data=dealt.fingerprint()
+        )
         write_study(folder, "tune", settings, chosen, base)
         for warning in warnings:
             log.warning(warning)
@@ -162,6 +175,15 @@ def _in_words(space: Space) -> str:
         )
 
     return "; ".join(f"{name}={words(asdict(axis))}" for name, axis in space.items())
+
+
+def _not_fixed(chosen: Given, settings: Tuning, space: Space) -> list[str]:
+    return [
+        f"{name} = {chosen.values[name]} sets only the default scheme, and the search still varies "
+        f"it. To fix it, give --space {name}={chosen.values[name]}."
+        for name in space
+        if name in chosen.values and name not in settings.space
+    ]
 
 
 def _too_few(settings: Tuning) -> list[str]:

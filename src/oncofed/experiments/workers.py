@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -168,30 +168,35 @@ class _Cluster:
             ) from error
         if not self._client.nthreads():
             announce("The scheduler has no workers yet. Waiting for them.")
-        self._executor = self._client.get_executor(pure=False)
+        self._executor, self._running = self._client.get_executor(pure=False), 0
 
     def has_room(self) -> bool:
-        return True
+        """One run for each worker, so that none lies waiting while a later worker is idle."""
+        return self._running < max(1, len(self._asked(self._client.nthreads)))
 
     def submit(self, job: Job) -> Future[str | None]:
+        self._running += 1
         return self._executor.submit(_attempt_elsewhere, job, None)
 
     def outcome(self, future: Future[str | None]) -> str | None:
-        from concurrent.futures import CancelledError
-
         from distributed import KilledWorker
 
+        self._running -= 1
         try:
-            return future.result()
+            return self._asked(future.result)
         except KilledWorker:  # on several workers in turn
             return _DIED
-        except CancelledError:
-            raise OncofedError(
-                "The Dask scheduler went away. Start it, and run the same command again."
-            ) from None
         except ModuleNotFoundError as error:
             raise OncofedError(
                 f"A Dask worker lacks {error.name}. Start the workers from this environment."
+            ) from None
+
+    def _asked(self, question: Callable[[], Any]) -> Any:
+        try:
+            return question()
+        except (CancelledError, ConnectionError, TimeoutError):
+            raise OncofedError(
+                "The Dask scheduler went away. Start it, and run the same command again."
             ) from None
 
     def close(self) -> None:

@@ -75,7 +75,7 @@ class Coordinator:
             state.warnings.append(f"{problem}, so training starts from a random head.")
         elif is_solved:
             weights, validation, strength = fit_head(
-                lambda task: self._ask(task, 0),
+                lambda task: self._ask(task, 0, list(self.images)),
                 weights,
                 self._roles,
                 self._balance,
@@ -89,8 +89,13 @@ class Coordinator:
                 )
             record = {"sites": list(self.images), "train_loss": None, "head_strength": strength}
             state = self._judged(state, Snapshot(0, weights), validation, record, started)
-        save_state(self._checkpoint, state)
+        self._commit(state, before=[])
         return state
+
+    def _commit(self, state: State, before: list[str]) -> None:
+        save_state(self._checkpoint, state)
+        for warning in state.warnings[len(before) :]:
+            log.warning(warning)
 
     def resume(self) -> State | None:
         return load_state(self._checkpoint) if self._checkpoint.exists() else None
@@ -104,8 +109,8 @@ class Coordinator:
         while state.last.round < self._settings.rounds:
             if self._has_stalled(state) or is_hopeless(state):
                 break
-            state = self.round(state)
-            save_state(self._checkpoint, state)
+            before, state = state.warnings, self.round(state)
+            self._commit(state, before)
             if after_round:
                 after_round(state)
         return state
@@ -120,6 +125,8 @@ class Coordinator:
         return [sites[index] for index in sorted(drawn)]
 
     def round(self, state: State) -> State:
+        if not self._transport.sites:
+            raise OncofedError("Every site of this run has been removed. Train into a new --out.")
         started, number, last = time.perf_counter(), state.last.round + 1, state.last
         server = Server(last.weights.only(self._roles.shared), state.memory)
         broadcast = self._method.broadcast(server)
@@ -139,10 +146,31 @@ class Coordinator:
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
 
         accepted = {**last.accepted, **dict.fromkeys(reporters, number)}
-        (validation,) = add_up(self._ask(tasks.Validate(weights, accepted), number), self._balance)
-        record = {"sites": reporters, "train_loss": sums.number("loss") / images}
+        validation, absent = self._validated(Snapshot(number, weights, accepted), number)
+        best, was_absent = state.best, self._absent_from(state, state.best.round)
+        if absent != was_absent and best.merit is not None and self._settings.keep == "best":
+            # Merits compare only on the same images.
+            present = [site for site in self.images if site not in absent]
+            best = replace(best, merit=self._validated(best, number, present)[0].merit)
+            history = [
+                r | {"absent": absent} if r["round"] == best.round else r for r in state.history
+            ]
+            state = replace(state, best=best, history=history)
+        record = {"sites": reporters, "train_loss": sums.number("loss") / images, "absent": absent}
         state = replace(state, memory=server.memory, warnings=state.warnings + self._warnings)
         return self._judged(state, Snapshot(number, weights, accepted), validation, record, started)
+
+    def _validated(
+        self, model: Snapshot, round: int, sites: Sequence[str] | None = None
+    ) -> tuple[Validation, list[str]]:
+        """With the sites that it lacks."""
+        replies = dict(self._ask(tasks.Validate(model.weights, model.accepted), round, sites))
+        absent = [site for site in self.images if site not in replies]
+        return add_up(replies.items(), self._balance)[0], absent
+
+    @staticmethod
+    def _absent_from(state: State, round: int) -> list[str]:
+        return next((r.get("absent", []) for r in state.history if r["round"] == round), [])
 
     def _ask(
         self, task: tasks.Task, round: int, sites: Sequence[str] | None = None
@@ -170,9 +198,7 @@ class Coordinator:
                 raise DivergedError(f"{problem} {DIVERGED}")
             raise RunFailedError(f"{problem} The last good checkpoint is kept.")
         for warning in (f"{fault} The round went on without it." for fault in faults):
-            if warning not in self._warnings:
-                self._warnings.append(warning)
-                log.warning(warning)
+            self._warnings.append(warning)
 
     def _judged(
         self,

@@ -14,6 +14,16 @@ def disclosed(counts: np.ndarray, minimum: int | np.ndarray) -> np.ndarray:
     return counts * (counts >= minimum)
 
 
+def trains(images: int, minimum: int) -> bool:
+    """An update from so few training images would give them away too."""
+    return images >= max(1, minimum)
+
+
+def too_few_in_words(site: str, images: int, minimum: int) -> list[str]:
+    words = f'Site "{site}" did not train: it has {counted(images, "training image")}'
+    return [f"{words}, and its minimum is {minimum}."] * (0 < images < minimum)
+
+
 def shown(labels: np.ndarray, minimum: int) -> np.ndarray:
     """Which images count in what the site sends."""
     return disclosed(np.bincount(labels, minlength=2), minimum)[labels] > 0

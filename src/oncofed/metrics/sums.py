@@ -1,9 +1,10 @@
-"""Test scores and their intervals from what adds up over sites, with no value of any one image.
+"""Test scores and their intervals from what adds up over sites.
 
 Each site weights its patients by Poisson draws, which is a bootstrap that needs no other site.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from oncofed.seeds import stream
 Sums = dict[str, np.ndarray]  # but for the histogram and patients, row 0 is unweighted
 _RESAMPLES, _AT_ONCE = 1000, 100
 _COARSE_BINS = 32  # for each class
+MOST_EDGES = 2 * _COARSE_BINS
 _CELLS = ("tn", "fp", "fn", "tp")
 
 
@@ -38,7 +40,9 @@ def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
     logits, width = logit(found.probabilities), len(edges) + 1
     coarse = found.labels * width + np.searchsorted(edges, bins_of(logits), side="right")
     cells = 2 * found.labels + found.predicted
-    columns = np.column_stack([np.eye(2 * width)[coarse], np.eye(4)[cells], *losses(found)])
+    # Many weightings of exact losses could be solved for each image's. These tell only its bin.
+    binned = losses(replace(found, probabilities=expit(CENTRES[bins_of(logits)])))
+    columns = np.column_stack([np.eye(2 * width)[coarse], np.eye(4)[cells], *binned])
     distinct, group_of = np.unique(found.groups, return_inverse=True)
     random, rows = stream(seed, "poisson"), []
     for lot in range(_RESAMPLES // _AT_ONCE + 1):
@@ -47,6 +51,7 @@ def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
         )
         rows.append(weights[:, group_of].astype(float) @ columns)
     table = np.vstack(rows)
+    table[0, -2:] = np.sum(losses(found), axis=1)
     return {
         "histogram": histogram(logits, found.labels),
         "patients": np.array(patients_in(found), float),

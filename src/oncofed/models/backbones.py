@@ -45,6 +45,19 @@ def build_backbone(name: str, width: int, height: int, *, pretrained: bool) -> B
         ) from error
 
 
+def licence_of(backbone: Backbone, weights: str) -> str:
+    if weights == "none":
+        return "None were used: training started from random weights."
+    if weights != "imagenet":
+        return f"They came from the file {Path(weights).name}, under whatever terms it came with."
+    config = backbone.pretrained_cfg
+    source, licence = config.get("hf_hub_id") or "From torchvision", config.get("license")
+    return (
+        f"{source}: {licence or 'no licence stated'}, "
+        "by its publisher. They were trained on ImageNet, whose non-commercial terms may apply."
+    )
+
+
 def _timm_options(name: str, width: int, height: int) -> dict[str, Any]:
     try:
         config = timm.models.get_pretrained_cfg(name)

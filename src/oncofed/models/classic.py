@@ -22,10 +22,17 @@ class Classic(nn.Module):
         self.classifier: nn.Module = whole.classifier[:-1] if name == "alexnet" else nn.Identity()
         self._ends = STAGE_ENDS[name]
         self.feature_info = [{"module": f"features.{end}"} for end in self._ends]
-        self.pretrained_cfg = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+        self.pretrained_cfg: dict[str, Any] = {
+            "mean": (0.485, 0.456, 0.406),
+            "std": (0.229, 0.224, 0.225),
+        }
+        self.pretrained_cfg["license"] = "bsd-3-clause"
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.classifier(self.avgpool(self.features(images)).flatten(1))
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.features(images)
+
+    def forward_head(self, maps: Tensor) -> Tensor:
+        return self.classifier(self.avgpool(maps).flatten(1))
 
     def forward_intermediates(
         self, images: Tensor, indices: Sequence[int], **_: Any

@@ -37,13 +37,20 @@ class Classifier(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def features(self, pixels: Tensor) -> Tensor:
+        return self.pooled(self.maps(pixels))
+
+    def maps(self, pixels: Tensor) -> list[Tensor]:
         """From uint8 (images, height, width, 3), which is channels-last as it stands."""
         images = ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
         if self.pooling == "last":
-            return self.backbone(images)
-        maps = self.backbone.forward_intermediates(
+            return [self.backbone.forward_features(images)]
+        return self.backbone.forward_intermediates(
             images, indices=self._stages, intermediates_only=True, stop_early=True
         )
+
+    def pooled(self, maps: list[Tensor]) -> Tensor:
+        if self.pooling == "last":
+            return self.backbone.forward_head(maps[0])
         pooled = [stage.mean((2, 3)) for stage in maps]
         if self.pooling == "peaks":  # a small lesion barely moves the mean
             pooled += [stage.amax((2, 3)) for stage in maps]

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
+from oncofed.data.appearance import MEASURES
 from oncofed.data.settings import Preparation
 from oncofed.errors import OncofedError
 from oncofed.models.classifier import Classifier, build_classifier
@@ -16,6 +17,9 @@ from oncofed.tensors import Tensors
 
 FORMAT_VERSION = 1
 _CURE = "Give a finished run's folder, or its model.safetensors."
+
+
+_Measures = Annotated[list[float], Field(min_length=MEASURES, max_length=MEASURES)]
 
 
 class Architecture(Settings):
@@ -46,6 +50,7 @@ class Metadata(Settings):
     round: int
     role: str  # whom the model is for
     synthetic: bool
+    appearances: list[tuple[_Measures, _Measures]] = Field([])  # of the sites that trained it
 
 
 def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from oncofed.data.groups import gather
 from oncofed.experiments.run_folder import REPORT, RunFolder
 from oncofed.report import grid_tables, grid_words
-from oncofed.report.content import Content
+from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import BLUE, INK, ORANGE, WIDTH, draw_sites, look_of
 from oncofed.report.grid_words import arm_names, key_of, title_of
 from oncofed.report.table import Table
@@ -145,7 +145,10 @@ def _cost(table: Table, names: list[str]) -> Figure:
             hollow = {"mfc": "none"} if row[1] == "paper" else {}
             look = look_of(names.index(row[0])) | hollow | {"ls": "none", "ms": 7}
             axes.plot(
-                row[column], row[-1], label=f"{row[0]}, {row[1]}" if column == 2 else None, **look
+                row[column],
+                np.array(row[-1], float),
+                label=f"{row[0]}, {row[1]}" if column == 2 else None,
+                **look,
             )
         most = max(row[column] for row in table.rows)
         axes.set(xlabel=f"{table.header[column]} in a run", xlim=(0, 1.08 * most or 1))
@@ -155,7 +158,7 @@ def _cost(table: Table, names: list[str]) -> Figure:
 
 
 def sites(scenario: Metrics, folder: RunFolder) -> Figure:
-    pictures = [p for p in scenario["pictures"] if (folder / p["file"]).is_file()]
+    pictures = [p for p in scenario["pictures"] if picture_in(folder, p)]
     names = list(scenario["sites"])
     height = 0.9 * len(names) if pictures else 0.34 * min(len(names), 30)
     figure = Figure((WIDTH, 0.9 + height))

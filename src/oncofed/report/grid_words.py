@@ -14,7 +14,9 @@ def title_of(axes: dict[str, str]) -> str:
     special = {"method": lambda value: METHODS[value], "recipe": "{} recipe".format}
     special |= dict.fromkeys(_BARE, str)
     parts = (special[k](v) if k in special else f"{k} {v}" for k, v in axes.items())
-    return ", ".join(part.replace("as-given", "sites as given") for part in parts)
+    return ", ".join(
+        {"as-given": "sites as given", "dealt": "dealt sites"}.get(p, p) for p in parts
+    )
 
 
 def key_of(axes: dict[str, str]) -> str:
@@ -43,12 +45,14 @@ def headline(metrics: Metrics) -> str:
     )
     if not any(gap["interval"] for c in conditions for gap in c["differences"]):
         return "These runs cannot name a winner."
+    if not metrics["settings"].get("rounds", 1):
+        return "With no rounds, no method ran, and none was compared."
     if not won:
         return "No method is clearly the best: it is a tie."
     if len(conditions) == 1:
         return f"{next(iter(won))} is clearly the best."
     wins = " and ".join(f"{name} in {len(where)}" for name, where in won.items())
-    ties = " The rest are ties." * (sum(map(len, won.values())) < len(conditions))
+    ties = " The rest have no winner." * (sum(map(len, won.values())) < len(conditions))
     return f"Clearly the best: {wins} of {len(conditions)} comparisons.{ties}"
 
 
@@ -56,7 +60,7 @@ def rule(metrics: Metrics) -> str:
     return (
         f"A winner must beat every rival in {score_name(metrics)} by more than the luck of seeds "
         "and of test patients explains. Within a seed, all share the partition, the first weights "
-        "and the batch order."
+        "and the batch order. Each comparison is corrected for its own number of pairs."
     )
 
 
@@ -70,16 +74,17 @@ def verdict(metrics: Metrics, condition: Metrics) -> str:
         return f"{names[best]} is clearly the best."
     if not any(gap["interval"] for gap in condition["differences"]):
         return "No winner can be named: that takes two seeds, and five test patients of each class."
-    if not behind:
+    gaps = {gap["arms"][1]: gap for gap in condition["differences"] if gap["arms"][0] == best}
+    tied = [n for n, gap in gaps.items() if gap["interval"] and n not in behind]
+    unjudged = [n for n in range(len(names)) if n not in (best, *tied, *behind)]
+    if not behind and not unjudged:
         return "A tie: none is clearly behind the best mean."
-    tied = [
-        b
-        for a, b in (gap["arms"] for gap in condition["differences"])
-        if a == best and b not in behind
-    ]
-    return (
-        f"A tie between {some_of([names[n] for n in (best, *tied)], 8, '; ')}. "
-        f"Clearly behind: {some_of([names[n] for n in behind], 8, '; ')}."
+    lists = {"A tie between": [best, *tied] if tied else [], "Clearly behind:": behind}
+    lists["Too few finished runs to compare:"] = unjudged
+    return " ".join(
+        f"{title} {some_of([names[n] for n in arms], 8, '; ')}."
+        for title, arms in lists.items()
+        if arms
     )
 
 
@@ -95,6 +100,10 @@ def round_zero(condition: Metrics) -> str:
 
 def cautions(metrics: Metrics) -> list[str]:
     rows, found = metrics["results"], []
+    if failed := sum(bool(row["problem"]) for row in rows):
+        found.append(
+            f"{failed} of {len(rows)} runs failed. Differences use the seeds that both finished."
+        )
     if alarmed := sum(bool(row.get("alarms")) for row in rows):
         found.append(
             f"{alarmed} of {len(rows)} runs raised an alarm: the model calls nearly every image "

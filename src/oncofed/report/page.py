@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from itertools import product
 from pathlib import Path
@@ -21,13 +22,16 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw
 _CONTENTS = {"compare": comparison.content, "tune": transfer.content}
 
 
-def write_report(folder: files.RunFolder) -> Path:
+def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     if not (folder / files.METRICS).is_file():
         raise OncofedError(
             f"{folder.path} is not a finished run: it has no {files.METRICS}. "
             "Check the path, or run its command again to finish it."
         )
     metrics = files.read_json(folder / files.METRICS)
+    if not images:
+        for holder in (metrics, *metrics.get("scenarios", [])):
+            holder.update(cases=[], pictures=[])
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names
         try:
@@ -55,10 +59,15 @@ def write_report(folder: files.RunFolder) -> Path:
     )
     environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
     environment.filters["shown"] = shown
+    environment.filters["text"] = _as_markdown_text
     known = {"metrics": metrics, "tables": tables, "figures": figures, **content.helpers}
     for name, template in content.pages.items():
         write_text(folder / name, environment.get_template(template).render(known))
     return folder / files.REPORT
+
+
+def _as_markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", " ".join(text.split()))
 
 
 def _remove_outdated(folder: files.RunFolder, drawn: dict[str, list[str]]) -> None:

@@ -81,6 +81,8 @@ def _scores(metrics: Metrics) -> Table:
             f"Round {metrics['selected_round']} (kept)": metrics,
             f"Round {last['round']} (last)": last,
         }
+    if metrics.get("patients"):
+        models["Per patient"] = metrics["patients"]
     if metrics.get("averaged_model"):
         models["Averaged model"] = metrics["averaged_model"]
     if metrics.get("inflated"):

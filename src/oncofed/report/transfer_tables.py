@@ -85,15 +85,16 @@ def answer(metrics: Metrics) -> str:
     better, worse = ([name for name, gap in gaps.items() if gap.sign == s] for s in (1, -1))
     if len(better) == len(gaps):
         return "The combined setting did clearly better than every other."
-    if not better and not worse:
+    tied, unjudged = (
+        [n for n, gap in gaps.items() if not gap.sign and bool(gap.interval) == has]
+        for has in (True, False)
+    )
+    if len(tied) == len(gaps):
         return "The combined setting did no better than the others: it is a tie."
-    parts = [
-        f"clearly {word} than {some_of(names)}"
-        for word, names in (("better", better), ("worse", worse))
-        if names
-    ]
-    rest = ", and tied with the rest" * (len(better + worse) < len(gaps))
-    return f"The combined setting did {' and '.join(parts)}{rest}."
+    kinds = {"did clearly better than": better, "did clearly worse than": worse}
+    kinds |= {"tied with": tied, "could not be compared with": unjudged}
+    parts = [f"{words} {some_of(names)}" for words, names in kinds.items() if names]
+    return f"The combined setting {'; it '.join(parts)}."
 
 
 def recommendation(metrics: Metrics) -> str:

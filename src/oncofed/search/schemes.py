@@ -43,12 +43,13 @@ def surface(searches: Searches, space: Space) -> Values:
         return np.array([[f for n, a in space.items() for f in a.features(s[n])] for s in settings])
 
     random = stream(0, "surface")
-    candidates = [trial.values for trials in searches for trial in trials]
+    candidates = [
+        trial.values for trials in searches for trial in trials if trial.state != "failed"
+    ]
     candidates += [{n: axis.draw(random) for n, axis in space.items()} for _ in range(_CANDIDATES)]
     total = np.zeros(len(candidates))
     for trials in searches:
-        worst = max(trial.losses[-1] for trial in trials if trial.state != "failed")
-        losses = [worst if trial.state == "failed" else trial.losses[-1] for trial in trials]
+        losses = _final_losses(trials)
         kernel = kernels.Matern(0.5, (0.1, 10), nu=2.5) + kernels.WhiteKernel(0.1, (1e-4, 1))
         model = GaussianProcessRegressor(kernel, normalize_y=True)
         with warnings.catch_warnings():
@@ -57,6 +58,17 @@ def surface(searches: Searches, space: Space) -> Values:
             model.fit(features([t.values for t in trials]), [math.log(x + 1e-6) for x in losses])
         total += np.exp(model.predict(features(candidates)))
     return candidates[total.argmin()]
+
+
+def _final_losses(trials: Sequence[Trial]) -> list[float]:
+    """A pruned trial is taken to go on as the median does, and a failed one to be the worst."""
+    usual = (
+        np.median([trial.losses for trial in trials if trial.state == "complete"], axis=0) + 1e-9
+    )
+    ends = [
+        t.losses[-1] * usual[-1] / usual[len(t.losses) - 1] if t.losses else None for t in trials
+    ]
+    return [max(filter(None, ends), default=0) if end is None else end for end in ends]
 
 
 RULES: dict[str, Callable[[Searches, Space], Values]] = {

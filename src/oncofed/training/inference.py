@@ -25,9 +25,17 @@ def logits(model: Classifier, examples: Examples, advance: Advance = unwatched) 
     """Each image's cancer output less its other output."""
     found = np.zeros(len(examples))
     for chunk, outputs in _run(model, model, examples, list(range(len(examples)))):
-        found[chunk] = outputs[:, 1].astype(float) - outputs[:, 0]
+        found[chunk] = _margins(outputs)
         advance(len(chunk))
     return found
+
+
+def logits_of(model: Classifier, pixels: np.ndarray) -> np.ndarray:
+    return _margins(_outputs(model, model, pixels))
+
+
+def _margins(outputs: np.ndarray) -> np.ndarray:
+    return outputs[:, 1].astype(float) - outputs[:, 0]
 
 
 def predict_images(
@@ -73,17 +81,22 @@ def _run(
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     if not indices:
         return
-    model.eval()
-    device = model.mean.device
-    size = chunk_size(examples.pixels([0]).shape, device)
+    size = chunk_size(examples.pixels([0]).shape, model.mean.device)
     for start in range(0, len(indices), size):
         chunk = indices[start : start + size]
-        pixels = examples.pixels(chunk)
-        # Always the same shape, and so the same kernels: no output depends on its neighbours.
-        padded = np.pad(pixels, [(0, size - len(chunk)), (0, 0), (0, 0), (0, 0)])
-        with torch.no_grad():
-            outputs = function(torch.from_numpy(padded).to(device))
-        yield chunk, outputs[: len(chunk)].cpu().numpy()
+        yield chunk, _outputs(model, function, examples.pixels(chunk))
+
+
+def _outputs(
+    model: Classifier, function: Callable[[Tensor], Tensor], pixels: np.ndarray
+) -> np.ndarray:
+    device = model.eval().mean.device
+    size = chunk_size(pixels.shape, device)
+    # Always the same shape, and so the same kernels: no output depends on its neighbours.
+    padded = np.pad(pixels, [(0, -len(pixels) % size), (0, 0), (0, 0), (0, 0)])
+    with torch.no_grad():
+        parts = [function(chunk.to(device)).cpu() for chunk in torch.from_numpy(padded).split(size)]
+    return torch.cat(parts)[: len(pixels)].numpy()
 
 
 def _identity(model: Classifier) -> str:

@@ -16,6 +16,11 @@ from oncofed.deploy.flare.mail import MAIL
 from oncofed.errors import OncofedError
 from oncofed.process import end_with
 
+_SITE_COMMANDS = {
+    f"{name}Processor"
+    for name in ("Deploy", "StartJob", "AbortApp", "AbortTask", "ClientStatus", "NotifyJobStatus")
+} | {"CheckResourceProcessor", "CancelResourceProcessor"}
+
 
 @contextmanager
 def running(kit: Path, mail: Path, site: str | None = None) -> Iterator[subprocess.Popen[bytes]]:
@@ -68,7 +73,9 @@ def only_one(folder: Path, doing: str) -> Iterator[None]:
         raise OncofedError(
             f"`oncofed federation {doing}` is already running on {folder}. Stop that one first."
         ) from None
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    before = signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(0 if doing in ("serve", "join") else 143)
+    )
     try:
         yield
     finally:
@@ -78,9 +85,13 @@ def only_one(folder: Path, doing: str) -> Iterator[None]:
 
 if __name__ == "__main__":
     from nvflare.private.fed import authenticator
+    from nvflare.private.fed.client.client_req_processors import ClientRequestProcessors
 
     _, parent, side, *sys.argv[1:] = sys.argv
     end_with(int(parent))
     # FLARE would look up this machine's address within its network, and tell the server.
     authenticator._get_client_ip = lambda: "127.0.0.1"
+    # FLARE consults a site's policy only if the server asks it to. So the commands are not there.
+    processors = ClientRequestProcessors.request_processors
+    processors[:] = [each for each in processors if type(each).__name__ in _SITE_COMMANDS]
     runpy.run_module(f"nvflare.private.fed.app.{side}.{side}_train", run_name="__main__")

@@ -49,16 +49,14 @@ class Home:
         record = self.record
         return [site for site in record["sites"] if site not in record["removed"]]
 
+    def check_known(self, site: str) -> None:
+        if site not in (sites := self.record["sites"]):
+            hint = did_you_mean(site, sites) or " `oncofed federation status` lists them."
+            raise OncofedError(f'"{site}" is not a site of {self.path}.{hint}')
+
     def remove(self, site: str) -> None:
-        if site not in (record := self.record)["sites"]:
-            raise OncofedError(
-                f'"{site}" is not a site of {self.path}.'
-                + (
-                    did_you_mean(site, record["sites"])
-                    or " `oncofed federation status` lists them."
-                )
-            )
-        self.update(removed=sorted({*record["removed"], site}))
+        self.check_known(site)
+        self.update(removed=sorted({*self.record["removed"], site}))
 
     def status(self) -> dict[str, Any] | None:
         """What the server last saw, or None if it is not running."""

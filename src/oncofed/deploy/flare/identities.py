@@ -56,6 +56,9 @@ def create(home: Home, host: str, port: int) -> None:
 def request(folder: Path, name: str) -> Path:
     """Makes the site's key in `folder`, and returns the file to send to the coordinator."""
     check_name(name)
+    if (folder / SITE).is_file() and name_of(folder) == name:  # to renew, with the same key
+        made = next(folder.glob("flare/request/*.request.zip")).read_bytes()
+        return _write_envelope(folder / f"{name}.request", "request", name, made)
     _make_private(folder)
     made = _request(folder / "flare", {"name": name, "type": "client"})
     write_json(folder / SITE, {"format_version": FORMAT_VERSION, "name": name})
@@ -100,7 +103,9 @@ def accept(folder: Path, approval: Path | None) -> Path:
         digest = hashlib.sha256(content).hexdigest()
         if (record := read_json(folder / SITE)).get("approval") != digest:
             _package(folder / "flare", content)
-            write_json(folder / SITE, record | {"approval": digest})
+            write_json(
+                folder / SITE, record | {"approval": digest, "versions": envelope["versions"]}
+            )
     policy.of_site(kit := kit_in(folder / "flare"))
     return kit
 
@@ -134,7 +139,7 @@ def _make_private(folder: Path) -> None:
     (folder / "flare").mkdir(mode=0o700, parents=True)
 
 
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {name: version(name) for name in ("oncofed", "nvflare")}
 
 
@@ -144,7 +149,7 @@ def _write_envelope(path: Path, kind: str, name: str, content: bytes) -> Path:
         "format_version": FORMAT_VERSION,
         "kind": kind,
         "name": name,
-        "versions": _versions(),
+        "versions": versions(),
     }
     write_json(path, envelope | {"content": base64.b64encode(content).decode()})
     return path
@@ -160,11 +165,11 @@ def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
         raise OncofedError(
             f"{path} is not a sound {kind}. Give the file NAME.{kind}, unchanged."
         ) from None
-    for name, ours in _versions().items():
+    for name, ours in versions().items():
         if theirs.get(name) != ours:
             raise OncofedError(
-                f"{path} was made with {name} {ascii(theirs.get(name))[:40]}, and this "
-                f"machine has {ours}. Install the same version on both."
+                f"{path} was made with {name} {theirs.get(name)!a:.40}, and this machine has "
+                f"{ours}. Install the same version on both."
             )
     return envelope, content
 
@@ -183,7 +188,8 @@ def _sign(home: Home, request: bytes, as_site: str | None = None) -> bytes:
         _flare(home.flare, "cert", "approve", asked, *authority, "--out", signed)
         if as_site and _identities_in(signed) != [(as_site, "client")]:
             raise OncofedError(
-                f'That request asks for another identity than the site "{as_site}". Do not approve it.'
+                f'That request asks for another identity than the site "{as_site}". '
+                "Do not approve it."
             )
         return signed.read_bytes()
 

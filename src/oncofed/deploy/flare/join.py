@@ -10,7 +10,6 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException, HTTPSConnection
-from importlib.metadata import version
 from pathlib import Path
 
 from cryptography import x509
@@ -23,12 +22,11 @@ from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
 from oncofed.deploy.settings import SiteSettings
 from oncofed.errors import OncofedError
 from oncofed.experiments.partition import survey_warnings
-from oncofed.experiments.run_folder import Report
+from oncofed.experiments.run_folder import Report, read_json
 from oncofed.files import write_bytes
 from oncofed.progress import announce
 
 _MOST_SKEW = 120  # seconds between the two clocks
-_REFUSED = ("is disabled", "client_disabled")  # in FLARE's log
 log = logging.getLogger(__name__)
 
 
@@ -36,15 +34,26 @@ class UnreachableError(OncofedError):
     """The server may yet come up."""
 
 
-def check(data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
+def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
     """A line for each check that passes. The first that fails raises."""
     yield _check_data(data, settings)
-    yield f"Version: oncofed {version('oncofed')} and FLARE {version('nvflare')}."
+    approved, ours = read_json(folder / identities.SITE)["versions"], identities.versions()
+    if approved != ours:
+        log.warning(
+            f"The coordinator had {approved} when it approved this site, and this machine now has "
+            f"{ours}. Make sure that it has changed too, or each task will be refused."
+        )
+    shown = f"oncofed {ours['oncofed']} and FLARE {ours['nvflare']}"
+    yield f"Version: {shown}" + ", as the coordinator had at approval" * (approved == ours) + "."
     yield f"Fingerprint: {identities.fingerprint(kit)}. Compare it with the coordinator's."
     yield from _check_connection(kit)
 
 
 def _check_data(data: Path, settings: SiteSettings) -> str:
+    if settings.device not in ("auto", "cpu"):
+        from oncofed.training.hardware import choose_device
+
+        choose_device(settings.device)
     found = survey([data], settings, Cache(), [], settings.reading_threads, strict=True)
     for warning in survey_warnings(found):
         log.warning(warning)
@@ -86,7 +95,7 @@ def _check_connection(kit: Path) -> list[str]:
     if (skew := abs((datetime.now(UTC) - theirs).total_seconds())) > _MOST_SKEW:
         raise OncofedError(f"This clock is {skew:.0f} s from the coordinator's. Set both by NTP.")
     return [
-        f"Connection: {target} accepts this site's certificate.",
+        f"Connection: {target} answers, and both certificates are of this federation.",
         f"Clock: within {skew + 1:.0f} s of the coordinator's.",
     ]
 
@@ -112,7 +121,7 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
                         if not (reply := letter.with_suffix(REPLY)).exists():
                             with suppress(FileNotFoundError):  # a newer letter took its place
                                 write_bytes(reply, agent.answer(letter.read_bytes()), durable=False)
-            if any(words in engine.log_of(mail).read_text(errors="replace") for words in _REFUSED):
+            if f"Client '{name}' is disabled" in engine.log_of(mail).read_text(errors="replace"):
                 raise OncofedError(
                     f"The coordinator has removed {name}. To come back, request under a new name."
                 )

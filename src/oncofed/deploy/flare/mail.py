@@ -18,14 +18,17 @@ _GRACE = 10  # seconds that a site may be away before it counts as disconnected
 
 
 class MailLink:
-    def __init__(self, home: Home, watch: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, home: Home, watch: Callable[[], None] = lambda: None, without: Sequence[str] = ()
+    ) -> None:
         """watch: called while waiting, to raise if there is no hope."""
         self._home, self._watch, self._folder = home, watch, home.mail / "none"
+        self._without = without
         self.withdraw()
 
     @property
     def members(self) -> list[str]:
-        return self._home.members
+        return [site for site in self._home.members if site not in self._without]
 
     def post(self, message: bytes, sites: Sequence[str]) -> None:
         self._folder = self._home.mail / secrets.token_hex(8)

@@ -37,6 +37,8 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> dict[str, Any]:
     rows = sorted(f"{i.source} {i.facts.digest} {i.label} {i.group}" for i in found.images)
     fingerprint = f"{derive(0, *_names(found), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
+    if (metrics := folder.finished(study)) and not metrics["not_reached"]:
+        return metrics
     if len({image.site for image in found.images}) > len(found.sources):
         raise OncofedError(
             "A DATA names several sites, but a real site joins with one DATA. Give a table for "

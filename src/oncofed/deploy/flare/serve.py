@@ -17,7 +17,7 @@ from oncofed.files import write_json
 from oncofed.progress import announce
 
 _SETTLE = 4  # seconds that a site may be seen without the job before the job is replaced
-_LONGEST_BACKOFF = 600
+_LONGEST_START, _LONGEST_BACKOFF = 180, 600
 log = logging.getLogger(__name__)
 
 
@@ -71,12 +71,14 @@ class _Keeper:
         self._home, self._server = home, server
         self._job: str | None = None
         self._lacking_since: float | None = None
+        self._idle: dict[str, float] = {}  # since when a connected site has lacked the job
         self._backoff: float = _SETTLE
         self._ready, self._disabled, self._away = set[str](), set[str](), dict[str, float]()
 
     def run(self) -> bool:
         """Until the server ends. Returns whether it ever answered."""
         session, has_answered, record = None, False, self._home.record
+        deadline = time.monotonic() + _LONGEST_START
         admin = str(identities.kit_in(self._home.flare / "admin"))
         while self._server.poll() is None:
             try:
@@ -93,7 +95,11 @@ class _Keeper:
             except OncofedError:
                 raise
             except Exception as error:  # FLARE's client raises many types
-                log.debug(f"The server did not answer: {error!r}")
+                if not has_answered and time.monotonic() > deadline:
+                    raise OncofedError(
+                        f"This machine cannot log in to its own server at {record['host']}:"
+                        f"{record['port']} ({error}). Check its clock, and where that name leads."
+                    ) from None
                 with suppress(Exception):
                     session and session.close()
                 session = None
@@ -121,7 +127,8 @@ class _Keeper:
             self._backoff = self._backoff if is_starting else _SETTLE
             return
         self._lacking_since = self._lacking_since or time.monotonic()
-        if not self._job or time.monotonic() - self._lacking_since > self._backoff:
+        wait = self._backoff if state == "RUNNING" else _SETTLE
+        if not self._job or time.monotonic() - self._lacking_since > wait:
             if self._job and state == "RUNNING":
                 session.abort_job(self._job)
             # A site that refuses the job must not keep cutting the others off.
@@ -135,4 +142,8 @@ class _Keeper:
             announce(f"{site} has gone.")
         self._ready = (self._ready & connected) | ready
         self._away = {site: self._away.get(site, time.time()) for site in members - connected}
-        self._home.set_status(connected, ready, self._away)
+        self._idle = {site: self._idle.get(site, time.time()) for site in connected - ready}
+        stuck = {
+            s: since for s, since in self._idle.items() if time.time() - since > _LONGEST_START
+        }
+        self._home.set_status(connected, ready, self._away | stuck)

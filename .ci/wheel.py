@@ -1,0 +1,59 @@
+"""Installs oncofed outside the checkout, from a wheel and from a git URL, and runs the tutorial."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*command, **options):
+    print("+", shlex.join(map(str, command)), flush=True)
+    subprocess.run(list(map(str, command)), check=True, **options)
+
+
+def installed(folder, source):
+    """An environment with oncofed from `source`. It borrows this one's libraries."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    python = folder / "bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", source)
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    run(
+        python,
+        "-c",
+        f"import oncofed; assert oncofed.__file__.startswith({str(folder)!r})",
+        cwd=folder,
+    )
+    return packages / "oncofed"
+
+
+def files_in(package):
+    return {
+        path.relative_to(package)
+        for path in package.rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
+    }
+
+
+with tempfile.TemporaryDirectory() as temporary:
+    work = Path(temporary).resolve()
+    run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", work, ROOT)
+    package = installed(work / "from-wheel", next(work.glob("*.whl")))
+    assert files_in(package) == files_in(ROOT / "src/oncofed") >= {Path("py.typed")}
+    if (ROOT / ".git").exists():
+        assert (installed(work / "from-git", f"git+{ROOT.as_uri()}") / "presets").is_dir()
+        run(work / "from-git/bin/oncofed", "new", "aggregation", cwd=work)
+    os.environ["ONCOFED_CACHE"] = str(work / "cache")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    tutorial = (ROOT / "docs/tutorial.md").read_text("utf-8").replace("\\\n", "")
+    commands = re.findall(r"^oncofed (.*)", tutorial, re.MULTILINE)
+    assert commands
+    for command in commands:
+        run(work / "from-wheel/bin/oncofed", *shlex.split(command), cwd=work)

@@ -1,0 +1,131 @@
+"""Measures real federations on FLARE, over loopback. Run it on an idle machine.
+
+python benchmarks/federation.py DATA/colon [equality] [overhead] [soak]
+"""
+
+import argparse
+import re
+import shutil
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+from safetensors.torch import load_file
+
+import oncofed.api
+from oncofed.deploy.conduct import conduct
+from oncofed.deploy.flare.mail import MailLink
+from oncofed.deploy.flare.rehearse import set_up, started
+from oncofed.experiments.run_folder import RunFolder
+from oncofed.federation import coordinator
+from oncofed.grid_settings import FIVE
+from oncofed.process import set_up_process
+
+OWN = {"threads": 1, "find_copies": False}
+
+
+def hospitals(colon, work, sites, size):
+    folders = [work / f"data/site-{number}" for number in range(sites)]
+    for source, name in (("colon_aca", "cancer"), ("colon_n", "benign")):
+        images = sorted((colon / source).iterdir())[: sites * size // 2]
+        for number, image in enumerate(images):
+            (folders[number % sites] / name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(image, folders[number % sites] / name)
+    return folders
+
+
+@contextmanager
+def federation(work, data):
+    """Yields a function that trains, the sites' folders, and the processes."""
+    home, sites = set_up(work, [folder.name for folder in data])
+    flags = "--threads", 1, "--no-find-copies", "--min-class-images", 0, "--no-report-images"
+    with ExitStack() as stack:
+        processes = [stack.enter_context(started(home.path, "serve"))]
+        for site, folder in zip(sites, data, strict=True):
+            processes.append(stack.enter_context(started(site, "join", folder, *flags)))
+        while len((home.status() or {}).get("ready", [])) < len(sites):
+            time.sleep(0.5)
+
+        def train(name, **settings):
+            study = oncofed.Study(**OWN, **settings)
+            return conduct(study, RunFolder(work / name), MailLink(home), lambda _: None)
+
+        yield train, sites, [psutil.Process(process.pid) for process in processes]
+
+
+def equality(colon, work):
+    data, oncofed.api.draw_report = hospitals(colon, work, 2, 30), lambda _: None
+    with federation(work, data) as (train, _, _):
+        for recipe in ("robust", "paper"):
+            for method in FIVE:
+                settings = {"method": method, "recipe": recipe, "rounds": 2, "keep": "last"}
+                settings |= {"image_size": 64, "batch_size": 8}
+                train(real := f"{recipe}-{method}", **settings)
+                oncofed.train(data, out=work / f"{real}-simulated", **OWN, **settings)
+                one, other = (
+                    load_file(work / f"{real}{end}/model.safetensors") for end in ("", "-simulated")
+                )
+                gap = max(float((one[name] - other[name]).abs().max()) for name in one)
+                yield f"{recipe}, {method}: the weights differ by at most {gap:g}"
+
+
+def overhead(colon, work):
+    """Three sites share two cores here, so the slowest site's own time is what training cost."""
+    with federation(work, hospitals(colon, work, 3, 20)) as (train, sites, _):
+        for method in ("fedavg", "scaffold"):
+            settings = {"model": "mobilenet_v2", "weights": "none", "recipe": "paper", "rounds": 6}
+            history = train(method, method=method, **settings)["history"]
+            logs = [(site / "messages.log").read_text() for site in sites]
+            training = [re.findall(rf"{method}-\w+  Train.* in (\S+) s", log) for log in logs]
+            beyond = [
+                record["seconds"] - max(map(float, seconds))
+                for record, *seconds in zip(history, *training, strict=True)
+            ]
+            yield (
+                f"MobileNetV2, {method}: a round takes {statistics.median(beyond):.2f} s beyond "
+                f"its training (at most {max(beyond):.2f} s), validation included"
+            )
+
+
+def soak(colon, work):
+    with federation(work, hospitals(colon, work, 10, 20)) as (train, _, (server, *sites)):
+        lines, save = [], coordinator.save_state
+
+        def megabytes(processes):
+            return sum(process.memory_full_info().uss for process in processes) / 1e6
+
+        def save_and_measure(path, state):
+            save(path, state)
+            if state.last.round in (10, 25, 50, 75, 100):
+                at_sites = [process for s in sites for process in (s, *s.children(recursive=True))]
+                lines.append(
+                    f"round {state.last.round}: train {megabytes([psutil.Process()]):.0f} MB, "
+                    f"serve {megabytes([server, *server.children(recursive=True)]):.0f} MB, "
+                    f"each site {megabytes(at_sites) / len(sites):.0f} MB"
+                )
+
+        coordinator.save_state = save_and_measure
+        small = {"model": "test_resnet", "weights": "none", "image_size": 32, "recipe": "paper"}
+        history = train("soak", method="scaffold", rounds=100, **small)["history"]
+        yield from lines
+        yield f"{sum(len(record['sites']) for record in history)} of 1000 updates arrived"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("colon", type=Path)
+    parser.add_argument("parts", nargs="*", default=["equality", "overhead", "soak"])
+    arguments = parser.parse_args()
+    set_up_process()
+    for part in arguments.parts:
+        with tempfile.TemporaryDirectory() as work:
+            measure = {"equality": equality, "overhead": overhead, "soak": soak}[part]
+            for line in measure(arguments.colon, Path(work)):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

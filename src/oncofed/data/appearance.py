@@ -1,0 +1,38 @@
+"""A few numbers for how images look, to notice ones unlike any that a model was trained on."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from oncofed.data.examples import Examples
+
+MEASURES = 9
+_MOST_IMAGES = 200
+_LEAST_DEVIATION = 0.02
+_FAR = 3  # deviations, as the root mean square over the measures
+Appearance = tuple[list[float], list[float]]  # of one site: each measure's mean and deviation
+
+
+def measures_of(examples: Examples) -> np.ndarray:
+    """(images, MEASURES), of an even sample: colours, contrast, extremes and fine detail."""
+    rows = []
+    for index in np.linspace(0, len(examples) - 1, min(len(examples), _MOST_IMAGES), dtype=int):
+        pixels = examples.pixels([index])[0].astype(np.float32) / 255
+        grey = pixels.mean(axis=2)
+        tones = grey.std(), np.ptp(pixels, axis=2).mean(), (grey < 0.1).mean(), (grey > 0.9).mean()
+        detail = (abs(grey - cv2.GaussianBlur(grey, (0, 0), sigma)).mean() for sigma in (1, 4))
+        rows.append([*pixels.mean(axis=(0, 1)), *tones, *(np.log(d + 1e-3) / 5 for d in detail)])
+    return np.array(rows, float).reshape(-1, MEASURES)
+
+
+def appearance_of(examples: Examples) -> Appearance:
+    measures = measures_of(examples)
+    return measures.mean(axis=0).round(3).tolist(), measures.std(axis=0).round(3).tolist()
+
+
+def share_unlike(examples: Examples, sites: Sequence[Appearance]) -> float:
+    """The share of the images that are far from every site."""
+    means, deviations = np.swapaxes(sites, 0, 1)
+    gaps = (measures_of(examples)[:, None] - means) / deviations.clip(_LEAST_DEVIATION)
+    return float((np.sqrt((gaps**2).mean(axis=2)).min(axis=1) > _FAR).mean())

@@ -1,0 +1,75 @@
+"""Checks that an external validation is one: new images, and of a kind that the model knows."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from oncofed.data.appearance import share_unlike
+from oncofed.data.cache import Cache
+from oncofed.data.copies import find_copies
+from oncofed.data.examples import Examples
+from oncofed.data.groups import gather
+from oncofed.data.listing import RUN_MARK
+from oncofed.data.manifest import Facts, Image
+from oncofed.data.pixels import SKETCH, examine_all
+from oncofed.errors import counted
+from oncofed.experiments import run_folder as files
+from oncofed.experiments.model import Scorer
+from oncofed.experiments.scoring import rows_in
+from oncofed.files import undefused
+
+_MANY = 0.25  # of a site's images
+
+
+def overlap_with_training(images: list[Image], scorer: Scorer) -> tuple[list[str], list[str]]:
+    """Alarms, and warnings of what could not be checked."""
+    run = next((f for f in scorer.path.parents[:2] if (f / RUN_MARK).is_file()), None)
+    if (
+        not (seen := set(files.read_json(run / RUN_MARK).get("seen", [])) if run else set())
+        or not run
+    ):
+        return [], [
+            "Whether these images are copies of training images was not checked. That needs the "
+            "run folder on the machine that holds them."
+        ]
+    same = sum(image.facts.picture in seen for image in images)
+    copies, warnings = same, []
+    if scorer.settings.find_copies and same < len(images):
+        learnt = _still_there(run, seen, images[0], scorer.settings.reading_threads)
+        families = find_copies(learnt + images, Cache(), search=True)
+        known = set(families[: len(learnt)])
+        pairs = zip(images, families[len(learnt) :], strict=True)
+        copies = sum(family in known or image.facts.picture in seen for image, family in pairs)
+        if gone := len(seen - {image.facts.picture for image in learnt}):
+            warnings.append(
+                f"Of the images that trained this model, {gone:,} have moved or changed, so only "
+                "exact copies of those could be noticed."
+            )
+    altered = f" ({copies - same:,} as a turned, flipped or zoomed copy)" * (copies > same)
+    alarm = (
+        f"{copies:,} of these {len(images):,} images were used to train or tune this model"
+        f"{altered}, so the scores are inflated. Evaluate on images that it has not seen."
+    )
+    return [alarm] * bool(copies), warnings
+
+
+def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[Image]:
+    rows = rows_in(run / files.SPLITS) if (run / files.SPLITS).is_file() else []
+    paths = list(dict.fromkeys(Path(undefused(r["path"])) for r in rows if r["split"] != "test"))
+    examined = zip(paths, examine_all(paths, Cache(), [SKETCH], threads), strict=True)
+    return [
+        replace(like, path=path, facts=facts)
+        for path, facts in examined
+        if isinstance(facts, Facts) and facts.picture in seen
+    ]
+
+
+def unlike_training(images: list[Image], scorer: Scorer) -> list[str]:
+    alarms, known = [], scorer.metadata.appearances
+    for site, held in gather(images, lambda image: image.site).items() if known else ():
+        if (share := share_unlike(Examples(held, {}, Cache(), scorer.view, 0), known)) > _MANY:
+            alarms.append(
+                f"About {share:.0%} of the {counted(len(held), 'image')} of {site} look unlike "
+                "anything that the model was trained on, in colour, contrast or detail. Check that "
+                "they are of the same kind, and not inverted."
+            )
+    return alarms
