@@ -201,7 +201,7 @@ def choices(schema: type[Settings], name: str) -> tuple[str, ...]:
 def _explained(
     error: ValidationError, schema: type[Settings], files: Mapping[str, Path]
 ) -> OncofedError:
-    lines = {}
+    lines: dict[str, str] = {}
     for problem in error.errors():
         name, *within = problem["loc"] or ("",)
         name, value = str(name), problem["input"]

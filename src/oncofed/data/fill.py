@@ -22,7 +22,7 @@ def fill_with_copies(
     and split one by one with no regard for patients or copies.
     """
     kept = [image for image in images if image.split == "test"]
-    leaky = []
+    leaky: list[Image] = []
     rest = sorted((i for i in images if i.split != "test"), key=lambda image: image.facts.picture)
     ends = np.array([1 - settings.validation_share - settings.test_share, 1 - settings.test_share])
     for (site, label), real in gather(rest, lambda image: (image.site, image.label)).items():

@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import dataclass, fields
+from importlib.metadata import version
 from typing import Any, get_args
 
 import safetensors.torch
 from pydantic import Field
 from torch import Tensor
 
-import oncofed
 from oncofed.algorithms.ridge import Heads
 from oncofed.data.settings import SourceSettings
 from oncofed.federation import tasks
@@ -18,6 +18,7 @@ from oncofed.study import EXECUTING, EXTENDING, NEEDS_POOLING, Study
 from oncofed.tensor_file import as_chunks
 from oncofed.tensors import Tensors
 
+_VERSION = version("oncofed")
 # All that a site ever says of a failure is one of these codes.
 ADVICE = {
     "version": "runs another version of oncofed. Install the same one on both machines",
@@ -99,7 +100,7 @@ def encode_task(task: Task, run: str, study: Study) -> bytes:
 def decode_task(message: bytes) -> tuple[Task, Heading]:
     try:
         tensors, written = _decode(message)
-        if written.pop("version") != oncofed.__version__:
+        if written.pop("version") != _VERSION:
             raise RefusalError("version")
         heading = Heading(**written)
         if heading.study.keys() != Study.model_fields.keys() - UNSENT:
@@ -129,14 +130,14 @@ def encode_reply(tensors: Tensors, code: str | None = None) -> bytes:
 def decode_reply(message: bytes) -> Tensors | tasks.Failure:
     try:
         tensors, heading = _decode(message)
-        code = "version" if heading["version"] != oncofed.__version__ else heading["code"]
+        code = "version" if heading["version"] != _VERSION else heading["code"]
         return tensors if code is None else tasks.Failure(ADVICE[code])
     except Exception:
         return tasks.Failure("sent a reply that cannot be read")
 
 
 def _encode(tensors: Tensors, heading: dict[str, Any]) -> bytes:
-    text = json.dumps({"version": oncofed.__version__, **heading})
+    text = json.dumps({"version": _VERSION, **heading})
     return b"".join(as_chunks(tensors, {"heading": text}))
 
 

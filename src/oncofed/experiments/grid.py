@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -90,7 +90,7 @@ class Partitions:
         )
         if self._last is None or self._last[0] != key:
             self._last = key, partition(study, found)
-        return Partition(**vars(self._last[1]) | {"study": study})
+        return replace(self._last[1], study=study)
 
 
 @dataclass(frozen=True)

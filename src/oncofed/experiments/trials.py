@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -51,7 +51,7 @@ class Search:
 def alone(dealt: Partition, source: int) -> Partition:
     """One DATA's training and validation images. A trial never holds a test image."""
     images = [i for i in dealt.images if i.source == source and i.split != "test"]
-    return Partition(**vars(dealt) | {"sites": gather(images, lambda image: image.site)})
+    return replace(dealt, sites=gather(images, lambda image: image.site))
 
 
 def run_searches(

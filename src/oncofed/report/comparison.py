@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from typing import Any
 
 import matplotlib.image
 import numpy as np
@@ -143,7 +144,7 @@ def _cost(table: Table, names: list[str]) -> Figure:
     for column, axes in enumerate(every, start=2):
         for row in table.rows:
             hollow = {"mfc": "none"} if row[1] == "paper" else {}
-            look = look_of(names.index(row[0])) | hollow | {"ls": "none", "ms": 7}
+            look: dict[str, Any] = look_of(names.index(row[0])) | hollow | {"ls": "none", "ms": 7}
             axes.plot(
                 row[column],
                 np.array(row[-1], float),

@@ -53,7 +53,7 @@ def log_of(mail: Path) -> Path:
 
 def stop(child: subprocess.Popen[bytes]) -> None:
     """With its own children: FLARE's job processes would live on."""
-    family = []
+    family: list[psutil.Process] = []
     with suppress(psutil.Error):
         family = psutil.Process(child.pid).children(recursive=True) if child.poll() is None else []
     child.kill()
