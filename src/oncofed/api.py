@@ -83,18 +83,18 @@ def evaluate(
     Writes a report into `out`, by default under the run's evaluations/, and returns the metrics.
     """
     from oncofed.experiments.evaluate import evaluate as score
-    from oncofed.experiments.model import Scorer
+    from oncofed.experiments.model import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    scorer = Scorer(absolute(run), checked(Evaluation, settings))
-    return score(scorer, list(map(absolute, paths)), absolute(out) if out else None, draw_report)
+    loaded = LoadedModel(absolute(run), checked(Evaluation, settings))
+    return score(loaded, list(map(absolute, paths)), absolute(out) if out else None, draw_report)
 
 
 def load_model(run: PathLike, **settings: Any) -> "Model":
     """The model of a run folder or a model file. It takes the settings of `oncofed predict`."""
-    from oncofed.experiments.model import Model, Scorer
+    from oncofed.experiments.model import LoadedModel, Model
 
-    return Model(Scorer(absolute(run), checked(Evaluation, settings)))
+    return Model(LoadedModel(absolute(run), checked(Evaluation, settings)))
 
 
 def draw_report(folder: RunFolder, *, images: bool = True) -> Path:

@@ -111,16 +111,22 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     write_text(path, text.getvalue())
 
 
-def check_replaceable(path: Path, header: Sequence[str], flag: str) -> None:
+def rows_in(table: Path) -> list[dict[str, str]]:
+    """Of a table that we wrote."""
+    with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def check_replaceable(
+    path: Path, header: Sequence[str], flag: str, optional: Sequence[str] = ()
+) -> None:
     """A slip of a flag must not cost a label table: only a table like our own is replaced."""
     if path.is_dir():
         raise OncofedError(f"{flag} {path} is a folder. Name a CSV file.")
     if path.is_file():
         with path.open("rb") as file:
             first = file.readline(200).strip().decode(errors="replace")
-        if first and first.removesuffix(",problem").removesuffix(",explanation") != ",".join(
-            header
-        ):
+        if first and [name for name in first.split(",") if name not in optional] != list(header):
             raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
 
 

@@ -10,11 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 import oncofed
 from oncofed.api import draw_report
+from oncofed.cli.predictions import write_and_show
 from oncofed.data.cache import Cache
 from oncofed.data.phantoms import HOSPITALS, draw_hospitals, phantom
 from oncofed.data.prepare import as_rgb, resize
 from oncofed.experiments.export import export_onnx
-from oncofed.experiments.model import Scorer
+from oncofed.experiments.model import LoadedModel
 from oncofed.experiments.run_folder import RunFolder
 from oncofed.models.classifier import build_classifier
 from oncofed.models.file import read_model
@@ -71,9 +72,9 @@ def test_the_map_is_grad_cam_through_every_architecture(name):
     assert np.corrcoef(heat.ravel(), (expected - np.median(expected)).clip(0).ravel())[0, 1] > 0.9
     for pooling in ("multiscale", "peaks"):
         other = build_classifier(
-            oncofed.Study(model=name, weights="none", pooling=pooling), 96, 128, 0
+            oncofed.Study(model=name, weights="none", pooling=pooling), 384, 64, 0
         )
-        assert np.ptp(heat_of(other, pixels)) == 1
+        assert np.ptp(heat_of(other, resize(pixels, 384, 64))) == 1
 
 
 def test_predict_explains_and_scores_patients_from_a_table(finished, tmp_path):
@@ -94,6 +95,30 @@ def test_predict_explains_and_scores_patients_from_a_table(finished, tmp_path):
     assert float(first["probability"]) == max(float(row["probability"]) for row in rows[:2])
 
 
+def test_a_patient_keeps_the_ids_spelling_and_the_unreadable_image(finished, tmp_path):
+    for site in "ab":
+        pictures(tmp_path / site, "P_007-1.png", "P_007-2.png")
+    (tmp_path / "b/P_007-2.png").write_text("damaged")
+    found = oncofed.load_model(finished[0], patient_pattern=r"(P_\d+)").predict(
+        [tmp_path / "a", tmp_path / "b"]
+    )
+    write_and_show(found, tmp_path / "o.csv", tmp_path / "p.csv", as_json=False)
+    assert [(row["patient"], row["unreadable"]) for row in rows_of(tmp_path / "p.csv")] == [
+        ("P_007", "0"),
+        ("P_007", "1"),
+    ]
+
+
+def test_evaluate_asks_about_a_class_that_meant_both_things_in_training(tmp_path):
+    a, b = (
+        class_folders(tmp_path / "a", 1, **{"0": 5, "1": 5}),
+        class_folders(tmp_path / "b", 2, **{"1": 5, "2": 5}),
+    )
+    oncofed.train([a, b], out=tmp_path / "run", positive="2", **TINY)
+    with pytest.raises(oncofed.OncofedError, match='Class "1" was cancer at one site'):
+        oncofed.evaluate(tmp_path / "run", b)
+
+
 @pytest.mark.usefixtures("empty_cache")
 def test_predict_keeps_no_patients_pixels(finished, hospitals):
     assert len(oncofed.load_model(finished[0]).predict(hospitals * 2)) == 140
@@ -109,7 +134,7 @@ def test_a_report_can_leave_every_image_out(finished, hospitals, tmp_path):
 
 
 def test_onnx_runtime_gives_predicts_probabilities_and_calls(finished, hospitals, tmp_path):
-    assert export_onnx(Scorer(finished[0], Evaluation()), tmp_path / "m.onnx") <= 1e-4
+    assert export_onnx(LoadedModel(finished[0], Evaluation()), tmp_path / "m.onnx") <= 1e-4
     found = oncofed.load_model(finished[0]).predict(hospitals[1])
     pixels = np.stack([resize(cv2.imread(str(row.path)), 32, 32) for row in found])
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")

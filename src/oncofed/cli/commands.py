@@ -15,6 +15,7 @@ from oncofed.cli.presets import write_preset
 from oncofed.data.listing import absolute
 from oncofed.grid_settings import Comparison, Tuning
 from oncofed.study import Evaluation, Inspection, ReportSettings, Study, checked
+from oncofed.study_file import load_study
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -62,6 +63,7 @@ def _oncofed(
         "threads",
         "baselines",
     ),
+    defaults={"rounds": str(_DEMO["rounds"])},
 )
 def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -> None:
     """Train on five synthetic hospitals, and write a report."""
@@ -90,6 +92,7 @@ def inspect(
     preview: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each image as the model sees it.")
     ] = None,
+    config: Config = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
@@ -98,6 +101,9 @@ def inspect(
     from oncofed.experiments.inspect import inspect as look
 
     outputs = [absolute(path) if path else None for path in (manifest, preview)]
+    if config:  # as that study would read and prepare the images
+        study = load_study(config, settings)
+        settings = study.model_dump(include=set(Inspection.model_fields))
     found = look(list(map(absolute, data)), checked(Inspection, settings), *outputs)
     if as_json:
         print(json.dumps(found, indent=2))
@@ -230,20 +236,21 @@ def export(
 ) -> None:
     """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
     from oncofed.experiments.export import export_onnx
-    from oncofed.experiments.model import Scorer
+    from oncofed.experiments.model import LoadedModel
 
-    scorer = Scorer(absolute(run), Evaluation())
-    gap, preparation = export_onnx(scorer, onnx), scorer.metadata.preprocessing
-    if as_json:
-        print(json.dumps({"onnx": str(absolute(onnx)), "largest_difference": gap}))
-        return
-    width, height = preparation.width_and_height
-    print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
-    print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
+    loaded = LoadedModel(absolute(run), Evaluation())
+    gap, preparation = export_onnx(loaded, onnx), loaded.metadata.preprocessing
     if preparation.crop_breast or preparation.clahe:
         log.warning(
             "The breast crop and CLAHE are not in the graph. Apply them to its input first."
         )
+    if as_json:
+        written = {"onnx": str(absolute(onnx)), "largest_difference": gap}
+        print(json.dumps(written | preparation.preparation.model_dump()))
+        return
+    width, height = preparation.width_and_height
+    print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
+    print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
 
 
 @app.command(epilog="Example: oncofed report runs/first --no-report-images")

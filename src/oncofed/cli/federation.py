@@ -14,7 +14,7 @@ from oncofed.data.listing import absolute
 from oncofed.data.settings import SourceSettings
 from oncofed.deploy.settings import SiteSettings, study_for_sites, without_local_settings
 from oncofed.errors import missing_extra
-from oncofed.study import Study, checked
+from oncofed.study import NEEDS_POOLING, Study, checked
 from oncofed.study_file import given_in
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ def status(folder: Federation, as_json: Json = False) -> None:
 )
 @with_flags(
     Study,
-    only=Study.model_fields.keys() - {*SourceSettings.model_fields, "device"},
+    only=Study.model_fields.keys() - {*SourceSettings.model_fields, *NEEDS_POOLING, "device"},
     defaults={"on_bad_update": "skip"},
 )
 def train(

@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from oncofed.experiments.model import Prediction
 
 _OF_IMAGES = ["path", "probability", "predicted"]
-_OF_PATIENTS = ["patient", "images", "unreadable", "probability", "predicted"]
+_OF_PATIENTS = ["patient", "images", "unreadable", "probability", "predicted", "source"]
+_IF_ANY = ("explanation", "problem")
 log = logging.getLogger(__name__)
 
 
 def check_outputs(out: Path, patients: Path | None, inputs: list[Path]) -> None:
-    check_replaceable(out, _OF_IMAGES, "--out")
+    check_replaceable(out, _OF_IMAGES, "--out", _IF_ANY)
     if patients:
         check_replaceable(patients, _OF_PATIENTS, "--patients")
         if absolute(patients) in map(absolute, [out, *inputs]):
@@ -35,9 +36,7 @@ def write_and_show(
         raise OncofedError(f"No image could be read. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), 'file')}. {some_of(failed, 5, ' ')}")
-    columns = _OF_IMAGES + [
-        n for n in ("explanation", "problem") if any(getattr(r, n) for r in found)
-    ]
+    columns = _OF_IMAGES + [n for n in _IF_ANY if any(getattr(r, n) for r in found)]
     rows = [
         [
             str(cell) if isinstance(cell, Path) else cell
@@ -56,7 +55,9 @@ def write_and_show(
 
 
 def _write_patients(found: list["Prediction"], path: Path) -> None:
-    patients = gather(found, lambda row: spelt_plainly(row.patient))
+    patients = gather(
+        found, lambda row: (name := spelt_plainly(row.patient)) and (row.source, name)
+    )
     unknown, rows = patients.pop(None, []), []
     if not patients:
         raise OncofedError(
@@ -68,5 +69,14 @@ def _write_patients(found: list["Prediction"], path: Path) -> None:
     for held in patients.values():
         worst = max(held, key=lambda row: -1 if row.probability is None else row.probability)
         unreadable = sum(bool(row.problem) for row in held)
-        rows.append([held[0].patient, len(held), unreadable, worst.probability, worst.predicted])
+        rows.append(
+            [
+                held[0].patient,
+                len(held),
+                unreadable,
+                worst.probability,
+                worst.predicted,
+                str(worst.source or ""),
+            ]
+        )
     write_csv(path, _OF_PATIENTS, rows)

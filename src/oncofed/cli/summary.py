@@ -1,7 +1,6 @@
 """The tables that end a command."""
 
 from pathlib import Path
-from typing import Any
 
 import rich.table
 from rich import box
@@ -13,11 +12,11 @@ from oncofed.experiments.run_folder import REPORT, RESULTS
 from oncofed.progress import duration
 from oncofed.report import grid_tables, grid_words, tables, transfer_tables
 from oncofed.report.table import Table, shown
+from oncofed.report.tables import Metrics
 from oncofed.report.words import what_was_kept
 
 _SHOWN = ("auc", "sensitivity", "specificity")
 _MOST_SITES = 12
-Metrics = dict[str, Any]
 
 
 def show_summary(metrics: Metrics, folder: Path) -> None:

@@ -3,9 +3,9 @@
 from itertools import islice
 from pathlib import Path
 
-from oncofed.data.grid import Grid, heading, read_grid, readings
 from oncofed.data.listing import IMAGE_SUFFIXES
 from oncofed.data.settings import SourceSettings
+from oncofed.data.sheet import Sheet, heading, read_sheet, readings
 from oncofed.errors import OncofedError, did_you_mean, some_of
 
 # For each role, the usual headings in falling order of trust. Two of one rank are ambiguous.
@@ -41,18 +41,18 @@ class NoHeaderError(OncofedError):
     """The file has no columns that could be a path and a label."""
 
 
-def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Grid, dict[str, int]]:
+def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[str, int]]:
     """The table, and the column of each role that it has."""
-    grid = read_grid(path, lambda cells: all(_fitting(cells, r, settings) for r in _NEEDED))
-    if grid is None:
+    sheet = read_sheet(path, lambda cells: all(_fitting(cells, r, settings) for r in _NEEDED))
+    if sheet is None:
         if bare := _without_header(path):
             return bare, {"path": 0, "label": 1}
         raise _no_header(path, settings)
     roles: dict[str, int] = {}
     for role in _USUAL:
-        columns = [c for c in _fitting(grid.header, role, settings) if c not in roles.values()]
-        if len({tuple(cells[c] for _, cells in grid.rows) for c in columns}) > 1:
-            rivals = " and ".join(f'"{grid.header[column]}"' for column in columns)
+        columns = [c for c in _fitting(sheet.header, role, settings) if c not in roles.values()]
+        if len({tuple(cells[c] for _, cells in sheet.rows) for c in columns}) > 1:
+            rivals = " and ".join(f'"{sheet.header[column]}"' for column in columns)
             raise OncofedError(
                 f"{path}: {rivals} could each be the {role}. "
                 f"Rename one, or choose with --{role}-column NAME."
@@ -60,20 +60,22 @@ def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Grid, dict[st
         if columns:
             roles[role] = columns[0]
         elif role in _NEEDED or _asked(role, settings) not in (None, "none"):
-            raise OncofedError(_lacks(path, grid.header, role, settings))
-    return grid, roles
+            raise OncofedError(_lacks(path, sheet.header, role, settings))
+    return sheet, roles
 
 
 def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None]]:
     """The row numbers, file names and patients of a table that need not have labels."""
-    grid = read_grid(path, lambda cells: bool(_fitting(cells, "path", settings)))
-    if grid is None:
+    sheet = read_sheet(path, lambda cells: bool(_fitting(cells, "path", settings)))
+    if sheet is None:
+        if bare := _without_header(path):
+            return [(number, cells[0], None) for number, cells in bare.rows]
         raise _no_header(path, settings)
-    column = _fitting(grid.header, "path", settings)[0]
-    patients = _fitting(grid.header, "patient", settings)
+    column = _fitting(sheet.header, "path", settings)[0]
+    patients = _fitting(sheet.header, "patient", settings)
     if not patients and _asked("patient", settings) not in (None, "none"):
-        raise OncofedError(_lacks(path, grid.header, "patient", settings))
-    return [(n, cells[column], cells[patients[0]] if patients else None) for n, cells in grid.rows]
+        raise OncofedError(_lacks(path, sheet.header, "patient", settings))
+    return [(n, cells[column], cells[patients[0]] if patients else None) for n, cells in sheet.rows]
 
 
 def _asked(role: str, settings: SourceSettings) -> str | None:
@@ -90,7 +92,7 @@ def _fitting(cells: list[str], role: str, settings: SourceSettings) -> list[int]
     return []
 
 
-def _without_header(path: Path) -> Grid | None:
+def _without_header(path: Path) -> Sheet | None:
     """A bare list of image names and labels. With a third column it would be guesswork."""
     for _, reading in readings(path):
         first = next(reading, None)
@@ -98,7 +100,7 @@ def _without_header(path: Path) -> Grid | None:
             rows = [
                 (number, cells + [""] * (2 - len(cells))) for number, cells in (first, *reading)
             ]
-            return Grid(["first column", "second column"], rows)
+            return Sheet(["first column", "second column"], rows)
     return None
 
 

@@ -30,8 +30,13 @@ _PLACEHOLDERS = frozenset(
 
 def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
     """The patient, spelt one way: "P 7" and "p_7" are one person, as are "007" and "7"."""
-    if listed := spelt_plainly(entry.patient):
-        return listed
+    return spelt_plainly(patient_as_written(entry, tagged, settings))
+
+
+def patient_as_written(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
+    """tagged: the patient in the file's DICOM tags."""
+    if spelt_plainly(entry.patient):
+        return entry.patient
     if pattern := settings.patient_pattern:
         match = re.search(pattern, entry.path.as_posix())
         if not match or not match[1]:
@@ -39,11 +44,10 @@ def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> st
                 f'--patient-pattern "{pattern}" finds no patient in {entry.path}. '
                 "Change it so that it matches every image's path."
             )
-        return spelt_plainly(match[1])
+        return match[1]
     if settings.ignores("patient"):
         return None
-    published = in_published_name(entry.path.name) or in_published_name(tagged or "")
-    return spelt_plainly(published or tagged)
+    return in_published_name(entry.path.name) or in_published_name(tagged or "") or tagged
 
 
 def in_published_name(name: str) -> str | None:

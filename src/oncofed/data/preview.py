@@ -17,6 +17,7 @@ from oncofed.data.pixels import View, load
 from oncofed.errors import OncofedError
 from oncofed.files import write_bytes, write_text
 from oncofed.progress import bar
+from oncofed.seeds import derive
 
 SHEET = "contact-sheet"
 _ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
@@ -25,7 +26,9 @@ _ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
     claim_folder(folder, "--preview")
     with bar("Writing previews", len(images)) as advance:
-        for image, path in zip(images, png_names([i.path for i in images], folder), strict=True):
+        taken = {SHEET}
+        for image in images:
+            path = folder / f"{_unique(_stem(image.path), taken)}.png"
             write_png(load(image, cache, view)["pixels"], path)
             advance(1)
     write_png(np.asarray(_contact_sheet(images, cache, view)), folder / f"{SHEET}.png")
@@ -38,9 +41,9 @@ def claim_folder(folder: Path, flag: str) -> None:
     write_text(folder / PREVIEW_MARK, "")
 
 
-def png_names(paths: Sequence[Path], folder: Path) -> list[Path]:
-    taken = {SHEET}
-    return [folder / f"{_unique(_stem(path), taken)}.png" for path in paths]
+def overlay_name(path: Path) -> str:
+    """Set by the whole path, so that no later batch's picture takes its place."""
+    return f"{_stem(path)[:80]}-{derive(0, str(path)):016x}"[:-8] + ".png"
 
 
 def _stem(path: Path) -> str:

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 from oncofed.data.columns import read_with_roles
-from oncofed.data.grid import Row
 from oncofed.data.labels import USUAL, plain
 from oncofed.data.listing import IMAGE_SUFFIXES, Listing
 from oncofed.data.locate import Locator
 from oncofed.data.manifest import SPLIT_NAMES, Entry, Problem, Source
 from oncofed.data.settings import SourceSettings
+from oncofed.data.sheet import Row
 from oncofed.errors import some_of
 
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
@@ -17,19 +17,19 @@ _SUMMARY = re.compile(r"(grand )?(total|sum|count|mean|average)\b", re.IGNORECAS
 
 
 def read_table(path: Path, settings: SourceSettings, listing: Listing | None = None) -> Source:
-    grid, roles = read_with_roles(path, settings)
-    columns = {role: grid.header[column] for role, column in roles.items()}
+    sheet, roles = read_with_roles(path, settings)
+    columns = {role: sheet.header[column] for role, column in roles.items()}
     source = Source(path, "label table", columns=columns)
     locator = Locator(path.parent, listing)
-    found = locator.find_all([cells[roles["path"]] for _, cells in grid.rows])
-    remarks = _remarks(grid.rows, found, roles)
+    found = locator.find_all([cells[roles["path"]] for _, cells in sheet.rows])
+    remarks = _remarks(sheet.rows, found, roles)
     if remarks:
         rows = some_of(sorted(remarks))
         source.notes.append(f"{path.name}: no image is named in row {rows}; read as remarks.")
-    for (number, cells), files in zip(grid.rows, found, strict=True):
+    for (number, cells), files in zip(sheet.rows, found, strict=True):
         if number not in remarks:
             values = {role: cells[column] for role, column in roles.items()}
-            _add(source, number, values, files, overflows=any(cells[len(grid.header) :]))
+            _add(source, number, values, files, overflows=any(cells[len(sheet.header) :]))
     source.entries = list(dict.fromkeys(source.entries))
     # A table that only points elsewhere says nothing about the folder that it lies in.
     named = {file for files in found for file in files}

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.choose import choose_method
+from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.appearance import MEASURES, appearance_of
 from oncofed.data.cache import Cache
 from oncofed.data.split import split
@@ -23,13 +24,13 @@ from oncofed.deploy.settings import SiteSettings
 from oncofed.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.experiments import run_folder as files
 from oncofed.experiments.evaluate import write_evaluation
-from oncofed.experiments.model import Scorer
-from oncofed.experiments.partition import Partition, account_of, survey_for, survey_warnings
+from oncofed.experiments.model import LoadedModel
+from oncofed.experiments.partition import Partition, survey_for
 from oncofed.experiments.simulate import learner_for
 from oncofed.federation import tasks
 from oncofed.federation.checkpoint import DAMAGED
 from oncofed.federation.site import Site
-from oncofed.federation.withholding import shown
+from oncofed.federation.withholding import is_disclosed
 from oncofed.files import write_json
 from oncofed.metrics import sums
 from oncofed.models.file import Metadata, write_model
@@ -195,7 +196,7 @@ class _Run:
         site, examples = self._site, self._dealt.examples([self._name], "test")
         site.learner.load(site.own_model(task.weights, task.accepted))
         found = predict_images(site.learner.model, task.decision, examples, unwatched)
-        found = found.only(shown(found.labels, site.minimum))
+        found = found.only(is_disclosed(found.labels, site.minimum))
         added = sums.add_up(found, task.edges.numpy(), derive(site.seed, examples.identity))
         return Tensors({name: torch.from_numpy(array) for name, array in added.items()})
 
@@ -213,11 +214,11 @@ class _Run:
         write_model(folder / files.MODEL, site.own_model(task.weights, task.accepted), metadata)
         dealt.write_splits(folder / files.SPLITS)
         if tested := [image for image in dealt.images if image.split == "test"]:
-            scorer = Scorer(
+            loaded = LoadedModel(
                 folder / files.MODEL,
                 checked(Evaluation, self._study.model_dump(include=set(Evaluation.model_fields))),
             )
             write_evaluation(
-                scorer, tested, dealt.account, dealt.warnings, [], folder, self._report
+                loaded, tested, dealt.account, dealt.warnings, [], folder, self._report
             )
         announce(f"The model and this site's own report are in {folder.path}.")

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.errors import OncofedError, missing_extra
-from oncofed.experiments.model import Scorer
+from oncofed.experiments.model import LoadedModel
 from oncofed.files import write_bytes
 from oncofed.seeds import stream
 
@@ -23,9 +23,9 @@ TOLERANCE = 1e-4
 
 
 class _Whole(nn.Module):
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         super().__init__()
-        self.classifier, self.decision = scorer.classifier, scorer.decision
+        self.classifier, self.decision = loaded.classifier, loaded.decision
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         outputs, decision = self.classifier(pixels.float()), self.decision
@@ -35,7 +35,7 @@ class _Whole(nn.Module):
         return probability, (probability >= decision.threshold).long()
 
 
-def export_onnx(scorer: Scorer, path: Path) -> float:
+def export_onnx(loaded: LoadedModel, path: Path) -> float:
     """Returns the largest gap between ONNX Runtime's probabilities and PyTorch's."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("--onnx", "onnx")
@@ -46,8 +46,8 @@ def export_onnx(scorer: Scorer, path: Path) -> float:
 
     onnxruntime.disable_telemetry_events()
     whole, pixels = (
-        _Whole(scorer).eval(),
-        _trial_images(*scorer.metadata.preprocessing.width_and_height),
+        _Whole(loaded).eval(),
+        _trial_images(*loaded.metadata.preprocessing.width_and_height),
     )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -63,11 +63,11 @@ def export_onnx(scorer: Scorer, path: Path) -> float:
             )
     except torch.onnx.OnnxExporterError as error:
         raise OncofedError(
-            f"PyTorch cannot write {scorer.metadata.architecture.model} as ONNX. "
+            f"PyTorch cannot write {loaded.metadata.architecture.model} as ONNX. "
             "Train another --model."
         ) from error
     assert program is not None
-    for key, value in scorer.metadata.model_dump().items():
+    for key, value in loaded.metadata.model_dump().items():
         program.model.metadata_props[key] = json.dumps(value)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths

@@ -1,7 +1,6 @@
 """Trains the federation of a partition, tests it, and writes the models and scores."""
 
 import logging
-import re
 import time
 from dataclasses import replace
 from typing import Any
@@ -20,11 +19,12 @@ from oncofed.experiments.pictures import write_cases
 from oncofed.experiments.scoring import per_patient, scored, summarise, write_predictions
 from oncofed.experiments.simulate import STATE, Simulation, learner_for, simulate
 from oncofed.federation.checkpoint import last_round_in
-from oncofed.federation.withholding import shown, too_few_in_words, trains, withheld_in_words
-from oncofed.files import write_json
+from oncofed.federation.withholding import is_disclosed, too_few_in_words, trains, withheld_in_words
+from oncofed.files import safe_name, write_json
 from oncofed.metrics.scores import Predictions
 from oncofed.models.backbones import licence_of
 from oncofed.models.file import write_model
+from oncofed.seeds import derive
 from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
 
@@ -49,6 +49,7 @@ def fit(partition: Partition, folder: files.RunFolder, fingerprint: str) -> dict
         announce_time(partition, learner, last_round_in(checkpoints / STATE))
         run = simulate("Federation", members, partition, learner, method, initial, checkpoints)
         partition.account["appearances"] = [appearance_of(s.training) for s in run.sites.values()]
+        partition.account["trained_on"] = f"{derive(0, *partition.seen):x}"
         predictions = run.test(run.kept)
         last = run.state.last
         of_last = predictions if run.kept.round == last.round else run.test(last)
@@ -85,7 +86,7 @@ def _metrics(run: Simulation, predictions: Predictions, of_last: Predictions) ->
     warnings = list(partition.warnings)
     for site, held in counts.items():
         own = predictions.sites == site
-        visible[own] = shown(predictions.labels[own], study.min_class_images)
+        visible[own] = is_disclosed(predictions.labels[own], study.min_class_images)
         warnings += too_few_in_words(site, sum(held["train"].values()), study.min_class_images)
         tested = {"test": np.array([*held["test"].values()])}
         warnings += withheld_in_words(site, tested, study.min_class_images)
@@ -107,7 +108,7 @@ def _write_models(run: Simulation, folder: files.RunFolder) -> dict[str, str]:
     about = run.partition.study, run.learner.model, run.partition.account
     roles = outcome.write_models(*about, run.state, run.learner.roles, folder)
     for number, site in enumerate(run.sites if run.learner.roles.local else [], start=1):
-        name = f"{files.SITE_MODELS}/{number}-{re.sub('[^A-Za-z0-9]+', '-', site)[:40]}.safetensors"
+        name = f"{files.SITE_MODELS}/{number}-{safe_name(site)}.safetensors"
         roles[name] = f"for {site} only"
         metadata = outcome.metadata_of(*about, run.kept, roles[name])
         write_model(folder / name, run.weights_at(site, run.kept), metadata)

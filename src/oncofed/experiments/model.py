@@ -1,9 +1,10 @@
 """A trained model put to use on images without labels."""
 
+import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -15,10 +16,10 @@ from oncofed.data.decoded import UnreadableError
 from oncofed.data.listing import TABLE_SUFFIXES, absolute, list_folder
 from oncofed.data.locate import Locator
 from oncofed.data.manifest import Entry
-from oncofed.data.patients import patient_of, spelt_plainly
+from oncofed.data.patients import patient_as_written, spelt_plainly
 from oncofed.data.pixels import MOST_DECODERS, prepared
 from oncofed.data.prepare import as_rgb, prepare
-from oncofed.data.preview import claim_folder, png_names, write_png
+from oncofed.data.preview import claim_folder, overlay_name, write_png
 from oncofed.errors import OncofedError
 from oncofed.experiments.run_folder import MODEL
 from oncofed.files import PathLike
@@ -32,7 +33,9 @@ from oncofed.training.hardware import using
 from oncofed.training.inference import logits_of
 from oncofed.training.learner import place
 
+SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _LOT = 64  # images in memory at once
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +47,11 @@ class Prediction:
     predicted: int | None
     problem: str | None = None
     patient: str | None = None
+    source: Path | None = None  # the folder or table, within which a patient's ID holds
     explanation: Path | None = None
 
 
-class Scorer:
+class LoadedModel:
     """A model file, loaded and ready to run."""
 
     def __init__(self, path: Path, settings: Evaluation) -> None:
@@ -60,13 +64,13 @@ class Scorer:
 class Model:
     """What `oncofed.load_model` returns."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded = loaded
 
     @property
     def threshold(self) -> float:
         """Cancer is called at or above this probability."""
-        return self._scorer.metadata.threshold
+        return self._loaded.metadata.threshold
 
     def predict(
         self, images: PathLike | Iterable[PathLike], explain: PathLike | None = None
@@ -75,65 +79,77 @@ class Model:
 
         `explain` names a folder for a Grad-CAM overlay of each. No image is cached.
         """
-        settings = self._scorer.settings
+        settings = self._loaded.settings
         given = [images] if isinstance(images, str | os.PathLike) else images
-        entries = [entry for item in given for entry in _entries_in(absolute(item), settings)]
-        overlays: list[Path | None] = [None] * len(entries)
-        if explain is not None:
-            claim_folder(absolute(explain), "--explain")
-            overlays = [*png_names([entry.path for entry in entries], absolute(explain))]
+        listed = [
+            (entry, item if item != entry.path else None)
+            for item in map(absolute, given)
+            for entry in _entries_in(item, settings)
+        ]
+        # Before any work, since a pattern that misses one path is an error.
+        blanks = [
+            Prediction(
+                entry.path,
+                None,
+                None,
+                patient=patient_as_written(entry, None, settings),
+                source=source,
+            )
+            for entry, source in listed
+        ]
+        maps = None if explain is None else absolute(explain)
+        if maps:
+            claim_folder(maps, "--explain")
+        if self._loaded.metadata.synthetic:
+            log.warning(SYNTHETIC)
         threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
-            model = place(self._scorer.classifier, device)
-            read = zip(
-                entries,
-                overlays,
-                in_parallel("Predicting", self._read, entries, threads),
-                strict=True,
-            )
+            model = place(self._loaded.classifier, device)
+            read = in_parallel("Predicting", self._read, blanks, threads)
             while lot := list(islice(read, _LOT)):
-                pixels = [result[0] for *_, result in lot if not isinstance(result, str)]
-                logits = iter(logits_of(model, np.stack(pixels)) if pixels else ())
-                for entry, overlay, result in lot:
-                    if isinstance(result, str):
-                        found.append(Prediction(entry.path, None, None, result, entry.patient))
-                    else:
-                        found.append(
-                            self._scored(model, entry.path, next(logits), *result, overlay)
-                        )
+                readable = [pixels for _, pixels in lot if pixels is not None]
+                logits = iter(logits_of(model, np.stack(readable)) if readable else ())
+                for row, pixels in lot:
+                    found.append(row if pixels is None else self._scored(row, next(logits)))
+                    if maps and pixels is not None:
+                        found[-1] = self._explained(found[-1], model, pixels, maps)
         return found
 
-    def _read(self, entry: Entry) -> tuple[np.ndarray, str | None] | str:
-        """The model's input and the patient, or else the problem."""
+    def _read(self, row: Prediction) -> tuple[Prediction, np.ndarray | None]:
+        """With the model's input, if the file can be read."""
         try:
-            decoded = decode(entry.path)
+            decoded = decode(row.path)
         except UnreadableError as error:
-            return str(error)
-        patient = entry.patient or patient_of(entry, decoded.patient, self._scorer.settings)
-        return as_rgb(prepare(decoded.pixels, self._scorer.metadata.preprocessing)), patient
+            return replace(row, problem=str(error)), None
+        patient = patient_as_written(
+            Entry(row.path, "", row.patient), decoded.patient, self._loaded.settings
+        )
+        pixels = as_rgb(prepare(decoded.pixels, self._loaded.metadata.preprocessing))
+        return replace(row, patient=patient if spelt_plainly(patient) else None), pixels
 
-    def _scored(
-        self,
-        model: Classifier,
-        path: Path,
-        logit: np.ndarray,
-        pixels: np.ndarray,
-        patient: str | None,
-        overlay: Path | None,
-    ) -> Prediction:
+    def _scored(self, row: Prediction, logit: np.ndarray) -> Prediction:
         if not np.isfinite(logit):
-            return Prediction(path, None, None, "the model's output is not finite.", patient)
-        if overlay:
-            if (heat := heat_of(model, pixels)) is None:
-                raise OncofedError(
-                    f"--explain needs a convolutional model, and "
-                    f"{self._scorer.metadata.architecture.model} is none. Leave it out."
-                )
-            write_png(np.hstack([pixels, overlaid(pixels, heat)]), overlay)
-        decision = self._scorer.decision
-        scores = float(decision.probabilities(logit)), int(decision.calls(logit))
-        return Prediction(path, *scores, None, patient, overlay)
+            return replace(row, problem="the model's output is not finite.")
+        decision = self._loaded.decision
+        return replace(
+            row,
+            probability=float(decision.probabilities(logit)),
+            predicted=int(decision.calls(logit)),
+        )
+
+    def _explained(
+        self, row: Prediction, model: Classifier, pixels: np.ndarray, folder: Path
+    ) -> Prediction:
+        if (heat := heat_of(model, pixels)) is None:
+            raise OncofedError(
+                f"{self._loaded.metadata.architecture.model} has no feature maps for --explain to "
+                "draw. Leave it out."
+            )
+        write_png(
+            np.hstack([pixels, overlaid(pixels, heat)]), path := folder / overlay_name(row.path)
+        )
+        return replace(row, explanation=path)
 
 
 def _entries_in(path: Path, settings: Evaluation) -> Iterator[Entry]:
@@ -151,7 +167,6 @@ def _entries_in(path: Path, settings: Evaluation) -> Iterator[Entry]:
                 raise OncofedError(
                     f'{path}, row {number}: "{name}" fits several files. Give its whole path.'
                 )
-            patient = patient if spelt_plainly(patient) else None
             yield Entry(files[0] if files else path.parent / (name or f"row {number}"), "", patient)
     else:
         yield Entry(path, "")

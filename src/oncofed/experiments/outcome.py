@@ -76,9 +76,9 @@ def metadata_of(
         "round": model.round,
         "role": role,
         "synthetic": account["synthetic"],
-        "appearances": account["appearances"],
     }
-    return Metadata.model_validate(described)
+    known = account.keys() & {"appearances", "ambiguous_classes", "trained_on"}
+    return Metadata.model_validate(described | {key: account[key] for key in known})
 
 
 def write_models(

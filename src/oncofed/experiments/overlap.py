@@ -13,16 +13,16 @@ from oncofed.data.manifest import Facts, Image
 from oncofed.data.pixels import SKETCH, examine_all
 from oncofed.errors import counted
 from oncofed.experiments import run_folder as files
-from oncofed.experiments.model import Scorer
-from oncofed.experiments.scoring import rows_in
-from oncofed.files import undefused
+from oncofed.experiments.model import LoadedModel
+from oncofed.files import rows_in, undefused
+from oncofed.seeds import derive
 
 _MANY = 0.25  # of a site's images
 
 
-def overlap_with_training(images: list[Image], scorer: Scorer) -> tuple[list[str], list[str]]:
+def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[list[str], list[str]]:
     """Alarms, and warnings of what could not be checked."""
-    run = next((f for f in scorer.path.parents[:2] if (f / RUN_MARK).is_file()), None)
+    run = next((f for f in loaded.path.parents[:2] if (f / RUN_MARK).is_file()), None)
     if (
         not (seen := set(files.read_json(run / RUN_MARK).get("seen", [])) if run else set())
         or not run
@@ -33,13 +33,18 @@ def overlap_with_training(images: list[Image], scorer: Scorer) -> tuple[list[str
         ]
     same = sum(image.facts.picture in seen for image in images)
     copies, warnings = same, []
-    if scorer.settings.find_copies and same < len(images):
-        learnt = _still_there(run, seen, images[0], scorer.settings.reading_threads)
-        families = find_copies(learnt + images, Cache(), search=True)
-        known = set(families[: len(learnt)])
-        pairs = zip(images, families[len(learnt) :], strict=True)
+    if f"{derive(0, *sorted(seen)):x}" != loaded.metadata.trained_on:
+        warnings.append(
+            f"These images were checked against the training images of {run} only, and this model "
+            "learnt from others."
+        )
+    if loaded.settings.find_copies and same < len(images):
+        earlier = _still_there(run, seen, images[0], loaded.settings.reading_threads)
+        families = find_copies(earlier + images, Cache(), search=True)
+        known = set(families[: len(earlier)])
+        pairs = zip(images, families[len(earlier) :], strict=True)
         copies = sum(family in known or image.facts.picture in seen for image, family in pairs)
-        if gone := len(seen - {image.facts.picture for image in learnt}):
+        if gone := len(seen - {image.facts.picture for image in earlier}):
             warnings.append(
                 f"Of the images that trained this model, {gone:,} have moved or changed, so only "
                 "exact copies of those could be noticed."
@@ -63,10 +68,10 @@ def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[I
     ]
 
 
-def unlike_training(images: list[Image], scorer: Scorer) -> list[str]:
-    alarms, known = [], scorer.metadata.appearances
+def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
+    alarms, known = [], loaded.metadata.appearances
     for site, held in gather(images, lambda image: image.site).items() if known else ():
-        if (share := share_unlike(Examples(held, {}, Cache(), scorer.view, 0), known)) > _MANY:
+        if (share := share_unlike(Examples(held, {}, Cache(), loaded.view, 0), known)) > _MANY:
             alarms.append(
                 f"About {share:.0%} of the {counted(len(held), 'image')} of {site} look unlike "
                 "anything that the model was trained on, in colour, contrast or detail. Check that "

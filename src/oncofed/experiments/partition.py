@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oncofed.data.audit import audit
+from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.cache import Cache
 from oncofed.data.deal import deal, match_sizes
 from oncofed.data.examples import Examples, Look
 from oncofed.data.fill import fill_with_copies
 from oncofed.data.groups import class_counts, gather
 from oncofed.data.manifest import SPLITS, Image, Split
-from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.pixels import prepared
 from oncofed.data.plans import SitePlan, site_plans
 from oncofed.data.scenario import deal_scenario
@@ -147,36 +146,6 @@ def _asked_and_dealt(
         }
         for name, plan in plans.items()
     }
-
-
-def survey_warnings(found: Survey) -> list[str]:
-    warnings = audit(found)
-    if skipped := found.unusable:
-        number = counted(len(skipped), "unusable file or row", "unusable files or rows")
-        warnings.append(f"--skip-unreadable left out {number}: {some_of(skipped, 3, ' ')}")
-    return warnings
-
-
-def account_of(found: Survey, searched: bool) -> dict[str, Any]:
-    images = found.images
-    return {
-        "scenario": None,
-        "sources": [{"path": str(s.path), "layout": s.layout} for s in found.sources],
-        "class_names": {image.class_name: image.label for image in sorted_by_class(images)},
-        "images": len(images),
-        "groups": len({image.group for image in images}),
-        "images_with_patient": sum(image.patient is not None for image in images),
-        "searched_for_copies": searched,
-        "images_with_copies": sum(map(len, found.copies)),
-        "skipped": [str(problem) for problem in found.unusable],
-        "conflicts": [[str(image.path) for image in copies] for copies in found.conflicts],
-        "notes": [f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
-        "synthetic": any(map(holds_phantoms, {image.path.parent for image in images})),
-    }
-
-
-def sorted_by_class(images: list[Image]) -> list[Image]:
-    return sorted(images, key=lambda image: (image.label, image.class_name))
 
 
 def _check(sites: dict[str, list[Image]]) -> list[str]:

@@ -62,7 +62,11 @@ def warnings_of(grid: Grid, cells: Sequence[Cell]) -> list[str]:
     """Of the data, as each scenario first deals it."""
     found: list[str] = []
     for cell, *_ in gather(cells, lambda cell: dealing_of(cell.study)).values():
-        found += grid.partitions.of(cell.study).warnings
+        found += (dealt := grid.partitions.of(cell.study)).warnings
+        if len(dealt.sites) == 1:
+            found.append(
+                "There is only one site, so no method has anything to combine. Add --sites 5."
+            )
     return list(dict.fromkeys(found))
 
 
@@ -97,6 +101,12 @@ def _row(cell: Cell, metrics: dict[str, Any] | None, failure: str | None) -> dic
         }
         row["seconds"] = sum(record["seconds"] for record in history)
         row["bytes_sent"] = sum(record.get("bytes_sent", 0) for record in history)
+        others = {
+            "patient": metrics.get("patients"),
+            "pooled": (metrics["baselines"] or {}).get("pooled"),
+        }
+        for kind, scored in others.items():
+            row |= {f"{kind}_{name}": scored["test"][name] for name in SHOWN} if scored else {}
         if metrics["inflated"]:
             row |= {f"inflated_{name}": v for name, v in metrics["inflated"]["test"].items()}
         row["site_only_auc"], row["within_site_auc"] = (

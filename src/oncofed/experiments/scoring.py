@@ -1,6 +1,5 @@
 """From a model and held-out images to predictions.csv and the scores of metrics.json."""
 
-import csv
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 from oncofed.data.groups import gather
 from oncofed.data.manifest import Image
 from oncofed.errors import OncofedError
-from oncofed.files import write_csv
+from oncofed.files import rows_in, write_csv
 from oncofed.metrics.intervals import intervals
 from oncofed.metrics.scores import Predictions, as_numbers, confusion, score
 from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
@@ -88,12 +87,6 @@ def per_patient(
     return scored(
         replace(worst, labels=np.array([predictions.labels[rows].max() for rows in patients])), seed
     )
-
-
-def rows_in(table: Path) -> list[dict[str, str]]:
-    """Of a table that we wrote."""
-    with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def read_predictions(path: Path, splits: Path) -> Predictions:

@@ -12,7 +12,7 @@ from oncofed.algorithms.ridge import moments
 from oncofed.data.examples import Examples
 from oncofed.federation import tasks
 from oncofed.federation.checkpoint import DAMAGED
-from oncofed.federation.withholding import shown
+from oncofed.federation.withholding import is_disclosed
 from oncofed.metrics.histogram import histogram
 from oncofed.seeds import derive, stream
 from oncofed.tensor_file import read_tensors, write_tensors
@@ -115,7 +115,7 @@ class Site:
 
     def _summary(self, logits: np.ndarray) -> Tensors:
         """From (heads, validation images)."""
-        chosen = shown(self.validation.labels, self.minimum)
+        chosen = is_disclosed(self.validation.labels, self.minimum)
         labels, logits = self.validation.labels[chosen], logits[:, chosen]
         with np.errstate(invalid="ignore"):  # a logit that is not finite shows in the loss
             losses = np.logaddexp(0, logits * (1 - 2 * labels)).sum(axis=1) + 0 * logits.sum(axis=1)

@@ -24,7 +24,7 @@ def too_few_in_words(site: str, images: int, minimum: int) -> list[str]:
     return [f"{words}, and its minimum is {minimum}."] * (0 < images < minimum)
 
 
-def shown(labels: np.ndarray, minimum: int) -> np.ndarray:
+def is_disclosed(labels: np.ndarray, minimum: int) -> np.ndarray:
     """Which images count in what the site sends."""
     return disclosed(np.bincount(labels, minlength=2), minimum)[labels] > 0
 

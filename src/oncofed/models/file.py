@@ -50,6 +50,8 @@ class Metadata(Settings):
     round: int
     role: str  # whom the model is for
     synthetic: bool
+    ambiguous_classes: list[str] = Field([])  # cancer at one site, and not at another
+    trained_on: str = ""  # a digest of the pictures, where one machine held them all
     appearances: list[tuple[_Measures, _Measures]] = Field([])  # of the sites that trained it
 
 

@@ -14,7 +14,7 @@ from oncofed.data.groups import gather
 from oncofed.experiments.run_folder import REPORT, RunFolder
 from oncofed.report import grid_tables, grid_words
 from oncofed.report.content import Content, picture_in
-from oncofed.report.figures import BLUE, INK, ORANGE, WIDTH, draw_sites, look_of
+from oncofed.report.figures import BLUE, INK, ORANGE, WIDTH, draw_confusion, draw_sites, look_of
 from oncofed.report.grid_words import arm_names, key_of, title_of
 from oncofed.report.table import Table
 from oncofed.report.tables import NAMES, Metrics
@@ -90,18 +90,9 @@ def _confusions(metrics: Metrics, condition: Metrics) -> Figure:
     figure, every = panels(len(condition["arms"]), 5, 1.45)
     for axes, name, arm in zip(every, arm_names(condition), condition["arms"], strict=True):
         rows = grid_tables.finished_rows(metrics, arm)
-        counts = np.reshape(
-            [sum(r[cell] for r in rows) for cell in ("tp", "fn", "fp", "tn")], (2, 2)
+        draw_confusion(
+            axes, {n: sum(r[n] for r in rows) for n in ("tp", "fn", "fp", "tn")}, size=10
         )
-        shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-        axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=2)
-        words = [["found", "missed"], ["false alarms", "cleared"]]
-        for (row, column), count in np.ndenumerate(counts):
-            colour, text = (
-                "white" if shares[row, column] > 0.6 else INK,
-                f"{count:,}\n{words[row][column]}",
-            )
-            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=8)
         axes.set(title=textwrap.fill(name, 22), ylim=(2, 0))
         axes.set_axis_off()
     return figure

@@ -169,21 +169,24 @@ def _reliability(test: Metrics, labels: np.ndarray, probabilities: np.ndarray) -
     return figure
 
 
-def _confusion(test: Metrics) -> Figure:
-    counts = np.array([[test["tp"], test["fn"]], [test["fp"], test["tn"]]])
+def draw_confusion(axes: Axes, cells: Metrics, size: float) -> None:
+    counts = np.array([[cells["tp"], cells["fn"]], [cells["fp"], cells["tn"]]])
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     words = [["found", "missed"], ["false alarms", "cleared"]]
-    figure = Figure(_SQUARE)
-    axes = figure.subplots()
     axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=3)
     for (row, column), count in np.ndenumerate(counts):
         text: dict[str, Any] = {
             "ha": "center",
             "color": "white" if shares[row, column] > 0.6 else INK,
         }
-        share = f" ({shares[row, column]:.0%})" if counts[row].any() else ""
-        axes.text(column + 0.5, row + 0.5, f"{count:,}", size=20, weight="bold", **text)
-        axes.text(column + 0.5, row + 0.68, words[row][column] + share, size=9, **text)
+        share = f" ({shares[row, column]:.0%})" if counts[row].any() and size > 12 else ""
+        axes.text(column + 0.5, row + 0.5, f"{count:,}", size=size, weight="bold", **text)
+        axes.text(column + 0.5, row + 0.74, words[row][column] + share, size=6 + size / 7, **text)
+
+
+def _confusion(test: Metrics) -> Figure:
+    figure = Figure(_SQUARE)
+    draw_confusion(axes := figure.subplots(), test, size=20)
     axes.set_xticks([0.5, 1.5], ["Cancer", "Not cancer"])
     axes.set_yticks([0.5, 1.5], ["Cancer", "Not cancer"], rotation=90, va="center")
     axes.set(xlabel="The model's call", ylabel="The label", ylim=(2, 0))

@@ -32,6 +32,11 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     if not images:
         for holder in (metrics, *metrics.get("scenarios", [])):
             holder.update(cases=[], pictures=[])
+        for row in metrics.get("results", []):  # the reports that this one links to
+            if (folder / row["folder"] / files.METRICS).exists() and ".." not in Path(
+                row["folder"]
+            ).parts:
+                write_report(files.RunFolder(folder / row["folder"]), images=False)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names
         try:

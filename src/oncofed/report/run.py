@@ -6,7 +6,7 @@ import numpy as np
 
 from oncofed.data.groups import gather
 from oncofed.experiments import run_folder as files
-from oncofed.experiments.scoring import rows_in
+from oncofed.files import rows_in
 from oncofed.report import words
 from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import figures_of
@@ -49,6 +49,15 @@ def _labels_and_probabilities(
         given, *counts = np.reshape(metrics["histogram"], (-1, 3)).T
         repeats = np.concatenate(counts).astype(int)
         return np.repeat([0, 1], len(given)).repeat(repeats), np.tile(given, 2).repeat(repeats)
-    rows = [(int(r["label"]), float(r["probability"])) for r in rows_in(folder / files.PREDICTIONS)]
+    minimum = metrics["settings"].get("min_class_images", 0)
+    by_class = gather(rows_in(folder / files.PREDICTIONS), lambda row: (row["site"], row["label"]))
+    rows = [
+        (int(r["label"]), float(r["probability"]))
+        for held in by_class.values()
+        if len(held) >= minimum
+        for r in held
+    ]
+    if not rows and minimum:
+        return np.zeros(0), np.zeros(0)
     labels, probabilities = zip(*rows, strict=True)
     return np.array(labels), np.array(probabilities)

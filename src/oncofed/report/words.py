@@ -87,17 +87,20 @@ def what_was_kept(metrics: Metrics) -> str:
 def how_it_was_split(metrics: Metrics) -> str:
     data = metrics["data"]
     text = f"{counted(data['images'], 'image')} in {counted(data['groups'], 'group')} were read. "
-    if data["images_with_patient"]:
-        text += "A group is one patient's images, with any copies of them. "
-    else:
+    known, is_split = data["images_with_patient"], metrics["kind"] != "evaluate"
+    text += "A group is one patient's images, with any copies of them. " * bool(known)
+    if known < data["images"]:
+        text += f"Only {known:,} images have a patient ID" if known else "No patient IDs were given"
         text += (
-            "No patient IDs were given, so different pictures of one patient may lie in both "
-            "training and test, which would flatter the scores. "
+            ", so different pictures of one patient may lie in both training and test, which would "
+            "flatter the scores. "
+            if is_split
+            else ", so the intervals may be too narrow. "
         )
     if not data["searched_for_copies"]:
         return text + "The search for rotated, flipped and zoomed copies was off."
     if copies := data["images_with_copies"]:
-        return text + f"{copies:,} images have a copy among the others, and stay with it."
+        return text + f"{copies:,} images have a copy among the others, and share its group."
     return text + "No image was found to be a copy of another."
 
 

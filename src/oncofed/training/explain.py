@@ -19,7 +19,8 @@ def heat_of(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
     with torch.no_grad():
         found = model.eval().maps(torch.from_numpy(pixels[None]).to(model.mean.device))
     maps = [stage.float().clone().requires_grad_() for stage in found]
-    if any(stage.ndim != 4 or stage.shape[1] < stage.shape[3] for stage in maps):
+    layout = getattr(model.backbone, "output_fmt", "NCHW") if model.pooling == "last" else "NCHW"
+    if maps[0].ndim != 4 or layout != "NCHW":
         return None
     with torch.enable_grad():
         others, cancer = model.head(model.pooled(maps))[0]

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from oncofed.data.grid import read_columns
 from oncofed.data.layouts.join import Finding, join
 from oncofed.data.listing import Listing
 from oncofed.data.manifest import Source
+from oncofed.data.sheet import read_columns
 
 _TABLE = re.compile(r"(mass|calc)_case_description_(train|test)_set", re.IGNORECASE)
 _LESION_COLUMNS = ("cropped image file path", "ROI mask file path")

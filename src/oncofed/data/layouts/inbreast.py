@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from oncofed.data.grid import read_columns
 from oncofed.data.layouts.join import Finding, join
 from oncofed.data.listing import Listing
 from oncofed.data.manifest import Source
+from oncofed.data.sheet import read_columns
 
 _FILM_NUMBER = re.compile(r"\d{8}(?!\d)")
 

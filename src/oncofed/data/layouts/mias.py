@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from oncofed.data.grid import MOST_BYTES
 from oncofed.data.layouts.join import Finding, join
 from oncofed.data.listing import Listing
 from oncofed.data.manifest import Source
 from oncofed.data.patients import MIAS_NAME
+from oncofed.data.sheet import MOST_BYTES
 from oncofed.files import read_text
 
 _ROW = re.compile(r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b)")

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from oncofed.data.grid import read_columns
 from oncofed.data.layouts.join import Finding, join
 from oncofed.data.listing import Listing
 from oncofed.data.manifest import Source
+from oncofed.data.sheet import read_columns
 
 # <image>.dcm as published, or <patient>_<image>… as the common conversions name them.
 _NAME = re.compile(r"(?:\d+[_@])?(\d+)(?!\d)")

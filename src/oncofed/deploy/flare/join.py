@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cryptography import x509
 
+from oncofed.data.account import survey_warnings
 from oncofed.data.cache import Cache
 from oncofed.data.groups import class_counts
 from oncofed.data.survey import survey
@@ -21,7 +22,6 @@ from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
 from oncofed.deploy.settings import SiteSettings
 from oncofed.errors import OncofedError
-from oncofed.experiments.partition import survey_warnings
 from oncofed.experiments.run_folder import Report, read_json
 from oncofed.files import write_bytes
 from oncofed.progress import announce

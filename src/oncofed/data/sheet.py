@@ -27,7 +27,7 @@ Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 
 
 @dataclass(frozen=True)
-class Grid:
+class Sheet:
     header: list[str]
     rows: list[Row]  # none empty, and each at least as long as the header
 
@@ -40,15 +40,15 @@ def heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
-def read_grid(path: Path, is_header: Callable[[list[str]], bool]) -> Grid | None:
+def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
     """The table under the first header that any separator, or any one sheet, yields."""
-    found: dict[str, Grid] = {}
+    found: dict[str, Sheet] = {}
     for sheet, rows in readings(path):
         if sheet in found:
             continue
         header = next((c for _, c in islice(rows, _ROWS_ABOVE_HEADER) if is_header(c)), None)
         if header:
-            found[sheet] = Grid(header, _body(rows, header))
+            found[sheet] = Sheet(header, _body(rows, header))
     if len(found) > 1:
         raise OncofedError(
             f"{path} has a label table on several sheets ({', '.join(found)}). "
@@ -59,11 +59,11 @@ def read_grid(path: Path, is_header: Callable[[list[str]], bool]) -> Grid | None
 
 def read_columns(path: Path, *names: str) -> list[tuple[int, list[str]]] | None:
     """Those columns of each row, or None if the table lacks any of them."""
-    grid = read_grid(path, lambda cells: set(map(heading, names)) <= set(map(heading, cells)))
-    if grid is None:
+    sheet = read_sheet(path, lambda cells: set(map(heading, names)) <= set(map(heading, cells)))
+    if sheet is None:
         return None
-    columns = [grid.column(name) for name in names]
-    return [(number, [cells[column] for column in columns]) for number, cells in grid.rows]
+    columns = [sheet.column(name) for name in names]
+    return [(number, [cells[column] for column in columns]) for number, cells in sheet.rows]
 
 
 def readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
