@@ -1,6 +1,7 @@
 """Sets up a process that is ours alone: the command line's, or a worker's. Never run on import."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -45,6 +46,13 @@ def end_with(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def release_memory() -> None:
+    """Between runs. A model's layers refer to themselves, and the allocator keeps what is freed."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def set_up_process() -> None:

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from oncofed.data.examples import Examples
+from oncofed.data.groups import gather
 from oncofed.experiments.partition import Partition
 from oncofed.experiments.run_folder import PICTURES, RunFolder
 from oncofed.files import write_bytes
@@ -35,7 +36,7 @@ def write_cases(
     model_for: Callable[[str], "Classifier"],
     folder: RunFolder,
 ) -> list[dict[str, Any]]:
-    """The most confident right and wrong calls of each class, with their maps.
+    """The most confident right and wrong calls of each class, one for each patient, with maps.
 
     examples: where to find the image of each prediction.
     """
@@ -44,7 +45,8 @@ def write_cases(
     cases: list[dict[str, Any]] = []
     for label, call in ((1, 1), (1, 0), (0, 0), (0, 1)):
         rows = np.flatnonzero((found.labels == label) & (found.predicted == call))
-        for row in sorted(rows, key=found.probabilities.__getitem__, reverse=bool(call))[:_CASES]:
+        surest = sorted(rows, key=found.probabilities.__getitem__, reverse=bool(call))
+        for row, *_ in list(gather(surest, found.groups.__getitem__).values())[:_CASES]:
             held, index = examples[row]
             image, pixels = held.images[index], held.pixels([index])[0]
             heat = heat_of(model_for(image.site), pixels)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from oncofed.errors import OncofedError, RunFailedError, missing_extra
 from oncofed.grid_settings import GridSettings
-from oncofed.process import end_with, set_up_process
+from oncofed.process import end_with, release_memory, set_up_process
 from oncofed.progress import announce, hushed
 from oncofed.study import Study
 
@@ -89,6 +89,8 @@ def _attempt(job: Job, **changes: Any) -> str | None:
         return str(error)
     except MemoryError:
         return "Out of memory. Lower --batch-size or --image-size."
+    finally:
+        release_memory()
     return None
 
 

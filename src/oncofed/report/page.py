@@ -61,6 +61,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
     environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
     environment.filters["shown"] = shown

@@ -80,6 +80,8 @@ def answer(metrics: Metrics) -> str:
     gaps = {n: with_interval(gap) for n, gap in metrics.get("combined_less", {}).items()}
     if not gaps:
         return "The best settings that the search found."
+    if all(row.get("alarms") or row["problem"] for row in metrics["results"]):
+        return "Every model raised an alarm, so these runs say nothing about the schemes."
     if not any(gap.interval for gap in gaps.values()):
         return "These runs cannot say whether the combined setting is better."
     better, worse = ([name for name, gap in gaps.items() if gap.sign == s] for s in (1, -1))
@@ -119,4 +121,5 @@ def recommendation(metrics: Metrics) -> str:
 
 
 def findings(metrics: Metrics) -> list[str]:
-    return [answer(metrics)] * bool(metrics["results"]) + [recommendation(metrics)]
+    said = [answer(metrics), *grid_words.cautions(metrics)] if metrics["results"] else []
+    return [*said, recommendation(metrics)]
