@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -147,3 +148,18 @@ def test_cropping_keeps_the_breast_and_drops_the_label_whichever_way_the_film_li
         assert found.max() == 140 and (found > 0).sum() > 0.97 * (breast > 0).sum()
         assert found[:, :50].mean() > found[:, -50:].mean()
     assert crop_to_breast(np.zeros((50, 60), np.uint8)).shape == (50, 60)
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_runs_that_share_the_cache_never_read_half_an_entry():
+    values = [bytes([number]) * 300_000 for number in range(4)]
+
+    def work(value):
+        cache, read = Cache(), set()
+        for turn in range(40):
+            cache.put(("shared", turn % 3), value)
+            read.add(cache.get(("shared", turn % 3)))
+        return read
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set().union(*pool.map(work, values)) <= set(values)

@@ -9,7 +9,9 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.data.examples import Examples
+from oncofed.experiments.partition import partition, survey_for
 from oncofed.experiments.run_folder import RunFolder
+from oncofed.experiments.trials import alone
 
 pytestmark = pytest.mark.usefixtures("no_report")
 SMALL = TINY | {
@@ -108,8 +110,18 @@ def test_a_trial_that_diverges_or_outgrows_memory_is_recorded(hospitals, tmp_pat
             "memory" if row["batch_size"] == "32" else "finite" * (row["learning_rate"] == "1e+30")
         )
         assert cause in row["problem"] and (row["state"] == "failed") == bool(cause)
+        assert cause or row["rounds"] == ("1" if row["state"] == "pruned" else "2")  # not round 0
     assert len({row["problem"][:3] for row in trials_in(tmp_path)}) >= 3
     assert draw_report(RunFolder(tmp_path)).exists()
+
+
+def test_a_trial_is_never_given_a_test_image_or_another_datas(hospitals):
+    study = oncofed.Study(data=hospitals, **TINY)
+    held = alone(partition(study, survey_for(study)), source=1).images
+    assert {(image.site, image.split) for image in held} == {
+        ("south", "train"),
+        ("south", "validation"),
+    }
 
 
 def test_the_preset_runs_all_six_models_from_random_weights(hospitals, tmp_path):

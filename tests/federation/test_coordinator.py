@@ -132,6 +132,17 @@ def test_a_site_whose_update_was_refused_keeps_its_old_memory(tmp_path, method):
     assert len(list((tmp_path / "0").iterdir())) == 2
 
 
+def test_a_task_that_comes_late_spares_the_sites_newer_memory(tmp_path):
+    federation, sent = Federation(tmp_path, problem("A"), method="scaffold"), []
+    federation.coordinator._transport = Scripted(
+        InProcess(federation.sites), lambda site, task, reply: sent.append(task) or reply
+    )
+    federation.run(3)
+    before = federation.memories()
+    federation.sites[0].answer(sent[0])
+    assert federation.memories() == before
+
+
 def test_a_round_that_does_harm_is_not_kept_and_training_stops_early(
     tmp_path, hospitals, monkeypatch
 ):
