@@ -149,7 +149,7 @@ class Bench:
 
     def predict(self):
         run = self.work / "predicting"
-        self.train(self.hospitals[0], out=run, rounds=0, no_find_copies="")
+        self.train(self.hospitals[0], out=run, rounds=0, image_size=64, no_find_copies="")
         for images in (1_000, 10_000):
             seen = watched("oncofed", "predict", run, self.noise(images), out=run / f"{images}.csv")
             yield f"{images:,} predicted: {seen['seconds']:.0f} s, {seen['memory'] / 1e6:.0f} MB"

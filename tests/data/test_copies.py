@@ -42,7 +42,7 @@ def test_every_kind_of_copy_joins_its_original_and_nothing_else(tmp_path, colour
 
 def test_a_shared_film_label_and_outline_do_not_make_copies(tmp_path):
     for seed in range(12):
-        film = phantom(HOSPITALS["synthetic-city"], False, np.random.default_rng(seed))
+        film = phantom(HOSPITALS["synthetic-city"], False, np.random.default_rng(seed))[0]
         save(
             tmp_path / f"benign/{seed}.png", cv2.putText(film, "L MLO 78", (5, 25), 0, 0.8, 255, 2)
         )

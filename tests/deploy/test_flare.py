@@ -274,8 +274,7 @@ def test_sites_refuse_code_other_classes_and_commands_that_a_lax_server_passes_o
         )
         stock = "nvflare.app_common.np.np_trainer.NPTrainer"
         assert re.search(r"NPTrainer.{0,80}not in.{0,20}allow", refusal_of("stock", stock))
-        with pytest.raises(Exception, match=r"(?i)authoriz|invalid"):
-            session.ls_target("a")
+        assert "startup" in session.ls_target("server") and "startup" not in session.ls_target("a")
         assert not (tmp_path / "ran").exists()
         session.close()
 

@@ -95,7 +95,13 @@ def test_a_sweep_spares_other_methods_and_a_divergence_spares_other_runs(
 
 
 def test_where_round_0_won_the_last_rounds_are_compared(hospitals, tmp_path):
-    settings = PAIR | {"recipes": "robust,paper", "methods": "fedavg", "lr": 0.3, "score": "auc"}
+    settings = PAIR | {
+        "recipe": None,
+        "recipes": "robust,paper",
+        "methods": "fedavg",
+        "lr": 0.3,
+        "score": "auc",
+    }
     robust, paper = oncofed.compare(hospitals, out=tmp_path, **settings)["conditions"]
     assert (robust["kept_round_0"], paper["kept_round_0"]) == (2, 0)
     rows = [row for row in rows_of(tmp_path / "results.csv") if row["recipe"] == "robust"]

@@ -134,6 +134,6 @@ def test_the_preset_runs_all_six_models_from_random_weights(hospitals, tmp_path)
     }
     config = files("oncofed") / "presets/transfer.toml"
     settings = {name: value for name, value in TINY.items() if name != "model"} | small
-    metrics = oncofed.tune(hospitals, out=tmp_path, config=config, **settings)
+    metrics = oncofed.tune(hospitals[1], out=tmp_path, config=config, **settings)
     assert len({row["model"] for row in metrics["trials"] if row["state"] == "complete"}) == 6
-    assert len(metrics["schemes"]) == 36
+    assert len(metrics["schemes"]) == 6

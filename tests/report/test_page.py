@@ -50,7 +50,7 @@ def in_chromium(run, folder, width):
 def test_the_page_stands_alone_and_opens_with_the_answer(finished, tmp_path, width):
     run, metrics = finished
     page, test = in_chromium(run, tmp_path, width), metrics["test"]
-    assert len(page["images"]) == 6 and all(page["images"])
+    assert len(page["images"]) == 6 + len(metrics["cases"]) > 6 and all(page["images"])
     assert page["overflow"] == 0
     assert f"found {test['tp']} of {test['tp'] + test['fn']} cancer images" in page["text"][:250]
     for expected in (
@@ -76,10 +76,11 @@ def test_a_name_stays_text_and_a_collapse_is_said_first(tmp_path):
     assert rows_of(tmp_path / "run/predictions.csv")[0]["site"] == f"'{name}"
 
 
-def test_the_report_is_drawn_again_from_two_files_with_its_tables_and_figures(finished, tmp_path):
+def test_the_report_is_drawn_again_from_the_folder_with_its_tables_and_figures(finished, tmp_path):
     run, metrics = finished
     for name in ("metrics.json", "predictions.csv"):
         shutil.copy(run / name, tmp_path)
+    shutil.copytree(run / "pictures", tmp_path / "pictures")
     assert draw_report(RunFolder(tmp_path)).read_bytes() == (run / "report.html").read_bytes()
     assert (tmp_path / "figures/roc.pdf").read_bytes().startswith(b"%PDF")
     pooled = rows_of(tmp_path / "tables/sites.csv")[-1]

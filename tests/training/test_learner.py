@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from making import TINY
 
 from oncofed import OncofedError, Study
-from oncofed.experiments.partition import partition
+from oncofed.experiments.partition import partition, survey_for
 from oncofed.models.classifier import build_classifier
 from oncofed.training import learner as module
 from oncofed.training.feed import batches
@@ -18,7 +18,7 @@ from oncofed.training.roles import roles_of
 def learner_and_examples(hospitals, **settings):
     study = Study(data=hospitals, **TINY | settings)
     learner = Learner(build_classifier(study, 32, 32, 0), study, torch.device("cpu"))
-    return learner, partition(study).examples(["south"], "train")
+    return learner, partition(study, survey_for(study)).examples(["south"], "train")
 
 
 @given(st.integers(1, 100), st.integers(2, 40))

@@ -27,7 +27,7 @@ app = typer.Typer(
 app.add_typer(federation.app, name="federation")
 log = logging.getLogger(__name__)
 
-_DEMO = {"rounds": 3, "image_size": 112}
+_DEMO = {"rounds": 3, "image_size": 112, "find_copies": False}  # no phantom is a copy
 
 
 def _show_version(asked: bool) -> None:

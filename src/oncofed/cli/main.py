@@ -1,10 +1,33 @@
 """The entry point: sets the process up, runs a command, and turns errors into messages."""
 
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from oncofed.errors import OncofedError
 from oncofed.process import PARENT, end_with, log_to_stderr, set_up_process
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Native code may turn Ctrl-C into an error of its own, which is then no error."""
+    was_pressed = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_pressed
+        was_pressed = True
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception:
+        if was_pressed:
+            sys.exit(130)
+        raise
 
 
 def main() -> None:
@@ -17,7 +40,8 @@ def main() -> None:
     if parent := os.environ.pop(PARENT, None):
         end_with(int(parent))
     try:
-        app(prog_name="oncofed")
+        with _interruptible():
+            app(prog_name="oncofed")
     except OncofedError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
