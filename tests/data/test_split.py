@@ -10,7 +10,7 @@ from oncofed import OncofedError
 from oncofed.data.deal import deal
 from oncofed.data.groups import class_counts, gather
 from oncofed.data.manifest import Source
-from oncofed.data.plans import site_plans
+from oncofed.data.plans import SitePlan, site_plans
 from oncofed.data.scenario import deal_scenario
 from oncofed.data.settings import PartitionSettings
 from oncofed.data.split import split
@@ -143,6 +143,13 @@ def test_one_source_stands_in_for_all_and_keeps_the_cancer_rate(tmp_path, name, 
     assert len({(i.group, i.site) for i in dealt}) == len({i.group for i in dealt})
     rate = sum(plan.cancer for plan in plans.values()) / total
     assert np.mean([image.label for image in dealt]) == pytest.approx(rate, abs=0.01)
+
+
+def test_patients_with_one_benign_breast_still_fill_a_scenarios_cancers(tmp_path):
+    images = [record(i, int(i < 100 and i % 2), i // 2) for i in range(320)]
+    plans = {"site": SitePlan(benign=1500, cancer=900)}
+    dealt, _ = deal_scenario(images, [Source(tmp_path / "x" / "y", "")], plans, 0)
+    assert counts_by(dealt, "site")["site"] == pytest.approx([83, 50], abs=1)
 
 
 @pytest.mark.parametrize("cancers", [1, 2, 4])

@@ -10,6 +10,8 @@ from oncofed.data.manifest import Image, Source
 from oncofed.data.plans import SitePlan
 from oncofed.errors import OncofedError
 
+_TOLERATED = 0.25  # of a class
+
 
 def deal_scenario(
     images: Sequence[Image],
@@ -33,7 +35,7 @@ def deal_scenario(
         ample = np.where(demand, class_counts(supply) / demand.clip(1), np.inf)
         scale = np.minimum(ample, up_to) if up_to else min(1, *ample)
         wanted = np.where(asked > 0, np.maximum(np.rint(asked * scale), 1), 0)
-        dealt |= zip(names, _fill(shuffled_groups(supply, seed, "deal"), wanted), strict=True)
+        dealt |= zip(names, _nearest(shuffled_groups(supply, seed, "deal"), wanted), strict=True)
         used |= {image.group for name in names for image in dealt[name]}
         if not ample.all() or not all(dealt[name] for name in names):
             raise OncofedError(
@@ -68,6 +70,23 @@ def _pools(
 def _is(source: Source, name: str) -> bool:
     place = source.path.name if source.path.is_dir() else "/".join(source.path.parts[-2:])
     return bool(name) and name.lower() in f"{source.layout} {place}".lower()
+
+
+def _nearest(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:
+    """In their random order, unless that leaves a class well short.
+
+    A patient with cancer in one breast brings benign images too, and finds no room once benign
+    patients have taken it. Then those who bring most of the short class go first.
+    """
+    sites = _fill(groups, wanted)
+    shortfall = 1 - sum(map(class_counts, sites)) / wanted.sum(axis=0).clip(1)
+    short = int(np.where(wanted.any(axis=0), shortfall, 0).argmax())
+    if shortfall[short] <= _TOLERATED or not wanted[:, short].any():
+        return sites
+    again = _fill(
+        sorted(groups, key=lambda group: -class_counts(group)[short] / len(group)), wanted
+    )
+    return min(sites, again, key=lambda dealt: abs(wanted - [*map(class_counts, dealt)]).sum())
 
 
 def _fill(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:
