@@ -47,6 +47,7 @@ def federation(work, data):
         for site, folder in zip(sites, data, strict=True):
             processes.append(stack.enter_context(started(site, "join", folder, *flags)))
         while len((home.status() or {}).get("ready", [])) < len(sites):
+            assert all(process.poll() is None for process in processes)
             time.sleep(0.5)
 
         def train(name, **settings):
@@ -92,25 +93,25 @@ def overhead(colon, work):
 
 def soak(colon, work):
     with federation(work, hospitals(colon, work, 10, 20)) as (train, _, (server, *sites)):
-        lines, save = [], coordinator.save_state
+        save = coordinator.save_state
 
         def megabytes(processes):
             return sum(process.memory_full_info().uss for process in processes) / 1e6
 
         def save_and_measure(path, state):
             save(path, state)
-            if state.last.round in (10, 25, 50, 75, 100):
+            if state.last.round in (10, 50, 100):
                 at_sites = [process for s in sites for process in (s, *s.children(recursive=True))]
-                lines.append(
+                print(
                     f"round {state.last.round}: train {megabytes([psutil.Process()]):.0f} MB, "
                     f"serve {megabytes([server, *server.children(recursive=True)]):.0f} MB, "
-                    f"each site {megabytes(at_sites) / len(sites):.0f} MB"
+                    f"each site {megabytes(at_sites) / len(sites):.0f} MB",
+                    flush=True,
                 )
 
         coordinator.save_state = save_and_measure
         small = {"model": "test_resnet", "weights": "none", "image_size": 32, "recipe": "paper"}
         history = train("soak", method="scaffold", rounds=100, **small)["history"]
-        yield from lines
         yield f"{sum(len(record['sites']) for record in history)} of 1000 updates arrived"
 
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # A coordinator and two sites, each with a network and files of its own, as on three machines.
 # The networks are private, and end with the script. Needs Linux, root, and oncofed on the PATH.
+# The two DATA must share no patient or copy, which only the simulator would notice.
 #     benchmarks/namespaces.sh DATA DATA [FLAGS OF train...]
 set -euo pipefail
 if [[ -z ${IS_INSIDE:-} ]]; then

@@ -28,7 +28,7 @@ def running(kit: Path, mail: Path, site: str | None = None) -> Iterator[subproce
     side = "client" if site else "server"
     settings = ["secure_train=true", "org=oncofed", "config_folder=config"]
     settings += [f"uid={site}", "heart_beat_interval=3"] if site else []
-    command = [sys.executable, "-uP", "-m", __spec__.name, str(os.getpid()), side]
+    command = [sys.executable, "-uP", "-Xfaulthandler", "-m", __spec__.name, str(os.getpid()), side]
     command += ["-m", ".", "-s", f"fed_{side}.json", "--set", *settings]
     environment = os.environ | {MAIL: str(mail), "MALLOC_ARENA_MAX": "2", "FL_LOG_LEVEL": "WARNING"}
     with log_of(mail).open("wb") as log:

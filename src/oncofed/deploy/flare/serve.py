@@ -29,13 +29,17 @@ def serve(home: Home) -> None:
         _check_address(record["host"], record["port"])
         home.mail.mkdir(mode=0o700, exist_ok=True)
         home.set_status(set(), set(), {})
+        crashes = 0
         while True:
             # A job of a killed server would stay RUNNING for good, and holds nothing of worth.
             shutil.rmtree(kit / policy.STORAGE, ignore_errors=True)
             policy.of_server(kit)
             write_json(kit / "disabled_clients.json", {"disabled_clients": home.record["removed"]})
             with engine.running(kit, home.mail) as server:
-                if not _Keeper(home, server).run():
+                # A crash, unlike a refusal to start, may well not happen again.
+                if not _Keeper(home, server).run() and (
+                    server.returncode >= 0 or (crashes := crashes + 1) > 3
+                ):
                     raise OncofedError(
                         f"FLARE's server did not start. {engine.log_of(home.mail)} says why."
                     )
