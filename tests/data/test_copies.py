@@ -10,7 +10,7 @@ from oncofed import Study
 from oncofed.data.groups import gather
 from oncofed.data.phantoms import HOSPITALS, phantom
 from oncofed.data.prepare import equalise
-from oncofed.experiments.partition import partition
+from oncofed.experiments.partition import partition, survey_for
 
 CHANGES = {
     "turned": np.rot90,
@@ -73,7 +73,8 @@ def test_colon_leaks_at_most_four_percent_with_98_percent_of_joins_right():
     tile = {data / row["path"]: row["tile"] for row in rows_of(data / "colon-tiles.csv")}
     leaks = []
     for seed in range(5):
-        images = partition(Study(data=data / "colon", image_size=32, seed=seed)).images
+        study = Study(data=data / "colon", image_size=32, seed=seed)
+        images = partition(study, survey_for(study)).images
         trained = {tile[image.path] for image in images if image.split == "train"}
         leaks.append(np.mean([tile[i.path] in trained for i in images if i.split == "test"]))
     groups = gather(images, lambda image: image.group).values()
