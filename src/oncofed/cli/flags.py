@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
@@ -34,6 +35,8 @@ def with_flags(
             for name in section
             if name in names
         ]
+        # Typer builds every command's flags at each start, which would double the time of --help.
+        added *= command.__name__ in sys.argv
         command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
         return command
