@@ -28,15 +28,15 @@ def with_flags(
     def decorate(command: Command) -> Command:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
         names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
-        added = [_flag(own_schema, name, "Grid") for name in own_first(own_schema)]
-        added += [
-            _flag(schema, name, title, (defaults or {}).get(name))
-            for title, section in SECTIONS.items()
-            for name in section
-            if name in names
-        ]
-        # Typer builds every command's flags at each start, which would double the time of --help.
-        added *= command.__name__ in sys.argv
+        added = []
+        if command.__name__ in sys.argv:  # building every command's would slow each start
+            added += [_flag(own_schema, name, "Grid") for name in own_first(own_schema)]
+            added += [
+                _flag(schema, name, title, (defaults or {}).get(name))
+                for title, section in SECTIONS.items()
+                for name in section
+                if name in names
+            ]
         command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
         return command
