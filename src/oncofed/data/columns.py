@@ -1,5 +1,6 @@
 """Works out which column of a label table plays which role."""
 
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -48,8 +49,14 @@ def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[s
         if bare := _without_header(path):
             return bare, {"path": 0, "label": 1}
         raise _no_header(path, settings)
+    return sheet, _roles(path, sheet, _USUAL, settings)
+
+
+def _roles(
+    path: Path, sheet: Sheet, wanted: Iterable[str], settings: SourceSettings
+) -> dict[str, int]:
     roles: dict[str, int] = {}
-    for role in _USUAL:
+    for role in wanted:
         columns = [c for c in _fitting(sheet.header, role, settings) if c not in roles.values()]
         if len({tuple(cells[c] for _, cells in sheet.rows) for c in columns}) > 1:
             rivals = " and ".join(f'"{sheet.header[column]}"' for column in columns)
@@ -61,7 +68,7 @@ def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[s
             roles[role] = columns[0]
         elif role in _NEEDED or _asked(role, settings) not in (None, "none"):
             raise OncofedError(_lacks(path, sheet.header, role, settings))
-    return sheet, roles
+    return roles
 
 
 def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None]]:
@@ -71,11 +78,11 @@ def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str
         if bare := _without_header(path):
             return [(number, cells[0], None) for number, cells in bare.rows]
         raise _no_header(path, settings)
-    column = _fitting(sheet.header, "path", settings)[0]
-    patients = _fitting(sheet.header, "patient", settings)
-    if not patients and _asked("patient", settings) not in (None, "none"):
-        raise OncofedError(_lacks(path, sheet.header, "patient", settings))
-    return [(n, cells[column], cells[patients[0]] if patients else None) for n, cells in sheet.rows]
+    roles = _roles(path, sheet, ("path", "patient"), settings)
+    return [
+        (number, cells[roles["path"]], cells[roles["patient"]] if "patient" in roles else None)
+        for number, cells in sheet.rows
+    ]
 
 
 def _asked(role: str, settings: SourceSettings) -> str | None:
