@@ -8,6 +8,8 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.data.cache import Cache
 from oncofed.experiments import forecast
+from oncofed.experiments.simulate import learner_for
+from oncofed.models.classifier import build_classifier
 from oncofed.training import probes
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "no_report")
@@ -43,6 +45,27 @@ def test_a_run_keeps_its_arithmetic_on_a_machine_that_would_choose_another(
         assert metrics["test"]["auc"] > 0.9
         models[name] = (tmp_path / name / "model.safetensors").read_bytes()
     assert models["moved"] == models["coarse"] != models["fine"]
+
+
+def test_bfloat16_is_kept_from_maps_too_narrow_for_its_gradient(monkeypatch):
+    def arithmetic(**settings):
+        study = oncofed.Study(model="resnet18", weights="none", **settings)
+        return learner_for(study, CPU, Cache()).arithmetic
+
+    def of_stride_64(*arguments):
+        model = build_classifier(*arguments)
+        model.backbone.conv1.stride = (4, 4)
+        return model
+
+    bfloat16_gains(monkeypatch, 3)
+    assert arithmetic(image_size=32) == "bfloat16"
+    monkeypatch.setattr("oncofed.experiments.simulate.build_classifier", of_stride_64)
+    assert (arithmetic(image_size="32x64"), arithmetic(image_size="64x32")) == (
+        "float32",
+        "bfloat16",
+    )
+    with pytest.raises(OncofedError, match=r"32 pixels wide.*Raise --image-size"):
+        arithmetic(image_size=32, arithmetic="bfloat16")
 
 
 def test_a_long_run_says_how_long_and_the_trial_changes_no_weight(

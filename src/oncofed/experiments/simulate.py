@@ -25,7 +25,7 @@ from oncofed.study import Study
 from oncofed.tensors import Tensors
 from oncofed.training.inference import predict_images
 from oncofed.training.learner import Learner
-from oncofed.training.probes import choose_arithmetic
+from oncofed.training.probes import choose_arithmetic, sound_arithmetic
 
 STATE = "coordinator.safetensors"
 log = logging.getLogger(__name__)
@@ -79,8 +79,9 @@ def learner_for(
 ) -> Learner:
     model = build_classifier(study, *study.width_and_height, study.seed)
     model.freeze(study.frozen_stages)
-    arithmetic = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
-    return Learner(model, study, device, arithmetic)
+    chosen = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
+    chosen = sound_arithmetic(chosen, study.arithmetic, model, *study.width_and_height, device)
+    return Learner(model, study, device, chosen)
 
 
 def simulate(

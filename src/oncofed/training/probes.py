@@ -5,7 +5,7 @@ import json
 import platform
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.data.cache import Cache
-from oncofed.errors import RunFailedError
+from oncofed.errors import OncofedError, RunFailedError
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 
@@ -35,6 +35,30 @@ def choose_arithmetic(asked: str, device: torch.device, cache: Cache) -> str:
     else:
         is_faster = False
     return "bfloat16" if is_faster else "float32"
+
+
+def sound_arithmetic(
+    chosen: str, asked: str, model: nn.Module, width: int, height: int, device: torch.device
+) -> str:
+    """In bfloat16, oneDNN gets a strided convolution's weight gradient wrong on a map 1 wide."""
+    if chosen != "bfloat16" or device.type != "cpu":
+        return chosen
+    widths: list[int] = []
+    with ExitStack() as hooks, torch.no_grad():
+        for conv in model.modules():
+            if isinstance(conv, nn.Conv2d) and max(conv.stride) > 1:
+                hooks.enter_context(
+                    conv.register_forward_pre_hook(lambda _, maps: widths.append(maps[0].shape[-1]))
+                )
+        model.eval()(torch.zeros(1, height, width, 3, dtype=torch.uint8))
+    if 1 not in widths:
+        return chosen
+    if asked == "auto":
+        return "float32"
+    raise OncofedError(
+        f"On images {width} pixels wide, a processor computes this model's gradient wrongly in "
+        "bfloat16. Raise --image-size, or use --arithmetic float32."
+    )
 
 
 def _bfloat16_gain() -> float:
