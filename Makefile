@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/oncofed demo
 
+# In the order of their folders, the slow files of deploy/ start early and none runs alone at the end.
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # The tests that need the real images and published tables in ../shared.
 test-shared: .venv/.installed-dev
