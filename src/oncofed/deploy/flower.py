@@ -41,6 +41,7 @@ def _unpacked(message: Message) -> bytes:
 
 
 def _report(folder: RunFolder) -> Path:
+    """Flower starts a process for each message, and only the last needs Matplotlib."""
     from oncofed.report.page import write_report
 
     return write_report(folder)

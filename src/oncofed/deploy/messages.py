@@ -43,7 +43,7 @@ class RefusalError(Exception):
 
 @dataclass(frozen=True)
 class Enrol:
-    """Reply: `enrolment.LAYOUT`."""
+    """Reply: `conduct.ENROLMENT`."""
 
     ahead: Tensor  # the remainders of the split, from the sites before
 
