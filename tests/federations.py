@@ -4,8 +4,10 @@ import numpy as np
 from making import TINY, save, texture
 from safetensors.torch import load_file
 
+from oncofed.deploy import messages
+from oncofed.deploy.agent import Agent
 from oncofed.deploy.conduct import conduct
-from oncofed.deploy.settings import study_for_sites
+from oncofed.deploy.settings import SiteSettings, study_for_sites
 from oncofed.experiments.run_folder import RunFolder
 from oncofed.federation.checkpoint import load_state
 from oncofed.study_file import Given
@@ -31,6 +33,32 @@ def marked_sites(root):
 
 def no_report(folder):
     (folder / "report.html").touch()
+
+
+class Direct:
+    """A new agent answers each message, so nothing can rest on a site's memory."""
+
+    def __init__(self, tables, folder, change=lambda site, task, reply: reply, **own):
+        self.tables = {(path if path.is_dir() else path.parent).name: path for path in tables}
+        self.members, self.folder, self.change = list(self.tables), folder, change
+        self.settings, self.sent = SiteSettings(**OWN | own), []
+
+    def agent(self, site):
+        return Agent(site, self.folder / site, self.tables[site], self.settings, no_report)
+
+    def post(self, message, sites):
+        task = messages.decode_task(message)[0]
+        self.replies = {s: self.change(s, task, self.agent(s).answer(message)) for s in sites}
+        self.sent += [(site, task, reply) for site, reply in self.replies.items()]
+
+    def poll(self):
+        return set(self.replies), set()
+
+    def take(self, site, most_bytes):
+        return self.replies[site] if len(self.replies[site]) <= most_bytes else None
+
+    def withdraw(self):
+        pass
 
 
 def run(link, out, report=no_report, **settings):

@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from federations import Direct, assert_memories_are_in_step, no_report
 from making import rows_of
 
 import oncofed
 from oncofed.api import draw_report
+from oncofed.deploy.conduct import conduct
 from oncofed.experiments.run_folder import RunFolder
 from oncofed.study_file import load_study
 
@@ -40,3 +42,37 @@ def test_the_run_draws_its_report_and_goes_on_from_its_sites_state(stored):
     assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(stored / "run")).read_text()
     now = oncofed.train(config=stored / "run/study.toml", out=stored / "run", rounds=2)
     assert now["history"][:-1] == then["history"] and now["last_round"]["round"] == 2
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_grid_draws_its_report_and_gains_a_seed_without_training_the_first_again(stored):
+    (first,) = stored.glob("grid/runs/*/*/*/seed-0/metrics.json")
+    then, (row,) = first.read_bytes(), rows_of(stored / "grid/results.csv")
+    page = draw_report(RunFolder(stored / "grid")).read_text()
+    assert f"{float(row['balanced_accuracy']):.3f}" in page
+    oncofed.compare(config=stored / "grid/study.toml", out=stored / "grid", seeds=2)
+    old, new = rows_of(stored / "grid/results.csv")
+    assert row.items() <= old.items() and new["seed"] == "1" and first.read_bytes() == then
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_search_draws_its_report_and_goes_on_from_its_trials(stored):
+    out = stored / "tuning"
+    then = rows_of(out / "trials.csv")
+    for scheme in rows_of(out / "schemes.csv"):
+        study = load_study(out / f"schemes/{scheme['model']}-{scheme['scheme']}.toml", {})
+        assert study.lr == pytest.approx(float(scheme["learning_rate"]))
+    assert "geometric" in draw_report(RunFolder(out)).read_text()
+    oncofed.tune(config=out / "study.toml", out=out, trials=3)
+    now = [{name: row[name] for name in then[0]} for row in rows_of(out / "trials.csv")]
+    assert [row for row in now if row["trial"] != "3"] == then and len(now) == len(then) + 2
+
+
+def test_a_real_federation_goes_on_from_the_state_of_its_coordinator_and_its_sites(stored):
+    out, names = stored / "federation", ("north", "south")
+    then = json.loads((out / "metrics.json").read_text())
+    assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(out)).read_text()
+    link = Direct([stored / name for name in names], stored / "sites")
+    now = conduct(load_study(out / "study.toml", {"rounds": 2}), RunFolder(out), link, no_report)
+    assert now["history"][:-1] == then["history"] and now["history"][-1]["sites"] == list(names)
+    assert_memories_are_in_step(out, [stored / "sites" / name for name in names], now)

@@ -3,48 +3,23 @@
 import numpy as np
 import pytest
 import torch
-from federations import MARKER, OWN, holding_marker, largest_gap, marked_sites, no_report, run
+from federations import (
+    MARKER,
+    Direct,
+    holding_marker,
+    largest_gap,
+    marked_sites,
+    run,
+)
 from making import TINY, rows_of, save, texture
 
 import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.deploy import messages
-from oncofed.deploy.agent import Agent
-from oncofed.deploy.settings import SiteSettings
 from oncofed.grid_settings import FIVE
 
 pytestmark = pytest.mark.usefixtures("no_report")
-
-
-class Direct:
-    """A new agent answers each message, so nothing can rest on a site's memory."""
-
-    def __init__(self, tables, folder, change=lambda site, task, reply: reply, **own):
-        self.tables, self.folder = {table.parent.name: table for table in tables}, folder
-        self.members, self.change, self.settings = (
-            list(self.tables),
-            change,
-            SiteSettings(**OWN | own),
-        )
-        self.sent = []
-
-    def agent(self, site):
-        return Agent(site, self.folder / site, self.tables[site], self.settings, no_report)
-
-    def post(self, message, sites):
-        task = messages.decode_task(message)[0]
-        self.replies = {s: self.change(s, task, self.agent(s).answer(message)) for s in sites}
-        self.sent += [(site, task, reply) for site, reply in self.replies.items()]
-
-    def poll(self):
-        return set(self.replies), set()
-
-    def take(self, site, most_bytes):
-        return self.replies[site] if len(self.replies[site]) <= most_bytes else None
-
-    def withdraw(self):
-        pass
 
 
 @pytest.fixture(scope="module")
