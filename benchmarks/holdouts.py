@@ -94,5 +94,7 @@ def transfer(data: Path, work: Path):
 
 
 def fold(rows, number, folds=3):
-    """The groups of one fold of a stratified cross-validation."""
-    return {g for c in (0, 1) for g in ranked(groups(of_class(rows, c)), "fold")[number::folds]}
+    """The groups of one fold of a stratified cross-validation, which repeats in new orders."""
+    repeat, place = divmod(number, folds)
+    salt = f"fold{repeat or ''}"
+    return {g for c in (0, 1) for g in ranked(groups(of_class(rows, c)), salt)[place::folds]}

@@ -1,6 +1,6 @@
 """Measures how good the models are. Every run is resumable, and finished ones are reused.
 
-    python benchmarks/quality.py DATA WORK heads|tuning     ablations, which see no holdout
+    python benchmarks/quality.py DATA WORK heads|rounds|tuning     ablations, which see no holdout
     python benchmarks/quality.py DATA WORK colon|transfer|mammography     the holdouts
 
 DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md.
@@ -19,8 +19,10 @@ from oncofed.files import digest_of
 from oncofed.process import set_up_process
 
 METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
-SEEDS = FOLDS = (0, 1, 2)
+# In an ablation, each seed has a fold of its own.
+SEEDS = {"heads": range(12), "rounds": range(6), "tuning": range(1)}
 UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
+GROUPED = {"find_copies": False}  # where a fold's table names every tile or patient
 HEADS = {
     f"{pooling}, {size} px": {"pooling": pooling, "image_size": size, "rounds": 0}
     for pooling, size in [
@@ -42,6 +44,12 @@ TUNING = {
     "FedDyn": BASE | {"method": "feddyn"},
     "paper recipe": {"recipe": "paper"},
 }
+ROUNDS = {"round 0 only": {"rounds": 0}, "defaults": {}, "lr 4e-4": {"lr": 4e-4}}
+SHOWN = {
+    "Colon": ("auc", "sensitivity", "specificity"),
+    "Transfer": ("auc", "weighted_f1"),
+    "Mammograms": ("auc",),
+}
 PRESETS = files("oncofed") / "presets"
 
 
@@ -61,16 +69,16 @@ class Bench:
         """Five distorted sites at 4% cancer. Scores of the kept and of the last round."""
         training = self.table(f"{test.stem}-training", holdouts.one_cancer_image_a_tile(training))
         run, metrics = self.train(name, training, scenario="distorted", **settings)
-        return metrics, *self.evaluate(run, test)
+        return metrics, *self.evaluate(run, test, settings.get("find_copies", True))
 
-    def evaluate(self, run, test):
+    def evaluate(self, run, test, find_copies=True):
         scores = []
         for model in filter(
             Path.exists, (run / "model.safetensors", run / "last-round.safetensors")
         ):
             out = self.work / "scores" / f"{test.stem}-{digest_of(model)[:16]}"
             if not (out / "metrics.json").exists():
-                oncofed.evaluate(model, test, out, threads=self.threads)
+                oncofed.evaluate(model, test, out, threads=self.threads, find_copies=find_copies)
             scores.append(json.loads((out / "metrics.json").read_text()))
         return scores[0], scores[-1]
 
@@ -128,28 +136,50 @@ class Bench:
                 flush=True,
             )
 
-    def ablation(self, rows, folds):
+    def heads(self):
+        self.ablation(HEADS, ("Colon", "Transfer", "Mammograms"))
+
+    def rounds(self):
+        self.ablation(ROUNDS, ("Transfer",))
+
+    def tuning(self):
+        common = {"image_size": 112, "rounds": 3, "keep": "last"}
+        rows = {title: common | row for title, row in TUNING.items()}
+        self.ablation(rows, ("Colon", "Transfer"))
+
+    def ablation(self, rows, tasks):
         """Cross-validation on what is left beside the holdouts."""
-        colon, _ = holdouts.colon(self.data)
-        both = {name: rest for name, (rest, _) in holdouts.transfer(self.data, self.work).items()}
-        print("| Setting | Colon AUC | Sensitivity | Specificity | Transfer AUC | Weighted F1 |")
+        print(row_of("Setting", *(f"{task} {score}" for task in tasks for score in SHOWN[task])))
         for title, settings in rows.items():
-            rare, mixed = [], []
-            for fold in folds:
-                held = holdouts.fold(colon, fold)
-                test = self.table(f"colon-{fold}", [row for row in colon if row[2] in held])
-                rest = [row for row in colon if row[2] not in held]
-                rare.append(
-                    self.rare_colon(f"colon {title} {fold}", rest, test, seed=fold, **settings)[2]
-                )
-                tables = [
-                    self.table(f"transfer-{name}-{fold}", part, holdouts.fold(part, fold))
-                    for name, part in both.items()
+            cells = []
+            for task in tasks:
+                run = getattr(self, f"fold_of_{task.lower()}")
+                found = [
+                    run(f"{task} {title} {fold}".lower(), fold, settings) for fold in self.seeds
                 ]
-                name = f"transfer {title} {fold}"
-                mixed.append(self.train(name, tables, seed=fold, **UNLIKE_SITES, **settings)[1])
-            cells = [mean(rare, score) for score in ("auc", "sensitivity", "specificity")]
-            print(row_of(title, *cells, mean(mixed, "auc"), mean(mixed, "weighted_f1")), flush=True)
+                cells += [mean(found, score) for score in SHOWN[task]]
+            print(row_of(title, *cells), flush=True)
+
+    def fold_of_colon(self, name, fold, settings):
+        rest, _ = holdouts.colon(self.data)
+        held = holdouts.fold(rest, fold)
+        test = self.table(f"colon-{fold}", [row for row in rest if row[2] in held])
+        training = [row for row in rest if row[2] not in held]
+        return self.rare_colon(name, training, test, seed=fold, **GROUPED, **settings)[2]
+
+    def fold_of_transfer(self, name, fold, settings):
+        tables = [
+            self.table(f"transfer-{part}-{fold}", rest, holdouts.fold(rest, fold))
+            for part, (rest, _) in holdouts.transfer(self.data, self.work).items()
+        ]
+        return self.train(name, tables, seed=fold, **UNLIKE_SITES, **settings)[1]
+
+    def fold_of_mammograms(self, name, fold, settings):
+        rest, _ = holdouts.cbis(self.data)
+        table = self.table(f"cbis-{fold}", rest, holdouts.fold(rest, fold))
+        return self.train(name, table, seed=fold, sites=5, crop_breast=True, **GROUPED, **settings)[
+            1
+        ]
 
 
 def mean(runs, score):
@@ -171,19 +201,13 @@ def main():
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("what", choices=("heads", "tuning", "colon", "transfer", "mammography"))
+    parser.add_argument("what", choices=(*SEEDS, "colon", "transfer", "mammography"))
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+")
     arguments = parser.parse_args()
     set_up_process()
-    bench = Bench(arguments.data, arguments.work, arguments.threads, arguments.seeds)
-    if arguments.what == "heads":
-        bench.ablation(HEADS, FOLDS)
-    elif arguments.what == "tuning":
-        common = {"image_size": 112, "rounds": 3, "keep": "last"}
-        bench.ablation({title: common | row for title, row in TUNING.items()}, FOLDS[:1])
-    else:
-        getattr(bench, arguments.what)()
+    seeds = arguments.seeds or SEEDS.get(arguments.what, range(3))
+    getattr(Bench(arguments.data, arguments.work, arguments.threads, seeds), arguments.what)()
 
 
 if __name__ == "__main__":
