@@ -23,6 +23,8 @@ METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 SEEDS = {"heads": range(12), "rounds": range(6), "tuning": range(1)}
 UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
 GROUPED = {"find_copies": False}  # where a fold's table names every tile or patient
+PRESETS = files("oncofed") / "presets"
+HISTOPATHOLOGY = {"config": PRESETS / "histopathology.toml"}
 HEADS = {
     f"{pooling}, {size} px": {"pooling": pooling, "image_size": size, "rounds": 0}
     for pooling, size in [
@@ -31,7 +33,7 @@ HEADS = {
         ("multiscale", 224),
         ("last", 160),
     ]
-}
+} | {"histopathology": HISTOPATHOLOGY}
 BASE = {"frozen_stages": 2}
 TUNING = {
     "round 0 only": BASE | {"rounds": 0},
@@ -50,7 +52,6 @@ SHOWN = {
     "Transfer": ("auc", "weighted_f1"),
     "Mammograms": ("auc",),
 }
-PRESETS = files("oncofed") / "presets"
 
 
 class Bench:
@@ -93,9 +94,8 @@ class Bench:
                 )
                 for method in METHODS
             }
-            splits = (
-                self.work / f"holdout-colon-fedavg-{seed}/splits.csv"
-            )  # the same images, undistorted
+            # The same images, undistorted.
+            splits = self.work / f"holdout-colon-fedavg-{seed}/splits.csv"
             run, metrics = self.train(
                 f"holdout colon pooled {seed}", splits, site_column="none", rounds=3, seed=seed
             )
@@ -113,7 +113,7 @@ class Bench:
             for name, (rest, held) in holdouts.transfer(self.data, self.work).items()
         ]
         for title, settings in {
-            "histopathology": {"config": PRESETS / "histopathology.toml"},
+            "histopathology": HISTOPATHOLOGY,
             "defaults, round 0": {"rounds": 0},
             "defaults": {},
         }.items():
@@ -177,9 +177,10 @@ class Bench:
     def fold_of_mammograms(self, name, fold, settings):
         rest, _ = holdouts.cbis(self.data)
         table = self.table(f"cbis-{fold}", rest, holdouts.fold(rest, fold))
-        return self.train(name, table, seed=fold, sites=5, crop_breast=True, **GROUPED, **settings)[
-            1
-        ]
+        _, found = self.train(
+            name, table, seed=fold, sites=5, crop_breast=True, **GROUPED, **settings
+        )
+        return found
 
 
 def mean(runs, score):
