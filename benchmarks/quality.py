@@ -46,7 +46,7 @@ TUNING = {
     "FedDyn": BASE | {"method": "feddyn"},
     "paper recipe": {"recipe": "paper"},
 }
-ROUNDS = {"round 0 only": {"rounds": 0}, "defaults": {}, "lr 4e-4": {"lr": 4e-4}}
+ROUNDS = {"rounds 0": {"rounds": 0}, "defaults": {}, "lr 4e-4": {"lr": 4e-4}}
 SHOWN = {
     "Colon": ("auc", "sensitivity", "specificity"),
     "Transfer": ("auc", "weighted_f1"),
