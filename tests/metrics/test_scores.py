@@ -93,6 +93,17 @@ def test_five_cancers_out_of_five_is_not_certainty():
     assert found["sensitivity"] == pytest.approx(tuple(binomtest(5, 5).proportion_ci()))
 
 
+@pytest.mark.parametrize("name", ["sensitivity", "auc"])
+def test_one_error_does_not_make_a_score_surer_than_none(name):
+    labels, groups = np.repeat([1, 0], 80), np.repeat(np.arange(16), 10)
+    values = np.repeat([0.9, 0.1], 80)
+    values[0] = 0.05
+    exact = binomtest(8, 8).proportion_ci().low
+    assert intervals(predictions(labels, values, groups), 0)[name] == pytest.approx((exact, 1))
+    backwards = predictions(labels, 1 - values, groups)
+    assert intervals(backwards, 0)[name] == pytest.approx((0, 1 - exact))
+
+
 def test_differences_are_paired():
     found = predictions(np.arange(40) % 2, np.random.default_rng(0).random(40))
     assert differences(found, found, 0)["auc"] == (0, 0)

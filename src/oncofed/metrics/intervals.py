@@ -35,6 +35,10 @@ def widened(
         if value in (0, 1) or patients < FEWEST_PATIENTS:
             ends = [*map(float, exact_interval(value * patients, patients)), *(found[name] or ())]
             found[name] = min(ends), max(ends)
+        # Nor may one small error make a score surer than a flawless one of as many patients.
+        if interval := found[name]:
+            floor = float(exact_interval(patients, patients)[0])
+            found[name] = min(interval[0], floor), max(interval[1], 1 - floor)
     return found
 
 
