@@ -3,20 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from federations import (
-    MARKER,
-    Direct,
-    holding_marker,
-    largest_gap,
-    marked_sites,
-    run,
-)
+from federations import MARKER, Direct, holding_marker, largest_gap, marked_sites, run
 from making import TINY, rows_of, save, texture
 
 import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.deploy import messages
+from oncofed.experiments.run_folder import RunFolder
 from oncofed.grid_settings import FIVE
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -53,6 +47,13 @@ def test_real_sites_give_the_simulators_model_and_scores(tables, finished, tmp_p
     assert not any(MARKER.encode() in reply for *_, reply in link.sent)
 
 
+def test_a_sites_report_says_how_many_of_its_images_it_scores(tables, tmp_path):
+    run(Direct(tables, tmp_path), tmp_path / "run", rounds=0)
+    (own,) = tmp_path.glob("a/runs/*")
+    tested = len(rows_of(own / "predictions.csv"))
+    assert f"is of the {tested} test images among them" in draw_report(RunFolder(own)).read_text()
+
+
 def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_path):
     link = Direct(tables, tmp_path, min_class_images=13)
     metrics = run(link, tmp_path / "run", draw_report)
@@ -69,6 +70,7 @@ def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_p
     ):
         assert said in page
     assert metrics["selected_round"] == 2 and "withheld the head statistics" in page
+    assert "Classes counted as" not in page  # the coordinator is not told the sites' class names
 
 
 def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(tables, tmp_path):

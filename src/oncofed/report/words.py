@@ -88,6 +88,8 @@ def how_it_was_split(metrics: Metrics) -> str:
     data = metrics["data"]
     text = f"{counted(data['images'], 'image')} in {counted(data['groups'], 'group')} were read. "
     known, is_split = data["images_with_patient"], metrics["kind"] != "evaluate"
+    if not is_split and (scored := metrics["test"]["images"]) < data["images"]:
+        text += f"This report is of the {counted(scored, 'test image')} among them. "
     text += "A group is one patient's images, with any copies of them. " * bool(known)
     if known < data["images"]:
         text += f"Only {known:,} images have a patient ID" if known else "No patient IDs were given"
