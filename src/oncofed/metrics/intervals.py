@@ -29,13 +29,13 @@ def widened(
     for name, value in values.items():
         if value is None or name in ("loss", "brier"):
             continue
-        # Five cancers out of five resample to 100% every time, yet prove little, and one patient
-        # resamples to herself. There the exact binomial interval over patients widens it.
+        # One patient resamples to herself. With so few, the exact binomial interval widens it.
         patients = _patients_behind(name, counts)
-        if value in (0, 1) or patients < FEWEST_PATIENTS:
+        if patients < FEWEST_PATIENTS:
             ends = [*map(float, exact_interval(value * patients, patients)), *(found[name] or ())]
             found[name] = min(ends), max(ends)
-        # Nor may one small error make a score surer than a flawless one of as many patients.
+        # Five cancers out of five resample to 100% every time, yet prove little. So no interval
+        # starts above the exact one of a flawless score, or ends below that of a score of 0.
         if interval := found[name]:
             floor = float(exact_interval(patients, patients)[0])
             found[name] = min(interval[0], floor), max(interval[1], 1 - floor)
