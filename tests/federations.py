@@ -16,11 +16,11 @@ MARKER = "Zq7marker"
 OWN = {"threads": 1, "device": "cpu", "find_copies": False, "min_class_images": 0}
 
 
-def marked_sites(root):
+def marked_sites(root, counts=((24, 16), (16, 6), (14, 6))):
     """Every file name and patient holds the marker. Two sites have so few cancers that the
     remainders of their splits carry over."""
     tables = []
-    for seed, (name, others, cancers) in enumerate([("a", 24, 16), ("b", 16, 6), ("c", 14, 6)]):
+    for seed, (name, (others, cancers)) in enumerate(zip("abc", counts, strict=True)):
         lines = ["path,label,patient"]
         for number in range(others + cancers):
             is_cancer, file = number >= others, f"{MARKER}-{number}.png"

@@ -1,0 +1,153 @@
+"""Runs each release, from git history, beside the working tree, and compares all that they write.
+
+Files, keys, columns and flags may be added, but never go. A number may move only with its reason
+in `MOVED`.
+"""
+
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from federations import marked_sites
+from making import rows_of
+from safetensors import safe_open
+
+ROOT = Path(__file__).parents[2]
+RELEASES = ["60136a4"]
+# Keys and columns that must still be there, but whose values may differ.
+MOVED = {
+    "seconds": "a clock",
+    "versions": "what is installed",
+    "bytes_sent": "weights that a site already holds are not sent again",
+    "megabytes sent": "the same",
+    "problem": "the wording of a message",
+    "cause": "the same",
+}
+pytestmark = pytest.mark.releases
+
+
+def run_both(work, part, then, now):
+    """The release writes into `then`, and the working tree into `now`, side by side."""
+
+    def run(source, out):
+        environment = os.environ | {"PYTHONPATH": str(source), "COLUMNS": "200"}
+        environment["ONCOFED_CACHE"] = f"{out}-cache"
+        command = [sys.executable, Path(__file__).with_name("program.py"), work, out, part]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]
+        assert done.stdout.startswith(str(source))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, (work / "src", ROOT / "src"), (then, now)))
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def work(request, tmp_path_factory):
+    """Holds the release's source, and the data."""
+    work = tmp_path_factory.mktemp("releases")
+    archive = subprocess.run(
+        ["git", "archive", request.param, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True
+    )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(work, filter="data")
+    marked_sites(work / "data", counts=[(30, 24), (24, 14), (14, 6)])
+    return work
+
+
+@pytest.fixture(scope="module")
+def made(work):
+    run_both(work, "make", *(folders := (work / "release", work / "tree")))
+    return folders
+
+
+def differences(then, now, where=""):
+    """All of `then` that `now` lacks or gives otherwise."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, value in then.items():
+            if key not in now:
+                yield f"{where}: {key} has gone"
+            elif key.lower() not in MOVED:
+                yield from differences(value, now[key], f"{where}/{key}")
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for number, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{where}/{number}")
+    elif isinstance(then, torch.Tensor):
+        is_alike = (then.shape, then.dtype) == (now.shape, now.dtype)
+        if not (is_alike and torch.allclose(then, now, rtol=0, atol=1e-6)):
+            yield f"{where}: the tensors differ"
+    elif now != (pytest.approx(then, abs=1e-6) if isinstance(then, float) else then):
+        yield f"{where}: {then!r:.200} is now {now!r:.200}"
+
+
+def parsed(text):
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def content_of(path, root):
+    if path.suffix == ".safetensors":
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = {key: parsed(value) for key, value in (file.metadata() or {}).items()}
+        return {"names": sorted(tensors), "tensors": tensors, "metadata": metadata}
+    if path.suffix == ".csv":
+        return [{key: parsed(cell) for key, cell in row.items()} for row in rows_of(path)]
+    read = {".json": json.loads, ".toml": tomllib.loads}.get(path.suffix)
+    return read(path.read_text("utf-8").replace(str(root), "OUT")) if read else None
+
+
+def compare_folders(then, now, leaving_out=()):
+    files = [path.relative_to(then) for path in sorted(then.rglob("*")) if path.is_file()]
+    files = [name for name in files if not {"evaluations", *leaving_out} & set(name.parts)]
+    assert sum(name.suffix == ".safetensors" for name in files) >= 2
+    found = [f"{name} has gone" for name in files if not (now / name).exists()]
+    for name in files:
+        if (now / name).exists():
+            found += differences(content_of(then / name, then), content_of(now / name, now), name)
+    assert not found, "\n".join(map(str, found[:40]))
+
+
+def test_the_comparison_notices_a_lost_key_a_moved_number_and_a_moved_weight():
+    then = {"a": [1.0, {"b": torch.zeros(2)}], "seconds": 1}
+    assert not list(differences(then, then | {"seconds": 2, "new": 0}))
+    for now in ({"a": [1.00001, then["a"][1]]}, {"a": [1.0, {"b": torch.full([2], 2e-6)}]}):
+        assert len(list(differences(then, now))) == 2
+
+
+def test_a_program_gets_the_weights_scores_columns_and_flags_that_it_did(made):
+    compare_folders(*made)
+    then, now = (json.loads((folder / "help.txt").read_text()) for folder in made)
+    for command, text in then.items():
+        flags, still = (set(re.findall(r"--[a-z][a-z0-9-]+", t)) for t in (text, now[command]))
+        assert "--help" in flags and flags <= still, command
+
+
+def test_stored_runs_grids_and_searches_go_on_as_they_would_have(work, made):
+    copies = [shutil.copytree(made[0], work / name) for name in ("by-release", "by-tree")]
+    run_both(work, "extend", *copies)
+    compare_folders(*copies)
+    then, now = ({path.relative_to(copy) for path in copy.rglob("seed-*")} for copy in copies)
+    assert then == now  # no run was made again under another name
+
+
+@pytest.mark.skipif(os.name != "posix", reason="FLARE")
+def test_a_real_federation_writes_what_it_did(work):
+    run_both(work, "rehearse", work / "real-release", work / "real-tree")
+    then, now = work / "real-release/real", work / "real-tree/real"
+    # Keys and the run's name are new each time.
+    compare_folders(then, now, leaving_out=["rehearsal", "enrolment.safetensors"])
+    for site in "ab":
+        (one,), (other,) = (run.glob(f"rehearsal/sites/{site}/runs/*") for run in (then, now))
+        compare_folders(one, other)
