@@ -2,14 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-shared test-wheel lint
+.PHONY: demo test test-servers test-releases test-shared test-wheel lint
 
 demo: .venv/.installed
 	$(BIN)/oncofed demo
 
-# In the order of their folders, the slow files of deploy/ start early and none runs alone at the end.
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# FLARE, Flower and Dask, on loopback.
+test-servers: .venv/.installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile -m servers
+
+# Each release, from git history, beside the working tree.
+test-releases: .venv/.installed-dev
+	$(BIN)/pytest -q -m releases
 
 # The tests that need the real images and published tables in ../shared.
 test-shared: .venv/.installed-dev

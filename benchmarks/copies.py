@@ -15,11 +15,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from oncofed.data.cache import Cache
-from oncofed.data.listing import list_folder
+from oncofed.base.process import set_up_process
+from oncofed.data.images.cache import Cache
+from oncofed.data.sources.listing import list_folder
 from oncofed.data.survey import survey
-from oncofed.process import set_up_process
-from oncofed.study import Inspection
+from oncofed.study.schema import Inspection
 
 
 def multiplied(folder, work, times):

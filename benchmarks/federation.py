@@ -1,6 +1,6 @@
 """Measures real federations on FLARE, over loopback. Run it on an idle machine.
 
-python benchmarks/federation.py DATA/colon [equality] [overhead] [soak]
+python benchmarks/federation.py DATA/colon [equality] [overhead] [traffic] [soak]
 """
 
 import argparse
@@ -16,13 +16,13 @@ import psutil
 from safetensors.torch import load_file
 
 import oncofed.api
-from oncofed.deploy.conduct import conduct
+from oncofed.base.process import set_up_process
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
-from oncofed.experiments.run_folder import RunFolder
-from oncofed.federation import coordinator
-from oncofed.grid_settings import FIVE
-from oncofed.process import set_up_process
+from oncofed.deploy.real_sites import train_on_real_sites
+from oncofed.runs import federation as rounds
+from oncofed.runs.folder import RunFolder
+from oncofed.study.grids import FIVE
 
 OWN = {"threads": 1, "find_copies": False}
 
@@ -52,7 +52,9 @@ def federation(work, data):
 
         def train(name, **settings):
             study = oncofed.Study(**OWN, **settings)
-            return conduct(study, RunFolder(work / name), MailLink(home), lambda _: None)
+            return train_on_real_sites(
+                study, RunFolder(work / name), MailLink(home), lambda _: None
+            ).stored()
 
         yield train, sites, [psutil.Process(process.pid) for process in processes]
 
@@ -91,9 +93,22 @@ def overhead(colon, work):
             )
 
 
+def traffic(colon, work):
+    """One round with ResNet-50, whose file is 94 MB, by the first site's own log."""
+    with federation(work, hospitals(colon, work, 2, 30)) as (train, (site, _), _):
+        for name, frozen in (("first", 3), ("again", 3), ("head-only", 5)):
+            train(name, model="resnet50", image_size=64, rounds=1, frozen_stages=frozen)
+            sizes = re.findall(
+                rf"  {name}-.*received (\S+) bytes, sent (\S+) bytes",
+                (site / "messages.log").read_text().replace(",", ""),
+            )
+            received, sent = (sum(map(int, each)) / 1e6 for each in zip(*sizes, strict=True))
+            yield f"{name}, {frozen} frozen stages: received {received:.0f} MB, sent {sent:.0f} MB"
+
+
 def soak(colon, work):
     with federation(work, hospitals(colon, work, 10, 20)) as (train, _, (server, *sites)):
-        save = coordinator.save_state
+        save = rounds.save_state
 
         def megabytes(processes):
             return sum(process.memory_full_info().uss for process in processes) / 1e6
@@ -109,7 +124,7 @@ def soak(colon, work):
                     flush=True,
                 )
 
-        coordinator.save_state = save_and_measure
+        rounds.save_state = save_and_measure
         small = {"model": "test_resnet", "weights": "none", "image_size": 32, "recipe": "paper"}
         history = train("soak", method="scaffold", rounds=100, **small)["history"]
         yield f"{sum(len(record['sites']) for record in history)} of 1000 updates arrived"
@@ -118,13 +133,13 @@ def soak(colon, work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("colon", type=Path)
-    parser.add_argument("parts", nargs="*", default=["equality", "overhead", "soak"])
+    parts = {part.__name__: part for part in (equality, overhead, traffic, soak)}
+    parser.add_argument("parts", nargs="*", default=parts)
     arguments = parser.parse_args()
     set_up_process()
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as work:
-            measure = {"equality": equality, "overhead": overhead, "soak": soak}[part]
-            for line in measure(arguments.colon, Path(work)):
+            for line in parts[part](arguments.colon, Path(work)):
                 print(line, flush=True)
 
 

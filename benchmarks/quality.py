@@ -15,8 +15,8 @@ import holdouts
 import numpy as np
 
 import oncofed
-from oncofed.files import digest_of
-from oncofed.process import set_up_process
+from oncofed.base.files import digest_of
+from oncofed.base.process import set_up_process
 
 METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 # In an ablation, each seed has a fold of its own.

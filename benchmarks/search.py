@@ -10,9 +10,9 @@ import hyperopt
 import numpy as np
 from hyperopt import hp
 
-from oncofed.search.sampler import Trial, propose
-from oncofed.search.space import PUBLISHED, space_of
-from oncofed.study_file import Given
+from oncofed.experiments.tune.sampler import Trial, propose
+from oncofed.experiments.tune.space import PUBLISHED, space_of
+from oncofed.study.given import Given
 
 SPACE = space_of(PUBLISHED, Given({}, {}))
 

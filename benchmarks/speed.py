@@ -23,7 +23,7 @@ import holdouts
 import numpy as np
 import torch
 
-from oncofed.data.cache import Cache
+from oncofed.data.images.cache import Cache
 from oncofed.training.probes import choose_arithmetic
 
 MODELS = {"mobilenet_v2": "mobilenetv2_100", "efficientnet_b0": "efficientnet_b0"}

@@ -48,19 +48,19 @@ def watch_memory():
 
 
 def run_oncofed():
-    from oncofed.process import set_up_process
+    from oncofed.base.process import set_up_process
 
     set_up_process()
     import torch
 
     from oncofed.cli.main import main
-    from oncofed.data import pixels
-    from oncofed.federation import coordinator
+    from oncofed.data.images import pixels
     from oncofed.models.classifier import Classifier
+    from oncofed.runs import federation
     from oncofed.training.learner import Learner
 
     import_module("oncofed.cli.commands")
-    import_module("oncofed.experiments.fit")
+    import_module("oncofed.runs.run")
     imported = time.perf_counter()
 
     def stepped(started):
@@ -70,7 +70,7 @@ def run_oncofed():
     watch(Classifier, "forward", computed)  # in validation
     watch(torch.optim.Adam, "step", computed)
     watch(Learner, "backward", stepped)
-    watch(coordinator, "save_state", round_ended)
+    watch(federation, "save_state", round_ended)
     watch(pixels, "decode", lambda _: seen.update(decoded=seen["decoded"] + 1))
     try:
         main()

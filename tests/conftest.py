@@ -1,8 +1,10 @@
+import json
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from making import TINY, class_folders
+from making import METRICS_SCHEMA, TINY, class_folders
 
 import oncofed
 
@@ -28,6 +30,13 @@ def private_cache(tmp_path_factory):
     os.environ["ONCOFED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def results_fit_the_published_schema(tmp_path):
+    yield
+    for path in [*tmp_path.glob("metrics.json"), *tmp_path.glob("*/metrics.json")][:3]:
+        METRICS_SCHEMA.validate(json.loads(path.read_bytes()))
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ONCOFED_CACHE", str(tmp_path / ".cache"))
@@ -37,6 +46,16 @@ def empty_cache(tmp_path, monkeypatch):
 def no_report(monkeypatch):
     """Drawing takes longer than a tiny run, so this leaves a blank page."""
     monkeypatch.setattr("oncofed.api.draw_report", lambda run: (run / "report.html").touch())
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    """The current folder. What a test imports from it is forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield tmp_path
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
 
 
 @pytest.fixture(scope="session")

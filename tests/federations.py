@@ -6,11 +6,12 @@ from safetensors.torch import load_file
 
 from oncofed.deploy import messages
 from oncofed.deploy.agent import Agent
-from oncofed.deploy.conduct import conduct
+from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import SiteSettings, study_for_sites
-from oncofed.experiments.run_folder import RunFolder
-from oncofed.federation.checkpoint import load_state
-from oncofed.study_file import Given
+from oncofed.federation.coordinator.checkpoint import load_state
+from oncofed.runs.folder import RunFolder
+from oncofed.study.given import Given
+from oncofed.study.schema import Study
 
 MARKER = "Zq7marker"
 OWN = {"threads": 1, "device": "cpu", "find_copies": False, "min_class_images": 0}
@@ -36,20 +37,37 @@ def no_report(folder):
 
 
 class Direct:
-    """A new agent answers each message, so nothing can rest on a site's memory."""
+    """A link to agents in this process.
 
-    def __init__(self, tables, folder, change=lambda site, task, reply: reply, **own):
+    With `forgetful`, a new one answers each message, so nothing can rest on a site's memory.
+    """
+
+    def __init__(
+        self, tables, folder, change=lambda site, task, reply: reply, forgetful=False, **own
+    ):
         self.tables = {(path if path.is_dir() else path.parent).name: path for path in tables}
         self.members, self.folder, self.change = list(self.tables), folder, change
-        self.settings, self.sent = SiteSettings(**OWN | own), []
+        self.settings, self.replies = SiteSettings(**OWN | own), {}
+        self.sent, self.received = [], []  # by the sites
+        self.posted = []
+        self.forgetful, self.agents = forgetful, {}
 
     def agent(self, site):
-        return Agent(site, self.folder / site, self.tables[site], self.settings, no_report)
+        if self.forgetful or site not in self.agents:
+            place, table = self.folder / site, self.tables[site]
+            self.agents[site] = Agent(site, place, table, self.settings, no_report)
+        return self.agents[site]
 
     def post(self, message, sites):
-        task = messages.decode_task(message)[0]
-        self.replies = {s: self.change(s, task, self.agent(s).answer(message)) for s in sites}
-        self.sent += [(site, task, reply) for site, reply in self.replies.items()]
+        decoded = messages.decode_task(message)
+        self.posted.append(message)
+        for site in sites:
+            self.replies[site] = self.change(site, decoded.task, self.agent(site).answer(message))
+            self.sent.append((site, decoded.task, self.replies[site]))
+            self.received.append((site, decoded, len(message)))
+
+    def code_for(self, site, message):
+        return messages.decode_reply(self.agent(site).answer(message)).code
 
     def poll(self):
         return set(self.replies), set()
@@ -58,11 +76,12 @@ class Direct:
         return self.replies[site] if len(self.replies[site]) <= most_bytes else None
 
     def withdraw(self):
-        pass
+        self.replies = {}
 
 
 def run(link, out, report=no_report, **settings):
-    return conduct(study_for_sites(Given(TINY | settings, {})), RunFolder(out), link, report)
+    study = study_for_sites(Given(TINY | settings, {}))
+    return train_on_real_sites(study, RunFolder(out), link, report).stored()
 
 
 def largest_gap(one, other):
@@ -90,3 +109,8 @@ def holding_marker(*folders):
     files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
     assert files
     return [path for path in files if MARKER.lower().encode() in path.read_bytes().lower()]
+
+
+def encoded(task, run="run", **settings):
+    heading = messages.Heading.of(run, Study(**TINY | settings))
+    return messages.encode_task(messages.TaskMessage(heading, task))

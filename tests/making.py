@@ -1,6 +1,7 @@
 """Small images, files and runs for the tests."""
 
 import csv
+import json
 import socket
 import subprocess
 import sys
@@ -13,14 +14,19 @@ import numpy as np
 import PIL.Image
 import psutil
 import pydicom
+from jsonschema import Draft202012Validator
 from pydicom import uid
 
-from oncofed.data.cache import Cache
-from oncofed.data.manifest import Facts, Image
+from oncofed.cli.commands import app
+from oncofed.data.images.cache import Cache
+from oncofed.data.records import Image, ImageInfo
 from oncofed.data.survey import survey
-from oncofed.study import Inspection
+from oncofed.study.schema import Inspection
 
 SHARED = Path(__file__).parents[2] / "shared"
+METRICS_SCHEMA = Draft202012Validator(
+    json.loads((Path(__file__).parents[1] / "docs/metrics.schema.json").read_bytes())
+)
 TINY = {
     "model": "test_resnet",
     "weights": "none",
@@ -87,8 +93,8 @@ def dicom(path, pixels, bits=12, **tags):
 
 def record(number, label, group, site="a", split=None, source=0):
     """An image that has no file."""
-    facts = Facts(f"{number}", f"{number:08}", "PNG", 8, 8, False, None)
-    return Image(Path(f"{number}.png"), facts, str(label), label, source, site, None, split, group)
+    info = ImageInfo(f"{number}", f"{number:08}", "PNG", 8, 8, False, None)
+    return Image(Path(f"{number}.png"), info, str(label), label, source, site, None, split, group)
 
 
 def surveyed(*paths, strict=True, **settings):
@@ -147,6 +153,11 @@ def stopped_after(process):
     finally:
         process.kill()
         process.wait()
+
+
+def in_this_process(*arguments, **settings):
+    """Runs a command without the seconds that a new process takes to import torch."""
+    app(command(*arguments, **settings)[3:], standalone_mode=False)
 
 
 def oncofed_cli(*arguments, **settings):

@@ -15,9 +15,9 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-def test_the_settings_page_is_the_schemas():
-    expected = runpy.run_path(str(ROOT / "docs/make_settings.py"))["page"]()
-    assert text_of(ROOT / "docs/settings.md") == expected
+def test_the_generated_pages_are_up_to_date():
+    generated = runpy.run_path(str(ROOT / "docs/generate.py"))["generated"]()
+    assert {name: text_of(ROOT / "docs" / name) for name in generated} == generated
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
@@ -45,7 +45,16 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 31
 
 
-@pytest.mark.parametrize("name", oncofed.__all__)
-def test_every_public_name_exists_and_is_documented(name):
-    assert getattr(oncofed, name).__doc__
-    assert f"oncofed.{name}" in text_of(ROOT / "docs/promises.md")
+@pytest.mark.parametrize("module", [oncofed, oncofed.methods, oncofed.testing])
+def test_every_public_name_exists_and_is_documented(module):
+    for name in module.__all__:
+        assert getattr(module, name).__doc__
+        assert re.search(rf"`(oncofed\.)?{name}\b", text_of(ROOT / "docs/promises.md")), name
+
+
+def test_every_path_that_the_architecture_names_exists():
+    paths = re.findall(r"`([\w/]+(?:/|\.py|\.md|\.html))`", text_of(ROOT / "docs/architecture.md"))
+    assert len(paths) > 20
+    assert [
+        p for p in paths if not ((ROOT / "src/oncofed" / p).exists() or (ROOT / p).exists())
+    ] == []

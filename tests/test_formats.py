@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from federations import Direct, assert_memories_are_in_step, no_report
@@ -10,9 +11,9 @@ from making import rows_of
 
 import oncofed
 from oncofed.api import draw_report
-from oncofed.deploy.conduct import conduct
-from oncofed.experiments.run_folder import RunFolder
-from oncofed.study_file import load_study
+from oncofed.deploy.real_sites import train_on_real_sites
+from oncofed.runs.folder import RunFolder
+from oncofed.study.given import load_study
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda p: p.name)
@@ -73,6 +74,16 @@ def test_a_real_federation_goes_on_from_the_state_of_its_coordinator_and_its_sit
     then = json.loads((out / "metrics.json").read_text())
     assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(out)).read_text()
     link = Direct([stored / name for name in names], stored / "sites")
-    now = conduct(load_study(out / "study.toml", {"rounds": 2}), RunFolder(out), link, no_report)
+    now = train_on_real_sites(
+        load_study(out / "study.toml", {"rounds": 2}), RunFolder(out), link, no_report
+    ).stored()
     assert now["history"][:-1] == then["history"] and now["history"][-1]["sites"] == list(names)
     assert_memories_are_in_step(out, [stored / "sites" / name for name in names], now)
+
+
+def test_the_names_in_a_users_flower_app_still_import():
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import ServerApp
+
+    assert isinstance(resolve_name("oncofed.deploy.flower:server_app"), ServerApp)
+    assert isinstance(resolve_name("oncofed.deploy.flower:client_app"), ClientApp)

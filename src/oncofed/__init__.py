@@ -1,16 +1,17 @@
 """Federated learning for cancer image classification, with honest scores.
 
-The names in `__all__` are the whole public API. Every submodule is private.
+The public API is the names in `__all__` here, in `oncofed.methods` and in `oncofed.testing`. Every
+other submodule is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from oncofed.errors import OncofedError
+from oncofed.base.errors import OncofedError
 
 if TYPE_CHECKING:
     from oncofed.api import combine, compare, evaluate, load_model, train, tune
-    from oncofed.study import Study
+    from oncofed.study.schema import Study
 
 __all__ = ["OncofedError", "Study", "combine", "compare", "evaluate", "load_model", "train", "tune"]
 
@@ -18,6 +19,8 @@ __all__ = ["OncofedError", "Study", "combine", "compare", "evaluate", "load_mode
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("oncofed")
+    if name in ("methods", "testing"):
+        return import_module(f"oncofed.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'oncofed' has no attribute '{name}'")
     return getattr(import_module("oncofed.api"), name)

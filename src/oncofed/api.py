@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oncofed.data.listing import absolute
-from oncofed.experiments.run_folder import RunFolder
-from oncofed.files import PathLike
-from oncofed.search.combine import combine as combine
-from oncofed.study import Evaluation, checked
-from oncofed.study import Study as Study
-from oncofed.study_file import Config, given_in, load_study
+from oncofed.base.files import PathLike, absolute
+from oncofed.experiments.tune.combine import combine as combine
+from oncofed.report import draw_report
+from oncofed.runs.folder import RunFolder
+from oncofed.study.checking import checked
+from oncofed.study.given import Config, given_in, load_study
+from oncofed.study.schema import Evaluation
+from oncofed.study.schema import Study as Study
 
 if TYPE_CHECKING:
-    from oncofed.experiments.model import Model
+    from oncofed.inference.model import Model
 
 
 def train(
@@ -27,12 +27,12 @@ def train(
     """Trains one federation into the folder `out`, and returns what its metrics.json holds.
 
     Each item of `data` is a site. `settings` override `config`, a `Study` or a study file.
-    Calling it again resumes an unfinished run.
+    `method` may be a class of your own. Calling it again resumes an unfinished run.
     """
-    from oncofed.experiments.train import train as run
+    from oncofed.runs.simulation.train import train as run
 
     study = load_study(config, {"data": data or None, **settings})
-    return run(study, RunFolder(absolute(out)), draw_report)
+    return run(study, RunFolder(absolute(out)), draw_report).stored()
 
 
 def compare(
@@ -48,10 +48,10 @@ def compare(
     Returns what metrics.json holds in the folder `out`; a dry run returns the plan, and trains
     nothing. Calling it again runs only what is new.
     """
-    from oncofed.experiments.compare import compare as run
+    from oncofed.experiments.compare.command import compare as run
 
-    given = given_in(config).with_flags({"data": data or None, **settings})
-    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run)
+    given = given_in(config, {"data": data or None, **settings})
+    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run).stored()
 
 
 def tune(
@@ -66,10 +66,10 @@ def tune(
 
     Returns as `compare` does. Calling it again resumes, and more `trials` add only the new ones.
     """
-    from oncofed.experiments.tune import tune as run
+    from oncofed.experiments.tune.command import tune as run
 
-    given = given_in(config).with_flags({"data": data or None, **settings})
-    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run)
+    given = given_in(config, {"data": data or None, **settings})
+    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run).stored()
 
 
 def evaluate(
@@ -82,22 +82,18 @@ def evaluate(
 
     Writes a report into `out`, by default under the run's evaluations/, and returns the metrics.
     """
-    from oncofed.experiments.evaluate import evaluate as score
-    from oncofed.experiments.model import LoadedModel
+    from oncofed.inference.evaluate import evaluate as score
+    from oncofed.inference.model import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
     loaded = LoadedModel(absolute(run), checked(Evaluation, settings))
-    return score(loaded, list(map(absolute, paths)), absolute(out) if out else None, draw_report)
+    return score(
+        loaded, list(map(absolute, paths)), absolute(out) if out else None, draw_report
+    ).stored()
 
 
 def load_model(run: PathLike, **settings: Any) -> "Model":
     """The model of a run folder or a model file. It takes the settings of `oncofed predict`."""
-    from oncofed.experiments.model import LoadedModel, Model
+    from oncofed.inference.model import LoadedModel, Model
 
     return Model(LoadedModel(absolute(run), checked(Evaluation, settings)))
-
-
-def draw_report(folder: RunFolder, *, images: bool = True) -> Path:
-    from oncofed.report.page import write_report
-
-    return write_report(folder, images=images)

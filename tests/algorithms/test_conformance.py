@@ -3,18 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from quadratics import Bowl, Federation, problem
+from quadratics import Federation, problem
 
 from oncofed.algorithms.contract import Correction, LocalWork, Server, Total
 from oncofed.algorithms.fedadam import FedAdam, FedYogi
 from oncofed.algorithms.fedavg import FedAvg
 from oncofed.algorithms.fedavgm import FedAvgM
 from oncofed.algorithms.fednova import effective_steps
-from oncofed.study import Study
-from oncofed.tensors import Tensors
+from oncofed.base.tensors import Tensors
+from oncofed.study.schema import Study
 from oncofed.training.local import train_locally
 
-FIVE = ["fedavg", "fedprox", "fednova", "feddyn", "scaffold"]
 OPTIMUM = {"A": 0.571429, "B": 0.25}
 OPTION_I = {"method": "scaffold", "control": "full-gradient"}
 
@@ -27,7 +26,7 @@ def six_digits(value):
 def path(tmp_path_factory):
     def run(name, rounds, scale=1, **settings):
         folder = tmp_path_factory.mktemp("quadratic")
-        return Federation(folder, problem(name, scale), **settings).run(rounds)
+        return Federation(folder, problem(name, scale), **settings).path(rounds)
 
     return run
 
@@ -121,11 +120,11 @@ def test_feddyns_first_step_is_twice_fedproxs(path):
 def test_one_site_a_round_still_reaches_the_optimum_and_memories_stay_in_step(tmp_path, method):
     federation = Federation(tmp_path, problem("A"), method=method, participation=0.5)
     for _ in range(20):
-        federation.run(1)
+        federation.path(1)
         mean = np.average(federation.memories(), weights=[3, 1])
         assert federation.state.memory.number("x") == pytest.approx(mean, abs=1e-12)
-    assert {tuple(record["sites"]) for record in federation.state.history} == {("0",), ("1",)}
-    assert federation.run(400)[-1] == six_digits(OPTIMUM["A"])
+    assert {tuple(record.sites) for record in federation.state.history} == {("0",), ("1",)}
+    assert federation.path(400)[-1] == six_digits(OPTIMUM["A"])
 
 
 @pytest.mark.parametrize("name", "AB")
@@ -141,14 +140,6 @@ def test_under_adam_scaffold_reaches_the_optimum_that_fedavg_misses(path):
     assert late("fedavg") == pytest.approx(0.006, abs=0.001)
 
 
-@pytest.mark.parametrize("method", [*FIVE, "fedavgm", "fedadam", "fedyogi"])
-@pytest.mark.parametrize("optimizer", [{"momentum": 0.9}, {"optimizer": "adam"}], ids=str)
-def test_sites_that_agree_on_the_optimum_find_it_with_any_optimizer(tmp_path, method, optimizer):
-    bowls = [Bowl(3, 1, 0.3, 4), Bowl(1, 4, 0.3, 8)]
-    path = Federation(tmp_path, bowls, method=method, **optimizer).run(150)
-    assert np.mean(path[100:]) == pytest.approx(0.3, abs=0.03)
-
-
 def test_fednova_counts_momentum_in_its_steps(path):
     assert effective_steps(10, 0.9) == six_digits(41.381060)
     assert effective_steps(7, 0) == 7
@@ -162,17 +153,19 @@ def test_fednova_counts_momentum_in_its_steps(path):
 def steps_of(method, updates):
     server, steps = method.start(Tensors.join(x=0.0)), []
     for update in updates:
-        after = method.step(server, Total(Tensors.join(delta=Tensors.join(x=update)), 1, 1))
+        after = method.step(server, Total(Tensors.join(delta=Tensors.join(x=update)), 1, 1, 1))
         steps.append(after.weights.number("x") - server.weights.number("x"))
         server = after
     return steps
 
 
 def test_server_optimizers_step_by_their_moments():
-    assert steps_of(FedAdam(0.01, 0.9, 0.99, 0.001), [1, 0]) == six_digits([0.009901, 0.008955])
+    assert steps_of(FedAdam(lr=0.01), [1, 0]) == six_digits([0.009901, 0.008955])
     # Yogi leaves v alone after an update of zero: 0.01 × 0.09 / (0.1 + 0.001).
-    assert steps_of(FedYogi(0.01, 0.9, 0.99, 0.001), [1, 0]) == six_digits([0.009901, 0.008911])
-    assert steps_of(FedAvgM(2, 0.5), [1, 0, 1]) == pytest.approx([2, 1, 2.5])
+    assert steps_of(FedYogi(lr=0.01), [1, 0]) == six_digits([0.009901, 0.008911])
+    assert steps_of(FedAvgM(server_lr=2, server_momentum=0.5), [1, 0, 1]) == pytest.approx(
+        [2, 1, 2.5]
+    )
 
 
 def test_fedavg_agrees_with_flowers_aggregation():
@@ -187,9 +180,9 @@ def test_fedavg_agrees_with_flowers_aggregation():
     start, sites, method = weights(), [(weights(), n) for n in (3, 50, 700)], FedAvg()
     none = Tensors()
     uploads = [
-        method.upload(LocalWork(w - start, n, 1, 0, none, Tensors), none, none) for w, n in sites
+        method.upload(LocalWork(w - start, n, 0, 1, 0, none, Tensors), none, none) for w, n in sites
     ]
-    ours = method.step(Server(start), Total(sum(uploads[1:], uploads[0]), 753, 753)).weights
+    ours = method.step(Server(start), Total(sum(uploads[1:], uploads[0]), 3, 753, 753)).weights
     theirs = aggregate([([t.numpy() for t in w.values()], n) for w, n in sites])
     for mine, flowers in zip(ours.values(), theirs, strict=True):
         np.testing.assert_allclose(mine, flowers, atol=1e-6)

@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from making import SHARED, TINY, command, oncofed_cli, rows_of
+from making import SHARED, TINY, command, in_this_process, oncofed_cli, rows_of
 
 import oncofed
 
@@ -125,3 +125,11 @@ def test_new_writes_a_study_that_trains_and_never_replaces_one(
     assert "already exists" in oncofed_cli("new", preset).stderr
     metrics = oncofed.train(hospitals, out="run", config=f"{preset}.toml", **TINY)
     assert metrics["settings"]["pooling"] == "peaks"
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_flag_that_is_not_given_leaves_the_study_files_value(hospitals, tmp_path):
+    (tmp_path / "s.toml").write_text('positive = "benign"\nnegative = "malignant"\nclahe = true')
+    in_this_process("train", *hospitals, config=tmp_path / "s.toml", out=tmp_path / "run", **TINY)
+    settings = json.loads((tmp_path / "run/metrics.json").read_text())["settings"]
+    assert (settings["positive"], settings["clahe"]) == (["benign"], True)

@@ -32,6 +32,7 @@ from oncofed.deploy.flare.rehearse import set_up, started
 from oncofed.federation import tasks
 
 pytestmark = [
+    pytest.mark.servers,
     pytest.mark.usefixtures("no_report"),
     pytest.mark.skipif(os.name != "posix", reason="FLARE"),
 ]
@@ -93,13 +94,13 @@ class Federation:
         post = link.post
 
         def post_with_fault(message, sites):
-            task = messages.decode_task(message)[0]
+            task = messages.decode_task(message).task
             if not (isinstance(task, tasks.Train) and task.round in faults):
                 return post(message, sites)
             self.until_ready()
             (held := self.processes["c"]).suspend()
             post(message, sites)
-            until(lambda: any(self.sites[2].glob(f"mail/{link._folder.name}*")))
+            until(lambda: any(self.sites[2].glob(f"mail/{link._replies['c'].parent.name}*")))
             is_held_on = False
             try:
                 is_held_on = faults.pop(task.round)()
@@ -202,10 +203,10 @@ def test_rounds_go_on_without_a_late_or_dead_site_and_it_comes_back_in_step(
 
 def test_no_name_or_error_text_reaches_anything_that_the_server_stores(federation, tmp_path):
     image = federation.tables[0].with_name(f"{MARKER}-1.png")
-    image.write_bytes((sound := image.read_bytes())[:40])
+    image.write_bytes((intact := image.read_bytes())[:40])
     with pytest.raises(OncofedError, match='"a" cannot use its data') as refusal:
         run(federation.link({}), tmp_path / "run")
-    image.write_bytes(sound)
+    image.write_bytes(intact)
     assert MARKER in (federation.sites[0] / "errors.log").read_text() and MARKER not in str(
         refusal.value
     )

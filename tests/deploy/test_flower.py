@@ -13,6 +13,7 @@ import oncofed
 from oncofed.deploy.flare import engine
 
 
+@pytest.mark.servers
 @pytest.mark.skipif(os.name != "posix", reason="POSIX processes")
 @pytest.mark.usefixtures("no_report")
 def test_a_superlink_and_two_supernodes_give_trains_weights_under_scaffold(tmp_path, monkeypatch):

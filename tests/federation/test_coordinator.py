@@ -7,10 +7,11 @@ from safetensors.torch import load_file
 
 import oncofed
 from oncofed import OncofedError
-from oncofed.experiments import simulate
-from oncofed.federation.checkpoint import load_state
+from oncofed.federation.coordinator.checkpoint import load_state
 from oncofed.federation.transport import InProcess
 from oncofed.models.classifier import build_classifier
+from oncofed.models.names import weights_of
+from oncofed.runs.simulation import federation as simulate
 
 METHODS = ["fedavg", "fedprox", "fednova", "feddyn", "scaffold", "fedavgm", "fedadam", "fedyogi"]
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -22,7 +23,7 @@ def tamper(monkeypatch, change):
 
 
 def first_weights(settings):
-    return build_classifier(oncofed.Study(**settings), 32, 32, seed=0).state_dict()
+    return weights_of(build_classifier(oncofed.Study(**settings), 32, 32, seed=0))
 
 
 @pytest.fixture(scope="module")
@@ -117,8 +118,7 @@ def test_real_divergence_is_an_error_that_names_the_round(tmp_path, hospitals):
 @pytest.mark.parametrize("method", ["scaffold", "feddyn"])
 def test_a_site_whose_update_was_refused_keeps_its_old_memory(tmp_path, method):
     federation = Federation(tmp_path, problem("A"), method=method, on_bad_update="skip")
-    federation.coordinator._transport = Scripted(
-        InProcess(federation.sites),
+    federation.tamper(
         lambda site, task, reply: reply * np.inf if (site, task.round) == ("1", 2) else reply,
     )
     federation.run(1)
@@ -134,9 +134,7 @@ def test_a_site_whose_update_was_refused_keeps_its_old_memory(tmp_path, method):
 
 def test_a_task_that_comes_late_spares_the_sites_newer_memory(tmp_path):
     federation, sent = Federation(tmp_path, problem("A"), method="scaffold"), []
-    federation.coordinator._transport = Scripted(
-        InProcess(federation.sites), lambda site, task, reply: sent.append(task) or reply
-    )
+    federation.tamper(lambda site, task, reply: sent.append(task) or reply)
     federation.run(3)
     before = federation.memories()
     federation.sites[0].answer(sent[0])

@@ -20,7 +20,7 @@ def sample(others, cancers, seed=0):
 
 def decided(others, cancers, seed=0, **settings):
     counts = histogram(*sample(others, cancers, seed))
-    return decide(counts, Study(**settings), even=0, prior_odds=0.04)
+    return decide(counts, Study(**settings), neutral_logit=0, prior_odds=0.04)
 
 
 def true_rates(decision):

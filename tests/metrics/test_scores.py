@@ -125,8 +125,8 @@ def test_the_site_alone_gives_the_known_auc_in_the_studys_third_scenario():
     sites = [site for site, held in counts.items() for _ in range(sum(held))]
     labels = np.concatenate([np.repeat([0, 1], held) for held in counts.values()])
     found = site_aucs(predictions(labels, [rates[s] for s in sites], sites=sites), rates)
-    assert found == pytest.approx({"site_only_auc": 0.819, "within_site_auc": 0.5}, abs=5e-4)
-    assert "recognising the site" in site_warning(0.819, **found)
+    assert found == pytest.approx((0.819, 0.5), abs=5e-4)
+    assert "recognising the site" in site_warning(0.819, *found)
     assert site_warning(0.95, site_only_auc=0.819, within_site_auc=0.92) is None
 
 

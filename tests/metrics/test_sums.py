@@ -3,8 +3,8 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from oncofed.experiments.scoring import scored
 from oncofed.metrics import sums
+from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions
 
 
@@ -20,7 +20,7 @@ def test_scores_and_intervals_from_sums_are_those_of_the_pooled_images(scale):
         return sums.total(sums.add_up(found.at(site), edges, int(site)) for site in "0123")
 
     ours, exact = sums.scored(total(sums.edges_for(total(np.zeros(0, int))))), scored(found, 0)
-    assert ours["test"]["auc"] == pytest.approx(roc_auc_score(labels, logits), abs=1e-3)
-    assert ours["test"] == pytest.approx(exact["test"], abs=5e-3)
-    for name, ends in exact["intervals"].items():
-        assert ours["intervals"][name] == pytest.approx(ends, abs=0.12 * np.ptp(ends)), name
+    assert ours.test.auc == pytest.approx(roc_auc_score(labels, logits), abs=1e-3)
+    assert ours.test.stored() == pytest.approx(exact.test.stored(), abs=5e-3)
+    for name, ends in exact.intervals:
+        assert ours.intervals[name] == pytest.approx(ends, abs=0.12 * np.ptp(ends)), name

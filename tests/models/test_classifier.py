@@ -52,7 +52,7 @@ def test_a_publishers_weights_load_from_a_file(tmp_path, name):
     state = publishers_model(name).state_dict()
     save_file(state, tmp_path / "w.safetensors")
     model = build(model=name, pooling="last", weights=str(tmp_path / "w.safetensors"))
-    loaded = model.backbone.state_dict()
+    loaded = model.encoder.backbone.state_dict()
     assert len(loaded) == len(state) - 2  # all but the last layer
     assert all(torch.equal(tensor, state[key]) for key, tensor in loaded.items())
 

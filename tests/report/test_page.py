@@ -10,7 +10,7 @@ from making import TINY, class_folders, rows_of
 
 import oncofed
 from oncofed.api import draw_report
-from oncofed.experiments.run_folder import RunFolder
+from oncofed.runs.folder import RunFolder
 
 CHROMIUM = (
     shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from making import TINY
 
 from oncofed import OncofedError, Study
-from oncofed.experiments.partition import partition, survey_for
 from oncofed.models.classifier import build_classifier
+from oncofed.models.roles import roles_of
+from oncofed.runs.partition import partition, survey_for
 from oncofed.training import learner as module
 from oncofed.training.feed import batches
 from oncofed.training.hardware import choose_device, using
 from oncofed.training.learner import Learner
-from oncofed.training.roles import roles_of
 
 
 def learner_and_examples(hospitals, **settings):

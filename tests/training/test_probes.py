@@ -6,10 +6,10 @@ from making import TINY
 
 import oncofed
 from oncofed import OncofedError
-from oncofed.data.cache import Cache
-from oncofed.experiments import forecast
-from oncofed.experiments.simulate import learner_for
+from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import build_classifier
+from oncofed.runs.learner import learner_for
+from oncofed.runs.simulation import forecast
 from oncofed.training import probes
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "no_report")
@@ -54,12 +54,12 @@ def test_bfloat16_is_kept_from_maps_too_narrow_for_its_gradient(monkeypatch):
 
     def of_stride_64(*arguments):
         model = build_classifier(*arguments)
-        model.backbone.conv1.stride = (4, 4)
+        model.encoder.backbone.conv1.stride = (4, 4)
         return model
 
     bfloat16_gains(monkeypatch, 3)
     assert arithmetic(image_size=32) == "bfloat16"
-    monkeypatch.setattr("oncofed.experiments.simulate.build_classifier", of_stride_64)
+    monkeypatch.setattr("oncofed.runs.learner.build_classifier", of_stride_64)
     assert (arithmetic(image_size="32x64"), arithmetic(image_size="64x32")) == (
         "float32",
         "bfloat16",

@@ -1,19 +1,24 @@
-"""FedDyn (Acar et al., 2021): each site learns a linear term that cancels its own drift."""
+"""FedDyn: each site learns a linear term that cancels its own drift.
 
-from dataclasses import dataclass
+Acar et al., 2021, "Federated Learning Based on Dynamic Regularization",
+https://arxiv.org/abs/2111.04263
+"""
 
-from oncofed.algorithms.contract import Correction, LocalWork, Server, Total
-from oncofed.algorithms.fedavg import FedAvg
-from oncofed.tensors import Tensors
+from pydantic import Field
+
+from oncofed.algorithms.contract import Correction, LocalWork, Method, Server, Total
+from oncofed.base.tensors import Tensors
 
 
-@dataclass(frozen=True)
-class FedDyn(FedAvg):
-    sites_remember = True
-    alpha: float
+class FedDyn(Method):
+    title = "FedDyn"
+    alpha: float = Field(0.01, gt=0, description="the strength α of its regulariser.")
 
     def start(self, weights: Tensors) -> Server:
         return Server(weights, weights.zeros())
+
+    def start_site(self, weights: Tensors) -> Tensors:
+        return weights.zeros()
 
     def correction(self, broadcast: Tensors, memory: Tensors) -> Correction:
         return Correction(pull=self.alpha, offset=-memory)

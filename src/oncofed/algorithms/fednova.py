@@ -1,10 +1,11 @@
-"""FedNova (Wang et al., 2020): updates are averaged per step, so more steps win no more say."""
+"""FedNova: updates are averaged per step, so a site gains no weight by taking more steps.
 
-from dataclasses import dataclass
+Wang et al., 2020, "Tackling the Objective Inconsistency Problem in Heterogeneous Federated
+Optimization", https://arxiv.org/abs/2007.07481
+"""
 
-from oncofed.algorithms.contract import LocalWork, Server, Total
-from oncofed.algorithms.fedavg import FedAvg
-from oncofed.tensors import Tensors
+from oncofed.algorithms.contract import LocalWork, Method, Server, Total
+from oncofed.base.tensors import Tensors
 
 
 def effective_steps(steps: float, momentum: float) -> float:
@@ -15,8 +16,9 @@ def effective_steps(steps: float, momentum: float) -> float:
     return (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
 
 
-@dataclass(frozen=True)
-class FedNova(FedAvg):
+class FedNova(Method):
+    title = "FedNova"
+
     def upload(self, work: LocalWork, memory: Tensors, next_memory: Tensors) -> Tensors:
         steps = effective_steps(work.steps, work.momentum)
         return Tensors.join(delta=work.images / steps * work.delta, steps=work.images * steps)

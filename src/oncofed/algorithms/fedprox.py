@@ -1,15 +1,18 @@
-"""FedProx (Li et al., 2020): the penalty (μ/2)·‖w − x‖² keeps each site near the global model."""
+"""FedProx: the penalty (μ/2)·‖w − x‖² keeps each site near the global model.
 
-from dataclasses import dataclass
+Li et al., 2020, "Federated Optimization in Heterogeneous Networks",
+https://arxiv.org/abs/1812.06127
+"""
 
-from oncofed.algorithms.contract import Correction
-from oncofed.algorithms.fedavg import FedAvg
-from oncofed.tensors import Tensors
+from pydantic import Field
+
+from oncofed.algorithms.contract import Correction, Method
+from oncofed.base.tensors import Tensors
 
 
-@dataclass(frozen=True)
-class FedProx(FedAvg):
-    mu: float
+class FedProx(Method):
+    title = "FedProx"
+    mu: float = Field(0.01, ge=0, description="the pull towards the global model.")
 
     def correction(self, broadcast: Tensors, memory: Tensors) -> Correction:
         return Correction(pull=self.mu)

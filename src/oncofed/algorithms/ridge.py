@@ -8,8 +8,8 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from oncofed.errors import OncofedError
-from oncofed.tensors import Tensors
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensors import Tensors
 
 _SIGNS = torch.tensor([-1.0, 1.0], dtype=torch.float64)
 _LEAST_COMPARABLE = 0.1  # share of the evidence that must lie within sites
@@ -17,11 +17,11 @@ _FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay
 _LARGEST_SCALE = 6.0  # of logits: beyond it, fine-tuning would start with no gradient left
 
 
-def moments(lots: Iterable[tuple[np.ndarray, Tensor]], width: int) -> Tensors:
-    """A site's count, sum and second moment of each class, from lots of (labels, features)."""
+def moments(batches: Iterable[tuple[np.ndarray, Tensor]], width: int) -> Tensors:
+    """A site's count, sum and second moment of each class, from batches of (labels, features)."""
     counts = torch.zeros(2, dtype=torch.float64)
     sums, squares = counts.new_zeros(2, width), counts.new_zeros(2, width, width)
-    for labels, features in lots:
+    for labels, features in batches:
         for label in (0, 1):
             rows = features[torch.from_numpy(labels == label)]
             counts[label] += len(rows)
@@ -30,18 +30,35 @@ def moments(lots: Iterable[tuple[np.ndarray, Tensor]], width: int) -> Tensors:
     return Tensors({"counts": counts, "sums": sums, "squares": squares})
 
 
-def balance(counts: np.ndarray) -> tuple[np.ndarray, bool]:
-    """(sites, 2) weights per image that add up to 1, and whether they balance each site.
+@dataclass(frozen=True)
+class Balance:
+    """Weights for images, which add up to 1 over the federation, and half to each class.
 
-    If both classes weigh the same within every site, a site's look says nothing of the label.
+    If both classes weigh the same within every site, a site's appearance says nothing of the label.
     A site then counts by n₀·n₁/(n₀+n₁), the precision of its difference between classes, which
     is zero with one class. Where that leaves almost nothing, classes balance across sites.
     """
-    evidence = counts.prod(axis=1) / np.maximum(counts.sum(axis=1), 1)
-    totals = counts.sum(axis=0)
-    if evidence.sum() > _LEAST_COMPARABLE * totals.prod() / max(totals.sum(), 1):
-        return (evidence / evidence.sum())[:, None] / 2 / np.maximum(counts, 1), True
-    return np.broadcast_to(0.5 / np.maximum(totals, 1), counts.shape), False
+
+    within_sites: bool
+    evidence: float  # the sum of n₀·n₁/(n₀+n₁) over sites
+    totals: tuple[int, int]  # images of each class, over sites
+
+    @classmethod
+    def of(cls, counts: np.ndarray) -> "Balance":
+        """The balance of a federation with these (sites, classes) counts."""
+        evidence, totals = _evidence(counts).sum(), counts.sum(axis=0)
+        within_sites = evidence > _LEAST_COMPARABLE * totals.prod() / max(totals.sum(), 1)
+        return cls(bool(within_sites), float(evidence), tuple(totals.tolist()))
+
+    def weights(self, counts: np.ndarray) -> np.ndarray:
+        """The weight of one image of each class, at a site with these counts."""
+        if self.within_sites:
+            return _evidence(counts) / self.evidence / 2 / np.maximum(counts, 1)
+        return 0.5 / np.maximum(self.totals, 1)
+
+
+def _evidence(counts: np.ndarray) -> np.ndarray:
+    return counts.prod(axis=-1) / np.maximum(counts.sum(axis=-1), 1)
 
 
 @dataclass(frozen=True)
@@ -56,7 +73,7 @@ class Ridge:
     """Weighted ridge regression of ±1 on standardised features, from each site's `moments`."""
 
     def __init__(self, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int) -> None:
-        """sites: each one's moments, and its weights from `balance`."""
+        """sites: each one's moments, and its `Balance.weights`."""
         square, counts, sums, weights = torch.zeros(()), [], [], []
         for site, per_image in sites:
             counts.append(site["counts"])

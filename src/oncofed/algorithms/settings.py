@@ -1,62 +1,52 @@
-"""Settings that choose the method and its constants."""
+"""The setting that chooses the method, and one for each option of a shipped method."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator, create_model
 
-from oncofed.settings import AnyCase, Settings
+from oncofed.algorithms.registry import SHIPPED, MethodName, find_method, options_of
+from oncofed.base.grouping import gather
+from oncofed.base.settings import Settings
 
-MethodName = Literal[
-    "fedavg",
-    "fedprox",
-    "fednova",
-    "feddyn",
-    "scaffold",
-    "fedavgm",
-    "fedadam",
-    "fedyogi",
-    "fednova-printed",
-    "feddyn-printed",
-    "scaffold-printed",
-]
+ChosenMethod = Annotated[MethodName, PlainValidator(find_method)]
+# Which shipped methods read each option.
 READ_BY = {
-    "mu": ("fedprox",),
-    "alpha": ("feddyn", "feddyn-printed"),
-    "control": ("scaffold",),
-    "server_lr": ("scaffold", "fedavgm", "fedadam", "fedyogi"),
-    "server_momentum": ("fedavgm", "fedadam", "fedyogi"),
-    "server_beta2": ("fedadam", "fedyogi"),
-    "server_tau": ("fedadam", "fedyogi"),
+    option: [name for name, reader in SHIPPED.items() if option in options_of(reader)]
+    for method in SHIPPED.values()
+    for option in options_of(method)
 }
 
 
-def matters_to(method: str, setting: str) -> bool:
-    return method in READ_BY.get(setting, (method,))
+def _as_setting(option: str) -> tuple[Any, Any]:
+    """The option's type and field, with what it means to each method that reads it."""
+    readers = [SHIPPED[name] for name in READ_BY[option]]
+    by_meaning = gather(readers, lambda method: method.model_fields[option].description)
+    field = readers[0].model_fields[option]
+    text = " ".join(
+        f"{', '.join(method.title for method in methods)}: {meaning}"
+        for meaning, methods in by_meaning.items()
+    )
+    # A user's method may have an option of the same name and of another type.
+    kind: Any = Annotated[field.annotation, *field.metadata, PlainSerializer(lambda value: value)]
+    return kind, Field(field.default, description=text)
 
 
-class MethodSettings(Settings):
-    method: Annotated[MethodName, AnyCase] = Field("fedavg", description="The aggregation method.")
-    mu: float = Field(0.01, ge=0, description="FedProx: the pull towards the global model.")
-    alpha: float = Field(
-        0.01, gt=0, description="FedDyn: its regulariser's strength; λ if printed."
+class _Choice(Settings):
+    method: ChosenMethod = Field(
+        find_method("fedavg"),
+        description=f"The aggregation method: {', '.join(SHIPPED)}; or your own, as module:Class "
+        "or by its entry point's name.",
     )
-    control: Annotated[Literal["mean-gradient", "full-gradient"], AnyCase] = Field(
-        "mean-gradient", description="SCAFFOLD: how a site measures its control variate."
+
+
+if TYPE_CHECKING:
+    MethodSettings = _Choice
+else:
+    MethodSettings = create_model(
+        "MethodSettings", __base__=_Choice, **{option: _as_setting(option) for option in READ_BY}
     )
-    server_lr: float | None = Field(
-        None,
-        gt=0,
-        description="The server's step size: 1 for SCAFFOLD and FedAvgM, and lr for FedAdam and "
-        "FedYogi, unless given.",
-    )
-    server_momentum: float = Field(
-        0.9, ge=0, lt=1, description="FedAvgM, FedAdam, FedYogi: the decay of the mean update."
-    )
-    server_beta2: float = Field(
-        0.99, ge=0, lt=1, description="FedAdam, FedYogi: the decay of the squared update."
-    )
-    server_tau: float | None = Field(
-        None,
-        gt=0,
-        description="FedAdam, FedYogi: added to the divisor; server_lr / 10 unless given.",
-    )
+
+
+def matters_to(method: MethodName, setting: str) -> bool:
+    """False for an option that only other shipped methods read."""
+    return setting in method.options or setting not in READ_BY

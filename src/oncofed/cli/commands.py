@@ -8,14 +8,15 @@ from typing import Annotated, Any
 import typer
 
 import oncofed
+from oncofed.base.files import absolute
 from oncofed.cli import federation
 from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_show, show
-from oncofed.cli.flags import with_flags
+from oncofed.cli.flags import command_with
 from oncofed.cli.presets import write_preset
-from oncofed.data.listing import absolute
-from oncofed.grid_settings import Comparison, Tuning
-from oncofed.study import Evaluation, Inspection, ReportSettings, Study, checked
-from oncofed.study_file import load_study
+from oncofed.study.checking import checked
+from oncofed.study.given import inspection_in
+from oncofed.study.grids import Comparison, Tuning
+from oncofed.study.schema import Evaluation, Inspection, ReportSettings, Study
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -49,8 +50,8 @@ def _oncofed(
     """
 
 
-@app.command(epilog="Example: oncofed demo --out runs/demo")
-@with_flags(
+@command_with(
+    app,
     Study,
     only=(
         "method",
@@ -64,6 +65,7 @@ def _oncofed(
         "baselines",
     ),
     defaults={"rounds": str(_DEMO["rounds"])},
+    epilog="Example: oncofed demo --out runs/demo",
 )
 def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -> None:
     """Train on five synthetic hospitals, and write a report."""
@@ -80,9 +82,12 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
     )
 
 
-@app.command(epilog="Example: oncofed inspect hospital-a --preview previews")
-@with_flags(
-    Inspection, only=Inspection.model_fields.keys() - {"device", "skip_unreadable", "report_images"}
+@command_with(
+    app,
+    Inspection,
+    only=Inspection.model_fields.keys()
+    - {"device", "fast_layers", "skip_unreadable", "report_images"},
+    epilog="Example: oncofed inspect hospital-a --preview previews",
 )
 def inspect(
     data: Annotated[list[Path], DATA],
@@ -98,25 +103,24 @@ def inspect(
 ) -> None:
     """Say what is in the data, and what is wrong with it."""
     from oncofed.cli.findings import show_findings
-    from oncofed.experiments.inspect import inspect as look
+    from oncofed.inference.inspection import inspect as inspect_data
 
     outputs = [absolute(path) if path else None for path in (manifest, preview)]
-    if config:  # as that study would read and prepare the images
-        study = load_study(config, settings)
-        settings = study.model_dump(include=set(Inspection.model_fields))
-    found = look(list(map(absolute, data)), checked(Inspection, settings), *outputs)
+    chosen = inspection_in(config, settings) if config else checked(Inspection, settings)
+    found = inspect_data(list(map(absolute, data)), chosen, *outputs)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(found.stored(), indent=2))
     else:
         show_findings(found)
-    for warning in found["warnings"]:
+    for warning in found.warnings:
         log.warning(warning)
 
 
-@app.command(
-    epilog="Example: oncofed train hospital-a hospital-b --method scaffold --out runs/first"
+@command_with(
+    app,
+    Study,
+    epilog="Example: oncofed train hospital-a hospital-b --method scaffold --out runs/first",
 )
-@with_flags(Study)
 def train(
     out: Out,
     data: Annotated[list[Path] | None, DATA] = None,
@@ -128,11 +132,13 @@ def train(
     run_and_show(lambda: oncofed.train(data, out=out, config=config, **settings), out, as_json)
 
 
-@app.command(
+@command_with(
+    app,
+    Study,
+    grid=Comparison,
     epilog="Example: oncofed compare DATA --methods fedavg,fedprox --scenarios balanced,distorted "
-    "--seeds 3 --out runs/grid"
+    "--seeds 3 --out runs/grid",
 )
-@with_flags(Study, own_schema=Comparison)
 def compare(
     out: Out,
     data: Annotated[list[Path] | None, DATA] = None,
@@ -149,11 +155,13 @@ def compare(
     )
 
 
-@app.command(
+@command_with(
+    app,
+    Study,
+    grid=Tuning,
     epilog="Example: oncofed tune ovarian colon --models resnet18,resnet50 --trials 30 "
-    "--out runs/tuned"
+    "--out runs/tuned",
 )
-@with_flags(Study, own_schema=Tuning)
 def tune(
     out: Out,
     data: Annotated[list[Path] | None, DATA] = None,
@@ -183,8 +191,7 @@ def new(
     print(write_preset(preset))
 
 
-@app.command(epilog="Example: oncofed evaluate runs/first hospital-c")
-@with_flags(Evaluation)
+@command_with(app, Evaluation, epilog="Example: oncofed evaluate runs/first hospital-c")
 def evaluate(
     run: Run,
     data: Annotated[list[Path], DATA],
@@ -200,9 +207,11 @@ def evaluate(
     show(metrics, Path(metrics["folder"]), as_json)
 
 
-@app.command(epilog="Example: oncofed predict runs/first new-images --out scores.csv")
-@with_flags(
-    Evaluation, only=("path_column", "patient_column", "patient_pattern", "device", "threads")
+@command_with(
+    app,
+    Evaluation,
+    only=("path_column", "patient_column", "patient_pattern", "device", "threads", "fast_layers"),
+    epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )
 def predict(
     run: Run,
@@ -235,8 +244,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
-    from oncofed.experiments.export import export_onnx
-    from oncofed.experiments.model import LoadedModel
+    from oncofed.inference.export import export_onnx
+    from oncofed.inference.model import LoadedModel
 
     loaded = LoadedModel(absolute(run), Evaluation())
     gap, preparation = export_onnx(loaded, onnx), loaded.metadata.preprocessing
@@ -253,16 +262,15 @@ def export(
     print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
 
 
-@app.command(epilog="Example: oncofed report runs/first --no-report-images")
-@with_flags(ReportSettings)
+@command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")
 def report(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Draw a run's report again."""
-    from oncofed.api import draw_report
-    from oncofed.experiments.run_folder import RunFolder
+    from oncofed.report import draw_report
+    from oncofed.runs.folder import RunFolder
 
     path = draw_report(
         RunFolder(absolute(run)), images=checked(ReportSettings, settings).report_images
@@ -273,7 +281,7 @@ def report(
 @app.command(epilog="Example: oncofed cache --clear")
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Empty it.")] = False) -> None:
     """Show where decoded images are kept, and how much room they take."""
-    from oncofed.data.cache import Cache
+    from oncofed.data.images.cache import Cache
 
     store = Cache()
     if clear:

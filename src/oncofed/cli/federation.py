@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from oncofed.base.errors import missing_extra
+from oncofed.base.files import absolute
 from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
-from oncofed.cli.flags import with_flags
-from oncofed.data.listing import absolute
+from oncofed.cli.flags import command_with
 from oncofed.data.settings import SourceSettings
 from oncofed.deploy.settings import SiteSettings, study_for_sites, without_local_settings
-from oncofed.errors import missing_extra
-from oncofed.study import NEEDS_POOLING, Study, checked
-from oncofed.study_file import given_in
+from oncofed.study.checking import checked
+from oncofed.study.given import given_in
+from oncofed.study.schema import NEEDS_POOLING, Study
 
 if TYPE_CHECKING:
     from oncofed.deploy.flare.home import Home
@@ -52,10 +53,12 @@ def _home(folder: Path) -> "Home":
     return Home(absolute(folder))
 
 
-@app.command(
-    epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal"
+@command_with(
+    app,
+    Study,
+    defaults={"min_class_images": "5", "on_bad_update": "skip"},
+    epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal",
 )
-@with_flags(Study, defaults={"min_class_images": "5", "on_bad_update": "skip"})
 def rehearse(
     out: Out,
     data: Annotated[list[Path] | None, DATA] = None,
@@ -65,12 +68,12 @@ def rehearse(
 ) -> None:
     """Run a whole federation on this machine, with real certificates and processes."""
     _needs_flare()
-    from oncofed.api import draw_report
     from oncofed.deploy.flare.rehearse import rehearse as run
-    from oncofed.experiments.run_folder import RunFolder
+    from oncofed.report import draw_report
+    from oncofed.runs.folder import RunFolder
 
-    given = given_in(config).overridden({"data": data or None, **settings})
-    run_and_show(lambda: run(given, RunFolder(absolute(out)), draw_report), out, as_json)
+    given = given_in(config, {"data": data or None, **settings})
+    run_and_show(lambda: run(given, RunFolder(absolute(out)), draw_report).stored(), out, as_json)
 
 
 @app.command(
@@ -152,14 +155,14 @@ def status(folder: Federation, as_json: Json = False) -> None:
     )
 
 
-@app.command(
+@command_with(
+    app,
+    Study,
+    only=Study.model_fields.keys()
+    - {*SourceSettings.model_fields, *NEEDS_POOLING, "device", "fast_layers"},
+    defaults={"on_bad_update": "skip"},
     rich_help_panel=_COORDINATOR,
     epilog="Example: oncofed federation train fed --config study.toml --out runs/first",
-)
-@with_flags(
-    Study,
-    only=Study.model_fields.keys() - {*SourceSettings.model_fields, *NEEDS_POOLING, "device"},
-    defaults={"on_bad_update": "skip"},
 )
 def train(
     folder: Federation,
@@ -172,22 +175,24 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a study on the approved sites. Run it again to resume."""
-    study = without_local_settings(study_for_sites(given_in(config).overridden(settings)))
+    study = without_local_settings(study_for_sites(given_in(config, settings)))
     home = _home(folder)
     for name in without or []:
         home.check_known(name)
     if home.members and not home.status():
         log.warning(f"The server is not running. Start it: oncofed federation serve {folder}")
-    from oncofed.api import draw_report
-    from oncofed.deploy.conduct import conduct
     from oncofed.deploy.flare.engine import only_one
     from oncofed.deploy.flare.mail import MailLink
-    from oncofed.experiments.run_folder import RunFolder
+    from oncofed.deploy.real_sites import train_on_real_sites
+    from oncofed.report import draw_report
+    from oncofed.runs.folder import RunFolder
 
     with only_one(home.path, "train"):
         run = RunFolder(absolute(out))
         run_and_show(
-            lambda: conduct(study, run, MailLink(home, without=without or []), draw_report),
+            lambda: train_on_real_sites(
+                study, run, MailLink(home, without=without or []), draw_report
+            ).stored(),
             out,
             as_json,
         )
@@ -214,17 +219,18 @@ def _site(
     _needs_flare()
     from oncofed.deploy.flare import identities
 
-    given = given_in(config).overridden(flags)
+    given = given_in(config, flags)
     return checked(SiteSettings, given.values, given.files), identities.accept(
         absolute(folder), approval
     )
 
 
-@app.command(
+@command_with(
+    app,
+    SiteSettings,
     rich_help_panel=_SITE,
     epilog="Example: oncofed federation check site images --approval north.approval",
 )
-@with_flags(SiteSettings)
 def check(
     folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any
 ) -> None:
@@ -237,14 +243,15 @@ def check(
     print(f"Next: oncofed federation join {folder} {data}, with the same flags.")
 
 
-@app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation join site images")
-@with_flags(SiteSettings)
+@command_with(
+    app, SiteSettings, rich_help_panel=_SITE, epilog="Example: oncofed federation join site images"
+)
 def join(
     folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any
 ) -> None:
     """Take part in the federation's studies with one DATA, until it is stopped."""
     own, kit = _site(folder, approval, config, settings)
-    from oncofed.api import draw_report
     from oncofed.deploy.flare.join import join as run
+    from oncofed.report import draw_report
 
     run(absolute(folder), absolute(data), own, kit, draw_report)

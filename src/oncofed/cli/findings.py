@@ -1,63 +1,64 @@
 """What `inspect` found, in one screen."""
 
-from typing import Any
-
-from oncofed.errors import counted, some_of
+from oncofed.base.wording import counted, some_of
+from oncofed.data.records import Problem
+from oncofed.inference.inspection import Findings, SourceFindings
 
 _MEANINGS = {1: "cancer", 0: "not cancer", None: "?"}
 _MOST_LISTED = 10
 
 
-def show_findings(found: dict[str, Any]) -> None:
-    for source in found["sources"]:
+def show_findings(found: Findings) -> None:
+    for source in found.sources:
         _show_source(source)
-    copies = found["copies"]
-    how = "" if found["searched_for_copies"] else " (identical pixels only: the search is off)"
+    copies = found.copies
+    how = "" if found.searched_for_copies else " (identical pixels only: the search is off)"
     print(
         f"Copies: {sum(map(len, copies)):,} images show {counted(len(copies), 'picture')}{how}."
         if copies
         else f"Copies: none{how}."
     )
     print(
-        f"Usable: {counted(found['images'], 'image')} in {counted(found['groups'], 'group')}. "
+        f"Usable: {counted(found.images, 'image')} in {counted(found.groups, 'group')}. "
         "No group is ever parted between splits."
     )
     conflicts = [
         " = ".join(f"{path} ({name})" for path, name in copies.items())
-        for copies in found["conflicts"]
+        for copies in found.conflicts
     ]
     _list("Same picture under two labels", conflicts)
-    _list("Unreadable files", _sentences(found["unreadable"]))
+    _list("Unreadable files", _sentences(found.unreadable))
 
 
-def _show_source(source: dict[str, Any]) -> None:
-    print(f"{source['path']}: {source['layout']}")
-    classes = source["classes"]
+def _show_source(source: SourceFindings) -> None:
+    print(f"{source.path}: {source.layout}")
+    classes = source.classes
     width = max(map(len, ["Class", *classes]))
     print(f"  {'Class':{width}}  {'Counts as':10}  Images  Patients  Groups")
     for name, held in list(classes.items())[:20]:
         print(
-            f"  {name:{width}}  {_MEANINGS[held['label']]:10}  {held['images']:6}  "
-            f"{held['patients'] or 'unknown':>8}  {held['groups']:6}"
+            f"  {name:{width}}  {_MEANINGS[held.label]:10}  {held.images:6}  "
+            f"{held.patients or 'unknown':>8}  {held.groups:6}"
         )
-    if source["columns"]:
-        print("  Columns:", ", ".join(f'{role} = "{n}"' for role, n in source["columns"].items()))
-    for key in ("formats", "sizes", "sites", "splits"):
-        if len(source[key]) > (key == "sites"):
-            tally = [f"{value} ({count:,})" for value, count in source[key].items()]
-            print(f"  {key.capitalize()}: {some_of(tally, 4)}")
-    for note in source["notes"]:
+    if source.columns:
+        print("  Columns:", ", ".join(f'{role} = "{n}"' for role, n in source.columns.items()))
+    sites = source.sites if len(source.sites) > 1 else {}
+    tallies = {"Formats": source.formats, "Sizes": source.sizes, "Sites": sites}
+    for title, tally in (tallies | {"Splits": source.splits}).items():
+        if tally:
+            print(f"  {title}: {some_of([f'{value} ({n:,})' for value, n in tally.items()], 4)}")
+    for note in source.notes:
         print(f"  {note}")
-    _list("  Unusable rows", _sentences(source["unusable_rows"]))
-    _list("  Rows without a file", _sentences(source["rows_without_file"]))
-    _list("  Images without a label", source["files_without_row"])
-    if others := source["not_images"]:
+    _list("  Unusable rows", _sentences(source.unusable_rows))
+    _list("  Rows without a file", _sentences(source.rows_without_file))
+    _list("  Images without a label", source.files_without_row)
+    if others := source.not_images:
         print(f"  Not images, so not used: {len(others):,}, such as {others[0]}")
     print()
 
 
-def _sentences(problems: list[dict[str, str]]) -> list[str]:
-    return [f"{problem['where']}: {problem['cause']}" for problem in problems]
+def _sentences(problems: list[Problem]) -> list[str]:
+    return [f"{problem.where}: {problem.cause}" for problem in problems]
 
 
 def _list(title: str, items: list[str]) -> None:

@@ -2,55 +2,109 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
+from typer.core import TyperCommand
+from typer.main import get_command
 
-from oncofed.settings import Settings
-from oncofed.study import RECIPES, SECTIONS, choices
+from oncofed.algorithms.registry import SHIPPED
+from oncofed.algorithms.settings import MethodSettings
+from oncofed.base.settings import Settings
+from oncofed.study.checking import checked, choices
+from oncofed.study.given import given_in
+from oncofed.study.grids import methods_in
+from oncofed.study.recipes import RECIPES
+from oncofed.study.schema import SECTIONS, Study, check_options
 
-Command = Callable[..., None]
 _METAVARS = {"image_size": "PIXELS", "weights": "WEIGHTS", "patient_pattern": "REGEX"}
 _METAVARS |= dict.fromkeys(("methods", "scenarios", "recipes", "models", "schemes"), "A,B")
 _METAVARS |= {"sweep": "NAME=A,B", "space": "NAME=...", "scheduler": "ADDRESS"}
 
 
-def with_flags(
+def command_with(
+    app: typer.Typer,
     schema: type[Settings],
+    *,
     only: Iterable[str] = (),
-    own_schema: type[Settings] = Settings,
+    grid: type[Settings] = Settings,
     defaults: Mapping[str, str] | None = None,
-) -> Callable[[Command], Command]:
-    """Adds the schema's settings to a command that takes `**settings`. Unset ones are None."""
+    **typer_options: Any,
+) -> Callable[[Callable[..., None]], None]:
+    """Adds a command whose `**settings` are the schema's, as flags. An unset one is None.
 
-    def decorate(command: Command) -> Command:
-        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-        names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
-        added = []
-        if command.__name__ in sys.argv:  # building every command's would slow each start
-            added += [_flag(own_schema, name, "Grid") for name in own_first(own_schema)]
-            added += [
+    The flags are made only when the command is chosen, since making all would slow every start.
+    """
+    names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
+
+    class Command(TyperCommand):
+        def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+            flags = [_flag(grid, name, "Grid") for name in own_first(grid)]
+            panels = {name: title for title, section in SECTIONS.items() for name in section}
+            panels |= {name: "Run" for name in schema.model_fields if name not in panels}
+            flags += [
                 _flag(schema, name, title, (defaults or {}).get(name))
-                for title, section in SECTIONS.items()
-                for name in section
+                for name, title in panels.items()
                 if name in names
             ]
-        command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in own + added}
-        return command
+            if "method" in names:
+                flags += _flags_of_own_methods(args)
+            self.params += _as_options(flags)
+            rest = super().parse_args(ctx, args)
+            # A repeatable flag that was never given must not override a study file.
+            ctx.params |= {flag.name: None for flag in flags if ctx.params.get(flag.name) == ()}
+            return rest
 
-    return decorate
+    def add(function: Callable[..., None]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        _set_signature(function, [p for p in parameters if p.kind != p.VAR_KEYWORD])
+        app.command(cls=Command, **typer_options)(function)
+
+    return add
+
+
+def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:
+    """The options of the methods that these arguments name, if any is not shipped."""
+    named: dict[str, list[str]] = {"method": [], "methods": [], "config": []}
+    for word, following in zip(args, [*args[1:], None], strict=False):
+        flag, equals, value = word.partition("=")
+        if flag.startswith("--") and flag[2:] in named and (equals or following):
+            named[flag[2:]].append(value if equals else str(following))
+    chosen = {"method": next(reversed(named["method"]), None), "methods": named["methods"] or None}
+    values = given_in(next(reversed(named["config"]), None), chosen).values
+    flags = {}
+    for name in methods_in(values.get("methods") or values.get("method", [])):
+        method = checked(MethodSettings, {"method": name}).method
+        check_options(method)
+        for option in [] if method in SHIPPED else method.options:
+            if option not in Study.model_fields:
+                flags[option] = _flag(method.implementation, option, f"Options of {method}")
+    return list(flags.values())
+
+
+def _as_options(flags: list[inspect.Parameter]) -> list[Any]:
+    """Has typer build them, as it would a command's own."""
+
+    def holder() -> None: ...
+
+    _set_signature(holder, flags)
+    (app := typer.Typer(add_completion=False)).command()(holder)
+    return get_command(app).params
+
+
+def _set_signature(function: Callable[..., None], parameters: list[inspect.Parameter]) -> None:
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {p.name: p.annotation for p in parameters}
 
 
 def own_first(schema: type[Settings]) -> list[str]:
-    """Its settings, with those that it inherits last."""
+    """The schema's settings, with those that it inherits last."""
     return sorted(schema.model_fields, key=lambda name: name not in schema.__annotations__)
 
 
 def default_of(schema: type[Settings], name: str) -> str:
-    """In words."""
+    """The setting's default, in words."""
     if name in RECIPES["robust"] and "recipe" in schema.model_fields:
         return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
     default = schema.model_fields[name].default

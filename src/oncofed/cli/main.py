@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oncofed.errors import OncofedError
-from oncofed.process import PARENT, end_with, log_to_stderr, set_up_process
+from oncofed.base.errors import OncofedError
+from oncofed.base.process import PARENT, end_with, log_to_stderr, set_up_process
 
 
 @contextmanager

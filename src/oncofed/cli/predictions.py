@@ -5,14 +5,14 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oncofed.data.groups import gather
-from oncofed.data.listing import absolute
-from oncofed.data.patients import spelt_plainly
-from oncofed.errors import OncofedError, counted, some_of
-from oncofed.files import check_replaceable, write_csv
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute, check_replaceable, write_csv
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.sources.patients import spelt_plainly
 
 if TYPE_CHECKING:
-    from oncofed.experiments.model import Prediction
+    from oncofed.inference.model import Prediction
 
 _OF_IMAGES = ["path", "probability", "predicted"]
 _OF_PATIENTS = ["patient", "images", "unreadable", "probability", "predicted", "source"]

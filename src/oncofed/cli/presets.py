@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tomli_w
 
-from oncofed.errors import OncofedError
-from oncofed.files import write_text
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_text
 
 _COMMANDS = {
     "mammography": "train",

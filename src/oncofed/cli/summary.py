@@ -7,24 +7,36 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from oncofed.errors import counted
-from oncofed.experiments.run_folder import REPORT, RESULTS
-from oncofed.progress import duration
-from oncofed.report import grid_tables, grid_words, tables, transfer_tables
+from oncofed.base.formats import Stored
+from oncofed.base.wording import counted, duration
+from oncofed.report.compare import tables as grid_tables
+from oncofed.report.compare import words as grid_words
+from oncofed.report.run import tables
+from oncofed.report.run.words import what_was_kept
 from oncofed.report.table import Table, shown
-from oncofed.report.tables import Metrics
-from oncofed.report.words import what_was_kept
+from oncofed.report.tune import tables as transfer_tables
+from oncofed.runs.folder import REPORT, RESULTS
+from oncofed.runs.results import parse_results
+from oncofed.runs.results.grid import GridResults, Plan, TuningResults
+from oncofed.runs.results.model import OfOneModel
 
 _SHOWN = ("auc", "sensitivity", "specificity")
 _MOST_SITES = 12
 
 
-def show_summary(metrics: Metrics, folder: Path) -> None:
-    if metrics["kind"] == "plan":
-        _show_plan(metrics)
+def show_summary(stored: Stored, folder: Path) -> None:
+    """Prints the gist of what the Python API returned."""
+    if stored["kind"] == "plan":
+        _show_plan(Plan.model_validate(stored))
         return
-    {"compare": _show_comparison, "tune": _show_tuning}.get(metrics["kind"], _show_scores)(metrics)
-    if metrics.get("results"):
+    results = parse_results(stored)
+    if results.kind == "compare":
+        _show_comparison(results)
+    elif results.kind == "tune":
+        _show_tuning(results)
+    else:
+        _show_scores(results)
+    if isinstance(results, GridResults) and results.rows:
         print(f"Every run: {folder / RESULTS}")
     print(f"Report: {folder / REPORT}")
 
@@ -45,34 +57,34 @@ def show_table(table: Table) -> None:
     console.print(drawn)
 
 
-def _show_scores(metrics: Metrics) -> None:
-    synthetic = " (synthetic images)" if metrics["data"]["synthetic"] else ""
+def _show_scores(results: OfOneModel) -> None:
+    synthetic = " (synthetic images)" if results.data.synthetic else ""
     print(f"\nTest scores, with 95% intervals{synthetic}")
-    sites = metrics["sites"] if 1 < len(metrics["sites"]) <= _MOST_SITES else {}
+    sites = results.sites if 1 < len(results.sites) <= _MOST_SITES else {}
     rows = [
-        [site, f"{scored['test']['tp'] + scored['test']['fn']}/{scored['test']['images']}"]
+        [site, f"{scored.test.cancers}/{scored.test.images}"]
         + [tables.estimate(scored, name) for name in _SHOWN]
-        for site, scored in [*sites.items(), ("All", metrics)]
+        for site, scored in [*sites.items(), ("All", results)]
     ]
     show_table(Table(["Site", "Cancer/all", *(tables.NAMES[name] for name in _SHOWN)], rows))
-    if metrics["kind"] != "evaluate":
-        print(f"\n{what_was_kept(metrics)}")
+    if results.kind != "evaluate":
+        print(f"\n{what_was_kept(results)}")
 
 
-def _show_comparison(metrics: Metrics) -> None:
-    print(f"\n{grid_words.headline(metrics)}")
-    show_table(grid_tables.verdicts(metrics))
-    print("", *grid_words.cautions(metrics), sep="\n")
+def _show_comparison(results: GridResults) -> None:
+    print(f"\n{grid_words.headline(results)}")
+    show_table(grid_tables.verdicts(results))
+    print("", *grid_words.cautions(results), sep="\n")
 
 
-def _show_tuning(metrics: Metrics) -> None:
+def _show_tuning(results: TuningResults) -> None:
     print()
-    show_table(transfer_tables.optima(metrics))
-    print("", *transfer_tables.findings(metrics), sep="\n")
+    show_table(transfer_tables.optima(results))
+    print("", *transfer_tables.findings(results), sep="\n")
 
 
-def _show_plan(plan: Metrics) -> None:
-    runs = plan["runs"]
+def _show_plan(plan: Plan) -> None:
+    runs = plan.runs
     axes = list(dict.fromkeys(k for run in runs for k in run if k not in ("state", "seconds")))
     rows = [
         [
@@ -85,6 +97,6 @@ def _show_plan(plan: Metrics) -> None:
     show_table(Table([*axes, "state", "time"], rows))
     to_run = sum(run["state"] == "to run" for run in runs)
     print(
-        f"\n{to_run} of {counted(len(runs), 'run')} to do, in about {duration(plan['seconds'])} "
+        f"\n{to_run} of {counted(len(runs), 'run')} to do, in about {duration(plan.seconds)} "
         "on this machine, or less where they stop early. Nothing was trained."
     )

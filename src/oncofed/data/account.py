@@ -1,14 +1,78 @@
 """What a survey found, as a run records it and warns of it."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
+from pydantic import Field
+
+from oncofed.base.formats import Record
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.appearance import Appearance
 from oncofed.data.audit import audit
-from oncofed.data.groups import gather
-from oncofed.data.labels import plain
-from oncofed.data.manifest import Image
+from oncofed.data.groups import class_counts
 from oncofed.data.phantoms import holds_phantoms
+from oncofed.data.records import Image, Split
+from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
-from oncofed.errors import counted, some_of
+
+
+class ClassCounts(Record):
+    """Numbers of images."""
+
+    not_cancer: int
+    cancer: int
+
+    @classmethod
+    def of(cls, images: Sequence[Image]) -> "ClassCounts":
+        not_cancer, cancer = class_counts(images).tolist()
+        return cls(not_cancer=not_cancer, cancer=cancer)
+
+    @property
+    def images(self) -> int:
+        return self.not_cancer + self.cancer
+
+
+SplitCounts = dict[Split, ClassCounts]
+
+
+class DealtSite(Record):
+    """What a scenario asked of one site, and what the data could give it."""
+
+    source: str
+    benign: int
+    cancer: int
+    clahe: bool
+    distortions: list[dict[str, str | float]]
+    dealt: ClassCounts
+    dealt_from: list[str] = Field(alias="from")
+
+
+class SourceAccount(Record):
+    """What was found in one DATA argument."""
+
+    path: str
+    layout: str
+
+
+class DataAccount(Record):
+    """The data that was read. A real federation's coordinator knows only its counts."""
+
+    scenario: dict[str, DealtSite] | None = None
+    sources: list[SourceAccount]
+    class_names: dict[str, Literal[0, 1]] = Field(description="1 is cancer.")
+    ambiguous_classes: list[str] = Field([], description="Cancer in one DATA, and not in another.")
+    images: int
+    groups: int
+    images_with_patient: int
+    searched_for_copies: bool
+    images_with_copies: int
+    skipped: list[str]
+    conflicts: list[list[str]] = Field([], description="Copies that were labelled both ways.")
+    notes: list[str]
+    synthetic: bool
+    appearances: list[Appearance] = Field([], description="Of each site that trained.")
+    trained_on: str = Field("", description="A digest of the pictures that were learnt from.")
 
 
 def survey_warnings(found: Survey) -> list[str]:
@@ -19,26 +83,23 @@ def survey_warnings(found: Survey) -> list[str]:
     return warnings
 
 
-def account_of(found: Survey, searched: bool) -> dict[str, Any]:
+def account_of(found: Survey, searched: bool) -> DataAccount:
     images = found.images
     by_name = gather(images, lambda image: plain(image.class_name))
     meanings = {name: {image.label for image in held} for name, held in by_name.items()}
-    return {
-        "scenario": None,
-        "sources": [{"path": str(s.path), "layout": s.layout} for s in found.sources],
-        "class_names": {image.class_name: image.label for image in _by_class(images)},
-        "ambiguous_classes": sorted(name for name, labels in meanings.items() if len(labels) > 1),
-        "images": len(images),
-        "groups": len({image.group for image in images}),
-        "images_with_patient": sum(image.patient is not None for image in images),
-        "searched_for_copies": searched,
-        "images_with_copies": sum(map(len, found.copies)),
-        "skipped": [str(problem) for problem in found.unusable],
-        "conflicts": [[str(image.path) for image in copies] for copies in found.conflicts],
-        "notes": [f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
-        "synthetic": any(map(holds_phantoms, {image.path.parent for image in images})),
-    }
-
-
-def _by_class(images: list[Image]) -> list[Image]:
-    return sorted(images, key=lambda image: (image.label, image.class_name))
+    by_class = sorted(images, key=lambda image: (image.label, image.class_name))
+    return DataAccount(
+        scenario=None,
+        sources=[SourceAccount(path=str(s.path), layout=s.layout) for s in found.sources],
+        class_names={image.class_name: image.label for image in by_class},
+        ambiguous_classes=sorted(name for name, labels in meanings.items() if len(labels) > 1),
+        images=len(images),
+        groups=len({image.group for image in images}),
+        images_with_patient=sum(image.patient is not None for image in images),
+        searched_for_copies=searched,
+        images_with_copies=sum(map(len, found.copies)),
+        skipped=[str(problem) for problem in found.unusable],
+        conflicts=[[str(image.path) for image in copies] for copies in found.conflicts],
+        notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
+        synthetic=any(map(holds_phantoms, {image.path.parent for image in images})),
+    )

@@ -15,7 +15,7 @@ Appearance = tuple[list[float], list[float]]  # of one site: each measure's mean
 
 
 def measures_of(examples: Examples) -> np.ndarray:
-    """(images, MEASURES), of an even sample: colours, contrast, extremes and fine detail."""
+    """Measures colours, contrast, extremes and detail in a sample, as (images, MEASURES)."""
     rows = []
     for index in np.linspace(0, len(examples) - 1, min(len(examples), _MOST_IMAGES), dtype=int):
         pixels = examples.pixels([index])[0].astype(np.float32) / 255

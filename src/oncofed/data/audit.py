@@ -4,16 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from oncofed.data.groups import class_counts, gather
-from oncofed.data.manifest import Image
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.groups import class_counts
+from oncofed.data.records import Image
 from oncofed.data.survey import UNKNOWN, Survey
-from oncofed.errors import counted, some_of
 
 _PAPERWORK = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
 _TELLTALES: dict[str, Callable[[Image], object]] = {
-    "file format": lambda image: image.facts.format,
-    "image size": lambda image: f"{image.facts.width} × {image.facts.height}",
-    "colour mode": lambda image: "colour" if image.facts.colour else "grey",
+    "file format": lambda image: image.info.format,
+    "image size": lambda image: f"{image.info.width} × {image.info.height}",
+    "colour mode": lambda image: "colour" if image.info.colour else "grey",
 }
 
 

@@ -1,4 +1,4 @@
-"""Serves images as batches of pixels, each with its site's look."""
+"""Serves images as batches of pixels, each with its site's domain shift."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,19 +7,19 @@ from functools import cached_property
 
 import numpy as np
 
-from oncofed.data.augment import augment, draw_changes
-from oncofed.data.cache import Cache
-from oncofed.data.distort import EFFECTS
-from oncofed.data.manifest import Image
-from oncofed.data.pixels import View, load
-from oncofed.data.plans import Distortion
-from oncofed.data.prepare import as_rgb, equalise
+from oncofed.base.seeds import stream
+from oncofed.data.images.augment import augment, draw_changes
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.distort import EFFECTS
+from oncofed.data.images.pixels import View, load
+from oncofed.data.images.prepare import as_rgb, equalise
+from oncofed.data.records import Image
 from oncofed.data.settings import AugmentSettings
-from oncofed.seeds import stream
+from oncofed.data.splits.plans import Distortion
 
 
 @dataclass(frozen=True)
-class Look:
+class DomainShift:
     """What a scenario does to a site's images, as a scanner of its own would."""
 
     clahe: bool = False
@@ -37,30 +37,40 @@ class Examples:
     """Images in an order that depends on their pixels alone, and never all in memory."""
 
     def __init__(
-        self, images: Sequence[Image], looks: dict[str, Look], cache: Cache, view: View, seed: int
+        self,
+        images: Sequence[Image],
+        shifts: dict[str, DomainShift],
+        cache: Cache,
+        view: View,
+        seed: int,
     ) -> None:
-        self.images = sorted(images, key=lambda image: (image.facts.picture, image.copy))
+        self.images = sorted(images, key=lambda image: (image.info.picture, image.copy))
         self.labels = np.array([image.label for image in self.images], np.int64)
         self.cache = cache
-        self._looks, self._view, self._seed = looks, view, seed
+        self._shifts, self._view, self._seed = shifts, view, seed
 
     def __len__(self) -> int:
         return len(self.images)
 
+    def only(self, chosen: np.ndarray) -> "Examples":
+        """The images that a mask picks."""
+        images = [self.images[index] for index in np.flatnonzero(chosen)]
+        return Examples(images, self._shifts, self.cache, self._view, self._seed)
+
     @cached_property
     def identity(self) -> str:
         """The same for the same pictures, whatever their files or their site are called."""
-        return hashlib.sha256("".join(i.facts.picture for i in self.images).encode()).hexdigest()
+        return hashlib.sha256("".join(i.info.picture for i in self.images).encode()).hexdigest()
 
     def describe(self, index: int) -> tuple[object, ...]:
         """All that decides what `pixels` gives for this image without a random stream."""
         image = self.images[index]
-        look = self._looks.get(image.site)
+        shift = self._shifts.get(image.site)
         return (
-            *self._view.key(image.facts),
-            look,
+            *self._view.key(image.info),
+            shift,
             image.copy,
-            self._seed if look or image.copy else None,
+            self._seed if shift or image.copy else None,
         )
 
     def pixels(
@@ -72,8 +82,8 @@ class Examples:
     def _one(self, image: Image, random: np.random.Generator | None) -> np.ndarray:
         pixels = load(image, self.cache, self._view)["pixels"]
         if image.copy:
-            drawn = stream(self._seed, image.facts.picture, image.copy, "copy")
+            drawn = stream(self._seed, image.info.picture, image.copy, "copy")
             pixels = augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), drawn))[0]
-        if look := self._looks.get(image.site):
-            return look.apply(pixels, random or stream(self._seed, image.facts.picture, "look"))
+        if shift := self._shifts.get(image.site):
+            return shift.apply(pixels, random or stream(self._seed, image.info.picture, "look"))
         return pixels

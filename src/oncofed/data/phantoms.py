@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from oncofed.files import write_bytes, write_csv
-from oncofed.seeds import stream
+from oncofed.base.files import write_bytes, write_csv
+from oncofed.base.seeds import stream
 
 SIDE = 160
 _MARK = ".oncofed-synthetic"  # lies beside the images

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oncofed.data.plans import Scenario, sites_of
-from oncofed.settings import AnyCase, Names, Settings
+from oncofed.base.settings import AnyCase, Names, Settings
+from oncofed.data.splits.plans import Scenario, sites_of
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
 

@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from oncofed.data.cache import Cache
-from oncofed.data.copies import find_copies
-from oncofed.data.decoded import NotAnImageError, UnreadableError
-from oncofed.data.groups import gather, with_groups
-from oncofed.data.labels import ask_about_unknown, assign_labels, plain
-from oncofed.data.manifest import Entry, Image, Problem, Source
-from oncofed.data.patients import patient_of
-from oncofed.data.pixels import SKETCH, View, examine_all
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.copies.search import find_copies
+from oncofed.data.groups import with_groups
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.decoded import NotAnImageError, UnreadableError
+from oncofed.data.images.pixels import SKETCH, View, examine_all
+from oncofed.data.records import Entry, Image, Problem, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources import read_source
-from oncofed.errors import OncofedError, counted, some_of
+from oncofed.data.sources.detect import read_source
+from oncofed.data.sources.labels import ask_about_unknown, assign_labels, plain
+from oncofed.data.sources.patients import patient_of
 
 UNKNOWN = -1  # the label of a class that has to be asked about
 _GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "metadata", "info"})
@@ -123,18 +125,16 @@ def _open(
     ]
     results = examine_all([entry.path for _, entry, _ in listed], cache, views, threads)
     images = []
-    for (number, entry, site), facts in zip(listed, results, strict=True):
-        if isinstance(facts, NotAnImageError) and entry.row is None:
+    for (number, entry, site), info in zip(listed, results, strict=True):
+        if isinstance(info, NotAnImageError) and entry.row is None:
             found.sources[number].ignored.append(entry.path)
-        elif isinstance(facts, UnreadableError):
-            found.unreadable.append(Problem(str(entry.path), str(facts)))
+        elif isinstance(info, UnreadableError):
+            found.unreadable.append(Problem(str(entry.path), str(info)))
         else:
             label = found.labels[number].get(plain(entry.class_name), UNKNOWN)
-            patient = patient_of(entry, facts.patient, settings)
+            patient = patient_of(entry, info.patient, settings)
             images.append(
-                Image(
-                    entry.path, facts, entry.class_name, label, number, site, patient, entry.split
-                )
+                Image(entry.path, info, entry.class_name, label, number, site, patient, entry.split)
             )
     return images
 

@@ -10,19 +10,22 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordD
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from oncofed.data.listing import absolute
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute
+from oncofed.base.process import log_to_stderr, set_up_process
+from oncofed.base.progress import announce
 from oncofed.deploy.settings import (
     SiteSettings,
     check_name,
     study_for_sites,
     without_local_settings,
 )
-from oncofed.errors import OncofedError
-from oncofed.experiments.run_folder import RunFolder
-from oncofed.process import log_to_stderr, set_up_process
-from oncofed.progress import announce
-from oncofed.study import checked
-from oncofed.study_file import as_key, given_in
+from oncofed.federation.failures import Code
+from oncofed.report import draw_report
+from oncofed.runs.folder import RunFolder
+from oncofed.study.checking import checked
+from oncofed.study.file import as_key
+from oncofed.study.given import given_in
 
 server_app = ServerApp()  # Flower looks for a plain assignment
 client_app = ClientApp()
@@ -32,19 +35,12 @@ _TTL = 30 * 86_400
 
 
 def _packed(message: bytes) -> RecordDict:
-    """One flat array: Flower's time goes by the number of arrays."""
+    """Wraps a message as one flat array, since Flower's time goes by the number of arrays."""
     return RecordDict({"oncofed": ArrayRecord({"bytes": Array(np.frombuffer(message, np.uint8))})})
 
 
 def _unpacked(message: Message) -> bytes:
     return message.content.array_records["oncofed"]["bytes"].numpy().tobytes()
-
-
-def _report(folder: RunFolder) -> Path:
-    """Flower starts a process for each message, and only the last needs Matplotlib."""
-    from oncofed.report.page import write_report
-
-    return write_report(folder)
 
 
 class FlowerLink:
@@ -75,13 +71,17 @@ class FlowerLink:
         return online
 
     def post(self, message: bytes, sites: Sequence[str]) -> None:
-        self._message, self._due = message, dict.fromkeys(sites, 0.0)
+        for site in sites:
+            self._messages[site], self._due[site] = message, 0.0
+            self._replies.pop(site, None)
 
     def poll(self) -> tuple[set[str], set[str]]:
         online = self._meet()
         for site, due in list(self._due.items()):
             if due <= time.monotonic() and self._nodes[site] in online:
-                message = Message(_packed(self._message), self._nodes[site], "train", ttl=_TTL)
+                message = Message(
+                    _packed(self._messages[site]), self._nodes[site], "train", ttl=_TTL
+                )
                 self._sent |= dict.fromkeys(self._grid.push_messages([message]), site)
                 del self._due[site]
         time.sleep(0.5)
@@ -98,7 +98,7 @@ class FlowerLink:
         return self._replies[site] if len(self._replies[site]) <= most_bytes else None
 
     def withdraw(self) -> None:
-        self._message, self._due = b"", dict[str, float]()
+        self._messages, self._due = dict[str, bytes](), dict[str, float]()
         self._sent, self._replies = dict[str, str](), dict[str, bytes]()
 
 
@@ -106,22 +106,22 @@ class FlowerLink:
 def _serve(grid: Grid, context: Context) -> None:
     set_up_process()
     log_to_stderr()
-    from oncofed.deploy.conduct import conduct
+    from oncofed.deploy.real_sites import train_on_real_sites
 
     config = context.run_config
-    study = without_local_settings(study_for_sites(given_in(str(config["study"]))))
+    study = without_local_settings(study_for_sites(given_in(str(config["study"]), {})))
     folder = RunFolder(absolute(str(config["out"])))
-    conduct(study, folder, FlowerLink(grid, int(config["sites"])), _report)
+    train_on_real_sites(study, folder, FlowerLink(grid, int(config["sites"])), draw_report)
     announce(f"Report: {folder / 'report.html'}")
 
 
 def _own(context: Context) -> tuple[str, Path, Path, SiteSettings]:
-    """From the node's own configuration. Nothing of the run's is read at a site."""
+    """The site's name, folder, data and settings, from the node's own configuration alone."""
     values = {as_key(key): value for key, value in context.node_config.items()}
     if missing := [key for key in ("name", "folder", "data") if key not in values]:
         raise OncofedError(f"--node-config lacks {', '.join(missing)}.")
     name, folder, data = (str(values.pop(key)) for key in ("name", "folder", "data"))
-    given = given_in(str(values.pop("config")) if "config" in values else None).overridden(values)
+    given = given_in(str(values.pop("config")) if "config" in values else None, values)
     settings = checked(SiteSettings, given.values, given.files)
     return check_name(name), absolute(folder), absolute(data), settings
 
@@ -142,11 +142,10 @@ def _answer(message: Message, context: Context) -> Message:
     log_to_stderr()
     from oncofed.deploy.agent import Agent
     from oncofed.deploy.messages import encode_reply
-    from oncofed.tensors import Tensors
 
     try:
-        reply = Agent(*_own(context), _report).answer(_unpacked(message))
+        reply = Agent(*_own(context), draw_report).answer(_unpacked(message))
     except OncofedError as error:
         logging.getLogger("flwr").error(str(error))
-        reply = encode_reply(Tensors(), "failed")
+        reply = encode_reply(Code.FAILED)
     return Message(_packed(reply), reply_to=message)

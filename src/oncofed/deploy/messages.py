@@ -1,147 +1,128 @@
 """Every message that passes between a coordinator and a site: safetensors, with a JSON heading."""
 
 import json
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from importlib.metadata import version
 from typing import Any, get_args
 
 import safetensors.torch
-from pydantic import Field
+from pydantic import Field, TypeAdapter
+from pydantic_core import to_jsonable_python
 from torch import Tensor
 
+from oncofed.algorithms.registry import code_digest
 from oncofed.algorithms.ridge import Heads
+from oncofed.base.settings import Settings
+from oncofed.base.tensor_file import as_chunks
+from oncofed.base.tensors import Tensors
 from oncofed.data.settings import SourceSettings
+from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
 from oncofed.federation import tasks
-from oncofed.metrics.decision import Decision
-from oncofed.settings import Settings
-from oncofed.study import EXECUTING, EXTENDING, NEEDS_POOLING, Study
-from oncofed.tensor_file import as_chunks
-from oncofed.tensors import Tensors
+from oncofed.federation.failures import Code, Failure, RefusalError
+from oncofed.study.schema import EXECUTING, EXTENDING, NEEDS_POOLING, Study
 
 _VERSION = version("oncofed")
-# All that a site ever says of a failure is one of these codes.
-ADVICE = {
-    "version": "runs another version of oncofed. Install the same one on both machines",
-    "bad-message": "refused the message as malformed, or as asking for what a study may not",
-    "data": "cannot use its data. Its engineer finds the reason in the site's own log",
-    "data-changed": "has changed its data or its minimum since this run began. Put them back, "
-    "or train into a new --out",
-    "state-lost": "has lost what it stored of this run. Restore its folder, or use a new --out",
-    "out-of-memory": "ran out of memory. Lower --batch-size or --image-size, with a new --out",
-    "not-finite": "got outputs that are not finite. Lower --lr, with a new --out",
-    "disk": "cannot write to its disk. Its engineer must make room",
-    "failed": "failed. Its engineer finds the reason in the site's own log",
-}
+_KINDS = {kind.__name__: kind for kind in get_args(tasks.Task)}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
 UNSENT = {"data", "weights", "custom_scenarios", *SourceSettings.model_fields}
 UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
 
 
-class RefusalError(Exception):
-    """Its one argument is a code of `ADVICE`."""
-
-
-@dataclass(frozen=True)
-class Enrol:
-    """Reply: `conduct.ENROLMENT`."""
-
-    ahead: Tensor  # the remainders of the split, from the sites before
-
-
-@dataclass(frozen=True)
-class Test:
-    """Reply: `metrics.sums.add_up` of the test images."""
-
-    weights: Tensors
-    accepted: tasks.Accepted
-    decision: Decision
-    edges: Tensor
-
-
-@dataclass(frozen=True)
-class Deliver:
-    """The final model, for the site to keep and to report on. The reply is empty."""
-
-    weights: Tensors
-    accepted: tasks.Accepted
-    metadata: dict[str, Any]
-
-
-Task = tasks.Task | Enrol | Test | Deliver
-_KINDS = {kind.__name__: kind for kind in get_args(Task)}
-
-
 class Heading(Settings):
+    """What every task of one run says of that run."""
+
     run: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,70}$")  # names a folder at the site
     study: dict[str, Any]
-    kind: str
-    plain: dict[str, Any]  # the task's fields that are not tensors
+    method_code: str | None  # a digest, for a method that is not shipped
+
+    @classmethod
+    def of(cls, run: str, study: Study) -> "Heading":
+        shared = study.model_dump(mode="json", exclude=UNSENT)
+        return cls(run=run, study=shared, method_code=code_digest(study.method))
 
 
-def shared_settings(study: Study) -> dict[str, Any]:
-    return study.model_dump(mode="json", exclude=UNSENT)
+@dataclass(frozen=True)
+class TaskMessage:
+    heading: Heading
+    task: tasks.Task  # whose weights lack those of the parcels
+    parcels: Mapping[ParcelKind, Parcel] = field(default_factory=dict)
 
 
-def encode_task(task: Task, run: str, study: Study) -> bytes:
+def encode_task(message: TaskMessage) -> bytes:
     tensors, plain = Tensors(), {}
-    for name, value in vars(task).items():
+    for each in fields(message.task):
+        name, value = each.name, getattr(message.task, each.name)
         if isinstance(value, Tensor):
             tensors |= {name: value}
-        elif isinstance(value, Tensors | Heads):
-            tensors |= Tensors.join(
-                **{name: value if isinstance(value, Tensors) else Tensors(vars(value))}
-            )
+        elif isinstance(value, Tensors):
+            tensors |= Tensors.join(**{name: value})
+        elif isinstance(value, Heads):
+            tensors |= Tensors.join(**{name: Tensors(vars(value))})
         else:
-            plain[name] = vars(value) if isinstance(value, Decision) else value
-    heading = Heading(run=run, study=shared_settings(study), kind=type(task).__name__, plain=plain)
-    return _encode(tensors, heading.model_dump())
+            plain[name] = to_jsonable_python(value)
+    tensors |= Tensors.join(**{kind: parcel.tensors for kind, parcel in message.parcels.items()})
+    written = {
+        "heading": message.heading.model_dump(),
+        "kind": type(message.task).__name__,
+        "plain": plain,
+        "parcels": {kind: parcel.digest for kind, parcel in message.parcels.items()},
+    }
+    return _encode(tensors, written)
 
 
-def decode_task(message: bytes) -> tuple[Task, Heading]:
+def decode_task(encoded: bytes) -> TaskMessage:
+    """Raises `RefusalError` for anything but a well-formed task of this version."""
     try:
-        tensors, written = _decode(message)
-        if written.pop("version") != _VERSION:
-            raise RefusalError("version")
-        heading = Heading(**written)
-        if heading.study.keys() != Study.model_fields.keys() - UNSENT:
-            raise RefusalError("bad-message")
-        kind, plain = _KINDS[heading.kind], heading.plain
-        readers: dict[Any, Any] = {
-            Tensor: tensors.__getitem__,
-            Tensors: tensors.part,
-            Heads: lambda name: Heads(**tensors.part(name)),
-            Decision: lambda name: Decision(**{k: float(v) for k, v in plain[name].items()}),
-            int: lambda name: int(plain[name]),
-            tasks.Accepted: lambda name: {site: int(n) for site, n in plain[name].items()},
-        }
-        return kind(
-            *(readers.get(f.type, plain.__getitem__)(f.name) for f in fields(kind))
-        ), heading
+        tensors, written = _decode(encoded)
+        if written["version"] != _VERSION:
+            raise RefusalError(Code.VERSION)
+        heading, kind = Heading(**written["heading"]), _KINDS[written["kind"]]
+        if (
+            heading.study.keys() & UNSENT
+            or Study.model_fields.keys() - UNSENT - heading.study.keys()
+        ):
+            raise RefusalError(Code.BAD_MESSAGE)
+
+        def value_of(name: str, value_type: Any) -> Any:
+            if value_type is Tensor:
+                return tensors[name]
+            if value_type in (Tensors, Heads):
+                return tensors.part(name) if value_type is Tensors else Heads(**tensors.part(name))
+            return TypeAdapter(value_type).validate_python(written["plain"][name])
+
+        digests = TypeAdapter(dict[ParcelKind, Digest]).validate_python(written["parcels"])
+        parcels = {name: Parcel(digest, tensors.part(name)) for name, digest in digests.items()}
+        return TaskMessage(
+            heading, kind(*(value_of(f.name, f.type) for f in fields(kind))), parcels
+        )
     except RefusalError:
         raise
     except Exception as error:  # whatever a peer's bytes may cause
-        raise RefusalError("bad-message") from error
+        raise RefusalError(Code.BAD_MESSAGE) from error
 
 
-def encode_reply(tensors: Tensors, code: str | None = None) -> bytes:
-    return _encode(tensors, {"code": code})
+def encode_reply(reply: Tensors | Code) -> bytes:
+    if isinstance(reply, Code):
+        return _encode(Tensors(), {"code": reply})
+    return _encode(reply, {"code": None})
 
 
-def decode_reply(message: bytes) -> Tensors | tasks.Failure:
+def decode_reply(encoded: bytes) -> Tensors | Failure:
     try:
-        tensors, heading = _decode(message)
-        code = "version" if heading["version"] != _VERSION else heading["code"]
-        return tensors if code is None else tasks.Failure(ADVICE[code])
-    except Exception:
-        return tasks.Failure("sent a reply that cannot be read")
+        tensors, written = _decode(encoded)
+        code = Code.VERSION if written["version"] != _VERSION else written["code"]
+        return tensors if code is None else Failure.of(Code(code))
+    except Exception:  # whatever a peer's bytes may cause
+        return Failure("sent a reply that cannot be read")
 
 
-def _encode(tensors: Tensors, heading: dict[str, Any]) -> bytes:
-    text = json.dumps({"version": _VERSION, **heading})
+def _encode(tensors: Tensors, written: dict[str, Any]) -> bytes:
+    text = json.dumps({"version": _VERSION, **written})
     return b"".join(as_chunks(tensors, {"heading": text}))
 
 
-def _decode(message: bytes) -> tuple[Tensors, dict[str, Any]]:
-    tensors = Tensors(safetensors.torch.load(message))
-    index = json.loads(message[8 : 8 + int.from_bytes(message[:8], "little")])
+def _decode(encoded: bytes) -> tuple[Tensors, dict[str, Any]]:
+    tensors = Tensors(safetensors.torch.load(encoded))
+    index = json.loads(encoded[8 : 8 + int.from_bytes(encoded[:8], "little")])
     return tensors, json.loads(index["__metadata__"]["heading"])

@@ -1,112 +1,144 @@
 """The transport to real sites, over any engine that can carry bytes."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Protocol
 
-import torch
-
+from oncofed.base.grouping import gather
+from oncofed.base.progress import announce
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import duration, some_of
 from oncofed.deploy import messages
-from oncofed.errors import some_of
+from oncofed.deploy.parcels import LACKING, Packer, Parcel, ParcelKind
 from oncofed.federation import tasks
-from oncofed.federation.withholding import trains
-from oncofed.progress import announce, duration
-from oncofed.study import Study
-from oncofed.tensors import Tensors
+from oncofed.federation.failures import Failure
+from oncofed.federation.layouts import Layouts
+from oncofed.federation.transport import Reply
+from oncofed.models.roles import Roles
+from oncofed.study.schema import Study
 
 _ERROR_BYTES = 256  # no error code takes more
 _PATIENCE = 30  # seconds, before saying whom it waits for
 
 
 class Link(Protocol):
-    """Carries one message at a time, and keeps trying to until it is withdrawn."""
+    """Carries one message at a time to each site, and keeps trying to until it is withdrawn."""
 
     @property
     def members(self) -> list[str]:
         """The sites that belong to the federation now."""
 
-    def post(self, message: bytes, sites: Sequence[str]) -> None: ...
+    def post(self, message: bytes, sites: Sequence[str]) -> None:
+        """Sends the message to these sites, in place of any earlier one and its reply."""
 
     def poll(self) -> tuple[set[str], set[str]]:
         """After a short wait, the sites that have replied and those that are disconnected."""
 
     def take(self, site: str, most_bytes: int) -> bytes | None:
-        """Its reply, unless that is too large."""
+        """The site's reply, unless that is too large."""
 
-    def withdraw(self) -> None: ...
+    def withdraw(self) -> None:
+        """Takes every message back, and deletes the replies."""
 
 
 class Remote:
-    def __init__(self, link: Link, run: str, study: Study) -> None:
-        self._link, self._run, self._study = link, run, study
-        self.enrolled: dict[str, Tensors] = {}
+    def __init__(self, link: Link, run: str, study: Study, roles: Roles, layouts: Layouts) -> None:
+        self._link, self._study, self._layouts = link, study, layouts
+        self._heading, self._packer = messages.Heading.of(run, study), Packer(roles)
+        self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the task under way
 
     @property
-    def sites(self) -> Sequence[str]:
-        return [site for site in self._training if site in self._link.members]
+    def members(self) -> Sequence[str]:
+        return self._link.members
 
-    @property
-    def present(self) -> list[str]:
-        """Those that only test too."""
-        return [site for site in self.enrolled if site in self._link.members]
-
-    @property
-    def _training(self) -> list[str]:
-        return [
-            s
-            for s, f in self.enrolled.items()
-            if trains(int(f["counts"][0].sum()), int(f["minimum"]))
-        ]
-
-    def ask(
-        self, task: messages.Task, sites: Sequence[str]
-    ) -> Iterator[tuple[str, Tensors | tasks.Failure]]:
-        if isinstance(task, tasks.Describe):  # from enrolment, so that a resume needs no quorum
-            for site in self._training:  # a removed site keeps its share of a method's state
-                facts = self.enrolled[site]
-                yield site, Tensors({"counts": facts["counts"][:2], "minimum": facts["minimum"]})
-            return
-        message = messages.encode_task(task, self._run, self._study)
-        width = getattr(task, "weights", {}).get("head.weight", torch.zeros(0)).shape[-1]
-        most_bytes = 3 * len(message) + 16 * width**2 + 2**23  # room for controls, or moments
-        self._link.post(message, sites)
+    def ask(self, task: tasks.Task, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
+        message = messages.TaskMessage(self._heading, task)
+        self._sent = {site: set() for site in sites}
+        lacking: dict[frozenset[ParcelKind], list[str]] = {frozenset(): list(sites)}
+        if isinstance(task, tasks.WithWeights):
+            loose, parcels = self._packer.pack(task.weights)
+            message = messages.TaskMessage(self._heading, replace(task, weights=loose), parcels)
+            lacking = gather(sites, self._packer.lacking_at)
+        elif isinstance(task, tasks.Enrol):
+            announce(f"Enrolling {some_of(sites)}.")
         try:
-            replied = self._wait(task, sites)
+            for enclosed, alike in lacking.items():
+                self._post(message, alike, enclosed)
+            replied = self._wait(message, sites)
             for site in sites:
-                if site not in replied:
-                    is_member = site in self._link.members
-                    yield (
-                        site,
-                        tasks.Failure("did not answer in time" if is_member else "was removed"),
-                    )
-                elif (reply := self._link.take(site, most_bytes)) is None:
-                    yield site, tasks.Failure("sent a reply that is too large")
-                else:
-                    yield site, messages.decode_reply(reply)
+                reply = self._take(site, task) if site in replied else self._silence(site)
+                if message.parcels and isinstance(reply, Tensors):
+                    self._packer.note_arrival(site)
+                yield site, reply
         finally:
             self._link.withdraw()
 
-    def _is_no_error(self, site: str) -> bool:
-        short = self._link.take(site, _ERROR_BYTES)
-        return short is None or isinstance(messages.decode_reply(short), Tensors)
+    def _post(
+        self, message: messages.TaskMessage, sites: list[str], enclosed: Collection[ParcelKind]
+    ) -> None:
+        """Sends the task with the enclosed parcels, and only the digests of the others."""
+        parcels = {
+            kind: parcel if kind in enclosed else Parcel(parcel.digest)
+            for kind, parcel in message.parcels.items()
+        }
+        self._link.post(messages.encode_task(replace(message, parcels=parcels)), sites)
+        for site in sites:
+            self._sent[site].update(enclosed)
 
-    def _wait(self, task: messages.Task, sites: Sequence[str]) -> set[str]:
-        """Without a quorum it waits on, so that restarting a dead process is all that it takes."""
-        needed = (
-            len(sites) if isinstance(task, tasks.OF_ROUND_0) else self._study.quorum_of(len(sites))
-        )
+    def _wait(self, message: messages.TaskMessage, sites: Sequence[str]) -> set[str]:
+        """Returns the sites that replied.
+
+        Without a quorum it waits on, so that restarting a dead process is all that it takes.
+        """
+        needs_all = isinstance(message.task, tasks.NEEDING_EVERY_SITE)
+        needed = len(sites) if needs_all else self._study.quorum_of(len(sites))
+        failures: dict[str, Failure | None] = {}  # of each site that has replied
         started, remarks = time.monotonic(), 0
         while True:
             replied, disconnected = self._link.poll()
-            awaited = set(sites) & set(self._link.members) - replied
+            for site in replied - failures.keys():
+                failure = self._failure_at(site)
+                if not self._send_what_is_lacking(message, site, failure):
+                    failures[site] = failure
+            awaited = set(sites) & set(self._link.members) - failures.keys()
             waited = time.monotonic() - started
             is_over = waited > self._study.round_timeout or awaited <= disconnected
-            if not awaited or (is_over and sum(map(self._is_no_error, replied)) >= needed):
-                return replied
+            has_quorum = sum(failure is None for failure in failures.values()) >= needed
+            if not awaited or (is_over and has_quorum):
+                return set(failures)
             if waited > _PATIENCE * 3**remarks:
                 remarks += 1
                 names = [
-                    s + " (not connected)" * (s in disconnected) for s in sites if s in awaited
+                    f"{s} (not connected)" if s in disconnected else s
+                    for s in sites
+                    if s in awaited
                 ]
-                hint = " --without NAME begins without one." * isinstance(task, messages.Enrol)
+                is_first = isinstance(message.task, tasks.Enrol)
+                hint = " --without NAME begins without one." if is_first else ""
                 announce(f"Waiting for {some_of(names)}, after {duration(waited)}.{hint}")
+
+    def _send_what_is_lacking(
+        self, message: messages.TaskMessage, site: str, failure: Failure | None
+    ) -> bool:
+        """Sends the task again if the site asks for a parcel not yet sent with it. True if so."""
+        for kind in message.parcels.keys() - self._sent[site]:
+            if failure and failure.code == LACKING[kind]:
+                self._post(message, [site], {kind})
+                return True
+        return False
+
+    def _failure_at(self, site: str) -> Failure | None:
+        """The failure that the site reported, if it did. A long reply is left unread."""
+        short = self._link.take(site, _ERROR_BYTES)
+        reply = None if short is None else messages.decode_reply(short)
+        return reply if isinstance(reply, Failure) else None
+
+    def _take(self, site: str, task: tasks.Task) -> Reply:
+        encoded = self._link.take(site, most_bytes=2 * self._layouts.size(task) + 2**20)
+        if encoded is None:
+            return Failure("sent a reply that is too large")
+        return messages.decode_reply(encoded)
+
+    def _silence(self, site: str) -> Failure:
+        return Failure("did not answer in time" if site in self._link.members else "was removed")

@@ -1,26 +1,46 @@
 """What a site decides for itself, and what a study for real sites may not ask."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from oncofed.algorithms.registry import find_method, spelt
+from oncofed.base.errors import OncofedError
+from oncofed.base.progress import announce
 from oncofed.data.settings import SourceSettings
-from oncofed.errors import OncofedError
-from oncofed.progress import announce
-from oncofed.study import NEEDS_POOLING, Evaluation, Study
-from oncofed.study_file import Given
+from oncofed.study.given import Given
+from oncofed.study.grids import methods_in
+from oncofed.study.schema import NEEDS_POOLING, Evaluation, Study
 
 _RESERVED = ("server", "localhost")
+
+
+def _method_names(value: Any) -> list[Any]:
+    return [spelt(name) if isinstance(name, str) else name for name in methods_in(value)]
 
 
 class SiteSettings(Evaluation):
     min_class_images: int = Field(
         5, ge=0, description="Withhold the statistics and scores of a class with fewer images."
     )
+    allow_method: Annotated[tuple[str, ...], BeforeValidator(_method_names)] = Field(
+        (),
+        description="Also run this installed method, named as studies will name it: module:Class, "
+        "or its entry point. Repeatable.",
+    )
+
+
+def check_allowed_methods(settings: SiteSettings) -> None:
+    for name in settings.allow_method:
+        try:
+            find_method(name)
+        except ValueError as error:
+            raise OncofedError(f"--allow-method {name}: {error}") from None
 
 
 def study_for_sites(given: Given) -> Study:
+    """Checks the settings, and refuses those that a real federation cannot carry out."""
     study = Given({"on_bad_update": "skip"} | given.values, given.files).study()
     for name in sorted(NEEDS_POOLING):
         if getattr(study, name) is not None and getattr(study, name) is not False:
@@ -32,7 +52,7 @@ def study_for_sites(given: Given) -> Study:
 
 
 def without_local_settings(study: Study) -> Study:
-    """A study file from a simulation names data and columns, which each site now names itself."""
+    """Drops the data and columns that a simulation's file names, since each site has its own."""
     defaults: dict[str, Any] = SourceSettings().model_dump() | {"data": ()}
     if local := [name for name, value in defaults.items() if getattr(study, name) != value]:
         announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")

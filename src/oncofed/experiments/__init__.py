@@ -1,1 +1,1 @@
-"""Whole jobs, from DATA to a run folder."""
+"""The commands that make many runs, and the workers that carry them out."""

@@ -8,18 +8,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from oncofed.algorithms.registry import find_method
+from oncofed.base import formats
+from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
+from oncofed.base.files import write_text
+from oncofed.base.progress import announce, bar
+from oncofed.base.wording import counted
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.survey import Survey
-from oncofed.errors import DivergedError, OncofedError, RunFailedError, counted
-from oncofed.experiments import run_folder as files
-from oncofed.experiments.partition import Partition, partition, survey_for
-from oncofed.experiments.train import train
 from oncofed.experiments.workers import Job, Workers
-from oncofed.files import write_json, write_text
-from oncofed.grid_settings import GridSettings
-from oncofed.progress import announce, bar
-from oncofed.study import OF_A_SCENARIO, Study, checked
-from oncofed.study_file import Given, as_toml
+from oncofed.runs import folder as files
+from oncofed.runs.definition import definition_of
+from oncofed.runs.partition import Partition, partition, survey_for
+from oncofed.runs.simulation.train import train
+from oncofed.study.checking import checked
+from oncofed.study.file import as_toml
+from oncofed.study.given import Given
+from oncofed.study.grids import GridSettings
+from oncofed.study.schema import OF_A_SCENARIO, Study
 
 MOST_RUNS = 10_000
 FAILURE = "failure.json"
@@ -42,12 +48,12 @@ class Cell:
 
 
 def dealing_of(study: Study) -> str:
-    """For the scenario column."""
+    """Names the way that the study deals its data out, for the scenario column."""
     return study.scenario or ("dealt" if study.sites else "as-given")
 
 
-def take_apart(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
-    """The grid's own settings, and those of its runs."""
+def split_settings(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
+    """Returns the grid's own settings, and those of its runs."""
     own = {key: value for key, value in given.values.items() if key in schema.model_fields}
     rest = {key: value for key, value in given.values.items() if key not in own}
     settings = checked(schema, own, given.files)
@@ -59,10 +65,13 @@ def take_apart(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
 def write_study(
     folder: files.RunFolder, command: str, own: GridSettings, shared: Given, study: Study
 ) -> None:
-    """What recipes and scenarios fill in differs from run to run, and is in each run's own file."""
+    """Writes what the user chose. What recipes and scenarios fill in is in each run's own file."""
     chosen = study.model_dump(mode="json", include=set(shared.values), exclude_none=True)
-    varied = OF_A_SCENARIO | {"seed", "method", "recipe", *getattr(own, "sweep", ())}
+    varied = OF_A_SCENARIO | {"seed", "recipe", *getattr(own, "sweep", ())}
+    varied |= shared.values.keys() - Study.model_fields.keys()  # the options of users' methods
     plain = {key: value for key, value in shared.values.items() if key in varied}
+    if "method" in shared.values:
+        plain["method"] = str(find_method(shared.values["method"]))
     values = chosen | plain | own.model_dump(mode="json", exclude_none=True)
     heading = f"The settings of this grid. `oncofed {command} --config` repeats it."
     write_text(folder / files.STUDY, as_toml(values, heading))
@@ -103,7 +112,7 @@ class Grid:
         return files.RunFolder(self.folder / cell.place)
 
     def states(self, cells: Sequence[Cell]) -> list[str]:
-        """Each one's: finished, failed or to run. Refuses changed settings or data."""
+        """Says whether each is finished, failed or to run. Refuses changed settings or data."""
         for cell in cells:
             self.home(cell).check(cell.study)
         states = []
@@ -117,20 +126,20 @@ class Grid:
         return states
 
     def failure(self, cell: Cell) -> str | None:
-        """Why it diverged before, if it would again."""
+        """Why the run diverged before, if it would again."""
         path = self.home(cell) / FAILURE
-        record = files.read_json(path) if path.exists() else {}
-        return record["cause"] if record.get("under") == _could_cure(cell.study) else None
+        record = formats.FAILURE.read(path) if path.exists() else {}
+        return record["cause"] if record.get("under") == _diverged_under(cell.study) else None
 
     def seconds(self, cells: Iterable[Cell]) -> list[float]:
-        """An estimate for each, run by itself on this machine."""
-        from oncofed.experiments.forecast import Forecaster
+        """Estimates how long each would take, run by itself on this machine."""
+        from oncofed.runs.simulation.forecast import Forecaster
 
         forecaster = Forecaster()
         return [forecaster.seconds(self.partitions.of(c.study), self.home(c)) for c in cells]
 
     def run(self, cells: Sequence[Cell], workers: Workers, report: files.Report) -> dict[str, str]:
-        """Returns why each failed run failed, by its place."""
+        """Runs the cells, and returns why each failed one failed, by its place."""
         for cell in cells:
             work = partial(_run, self.home(cell), report, self.settings.keep_checkpoints)
             workers.add(Job(work, cell.study, self.folder.path, cell))
@@ -146,16 +155,17 @@ class Grid:
         return failures
 
 
-def _could_cure(study: Study) -> list[Any]:
-    return json.loads(json.dumps([files.definition(study), study.rounds, study.on_bad_update]))
+def _diverged_under(study: Study) -> list[Any]:
+    """The settings that a run diverged under. With any other it is tried again."""
+    return json.loads(json.dumps([definition_of(study), study.rounds, study.on_bad_update]))
 
 
 def _run(home: files.RunFolder, report: files.Report, keep_checkpoint: bool, study: Study) -> None:
     try:
         train(study, home, report)
     except DivergedError as error:
-        record = {"cause": str(error), "under": _could_cure(study)}
-        write_json(home / FAILURE, {"format_version": files.FORMAT_VERSION, **record})
+        record = {"cause": str(error), "under": _diverged_under(study)}
+        formats.FAILURE.write(home / FAILURE, record)
         raise RunFailedError(str(error)) from None
     (home / FAILURE).unlink(missing_ok=True)
     if not keep_checkpoint:

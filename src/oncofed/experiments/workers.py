@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from oncofed.errors import OncofedError, RunFailedError, missing_extra
-from oncofed.grid_settings import GridSettings
-from oncofed.process import end_with, release_memory, set_up_process
-from oncofed.progress import announce, hushed
-from oncofed.study import Study
+from oncofed.base.errors import OncofedError, RunFailedError, missing_extra
+from oncofed.base.process import end_with, release_memory, set_up_process
+from oncofed.base.progress import announce, hushed
+from oncofed.study.grids import GridSettings
+from oncofed.study.schema import Study
 
 _DIED = (
     "Its process died, most likely for lack of memory. Lower --jobs, --batch-size or --image-size."

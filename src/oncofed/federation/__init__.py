@@ -1,1 +1,1 @@
-"""Sites, the coordinator's round loop, and what passes between them."""
+"""A site, the coordinator, and the tasks and replies that pass between them."""

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from oncofed.base.settings import AnyCase
 from oncofed.metrics.settings import DecisionSettings
-from oncofed.settings import AnyCase
 
 
 class FederationSettings(DecisionSettings):

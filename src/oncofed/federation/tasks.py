@@ -1,45 +1,60 @@
-"""What a coordinator can ask of a site. Every reply is a set of named tensors."""
+"""Everything that a coordinator can ask of a site. `layouts.py` gives the tensors of each reply.
+
+`weights` is always the whole global model. A transport may send less, if the site has the rest.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from oncofed.algorithms.ridge import Heads
-from oncofed.tensors import Tensors
+from torch import Tensor
+
+from oncofed.algorithms.ridge import Balance, Heads
+from oncofed.base.tensors import Tensors
+from oncofed.metrics.decision import Decision
+from oncofed.models.file import Metadata
 
 # For each site, the last round whose update was accepted. It tells a site which state is its own.
 Accepted = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Describe:
-    """Reply: `counts` of each class in training and validation, and the site's `minimum`."""
+class Enrol:
+    """Asks how many images the site has. Sites enrol in turn: each split goes on from the last."""
+
+    split_remainders: Tensor
+
+
+@dataclass(frozen=True)
+class DescribeAppearance:
+    """Asks how the site's training images look, so that the model can notice unlike ones."""
 
 
 @dataclass(frozen=True)
 class MeasureStatistics:
-    """Reply: the BatchNorm statistics of the training images, times their number."""
+    """Asks for the BatchNorm statistics of the training images."""
 
     weights: Tensors
 
 
 @dataclass(frozen=True)
 class SumFeatures:
-    """Reply: `ridge.moments` of the training images."""
+    """Asks for the moments of the training images' features, for the closed-form head."""
 
     weights: Tensors
 
 
 @dataclass(frozen=True)
 class TryHeads:
-    """Reply: `histograms` of the validation images, and their summed `losses`, for each head."""
+    """Asks how each of several heads does on the validation images."""
 
     weights: Tensors
     heads: Heads
+    balance: Balance
 
 
 @dataclass(frozen=True)
 class Train:
-    """Reply: the method's `upload`, and `averaged` tensors and `loss` times the images."""
+    """Asks for one round of training, and the method's upload."""
 
     round: int
     weights: Tensors
@@ -50,18 +65,44 @@ class Train:
 
 @dataclass(frozen=True)
 class Validate:
-    """Reply: as for `TryHeads`, with the model's own head as the only one."""
+    """Asks how the model does on the validation images."""
 
     weights: Tensors
     accepted: Accepted
-
-
-Task = Describe | MeasureStatistics | SumFeatures | TryHeads | Train | Validate
-OF_ROUND_0 = Describe | MeasureStatistics | SumFeatures | TryHeads  # which need every site
+    balance: Balance
 
 
 @dataclass(frozen=True)
-class Failure:
-    """In place of a reply."""
+class Test:
+    """Asks for sums over the test images, from which scores and intervals follow."""
 
-    words: str  # that follow the site's name
+    weights: Tensors
+    accepted: Accepted
+    decision: Decision
+    edges: Tensor  # of the coarse bins that are resampled
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Asks for each test image's prediction. A real site refuses."""
+
+    weights: Tensors
+    accepted: Accepted
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """Gives the site the final model."""
+
+    weights: Tensors
+    accepted: Accepted
+    metadata: Metadata
+
+
+WithWeights = (
+    MeasureStatistics | SumFeatures | TryHeads | Train | Validate | Test | Predict | Deliver
+)
+Task = Enrol | DescribeAppearance | WithWeights
+# No quorum will do for these.
+NEEDING_EVERY_SITE = Enrol | DescribeAppearance | MeasureStatistics | SumFeatures | TryHeads

@@ -29,56 +29,63 @@ class Decision:
 
 
 def decide(
-    counts: np.ndarray, settings: DecisionSettings, *, even: float, prior_odds: float
+    counts: np.ndarray, settings: DecisionSettings, *, neutral_logit: float, prior_odds: float
 ) -> tuple[Decision, str | None]:
     """The decision, and a warning if validation could not give the one that was asked for.
 
-    even: the logit that training treated as a toss-up between equally common classes.
+    neutral_logit: what training treated as a toss-up between equally common classes.
     prior_odds: of cancer, among training images.
     """
     calibrated = Decision()
     if settings.calibrate:
-        calibrated = _calibration(counts, np.array([1.0, np.log(prior_odds) - even]))
+        calibrated = _calibration(counts, np.array([1.0, np.log(prior_odds) - neutral_logit]))
     has_target = settings.target_sensitivity or settings.target_specificity
     if settings.threshold == "half" and not has_target:
         return calibrated, None
-    logit, warning = _cut(counts, settings, even)
+    logit, warning = _cut(counts, settings, neutral_logit)
     threshold = float(calibrated.probabilities(np.array(logit)))
     return Decision(calibrated.scale, calibrated.shift, threshold), warning
 
 
-def _cut(counts: np.ndarray, settings: DecisionSettings, even: float) -> tuple[float, str | None]:
+def _cut(
+    counts: np.ndarray, settings: DecisionSettings, neutral_logit: float
+) -> tuple[float, str | None]:
     others, cancers = forecasts(counts)
     if cancers and settings.target_sensitivity:
         return cancers.quantile(1 - settings.target_sensitivity), None
     if others and settings.target_specificity:
         return others.quantile(settings.target_specificity), None
     if others and cancers:
-        return _balanced_cut(counts, even), None
+        return _balanced_cut(counts, neutral_logit), None
     cure = "More validation images (--validation-share) would give the one asked for."
     # A model underrates new cancers when it has seen few, so lean on the class that is known.
     if others:
-        return min(even, others.quantile(_ONE_SIDED)), (
+        return min(neutral_logit, others.quantile(_ONE_SIDED)), (
             "Validation has no cancer, so the threshold is the model's own, lowered where "
             f"{_ONE_SIDED:.0%} specificity allows. {cure}"
         )
     if cancers:
-        return max(even, cancers.quantile(1 - _ONE_SIDED)), (
+        return max(neutral_logit, cancers.quantile(1 - _ONE_SIDED)), (
             "Validation has only cancers, so the threshold is the model's own, raised where "
             f"{_ONE_SIDED:.0%} sensitivity allows. {cure}"
         )
-    return even, f"There are no validation images, so the threshold is the model's own. {cure}"
+    return (
+        neutral_logit,
+        f"There are no validation images, so the threshold is the model's own. {cure}",
+    )
 
 
-def _balanced_cut(counts: np.ndarray, even: float) -> float:
-    """Where both error rates are equal, leaving `even` only as far as the data warrants."""
+def _balanced_cut(counts: np.ndarray, neutral_logit: float) -> float:
+    """Moves from the neutral logit towards equal error rates, as far as the data warrants."""
     others, cancers = filter(None, forecasts(counts, cautious=False))
     ends = (*others.span, *cancers.span)
     cut = brentq(lambda z: others.below(z) + cancers.below(z) - 1, min(ends), max(ends))
     # The cut lies about midway between the classes' means, which gives its sampling variance.
-    doubt = _EVIDENCE**2 * ([others.variance, cancers.variance] / counts.sum(axis=1)).sum() / 4
-    gap = cut - even
-    return even if gap**2 <= doubt else float(cut - doubt / gap)
+    noise_variance = (
+        _EVIDENCE**2 * ([others.variance, cancers.variance] / counts.sum(axis=1)).sum() / 4
+    )
+    gap = cut - neutral_logit
+    return neutral_logit if gap**2 <= noise_variance else float(cut - noise_variance / gap)
 
 
 def _calibration(counts: np.ndarray, prior: np.ndarray) -> Decision:

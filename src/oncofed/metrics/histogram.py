@@ -17,7 +17,7 @@ def bins_of(logits: np.ndarray) -> np.ndarray:
 
 
 def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(2, BINS). A logit is the cancer output less the other."""
+    """Counts each class's logits, as (2, BINS). A logit is the cancer output less the other."""
     places = labels * BINS + bins_of(logits)
     return np.bincount(places, minlength=2 * BINS).reshape(2, BINS).astype(float)
 
@@ -51,9 +51,9 @@ class Forecast:
 def forecasts(
     counts: np.ndarray, weighted: np.ndarray | None = None, *, cautious: bool = True
 ) -> list[Forecast | None]:
-    """For each class, or None where it has no images. `weighted` reshapes without adding any.
+    """Each class's forecast, or None without images. `weighted` changes shape but not size.
 
-    A cautious forecast widens for the doubt that few images leave; another is the best guess.
+    A cautious forecast widens for the uncertainty that few images leave; another is the best guess.
     """
     weighted = counts if weighted is None else weighted
     images = counts.sum(axis=1) * weighted.any(axis=1)

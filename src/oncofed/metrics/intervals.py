@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from oncofed.metrics.scores import Predictions, Scores, as_numbers, score
-from oncofed.seeds import stream
+from oncofed.base.seeds import stream
+from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
+from oncofed.metrics.scores import Predictions, Scores, as_numbers, confusion, score
 
 RESAMPLES = 2000
 _TAIL = 0.025
 FEWEST_PATIENTS = 5  # for resampling alone to be trusted
 _WEIGHTS_AT_ONCE = 500_000
-
-Interval = tuple[float, float] | None
 
 
 def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
@@ -22,10 +21,21 @@ def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
     return widened(found, as_numbers(score(predictions)), patients_in(predictions))
 
 
+def scored(predictions: Predictions, seed: int) -> Scored:
+    """Every score of the predictions, with its interval."""
+    cells = confusion(predictions, np.ones(len(predictions.labels)))
+    counts = {name: int(count) for name, count in cells.items()}
+    counts |= {"images": len(predictions.labels), "groups": len(np.unique(predictions.groups))}
+    return Scored(
+        test=TestScores.model_validate(as_numbers(score(predictions)) | counts),
+        intervals=Intervals(**intervals(predictions, seed)),
+    )
+
+
 def widened(
     found: dict[str, Interval], values: dict[str, float | None], counts: list[int]
 ) -> dict[str, Interval]:
-    """counts: from `patients_in`."""
+    """Widens the intervals that resampling is too sure of. counts: from `patients_in`."""
     for name, value in values.items():
         if value is None or name in ("loss", "brier"):
             continue
@@ -43,7 +53,7 @@ def widened(
 
 
 def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Clopper and Pearson's."""
+    """The exact 95% binomial interval, of Clopper and Pearson."""
     misses = np.subtract(trials, hits)
     low = np.nan_to_num(betaincinv(hits, misses + 1, _TAIL), nan=0)
     high = np.nan_to_num(betaincinv(np.add(hits, 1), misses, 1 - _TAIL), nan=1)
@@ -69,12 +79,13 @@ def _bootstrap(
     patients = len(distinct)
     if patients < 2:
         return dict.fromkeys(statistic(np.ones(len(groups))))
-    random, lot = stream(seed, "bootstrap"), max(1, _WEIGHTS_AT_ONCE // len(groups))
-    lots = []
-    for done in range(0, RESAMPLES, lot):
-        draws = random.multinomial(patients, [1 / patients] * patients, min(lot, RESAMPLES - done))
-        lots.append(statistic(draws[:, group_of].astype(float)))
-    return {name: percentiles(np.concatenate([lot[name] for lot in lots])) for name in lots[0]}
+    random, at_once = stream(seed, "bootstrap"), max(1, _WEIGHTS_AT_ONCE // len(groups))
+    batches = []
+    for done in range(0, RESAMPLES, at_once):
+        resamples = min(at_once, RESAMPLES - done)
+        draws = random.multinomial(patients, [1 / patients] * patients, resamples)
+        batches.append(statistic(draws[:, group_of].astype(float)))
+    return {name: percentiles(np.concatenate([b[name] for b in batches])) for name in batches[0]}
 
 
 def percentiles(values: np.ndarray) -> Interval:
@@ -86,7 +97,7 @@ def percentiles(values: np.ndarray) -> Interval:
 
 
 def patients_in(predictions: Predictions) -> list[int]:
-    """All; those with images without cancer, and with; and those called cancer."""
+    """Counts patients: all, those with an image of each class, and those called cancer."""
     labels = predictions.labels
     kinds = labels >= 0, labels == 0, labels == 1, predictions.predicted == 1
     return [len(np.unique(predictions.groups[chosen])) for chosen in kinds]

@@ -1,6 +1,6 @@
 """Means and paired differences over seeds, with intervals for the luck of seeds and of patients.
 
-Seeds split the same patients again, so their spread alone understates the doubt. Each resample
+Seeds split the same patients again, so their spread alone understates the variance. Each resample
 therefore weights a patient alike in every seed and method, as in the Multi-Bootstrap (Sellam et
 al., 2022), and the two variances add.
 """
@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from oncofed.base.seeds import stream
 from oncofed.metrics.intervals import FEWEST_PATIENTS
 from oncofed.metrics.scores import Predictions, score
-from oncofed.seeds import stream
 
 _RESAMPLES = 500
 _AT_ONCE = 50
@@ -33,19 +33,19 @@ class Sample:
 
 
 def samples_of(runs: Mapping[int, Predictions], names: Sequence[str]) -> dict[str, Sample]:
-    """By score, from each seed's predictions. A seed whose score is undefined is left out."""
+    """Resamples each seed's predictions, by score. A seed with an undefined score is left out."""
     found: dict[str, dict[int, np.ndarray]] = {name: {} for name in names}
     patients: set[tuple[int, int]] = set()
     for seed, run in runs.items():
         patients |= set(zip(run.labels.tolist(), run.groups.tolist(), strict=True))
-        lots = [score(run, np.ones((1, len(run.groups))))]
-        for lot in range(_RESAMPLES // _AT_ONCE):
+        batches = [score(run, np.ones((1, len(run.groups))))]
+        for batch in range(_RESAMPLES // _AT_ONCE):
             # Drawn group by group, so that a group's weights do not depend on how many there are.
-            weights = stream(0, "paired", lot).exponential(size=(run.groups.max() + 1, _AT_ONCE))
-            lots.append(score(run, weights[run.groups].T))
+            weights = stream(0, "paired", batch).exponential(size=(run.groups.max() + 1, _AT_ONCE))
+            batches.append(score(run, weights[run.groups].T))
         for name in names:
-            if not np.isnan(lots[0][name]).any():
-                found[name][seed] = np.concatenate([lot[name] for lot in lots])
+            if not np.isnan(batches[0][name]).any():
+                found[name][seed] = np.concatenate([batch[name] for batch in batches])
     return {name: Sample(by_seed, frozenset(patients)) for name, by_seed in found.items()}
 
 

@@ -39,7 +39,7 @@ def from_confusion(tn: np.ndarray, fp: np.ndarray, fn: np.ndarray, tp: np.ndarra
     cancers, others, images = tp + fn, tn + fp, tn + fp + fn + tp
 
     def by_support(of_cancers: np.ndarray, of_others: np.ndarray) -> np.ndarray:
-        """A class that is absent adds nothing, even though its own score is undefined."""
+        """Averages a score over the classes by their sizes. An absent class adds nothing."""
         parts = np.where(cancers, cancers * of_cancers, 0) + np.where(others, others * of_others, 0)
         return ratio(parts, images)
 
@@ -59,7 +59,7 @@ def from_confusion(tn: np.ndarray, fp: np.ndarray, fn: np.ndarray, tp: np.ndarra
 
 
 def from_ranks(others: np.ndarray, cancers: np.ndarray) -> Scores:
-    """From each class's counts at each distinct score, the highest first along the last axis."""
+    """AUC and average precision, from each class's counts at each score, the highest first."""
     false, true = others.cumsum(axis=-1), cancers.cumsum(axis=-1)
     all_others, all_cancers = others.sum(axis=-1), cancers.sum(axis=-1)
     precisions = (cancers * np.nan_to_num(ratio(true, true + false))).sum(axis=-1)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from oncofed.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Settings
 
 
 class DecisionSettings(Settings):

@@ -25,7 +25,9 @@ def collapse_warning(predictions: Predictions) -> str | None:
     return None
 
 
-def site_aucs(predictions: Predictions, rates: Mapping[str, float]) -> dict[str, float | None]:
+def site_aucs(
+    predictions: Predictions, rates: Mapping[str, float]
+) -> tuple[float | None, float | None]:
     """The AUC of each site's cancer rate alone, and the model's on pairs from one site."""
     right = pairs = 0.0
     for site in np.unique(predictions.sites):
@@ -33,10 +35,8 @@ def site_aucs(predictions: Predictions, rates: Mapping[str, float]) -> dict[str,
         if count := own.labels.sum() * (1 - own.labels).sum():
             right, pairs = right + count * auc(own.labels, own.probabilities), pairs + count
     by_site = np.array([rates[site] for site in predictions.sites])
-    return {
-        "site_only_auc": as_number(auc(predictions.labels, by_site)),
-        "within_site_auc": as_number(ratio(np.array(right), np.array(pairs))),
-    }
+    within_sites = ratio(np.array(right), np.array(pairs))
+    return as_number(auc(predictions.labels, by_site)), as_number(within_sites)
 
 
 def site_warning(

@@ -5,13 +5,14 @@ Each site weights its patients by Poisson draws, which is a bootstrap that needs
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
+from oncofed.base.seeds import stream
 from oncofed.metrics.histogram import BINS, CENTRES, bins_of, histogram
 from oncofed.metrics.intervals import patients_in, percentiles, widened
+from oncofed.metrics.records import Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Predictions,
     as_numbers,
@@ -20,7 +21,6 @@ from oncofed.metrics.scores import (
     losses,
     ratio,
 )
-from oncofed.seeds import stream
 
 Sums = dict[str, np.ndarray]  # but for the histogram and patients, row 0 is unweighted
 _RESAMPLES, _AT_ONCE = 1000, 100
@@ -29,14 +29,15 @@ MOST_EDGES = 2 * _COARSE_BINS
 _CELLS = ("tn", "fp", "fn", "tp")
 
 
-def nothing(edges: np.ndarray) -> Sums:
+def zeros(edges: np.ndarray) -> Sums:
+    """The sums of no images."""
     rows = _RESAMPLES + 1
     shapes = {"histogram": (2, BINS), "patients": (4,), "coarse": (rows, 2, len(edges) + 1)}
     return {n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()}
 
 
 def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
-    """edges: the fine bins at which a coarse bin starts."""
+    """One site's sums. edges: the fine bins at which a coarse bin starts."""
     logits, width = logit(found.probabilities), len(edges) + 1
     coarse = found.labels * width + np.searchsorted(edges, bins_of(logits), side="right")
     cells = 2 * found.labels + found.predicted
@@ -45,9 +46,9 @@ def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
     columns = np.column_stack([np.eye(2 * width)[coarse], np.eye(4)[cells], *binned])
     distinct, group_of = np.unique(found.groups, return_inverse=True)
     random, rows = stream(seed, "poisson"), []
-    for lot in range(_RESAMPLES // _AT_ONCE + 1):
+    for batch in range(_RESAMPLES // _AT_ONCE + 1):
         weights = (
-            random.poisson(size=(_AT_ONCE, len(distinct))) if lot else np.ones((1, len(distinct)))
+            random.poisson(size=(_AT_ONCE, len(distinct))) if batch else np.ones((1, len(distinct)))
         )
         rows.append(weights[:, group_of].astype(float) @ columns)
     table = np.vstack(rows)
@@ -73,8 +74,8 @@ def edges_for(sums: Sums) -> np.ndarray:
     return np.unique(ends)
 
 
-def scored(sums: Sums) -> dict[str, Any]:
-    """As `scoring.scored` gives them."""
+def scored(sums: Sums) -> Scored:
+    """Every score with its interval, as `intervals.scored` gives them from single images."""
     images = sums["cells"].sum(axis=1)
     fine = from_ranks(*sums["histogram"][:, ::-1])
     coarse = from_ranks(*sums["coarse"][..., ::-1].swapaxes(0, 1))
@@ -88,10 +89,11 @@ def scored(sums: Sums) -> dict[str, Any]:
         name: percentiles(rows[1:]) if patients[0] > 1 else None for name, rows in scores.items()
     }
     counts = dict(zip(_CELLS, sums["cells"][0].astype(int).tolist(), strict=True))
-    return {
-        "test": values | counts | {"images": int(images[0]), "groups": patients[0]},
-        "intervals": widened(ends, values, patients),
-    }
+    counts |= {"images": int(images[0]), "groups": patients[0]}
+    return Scored(
+        test=TestScores.model_validate(values | counts),
+        intervals=Intervals(**widened(ends, values, patients)),
+    )
 
 
 def as_predictions(sums: Sums, site: str) -> Predictions:

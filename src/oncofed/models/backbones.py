@@ -5,10 +5,11 @@ from typing import Any
 
 import timm
 
-from oncofed.errors import OncofedError, did_you_mean, some_of
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensor_file import read_tensors
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import did_you_mean, some_of
 from oncofed.models.classic import STAGE_ENDS, Classic
-from oncofed.tensor_file import read_tensors
-from oncofed.tensors import Tensors
 
 Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
 _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
@@ -70,7 +71,7 @@ def _timm_options(name: str, width: int, height: int) -> dict[str, Any]:
 
 
 def load_weights(backbone: Backbone, path: Path, name: str, unpruned: set[str]) -> None:
-    """From timm's or torchvision's own state, or a model of ours. Any head in it is not used.
+    """Loads timm's or torchvision's own state, or a model of ours. Its head is not used.
 
     `unpruned` names every tensor of the whole architecture.
     """

@@ -4,18 +4,20 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+import torch
+from pydantic import Field
 
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.settings import Settings
+from oncofed.base.tensor_file import read_tensors, write_versioned
+from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
 from oncofed.data.settings import Preparation
-from oncofed.errors import OncofedError
 from oncofed.models.classifier import Classifier, build_classifier
-from oncofed.models.settings import ModelSettings, Pooling
-from oncofed.settings import Settings
-from oncofed.tensor_file import read_tensors, write_tensors
-from oncofed.tensors import Tensors
+from oncofed.models.names import weights_of
+from oncofed.models.settings import ModelSettings, PoolingName
 
-FORMAT_VERSION = 1
 _CURE = "Give a finished run's folder, or its model.safetensors."
 
 
@@ -24,7 +26,7 @@ _Measures = Annotated[list[float], Field(min_length=MEASURES, max_length=MEASURE
 
 class Architecture(Settings):
     model: str
-    pooling: Pooling
+    pooling: PoolingName
 
 
 class Preprocessing(Preparation):
@@ -40,7 +42,7 @@ class Calibration(Settings):
 
 
 class Metadata(Settings):
-    """Each field is one key of the file's metadata, and holds JSON."""
+    """Each field is a stored key of the file's metadata. To rename one, keep that as its alias."""
 
     architecture: Architecture
     preprocessing: Preprocessing
@@ -56,27 +58,27 @@ class Metadata(Settings):
 
 
 def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:
-    fields = {"format_version": FORMAT_VERSION, **metadata.model_dump()}
-    write_tensors(path, weights, {key: json.dumps(value) for key, value in fields.items()})
+    write_versioned(path, formats.MODEL, weights, metadata.model_dump(by_alias=True))
 
 
 def read_model(path: Path) -> tuple[Classifier, Metadata]:
     weights, fields = read_tensors(path, _CURE)
     try:
-        if int(fields.pop("format_version")) > FORMAT_VERSION:
-            raise OncofedError(f"{path} was written by a newer oncofed. Upgrade to open it.")
-        metadata = Metadata(**{key: json.loads(value) for key, value in fields.items()})
-    except (KeyError, ValueError, ValidationError) as error:
+        stored = formats.MODEL.upgraded({k: json.loads(v) for k, v in fields.items()}, path)
+        del stored["format_version"]
+        metadata = Metadata(**stored)
+    except ValueError as error:
         raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}") from error
     settings = ModelSettings(weights="none", **metadata.architecture.model_dump())
     preprocessing = metadata.preprocessing
     classifier = build_classifier(settings, *preprocessing.width_and_height, seed=0)
-    classifier.mean = classifier.mean.new_tensor(preprocessing.mean)
-    classifier.deviation = classifier.mean.new_tensor(preprocessing.deviation)
-    try:
-        classifier.load_state_dict(dict(weights))
-    except RuntimeError as error:
-        raise OncofedError(f"The weights in {path} do not fit its architecture. {_CURE}") from error
+    classifier.encoder.mean = torch.tensor(preprocessing.mean)
+    classifier.encoder.deviation = torch.tensor(preprocessing.deviation)
+    own = weights_of(classifier)
+    if {n: t.shape for n, t in own.items()} != {n: t.shape for n, t in weights.items()}:
+        raise OncofedError(f"The weights in {path} do not fit its architecture. {_CURE}")
+    for name, tensor in own.items():
+        tensor.copy_(weights[name])
     if not weights.is_finite():
         raise OncofedError(f"The weights in {path} are not finite. {_CURE}")
     return classifier, metadata

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from oncofed.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Settings
 
-Pooling = Literal["last", "multiscale", "peaks"]
+PoolingName = Literal["last", "multiscale", "peaks"]
 
 
 class ModelSettings(Settings):
@@ -18,7 +18,7 @@ class ModelSettings(Settings):
     weights: str = Field(
         "imagenet", min_length=1, description="imagenet, none, or a .safetensors file."
     )
-    pooling: Annotated[Pooling, AnyCase] = Field(
+    pooling: Annotated[PoolingName, AnyCase] = Field(
         description="What the head reads: the last stage's mean; the means of the last three "
         "stages (multiscale); or mean and maximum of the two before the last (peaks)."
     )

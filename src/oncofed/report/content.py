@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from oncofed.experiments.run_folder import PICTURES, RunFolder
 from oncofed.report.table import Table
+from oncofed.runs.folder import PICTURES, RunFolder
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Content:
     helpers: dict[str, Any]  # what its templates call
 
 
-def picture_in(folder: RunFolder, described: dict[str, Any]) -> Path | None:
-    """Its file, unless the report is to leave images out."""
-    path = folder / PICTURES / Path(described["file"]).name
+def picture_in(folder: RunFolder, place: str) -> Path | None:
+    """A picture's file, unless it has been deleted."""
+    path = folder / PICTURES / Path(place).name
     return path if path.is_file() else None

@@ -1,5 +1,6 @@
 """The report's figures. They use no pyplot, and so no global state and no screen."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oncofed.metrics.intervals import exact_interval
+from oncofed.metrics.records import TestScores
 from oncofed.metrics.scores import ranked
-from oncofed.report.tables import Metrics
+from oncofed.runs.results.grid import CountedSite
+from oncofed.runs.results.model import OfOneModel, RunResults, SiteScores
 
 BLUE, ORANGE, GREY, INK = "#2a6f97", "#d1603d", "#8b949e", "#1f2933"
 STYLE: Any = {
@@ -28,48 +31,44 @@ STYLE: Any = {
     "pdf.fonttype": 42,
 }
 WIDTH, _SQUARE = 8.6, (4.2, 3.8)
-_COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#444444",
-)  # Okabe–Ito
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
 _MOST_NAMED_SITES = 30
 
 
-def look_of(series: int) -> dict[str, Any]:
-    """Told apart in grey print too."""
+def style_of(series: int) -> dict[str, Any]:
+    """A colour and a marker, which tell series apart in grey print too."""
     return {"color": _COLOURS[series % len(_COLOURS)], "marker": "os^Dv<>P"[series % 8]}
 
 
 def figures_of(
-    metrics: Metrics, labels: np.ndarray, probabilities: np.ndarray
+    results: OfOneModel, labels: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, Figure]:
-    figures = {"sites": _sites(metrics), "confusion": _confusion(metrics["test"])}
-    if len(metrics.get("history", [])) > 1 or metrics.get("selected_round"):
-        figures["learning"] = _learning(metrics)
-    if metrics["test"]["auc"] is not None:
+    figures = {"sites": _sites(results), "confusion": _confusion(results.test)}
+    if isinstance(results, RunResults) and (len(results.history) > 1 or results.selected_round):
+        figures["learning"] = _learning(results)
+    if results.test.auc is not None:
         others, cancers = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
-        figures["roc"] = _roc(metrics["test"], others, cancers)
-        figures["precision-recall"] = _precision_recall(metrics["test"], others, cancers)
-        figures["reliability"] = _reliability(metrics["test"], labels, probabilities)
+        figures["roc"] = _roc(results.test, others, cancers)
+        figures["precision-recall"] = _precision_recall(results.test, others, cancers)
+        figures["reliability"] = _reliability(results.test, labels, probabilities)
     return figures
 
 
-def _sites(metrics: Metrics) -> Figure:
-    figure = Figure((WIDTH, 1.2 + 0.34 * min(len(metrics["sites"]), _MOST_NAMED_SITES)))
-    draw_sites(figure.subplots(), metrics["sites"])
+def _sites(results: OfOneModel) -> Figure:
+    figure = Figure((WIDTH, 1.2 + 0.34 * min(len(results.sites), _MOST_NAMED_SITES)))
+    draw_sites(figure.subplots(), results.sites)
     return figure
 
 
-def draw_sites(axes: Axes, sites: Metrics, room: float = 1.27) -> None:
-    """room: the axis's length over the longest bar's, to fit the notes."""
-    names = [name if len(name) < 32 else f"{name[:30]}…" for name in sites]
+def draw_sites(
+    axes: Axes, sites: Mapping[str, SiteScores | CountedSite], room: float = 1.27
+) -> None:
+    """Draws each site's images by class. room: the axis's length over the longest bar's."""
+    drawable = [name.encode(errors="replace").decode() for name in sites]  # a folder's may not be
+    names = [name if len(name) < 32 else f"{name[:30]}…" for name in drawable]
     others, cancers = (
-        np.array([sum(c[kind] for c in s["counts"].values()) for s in sites.values()])
+        np.array([sum(getattr(c, kind) for c in s.counts.values()) for s in sites.values()])
         for kind in ("not_cancer", "cancer")
     )
     places = np.arange(len(names)) + 1
@@ -90,9 +89,9 @@ def draw_sites(axes: Axes, sites: Metrics, room: float = 1.27) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
 
 
-def _learning(metrics: Metrics) -> Figure:
-    history = metrics["history"]
-    rounds = [record["round"] for record in history]
+def _learning(results: RunResults) -> Figure:
+    history = results.history
+    rounds = [record.round for record in history]
     figure = Figure((WIDTH, 3.3))
     loss, quality = figure.subplots(1, 2)
 
@@ -100,15 +99,15 @@ def _learning(metrics: Metrics) -> Figure:
         marker = "o" if len(rounds) < 40 else None
         axes.plot(rounds, np.array(values, float), marker=marker, ms=4, color=colour, label=label)
 
-    draw(loss, [record["train_loss"] for record in history], "Training", GREY)
-    draw(loss, [record["validation"]["loss"] for record in history], "Validation", BLUE)
+    draw(loss, [record.train_loss for record in history], "Training", GREY)
+    draw(loss, [record.validation.loss for record in history], "Validation", BLUE)
     for name, colour in (("AUC", INK), ("Sensitivity", ORANGE), ("Specificity", BLUE)):
-        draw(quality, [record["validation"][name.lower()] for record in history], name, colour)
+        draw(quality, [record.validation[name.lower()] for record in history], name, colour)
     loss.set(ylabel="Loss", ylim=(0, 1.1 * loss.get_ylim()[1]))
     quality.set(ylabel="Validation score", ylim=(-0.03, 1.03))
     for axes in (loss, quality):
         kept = "Round kept" if axes is loss else None
-        axes.axvline(metrics["selected_round"], color=GREY, ls=":", zorder=0, label=kept)
+        axes.axvline(results.selected_round, color=GREY, ls=":", zorder=0, label=kept)
         axes.set(xlabel="Round", xlim=(rounds[0] - 0.3, rounds[-1] + 0.3))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend(
@@ -124,37 +123,37 @@ def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _roc(test: Metrics, others: np.ndarray, cancers: np.ndarray) -> Figure:
+def _roc(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
     figure, axes = _unit_square("False alarms (1 − specificity)", "Cancers found (sensitivity)")
     curve = np.r_[0, others / others[-1]], np.r_[0, cancers / cancers[-1]]
-    axes.plot(*curve, color=BLUE, lw=2, label=f"AUC {test['auc']:.3f}")
-    axes.plot(1 - test["specificity"], test["sensitivity"], "o", color=ORANGE, label="Threshold")
+    axes.plot(*curve, color=BLUE, lw=2, label=f"AUC {test.auc:.3f}")
+    axes.plot(test.fp / test.others, test.tp / test.cancers, "o", color=ORANGE, label="Threshold")
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="Chance")
     axes.legend(loc="lower right")
     return figure
 
 
-def _precision_recall(test: Metrics, others: np.ndarray, cancers: np.ndarray) -> Figure:
+def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
     figure, axes = _unit_square("Cancers found (sensitivity)", "Right cancer calls (precision)")
     precision = cancers / (cancers + others)
     curve = np.r_[0, cancers / cancers[-1]], np.r_[precision[0], precision]
-    label = f"Average precision {test['average_precision']:.3f}"
+    label = f"Average precision {test.average_precision:.3f}"
     axes.step(*curve, where="pre", color=BLUE, lw=2, label=label)
-    if test["precision"] is not None:
-        axes.plot(test["sensitivity"], test["precision"], "o", color=ORANGE, label="Threshold")
+    if test.precision is not None:
+        axes.plot(test.tp / test.cancers, test.precision, "o", color=ORANGE, label="Threshold")
     axes.axhline(precision[-1], ls="--", color=GREY, lw=1, label="Chance")
     axes.legend(loc="best")
     return figure
 
 
-def _reliability(test: Metrics, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+def _reliability(test: TestScores, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure, axes = _unit_square("Probability given", "Share that were cancer")
     bins = np.minimum((probabilities * 5).astype(int), 4)
     images, cancers, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
     images, cancers, given = (column[images > 0] for column in (images, cancers, given))
     share = cancers / images
     low, high = exact_interval(cancers, images)
-    label = f"Brier score {test['brier']:.3f}"
+    label = f"Brier score {test.brier:.3f}"
     axes.errorbar(
         given / images,
         share,
@@ -169,8 +168,9 @@ def _reliability(test: Metrics, labels: np.ndarray, probabilities: np.ndarray) -
     return figure
 
 
-def draw_confusion(axes: Axes, cells: Metrics, size: float) -> None:
-    counts = np.array([[cells["tp"], cells["fn"]], [cells["fp"], cells["tn"]]])
+def draw_confusion(axes: Axes, cells: Sequence[int], size: float) -> None:
+    """Draws the counts tp, fn, fp and tn."""
+    counts = np.reshape(cells, (2, 2))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     words = [["found", "missed"], ["false alarms", "cleared"]]
     axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=3)
@@ -184,9 +184,9 @@ def draw_confusion(axes: Axes, cells: Metrics, size: float) -> None:
         axes.text(column + 0.5, row + 0.74, words[row][column] + share, size=6 + size / 7, **text)
 
 
-def _confusion(test: Metrics) -> Figure:
+def _confusion(test: TestScores) -> Figure:
     figure = Figure(_SQUARE)
-    draw_confusion(axes := figure.subplots(), test, size=20)
+    draw_confusion(axes := figure.subplots(), (test.tp, test.fn, test.fp, test.tn), size=20)
     axes.set_xticks([0.5, 1.5], ["Cancer", "Not cancer"])
     axes.set_yticks([0.5, 1.5], ["Cancer", "Not cancer"], rotation=90, va="center")
     axes.set(xlabel="The model's call", ylabel="The label", ylim=(2, 0))

@@ -11,15 +11,19 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from oncofed.errors import OncofedError
-from oncofed.experiments import run_folder as files
-from oncofed.files import write_bytes, write_text
-from oncofed.report import comparison, run, transfer
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_bytes, write_text
+from oncofed.report.compare import content as comparison
+from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
+from oncofed.report.run import content as run
 from oncofed.report.table import Estimate, shown
+from oncofed.report.tune import content as transfer
+from oncofed.runs import folder as files
+from oncofed.runs.results import Results, read_results
+from oncofed.runs.results.grid import GridResults
 
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw changes no byte
-_CONTENTS = {"compare": comparison.content, "tune": transfer.content}
 
 
 def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
@@ -28,19 +32,13 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
             f"{folder.path} is not a finished run: it has no {files.METRICS}. "
             "Check the path, or run its command again to finish it."
         )
-    metrics = files.read_json(folder / files.METRICS)
+    results = read_results(folder / files.METRICS)
     if not images:
-        for holder in (metrics, *metrics.get("scenarios", [])):
-            holder.update(cases=[], pictures=[])
-        for row in metrics.get("results", []):  # the reports that this one links to
-            if (folder / row["folder"] / files.METRICS).exists() and ".." not in Path(
-                row["folder"]
-            ).parts:
-                write_report(files.RunFolder(folder / row["folder"]), images=False)
+        results = _without_images(results, folder)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names
         try:
-            content = _CONTENTS.get(metrics["kind"], run.content)(metrics, folder)
+            content = _content_of(results, folder)
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise OncofedError(
                 f"{files.METRICS} or {files.PREDICTIONS} in {folder.path} is missing or damaged. "
@@ -48,7 +46,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
             ) from error
         figures = {}
         for name, figure in content.figures.items():
-            if metrics["data"]["synthetic"]:
+            if results.data.synthetic:
                 figure.suptitle("Synthetic images", x=0.99, ha="right", size=8, color=GREY)
             figures[name] = _write_figure(figure, folder / files.FIGURES, name)
     tables = {name: table for name, table in content.tables.items() if table.rows}
@@ -66,10 +64,29 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
     environment.filters["shown"] = shown
     environment.filters["text"] = _as_markdown_text
-    known = {"metrics": metrics, "tables": tables, "figures": figures, **content.helpers}
+    known = {"results": results, "tables": tables, "figures": figures, **content.helpers}
     for name, template in content.pages.items():
         write_text(folder / name, environment.get_template(template).render(known))
     return folder / files.REPORT
+
+
+def _content_of(results: Results, folder: files.RunFolder) -> Content:
+    if results.kind == "compare":
+        return comparison.content(results, folder)
+    if results.kind == "tune":
+        return transfer.content(results, folder)
+    return run.content(results, folder)
+
+
+def _without_images(results: Results, folder: files.RunFolder) -> Results:
+    """The results without their pictures. It redraws the reports that a grid's links to, too."""
+    if not isinstance(results, GridResults):
+        return results.model_copy(update={"cases": []})
+    for place in (Path(row["folder"]) for row in results.rows):
+        if ".." not in place.parts and (folder.path / place / files.METRICS).exists():
+            write_report(files.RunFolder(folder.path / place), images=False)
+    scenarios = [each.model_copy(update={"pictures": []}) for each in results.scenarios]
+    return results.model_copy(update={"scenarios": scenarios})
 
 
 def _as_markdown_text(text: str) -> str:
@@ -77,7 +94,7 @@ def _as_markdown_text(text: str) -> str:
 
 
 def _remove_outdated(folder: files.RunFolder, drawn: dict[str, list[str]]) -> None:
-    """What an earlier drawing wrote and this one did not, but nothing that the user put there."""
+    """Deletes what only an earlier drawing wrote, but nothing that the user put there."""
     for place, kinds in ((files.FIGURES, ("svg", "pdf")), (files.TABLES, ("csv", "tex"))):
         record = folder / place / ".drawn"
         before = record.read_text("utf-8").split() if record.exists() else []
@@ -87,7 +104,7 @@ def _remove_outdated(folder: files.RunFolder, drawn: dict[str, list[str]]) -> No
 
 
 def _write_figure(figure: Figure, folder: Path, name: str) -> str:
-    """Returns an address that holds it."""
+    """Writes it as SVG and PDF, and returns a data address of the SVG."""
     for kind, metadata in _UNDATED.items():
         drawn = io.BytesIO()
         figure.savefig(drawn, format=kind, metadata=metadata)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oncofed.files import write_bytes, write_csv
+from oncofed.base.files import write_bytes, write_csv
+from oncofed.metrics.records import Interval
 
 UNDEFINED = "–"
 _LATEX = str.maketrans(
@@ -19,7 +20,7 @@ _LATEX = str.maketrans(
 @dataclass(frozen=True)
 class Estimate:
     value: float | None
-    interval: list[float] | None
+    interval: Interval
     signed: bool = False
 
     def number(self, digits: int = 3) -> str:
@@ -40,7 +41,7 @@ class Estimate:
 
     @property
     def columns(self) -> dict[str, float | None]:
-        """For a CSV file, by what each adds to the heading."""
+        """Its cells in a CSV file, by what each adds to the heading."""
         low, high = self.interval or (None, None)
         return {"": self.value, " low": low, " high": high}
 

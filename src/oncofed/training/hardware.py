@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from oncofed.errors import OncofedError, RunFailedError, is_out_of_memory
+from oncofed.base.errors import OncofedError, RunFailedError, is_out_of_memory
 from oncofed.training.settings import HardwareSettings
 
 

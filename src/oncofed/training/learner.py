@@ -9,20 +9,22 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from oncofed.base.progress import Advance, unwatched
+from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.models.classifier import CLASSES, Classifier
-from oncofed.progress import Advance, unwatched
-from oncofed.tensors import Tensors
+from oncofed.models.names import by_stored_name, weights_of
+from oncofed.models.roles import live_norms, roles_of
 from oncofed.training import feed
-from oncofed.training.inference import chunk_size
+from oncofed.training.cpu.rewrites import rewrite
 from oncofed.training.local import Step, gradient_of
-from oncofed.training.rewrites import rewrite
-from oncofed.training.roles import live_norms, roles_of
+from oncofed.training.outputs import chunk_size
 from oncofed.training.settings import TrainingSettings
 
 
-def place(model: Classifier, device: torch.device) -> Classifier:
-    if device.type == "cpu":
+def place(model: Classifier, device: torch.device, *, fast_layers: bool) -> Classifier:
+    """Moves the model to the device, laid out as it runs fastest there."""
+    if device.type == "cpu" and fast_layers:
         rewrite(model)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -34,13 +36,17 @@ class Learner:
         settings: TrainingSettings,
         device: torch.device,
         arithmetic: str = "float32",
+        *,
+        fast_layers: bool = True,
     ) -> None:
         self.arithmetic = arithmetic  # of training steps; scores are always computed in float32
-        self.model, self.settings, self.device = place(model, device), settings, device
+        self.model = place(model, device, fast_layers=fast_layers)
+        self.settings, self.device = settings, device
         self.roles = roles_of(model, settings.batchnorm)
         self.advance: Advance = unwatched  # counts images
         self._live = list(live_norms(model, settings.batchnorm).values())
-        self._state, self._parameters = Tensors(model.state_dict()), dict(model.named_parameters())
+        self._state = weights_of(model)
+        self._parameters = by_stored_name(model.named_parameters())
 
     def load(self, weights: Tensors) -> None:
         torch._foreach_copy_(list(self._state.values()), [weights[name] for name in self._state])
@@ -59,7 +65,7 @@ class Learner:
                 yield step
 
     def full_gradient(self, examples: Examples, random: np.random.Generator) -> Tensors:
-        """The mean over all images, at the model's present weights."""
+        """The mean gradient over all images, at the model's present weights."""
         parameters = self.parameters(self.roles.shared)
         total = self.read(parameters).zeros()
         for images, step in self._epoch(examples, random):
@@ -99,8 +105,7 @@ class Learner:
             counts = np.bincount(examples.labels, minlength=CLASSES).clip(1)
             prior = prior.new_tensor(np.log(counts / counts.sum()))
         drawn = feed.draw(examples, self.settings.batch_size, self.settings, random)
-        bring = feed.on_device if self.device.type == "cuda" else feed.on_processor
-        for pixels, labels in bring(drawn, self.device):
+        for pixels, labels in feed.on_device(drawn, self.device):
             yield len(labels), partial(self.backward, pixels, labels, prior)
             self.advance(len(labels))
 

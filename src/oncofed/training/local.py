@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from oncofed.algorithms.contract import Correction
-from oncofed.tensors import Tensors
+from oncofed.base.tensors import Tensors
 from oncofed.training.settings import TrainingSettings
 
 # Adds one batch's gradient to the parameters' `grad`, and returns its loss.
@@ -15,7 +15,7 @@ Step = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LocalResult:
     steps: float  # one taken at part of the rate counts as that part
     loss: float
     mean_gradient: Tensors
@@ -29,7 +29,7 @@ def train_locally(
     settings: TrainingSettings,
     *,
     track_gradient: bool,
-) -> Outcome:
+) -> LocalResult:
     """Trains parameters in place. The method corrects the `shared` ones, not the site's `own`."""
     weights = list(shared.values())
     optimizer = _optimizer([*weights, *own], settings)
@@ -57,7 +57,7 @@ def train_locally(
         optimizer.step()
     optimizer.zero_grad()
     total = Tensors(dict(zip(shared, totals, strict=True)) if totals else {}).map(Tensor.cpu)
-    return Outcome(sum(rates), float(torch.stack(losses).mean()), total / len(losses))
+    return LocalResult(sum(rates), float(torch.stack(losses).mean()), total / len(losses))
 
 
 def gradient_of(weight: Tensor) -> Tensor:

@@ -14,8 +14,9 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from oncofed.data.cache import Cache
-from oncofed.errors import OncofedError, RunFailedError
+from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.data.images.cache import Cache
+from oncofed.training.cpu.rewrites import is_rewritten
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 
@@ -37,10 +38,13 @@ def choose_arithmetic(asked: str, device: torch.device, cache: Cache) -> str:
     return "bfloat16" if is_faster else "float32"
 
 
-def sound_arithmetic(
+def safe_arithmetic(
     chosen: str, asked: str, model: nn.Module, width: int, height: int, device: torch.device
 ) -> str:
-    """In bfloat16, oneDNN gets a strided convolution's weight gradient wrong on a map 1 wide."""
+    """The chosen arithmetic, unless it would give this model a wrong gradient.
+
+    In bfloat16, oneDNN gets a strided convolution's weight gradient wrong on a map 1 pixel wide.
+    """
     if chosen != "bfloat16" or device.type != "cpu":
         return chosen
     widths: list[int] = []
@@ -97,12 +101,20 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pac
         learner.load(weights)
         return [training / images, scoring / images]
 
-    what = [str(model), learner.roles, learner.arithmetic, width, height, str(device)]
+    what = [
+        str(model),
+        is_rewritten(model),
+        learner.roles,
+        learner.arithmetic,
+        width,
+        height,
+        str(device),
+    ]
     return Pace(*_remembered(cache, what, measure))
 
 
 def check_memory(learner: Learner, width: int, height: int, batch: int) -> None:
-    """The system kills a process that outgrows the memory without a word, so refuse it first."""
+    """Refuses a batch that cannot fit, since the system would kill the process without a word."""
     if learner.device.type != "cpu" or not learner.roles.averaged:
         return  # a GPU raises an error, and without live BatchNorm a batch runs in pieces
     kept: dict[int, int] = {}

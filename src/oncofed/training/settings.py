@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from oncofed.base.settings import AnyCase, Settings
 from oncofed.data.settings import AugmentSettings
-from oncofed.settings import AnyCase, Settings
 
 
 class TrainingSettings(AugmentSettings):
@@ -48,6 +48,10 @@ class HardwareSettings(Settings):
     device: Annotated[str, AnyCase] = Field("auto", description="auto, cpu, cuda, cuda:N or mps.")
     threads: int | None = Field(
         None, ge=1, le=1024, description="Processor threads; one for each core unless given."
+    )
+
+    fast_layers: bool = Field(
+        True, description="On a processor, compute some layers in faster ways that round otherwise."
     )
 
     @field_validator("device")

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from oncofed.base.errors import OncofedError
+from oncofed.base.process import end_with
 from oncofed.deploy.flare.mail import MAIL
-from oncofed.errors import OncofedError
-from oncofed.process import end_with
 
 _SITE_COMMANDS = {
     f"{name}Processor"
@@ -52,7 +52,7 @@ def log_of(mail: Path) -> Path:
 
 
 def stop(child: subprocess.Popen[bytes]) -> None:
-    """With its own children: FLARE's job processes would live on."""
+    """Stops a process and its children, since FLARE's job processes would live on."""
     family: list[psutil.Process] = []
     with suppress(psutil.Error):
         family = psutil.Process(child.pid).children(recursive=True) if child.poll() is None else []
@@ -65,7 +65,7 @@ def stop(child: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def only_one(folder: Path, doing: str) -> Iterator[None]:
-    """Also makes SIGTERM an orderly exit, for the sake of `finally` blocks."""
+    """Keeps a second such command out of the folder, and makes SIGTERM an orderly exit."""
     lock = FileLock(folder / f".{doing}.lock", timeout=0)
     try:
         lock.acquire()

@@ -9,9 +9,10 @@ from typing import Any
 
 import psutil
 
-from oncofed.errors import OncofedError, did_you_mean
-from oncofed.experiments.run_folder import FORMAT_VERSION, read_json
-from oncofed.files import write_bytes, write_json
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_bytes
+from oncofed.base.wording import did_you_mean
 
 _STALE = 60  # seconds
 
@@ -37,12 +38,11 @@ class Home:
                 f"{self.path} is not a federation's folder. Check the path, or make one with "
                 "`oncofed federation create`."
             )
-        return read_json(path)
+        return formats.FEDERATION.read(path)
 
     def update(self, **changes: Any) -> None:
         path = self.path / "federation.json"
-        before = self.record if path.exists() else {"format_version": FORMAT_VERSION}
-        write_json(path, before | changes)
+        formats.FEDERATION.write(path, (self.record if path.exists() else {}) | changes)
 
     @property
     def members(self) -> list[str]:

@@ -11,21 +11,21 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import read_text, write_bytes, write_json
 from oncofed.deploy.flare import policy
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.settings import check_name
-from oncofed.errors import OncofedError
-from oncofed.experiments.run_folder import FORMAT_VERSION, read_json
-from oncofed.files import read_text, write_bytes, write_json
 
 PROJECT, ADMIN = "oncofed", "coordinator@oncofed.invalid"
 SITE = "site.json"
@@ -61,12 +61,12 @@ def request(folder: Path, name: str) -> Path:
         return _write_envelope(folder / f"{name}.request", "request", name, made)
     _make_private(folder)
     made = _request(folder / "flare", {"name": name, "type": "client"})
-    write_json(folder / SITE, {"format_version": FORMAT_VERSION, "name": name})
+    formats.SITE_IDENTITY.write(folder / SITE, {"name": name})
     return _write_envelope(folder / f"{name}.request", "request", name, made)
 
 
 def approve(home: Home, request: Path) -> tuple[str, Path]:
-    """The site's name, and the file to send back to it."""
+    """Signs a request, and returns the site's name and the file to send back to it."""
     record, (envelope, content) = home.record, _read_envelope(request, "request")
     name, digest = check_name(envelope["name"]), hashlib.sha256(content).hexdigest()
     taken = {site.lower(): known for site, known in record["sites"].items()}
@@ -101,9 +101,9 @@ def accept(folder: Path, approval: Path | None) -> Path:
         if envelope["name"] != name:
             raise OncofedError(f'{approval} is not for "{name}". Ask the coordinator for yours.')
         digest = hashlib.sha256(content).hexdigest()
-        if (record := read_json(folder / SITE)).get("approval") != digest:
+        if (record := formats.SITE_IDENTITY.read(folder / SITE)).get("approval") != digest:
             _package(folder / "flare", content)
-            write_json(
+            formats.SITE_IDENTITY.write(
                 folder / SITE, record | {"approval": digest, "versions": envelope["versions"]}
             )
     policy.of_site(kit := kit_in(folder / "flare"))
@@ -116,7 +116,7 @@ def name_of(folder: Path) -> str:
             f"{folder} is not a site's folder. Check the path, or make one with "
             "`oncofed federation request`."
         )
-    return read_json(folder / SITE)["name"]
+    return formats.SITE_IDENTITY.read(folder / SITE)["name"]
 
 
 def kit_in(folder: Path) -> Path:
@@ -126,7 +126,7 @@ def kit_in(folder: Path) -> Path:
 
 
 def fingerprint(kit: Path) -> str:
-    """Of the federation's root certificate, for two people to compare."""
+    """A digest of the federation's root certificate, for two people to compare."""
     root = x509.load_pem_x509_certificate((kit / "startup/rootCA.pem").read_bytes())
     return root.fingerprint(SHA256())[:16].hex("-", 2)
 
@@ -144,26 +144,25 @@ def versions() -> dict[str, str]:
 
 
 def _write_envelope(path: Path, kind: str, name: str, content: bytes) -> Path:
-    """As text, which mail filters let through."""
+    """Writes a request or an approval as text, which mail filters let through."""
     envelope = {
-        "format_version": FORMAT_VERSION,
         "kind": kind,
         "name": name,
         "versions": versions(),
     }
-    write_json(path, envelope | {"content": base64.b64encode(content).decode()})
+    formats.ENVELOPE.write(path, envelope | {"content": base64.b64encode(content).decode()})
     return path
 
 
 def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
     try:
-        envelope = json.loads(read_text(path, most_bytes=2**20))
+        envelope = formats.ENVELOPE.upgraded(json.loads(read_text(path, most_bytes=2**20)), path)
         content, theirs = base64.b64decode(envelope["content"]), dict(envelope["versions"])
         if envelope["kind"] != kind or not isinstance(envelope["name"], str):
             raise ValueError
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise OncofedError(
-            f"{path} is not a sound {kind}. Give the file NAME.{kind}, unchanged."
+            f"{path} is not a valid {kind}. Give the file NAME.{kind}, unchanged."
         ) from None
     for name, ours in versions().items():
         if theirs.get(name) != ours:
@@ -195,10 +194,10 @@ def _sign(home: Home, request: bytes, as_site: str | None = None) -> bytes:
 
 
 def _identities_in(signed: Path) -> list[tuple[str, str]]:
-    """A request could ask for an administrator's certificate, or another site's."""
+    """Whom a certificate is for: a request could ask for an administrator's, or another site's."""
     with zipfile.ZipFile(signed) as archive:
-        facts = json.loads(archive.read("signed.json"))
-    return [(facts["name"], facts["cert_type"])]
+        identity = json.loads(archive.read("signed.json"))
+    return [(identity["name"], identity["cert_type"])]
 
 
 def _package(folder: Path, signed: bytes) -> None:
@@ -212,20 +211,28 @@ def _package(folder: Path, signed: bytes) -> None:
 
 
 def _flare(folder: Path, *arguments: object) -> None:
-    """In this process, which saves seconds each time. It keeps its records under HOME."""
+    """Runs one of FLARE's commands in this process, which saves seconds each time."""
     from nvflare.cli import main
 
-    said, root = io.StringIO(), logging.getLogger()
-    with (
-        patch.object(sys, "argv", ["nvflare", *map(str, arguments)]),
-        patch.dict(os.environ, HOME=str(folder)),
-        patch.object(root, "handlers", list(root.handlers)),
-        redirect_stdout(said),
-        redirect_stderr(said),
-    ):
+    said = io.StringIO()
+    with _as_a_command(folder, arguments), redirect_stdout(said), redirect_stderr(said):
         try:
             main()
         except SystemExit as stop:
             if stop.code:
                 cause = " ".join(said.getvalue().split())[-300:]
                 raise OncofedError(f"FLARE refused that: {cause} Ask for the file again.") from None
+
+
+@contextmanager
+def _as_a_command(home: Path, arguments: Iterable[object]) -> Iterator[None]:
+    """FLARE reads its arguments from `sys`, keeps its records under HOME, and adds log handlers."""
+    root = logging.getLogger()
+    argv, handlers, environment = sys.argv, list(root.handlers), dict(os.environ)
+    sys.argv, os.environ["HOME"] = ["nvflare", *map(str, arguments)], str(home)
+    try:
+        yield
+    finally:
+        sys.argv, root.handlers = argv, handlers
+        os.environ.clear()
+        os.environ.update(environment)

@@ -14,17 +14,18 @@ from pathlib import Path
 
 from cryptography import x509
 
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_bytes
+from oncofed.base.progress import announce
 from oncofed.data.account import survey_warnings
-from oncofed.data.cache import Cache
 from oncofed.data.groups import class_counts
+from oncofed.data.images.cache import Cache
 from oncofed.data.survey import survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
-from oncofed.deploy.settings import SiteSettings
-from oncofed.errors import OncofedError
-from oncofed.experiments.run_folder import Report, read_json
-from oncofed.files import write_bytes
-from oncofed.progress import announce
+from oncofed.deploy.settings import SiteSettings, check_allowed_methods
+from oncofed.runs.folder import Report
 
 _MOST_SKEW = 120  # seconds between the two clocks
 log = logging.getLogger(__name__)
@@ -37,19 +38,23 @@ class UnreachableError(OncofedError):
 def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
     """A line for each check that passes. The first that fails raises."""
     yield _check_data(data, settings)
-    approved, ours = read_json(folder / identities.SITE)["versions"], identities.versions()
+    approved, ours = (
+        formats.SITE_IDENTITY.read(folder / identities.SITE)["versions"],
+        identities.versions(),
+    )
     if approved != ours:
         log.warning(
             f"The coordinator had {approved} when it approved this site, and this machine now has "
             f"{ours}. Make sure that it has changed too, or each task will be refused."
         )
-    shown = f"oncofed {ours['oncofed']} and FLARE {ours['nvflare']}"
-    yield f"Version: {shown}" + ", as the coordinator had at approval" * (approved == ours) + "."
+    agreement = ", as the coordinator had at approval" if approved == ours else ""
+    yield f"Version: oncofed {ours['oncofed']} and FLARE {ours['nvflare']}{agreement}."
     yield f"Fingerprint: {identities.fingerprint(kit)}. Compare it with the coordinator's."
     yield from _check_connection(kit)
 
 
 def _check_data(data: Path, settings: SiteSettings) -> str:
+    check_allowed_methods(settings)
     if settings.device not in ("auto", "cpu"):
         from oncofed.training.hardware import choose_device
 
@@ -111,7 +116,7 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
         while True:
             _wait_for_server(kit)
             with engine.running(kit, mail, name) as client:
-                from oncofed.deploy.agent import Agent  # torch loads while FLARE connects
+                from oncofed.deploy.agent import Agent
 
                 agent = agent or Agent(name, folder, data, settings, report)
                 announce(f"{name} has joined, and waits for work. Ctrl-C stops it.")

@@ -7,9 +7,10 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from oncofed.base.files import write_bytes
 from oncofed.deploy.flare.home import Home
-from oncofed.files import write_bytes
 
 MAIL = "ONCOFED_MAIL"  # the variable that tells FLARE's processes where the folder is
 LETTER, WANTED, REPLY = "letter", ".wanted", ".reply"
@@ -22,8 +23,7 @@ class MailLink:
         self, home: Home, watch: Callable[[], None] = lambda: None, without: Sequence[str] = ()
     ) -> None:
         """watch: called while waiting, to raise if there is no hope."""
-        self._home, self._watch, self._folder = home, watch, home.mail / "none"
-        self._without = without
+        self._home, self._watch, self._without = home, watch, without
         self.withdraw()
 
     @property
@@ -31,22 +31,26 @@ class MailLink:
         return [site for site in self._home.members if site not in self._without]
 
     def post(self, message: bytes, sites: Sequence[str]) -> None:
-        self._folder = self._home.mail / secrets.token_hex(8)
-        write_bytes(self._folder / LETTER, message, durable=False)
+        folder = self._home.mail / secrets.token_hex(8)
+        write_bytes(folder / LETTER, message, durable=False)
         for site in set(sites) & set(self.members):
-            write_bytes(self._folder / f"{site}{WANTED}", durable=False)
+            if earlier := self._replies.get(site):
+                earlier.with_suffix(WANTED).unlink()
+            self._replies[site] = folder / f"{site}{REPLY}"
+            write_bytes(folder / f"{site}{WANTED}", durable=False)
 
     def poll(self) -> tuple[set[str], set[str]]:
         time.sleep(PAUSE)
         self._watch()
         away = (self._home.status() or {}).get("away_since", {})
-        replied = {path.stem for path in self._folder.glob(f"*{REPLY}")}
+        replied = {site for site, path in self._replies.items() if path.exists()}
         return replied, {site for site, since in away.items() if time.time() - since > _GRACE}
 
     def take(self, site: str, most_bytes: int) -> bytes | None:
-        path = self._folder / f"{site}{REPLY}"
+        path = self._replies[site]
         return path.read_bytes() if path.stat().st_size <= most_bytes else None
 
     def withdraw(self) -> None:
+        self._replies: dict[str, Path] = {}  # where each site's will come
         for folder in self._home.mail.glob("*"):
             shutil.rmtree(folder, ignore_errors=True)

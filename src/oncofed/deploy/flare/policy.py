@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from oncofed.files import write_json
+from oncofed.base.files import write_json
 
 DISPATCHER, COURIER = (f"oncofed.deploy.flare.relay.{name}" for name in ("Dispatcher", "Courier"))
 STORAGE = "storage"  # within the server's kit

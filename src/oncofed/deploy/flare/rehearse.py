@@ -11,34 +11,37 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from oncofed.data.labels import plain
-from oncofed.data.sources import read_source
+from oncofed.algorithms.registry import SHIPPED
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_text
+from oncofed.base.process import PARENT
+from oncofed.base.progress import announce
+from oncofed.base.seeds import derive
+from oncofed.data.sources.detect import read_source
+from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.settings import SiteSettings, study_for_sites
-from oncofed.errors import OncofedError
-from oncofed.experiments.partition import survey_for
-from oncofed.experiments.run_folder import Report, RunFolder
-from oncofed.files import write_text
-from oncofed.process import PARENT
-from oncofed.progress import announce
-from oncofed.seeds import derive
-from oncofed.study import Study
-from oncofed.study_file import Given, as_toml
+from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.partition import survey_for
+from oncofed.runs.results.model import RunResults
+from oncofed.study.file import as_toml
+from oncofed.study.given import Given
+from oncofed.study.schema import Study
 
 
-def rehearse(given: Given, folder: RunFolder, report: Report) -> dict[str, Any]:
+def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
     minimum = SiteSettings.model_fields["min_class_images"].default
     study = study_for_sites(Given({"min_class_images": minimum} | given.values, given.files))
     folder.check(study, kind="federation")
     found = survey_for(study)
-    rows = sorted(f"{i.source} {i.facts.digest} {i.label} {i.group}" for i in found.images)
+    rows = sorted(f"{i.source} {i.info.digest} {i.label} {i.group}" for i in found.images)
     fingerprint = f"{derive(0, *_names(found), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
-    if (metrics := folder.finished(study)) and not metrics["not_reached"]:
-        return metrics
+    if results := folder.finished(study):
+        return results
     if len({image.site for image in found.images}) > len(found.sources):
         raise OncofedError(
             "A DATA names several sites, but a real site joins with one DATA. Give a table for "
@@ -64,11 +67,11 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> dict[str, Any]:
                     said = (place / "output.log").read_text(errors="replace").strip()[-300:]
                     raise OncofedError(f"The process of {place} ended: {said or 'it was killed.'}")
 
-        from oncofed.deploy.conduct import conduct
+        from oncofed.deploy.real_sites import train_on_real_sites
 
-        metrics = conduct(study, folder, MailLink(home, watch), report, fingerprint)
+        results = train_on_real_sites(study, folder, MailLink(home, watch), report, fingerprint)
     announce(f"Each site's own model, report and message log are under {work / 'sites'}.")
-    return metrics
+    return results
 
 
 def set_up(work: Path, names: list[str], host: str = "127.0.0.1") -> tuple[Home, list[Path]]:
@@ -105,8 +108,10 @@ def started(folder: Path, command: str, *arguments: object) -> Iterator[subproce
 def _names(found: Survey) -> list[str]:
     names = [re.sub(r"[^A-Za-z0-9_]+", "-", s.name).strip("-_")[:40] for s in found.sources]
     lowered = [name.lower() for name in names]
-    is_sound = len(set(lowered)) == len(names) and not {"", "server", "localhost"} & set(lowered)
-    return names if is_sound else [f"site-{n}-{name}".strip("-") for n, name in enumerate(names, 1)]
+    is_usable = len(set(lowered)) == len(names) and not {"", "server", "localhost"} & set(lowered)
+    return (
+        names if is_usable else [f"site-{n}-{name}".strip("-") for n, name in enumerate(names, 1)]
+    )
 
 
 def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
@@ -118,4 +123,6 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
     for side, flag in enumerate(("negative", "positive")):
         values[flag] = [name for name, label in found.labels[number].items() if label == side]
+    if study.method not in SHIPPED:  # whoever rehearses is every site's operator
+        values["allow_method"] = [str(study.method)]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

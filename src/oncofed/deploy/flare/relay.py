@@ -18,9 +18,9 @@ from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable, make_reply
 
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_bytes
 from oncofed.deploy.flare.mail import LETTER, MAIL, PAUSE, REPLY, WANTED
-from oncofed.errors import OncofedError
-from oncofed.files import write_bytes
 
 
 class Dispatcher(Controller):  # type: ignore[misc]

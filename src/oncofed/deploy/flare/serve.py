@@ -10,11 +10,11 @@ from typing import Any
 
 from nvflare.fuel.flare_api.flare_api import new_secure_session
 
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_json
+from oncofed.base.progress import announce
 from oncofed.deploy.flare import engine, identities, policy
 from oncofed.deploy.flare.home import Home
-from oncofed.errors import OncofedError
-from oncofed.files import write_json
-from oncofed.progress import announce
 
 _SETTLE = 4  # seconds that a site may be seen without the job before the job is replaced
 _LONGEST_START, _LONGEST_BACKOFF = 180, 600

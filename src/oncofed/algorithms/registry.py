@@ -1,0 +1,139 @@
+"""Finds a method by its name: a shipped one, an installed entry point, or module:Class."""
+
+import ast
+import hashlib
+import inspect
+import re
+import sys
+import textwrap
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from oncofed.algorithms.contract import Method
+from oncofed.base.settings import lower_case
+from oncofed.base.wording import did_you_mean
+
+ENTRY_POINTS = "oncofed.methods"
+# Each one's file in this folder, and its class.
+_SHIPPED = {
+    "fedavg": "fedavg:FedAvg",
+    "fedprox": "fedprox:FedProx",
+    "fednova": "fednova:FedNova",
+    "feddyn": "feddyn:FedDyn",
+    "scaffold": "scaffold:Scaffold",
+    "fedavgm": "fedavgm:FedAvgM",
+    "fedadam": "fedadam:FedAdam",
+    "fedyogi": "fedadam:FedYogi",
+    "median": "median:Median",
+    "fednova-printed": "printed:PrintedFedNova",
+    "feddyn-printed": "printed:PrintedFedDyn",
+    "scaffold-printed": "printed:PrintedScaffold",
+}
+SHIPPED: dict[str, type[Method]] = {
+    name: resolve_name(f"oncofed.algorithms.{place}") for name, place in _SHIPPED.items()
+}
+
+
+class MethodName(str):
+    """A method's name, which brings its class along: to a worker process, for one."""
+
+    implementation: type[Method]
+
+    @property
+    def options(self) -> list[str]:
+        return options_of(self.implementation)
+
+
+def options_of(method: type[Method]) -> list[str]:
+    """The fields that have a default. One without is a setting of the run that the method reads."""
+    return [name for name, field in method.model_fields.items() if not field.is_required()]
+
+
+def names_a_module(name: str) -> bool:
+    return ":" in name
+
+
+def spelt(name: str) -> str:
+    """Lowers a name's case, unless it is module:Class."""
+    return name.strip() if names_a_module(name) else lower_case(name)
+
+
+def find_method(given: Any) -> MethodName:
+    """Finds a method by name or class. It imports what it is asked to, and raises ValueError."""
+    if isinstance(given, MethodName):
+        return given
+    if isinstance(given, type):
+        name, found = MethodName(f"{given.__module__}:{given.__qualname__}"), given
+    elif isinstance(given, str):
+        name = MethodName(spelt(given))
+        found = _imported(name) if names_a_module(given) else SHIPPED.get(name) or _installed(name)
+    else:
+        raise ValueError("give a method's name or its class, and its options as settings")
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise ValueError(f"{name} is not a subclass of oncofed.methods.Method. Make it one")
+    name.implementation = found
+    return name
+
+
+def _installed(name: str) -> Any:
+    from importlib.metadata import entry_points  # slow to import, and seldom needed
+
+    points = entry_points(group=ENTRY_POINTS)
+    places = sorted({point.value for point in points if point.name.lower() == name})
+    if len(places) > 1:
+        raise ValueError(f"{' and '.join(places)} are both installed under it. Name one of those")
+    if not places:
+        known = [*SHIPPED, *sorted(points.names)]
+        hint = did_you_mean(name, known)
+        raise ValueError(f"choose from {', '.join(known)}, or give your own as module:Class.{hint}")
+    return _loaded(places[0])
+
+
+def _imported(name: str) -> Any:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name) or ".py:" in name:
+        raise ValueError("give it as module:Class, such as my_method:MyMethod for my_method.py")
+    package, here = re.split("[.:]", name)[0], str(Path.cwd())
+    # The `oncofed` command, unlike `python`, does not look in the current folder by itself.
+    if package not in sys.modules and not find_spec(package) and here not in sys.path:
+        sys.path.append(here)
+    return _loaded(name)
+
+
+def _loaded(place: str) -> Any:
+    module, _, attribute = place.partition(":")
+    try:
+        import_module(module)
+    except Exception as error:  # whatever the user's code raises
+        cure = "Mend it"
+        if isinstance(error, ModuleNotFoundError):
+            cure = "Install that, or run the command in the folder that holds it"
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise ValueError(
+            f"{module} cannot be imported ({type(error).__name__}: {cause}). {cure}"
+        ) from None
+    try:
+        return resolve_name(place)
+    except AttributeError:
+        hint = did_you_mean(attribute, vars(sys.modules[module])) or " Check the name"
+        raise ValueError(f"{module} has no class {attribute}.{hint}") from None
+
+
+def code_digest(method: MethodName) -> str | None:
+    """A digest of the steps of a user's class, without comments. None for a shipped method."""
+    if method in SHIPPED:
+        return None
+    digest = hashlib.sha256(f"{method.implementation.needs_single_updates}".encode())
+    for owner in method.implementation.__mro__:
+        if owner is Method:
+            break
+        for _, member in sorted(vars(owner).items()):
+            # What is no function, or was typed at a prompt, has no source.
+            with suppress(OSError, TypeError, SyntaxError):
+                if inspect.isfunction(member):
+                    source = textwrap.dedent(inspect.getsource(member))
+                    digest.update(ast.unparse(ast.parse(source)).encode())
+    return digest.hexdigest()[:12]

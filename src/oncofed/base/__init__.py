@@ -1,0 +1,1 @@
+"""What every layer uses. Nothing here knows of images, models or sites."""

@@ -1,0 +1,30 @@
+"""The errors that users see."""
+
+
+class OncofedError(Exception):
+    """Something that the user can put right. The message names the cause and the cure."""
+
+
+class RunFailedError(OncofedError):
+    """One run cannot go on, but others of a grid may."""
+
+
+class DivergedError(RunFailedError):
+    """The same run would fail in the same way again."""
+
+
+class DamagedError(OncofedError):
+    """Something that oncofed stored is missing, or cannot be read."""
+
+
+def missing_extra(what: str, extra: str) -> OncofedError:
+    return OncofedError(
+        f'{what} needs the {extra} extra. Install it with: pip install "oncofed[{extra}]" '
+        f'(in a clone: pip install ".[{extra}]")'
+    )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch reports it as a RuntimeError, in words that differ between devices."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)

@@ -1,0 +1,147 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import csv
+import hashlib
+import io
+import json
+import math
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from oncofed.base.errors import OncofedError
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else Windows-1252."""
+    from charset_normalizer import from_bytes  # slow to import
+
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > most_bytes
+            raw = b"" if too_large else file.read(most_bytes)
+    except OSError as error:
+        raise OncofedError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if too_large:
+        raise OncofedError(
+            f"{path} is larger than the limit of {most_bytes // 2**20} MB. "
+            "Check that it is the right file, and leave out what is not needed."
+        )
+    # Without a byte-order mark, UTF-16 shows only in the zero halves of its letters.
+    zeros = {"utf_16_be": raw[0:200:2].count(0), "utf_16_le": raw[1:200:2].count(0)}
+    unmarked = [name for name, count in zeros.items() if count > len(raw[:200]) // 4]
+    # The first that decodes is taken. Left to judge how natural the text looks, the library takes
+    # some valid UTF-8 tables for Windows-1252, since file names look like no language.
+    encodings = ["utf_16", "utf_32", *(unmarked or ["utf_8", "cp1252"]), "latin_1"]
+    text = str(
+        from_bytes(
+            raw,
+            steps=1,
+            chunk_size=1,
+            threshold=math.inf,
+            cp_isolation=encodings,
+            preemptive_behaviour=False,
+        ).best()
+    )
+    return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def safe_name(text: str) -> str:
+    """A file name for any system: the text itself if it is plain, or else with a digest."""
+    plain = re.sub(r"[^a-z0-9_=.,-]+", "-", text.lower()).strip(".-")[:60]
+    return (
+        text if plain == text else f"{plain}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
+    )
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """A temporary path to write, which takes the place of `path` once it is complete.
+
+    A durable file also outlasts a power cut.
+    """
+    partial = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OncofedError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Make room or choose another --out, then run the same command again."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: Path, *chunks: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as partial, partial.open("wb") as file:
+        file.writelines(chunks)
+
+
+def write_text(path: Path, text: str) -> None:
+    # A file name that is not valid Unicode keeps its bytes.
+    write_bytes(path, text.encode("utf-8", errors="surrogateescape"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes a table in which no text can run as a spreadsheet formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([_defused(cell) for cell in row] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def rows_in(table: Path) -> list[dict[str, str]]:
+    """The rows of a table that we wrote."""
+    with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def check_replaceable(
+    path: Path, header: Sequence[str], flag: str, optional: Sequence[str] = ()
+) -> None:
+    """Refuses to replace any table but one like our own, so that a slip costs no label table."""
+    if path.is_dir():
+        raise OncofedError(f"{flag} {path} is a folder. Name a CSV file.")
+    if path.is_file():
+        with path.open("rb") as file:
+            first = file.readline(200).strip().decode(errors="replace")
+        if first and [name for name in first.split(",") if name not in optional] != list(header):
+            raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
+
+
+def _defused(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
+def undefused(cell: str) -> str:
+    """The text that `write_csv` was given for this cell."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """The whole path, without `..`. Links stay, since a link's name may be a label or a site."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))

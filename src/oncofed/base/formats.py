@@ -1,0 +1,98 @@
+"""Every format that oncofed stores. Each has a version of its own, and opens all earlier ones."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from oncofed.base.errors import DamagedError, OncofedError
+from oncofed.base.files import write_json
+
+Stored = dict[str, Any]  # as JSON or TOML holds it
+
+
+@dataclass(frozen=True)
+class Format:
+    """To change a format, append a function that turns its last version into the new one."""
+
+    upgrades: tuple[Callable[[Stored], Stored], ...] = ()
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.upgrades)
+
+    def stamped(self, values: Mapping[str, Any]) -> Stored:
+        return {"format_version": self.version, **values}
+
+    def upgraded(self, stored: Stored, path: Path) -> Stored:
+        """What `path` holds, in today's version. A file that states none is of the first."""
+        version = stored.get("format_version", 1)
+        if version not in range(1, self.version + 1):
+            raise OncofedError(
+                f"{path} has format_version {version!r:.20}, so a newer oncofed wrote it. "
+                "Upgrade oncofed to open it."
+            )
+        for upgrade in self.upgrades[int(version) - 1 :]:
+            stored = upgrade(stored)
+        return stored | {"format_version": self.version}
+
+    def read(self, path: Path) -> Stored:
+        """Reads a JSON file of this format."""
+        try:
+            stored = json.loads(path.read_bytes())
+            int(stored["format_version"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damaged(path) from error
+        return self.upgraded(stored, path)
+
+    def write(self, path: Path, values: Mapping[str, Any]) -> None:
+        write_json(path, self.stamped(values))
+
+
+STUDY_FILE = Format()  # study.toml
+RUN_MARK = Format()  # .oncofed.json
+METRICS = Format()  # metrics.json
+MODEL = Format()  # model.safetensors
+CHECKPOINT = Format()  # checkpoint/coordinator.safetensors
+ENROLMENT = Format()  # checkpoint/enrolment.safetensors
+SITE_STATE = Format()  # a site's round-N.safetensors
+SITE_RUN = Format()  # a real site's checkpoint/site.json
+TRIAL = Format()  # search/.../trial-N.json
+FAILURE = Format()  # failure.json, in a grid's run
+FEDERATION = Format()  # federation.json
+SITE_IDENTITY = Format()  # site.json, beside a site's key
+ENVELOPE = Format()  # NAME.request and NAME.approval
+
+
+def damaged(path: Path) -> DamagedError:
+    return DamagedError(
+        f"{path} is damaged, or is not oncofed's. Restore it, or train into a new --out."
+    )
+
+
+class Record(BaseModel):
+    """A typed part of a stored file. A field that is renamed keeps its stored name as its alias."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The fields that were given, to build a record that extends this one."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def stored(self) -> Stored:
+        """As a file holds it. A field that was never given stays out."""
+        return json.loads(json.dumps(self.model_dump(by_alias=True, exclude_unset=True)))
+
+
+def for_naming(settings: BaseModel, first_keys: Sequence[str]) -> Stored:
+    """Settings in a form whose digest can name a folder, since a new setting does not change it.
+
+    It holds `first_keys`, which format 1 had, and any other setting that is not at its default.
+    """
+    values = settings.model_dump(mode="json")
+    changed = settings.model_dump(mode="json", exclude_defaults=True)
+    return {key: values[key] for key in (*first_keys, *sorted(changed.keys() - {*first_keys}))}

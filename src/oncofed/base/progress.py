@@ -1,0 +1,78 @@
+"""Progress on stderr: bars on a terminal, and only a few notices when it is piped."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+NOTICE = 25  # between logging's INFO and WARNING
+Advance = Callable[[int], None]
+_is_hushed = ContextVar("is_hushed", default=False)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Hides the bars and remarks of one run among many, which would bury those of the whole."""
+    log = logging.getLogger("oncofed")
+    level, token = log.level, _is_hushed.set(True)
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+        _is_hushed.reset(token)
+
+
+def announce(text: str) -> None:
+    logging.getLogger("oncofed").log(NOTICE, text)
+
+
+def unwatched(_amount: int) -> None:
+    """The `Advance` of work that has no bar."""
+
+
+@contextmanager
+def bar(description: str, total: int) -> Iterator[Advance]:
+    if not sys.stderr.isatty() or _is_hushed.get():
+        yield unwatched
+        return
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        speed_estimate_period=600,
+    ) as progress:
+        task = progress.add_task(description, total=total)
+        yield lambda amount: progress.advance(task, amount)
+
+
+def in_parallel(
+    description: str, function: Callable[[_Item], _Result], items: Sequence[_Item], threads: int
+) -> Iterator[_Result]:
+    """`map` on threads, in order, under a bar. Work is queued in batches, so Ctrl-C acts soon."""
+    batch = 32 * threads
+    with bar(description, len(items)) as advance, ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), batch):
+            for result in pool.map(function, items[start : start + batch]):
+                advance(1)
+                yield result

@@ -1,0 +1,51 @@
+"""The base of every layer's settings."""
+
+import unicodedata
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,  # keeps `oncofed --help` quick
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("it is not a switch, so give it a value")
+        return value
+
+
+def lower_case(value: Any) -> Any:
+    return unicodedata.normalize("NFKC", value).strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int) else value
+
+
+def _comma_separated(value: Any) -> Any:
+    """Lists the items once each. A flag may be repeated, or hold a list with commas."""
+    items = _listed(value)
+    if not isinstance(items, list | tuple) or not all(
+        isinstance(i, str | int | float) for i in items
+    ):
+        return items
+    words = (lower_case(word) for item in items for word in str(item).replace(";", ",").split(","))
+    return tuple(dict.fromkeys(filter(None, words)))
+
+
+Commas = BeforeValidator(_comma_separated)
+AnyCase = BeforeValidator(lower_case)
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]

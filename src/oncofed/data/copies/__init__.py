@@ -1,0 +1,1 @@
+"""The search for rotated, flipped and zoomed copies of one picture."""

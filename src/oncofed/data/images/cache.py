@@ -1,0 +1,137 @@
+"""An on-disk store of things computed from images, safe to share, to interrupt and to delete."""
+
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import safetensors.numpy
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_bytes
+
+# Raise this when decoding, preparation or the search for copies would give other values.
+_VERSION = 1
+_DEFAULT_GIGABYTES = 20
+_CHECKSUM_BYTES = 4
+
+Key = tuple[object, ...]
+Arrays = dict[str, np.ndarray]
+log = logging.getLogger(__name__)
+
+
+class Cache:
+    """One file per entry, renamed into place and checksummed. A bad entry is a missing one."""
+
+    def __init__(self) -> None:
+        folder = os.environ.get("ONCOFED_CACHE") or platformdirs.user_cache_dir("oncofed", False)
+        self.folder = Path(folder).expanduser()
+        limit = os.environ.get("ONCOFED_CACHE_GB") or str(_DEFAULT_GIGABYTES)
+        try:
+            self.most_bytes = int(float(limit) * 1e9)
+        except (ValueError, OverflowError):
+            raise OncofedError(
+                f'ONCOFED_CACHE_GB is "{limit}". Set it to a number of gigabytes, such as 20.'
+            ) from None
+        self._entries = self.folder / "oncofed-entries"
+        self._opened = time.time()
+        self._has_grown = False
+
+    def get(self, key: Key) -> bytes | None:
+        path = self._path(key)
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(path)  # marks it as lately used
+        value = stored[_CHECKSUM_BYTES:]
+        return value if value and stored[:_CHECKSUM_BYTES] == _checksum(value) else None
+
+    def has(self, key: Key) -> bool:
+        try:
+            os.utime(self._path(key))
+        except OSError:
+            return False
+        return True
+
+    def put(self, key: Key, value: bytes) -> None:
+        with self._writing():
+            write_bytes(self._path(key), _checksum(value), value, durable=False)
+        self._has_grown = True
+
+    def mapped(self, parts: Iterable[np.ndarray], kind: type[np.generic]) -> np.ndarray:
+        """The parts end to end, in a file that goes when the array does."""
+        with self._writing(), tempfile.TemporaryFile(dir=self._entries) as file:
+            file.writelines(np.asarray(part, kind).tobytes() for part in parts)
+            file.flush()
+            return np.asarray(np.memmap(file, kind, "r")) if file.tell() else np.zeros(0, kind)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            self._entries.mkdir(mode=0o700, parents=True, exist_ok=True)  # patients' pixels
+            yield
+        except (OSError, OncofedError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, OSError):
+                raise
+            raise OncofedError(
+                f"Cannot write to the cache in {self.folder}: {cause.strerror}. Make room with "
+                "`oncofed cache --clear`, or set ONCOFED_CACHE to another folder."
+            ) from cause
+
+    def arrays(self, key: Key, compute: Callable[[], Arrays]) -> Arrays:
+        """The stored arrays, computed and stored first if need be."""
+        if (stored := self.get(key)) is not None:
+            return safetensors.numpy.load(stored)
+        arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
+        self.put(key, safetensors.numpy.save(arrays))
+        return arrays
+
+    def size(self) -> int:
+        return sum(size for _, size, _ in self._files())
+
+    def trim(self) -> None:
+        """Drop the entries unused for longest, down to the limit, but none that are in use."""
+        if not self._has_grown:
+            return
+        self._has_grown = False
+        files = sorted(self._files())
+        excess = sum(size for _, size, _ in files) - self.most_bytes
+        for used, size, path in files:
+            if excess <= 0 or used >= self._opened - 1:  # file times are coarser than the clock
+                break
+            with suppress(OSError):
+                Path(path).unlink()
+            excess -= size
+        if excess > 0:
+            log.warning(
+                f"These images alone take the cache {excess / 1e9:.2g} GB past its limit. "
+                "Raise ONCOFED_CACHE_GB, or run `oncofed cache --clear` afterwards."
+            )
+
+    def clear(self) -> None:
+        shutil.rmtree(self._entries, ignore_errors=True)
+
+    def _files(self) -> Iterator[tuple[float, int, str]]:
+        for folder in self._entries.glob("*"):
+            with suppress(OSError), os.scandir(folder) as scan:  # another run may be trimming
+                for entry in scan:
+                    yield entry.stat().st_mtime, entry.stat().st_size, entry.path
+
+    def _path(self, key: Key) -> Path:
+        name = hashlib.sha256(ascii((_VERSION, *key)).encode()).hexdigest()
+        return self._entries / f"{name[:2]}/{name[2:40]}"
+
+
+def _checksum(value: bytes) -> bytes:
+    return zlib.crc32(value).to_bytes(_CHECKSUM_BYTES)

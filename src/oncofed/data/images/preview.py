@@ -1,0 +1,85 @@
+"""Writes images as the model sees them, one by one and as a contact sheet."""
+
+import io
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from PIL import ImageDraw, ImageOps
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_bytes, write_text
+from oncofed.base.grouping import gather
+from oncofed.base.progress import bar
+from oncofed.base.seeds import derive
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.pixels import View, load
+from oncofed.data.records import Image
+from oncofed.data.sources.listing import PREVIEW_MARK, list_folder
+
+SHEET = "contact-sheet"
+_ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
+
+
+def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
+    claim_folder(folder, "--preview")
+    with bar("Writing previews", len(images)) as advance:
+        taken = {SHEET}
+        for image in images:
+            path = folder / f"{_unique(_stem(image.path), taken)}.png"
+            write_png(load(image, cache, view)["pixels"], path)
+            advance(1)
+    write_png(np.asarray(_contact_sheet(images, cache, view)), folder / f"{SHEET}.png")
+
+
+def claim_folder(folder: Path, flag: str) -> None:
+    """Marks it as holding our pictures, which are then never read as data."""
+    if folder.is_dir() and not (folder / PREVIEW_MARK).exists() and list_folder(folder).images:
+        raise OncofedError(f"{flag} would replace or hide images in {folder}. Name a new folder.")
+    write_text(folder / PREVIEW_MARK, "")
+
+
+def overlay_name(path: Path) -> str:
+    """Set by the whole path, so that no later batch's picture takes its place."""
+    return f"{_stem(path)[:80]}-{derive(0, str(path)):016x}"[:-8] + ".png"
+
+
+def _stem(path: Path) -> str:
+    """A DICOM named by its UID has no extension, only a last number."""
+    return path.name if path.suffix[1:].isdigit() else path.stem
+
+
+def _unique(stem: str, taken: set[str]) -> str:
+    """Makes the name unique whatever its letter case, since some file systems ignore that."""
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
+
+
+def _contact_sheet(images: Sequence[Image], cache: Cache, view: View) -> PIL.Image.Image:
+    """Rows of each site's classes, sampled evenly."""
+    kinds = list(gather(images, lambda image: (image.site, image.class_name)).values())
+    each = _ACROSS * max(1, min(4, _MOST_ROWS // len(kinds)))
+    rows = []
+    for held in kinds[: 4 * _MOST_ROWS]:
+        sample = [held[i] for i in np.linspace(0, len(held) - 1, min(each, len(held)), dtype=int)]
+        rows += [sample[start : start + _ACROSS] for start in range(0, len(sample), _ACROSS)]
+    size = (max(map(len, rows)) * (_TILE + 4), len(rows) * (_TILE + _CAPTION + 4))
+    sheet = PIL.Image.new("RGB", size, "white")
+    for down, row in enumerate(rows):
+        for across, image in enumerate(row):
+            left, top = across * (_TILE + 4) + 2, down * (_TILE + _CAPTION + 4) + 2
+            picture = PIL.Image.fromarray(load(image, cache, view)["pixels"])
+            sheet.paste(ImageOps.contain(picture, (_TILE, _TILE)), (left, top))
+            caption = f"{image.class_name[:24]}\n{image.path.name[:24]}".encode(errors="replace")
+            ImageDraw.Draw(sheet).text((left, top + _TILE), caption.decode(), "black", spacing=1)
+    return sheet
+
+
+def write_png(pixels: np.ndarray, path: Path) -> None:
+    encoded = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(encoded, "PNG", compress_level=1)
+    write_bytes(path, encoded.getvalue(), durable=False)

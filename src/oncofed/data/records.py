@@ -1,0 +1,90 @@
+"""The records that describe a data set, from first listing to a place in a split."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+    "holdout": "test",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image as its source lists it."""
+
+    path: Path
+    class_name: str
+    patient: str | None = None
+    site: str | None = None
+    split: Split | None = None
+    row: int | None = field(default=None, compare=False)  # in its table, for messages
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A file or row that cannot be used."""
+
+    where: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}"
+
+
+@dataclass
+class Source:
+    """One DATA, listed but not yet opened."""
+
+    path: Path
+    layout: str
+    entries: list[Entry] = field(default_factory=list)
+    meanings: dict[str, int] = field(default_factory=dict)  # a publisher's labels, by class name
+    columns: dict[str, str] = field(default_factory=dict)  # the table's heading for each role
+    unusable_rows: list[Problem] = field(default_factory=list)
+    rows_without_file: list[Problem] = field(default_factory=list)
+    files_without_row: list[Path] = field(default_factory=list)
+    ignored: list[Path] = field(default_factory=list)  # not images
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    name: str = ""  # which sets it apart from the other DATA
+    may_be_partial: bool = False  # a public set, of which people download parts
+
+
+@dataclass(frozen=True, slots=True)
+class ImageInfo:
+    """What decoding a file showed."""
+
+    digest: str  # of the file's bytes
+    picture: str  # a digest of its pixels, the same in every lossless format
+    format: str
+    width: int
+    height: int
+    colour: bool
+    patient: str | None  # from DICOM tags
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A readable, labelled image."""
+
+    path: Path
+    info: ImageInfo
+    class_name: str
+    label: int  # 1 is cancer
+    source: int  # which DATA
+    site: str
+    patient: str | None = None
+    split: Split | None = None
+    group: int = 0  # shared by a patient's images and all their copies
+    copy: int = 0  # above 0, an augmented copy that was made to fill a scenario's counts

@@ -1,0 +1,104 @@
+"""Decides which class names mean cancer: by the user's word or by a whole known name."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.wording import did_you_mean, some_of
+from oncofed.data.records import Source
+from oncofed.data.settings import SourceSettings
+
+# "Tumour" and "abnormal" are absent on purpose: benign lesions are both.
+_CANCER = "malignant, malign, cancer, cancerous, carcinoma, positive, pos, true, yes, m, 1"
+_NOT_CANCER = (
+    "benign, benign without callback, normal, healthy, negative, neg, false, no, b, 0, "
+    "non cancer, noncancer, non cancerous, noncancerous, no cancer, not cancer, non malignant"
+)
+USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(", "), 0)
+
+
+def plain(name: str) -> str:
+    """A name without the case, spacing and decimal zeros that people and spreadsheets vary."""
+    name = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
+    if number := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", name):
+        return number[1]
+    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", name).strip()
+
+
+def is_class_name(name: str, settings: SourceSettings) -> bool:
+    named = (*settings.positive, *settings.negative, *settings.exclude)
+    return plain(name) in USUAL or plain(name) in map(plain, named)
+
+
+def assign_labels(
+    sources: Sequence[Source], settings: SourceSettings, learnt: Mapping[str, int]
+) -> tuple[list[dict[str, int]], list[str]]:
+    """For each source, the label of each `plain` class name that can be told; and any warnings.
+
+    `learnt` holds the classes that a model was trained with, when it is being evaluated.
+    """
+    excluded = set(map(plain, settings.exclude))
+    classes = [{plain(entry.class_name) for entry in s.entries} - excluded for s in sources]
+    named = _named(sources, settings)
+    sides = set(named.values())
+    opposite = 1 - min(sides) if len(sides) == 1 else None
+    settled = {plain(name): label for name, label in learnt.items()}
+    if opposite is not None:
+        settled |= {name: opposite for names in classes if names & named.keys() for name in names}
+    labels, warnings = [], []
+    for source, names in zip(sources, classes, strict=True):
+        usual = USUAL | {plain(name): label for name, label in source.meanings.items()}
+        # One DATA's "1" may be another's "0": a DATA with classes of its own speaks for itself.
+        known = (usual | settled if names <= settled.keys() else settled | usual) | named
+        guessed = {} if opposite is None else dict.fromkeys(names - known.keys(), opposite)
+        labels.append({name: known[name] for name in names & known.keys()} | guessed)
+        for name in sorted(names - named.keys()) if opposite is not None else []:
+            label = labels[-1][name]
+            misspelt = name not in usual and difflib.get_close_matches(name, named, cutoff=0.8)
+            if misspelt or usual.get(name, label) != label or (name in guessed and len(names) > 1):
+                meaning, flag = ("cancer", "negative") if label else ("not cancer", "positive")
+                warnings.append(
+                    f'{source.path}: class "{name}" counts as {meaning}, as every class without '
+                    f"--{flag} does. If that is wrong, name it with --{flag} too."
+                )
+    return labels, warnings
+
+
+def _named(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int]:
+    present = sorted({entry.class_name for source in sources for entry in source.entries})
+    empty = (name for source in sources for name in source.meanings)
+    plainly = set(map(plain, (*present, *empty)))
+    seen: dict[str, str] = {}
+    for flag in ("positive", "negative", "exclude"):
+        for name in getattr(settings, flag):
+            if plain(name) not in plainly and plain(name) not in USUAL:
+                raise OncofedError(
+                    f'--{flag} "{name}" is not a class in the data, which has '
+                    f"{some_of(present, 12)}.{did_you_mean(name, present)}"
+                )
+            if seen.setdefault(plain(name), flag) != flag:
+                raise OncofedError(
+                    f'"{name}" is under both --{seen[plain(name)]} and --{flag}. Keep one.'
+                )
+    return {name: int(flag == "positive") for name, flag in seen.items() if flag != "exclude"}
+
+
+def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
+    """The question to put about a source's unlabelled classes, if it has any."""
+    unknown = [entry for entry in source.entries if plain(entry.class_name) not in labels]
+    if not unknown:
+        return None
+    first, names = unknown[0], sorted({entry.class_name for entry in unknown})
+    where = f"{source.path}, row {first.row}" if first.row else str(source.path)
+    cure = (
+        "Say which classes are cancer with --positive NAME, or which are not with "
+        "--negative NAME; --exclude NAME leaves a class out."
+    )
+    if len(names) > 1:
+        listed = some_of([f'"{name}"' for name in names], 12)
+        return f"{where}: cannot tell which of {listed} are cancer. {cure}"
+    near = difflib.get_close_matches(plain(first.class_name), USUAL, n=1, cutoff=0.8)
+    hint = f' Did you mean "{near[0]}"?' if near else ""
+    return f'{where}: "{first.class_name}" is not a known label.{hint} {cure}'

@@ -1,0 +1,36 @@
+"""mini-MIAS (Suckling et al., 1994): mdb001.pgm to mdb322.pgm, and Info.txt."""
+
+import re
+from pathlib import Path
+
+from oncofed.base.files import read_text
+from oncofed.data.records import Source
+from oncofed.data.sources.layouts.join import Finding, join
+from oncofed.data.sources.listing import Listing
+from oncofed.data.sources.patients import MIAS_NAME
+from oncofed.data.sources.sheet import MOST_BYTES
+
+_ROW = re.compile(r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b)")
+_CLASSES = {None: "normal", "B": "benign", "M": "malignant"}
+
+
+def read(listing: Listing) -> Source | None:
+    if not any(map(_film, listing.images)):
+        return None
+    findings = [
+        Finding(match[1], f"{table}, row {number}", _CLASSES[match[2]])
+        for table in listing.tables
+        if table.suffix.lower() == ".txt"
+        for number, line in enumerate(read_text(table, MOST_BYTES).split("\n"), start=1)
+        if (match := _ROW.match(line))
+    ]
+    if not findings:
+        return None
+    source = join(listing, "mini-MIAS", findings, _film)
+    source.notes.append("Normal films count as not cancer; --exclude normal leaves them out.")
+    return source
+
+
+def _film(path: Path) -> str | None:
+    match = MIAS_NAME.match(path.name)
+    return match[1] if match else None

@@ -1,0 +1,88 @@
+"""Finds the file that a table's cell means, however its path was written."""
+
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from oncofed.base.files import absolute
+from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing, list_folder
+
+
+class Locator:
+    """Looks beside a table. The folder is only listed if a cell is not simply a right path."""
+
+    def __init__(self, folder: Path, listing: Listing | None = None) -> None:
+        self._folder = folder
+        self._listing = listing
+
+    @property
+    def listing(self) -> Listing:
+        if self._listing is None:
+            self._listing = list_folder(self._folder)
+        return self._listing
+
+    def find_all(self, cells: list[str]) -> list[list[Path]]:
+        """For each cell, every file that fits: one if all is well."""
+        found = {cell: self._find(cell) for cell in cells}
+        namesakes = {cell: self._namesakes(cell) for cell, files in found.items() if not files}
+        claims = Counter(file for files in (*found.values(), *namesakes.values()) for file in files)
+        # A file that another row names is not this row's, however alike their names.
+        return [found[cell] or [f for f in namesakes[cell] if claims[f] == 1] for cell in cells]
+
+    def _find(self, cell: str) -> list[Path]:
+        if not cell or "\0" in cell:
+            return []
+        written = cell.replace("\\", "/")
+        for text in (cell, written):
+            # Unlike Path.is_file, this is false rather than an error for an overlong name.
+            if os.path.isfile(path := absolute(self._folder / text)):  # noqa: PTH113
+                return [path]
+        folders, same_name = self._look_up(written)
+        return [path for path in same_name if self._ends_alike(path, folders)]
+
+    def _namesakes(self, cell: str) -> list[Path]:
+        """Finds files by name alone, for a path whose folders are on another machine."""
+        written = cell.replace("\\", "/")
+        if not re.match(r"/|[A-Za-z]:/", written):
+            return []
+        folders, same_name = self._look_up(written)
+        return [] if folders and folders[-1] in self._folder_names else same_name
+
+    def _look_up(self, written: str) -> tuple[list[str], list[Path]]:
+        """The path's folders, and the files with its name."""
+        parts = [_folded(part) for part in written.split("/") if part not in ("", ".", "..")]
+        *folders, name = parts or [""]
+        return folders, self._by_name.get(name) or self._by_name.get(_as_number(name), [])
+
+    def _ends_alike(self, path: Path, folders: list[str]) -> bool:
+        own = [_folded(part) for part in self.listing.parts(path)[:-1]] or [
+            _folded(self._folder.name)
+        ]
+        shared = min(len(own), len(folders))
+        return not shared or own[-shared:] == folders[-shared:]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in self.listing.images:
+            stem = path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
+            for name in {_folded(path.name), _folded(stem), _as_number(stem)}:
+                index[name].append(path)
+        return index
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {_folded(path.parent.name) for path in self.listing.images}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _as_number(name: str) -> str:
+    """What a spreadsheet leaves of a name such as 0042. The slash keeps it from any real name."""
+    number = re.fullmatch(r"0*(\d+)(?:\.0)?", name)
+    return f"/{number[1]}" if number else _folded(name)

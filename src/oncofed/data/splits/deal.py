@@ -1,0 +1,67 @@
+"""Deals pooled images out to simulated sites, evenly or with Dirichlet skew."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.base.seeds import derive, stream
+from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.records import Image
+from oncofed.data.settings import PartitionSettings
+from oncofed.data.splits.apportion import apportion
+from oncofed.data.splits.plans import site_name
+
+
+def match_sizes(images: Sequence[Image], seed: int) -> list[Image]:
+    """Each DATA with no more images of a class than the smallest DATA has."""
+    sources = gather(images, lambda image: image.source).values()
+    most = class_counts(min(sources, key=len))
+    kept = set()
+    for held in sources:
+        for label, alike in gather(held, lambda image: image.label).items():
+            alike.sort(key=lambda image: derive(seed, "match", image.info.picture))
+            kept |= set(alike[: most[label]])
+    return [image for image in images if image in kept]
+
+
+def deal(
+    images: Sequence[Image],
+    sites: int,
+    settings: PartitionSettings,
+    seed: int,
+    *,
+    fill: bool = True,
+) -> list[Image]:
+    """Deals whole groups out to sites. fill: every site must get some."""
+    groups = shuffled_groups(images, seed, "deal")
+    if fill and len(groups) < sites:
+        raise OncofedError(
+            f"--sites {sites} is more than the {len(groups)} patients or distinct pictures in "
+            "the data. Ask for fewer sites."
+        )
+    counts = np.array([class_counts(group) for group in groups])
+    bins = apportion(counts, _shares(sites, counts.sum(axis=0), settings, seed))
+    for empty in np.setdiff1d(np.arange(sites * fill), bins):  # harsh skew can starve a site
+        bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
+    return [
+        replace(image, site=site_name(site, sites))
+        for site in range(sites)
+        for index in np.flatnonzero(bins == site)
+        for image in groups[index]
+    ]
+
+
+def _shares(sites: int, totals: np.ndarray, settings: PartitionSettings, seed: int) -> np.ndarray:
+    """(sites, classes): the part of each class that each site should get."""
+    shares = np.ones((sites, 2))
+    if settings.label_skew:
+        shares *= stream(seed, "label skew").dirichlet([settings.label_skew] * sites, 2).T + 1e-9
+    if settings.size_skew:
+        sizes = stream(seed, "size skew").dirichlet([settings.size_skew] * sites) + 1e-9
+        for _ in range(100):  # proportional fitting: these sizes, with the label skew's odds
+            shares *= (sizes / (shares @ totals))[:, None]
+            shares /= shares.sum(axis=0)
+    return shares / shares.sum(axis=0)

@@ -1,0 +1,73 @@
+"""Splits each site into training, validation and test images, stratified, in whole groups."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted
+from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.records import SPLITS, Image, Split
+from oncofed.data.settings import PartitionSettings
+from oncofed.data.splits.apportion import apportion
+
+_RARE = 10  # images of a class at a site
+
+
+def split(
+    images: Sequence[Image],
+    settings: PartitionSettings,
+    seed: int,
+    remainders: np.ndarray | None = None,
+) -> tuple[list[Image], list[str]]:
+    """The images, each with its split, and any warnings.
+
+    remainders: (splits, classes), what rounding left over at earlier sites. These sites' own are
+    added to it in place.
+    """
+    held_out = [settings.validation_share, settings.test_share]
+    shares = np.array([1 - sum(held_out), *held_out])
+    open_to, overruled = _open_splits(images)
+    remainders = np.zeros((len(SPLITS), 2)) if remainders is None else remainders
+    for site in gather(images, lambda image: image.site).values():
+        groups = shuffled_groups(site, seed, "split")
+        counts = np.array([class_counts(group) for group in groups])
+        allowed = np.array(
+            [[name in open_to[group[0].group] for name in SPLITS] for group in groups]
+        )
+        # Rounded site by site, two cancers at each of ten sites would all go to training. So for a
+        # class that is rare at a site, the remainders carry over from one such site to the next.
+        is_rare = counts.sum(axis=0) < _RARE
+        bins = apportion(counts, np.column_stack([shares, shares]), allowed, remainders * is_rare)
+        if bins.all() and allowed[:, 0].any():  # every site trains
+            bins[allowed[:, 0].argmax()] = 0
+        remainders += ((np.eye(len(SPLITS))[bins] - shares).T @ counts) * is_rare
+        # Settled for any later site that holds part of the same group.
+        open_to |= {group[0].group: {SPLITS[i]} for group, i in zip(groups, bins, strict=True)}
+    warnings = [
+        f"The given split parts {counted(overruled, 'patient or picture', 'patients or pictures')} "
+        "from their other images or copies, which would leak. Those were split anew."
+    ]
+    placed = [replace(image, split=min(open_to[image.group])) for image in images]
+    return placed, warnings if overruled else []
+
+
+def _open_splits(images: Sequence[Image]) -> tuple[dict[int, set[Split]], int]:
+    """Where each group may go, and how many groups the given split would have parted."""
+    given = {
+        source: {image.split for image in held}
+        for source, held in gather(images, lambda image: image.source).items()
+    }
+    open_to: dict[int, set[Split]] = {}
+    overruled = 0
+    for group, members in gather(images, lambda image: image.group).items():
+        asked = {image.split for image in members if image.split}
+        overruled += len(asked) > 1
+        if asked == {"train"}:  # a split that the data lacks is taken out of training
+            present = set().union(*(given[image.source] for image in members))
+            asked |= {name for name in SPLITS if name not in present}
+        elif len(asked) != 1:
+            asked = set(SPLITS)
+        open_to[group] = asked
+    return open_to, overruled

@@ -1,0 +1,102 @@
+"""The coordinator's end of a real run: a federation whose sites are reached through a link."""
+
+import logging
+import re
+import secrets
+from contextlib import nullcontext
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.progress import NOTICE, announce
+from oncofed.data.account import DataAccount
+from oncofed.deploy.remote import Link, Remote
+from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.roster import (
+    Roster,
+    enrol,
+    load_roster,
+    save_roster,
+    with_appearances,
+)
+from oncofed.federation.layouts import TALLIES, Layouts
+from oncofed.models.names import weights_of
+from oncofed.models.roles import roles_of
+from oncofed.runs import folder as files
+from oncofed.runs.federation import Federation
+from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.learner import model_for
+from oncofed.runs.results.model import RunResults
+from oncofed.runs.resume import start_or_resume
+from oncofed.runs.testing import FromSums, Tester
+from oncofed.study.schema import Study, method_of
+
+_ENROLMENT = "enrolment.safetensors"
+log = logging.getLogger(__name__)
+
+
+def train_on_real_sites(
+    study: Study, folder: RunFolder, link: Link, report: Report, fingerprint: str = ""
+) -> RunResults:
+    """Starts, resumes or extends the run. Only a rehearsal knows its data's fingerprint."""
+    folder.check(study, kind=RealSites.kind)
+
+    def connect() -> nullcontext[RealSites]:
+        federation = RealSites(study, folder, link)
+        folder.begin(study, fingerprint, kind=RealSites.kind)
+        return nullcontext(federation)
+
+    return start_or_resume(study, folder, RealSites.kind, fingerprint, connect, report)
+
+
+class RealSites(Federation):
+    kind = "federation"
+    round_log_level = NOTICE
+
+    def __init__(self, study: Study, folder: RunFolder, link: Link) -> None:
+        self.study, self.model, self.method = study, model_for(study), method_of(study)
+        self.initial, self.roles = weights_of(self.model), roles_of(self.model, study.batchnorm)
+        self.checkpoints = folder / files.CHECKPOINT
+        self._roster: Roster | None = None
+        if all((self.checkpoints / name).exists() for name in (_ENROLMENT, files.STATE)):
+            self._name, self._roster = load_roster(self.checkpoints / _ENROLMENT)
+        else:
+            plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
+            self._name = f"{plain}-{secrets.token_hex(4)}"
+        layouts = Layouts(self.method, self.roles)
+        self.aggregator = Aggregator(Remote(link, self._name, study, self.roles, layouts), layouts)
+
+    def enrol(self) -> Roster:
+        """The sites that the run began with. They are stored, so that resuming needs no quorum."""
+        members = self.aggregator.transport.members
+        if self._roster:
+            if late := [site for site in members if site not in self._roster]:
+                log.warning(
+                    f"{', '.join(late)} joined after this run began, and take no part in it."
+                )
+            return self._roster
+        if not members:
+            raise OncofedError("The federation has no sites. Approve a site's request first.")
+        roster = with_appearances(enrol(self.aggregator), self.aggregator)
+        save_roster(self.checkpoints / _ENROLMENT, self._name, roster)
+        announce("Training has begun.")
+        return roster
+
+    def tester(self, roster: Roster) -> Tester:
+        return FromSums(self.aggregator, roster)
+
+    def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
+        tallies = {name: sum(m.tallies[name] for m in roster.values()) for name in TALLIES}
+        account = DataAccount(
+            sources=[],
+            class_names={"not cancer": 0, "cancer": 1},
+            images=sum(int(member.counts.sum()) for member in roster.values()),
+            groups=tallies["groups"],
+            images_with_patient=tallies["images_with_patient"],
+            searched_for_copies=tallies["searched_for_copies"] == len(roster),
+            images_with_copies=tallies["images_with_copies"],
+            skipped=[],
+            notes=[
+                "Each site searched only its own images, so a patient at two sites goes unnoticed."
+            ],
+            synthetic=bool(tallies["synthetic"]),
+        )
+        return account, []

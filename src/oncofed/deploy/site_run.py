@@ -1,0 +1,142 @@
+"""A real site's part in one run: its own split, its `Site`, and its own model and report."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncofed.algorithms.registry import SHIPPED, MethodName, code_digest, find_method
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.progress import announce
+from oncofed.base.tensors import Tensors
+from oncofed.data.account import account_of, survey_warnings
+from oncofed.data.images.cache import Cache
+from oncofed.data.splits.split import split
+from oncofed.deploy import messages
+from oncofed.deploy.settings import SiteSettings
+from oncofed.federation import tasks
+from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.layouts import TALLIES
+from oncofed.federation.site.release import Disclosure
+from oncofed.federation.site.work import Site
+from oncofed.inference.evaluate import write_evaluation
+from oncofed.inference.model import LoadedModel
+from oncofed.models.file import Metadata, write_model
+from oncofed.runs import folder as files
+from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.learner import learner_for
+from oncofed.runs.partition import Partition, survey_for
+from oncofed.study.checking import checked
+from oncofed.study.schema import Evaluation, Study, method_of
+from oncofed.training.hardware import using
+from oncofed.training.probes import check_memory
+
+_RECORD = "site.json"
+
+
+def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings) -> Study:
+    """The coordinator's study, with what the site decides for itself laid over it."""
+    method = _allowed_method(heading, settings)
+    own = settings.model_dump(exclude={"allow_method"})
+    try:
+        study = checked(
+            Study, heading.study | own | {"data": data, "weights": "none", "method": method}
+        )
+        minimum = max(study.min_class_images, int(heading.study["min_class_images"]))
+    except (OncofedError, TypeError, ValueError) as error:
+        raise RefusalError(Code.BAD_MESSAGE) from error
+    return study.model_copy(update={"min_class_images": minimum})
+
+
+def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> MethodName:
+    """Finds the study's method, if allowed. Nothing is imported on a coordinator's word."""
+    name = str(heading.study["method"])
+    try:
+        if name not in (*SHIPPED, *settings.allow_method):
+            raise ValueError(
+                f"a study asks for the method {name!a:.100}, which is not allowed here"
+            )
+        method = find_method(name)
+        if code_digest(method) != heading.method_code:
+            raise ValueError(f"the code of {name} here is not the coordinator's")
+    except ValueError as error:
+        raise RefusalError(Code.METHOD) from error
+    return method
+
+
+class SiteRun:
+    def __init__(
+        self, name: str, study: Study, folder: RunFolder, first_task: tasks.Task, report: Report
+    ) -> None:
+        """first_task: `Enrol` begins a run. Any other finds the run's record on disk."""
+        self._name, self._study, self._folder, self._report = name, study, folder, report
+        record = folder / files.CHECKPOINT / _RECORD
+        if record.exists():
+            stored = formats.SITE_RUN.read(record)
+        elif isinstance(first_task, tasks.Enrol):
+            stored = {"ahead": first_task.split_remainders.tolist()}
+        else:
+            raise RefusalError(Code.STATE_LOST)
+        remainders = np.array(stored["ahead"], float)
+        self._dealt = dealt = self._partition(remainders)
+        identity = [dealt.fingerprint(), study.min_class_images]
+        if stored.get("identity", identity) != identity:
+            raise RefusalError(Code.DATA_CHANGED)
+        images = dealt.by_split([name])
+        with using(study) as device:
+            learner = learner_for(study, device, dealt.cache, stored.get("arithmetic"))
+            batch = min(study.batch_size, len(images["train"]))
+            check_memory(learner, *study.width_and_height, batch)
+        formats.SITE_RUN.write(
+            record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
+        )
+        self._site = Site(
+            name,
+            images,
+            learner,
+            method_of(study),
+            folder / files.CHECKPOINT,
+            study.seed,
+            Disclosure(study.min_class_images),
+            keep_model=self._keep,
+            tallies=[int(getattr(dealt.account, tally)) for tally in TALLIES],
+            split_remainders=remainders,
+        )
+
+    def answer(self, task: tasks.Task) -> Tensors:
+        with using(self._study):
+            return self._site.answer(task)
+
+    def _partition(self, remainders: np.ndarray) -> Partition:
+        """Splits the site's images, and adds what rounding left over to `remainders`."""
+        study = self._study
+        try:
+            found = survey_for(study)
+        except OncofedError as error:
+            raise RefusalError(Code.DATA) from error
+        images = [replace(image, site=self._name) for image in found.images]
+        images, warnings = split(images, study, study.seed, remainders)
+        account, warnings = account_of(found, study.find_copies), survey_warnings(found) + warnings
+        return Partition({self._name: images}, {}, account, warnings, Cache(), study, [])
+
+    def _keep(self, weights: Tensors, metadata: Metadata) -> None:
+        """Stores the final model, and writes a report on the site's own test images."""
+        folder, dealt, study = self._folder, self._dealt, self._study
+        reads = metadata.architecture.model, metadata.preprocessing.preparation
+        if reads != (study.model, study.preparation):
+            raise RefusalError(Code.BAD_MESSAGE)
+        own: dict[str, Any] = {"class_names": dealt.account.class_names}
+        if self._site.learner.roles.kept_at_sites:
+            own["role"] = f"for {self._name} only"
+        folder.set_mark("evaluate", seen=dealt.seen)
+        write_model(folder / files.MODEL, weights, metadata.model_copy(update=own))
+        dealt.write_splits(folder / files.SPLITS)
+        if tested := [image for image in dealt.images if image.split == "test"]:
+            settings = checked(Evaluation, study.model_dump(include=set(Evaluation.model_fields)))
+            loaded = LoadedModel(folder / files.MODEL, settings)
+            write_evaluation(
+                loaded, tested, dealt.account, dealt.warnings, [], folder, self._report
+            )
+        announce(f"The model and this site's own report are in {folder.path}.")

@@ -1,0 +1,1 @@
+"""`oncofed compare`: a grid of methods, scenarios, recipes and seeds."""

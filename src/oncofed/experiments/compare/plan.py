@@ -1,0 +1,124 @@
+"""Lists a comparison's runs: methods × scenarios × recipes × swept settings × seeds."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
+from oncofed.algorithms.settings import READ_BY
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import safe_name
+from oncofed.base.wording import did_you_mean
+from oncofed.data.settings import PartitionSettings, SourceSettings
+from oncofed.experiments.grid import MOST_RUNS, Cell, dealing_of
+from oncofed.experiments.workers import threads_each
+from oncofed.runs import folder as files
+from oncofed.study.checking import checked
+from oncofed.study.given import Given
+from oncofed.study.grids import FIVE, Comparison
+from oncofed.study.schema import EXECUTING, Study
+
+_OWN_AXIS = {"method", "scenario", "recipe", "seed"}
+_FIXED = {
+    "data",
+    "custom_scenarios",
+    "weights",
+    "baselines",
+    *EXECUTING,
+    *SourceSettings.model_fields,
+}
+Changes = dict[str, Any]  # the settings that set one run apart
+
+
+class Planner:
+    def __init__(self, settings: Comparison, shared: Given) -> None:
+        """shared: the settings of every run, and the options of every method."""
+        self._settings, self._shared = settings, shared
+        asked = {"methods": self._axis("method", *FIVE)}
+        self._methods = checked(Comparison, asked).methods
+
+    def cells(self) -> list[tuple[Cell, Changes]]:
+        """A seed's runs come together, so that results come in pairs."""
+        settings, sweep = self._settings, self._settings.sweep
+        axes = [self._axis("scenario", None), self._axis("recipe", "robust"), self._methods]
+        axes += sweep.values()
+        if (count := settings.seeds * math.prod(map(len, axes))) > MOST_RUNS:
+            raise OncofedError(
+                f"That makes {count:,} runs, past the limit of {MOST_RUNS:,}. "
+                "Lower --seeds or --sweep."
+            )
+        self._check_sweep()
+        variants = []
+        for scenario, recipe, method, *values in product(*axes):
+            swept = {k: v for k, v in zip(sweep, values, strict=True) if self._reads(method, k)}
+            variants.append(({"scenario": scenario, "recipe": recipe, "method": method}, swept))
+        first, planned = self._study(variants[0][0] | variants[0][1]), {}
+        for seed, (chosen, swept) in product(
+            range(first.seed, first.seed + settings.seeds), variants
+        ):
+            changes = {**chosen, "seed": seed, **swept}
+            study = self._study(changes | {"threads": threads_each(settings, first)})
+            cell = _cell(study, swept)
+            planned[cell.place] = cell, changes
+        return list(planned.values())
+
+    def check_earlier(self, folder: files.RunFolder) -> dict[str, Changes]:
+        """Refuses settings that the folder's runs were not made with, and returns those runs."""
+        earlier = (folder.mark("compare") or {}).get("runs", {})
+        # A folder never makes anything import a module, so users' other methods are passed over.
+        known = {name: name for name in SHIPPED} | {method: method for method in self._methods}
+        for place, changes in earlier.items():
+            study = None
+            with suppress(OncofedError, KeyError):  # its scenario may have left the study file
+                study = self._study(changes | {"method": find_method(known[changes["method"]])})
+            if study:
+                files.RunFolder(folder / place).check(study)
+        return earlier
+
+    def _axis(self, name: str, *default: Any) -> tuple[Any, ...]:
+        alone = (self._shared.values[name],) if name in self._shared.values else ()
+        return getattr(self._settings, f"{name}s") or alone or default
+
+    def _study(self, changes: Changes) -> Study:
+        foreign = self._own_options - set(changes["method"].options)
+        return self._shared.without(foreign).study(**changes)
+
+    @property
+    def _own_options(self) -> set[str]:
+        """The options of the user's own methods."""
+        return {option for m in self._methods if m not in SHIPPED for option in m.options}
+
+    def _reads(self, method: MethodName, setting: str) -> bool:
+        return setting in method.options or setting not in {*READ_BY, *self._own_options}
+
+    def _check_sweep(self) -> None:
+        open_to = Study.model_fields.keys() - _FIXED | self._own_options
+        for name in self._settings.sweep:
+            if name in _OWN_AXIS:
+                raise OncofedError(f"--sweep {name}: that has a flag of its own. Use --{name}s.")
+            if name not in open_to:
+                hint = (
+                    did_you_mean(name, open_to) or " Try mu, alpha, participation or local_epochs."
+                )
+                raise OncofedError(f'--sweep "{name}" is not a setting that can be swept.{hint}')
+            if not any(self._reads(method, name) for method in self._methods):
+                raise OncofedError(
+                    f"--sweep {name} would change none of these methods. Add {READ_BY[name][0]} to "
+                    "--methods."
+                )
+
+
+def _cell(study: Study, swept: Iterable[str]) -> Cell:
+    shown = {name: _in_words(getattr(study, name)) for name in swept}
+    dealing = {k: v for k, v in shown.items() if k in PartitionSettings.model_fields}
+    condition = {"scenario": dealing_of(study), "recipe": study.recipe, **dealing}
+    arm = {"method": str(study.method)} | {k: v for k, v in shown.items() if k not in dealing}
+    variant = ",".join([study.method, *(f"{k}={v}" for k, v in sorted(shown.items()))])
+    parts = (condition["scenario"], study.recipe, variant, f"seed-{study.seed}")
+    return Cell(condition, arm, study, "/".join([files.RUNS, *map(safe_name, parts)]))
+
+
+def _in_words(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value).lower()

@@ -1,0 +1,1 @@
+"""`oncofed tune`: a search on each DATA, whose optima are carried into a federation."""

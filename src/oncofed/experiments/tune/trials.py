@@ -1,0 +1,156 @@
+"""Runs the searches. A trial trains on one DATA alone, and leaves one small file."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.base.progress import announce, bar
+from oncofed.base.seeds import derive
+from oncofed.base.wording import counted
+from oncofed.experiments.tune import sampler
+from oncofed.experiments.tune.sampler import Trial
+from oncofed.experiments.tune.space import Space, Values, applicable
+from oncofed.experiments.workers import Job, Workers
+from oncofed.runs.partition import Partition, partition, survey_for
+from oncofed.study.given import Given
+from oncofed.study.grids import Tuning
+from oncofed.study.schema import Study
+
+
+@dataclass
+class Search:
+    """One model on one DATA."""
+
+    model: str
+    source: int
+    name: str  # the DATA's
+    folder: Path
+    shared: Given  # every setting but the searched ones
+    trials: dict[int, Trial] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.name}"
+
+    def load(self, number: int) -> None:
+        if (path := self.file(number)).exists():
+            self.trials[number] = _read_trial(path)
+
+    def file(self, number: int) -> Path:
+        return self.folder / f"trial-{number}.json"
+
+    @property
+    def in_order(self) -> list[Trial]:
+        return [trial for _, trial in sorted(self.trials.items())]
+
+
+def alone(dealt: Partition, source: int) -> Partition:
+    """One DATA's training and validation images. A trial never holds a test image."""
+    images = [i for i in dealt.images if i.source == source and i.split != "test"]
+    return replace(dealt, sites=gather(images, lambda image: image.site))
+
+
+def run_searches(
+    searches: Sequence[Search], space: Space, settings: Tuning, workers: Workers, home: Path
+) -> None:
+    """Trials that need no earlier result run side by side, and so do different searches."""
+    free = sampler.UNPRUNED_STARTS if settings.prune else sampler.RANDOM_STARTS[settings.sampler]
+
+    def start(search: Search, number: int) -> None:
+        seed = derive(search.shared.study().seed, search.model, search.source)
+        values = sampler.propose(space, number, search.in_order, settings.sampler, seed)
+        ceilings = sampler.ceilings(number, search.in_order) if settings.prune else []
+        work = partial(_try, search.source, search.file(number), number, values, ceilings)
+        study = search.shared.study(**applicable(values, search.shared))
+        workers.add(Job(work, study, home, (search, number, values)))
+
+    def start_next(search: Search) -> None:
+        number = min(set(range(settings.trials + 1)) - search.trials.keys())
+        if free <= number < settings.trials:
+            start(search, number)
+
+    for search in searches:
+        for number in sorted(set(range(min(free, settings.trials))) - search.trials.keys()):
+            start(search, number)
+        start_next(search)
+    with bar("Trials", sum(settings.trials - len(s.trials) for s in searches)) as advance:
+        for job, failure in workers.results():
+            search, number, values = job.tag
+            if failure:
+                _record(search.file(number), Trial(number, values, "failed", [], problem=failure))
+            search.load(number)
+            advance(1)
+            trial = search.trials[number]
+            outcome = (
+                f"validation loss {trial.loss:.4f}" if trial.state == "complete" else trial.state
+            )
+            announce(f"{search}, trial {number + 1} of {settings.trials}: {outcome}")
+            start_next(search)
+    for search in searches:
+        if all(trial.state != "complete" for trial in search.in_order):
+            raise OncofedError(
+                f"All {counted(settings.trials, 'trial')} of {search} failed. "
+                f"Change --space, with a new --out. The first: {search.trials[0].problem}"
+            )
+
+
+def _try(
+    source: int, path: Path, number: int, values: Values, ceilings: list[float], study: Study
+) -> None:
+    """Trains one trial centrally, and records it. ceilings: the losses above which it is pruned."""
+    from oncofed.federation.coordinator.checkpoint import State
+    from oncofed.federation.coordinator.roster import enrol
+    from oncofed.runs.federation import train_model
+    from oncofed.runs.simulation.federation import simulating
+
+    def losses(state: State) -> list[float]:
+        found = [record.validation.loss for record in state.history if record.round]
+        if None in found:
+            raise OncofedError("min_class_images withholds every validation image. Lower it.")
+        return [loss for loss in found if loss is not None]
+
+    def is_hopeless(state: State) -> bool:
+        round = state.last.round
+        return bool(ceilings and round) and losses(state)[-1] > ceilings[round - 1]
+
+    dealt = alone(partition(study, survey_for(study)), source)
+    with simulating(
+        "Trial", dealt, {"central": list(dealt.sites)}, path.with_suffix("")
+    ) as central:
+        state = train_model(central, enrol(central.aggregator), is_hopeless)
+    trial = Trial(
+        number,
+        values,
+        "pruned" if state.last.round < study.rounds else "complete",
+        losses(state),
+        state.history[-1].validation.weighted_f1,
+        sum(record.seconds for record in state.history),
+    )
+    _record(path, trial)
+
+
+def _record(path: Path, trial: Trial) -> None:
+    stored = {
+        "number": trial.number,
+        "values": trial.values,
+        "state": trial.state,
+        "losses": trial.losses,
+        "f1": trial.f1,
+        "seconds": trial.seconds,
+        "problem": trial.problem,
+    }
+    formats.TRIAL.write(path, {"trial": stored})
+    shutil.rmtree(path.with_suffix(""), ignore_errors=True)  # its checkpoint
+
+
+def _read_trial(path: Path) -> Trial:
+    try:
+        stored = formats.TRIAL.read(path)["trial"]
+        keys = "number", "values", "state", "losses", "f1", "seconds", "problem"
+        return Trial(*(stored[key] for key in keys))
+    except (KeyError, TypeError) as error:
+        raise formats.damaged(path) from error

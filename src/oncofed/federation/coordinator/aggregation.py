@@ -1,0 +1,74 @@
+"""The coordinator's only view of replies: their total, or where that will not do, each alone."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from oncofed.base.tensors import Tensors
+from oncofed.federation import tasks
+from oncofed.federation.failures import Code, Failure
+from oncofed.federation.layouts import Layouts
+from oncofed.federation.transport import Reply, Transport
+
+
+@dataclass(frozen=True)
+class Summed:
+    """The sum of the replies to one task."""
+
+    sums: Tensors
+    sites: list[str]  # whose replies are in it
+    failures: dict[str, Failure]  # of the other sites that were asked
+
+
+class Aggregator:
+    """Adds replies in the clear. Another way of adding them would override `total`."""
+
+    def __init__(self, transport: Transport, layouts: Layouts) -> None:
+        self.transport, self._layouts = transport, layouts
+        self.traffic = Traffic()
+
+    def total(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
+        return add_replies(self.singles(task, sites))
+
+    def singles(self, task: tasks.Task, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
+        """Each site's own reply, checked. That discloses more than a total does."""
+        for site, reply in self.transport.ask(task, sites):
+            self.traffic.count(site, task, reply)
+            yield site, reply if isinstance(reply, Failure) else self._checked(task, reply)
+
+    def _checked(self, task: tasks.Task, reply: Tensors) -> Reply:
+        """A site checks its own reply, but the coordinator cannot know that it did."""
+        if not self._layouts.fits(task, reply):
+            return Failure("sent a reply that does not have the model's names and shapes")
+        if not reply.is_finite():
+            return Failure("sent a reply that is not finite", Code.NOT_FINITE)
+        return reply
+
+
+def add_replies(replies: Iterable[tuple[str, Reply]]) -> Summed:
+    sums, sites, failures = Tensors(), list[str](), {}
+    for site, reply in replies:
+        if isinstance(reply, Failure):
+            failures[site] = reply
+        else:
+            sums = sums + reply if sites else reply
+            sites.append(site)
+    return Summed(sums, sites, failures)
+
+
+class Traffic:
+    """Counts the bytes of tensors, both ways. A weight counts when a site first needs its value."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._held: dict[str, Tensors] = {}
+
+    def restart(self, held: Mapping[str, Tensors]) -> None:
+        """Counts from zero. held: the weights that each site has already."""
+        self.bytes, self._held = 0, dict(held)
+
+    def count(self, site: str, task: tasks.Task, reply: Reply) -> None:
+        parts = [reply, task.broadcast] if isinstance(task, tasks.Train) else [reply]
+        self.bytes += sum(part.nbytes for part in parts if isinstance(part, Tensors))
+        if isinstance(task, tasks.WithWeights):
+            held, self._held[site] = self._held.get(site, Tensors()), task.weights
+            self.bytes += sum(t.nbytes for n, t in task.weights.items() if held.get(n) is not t)

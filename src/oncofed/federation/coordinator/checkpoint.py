@@ -1,0 +1,90 @@
+"""The coordinator's whole state, and the one file that holds it between rounds."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oncofed.base import formats
+from oncofed.base.errors import DamagedError
+from oncofed.base.formats import Stored
+from oncofed.base.tensor_file import read_tensors, write_tensors
+from oncofed.base.tensors import Tensors
+from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.federation.tasks import Accepted
+from oncofed.metrics.decision import Decision
+
+DAMAGED = "The run's checkpoint is damaged. Delete its checkpoint folder to train from the start."
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The global model after one round."""
+
+    round: int
+    weights: Tensors
+    accepted: Accepted = field(default_factory=dict)
+    decision: Decision = field(default_factory=Decision)
+    selection_score: float | None = None  # on validation; None where it cannot be judged
+
+
+@dataclass(frozen=True)
+class State:
+    last: Snapshot
+    best: Snapshot
+    memory: Tensors  # the method's
+    history: list[RoundRecord]
+    warnings: list[str]
+
+    def kept(self, keep: str) -> Snapshot:
+        """The round that becomes the model, by the setting `keep`."""
+        return self.best if keep == "best" else self.last
+
+
+def save_state(path: Path, state: State) -> None:
+    def stored(model: Snapshot) -> Stored:
+        decision = model.decision
+        return {
+            "round": model.round,
+            "accepted": model.accepted,
+            "decision": {
+                "scale": decision.scale,
+                "shift": decision.shift,
+                "threshold": decision.threshold,
+            },
+            "merit": model.selection_score,
+        }
+
+    values = {
+        "last": stored(state.last),
+        "best": stored(state.best),
+        "history": [record.stored() for record in state.history],
+        "warnings": state.warnings,
+    }
+    best = Tensors() if state.best.round == state.last.round else state.best.weights
+    tensors = Tensors.join(last=state.last.weights, best=best, memory=state.memory)
+    write_tensors(path, tensors, {"state": json.dumps(formats.CHECKPOINT.stamped(values))})
+
+
+def load_state(path: Path) -> State:
+    tensors, metadata = read_tensors(path, DAMAGED)
+
+    def snapshot(stored: Stored, weights: Tensors) -> Snapshot:
+        decision = Decision(*(stored["decision"][key] for key in ("scale", "shift", "threshold")))
+        return Snapshot(stored["round"], weights, stored["accepted"], decision, stored["merit"])
+
+    try:
+        values = formats.CHECKPOINT.upgraded(json.loads(metadata["state"]), path)
+        last = tensors.part("last")
+        return State(
+            last=snapshot(values["last"], last),
+            best=snapshot(values["best"], tensors.part("best") or last),
+            memory=tensors.part("memory"),
+            history=list(map(RoundRecord.model_validate, values["history"])),
+            warnings=values["warnings"],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedError(f"{path} is not a checkpoint. {DAMAGED}") from error
+
+
+def last_round_in(path: Path) -> int | None:
+    return load_state(path).last.round if path.exists() else None

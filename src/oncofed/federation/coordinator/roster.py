@@ -1,0 +1,138 @@
+"""What the coordinator knows of each site, from its enrolment."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensor_file import read_tensors, write_tensors
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import some_of
+from oncofed.data.account import ClassCounts, SplitCounts
+from oncofed.data.appearance import MEASURES, Appearance
+from oncofed.data.records import SPLITS, Split
+from oncofed.federation import tasks
+from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.checkpoint import DAMAGED
+from oncofed.federation.failures import Failure, described
+from oncofed.federation.layouts import TALLIES
+from oncofed.privacy.withholding import disclosed, trains
+
+
+@dataclass(frozen=True)
+class Member:
+    counts: np.ndarray  # (splits, classes), of images
+    minimum: int  # images of a class, below which the site withholds it
+    tallies: dict[str, int]
+    split_remainders: Tensor
+    appearance: Appearance | None = None
+
+    @classmethod
+    def of(cls, reply: Tensors) -> "Member":
+        """Reads a site's reply to `Enrol`."""
+        tallies = dict(zip(TALLIES, reply["tallies"].tolist(), strict=True))
+        return cls(
+            reply["counts"].numpy(), int(reply["minimum"]), tallies, reply["split_remainders"]
+        )
+
+    def with_appearance(self, measures: Tensor) -> "Member":
+        """Adds the site's appearance, unless it withheld that by sending zeros."""
+        means, deviations = measures.tolist()
+        return replace(self, appearance=(means, deviations)) if measures.any() else self
+
+    def counts_in(self, split: Split) -> np.ndarray:
+        return self.counts[SPLITS.index(split)]
+
+    @property
+    def named_counts(self) -> SplitCounts:
+        by_split = zip(SPLITS, self.counts.tolist(), strict=True)
+        return {split: ClassCounts(not_cancer=n, cancer=c) for split, (n, c) in by_split}
+
+    @property
+    def disclosed_training(self) -> np.ndarray:
+        """The training images of each class that count in its sums."""
+        return disclosed(self.counts_in("train"), self.minimum)
+
+    @property
+    def images(self) -> int:
+        """How many it trains on."""
+        return int(self.counts_in("train").sum())
+
+    @property
+    def trains(self) -> bool:
+        """Whether it trains. One that does not is still tested."""
+        return trains(self.images, self.minimum)
+
+
+Roster = dict[str, Member]  # by site, in the order of enrolment
+
+
+def enrol(aggregator: Aggregator) -> Roster:
+    """Asks every member of the federation to take part in a run."""
+    roster, remainders = Roster(), torch.zeros(len(SPLITS), 2, dtype=torch.float64)
+    for site in aggregator.transport.members:
+        (reply,) = _from_all(aggregator, tasks.Enrol(remainders), [site])
+        roster[site] = Member.of(reply)
+        remainders = roster[site].split_remainders
+    if not any(member.trains for member in roster.values()):
+        raise OncofedError(
+            "No site has as many training images as its minimum. Add images, or lower "
+            "--min-class-images."
+        )
+    return roster
+
+
+def with_appearances(roster: Roster, aggregator: Aggregator) -> Roster:
+    replies = _from_all(aggregator, tasks.DescribeAppearance(), list(roster))
+    return {
+        site: member.with_appearance(reply["appearance"])
+        for (site, member), reply in zip(roster.items(), replies, strict=True)
+    }
+
+
+def _from_all(aggregator: Aggregator, task: tasks.Task, sites: list[str]) -> list[Tensors]:
+    replies = dict(aggregator.singles(task, sites))
+    if failures := {site: r for site, r in replies.items() if isinstance(r, Failure)}:
+        raise OncofedError(some_of(described(failures), 3, " "))
+    return [reply for reply in replies.values() if isinstance(reply, Tensors)]
+
+
+def save_roster(path: Path, run: str, roster: Roster) -> None:
+    """Stores the roster, and the run's name at the sites. Their own names hold no spaces."""
+    parts = {
+        site: Tensors(
+            {
+                "counts": torch.from_numpy(member.counts),
+                "minimum": torch.tensor(member.minimum),
+                "tallies": torch.tensor([member.tallies[name] for name in TALLIES]),
+                "ahead": member.split_remainders,
+                "appearance": torch.tensor(
+                    member.appearance or [[0] * MEASURES] * 2, dtype=torch.float64
+                ),
+            }
+        )
+        for site, member in roster.items()
+    }
+    metadata = formats.ENROLMENT.stamped({"run": run, "sites": " ".join(roster)})
+    write_tensors(path, Tensors.join(**parts), {key: str(v) for key, v in metadata.items()})
+
+
+def load_roster(path: Path) -> tuple[str, Roster]:
+    """The run's name at the sites, and its roster."""
+    tensors, metadata = read_tensors(path, DAMAGED)
+    try:
+        version = int(metadata.get("format_version", 1))
+        stored = formats.ENROLMENT.upgraded({**metadata, "format_version": version}, path)
+        parts = {site: tensors.part(site) for site in stored["sites"].split()}
+        return stored["run"], {
+            site: Member.of(part | {"split_remainders": part["ahead"]}).with_appearance(
+                part["appearance"]
+            )
+            for site, part in parts.items()
+        }
+    except (KeyError, ValueError) as error:
+        raise formats.damaged(path) from error

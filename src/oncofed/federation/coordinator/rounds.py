@@ -1,0 +1,242 @@
+"""The one round loop. It sees sites only through an aggregator, and never an image."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from oncofed.algorithms.contract import Method, Server, Single, Total
+from oncofed.algorithms.ridge import Balance
+from oncofed.base.errors import DivergedError, OncofedError
+from oncofed.base.seeds import derive, stream
+from oncofed.base.tensors import Tensors
+from oncofed.federation import tasks
+from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
+from oncofed.federation.coordinator.checkpoint import Snapshot, State
+from oncofed.federation.coordinator.first_head import fit_head
+from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.coordinator.validation import Validation, validations_in
+from oncofed.federation.failures import DIVERGED, in_round, round_failed
+from oncofed.federation.settings import FederationSettings
+from oncofed.metrics.decision import decide
+from oncofed.models.roles import Roles
+from oncofed.privacy.withholding import withheld
+from oncofed.training.hardware import seeded
+
+
+class Coordinator:
+    def __init__(
+        self,
+        aggregator: Aggregator,
+        roster: Roster,
+        method: Method,
+        roles: Roles,
+        settings: FederationSettings,
+        *,
+        adjusted_loss: bool,
+    ) -> None:
+        self._aggregator, self._method, self._roles = aggregator, method, roles
+        self._settings, self._adjusted_loss = settings, adjusted_loss
+        # A site that is removed later stays here, and so keeps its share of a method's memory.
+        self.trainers = {site: member for site, member in roster.items() if member.trains}
+        self._class_totals = sum(member.counts_in("train") for member in self.trainers.values())
+        self._balance = Balance.of(np.array([m.disclosed_training for m in self.trainers.values()]))
+        self._started, self._warnings = 0.0, list[str]()  # of the round under way
+
+    def start(self, weights: Tensors) -> State:
+        """Round 0: solves the head in closed form, unless it is to start at random."""
+        self._begin_round(held={})
+        first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
+        memory = self._method.start(weights.only(self._roles.shared)).memory
+        state = State(first, first, memory, history=[], warnings=[])
+        for site, member in self.trainers.items():
+            counts = {"head statistics": member.counts_in("train")} if is_solved else {}
+            counts["validation scores"] = member.counts_in("validation")
+            self._warnings += withheld(site, counts, member.minimum)
+        if is_solved and np.count_nonzero(self._balance.totals) < np.count_nonzero(
+            self._class_totals
+        ):
+            problem = "Every site withheld the head statistics of a class"
+            if not self._settings.rounds:
+                raise OncofedError(f"{problem}, so --rounds 0 would learn nothing. Raise --rounds.")
+            self._warnings.append(f"{problem}, so training starts from a random head.")
+            is_solved = False
+        if not is_solved:
+            return replace(state, warnings=self._warnings)
+        weights, validation, strength = fit_head(
+            self._aggregator,
+            self.trainers,
+            weights,
+            self._roles,
+            self._balance,
+            self._settings.head_strength,
+        )
+        if not self._balance.within_sites and len(self.trainers) > 1:
+            self._warnings.append(
+                "Sites hold almost only one class each, so the model cannot be kept from "
+                "telling cancer by a site's look."
+            )
+        record = partial(
+            RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=strength
+        )
+        return self._end_round(state, Snapshot(0, weights), validation, record)
+
+    def is_done(self, state: State) -> bool:
+        has_stalled = 0 < self._settings.patience <= state.last.round - state.best.round
+        return has_stalled or state.last.round >= self._settings.rounds
+
+    def round(self, state: State) -> State:
+        """Trains and validates the next round."""
+        last, number = state.last, state.last.round + 1
+        self._begin_round(held=dict.fromkeys(self.trainers, last.weights) if state.history else {})
+        server = Server(last.weights.only(self._roles.shared), state.memory)
+        still_needed = state.best.accepted if self._roles.kept_at_sites else {}
+        with seeded(derive(self._settings.seed, number, "server"), torch.device("cpu")):
+            broadcast = self._method.broadcast(server)
+            updates = self._updates(
+                tasks.Train(number, last.weights, broadcast, last.accepted, still_needed)
+            )
+            server = self._method.step(server, updates.uploads)
+        weights = last.weights | server.weights | self._method.average(updates.statistics)
+        if not (weights.is_finite() and server.memory.is_finite()):
+            raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
+
+        model = Snapshot(number, weights, {**last.accepted, **dict.fromkeys(updates.sites, number)})
+        validation, absent = self._validate(model, number, self._present)
+        state = self._with_comparable_best(replace(state, memory=server.memory), number, absent)
+        record = partial(RoundRecord, sites=updates.sites, train_loss=updates.loss, absent=absent)
+        return self._end_round(state, model, validation, record)
+
+    def participants(self, round: int) -> list[str]:
+        """The sites that train in a round."""
+        sites, settings = self._present, self._settings
+        if not sites:
+            raise OncofedError("Every site of this run has been removed. Train into a new --out.")
+        count = max(1, int(settings.participation * len(sites) + 0.5))
+        drawn = stream(settings.seed, round, "participation").choice(len(sites), count, False)
+        return [sites[index] for index in sorted(drawn)]
+
+    @property
+    def _present(self) -> list[str]:
+        members = set(self._aggregator.transport.members)
+        return [site for site in self.trainers if site in members]
+
+    def _updates(self, task: tasks.Train) -> "_Updates":
+        sites, singles = self.participants(task.round), {}
+        if self._method.needs_single_updates:
+            replies = list(self._aggregator.singles(task, sites))
+            summed = add_replies(replies)
+            singles = {site: reply for site, reply in replies if isinstance(reply, Tensors)}
+        else:
+            summed = self._aggregator.total(task, sites)
+        self._go_on_without(summed, task.round)
+        images = sum(self.trainers[site].images for site in summed.sites)
+
+        def total_of(part: str) -> Total:
+            return Total(
+                summed.sums.part(part),
+                sites=len(summed.sites),
+                images=images,
+                enrolled_images=int(np.sum(self._class_totals)),
+                singles=tuple(
+                    Single(r.part(part), self.trainers[s].images) for s, r in singles.items()
+                ),
+            )
+
+        loss = summed.sums.number("loss") / images
+        return _Updates(summed.sites, total_of("upload"), total_of("averaged"), loss)
+
+    def _validate(
+        self, model: Snapshot, round: int, sites: list[str]
+    ) -> tuple[Validation, list[str]]:
+        """Validates a model, and returns its scores and the sites that are not in them."""
+        task = tasks.Validate(model.weights, model.accepted, self._balance)
+        summed = self._aggregator.total(task, sites)
+        self._go_on_without(summed, round)
+        absent = [site for site in self.trainers if site not in summed.sites]
+        return validations_in(summed.sums)[0], absent
+
+    def _go_on_without(self, summed: Summed, round: int) -> None:
+        """Notes the sites that failed, or ends the run if the round cannot do without them."""
+        if not summed.failures:
+            return
+        if self._settings.on_bad_update == "stop":
+            raise round_failed(round, summed.failures)
+        if len(summed.sites) < self._settings.quorum_of(len(summed.sites) + len(summed.failures)):
+            raise round_failed(round, summed.failures, "Too few sites are left for the quorum.")
+        for failure in in_round(round, summed.failures):
+            self._warnings.append(f"{failure} The round went on without it.")
+
+    def _with_comparable_best(self, state: State, round: int, absent: list[str]) -> State:
+        """Validates the best round again if need be: scores compare only on the same images."""
+        best = state.best
+        was_absent = next((r.absent for r in state.history if r.round == best.round), [])
+        if absent == was_absent or best.selection_score is None or self._settings.keep != "best":
+            return state
+        present = [site for site in self.trainers if site not in absent]
+        again, _ = self._validate(best, round, present)
+        history = [
+            record.model_copy(update={"absent": absent}) if record.round == best.round else record
+            for record in state.history
+        ]
+        return replace(
+            state, best=replace(best, selection_score=again.selection_score), history=history
+        )
+
+    def _begin_round(self, held: Mapping[str, Tensors]) -> None:
+        self._started, self._warnings = time.perf_counter(), []
+        self._aggregator.traffic.restart(held)
+
+    def _end_round(
+        self,
+        state: State,
+        model: Snapshot,
+        validation: Validation,
+        record: Callable[..., RoundRecord],
+    ) -> State:
+        """Calibrates the model, and makes it the state's last round, and its best if it is."""
+        others, cancers = np.clip(self._class_totals, 1, None)
+        prior_odds = float(cancers / others)
+        is_prior_free = self._adjusted_loss or model.round == 0
+        decision, warning = decide(
+            validation.counts,
+            self._settings,
+            neutral_logit=0.0 if is_prior_free else float(np.log(prior_odds)),
+            prior_odds=prior_odds,
+        )
+        scores = validation.scores(decision)
+        score, to_beat = scores.selection_score, state.best.selection_score
+        last = replace(model, decision=decision, selection_score=score)
+        if warning:
+            self._warnings.append(warning)
+        if score is None and self._settings.keep == "best" and model.round:
+            self._warnings.append(
+                "Validation lacks a class, so the last round is kept, not the best."
+            )
+        recorded = record(
+            round=model.round,
+            validation=scores,
+            seconds=time.perf_counter() - self._started,
+            bytes_sent=self._aggregator.traffic.bytes,
+        )
+        return replace(
+            state,
+            last=last,
+            best=last if score is None or to_beat is None or score > to_beat else state.best,
+            history=[*state.history, recorded],
+            warnings=list(dict.fromkeys(state.warnings + self._warnings)),
+        )
+
+
+@dataclass(frozen=True)
+class _Updates:
+    """What a round of training brought."""
+
+    sites: list[str]
+    uploads: Total
+    statistics: Total  # of BatchNorm
+    loss: float

@@ -1,0 +1,81 @@
+"""What takes the place of a reply. All that a site ever says of a failure is one of these codes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from oncofed.base.errors import DivergedError, RunFailedError
+from oncofed.base.wording import some_of
+
+
+class Code(StrEnum):
+    VERSION = "version"
+    BAD_MESSAGE = "bad-message"
+    METHOD = "method"
+    DATA = "data"
+    DATA_CHANGED = "data-changed"
+    STATE_LOST = "state-lost"
+    OUT_OF_MEMORY = "out-of-memory"
+    NOT_FINITE = "not-finite"
+    WRONG_LAYOUT = "wrong-layout"
+    DISK = "disk"
+    LACKS_FROZEN = "lacks-frozen"
+    LACKS_ENCODER = "lacks-encoder"
+    FAILED = "failed"
+
+
+_ADVICE = {
+    Code.VERSION: "runs another version of oncofed. Install the same one on both machines",
+    Code.BAD_MESSAGE: "refused the message as malformed, or as asking for what a study may not",
+    Code.METHOD: "does not run this method. Its engineer must install the same code, and join "
+    "with --allow-method and the method's name",
+    Code.DATA: "cannot use its data. Its engineer finds the reason in the site's own log",
+    Code.DATA_CHANGED: "has changed its data or its minimum since this run began. Put them back, "
+    "or train into a new --out",
+    Code.STATE_LOST: "has lost what it stored of this run. Restore its folder, or use a new --out",
+    Code.OUT_OF_MEMORY: "ran out of memory. Lower --batch-size or --image-size, with a new --out",
+    Code.NOT_FINITE: "computed values that are not finite",
+    Code.WRONG_LAYOUT: "computed an upload whose names or shapes differ from round to round. "
+    "Mend the method",
+    Code.DISK: "cannot write to its disk. Its engineer must make room",
+    Code.LACKS_FROZEN: "cannot keep the weights that it is sent. Its engineer must check its disk",
+    Code.LACKS_ENCODER: "cannot keep the weights that it is sent. Its engineer must check its disk",
+    Code.FAILED: "failed. Its engineer finds the reason in the site's own log",
+}
+DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, usually cures it."
+
+
+class RefusalError(Exception):
+    """Raised at a site that will not, or cannot, answer a task."""
+
+    def __init__(self, code: Code) -> None:
+        super().__init__(code)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why the coordinator has no reply that it can use."""
+
+    words: str  # that follow the site's name
+    code: Code | None = None
+
+    @classmethod
+    def of(cls, code: Code) -> "Failure":
+        return cls(_ADVICE[code], code)
+
+
+def described(failures: Mapping[str, Failure]) -> list[str]:
+    return [f'Site "{site}" {failure.words}.' for site, failure in failures.items()]
+
+
+def round_failed(round: int, failures: Mapping[str, Failure], more: str = "") -> RunFailedError:
+    """The error that ends a run. more: a sentence to add after the failures."""
+    problem = " ".join([some_of(in_round(round, failures), 3, " "), *filter(None, [more])])
+    if all(failure.code == Code.NOT_FINITE for failure in failures.values()):
+        return DivergedError(f"{problem} {DIVERGED}")
+    return RunFailedError(f"{problem} The last good checkpoint is kept.")
+
+
+def in_round(round: int, failures: Mapping[str, Failure]) -> list[str]:
+    return [f'In round {round} site "{site}" {f.words}.' for site, f in failures.items()]

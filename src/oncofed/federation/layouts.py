@@ -1,0 +1,89 @@
+"""The tensors that each reply holds, and no others. Both ends hold every reply to this."""
+
+import math
+
+import torch
+
+from oncofed.algorithms.contract import Method, dry_round
+from oncofed.base.tensors import Tensors
+from oncofed.data.appearance import MEASURES
+from oncofed.federation import tasks
+from oncofed.metrics import sums
+from oncofed.metrics.histogram import BINS
+from oncofed.models.names import HEAD_WEIGHT
+from oncofed.models.roles import Roles
+
+Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]  # each tensor's shape and type
+TALLIES = (
+    "groups",
+    "images_with_patient",
+    "images_with_copies",
+    "searched_for_copies",
+    "synthetic",
+)
+_ANY = -1  # a length that depends on the site
+
+
+class Layouts:
+    """The layout of each task's reply in one run, whose method and model decide some of them."""
+
+    def __init__(self, method: Method, roles: Roles) -> None:
+        self._method, self._roles = method, roles
+        self._of_training: Layout | None = None
+
+    def of(self, task: tasks.Task) -> Layout:
+        match task:
+            case tasks.Enrol():
+                by_split = _integers(counts=(3, 2), minimum=(), tallies=(len(TALLIES),))
+                return by_split | _doubles(split_remainders=(3, 2))
+            case tasks.DescribeAppearance():
+                return _doubles(appearance=(2, MEASURES))
+            case tasks.MeasureStatistics(weights):
+                return _layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
+            case tasks.SumFeatures(weights):
+                width = weights[HEAD_WEIGHT].shape[1]
+                return _doubles(counts=(2,), sums=(2, width), squares=(2, width, width))
+            case tasks.TryHeads() | tasks.Validate():
+                heads = len(task.heads.biases) if isinstance(task, tasks.TryHeads) else 1
+                histograms = heads, 2, BINS
+                return _doubles(histograms=histograms, balanced=histograms, losses=(heads,))
+            case tasks.Train(_, weights):
+                self._of_training = self._of_training or self._training(weights)
+                return self._of_training
+            case tasks.Test():
+                return _doubles(**{n: a.shape for n, a in sums.zeros(task.edges.numpy()).items()})
+            case tasks.Predict():
+                rows = (_ANY,)
+                return _integers(labels=rows, predicted=rows, groups=rows) | _doubles(
+                    probabilities=rows
+                )
+            case tasks.Deliver():
+                return {}
+
+    def fits(self, task: tasks.Task, reply: Tensors) -> bool:
+        found, layout = _layout_of(reply), self.of(task)
+        return found.keys() == layout.keys() and all(
+            found[name] == (shape, kind) or (shape == (_ANY,) and found[name][1] == kind)
+            for name, (shape, kind) in layout.items()
+        )
+
+    def size(self, task: tasks.Task) -> int:
+        """The bytes in the reply's tensors."""
+        return sum(math.prod(shape) * kind.itemsize for shape, kind in self.of(task).values())
+
+    def _training(self, weights: Tensors) -> Layout:
+        _, upload = dry_round(self._method, weights.only(self._roles.shared))
+        averaged = weights.only(self._roles.averaged)
+        return _layout_of(Tensors.join(upload=upload, averaged=averaged, loss=0))
+
+
+def _layout_of(tensors: Tensors) -> Layout:
+    return {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in tensors.items()}
+
+
+def _doubles(**shapes: tuple[int, ...]) -> Layout:
+    return {name: (shape, torch.float64) for name, shape in shapes.items()}
+
+
+def _integers(**shapes: tuple[int, ...]) -> Layout:
+    return {name: (shape, torch.int64) for name, shape in shapes.items()}

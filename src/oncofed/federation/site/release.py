@@ -1,0 +1,68 @@
+"""The one door out of a site. docs/privacy.md describes what passes it, and a test holds it so."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from oncofed.base.tensors import Tensors
+from oncofed.data.examples import Examples
+from oncofed.data.records import Split
+from oncofed.federation import tasks
+from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.layouts import Layouts
+from oncofed.metrics import sums
+from oncofed.privacy.withholding import is_disclosed, trains
+
+SplitImages = Mapping[Split, Examples]
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """What a site lets out."""
+
+    minimum: int = 0  # images of a class, below which it is left out of sums and scores
+    predictions: bool = False  # of single images, which only a simulated site gives
+
+
+def release(
+    task: tasks.Task,
+    images: SplitImages,
+    compute: Callable[[tasks.Task, Examples], Tensors],
+    disclosure: Disclosure,
+    layouts: Layouts,
+) -> Tensors:
+    """Computes a reply from the images that it may rest on, and checks it."""
+    reply = compute(task, _images_for(task, images, disclosure))
+    if not layouts.fits(task, reply):
+        raise RefusalError(Code.WRONG_LAYOUT)
+    if not reply.is_finite():  # in a sum, it would spoil every other site's term
+        raise RefusalError(Code.NOT_FINITE)
+    return reply
+
+
+def _images_for(task: tasks.Task, images: SplitImages, disclosure: Disclosure) -> Examples:
+    """This alone hands test images to a task, and withholds rare classes."""
+
+    def without_rare_classes(split: Split) -> Examples:
+        return images[split].only(is_disclosed(images[split].labels, disclosure.minimum))
+
+    training = images["train"]
+    none = training.only(np.zeros(0, bool))
+    may_train = trains(len(training), disclosure.minimum)
+    match task:
+        case tasks.Enrol() | tasks.Deliver():
+            return none
+        case tasks.DescribeAppearance():
+            return training if may_train else none
+        case tasks.MeasureStatistics() | tasks.Train() if may_train:
+            return training
+        case tasks.SumFeatures():
+            return without_rare_classes("train")
+        case tasks.TryHeads() | tasks.Validate():
+            return without_rare_classes("validation")
+        case tasks.Test() if task.edges.numel() <= sums.MOST_EDGES:
+            return without_rare_classes("test")
+        case tasks.Predict() if disclosure.predictions:
+            return images["test"]
+    raise RefusalError(Code.BAD_MESSAGE)

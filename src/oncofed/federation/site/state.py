@@ -1,0 +1,40 @@
+"""What a site keeps between rounds: the method's memory, and the tensors that are its own."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oncofed.base import formats
+from oncofed.base.tensor_file import read_tensors, write_versioned
+from oncofed.base.tensors import Tensors
+from oncofed.federation.coordinator.checkpoint import DAMAGED
+
+
+@dataclass(frozen=True)
+class SiteState:
+    memory: Tensors = field(default_factory=Tensors)
+    own_weights: Tensors = field(default_factory=Tensors)
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    """A file for each round. One counts only once a task names its round as accepted."""
+
+    path: Path
+
+    def read(self, round: int) -> SiteState:
+        tensors, metadata = read_tensors(path := self._file(round), DAMAGED)
+        formats.SITE_STATE.upgraded({key: json.loads(text) for key, text in metadata.items()}, path)
+        return SiteState(memory=tensors.part("memory"), own_weights=tensors.part("local"))
+
+    def propose(self, round: int, state: SiteState, keeping: Iterable[int]) -> None:
+        """Stores a round's state, and deletes those of earlier rounds that are not to be kept."""
+        for path in set(self.path.glob("round-*")) - set(map(self._file, keeping)):
+            if int(path.stem.removeprefix("round-")) < round:  # a task may come late
+                path.unlink()
+        tensors = Tensors.join(memory=state.memory, local=state.own_weights)
+        write_versioned(self._file(round), formats.SITE_STATE, tensors, {})
+
+    def _file(self, round: int) -> Path:
+        return self.path / f"round-{round}.safetensors"

@@ -1,0 +1,192 @@
+"""A site's answers to tasks. Nothing else touches its images, labels and paths during a run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from oncofed.algorithms.contract import LocalWork, Method, dry_round
+from oncofed.algorithms.ridge import Balance, moments
+from oncofed.base.seeds import derive, stream
+from oncofed.base.tensors import Tensors
+from oncofed.data.appearance import MEASURES, appearance_of
+from oncofed.data.examples import Examples
+from oncofed.data.records import SPLITS, Split
+from oncofed.federation import tasks
+from oncofed.federation.layouts import TALLIES, Layouts
+from oncofed.federation.site.release import Disclosure, SplitImages, release
+from oncofed.federation.site.state import SiteState, StateFolder
+from oncofed.metrics import sums
+from oncofed.metrics.histogram import histogram
+from oncofed.metrics.scores import Predictions
+from oncofed.models.file import Metadata
+from oncofed.privacy.withholding import disclosed
+from oncofed.training import outputs
+from oncofed.training.hardware import seeded
+from oncofed.training.learner import Learner
+from oncofed.training.local import train_locally
+
+
+@dataclass(frozen=True)
+class Site:
+    """One site, simulated or real. Between tasks, all its state is on disk."""
+
+    name: str
+    images: SplitImages
+    learner: Learner
+    method: Method
+    folder: Path  # for its state
+    seed: int
+    disclosure: Disclosure = field(default_factory=Disclosure)
+    keep_model: Callable[[Tensors, Metadata], None] | None = None  # given its own final model
+    # Of a site that surveys and splits its images by itself, as a real one does.
+    tallies: Sequence[int] = (0,) * len(TALLIES)
+    split_remainders: np.ndarray = field(default_factory=lambda: np.zeros((len(SPLITS), 2)))
+
+    def answer(self, task: tasks.Task) -> Tensors:
+        """The reply that may leave the site. Raises `RefusalError`."""
+        return release(task, self.images, self._compute, self.disclosure, self._layouts)
+
+    def own_model(self, weights: Tensors, accepted: tasks.Accepted) -> Tensors:
+        """The global model, with any tensors that this site keeps for itself."""
+        if not self.learner.roles.kept_at_sites:
+            return weights
+        return weights | self.state(weights, accepted).own_weights
+
+    def state(self, weights: Tensors, accepted: tasks.Accepted) -> SiteState:
+        """The site's state, as its last accepted round left it."""
+        if self.name in accepted and self._has_state:
+            return StateFolder(self.folder).read(accepted[self.name])
+        return SiteState(self.method.start_site(weights.only(self.learner.roles.shared)))
+
+    def predict(self, task: tasks.Test | tasks.Predict, examples: Examples) -> Predictions:
+        self.learner.load(self.own_model(task.weights, task.accepted))
+        return outputs.predict_images(
+            self.learner.model, task.decision, examples, self.learner.advance
+        )
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self.method, self.learner.roles)
+
+    @cached_property
+    def _has_state(self) -> bool:
+        roles = self.learner.roles
+        memory, _ = dry_round(self.method, self.learner.read(roles.shared))
+        return bool(memory or roles.kept_at_sites)
+
+    def _compute(self, task: tasks.Task, examples: Examples) -> Tensors:
+        """Computes a reply. examples: the images that `release` lets this reply rest on."""
+        learner = self.learner
+        match task:
+            case tasks.Enrol():
+                return _from_numpy(
+                    counts=[self._counts(split) for split in SPLITS],
+                    minimum=self.disclosure.minimum,
+                    tallies=self.tallies,
+                    split_remainders=self.split_remainders,
+                )
+            case tasks.DescribeAppearance():
+                withheld = np.zeros((2, MEASURES))
+                return _from_numpy(appearance=appearance_of(examples) if examples else withheld)
+            case tasks.MeasureStatistics(weights):
+                learner.load(weights)
+                with seeded(self._seed(0, "dropout"), learner.device):
+                    learner.measure_statistics(examples, stream(self._seed(0, "batches")))
+                return Tensors.join(averaged=len(examples) * learner.read(learner.roles.averaged))
+            case tasks.SumFeatures(weights):
+                learner.load(weights)
+                batches = outputs.features(learner.model, examples, learner.advance)
+                return moments(batches, learner.model.head.in_features)
+            case tasks.TryHeads(weights, heads, balance):
+                learner.load(weights)
+                logits = [np.zeros((len(heads.biases), 0))]
+                for _, batch in outputs.features(learner.model, examples, learner.advance):
+                    logits.append((heads.weights @ batch.T + heads.biases[:, None]).numpy())
+                return self._validation(np.hstack(logits), examples.labels, balance)
+            case tasks.Train():
+                return self._train(task, examples)
+            case tasks.Validate(weights, accepted, balance):
+                learner.load(self.own_model(weights, accepted))
+                own_head = outputs.logits(learner.model, examples)[None]
+                return self._validation(own_head, examples.labels, balance)
+            case tasks.Test():
+                seed = derive(self.seed, self.images["test"].identity)
+                predictions = self.predict(task, examples)
+                return _from_numpy(**sums.add_up(predictions, task.edges.numpy(), seed))
+            case tasks.Predict():
+                found = self.predict(task, examples)
+                return _from_numpy(
+                    labels=found.labels,
+                    probabilities=found.probabilities,
+                    predicted=found.predicted,
+                    groups=found.groups,
+                )
+            case tasks.Deliver(weights, accepted, metadata):
+                if self.keep_model:
+                    self.keep_model(self.own_model(weights, accepted), metadata)
+                return Tensors()
+
+    def _train(self, task: tasks.Train, examples: Examples) -> Tensors:
+        learner, method, roles = self.learner, self.method, self.learner.roles
+        state = self.state(task.weights, task.accepted)
+        own_start = task.weights | state.own_weights
+
+        def full_gradient() -> Tensors:
+            learner.load(own_start)
+            return learner.full_gradient(examples, stream(self._seed(task.round, "gradient")))
+
+        learner.load(own_start)
+        with seeded(self._seed(task.round, "dropout"), learner.device):
+            result = train_locally(
+                learner.parameters(roles.shared),
+                learner.parameters(roles.averaged + roles.personal).values(),
+                learner.steps(examples, stream(self._seed(task.round, "batches"))),
+                method.correction(task.broadcast, state.memory),
+                learner.settings,
+                track_gradient=method.wants_mean_gradient,
+            )
+            unshared = learner.read(roles.averaged + roles.personal)
+            work = LocalWork(
+                delta=learner.read(roles.shared) - task.weights.only(roles.shared),
+                images=len(examples),
+                loss=result.loss,
+                steps=result.steps,
+                momentum=learner.settings.momentum,
+                mean_gradient=result.mean_gradient,
+                full_gradient=full_gradient,
+            )
+            next_memory = method.remember(state.memory, work)
+            upload = method.upload(work, state.memory, next_memory)
+        if self._has_state:
+            keeping = task.accepted.get(self.name, 0), task.still_needed.get(self.name, 0)
+            next_state = SiteState(next_memory, unshared.only(roles.kept_at_sites))
+            StateFolder(self.folder).propose(task.round, next_state, keeping)
+        return Tensors.join(
+            upload=upload,
+            averaged=work.images * unshared.only(roles.averaged),
+            loss=work.images * result.loss,
+        )
+
+    def _validation(self, logits: np.ndarray, labels: np.ndarray, balance: Balance) -> Tensors:
+        """Histograms and losses for each head, from (heads, images) logits."""
+        with np.errstate(invalid="ignore"):  # a logit that is not finite shows in the loss
+            losses = np.logaddexp(0, logits * (1 - 2 * labels)).sum(axis=1) + 0 * logits.sum(axis=1)
+        histograms = np.stack([histogram(row, labels) for row in np.nan_to_num(logits)])
+        weights = balance.weights(disclosed(self._counts("train"), self.disclosure.minimum))
+        balanced = histograms * weights[:, None]
+        return _from_numpy(histograms=histograms, balanced=balanced, losses=losses)
+
+    def _counts(self, split: Split) -> np.ndarray:
+        return np.bincount(self.images[split].labels, minlength=2)
+
+    def _seed(self, round: int, purpose: str) -> int:
+        return derive(self.seed, self.images["train"].identity, round, purpose)
+
+
+def _from_numpy(**arrays: ArrayLike) -> Tensors:
+    return Tensors({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})

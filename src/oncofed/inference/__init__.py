@@ -1,0 +1,1 @@
+"""The commands that read images and train nothing: inspect, predict, evaluate and export."""

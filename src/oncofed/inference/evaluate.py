@@ -1,0 +1,139 @@
+"""Scores a trained model on other labelled images."""
+
+import json
+import logging
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import digest_of
+from oncofed.base.formats import for_naming
+from oncofed.base.grouping import gather
+from oncofed.base.progress import bar
+from oncofed.base.seeds import derive
+from oncofed.data.account import ClassCounts, DataAccount, SplitCounts, account_of, survey_warnings
+from oncofed.data.examples import Examples
+from oncofed.data.images.cache import Cache
+from oncofed.data.records import Image
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.labels import plain
+from oncofed.data.survey import survey
+from oncofed.inference.model import SYNTHETIC, LoadedModel
+from oncofed.inference.overlap import overlap_with_training, unlike_training
+from oncofed.runs import folder as files
+from oncofed.runs.pictures import write_cases
+from oncofed.runs.predictions import per_patient, summary_of_predictions, write_predictions
+from oncofed.runs.results import write_results
+from oncofed.runs.results.common import provenance
+from oncofed.runs.results.model import EvaluationResults
+from oncofed.training.hardware import using
+from oncofed.training.learner import place
+from oncofed.training.outputs import predict_images
+
+_FIRST_KEYS = (
+    "positive",
+    "negative",
+    "exclude",
+    "path_column",
+    "label_column",
+    "patient_column",
+    "site_column",
+    "split_column",
+    "patient_pattern",
+    "find_copies",
+    "skip_unreadable",
+)
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    loaded: LoadedModel,
+    data: Sequence[Path],
+    out: Path | None,
+    report: files.Report,
+) -> EvaluationResults:
+    """Scores the model on all the images, under its own threshold, and writes a report."""
+    if not data:
+        raise OncofedError("No DATA was given. Name a folder or a label table.")
+    settings, metadata, cache = loaded.settings, loaded.metadata, Cache()
+    what = _what_is_asked(loaded, data)
+    default = loaded.path.parent / "evaluations" / f"{data[0].stem[:40]}-{what[:6]}"
+    folder = files.RunFolder(out or default)
+    if (mark := folder.mark("evaluate")) and mark.get("what") != what:
+        raise OncofedError(
+            f"{folder.path} holds an evaluation of another model, or on other data. Choose another "
+            "--out, or delete that folder."
+        )
+    threads, learnt = settings.reading_threads, metadata.class_names
+    found = survey(data, settings, cache, [loaded.view], threads, strict=True, learnt=learnt)
+    unsure = {plain(i.class_name) for i in found.images} & set(metadata.ambiguous_classes)
+    if unsure and not (settings.positive or settings.negative):
+        raise OncofedError(
+            f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
+            "another. Say which classes are cancer here, with --positive NAME."
+        )
+    alarms, warnings = overlap_with_training(found.images, loaded)
+    alarms += unlike_training(found.images, loaded)
+    if metadata.synthetic:
+        warnings.append(SYNTHETIC)
+    if not metadata.appearances:
+        warnings.append(
+            "The model does not say how its training images looked, so that was not compared."
+        )
+    account, warnings = account_of(found, settings.find_copies), warnings + survey_warnings(found)
+    for warning in warnings:
+        log.warning(warning)
+    folder.set_mark("evaluate", what=what)
+    return write_evaluation(loaded, found.images, account, warnings, alarms, folder, report)
+
+
+def write_evaluation(
+    loaded: LoadedModel,
+    images: list[Image],
+    account: DataAccount,
+    warnings: list[str],
+    alarms: list[str],
+    folder: files.RunFolder,
+    report: files.Report,
+) -> EvaluationResults:
+    metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
+    with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
+        model = place(loaded.classifier, device, fast_layers=loaded.settings.fast_layers)
+        predictions = predict_images(model, loaded.decision, examples, advance)
+    sites = gather(images, lambda image: image.site)
+    counts: dict[str, SplitCounts] = {
+        site: {"test": ClassCounts.of(held)} for site, held in sites.items()
+    }
+    summary = summary_of_predictions(predictions, counts, seed=0)
+    alarms = summary.alarms + alarms
+    settings = {"model_file": str(loaded.path), "role": metadata.role}
+    for part in (metadata.architecture, metadata.preprocessing.preparation, loaded.settings):
+        settings |= part.model_dump(mode="json")
+    results = EvaluationResults(
+        **provenance(),
+        **summary.given | {"alarms": alarms},
+        kind="evaluate",
+        patients=per_patient(examples.images, predictions, seed=0),
+        threshold=metadata.threshold,
+        warnings=alarms + warnings,
+        data=account,
+        settings=settings,
+        folder=str(folder.path),
+    )
+    with folder.locked():
+        shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
+        if loaded.settings.report_images:
+            cases = write_cases([examples], predictions, lambda _: model, folder)
+            results = results.model_copy(update={"cases": cases})
+        write_predictions(folder / files.PREDICTIONS, examples.images, predictions)
+        write_results(folder / files.METRICS, results)
+        report(folder)
+    return results
+
+
+def _what_is_asked(loaded: LoadedModel, data: Sequence[Path]) -> str:
+    """A digest of the model and the data, so that no evaluation replaces another."""
+    own = SourceSettings(**loaded.settings.model_dump(include=set(SourceSettings.model_fields)))
+    reading = json.dumps(for_naming(own, _FIRST_KEYS), separators=(",", ":"), ensure_ascii=False)
+    return f"{derive(0, digest_of(loaded.path), *map(str, data), reading):x}"

@@ -1,0 +1,95 @@
+"""Writes a model as one ONNX graph, from pixels to a calibrated probability and a call."""
+
+import json
+import logging
+import os
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.util import find_spec
+from io import StringIO
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oncofed.base.errors import OncofedError, missing_extra
+from oncofed.base.files import write_bytes
+from oncofed.base.seeds import stream
+from oncofed.inference.model import LoadedModel
+
+TOLERANCE = 1e-4
+
+
+class _Whole(nn.Module):
+    def __init__(self, loaded: LoadedModel) -> None:
+        super().__init__()
+        self.classifier, self.decision = loaded.classifier, loaded.decision
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, decision = self.classifier(pixels.float()), self.decision
+        probability = torch.sigmoid(
+            decision.scale * (outputs[:, 1] - outputs[:, 0]) + decision.shift
+        )
+        return probability, (probability >= decision.threshold).long()
+
+
+def export_onnx(loaded: LoadedModel, path: Path) -> float:
+    """Returns the largest gap between ONNX Runtime's probabilities and PyTorch's."""
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise missing_extra("--onnx", "onnx")
+    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
+        raise OncofedError(f"--onnx {path} would replace something of yours. Name a .onnx file.")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    whole, pixels = (
+        _Whole(loaded).eval(),
+        _trial_images(*loaded.metadata.preprocessing.width_and_height),
+    )
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                whole,
+                (torch.from_numpy(pixels[:2]),),
+                input_names=["pixels"],
+                output_names=["probability", "predicted"],
+                dynamic_shapes=({0: "images"},),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise OncofedError(
+            f"PyTorch cannot write {loaded.metadata.architecture.model} as ONNX. "
+            "Train another --model."
+        ) from error
+    assert program is not None
+    for key, value in loaded.metadata.model_dump().items():
+        program.model.metadata_props[key] = json.dumps(value)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    graph = program.model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    with torch.no_grad():
+        expected = whole(torch.from_numpy(pixels))[0].numpy()
+    gap = float(abs(session.run(["probability"], {"pixels": pixels})[0] - expected).max())
+    if not gap <= TOLERANCE:
+        raise OncofedError(
+            f"ONNX Runtime differs from PyTorch by {gap:.2g}, more than {TOLERANCE}, so nothing "
+            "was written. Upgrade onnxruntime and onnxscript."
+        )
+    write_bytes(path, graph)
+    return gap
+
+
+def _trial_images(width: int, height: int) -> np.ndarray:
+    """Makes noise images of several grains, so that not every probability is 0 or 1."""
+    random = stream(0, "export")
+    fields = (
+        random.integers(256, size=(side, side, 3), dtype=np.uint8)
+        for side in (1, 2, 4, 8, 16, 32, 64)
+    )
+    return np.stack([cv2.resize(field, (width, height)) for field in fields])

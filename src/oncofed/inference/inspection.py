@@ -1,0 +1,137 @@
+"""Says what is in the data and what is wrong with it, without training."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import check_replaceable, write_csv
+from oncofed.base.formats import Record
+from oncofed.base.grouping import gather
+from oncofed.data.audit import audit
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.pixels import prepared
+from oncofed.data.images.preview import write_previews
+from oncofed.data.records import Image, Problem, Source
+from oncofed.data.survey import UNKNOWN, Survey, survey
+from oncofed.study.schema import Inspection
+
+_MANIFEST = ("path", "label", "group")
+
+
+class ClassFindings(Record):
+    label: int | None  # None where it is not known whether the class is cancer
+    images: int
+    patients: int | None
+    groups: int
+
+
+class SourceFindings(Record):
+    """What is in one DATA argument."""
+
+    path: str
+    layout: str
+    columns: dict[str, str]  # the table's heading for each role
+    images: int
+    patients: int | None
+    classes: dict[str, ClassFindings]
+    sites: dict[str, int]
+    splits: dict[str, int]
+    formats: dict[str, int]
+    sizes: dict[str, int]
+    unusable_rows: list[Problem]
+    rows_without_file: list[Problem]
+    files_without_row: list[str]
+    not_images: list[str]
+    notes: list[str]
+
+
+class Findings(Record):
+    """What `oncofed inspect --json` prints."""
+
+    images: int
+    groups: int
+    sources: list[SourceFindings]
+    searched_for_copies: bool
+    copies: list[list[str]]  # the paths of each picture that has copies
+    conflicts: list[dict[str, str]]  # each path's class, for a picture under two labels
+    unreadable: list[Problem]
+    warnings: list[str]
+
+
+def inspect(
+    data: Sequence[Path], settings: Inspection, manifest: Path | None, preview: Path | None
+) -> Findings:
+    if manifest:
+        check_replaceable(manifest, _MANIFEST, "--manifest")
+    if preview in data:
+        raise OncofedError(f"--preview {preview} is a DATA. Name a folder of its own.")
+    cache, view = Cache(), prepared(settings)
+    found = survey(data, settings, cache, [view], settings.reading_threads, strict=False)
+    if manifest:
+        if manifest in {source.path for source in found.sources}:
+            raise OncofedError(
+                f"--manifest {manifest} would replace the labels. Name another file."
+            )
+        rows = [
+            (str(i.path), i.class_name if i.label == UNKNOWN else i.label, i.group)
+            for i in found.images
+        ]
+        write_csv(manifest, _MANIFEST, rows)
+    if preview:
+        write_previews(_all_images(found), cache, view, preview)
+    return _findings(found, settings)
+
+
+def _all_images(found: Survey) -> list[Image]:
+    return found.images + [image for copies in found.conflicts for image in copies]
+
+
+def _findings(found: Survey, settings: Inspection) -> Findings:
+    by_source = gather(_all_images(found), lambda image: image.source)
+    return Findings(
+        images=len(found.images),
+        groups=len({image.group for image in found.images}),
+        sources=[_of_source(s, by_source.get(n, [])) for n, s in enumerate(found.sources)],
+        searched_for_copies=settings.find_copies,
+        copies=[[str(image.path) for image in copies] for copies in found.copies],
+        conflicts=[{str(i.path): i.class_name for i in copies} for copies in found.conflicts],
+        unreadable=found.unreadable,
+        warnings=found.questions + audit(found),
+    )
+
+
+def _of_source(source: Source, images: list[Image]) -> SourceFindings:
+    def tally(values: Iterable[object]) -> dict[str, int]:
+        return {str(value): count for value, count in Counter(values).most_common() if value}
+
+    classes = gather(images, lambda image: image.class_name)
+    return SourceFindings(
+        path=str(source.path),
+        layout=source.layout,
+        columns=source.columns,
+        images=len(images),
+        patients=_patients(images),
+        classes={
+            name: ClassFindings(
+                label=None if held[0].label == UNKNOWN else held[0].label,
+                images=len(held),
+                patients=_patients(held),
+                groups=len({image.group for image in held if image.group}),
+            )
+            for name, held in sorted(classes.items())
+        },
+        sites=tally(image.site for image in images),
+        splits=tally(image.split for image in images),
+        formats=tally(image.info.format for image in images),
+        sizes=tally(f"{image.info.width}x{image.info.height}" for image in images),
+        unusable_rows=source.unusable_rows,
+        rows_without_file=source.rows_without_file,
+        files_without_row=list(map(str, source.files_without_row)),
+        not_images=list(map(str, source.ignored)),
+        notes=source.notes,
+    )
+
+
+def _patients(images: list[Image]) -> int | None:
+    return len({image.patient for image in images if image.patient}) or None

@@ -1,0 +1,172 @@
+"""A trained model put to use on images without labels."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import PathLike, absolute
+from oncofed.base.progress import in_parallel
+from oncofed.data.images.decode import decode
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.pixels import MOST_DECODERS, prepared
+from oncofed.data.images.prepare import as_rgb, prepare
+from oncofed.data.images.preview import claim_folder, overlay_name, write_png
+from oncofed.data.records import Entry
+from oncofed.data.sources.columns import read_paths
+from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
+from oncofed.data.sources.locate import Locator
+from oncofed.data.sources.patients import patient_as_written, spelt_plainly
+from oncofed.metrics.decision import Decision
+from oncofed.models.classifier import Classifier
+from oncofed.models.file import read_model
+from oncofed.models.gradcam import heat_of, overlaid
+from oncofed.runs.folder import MODEL
+from oncofed.study.schema import Evaluation
+from oncofed.training.hardware import using
+from oncofed.training.learner import place
+from oncofed.training.outputs import logits_of
+
+SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
+_BATCH = 64  # images in memory at once
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """One image's result. If it could not be read, `problem` says why and the scores are None."""
+
+    path: Path
+    probability: float | None
+    predicted: int | None
+    problem: str | None = None
+    patient: str | None = None
+    source: Path | None = None  # the folder or table, within which a patient's ID holds
+    explanation: Path | None = None
+
+
+class LoadedModel:
+    """A model file, loaded and ready to run."""
+
+    def __init__(self, path: Path, settings: Evaluation) -> None:
+        self.path, self.settings = path / MODEL if path.is_dir() else path, settings
+        self.classifier, self.metadata = read_model(self.path)
+        self.view, calibration = prepared(self.metadata.preprocessing), self.metadata.calibration
+        self.decision = Decision(calibration.scale, calibration.shift, self.metadata.threshold)
+
+
+class Model:
+    """What `oncofed.load_model` returns."""
+
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded = loaded
+
+    @property
+    def threshold(self) -> float:
+        """Cancer is called at or above this probability."""
+        return self._loaded.metadata.threshold
+
+    def predict(
+        self, images: PathLike | Iterable[PathLike], explain: PathLike | None = None
+    ) -> list[Prediction]:
+        """Scores image files, and the images in folders and tables, in the order given.
+
+        `explain` names a folder for a Grad-CAM overlay of each. No image is cached.
+        """
+        settings = self._loaded.settings
+        given = [images] if isinstance(images, str | os.PathLike) else images
+        listed = [
+            (entry, item if item != entry.path else None)
+            for item in map(absolute, given)
+            for entry in _entries_in(item, settings)
+        ]
+        # Before any work, since a pattern that misses one path is an error.
+        blanks = [
+            Prediction(
+                entry.path,
+                None,
+                None,
+                patient=patient_as_written(entry, None, settings),
+                source=source,
+            )
+            for entry, source in listed
+        ]
+        maps = None if explain is None else absolute(explain)
+        if maps:
+            claim_folder(maps, "--explain")
+        if self._loaded.metadata.synthetic:
+            log.warning(SYNTHETIC)
+        threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
+        with using(settings) as device, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
+            model = place(self._loaded.classifier, device, fast_layers=settings.fast_layers)
+            read = in_parallel("Predicting", self._read, blanks, threads)
+            while batch := list(islice(read, _BATCH)):
+                readable = [pixels for _, pixels in batch if pixels is not None]
+                logits = iter(logits_of(model, np.stack(readable)) if readable else ())
+                for row, pixels in batch:
+                    found.append(row if pixels is None else self._scored(row, next(logits)))
+                    if maps and pixels is not None:
+                        found[-1] = self.explained(found[-1], model, pixels, maps)
+        return found
+
+    def _read(self, row: Prediction) -> tuple[Prediction, np.ndarray | None]:
+        """Returns the row with its patient or its problem, and the model's input, if any."""
+        try:
+            decoded = decode(row.path)
+        except UnreadableError as error:
+            return replace(row, problem=str(error)), None
+        patient = patient_as_written(
+            Entry(row.path, "", row.patient), decoded.patient, self._loaded.settings
+        )
+        pixels = as_rgb(prepare(decoded.pixels, self._loaded.metadata.preprocessing))
+        return replace(row, patient=patient if spelt_plainly(patient) else None), pixels
+
+    def _scored(self, row: Prediction, logit: np.ndarray) -> Prediction:
+        if not np.isfinite(logit):
+            return replace(row, problem="the model's output is not finite.")
+        decision = self._loaded.decision
+        return replace(
+            row,
+            probability=float(decision.probabilities(logit)),
+            predicted=int(decision.calls(logit)),
+        )
+
+    def explained(
+        self, row: Prediction, model: Classifier, pixels: np.ndarray, folder: Path
+    ) -> Prediction:
+        if (heat := heat_of(model, pixels)) is None:
+            raise OncofedError(
+                f"{self._loaded.metadata.architecture.model} has no feature maps for --explain to "
+                "draw. Leave it out."
+            )
+        write_png(
+            np.hstack([pixels, overlaid(pixels, heat)]), path := folder / overlay_name(row.path)
+        )
+        return replace(row, explanation=path)
+
+
+def _entries_in(path: Path, settings: Evaluation) -> Iterator[Entry]:
+    if path.is_dir():
+        if not (images := list_folder(path).images):
+            raise OncofedError(f"There are no images in {path}. Check the path.")
+        yield from (Entry(image, "") for image in images)
+    elif not path.exists():
+        raise OncofedError(f"{path} does not exist. Check the path.")
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        rows = read_paths(path, settings)
+        found = Locator(path.parent).find_all([name for _, name, _ in rows])
+        for (number, name, patient), files in zip(rows, found, strict=True):
+            if len(files) > 1:
+                raise OncofedError(
+                    f'{path}, row {number}: "{name}" fits several files. Give its whole path.'
+                )
+            yield Entry(files[0] if files else path.parent / (name or f"row {number}"), "", patient)
+    else:
+        yield Entry(path, "")

@@ -1,0 +1,79 @@
+"""Checks that an external validation is one: new images, and of a kind that the model knows."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from oncofed.base import formats
+from oncofed.base.files import rows_in, undefused
+from oncofed.base.grouping import gather
+from oncofed.base.seeds import derive
+from oncofed.base.wording import counted
+from oncofed.data.appearance import share_unlike
+from oncofed.data.copies.search import find_copies
+from oncofed.data.examples import Examples
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.pixels import SKETCH, examine_all
+from oncofed.data.records import Image, ImageInfo
+from oncofed.data.sources.listing import RUN_MARK
+from oncofed.inference.model import LoadedModel
+from oncofed.runs import folder as files
+
+_MANY = 0.25  # of a site's images
+
+
+def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[list[str], list[str]]:
+    """Looks for training images among these. Returns alarms, and what could not be checked."""
+    run = next((f for f in loaded.path.parents[:2] if (f / RUN_MARK).is_file()), None)
+    seen = set(formats.RUN_MARK.read(run / RUN_MARK).get("seen", [])) if run else set()
+    if not (run and seen):
+        return [], [
+            "Whether these images are copies of training images was not checked. That needs the "
+            "run folder on the machine that holds them."
+        ]
+    same = sum(image.info.picture in seen for image in images)
+    copies, warnings = same, []
+    if f"{derive(0, *sorted(seen)):x}" != loaded.metadata.trained_on:
+        warnings.append(
+            f"These images were checked against the training images of {run} only, and this model "
+            "learnt from others."
+        )
+    if loaded.settings.find_copies and same < len(images):
+        earlier = _still_there(run, seen, images[0], loaded.settings.reading_threads)
+        families = find_copies(earlier + images, Cache(), search=True)
+        known = set(families[: len(earlier)])
+        pairs = zip(images, families[len(earlier) :], strict=True)
+        copies = sum(family in known or image.info.picture in seen for image, family in pairs)
+        if gone := len(seen - {image.info.picture for image in earlier}):
+            warnings.append(
+                f"Of the images that trained this model, {gone:,} have moved or changed, so only "
+                "exact copies of those could be noticed."
+            )
+    altered = f" ({copies - same:,} as a turned, flipped or zoomed copy)" if copies > same else ""
+    alarm = (
+        f"{copies:,} of these {len(images):,} images were used to train or tune this model"
+        f"{altered}, so the scores are inflated. Evaluate on images that it has not seen."
+    )
+    return [alarm] if copies else [], warnings
+
+
+def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[Image]:
+    rows = rows_in(run / files.SPLITS) if (run / files.SPLITS).is_file() else []
+    paths = list(dict.fromkeys(Path(undefused(r["path"])) for r in rows if r["split"] != "test"))
+    examined = zip(paths, examine_all(paths, Cache(), [SKETCH], threads), strict=True)
+    return [
+        replace(like, path=path, info=info)
+        for path, info in examined
+        if isinstance(info, ImageInfo) and info.picture in seen
+    ]
+
+
+def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
+    alarms, known = [], loaded.metadata.appearances
+    for site, held in gather(images, lambda image: image.site).items() if known else ():
+        if (share := share_unlike(Examples(held, {}, Cache(), loaded.view, 0), known)) > _MANY:
+            alarms.append(
+                f"About {share:.0%} of the {counted(len(held), 'image')} of {site} look unlike "
+                "anything that the model was trained on, in colour, contrast or detail. Check that "
+                "they are of the same kind, and not inverted."
+            )
+    return alarms

@@ -1,0 +1,74 @@
+"""Scores as results hold them. A score that the images leave undefined is None."""
+
+from typing import Generic, TypeVar
+
+from pydantic import Field
+
+from oncofed.base.formats import Record
+
+Interval = tuple[float, float] | None
+_Value = TypeVar("_Value")
+
+
+class _Scores(Record, Generic[_Value]):
+    auc: _Value
+    average_precision: _Value
+    sensitivity: _Value
+    specificity: _Value
+    balanced_accuracy: _Value
+    accuracy: _Value
+    precision: _Value
+    f1: _Value
+    weighted_precision: _Value
+    weighted_recall: _Value
+    weighted_f1: _Value
+    loss: _Value
+
+    def __getitem__(self, score: str) -> _Value:
+        return getattr(self, score)
+
+
+class ValidationScores(_Scores[float | None]):
+    """The scores on the validation images. The loss is before calibration."""
+
+    selection_score: float | None = Field(
+        alias="merit", description="What rounds are ranked by: a smoothed AUC within sites."
+    )
+
+
+class ScoreValues(_Scores[float | None]):
+    """A number for each score."""
+
+    brier: float | None
+
+
+class Intervals(_Scores[Interval]):
+    """A 95% interval for each score, as [low, high]."""
+
+    brier: Interval
+
+
+class TestScores(ScoreValues):
+    """The scores on the test images, with the counts of right and wrong calls."""
+
+    tn: int
+    fp: int
+    fn: int
+    tp: int
+    images: int
+    groups: int = Field(description="Patients, each joined with any copies of their images.")
+
+    @property
+    def cancers(self) -> int:
+        return self.tp + self.fn
+
+    @property
+    def others(self) -> int:
+        return self.tn + self.fp
+
+
+class Scored(Record):
+    """One model's test scores, and their intervals."""
+
+    test: TestScores
+    intervals: Intervals

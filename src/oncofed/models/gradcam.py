@@ -1,0 +1,41 @@
+"""Grad-CAM (Selvaraju et al., 2017): where in an image the evidence for cancer lies."""
+
+import cv2
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from oncofed.models.classifier import Classifier
+
+_OPACITY = 0.65
+
+
+def heat_of(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
+    """One image's heat map, (height, width) from 0 to 1. None if the model has no maps.
+
+    Each stage that the head reads adds its own map. The sum is shown above its median, because
+    the head's bias leaves zero without meaning.
+    """
+    with torch.no_grad():
+        found = model.eval().encoder(torch.from_numpy(pixels[None]).to(model.device))
+    maps = [stage.float().clone().requires_grad_() for stage in found]
+    if maps[0].ndim != 4 or model.encoder.layout != "NCHW":
+        return None
+    with torch.enable_grad():
+        others, cancer = model.head(model.pooling(maps, model.encoder))[0]
+        gradients = torch.autograd.grad(cancer - others, maps)
+    heat = torch.zeros(pixels.shape[:2])
+    for stage, gradient in zip(maps, gradients, strict=True):
+        evidence = (gradient.sum((2, 3), keepdim=True) * stage.detach()).sum(1, keepdim=True)
+        heat += interpolate(evidence.cpu(), pixels.shape[:2], mode="bilinear")[0, 0]
+    # Early stages are speckled; a lesion is not.
+    smooth = cv2.GaussianBlur(heat.numpy(), (0, 0), max(pixels.shape[:2]) / 40)
+    above = (smooth - np.median(smooth)).clip(0)
+    return above / (above.max() or 1)
+
+
+def overlaid(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+    grey = pixels.mean(axis=2, keepdims=True)  # so that a stain is not taken for heat
+    share = _OPACITY * heat[..., None] ** 0.75
+    return (share * colours + (1 - share) * grey).astype(np.uint8)

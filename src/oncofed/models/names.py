@@ -1,0 +1,21 @@
+"""The names under which a model's tensors are stored and sent, which no new layout may change."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from torch import nn
+
+from oncofed.base.tensors import Tensors
+
+HEAD_WEIGHT, HEAD_BIAS = "head.weight", "head.bias"
+_Value = TypeVar("_Value")
+
+
+def by_stored_name(named: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+    """Turns PyTorch's names, as `named_parameters` and the like give them, into stored ones."""
+    return {name.removeprefix("encoder."): value for name, value in named}
+
+
+def weights_of(model: nn.Module) -> Tensors:
+    """The model's own tensors, and not copies: writing to them changes it."""
+    return Tensors(by_stored_name(model.state_dict().items()))

@@ -1,0 +1,121 @@
+"""What a grid's comparisons found, in plain sentences."""
+
+from collections.abc import Callable
+
+from oncofed.base.files import safe_name
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.report.run.tables import NAMES
+from oncofed.report.run.words import method_title
+from oncofed.runs.results.grid import Condition, GridResults
+
+_BARE = ("scenario", "model", "scheme")
+
+
+def title_of(axes: dict[str, str]) -> str:
+    """The name of a condition or an arm, for people."""
+    special: dict[str, Callable[[str], str]] = {
+        "method": method_title,
+        "recipe": "{} recipe".format,
+    }
+    special |= dict.fromkeys(_BARE, str)
+    parts = (special[k](v) if k in special else f"{k} {v}" for k, v in axes.items())
+    return ", ".join(
+        {"as-given": "sites as given", "dealt": "dealt sites"}.get(p, p) for p in parts
+    )
+
+
+def key_of(axes: dict[str, str]) -> str:
+    return safe_name("-".join(axes.values()))
+
+
+def arm_names(condition: Condition) -> list[str]:
+    return [title_of(arm.arm) for arm in condition.arms]
+
+
+def score_name(results: GridResults) -> str:
+    name = NAMES[results.settings["score"]]
+    return name if name in ("AUC", "F1") else name[0].lower() + name[1:]
+
+
+def what_was_done(results: GridResults) -> str:
+    settings = results.settings
+    parts = [settings.get("model"), counted(len(results.rows), "run")]
+    return " · ".join(filter(None, [*parts, counted(settings["seeds"], "seed")]))
+
+
+def headline(results: GridResults) -> str:
+    conditions = results.conditions
+    won = gather((arm_names(c)[c.winner] for c in conditions if c.winner is not None), str)
+    if not any(gap.interval for c in conditions for gap in c.differences):
+        return "These runs cannot name a winner."
+    if not results.settings.get("rounds", 1):
+        return "With no rounds, no method ran, and none was compared."
+    if not won:
+        return "No method is clearly the best: it is a tie."
+    if len(conditions) == 1:
+        return f"{next(iter(won))} is clearly the best."
+    wins = " and ".join(f"{name} in {len(where)}" for name, where in won.items())
+    ties = " The rest have no winner." if sum(map(len, won.values())) < len(conditions) else ""
+    return f"Clearly the best: {wins} of {len(conditions)} comparisons.{ties}"
+
+
+def rule(results: GridResults) -> str:
+    return (
+        f"A winner must beat every rival in {score_name(results)} by more than the luck of seeds "
+        "and of test patients explains. Within a seed, all share the partition, the first weights "
+        "and the batch order. Each comparison is corrected for its own number of pairs."
+    )
+
+
+def verdict(results: GridResults, condition: Condition) -> str:
+    names, best, behind = arm_names(condition), condition.best, condition.behind
+    if best is None:
+        return f"No run gave a {score_name(results)}."
+    if not condition.differences:
+        return f"{names[best]} has no rival to be compared with."
+    if condition.winner is not None:
+        return f"{names[best]} is clearly the best."
+    if not any(gap.interval for gap in condition.differences):
+        return "No winner can be named: that takes two seeds, and five test patients of each class."
+    gaps = {gap.arms[1]: gap for gap in condition.differences if gap.arms[0] == best}
+    tied = [n for n, gap in gaps.items() if gap.interval and n not in behind]
+    unjudged = [n for n in range(len(names)) if n not in (best, *tied, *behind)]
+    if not behind and not unjudged:
+        return "A tie: none is clearly behind the best mean."
+    lists = {"A tie between": [best, *tied] if tied else [], "Clearly behind:": behind}
+    lists["Too few finished runs to compare:"] = unjudged
+    return " ".join(
+        f"{title} {some_of([names[n] for n in arms], 8, '; ')}."
+        for title, arms in lists.items()
+        if arms
+    )
+
+
+def round_zero(condition: Condition) -> str:
+    if not (count := condition.kept_round_0):
+        return ""
+    runs = sum(len(arm.runs) for arm in condition.arms)
+    return (
+        f"Round 0 won in {count} of {runs} runs. It is the same for all, so those kept models "
+        "compare nothing: the verdict is on the last rounds."
+    )
+
+
+def cautions(results: GridResults) -> list[str]:
+    rows, found = results.rows, []
+    if failed := sum(bool(row["problem"]) for row in rows):
+        found.append(
+            f"{failed} of {len(rows)} runs failed. Differences use the seeds that both finished."
+        )
+    if alarmed := sum(bool(row.get("alarms")) for row in rows):
+        found.append(
+            f"{alarmed} of {len(rows)} runs raised an alarm: the model calls nearly every image "
+            "one class, or may only recognise the site. results.csv says which."
+        )
+    if zero := sum(bool(condition.kept_round_0) for condition in results.conditions):
+        found.append(
+            f"In {counted(zero, 'comparison')} some runs kept round 0, which is the same for all. "
+            "There the last rounds are compared."
+        )
+    return found

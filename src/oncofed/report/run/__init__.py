@@ -1,0 +1,1 @@
+"""The report of one model: a run's, or an evaluation's."""

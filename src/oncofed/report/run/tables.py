@@ -1,0 +1,137 @@
+"""The tables of one model's report."""
+
+from collections.abc import Mapping
+
+from oncofed.data.account import DealtSite
+from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.metrics.records import Scored
+from oncofed.report.table import Estimate, Table
+from oncofed.runs.results.model import Baseline, Baselines, OfOneModel, RunResults
+
+NAMES = {
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "precision": "Precision",
+    "f1": "F1",
+    "average_precision": "Average precision",
+    "weighted_precision": "Weighted precision",
+    "weighted_recall": "Weighted recall",
+    "weighted_f1": "Weighted F1",
+    "loss": "Loss",
+    "brier": "Brier score",
+}
+_MEANINGS = {
+    "auc": "How often a cancer outranks another image; 0.5 is chance",
+    "sensitivity": "Cancers that were found",
+    "specificity": "Other images that were cleared",
+    "balanced_accuracy": "Mean of sensitivity and specificity",
+    "accuracy": "Calls that were right; flatters when cancer is rare",
+    "precision": "Cancer calls that were right, at this cancer rate",
+    "f1": "Harmonic mean of precision and sensitivity",
+    "average_precision": "Area under the precision–recall curve",
+    "weighted_precision": "Over both classes, by their sizes",
+    "weighted_recall": "Over both classes; equals accuracy",
+    "weighted_f1": "Over both classes, by their sizes",
+    "loss": "Cross-entropy of the probabilities; lower is better",
+    "brier": "Mean squared error of the probabilities; lower is better",
+}
+
+
+def estimate(scored: Scored, name: str) -> Estimate:
+    return Estimate(scored.test[name], scored.intervals[name])
+
+
+def gain(baseline: Baseline, name: str) -> Estimate:
+    return Estimate(baseline.gain[name], baseline.gain_intervals[name], signed=True)
+
+
+def tables_of(results: OfOneModel) -> dict[str, Table]:
+    tables = {"scores": _scores(results), "sites": _sites(results)}
+    if isinstance(results, RunResults):
+        tables["rounds"] = _rounds(results.history)
+        if results.baselines:
+            tables["baselines"] = _baselines(results, results.baselines)
+    tables["dealt"] = dealt(results.data.scenario)
+    return tables
+
+
+def dealt(sites: Mapping[str, DealtSite] | None) -> Table:
+    """What a scenario asked of each site, beside what the data could give."""
+    rows = [
+        [
+            name,
+            " + ".join(site.dealt_from) + (f" for {site.source}" if site.source else ""),
+            ", ".join(
+                (["CLAHE"] if site.clahe else []) + [str(d["kind"]) for d in site.distortions]
+            ),
+            site.benign,
+            site.cancer,
+            site.dealt.not_cancer,
+            site.dealt.cancer,
+        ]
+        for name, site in (sites or {}).items()
+    ]
+    counts = [f"{kind} {state}" for state in ("asked", "dealt") for kind in ("Benign", "Cancer")]
+    return Table(["Site", "Source", "Look", *counts], rows)
+
+
+def _scores(results: OfOneModel) -> Table:
+    columns: dict[str, Scored | None] = {"Test": results}
+    if (
+        isinstance(results, RunResults)
+        and (last := results.last_round).round != results.selected_round
+    ):
+        columns = {
+            f"Round {results.selected_round} (kept)": results,
+            f"Round {last.round} (last)": last,
+        }
+    columns["Per patient"] = results.patients
+    if isinstance(results, RunResults):
+        columns |= {
+            "Averaged model": results.averaged_model,
+            "Inflated by a leak": results.inflated,
+        }
+    models = {title: scored for title, scored in columns.items() if scored}
+    rows = [
+        [title, *(estimate(scored, name) for scored in models.values()), _MEANINGS[name]]
+        for name, title in NAMES.items()
+    ]
+    return Table(["Score", *models, "Meaning"], rows)
+
+
+def _sites(results: OfOneModel) -> Table:
+    shown = ("auc", "sensitivity", "specificity", "precision", "f1", "accuracy")
+    rows = [
+        [site, scored.test.images, scored.test.cancers] + [estimate(scored, name) for name in shown]
+        for site, scored in [*results.sites.items(), ("All sites", results)]
+    ]
+    return Table(["Site", "Images", "Cancers", *(NAMES[name] for name in shown)], rows)
+
+
+def _rounds(history: list[RoundRecord]) -> Table:
+    shown = ("loss", "auc", "sensitivity", "specificity")
+    rows = [
+        [record.round, record.train_loss, *(record.validation[name] for name in shown)]
+        for record in history
+    ]
+    return Table(["Round", "Training loss", *(f"Validation {name}" for name in shown)], rows)
+
+
+def _baselines(results: RunResults, baselines: Baselines) -> Table:
+    alone, pooled = baselines.alone, baselines.pooled
+    rows = [
+        [
+            site,
+            NAMES[name],
+            estimate(alone[site], name),
+            estimate(results.sites[site], name),
+            estimate(pooled.sites[site], name),
+            gain(alone[site], name),
+        ]
+        for site in alone
+        for name in ("auc", "balanced_accuracy")
+    ]
+    return Table(["Site", "Score", "Alone", "Federated", "Pooled", "Gain from joining"], rows)

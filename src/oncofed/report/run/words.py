@@ -1,0 +1,130 @@
+"""The report's findings, in plain sentences."""
+
+from oncofed.algorithms.registry import SHIPPED
+from oncofed.base.wording import counted, some_of
+from oncofed.report.run.tables import estimate, gain
+from oncofed.runs.results import Results
+from oncofed.runs.results.model import Baselines, OfOneModel, RunResults
+
+_FEW = 30  # images of a class
+
+
+def method_title(name: str) -> str:
+    """A user's own method goes by its name, so that no report needs its code."""
+    return SHIPPED[name].title if name in SHIPPED else name
+
+
+def answer(results: OfOneModel) -> str:
+    test = results.test
+    cancers, others = test.cancers, test.others
+    parts = []
+    if cancers:
+        parts.append(f"found {test.tp:,} of {counted(cancers, 'cancer image')}")
+    if others:
+        parts.append(f"cleared {test.tn:,} of {counted(others, 'image')} without cancer")
+    return f"The model {' and '.join(parts)}." if parts else "No site gave any test score."
+
+
+def verdict(results: OfOneModel) -> str:
+    test, auc = results.test, estimate(results, "auc")
+    if not test.images:
+        return "The model is trained, but nothing here says how good it is."
+    if auc.value is None:
+        return (
+            "The test images are all of one class, so they cannot show whether it tells them apart."
+        )
+    if auc.interval is None or auc.interval[0] <= 0.5:
+        text = (
+            "These test images do not show that it tells cancer from the rest better than chance."
+        )
+    else:
+        low, high = auc.interval
+        text = (
+            f"Given one image with cancer and one without, it ranks the cancer higher "
+            f"{_percent(auc.value)} of the time; on other patients like these, that could be "
+            f"from {_percent(low)} to {_percent(high)}."
+        )
+    scarce, kind = min((test.cancers, "with"), (test.others, "without"))
+    if scarce < _FEW:
+        text += f" With only {counted(scarce, 'test image')} {kind} cancer, every score is rough."
+    return text
+
+
+def _percent(share: float) -> str:
+    """A share in words, never rounded up to a perfect score."""
+    return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def what_was_done(results: OfOneModel) -> str:
+    settings, sites = results.settings, counted(len(results.sites), "site")
+    if results.kind == "evaluate":
+        return f"A trained {settings['model']}, evaluated at {sites}"
+    rounds = results.last_round.round
+    how = (
+        f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
+    )
+    return f"{settings['model']} · {sites} · {how} · {settings['recipe']} recipe"
+
+
+def what_was_kept(results: RunResults) -> str:
+    kept, last = results.selected_round, results.last_round.round
+    if not last:
+        return "The model is the closed-form head of round 0."
+    if results.settings["keep"] == "last" or results.history[-1].validation.selection_score is None:
+        return f"The model is that of round {last}, the last."
+    stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
+    if not kept:
+        return f"The model is round 0's closed-form head: no later round validated better.{stop}"
+    return f"The model is that of round {kept} of {last}, the best on validation.{stop}"
+
+
+def how_it_was_split(results: Results) -> str:
+    data = results.data
+    text = f"{counted(data.images, 'image')} in {counted(data.groups, 'group')} were read. "
+    known, is_split = data.images_with_patient, results.kind != "evaluate"
+    if results.kind == "evaluate" and (scored := results.test.images) < data.images:
+        text += f"This report is of the {counted(scored, 'test image')} among them. "
+    if known:
+        text += "A group is one patient's images, with any copies of them. "
+    if known < data.images:
+        text += f"Only {known:,} images have a patient ID" if known else "No patient IDs were given"
+        text += (
+            ", so different pictures of one patient may lie in both training and test, which would "
+            "flatter the scores. "
+            if is_split
+            else ", so the intervals may be too narrow. "
+        )
+    if not data.searched_for_copies:
+        return text + "The search for rotated, flipped and zoomed copies was off."
+    if copies := data.images_with_copies:
+        return text + f"{copies:,} images have a copy among the others, and share its group."
+    return text + "No image was found to be a copy of another."
+
+
+def site_check(results: OfOneModel) -> str:
+    by_site, within = results.site_only_auc, results.within_site_auc
+    if by_site is None:
+        return ""
+    return f"Knowing only which site an image came from would give an AUC of {by_site:.3f}. " + (
+        "No site's test images have both classes, so the model cannot be checked within sites."
+        if within is None
+        else f"Between images of the same site, where that is no help, the model's is {within:.3f}."
+    )
+
+
+def worth_joining(baselines: Baselines) -> str:
+    alone, pooled = baselines.alone, baselines.pooled
+    signs = {site: gain(baseline, "auc").sign for site, baseline in alone.items()}
+    sentences = [
+        f"By AUC, joining clearly {verb} {some_of(sites)}."
+        for sign, verb in ((1, "helped"), (-1, "hurt"))
+        if (sites := [site for site in signs if signs[site] == sign])
+    ]
+    if unclear := sum(not sign for sign in signs.values()):
+        sentences.append(f"At {counted(unclear, 'site')} the test shows no clear difference.")
+    if (gap := gain(pooled, "auc")).value is not None:
+        sentences.append(
+            f"Pooling all images in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
+            f"the federation differs from that by {gap.number()} ({gap.range()})."
+        )
+    return " ".join(sentences)

@@ -1,0 +1,118 @@
+"""The tables and findings of `oncofed tune`."""
+
+from oncofed.base.wording import some_of
+from oncofed.report.compare import words as grid_words
+from oncofed.report.compare.tables import published, with_interval
+from oncofed.report.run.tables import NAMES
+from oncofed.report.table import Table
+from oncofed.runs.results.grid import TuningResults
+
+_SCORES = ("accuracy", "weighted_precision", "weighted_recall", "weighted_f1", "auc")
+_NOT_SETTINGS = ("model", "scheme", "file", "validation_loss", "validation_f1")
+
+
+def tables_of(results: TuningResults) -> dict[str, Table]:
+    tables = {"optima": optima(results)}
+    if not results.rows:
+        return tables
+    shown = list(dict.fromkeys([*_SCORES, results.settings["score"]]))
+    titles = [NAMES[name] for name in shown]
+    tables["scores"] = Table(
+        ["Model", "Scheme", *titles],
+        [
+            [
+                c.condition["model"],
+                arm.arm["scheme"],
+                *(with_interval(arm.compared[n]) for n in shown),
+            ]
+            for c in results.conditions
+            for arm in c.arms
+        ],
+    )
+    tables["over-models"] = Table(
+        ["Scheme", *titles],
+        [[name, *(with_interval(s[n]) for n in shown)] for name, s in results.over_models.items()],
+    )
+    tables["combined"] = Table(
+        ["Combined, less", f"Difference in {grid_words.score_name(results)}", "p"],
+        [
+            [name, with_interval(gap, signed=True), gap.p]
+            for name, gap in results.combined_less.items()
+        ],
+    )
+    if results.settings["published"]:
+        tables["published"] = _beside_published(results)
+    return tables
+
+
+def optima(results: TuningResults) -> Table:
+    searched = [name for name in results.schemes[0] if name not in _NOT_SETTINGS]
+    names = ["model", "scheme", *searched, "validation_loss", "validation_f1"]
+    header = [name.replace("_", " ").capitalize().replace("f1", "F1") for name in names]
+    rows = [
+        [f"{row[n]:.2e}" if n == "learning_rate" else row[n] for n in names]
+        for row in results.schemes
+    ]
+    return Table(header, rows)
+
+
+def _beside_published(results: TuningResults) -> Table:
+    ours = {
+        (c.condition["model"], arm.arm["scheme"]): arm.compared["weighted_f1"].mean
+        for c in results.conditions
+        for arm in c.arms
+    }
+    rates = {(row["model"], row["scheme"]): row["learning_rate"] for row in results.schemes}
+    rows = []
+    for row in published("transfer"):
+        alike = (k for k in ours if k[0] == row["model"] and row["scheme"][:4] in k[1].lower())
+        key = next(alike, ("", ""))
+        cells = [float(row["learning_rate"]), rates.get(key), float(row["f1"]), ours.get(key)]
+        rows.append([row["model"], row["scheme"], *cells])
+    header = [f"{what}, {where}" for what in ("Rate", "F1") for where in ("published", "here")]
+    return Table(["Model", "Scheme", *header], rows)
+
+
+def answer(results: TuningResults) -> str:
+    """Did the combined setting do better than the others?"""
+    gaps = {n: with_interval(gap) for n, gap in results.combined_less.items()}
+    if not gaps:
+        return "The best settings that the search found."
+    if all(row.get("alarms") or row["problem"] for row in results.rows):
+        return "Every model raised an alarm, so these runs say nothing about the schemes."
+    if not any(gap.interval for gap in gaps.values()):
+        return "These runs cannot say whether the combined setting is better."
+    better, worse = ([name for name, gap in gaps.items() if gap.sign == s] for s in (1, -1))
+    if len(better) == len(gaps):
+        return "The combined setting did clearly better than every other."
+    tied, unjudged = (
+        [n for n, gap in gaps.items() if not gap.sign and bool(gap.interval) == has]
+        for has in (True, False)
+    )
+    if len(tied) == len(gaps):
+        return "The combined setting did no better than the others: it is a tie."
+    kinds = {"did clearly better than": better, "did clearly worse than": worse}
+    kinds |= {"tied with": tied, "could not be compared with": unjudged}
+    parts = [f"{words} {some_of(names)}" for words, names in kinds.items() if names]
+    return f"The combined setting {'; it '.join(parts)}."
+
+
+def recommendation(results: TuningResults) -> str:
+    if results.recommended:
+        rows, where = [each.given for each in results.recommended], "in the federation"
+    elif len({row["scheme"] for row in results.schemes}) == 1:
+        rows, where = results.schemes, "in the search"
+    else:
+        return "Each scheme has a study file in schemes/, for oncofed train --config."
+    choice = min(rows, key=lambda row: row["validation_loss"])
+    key = choice["model"], choice["scheme"]
+    file = next(row["file"] for row in results.schemes if (row["model"], row["scheme"]) == key)
+    return (
+        f"Recommended, for the least validation loss {where}: {key[0]} with the scheme {key[1]}. "
+        f"Its study file, for oncofed train --config, is {file}."
+    )
+
+
+def findings(results: TuningResults) -> list[str]:
+    said = [answer(results), *grid_words.cautions(results)] if results.rows else []
+    return [*said, recommendation(results)]

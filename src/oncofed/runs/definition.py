@@ -1,0 +1,153 @@
+"""What makes a run this run and no other, and the check that its folder is not used for another.
+
+A definition is stored in the run's folder, and its digest names a search's runs. So the same run
+must have the same definition in every release, whatever settings come later.
+"""
+
+import json
+from pathlib import Path
+
+from oncofed.algorithms.registry import SHIPPED, MethodName, code_digest
+from oncofed.algorithms.settings import matters_to
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import digest_of
+from oncofed.base.formats import Stored, for_naming
+from oncofed.base.seeds import derive
+from oncofed.study.schema import EXECUTING, EXTENDING, Study
+
+ELSEWHERE = "Choose another --out, or delete that folder."
+# The keys of format 1 in their order, each with the value that its absence means. Never change it.
+FORMAT_1: Stored = {
+    "recipe": "robust",
+    "positive": [],
+    "negative": [],
+    "exclude": [],
+    "path_column": None,
+    "label_column": None,
+    "patient_column": None,
+    "site_column": None,
+    "split_column": None,
+    "patient_pattern": None,
+    "find_copies": True,
+    "skip_unreadable": False,
+    "sites": None,
+    "label_skew": None,
+    "size_skew": None,
+    "scenario": None,
+    "distort_held_out": True,
+    "validation_share": 0.1,
+    "test_share": 0.2,
+    "split_seed": None,
+    "match_sizes": False,
+    "fill_with_copies": False,
+    "score_all_images": False,
+    "image_size": 160,
+    "clahe": False,
+    "crop_breast": False,
+    "model": "resnet18",
+    "weights": "imagenet",
+    "pooling": "multiscale",
+    "scaling": "weights",
+    "method": "fedavg",
+    "mu": 0.01,
+    "alpha": 0.01,
+    "control": "mean-gradient",
+    "server_lr": None,
+    "server_momentum": 0.9,
+    "server_beta2": 0.99,
+    "server_tau": None,
+    "rotation": 15.0,
+    "flips": "both",
+    "zoom": 0.1,
+    "contrast": 0.1,
+    "local_epochs": 1,
+    "batch_size": 32,
+    "lr": 0.0001,
+    "optimizer": "adam",
+    "warmup_steps": 10,
+    "momentum": 0.0,
+    "weight_decay": 0.0,
+    "loss": "adjusted",
+    "batchnorm": "frozen",
+    "frozen_stages": 3,
+    "arithmetic": "auto",
+    "threshold": "balanced",
+    "target_sensitivity": None,
+    "target_specificity": None,
+    "calibrate": True,
+    "seed": 0,
+    "participation": 1.0,
+    "head": "closed-form",
+    "head_strength": None,
+    "keep": "best",
+    "patience": 5,
+    "min_class_images": 0,
+    "scenario's sites": "e5b93b70",
+}
+# Each later setting that changes a run's results, with the value that does what earlier releases
+# did. A folder that lacks the key is taken to have that value.
+ADDED_SINCE: Stored = {}
+
+
+def definition_of(study: Study) -> Stored:
+    """The settings that decide the model. Files and code count by content, not by place."""
+    values = study.model_dump(
+        mode="json", exclude={"data", "custom_scenarios", *EXTENDING, *EXECUTING}
+    )
+    values["scenario's sites"] = _digest_of_sites(study)
+    values |= {key: sorted(values[key]) for key in ("positive", "negative", "exclude")}
+    if study.weights not in ("imagenet", "none"):
+        if not Path(study.weights).is_file():
+            raise OncofedError(
+                f'--weights "{study.weights}" is not a file. Give imagenet, none, or a '
+                ".safetensors file."
+            )
+        values["weights"] = f"file {digest_of(Path(study.weights))[:16]}"
+    if study.method not in SHIPPED:
+        values["method's code"] = code_digest(study.method)
+    later = {
+        key: values[key]
+        for key in sorted(values.keys() - FORMAT_1.keys())
+        if matters_to(study.method, key) and (key, values[key]) not in ADDED_SINCE.items()
+    }
+    return {key: values[key] for key in FORMAT_1} | later
+
+
+def check_unchanged(folder: Path, stored: Stored, now: Stored, method: MethodName) -> None:
+    """Refuses a definition that differs from the stored one, even by a key that either lacks."""
+    when_absent = FORMAT_1 | ADDED_SINCE
+    changes = []
+    for key in stored | now:
+        before, after = (values.get(key, when_absent.get(key)) for values in (stored, now))
+        if before != after and matters_to(method, key):
+            changes.append(f"{key} = {before} (now {after})")
+    if changes:
+        raise OncofedError(f"{folder} holds a run with {', '.join(changes[:4])}. {ELSEWHERE}")
+
+
+def check_same_data(folder: Path, stored: str, now: str) -> None:
+    """Compares two fingerprints of the data."""
+    if stored != now:
+        raise OncofedError(
+            f"{folder} holds a run on other data: images, labels, patients or sites have "
+            f"changed since. {ELSEWHERE}"
+        )
+
+
+def check_not_shortened(folder: Path, rounds_done: int, study: Study) -> None:
+    if study.rounds < rounds_done:
+        raise OncofedError(
+            f"{folder} already holds {rounds_done} rounds, more than --rounds {study.rounds}. "
+            + ELSEWHERE
+        )
+
+
+def _digest_of_sites(study: Study) -> str:
+    """A digest of the chosen scenario's sites, where the study file defines them."""
+    own = study.custom_scenarios.get(study.scenario or "")
+    sites = [
+        for_naming(site, ("source", "benign", "cancer", "clahe"))
+        | {"distortions": [for_naming(d, ("kind", "amount", "chance")) for d in site.distortions]}
+        for site in (own.sites if own else ())
+    ]
+    return f"{derive(0, json.dumps(sites)):x}"[:8]

@@ -1,0 +1,151 @@
+"""The run folder: its files' names, its lock, and the rules for using it again."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import PARTIAL, write_text
+from oncofed.data.sources.listing import RUN_MARK
+from oncofed.runs.definition import (
+    ELSEWHERE,
+    check_not_shortened,
+    check_same_data,
+    check_unchanged,
+    definition_of,
+)
+from oncofed.runs.results import read_run_results
+from oncofed.runs.results.model import RunResults
+from oncofed.study.file import read_study_file, to_toml
+from oncofed.study.schema import Study
+
+STUDY, SPLITS, PREDICTIONS = "study.toml", "splits.csv", "predictions.csv"
+METRICS, REPORT, MODEL_CARD = "metrics.json", "report.html", "model-card.md"
+MODEL, LAST_MODEL, SITE_MODELS = "model.safetensors", "last-round.safetensors", "site-models"
+CHECKPOINT, FIGURES, TABLES, PICTURES = "checkpoint", "figures", "tables", "pictures"
+LAST_PREDICTIONS, RESULTS, RUNS = "last-round-predictions.csv", "results.csv", "runs"
+TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "schemes"
+STATE = "coordinator.safetensors"  # in a checkpoint folder
+_OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
+_OURS += [
+    CHECKPOINT,
+    FIGURES,
+    TABLES,
+    PICTURES,
+    LAST_PREDICTIONS,
+    RESULTS,
+    TRIALS,
+    SCHEMES,
+    MODEL_CARD,
+]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The system frees the lock when its holder dies, even if killed."""
+        lock = FileLock(self / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise OncofedError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise OncofedError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from error
+        try:
+            for leftover in [
+                *self.path.glob(f".*{PARTIAL}"),
+                *self.path.glob(f"{CHECKPOINT}/**/.*{PARTIAL}"),
+            ]:
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def mark(self, kind: str) -> dict[str, Any] | None:
+        """What the folder says of itself. Refuses one where our files would replace others."""
+        if self.path.is_file():
+            raise OncofedError(f"--out {self.path} is a file. Give a folder.")
+        if not (self / RUN_MARK).exists():
+            if taken := [name for name in _OURS if (self / name).exists()]:
+                raise OncofedError(
+                    f"{self.path} already holds a {taken[0]} that would be replaced. "
+                    "Choose another --out."
+                )
+            return None
+        mark = formats.RUN_MARK.read(self / RUN_MARK)
+        if mark.get("kind") != kind:
+            raise OncofedError(f"{self.path} holds the output of another command. {ELSEWHERE}")
+        return mark
+
+    def set_mark(self, kind: str, **values: Any) -> None:
+        formats.RUN_MARK.write(self / RUN_MARK, {"kind": kind, **values})
+
+    def check(self, study: Study, fingerprint: str | None = None, kind: str = "train") -> None:
+        """Refuses a study, or data, other than what the work in this folder was done with."""
+        mark = self.mark(kind)
+        if mark is None or not self._has_work():
+            return
+        if not {"definition", "data"} <= mark.keys():
+            raise formats.damaged(self / RUN_MARK)
+        check_unchanged(self.path, mark["definition"], definition_of(study), study.method)
+        if fingerprint is not None:
+            check_same_data(self.path, mark["data"], fingerprint)
+        if (self / METRICS).exists():
+            check_not_shortened(self.path, read_run_results(self / METRICS).last_round.round, study)
+
+    def _has_work(self) -> bool:
+        return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/coordinator.*"))
+
+    def arithmetic(self) -> str | None:
+        """What the work in this folder was done in, so that the rest can be too."""
+        return (self.mark("train") or {}).get("arithmetic") if self._has_work() else None
+
+    def begin(self, study: Study, fingerprint: str, kind: str = "train", **values: Any) -> None:
+        self.set_mark(kind, definition=definition_of(study), data=fingerprint, **values)
+        write_text(self / STUDY, to_toml(study))
+
+    def has_its_report(self, study: Study) -> bool:
+        return (self / REPORT).exists() and (study.report_images or not (self / PICTURES).exists())
+
+    def finished(self, study: Study) -> RunResults | None:
+        """The results, if they already answer all that the study asks."""
+        if not self._has(METRICS, MODEL, STUDY):
+            return None
+        results = read_run_results(self / METRICS)
+        if results.not_reached or (study.baselines and not results.baselines):
+            return None
+        if results.kind == "train" and not self._has(PREDICTIONS, SPLITS):
+            return None
+        has_rounds = results.stopped_early or results.last_round.round == study.rounds
+        # A study file with more rounds is of an extension that was interrupted.
+        was_extended = read_study_file(self / STUDY).get("rounds") != results.settings["rounds"]
+        return results if has_rounds and not was_extended else None
+
+    def clear_results(self) -> None:
+        """Deletes metrics.json first. It comes back last, so a folder that has one is whole."""
+        for stale in (METRICS, REPORT, LAST_MODEL, LAST_PREDICTIONS):
+            (self / stale).unlink(missing_ok=True)
+        shutil.rmtree(self / PICTURES, ignore_errors=True)
+
+    def _has(self, *names: str) -> bool:
+        return all((self / name).exists() for name in names)
+
+
+Report = Callable[[RunFolder], object]  # draws a folder's report

@@ -1,0 +1,25 @@
+"""Builds a study's model; and for a machine that trains it, its learner."""
+
+import torch
+
+from oncofed.data.images.cache import Cache
+from oncofed.models.classifier import Classifier, build_classifier
+from oncofed.study.schema import Study
+from oncofed.training.learner import Learner
+from oncofed.training.probes import choose_arithmetic, safe_arithmetic
+
+
+def model_for(study: Study) -> Classifier:
+    model = build_classifier(study, *study.width_and_height, study.seed)
+    model.encoder.freeze(study.frozen_stages)
+    return model
+
+
+def learner_for(
+    study: Study, device: torch.device, cache: Cache, arithmetic: str | None = None
+) -> Learner:
+    """The model on a device. arithmetic: what the run has used so far, if it has begun."""
+    model = model_for(study)
+    chosen = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
+    chosen = safe_arithmetic(chosen, study.arithmetic, model, *study.width_and_height, device)
+    return Learner(model, study, device, chosen, fast_layers=study.fast_layers)

@@ -1,0 +1,178 @@
+"""The images of a run on this machine, each with its site and its split."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_csv
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.account import (
+    ClassCounts,
+    DataAccount,
+    DealtSite,
+    SplitCounts,
+    account_of,
+    survey_warnings,
+)
+from oncofed.data.examples import DomainShift, Examples
+from oncofed.data.groups import class_counts
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.pixels import prepared
+from oncofed.data.records import SPLITS, Image, Split
+from oncofed.data.splits.deal import deal, match_sizes
+from oncofed.data.splits.fill import fill_with_copies
+from oncofed.data.splits.plans import SitePlan, site_plans
+from oncofed.data.splits.scenario import deal_scenario
+from oncofed.data.splits.split import split
+from oncofed.data.survey import Survey, survey
+from oncofed.study.schema import Study
+
+
+@dataclass(frozen=True)
+class Partition:
+    sites: dict[str, list[Image]]
+    shifts: dict[str, DomainShift]
+    account: DataAccount
+    warnings: list[str]
+    cache: Cache
+    study: Study
+    leaky: list[Image]  # what the inflated scores rest on, where a leak was asked for
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for images in self.sites.values() for image in images]
+
+    def examples(self, sites: list[str], split: Split) -> Examples:
+        images = [image for site in sites for image in self.sites[site] if image.split == split]
+        return self.served(images, is_held_out=split != "train")
+
+    def by_split(self, sites: list[str]) -> dict[Split, Examples]:
+        return {split: self.examples(sites, split) for split in SPLITS}
+
+    def served(self, images: list[Image], *, is_held_out: bool) -> Examples:
+        shifts = self.shifts
+        if is_held_out and not self.study.distort_held_out:
+            shifts = {site: DomainShift(shift.clahe) for site, shift in shifts.items()}
+        return Examples(images, shifts, self.cache, prepared(self.study), self.study.seed)
+
+    def counts(self, site: str) -> SplitCounts:
+        by_split = gather(self.sites[site], lambda image: image.split)
+        return {name: ClassCounts.of(by_split.get(name, [])) for name in SPLITS}
+
+    @property
+    def seen(self) -> list[str]:
+        """Digests of the pictures that train or tune the model."""
+        return sorted({image.info.picture for image in self.images if image.split != "test"})
+
+    def write_splits(self, path: Path) -> None:
+        rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in self.images]
+        write_csv(path, ("path", "site", "split", "label", "group"), rows)
+
+    def fingerprint(self) -> str:
+        """Changes with any image, label, group or place, but not with where the files lie."""
+        rows = (f"{i.info.digest} {i.label} {i.group} {i.split} {i.site!a}" for i in self.images)
+        return hashlib.sha256(
+            "\n".join([*map(ascii, self.sites), *sorted(rows)]).encode()
+        ).hexdigest()
+
+
+def survey_for(study: Study) -> Survey:
+    if not study.data:
+        raise OncofedError(
+            "No DATA was given. Name a folder or a label table, or set data = [...]."
+        )
+    return survey(study.data, study, Cache(), [prepared(study)], study.reading_threads, strict=True)
+
+
+def partition(study: Study, found: Survey) -> Partition:
+    """Deals the surveyed images out to sites as the study asks, and splits them."""
+    plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
+    account, warnings = account_of(found, study.find_copies), survey_warnings(found)
+    images, leaky = found.images, list[Image]()
+    if study.match_sizes:
+        images = match_sizes(images, study.seed if study.split_seed is None else study.split_seed)
+        account.notes.append(f"match_sizes keeps {len(images):,} of {len(found.images):,} images.")
+    if plans:
+        up_to, supply = 1 / (1 - study.test_share) if study.fill_with_copies else None, len(images)
+        images, notes = deal_scenario(images, found.sources, plans, study.seed, up_to=up_to)
+        warnings += notes
+        account = account.model_copy(update={"scenario": _asked_and_dealt(plans, images, found)})
+        if len(images) < supply:
+            warnings.append(
+                f"Scenario {study.scenario} uses {len(images):,} of {supply:,} images, "
+                "to keep its class ratios."
+            )
+    images, split_warnings = _placed(images, study)
+    if study.fill_with_copies:
+        images, leaky = fill_with_copies(images, plans, study, study.seed)
+        images.sort(key=lambda image: image.site)
+    if study.score_all_images:
+        leaky += [image for image in images if image.split != "test" or not study.fill_with_copies]
+    shifts = {
+        name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
+        for name, plan in plans.items()
+    }
+    sites = gather(images, lambda image: image.site)
+    warnings += split_warnings + _check(sites)
+    return Partition(sites, shifts, account, warnings, Cache(), study, leaky)
+
+
+def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:
+    """Each image with its site and its split, site by site; and any warnings."""
+
+    def in_order(images: list[Image], *, is_dealt: bool) -> list[Image]:
+        """Sites of one table are taken by name, so that the order of its rows does not matter."""
+        return sorted(images, key=lambda image: (0 if is_dealt else image.source, image.site))
+
+    if study.split_seed is None:
+        images = deal(images, study.sites, study, study.seed) if study.sites else images
+        return split(
+            in_order(images, is_dealt=bool(study.sites or study.scenario)), study, study.seed
+        )
+    images, warnings = split(in_order(images, is_dealt=False), study, study.split_seed)
+    if study.sites:  # each split in the same shares
+        images = [
+            image
+            for name, held in gather(images, lambda image: image.split).items()
+            for image in deal(held, study.sites, study, study.seed, fill=name == "train")
+        ]
+    return in_order(images, is_dealt=bool(study.sites)), warnings
+
+
+def _asked_and_dealt(
+    plans: dict[str, SitePlan], images: list[Image], found: Survey
+) -> dict[str, DealtSite]:
+    held = gather(images, lambda image: image.site)
+    return {
+        name: DealtSite(
+            **plan.model_dump(mode="json"),
+            dealt=ClassCounts.of(held[name]),
+            dealt_from=sorted({found.sources[image.source].name for image in held[name]}),
+        )
+        for name, plan in plans.items()
+    }
+
+
+def _check(sites: dict[str, list[Image]]) -> list[str]:
+    everything = [image for images in sites.values() for image in images]
+    by_split = gather(everything, lambda image: image.split)
+    for needed in ("train", "test"):
+        if needed not in by_split:
+            groups = counted(
+                len({image.group for image in everything}),
+                "patient or picture",
+                "patients or pictures",
+            )
+            raise OncofedError(
+                f"No image falls in the {needed} split: the data has {groups} at "
+                f"{counted(len(sites), 'site')}. Add images, use fewer sites, or check the patient "
+                "and split columns with `oncofed inspect`."
+            )
+    warnings = []
+    if not class_counts(by_split["train"]).all():
+        warnings.append("The training images are all of one class, so there is nothing to learn.")
+    if idle := [name for name, held in sites.items() if all(i.split != "train" for i in held)]:
+        warnings.append(f"With no training images, these sites are only tested: {some_of(idle)}.")
+    return warnings

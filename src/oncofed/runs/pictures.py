@@ -1,0 +1,78 @@
+"""Writes the few images that a report shows, so that it can be drawn again without the data."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from oncofed.base.files import write_bytes
+from oncofed.base.grouping import gather
+from oncofed.data.examples import Examples
+from oncofed.metrics.scores import Predictions
+from oncofed.runs.folder import PICTURES, RunFolder
+from oncofed.runs.partition import Partition
+from oncofed.runs.results.grid import SamplePicture
+from oncofed.runs.results.model import Case
+
+if TYPE_CHECKING:
+    from oncofed.models.classifier import Classifier
+
+_MOST_SITES, _EACH = 10, 2
+_CASES = 3
+_LONGEST_SIDE = 448
+
+
+def write_picture(pixels: np.ndarray, folder: RunFolder, name: str) -> str:
+    """Writes a small JPEG, and returns its place within the folder."""
+    if (scale := _LONGEST_SIDE / max(pixels.shape[:2])) < 1:
+        pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    place = f"{PICTURES}/{name}.jpg"
+    write_bytes(folder / place, cv2.imencode(".jpg", pixels[..., ::-1])[1].tobytes(), durable=False)
+    return place
+
+
+def write_cases(
+    tests: Sequence[Examples],
+    found: Predictions,
+    model_for: Callable[[str], "Classifier"],
+    folder: RunFolder,
+) -> list[Case]:
+    """Writes the most confident right and wrong calls of each class, one a patient, with maps.
+
+    tests: the images, in the order of the predictions.
+    """
+    from oncofed.models.gradcam import heat_of, overlaid
+
+    examples = [(held, index) for held in tests for index in range(len(held))]
+    cases: list[Case] = []
+    for label, call in ((1, 1), (1, 0), (0, 0), (0, 1)):
+        rows = np.flatnonzero((found.labels == label) & (found.predicted == call))
+        surest = sorted(rows, key=found.probabilities.__getitem__, reverse=bool(call))
+        for row, *_ in list(gather(surest, found.groups.__getitem__).values())[:_CASES]:
+            held, index = examples[row]
+            image, pixels = held.images[index], held.pixels([index])[0]
+            heat = heat_of(model_for(image.site), pixels)
+            both = pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
+            place = write_picture(both, folder, f"case-{len(cases) + 1}")
+            probability, name = found.probabilities[row], image.path.name
+            cases.append(
+                Case(label=label, predicted=call, probability=probability, name=name, file=place)
+            )
+    return cases
+
+
+def write_samples(partition: Partition, folder: RunFolder, prefix: str) -> list[SamplePicture]:
+    """Writes two training images of each class at each site, with the site's look."""
+    if not partition.study.report_images or len(partition.sites) > _MOST_SITES:
+        return []
+    written: list[SamplePicture] = []
+    for site in partition.sites:
+        examples = partition.examples([site], "train")
+        for label in (0, 1):
+            for index in np.flatnonzero(examples.labels == label)[:_EACH]:
+                place = write_picture(
+                    examples.pixels([index])[0], folder, f"{prefix}-{len(written)}"
+                )
+                written.append(SamplePicture(site=site, label=label, file=place))
+    return written

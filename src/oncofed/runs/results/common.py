@@ -1,0 +1,32 @@
+"""What the results of every command hold."""
+
+import platform
+from importlib.metadata import version
+from typing import Any, TypedDict
+
+from pydantic import Field
+
+from oncofed.base import formats
+from oncofed.base.formats import Record
+from oncofed.data.account import DataAccount
+
+_LIBRARIES = ("oncofed", "torch", "timm", "numpy", "pillow", "pydicom")
+
+
+class CommonResults(Record):
+    format_version: int
+    versions: dict[str, str]
+    data: DataAccount
+    warnings: list[str]
+    settings: dict[str, Any] = Field(description="By the names that a study file gives them.")
+
+
+class Provenance(TypedDict):
+    format_version: int
+    versions: dict[str, str]
+
+
+def provenance() -> Provenance:
+    """The fields that say what wrote the results."""
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    return {"format_version": formats.METRICS.version, "versions": versions}

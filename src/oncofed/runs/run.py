@@ -1,0 +1,120 @@
+"""The one run: it enrols the sites, trains, tests, delivers the model, and writes the results."""
+
+import logging
+import time
+from dataclasses import replace
+
+from oncofed.data.account import DataAccount
+from oncofed.federation import tasks
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.failures import described
+from oncofed.models.backbones import licence_of
+from oncofed.models.classifier import Classifier
+from oncofed.models.file import Architecture, Calibration, Metadata, Preprocessing, write_model
+from oncofed.privacy.withholding import too_few_to_train, withheld
+from oncofed.runs import folder as files
+from oncofed.runs.federation import Federation, train_model
+from oncofed.runs.folder import RunFolder
+from oncofed.runs.results import write_results
+from oncofed.runs.results.common import provenance
+from oncofed.runs.results.model import LastRound, RunResults
+from oncofed.study.schema import Study
+
+log = logging.getLogger(__name__)
+
+
+def run(federation: Federation, folder: RunFolder) -> RunResults:
+    """Carries a simulated or real federation from its first weights to its run folder."""
+    study, model, started = federation.study, federation.model, time.perf_counter()
+    roster = federation.enrol()
+    state = train_model(federation, roster)
+    kept, last = state.kept(study.keep), state.last
+
+    tester = federation.tester(roster)
+    summary = tester.summary(kept)
+    of_last = summary if kept.round == last.round else tester.pooled(last)
+    has_own_models = bool(federation.roles.kept_at_sites)
+    averaged = tester.pooled(replace(kept, accepted={})) if has_own_models else None
+    own_results = federation.own_results(state)
+
+    account, data_warnings = federation.account(roster)
+    appearances = [member.appearance for member in roster.values() if member.appearance]
+    account = account.model_copy(update={"appearances": appearances})
+    role = "averaged over sites, for new sites" if has_own_models else "shared by all sites"
+    models = {files.MODEL: (kept, role)}
+    if kept.round != last.round:
+        models[files.LAST_MODEL] = last, f"the last round's, {role}"
+    folder.clear_results()
+    for name, (snapshot, whose) in models.items():
+        metadata = _metadata(study, model, account, snapshot, whose)
+        write_model(folder / name, snapshot.weights, metadata)
+    present = [site for site in roster if site in federation.aggregator.transport.members]
+    delivery = tasks.Deliver(
+        kept.weights, kept.accepted, _metadata(study, model, account, kept, role)
+    )
+    undelivered = federation.aggregator.total(delivery, present).failures
+
+    warnings = _warnings_of_sites(roster, present)
+    warnings += [f"{f} Some or all scores lack its images." for f in described(tester.failures)]
+    warnings += [
+        f"{f} It lacks the model until you run this again." for f in described(undelivered)
+    ]
+    for warning in warnings:
+        log.warning(warning)
+    results = RunResults(
+        **provenance(),
+        **summary.given,
+        kind=federation.kind,
+        threshold=kept.decision.threshold,
+        selected_round=kept.round,
+        stopped_early=last.round < study.rounds,
+        last_round=LastRound(round=last.round, test=of_last.test, intervals=of_last.intervals),
+        history=state.history,
+        averaged_model=averaged,
+        models={name: whose for name, (_, whose) in models.items()},
+        weights_licence=licence_of(model.encoder.backbone, study.weights),
+        not_reached=sorted({*tester.failures, *undelivered}),
+        data=account,
+        warnings=[*summary.alarms, *state.warnings, *data_warnings, *warnings],
+        settings=study.model_dump(mode="json"),
+        seconds=0,
+        **{"baselines": None, "inflated": None} | own_results,
+    )
+    results = federation.write_own_files(results, state, folder)
+    results = results.model_copy(update={"seconds": time.perf_counter() - started})
+    write_results(folder / files.METRICS, results)
+    return results
+
+
+def _warnings_of_sites(roster: Roster, present: list[str]) -> list[str]:
+    warnings = []
+    for site, member in roster.items():
+        warnings += too_few_to_train(site, member.images, member.minimum)
+        warnings += withheld(site, {"test scores": member.counts_in("test")}, member.minimum)
+        if site not in present:
+            warnings.append(f'Site "{site}" was removed or left out, and is in no score.')
+    return warnings
+
+
+def _metadata(
+    study: Study, model: Classifier, account: DataAccount, snapshot: Snapshot, role: str
+) -> Metadata:
+    decision, encoder = snapshot.decision, model.encoder
+    return Metadata(
+        architecture=Architecture(model=study.model, pooling=model.pooling.name),
+        preprocessing=Preprocessing(
+            **dict(study.preparation),
+            mean=encoder.mean.tolist(),
+            deviation=encoder.deviation.tolist(),
+        ),
+        class_names=account.class_names,
+        calibration=Calibration(scale=decision.scale, shift=decision.shift),
+        threshold=decision.threshold,
+        round=snapshot.round,
+        role=role,
+        synthetic=account.synthetic,
+        ambiguous_classes=account.ambiguous_classes,
+        trained_on=account.trained_on,
+        appearances=account.appearances,
+    )

@@ -1,0 +1,1 @@
+"""What only a machine that holds every site's images can do."""

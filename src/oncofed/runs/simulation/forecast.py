@@ -1,0 +1,79 @@
+"""Says how long training will take, before it starts."""
+
+from collections import Counter
+
+from oncofed.base.progress import announce
+from oncofed.base.wording import duration
+from oncofed.data.images.cache import Cache
+from oncofed.federation.coordinator.checkpoint import last_round_in
+from oncofed.runs.folder import CHECKPOINT, STATE, RunFolder
+from oncofed.runs.learner import learner_for
+from oncofed.runs.partition import Partition
+from oncofed.study.schema import Study, method_of
+from oncofed.training.hardware import using
+from oncofed.training.learner import Learner
+from oncofed.training.probes import Pace, measure_pace
+
+_SETS_THE_PACE = {
+    "model",
+    "pooling",
+    "image_size",
+    "batchnorm",
+    "frozen_stages",
+    "arithmetic",
+    "fast_layers",
+}
+_FIXED = 4  # seconds for each run, to build its model and draw its report
+_LONG = 60  # seconds
+_SLIGHT = 200 * 224**2  # pixels in all, too few to be worth a trial
+
+
+def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bool) -> float:
+    study, images = partition.study, Counter(image.split for image in partition.images)
+    passes = study.local_epochs
+    if getattr(method_of(study), "control", None) == "full-gradient":
+        passes += 1
+    trained = rounds * passes * study.participation * images["train"]
+    scored = rounds * images["validation"] + images["test"] + len(partition.leaky)
+    if from_start and study.head == "closed-form":
+        scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
+    return (trained * pace.training + scored * pace.scoring) * (3 if study.baselines else 1)
+
+
+def _is_slight(partition: Partition, rounds: int, *, from_start: bool) -> bool:
+    width, height = partition.study.width_and_height
+    work = Pace(width * height, width * height / 3)
+    return seconds_for(partition, work, rounds, from_start=from_start) < _SLIGHT
+
+
+class Forecaster:
+    """Estimates the time of many runs, and tries each kind of model only once."""
+
+    def __init__(self) -> None:
+        self._paces: dict[str, Pace] = {}
+
+    def pace(self, study: Study, cache: Cache) -> Pace:
+        key = study.model_dump_json(include=_SETS_THE_PACE)
+        if key not in self._paces:
+            with using(study) as device:
+                learner = learner_for(study, device, cache)
+                self._paces[key] = measure_pace(learner, *study.width_and_height, cache)
+        return self._paces[key]
+
+    def seconds(self, partition: Partition, folder: RunFolder) -> float:
+        done = last_round_in(folder / CHECKPOINT / STATE)
+        pace, rounds = self.pace(partition.study, partition.cache), partition.study.rounds
+        return _FIXED + seconds_for(partition, pace, rounds - (done or 0), from_start=done is None)
+
+
+def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> None:
+    """Says how long the rest of the folder's run will take, if that is long."""
+    study, rounds_done = partition.study, last_round_in(folder / CHECKPOINT / STATE)
+    width, height = study.width_and_height
+    rounds, from_start = study.rounds - (rounds_done or 0), rounds_done is None
+    if _is_slight(partition, rounds, from_start=from_start):
+        return
+    pace = measure_pace(learner, width, height, partition.cache)
+    if (seconds := seconds_for(partition, pace, rounds, from_start=from_start)) >= _LONG:
+        sooner = ", or less if it stops early" if 0 < study.patience < study.rounds else ""
+        announce(f"Estimated time: about {duration(seconds)}{sooner}.")

@@ -1,0 +1,127 @@
+"""Scores a model on the sites' test images: from single predictions, or from sums alone."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import some_of
+from oncofed.federation import tasks
+from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.failures import Failure, described, round_failed
+from oncofed.metrics import sums
+from oncofed.metrics.intervals import scored
+from oncofed.metrics.records import Scored
+from oncofed.metrics.scores import Predictions, concatenate
+from oncofed.privacy.withholding import is_disclosed
+from oncofed.runs.predictions import checked_summary, summary_of_predictions
+from oncofed.runs.results.model import SiteScores, TestSummary
+
+
+class Tester(Protocol):
+    failures: dict[str, Failure]  # of the sites that some or all scores lack
+
+    def pooled(self, model: Snapshot) -> Scored:
+        """The scores on all sites' images together."""
+
+    def summary(self, model: Snapshot) -> TestSummary:
+        """The pooled scores and each site's, and the checks that rest on them."""
+
+
+class FromPredictions:
+    """Tests on sites that disclose each image's prediction, as simulated ones do."""
+
+    def __init__(
+        self,
+        aggregator: Aggregator,
+        roster: Roster,
+        seed: int,
+        working: Callable[[str, int], AbstractContextManager[object]],
+    ) -> None:
+        self._aggregator, self._roster, self._seed = aggregator, roster, seed
+        self._working = working  # shows progress
+        self._known: dict[tuple[int, bool], Predictions] = {}
+        self.failures: dict[str, Failure] = {}
+
+    def predictions(self, model: Snapshot) -> Predictions:
+        """Rows come site by site, in the order of each one's `Examples`."""
+        key = model.round, bool(model.accepted)
+        if key not in self._known:
+            task, parts = tasks.Predict(model.weights, model.accepted, model.decision), []
+            images = sum(int(member.counts_in("test").sum()) for member in self._roster.values())
+            with self._working("testing", images):
+                replies = list(self._aggregator.singles(task, list(self._roster)))
+            for site, reply in replies:
+                if isinstance(reply, Failure):
+                    raise round_failed(model.round, {site: reply})
+                columns = {name: tensor.numpy() for name, tensor in reply.items()}
+                parts.append(Predictions(**columns, sites=np.full(len(reply["labels"]), site)))
+            self._known[key] = concatenate(parts)
+        return self._known[key]
+
+    def pooled(self, model: Snapshot) -> Scored:
+        return scored(self._disclosed(model), self._seed)
+
+    def summary(self, model: Snapshot) -> TestSummary:
+        counts = {site: member.named_counts for site, member in self._roster.items()}
+        return summary_of_predictions(self._disclosed(model), counts, self._seed)
+
+    def _disclosed(self, model: Snapshot) -> Predictions:
+        """The predictions less the classes that real sites would withhold, so scores agree."""
+        found = self.predictions(model)
+        masks = [is_disclosed(found.at(site).labels, m.minimum) for site, m in self._roster.items()]
+        return found.only(np.concatenate(masks))
+
+
+class FromSums:
+    """Tests on real sites, which disclose only sums. One that fails once is not asked again."""
+
+    def __init__(self, aggregator: Aggregator, roster: Roster) -> None:
+        self._aggregator, self._roster = aggregator, roster
+        self.failures: dict[str, Failure] = {}
+
+    def pooled(self, model: Snapshot) -> Scored:
+        return sums.scored(self._sums_in(self._aggregator.total(self._task(model), self._sites)))
+
+    def summary(self, model: Snapshot) -> TestSummary:
+        task = self._task(model)
+        replies = list(self._aggregator.singles(task, self._sites))
+        total = self._sums_in(add_replies(replies))
+        by_site = dict.fromkeys(self._roster, sums.zeros(task.edges.numpy()))
+        by_site |= {site: _as_arrays(r) for site, r in replies if isinstance(r, Tensors)}
+        sites = {
+            site: SiteScores(**sums.scored(own).given, counts=self._roster[site].named_counts)
+            for site, own in by_site.items()
+        }
+        binned = concatenate([sums.as_predictions(own, site) for site, own in by_site.items()])
+        summary = checked_summary(sums.scored(total), sites, binned)
+        return summary.model_copy(update={"histogram": sums.occupied(total)})
+
+    @property
+    def _sites(self) -> list[str]:
+        members = self._aggregator.transport.members
+        return [site for site in self._roster if site in members and site not in self.failures]
+
+    def _task(self, model: Snapshot) -> tasks.Test:
+        """A first pass finds where the scores lie, so that the second can resample few bins."""
+        task = tasks.Test(model.weights, model.accepted, model.decision, torch.zeros(0).long())
+        edges = sums.edges_for(self._sums_in(self._aggregator.total(task, self._sites)))
+        return replace(task, edges=torch.from_numpy(edges))
+
+    def _sums_in(self, summed: Summed) -> sums.Sums:
+        self.failures |= summed.failures
+        if not summed.sites:
+            why = some_of(described(summed.failures), 3, " ")
+            raise OncofedError(f"The model is trained, but no site could test it. {why}")
+        return _as_arrays(summed.sums)
+
+
+def _as_arrays(tensors: Tensors) -> sums.Sums:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}

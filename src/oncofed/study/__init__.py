@@ -1,0 +1,1 @@
+"""Every setting: the schema, its recipes, and the study file."""

@@ -1,0 +1,97 @@
+"""Reads and writes study files."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute, read_text
+from oncofed.study.recipes import recipe_values
+from oncofed.study.schema import Study
+
+_TYPOGRAPHY = str.maketrans("\u00a0“”‘’", " \"\"''")
+
+
+def to_toml(study: Study) -> str:
+    values = study.model_dump(mode="json", exclude_none=True)
+    return as_toml(values, "Every setting of this run. `oncofed train --config` repeats it.")
+
+
+def as_toml(values: Mapping[str, Any], heading: str) -> str:
+    written = formats.STUDY_FILE.stamped({k: v for k, v in values.items() if v != {}})
+    return f"# {heading}\n{tomli_w.dumps(written)}"
+
+
+def _without_recipe(resolved: dict[str, Any]) -> dict[str, Any]:
+    """Drops what the recipe filled in, so that another recipe on top takes full effect."""
+    implied = recipe_values(resolved)
+    return {k: v for k, v in resolved.items() if k not in implied or v != implied[k]}
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # perhaps pasted from a web page or a word processor
+        return tomllib.loads(re.sub(r"(?m)^```.*", "", text).translate(_TYPOGRAPHY))
+
+
+def as_key(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def _respelt(written: Any, path: Path, *, are_names: bool = False) -> Any:
+    """Every key spelt one way, at any depth. A scenario's name keeps its hyphens."""
+    if isinstance(written, list):
+        return [_respelt(item, path) for item in written]
+    if not isinstance(written, dict):
+        return written
+    values = {
+        key.strip().lower() if are_names else as_key(key): _respelt(
+            value, path, are_names=as_key(key) == "custom_scenarios"
+        )
+        for key, value in written.items()
+    }
+    if len(values) < len(written):
+        raise OncofedError(f"{path} gives one setting twice, spelt in two ways. Keep one.")
+    return values
+
+
+def read_study_file(path: Path) -> dict[str, Any]:
+    """The settings that the file chooses, unchecked, with its paths made absolute."""
+    text = read_text(path, most_bytes=2**20)
+    try:
+        values = _respelt(_parsed(text), path)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line = re.search(r"line (\d+)", str(error))
+        shown = text.split("\n")[int(line[1]) - 1 if line else -1].strip()[:80]
+        raise OncofedError(
+            f"{path} is not valid TOML: {error}: {shown}\nWrite each setting once, as "
+            'rounds = 10, lr = 0.001, clahe = true or method = "fedavg"; '
+            "put Windows paths in 'single quotes'."
+        ) from None
+    if not text.strip():
+        raise OncofedError(f"{path} is empty. Write settings in it, or leave --config out.")
+    is_ours = "format_version" in values  # and not written by hand
+    values = formats.STUDY_FILE.upgraded(values, path)
+    del values["format_version"]
+
+    def beside(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        as_given = path.parent / Path(value).expanduser()
+        return str(
+            as_given if as_given.exists() else absolute(as_given.as_posix().replace("\\", "/"))
+        )
+
+    if "data" in values:
+        data = values["data"]
+        values["data"] = [beside(item) for item in data] if isinstance(data, list) else beside(data)
+    if str(values.get("weights", "none")).strip().lower() not in ("imagenet", "none"):
+        values["weights"] = beside(values["weights"])
+    # A grid's file holds only what was chosen; a single run's holds its recipe's values too.
+    return _without_recipe(values) if is_ours and "seeds" not in values else values

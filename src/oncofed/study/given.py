@@ -1,0 +1,112 @@
+"""The settings that a user gave: a study file or a `Study`, with flags laid over it."""
+
+import os
+import shlex
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oncofed.algorithms.registry import SHIPPED, names_a_module, spelt
+from oncofed.algorithms.settings import MethodSettings
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute
+from oncofed.study.checking import checked
+from oncofed.study.file import read_study_file
+from oncofed.study.grids import by_setting, methods_in
+from oncofed.study.schema import Inspection, Study
+
+Config = Study | str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Given:
+    """The settings that the user chose, before any recipe fills in the rest."""
+
+    values: dict[str, Any]
+    files: dict[str, Path]  # of those that came from a file, for the message if one is wrong
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Given":
+        """These settings with others on top, which beat a scenario's own settings too."""
+        overrides = {key: value for key, value in overrides.items() if value is not None}
+        values = dict(self.values)
+        if isinstance(custom := values.get("custom_scenarios"), dict):
+            beaten = overrides.keys() - {"sites"}
+            values["custom_scenarios"] = {
+                name: {k: v for k, v in own.items() if k not in beaten}
+                if isinstance(own, dict)
+                else own
+                for name, own in custom.items()
+            }
+        for table in overrides.keys() & values.keys() & {"space", "sweep"}:
+            with suppress(ValueError):  # left for validation to explain
+                overrides[table] = by_setting(values[table]) | by_setting(overrides[table])
+        files = {key: path for key, path in self.files.items() if key not in overrides}
+        return Given(values | overrides, files)
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "Given":
+        """As `overridden`, but a flag such as `method` also beats a grid file's `methods`."""
+        values = dict(self.values)
+        for name in ("method", "scenario", "recipe", "model"):
+            if flags.get(name) is not None:
+                if flags.get(f"{name}s") is not None:
+                    raise OncofedError(f"--{name} and --{name}s say the same thing. Give only one.")
+                values.pop(f"{name}s", None)
+        return Given(values, self.files).overridden(flags)
+
+    def without(self, names: Collection[str]) -> "Given":
+        return Given({k: v for k, v in self.values.items() if k not in names}, self.files)
+
+    def study(self, **overrides: Any) -> Study:
+        given = self.overridden(overrides)
+        return checked(Study, given.values, given.files)
+
+
+def given_in(config: Config, flags: Mapping[str, Any]) -> Given:
+    """The settings of `config` with the flags on top. A flag that is None was not given."""
+    if isinstance(config, Study):
+        given = Given(config.model_dump(exclude_unset=True), {})
+    elif config is None:
+        given = Given({}, {})
+    else:
+        path = absolute(config)
+        values = _without_imports(read_study_file(path), flags, path)
+        given = Given(values, dict.fromkeys(values, path))
+    return given.with_flags(flags)
+
+
+def load_study(config: Config, flags: Mapping[str, Any]) -> Study:
+    return given_in(config, flags).study()
+
+
+def _without_imports(
+    values: dict[str, Any], flags: Mapping[str, Any], path: Path
+) -> dict[str, Any]:
+    """Importing a module runs its code, and a study file may come from anyone.
+
+    So a file's module:Class is never used: the user names the methods again, or is asked to.
+    """
+    values = dict(values)
+    for key in values.keys() & {"method", "methods"}:
+        names = [str(name).strip() for name in methods_in(values[key])]
+        if not any(map(names_a_module, names)):
+            continue
+        if flags.get("method") is None and flags.get("methods") is None:
+            raise OncofedError(
+                f"{path} names a method that is Python code, which a study file alone never runs. "
+                f"If you trust that code, add: --{key} {shlex.quote(','.join(names))!s:.200}"
+            )
+        del values[key]
+    return values
+
+
+def inspection_in(config: Path, flags: Mapping[str, Any]) -> Inspection:
+    """How the study of a file reads and prepares images. No method is loaded for that."""
+    path = absolute(config)
+    values = read_study_file(path)
+    if spelt(str(values.get("method", "fedavg"))) not in SHIPPED:
+        known = Study.model_fields.keys() - MethodSettings.model_fields.keys()
+        values = {key: value for key, value in values.items() if key in known}
+    study = Given(values, dict.fromkeys(values, path)).study(**flags)
+    return checked(Inspection, study.model_dump(include=set(Inspection.model_fields)))

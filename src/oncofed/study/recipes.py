@@ -1,0 +1,52 @@
+"""The recipes: two sets of defaults for the settings that have none of their own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oncofed.data.settings import Preparation
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "robust": {
+        "image_size": Preparation.model_fields["image_size"].default,
+        "pooling": "multiscale",
+        "head": "closed-form",
+        "lr": 1e-4,
+        "warmup_steps": 10,
+        "loss": "adjusted",
+        "batchnorm": "frozen",
+        "frozen_stages": 3,
+        "keep": "best",
+        "patience": 5,
+        "threshold": "balanced",
+        "calibrate": True,
+    },
+    "paper": {
+        "image_size": 224,
+        "pooling": "last",
+        "head": "random",
+        "lr": 1e-3,
+        "warmup_steps": 0,
+        "loss": "plain",
+        "batchnorm": "shared",
+        "frozen_stages": 0,
+        "keep": "last",
+        "patience": 0,
+        "threshold": "half",
+        "calibrate": False,
+    },
+}
+
+
+_FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
+
+
+def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that suit the settings given, which need not have been checked."""
+
+    def word(key: str) -> str:
+        return str(given.get(key) or "").strip().lower()
+
+    values = RECIPES.get(word("recipe"), RECIPES["robust"])
+    if word("weights") == "none":
+        return values | _FROM_SCRATCH
+    return values | {"lr": 1e-3} if word("optimizer") == "sgd" else values

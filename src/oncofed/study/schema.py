@@ -1,0 +1,222 @@
+"""The one schema behind the flags, the study file and the Python API."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from oncofed.algorithms.contract import Method
+from oncofed.algorithms.registry import SHIPPED, MethodName
+from oncofed.algorithms.settings import READ_BY, MethodSettings
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute
+from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.wording import did_you_mean
+from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
+from oncofed.data.splits.plans import Scenario
+from oncofed.federation.settings import FederationSettings
+from oncofed.models.settings import ModelSettings
+from oncofed.study.checking import ALSO_CALLED, explained
+from oncofed.study.grids import GRIDS
+from oncofed.study.recipes import recipe_values
+from oncofed.training.settings import HardwareSettings, TrainingSettings
+
+# Settings that add to a finished run.
+EXTENDING = frozenset({"rounds", "baselines"})
+# Settings that say how the work is done, and may change while a run is under way.
+EXECUTING = frozenset(
+    {
+        "device",
+        "threads",
+        "fast_layers",
+        "on_bad_update",
+        "quorum",
+        "round_timeout",
+        "report_images",
+    }
+)
+# Settings that need every site's images on one machine.
+NEEDS_POOLING = frozenset(
+    {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
+    | {"fill_with_copies", "score_all_images"}
+)
+
+
+class ReportSettings(Settings):
+    report_images: bool = Field(
+        True, description="Show patients' images in the report. Switch it off for one to be shared."
+    )
+
+
+class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
+    """The settings of a job that only reads images and runs a model on them."""
+
+
+class Inspection(Evaluation, Preparation):
+    """The settings of `oncofed inspect`."""
+
+
+class RunSettings(Settings):
+    data: tuple[Path, ...] = Field((), description="Folders or label tables; each is a site.")
+    recipe: Annotated[Literal["robust", "paper"], AnyCase] = Field(
+        "robust", description="A set of defaults: robust, or paper as the studies trained."
+    )
+    baselines: bool = Field(
+        False, description="Also train each site alone and all data pooled, to compare."
+    )
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _absolute(cls, data: Any) -> Any:
+        paths = [data] if isinstance(data, str | os.PathLike) else data
+        try:
+            return [absolute(path) for path in paths]
+        except TypeError:
+            raise ValueError("give a path, or a list of paths") from None
+
+
+class Study(
+    HardwareSettings,
+    FederationSettings,
+    TrainingSettings,
+    MethodSettings,
+    ModelSettings,
+    Preparation,
+    PartitionSettings,
+    ReportSettings,
+    SourceSettings,
+    RunSettings,
+):
+    """Every setting of a run, such as `Study(method="scaffold", rounds=3)`.
+
+    docs/settings.md lists them. One that is left out takes its recipe's value.
+    """
+
+    model_config = ConfigDict(extra="allow")  # for the options of a user's own method
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise explained(error, Study, {}) from None
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # validation skips it
+
+    @field_validator("weights")
+    @classmethod
+    def _absolute_if_a_file(cls, weights: str) -> str:
+        return weights if weights in ("imagenet", "none") else str(absolute(weights))
+
+    @field_validator("custom_scenarios")
+    @classmethod
+    def _set_only_training(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
+        for name, scenario in scenarios.items():
+            for key in scenario.settings.keys() - OF_A_SCENARIO:
+                hint = did_you_mean(ALSO_CALLED.get(key, key), [*OF_A_SCENARIO, "sites"])
+                raise ValueError(
+                    f'"{key}" in scenario "{name}" is not a training setting. Other settings '
+                    f"stand above the first [heading].{hint}"
+                )
+        return scenarios
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _fill_in(cls, given: dict[str, Any], validate: Any) -> Self:
+        """Adds what the scenario, the recipe and the method say of the settings left out."""
+        chosen = {key: value for key, value in given.items() if value is not None}
+        values = chosen | _scenario_values(chosen)
+        method = MethodSettings(method=values.get("method", "fedavg")).method
+        check_options(method)
+        options = {name: values.pop(name) for name in method.options if name in values}
+        _refuse_unknown(values)
+        study = validate(recipe_values(values) | values | {"method": method})
+        read = {name: getattr(study, name) for name in _read_by(method)}
+        # The method's own class has the last word on its options' defaults and bounds.
+        for name, value in method.implementation(**options, **read):
+            if name in method.options:
+                (vars(study) if name in cls.model_fields else study.model_extra)[name] = value
+        study.model_fields_set.clear()
+        study.model_fields_set.update(chosen)
+        return study
+
+
+# Settings that a scenario may set for itself.
+OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
+SECTIONS: dict[str, list[str]] = {
+    title: [name for part in parts for name in part.model_fields]
+    for title, parts in dict[str, list[type[Settings]]](
+        Run=[RunSettings, ReportSettings, MethodSettings],
+        Data=[SourceSettings],
+        Sites=[PartitionSettings],
+        Model=[ModelSettings, Preparation],
+        Rounds=[FederationSettings],
+        Training=[TrainingSettings],
+        Hardware=[HardwareSettings],
+    ).items()
+}
+
+
+def _scenario_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The chosen scenario's own settings. What is malformed is left for validation to explain."""
+    custom, chosen = given.get("custom_scenarios"), str(given.get("scenario")).strip().lower()
+    for name, own in custom.items() if isinstance(custom, dict) else ():
+        if str(name).strip().lower() == chosen and isinstance(own, dict | Scenario):
+            return {key: value for key, value in dict(own).items() if key in OF_A_SCENARIO}
+    return {}
+
+
+# What commands and files take beside the settings.
+_OTHER_NAMES = {
+    "out",
+    "config",
+    "dry_run",
+    "as_json",
+    "help",
+    "folder",
+    "without",
+    "format_version",
+}
+
+
+def method_of(study: Study) -> Method:
+    """The study's method, with its options."""
+    implementation = study.method.implementation
+    return implementation(**{name: getattr(study, name) for name in implementation.model_fields})
+
+
+def _read_by(method: MethodName) -> list[str]:
+    """The run's settings that the method asks to be given."""
+    return [name for name in method.implementation.model_fields if name not in method.options]
+
+
+def check_options(method: MethodName) -> None:
+    """Refuses a user's method with an option that cannot be a flag and a study file's key."""
+    if method in SHIPPED:
+        return
+    for name in _read_by(method):
+        if name not in OF_A_SCENARIO - READ_BY.keys():
+            raise OncofedError(f'{method}: the option "{name}" has no default. Give it one.')
+    taken = {*Study.model_fields, *dir(Study), *_OTHER_NAMES} - READ_BY.keys()
+    taken.update(*(grid.model_fields for grid in GRIDS.values()))
+    for name in method.options:
+        default = method.implementation.model_fields[name].default
+        if name in taken:
+            raise OncofedError(f'{method}: "{name}" already means something to oncofed. Rename it.')
+        if not re.fullmatch("[a-z][a-z0-9_]*", name):
+            raise OncofedError(f'{method}: write the option "{name}" in lower-case ASCII.')
+        if not isinstance(default, bool | int | float | str | None):
+            raise OncofedError(f'{method}: make the option "{name}" a number, a word or a switch.')
+
+
+def _refuse_unknown(values: Mapping[str, Any]) -> None:
+    if unknown := [name for name in values if name not in Study.model_fields]:
+        raise ValidationError.from_exception_data(
+            "Study",
+            [
+                {"type": "extra_forbidden", "loc": (name,), "input": values[name]}
+                for name in unknown
+            ],
+        )

@@ -1,0 +1,1 @@
+"""Faster ways for a processor to compute some layers. `--no-fast-layers` leaves them out."""

@@ -1,0 +1,90 @@
+import itertools
+from collections import Counter
+
+import cv2
+import numpy as np
+import pytest
+from making import SHARED, rows_of, save, surveyed, texture
+
+from oncofed import Study
+from oncofed.base.grouping import gather
+from oncofed.data.images.prepare import equalise
+from oncofed.data.phantoms import HOSPITALS, phantom
+from oncofed.runs.partition import partition, survey_for
+
+CHANGES = {
+    "turned": np.rot90,
+    "mirrored": np.fliplr,
+    "zoomed": lambda p: p[30:190, 20:180],
+    "tilted-and-stretched": lambda p: cv2.warpAffine(
+        p, np.array([[1.2, 0.35, -60], [-0.4, 1.1, 30]]), (224, 224)
+    ),
+    "faded": lambda p: (255 * (p / 255) ** 0.5).astype(np.uint8)[::-1],
+    "equalised": lambda p: equalise(p)[:, ::-1],
+}
+
+
+def families(found):
+    groups = gather(found.images, lambda image: image.group).values()
+    return sorted(sorted(image.path.stem for image in group) for group in groups)
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_every_kind_of_copy_joins_its_original_and_nothing_else(tmp_path, colour):
+    for number, (name, change) in enumerate(CHANGES.items()):
+        original = texture(number, 224, blur=2.5, colour=colour)
+        save(tmp_path / f"benign/{name}.png", original)
+        save(tmp_path / f"benign/{name}-copy.jpg", change(original), quality=80)
+    expected = sorted([name, f"{name}-copy"] for name in CHANGES)
+    assert families(surveyed(tmp_path, find_copies=True)) == expected
+    assert len(families(surveyed(tmp_path, find_copies=False))) == 2 * len(CHANGES)
+
+
+def test_a_shared_film_label_and_outline_do_not_make_copies(tmp_path):
+    for seed in range(12):
+        film = phantom(HOSPITALS["synthetic-city"], False, np.random.default_rng(seed))[0]
+        save(
+            tmp_path / f"benign/{seed}.png", cv2.putText(film, "L MLO 78", (5, 25), 0, 0.8, 255, 2)
+        )
+    save(tmp_path / "benign/blank.png", np.zeros((50, 50), np.uint8))
+    assert len(families(surveyed(tmp_path, find_copies=True))) == 13
+
+
+def test_copies_under_two_labels_are_named_and_left_out(tmp_path):
+    picture = texture(0, 224, blur=2.5)
+    save(tmp_path / "benign/one.png", picture)
+    save(tmp_path / "malignant/two.png", np.rot90(picture))
+    save(tmp_path / "malignant/other.png", texture(1, 224, blur=2.5))
+    found = surveyed(tmp_path, find_copies=True)
+    assert families(found) == [["other"]]
+    assert [[image.path.stem for image in copies] for copies in found.conflicts] == [["one", "two"]]
+
+
+def test_a_copy_ties_two_patients_into_one_group(tmp_path):
+    for name, seed in zip("abcde", (0, 1, 1, 2, 3), strict=True):
+        save(tmp_path / f"{name}.png", texture(seed))
+    (tmp_path / "t.csv").write_text("path,label,patient\na,0,1\nb,0,1\nc,0,2\nd,1,2\ne,0,3\n")
+    assert families(surveyed(tmp_path / "t.csv")) == [["a", "b", "c", "d"], ["e"]]
+
+
+@pytest.mark.shared
+def test_colon_leaks_at_most_four_percent_with_98_percent_of_joins_right():
+    data = SHARED / "data"
+    tile = {data / row["path"]: row["tile"] for row in rows_of(data / "colon-tiles.csv")}
+    leaks = []
+    for seed in range(5):
+        study = Study(data=data / "colon", image_size=32, seed=seed)
+        images = partition(study, survey_for(study)).images
+        trained = {tile[image.path] for image in images if image.split == "train"}
+        leaks.append(np.mean([tile[i.path] in trained for i in images if i.split == "test"]))
+    groups = gather(images, lambda image: image.group).values()
+    joins = [tile[a.path] == tile[b.path] for g in groups for a, b in itertools.combinations(g, 2)]
+    print(f"leak by seed {np.round(leaks, 4)}; {sum(joins)} of {len(joins)} joined pairs right")
+    assert max(leaks) <= 0.04 and np.mean(joins) >= 0.98
+
+
+@pytest.mark.shared
+def test_real_mammograms_are_not_merged():
+    found = surveyed(SHARED / "data/cbis-ddsm", patient_column="none", find_copies=True)
+    assert len(found.images) == 1231
+    assert max(Counter(image.group for image in found.images).values()) <= 3

@@ -1,0 +1,168 @@
+import cv2
+import gdcm
+import numpy as np
+import pydicom
+import pytest
+from making import dataset, dicom, surveyed, texture
+from pydicom import uid
+
+from oncofed.data.images.decode import decode
+from oncofed.data.images.decoded import UnreadableError
+
+STORED = np.array([[0, 1000, 2000, 4095]], np.uint16)
+WINDOW = {"WindowCenter": 1500.5, "WindowWidth": 2001}  # 500 to 2500
+FILM = texture(0, 64).astype(np.uint16) * 16
+
+
+def table(values, bits, first=0):
+    lut = pydicom.Dataset()
+    lut.add_new("LUTDescriptor", "US", [len(values), first, bits])
+    lut.add_new("LUTData", "OW", np.asarray(values, "<u2").tobytes())
+    return [lut]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({}, [0, 62, 125, 255]),
+        ({"bits": 14}, [0, 16, 31, 64]),
+        ({"bits": 16}, [0, 62, 125, 255]),
+        (WINDOW, [0, 64, 191, 255]),
+        (WINDOW | {"VOILUTFunction": ""}, [0, 64, 191, 255]),
+        ({"WindowCenter": [1500.5, 9], "WindowWidth": [2001, 9]}, [0, 64, 191, 255]),
+        (WINDOW | {"PhotometricInterpretation": "MONOCHROME1"}, [255, 191, 64, 0]),
+        (WINDOW | {"PresentationLUTShape": "INVERSE"}, [255, 191, 64, 0]),
+        (
+            WINDOW
+            | {"PhotometricInterpretation": "MONOCHROME1", "PresentationLUTShape": "INVERSE"},
+            [255, 191, 64, 0],
+        ),
+        (
+            {"WindowCenter": 1000, "WindowWidth": 4000, "VOILUTFunction": "SIGMOID"},
+            [69, 128, 186, 244],
+        ),
+        (WINDOW | {"RescaleSlope": 2, "RescaleIntercept": -1000}, [0, 64, 255, 255]),
+        ({"RescaleSlope": 2, "RescaleIntercept": -1000}, [0, 62, 125, 255]),
+        (WINDOW | {"VOILUTSequence": table(np.arange(4096) // 16, 8)}, [0, 62, 125, 255]),
+        ({"VOILUTSequence": table([0, 512, 1023], 10, first=999)}, [0, 128, 255, 255]),
+        ({"WindowCenter": 0, "WindowWidth": 0, "PixelPaddingValue": 4095}, [0, 128, 255, 0]),
+        (
+            {
+                "PhotometricInterpretation": "MONOCHROME1",
+                "PixelPaddingValue": 0,
+                "PixelPaddingRangeLimit": 1000,
+            },
+            [0, 0, 130, 0],
+        ),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
+)
+def test_stored_values_become_the_standards_display_values(tmp_path, tags, expected):
+    assert decode(dicom(tmp_path / "a.dcm", STORED, **tags)).pixels.tolist() == [expected]
+
+
+def test_signed_and_colour_pixels_decode(tmp_path):
+    signed = dicom(tmp_path / "a.dcm", np.array([[-1000, 0, 3000]], np.int16), 16)
+    assert decode(signed).pixels.tolist() == [[0, 64, 255]]
+    colour = texture(0, colour=True)
+    assert np.array_equal(decode(dicom(tmp_path / "b.dcm", colour, 8)).pixels, colour)
+
+
+def compress_with_gdcm(plain, packed, syntax):
+    reader, writer = gdcm.ImageReader(), gdcm.ImageWriter()
+    change = gdcm.ImageChangeTransferSyntax()
+    reader.SetFileName(str(plain))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(str(packed))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write()
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [
+        uid.RLELossless,
+        uid.JPEGLosslessSV1,
+        uid.JPEGLSLossless,
+        uid.JPEG2000Lossless,
+        uid.ImplicitVRLittleEndian,
+        uid.DeflatedExplicitVRLittleEndian,
+    ],
+    ids=lambda syntax: syntax.keyword,
+)
+def test_lossless_compression_changes_no_pixel(tmp_path, syntax):
+    plain = dicom(tmp_path / "a.dcm", FILM, SOPClassUID=uid.SecondaryCaptureImageStorage)
+    packed = tmp_path / "b.dcm"
+    if syntax.is_compressed:
+        compress_with_gdcm(plain, packed, syntax)
+    else:
+        film = dataset(FILM)
+        film.file_meta.TransferSyntaxUID = syntax
+        film.save_as(packed, enforce_file_format=True)
+    assert pydicom.dcmread(packed).file_meta.TransferSyntaxUID == syntax
+    assert np.array_equal(decode(packed).pixels, decode(plain).pixels)
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [
+        ({"NumberOfFrames": 60}, "tomosynthesis.*2D"),
+        ({"PresentationIntentType": "FOR PROCESSING"}, "FOR PRESENTATION"),
+        ({"SOPClassUID": uid.VLWholeSlideMicroscopyImageStorage}, "whole slide"),
+        ({"Rows": 60_000, "Columns": 60_000}, "past the limit"),
+        ({"Rows": 500}, "damaged"),
+    ],
+)
+def test_what_is_not_one_finished_picture_is_refused(tmp_path, tags, cause):
+    with pytest.raises(UnreadableError, match=cause):
+        decode(dicom(tmp_path / "a.dcm", FILM, **tags))
+
+
+def test_a_pacs_export_gives_its_images_and_patients_and_skips_its_reports(tmp_path):
+    folder = tmp_path / "benign"
+    dicom(folder / "IM0001", FILM, PatientID="Ann")
+    dicom(folder / "1.2.840.77", FILM + 16, PatientID="Ann")
+    dicom(folder / "anonymous", FILM + 32, PatientID="ANONYMOUS")
+    bare = dataset(FILM + 48, PatientID="Bea")
+    del bare.file_meta
+    bare.save_as(folder / "no-preamble", implicit_vr=True, little_endian=True)
+    report = dataset(FILM, SOPClassUID=uid.BasicTextSRStorage)
+    del report.PixelData, report.Rows
+    report.save_as(folder / "SR0001", enforce_file_format=True)
+    (folder / "README").write_text("Exported on Monday.")
+    found = surveyed(tmp_path)
+    patients = {image.path.name: image.patient for image in found.images}
+    assert patients == {
+        "IM0001": "ann",
+        "1.2.840.77": "ann",
+        "anonymous": None,
+        "no-preamble": "bea",
+    }
+    assert len({image.group for image in found.images}) == 3
+    assert {image.patient for image in surveyed(tmp_path, patient_column="none").images} == {None}
+    assert {path.name for path in found.sources[0].ignored} == {"README", "SR0001"}
+
+
+def test_a_damaged_stream_that_aborts_the_decoder_is_only_an_unreadable_file(tmp_path):
+    plain = dicom(tmp_path / "a.dcm", FILM, SOPClassUID=uid.SecondaryCaptureImageStorage)
+    compress_with_gdcm(plain, tmp_path / "b.dcm", uid.JPEGLosslessSV1)
+    raw = bytearray((tmp_path / "b.dcm").read_bytes())
+    raw[raw.index(b"\xff\xc3") + 4] = 99  # the frame's bit depth
+    (tmp_path / "b.dcm").write_bytes(raw)
+    with pytest.raises(UnreadableError, match="damaged"):
+        decode(tmp_path / "b.dcm")
+
+
+def test_eight_bit_lossy_jpeg_decodes(tmp_path):
+    stream = cv2.imencode(".jpg", texture(0, 64), [cv2.IMWRITE_JPEG_QUALITY, 98])[1].tobytes()
+    film = dataset(texture(0, 64), 8, PixelData=pydicom.encaps.encapsulate([stream]))
+    film.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    film.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    np.testing.assert_allclose(
+        decode(tmp_path / "a.dcm").pixels.astype(int), texture(0, 64), atol=4
+    )

@@ -1,0 +1,201 @@
+"""Both ends of a real run, with real messages, but no engine between them."""
+
+import numpy as np
+import pytest
+import torch
+from federations import MARKER, Direct, encoded, holding_marker, largest_gap, marked_sites, run
+from making import TINY, rows_of, save, texture
+
+import oncofed
+from oncofed import OncofedError
+from oncofed.api import draw_report
+from oncofed.base.tensors import Tensors
+from oncofed.deploy import messages
+from oncofed.federation import tasks
+from oncofed.runs.folder import RunFolder
+from oncofed.study.grids import FIVE
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    return marked_sites(tmp_path_factory.mktemp("marked"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": method, "recipe": recipe} for method in FIVE for recipe in ("robust", "paper")]
+    + [
+        {"method": "median"},
+        {"method": "scaffold", "batchnorm": "local", "participation": 0.6},
+        {"min_class_images": 3},
+        {"weights": "a file"},
+    ],
+    ids=str,
+)
+def test_real_sites_give_the_simulators_model_and_scores(tables, finished, tmp_path, settings):
+    settings = settings | {"keep": "last"}
+    if "weights" in settings:  # only then is anything frozen
+        settings["weights"] = str(finished[0] / "model.safetensors")
+    link = Direct(tables, tmp_path, forgetful="batchnorm" in settings or "weights" in settings)
+    real = run(link, tmp_path / "real", **settings)
+    simulated = oncofed.train(tables, out=tmp_path / "simulated", **TINY | settings)
+    assert largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
+    assert real["threshold"] == simulated["threshold"]
+    for name in ("tp", "fp", "f1", "loss", "brier", "groups"):
+        assert real["test"][name] == pytest.approx(simulated["test"][name])
+    own = rows_of(next(tmp_path.glob("a/runs/*/predictions.csv")))
+    assert own == [r for r in rows_of(tmp_path / "simulated/predictions.csv") if r["site"] == "a"]
+    assert not holding_marker(tmp_path / "real")
+    assert not any(MARKER.encode() in reply for *_, reply in link.sent)
+
+
+def test_a_sites_report_says_how_many_of_its_images_it_scores(tables, tmp_path):
+    run(Direct(tables, tmp_path), tmp_path / "run", rounds=0)
+    (own,) = tmp_path.glob("a/runs/*")
+    tested = len(rows_of(own / "predictions.csv"))
+    assert f"is of the {tested} test images among them" in draw_report(RunFolder(own)).read_text()
+
+
+def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=13)
+    metrics = run(link, tmp_path / "run", draw_report)
+    for _, task, reply in link.sent:
+        tensors = messages.decode_reply(reply)
+        if isinstance(task, tasks.Validate | tasks.Test):
+            assert not any(tensor.any() for tensor in tensors.values())
+    page = (tmp_path / "run/report.html").read_text()
+    for said in (
+        "from a random head",
+        "last round is kept",
+        "is the model&#39;s own",
+        "No site gave",
+    ):
+        assert said in page
+    assert metrics["selected_round"] == 2 and "withheld the head statistics" in page
+    assert "Classes counted as" not in page  # the coordinator is not told the sites' class names
+
+
+def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=7)
+    metrics = run(link, tmp_path / "run", rounds=0)
+    sums = {
+        s: messages.decode_reply(r)
+        for s, task, r in link.sent
+        if type(task).__name__ == "SumFeatures"
+    }
+    assert all(tensor[0].any() and not tensor[1].any() for tensor in sums["b"].values())
+    assert all(tensor[1].any() for tensor in sums["a"].values())
+    assert metrics["history"][0]["head_strength"]
+    assert len((tmp_path / "b/messages.log").read_text().splitlines()) == len(link.sent) / 3
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda t: t * np.nan, "not finite"),
+        (lambda t: t.map(torch.Tensor.double), "names and shapes"),
+        (lambda t: t | {"upload/control/head.bias": torch.zeros(3)}, "names and shapes"),
+        (lambda t: t | {"more": torch.zeros(10**7)}, "too large"),
+        (None, "cannot be read"),
+    ],
+)
+def test_a_bad_update_is_named_and_the_round_goes_on(tables, tmp_path, spoil, fault):
+    def change(site, task, reply):
+        is_update = isinstance(messages.decode_reply(reply), Tensors)
+        if not is_update or (site, getattr(task, "round", 0)) != ("b", 1):
+            return reply
+        return messages.encode_reply(spoil(messages.decode_reply(reply))) if spoil else b"\x80junk"
+
+    metrics = run(
+        Direct(tables, tmp_path, change), tmp_path / "run", method="scaffold", recipe="paper"
+    )
+    assert [record["sites"] for record in metrics["history"]] == [["a", "c"], ["a", "b", "c"]]
+    assert any(
+        'round 1 site "b"' in warning and fault in warning for warning in metrics["warnings"]
+    )
+
+
+def test_a_site_with_too_few_training_images_sends_no_update(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=20)
+    metrics = run(link, tmp_path / "run", recipe="paper")
+    assert [record["sites"] for record in metrics["history"]] == [["a"], ["a"]]
+    assert '"b" did not train' in str(metrics["warnings"])
+    task = next(task for _, task, _ in link.sent if type(task).__name__ == "Train")
+    (name,) = (path.name for path in tmp_path.glob("b/runs/*"))
+    message = encoded(task, name, recipe="paper")
+    assert "may not" in messages.decode_reply(link.agent("b").answer(message)).words
+
+
+def test_a_run_ends_without_sites_that_were_removed(tables, tmp_path):
+    run(link := Direct(tables, tmp_path), tmp_path / "run", rounds=1, quorum=1)
+    link.members = ["b"]
+    metrics = run(link, tmp_path / "run", rounds=2, quorum=1)
+    assert metrics["history"][-1]["sites"] == ["b"] and not metrics["not_reached"]
+    assert metrics["test"]["images"] == metrics["sites"]["b"]["test"]["images"] > 0
+
+
+def test_a_round_that_a_site_did_not_validate_is_ranked_on_the_same_sites(tables, tmp_path):
+    def change(site, task, reply):
+        is_lost = type(task).__name__ == "Validate" and site == "a"
+        return b"" if is_lost else reply
+
+    link = Direct(tables, tmp_path, change)
+    first, second = run(link, tmp_path / "run", rounds=1, validation_share=0.3)["history"]
+    validated = [
+        (site, task.accepted) for site, task, _ in link.sent if type(task).__name__ == "Validate"
+    ]
+    assert [site for site, accepted in validated if not accepted] == ["b", "c"]  # round 0, again
+    assert first["absent"] == second["absent"] == ["a"]
+
+
+def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):
+    link = Direct(tables := marked_sites(tmp_path / "data"), tmp_path, forgetful=True)
+    run(link, tmp_path / "run", rounds=1, quorum=1)
+    save(tables[1].with_name(f"{MARKER}-0.png"), texture(99))
+    tables[2].with_name(f"{MARKER}-0.png").write_text("damaged")
+    with pytest.raises(
+        OncofedError, match=r'"b" has changed its data.*"c" cannot use its data.*quorum'
+    ):
+        run(link, tmp_path / "run", rounds=2, quorum=1)
+    assert MARKER in (tmp_path / "c/errors.log").read_text()
+    assert not any(MARKER.encode() in reply for *_, reply in link.sent)
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (
+            lambda written: written["heading"]["study"].update(weights="/some/file.pt"),
+            "bad-message",
+        ),
+        (lambda written: written["heading"]["study"].update(data=["/somewhere"]), "bad-message"),
+        (lambda written: written["heading"]["study"].update(model="hf-hub:a/b"), "failed"),
+        (lambda written: written["heading"].update(run="../outside"), "bad-message"),
+        (lambda written: written.update(parcels={"frozen": "../outside"}), "bad-message"),
+        (lambda written: written.update(kind="Agent"), "bad-message"),
+        (lambda written: written.update(version="0.0.1"), "version"),
+    ],
+)
+def test_a_study_cannot_name_a_path_or_a_download(tables, tmp_path, change, code):
+    task = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    tensors, written = messages._decode(encoded(task))
+    change(written)
+    reply = Direct(tables, tmp_path).agent("a").answer(messages._encode(tensors, written))
+    assert messages.decode_reply(reply).code == code
+    assert {path.name for path in tmp_path.rglob("*")} == {"a", "messages.log", "errors.log"}
+
+
+def test_a_study_cannot_lower_a_sites_minimum(tables, tmp_path):
+    task = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    message = encoded(task, min_class_images=1)
+    reply = Direct(tables, tmp_path, min_class_images=5).agent("a").answer(message)
+    assert messages.decode_reply(reply)["minimum"] == 5
+
+
+@pytest.mark.parametrize("setting", [{"sites": 3}, {"baselines": True}, {"scenario": "balanced"}])
+def test_what_needs_pooled_data_is_refused_up_front(tmp_path, setting):
+    with pytest.raises(OncofedError, match="needs all the data in one place"):
+        run(None, tmp_path / "run", **setting)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,92 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import torch
+from federations import Direct, encoded, run
+from making import TINY
+from safetensors.torch import load_file
+
+import oncofed
+from oncofed.base.tensors import Tensors
+from oncofed.deploy import messages
+from oncofed.federation import tasks
+from oncofed.federation.failures import Code
+from oncofed.federation.site.work import Site
+from oncofed.models.roles import roles_of
+
+PAGE = (Path(__file__).parents[3] / "docs/privacy.md").read_text(encoding="utf-8")
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def quoted(text):
+    return set(re.findall(r"`([\w-]+)`", text))
+
+
+@pytest.fixture(scope="module")
+def link(hospitals, tmp_path_factory):
+    """After a run that asks all that a run can."""
+    link = Direct(hospitals, folder := tmp_path_factory.mktemp("sites"))
+    run(link, folder / "run", method="scaffold", rounds=1)
+    return link
+
+
+def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link):
+    rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
+    listed = {task: quoted(parts) for task, parts in rows}
+    assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
+    sent, logged = {"Predict": set()}, {"Predict": set()}
+    for _, task, reply in link.sent:
+        tensors, heading = messages._decode(reply)
+        assert heading.keys() == {"version", "code"}
+        sent.setdefault(type(task).__name__, set()).update(name.split("/")[0] for name in tensors)
+    log = (link.folder / "north/messages.log").read_text()
+    for task, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
+        logged[task] = set(parts.split(", ")) - {"nothing"}
+    assert sent == logged == listed
+
+
+def test_the_privacy_page_lists_every_code():
+    assert quoted(re.search(r"one fixed code:(.*?)\n\n", PAGE, re.DOTALL)[1]) == set(Code)
+
+
+def test_a_real_site_gives_no_single_predictions_and_no_finer_bins(link):
+    test = next(task for _, task, _ in link.sent if isinstance(task, tasks.Test))
+    weights = Tensors(load_file(link.folder / "run/model.safetensors"))
+    (name,) = (path.name for path in link.folder.glob("north/runs/*"))
+
+    def asking(task):
+        return encoded(replace(task, weights=weights), name, method="scaffold")
+
+    assert "histogram" in messages.decode_reply(link.agent("north").answer(asking(test)))
+    predict = tasks.Predict(weights, test.accepted, test.decision)
+    for task in (predict, replace(test, edges=torch.arange(4000))):
+        assert link.code_for("north", asking(task)) == "bad-message"
+
+
+def test_a_part_that_is_not_listed_never_leaves(hospitals, tmp_path, monkeypatch):
+    compute, labels = Site._compute, {"labels": torch.ones(3)}
+    monkeypatch.setattr(Site, "_compute", lambda *given: compute(*given) | labels)
+    enrol = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    assert Direct(hospitals, tmp_path).code_for("north", encoded(enrol)) == "wrong-layout"
+
+
+def test_a_personal_tensor_trains_at_each_site_and_never_leaves(hospitals, tmp_path, monkeypatch):
+    def with_personal_bias(model, batchnorm):
+        return roles_of(model, batchnorm, personal=("head.bias",))
+
+    for user in ("training.learner", "deploy.real_sites"):
+        monkeypatch.setattr(f"oncofed.{user}.roles_of", with_personal_bias)
+    link = Direct(hospitals, tmp_path)
+    run(link, tmp_path / "real", recipe="paper")
+    oncofed.train(hospitals, out=tmp_path / "simulated", recipe="paper", **TINY)
+    sent = {name for *_, reply in link.sent for name in messages._decode(reply)[0]}
+    assert "upload/delta/head.weight" in sent and not any("head.bias" in name for name in sent)
+    north, south, shared, simulated = (
+        load_file(next(tmp_path.glob(f"{place}.safetensors")))["head.bias"]
+        for place in ("north/runs/*/model", "south/runs/*/model", "real/model", "*/*/1-north")
+    )
+    assert north.all() and not shared.any()
+    assert torch.equal(north, simulated) and not torch.equal(north, south)
