@@ -17,6 +17,7 @@ from oncofed import OncofedError, Study
 from oncofed.api import draw_report
 from oncofed.methods import Correction, Method
 from oncofed.runs.folder import RunFolder
+from oncofed.study.given import given_in
 
 pytestmark = pytest.mark.usefixtures("no_report", "own_folder")
 PAPER = TINY | {"recipe": "paper"}
@@ -174,3 +175,27 @@ def test_a_real_site_runs_only_a_method_that_it_allows_with_the_same_code(hospit
     edited = Direct(hospitals, own_folder, allow_method="fair:Fair")
     assert edited.code_for("north", message) == "method"
     assert "is not the coordinator's" in Path("north/errors.log").read_text()
+
+
+def test_the_digest_is_of_the_class_in_use_and_of_all_its_functions():
+    helper = FAIR + "\n    @staticmethod\n    def help():\n        return 1\n"
+    Path("fair.py").write_text(helper)
+    first = Study(method="fair:Fair").method.code
+    Path("fair.py").write_text(helper.replace("return 1", "return 22"))
+    assert Study(method="fair:Fair").method.code == first
+    del sys.modules["fair"]
+    assert Study(method="fair:Fair").method.code != first
+
+
+def test_neither_a_trial_nor_a_sites_file_imports_a_module(hospitals):
+    Path("fair.py").write_text(TELLING)
+    settings = PAPER | {"trials": 1, "search_rounds": 1}
+    oncofed.tune(hospitals[0], out="search", **settings)
+    (trial,) = Path("search").rglob("trial-0.json")
+    trial.write_text(trial.read_text().replace('"values": {', '"values": {"method": "fair:Fair",'))
+    with pytest.raises(OncofedError, match="is damaged"):
+        oncofed.tune(hospitals[0], out="search", **settings)
+    Path("site.toml").write_text('allow_method = "fair:Fair"')
+    with pytest.raises(OncofedError, match="add: --allow-method fair:Fair"):
+        given_in("site.toml", {})
+    assert not Path("fair.py.imported").exists()

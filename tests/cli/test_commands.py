@@ -133,3 +133,10 @@ def test_a_flag_that_is_not_given_leaves_the_study_files_value(hospitals, tmp_pa
     in_this_process("train", *hospitals, config=tmp_path / "s.toml", out=tmp_path / "run", **TINY)
     settings = json.loads((tmp_path / "run/metrics.json").read_text())["settings"]
     assert (settings["positive"], settings["clahe"]) == (["benign"], True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="/dev/stdin")
+def test_a_study_file_may_come_from_a_pipe():
+    words = command("train", ".", out="x", config="/dev/stdin")
+    result = subprocess.run(words, input="ronuds = 3", capture_output=True, text=True)
+    assert 'Did you mean "rounds"' in result.stderr

@@ -31,6 +31,7 @@ RUNS = {
 } | {
     "too-few-to-train": {"min_class_images": 15, "batchnorm": "local"},
     "full-gradient": {"method": "scaffold", "control": "full-gradient", "optimizer": "sgd"},
+    "fedbn-without-batchnorm": {"batchnorm": "local", "frozen_stages": 5},
     "head-only": {"rounds": 0, "pooling": "peaks"},
     "pretrained": {"model": "resnet18", "weights": "imagenet", "image_size": 96, "keep": "last"},
     "mobilenet": {"model": "mobilenet_v2", "recipe": "paper", "image_size": 64, "rounds": 1},

@@ -75,3 +75,12 @@ def test_a_wrong_setting_is_named_with_its_cure(tmp_path, text, message):
 def test_the_python_api_explains_a_wrong_setting_too():
     with pytest.raises(OncofedError, match='Did you mean "method"'):
         Study(methd="fedavg")
+
+
+def test_a_study_dumps_as_plain_values_and_can_be_extended():
+    class Annotated(Study):
+        remark: str = ""
+
+    dumped = Annotated(method="fedprox", remark="mine").model_dump(exclude_unset=True)
+    assert dumped == {"method": "fedprox", "remark": "mine"} and type(dumped["method"]) is str
+    assert Study.model_json_schema()["properties"]["method"]["default"] == "fedavg"

@@ -49,8 +49,15 @@ class Changeable(Method):
 
 
 class Noisy(Method):
+    def start(self, weights):
+        return Server(weights, weights.map(torch.randn_like))
+
+    def upload(self, work, memory, next_memory):
+        return Tensors.join(delta=work.images * work.delta + 1e-4 * float(torch.randn(())))
+
     def step(self, server, total):
-        return Server(server.weights + total.mean_delta + 1e-4 * float(torch.randn(())))
+        noise = server.memory.map(lambda scale: 1e-4 * scale * torch.randn_like(scale))
+        return Server(server.weights + total.mean_delta + noise, server.memory)
 
 
 @pytest.mark.parametrize("method", [*SHIPPED, Noisy])

@@ -26,7 +26,7 @@ class LocalWork:
     delta: Tensors  # local weights less global weights
     images: int
     loss: float  # the mean over its steps
-    steps: float  # one taken at part of the rate counts as that part
+    steps: float  # of the optimiser; a warm-up step at half the learning rate counts as half
     momentum: float  # of SGD; 0 under Adam
     mean_gradient: Tensors  # of the raw minibatch gradients; empty unless the method wants it
     full_gradient: Callable[[], Tensors]  # at the global weights; costs a pass over the data
@@ -111,6 +111,8 @@ class Method(Settings):
 
 def dry_round(method: Method, weights: Tensors) -> tuple[Tensors, Tensors]:
     """A site's next memory and its upload after made-up work, to learn their names and shapes."""
+    import torch  # which `oncofed --help` must not wait for
+
     work = LocalWork(
         delta=weights,
         images=1,
@@ -120,6 +122,7 @@ def dry_round(method: Method, weights: Tensors) -> tuple[Tensors, Tensors]:
         mean_gradient=weights,
         full_gradient=lambda: weights,
     )
-    memory = method.start_site(weights)
-    next_memory = method.remember(memory, work)
-    return next_memory, method.upload(work, memory, next_memory)
+    with torch.random.fork_rng(devices=[]):  # so that real steps draw what they would have
+        memory = method.start_site(weights)
+        next_memory = method.remember(memory, work)
+        return next_memory, method.upload(work, memory, next_memory)

@@ -7,8 +7,10 @@ import re
 import sys
 import textwrap
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -42,6 +44,7 @@ class MethodName(str):
     """A method's name, which brings its class along: to a worker process, for one."""
 
     implementation: type[Method]
+    code: str | None  # a digest, unless the method is shipped
 
     @property
     def options(self) -> list[str]:
@@ -75,7 +78,7 @@ def find_method(given: Any) -> MethodName:
         raise ValueError("give a method's name or its class, and its options as settings")
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise ValueError(f"{name} is not a subclass of oncofed.methods.Method. Make it one")
-    name.implementation = found
+    name.implementation, name.code = found, None if name in SHIPPED else _code_digest(found)
     return name
 
 
@@ -122,18 +125,16 @@ def _loaded(place: str) -> Any:
         raise ValueError(f"{module} has no class {attribute}.{hint}") from None
 
 
-def code_digest(method: MethodName) -> str | None:
-    """A digest of the steps of a user's class, without comments. None for a shipped method."""
-    if method in SHIPPED:
-        return None
-    digest = hashlib.sha256(f"{method.implementation.needs_single_updates}".encode())
-    for owner in method.implementation.__mro__:
-        if owner is Method:
-            break
+@cache  # its file may be edited later, while the class in use stays as it was
+def _code_digest(method: type[Method]) -> str:
+    """A digest of the functions of a user's class, without their comments."""
+    digest = hashlib.sha256(f"{method.needs_single_updates}".encode())
+    for owner in takewhile(lambda owner: owner is not Method, method.__mro__):
         for _, member in sorted(vars(owner).items()):
+            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
             # What is no function, or was typed at a prompt, has no source.
             with suppress(OSError, TypeError, SyntaxError):
-                if inspect.isfunction(member):
-                    source = textwrap.dedent(inspect.getsource(member))
+                if inspect.isfunction(function):
+                    source = textwrap.dedent(inspect.getsource(function))
                     digest.update(ast.unparse(ast.parse(source)).encode())
     return digest.hexdigest()[:12]

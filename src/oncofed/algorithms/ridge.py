@@ -57,6 +57,11 @@ class Balance:
         return 0.5 / np.maximum(self.totals, 1)
 
 
+def relative_weights(counts: np.ndarray, within_sites: bool) -> np.ndarray:
+    """`Balance.weights` up to a factor for each class, which would tell of other sites' counts."""
+    return _evidence(counts) / np.maximum(counts, 1) if within_sites else np.ones(2)
+
+
 def _evidence(counts: np.ndarray) -> np.ndarray:
     return counts.prod(axis=-1) / np.maximum(counts.sum(axis=-1), 1)
 

@@ -1,6 +1,6 @@
 """The setting that chooses the method, and one for each option of a shipped method."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import Field, PlainSerializer, PlainValidator, create_model
 
@@ -8,7 +8,11 @@ from oncofed.algorithms.registry import SHIPPED, MethodName, find_method, option
 from oncofed.base.grouping import gather
 from oncofed.base.settings import Settings
 
-ChosenMethod = Annotated[MethodName, PlainValidator(find_method)]
+ChosenMethod = Annotated[
+    MethodName,
+    PlainValidator(find_method, json_schema_input_type=str),
+    PlainSerializer(str, return_type=str),
+]
 # Which shipped methods read each option.
 READ_BY = {
     option: [name for name, reader in SHIPPED.items() if option in options_of(reader)]
@@ -33,7 +37,8 @@ def _as_setting(option: str) -> tuple[Any, Any]:
 
 class _Choice(Settings):
     method: ChosenMethod = Field(
-        find_method("fedavg"),
+        cast(MethodName, "fedavg"),
+        validate_default=True,
         description=f"The aggregation method: {', '.join(SHIPPED)}; or your own, as module:Class "
         "or by its entry point's name.",
     )

@@ -40,17 +40,15 @@ def read_text(path: Path, most_bytes: int) -> str:
     unmarked = [name for name, count in zeros.items() if count > len(raw[:200]) // 4]
     # The first that decodes is taken. Left to judge how natural the text looks, the library takes
     # some valid UTF-8 tables for Windows-1252, since file names look like no language.
-    encodings = ["utf_16", "utf_32", *(unmarked or ["utf_8", "cp1252"]), "latin_1"]
-    text = str(
-        from_bytes(
-            raw,
-            steps=1,
-            chunk_size=1,
-            threshold=math.inf,
-            cp_isolation=encodings,
-            preemptive_behaviour=False,
-        ).best()
-    )
+    match = from_bytes(
+        raw,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=["utf_16", "utf_32", *(unmarked or ["utf_8"])],
+        preemptive_behaviour=False,
+    ).best()
+    text = raw.decode(match.encoding if match else "cp1252", errors="replace")
     return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
 
 

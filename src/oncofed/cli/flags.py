@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -72,7 +73,8 @@ def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:
         if flag.startswith("--") and flag[2:] in named and (equals or following):
             named[flag[2:]].append(value if equals else str(following))
     chosen = {"method": next(reversed(named["method"]), None), "methods": named["methods"] or None}
-    values = given_in(next(reversed(named["config"]), None), chosen).values
+    files = [name for name in named["config"][-1:] if Path(name).expanduser().is_file()]
+    values = given_in(next(iter(files), None), chosen).values  # a pipe can be read only once
     flags = {}
     for name in methods_in(values.get("methods") or values.get("method", [])):
         method = checked(MethodSettings, {"method": name}).method

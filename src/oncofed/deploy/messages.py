@@ -11,7 +11,6 @@ from pydantic import Field, TypeAdapter
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
-from oncofed.algorithms.registry import code_digest
 from oncofed.algorithms.ridge import Heads
 from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import as_chunks
@@ -39,7 +38,7 @@ class Heading(Settings):
     @classmethod
     def of(cls, run: str, study: Study) -> "Heading":
         shared = study.model_dump(mode="json", exclude=UNSENT)
-        return cls(run=run, study=shared, method_code=code_digest(study.method))
+        return cls(run=run, study=shared, method_code=study.method.code)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oncofed.algorithms.registry import SHIPPED, MethodName, code_digest, find_method
+from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
@@ -59,7 +59,7 @@ def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> Method
                 f"a study asks for the method {name!a:.100}, which is not allowed here"
             )
         method = find_method(name)
-        if code_digest(method) != heading.method_code:
+        if method.code != heading.method_code:
             raise ValueError(f"the code of {name} here is not the coordinator's")
     except ValueError as error:
         raise RefusalError(Code.METHOD) from error
@@ -128,7 +128,7 @@ class SiteRun:
         if reads != (study.model, study.preparation):
             raise RefusalError(Code.BAD_MESSAGE)
         own: dict[str, Any] = {"class_names": dealt.account.class_names}
-        if self._site.learner.roles.kept_at_sites:
+        if self._site.learner.roles.has_site_models:
             own["role"] = f"for {self._name} only"
         folder.set_mark("evaluate", seen=dealt.seen)
         write_model(folder / files.MODEL, weights, metadata.model_copy(update=own))

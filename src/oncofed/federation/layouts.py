@@ -14,6 +14,7 @@ from oncofed.models.names import HEAD_WEIGHT
 from oncofed.models.roles import Roles
 
 Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]  # each tensor's shape and type
+# The fields of its `DataAccount` that a real site tells. Enrolments store them in this order.
 TALLIES = (
     "groups",
     "images_with_patient",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from oncofed.algorithms.ridge import Balance, Heads
+from oncofed.algorithms.ridge import Heads
 from oncofed.base.tensors import Tensors
 from oncofed.metrics.decision import Decision
 from oncofed.models.file import Metadata
@@ -19,8 +19,10 @@ Accepted = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Enrol:
-    """Asks how many images the site has. Sites enrol in turn: each split goes on from the last."""
+    """Asks how many images the site has, in each split and class."""
 
+    # (splits, classes): the fractions of images that rounding left over at earlier sites. Sites
+    # enrol in turn and carry these on, so that rare cancers reach validation and test somewhere.
     split_remainders: Tensor
 
 
@@ -49,7 +51,7 @@ class TryHeads:
 
     weights: Tensors
     heads: Heads
-    balance: Balance
+    within_sites: bool  # whether classes are balanced within each site, or only across them
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Validate:
 
     weights: Tensors
     accepted: Accepted
-    balance: Balance
+    within_sites: bool  # whether classes are balanced within each site, or only across them
 
 
 @dataclass(frozen=True)

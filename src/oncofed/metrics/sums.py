@@ -22,7 +22,8 @@ from oncofed.metrics.scores import (
     ratio,
 )
 
-Sums = dict[str, np.ndarray]  # but for the histogram and patients, row 0 is unweighted
+# In "coarse", "cells" and "losses", row 0 holds the plain sums, and each later row a resample's.
+Sums = dict[str, np.ndarray]
 _RESAMPLES, _AT_ONCE = 1000, 100
 _COARSE_BINS = 32  # for each class
 MOST_EDGES = 2 * _COARSE_BINS
@@ -97,7 +98,7 @@ def scored(sums: Sums) -> Scored:
 
 
 def as_predictions(sums: Sums, site: str) -> Predictions:
-    """A stand-in for each image, at the centre of its bin. The highest of each class are called."""
+    """Makes up a prediction for each image, at the centre of its bin, with the true confusion."""
     tn, fp, fn, tp = sums["cells"][0].astype(int)
     counts = sums["histogram"].astype(int)
     labels = np.repeat([0, 1], counts.sum(axis=1))

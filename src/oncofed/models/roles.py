@@ -20,6 +20,11 @@ class Roles:
     sites_keep_averaged: bool = False
 
     @property
+    def has_site_models(self) -> bool:
+        """Whether each site ends with a model of its own."""
+        return self.sites_keep_averaged or bool(self.personal)
+
+    @property
     def kept_at_sites(self) -> tuple[str, ...]:
         """The tensors in which a site's own model differs from the global one."""
         return self.personal + (self.averaged if self.sites_keep_averaged else ())

@@ -7,7 +7,7 @@ must have the same definition in every release, whatever settings come later.
 import json
 from pathlib import Path
 
-from oncofed.algorithms.registry import SHIPPED, MethodName, code_digest
+from oncofed.algorithms.registry import SHIPPED, MethodName
 from oncofed.algorithms.settings import matters_to
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
@@ -104,7 +104,7 @@ def definition_of(study: Study) -> Stored:
             )
         values["weights"] = f"file {digest_of(Path(study.weights))[:16]}"
     if study.method not in SHIPPED:
-        values["method's code"] = code_digest(study.method)
+        values["method's code"] = study.method.code
     later = {
         key: values[key]
         for key in sorted(values.keys() - FORMAT_1.keys())

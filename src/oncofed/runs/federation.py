@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class Federation(ABC):
     """The sites of one run, and the way to reach them."""
 
-    kind: ClassVar[Literal["train", "federation"]]
+    kind: ClassVar[Literal["train", "federation"]]  # the command, as a run's folder records it
     round_log_level: ClassVar[int]  # at which each round's scores are told
 
     study: Study

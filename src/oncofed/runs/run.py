@@ -34,7 +34,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     tester = federation.tester(roster)
     summary = tester.summary(kept)
     of_last = summary if kept.round == last.round else tester.pooled(last)
-    has_own_models = bool(federation.roles.kept_at_sites)
+    has_own_models = federation.roles.has_site_models
     averaged = tester.pooled(replace(kept, accepted={})) if has_own_models else None
     own_results = federation.own_results(state)
 

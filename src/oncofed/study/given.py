@@ -67,6 +67,8 @@ def given_in(config: Config, flags: Mapping[str, Any]) -> Given:
     """The settings of `config` with the flags on top. A flag that is None was not given."""
     if isinstance(config, Study):
         given = Given(config.model_dump(exclude_unset=True), {})
+        if "method" in given.values:
+            given.values["method"] = config.method  # with its class, which a dump lacks
     elif config is None:
         given = Given({}, {})
     else:
@@ -88,14 +90,15 @@ def _without_imports(
     So a file's module:Class is never used: the user names the methods again, or is asked to.
     """
     values = dict(values)
-    for key in values.keys() & {"method", "methods"}:
+    for key in values.keys() & {"method", "methods", "allow_method"}:
         names = [str(name).strip() for name in methods_in(values[key])]
         if not any(map(names_a_module, names)):
             continue
-        if flags.get("method") is None and flags.get("methods") is None:
+        if all(flags.get(flag) is None for flag in ("method", "methods", "allow_method")):
+            flag = f"--{key.replace('_', '-')} {shlex.quote(','.join(names))}"
             raise OncofedError(
                 f"{path} names a method that is Python code, which a study file alone never runs. "
-                f"If you trust that code, add: --{key} {shlex.quote(','.join(names))!s:.200}"
+                f"If you trust that code, add: {flag:.200}"
             )
         del values[key]
     return values

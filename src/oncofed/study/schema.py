@@ -131,7 +131,7 @@ class Study(
         method = MethodSettings(method=values.get("method", "fedavg")).method
         check_options(method)
         options = {name: values.pop(name) for name in method.options if name in values}
-        _refuse_unknown(values)
+        _refuse_unknown(values, cls)
         study = validate(recipe_values(values) | values | {"method": method})
         read = {name: getattr(study, name) for name in _read_by(method)}
         # The method's own class has the last word on its options' defaults and bounds.
@@ -211,8 +211,8 @@ def check_options(method: MethodName) -> None:
             raise OncofedError(f'{method}: make the option "{name}" a number, a word or a switch.')
 
 
-def _refuse_unknown(values: Mapping[str, Any]) -> None:
-    if unknown := [name for name in values if name not in Study.model_fields]:
+def _refuse_unknown(values: Mapping[str, Any], schema: type[Study]) -> None:
+    if unknown := [name for name in values if name not in schema.model_fields]:
         raise ValidationError.from_exception_data(
             "Study",
             [

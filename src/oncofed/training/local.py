@@ -16,7 +16,7 @@ Step = Callable[[], Tensor]
 
 @dataclass(frozen=True)
 class LocalResult:
-    steps: float  # one taken at part of the rate counts as that part
+    steps: float  # a warm-up step at half the learning rate counts as half
     loss: float
     mean_gradient: Tensors
 

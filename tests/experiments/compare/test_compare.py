@@ -150,6 +150,7 @@ def test_latex_keeps_a_users_text_as_text():
     ("settings", "message"),
     [
         ({"methods": "fedavg,scafold"}, 'Did you mean "scaffold"'),
+        ({"methods": None, "method": "fedavg,fedprox"}, "method = 'fedavg,fedprox'"),
         ({"scenarios": "balanced,distored"}, 'Did you mean "distorted"'),
         ({"sweep": "mu=1,2"}, "Add fedprox"),
         ({"sweep": "local_epoch=1,2"}, 'Did you mean "local_epochs"'),

@@ -58,7 +58,9 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
                 config := site / "site.toml",
                 as_toml(_own(study, found, number), "This site's settings."),
             )
-            arguments = study.data[number], "--config", config
+            arguments = [study.data[number], "--config", config]
+            if study.method not in SHIPPED:  # whoever rehearses is every site's operator
+                arguments += ["--allow-method", study.method]
             processes[site] = stack.enter_context(started(site, "join", *arguments))
 
         def watch() -> None:
@@ -123,6 +125,4 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
     for side, flag in enumerate(("negative", "positive")):
         values[flag] = [name for name, label in found.labels[number].items() if label == side]
-    if study.method not in SHIPPED:  # whoever rehearses is every site's operator
-        values["allow_method"] = [str(study.method)]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
-from oncofed.algorithms.settings import READ_BY
+from oncofed.algorithms.settings import READ_BY, MethodSettings
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import safe_name
 from oncofed.base.wording import did_you_mean
@@ -36,6 +36,8 @@ class Planner:
     def __init__(self, settings: Comparison, shared: Given) -> None:
         """shared: the settings of every run, and the options of every method."""
         self._settings, self._shared = settings, shared
+        if "method" in shared.values:  # which is one name, without commas
+            checked(MethodSettings, {"method": shared.values["method"]}, shared.files)
         asked = {"methods": self._axis("method", *FIVE)}
         self._methods = checked(Comparison, asked).methods
 

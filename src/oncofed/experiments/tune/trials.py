@@ -150,6 +150,8 @@ def _record(path: Path, trial: Trial) -> None:
 def _read_trial(path: Path) -> Trial:
     try:
         stored = formats.TRIAL.read(path)["trial"]
+        if "method" in stored["values"]:  # no search varies it, and it could name a module
+            raise formats.damaged(path)
         keys = "number", "values", "state", "losses", "f1", "seconds", "problem"
         return Trial(*(stored[key] for key in keys))
     except (KeyError, TypeError) as error:

@@ -49,7 +49,7 @@ def fit_head(
         weights |= total(tasks.MeasureStatistics(weights)).part("averaged") / images
     strengths = [strength] if strength else STRENGTHS
     heads = Ridge(moments_and_weights(), images).heads(strengths)
-    tried = validations_in(total(tasks.TryHeads(weights, heads, balance)))
+    tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
     chosen = _choose(tried)
     halves = torch.tensor([-0.5, 0.5], dtype=torch.float64)  # two outputs, a logit apart
     head = {

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -51,7 +52,8 @@ class Coordinator:
         """Round 0: solves the head in closed form, unless it is to start at random."""
         self._begin_round(held={})
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
-        memory = self._method.start(weights.only(self._roles.shared)).memory
+        with self._seeded(0):
+            memory = self._method.start(weights.only(self._roles.shared)).memory
         state = State(first, first, memory, history=[], warnings=[])
         for site, member in self.trainers.items():
             counts = {"head statistics": member.counts_in("train")} if is_solved else {}
@@ -95,13 +97,13 @@ class Coordinator:
         self._begin_round(held=dict.fromkeys(self.trainers, last.weights) if state.history else {})
         server = Server(last.weights.only(self._roles.shared), state.memory)
         still_needed = state.best.accepted if self._roles.kept_at_sites else {}
-        with seeded(derive(self._settings.seed, number, "server"), torch.device("cpu")):
+        with self._seeded(number):
             broadcast = self._method.broadcast(server)
             updates = self._updates(
                 tasks.Train(number, last.weights, broadcast, last.accepted, still_needed)
             )
             server = self._method.step(server, updates.uploads)
-        weights = last.weights | server.weights | self._method.average(updates.statistics)
+            weights = last.weights | server.weights | self._method.average(updates.statistics)
         if not (weights.is_finite() and server.memory.is_finite()):
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
 
@@ -124,6 +126,10 @@ class Coordinator:
     def _present(self) -> list[str]:
         members = set(self._aggregator.transport.members)
         return [site for site in self.trainers if site in members]
+
+    def _seeded(self, round: int) -> AbstractContextManager[None]:
+        """For the method's steps, which may draw random numbers."""
+        return seeded(derive(self._settings.seed, round, "server"), torch.device("cpu"))
 
     def _updates(self, task: tasks.Train) -> "_Updates":
         sites, singles = self.participants(task.round), {}
@@ -154,7 +160,7 @@ class Coordinator:
         self, model: Snapshot, round: int, sites: list[str]
     ) -> tuple[Validation, list[str]]:
         """Validates a model, and returns its scores and the sites that are not in them."""
-        task = tasks.Validate(model.weights, model.accepted, self._balance)
+        task = tasks.Validate(model.weights, model.accepted, self._balance.within_sites)
         summed = self._aggregator.total(task, sites)
         self._go_on_without(summed, round)
         absent = [site for site in self.trainers if site not in summed.sites]

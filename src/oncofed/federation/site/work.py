@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from oncofed.algorithms.contract import LocalWork, Method, dry_round
-from oncofed.algorithms.ridge import Balance, moments
+from oncofed.algorithms.ridge import moments, relative_weights
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES, appearance_of
@@ -61,7 +61,8 @@ class Site:
         """The site's state, as its last accepted round left it."""
         if self.name in accepted and self._has_state:
             return StateFolder(self.folder).read(accepted[self.name])
-        return SiteState(self.method.start_site(weights.only(self.learner.roles.shared)))
+        with seeded(self._seed(0, "memory"), torch.device("cpu")):
+            return SiteState(self.method.start_site(weights.only(self.learner.roles.shared)))
 
     def predict(self, task: tasks.Test | tasks.Predict, examples: Examples) -> Predictions:
         self.learner.load(self.own_model(task.weights, task.accepted))
@@ -102,18 +103,18 @@ class Site:
                 learner.load(weights)
                 batches = outputs.features(learner.model, examples, learner.advance)
                 return moments(batches, learner.model.head.in_features)
-            case tasks.TryHeads(weights, heads, balance):
+            case tasks.TryHeads(weights, heads, within_sites):
                 learner.load(weights)
                 logits = [np.zeros((len(heads.biases), 0))]
                 for _, batch in outputs.features(learner.model, examples, learner.advance):
                     logits.append((heads.weights @ batch.T + heads.biases[:, None]).numpy())
-                return self._validation(np.hstack(logits), examples.labels, balance)
+                return self._validation(np.hstack(logits), examples.labels, within_sites)
             case tasks.Train():
                 return self._train(task, examples)
-            case tasks.Validate(weights, accepted, balance):
+            case tasks.Validate(weights, accepted, within_sites):
                 learner.load(self.own_model(weights, accepted))
                 own_head = outputs.logits(learner.model, examples)[None]
-                return self._validation(own_head, examples.labels, balance)
+                return self._validation(own_head, examples.labels, within_sites)
             case tasks.Test():
                 seed = derive(self.seed, self.images["test"].identity)
                 predictions = self.predict(task, examples)
@@ -172,12 +173,14 @@ class Site:
             loss=work.images * result.loss,
         )
 
-    def _validation(self, logits: np.ndarray, labels: np.ndarray, balance: Balance) -> Tensors:
+    def _validation(self, logits: np.ndarray, labels: np.ndarray, within_sites: bool) -> Tensors:
         """Histograms and losses for each head, from (heads, images) logits."""
         with np.errstate(invalid="ignore"):  # a logit that is not finite shows in the loss
             losses = np.logaddexp(0, logits * (1 - 2 * labels)).sum(axis=1) + 0 * logits.sum(axis=1)
         histograms = np.stack([histogram(row, labels) for row in np.nan_to_num(logits)])
-        weights = balance.weights(disclosed(self._counts("train"), self.disclosure.minimum))
+        weights = relative_weights(
+            disclosed(self._counts("train"), self.disclosure.minimum), within_sites
+        )
         balanced = histograms * weights[:, None]
         return _from_numpy(histograms=histograms, balanced=balanced, losses=losses)
 

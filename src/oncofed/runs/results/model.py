@@ -88,7 +88,7 @@ class RunResults(ModelResults):
     history: list[RoundRecord]
     averaged_model: Scored | None = Field(description="Under FedBN, the model for new sites.")
     baselines: Baselines | None
-    inflated: Scored | None = Field(description="Under a leak that was asked for.")
+    inflated: Scored | None = Field(description="Also on training images, to repeat a study.")
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."
     device: str | None = None

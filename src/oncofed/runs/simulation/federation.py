@@ -155,7 +155,7 @@ class Simulation(Federation):
 
     def _write_site_model(self, site: str, weights: Tensors, metadata: Metadata) -> None:
         """Keeps a delivered model in the run folder, if it differs from the global one."""
-        if self.roles.kept_at_sites and site in self.numbers:
+        if self.roles.has_site_models and site in self.numbers:
             name = f"{files.SITE_MODELS}/{self.numbers[site]}-{safe_name(site)}.safetensors"
             role = self._site_models[name] = f"for {site} only"
             path = self.checkpoints.parent / name
