@@ -26,5 +26,11 @@ def missing_extra(what: str, extra: str) -> OncofedError:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """PyTorch reports it as a RuntimeError, in words that differ between devices."""
-    words = ("out of memory", "can't allocate memory", "not enough memory")
+    words: tuple[str, ...] = (
+        "out of memory",
+        "can't allocate memory",
+        "not enough memory",
+        "bad_alloc",
+    )
+    words += ("invalid buffer size", "status_alloc_failed", "allocation_failed")  # MPS's and CUDA's
     return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)

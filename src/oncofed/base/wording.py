@@ -1,7 +1,12 @@
 """Phrases that messages and reports share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+_UNPRINTABLE = re.compile(
+    r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -29,3 +34,11 @@ def duration(seconds: float) -> str:
         if seconds >= 1.5 * size:
             return counted(round(seconds / size), unit)
     return counted(round(seconds), "second")
+
+
+def printable(text: str) -> str:
+    """The text with control characters, and bytes that are no Unicode, written out as escapes.
+
+    Such a name could steer a terminal, or spoil a page. Line breaks and tabs stay.
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1].replace("udc", "x"), text)

@@ -1,10 +1,13 @@
 """The records that describe a data set, from first listing to a place in a split."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 Split = Literal["train", "validation", "test"]
+# "drawn" is a few regions of one value each, as a mask is.
+Flaw = Literal["blank", "nearly flat", "nearly black", "drawn"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -55,10 +58,20 @@ class Source:
     rows_without_file: list[Problem] = field(default_factory=list)
     files_without_row: list[Path] = field(default_factory=list)
     ignored: list[Path] = field(default_factory=list)  # not images
+    not_scans: list[Path] = field(default_factory=list)  # masks, segmentations and overlays
+    # Other columns that may say which images belong together: each image's cell, by heading.
+    identifiers: dict[str, dict[Path, str]] = field(default_factory=dict)
+    tied_by: list[str] = field(default_factory=list)  # what joins its images, besides patients
+    tables: list[Path] = field(default_factory=list)  # that lie in it, whether read or not
+    hint: str = ""  # what else it might be, should its classes be unknown
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     name: str = ""  # which sets it apart from the other DATA
     may_be_partial: bool = False  # a public set, of which people download parts
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +84,14 @@ class ImageInfo:
     width: int
     height: int
     colour: bool
-    patient: str | None  # from DICOM tags
+    patient: str | None  # from DICOM tags, as is the next
+    study: str | None = None
+    flaw: Flaw | None = None
+
+    @property
+    def is_featureless(self) -> bool:
+        """Two such pictures can be equal without having anything to do with each other."""
+        return self.flaw in ("blank", "nearly flat")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,5 +106,5 @@ class Image:
     site: str
     patient: str | None = None
     split: Split | None = None
-    group: int = 0  # shared by a patient's images and all their copies
+    group: int = 0  # shared by a patient's images, their copies and their neighbours
     copy: int = 0  # above 0, an augmented copy that was made to fill a scenario's counts

@@ -119,3 +119,17 @@ def test_pyramids_and_stacks_are_refused(tmp_path, sides, cause):
     first.save(tmp_path / "a.tif", save_all=True, append_images=rest)
     with pytest.raises(UnreadableError, match=cause):
         decode(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("scanned", [0, 20])
+def test_the_unscanned_part_of_bare_glass_is_white(tmp_path, scanned):
+    tile = np.zeros((40, 40, 4), np.uint8)
+    tile[:, :scanned] = 243, 243, 243, 255
+    assert (decode(save(tmp_path / "a.png", tile)).pixels[:, scanned:] == 255).all()
+
+
+def test_partial_transparency_blends_as_pillow_does(tmp_path):
+    rgba = np.random.default_rng(0).integers(256, size=(1100, 1000, 4), dtype=np.uint8)
+    white = PIL.Image.new("RGBA", (1000, 1100), "white")
+    expected = PIL.Image.alpha_composite(white, PIL.Image.fromarray(rgba)).convert("RGB")
+    assert np.array_equal(decode(save(tmp_path / "a.png", rgba)).pixels, expected)

@@ -1,6 +1,9 @@
+import io
+
 import cv2
 import gdcm
 import numpy as np
+import PIL.Image
 import pydicom
 import pytest
 from making import dataset, dicom, surveyed, texture
@@ -166,3 +169,86 @@ def test_eight_bit_lossy_jpeg_decodes(tmp_path):
     np.testing.assert_allclose(
         decode(tmp_path / "a.dcm").pixels.astype(int), texture(0, 64), atol=4
     )
+
+
+def item(**tags):
+    made = pydicom.Dataset()
+    made.update(tags)
+    return [made]
+
+
+def in_group(group, **macros):
+    return {f"{group}FunctionalGroupsSequence": item(**macros)}
+
+
+WINDOWED, OWN_RANGE = [0, 64, 191, 255], [0, 62, 125, 255]
+ELSEWHERE = {"WindowCenter": 100, "WindowWidth": 100}
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        (in_group("Shared", FrameVOILUTSequence=item(**WINDOW)), WINDOWED),
+        (
+            in_group("PerFrame", FrameVOILUTSequence=item(**WINDOW))
+            | in_group("Shared", FrameVOILUTSequence=item(**ELSEWHERE)),
+            WINDOWED,
+        ),
+        (
+            in_group("Shared", FrameVOILUTSequence=item(VOILUTSequence=table([0, 255], 8, 1999))),
+            [0, 0, 255, 255],
+        ),
+        (
+            WINDOW
+            | in_group(
+                "PerFrame",
+                PixelValueTransformationSequence=item(RescaleSlope=2, RescaleIntercept=-1000),
+            ),
+            [0, 64, 255, 255],
+        ),
+        ({"VOILUTSequence": table(np.arange(4096), 16)}, OWN_RANGE),
+        ({"VOILUTSequence": table(np.arange(4096) * 16, 12)}, OWN_RANGE),
+        (WINDOW | {"VOILUTSequence": item(LUTExplanation="empty")}, WINDOWED),
+        (WINDOW | {"VOILUTSequence": table([7, 7], 8)}, WINDOWED),
+        ({"WindowCenter": [9, 1500.5], "WindowWidth": [0, 2001]}, WINDOWED),
+        ({"WindowCenter": 40_000, "WindowWidth": 100}, OWN_RANGE),
+        ({"WindowCenter": 1500, "WindowWidth": -5}, OWN_RANGE),
+    ],
+)
+def test_the_first_window_that_works_is_found_wherever_it_stands(tmp_path, tags, expected):
+    assert decode(dicom(tmp_path / "a.dcm", STORED, **tags)).pixels.tolist() == [expected]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("text", "expected"), [("1500,5", WINDOWED), ("NaN   ", OWN_RANGE), ("centre", OWN_RANGE)]
+)
+def test_a_window_that_is_no_number_costs_no_image(tmp_path, text, expected):
+    path = dicom(tmp_path / "a.dcm", STORED, **WINDOW)
+    path.write_bytes(path.read_bytes().replace(b"1500.5", text.encode()))
+    assert decode(path).pixels.tolist() == [expected]
+
+
+@pytest.mark.parametrize("unit", [257, 1])
+def test_a_dark_palette_image_stays_dark(tmp_path, unit):
+    film = dataset(np.array([[10, 59]], np.uint8), 8, PhotometricInterpretation="PALETTE COLOR")
+    for colour in ("Red", "Green", "Blue"):
+        film.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        entries = (np.arange(256) * unit).astype("<u2").tobytes()
+        film.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries)
+    film.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    assert decode(tmp_path / "a.dcm").pixels.tolist() == [[10, 59]]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{"subsampling": 2}, {"subsampling": 0}, {"keep_rgb": True}])
+def test_a_jpeg_that_is_tagged_rgb_gives_its_true_colours(tmp_path, options):
+    picture, stream = texture(0, 64, blur=4, colour=True), io.BytesIO()
+    PIL.Image.fromarray(picture).save(stream, "JPEG", quality=95, **options)
+    marked = stream.getvalue()
+    bare = marked[:2] + marked[4 + int.from_bytes(marked[4:6]) :]  # without JFIF's or Adobe's
+    for frame in (marked, bare):
+        film = dataset(picture, 8, PixelData=pydicom.encaps.encapsulate([frame]))
+        film.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+        film.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+        assert abs(decode(tmp_path / "a.dcm").pixels.astype(int) - picture).mean() < 2

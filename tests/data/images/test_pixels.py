@@ -1,4 +1,5 @@
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -163,3 +164,18 @@ def test_runs_that_share_the_cache_never_read_half_an_entry():
 
     with ThreadPoolExecutor(4) as pool:
         assert set().union(*pool.map(work, values)) <= set(values)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes")
+@pytest.mark.parametrize("clear", [Cache.clear, lambda cache: shutil.rmtree(cache.folder, True)])
+def test_a_cache_that_is_cleared_while_in_use_goes_on_and_stays_private(clear):
+    cache, entries = Cache(), Cache().folder / "oncofed-entries"
+    entries.mkdir(0o755, parents=True)
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [cache.put((key,), b"pixels") for key in range(600)])
+        while not writing.done():
+            clear(cache)
+    writing.result()
+    cache.put(("last",), b"pixels")
+    assert cache.get(("last",)) == b"pixels"
+    assert not any(path.stat().st_mode & 0o077 for path in [entries, *entries.rglob("*")])

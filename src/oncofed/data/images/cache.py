@@ -16,10 +16,9 @@ import platformdirs
 import safetensors.numpy
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import write_bytes
 
 # Raise this when decoding, preparation or the search for copies would give other values.
-_VERSION = 1
+_VERSION = 2
 _DEFAULT_GIGABYTES = 20
 _CHECKSUM_BYTES = 4
 
@@ -64,13 +63,23 @@ class Cache:
         return True
 
     def put(self, key: Key, value: bytes) -> None:
-        with self._writing():
-            write_bytes(self._path(key), _checksum(value), value, durable=False)
+        """Stores the value, unless the cache is cleared meanwhile."""
+        path = self._path(key)
+        with self._writing(), suppress(FileNotFoundError):
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            handle, partial = tempfile.mkstemp(dir=path.parent)  # which its owner alone can read
+            try:
+                with os.fdopen(handle, "wb") as file:
+                    file.writelines([_checksum(value), value])
+                with suppress(PermissionError):  # on Windows, another run is reading the same
+                    Path(partial).replace(path)
+            finally:
+                Path(partial).unlink(missing_ok=True)
         self._has_grown = True
 
     def mapped(self, parts: Iterable[np.ndarray], kind: type[np.generic]) -> np.ndarray:
         """The parts end to end, in a file that goes when the array does."""
-        with self._writing(), tempfile.TemporaryFile(dir=self._entries) as file:
+        with self._writing(), tempfile.TemporaryFile(dir=self.folder) as file:
             file.writelines(np.asarray(part, kind).tobytes() for part in parts)
             file.flush()
             return np.asarray(np.memmap(file, kind, "r")) if file.tell() else np.zeros(0, kind)
@@ -79,15 +88,15 @@ class Cache:
     def _writing(self) -> Iterator[None]:
         try:
             self._entries.mkdir(mode=0o700, parents=True, exist_ok=True)  # patients' pixels
+            with suppress(FileNotFoundError, PermissionError):
+                if self._entries.stat().st_mode & 0o077:
+                    self._entries.chmod(0o700)
             yield
-        except (OSError, OncofedError) as error:
-            cause = error if isinstance(error, OSError) else error.__cause__
-            if not isinstance(cause, OSError):
-                raise
+        except OSError as error:
             raise OncofedError(
-                f"Cannot write to the cache in {self.folder}: {cause.strerror}. Make room with "
+                f"Cannot write to the cache in {self.folder}: {error.strerror}. Make room with "
                 "`oncofed cache --clear`, or set ONCOFED_CACHE to another folder."
-            ) from cause
+            ) from error
 
     def arrays(self, key: Key, compute: Callable[[], Arrays]) -> Arrays:
         """The stored arrays, computed and stored first if need be."""
@@ -120,7 +129,9 @@ class Cache:
             )
 
     def clear(self) -> None:
-        shutil.rmtree(self._entries, ignore_errors=True)
+        """Empties the private folder, which stays for any run that is using it."""
+        for folder in self._entries.glob("*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _files(self) -> Iterator[tuple[float, int, str]]:
         for folder in self._entries.glob("*"):

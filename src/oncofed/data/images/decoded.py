@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 MOST_PIXELS = 80_000_000  # twice the largest digitised film
+_PIXELS_AT_ONCE = 2**20  # so that temporaries stay small beside a large image
+_GLASS = 200  # the least brightness of a slide without tissue
 WHOLE_SLIDE = (
     "it is a whole slide. Cut it into tiles, and list them in a table with a patient column."
 )
@@ -18,11 +20,16 @@ class NotAnImageError(UnreadableError):
     """A valid DICOM object with no pixels, such as a structured report."""
 
 
+class NotAScanError(UnreadableError):
+    """A valid DICOM object whose pixels were drawn or computed, such as a segmentation."""
+
+
 @dataclass(frozen=True)
 class Decoded:
     pixels: np.ndarray  # uint8, (height, width) if grey or (height, width, 3)
     format: str
-    patient: str | None = None
+    patient: str | None = None  # from DICOM tags, as is the next
+    study: str | None = None
 
 
 def check_size(width: int, height: int) -> None:
@@ -48,3 +55,48 @@ def ramp(values: np.ndarray, black: float, white: float) -> np.ndarray:
 
 def to_bytes(unit: np.ndarray) -> np.ndarray:
     return (unit * 255 + 0.5).astype(np.uint8)
+
+
+def from_deep(values: np.ndarray) -> np.ndarray:
+    """Scales integers or floats whose range no header states to 8 bits."""
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite([low, high]).all():
+        raise UnreadableError("some pixels are not numbers. Export it again as integers.")
+    is_float = values.dtype.kind == "f"
+    if is_float and low > -0.1 and high < 1.1:  # resampling overshoots a little
+        low, high = 0, 1
+    elif low >= 0 and not (is_float and any((rows % 1).any() for rows in _strips(values))):
+        low, high = 0, full_scale(high)
+    return np.concatenate([to_bytes(ramp(rows, low, high)) for rows in _strips(values)])
+
+
+def flattened(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Makes transparent parts air in a mammogram (black), and bare glass on a slide (white).
+
+    Both are 8-bit and (height, width, channels). A slide shows colour, glass, or nothing at all.
+    """
+    if alpha.min() == 255:
+        return colour
+    strips = list(zip(_strips(colour), _strips(alpha), strict=True))
+    has_colour, visible, bright = False, 0, 0
+    for rows, opacity in strips:
+        seen = rows[opacity[..., 0] > 0]
+        has_colour |= not is_grey(seen)
+        visible, bright = visible + len(seen), bright + int((seen[:, 0] >= _GLASS).sum())
+    background = 255 if has_colour or bright >= 0.9 * visible else 0
+
+    def blended(rows: np.ndarray, opacity: np.ndarray) -> np.ndarray:
+        share = opacity.astype(np.uint16)
+        return ((rows * share + background * (255 - share) + 127) // 255).astype(np.uint8)
+
+    return np.concatenate([blended(*strip) for strip in strips])
+
+
+def is_grey(channels: np.ndarray) -> bool:
+    first, *others = np.moveaxis(channels, -1, 0)
+    return all(np.array_equal(first, other) for other in others)
+
+
+def _strips(pixels: np.ndarray) -> list[np.ndarray]:
+    height, width = pixels.shape[:2]
+    return np.array_split(pixels, min(height, height * width // _PIXELS_AT_ONCE + 1))

@@ -17,6 +17,7 @@ from oncofed.data.copies.matching import sketch
 from oncofed.data.images.cache import Arrays, Cache, Key
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.flaws import flaw_of
 from oncofed.data.images.prepare import prepare
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.settings import Preparation
@@ -64,7 +65,7 @@ def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
     except OSError as error:
         raise UnreadableError(f"{error.strerror}. Check the path or link.") from error
     # The change time catches a file that was replaced with its size and date kept.
-    key = ("facts", str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    key = ("info", str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if stored := cache.get(key):
         info = ImageInfo(**json.loads(stored))
         if all(cache.has(view.key(info)) for view in views):
@@ -81,6 +82,8 @@ def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
         height=pixels.shape[0],
         colour=pixels.ndim == 3,
         patient=decoded.patient,
+        study=decoded.study,
+        flaw=flaw_of(pixels),
     )
     for view in views:
         cache.arrays(view.key(info), partial(view.compute, pixels))
