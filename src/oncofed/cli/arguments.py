@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from oncofed.base.wording import printable
+
 DATA = typer.Argument(
     metavar="DATA...",
     help="Folders of class folders, label tables, or public data sets as downloaded.",
@@ -21,6 +23,11 @@ Config = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the runs and their time, and stop.")]
 log = logging.getLogger(__name__)
+
+
+def say(text: str) -> None:
+    """Prints text that may hold a user's names."""
+    print(printable(text))
 
 
 def run_and_show(work: Callable[[], dict[str, Any]], folder: Path, as_json: bool) -> None:

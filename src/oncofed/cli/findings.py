@@ -1,6 +1,7 @@
 """What `inspect` found, in one screen."""
 
 from oncofed.base.wording import counted, some_of
+from oncofed.cli.arguments import say
 from oncofed.data.records import Problem
 from oncofed.inference.inspection import Findings, SourceFindings
 
@@ -13,12 +14,14 @@ def show_findings(found: Findings) -> None:
         _show_source(source)
     copies = found.copies
     how = "" if found.searched_for_copies else " (identical pixels only: the search is off)"
-    print(
+    say(
         f"Copies: {sum(map(len, copies)):,} images show {counted(len(copies), 'picture')}{how}."
         if copies
         else f"Copies: none{how}."
     )
-    print(
+    if tiles := sum(map(len, found.neighbours)):
+        say(f"Neighbours: {tiles:,} tiles overlap another. They are kept, and stay together.")
+    say(
         f"Usable: {counted(found.images, 'image')} in {counted(found.groups, 'group')}. "
         "No group is ever parted between splits."
     )
@@ -31,30 +34,32 @@ def show_findings(found: Findings) -> None:
 
 
 def _show_source(source: SourceFindings) -> None:
-    print(f"{source.path}: {source.layout}")
+    say(f"{source.path}: {source.layout}")
     classes = source.classes
     width = max(map(len, ["Class", *classes]))
-    print(f"  {'Class':{width}}  {'Counts as':10}  Images  Patients  Groups")
+    say(f"  {'Class':{width}}  {'Counts as':10}  Images  Patients  Groups")
     for name, held in list(classes.items())[:20]:
-        print(
+        say(
             f"  {name:{width}}  {_MEANINGS[held.label]:10}  {held.images:6}  "
             f"{held.patients or 'unknown':>8}  {held.groups:6}"
         )
     if source.columns:
-        print("  Columns:", ", ".join(f'{role} = "{n}"' for role, n in source.columns.items()))
+        say("  Columns: " + ", ".join(f'{role} = "{n}"' for role, n in source.columns.items()))
     sites = source.sites if len(source.sites) > 1 else {}
     tallies = {"Formats": source.formats, "Sizes": source.sizes, "Sites": sites}
     for title, tally in (tallies | {"Splits": source.splits}).items():
         if tally:
-            print(f"  {title}: {some_of([f'{value} ({n:,})' for value, n in tally.items()], 4)}")
+            say(f"  {title}: {some_of([f'{value} ({n:,})' for value, n in tally.items()], 4)}")
+    if source.tied_by:
+        say(f"  Kept together by: {', '.join(source.tied_by)}")
     for note in source.notes:
-        print(f"  {note}")
+        say(f"  {note}")
     _list("  Unusable rows", _sentences(source.unusable_rows))
     _list("  Rows without a file", _sentences(source.rows_without_file))
     _list("  Images without a label", source.files_without_row)
     if others := source.not_images:
-        print(f"  Not images, so not used: {len(others):,}, such as {others[0]}")
-    print()
+        say(f"  Not images, so not used: {len(others):,}, such as {others[0]}")
+    say("")
 
 
 def _sentences(problems: list[Problem]) -> list[str]:
@@ -64,6 +69,6 @@ def _sentences(problems: list[Problem]) -> list[str]:
 def _list(title: str, items: list[str]) -> None:
     if items:
         rest = "; --json lists them all" if len(items) > _MOST_LISTED else ""
-        print(f"{title} ({len(items):,}{rest}):")
+        say(f"{title} ({len(items):,}{rest}):")
         for item in items[:_MOST_LISTED]:
-            print(f"    {item}")
+            say(f"    {item}")

@@ -9,10 +9,12 @@ from rich.text import Text
 
 from oncofed.base.formats import Stored
 from oncofed.base.wording import counted, duration
+from oncofed.cli.arguments import say
+from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
 from oncofed.report.run import tables
-from oncofed.report.run.words import what_was_kept
+from oncofed.report.run.words import what_is_unscored, what_was_kept
 from oncofed.report.table import Table, shown
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS
@@ -36,6 +38,9 @@ def show_summary(stored: Stored, folder: Path) -> None:
         _show_tuning(results)
     else:
         _show_scores(results)
+    for note in results.data.notes:
+        if BARE_NUMBERS in note:
+            say(note)
     if isinstance(results, GridResults) and results.rows:
         print(f"Every run: {folder / RESULTS}")
     print(f"Report: {folder / REPORT}")
@@ -67,6 +72,8 @@ def _show_scores(results: OfOneModel) -> None:
         for site, scored in [*sites.items(), ("All", results)]
     ]
     show_table(Table(["Site", "Cancer/all", *(tables.NAMES[name] for name in _SHOWN)], rows))
+    if unscored := what_is_unscored(results):
+        print(unscored)
     if results.kind != "evaluate":
         print(f"\n{what_was_kept(results)}")
 

@@ -67,6 +67,8 @@ class DataAccount(Record):
     images_with_patient: int
     searched_for_copies: bool
     images_with_copies: int
+    images_with_neighbours: int = Field(0, description="Tiles that overlap another.")
+    tied_by: list[str] = Field([], description="What keeps images together, besides patients.")
     skipped: list[str]
     conflicts: list[list[str]] = Field([], description="Copies that were labelled both ways.")
     notes: list[str]
@@ -98,6 +100,8 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
         images_with_patient=sum(image.patient is not None for image in images),
         searched_for_copies=searched,
         images_with_copies=sum(map(len, found.copies)),
+        images_with_neighbours=sum(map(len, found.neighbours)),
+        tied_by=list(dict.fromkeys(name for s in found.sources for name in s.tied_by)),
         skipped=[str(problem) for problem in found.unusable],
         conflicts=[[str(image.path) for image in copies] for copies in found.conflicts],
         notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes],

@@ -20,7 +20,7 @@ _TELLTALES: dict[str, Callable[[Image], object]] = {
 
 def audit(found: Survey) -> list[str]:
     """Warnings, in plain sentences."""
-    warnings = [*found.warnings, *_left_out(found), *_across_sites(found)]
+    warnings = [*found.warnings, *_left_out(found), *_flaws(found), *_across_sites(found)]
     for number, images in gather(found.images, lambda image: image.source).items():
         path = found.sources[number].path
         warnings += [f"{path}: {warning}" for warning in (*_patients(images), *_telltales(images))]
@@ -39,6 +39,11 @@ def _left_out(found: Survey) -> Iterator[str]:
                 f"{source.path}: left out as not images: {counted(len(strays), 'file')}, "
                 f"such as {strays[0].name}."
             )
+        if masks := source.not_scans:
+            yield (
+                f"{source.path}: left out as masks, segmentations or overlays, and not scans: "
+                f"{counted(len(masks), 'file')} ({some_of([path.name for path in masks], 3)})."
+            )
         if files := source.files_without_row:
             yield (
                 f"{source.path}: left out for want of a label: {counted(len(files), 'image')}, "
@@ -52,6 +57,17 @@ def _left_out(found: Survey) -> Iterator[str]:
             f"{sum(map(len, found.conflicts))} images are left out because copies of one picture "
             f"are labelled both cancer and not: {some_of(named, 5, '; ')}."
         )
+
+
+def _flaws(found: Survey) -> Iterator[str]:
+    for flaw, held in gather(found.images, lambda image: image.info.flaw).items():
+        if flaw:
+            looks = "like masks" if flaw == "drawn" else flaw
+            yield (
+                f"{counted(len(held), 'picture comes', 'pictures come')} out {looks}, and will be "
+                f"used: {some_of([image.path for image in held])}. Look with `oncofed inspect "
+                "--preview`, and remove or export again any that should show tissue."
+            )
 
 
 def _across_sites(found: Survey) -> Iterator[str]:
@@ -70,13 +86,15 @@ def _across_sites(found: Survey) -> Iterator[str]:
 
 
 def _patients(images: list[Image]) -> Iterator[str]:
-    unknown = sum(image.patient is None for image in images)
-    if 0 < unknown < len(images):
-        yield f"no patient is given for {counted(unknown, 'image')}; each stands alone."
+    with_patient = {image.group for image in images if image.patient}
+    unknown = sum(image.group not in with_patient for image in images)
+    if unknown and with_patient:
+        yield f"no patient is given for {counted(unknown, 'image')}; each may stand alone."
     largest = max(Counter(image.group for image in images).values())
     if largest > max(10, len(images) / 3):
         yield (
-            f"one patient, with copies, holds {largest:,} of {len(images):,} images. "
+            f"one group holds {largest:,} of {len(images):,} images, which all stay in one split. "
+            "A group is a patient or a slide, with any copies and overlapping tiles. "
             "Check the patient IDs; --patient-column none ignores them."
         )
 

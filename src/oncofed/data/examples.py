@@ -44,8 +44,9 @@ class Examples:
         view: View,
         seed: int,
     ) -> None:
-        self.images = sorted(images, key=lambda image: (image.info.picture, image.copy))
+        self.images = sorted(images, key=lambda i: (i.info.picture, i.copy, i.label, i.group))
         self.labels = np.array([image.label for image in self.images], np.int64)
+        self.groups = np.array([image.group for image in self.images], np.int64)
         self.cache = cache
         self._shifts, self._view, self._seed = shifts, view, seed
 

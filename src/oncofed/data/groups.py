@@ -1,6 +1,6 @@
-"""Joins each patient's images and all their copies into groups, which no split may part."""
+"""Joins images that are tied to each other into groups, which no split may part."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,17 +11,16 @@ from oncofed.base.seeds import derive
 from oncofed.data.records import Image
 
 
-def with_groups(images: Sequence[Image], families: Sequence[int]) -> list[Image]:
-    """The images, with groups numbered from 1. A patient's ID holds only within its DATA."""
+def with_groups(images: Sequence[Image], ties: Iterable[Iterable[Hashable]]) -> list[Image]:
+    """The images, with groups numbered from 1. Two that share any of their ties share a group."""
     joined = DisjointSet(range(len(images)))
-    first: dict[object, int] = {}
-    for index, (image, family) in enumerate(zip(images, families, strict=True)):
-        joined.merge(index, first.setdefault(family, index))
-        if image.patient:
-            joined.merge(index, first.setdefault((image.source, image.patient), index))
+    first: dict[Hashable, int] = {}
+    for index, own in enumerate(ties):
+        for tie in own:
+            joined.merge(index, first.setdefault(tie, index))
     # Numbered by pixels, so that renaming or reordering files changes nothing.
     numbers: dict[int, int] = {}
-    for index in sorted(range(len(images)), key=lambda index: images[index].info.picture):
+    for index in sorted(range(len(images)), key=lambda index: _identity(images[index])):
         numbers.setdefault(joined[index], len(numbers) + 1)
     return [replace(image, group=numbers[joined[index]]) for index, image in enumerate(images)]
 
@@ -29,7 +28,14 @@ def with_groups(images: Sequence[Image], families: Sequence[int]) -> list[Image]
 def shuffled_groups(images: Iterable[Image], seed: int, purpose: str) -> list[list[Image]]:
     """The groups in a random order that depends on the seed and their pixels alone."""
     groups = gather(images, lambda image: image.group).values()
-    return sorted(groups, key=lambda g: derive(seed, purpose, min(i.info.picture for i in g)))
+    return sorted(groups, key=lambda g: derive(seed, purpose, min(map(_identity, g))))
+
+
+def _identity(image: Image) -> str:
+    """Its picture's digest. A blank is the same in many groups, so it comes last, by its name."""
+    if image.info.is_featureless:
+        return f"~{image.info.picture} {image.label} {image.patient} {image.path.name!a}"
+    return image.info.picture
 
 
 def class_counts(images: Sequence[Image]) -> np.ndarray:

@@ -6,17 +6,19 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, printable, some_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import NotAnImageError, UnreadableError
+from oncofed.data.images.decoded import NotAnImageError, NotAScanError, UnreadableError
 from oncofed.data.images.pixels import SKETCH, View, examine_all
+from oncofed.data.masks import set_companions_aside, without_drawn
 from oncofed.data.records import Entry, Image, Problem, Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.detect import read_source
-from oncofed.data.sources.labels import ask_about_unknown, assign_labels, plain
+from oncofed.data.sources.labels import ask_about_unknown, assign_labels, explain_numbers, plain
 from oncofed.data.sources.patients import patient_of
+from oncofed.data.ties import ties_of, with_barcodes
 
 UNKNOWN = -1  # the label of a class that has to be asked about
 _GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "metadata", "info"})
@@ -32,6 +34,7 @@ class Survey:
     unreadable: list[Problem] = field(default_factory=list)
     copies: list[list[Image]] = field(default_factory=list)
     conflicts: list[list[Image]] = field(default_factory=list)  # copies under two labels
+    neighbours: list[list[Image]] = field(default_factory=list)  # tiles that overlap
 
     @property
     def unusable(self) -> list[Problem]:
@@ -65,14 +68,16 @@ def survey(
     for path in paths:
         try:
             sources.append(read_source(path, settings))
+            set_companions_aside(sources[-1])
         except OncofedError as error:
             failures.append(str(error))
     if failures and (strict or not sources):
         raise OncofedError("\n".join(failures))
     labels, warnings = assign_labels(sources, settings, learnt or {})
     warnings = failures + warnings
-    for source in sources:
+    for source, own in zip(sources, labels, strict=True):
         _exclude(source, settings)
+        source.notes += explain_numbers(source, own)
     questions = list(filter(None, map(ask_about_unknown, sources, labels)))
     if strict and questions:
         raise OncofedError("\n".join(questions))
@@ -82,8 +87,10 @@ def survey(
         refuse_unusable(found.unusable)
     if not images:
         why = f" The first problem: {found.unusable[0]}" if found.unusable else " Check --exclude."
+        if not found.unusable and any(source.not_scans for source in sources):
+            why = " They are masks or segmentations. Give the scans that they were drawn on."
         raise OncofedError(f"No image in {some_of(paths)} can be used.{why}")
-    _group(found, images, find_copies(images, cache, search=settings.find_copies))
+    _group(found, images, settings, cache)
     cache.trim()
     if strict and not found.images:
         raise OncofedError(
@@ -115,7 +122,7 @@ def _open(
     found: Survey, settings: SourceSettings, cache: Cache, views: list[View], threads: int
 ) -> list[Image]:
     for source, name in zip(found.sources, _names(found), strict=True):
-        source.name = name
+        source.name = printable(name)
     listed = [
         (number, entry, site)
         for number, source in enumerate(found.sources)
@@ -126,7 +133,9 @@ def _open(
     results = examine_all([entry.path for _, entry, _ in listed], cache, views, threads)
     images = []
     for (number, entry, site), info in zip(listed, results, strict=True):
-        if isinstance(info, NotAnImageError) and entry.row is None:
+        if isinstance(info, NotAScanError):
+            found.sources[number].not_scans.append(entry.path)
+        elif isinstance(info, NotAnImageError) and entry.row is None:
             found.sources[number].ignored.append(entry.path)
         elif isinstance(info, UnreadableError):
             found.unreadable.append(Problem(str(entry.path), str(info)))
@@ -136,7 +145,11 @@ def _open(
             images.append(
                 Image(entry.path, info, entry.class_name, label, number, site, patient, entry.split)
             )
-    return images
+    scans = []
+    for number, held in gather(images, lambda image: image.source).items():
+        held = without_drawn(held, source := found.sources[number])
+        scans += held if settings.ignores("patient") else with_barcodes(held, source)
+    return scans
 
 
 def _names(found: Survey) -> list[str]:
@@ -162,21 +175,32 @@ def _with_sites(entries: list[Entry], name: str, *, is_alone: bool) -> list[tupl
     def site_of(entry: Entry) -> str:
         if entry.site is None:
             return name
-        site = spellings.setdefault(plain(entry.site), entry.site)
+        site = spellings.setdefault(plain(entry.site), printable(entry.site))
         return site if is_alone else f"{name}: {site}"
 
     return [(entry, site_of(entry)) for entry in entries]
 
 
-def _group(found: Survey, images: list[Image], families: list[int]) -> None:
-    conflicted = set()
-    for family, members in gather(range(len(images)), families.__getitem__).items():
+def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: Cache) -> None:
+    """Finds copies and ties, and fills in the survey's images, copies and conflicts."""
+    likeness, conflicted = find_copies(images, cache, search=settings.find_copies), set()
+    for family, members in gather(range(len(images)), likeness.families.__getitem__).items():
         copies = [images[index] for index in members]
         if {0, 1} <= {image.label for image in copies}:
             found.conflicts.append(copies)
             conflicted.add(family)
         elif len(copies) > 1:
             found.copies.append(copies)
+    for members in gather(range(len(images)), likeness.fields.__getitem__).values():
+        if len({likeness.families[index] for index in members}) > 1:
+            found.neighbours.append([images[index] for index in members])
+    ties = [
+        own
+        for number, held in gather(images, lambda image: image.source).items()
+        for own in ties_of(held, found.sources[number], settings)
+    ]
     # Grouped before any are left out: a picture under two patients still ties them together.
-    grouped = zip(with_groups(images, families), families, strict=True)
-    found.images = [image for image, family in grouped if family not in conflicted]
+    grouped = with_groups(images, ([*t, f] for t, f in zip(ties, likeness.fields, strict=True)))
+    found.images = [
+        i for i, f in zip(grouped, likeness.families, strict=True) if f not in conflicted
+    ]

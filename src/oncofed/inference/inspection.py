@@ -12,7 +12,7 @@ from oncofed.data.audit import audit
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.images.preview import write_previews
-from oncofed.data.records import Image, Problem, Source
+from oncofed.data.records import Flaw, Image, Problem, Source
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.study.schema import Inspection
 
@@ -43,6 +43,8 @@ class SourceFindings(Record):
     rows_without_file: list[Problem]
     files_without_row: list[str]
     not_images: list[str]
+    not_scans: list[str]  # masks, segmentations and overlays
+    tied_by: list[str]  # what keeps images together, besides patients
     notes: list[str]
 
 
@@ -55,6 +57,8 @@ class Findings(Record):
     searched_for_copies: bool
     copies: list[list[str]]  # the paths of each picture that has copies
     conflicts: list[dict[str, str]]  # each path's class, for a picture under two labels
+    neighbours: list[list[str]]  # the paths of each set of tiles that overlap
+    flaws: dict[str, Flaw]  # by path, of pictures that are blank or the like
     unreadable: list[Problem]
     warnings: list[str]
 
@@ -96,6 +100,8 @@ def _findings(found: Survey, settings: Inspection) -> Findings:
         searched_for_copies=settings.find_copies,
         copies=[[str(image.path) for image in copies] for copies in found.copies],
         conflicts=[{str(i.path): i.class_name for i in copies} for copies in found.conflicts],
+        neighbours=[[str(image.path) for image in tiles] for tiles in found.neighbours],
+        flaws={str(image.path): image.info.flaw for image in found.images if image.info.flaw},
         unreadable=found.unreadable,
         warnings=found.questions + audit(found),
     )
@@ -129,6 +135,8 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
         rows_without_file=source.rows_without_file,
         files_without_row=list(map(str, source.files_without_row)),
         not_images=list(map(str, source.ignored)),
+        not_scans=list(map(str, source.not_scans)),
+        tied_by=source.tied_by,
         notes=source.notes,
     )
 

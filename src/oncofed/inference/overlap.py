@@ -30,7 +30,8 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
             "Whether these images are copies of training images was not checked. That needs the "
             "run folder on the machine that holds them."
         ]
-    same = sum(image.info.picture in seen for image in images)
+    is_seen = [i.info.picture in seen and not i.info.is_featureless for i in images]
+    same = sum(is_seen)
     copies, warnings = same, []
     if f"{derive(0, *sorted(seen)):x}" != loaded.metadata.trained_on:
         warnings.append(
@@ -39,16 +40,18 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
         )
     if loaded.settings.find_copies and same < len(images):
         earlier = _still_there(run, seen, images[0], loaded.settings.reading_threads)
-        families = find_copies(earlier + images, Cache(), search=True)
+        families = find_copies(earlier + images, Cache(), search=True).fields
         known = set(families[: len(earlier)])
-        pairs = zip(images, families[len(earlier) :], strict=True)
-        copies = sum(family in known or image.info.picture in seen for image, family in pairs)
+        pairs = zip(is_seen, families[len(earlier) :], strict=True)
+        copies = sum(was_seen or family in known for was_seen, family in pairs)
         if gone := len(seen - {image.info.picture for image in earlier}):
             warnings.append(
                 f"Of the images that trained this model, {gone:,} have moved or changed, so only "
                 "exact copies of those could be noticed."
             )
-    altered = f" ({copies - same:,} as a turned, flipped or zoomed copy)" if copies > same else ""
+    altered = (
+        f" ({copies - same:,} as a turned, zoomed or overlapping copy)" if copies > same else ""
+    )
     alarm = (
         f"{copies:,} of these {len(images):,} images were used to train or tune this model"
         f"{altered}, so the scores are inflated. Evaluate on images that it has not seen."

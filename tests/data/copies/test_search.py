@@ -8,6 +8,8 @@ from making import SHARED, rows_of, save, surveyed, texture
 
 from oncofed import Study
 from oncofed.base.grouping import gather
+from oncofed.data.audit import audit
+from oncofed.data.groups import shuffled_groups
 from oncofed.data.images.prepare import equalise
 from oncofed.data.phantoms import HOSPITALS, phantom
 from oncofed.runs.partition import partition, survey_for
@@ -88,3 +90,34 @@ def test_real_mammograms_are_not_merged():
     found = surveyed(SHARED / "data/cbis-ddsm", patient_column="none", find_copies=True)
     assert len(found.images) == 1231
     assert max(Counter(image.group for image in found.images).values()) <= 3
+
+
+@pytest.mark.parametrize(
+    ("step", "change"), [(32, np.array), (64, np.fliplr), (96, np.array), (104, np.array)]
+)
+def test_a_sliding_windows_tiles_are_all_kept_and_stay_together(tmp_path, step, change):
+    for name in "ab":
+        slide = texture(ord(name), 128 + 2 * step, blur=1.5, colour=True)
+        for x, y in itertools.product(range(3), repeat=2):
+            tile = slide[y * step :, x * step :][:128, :128]
+            label = "benign" if x else "malignant"
+            save(tmp_path / f"{label}/{name}{x}{y}.png", change(tile) if (x + y) % 2 else tile)
+    found = surveyed(tmp_path, find_copies=True)
+    assert [{stem[0] for stem in group} for group in families(found)] == [{"a"}, {"b"}]
+    assert len(found.images) == 18 and not found.copies and len(found.neighbours) == 2
+
+
+@pytest.mark.parametrize("find_copies", [True, False])
+def test_a_featureless_tile_joins_nothing_and_is_named(tmp_path, find_copies):
+    glass, lines = 235 + texture(0) // 32, ["path,label,patient"]
+    for patient in range(6):
+        for name, tile in enumerate([texture(patient), np.full((40, 40), 255, np.uint8), glass]):
+            save(tmp_path / f"{patient}{name}.png", tile)
+            lines.append(f"{patient}{name}.png,{patient % 2},{patient}")
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    found = surveyed(tmp_path / "t.csv", find_copies=find_copies)
+    assert families(found) == [[f"{patient}{name}" for name in range(3)] for patient in range(6)]
+    blank, flat = audit(found)
+    assert "6 pictures come out blank" in blank and "01.png" in blank and "nearly flat" in flat
+    orders = {tuple(g[0].patient for g in shuffled_groups(found.images, s, "")) for s in range(4)}
+    assert len(orders) == 4

@@ -1,5 +1,16 @@
+import re
+
 import pytest
-from making import class_folders, labels_of, pictures, save, surveyed, texture
+from making import (
+    TINY,
+    class_folders,
+    in_this_process,
+    labels_of,
+    pictures,
+    save,
+    surveyed,
+    texture,
+)
 
 from oncofed import OncofedError
 from oncofed.data.audit import audit
@@ -145,3 +156,82 @@ def test_a_look_at_the_data_goes_on_past_a_bad_data(tmp_path):
     pictures(tmp_path, "good/benign/a.png")
     found = surveyed(tmp_path / "good", tmp_path / "gone", strict=False)
     assert len(found.images) == 1 and "gone does not exist" in audit(found)[0]
+
+
+@pytest.mark.parametrize(
+    ("table", "header", "labels"),
+    [
+        ("{}/_classes.csv", "filename, cancer, normal", ["0, 1", "1, 0"]),
+        ("{}/_classes.csv", "filename, healthy, carcinoma", ["1, 0", "0, 1"]),
+        ("{}/labels.csv", "image,label", ["benign", "malignant"]),
+        ("{}_labels.csv", "image,label", ["benign", "malignant"]),
+    ],
+)
+def test_a_table_for_each_split_gives_the_labels_and_the_split(tmp_path, table, header, labels):
+    splits = {"train": "train", "valid": "validation", "test": "test"}
+    pictures(tmp_path, *(f"{name}/{name}{label}.png" for name in splits for label in (0, 1)))
+    for name in splits:
+        rows = [f"{name}{label}.png, {cells}" for label, cells in enumerate(labels)]
+        (tmp_path / table.format(name)).write_text("\n".join([header, *rows]))
+    assert {i.path.stem: (i.label, i.split) for i in surveyed(tmp_path).images} == {
+        f"{name}{label}": (label, split) for name, split in splits.items() for label in (0, 1)
+    }
+
+
+@pytest.mark.parametrize(
+    ("folders", "settings"),
+    [
+        (["7/stroma", "8/tumour"], {"positive": "tumour"}),
+        (["1/benign", "0/malignant"], {}),
+        (["1/0", "8863/1"], {}),
+        (["benign", "2021/malignant"], {"positive": "malignant"}),
+        (["benign/1", "malignant/0"], {}),
+        (["a/b/c/benign/40X", "d/malignant"], {}),
+    ],
+)
+def test_the_class_is_found_at_whatever_depth_it_lies(tmp_path, folders, settings):
+    pictures(tmp_path, *(f"{folder}/{label}.png" for label, folder in enumerate(folders)))
+    assert labels_of(tmp_path, **settings) == {"0.png": 0, "1.png": 1}
+
+
+def test_the_advice_on_folders_above_the_classes_works(tmp_path):
+    pictures(tmp_path, "x/stroma/a.png", "x/tumour/b.png", "y/tumour/c.png")
+    with pytest.raises(OncofedError, match=r"folders below those \(stroma, tumour\)"):
+        surveyed(tmp_path)
+    pattern = re.search("--patient-pattern '(.*)'", audit(surveyed(tmp_path, negative="stroma"))[0])
+    found = surveyed(tmp_path, negative="stroma", patient_pattern=pattern[1])
+    assert [image.patient for image in found.images] == ["x", "x", "y"]
+
+
+def test_folders_that_are_named_as_patients_tie_their_images(tmp_path):
+    pictures(tmp_path, "Patient_1/benign/a.png", "Patient_1/cancer/b.png", "Patient_2/benign/c.png")
+    one, same, other = (image.group for image in surveyed(tmp_path).images)
+    assert one == same != other
+
+
+@pytest.mark.parametrize("name", ["{}/exam/{}.png", "images/{}_{}.png"])
+@pytest.mark.parametrize("header", ["ID1,side,finding", "id,side,label"])
+def test_labels_for_a_breast_are_refused_with_the_true_cause(tmp_path, name, header):
+    pictures(tmp_path, *(name.format(f"D{n}", side) for n in range(4) for side in "LR"))
+    (tmp_path / "t.csv").write_text("\n".join([header, *(f"D{n},L,benign" for n in range(4))]))
+    for data in (tmp_path, tmp_path / "t.csv"):
+        with pytest.raises(OncofedError, match=r'"D0" has 2 images.*one row for each image'):
+            surveyed(data)
+
+
+def test_a_table_that_lies_deeper_is_named_when_the_folders_are_no_classes(tmp_path):
+    pictures(tmp_path, "images/a.png")
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/t.csv").write_text("path,label\n../images/a.png,benign\n")
+    with pytest.raises(OncofedError, match=r"also holds meta/t\.csv.*give that file as DATA"):
+        surveyed(tmp_path)
+    assert labels_of(tmp_path / "meta/t.csv") == {"a.png": 0}
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_summary_says_which_bare_number_was_taken_as_cancer(tmp_path, capsys):
+    data = class_folders(tmp_path / "data", **{"0": 10, "1": 15})
+    in_this_process("inspect", data)
+    assert "took 1 as cancer (15 images) and 0 as not cancer (10 images)" in capsys.readouterr().out
+    in_this_process("train", data, out=tmp_path / "run", positive=0, **TINY)
+    assert "took 0 as cancer (10 images)" in capsys.readouterr().out

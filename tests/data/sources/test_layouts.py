@@ -5,6 +5,7 @@ import shutil
 import pytest
 from making import SHARED, pictures, rows_of, surveyed
 
+from oncofed import OncofedError
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.detect import read_source
 
@@ -135,3 +136,16 @@ def test_breakhis_joins_a_patient_across_subtypes_and_magnifications(tmp_path):
     ]
     pictures(tmp_path, *(f"breast/SOB/{name[:4]}/40X/SOB_{name}.png" for name in names))
     assert read(tmp_path, "BreakHis") == [(0, "14 22549")] * 2 + [(1, "14 13412")] * 2
+
+
+def test_a_public_layout_takes_column_flags(tmp_path):
+    pictures(tmp_path, "10_501.png", "10_502.png", "11_503.png")
+    (table := tmp_path / "train.csv").write_text(
+        "site_id,patient_id,image_id,cancer,biopsy,view,machine_id\n"
+        "1,10,501,0,1,CC,9\n1,10,502,1,1,MLO,9\n2,11,503,0,0,CC,9\n"
+    )
+    for data in (tmp_path, table):
+        images = surveyed(data, site_column="View", label_column="biopsy").images
+        assert [(i.site, i.label) for i in images] == [("CC", 1), ("MLO", 1), ("CC", 0)]
+        with pytest.raises(OncofedError, match=r'no column "veiw".*Did you mean "view"'):
+            surveyed(data, site_column="veiw")

@@ -156,3 +156,36 @@ def test_oversized_tables_are_refused_before_they_are_parsed(tmp_path):
     for name in ("far.xlsx", "large.csv", "long.csv"):
         with pytest.raises(OncofedError, match=f"{name} is .* limit"):
             surveyed(tmp_path / name)
+
+
+@pytest.mark.parametrize("row", ["TRAIN,{},{}", "{1};{0}", "{}\t{}\ttrain"])
+def test_a_table_without_a_header_is_read_where_its_columns_leave_no_doubt(folder, row):
+    text = "\n".join(row.format(*pair) for pair in EXPECTED.items())
+    assert labels_of(written(folder, text)) == EXPECTED
+    with pytest.raises(OncofedError, match=r"has no header.*Add a first row"):
+        surveyed(written(folder, "007.png,0,1\nbé.png,1,1\n"))
+
+
+def test_a_table_speaks_only_of_its_own_images_folders(tmp_path):
+    named, forgotten, _ = pictures(tmp_path, "ours/a.png", "ours/b.png", "holiday/c.png")
+    source = read_table(written(tmp_path, f"path,label\n{named},0\n"), SourceSettings())
+    assert source.files_without_row == [forgotten]
+
+
+def test_empty_columns_cost_nothing_and_too_many_named_ones_are_refused(folder):
+    rows = "\n007.png,0" * 2000
+    assert labels_of(written(folder, "path,label" + "," * 16_382 + rows)) == {"007.png": 0}
+    for headings in (16_382, 20_000):
+        header = ",".join(["path,label", *map("c{}".format, range(headings))])
+        with pytest.raises(OncofedError, match="past the limit"):
+            surveyed(written(folder, header + rows))
+
+
+def test_a_small_workbook_that_repeats_a_long_text_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("oncofed.data.sources.sheet.MOST_BYTES", 2**20)
+    sheet = (book := xlwt.Workbook()).add_sheet("labels")
+    for row in range(100):
+        sheet.write(row, 0, "x" * 32_000)
+    book.save(tmp_path / "a.xls")
+    with pytest.raises(OncofedError, match="past the limit"):
+        surveyed(tmp_path / "a.xls")

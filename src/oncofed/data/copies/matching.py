@@ -4,6 +4,8 @@ Keypoints propose an affine map, since copies are stretched as well as turned an
 texture of the overlap then has to agree: keypoints alone are fooled by film labels and outlines.
 """
 
+from typing import Literal
+
 import cv2
 import numpy as np
 
@@ -13,9 +15,12 @@ from oncofed.data.images.prepare import resize
 SIDE = 224  # of the square on which images are compared
 _KEYPOINTS = 250
 _FEWEST_MATCHES = 5
-_LEAST_OVERLAP = 0.5  # of one image's texture; less is a neighbouring field, not a copy
+_LEAST_OVERLAP = 0.5  # of one image's texture, for a copy
 _LEAST_CORRELATION = 0.7
 _FEWEST_PIXELS = 2000
+_LEAST_OF_A_STRIP = 0.85  # the correlation that a smaller overlap needs
+_LEAST_STEP = 3  # pixels of the square
+_SLACK = 0.03  # in a map's scale and angle
 _LARGEST_ZOOM = 3.0
 _UNIT = 40  # what one standard deviation of texture is stored as
 # A SIFT descriptor is 4 × 4 cells of 8 directions. A mirror reverses its rows and directions.
@@ -39,6 +44,7 @@ def sketch(pixels: np.ndarray) -> Arrays:
         "descriptors": np.minimum(roots * 512, 255).astype(np.uint8),
         "texture": texture.astype(np.int8),
         "has_texture": np.packbits(has_texture),
+        "size": np.array(pixels.shape[1::-1]),
     }
 
 
@@ -53,16 +59,11 @@ def unit_descriptors(sketch: Arrays) -> np.ndarray:
     return sketch["descriptors"].astype(np.float32) / 512
 
 
-def are_copies(one: Arrays, other: Arrays) -> bool:
-    return agreement(one, other) >= _LEAST_CORRELATION
-
-
-def agreement(one: Arrays, other: Arrays) -> float:
-    """The correlation of the two textures under the best map found, or 0 without one."""
+def relation_of(one: Arrays, other: Arrays) -> Literal["copies", "neighbours"] | None:
+    """Copies are one picture twice. Neighbours are different fields of view that overlap."""
     if min(len(one["points"]), len(other["points"])) < _FEWEST_MATCHES:
-        return 0.0
+        return None
     ours, theirs = unit_descriptors(one), unit_descriptors(other)
-    best = 0.0
     for descriptors in (theirs, theirs[:, MIRROR]):
         i, j = _matches(ours @ descriptors.T)
         if len(i) < _FEWEST_MATCHES:
@@ -70,9 +71,29 @@ def agreement(one: Arrays, other: Arrays) -> float:
         affine, inliers = cv2.estimateAffine2D(
             one["points"][i], other["points"][j], ransacReprojThreshold=3, maxIters=300
         )
-        if affine is not None and inliers.sum() >= _FEWEST_MATCHES and _is_plausible(affine):
-            best = max(best, _correlation(one, other, affine))
-    return best
+        if affine is None or inliers.sum() < _FEWEST_MATCHES or not _is_plausible(affine):
+            continue
+        share, correlation = _agreement(one, other, affine)
+        is_a_step = _is_a_step(affine, one["size"], other["size"])
+        if share >= _LEAST_OVERLAP and correlation >= _LEAST_CORRELATION:
+            return "neighbours" if is_a_step else "copies"
+        if is_a_step and correlation >= _LEAST_OF_A_STRIP:
+            return "neighbours"
+    return None
+
+
+def _is_a_step(affine: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether the map moves a window along, at one magnification, and perhaps flips it.
+
+    Each picture must then show something that the other lacks. ours, theirs: (width, height).
+    """
+    linear = affine[:, :2] * theirs[:, None] / ours  # in the files' own pixels
+    is_upright = np.allclose(abs(linear), abs(linear).round(), atol=_SLACK)
+    if not (is_upright and abs(np.linalg.det(linear.round())) == 1):
+        return False
+    corners = affine @ np.array([[0, SIDE], [0, SIDE], [1, 1]])
+    beyond = np.r_[-corners.min(axis=1), corners.max(axis=1) - SIDE]  # each of the other's edges
+    return bool(beyond.max() > _LEAST_STEP and beyond.min() < -_LEAST_STEP)
 
 
 def _matches(similarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,13 +112,14 @@ def _is_plausible(affine: np.ndarray) -> bool:
     return bool(stretches[0] < _LARGEST_ZOOM and stretches[1] > 1 / _LARGEST_ZOOM)
 
 
-def _correlation(one: Arrays, other: Arrays, affine: np.ndarray) -> float:
+def _agreement(one: Arrays, other: Arrays, affine: np.ndarray) -> tuple[float, float]:
+    """The share of the smaller texture that the map lays on the other, and their correlation."""
     ours, theirs = (np.unpackbits(s["has_texture"]).reshape(SIDE, SIDE) for s in (one, other))
     moved = cv2.warpAffine(ours, affine, (SIDE, SIDE), flags=cv2.INTER_NEAREST)
     overlap = np.logical_and(moved, theirs)
     smaller = min(ours.sum() * abs(np.linalg.det(affine[:, :2])), theirs.sum())
-    if overlap.sum() < max(_LEAST_OVERLAP * smaller, _FEWEST_PIXELS):
-        return 0.0
+    if overlap.sum() < _FEWEST_PIXELS:
+        return 0.0, 0.0
     a = cv2.warpAffine(one["texture"].astype(np.float32), affine, (SIDE, SIDE))[overlap]
     b = other["texture"][overlap].astype(np.float32)
-    return float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-9))
+    return overlap.sum() / smaller, float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-9))

@@ -1,6 +1,7 @@
-"""Finds which images are rotated, flipped, zoomed or retouched copies of each other."""
+"""Finds which images are rotated, flipped, zoomed or retouched copies, and which overlap."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from oncofed.base.progress import bar
 from oncofed.data.copies.candidates import KeypointIndex
-from oncofed.data.copies.matching import are_copies
+from oncofed.data.copies.matching import relation_of
 from oncofed.data.images.cache import Arrays, Cache
 from oncofed.data.images.pixels import SKETCH, load
 from oncofed.data.records import Image
@@ -18,19 +19,30 @@ from oncofed.data.records import Image
 _PASSES = (6, 4, 4)
 
 
-def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> list[int]:
-    """A number for each image, shared with its copies. Identical pictures need no search."""
-    by_picture = {image.info.picture: image for image in images}
+@dataclass(frozen=True)
+class Likeness:
+    """Two numbers for each image, each of which it shares with some others."""
+
+    families: list[int]  # with its copies
+    fields: list[int]  # with its copies and overlapping neighbours, and theirs in turn
+
+
+def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> Likeness:
+    """Identical pictures need no search. A featureless one is like no other."""
+    by_picture = {image.info.picture: image for image in images if not image.info.is_featureless}
     pictures = sorted(by_picture)  # so that neither names nor their order matter
-    families = np.arange(len(pictures))
+    found = dict.fromkeys(("families", "fields"), np.arange(len(pictures)))
     if search and len(pictures) > 1:
         distinct = [by_picture[picture] for picture in pictures]
         # The products are small: more threads gain nothing, and on a busy machine cost sevenfold.
         with threadpool_limits(1, user_api="blas"):
             found = cache.arrays(("copies", *pictures), partial(_search, distinct, cache))
-        families = found["family"]
-    family_of = dict(zip(pictures, families.tolist(), strict=True))
-    return [family_of[image.info.picture] for image in images]
+
+    def by_image(numbers: np.ndarray) -> list[int]:
+        known = dict(zip(pictures, numbers.tolist(), strict=True))
+        return [known.get(image.info.picture, -1 - place) for place, image in enumerate(images)]
+
+    return Likeness(by_image(found["families"]), by_image(found["fields"]))
 
 
 def _search(images: list[Image], cache: Cache) -> Arrays:
@@ -39,19 +51,24 @@ def _search(images: list[Image], cache: Cache) -> Arrays:
 
     indices = range(len(images))
     keypoints = KeypointIndex(map(sketch_of, indices), cache)
-    families = DisjointSet(indices)
+    families, fields = DisjointSet(indices), DisjointSet(indices)
     checked = set()
     for number, per_image in enumerate(_PASSES, start=1):
-        before = families.n_subsets
-        pairs = keypoints.pairs(np.array([families[i] for i in indices]), per_image)
+        before = fields.n_subsets
+        pairs = keypoints.pairs(np.array([fields[i] for i in indices]), per_image)
         with bar(f"Looking for copies, pass {number}", len(pairs)) as advance:
             for one, other in pairs:
                 advance(1)
-                if families.connected(one, other) or (one, other) in checked:
+                if fields.connected(one, other) or (one, other) in checked:
                     continue
                 checked.add((one, other))
-                if are_copies(sketch_of(one), sketch_of(other)):
+                if relation := relation_of(sketch_of(one), sketch_of(other)):
+                    fields.merge(one, other)
+                if relation == "copies":
                     families.merge(one, other)
-        if families.n_subsets == before:
+        if fields.n_subsets == before:
             break
-    return {"family": np.array([families[i] for i in indices])}
+    return {
+        "families": np.array([families[i] for i in indices]),
+        "fields": np.array([fields[i] for i in indices]),
+    }

@@ -1,13 +1,17 @@
 """Works out which column of a label table plays which role."""
 
+import logging
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import did_you_mean, some_of
+from oncofed.data.records import SPLIT_NAMES
 from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import IMAGE_SUFFIXES
+from oncofed.data.sources.patients import in_barcode
 from oncofed.data.sources.sheet import Sheet, heading, read_sheet, readings
 
 # For each role, the usual headings in falling order of trust. Two of one rank are ambiguous.
@@ -24,19 +28,19 @@ _USUAL = {
         "label",
         "labels class classname pathology diagnosis cancer malignant malignancy target "
         "iscancer ismalignant groundtruth benignmalignant",
-        "category outcome",
+        "category outcome classification",
     ],
     "patient": [
         "patient patientid",
         "subject subjectid participant participantid patientno patientnumber pid mrn",
         "case caseid",
-        "slide slideid",
         "group groupid",
     ],
     "site": ["site siteid", "hospital hospitalid centre center institution client clientid"],
     "split": ["split", "set subset partition"],
 }
 _NEEDED = ("path", "label")
+log = logging.getLogger(__name__)
 
 
 class NoHeaderError(OncofedError):
@@ -46,9 +50,10 @@ class NoHeaderError(OncofedError):
 def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[str, int]]:
     """The table, and the column of each role that it has."""
     sheet = read_sheet(path, lambda cells: all(_fitting(cells, r, settings) for r in _NEEDED))
+    sheet = sheet or _with_class_columns(path, settings)
     if sheet is None:
         if bare := _without_header(path):
-            return bare, {"path": 0, "label": 1}
+            return bare
         raise _no_header(path, settings)
     return sheet, _roles(path, sheet, _USUAL, settings)
 
@@ -59,8 +64,8 @@ def _roles(
     roles: dict[str, int] = {}
     for role in wanted:
         columns = [c for c in _fitting(sheet.header, role, settings) if c not in roles.values()]
-        if len({tuple(cells[c] for _, cells in sheet.rows) for c in columns}) > 1:
-            rivals = " and ".join(f'"{sheet.header[column]}"' for column in columns)
+        if any(cells[c] != cells[columns[0]] for c in columns[1:] for _, cells in sheet.rows):
+            rivals = some_of([f'"{sheet.header[column]}"' for column in columns], 5, " and ")
             raise OncofedError(
                 f"{path}: {rivals} could each be the {role}. "
                 f"Rename one, or choose with --{role}-column NAME."
@@ -77,9 +82,14 @@ def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str
     sheet = read_sheet(path, lambda cells: bool(_fitting(cells, "path", settings)))
     if sheet is None:
         if bare := _without_header(path):
-            return [(number, cells[0], None) for number, cells in bare.rows]
+            return [(number, cells[bare[1]["path"]], None) for number, cells in bare[0].rows]
         raise _no_header(path, settings)
     roles = _roles(path, sheet, ("path", "patient"), settings)
+    slides = [c for c, cell in enumerate(sheet.header) if heading(cell) in ("slide", "slideid")]
+    if slides and "patient" not in roles and not settings.ignores("patient"):
+        roles["patient"] = slides[0]
+        if not all(in_barcode(cells[slides[0]]) for _, cells in sheet.rows):
+            log.warning(f"{path} has no patient column, so its slides stand in for patients.")
     return [
         (number, cells[roles["path"]], cells[roles["patient"]] if "patient" in roles else None)
         for number, cells in sheet.rows
@@ -100,16 +110,52 @@ def _fitting(cells: list[str], role: str, settings: SourceSettings) -> list[int]
     return []
 
 
-def _without_header(path: Path) -> Sheet | None:
-    """A bare list of image names and labels. With a third column it would be guesswork."""
+def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
+    """A bare list of image names, with labels and perhaps splits. More would be guesswork."""
     for _, reading in readings(path):
         first = next(reading, None)
-        if first and len(first[1]) == 2 and Path(first[1][0]).suffix.lower() in IMAGE_SUFFIXES:
-            rows = [
-                (number, cells + [""] * (2 - len(cells))) for number, cells in (first, *reading)
-            ]
-            return Sheet(["first column", "second column"], rows)
+        if not first or len(first[1]) < 2 or not any(map(_names_an_image, first[1])):
+            continue
+        width, roles = len(first[1]), {"path": list(map(_names_an_image, first[1])).index(True)}
+        if width <= 3:
+            rows = [(n, cells + [""] * (width - len(cells))) for n, cells in (first, *reading)]
+            for column in set(range(width)) - {roles["path"]}:
+                is_split = all(plain(cells[column]) in SPLIT_NAMES for _, cells in rows)
+                roles.setdefault("split" if is_split else "label", column)
+        if len(roles) == width and "label" in roles:
+            return Sheet([f"{n} column" for n in ("first", "second", "third")[:width]], rows), roles
+        raise NoHeaderError(
+            f"{path} has no header, so its {width} columns cannot be told apart. Add a first row "
+            "that names them, with path and label, and patient, site or split where it has those."
+        )
     return None
+
+
+def _names_an_image(cell: str) -> bool:
+    return Path(cell).suffix.lower() in IMAGE_SUFFIXES
+
+
+def _with_class_columns(path: Path, settings: SourceSettings) -> Sheet | None:
+    """A table with a column of ones and zeros for each class, given a label column."""
+    sheet = read_sheet(
+        path, lambda cells: len(cells) > 2 and bool(_fitting(cells, "path", settings))
+    )
+    if sheet is None or not sheet.rows or settings.label_column:
+        return None
+    named = {column for role in _USUAL for column in _fitting(sheet.header, role, settings)}
+    classes = [
+        column
+        for column in range(len(sheet.header))
+        if column not in named
+        and all(plain(cells[column]) in ("0", "1") for _, cells in sheet.rows)
+    ]
+    rows = []
+    for number, cells in sheet.rows:
+        marked = [sheet.header[column] for column in classes if plain(cells[column]) == "1"]
+        if len(classes) < 2 or len(marked) != 1:
+            return None
+        rows.append((number, [*marked, *cells]))
+    return Sheet(["label", *sheet.header], rows)
 
 
 def _no_header(path: Path, settings: SourceSettings) -> NoHeaderError:
@@ -138,5 +184,6 @@ def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -
         )
     return (
         f"{path} has no {role} column among {has}. "
-        f'Head it "{role}", or name it with --{role}-column NAME.'
+        f'Head it "{role}", or name it with --{role}-column NAME. '
+        "If that row is not a header, add one."
     )

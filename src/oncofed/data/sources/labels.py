@@ -3,10 +3,11 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.wording import did_you_mean, some_of
+from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.records import Source
 from oncofed.data.settings import SourceSettings
 
@@ -17,6 +18,7 @@ _NOT_CANCER = (
     "non cancer, noncancer, non cancerous, noncancerous, no cancer, not cancer, non malignant"
 )
 USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(", "), 0)
+BARE_NUMBERS = "The labels are bare numbers. oncofed"
 
 
 def plain(name: str) -> str:
@@ -85,6 +87,20 @@ def _named(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int
     return {name: int(flag == "positive") for name, flag in seen.items() if flag != "exclude"}
 
 
+def explain_numbers(source: Source, labels: Mapping[str, int]) -> list[str]:
+    """A note on which is cancer, if the classes are bare numbers. Publishers differ on that."""
+    counts = Counter(plain(entry.class_name) for entry in source.entries)
+    if not counts or not all(name in labels and name.lstrip("-").isdecimal() for name in counts):
+        return []
+    sides = [
+        f"{some_of(names)} as {meaning} ({counted(sum(counts[n] for n in names), 'image')})"
+        for label, meaning in ((1, "cancer"), (0, "not cancer"))
+        if (names := sorted(name for name in counts if labels[name] == label))
+    ]
+    cure = "If that is wrong, say which is cancer with --positive."
+    return [f"{BARE_NUMBERS} took {' and '.join(sides)}. {cure}"]
+
+
 def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
     """The question to put about a source's unlabelled classes, if it has any."""
     unknown = [entry for entry in source.entries if plain(entry.class_name) not in labels]
@@ -94,8 +110,8 @@ def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
     where = f"{source.path}, row {first.row}" if first.row else str(source.path)
     cure = (
         "Say which classes are cancer with --positive NAME, or which are not with "
-        "--negative NAME; --exclude NAME leaves a class out."
-    )
+        f"--negative NAME; --exclude NAME leaves a class out. {source.hint}"
+    ).strip()
     if len(names) > 1:
         listed = some_of([f'"{name}"' for name in names], 12)
         return f"{where}: cannot tell which of {listed} are cancer. {cure}"

@@ -1,6 +1,7 @@
 """Walks a folder, and tells images from tables and clutter."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,9 @@ IMAGE_SUFFIXES = (
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xls", ".xlsx"})
 RUN_MARK, PREVIEW_MARK = ".oncofed.json", ".oncofed-preview"
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"})
-_IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", *TIFF_STARTS)
+MOST_DEPTH = 100  # folders
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Listing:
     images: list[Path] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)
+    repeats: list[Path] = field(default_factory=list)  # links to folders that are listed already
 
     def parts(self, path: Path) -> tuple[str, ...]:
         """The path below the root."""
@@ -38,36 +42,67 @@ class Listing:
 
 def list_folder(root: Path) -> Listing:
     listing = Listing(root)
-    for path in _walk(root, frozenset()):
+    for path in sorted(_walk(listing), key=lambda path: path.parts):
         if path.suffix.lower() in TABLE_SUFFIXES:
             listing.tables.append(path)
-        elif path.suffix.lower() in IMAGE_SUFFIXES or _starts_like_an_image(path):
+        elif _is_image(path):
             listing.images.append(path)
         else:
             listing.others.append(path)
     return listing
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in above:  # a link back up
-        return
+def images_directly_in(folder: Path) -> list[Path]:
+    files = (folder / child.name for child in _children(folder) if os.path.isfile(child))  # noqa: PTH113
+    return [path for path in files if not _is_clutter(path.name) and _is_image(path)]
+
+
+def _walk(listing: Listing) -> Iterator[Path]:
+    """Every file once. Links to folders come last, so that a folder keeps its own name."""
+    folders, links, seen = [listing.root], deque[Path](), set[Path]()
+    while folders or links:
+        folder = folders.pop() if folders else links.popleft()
+        if len(listing.parts(folder)) > MOST_DEPTH:
+            raise OncofedError(
+                f"{listing.root} has folders more than {MOST_DEPTH} deep, which is past the limit. "
+                f"Look into {listing.parts(folder)[0]}, and move the images up."
+            )
+        if (real := folder.resolve()) in seen:
+            if real not in folder.parent.resolve().joinpath("_").parents:  # not a link back up
+                listing.repeats.append(folder)
+            continue
+        seen.add(real)
+        children = _children(folder)
+        if folder != listing.root and any(c.name in (RUN_MARK, PREVIEW_MARK) for c in children):
+            continue  # our own output, kept inside the data: its pictures are not patients
+        for child in children:
+            if _is_clutter(child.name):
+                continue
+            if os.path.isdir(child):  # noqa: PTH112  (false, and no error, for a loop of links)
+                (links if child.is_symlink() else folders).append(folder / child.name)
+            elif child.is_symlink() or child.is_file():
+                yield folder / child.name
+
+
+def _children(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            children = sorted(scan, key=lambda child: child.name)
+            return sorted(scan, key=lambda child: child.name)
     except OSError as error:
         raise OncofedError(
             f"Cannot list {folder}: {error.strerror}. Give access to it, or move it out."
         ) from error
-    if above and any(child.name in (RUN_MARK, PREVIEW_MARK) for child in children):
-        return  # our own output, kept inside the data: its pictures are not patients
-    for child in children:
-        if child.name.startswith((".", "~$")) or child.name.lower() in _CLUTTER:
-            continue
-        if child.is_dir():
-            yield from _walk(folder / child.name, above | {real})
-        elif child.is_file() or child.is_symlink():
-            yield folder / child.name
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
+def _is_image(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in IMAGE_SUFFIXES or (
+        suffix not in TABLE_SUFFIXES and _starts_like_an_image(path)
+    )
 
 
 def starts_like_dicom(start: bytes) -> bool:

@@ -32,6 +32,20 @@ class Locator:
         # A file that another row names is not this row's, however alike their names.
         return [found[cell] or [f for f in namesakes[cell] if claims[f] == 1] for cell in cells]
 
+    def images_under(self, cell: str) -> int:
+        """How many images lie in a folder of that name, or have a name that starts with it."""
+        return self._by_folder_or_start[_folded(cell.replace("\\", "/").rstrip("/").split("/")[-1])]
+
+    @cached_property
+    def _by_folder_or_start(self) -> Counter[str]:
+        counts = Counter[str]()
+        for path in self.listing.images:
+            starts = (path.stem[: gap.start()] for gap in re.finditer(r"[_ -]", path.stem))
+            counts.update(
+                {_folded(name) for name in (*self.listing.parts(path)[:-1], *starts) if name}
+            )
+        return counts
+
     def _find(self, cell: str) -> list[Path]:
         if not cell or "\0" in cell:
             return []

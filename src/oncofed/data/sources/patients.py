@@ -22,6 +22,10 @@ _PUBLISHED_NAMES: list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]] =
     (re.compile(r"(?:\w+-\w+_)?(P_\d{5})_(?:LEFT|RIGHT)_"), lambda match: match[1]),  # CBIS-DDSM
     (re.compile(r"(\d+)_\d+_png\.rf\.[0-9a-f]{32}"), lambda match: match[1]),  # RSNA, as JPEG
 ]
+# A patient's code has a digit or starts with A, which sets it apart from "TCGA-OV-data".
+_BARCODE = re.compile(
+    r"TCGA[-_.]([A-Z0-9]{2})[-_.]((?=\w{0,3}\d|(?-i:A[A-Z]))[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE
+)
 _PLACEHOLDERS = frozenset(
     {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "removed"}
     | {"anon", "anonymous", "anonymized", "anonymised"}
@@ -36,7 +40,7 @@ def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> st
 def patient_as_written(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
     """Finds the image's patient ID. tagged: the one in the file's DICOM tags."""
     if spelt_plainly(entry.patient):
-        return entry.patient
+        return in_barcode(entry.patient or "") or entry.patient
     if pattern := settings.patient_pattern:
         match = re.search(pattern, entry.path.as_posix())
         if not match or not match[1]:
@@ -44,7 +48,7 @@ def patient_as_written(entry: Entry, tagged: str | None, settings: SourceSetting
                 f'--patient-pattern "{pattern}" finds no patient in {entry.path}. '
                 "Change it so that it matches every image's path."
             )
-        return match[1]
+        return in_barcode(match[1]) or match[1]
     if settings.ignores("patient"):
         return None
     return in_published_name(entry.path.name) or in_published_name(tagged or "") or tagged
@@ -54,7 +58,13 @@ def in_published_name(name: str) -> str | None:
     for pattern, patient in _PUBLISHED_NAMES:
         if match := pattern.match(name):
             return patient(match)
-    return None
+    return in_barcode(name)
+
+
+def in_barcode(text: str) -> str | None:
+    """The patient of a TCGA barcode, whose later parts name a sample and a slide."""
+    match = _BARCODE.search(text)
+    return f"TCGA-{match[1]}-{match[2]}".upper() if match else None
 
 
 def spelt_plainly(patient: str | None) -> str | None:

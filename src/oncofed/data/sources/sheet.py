@@ -2,24 +2,31 @@
 
 import csv
 import io
+import json
 import re
+import subprocess
+import sys
+import tempfile
+import time
 import unicodedata
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook
+import psutil
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text, undefused
+from oncofed.data.sources.workbook import DAMAGED
 
 MOST_ROWS = 1_000_000
 MOST_BYTES = 200 * 2**20
 MOST_CELLS = 20_000_000
+MOST_COLUMNS = 16_384  # as in Excel
+_MOST_MEMORY = 2**30 + 2**29  # bytes, for reading a workbook
 _ROWS_ABOVE_HEADER = 50
 _SEPARATORS = ",;\t| "
 
@@ -30,6 +37,9 @@ Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 class Sheet:
     header: list[str]
     rows: list[Row]  # none empty, and each at least as long as the header
+
+    def by_heading(self, cells: list[str]) -> dict[str, str]:
+        return dict(zip(self.header, cells, strict=False))
 
     def column(self, name: str) -> int:
         return [heading(cell) for cell in self.header].index(heading(name))
@@ -48,7 +58,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
             continue
         header = next((c for _, c in islice(rows, _ROWS_ABOVE_HEADER) if is_header(c)), None)
         if header:
-            found[sheet] = Sheet(header, _body(rows, header))
+            found[sheet] = Sheet(header, _body(path, rows, header))
     if len(found) > 1:
         raise OncofedError(
             f"{path} has a label table on several sheets ({', '.join(found)}). "
@@ -57,13 +67,16 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
     return next(iter(found.values()), None)
 
 
-def read_columns(path: Path, *names: str) -> list[tuple[int, list[str]]] | None:
-    """Those columns of each row, or None if the table lacks any of them."""
+def read_columns(path: Path, *names: str) -> list[tuple[int, list[str], dict[str, str]]] | None:
+    """Each row's number, those columns, and all its cells. None if the table lacks any of them."""
     sheet = read_sheet(path, lambda cells: set(map(heading, names)) <= set(map(heading, cells)))
     if sheet is None:
         return None
     columns = [sheet.column(name) for name in names]
-    return [(number, [cells[column] for column in columns]) for number, cells in sheet.rows]
+    return [
+        (number, [cells[column] for column in columns], sheet.by_heading(cells))
+        for number, cells in sheet.rows
+    ]
 
 
 def readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
@@ -79,12 +92,15 @@ def readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
     text = read_text(path, MOST_BYTES)
     if text.count("\n") > MOST_ROWS + _ROWS_ABOVE_HEADER:
         raise _too_large(path)
-    for separator in _SEPARATORS:
-        yield "", _tidy(_split(path, text, separator))
-
-
-def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     lines = io.StringIO(text).readlines()
+    del text
+    for separator in _SEPARATORS:
+        yield "", _tidy(_split(path, lines, separator))
+
+
+def _split(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    if separator != " " and any(line.count(separator) > MOST_COLUMNS for line in lines):
+        raise _too_large(path)
     parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
     reader, number = parse(lines), 1
     try:
@@ -101,69 +117,60 @@ def _split(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[st
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
-    try:
-        _check_workbook_size(path)
-        with path.open("rb") as file:
-            workbook = CalamineWorkbook.from_filelike(file)
-        for name in workbook.sheet_names:
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            yield name, _tidy(enumerate(rows, start=1))
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise OncofedError(
-            f"{path} cannot be opened as a spreadsheet ({error}). "
-            "Save it again, without a password, as .xlsx or .csv."
-        ) from error
-
-
-def _check_workbook_size(path: Path) -> None:
-    """A sheet is read as a full rectangle, so one far cell in a tiny file can take all memory."""
+    """Has a process of its own read the workbook, and stops that if it takes too much memory."""
     if path.stat().st_size > MOST_BYTES:
         raise _too_large(path)
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+    command = [sys.executable, "-P", "-m", "oncofed.data.sources.workbook", str(path)]
+    command += map(str, (MOST_ROWS + _ROWS_ABOVE_HEADER, MOST_CELLS, MOST_BYTES))
+    with tempfile.TemporaryFile() as output:
+        with psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL) as reader:
+            while reader.poll() is None:
+                with suppress(psutil.Error):
+                    if reader.memory_info().rss > _MOST_MEMORY:
+                        reader.kill()
+                time.sleep(0.01)
+        output.seek(0)
+        if reader.returncode not in (0, DAMAGED):  # it may have been killed, or have aborted
             raise _too_large(path)
-        for name in archive.namelist():
-            if "worksheets/" not in name:
-                continue
-            rows, letters = 0, b"A"
-            for cell in re.finditer(
-                rb'c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>', archive.read(name)
-            ):
-                rows = max(rows, int(cell[2]))
-                letters = max(letters, cell[1], key=lambda column: (len(column), column))
-            columns = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))
-            if rows > MOST_ROWS or rows * columns > MOST_CELLS:
-                raise _too_large(path)
+        if reader.returncode == DAMAGED:
+            raise OncofedError(
+                f"{path} cannot be opened as a spreadsheet. "
+                "Save it again, without a password, as .xlsx or .csv."
+            )
+        sheets = json.load(output)
+    for name, rows in sheets.items():
+        yield name, _tidy(enumerate(rows, start=1))
 
 
 def _too_large(path: Path) -> OncofedError:
     return OncofedError(
-        f"{path} is past the limit of {MOST_ROWS:,} rows, {MOST_CELLS:,} cells or "
-        f"{MOST_BYTES // 2**20} MB. Keep only the rows and columns that are needed."
+        f"{path} is past the limit of {MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns, "
+        f"{MOST_CELLS:,} cells or {MOST_BYTES // 2**20} MB of text. "
+        "Keep only the rows and columns that are needed."
     )
 
 
-def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> Iterator[Row]:
+def _tidy(rows: Iterable[Row]) -> Iterator[Row]:
     for number, values in rows:
         cells = [_text(value) for value in values]
-        if any(cells):
+        while cells and not cells[-1]:  # spreadsheets save every column that was ever touched
+            cells.pop()
+        if cells:
             yield number, cells
 
 
-def _text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    text = str(value).strip().strip("\ufeff\u200b")
+def _text(cell: str) -> str:
+    text = cell.strip().strip("\ufeff\u200b")
     if text.startswith('="') and text.endswith('"'):  # how exports guard leading zeros
         return text[2:-1]
     return undefused(text)
 
 
-def _body(rows: Iterable[Row], header: list[str]) -> list[Row]:
-    return [
-        (number, cells + [""] * (len(header) - len(cells)))
-        for number, cells in rows
-        if cells != header  # joined tables repeat it
-    ]
+def _body(path: Path, rows: Iterable[Row], header: list[str]) -> list[Row]:
+    body, padding = [], 0
+    for number, cells in rows:
+        if cells != header:  # joined tables repeat it
+            if (padding := padding + max(0, len(header) - len(cells))) > MOST_CELLS:
+                raise _too_large(path)
+            body.append((number, cells + [""] * (len(header) - len(cells))))
+    return body

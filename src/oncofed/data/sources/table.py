@@ -1,41 +1,78 @@
 """Lists the images of a label table."""
 
 import re
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from oncofed.base.wording import some_of
+from oncofed.base.errors import OncofedError
+from oncofed.base.wording import counted, some_of
 from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources.columns import read_with_roles
+from oncofed.data.sources.columns import NoHeaderError, read_with_roles
+from oncofed.data.sources.identifiers import identifiers_in
 from oncofed.data.sources.labels import USUAL, plain
-from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing
+from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing, images_directly_in
 from oncofed.data.sources.locate import Locator
-from oncofed.data.sources.sheet import Row
+from oncofed.data.sources.sheet import Row, readings
 
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
+_SAMPLED_ROWS = 200
 _SUMMARY = re.compile(r"(grand )?(total|sum|count|mean|average)\b", re.IGNORECASE)
 
 
 def read_table(path: Path, settings: SourceSettings, listing: Listing | None = None) -> Source:
-    sheet, roles = read_with_roles(path, settings)
+    locator = Locator(path.parent, listing)
+    try:
+        sheet, roles = read_with_roles(path, settings)
+    except NoHeaderError:
+        _refuse_rows_of_folders(path, locator)
+        raise
     columns = {role: sheet.header[column] for role, column in roles.items()}
     source = Source(path, "label table", columns=columns)
-    locator = Locator(path.parent, listing)
     found = locator.find_all([cells[roles["path"]] for _, cells in sheet.rows])
+    if not any(found):
+        _refuse_rows_of_folders(path, locator)
+    unlabelled = [c for c, name in enumerate(sheet.header) if name == "Unlabeled"]  # by Roboflow
     remarks = _remarks(sheet.rows, found, roles)
     if remarks:
-        rows = some_of(sorted(remarks))
-        source.notes.append(f"{path.name}: no image is named in row {rows}; read as remarks.")
+        numbers = some_of(sorted(remarks))
+        source.notes.append(f"{path.name}: no image is named in row {numbers}; read as remarks.")
     for (number, cells), files in zip(sheet.rows, found, strict=True):
         if number not in remarks:
             values = {role: cells[column] for role, column in roles.items()}
+            if any(plain(cells[column]) == "1" for column in unlabelled):
+                values["label"] = ""
             _add(source, number, values, files, overflows=any(cells[len(sheet.header) :]))
     source.entries = list(dict.fromkeys(source.entries))
-    # A table that only points elsewhere says nothing about the folder that it lies in.
+    rows = ((f[0], sheet.by_heading(c)) for (_, c), f in zip(sheet.rows, found, strict=True) if f)
+    others = (name for column, name in enumerate(sheet.header) if column not in roles.values())
+    source.identifiers = identifiers_in(rows, others)
     named = {file for files in found for file in files}
-    if any(file.is_relative_to(path.parent) for file in named):
-        source.files_without_row = [file for file in locator.listing.images if file not in named]
+    # A table that was given by itself speaks only of the folders that its own images lie in.
+    folders = sorted({file.parent for file in named if file.is_relative_to(path.parent)})
+    near = listing.images if listing else chain.from_iterable(map(images_directly_in, folders))
+    source.files_without_row = [file for file in near if file not in named]
     return source
+
+
+def _refuse_rows_of_folders(path: Path, locator: Locator) -> None:
+    """Refuses a table whose rows are patients or breasts, if it is one."""
+    for _, reading in readings(path):
+        rows = [cells for _, cells in islice(reading, 1, _SAMPLED_ROWS)]
+        columns = [set(column) for column in islice(zip_longest(*rows, fillvalue=""), 50)]
+        named = (files for column in columns for files in locator.find_all(sorted(column)))
+        if not any(len(files) == 1 for files in named):
+            for column in columns:
+                held = sorted(
+                    c for c in column if locator.images_under(c) and plain(c) not in USUAL
+                )
+                if 2 * len(held) > max(len(column), len(rows) / 4):
+                    raise OncofedError(
+                        f'{path}: its rows name folders or patients, and not images: "{held[0]}" '
+                        f"has {counted(locator.images_under(held[0]), 'image')}. A label for a "
+                        "patient or a breast need not hold for each of those. Write a table with "
+                        "one row for each image, and the columns path, label and patient."
+                    )
 
 
 def _add(

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from oncofed.data.records import Source
+from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts import cbis_ddsm, foldered, inbreast, mias, rsna
 from oncofed.data.sources.listing import Listing, list_folder
 
@@ -13,13 +15,16 @@ _IN_FOLDERS = (foldered.mendeley, foldered.breakhis, foldered.lc25000, foldered.
 _TABLE_NAMES = re.compile(r"info\.txt|inbreast\.|(mass|calc)_case_description|train\.csv")
 
 
-def read_known_layout(listing: Listing) -> Source | None:
-    return next(filter(None, (read(listing) for read in _WITH_TABLES + _IN_FOLDERS)), None)
+def read_known_layout(listing: Listing, settings: SourceSettings) -> Source | None:
+    sources = chain(
+        (read(listing, settings) for read in _WITH_TABLES), (read(listing) for read in _IN_FOLDERS)
+    )
+    return next(filter(None, sources), None)
 
 
-def read_published_table(path: Path) -> Source | None:
+def read_published_table(path: Path, settings: SourceSettings) -> Source | None:
     """A publisher's own table given as DATA, with the images beside it."""
     if not _TABLE_NAMES.match(path.name.lower()):
         return None
     listing = replace(list_folder(path.parent), tables=[path])
-    return next(filter(None, (read(listing) for read in _WITH_TABLES)), None)
+    return next(filter(None, (read(listing, settings) for read in _WITH_TABLES)), None)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from oncofed.data.records import Source
+from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.sheet import read_columns
@@ -15,7 +16,7 @@ _LESION_COLUMNS = ("cropped image file path", "ROI mask file path")
 _LESION_FOLDER = re.compile(r"(Mass|Calc)-(Training|Test)_P_\d{5}_[A-Z]+_[A-Z]+_\d+")
 
 
-def read(listing: Listing) -> Source | None:
+def read(listing: Listing, settings: SourceSettings) -> Source | None:
     findings: list[Finding] = []
     film_of: dict[str, str] = {}  # by the name of a case's folder or of its series'
     lesion_series: set[str] = set()
@@ -23,7 +24,7 @@ def read(listing: Listing) -> Source | None:
         if not (name := _TABLE.match(table.name)):
             continue
         rows = read_columns(table, "patient_id", "pathology", "image file path", *_LESION_COLUMNS)
-        for number, (patient, pathology, written, *lesions) in rows or []:
+        for number, (patient, pathology, written, *lesions), row in rows or []:
             parts = written.split("/")
             film_of |= dict.fromkeys(parts[0:3:2], parts[0])
             lesion_series.update(uid for lesion in lesions for uid in lesion.split("/")[2:3])
@@ -34,6 +35,7 @@ def read(listing: Listing) -> Source | None:
                     class_name=pathology.lower().removesuffix("_without_callback"),
                     patient=patient,
                     split="test" if name[2].lower() == "test" else "train",
+                    row=row,
                 )
             )
     if not findings:
@@ -51,7 +53,7 @@ def read(listing: Listing) -> Source | None:
         return next((film_of[p] for p in (*path.parts[:-1], path.stem) if p in film_of), None)
 
     films = [path for path in listing.images if film(path) or not is_lesion(path)]
-    source = join(replace(listing, images=films), "CBIS-DDSM", findings, film)
+    source = join(replace(listing, images=films), "CBIS-DDSM", findings, film, settings)
     if len({entry.split for entry in source.entries}) == 1:  # half of the official split
         source.entries = [replace(entry, split=None) for entry in source.entries]
     if lesion_files := len(listing.images) - len(films):

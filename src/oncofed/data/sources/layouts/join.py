@@ -1,11 +1,16 @@
 """Joins a publisher's rows to whichever of its files were downloaded."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from oncofed.data.records import Entry, Problem, Source, Split
+from oncofed.base.errors import OncofedError
+from oncofed.base.wording import did_you_mean, some_of
+from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source, Split
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import Listing
+from oncofed.data.sources.sheet import heading
 
 
 @dataclass(frozen=True)
@@ -18,23 +23,34 @@ class Finding:
     patient: str | None = None
     site: str | None = None
     split: Split | None = None
+    row: Mapping[str, str] = field(default_factory=dict)  # every cell, by its heading
 
 
 def join(
-    listing: Listing, layout: str, findings: list[Finding], key_of: Callable[[Path], str | None]
+    listing: Listing,
+    layout: str,
+    findings: list[Finding],
+    key_of: Callable[[Path], str | None],
+    settings: SourceSettings,
 ) -> Source:
+    columns = _named_columns(listing, findings[0].row, settings) if findings else {}
+    findings = [_with_columns(finding, columns) for finding in findings]
     by_key: dict[str, Finding] = {}
     for finding in findings:
         # Any malignant finding makes its image malignant.
-        if finding.key not in by_key or finding.class_name == "malignant":
+        if finding.key not in by_key or plain(finding.class_name) == "malignant":
             by_key[finding.key] = finding
-    source = Source(listing.root, layout, may_be_partial=True)
+    source = Source(listing.root, layout, columns=columns, may_be_partial=True)
     seen = set()
     for path in listing.images:
         if found := by_key.get(key_of(path) or ""):
             seen.add(found.key)
             entry = Entry(path, found.class_name, found.patient, found.site, found.split)
             source.entries.append(entry)
+            if found.row and "patient" in columns:
+                source.identifiers.setdefault("patient_id", {})[path] = found.row.get(
+                    "patient_id", ""
+                )
         else:
             source.files_without_row.append(path)
     source.rows_without_file = [
@@ -43,3 +59,37 @@ def join(
         if key not in seen
     ]
     return source
+
+
+def _named_columns(
+    listing: Listing, row: Mapping[str, str], settings: SourceSettings
+) -> dict[str, str]:
+    """The heading of each column that the user named in place of the layout's own."""
+    columns, headings = {}, {heading(name): name for name in row}
+    for role in ("label", "patient", "site", "split") if row else ():
+        if (name := getattr(settings, f"{role}_column")) and not settings.ignores(role):
+            if heading(name) not in headings:
+                raise OncofedError(
+                    f'The table in {listing.root} has no column "{name}" (--{role}-column). '
+                    f"It has {some_of(list(row), 15)}.{did_you_mean(name, row)}"
+                )
+            columns[role] = headings[heading(name)]
+    return columns
+
+
+def _with_columns(finding: Finding, columns: Mapping[str, str]) -> Finding:
+    cells = {role: finding.row.get(name, "") for role, name in columns.items()}
+    for role in ("label", "site", "split"):
+        is_unknown_split = role == "split" and plain(cells.get(role, "test")) not in SPLIT_NAMES
+        if cells.get(role) == "" or is_unknown_split:
+            raise OncofedError(
+                f'{finding.where}: "{cells[role]}" under "{columns[role]}" is no {role}. '
+                f"Mend it, or choose another --{role}-column."
+            )
+    return replace(
+        finding,
+        class_name=cells.get("label", finding.class_name),
+        patient=cells.get("patient", finding.patient),
+        site=cells.get("site", finding.site),
+        split=SPLIT_NAMES[plain(cells["split"])] if "split" in cells else finding.split,
+    )

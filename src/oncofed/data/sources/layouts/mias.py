@@ -5,6 +5,7 @@ from pathlib import Path
 
 from oncofed.base.files import read_text
 from oncofed.data.records import Source
+from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import MIAS_NAME
@@ -14,7 +15,7 @@ _ROW = re.compile(r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b)")
 _CLASSES = {None: "normal", "B": "benign", "M": "malignant"}
 
 
-def read(listing: Listing) -> Source | None:
+def read(listing: Listing, settings: SourceSettings) -> Source | None:
     if not any(map(_film, listing.images)):
         return None
     findings = [
@@ -26,7 +27,7 @@ def read(listing: Listing) -> Source | None:
     ]
     if not findings:
         return None
-    source = join(listing, "mini-MIAS", findings, _film)
+    source = join(listing, "mini-MIAS", findings, _film, settings)
     source.notes.append("Normal films count as not cancer; --exclude normal leaves them out.")
     return source
 

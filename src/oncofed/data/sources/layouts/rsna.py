@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from oncofed.data.records import Source
+from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.sheet import read_columns
@@ -13,14 +14,14 @@ _NAME = re.compile(r"(?:\d+[_@])?(\d+)(?!\d)")
 _COLUMNS = ("site_id", "patient_id", "image_id", "cancer", "machine_id")
 
 
-def read(listing: Listing) -> Source | None:
+def read(listing: Listing, settings: SourceSettings) -> Source | None:
     for table in listing.tables:
         if table.name.lower() == "train.csv" and (rows := read_columns(table, *_COLUMNS)):
             findings = [
-                Finding(image, f"{table}, row {number}", cancer, patient, f"site {site}")
-                for number, (site, patient, image, cancer, _) in rows
+                Finding(image, f"{table}, row {number}", cancer, patient, f"site {site}", row=row)
+                for number, (site, patient, image, cancer, _), row in rows
             ]
-            return join(listing, "RSNA 2023", findings, _image_id)
+            return join(listing, "RSNA 2023", findings, _image_id, settings)
     return None
 
 
