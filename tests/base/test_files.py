@@ -1,8 +1,12 @@
+import os
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oncofed.base.files import read_text
+from oncofed import OncofedError
+from oncofed.base.files import read_text, write_text
 
 WESTERN = "abcXYZ019_-./ ,;éüñ€’"  # "ß’" in Windows-1252 is also valid UTF-8
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -21,3 +25,31 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, encoding, data):
 def test_a_byte_that_windows_1252_lacks_spoils_no_other(tmp_path):
     (tmp_path / "a.csv").write_bytes(b"l\x92\x9cil,\x81")
     assert read_text(tmp_path / "a.csv", 99) == "l’œil,\ufffd"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot sync a folder")
+def test_a_durable_file_is_synced_with_every_folder_that_names_it(tmp_path, monkeypatch):
+    synced, path = [], tmp_path / "new/a.txt"
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino))
+    write_text(path, "text")
+    assert synced == [each.stat().st_ino for each in (path, path.parent, tmp_path)]
+
+
+@pytest.mark.parametrize("refusals", [3, 99])
+def test_a_file_that_windows_holds_open_is_waited_for_and_then_named(
+    tmp_path, monkeypatch, refusals
+):
+    answers, replace = iter([True] * refusals), os.replace
+
+    def replace_unless_held(*paths):
+        if next(answers, False):
+            raise PermissionError(13, "Access is denied")
+        replace(*paths)
+
+    write_text(path := tmp_path / "scores.csv", "old")
+    monkeypatch.setattr(os, "replace", replace_unless_held)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    refused = pytest.raises(OncofedError, match=r"scores\.csv.*Close any program")
+    with refused if refusals == 99 else nullcontext():
+        write_text(path, "new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old" if refusals == 99 else "new"]

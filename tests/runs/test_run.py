@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import stat
 import sys
 from collections import Counter
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from making import TINY, class_folders, rows_of, save, texture
+from making import TINY, class_folders, in_this_process, oncofed_cli, rows_of, save, texture
 from safetensors.torch import load_file
 from sklearn.metrics import recall_score, roc_auc_score
 
@@ -88,7 +89,7 @@ def test_a_disk_that_fills_at_any_write_costs_nothing(hospitals, tmp_path, monke
     settings, sync, room = TINY | settings, os.fsync, [np.inf]
 
     def sync_or_fail(file):
-        room[0] -= 1
+        room[0] -= not stat.S_ISDIR(os.fstat(file).st_mode)
         if room[0] < 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         sync(file)
@@ -225,11 +226,25 @@ def test_the_robust_recipe_does_not_learn_the_site_where_the_paper_recipe_does(t
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
-def test_a_file_name_that_is_not_unicode_passes_through_the_results(tmp_path, caplog):
+def test_a_name_that_is_not_unicode_or_holds_an_escape_is_shown_safely(tmp_path, caplog, capsys):
     caplog.set_level("ERROR", "oncofed")  # xdist cannot carry such text
-    data = class_folders(tmp_path / os.fsdecode(b"h\xf4pital"), benign=10, malignant=10)
+    data = class_folders(tmp_path / os.fsdecode(b"h\xf4pital\x1b[2J"), benign=10, malignant=10)
     (data / os.fsdecode(b"benign/cass\xe9.png")).write_text("not a picture")
     metrics = oncofed.train(data, out=tmp_path / "run", skip_unreadable=True, **TINY)
     assert len(metrics["data"]["skipped"]) == 1
     assert oncofed.train(data, out=tmp_path / "run", skip_unreadable=True, **TINY) == metrics
-    assert draw_report(RunFolder(tmp_path / "run")).exists()
+    assert "h\\xf4pital\\x1b[2J" in draw_report(RunFolder(tmp_path / "run")).read_text("utf-8")
+    for kind in ("html", "md", "tex", "svg"):
+        assert not any("\x1b" in path.read_text("utf-8") for path in tmp_path.rglob(f"*.{kind}"))
+    in_this_process("inspect", data)
+    shown = capsys.readouterr().out + oncofed_cli("train", data, out=tmp_path / "other").stderr
+    assert shown.count("\\x1b[2J") >= 3 and "\x1b" not in shown
+
+
+def test_the_shipped_defaults_train_a_useful_model_and_keep_a_copy_with_its_original(tmp_path):
+    data = class_folders(tmp_path / "data", benign=20, malignant=20)
+    for name, change in (("one", np.array), ("two", np.rot90)):
+        save(data / f"benign/{name}.png", change(texture(0, 160, blur=2.5)))
+    metrics = oncofed.train(data, out=tmp_path / "run", rounds=1)
+    assert (metrics["data"]["images"], metrics["data"]["groups"]) == (42, 41)
+    assert metrics["test"]["auc"] > 0.9

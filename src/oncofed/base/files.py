@@ -8,8 +8,10 @@ import math
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from oncofed.base.errors import OncofedError
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+_PAUSES = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -73,20 +76,46 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """
     partial = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
     try:
+        missing = list(takewhile(lambda folder: not folder.exists(), path.parents))
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         if durable:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        _move(partial, path)
+        for folder in (path.parent, *(made.parent for made in missing)) if durable else ():
+            _sync_folder(folder)
     except OSError as error:
+        cure = "Make room or choose another --out"
+        if isinstance(error, PermissionError):
+            cure = "Close any program that has it open, such as Excel, or check its permissions"
         raise OncofedError(
             f"Cannot write {path}: {error.strerror or error}. "
-            "Make room or choose another --out, then run the same command again."
+            f"{cure}, then run the same command again."
         ) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _move(partial: Path, path: Path) -> None:
+    """Windows refuses to replace a file while it is open, which a reader's seldom is for long."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause)
+    partial.replace(path)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A file's new name is on disk only once its folder is."""
+    with suppress(OSError):  # Windows, and some network file systems, cannot
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def write_bytes(path: Path, *chunks: bytes | memoryview, durable: bool = True) -> None:

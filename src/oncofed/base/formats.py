@@ -55,7 +55,7 @@ class Format:
 STUDY_FILE = Format()  # study.toml
 RUN_MARK = Format()  # .oncofed.json
 METRICS = Format()  # metrics.json
-MODEL = Format()  # model.safetensors
+MODEL = Format(upgrades=(dict,))  # model.safetensors. Version 2 only adds a checksum.
 CHECKPOINT = Format()  # checkpoint/coordinator.safetensors
 ENROLMENT = Format()  # checkpoint/enrolment.safetensors
 SITE_STATE = Format()  # a site's round-N.safetensors

@@ -8,10 +8,12 @@ import platform
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oncofed.base.progress import NOTICE
+from oncofed.base.wording import printable
 
 PARENT = "ONCOFED_PARENT"  # a variable that names the process that this one must not outlive
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -28,7 +30,7 @@ class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: while a bar is shown, sys.stderr prints above it.
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def end_with(parent: int) -> None:
@@ -46,6 +48,25 @@ def end_with(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def ending_promptly() -> Iterator[None]:
+    """For a command's last step, if a library's threads would keep the process from ending."""
+    code = 1
+    try:
+        yield
+        code = 0
+    except KeyboardInterrupt:
+        code = 130
+        raise
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else 1
+        raise
+    finally:
+        timer = threading.Timer(1, os._exit, [code])  # a second is enough to print any message
+        timer.daemon = True
+        timer.start()
 
 
 def release_memory() -> None:

@@ -1,8 +1,10 @@
-"""Named tensors on disk, as safetensors: never a pickle, and never half written."""
+"""Named tensors on disk, as safetensors: never a pickle, never half written, and checksummed."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,40 +13,75 @@ from safetensors import SafetensorError, safe_open
 
 from oncofed.base.errors import DamagedError
 from oncofed.base.files import write_bytes
-from oncofed.base.formats import Format
+from oncofed.base.formats import Format, Stored
 from oncofed.base.tensors import Tensors
+
+_CHECKSUM = "oncofed_crc32"  # a key of the metadata. Files of the first release lack it.
 
 
 def write_tensors(
     path: Path, tensors: Tensors, metadata: Mapping[str, str] | None = None, *, durable: bool = True
 ) -> None:
-    write_bytes(path, *as_chunks(tensors, metadata), durable=durable)
+    index, data = _serialised(tensors, metadata)
+    index["__metadata__"][_CHECKSUM] = _checksum(index, [data])
+    write_bytes(path, _header(index), data, durable=durable)
 
 
 def as_chunks(tensors: Tensors, metadata: Mapping[str, str] | None) -> list[bytes | memoryview]:
-    """The bytes of a safetensors file, in pieces, which saves copying them once more."""
+    """The bytes of a safetensors message, in pieces, which saves copying them once more."""
+    index, data = _serialised(tensors, metadata)
+    return [_header(index), data]
+
+
+def _serialised(tensors: Tensors, metadata: Mapping[str, str] | None) -> tuple[Stored, memoryview]:
     arrays = {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
     raw = memoryview(safetensors.numpy.save(arrays))
     # The library writes metadata in a random order. Added here, equal models are equal files.
     end = 8 + int.from_bytes(raw[:8], "little")
-    index = {"__metadata__": dict(metadata or {}), **json.loads(bytes(raw[8:end]))}
-    header = json.dumps(index, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    return [len(header).to_bytes(8, "little"), header, raw[end:]]
+    return {"__metadata__": dict(metadata or {}), **json.loads(bytes(raw[8:end]))}, raw[end:]
+
+
+def _header(index: Stored) -> bytes:
+    text = json.dumps(index, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def _checksum(index: Stored, data: Iterable[bytes | memoryview]) -> str:
+    """Covers names, shapes, values and metadata, but for the version, which has its own check."""
+    covered = index["__metadata__"].keys() - {_CHECKSUM, "format_version"}
+    index = index | {"__metadata__": {key: index["__metadata__"][key] for key in covered}}
+    checksum = zlib.crc32(json.dumps(index, sort_keys=True).encode())
+    for chunk in data:
+        checksum = zlib.crc32(chunk, checksum)
+    return str(checksum)
+
+
+def check_tensors(path: Path, cure: str) -> None:
+    """Raises `DamagedError`, ending in `cure`, unless the file is whole. It needs no torch."""
+    if not path.is_file():
+        raise DamagedError(f"There is no file {path}. {cure}")
+    try:
+        with safe_open(path, framework="numpy") as opened:
+            stated = (opened.metadata() or {}).get(_CHECKSUM)
+        with path.open("rb") as file:
+            index = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            if stated and stated != _checksum(index, iter(partial(file.read, 2**22), b"")):
+                raise DamagedError(f"{path} is damaged: it does not match its checksum. {cure}")
+    except (SafetensorError, OSError) as error:
+        raise DamagedError(
+            f"{path} is damaged, or is not a safetensors file ({error}). {cure}"
+        ) from error
 
 
 def read_tensors(path: Path, cure: str) -> tuple[Tensors, dict[str, str]]:
     """The tensors and the metadata. `cure` ends the message if the file cannot be read."""
-    if not path.is_file():
-        raise DamagedError(f"There is no file {path}. {cure}")
-    try:
-        with safe_open(path, framework="pt") as file:
-            names = file.keys()
-            # Copied, so that the file can be replaced while they are in use.
-            tensors = Tensors({name: file.get_tensor(name).clone() for name in names})
-            return tensors, file.metadata() or {}
-    except (SafetensorError, OSError) as error:
-        raise DamagedError(f"{path} is not a valid safetensors file ({error}). {cure}") from error
+    check_tensors(path, cure)
+    with safe_open(path, framework="pt") as file:
+        names, metadata = file.keys(), file.metadata() or {}
+        metadata.pop(_CHECKSUM, None)
+        # Copied, so that the file can be replaced while they are in use.
+        return Tensors({name: file.get_tensor(name).clone() for name in names}), metadata
 
 
 def write_versioned(

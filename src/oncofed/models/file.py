@@ -19,6 +19,7 @@ from oncofed.models.names import weights_of
 from oncofed.models.settings import ModelSettings, PoolingName
 
 _CURE = "Give a finished run's folder, or its model.safetensors."
+_MEND = "Copy the model again, or repeat the command that trained it, which writes it anew."
 
 
 _Measures = Annotated[list[float], Field(min_length=MEASURES, max_length=MEASURES)]
@@ -62,7 +63,7 @@ def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:
 
 
 def read_model(path: Path) -> tuple[Classifier, Metadata]:
-    weights, fields = read_tensors(path, _CURE)
+    weights, fields = read_tensors(path, _MEND if path.is_file() else _CURE)
     try:
         stored = formats.MODEL.upgraded({k: json.loads(v) for k, v in fields.items()}, path)
         del stored["format_version"]

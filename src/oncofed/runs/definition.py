@@ -130,7 +130,9 @@ def check_same_data(folder: Path, stored: str, now: str) -> None:
     if stored != now:
         raise OncofedError(
             f"{folder} holds a run on other data: images, labels, patients or sites have "
-            f"changed since. {ELSEWHERE}"
+            "changed since. If you changed nothing, this oncofed reads or groups them more "
+            "correctly than the one that began the run, whose model still predicts. "
+            f"{ELSEWHERE}"
         )
 
 

@@ -1,5 +1,6 @@
 """The run folder: its files' names, its lock, and the rules for using it again."""
 
+import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from oncofed.base import formats
-from oncofed.base.errors import OncofedError
+from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.files import PARTIAL, write_text
 from oncofed.data.sources.listing import RUN_MARK
 from oncofed.runs.definition import (
@@ -44,6 +45,7 @@ _OURS += [
     SCHEMES,
     MODEL_CARD,
 ]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,24 @@ class RunFolder:
         has_rounds = results.stopped_early or results.last_round.round == study.rounds
         # A study file with more rounds is of an extension that was interrupted.
         was_extended = read_study_file(self / STUDY).get("rounds") != results.settings["rounds"]
-        return results if has_rounds and not was_extended else None
+        is_finished = has_rounds and not was_extended and self._has_whole_models(results)
+        return results if is_finished else None
+
+    def _has_whole_models(self, results: RunResults) -> bool:
+        """False if one is damaged. Refuses the folder if no checkpoint can then mend it."""
+        from oncofed.base.tensor_file import check_tensors  # which imports numpy
+
+        can_mend = self._has(f"{CHECKPOINT}/{STATE}")
+        cure = f"Its checkpoint is gone: restore the file, or delete {MODEL} to train again."
+        try:
+            for name in filter(self._has, results.models):
+                check_tensors(self / name, "Writing it again." if can_mend else cure)
+        except DamagedError as error:
+            if not can_mend:
+                raise
+            log.warning(error)
+            return False
+        return True
 
     def clear_results(self) -> None:
         """Deletes metrics.json first. It comes back last, so a folder that has one is whole."""

@@ -90,8 +90,9 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
 def _warnings_of_sites(roster: Roster, present: list[str]) -> list[str]:
     warnings = []
     for site, member in roster.items():
-        warnings += too_few_to_train(site, member.images, member.minimum)
-        warnings += withheld(site, {"test scores": member.counts_in("test")}, member.minimum)
+        if member.images and not member.trains:
+            warnings.append(too_few_to_train(site, member.images, member.minimum))
+        warnings += withheld(site, {"test scores": member.withheld_in("test")}, member.minimum)
         if site not in present:
             warnings.append(f'Site "{site}" was removed or left out, and is in no score.')
     return warnings
