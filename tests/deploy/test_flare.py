@@ -1,14 +1,17 @@
-"""One federation of real processes on loopback, which the tests here use in turn."""
+"""One federation of real processes on loopback, which each test here finds whole, in any order."""
 
 import json
 import os
 import re
 import select
+import signal
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -73,6 +76,7 @@ class Federation:
             self.start(name)
 
     def start(self, name):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # else it may inherit "ignore"
         if name == "server":
             process = started(self.home.path, "serve")
         else:
@@ -80,7 +84,19 @@ class Federation:
             process = started(self.sites[number], "join", self.tables[number], *command(**OWN)[3:])
         self.processes[name] = psutil.Process(self.stack.enter_context(process).pid)
 
+    def mend(self):
+        """Undoes whatever an earlier test did to it."""
+        if self.home.record["removed"]:
+            self.home.update(removed=[])
+            self.kill("server")
+        for name, process in self.processes.items():
+            if not is_alive(process):
+                self.start(name)
+        self.until_ready()
+
     def kill(self, name):
+        if not is_alive(self.processes[name]):
+            return
         family = self.processes[name].children(recursive=True)
         self.processes[name].kill()
         until(lambda: not any(map(is_alive, family)))
@@ -114,9 +130,15 @@ class Federation:
 
 
 @pytest.fixture(scope="module")
-def federation(tmp_path_factory):
+def standing(tmp_path_factory):
     with ExitStack() as stack:
         yield Federation(tmp_path_factory.mktemp("federation"), stack)
+
+
+@pytest.fixture
+def federation(standing):
+    standing.mend()
+    return standing
 
 
 def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_path):
@@ -235,6 +257,29 @@ def test_a_certificate_of_another_federation_is_refused(federation, tmp_path):
         identities.approve(federation.home, tmp_path / "z.request")
 
 
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM"])
+def test_a_server_that_is_serving_stops_when_told_to(federation, how):
+    server = federation.processes["server"]
+    assert Path(server.cwd()).is_relative_to(federation.home.flare)
+    family = [server, *server.children(recursive=True)]
+    server.send_signal(getattr(signal, how))
+    until(lambda: not any(map(is_alive, family)), 60)
+    assert not federation.home.status()
+
+
+def test_the_server_deletes_a_killed_runs_replies_and_bounds_its_audit_log(federation):
+    audit = identities.kit_in(federation.home.flare / "server") / "audit.log"
+    assert audit.stat().st_size
+    os.truncate(audit, 11 * 2**20)
+    program = (
+        "import sys, time, pathlib; from oncofed.deploy.flare import home, mail; "
+        "mail.MailLink(home.Home(pathlib.Path(sys.argv[1]))).post(b'?', ['a']); time.sleep(240)"
+    )
+    with stopped_after(subprocess.Popen([sys.executable, "-c", program, federation.home.path])):
+        until(lambda: any(federation.home.mail.glob("*/a.reply")))
+    until(lambda: not any(federation.home.mail.iterdir()) and audit.stat().st_size < 2**20, 60)
+
+
 def test_a_removed_site_is_refused(federation, tmp_path):
     assert oncofed_cli("federation", "remove", federation.home.path, "c").returncode == 0
     federation.until_ready("ab")
@@ -257,7 +302,7 @@ def test_sites_refuse_code_other_classes_and_commands_that_a_lax_server_passes_o
         until(lambda: is_listening(federation.home.record["port"]))
         admin = identities.kit_in(federation.home.flare / "admin")
         session = new_secure_session(identities.ADMIN, str(admin))
-        until(lambda: len(session.get_connected_client_list()) == 2)
+        until(lambda: len(session.get_connected_client_list()) == 3)
 
         def refusal_of(name, executor, code=""):
             job = policy.write_job(tmp_path / name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from federations import MARKER, Direct, encoded, holding_marker, largest_gap, marked_sites, run
-from making import TINY, rows_of, save, texture
+from making import TINY, pictures, rows_of, save, texture
 
 import oncofed
 from oncofed import OncofedError
@@ -25,8 +25,9 @@ def tables(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"method": method, "recipe": recipe} for method in FIVE for recipe in ("robust", "paper")]
+    [{"method": method, "recipe": "paper"} for method in FIVE]
     + [
+        {"method": "feddyn"},
         {"method": "median"},
         {"method": "scaffold", "batchnorm": "local", "participation": 0.6},
         {"min_class_images": 3},
@@ -59,18 +60,21 @@ def test_a_sites_report_says_how_many_of_its_images_it_scores(tables, tmp_path):
 
 
 def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_path):
-    link = Direct(tables, tmp_path, min_class_images=13)
+    link = Direct(tables, tmp_path, min_class_images=9)
     metrics = run(link, tmp_path / "run", draw_report)
-    for _, task, reply in link.sent:
-        tensors = messages.decode_reply(reply)
-        if isinstance(task, tasks.Validate | tasks.Test):
-            assert not any(tensor.any() for tensor in tensors.values())
+    scores = [
+        reply for _, task, reply in link.sent if isinstance(task, tasks.Validate | tasks.Test)
+    ]
+    sent = [t for reply in scores for t in messages._decode(reply)[0].values()]
+    assert sent and not any(tensor.any() for tensor in sent)
     page = (tmp_path / "run/report.html").read_text()
     for said in (
         "from a random head",
         "last round is kept",
         "is the model&#39;s own",
         "No site gave",
+        "After what sites withheld, validation is empty",
+        "which were withheld",
     ):
         assert said in page
     assert metrics["selected_round"] == 2 and "withheld the head statistics" in page
@@ -78,12 +82,12 @@ def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_p
 
 
 def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(tables, tmp_path):
-    link = Direct(tables, tmp_path, min_class_images=7)
+    link = Direct(tables, tmp_path, min_class_images=4)
     metrics = run(link, tmp_path / "run", rounds=0)
     sums = {
         s: messages.decode_reply(r)
         for s, task, r in link.sent
-        if type(task).__name__ == "SumFeatures"
+        if isinstance(task, tasks.SumFeatures)
     }
     assert all(tensor[0].any() and not tensor[1].any() for tensor in sums["b"].values())
     assert all(tensor[1].any() for tensor in sums["a"].values())
@@ -117,12 +121,32 @@ def test_a_bad_update_is_named_and_the_round_goes_on(tables, tmp_path, spoil, fa
     )
 
 
+@pytest.mark.parametrize(
+    ("kind", "part", "factor"),
+    [
+        (tasks.Validate, "balanced", -1),
+        (tasks.Validate, "histograms", 0),
+        (tasks.Test, "histogram", 1e30),
+        (tasks.Test, "cells", 3),
+    ],
+)
+def test_impossible_counts_are_named_and_left_out(tables, tmp_path, kind, part, factor):
+    def change(site, task, reply):
+        sent = messages.decode_reply(reply)
+        if site != "a" or not isinstance(task, kind) or not isinstance(sent, Tensors):
+            return reply
+        return messages.encode_reply(sent | {part: factor * sent[part]})
+
+    metrics = run(Direct(tables, tmp_path, change), tmp_path / "run", recipe="paper", rounds=1)
+    assert '"a" sent counts or sums that no images' in str(metrics["warnings"] + metrics["alarms"])
+
+
 def test_a_site_with_too_few_training_images_sends_no_update(tables, tmp_path):
-    link = Direct(tables, tmp_path, min_class_images=20)
+    link = Direct(tables, tmp_path, min_class_images=11)
     metrics = run(link, tmp_path / "run", recipe="paper")
     assert [record["sites"] for record in metrics["history"]] == [["a"], ["a"]]
     assert '"b" did not train' in str(metrics["warnings"])
-    task = next(task for _, task, _ in link.sent if type(task).__name__ == "Train")
+    task = next(task for _, task, _ in link.sent if isinstance(task, tasks.Train))
     (name,) = (path.name for path in tmp_path.glob("b/runs/*"))
     message = encoded(task, name, recipe="paper")
     assert "may not" in messages.decode_reply(link.agent("b").answer(message)).words
@@ -138,13 +162,13 @@ def test_a_run_ends_without_sites_that_were_removed(tables, tmp_path):
 
 def test_a_round_that_a_site_did_not_validate_is_ranked_on_the_same_sites(tables, tmp_path):
     def change(site, task, reply):
-        is_lost = type(task).__name__ == "Validate" and site == "a"
+        is_lost = isinstance(task, tasks.Validate) and site == "a"
         return b"" if is_lost else reply
 
     link = Direct(tables, tmp_path, change)
     first, second = run(link, tmp_path / "run", rounds=1, validation_share=0.3)["history"]
     validated = [
-        (site, task.accepted) for site, task, _ in link.sent if type(task).__name__ == "Validate"
+        (site, task.accepted) for site, task, _ in link.sent if isinstance(task, tasks.Validate)
     ]
     assert [site for site, accepted in validated if not accepted] == ["b", "c"]  # round 0, again
     assert first["absent"] == second["absent"] == ["a"]
@@ -199,3 +223,38 @@ def test_what_needs_pooled_data_is_refused_up_front(tmp_path, setting):
     with pytest.raises(OncofedError, match="needs all the data in one place"):
         run(None, tmp_path / "run", **setting)
     assert not (tmp_path / "run").exists()
+
+
+def test_one_patients_many_tiles_do_not_reach_the_minimum(tmp_path):
+    pictures(tmp_path / "a", *(f"{number}.png" for number in range(60)))
+    rows = ["path,label,patient,split", *(f"{n}.png,1,tiled,test" for n in range(7))]
+    rows += [f"{n}.png,{int(n < 20)},{n},{'train' if n < 50 else 'test'}" for n in range(7, 60)]
+    (tmp_path / "a/labels.csv").write_text("\n".join(rows))
+    link = Direct([tmp_path / "a/labels.csv"], tmp_path / "sites", min_class_images=5)
+    metrics = run(link, tmp_path / "run", draw_report, rounds=1)
+    assert metrics["sites"]["a"]["counts"]["test"]["cancer"] == 7
+    assert metrics["test"]["tp"] + metrics["test"]["fn"] == 0 < metrics["test"]["images"]
+    page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "leave out 7 test images with cancer, which were withheld" in page
+
+
+@pytest.mark.parametrize("withdraw", ["file", "row", "pixels"])
+def test_a_running_site_stops_once_an_image_is_withdrawn(tmp_path, withdraw):
+    tables = marked_sites(tmp_path / "data")
+
+    def change(site, task, reply):
+        if site == "a" and isinstance(task, tasks.Validate) and not changed:
+            changed.append(image := tables[0].with_name(f"{MARKER}-0.png"))
+            tables[1].touch()  # which changes nothing
+            if withdraw == "file":
+                image.unlink()
+            elif withdraw == "row":
+                tables[0].write_text(tables[0].read_text().rpartition("\n")[0])
+            else:
+                save(image, texture(99))
+        return reply
+
+    changed = []
+    metrics = run(Direct(tables, tmp_path, change), tmp_path / "run", recipe="paper")
+    assert [record["sites"] for record in metrics["history"]] == [["a", "b", "c"], ["b", "c"]]
+    assert metrics["not_reached"] == ["a"]

@@ -129,9 +129,11 @@ def remove(
 def serve(folder: Federation) -> None:
     """Run the server that sites connect to, until it is stopped."""
     home = _home(folder)
+    from oncofed.base.process import ending_promptly
     from oncofed.deploy.flare.serve import serve as run
 
-    run(home)
+    with ending_promptly():  # FLARE's client waits for good on the server that has been stopped
+        run(home)
 
 
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation status fed")

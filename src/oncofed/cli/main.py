@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.process import PARENT, end_with, log_to_stderr, set_up_process
+from oncofed.base.wording import printable
 
 
 @contextmanager
@@ -43,9 +44,9 @@ def main() -> None:
         with _interruptible():
             app(prog_name="oncofed")
     except OncofedError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except MemoryError:
         sys.exit("Error: out of memory. Lower --threads, --batch-size or --image-size.")
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
+        place = printable(f"{error.filename}: ") if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}. Mend that, and run the command again.")

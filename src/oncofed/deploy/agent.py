@@ -65,7 +65,7 @@ class Agent:
     def _reply_to(self, message: messages.TaskMessage) -> Tensors:
         heading, task = message.heading, message.task
         folder = RunFolder(self._folder / files.RUNS / heading.run)
-        if self._run is None or self._run[0] != heading:
+        if self._run is None or self._run[0] != heading or self._run[1].has_other_files():
             self._run = None  # lets go of the last model first
             study = study_at_site(heading, self._data, self._settings)
             self._run = heading, SiteRun(self._name, study, folder, task, self._report)

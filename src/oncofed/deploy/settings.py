@@ -22,7 +22,7 @@ def _method_names(value: Any) -> list[Any]:
 
 class SiteSettings(Evaluation):
     min_class_images: int = Field(
-        5, ge=0, description="Withhold the statistics and scores of a class with fewer images."
+        5, ge=0, description="Withhold the statistics and scores of a class with fewer patients."
     )
     allow_method: Annotated[tuple[str, ...], BeforeValidator(_method_names)] = Field(
         (),

@@ -1,5 +1,6 @@
 """A real site's part in one run: its own split, its `Site`, and its own model and report."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -105,6 +106,10 @@ class SiteRun:
             split_remainders=remainders,
         )
 
+    def has_other_files(self) -> bool:
+        """Whether an image or a table has changed, come or gone since the data was read."""
+        return _stamps(self._watched) != self._watched
+
     def answer(self, task: tasks.Task) -> Tensors:
         with using(self._study):
             return self._site.answer(task)
@@ -117,6 +122,9 @@ class SiteRun:
         except OncofedError as error:
             raise RefusalError(Code.DATA) from error
         images = [replace(image, site=self._name) for image in found.images]
+        (source,) = found.sources
+        paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
+        self._watched = _stamps(paths | {path.parent for path in paths - {source.path}})
         images, warnings = split(images, study, study.seed, remainders)
         account, warnings = account_of(found, study.find_copies), survey_warnings(found) + warnings
         return Partition({self._name: images}, {}, account, warnings, Cache(), study, [])
@@ -140,3 +148,14 @@ class SiteRun:
                 loaded, tested, dealt.account, dealt.warnings, [], folder, self._report
             )
         announce(f"The model and this site's own report are in {folder.path}.")
+
+
+def _stamps(paths: Iterable[Path]) -> dict[Path, object]:
+    def stamp(path: Path) -> object:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    return {path: stamp(path) for path in paths}

@@ -30,8 +30,8 @@ _ADVICE = {
     Code.METHOD: "does not run this method. Its engineer must install the same code, and join "
     "with --allow-method and the method's name",
     Code.DATA: "cannot use its data. Its engineer finds the reason in the site's own log",
-    Code.DATA_CHANGED: "has changed its data or its minimum since this run began. Put them back, "
-    "or train into a new --out",
+    Code.DATA_CHANGED: "has changed its data or its minimum since this run began, or reads them "
+    "otherwise after an upgrade. Put them back, or train into a new --out",
     Code.STATE_LOST: "has lost what it stored of this run. Restore its folder, or use a new --out",
     Code.OUT_OF_MEMORY: "ran out of memory. Lower --batch-size or --image-size, with a new --out",
     Code.NOT_FINITE: "computed values that are not finite",

@@ -35,7 +35,9 @@ class Layouts:
     def of(self, task: tasks.Task) -> Layout:
         match task:
             case tasks.Enrol():
-                by_split = _integers(counts=(3, 2), minimum=(), tallies=(len(TALLIES),))
+                by_split = _integers(
+                    counts=(3, 2), withheld=(3, 3), minimum=(), tallies=(len(TALLIES),)
+                )
                 return by_split | _doubles(split_remainders=(3, 2))
             case tasks.DescribeAppearance():
                 return _doubles(appearance=(2, MEASURES))

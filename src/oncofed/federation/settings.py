@@ -37,7 +37,9 @@ class FederationSettings(DecisionSettings):
         3600, gt=0, description="Seconds that real sites get to answer, once a quorum has."
     )
     min_class_images: int = Field(
-        0, ge=0, description="A site withholds the statistics and scores of a class with fewer."
+        0,
+        ge=0,
+        description="A site withholds the statistics and scores of a class with fewer patients.",
     )
 
     def quorum_of(self, sites: int) -> int:

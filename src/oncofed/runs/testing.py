@@ -20,7 +20,6 @@ from oncofed.metrics import sums
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions, concatenate
-from oncofed.privacy.withholding import is_disclosed
 from oncofed.runs.predictions import checked_summary, summary_of_predictions
 from oncofed.runs.results.model import SiteScores, TestSummary
 
@@ -76,7 +75,10 @@ class FromPredictions:
     def _disclosed(self, model: Snapshot) -> Predictions:
         """The predictions less the classes that real sites would withhold, so scores agree."""
         found = self.predictions(model)
-        masks = [is_disclosed(found.at(site).labels, m.minimum) for site, m in self._roster.items()]
+        masks = [
+            member.withheld_in("test")[found.at(site).labels] == 0
+            for site, member in self._roster.items()
+        ]
         return found.only(np.concatenate(masks))
 
 

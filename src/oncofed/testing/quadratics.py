@@ -41,6 +41,10 @@ class Bowl:
     def labels(self) -> np.ndarray:
         return np.zeros(self.images, int)
 
+    @property
+    def groups(self) -> np.ndarray:
+        return np.arange(self.images)
+
     def only(self, chosen: np.ndarray) -> "Bowl":
         return replace(self, images=int(chosen.sum()))
 

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.process import end_with
 from oncofed.deploy.flare.mail import MAIL
 
+_MOST_AUDIT_BYTES = 10 * 2**20
 _SITE_COMMANDS = {
     f"{name}Processor"
     for name in ("Deploy", "StartJob", "AbortApp", "AbortTask", "ClientStatus", "NotifyJobStatus")
@@ -49,6 +51,14 @@ def running(kit: Path, mail: Path, site: str | None = None) -> Iterator[subproce
 
 def log_of(mail: Path) -> Path:
     return mail.with_name("flare.log")
+
+
+def rotate_audit_log(kit: Path) -> None:
+    """FLARE notes every command there, and holds the file open. So it is copied and emptied."""
+    with suppress(OSError):
+        if (path := kit / "audit.log").stat().st_size > _MOST_AUDIT_BYTES:
+            shutil.copyfile(path, kit / "audit.log.1")
+            os.truncate(path, 0)
 
 
 def stop(child: subprocess.Popen[bytes]) -> None:

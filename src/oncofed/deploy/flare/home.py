@@ -67,6 +67,9 @@ class Home:
             return None
         return None if is_dead or time.time() - status["time"] > _STALE else status
 
+    def clear_status(self) -> None:
+        (self.path / "status.json").unlink(missing_ok=True)
+
     def set_status(
         self, connected: set[str], ready: set[str], away_since: dict[str, float]
     ) -> None:

@@ -122,6 +122,7 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
                 announce(f"{name} has joined, and waits for work. Ctrl-C stops it.")
                 while client.poll() is None:
                     time.sleep(PAUSE)
+                    engine.rotate_audit_log(kit)
                     for letter in mail.glob(f"*.{LETTER}"):
                         if not (reply := letter.with_suffix(REPLY)).exists():
                             with suppress(FileNotFoundError):  # a newer letter took its place

@@ -3,17 +3,22 @@
 mail/ID/letter is a message. SITE.wanted beside it asks for a reply, which comes as SITE.reply.
 """
 
+import os
 import secrets
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from oncofed.base.files import write_bytes
 from oncofed.deploy.flare.home import Home
 
 MAIL = "ONCOFED_MAIL"  # the variable that tells FLARE's processes where the folder is
 LETTER, WANTED, REPLY = "letter", ".wanted", ".reply"
+_SENDER = "sender"  # a file with the ID of the process that awaits the replies
 PAUSE = 0.02  # seconds between looks
 _GRACE = 10  # seconds that a site may be away before it counts as disconnected
 
@@ -32,6 +37,7 @@ class MailLink:
 
     def post(self, message: bytes, sites: Sequence[str]) -> None:
         folder = self._home.mail / secrets.token_hex(8)
+        write_bytes(folder / _SENDER, str(os.getpid()).encode(), durable=False)
         write_bytes(folder / LETTER, message, durable=False)
         for site in set(sites) & set(self.members):
             if earlier := self._replies.get(site):
@@ -53,4 +59,22 @@ class MailLink:
     def withdraw(self) -> None:
         self._replies: dict[str, Path] = {}  # where each site's will come
         for folder in self._home.mail.glob("*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def delete_abandoned(home: Home) -> None:
+    """Deletes the mail of a `train` that was killed, since replies hold single sites' updates."""
+    for folder in home.mail.glob("*"):
+        try:
+            sender = psutil.Process(int((folder / _SENDER).read_bytes()))
+            is_abandoned = sender.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            is_abandoned = True
+        except psutil.AccessDenied:
+            is_abandoned = False
+        except (OSError, ValueError):  # it is being written, or is a reply that came too late
+            is_abandoned = False
+            with suppress(OSError):
+                is_abandoned = time.time() - folder.stat().st_mtime > _GRACE
+        if is_abandoned:
             shutil.rmtree(folder, ignore_errors=True)

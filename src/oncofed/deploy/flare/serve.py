@@ -1,6 +1,7 @@
 """Keeps the server running, and our job running on it and on every connected site."""
 
 import logging
+import os
 import shutil
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from oncofed.base.files import write_json
 from oncofed.base.progress import announce
 from oncofed.deploy.flare import engine, identities, policy
 from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.mail import delete_abandoned
 
 _SETTLE = 4  # seconds that a site may be seen without the job before the job is replaced
 _LONGEST_START, _LONGEST_BACKOFF = 180, 600
@@ -23,27 +25,35 @@ log = logging.getLogger(__name__)
 
 def serve(home: Home) -> None:
     """Runs until it is stopped."""
-    record, kit = home.record, identities.kit_in(home.flare / "server")
+    record = home.record
     logging.getLogger("nvflare").setLevel(logging.CRITICAL)
     with engine.only_one(home.path, "serve"):
         _check_address(record["host"], record["port"])
         home.mail.mkdir(mode=0o700, exist_ok=True)
+        os.chdir(identities.kit_in(home.flare / "admin"))  # FLARE walks its working folder
         home.set_status(set(), set(), {})
-        crashes = 0
-        while True:
-            # A job of a killed server would stay RUNNING for good, and holds nothing of worth.
-            shutil.rmtree(kit / policy.STORAGE, ignore_errors=True)
-            policy.of_server(kit)
-            write_json(kit / "disabled_clients.json", {"disabled_clients": home.record["removed"]})
-            with engine.running(kit, home.mail) as server:
-                # A crash, unlike a refusal to start, may well not happen again.
-                if not _Keeper(home, server).run() and (
-                    server.returncode >= 0 or (crashes := crashes + 1) > 3
-                ):
-                    raise OncofedError(
-                        f"FLARE's server did not start. {engine.log_of(home.mail)} says why."
-                    )
-            log.warning("FLARE's server stopped. Starting it again.")
+        try:
+            _keep_serving(home)
+        finally:
+            home.clear_status()
+
+
+def _keep_serving(home: Home) -> None:
+    kit, crashes = identities.kit_in(home.flare / "server"), 0
+    while True:
+        # A job of a killed server would stay RUNNING for good, and holds nothing of worth.
+        shutil.rmtree(kit / policy.STORAGE, ignore_errors=True)
+        policy.of_server(kit)
+        write_json(kit / "disabled_clients.json", {"disabled_clients": home.record["removed"]})
+        with engine.running(kit, home.mail) as server:
+            # A crash, unlike a refusal to start, may well not happen again.
+            if not _Keeper(home, server).run() and (
+                server.returncode >= 0 or (crashes := crashes + 1) > 3
+            ):
+                raise OncofedError(
+                    f"FLARE's server did not start. {engine.log_of(home.mail)} says why."
+                )
+        log.warning("FLARE's server stopped. Starting it again.")
 
 
 def _check_address(host: str, port: int) -> None:
@@ -95,7 +105,7 @@ class _Keeper:
                 if not has_answered:
                     announce(f"Serving on {record['host']}:{record['port']}. Ctrl-C stops it.")
                 has_answered = True
-                self._look(session)
+                self._tend(session)
             except OncofedError:
                 raise
             except Exception as error:  # FLARE's client raises many types
@@ -107,10 +117,12 @@ class _Keeper:
                 with suppress(Exception):
                     session and session.close()
                 session = None
+            delete_abandoned(self._home)
+            engine.rotate_audit_log(identities.kit_in(self._home.flare / "server"))
             time.sleep(1)
         return has_answered
 
-    def _look(self, session: Any) -> None:
+    def _tend(self, session: Any) -> None:
         for site in set(self._home.record["removed"]) - self._disabled:
             session.disable_client(site)
             self._disabled.add(site)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
+from oncofed.federation.coordinator.plausibility import is_possible
 from oncofed.federation.failures import Code, Failure
 from oncofed.federation.layouts import Layouts
 from oncofed.federation.transport import Reply, Transport
@@ -41,6 +42,8 @@ class Aggregator:
             return Failure("sent a reply that does not have the model's names and shapes")
         if not reply.is_finite():
             return Failure("sent a reply that is not finite", Code.NOT_FINITE)
+        if not is_possible(task, reply):
+            return Failure("sent counts or sums that no images could give")
         return reply
 
 

@@ -20,13 +20,14 @@ from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import DAMAGED
 from oncofed.federation.failures import Failure, described
 from oncofed.federation.layouts import TALLIES
-from oncofed.privacy.withholding import disclosed, trains
+from oncofed.privacy.withholding import ALL
 
 
 @dataclass(frozen=True)
 class Member:
     counts: np.ndarray  # (splits, classes), of images
-    minimum: int  # images of a class, below which the site withholds it
+    minimum: int  # patients of a class, below which the site withholds it
+    too_few: np.ndarray  # (splits, 3): whether each class, and both together, are below that
     tallies: dict[str, int]
     split_remainders: Tensor
     appearance: Appearance | None = None
@@ -35,9 +36,12 @@ class Member:
     def of(cls, reply: Tensors) -> "Member":
         """Reads a site's reply to `Enrol`."""
         tallies = dict(zip(TALLIES, reply["tallies"].tolist(), strict=True))
-        return cls(
-            reply["counts"].numpy(), int(reply["minimum"]), tallies, reply["split_remainders"]
-        )
+        counts, minimum = reply["counts"].numpy(), int(reply["minimum"])
+        if "withheld" in reply:
+            too_few = reply["withheld"].numpy() > 0
+        else:  # as the first release stored it, which counted images
+            too_few = np.column_stack([counts, counts.sum(axis=1)]) < minimum
+        return cls(counts, minimum, too_few, tallies, reply["split_remainders"])
 
     def with_appearance(self, measures: Tensor) -> "Member":
         """Adds the site's appearance, unless it withheld that by sending zeros."""
@@ -47,6 +51,10 @@ class Member:
     def counts_in(self, split: Split) -> np.ndarray:
         return self.counts[SPLITS.index(split)]
 
+    def withheld_in(self, split: Split) -> np.ndarray:
+        """How many images of each class are in none of its sums."""
+        return self.counts_in(split) * self.too_few[SPLITS.index(split), :ALL]
+
     @property
     def named_counts(self) -> SplitCounts:
         by_split = zip(SPLITS, self.counts.tolist(), strict=True)
@@ -55,7 +63,7 @@ class Member:
     @property
     def disclosed_training(self) -> np.ndarray:
         """The training images of each class that count in its sums."""
-        return disclosed(self.counts_in("train"), self.minimum)
+        return self.counts_in("train") - self.withheld_in("train")
 
     @property
     def images(self) -> int:
@@ -65,7 +73,7 @@ class Member:
     @property
     def trains(self) -> bool:
         """Whether it trains. One that does not is still tested."""
-        return trains(self.images, self.minimum)
+        return self.images > 0 and not self.too_few[SPLITS.index("train"), ALL]
 
 
 Roster = dict[str, Member]  # by site, in the order of enrolment
@@ -80,7 +88,7 @@ def enrol(aggregator: Aggregator) -> Roster:
         remainders = roster[site].split_remainders
     if not any(member.trains for member in roster.values()):
         raise OncofedError(
-            "No site has as many training images as its minimum. Add images, or lower "
+            "No site has as many training patients as its minimum. Add images, or lower "
             "--min-class-images."
         )
     return roster
@@ -107,6 +115,7 @@ def save_roster(path: Path, run: str, roster: Roster) -> None:
         site: Tensors(
             {
                 "counts": torch.from_numpy(member.counts),
+                "withheld": torch.from_numpy(member.too_few).long(),
                 "minimum": torch.tensor(member.minimum),
                 "tallies": torch.tensor([member.tallies[name] for name in TALLIES]),
                 "ahead": member.split_remainders,

@@ -56,8 +56,8 @@ class Coordinator:
             memory = self._method.start(weights.only(self._roles.shared)).memory
         state = State(first, first, memory, history=[], warnings=[])
         for site, member in self.trainers.items():
-            counts = {"head statistics": member.counts_in("train")} if is_solved else {}
-            counts["validation scores"] = member.counts_in("validation")
+            counts = {"head statistics": member.withheld_in("train")} if is_solved else {}
+            counts["validation scores"] = member.withheld_in("validation")
             self._warnings += withheld(site, counts, member.minimum)
         if is_solved and np.count_nonzero(self._balance.totals) < np.count_nonzero(
             self._class_totals
@@ -217,12 +217,12 @@ class Coordinator:
         scores = validation.scores(decision)
         score, to_beat = scores.selection_score, state.best.selection_score
         last = replace(model, decision=decision, selection_score=score)
-        if warning:
-            self._warnings.append(warning)
+        warnings = [warning] if warning else []
         if score is None and self._settings.keep == "best" and model.round:
-            self._warnings.append(
-                "Validation lacks a class, so the last round is kept, not the best."
-            )
+            warnings.append("Validation lacks a class, so the last round is kept, not the best.")
+        if any(member.withheld_in("validation").any() for member in self.trainers.values()):
+            warnings = [f"After what sites withheld, {w[0].lower()}{w[1:]}" for w in warnings]
+        self._warnings += warnings
         recorded = record(
             round=model.round,
             validation=scores,

@@ -12,7 +12,7 @@ from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layouts
 from oncofed.metrics import sums
-from oncofed.privacy.withholding import is_disclosed, trains
+from oncofed.privacy.withholding import too_few, trains
 
 SplitImages = Mapping[Split, Examples]
 
@@ -21,7 +21,7 @@ SplitImages = Mapping[Split, Examples]
 class Disclosure:
     """What a site lets out."""
 
-    minimum: int = 0  # images of a class, below which it is left out of sums and scores
+    minimum: int = 0  # patients of a class, below which it is left out of sums and scores
     predictions: bool = False  # of single images, which only a simulated site gives
 
 
@@ -45,11 +45,11 @@ def _images_for(task: tasks.Task, images: SplitImages, disclosure: Disclosure) -
     """This alone hands test images to a task, and withholds rare classes."""
 
     def without_rare_classes(split: Split) -> Examples:
-        return images[split].only(is_disclosed(images[split].labels, disclosure.minimum))
+        return images[split].only(~too_few(images[split], disclosure.minimum)[images[split].labels])
 
     training = images["train"]
     none = training.only(np.zeros(0, bool))
-    may_train = trains(len(training), disclosure.minimum)
+    may_train = trains(training, disclosure.minimum)
     match task:
         case tasks.Enrol() | tasks.Deliver():
             return none

@@ -24,7 +24,7 @@ from oncofed.metrics import sums
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.scores import Predictions
 from oncofed.models.file import Metadata
-from oncofed.privacy.withholding import disclosed
+from oncofed.privacy.withholding import ALL, too_few
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
@@ -88,6 +88,7 @@ class Site:
                 return _from_numpy(
                     counts=[self._counts(split) for split in SPLITS],
                     minimum=self.disclosure.minimum,
+                    withheld=np.array([self._too_few(split) for split in SPLITS], np.int64),
                     tallies=self.tallies,
                     split_remainders=self.split_remainders,
                 )
@@ -179,13 +180,16 @@ class Site:
             losses = np.logaddexp(0, logits * (1 - 2 * labels)).sum(axis=1) + 0 * logits.sum(axis=1)
         histograms = np.stack([histogram(row, labels) for row in np.nan_to_num(logits)])
         weights = relative_weights(
-            disclosed(self._counts("train"), self.disclosure.minimum), within_sites
+            self._counts("train") * ~self._too_few("train")[:ALL], within_sites
         )
         balanced = histograms * weights[:, None]
         return _from_numpy(histograms=histograms, balanced=balanced, losses=losses)
 
     def _counts(self, split: Split) -> np.ndarray:
         return np.bincount(self.images[split].labels, minlength=2)
+
+    def _too_few(self, split: Split) -> np.ndarray:
+        return too_few(self.images[split], self.disclosure.minimum)
 
     def _seed(self, round: int, purpose: str) -> int:
         return derive(self.seed, self.images["train"].identity, round, purpose)

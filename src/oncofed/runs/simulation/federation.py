@@ -66,7 +66,7 @@ class Simulation(Federation):
         disclosure = Disclosure(study.min_class_images, predictions=True)
         images = {name: self.partition.by_split(held) for name, held in self.members.items()}
         # Stored states and models go by the numbers of the sites that train.
-        trainers = [n for n, own in images.items() if trains(len(own["train"]), disclosure.minimum)]
+        trainers = [n for n, own in images.items() if trains(own["train"], disclosure.minimum)]
         self.numbers = {name: number for number, name in enumerate(trainers, start=1)}
         self._site_models: dict[str, str] = {}  # whom each of their files is for
         self.sites = {

@@ -18,6 +18,7 @@ _SETS_THE_PACE = {
     "model",
     "pooling",
     "image_size",
+    "batch_size",
     "batchnorm",
     "frozen_stages",
     "arithmetic",
