@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ import torch
 import torchvision
 from making import texture
 from safetensors.torch import save_file
+from timm.models import get_pretrained_cfg
 
 from oncofed import OncofedError, Study
+from oncofed.models.backbones import licence_of
 from oncofed.models.classifier import build_classifier
 
 SEVEN = [
@@ -101,6 +104,8 @@ def test_a_pickle_is_never_opened(tmp_path):
         ({"model": "hf-hub:someone/resnet18"}, "not a known model"),
         ({"model": "resnet18.nonsense"}, "resnet18.a1_in1k"),
         ({"model": "alexnet", "side": 32}, "--image-size"),
+        ({"model": "halonet26t", "side": 160}, "--image-size"),
+        ({"model": "efficientnet_b6", "weights": "imagenet"}, "no pretrained weights.*tf_eff"),
     ],
 )
 def test_a_model_that_cannot_be_built_is_explained(settings, message):
@@ -113,3 +118,43 @@ def test_random_weights_depend_on_the_seed_alone_and_leave_the_global_stream_be(
     one, again, other = (build(model="test_resnet", seed=s).head.weight for s in (1, 1, 2))
     assert torch.equal(one, again) and not torch.equal(one, other)
     assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2", "efficientnet_b0"])
+def test_torchvisions_weights_give_torchvisions_features(tmp_path, name):
+    theirs, images = torchvision.models.get_model(name), PIXELS.permute(0, 3, 1, 2) / 255
+    for layer in theirs.modules():
+        layer.momentum = 1.0  # so that BatchNorm's statistics become those of these images
+    theirs.train()(images)
+    save_file(theirs.state_dict(), tmp_path / "w.safetensors")
+    ours = build(
+        model=name, pooling="last", scaling="unit", weights=str(tmp_path / "w.safetensors")
+    )
+    expected = theirs.eval().features(images).mean((2, 3))
+    torch.testing.assert_close(ours.eval().features(PIXELS), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "twins_svt_small", "levit_128s", "test_vit"])
+def test_more_frozen_stages_freeze_more_and_leave_the_later_ones_to_train(name):
+    counts = []
+    for stages in (1, 2):
+        model = build(side=224, model=name, pooling="last")
+        model.encoder.freeze(stages, 224, 224)
+        weights = list(model.encoder.parameters())
+        counts.append(sum(not weight.requires_grad for weight in weights))
+    assert 0 < counts[0] < counts[1] < 0.8 * len(weights)
+
+
+def test_a_model_whose_first_stages_are_nearly_all_of_it_says_so(caplog):
+    build(side=224, model="coat_tiny", pooling="last").encoder.freeze(2, 224, 224)
+    assert "freezes nearly all" in caplog.text
+
+
+def test_only_imagenets_weights_are_said_to_come_from_imagenet():
+    def said(name):
+        return licence_of(
+            SimpleNamespace(pretrained_cfg=vars(get_pretrained_cfg(name))), "imagenet"
+        )
+
+    assert "trained on ImageNet" in said("resnet18")
+    assert "ImageNet" not in said("vit_small_patch14_dinov2")

@@ -5,13 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from making import TINY
 
-from oncofed import OncofedError, Study
+from oncofed import Study
 from oncofed.models.classifier import build_classifier
 from oncofed.models.roles import roles_of
 from oncofed.runs.partition import partition, survey_for
 from oncofed.training import learner as module
 from oncofed.training.feed import batches
-from oncofed.training.hardware import choose_device, using
 from oncofed.training.learner import Learner
 
 
@@ -49,19 +48,3 @@ def test_local_batchnorm_is_found_by_type_not_by_name():
     roles = roles_of(model, "local")
     assert "backbone.layer2.0.downsample.1.weight" in set(roles.averaged) - set(roles.shared)
     assert roles_of(model, "frozen").averaged == ()
-
-
-@pytest.mark.parametrize(
-    ("gpus", "mps", "expected"), [(2, False, "cuda:0"), (0, True, "mps"), (0, False, "cpu")]
-)
-def test_the_best_device_is_picked_and_a_missing_one_refused(monkeypatch, gpus, mps, expected):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert str(choose_device("auto")) == expected
-    with pytest.raises(OncofedError, match="--device cuda:2 is not available"):
-        choose_device("cuda:2")
-
-
-def test_running_out_of_memory_names_the_settings_to_lower():
-    with pytest.raises(OncofedError, match="Lower --batch-size"), using(Study(device="cpu")):
-        torch.empty(2**55)

@@ -99,12 +99,15 @@ def _attempt_elsewhere(job: Job, slot: int | None) -> str | None:
         set_up_process()
         import torch
 
+        from oncofed.training.hardware import choose_device
+
         if not job.home.is_dir():
             raise OncofedError(
                 f"A worker cannot see {job.home}. Put DATA and --out on a file system that "
                 "every worker shares, under the same paths."
             )
-        if slot is not None and job.study.device in ("auto", "cuda") and torch.cuda.is_available():
+        may_choose = job.study.device in ("auto", "cuda")
+        if slot is not None and may_choose and choose_device("auto").type == "cuda":
             return _attempt(job, device=f"cuda:{slot % torch.cuda.device_count()}")
         return _attempt(job)
 

@@ -1,9 +1,13 @@
 """Builds a backbone by name, with ImageNet weights, weights from a file, or none."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
+import torchvision
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensor_file import read_tensors
@@ -13,6 +17,8 @@ from oncofed.models.classic import STAGE_ENDS, Classic
 
 Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
 _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
+# The same layers in the same order as timm's, under other names.
+_ALSO_IN_TORCHVISION = {"mobilenetv2_100": "mobilenet_v2", "efficientnet_b0": "efficientnet_b0"}
 _HEADS = ("fc.", "classifier.", "head")
 _CONVERT = (
     "--weights takes a .safetensors file only, because loading a .pt or .pth file can run code. "
@@ -28,7 +34,7 @@ def build_backbone(name: str, width: int, height: int, *, pretrained: bool) -> B
         known = [*STAGE_ENDS, *_TIMM_NAMES, *timm.list_models()]
         hint = did_you_mean(name, known) or " Try resnet18."
         raise OncofedError(f'--model "{name}" is not a known model.{hint}')
-    options = {} if name in STAGE_ENDS else _timm_options(timm_name, width, height)
+    options = {} if name in STAGE_ENDS else _timm_options(timm_name, width, height, pretrained)
     try:
         if name in STAGE_ENDS:
             return Classic(name, pretrained)
@@ -53,13 +59,15 @@ def licence_of(backbone: Backbone, weights: str) -> str:
         return f"They came from the file {Path(weights).name}, under whatever terms it came with."
     config = backbone.pretrained_cfg
     source, licence = config.get("hf_hub_id") or "From torchvision", config.get("license")
-    return (
-        f"{source}: {licence or 'no licence stated'}, "
-        "by its publisher. They were trained on ImageNet, whose non-commercial terms may apply."
-    )
+    terms = "The terms of the images that they were trained on may apply too."
+    if isinstance(backbone, Classic) or re.search(
+        r"in\d+k", config.get("tag") or ""
+    ):  # as timm marks ImageNet
+        terms = "They were trained on ImageNet, whose non-commercial terms may apply."
+    return f"{source}: {licence or 'no licence stated'}, by its publisher. {terms}"
 
 
-def _timm_options(name: str, width: int, height: int) -> dict[str, Any]:
+def _timm_options(name: str, width: int, height: int, pretrained: bool) -> dict[str, Any]:
     try:
         config = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
@@ -67,18 +75,30 @@ def _timm_options(name: str, width: int, height: int) -> dict[str, Any]:
         raise OncofedError(
             f'--model "{name}" names weights that timm does not have. Try {some_of(tags)}.'
         ) from error
+    if pretrained and not (config and config.has_weights):
+        others = timm.list_pretrained(f"*{name.partition('.')[0]}*")
+        hint = f"Try {some_of(others, 3)}" if others else "Choose another --model"
+        raise OncofedError(
+            f"timm has no pretrained weights for {name}. {hint}, give --weights FILE, or start "
+            "from random weights with --weights none."
+        )
     return {"img_size": (height, width)} if config and config.fixed_input_size else {}
 
 
-def load_weights(backbone: Backbone, path: Path, name: str, unpruned: set[str]) -> None:
+def load_weights(backbone: Backbone, path: Path, name: str, unpruned: Sequence[str]) -> None:
     """Loads timm's or torchvision's own state, or a model of ours. Its head is not used.
 
-    `unpruned` names every tensor of the whole architecture.
+    `unpruned` names every tensor of the whole architecture, in order.
     """
     stored, _ = read_tensors(path, _CONVERT if path.exists() else "Check --weights.")
     stored = Tensors(
         {key.removeprefix("module.").removeprefix("backbone."): t for key, t in stored.items()}
     )
+    if twin := _ALSO_IN_TORCHVISION.get(_TIMM_NAMES.get(name, name).partition(".")[0]):
+        with torch.device("meta"):  # only its names are needed
+            theirs = torchvision.models.get_model(twin).features.state_dict(prefix="features.")
+        renamed = dict(zip(theirs, unpruned, strict=True))
+        stored = Tensors({renamed.get(key, key): tensor for key, tensor in stored.items()})
     own = {key: tensor for key, tensor in backbone.state_dict().items() if tensor.ndim}
     unfit = [key for key in own if key not in stored or stored[key].shape != own[key].shape]
     # A deeper network of the same family holds all of a shallower one's names, and more.

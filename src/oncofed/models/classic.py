@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torchvision
 from torch import Tensor, nn
 
@@ -18,7 +19,7 @@ class Classic(nn.Module):
         weights = "IMAGENET1K_V1" if pretrained else None
         whole = torchvision.models.get_model(name, weights=weights, progress=False)
         self.features: nn.Sequential = whole.features
-        self.avgpool: nn.Module = whole.avgpool if name == "alexnet" else nn.AdaptiveAvgPool2d(1)
+        self._side = 6 if name == "alexnet" else 1  # of the maps that its head reads
         self.classifier: nn.Module = whole.classifier[:-1] if name == "alexnet" else nn.Identity()
         self._ends = STAGE_ENDS[name]
         self.feature_info = [{"module": f"features.{end}"} for end in self._ends]
@@ -32,7 +33,8 @@ class Classic(nn.Module):
         return self.features(images)
 
     def forward_head(self, maps: Tensor) -> Tensor:
-        return self.classifier(self.avgpool(maps).flatten(1))
+        pool = _pooled_by_slices if maps.device.type == "mps" else nn.functional.adaptive_avg_pool2d
+        return self.classifier(pool(maps, (self._side,) * 2).flatten(1))
 
     def forward_intermediates(
         self, images: Tensor, indices: Sequence[int], **_: Any
@@ -47,3 +49,12 @@ class Classic(nn.Module):
     def prune_intermediate_layers(self, indices: Sequence[int], **_: Any) -> None:
         self.features = self.features[: self._ends[max(indices)] + 1]
         self.classifier = nn.Identity()
+
+
+def _pooled_by_slices(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Adaptive pooling, which MPS refuses unless the size divides the maps' (pytorch#96056)."""
+    for axis, cells in zip((2, 3), size, strict=True):
+        length = maps.shape[axis]
+        spans = [(i * length // cells, -(-(i + 1) * length // cells)) for i in range(cells)]
+        maps = torch.stack([maps.narrow(axis, a, b - a).mean(axis) for a, b in spans], axis)
+    return maps

@@ -47,18 +47,20 @@ def build_classifier(settings: ModelSettings, width: int, height: int, seed: int
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, "initial weights"))
         backbone = build_backbone(name, width, height, pretrained=settings.weights == "imagenet")
-        unpruned = set(backbone.state_dict())
+        unpruned = list(backbone.state_dict())
         if pooling != "last" and not shows_stages(backbone):
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
             pooling = "last"
         try:
             classifier = Classifier(backbone, POOLINGS[pooling](), width, height)
-        except (RuntimeError, AssertionError) as error:
+        except Exception as error:  # timm's models raise many types
             if is_out_of_memory(error):
                 raise
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            usual = backbone.pretrained_cfg.get("input_size", [224])[-1]
             raise OncofedError(
                 f"{name} cannot take {width} × {height} images with --pooling {pooling} "
-                f"({str(error).splitlines()[0]}). Try --image-size 224, or --pooling last."
+                f"({cause}). Try --image-size {usual}, or --pooling last."
             ) from error
     if settings.scaling == "unit":
         classifier.encoder.mean.zero_()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -29,19 +30,17 @@ class Encoder(nn.Module):
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         """Maps, from uint8 (images, height, width, 3), which is channels-last as it stands."""
-        images = ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        images = self._normalised(pixels)
         if not self._stages:
             return [self.backbone.forward_features(images)]
-        return self.backbone.forward_intermediates(
-            images, indices=self._stages, intermediates_only=True, stop_early=True
-        )
+        return self._intermediates(images, self._stages)
 
     @property
     def layout(self) -> str:
         """The order of its maps' axes, as timm writes it."""
         return "NCHW" if self._stages else getattr(self.backbone, "output_fmt", "NCHW")
 
-    def freeze(self, stages: int) -> None:
+    def freeze(self, stages: int, width: int, height: int) -> None:
         """Stops training the first stages, of which the stem is one."""
         if not stages:
             return
@@ -53,14 +52,64 @@ class Encoder(nn.Module):
             raise OncofedError(
                 f"--frozen-stages {stages} is more than this model's {len(info)} stages. Lower it."
             )
-        last, has_reached = info[stages - 1]["module"], False
-        for name, module in self.backbone.named_modules():
-            is_within = f"{name}.".startswith(f"{last}.")
-            if has_reached and not is_within:
-                return
-            has_reached |= is_within
-            for parameter in module.parameters(recurse=False):
-                parameter.requires_grad = False
+        if self._stages and stages > max(self._stages):  # every stage that is read
+            self.backbone.requires_grad_(False)
+            return
+        pixels = torch.zeros(1, height, width, 3, dtype=torch.uint8)
+        with torch.enable_grad():
+            maps = self.eval()._maps_of_stage(stages - 1, pixels)
+        if maps is None:
+            raise OncofedError(
+                "This model's stages cannot be told apart, so its first ones cannot be frozen. "
+                "Use --frozen-stages 0, or another --model."
+            )
+        for parameter in (frozen := _parameters_behind(maps)):
+            parameter.requires_grad = False
+        if len(frozen) / len(list(self.parameters())) > max(0.9, (stages + 0.5) / len(info)):
+            log.warning(
+                f"This model's stages run side by side, so --frozen-stages {stages} freezes nearly "
+                "all of it. Use --frozen-stages 0 to train it."
+            )
+
+    def _maps_of_stage(self, index: int, pixels: Tensor) -> Tensor | None:
+        """A stage's output. timm's name for its last module may be wrong, or that never called."""
+        module = dict(self.backbone.named_modules()).get(
+            self.backbone.feature_info[index]["module"]
+        )
+        outputs: list[object] = []
+        if module is not None:
+            with module.register_forward_hook(lambda *given: outputs.append(given[-1])):
+                self(pixels)
+        if not outputs and shows_stages(self.backbone):
+            with suppress(IndexError, AssertionError):
+                outputs += self._intermediates(self._normalised(pixels), [index])
+        output = outputs[-1] if outputs else None
+        output = output[0] if isinstance(output, tuple | list) else output
+        return output if isinstance(output, Tensor) else None
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        images = ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        return images if layout_for(images.device) == torch.channels_last else images.contiguous()
+
+    def _intermediates(self, images: Tensor, stages: list[int]) -> list[Tensor]:
+        return self.backbone.forward_intermediates(
+            images, indices=stages, intermediates_only=True, stop_early=True
+        )
+
+
+def layout_for(device: torch.device) -> torch.memory_format:
+    """Channels-last is the faster, but gives BatchNorm wrong gradients on MPS (pytorch#175189)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def _parameters_behind(maps: Tensor) -> list[Tensor]:
+    """Those that the maps were computed from, whatever the order in which they were defined."""
+    seen, waiting = set(), [maps.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]
 
 
 def shows_stages(backbone: Backbone) -> bool:

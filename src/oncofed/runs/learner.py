@@ -11,7 +11,7 @@ from oncofed.training.probes import choose_arithmetic, safe_arithmetic
 
 def model_for(study: Study) -> Classifier:
     model = build_classifier(study, *study.width_and_height, study.seed)
-    model.encoder.freeze(study.frozen_stages)
+    model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     return model
 
 

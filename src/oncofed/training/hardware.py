@@ -1,23 +1,71 @@
 """Chooses the device, and sets PyTorch up for a job without leaving it changed."""
 
+import logging
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, cast
 
 import torch
 
 from oncofed.base.errors import OncofedError, RunFailedError, is_out_of_memory
 from oncofed.training.settings import HardwareSettings
 
+_CURE = "Update its driver, or install a PyTorch that was built for it."
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str) -> torch.device:
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
-    if wanted not in present:
+    listed = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        listed.append("mps")
+    if name == "auto":
+        for candidate in listed:
+            if not (fault := _fault_of(candidate)):
+                return torch.device(candidate)
+            _warn_once(f"{candidate} is there, but cannot be used ({fault}). {_CURE}")
+        return torch.device("cpu")
+    wanted = "cuda:0" if name == "cuda" else name
+    if wanted not in (*listed, "cpu"):
         raise OncofedError(
-            f"--device {name} is not available here. Use {' or '.join(present)}, or auto."
+            f"--device {name} is not available here. Use {' or '.join([*listed, 'cpu'])}, or auto."
         )
+    if fault := _fault_of(wanted):
+        raise OncofedError(f"--device {name} cannot be used ({fault}). {_CURE} Or use cpu.")
     return torch.device(wanted)
+
+
+def _fault_of(device: str) -> str | None:
+    """PyTorch lists a GPU even if its driver, or the card, is too old for this build."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            float(torch.ones(2, device=device).sum())
+    except (RuntimeError, AssertionError) as error:
+        return str(error).partition("\n")[0][:120] or type(error).__name__
+    return None
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    log.warning(f"{warning} Going on without it.")
+
+
+@contextmanager
+def _exact_and_repeatable() -> Iterator[None]:
+    """Makes float32 mean float32, which on recent GPUs it does not by default.
+
+    `cudnn.flags` would turn TF32 on, and raises once anyone has set a precision.
+    """
+    cudnn, mkldnn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
+    wanted = [(cudnn, "benchmark", False), (cudnn, "deterministic", True), (cudnn, "enabled", True)]
+    operations = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul, mkldnn.conv, mkldnn.matmul
+    with ExitStack() as undo:
+        for owner, name, value in [*wanted, *((op, "fp32_precision", "ieee") for op in operations)]:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 @contextmanager
@@ -25,7 +73,7 @@ def using(settings: HardwareSettings) -> Iterator[torch.device]:
     device, threads = choose_device(settings.device), torch.get_num_threads()
     torch.set_num_threads(settings.threads or threads)
     try:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
+        with _exact_and_repeatable():
             yield device
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):

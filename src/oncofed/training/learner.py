@@ -13,6 +13,7 @@ from oncofed.base.progress import Advance, unwatched
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.models.classifier import CLASSES, Classifier
+from oncofed.models.encoder import layout_for
 from oncofed.models.names import by_stored_name, weights_of
 from oncofed.models.roles import live_norms, roles_of
 from oncofed.training import feed
@@ -26,7 +27,7 @@ def place(model: Classifier, device: torch.device, *, fast_layers: bool) -> Clas
     """Moves the model to the device, laid out as it runs fastest there."""
     if device.type == "cpu" and fast_layers:
         rewrite(model)
-    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(device, memory_format=layout_for(device))  # type: ignore[call-overload]
 
 
 class Learner:

@@ -55,7 +55,7 @@ def predict_images(
         labels=examples.labels,
         probabilities=decision.probabilities(outputs),
         predicted=decision.calls(outputs),
-        groups=np.array([image.group for image in examples.images], int),
+        groups=examples.groups,
         sites=np.array([image.site for image in examples.images], str),
     )
 

@@ -30,12 +30,19 @@ def choose_arithmetic(asked: str, device: torch.device, cache: Cache) -> str:
         return asked
     if device.type == "cuda":
         is_faster = torch.cuda.get_device_capability(device) >= (8, 0)
-    elif device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    elif device.type == "cpu" and _has_bfloat16():
         # Support may mean emulation, which is many times slower.
         is_faster = _remembered(cache, ["bfloat16"], _bfloat16_gain) > _WORTHWHILE
     else:
         is_faster = False
     return "bfloat16" if is_faster else "float32"
+
+
+def _has_bfloat16() -> bool:
+    try:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    except (AttributeError, RuntimeError):  # PyTorch for macOS is built without oneDNN
+        return False
 
 
 def safe_arithmetic(
@@ -87,6 +94,7 @@ class Pace:
 def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pace:
     model, device = learner.model, learner.device
     images = max(2, _TRIAL_PIXELS // (width * height)) if device.type == "cpu" else 32
+    images = min(images, max(2, learner.settings.batch_size))  # more might not fit
 
     def measure() -> list[float]:
         ramp = torch.arange(images * height * width * 3, device=device)
@@ -108,6 +116,7 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pac
         learner.arithmetic,
         width,
         height,
+        images,
         str(device),
     ]
     return Pace(*_remembered(cache, what, measure))

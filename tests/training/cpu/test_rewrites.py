@@ -65,12 +65,15 @@ def test_a_rewritten_model_computes_what_the_original_does_in_double_precision(n
     for model in (rewritten, original.double()):
         outputs = model.train(live)(pixels)
         torch.nn.functional.cross_entropy(outputs, torch.arange(8) % 2).backward()
-        gradient = torch.cat([p.grad.flatten() for p in model.parameters()])
         statistics = torch.cat([b for n, b in model.named_buffers() if "running" in n])
-        found.append((outputs.detach(), statistics, gradient))
-    # Rounding flips a few ReLUs, so the gradient of any float32 model is this far off.
-    for ours, exact, most in zip(*found, (1e-3, 1e-4, 5e-2), strict=True):
+        found.append((outputs.detach(), statistics))
+    for ours, exact, most in zip(*found, (1e-3, 1e-4), strict=True):
         assert distance(ours, exact) < most
+    # Rounding flips a few ReLUs, so the gradient of any float32 model is this far off. A bias
+    # that BatchNorm cancels has a gradient of zero, and so only rounding.
+    least = 1e-4 * max(float(p.grad.norm()) for p in original.parameters())
+    for (key, ours), exact in zip(rewritten.named_parameters(), original.parameters(), strict=True):
+        assert (ours.grad - exact.grad).norm() < 0.1 * exact.grad.norm() + least, key
 
 
 @pytest.mark.parametrize("fast_layers", [True, False])
