@@ -64,7 +64,7 @@ def test_no_validation_cancer_does_not_mean_all_benign(settings):
 def test_no_validation_at_all_falls_back_on_the_training_prior():
     decision, warning = decided(0, 0)
     assert decision.threshold == pytest.approx(0.04 / 1.04)
-    assert "no validation" in warning
+    assert "Validation is empty" in warning
 
 
 def test_calibration_is_logistic_regression_when_there_is_enough_data():

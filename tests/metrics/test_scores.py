@@ -1,9 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from making import SHARED, rows_of
-from scipy.stats import binomtest, norm
+from scipy.stats import binom, binomtest, multinomial, norm
 from sklearn import metrics as sk
 
 from oncofed.metrics.intervals import differences, intervals
@@ -94,19 +96,61 @@ def test_five_cancers_out_of_five_is_not_certainty():
 
 
 @pytest.mark.parametrize("name", ["sensitivity", "auc"])
-def test_one_error_does_not_make_a_score_surer_than_none(name):
+def test_one_error_makes_a_score_less_sure_than_none(name):
     labels, groups = np.repeat([1, 0], 80), np.repeat(np.arange(16), 10)
     values = np.repeat([0.9, 0.1], 80)
     values[0] = 0.05
-    exact = binomtest(8, 8).proportion_ci().low
-    assert intervals(predictions(labels, values, groups), 0)[name] == pytest.approx((exact, 1))
-    backwards = predictions(labels, 1 - values, groups)
-    assert intervals(backwards, 0)[name] == pytest.approx((0, 1 - exact))
+    flawless = binomtest(8, 8).proportion_ci().low
+    assert 0.5 < intervals(predictions(labels, values, groups), 0)[name][0] < flawless
+    assert 0.5 > intervals(predictions(labels, 1 - values, groups), 0)[name][1] > 1 - flawless
 
 
-def test_differences_are_paired():
-    found = predictions(np.arange(40) % 2, np.random.default_rng(0).random(40))
-    assert differences(found, found, 0)["auc"] == (0, 0)
+@pytest.mark.parametrize("views", [1, 4])
+@pytest.mark.parametrize("cancers", [5, 10, 20, 30])
+def test_sensitivitys_interval_covers_every_true_value_by_enumeration(cancers, views):
+    """A patient's views are all found or all missed."""
+    found, truths = np.arange(cancers + 1), np.linspace(0.001, 0.999, 999)[:, None]
+    patients = np.arange(cancers).repeat(views)
+    low, high = np.transpose(
+        [
+            intervals(predictions(patients >= 0, patients < k, patients), 0)["sensitivity"]
+            for k in found
+        ]
+    )
+    coverage = (binom.pmf(found, cancers, truths) * ((low <= truths) & (truths <= high))).sum(
+        axis=1
+    )
+    assert coverage.min() >= 0.95 and (np.diff(low) > 0).all()
+
+
+def test_many_patients_leave_an_interval_no_wider_than_the_normal_one():
+    random = np.random.default_rng(0)
+    labels = np.arange(2000) % 2
+    found = predictions(
+        labels, norm.cdf(labels - 0.5 + random.normal(size=2000)), np.arange(2000) // 4
+    )
+    error = np.sqrt(norm.cdf(0.5) * norm.cdf(-0.5) / 1000)
+    assert np.ptp(intervals(found, 0)["sensitivity"]) == pytest.approx(2 * 1.96 * error, rel=0.1)
+
+
+def test_differences_are_paired_but_equal_calls_prove_no_equal_skill():
+    found = predictions(np.arange(400) % 2, np.random.default_rng(0).random(400))
+    unseen = binomtest(0, 200).proportion_ci().high
+    assert differences(found, found, 0)["sensitivity"] == pytest.approx((-unseen, unseen))
+
+
+def test_the_interval_of_a_gain_in_sensitivity_covers_by_enumeration():
+    cancers, rates = 12, np.linspace(0, 0.5, 26)
+    outcomes = [(won, lost) for won in range(13) for lost in range(13 - won)]
+    place, ends = np.arange(cancers), []
+    for won, lost in outcomes:
+        one, other = (predictions(place >= 0, c) for c in (place < won, place >= cancers - lost))
+        ends.append(differences(one, other, 0)["sensitivity"])
+    low, high = np.transpose(ends)
+    counts = [(won, lost, cancers - won - lost) for won, lost in outcomes]
+    for wins, losses in itertools.product(rates, rates):
+        chances = multinomial.pmf(counts, cancers, [wins, losses, 1 - wins - losses])
+        assert chances[(low <= wins - losses) & (wins - losses <= high)].sum() >= 0.93
 
 
 def test_calling_everything_one_class_is_an_alarm_whatever_the_accuracy():

@@ -17,11 +17,12 @@ METHODS += ["fednova-printed", "feddyn-printed", "scaffold-printed"]
 TINY = {"model": "test_resnet", "weights": "none", "image_size": 32, "batch_size": 8, "rounds": 2}
 TINY |= {"device": "cpu", "threads": 1, "arithmetic": "float32", "find_copies": False}
 TINY |= {"validation_share": 0.2}
+IMAGES_ALONE = {"patient_column": "none"}  # the first release's minimum counted images
 # Runs with a report of their own.
 DRAWN = {
     "baselines": {"baselines": True, "lr": 0.05},
     "fedbn": {"batchnorm": "local", "method": "scaffold", "participation": 0.6, "baselines": True},
-    "withheld": {"min_class_images": 3},
+    "withheld": {"min_class_images": 3, **IMAGES_ALONE},
     "leaks": {"scenario": "distorted", "score_all_images": True, "recipe": "paper"},
 }
 RUNS = {
@@ -29,7 +30,7 @@ RUNS = {
     for method in METHODS
     for recipe in ("robust", "paper")
 } | {
-    "too-few-to-train": {"min_class_images": 15, "batchnorm": "local"},
+    "too-few-to-train": {"min_class_images": 15, **IMAGES_ALONE, "batchnorm": "local"},
     "full-gradient": {"method": "scaffold", "control": "full-gradient", "optimizer": "sgd"},
     "fedbn-without-batchnorm": {"batchnorm": "local", "frozen_stages": 5},
     "head-only": {"rounds": 0, "pooling": "peaks"},
@@ -103,6 +104,7 @@ def extend(data, out):
 
 def rehearse(data, out):
     settings = TINY | {"method": "scaffold", "batchnorm": "local", "min_class_images": 3}
+    settings |= IMAGES_ALONE
     del settings["find_copies"]
     flags = [word for k, v in settings.items() for word in (f"--{k.replace('_', '-')}", v)]
     command("federation", "rehearse", *data[:2], "--out", out / "real", "--no-find-copies", *flags)

@@ -32,6 +32,10 @@ MOVED = {
     "megabytes sent": "the same",
     "problem": "the wording of a message",
     "cause": "the same",
+    "warnings": "the same",
+    "notes": "the same",
+    "(gain_)?intervals|.*[ _](low|high)": "they were too narrow on few patients",
+    "format_version": "a model file now has a checksum",
 }
 pytestmark = pytest.mark.releases
 
@@ -76,7 +80,10 @@ def differences(then, now, where=""):
         for key, value in then.items():
             if key not in now:
                 yield f"{where}: {key} has gone"
-            elif key.lower() not in MOVED:
+            elif any(re.fullmatch(moved, key.lower()) for moved in MOVED):
+                lost = value.keys() - now[key].keys() if isinstance(value, dict) else ()
+                yield from (f"{where}/{key}: {name} has gone" for name in lost)
+            else:
                 yield from differences(value, now[key], f"{where}/{key}")
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         for number, pair in enumerate(zip(then, now, strict=True)):

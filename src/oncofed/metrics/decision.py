@@ -71,7 +71,7 @@ def _cut(
         )
     return (
         neutral_logit,
-        f"There are no validation images, so the threshold is the model's own. {cure}",
+        f"Validation is empty, so the threshold is the model's own. {cure}",
     )
 
 

@@ -1,10 +1,10 @@
 """95% intervals from a bootstrap over patients, whose images are not independent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
@@ -14,11 +14,15 @@ RESAMPLES = 2000
 _TAIL = 0.025
 FEWEST_PATIENTS = 5  # for resampling alone to be trusted
 _WEIGHTS_AT_ONCE = 500_000
+_SHARES = ("sensitivity", "specificity", "precision", "accuracy", "weighted_recall")  # of images
+_UNBOUNDED = ("loss", "brier")  # whose intervals are the resamples' own
 
 
 def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
-    found = _bootstrap(lambda weights: score(predictions, weights), predictions.groups, seed)
-    return widened(found, as_numbers(score(predictions)), patients_in(predictions))
+    resamples = _bootstrap(lambda weights: score(predictions, weights), predictions.groups, seed)
+    cells = np.bincount(2 * predictions.labels + predictions.predicted, minlength=4).tolist()
+    values = as_numbers(score(predictions))
+    return from_resamples(resamples, values, patients_in(predictions), cells)
 
 
 def scored(predictions: Predictions, seed: int) -> Scored:
@@ -32,24 +36,54 @@ def scored(predictions: Predictions, seed: int) -> Scored:
     )
 
 
-def widened(
-    found: dict[str, Interval], values: dict[str, float | None], counts: list[int]
+def from_resamples(
+    resamples: Scores, values: dict[str, float | None], patients: list[int], cells: Sequence[int]
 ) -> dict[str, Interval]:
-    """Widens the intervals that resampling is too sure of. counts: from `patients_in`."""
-    for name, value in values.items():
-        if value is None or name in ("loss", "brier"):
-            continue
-        # One patient resamples to herself. With so few, the exact binomial interval widens it.
-        patients = _patients_behind(name, counts)
-        if patients < FEWEST_PATIENTS:
-            ends = [*map(float, exact_interval(value * patients, patients)), *(found[name] or ())]
-            found[name] = min(ends), max(ends)
-        # Five cancers out of five resample to 100% every time, yet prove little. So no interval
-        # starts above the exact one of a flawless score, or ends below that of a score of 0.
-        if interval := found[name]:
-            floor = float(exact_interval(patients, patients)[0])
-            found[name] = min(interval[0], floor), max(interval[1], 1 - floor)
-    return found
+    """Intervals that cover as they claim, which the resamples' own do not on few patients.
+
+    patients: from `patients_in`. cells: tn, fp, fn and tp.
+    """
+    tn, fp, fn, tp = cells
+    images = [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp]
+    return {
+        name: _percentiles(resamples[name])
+        if value is None or name in _UNBOUNDED
+        else _covering(name, value, resamples[name], _behind(name, patients), _behind(name, images))
+        for name, value in values.items()
+    }
+
+
+def _covering(
+    name: str, value: float, resamples: np.ndarray, patients: int, images: int
+) -> Interval:
+    """The exact binomial interval, for as many trials as would vary as much as the resamples do.
+
+    That is the method of Korn and Graubard (1998) for a share in a clustered sample.
+    """
+    if name in _SHARES and patients == images:
+        return _exact(value, patients)
+    trials, resampled = float(patients), _percentiles(resamples)
+    if resampled and patients >= FEWEST_PATIENTS and resampled[0] < resampled[1] and 0 < value < 1:
+        # The resamples' spread is itself uncertain, as Student's t allows for.
+        error = np.nanstd(resamples) * stdtrit(patients - 1, 1 - _TAIL) / ndtri(1 - _TAIL)
+        trials = min(value * (1 - value) / error**2, images if name in _SHARES else np.inf)
+    ends = [*_exact(value, trials)]
+    if resampled and name not in _SHARES:  # whose resamples may be skewed unlike a binomial's
+        ends += resampled
+    # A kind of patient that happens to be absent here could go wholly the other way.
+    unseen = _unseen_share(patients)
+    ends += [value * (1 - unseen), value + (1 - value) * unseen]
+    return min(ends), max(ends)
+
+
+def _exact(value: float, trials: float) -> tuple[float, float]:
+    low, high = exact_interval(value * trials, trials)
+    return float(low), float(high)
+
+
+def _unseen_share(patients: int) -> float:
+    """How common a kind of patient can be, and yet not turn up among so many."""
+    return 1 - _TAIL ** (1 / max(patients, 1))
 
 
 def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -67,28 +101,37 @@ def differences(one: Predictions, other: Predictions, seed: int) -> dict[str, In
         theirs = score(other, weights)
         return {name: ours - theirs[name] for name, ours in score(one, weights).items()}
 
-    found = _bootstrap(gaps, one.groups, seed)
-    counts = patients_in(one)
-    return {n: found[n] if _patients_behind(n, counts) >= FEWEST_PATIENTS else None for n in found}
+    def covering(name: str, resampled: Interval) -> Interval:
+        if not resampled or (patients := _behind(name, counts)) < FEWEST_PATIENTS:
+            return None
+        if name in _UNBOUNDED or (gap := observed[name]) is None:
+            return resampled
+        # Two models that agree on every patient here may yet differ on one who is not here.
+        unseen = _unseen_share(patients) * (1 if name in _SHARES else 0.5)
+        below, above = np.hypot(np.subtract(resampled, gap), unseen)
+        return max(gap - below, -1.0), min(gap + above, 1.0)
+
+    counts, observed = patients_in(one), as_numbers(gaps(np.ones(len(one.groups))))
+    resamples = _bootstrap(gaps, one.groups, seed)
+    return {name: covering(name, _percentiles(values)) for name, values in resamples.items()}
 
 
-def _bootstrap(
-    statistic: Callable[[np.ndarray], Scores], groups: np.ndarray, seed: int
-) -> dict[str, Interval]:
+def _bootstrap(statistic: Callable[[np.ndarray], Scores], groups: np.ndarray, seed: int) -> Scores:
+    """Each score in every resample of the patients. One patient gives none."""
     distinct, group_of = np.unique(groups, return_inverse=True)
     patients = len(distinct)
     if patients < 2:
-        return dict.fromkeys(statistic(np.ones(len(groups))))
+        return dict.fromkeys(statistic(np.ones(len(groups))), np.empty(0))
     random, at_once = stream(seed, "bootstrap"), max(1, _WEIGHTS_AT_ONCE // len(groups))
     batches = []
     for done in range(0, RESAMPLES, at_once):
         resamples = min(at_once, RESAMPLES - done)
         draws = random.multinomial(patients, [1 / patients] * patients, resamples)
         batches.append(statistic(draws[:, group_of].astype(float)))
-    return {name: percentiles(np.concatenate([b[name] for b in batches])) for name in batches[0]}
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def percentiles(values: np.ndarray) -> Interval:
+def _percentiles(values: np.ndarray) -> Interval:
     defined = values[~np.isnan(values)]
     if not len(defined):
         return None
@@ -103,7 +146,8 @@ def patients_in(predictions: Predictions) -> list[int]:
     return [len(np.unique(predictions.groups[chosen])) for chosen in kinds]
 
 
-def _patients_behind(name: str, counts: list[int]) -> int:
+def _behind(name: str, counts: list[int]) -> int:
+    """How many patients, or images, a score rests on. counts: as `patients_in` orders them."""
     everyone, others, cancers, called = counts
     if name == "accuracy" or name.startswith("weighted"):
         return everyone

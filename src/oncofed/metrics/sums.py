@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.histogram import BINS, CENTRES, bins_of, histogram
-from oncofed.metrics.intervals import patients_in, percentiles, widened
+from oncofed.metrics.intervals import from_resamples, patients_in
 from oncofed.metrics.records import Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Predictions,
@@ -86,15 +86,11 @@ def scored(sums: Sums) -> Scored:
     scores |= dict(zip(("loss", "brier"), ratio(sums["losses"].T, images), strict=True))
     values = as_numbers({name: rows[0] for name, rows in scores.items()})
     patients = sums["patients"].astype(int).tolist()
-    ends = {
-        name: percentiles(rows[1:]) if patients[0] > 1 else None for name, rows in scores.items()
-    }
+    resamples = {name: rows[1:] if patients[0] > 1 else rows[:0] for name, rows in scores.items()}
     counts = dict(zip(_CELLS, sums["cells"][0].astype(int).tolist(), strict=True))
     counts |= {"images": int(images[0]), "groups": patients[0]}
-    return Scored(
-        test=TestScores.model_validate(values | counts),
-        intervals=Intervals(**widened(ends, values, patients)),
-    )
+    ends = from_resamples(resamples, values, patients, [counts[name] for name in _CELLS])
+    return Scored(test=TestScores.model_validate(values | counts), intervals=Intervals(**ends))
 
 
 def as_predictions(sums: Sums, site: str) -> Predictions:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from oncofed.base.wording import printable
 from oncofed.metrics.intervals import exact_interval
 from oncofed.metrics.records import TestScores
 from oncofed.metrics.scores import ranked
@@ -65,8 +66,7 @@ def draw_sites(
     axes: Axes, sites: Mapping[str, SiteScores | CountedSite], room: float = 1.27
 ) -> None:
     """Draws each site's images by class. room: the axis's length over the longest bar's."""
-    drawable = [name.encode(errors="replace").decode() for name in sites]  # a folder's may not be
-    names = [name if len(name) < 32 else f"{name[:30]}…" for name in drawable]
+    names = [name if len(name) < 32 else f"{name[:30]}…" for name in map(printable, sites)]
     others, cancers = (
         np.array([sum(getattr(c, kind) for c in s.counts.values()) for s in sites.values()])
         for kind in ("not_cancer", "cancer")

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes, write_text
+from oncofed.base.wording import printable
 from oncofed.report.compare import content as comparison
 from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
@@ -57,6 +58,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
         loader=jinja2.PackageLoader("oncofed.report"),
         autoescape=jinja2.select_autoescape(disabled_extensions=["md"], default=True),
         undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from oncofed.base.files import write_bytes, write_csv
+from oncofed.base.wording import printable
 from oncofed.metrics.records import Interval
 
 UNDEFINED = "–"
@@ -73,7 +74,13 @@ def shown(cell: Any, digits: int = 3) -> str:
         if 0 < abs(cell) < 0.001:
             return f"{cell:.2e}"
         return f"{cell:,.0f}" if cell >= 100 else f"{cell:.1f}" if cell >= 10 else f"{cell:.3f}"
-    return UNDEFINED if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
+    return (
+        UNDEFINED
+        if cell is None
+        else f"{cell:,}"
+        if isinstance(cell, int)
+        else printable(str(cell))
+    )
 
 
 @dataclass(frozen=True)

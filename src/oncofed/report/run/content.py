@@ -4,8 +4,9 @@ import base64
 
 import numpy as np
 
-from oncofed.base.files import rows_in
+from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
+from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import figures_of
 from oncofed.report.run import words
@@ -51,15 +52,16 @@ def _labels_and_probabilities(
         given, *counts = np.reshape(results.histogram, (-1, 3)).T
         repeats = np.concatenate(counts).astype(int)
         return np.repeat([0, 1], len(given)).repeat(repeats), np.tile(given, 2).repeat(repeats)
-    minimum = results.settings.get("min_class_images", 0)
-    by_class = gather(rows_in(folder / files.PREDICTIONS), lambda row: (row["site"], row["label"]))
-    rows = [
-        (int(r["label"]), float(r["probability"]))
-        for held in by_class.values()
-        if len(held) >= minimum
-        for r in held
+    scored = {
+        printable(site): (own.test.others, own.test.cancers) for site, own in results.sites.items()
+    }
+    rows = [  # less those of a class that its site withholds
+        row
+        for row in rows_in(folder / files.PREDICTIONS)
+        if scored[printable(undefused(row["site"]))][int(row["label"])]
     ]
-    if not rows and minimum:
-        return np.zeros(0), np.zeros(0)
-    labels, probabilities = zip(*rows, strict=True)
-    return np.array(labels), np.array(probabilities)
+    if len(rows) != results.test.images:
+        raise ValueError("rows are missing")
+    return np.array([int(r["label"]) for r in rows]), np.array(
+        [float(r["probability"]) for r in rows]
+    )

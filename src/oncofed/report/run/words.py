@@ -25,13 +25,31 @@ def answer(results: OfOneModel) -> str:
     return f"The model {' and '.join(parts)}." if parts else "No site gave any test score."
 
 
+def what_is_unscored(results: OfOneModel) -> str:
+    """A sentence on the test images that are in no score, if there are any."""
+    tested = [site.counts["test"] for site in results.sites.values()]
+    lacking = {
+        "with": sum(counts.cancer for counts in tested) - results.test.cancers,
+        "without": sum(counts.not_cancer for counts in tested) - results.test.others,
+    }
+    parts = [f"{counted(n, 'test image')} {kind} cancer" for kind, n in lacking.items() if n > 0]
+    if not parts:
+        return ""
+    why = (
+        "were withheld, or their sites did not answer"
+        if results.kind == "federation"
+        else "were withheld"
+    )
+    return f"The scores leave out {' and '.join(parts)}, which {why}."
+
+
 def verdict(results: OfOneModel) -> str:
     test, auc = results.test, estimate(results, "auc")
     if not test.images:
         return "The model is trained, but nothing here says how good it is."
     if auc.value is None:
         return (
-            "The test images are all of one class, so they cannot show whether it tells them apart."
+            "The scored images are of one class, so they cannot show whether it tells them apart."
         )
     if auc.interval is None or auc.interval[0] <= 0.5:
         text = (
@@ -46,7 +64,7 @@ def verdict(results: OfOneModel) -> str:
         )
     scarce, kind = min((test.cancers, "with"), (test.others, "without"))
     if scarce < _FEW:
-        text += f" With only {counted(scarce, 'test image')} {kind} cancer, every score is rough."
+        text += f" With only {counted(scarce, 'scored image')} {kind} cancer, every score is rough."
     return text
 
 
@@ -86,6 +104,10 @@ def how_it_was_split(results: Results) -> str:
         text += f"This report is of the {counted(scored, 'test image')} among them. "
     if known:
         text += "A group is one patient's images, with any copies of them. "
+    if data.tied_by:
+        text += f"Images stay together if they share {some_of(data.tied_by, 5, ' or ')}. "
+    if tiles := data.images_with_neighbours:
+        text += f"{tiles:,} tiles overlap another, and share its group. "
     if known < data.images:
         text += f"Only {known:,} images have a patient ID" if known else "No patient IDs were given"
         text += (
