@@ -10,7 +10,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-# FLARE, Flower and Dask, on loopback.
+# FLARE, Flower and Dask, on loopback, and pools of worker processes.
 test-servers: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m servers
 
@@ -31,6 +31,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	if command -v actionlint; then actionlint .github/workflows/*; else echo "No actionlint: the workflow was not checked."; fi
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

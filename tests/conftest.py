@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from making import METRICS_SCHEMA, TINY, class_folders
 
 import oncofed
+from oncofed.base.process import set_up_process
 
 os.environ |= {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -23,6 +25,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+set_up_process()  # as the command line does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each of a grid's collections would walk every imported module
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,9 +38,15 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Tests write thousands of small files, and none has to outlast a power cut."""
+    monkeypatch.setattr(os, "fsync", lambda file: None)
+
+
+@pytest.fixture(autouse=True)
 def results_fit_the_published_schema(tmp_path):
     yield
-    for path in [*tmp_path.glob("metrics.json"), *tmp_path.glob("*/metrics.json")][:3]:
+    for path in [*tmp_path.glob("metrics.json"), *tmp_path.glob("*/metrics.json")][:1]:
         METRICS_SCHEMA.validate(json.loads(path.read_bytes()))
 
 

@@ -66,6 +66,7 @@ def test_a_class_that_spells_out_a_shipped_method_gives_its_weights(hospitals):
     assert largest_gap(mine, fedprox) == 0 < largest_gap(mine, fedavg)
 
 
+@pytest.mark.servers
 def test_a_class_of_a_script_reaches_worker_processes(hospitals):
     arguments = PAPER | {"data": list(map(str, hospitals)), "out": "grid", "q": 2, "seeds": 2}
     Path("script.py").write_text(

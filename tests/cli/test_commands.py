@@ -12,14 +12,16 @@ import oncofed
 LONG = TINY | {"method": "scaffold", "recipe": "paper", "rounds": 12}
 
 
-def test_train_prints_only_json_when_asked_and_a_table_otherwise(hospitals, finished, tmp_path):
+def test_train_prints_only_json_when_asked_and_a_table_otherwise(
+    hospitals, finished, tmp_path, capsys
+):
     first = oncofed_cli("train", *hospitals, "--json", out=tmp_path, **TINY)
     assert first.returncode == 0
     assert json.loads(first.stdout)["test"] == finished[1]["test"]
     assert all(line.startswith("Warning: ") for line in first.stderr.splitlines())
-    again = oncofed_cli("train", config=tmp_path / "study.toml", out=tmp_path)
-    assert again.returncode == 0
-    assert "Sensitivity" in again.stdout and str(tmp_path / "report.html") in again.stdout
+    in_this_process("train", config=tmp_path / "study.toml", out=tmp_path)
+    shown = capsys.readouterr().out
+    assert "Sensitivity" in shown and str(tmp_path / "report.html") in shown
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +31,7 @@ def unbroken(hospitals, tmp_path_factory):
     return (out / "model.safetensors").read_bytes()
 
 
+@pytest.mark.usefixtures("no_report")
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(
@@ -74,12 +77,13 @@ def test_bad_input_gets_one_message_and_no_traceback(tmp_path, monkeypatch, argu
 
 
 def test_predict_writes_its_three_columns_and_spares_other_files(finished, hospitals, tmp_path):
-    assert oncofed_cli("predict", finished[0], hospitals[1], out=tmp_path / "a.csv").returncode == 0
+    in_this_process("predict", finished[0], hospitals[1], out=tmp_path / "a.csv")
     rows = rows_of(tmp_path / "a.csv")
     assert len(rows) == 30 and list(rows[0]) == ["path", "probability", "predicted"]
     (tmp_path / "labels.csv").write_text("path,label\n")
-    refused = oncofed_cli("predict", finished[0], hospitals[1], out=tmp_path / "labels.csv")
-    assert refused.returncode == 1 and (tmp_path / "labels.csv").read_text() == "path,label\n"
+    with pytest.raises(oncofed.OncofedError, match=r"labels\.csv"):
+        in_this_process("predict", finished[0], hospitals[1], out=tmp_path / "labels.csv")
+    assert (tmp_path / "labels.csv").read_text() == "path,label\n"
 
 
 def test_inspect_fits_one_screen(hospitals):
@@ -96,9 +100,9 @@ def test_help_imports_nothing_heavy():
     assert "--local-epochs" in result.stdout
 
 
-def test_the_demo_learns_from_five_hospitals_marked_as_synthetic(tmp_path):
-    result = oncofed_cli("demo", out=tmp_path, rounds=0)
-    assert result.returncode == 0 and "synthetic images" in result.stdout
+def test_the_demo_learns_from_five_hospitals_marked_as_synthetic(tmp_path, capsys):
+    in_this_process("demo", out=tmp_path, rounds=0)
+    assert "synthetic images" in capsys.readouterr().out
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert len(metrics["sites"]) == 5 and metrics["test"]["auc"] > 0.75
     assert "Synthetic images" in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -116,6 +120,7 @@ def test_two_real_hospitals_train_to_a_useful_model(tmp_path):
     assert min(metrics["test"]["sensitivity"], metrics["test"]["specificity"]) > 0.85
 
 
+@pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize("preset", ["mammography", "histopathology"])
 def test_new_writes_a_study_that_trains_and_never_replaces_one(
     hospitals, tmp_path, monkeypatch, preset

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from making import TINY, class_folders, oncofed_cli, pictures, rows_of, save, texture
+from making import TINY, class_folders, in_this_process, pictures, rows_of, save, texture
 from sklearn.metrics import roc_auc_score
 
 import oncofed
@@ -70,11 +70,22 @@ def test_the_map_is_grad_cam_through_every_architecture(name):
     expected = cv2.resize(cam / abs(cam).max(), (96, 128))
     heat = heat_of(place(model, torch.device("cpu"), fast_layers=True), pixels)
     assert np.corrcoef(heat.ravel(), (expected - np.median(expected)).clip(0).ravel())[0, 1] > 0.9
-    for pooling in ("multiscale", "peaks"):
-        other = build_classifier(
-            oncofed.Study(model=name, weights="none", pooling=pooling), 384, 64, 0
-        )
-        assert np.ptp(heat_of(other, resize(pixels, 384, 64))) == 1
+
+
+@pytest.mark.parametrize("name", SEVEN)
+@pytest.mark.parametrize("pooling", ["multiscale", "peaks"])
+def test_a_head_that_reads_activity_puts_the_heat_where_the_texture_is(name, pooling):
+    model = build_classifier(oncofed.Study(model=name, weights="none", pooling=pooling), 384, 64, 0)
+    for left in (24, 280):
+        pixels = np.full((64, 384, 3), 115, np.uint8)
+        pixels[:, left : left + 64] = 255 * (texture(0, 64, colour=True) > 110)
+        with torch.no_grad():
+            model.train()(torch.from_numpy(np.stack([pixels] * 2)))
+            busy, calm = model.eval().features(
+                torch.from_numpy(np.stack([pixels, 0 * pixels + 115]))
+            )
+            model.head.weight[:] = torch.stack([calm - busy, busy - calm])
+        assert left - 32 <= heat_of(model, pixels).mean(axis=0).argmax() < left + 96
 
 
 def test_predict_explains_and_scores_patients_from_a_table(finished, tmp_path):
@@ -87,7 +98,7 @@ def test_predict_explains_and_scores_patients_from_a_table(finished, tmp_path):
         "patients": tmp_path / "p.csv",
         "explain": tmp_path / "maps",
     }
-    assert oncofed_cli("predict", finished[0], tmp_path / "t.csv", **outputs).returncode == 0
+    in_this_process("predict", finished[0], tmp_path / "t.csv", **outputs)
     rows, (first, second) = rows_of(outputs["out"]), rows_of(outputs["patients"])
     assert [bool(row["problem"]) for row in rows] == [False, False, False, True]
     assert cv2.imread(rows[2]["explanation"]).shape == (32, 64, 3)

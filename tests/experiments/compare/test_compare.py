@@ -186,6 +186,7 @@ def holder_of_a_run(processes):
     return None
 
 
+@pytest.mark.servers
 def test_local_processes_give_the_serial_results_and_outlive_a_death(hospitals, tmp_path, serial):
     out = tmp_path / "jobs"
     arguments = command("compare", *hospitals, out=out, jobs=2, **LONG)

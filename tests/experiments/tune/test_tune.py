@@ -77,6 +77,7 @@ def test_the_whole_study_runs_and_no_image_that_chose_a_setting_is_tested(
     )
 
 
+@pytest.mark.servers
 def test_a_killed_parallel_search_with_more_trials_is_the_unbroken_serial_one(hospitals, tmp_path):
     whole, broken, settings = tmp_path / "whole", tmp_path / "broken", SMALL | {"trials": 13}
     oncofed.tune(hospitals[0], out=whole, **settings)
