@@ -65,3 +65,14 @@ def test_no_report_is_drawn_from_predictions_that_lack_a_row(damaged):
     run = damaged("predictions.csv", lambda raw: b"".join(raw.splitlines(True)[:-1]))
     with pytest.raises(OncofedError, match="missing or damaged"):
         draw_report(RunFolder(run))
+
+
+def test_a_run_that_began_with_other_layers_frozen_says_why_it_cannot_go_on(
+    finished, hospitals, tmp_path, monkeypatch
+):
+    settings = TINY | {"method": "scaffold", "weights": str(finished[0] / "model.safetensors")}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("oncofed.models.encoder.Encoder.freeze", lambda *_: None)
+        oncofed.train(hospitals, out=tmp_path, **settings | {"rounds": 1})
+    with pytest.raises(oncofed.OncofedError, match="froze other layers"):
+        oncofed.train(hospitals, out=tmp_path, **settings)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from oncofed.algorithms.contract import Method
+from oncofed.algorithms.registry import SHIPPED
+from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -17,7 +19,7 @@ from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.models.classifier import Classifier
 from oncofed.models.roles import Roles
 from oncofed.runs import folder as files
-from oncofed.runs.definition import check_not_shortened
+from oncofed.runs.definition import ELSEWHERE, check_not_shortened
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.testing import Tester
@@ -93,6 +95,11 @@ def train_model(
         state = load_state(checkpoint)
         check_not_shortened(federation.checkpoints.parent, state.last.round, study)
         if not coordinator.is_done(state):
+            if study.method in SHIPPED and not coordinator.can_go_on_from(state):
+                raise OncofedError(
+                    f"{federation.checkpoints.parent} cannot go on, since the oncofed that began "
+                    f"it froze other layers of {study.model} than were asked for. {ELSEWHERE}"
+                )
             log.log(federation.round_log_level, f"Going on after round {state.last.round}.")
     else:
         passes = 2 if federation.roles.averaged else 1

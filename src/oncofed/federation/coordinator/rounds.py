@@ -87,6 +87,12 @@ class Coordinator:
         )
         return self._end_round(state, Snapshot(0, weights), validation, record)
 
+    def can_go_on_from(self, state: State) -> bool:
+        """Whether the method's stored memory is of the weights that are trained now."""
+        with self._seeded(0):
+            fresh = self._method.start(state.last.weights.only(self._roles.shared)).memory
+        return fresh.keys() == state.memory.keys()
+
     def is_done(self, state: State) -> bool:
         has_stalled = 0 < self._settings.patience <= state.last.round - state.best.round
         return has_stalled or state.last.round >= self._settings.rounds
