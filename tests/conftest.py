@@ -58,7 +58,9 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing takes longer than a tiny run, so this leaves a blank page."""
-    monkeypatch.setattr("oncofed.api.draw_report", lambda run: (run / "report.html").touch())
+    monkeypatch.setattr(
+        "oncofed.api.draw_report", lambda run: (run / "report.html").write_text("</html>")
+    )
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def marked_sites(root, counts=((24, 16), (16, 6), (14, 6))):
 
 
 def no_report(folder):
-    (folder / "report.html").touch()
+    (folder / "report.html").write_text("</html>")
 
 
 class Direct:

@@ -47,10 +47,21 @@ def test_the_docs_build_check_train_compare_and_tune_a_whole_method(hospitals, m
     ]
     gaps = [largest_gap(Path("runs/fair"), Path("runs/grid", row["folder"])) for row in first_seed]
     assert min(gaps[:2]) > gaps[2] == 0
-    tried = {float(row["q"]) for row in rows_of(Path("runs/search/trials.csv"))}
-    assert len(tried) == 4 and all(0.1 <= q <= 5 for q in tried)
+    tried = {float(row["pull"]) for row in rows_of(Path("runs/search/trials.csv"))}
+    assert len(tried) == 4 and all(0.001 <= pull <= 1 for pull in tried)
     assert len(rows_of(Path("scores.csv"))) == 30
     assert "fair:Fair" in draw_report(RunFolder(Path("runs/grid").absolute())).read_text()
+
+
+def test_a_step_under_a_wrong_name_is_a_warning(caplog):
+    class Typo(Method):
+        def aggregate(self, server, total):
+            return server
+
+    for method in ("fedavg", "fedyogi", Typo):
+        oncofed.Study(method=method)
+    (warning,) = caplog.messages
+    assert "trains as FedAvg. If `aggregate`" in warning
 
 
 def test_a_class_that_spells_out_a_shipped_method_gives_its_weights(hospitals):

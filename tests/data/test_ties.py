@@ -1,5 +1,5 @@
 import pytest
-from making import TINY, dicom, pictures, surveyed, texture
+from making import TINY, dicom, pictures, save, surveyed, texture
 
 import oncofed
 from oncofed.base.grouping import gather
@@ -40,7 +40,11 @@ def groups_in(found):
 
 
 @pytest.mark.parametrize(
-    "heading", ["slide_id", "Study ID", "exam", "lesion_id", "AccessionNumber", "StudyInstanceUID"]
+    "heading",
+    [
+        *["slide_id", "Study ID", "exam", "lesion_id", "AccessionNumber", "StudyInstanceUID"],
+        *["source_slide", "acc_anon", "lesion_idx", "Study Instance UID (0020 000D)"],
+    ],
 )
 def test_a_slide_study_exam_or_lesion_ties_images_and_is_never_called_a_patient(table, heading):
     found = surveyed(table(**{heading: woman}))
@@ -58,6 +62,12 @@ def test_a_slide_study_exam_or_lesion_ties_images_and_is_never_called_a_patient(
         ({"case_id": barcode}, BY_WOMAN),
         ({"patient": woman, "slide": lambda n: "AB"[n % 2]}, BY_WOMAN),
         ({"patient": woman, "lesion": lambda n: str(n % 4)}, BY_WOMAN),
+        ({"case_id": breast, "slide_label": barcode}, BY_WOMAN),
+        ({"hospital_number": woman}, BY_WOMAN),
+        ({"exam_id": woman, "series_number": lambda n: str(n % 4 + 1)}, BY_WOMAN),
+        ({"accession": woman, "slide": lambda n: str(n % 2 + 1)}, BY_WOMAN),
+        ({"patient": woman, "visit": lambda n: ("first", "6m", "1y", "2y")[n // 12]}, BY_WOMAN),
+        ({"specimen": lambda n: ("core", "excision", "mastectomy", "FNA")[n % 4]}, ALONE),
         ({"study": lambda n: ("a trial", "another")[n % 2]}, ALONE),
         ({"age": woman, "machine_id": woman, "width": lambda n: str(n // 4)}, ALONE),
     ],
@@ -72,6 +82,7 @@ def test_the_widest_tie_that_can_mean_one_person_is_used_without_remark(table, c
     [
         ({"breast": breast, "patient": woman}, {"patient_column": "breast"}, "patient"),
         ({"lesion": breast, "hn_code": lambda n: str(n // 4)}, {}, "hn_code"),
+        ({"patient": breast, "exam": lambda n: str(n // 4)}, {}, "exam"),
         ({"lesion": breast, "Frau": woman}, {}, "Frau"),
     ],
 )
@@ -80,6 +91,37 @@ def test_a_column_that_looks_wider_is_named_with_a_cure_that_works(table, column
     (warning,) = audit(found)
     assert groups_in(found) == BY_BREAST and f'--patient-column "{wider}"' in warning
     assert groups_in(surveyed(table(**columns), patient_column=wider)) == BY_WOMAN
+
+
+def test_one_large_exam_among_many_still_ties(table):
+    found = surveyed(table(exam=lambda n: woman(max(n, 20))))
+    assert groups_in(found) == [list(range(24)), *BY_WOMAN[6:]]
+
+
+@pytest.mark.parametrize(
+    "name", ["benign/slide_{}/{}.png", "2020/Patient {}/benign/{}.png", "benign/1.2.840.{}/{}.png"]
+)
+def test_a_folder_that_is_named_as_a_slide_or_patient_ties_wherever_it_lies(tmp_path, name):
+    pictures(tmp_path, *(name.format(n // 4, n) for n in IMAGES))
+    assert groups_in(surveyed(tmp_path)) == BY_WOMAN
+
+
+def test_many_other_folders_below_the_classes_are_a_warning(tmp_path):
+    pictures(tmp_path, *(f"benign/{woman(n)}/{n}.png" for n in IMAGES))
+    assert "the folder below the class looks like a wider tie" in audit(surveyed(tmp_path))[0]
+
+
+def test_a_study_holds_across_tables_however_they_head_it(tmp_path):
+    for name, heading, half in (
+        ("train", "study_uid", IMAGES[::2]),
+        ("test", "Study UID", IMAGES[1::2]),
+    ):
+        for n in half:
+            save(tmp_path / f"{name}/{n}.png", texture(n))
+        rows = [f"path,label,{heading}", *(f"{n}.png,0,1.2.840.{n // 4}" for n in half)]
+        (tmp_path / name / "labels.csv").write_text("\n".join(rows))
+    assert groups_in(surveyed(tmp_path / "train", tmp_path / "test")) == BY_WOMAN
+    assert groups_in(surveyed(tmp_path)) == BY_WOMAN
 
 
 def test_none_ignores_every_tie(table):

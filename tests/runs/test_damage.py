@@ -76,3 +76,11 @@ def test_a_run_that_began_with_other_layers_frozen_says_why_it_cannot_go_on(
         oncofed.train(hospitals, out=tmp_path, **settings | {"rounds": 1})
     with pytest.raises(oncofed.OncofedError, match="froze other layers"):
         oncofed.train(hospitals, out=tmp_path, **settings)
+
+
+@pytest.mark.parametrize("name", ["splits.csv", "predictions.csv", "study.toml"])
+def test_a_zeroed_text_stops_no_evaluation_and_is_written_again(hospitals, damaged, name):
+    run = damaged(name, zeroed)
+    assert oncofed.evaluate(run, hospitals[0])["alarms"]
+    oncofed.train(hospitals, out=run, **SETTINGS)
+    assert b"\0" not in (run / name).read_bytes()

@@ -35,7 +35,22 @@ class Favouring(Method):
 
 class Unweighted(Method):
     def step(self, server, total):
-        return Server(server.weights + 3 * total.sums.part("delta"))
+        return Server(server.weights + 0.03 * total.sums.part("delta"))
+
+
+class Forgetful(Method):
+    def upload(self, work, memory, next_memory):
+        return Tensors.join(delta=work.delta)
+
+
+class Bare(Method):
+    def step(self, server, total):
+        return server.weights + total.mean_delta
+
+
+class Stateful(Method):
+    def step(self, server, total):
+        self.last = total
 
 
 class Shrinking(Method):
@@ -73,6 +88,9 @@ def test_every_shipped_method_passes_the_checks_that_a_users_does(method):
         (Unseeded, "stopped and resumed"),
         (Favouring, "another order"),
         (Unweighted, "misses the optimum"),
+        (Forgetful, "misses the optimum"),
+        (Bare, "return Server"),
+        (Stateful, "(?s:.*)nothing is stored in `self`"),
         (Shrinking, "misses the optimum"),
         (Changeable, "differ from round to round"),
     ],

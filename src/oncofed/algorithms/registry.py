@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import logging
 import re
 import sys
 import textwrap
@@ -38,6 +39,7 @@ _SHIPPED = {
 SHIPPED: dict[str, type[Method]] = {
     name: resolve_name(f"oncofed.algorithms.{place}") for name, place in _SHIPPED.items()
 }
+log = logging.getLogger(__name__)
 
 
 class MethodName(str):
@@ -78,8 +80,21 @@ def find_method(given: Any) -> MethodName:
         raise ValueError("give a method's name or its class, and its options as settings")
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise ValueError(f"{name} is not a subclass of oncofed.methods.Method. Make it one")
+    _warn_if_it_changes_nothing(found)
     name.implementation, name.code = found, None if name in SHIPPED else _code_digest(found)
     return name
+
+
+@cache
+def _warn_if_it_changes_nothing(method: type[Method]) -> None:
+    """A step under a wrong name would leave FedAvg running under the method's."""
+    steps = [name for name, member in vars(Method).items() if inspect.isfunction(member)]
+    own = [name for name, member in vars(method).items() if inspect.isfunction(member)]
+    if own and all(getattr(method, step) is getattr(Method, step) for step in steps):
+        log.warning(
+            f"{method.__name__} overrides none of the steps ({', '.join(steps)}), so it trains as "
+            f"FedAvg. If `{own[0]}` is meant as one, rename it."
+        )
 
 
 def _installed(name: str) -> Any:

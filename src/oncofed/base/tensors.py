@@ -59,6 +59,13 @@ class Tensors(Mapping[str, "Tensor"]):
     def zeros(self) -> Tensors:
         return self.map(lambda tensor: tensor.new_zeros(tensor.shape))
 
+    def dot(self, other: Tensors) -> float:
+        """Their inner product, as two vectors."""
+        return sum(float(product.double().sum()) for product in (self * other).values())
+
+    def norm(self) -> float:
+        return self.dot(self) ** 0.5
+
     def is_finite(self) -> bool:
         # The extremes carry any NaN or infinity, and cost no temporary the size of the tensor.
         filled = (t.detach() for t in self.values() if t.numel())

@@ -20,7 +20,7 @@ def show_findings(found: Findings) -> None:
         else f"Copies: none{how}."
     )
     if tiles := sum(map(len, found.neighbours)):
-        say(f"Neighbours: {tiles:,} tiles overlap another. They are kept, and stay together.")
+        say(f"Neighbours: {tiles:,} images overlap another. They are kept, and stay together.")
     say(
         f"Usable: {counted(found.images, 'image')} in {counted(found.groups, 'group')}. "
         "No group is ever parted between splits."

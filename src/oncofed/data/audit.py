@@ -72,10 +72,11 @@ def _flaws(found: Survey) -> Iterator[str]:
 
 def _across_sites(found: Survey) -> Iterator[str]:
     groups = gather(found.images, lambda image: image.group).values()
-    if shared := sum(len({image.site for image in group}) > 1 for group in groups):
+    if shared := [group for group in groups if len({image.site for image in group}) > 1]:
+        number = counted(len(shared), "patient or picture", "patients or pictures")
         yield (
-            f"Sites share {counted(shared, 'patient or picture', 'patients or pictures')}. "
-            "Each is kept in the same split at every site."
+            f"The sites as given share {number}"
+            f", such as that of {shared[0][0].path}. Each is kept in one split."
         )
     patients = gather((image for image in found.images if image.patient), lambda i: i.patient)
     if repeated := sum(len({image.group for image in held}) > 1 for held in patients.values()):

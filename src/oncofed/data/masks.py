@@ -1,59 +1,89 @@
 """Tells masks, segmentations and overlays from the scans that they lie among."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
+from functools import lru_cache
 
+import numpy as np
+
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.copies.matching import share_a_texture
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.flaws import is_graphic
+from oncofed.data.images.pixels import SKETCH, View, load
 from oncofed.data.records import Image, Source
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources import marks
+from oncofed.data.sources.labels import is_class_name
 
-_WORDS = (
-    "mask|msk|seg|segment(?:ation|ed)|overla(?:y|id)|ground ?truth|gt|anno(?:tation|tated)?"
-    "|outlined?|contour|label(?:map)?|heatmap"
-)
-_MARK = re.compile(rf"(?:^| )(?:{_WORDS})s?(?: |$)")
-_FOLDER = re.compile(rf"(?:.* )?(?:{_WORDS})s?")
-
-
-def set_companions_aside(source: Source) -> None:
-    """Leaves out each file that is named as the mask or overlay of a scan which is there too."""
-    marked = {e.path for e in source.entries if _is_marked(e.path, source)}
-    if not marked and not source.files_without_row:
-        return
-    scans = {_words(entry.path.stem) for entry in source.entries if entry.path not in marked}
-
-    def is_companion(path: Path) -> bool:
-        # Either side of the mark may be the scan's name, as in "12_mask_1" and "mask_12".
-        name = _words(path.stem)
-        rests = {name, *_MARK.split(name), _MARK.sub(" ", name).strip()}
-        return _is_marked(path, source) and not scans.isdisjoint(rests)
-
-    companions = set(filter(is_companion, [*marked, *source.files_without_row]))
-    source.not_scans += sorted(companions)
-    source.entries = [entry for entry in source.entries if entry.path not in companions]
-    source.files_without_row = [p for p in source.files_without_row if p not in companions]
+_GRAPHIC = View("graphic", lambda pixels: {"is_graphic": np.array([is_graphic(pixels)])})
+_MOST_PARTNERS = 4  # scans of the same name that a file is compared with
 
 
-def without_drawn(images: Sequence[Image], source: Source) -> list[Image]:
-    """Leaves out one DATA's masks by their pixels, unless it holds nothing else."""
+def set_aside_by_name(source: Source, settings: SourceSettings) -> None:
+    """Leaves out what is plainly named as masks and has no class anyway, as in a folder masks/."""
+    classes = {entry.class_name for entry in source.entries}
+    no_classes = {
+        name
+        for name in classes
+        if marks.has_mark(name, surely=True) and not is_class_name(name, settings)
+    }
+    found = {e.path for e in source.entries if e.class_name in no_classes != classes and not e.row}
+    found |= {p for p in source.files_without_row if marks.is_marked(p, source.folder, surely=True)}
+    source.not_scans += sorted(found)
+    source.entries = [entry for entry in source.entries if entry.path not in found]
+    source.files_without_row = [path for path in source.files_without_row if path not in found]
+
+
+def only_scans(images: Sequence[Image], source: Source, cache: Cache) -> list[Image]:
+    """One DATA's images, less its masks and overlays. A name alone never costs a picture."""
     if all(image.info.flaw in ("drawn", "blank") for image in images):
         return list(images)
 
-    def is_mask(image: Image) -> bool:
-        is_empty_mask = image.info.flaw == "blank" and _is_marked(image.path, source)
-        return is_empty_mask or image.info.flaw == "drawn"
+    def is_sure(image: Image) -> bool:
+        return marks.is_marked(image.path, source.folder, surely=True)
 
-    source.not_scans += [image.path for image in images if is_mask(image)]
-    return [image for image in images if not is_mask(image)]
+    def place_of(image: Image) -> tuple[str, ...]:
+        return _bare_folders(image.path.parent.parts[len(source.folder.parts) :])
+
+    marked = {image.path for image in images if marks.is_marked(image.path, source.folder)}
+    unmarked = [image for image in images if image.path not in marked]
+    by_name = gather(unmarked, lambda image: marks.bare_name(image.path.stem))
+    by_place = gather(unmarked, lambda i: (place_of(i), marks.bare_name(i.path.stem)))
+
+    def is_companion(image: Image) -> bool:
+        place, stem = place_of(image), image.path.stem
+        if image.path not in marked:
+            has_a_scan = (place, marks.name_less_its_suffix(stem)) in by_place
+            return has_a_scan and _is_graphic(image, cache)
+        scans = [
+            scan
+            for name in marks.names_of_its_scan(stem)
+            for scan in (by_place.get((place, name)) or by_name.get(name, []))[:_MOST_PARTNERS]
+        ]
+        if (scans or is_sure(image) or image.info.flaw == "blank") and _is_graphic(image, cache):
+            return True
+        return any(
+            share_a_texture(load(image, cache, SKETCH), load(scan, cache, SKETCH)) for scan in scans
+        )
+
+    left_out = {i.path for i in images if i.info.flaw == "drawn" or is_companion(i)}
+    source.not_scans += sorted(left_out)
+    kept = [image for image in images if image.path not in left_out]
+    if unmarked and (doubtful := [i.path.name for i in kept if i.path in marked and is_sure(i)]):
+        source.warnings.append(
+            f"{counted(len(doubtful), 'file')} named like masks or overlays will be used, since "
+            f"they look like scans of their own: {some_of(doubtful, 3)}. "
+            "Move any that are not out of DATA."
+        )
+    return kept
 
 
-def _is_marked(path: Path, source: Source) -> bool:
-    folders = path.parent.parts[len(source.folder.parts) :]
-    return bool(_MARK.search(_words(path.stem))) or any(
-        _FOLDER.fullmatch(_words(f)) for f in folders
-    )
+@lru_cache(maxsize=1024)
+def _bare_folders(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The same for benign/images and benign/masks."""
+    return tuple(filter(None, map(marks.bare_name, names)))
 
 
-def _words(name: str) -> str:
-    """The name's words and numbers, in lower case, with a space between each two."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W\d_]+|\d+", spaced)).lower()
+def _is_graphic(image: Image, cache: Cache) -> bool:
+    return bool(load(image, cache, _GRAPHIC)["is_graphic"].all())

@@ -7,7 +7,7 @@ from typing import Literal
 
 Split = Literal["train", "validation", "test"]
 # "drawn" is a few regions of one value each, as a mask is.
-Flaw = Literal["blank", "nearly flat", "nearly black", "drawn"]
+Flaw = Literal["blank", "nearly flat", "nearly black", "nearly white", "drawn"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -91,7 +91,7 @@ class ImageInfo:
     @property
     def is_featureless(self) -> bool:
         """Two such pictures can be equal without having anything to do with each other."""
-        return self.flaw in ("blank", "nearly flat")
+        return self.flaw in ("blank", "nearly flat", "nearly white")
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,11 +12,12 @@ from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decoded import NotAnImageError, NotAScanError, UnreadableError
 from oncofed.data.images.pixels import SKETCH, View, examine_all
-from oncofed.data.masks import set_companions_aside, without_drawn
+from oncofed.data.masks import only_scans, set_aside_by_name
 from oncofed.data.records import Entry, Image, Problem, Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import ask_about_unknown, assign_labels, explain_numbers, plain
+from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.patients import patient_of
 from oncofed.data.ties import ties_of, with_barcodes
 
@@ -68,7 +69,7 @@ def survey(
     for path in paths:
         try:
             sources.append(read_source(path, settings))
-            set_companions_aside(sources[-1])
+            set_aside_by_name(sources[-1], settings)
         except OncofedError as error:
             failures.append(str(error))
     if failures and (strict or not sources):
@@ -133,7 +134,10 @@ def _open(
     results = examine_all([entry.path for _, entry, _ in listed], cache, views, threads)
     images = []
     for (number, entry, site), info in zip(listed, results, strict=True):
-        if isinstance(info, NotAScanError):
+        if isinstance(info, NotAScanError) or (
+            isinstance(info, UnreadableError)
+            and is_marked(entry.path, found.sources[number].folder, surely=True)
+        ):
             found.sources[number].not_scans.append(entry.path)
         elif isinstance(info, NotAnImageError) and entry.row is None:
             found.sources[number].ignored.append(entry.path)
@@ -147,7 +151,7 @@ def _open(
             )
     scans = []
     for number, held in gather(images, lambda image: image.source).items():
-        held = without_drawn(held, source := found.sources[number])
+        held = only_scans(held, source := found.sources[number], cache)
         scans += held if settings.ignores("patient") else with_barcodes(held, source)
     return scans
 

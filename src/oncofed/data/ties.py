@@ -1,5 +1,6 @@
 """Finds all that ties a DATA's images together: patients, and slides, exams, lesions or studies."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,24 +11,38 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
 from oncofed.data.records import Image, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources.identifiers import Kind, has_an_ids_heading, kind_of
+from oncofed.data.sources.identifiers import (
+    DICOM_UID,
+    NAMED_FOLDER,
+    SUBFOLDER,
+    Kind,
+    has_an_ids_heading,
+    kind_of,
+)
 from oncofed.data.sources.patients import in_barcode, spelt_plainly
 
 Values = Sequence[str | None]  # one for each image
-_STUDY = "DICOM study"
+_STUDY, _BARCODE = "DICOM study", "TCGA barcode"
+_FEWEST_VALUES = 4  # for a very common one among them to be a tie, and not a trial or a placeholder
+_MOST_CATEGORIES = 12
 _FEW = 10  # images
 _WIDEST = 10  # patients, on average, that a tie may join
 
 
 def with_barcodes(images: Sequence[Image], source: Source) -> list[Image]:
-    """The images, each with the patient of any TCGA barcode in its row or its folders."""
+    """The images, each with the patient of its TCGA barcode if it has no other."""
+    return [
+        image if image.patient else replace(image, patient=spelt_plainly(_barcode(image, source)))
+        for image in images
+    ]
 
-    def patient_of(image: Image) -> str | None:
-        texts = [cells.get(image.path, "") for cells in source.identifiers.values()]
-        texts += image.path.parent.parts[len(source.folder.parts) :]
-        return spelt_plainly(next(filter(None, map(in_barcode, texts)), None))
 
-    return [i if i.patient else replace(i, patient=patient_of(i)) for i in images]
+def _barcode(image: Image, source: Source) -> str | None:
+    """The patient of a TCGA barcode in its patient's ID, its row or its path."""
+    texts = [(image.patient or "").replace(" ", "-")]
+    texts += [cells.get(image.path, "") for cells in source.identifiers.values()]
+    texts += image.path.parts[len(source.folder.parts) :]
+    return next(filter(None, map(in_barcode, texts)), None)
 
 
 def ties_of(
@@ -38,25 +53,29 @@ def ties_of(
     It notes in `source` what it used, and warns there of what looks like a wider tie.
     """
     # A barcode or a study's UID holds in every DATA. Any other ID holds only within its own.
-    keys: list[list[Hashable]] = [
-        [] if not i.patient else [in_barcode(i.patient.replace(" ", "-")) or (i.source, i.patient)]
-        for i in images
-    ]
+    keys: list[list[Hashable]] = [[(i.source, i.patient)] if i.patient else [] for i in images]
     if settings.ignores("patient"):
         return keys
     is_users_word = bool(settings.patient_column or settings.patient_pattern)
-    joined, unused = DisjointSet(range(len(images))), {}
+    joined = DisjointSet(range(len(images)))
     _join(joined, [image.patient for image in images])
-    for name, kind, values in _candidates(images, source):
-        usable = _usable(values, kind, images, may_join_patients=not is_users_word) if kind else []
-        if _join(joined, usable):
+
+    def tie(name: str, values: Values) -> None:
+        if _join(joined, values):
             source.tied_by.append(name)
-        for own, value in zip(keys, usable, strict=False):
+        for own, value in zip(keys, values, strict=True):
             if value:
-                own.append(value if name == _STUDY else (images[0].source, name, value))
-        unused[name] = kind, values
+                holds_everywhere = name in (_BARCODE, _STUDY) or DICOM_UID.fullmatch(value)
+                own.append(value if holds_everywhere else (images[0].source, name, value))
+
+    tie(_BARCODE, [_barcode(image, source) for image in images])
+    # The finest first, so that a number which restarts in each exam is seen to cut across exams.
+    candidates = sorted(_candidates(images, source), key=lambda each: -len(set(each[2])))
+    for name, kind, values in candidates:
+        if kind:
+            tie(name, _usable(values, kind, images, joined, may_join_patients=not is_users_word))
     groups = [joined[index] for index in range(len(images))]
-    for name, (kind, values) in unused.items():
+    for name, kind, values in candidates:
         source.warnings += _doubts(name, kind, values, groups)
     if (column := source.columns.get("patient")) and kind_of(column) in ("slide", "part"):
         source.warnings.append(
@@ -70,37 +89,62 @@ def _candidates(
     images: Sequence[Image], source: Source
 ) -> Iterator[tuple[str, Kind | None, Values]]:
     for name, cells in source.identifiers.items():
-        yield name, kind_of(name), [spelt_plainly(cells.get(image.path)) for image in images]
+        kind, values = kind_of(name), [spelt_plainly(cells.get(image.path)) for image in images]
+        if kind != "part" or not _are_categories({value for value in values if value}):
+            yield name, kind, values
     yield _STUDY, "part", [image.info.study for image in images]
     yield "DICOM patient", "person", [spelt_plainly(image.info.patient) for image in images]
 
 
+def _are_categories(distinct: set[str]) -> bool:
+    """Such as "core biopsy" and "excision" under "specimen", or 0 and 1 under "lesion"."""
+    has_a_word = any(not re.search(r"\d", value) for value in distinct)
+    return distinct <= {"0", "1"} or (has_a_word and len(distinct) <= _MOST_CATEGORIES)
+
+
+def _is_a_counter(distinct: set[str]) -> bool:
+    """Whether they are 1, 2, 3 or a, b, c, as slides are numbered anew for each patient."""
+    return all(len(value) == 1 or (len(value) == 2 and value.isdecimal()) for value in distinct)
+
+
 def _usable(
-    values: Values, kind: Kind, images: Sequence[Image], *, may_join_patients: bool
+    values: Values,
+    kind: Kind,
+    images: Sequence[Image],
+    joined: DisjointSet,
+    *,
+    may_join_patients: bool,
 ) -> Values:
     """The values that can be trusted to mean one person, with None for the rest.
 
     An export may give every file one UID, a "study" may be a whole trial, and lesions or slides
-    may be numbered anew for each patient.
+    may be numbered anew for each patient. joined: the groups so far.
     """
-    holders = gather(range(len(values)), values.__getitem__)
-    patients = {v: {images[i].patient for i in held} - {None} for v, held in holders.items() if v}
-    if kind != "slide":
-        patients = {v: held for v, held in patients.items() if len(holders[v]) <= _most(images)}
-    spanning = [value if value in patients else None for value in values]
-    joined = DisjointSet(range(len(images)))
-    _join(joined, [image.patient for image in images])
-    _join(joined, spanning)
-    sizes = Counter(joined[index] for index, image in enumerate(images) if image.patient)
-    is_plausible = (
-        len(patients) == len(holders.keys() - {None})
-        and max(sizes.values(), default=0) <= _most(images)
-        and len(sizes) * _WIDEST >= len({image.patient for image in images} - {None})
-        and _holds_whole(values, [image.patient for image in images])
-    )
-    if may_join_patients and is_plausible:
-        return spanning
-    return [value if value and len(patients[value]) < 2 else None for value in spanning]
+    holders = {v: held for v, held in gather(range(len(values)), values.__getitem__).items() if v}
+    largest = max(map(len, holders.values()), default=0)
+    if kind != "slide" and len(holders) < _FEWEST_VALUES and largest > _most(images):
+        holders = {value: held for value, held in holders.items() if len(held) <= _most(images)}
+    values = [value if value in holders else None for value in values]
+    before = [joined[index] for index in range(len(images))]
+    after = DisjointSet(range(len(images)))
+    _join(after, list(map(str, before)))
+    _join(after, values)
+    is_huge = max(map(len, after.subsets())) > max(_most(images), *Counter(before).values())
+    if is_huge and not _holds_whole(values, before):
+        return [None] * len(values)
+
+    patients = [image.patient for image in images]
+    with_patient = {after[index] for index, patient in enumerate(patients) if patient}
+    if (
+        may_join_patients
+        and not is_huge
+        and len(with_patient) * _WIDEST >= len(set(patients) - {None})
+        and _holds_whole(values, patients)
+        and (kind == "person" or not _is_a_counter(set(holders)))
+    ):
+        return values
+    shared = {v for v, held in holders.items() if len({patients[i] for i in held} - {None}) > 1}
+    return [None if value in shared else value for value in values]
 
 
 def _doubts(name: str, kind: Kind | None, values: Values, groups: list[int]) -> list[str]:
@@ -112,11 +156,15 @@ def _doubts(name: str, kind: Kind | None, values: Values, groups: list[int]) -> 
     is_named = kind or has_an_ids_heading(name)
     if len(sizes) < (2 if kind else 4 if is_named else max(8, len(set(groups)) / 20)):
         return []
-    if kind != "person" and max(sizes.values()) > _most(values):
+    if not kind and max(sizes.values()) > _most(values):
         return []
-    cure = f'--patient-column "{name}"' if name[:6] != "DICOM " else "a patient column that says so"
+    subject, cure = f'"{name}"', f'--patient-column "{name}"'
+    if name in (NAMED_FOLDER, SUBFOLDER):
+        subject, cure = name, "a --patient-pattern that picks it out"
+    elif name.startswith("DICOM "):
+        cure = "a patient column that says so"
     return [
-        f'"{name}" looks like a wider tie than the one in use: {counted(parted, "value")} of it '
+        f"{subject} looks like a wider tie than the one in use: {counted(parted, 'value')} of it "
         f"could lie in both training and test. If it marks one patient's images, give {cure}."
     ]
 

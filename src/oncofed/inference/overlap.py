@@ -61,7 +61,9 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
 
 def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[Image]:
     rows = rows_in(run / files.SPLITS) if (run / files.SPLITS).is_file() else []
-    paths = list(dict.fromkeys(Path(undefused(r["path"])) for r in rows if r["split"] != "test"))
+    # A damaged row is passed over here, and then counts among the images that have gone.
+    cells = (row.get("path") for row in rows if row.get("split") in ("train", "validation"))
+    paths = list(dict.fromkeys(Path(undefused(c)) for c in cells if c and "\0" not in c))
     examined = zip(paths, examine_all(paths, Cache(), [SKETCH], threads), strict=True)
     return [
         replace(like, path=path, info=info)

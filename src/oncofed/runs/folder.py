@@ -124,16 +124,18 @@ class RunFolder:
         write_text(self / STUDY, to_toml(study))
 
     def has_its_report(self, study: Study) -> bool:
-        return (self / REPORT).exists() and (study.report_images or not (self / PICTURES).exists())
+        return self._is_whole(REPORT, b"</html>") and (
+            study.report_images or not (self / PICTURES).exists()
+        )
 
     def finished(self, study: Study) -> RunResults | None:
         """The results, if they already answer all that the study asks."""
-        if not self._has(METRICS, MODEL, STUDY):
+        if not (self._has(METRICS, MODEL) and self._is_whole(STUDY)):
             return None
         results = read_run_results(self / METRICS)
         if results.not_reached or (study.baselines and not results.baselines):
             return None
-        if results.kind == "train" and not self._has(PREDICTIONS, SPLITS):
+        if results.kind == "train" and not (self._is_whole(PREDICTIONS) and self._is_whole(SPLITS)):
             return None
         has_rounds = results.stopped_early or results.last_round.round == study.rounds
         # A study file with more rounds is of an extension that was interrupted.
@@ -162,6 +164,11 @@ class RunFolder:
         for stale in (METRICS, REPORT, LAST_MODEL, LAST_PREDICTIONS):
             (self / stale).unlink(missing_ok=True)
         shutil.rmtree(self / PICTURES, ignore_errors=True)
+
+    def _is_whole(self, name: str, ending: bytes = b"") -> bool:
+        """False for a text that is gone, empty or zeroed in part. Its owner may have edited it."""
+        text = (self / name).read_bytes().rstrip() if self._has(name) else b""
+        return bool(text) and b"\0\0\0\0" not in text and text.endswith(ending)
 
     def _has(self, *names: str) -> bool:
         return all((self / name).exists() for name in names)

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from oncofed.algorithms.contract import Method
 from oncofed.algorithms.registry import find_method
-from oncofed.base.errors import RunFailedError
+from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.tensors import Tensors
 from oncofed.federation.coordinator.checkpoint import load_state, save_state
 from oncofed.testing.quadratics import Bowl, Quadratics
@@ -19,7 +18,12 @@ from oncofed.testing.quadratics import Bowl, Quadratics
 _SHAPES: dict[str, tuple[int, ...]] = {"weight": (2, 3), "bias": (2,)}
 _UNLIKE = [Bowl(3, 1, 0, 2), Bowl(1, 4, 1, 5), Bowl(5, 2, -0.5, 3)]
 _OPTIMUM = 0.3
-_AGREEING = [replace(bowl, centre=_OPTIMUM, steps=2 * bowl.steps) for bowl in _UNLIKE]
+# With many images, so that an upload which forgets to count them takes steps that are too short.
+_AGREEING = [Bowl(100 * b.images, b.curvature, _OPTIMUM, 2 * b.steps) for b in _UNLIKE]
+_USUAL_SLIPS = (
+    "Check that `upload` returns Tensors.join(delta=...), that nothing is stored in `self`, and "
+    "that `total.singles` is read only with needs_single_updates = True."
+)
 Make = Callable[..., Quadratics]  # from bowls and settings
 
 
@@ -40,6 +44,13 @@ def check_method(method: type[Method] | str, **options: Any) -> None:
                 problem = check(make)
             except RunFailedError as error:
                 problem = f"cannot finish a round. {error}"
+            except OncofedError:
+                raise
+            except Exception as error:  # whatever the user's code raises
+                raise AssertionError(
+                    f"{find_method(method)} cannot finish a round ({type(error).__name__}: "
+                    f"{error}). {_USUAL_SLIPS}"
+                ) from error
             if problem:
                 raise AssertionError(f"{find_method(method)} {problem}")
 

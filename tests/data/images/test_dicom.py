@@ -252,3 +252,12 @@ def test_a_jpeg_that_is_tagged_rgb_gives_its_true_colours(tmp_path, options):
         film.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
         film.save_as(tmp_path / "a.dcm", enforce_file_format=True)
         assert abs(decode(tmp_path / "a.dcm").pixels.astype(int) - picture).mean() < 2
+
+
+@pytest.mark.parametrize("air", [0, 100])
+@pytest.mark.parametrize(("centre", "width"), [(0, 1), (128, 256)])
+def test_a_window_that_turns_the_tissue_white_gives_way_to_the_next(tmp_path, air, centre, width):
+    values = texture(0, 64).astype(np.uint16) * 4 + 1000
+    values[:, :20] = np.random.default_rng(0).integers(air + 1, size=(64, 20))
+    path = dicom(tmp_path / "a.dcm", values, WindowCenter=[centre, 1512], WindowWidth=[width, 1024])
+    np.testing.assert_allclose(decode(path).pixels[:, 20:], texture(0, 64)[:, 20:], atol=1)

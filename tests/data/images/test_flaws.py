@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from making import SHARED, surveyed, texture
 
-from oncofed.data.images.flaws import flaw_of
+from oncofed.data.images.decode import decode
+from oncofed.data.images.flaws import flaw_of, is_graphic
 
 DISC = cv2.circle(np.zeros((200, 200), np.uint8), (80, 90), 40, 1, -1)
 NOISE = np.random.default_rng(0).integers(5, size=(200, 200, 3), dtype=np.uint8)
@@ -22,6 +23,8 @@ def as_jpeg(pixels):
         (240 + NOISE, "nearly flat"),
         (np.tile(np.linspace(180, 250, 200).astype(np.uint8), (200, 1)), "nearly flat"),
         (FILM // 9, "nearly black"),
+        (4 * NOISE, "nearly flat"),
+        (238 + 17 * DISC, "nearly white"),
         (DISC, "drawn"),
         (255 - 255 * DISC, "drawn"),
         (np.dstack([DISC * 128, DISC.T * 128, 0 * DISC]), "drawn"),
@@ -41,3 +44,4 @@ def test_a_picture_that_cannot_be_a_useful_scan_is_noticed(pixels, flaw):
 def test_no_real_scan_is_taken_for_a_mask_or_a_blank(name):
     found = surveyed(SHARED / "data" / name)
     assert not found.sources[0].not_scans and {i.info.flaw for i in found.images} == {None}
+    assert not any(is_graphic(decode(image.path).pixels) for image in found.images[::4])

@@ -106,3 +106,19 @@ def test_a_file_that_is_cut_short_is_never_filled_in(written, options):
     path.write_bytes(path.read_bytes()[:-300])
     with pytest.raises(UnreadableError, match="damaged"):
         decode(path)
+
+
+@pytest.mark.parametrize("place", ["after", "before", "above"])
+def test_a_thumbnail_is_passed_over_wherever_it_stands(tmp_path, place):
+    pages = [(COLOUR, {"tile": (16, 16)}), (COLOUR[::4, ::4], {"subfiletype": 1})]
+    if place == "above":
+        pages[1][1]["subifds"] = 1
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for pixels, options in pages if place == "after" else pages[::-1]:
+            file.write(pixels, photometric="rgb", **options)
+    assert np.array_equal(decode(tmp_path / "a.tif").pixels, COLOUR)
+
+
+def test_an_alpha_of_fewer_bits_than_its_file_is_still_opaque(written):
+    values = np.dstack([COLOUR, np.full(COLOUR.shape[:2], 255)]).astype(np.uint16)
+    assert np.array_equal(decode(written(values, photometric="rgb")).pixels, COLOUR)

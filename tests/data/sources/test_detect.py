@@ -164,6 +164,7 @@ def test_a_look_at_the_data_goes_on_past_a_bad_data(tmp_path):
         ("{}/_classes.csv", "filename, cancer, normal", ["0, 1", "1, 0"]),
         ("{}/_classes.csv", "filename, healthy, carcinoma", ["1, 0", "0, 1"]),
         ("{}/labels.csv", "image,label", ["benign", "malignant"]),
+        ("labels/{}.csv", "image,label", ["benign", "malignant"]),
         ("{}_labels.csv", "image,label", ["benign", "malignant"]),
     ],
 )
@@ -172,6 +173,7 @@ def test_a_table_for_each_split_gives_the_labels_and_the_split(tmp_path, table, 
     pictures(tmp_path, *(f"{name}/{name}{label}.png" for name in splits for label in (0, 1)))
     for name in splits:
         rows = [f"{name}{label}.png, {cells}" for label, cells in enumerate(labels)]
+        (tmp_path / table.format(name)).parent.mkdir(exist_ok=True)
         (tmp_path / table.format(name)).write_text("\n".join([header, *rows]))
     assert {i.path.stem: (i.label, i.split) for i in surveyed(tmp_path).images} == {
         f"{name}{label}": (label, split) for name, split in splits.items() for label in (0, 1)
@@ -186,6 +188,9 @@ def test_a_table_for_each_split_gives_the_labels_and_the_split(tmp_path, table, 
         (["1/0", "8863/1"], {}),
         (["benign", "2021/malignant"], {"positive": "malignant"}),
         (["benign/1", "malignant/0"], {}),
+        (["cancer/normal", "cancer/malignant"], {}),
+        (["benign/positive", "malignant/negative"], {}),
+        (["nevus/A", "melanoma/B"], {"negative": "nevus"}),
         (["a/b/c/benign/40X", "d/malignant"], {}),
     ],
 )
@@ -201,6 +206,35 @@ def test_the_advice_on_folders_above_the_classes_works(tmp_path):
     pattern = re.search("--patient-pattern '(.*)'", audit(surveyed(tmp_path, negative="stroma"))[0])
     found = surveyed(tmp_path, negative="stroma", patient_pattern=pattern[1])
     assert [image.patient for image in found.images] == ["x", "x", "y"]
+
+
+def test_the_advice_on_patients_folders_works_in_every_split(tmp_path):
+    pictures(tmp_path, "train/71/benign/a.png", "test/82/malignant/b.png")
+    pattern = re.search("--patient-pattern '(.*)'", audit(surveyed(tmp_path))[0])
+    assert [i.patient for i in surveyed(tmp_path, patient_pattern=pattern[1]).images] == [
+        "82",
+        "71",
+    ]
+
+
+@pytest.mark.parametrize("below", [["0/A", "1/B"], ["0/1", "1/1"]])
+def test_a_stray_letter_or_a_lone_number_below_unknown_classes_is_no_class(tmp_path, below):
+    pictures(tmp_path, *(f"kind{folder}/a.png" for folder in below))
+    with pytest.raises(OncofedError, match='which of "kind0", "kind1" are cancer'):
+        surveyed(tmp_path)
+
+
+def test_each_splits_table_means_its_own_files_and_one_that_is_not_read_is_named(tmp_path):
+    pictures(tmp_path, "train/0.png", "val/0.png", "test/0.png")
+    for name, header in (("train", "path,label"), ("val", "path,label"), ("test", "path,truth")):
+        (tmp_path / f"{name}.csv").write_text(f"{header}\n0.png,0\n")
+    (tmp_path / "sample_submission.csv").write_text("path,label\ntest/0.png,0\n")
+    found = surveyed(tmp_path)
+    assert [(i.path.parent.name, i.split[:3]) for i in found.images] == [
+        ("train", "tra"),
+        ("val", "val"),
+    ]
+    assert "test.csv has no label column" in audit(found)[0]
 
 
 def test_folders_that_are_named_as_patients_tie_their_images(tmp_path):

@@ -19,6 +19,7 @@ _LEAST_OVERLAP = 0.5  # of one image's texture, for a copy
 _LEAST_CORRELATION = 0.7
 _FEWEST_PIXELS = 2000
 _LEAST_OF_A_STRIP = 0.85  # the correlation that a smaller overlap needs
+_LEAST_OF_A_SLIVER = 0.93
 _LEAST_STEP = 3  # pixels of the square
 _SLACK = 0.03  # in a map's scale and angle
 _LARGEST_ZOOM = 3.0
@@ -64,8 +65,9 @@ def relation_of(one: Arrays, other: Arrays) -> Literal["copies", "neighbours"] |
     if min(len(one["points"]), len(other["points"])) < _FEWEST_MATCHES:
         return None
     ours, theirs = unit_descriptors(one), unit_descriptors(other)
-    for descriptors in (theirs, theirs[:, MIRROR]):
-        i, j = _matches(ours @ descriptors.T)
+    plain = _matches(ours @ theirs.T)
+    for is_mirrored in (False, True):
+        i, j = _matches(ours @ theirs[:, MIRROR].T) if is_mirrored else plain
         if len(i) < _FEWEST_MATCHES:
             continue
         affine, inliers = cv2.estimateAffine2D(
@@ -74,12 +76,31 @@ def relation_of(one: Arrays, other: Arrays) -> Literal["copies", "neighbours"] |
         if affine is None or inliers.sum() < _FEWEST_MATCHES or not _is_plausible(affine):
             continue
         share, correlation = _agreement(one, other, affine)
-        is_a_step = _is_a_step(affine, one["size"], other["size"])
         if share >= _LEAST_OVERLAP and correlation >= _LEAST_CORRELATION:
-            return "neighbours" if is_a_step else "copies"
-        if is_a_step and correlation >= _LEAST_OF_A_STRIP:
-            return "neighbours"
-    return None
+            return "neighbours" if _is_a_step(affine, one["size"], other["size"]) else "copies"
+    return "neighbours" if _share_a_strip(one, other, *plain) else None
+
+
+def _share_a_strip(one: Arrays, other: Arrays, i: np.ndarray, j: np.ndarray) -> bool:
+    """Whether a window slid from one to the other. A thin strip could not fix a freer map."""
+    if len(i) < _FEWEST_MATCHES:
+        return False
+    scale = one["size"] / other["size"]
+    shifts = other["points"][j] - scale * one["points"][i]
+    agreeing = abs(shifts[:, None] - shifts).max(axis=2) < 1.5
+    if (best := agreeing[agreeing.sum(axis=1).argmax()]).sum() < _FEWEST_MATCHES:
+        return False
+    affine = np.column_stack([np.diag(scale), np.median(shifts[best], axis=0)])
+    share, correlation = _agreement(one, other, affine)
+    needed = _LEAST_OF_A_STRIP if share > 1 / 8 else _LEAST_OF_A_SLIVER
+    return correlation >= needed and _is_a_step(affine, one["size"], other["size"])
+
+
+def share_a_texture(one: Arrays, other: Arrays) -> bool:
+    """Whether they are one picture as they lie, whatever has been drawn on either."""
+    ours, theirs = (np.unpackbits(s["has_texture"]).reshape(SIDE, SIDE) for s in (one, other))
+    agreeing = (one["texture"] > 0) == (other["texture"] > 0)  # by chance, half
+    return bool((both := (ours & theirs) > 0).any() and agreeing[both].mean() >= 0.7)
 
 
 def _is_a_step(affine: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:

@@ -92,7 +92,7 @@ def _from_deep_colour(path: Path) -> np.ndarray:
     colour = from_deep(values[..., 2::-1])
     if values.shape[2] == 3:
         return colour
-    return flattened(colour, (values[..., 3:] >> 8).astype(np.uint8))
+    return flattened(colour, from_deep(values[..., 3:]))
 
 
 def _from_8_bits(image: Image.Image) -> np.ndarray:

@@ -54,6 +54,8 @@ def _check_header(dataset: pydicom.Dataset) -> None:
     kind = uid.UID(str(dataset.get("SOPClassUID") or ""))
     if any(word in kind.name for word in _DRAWN) or text_of(dataset, "Modality") == "SEG":
         raise NotAScanError("it is a segmentation or a computed map, not a scan. Leave it out.")
+    if "FloatPixelData" in dataset or "DoubleFloatPixelData" in dataset:
+        raise UnreadableError("its pixels are floats, as in a computed map. Export it as integers.")
     if "Rows" not in dataset or "PixelData" not in dataset:
         if "Rows" not in dataset and kind.keyword and "Image" not in kind.name:
             raise NotAnImageError(f"it is a DICOM object without pixels ({kind.name}).")

@@ -12,6 +12,7 @@ from scipy.special import expit
 from oncofed.data.images.decoded import full_scale, ramp, to_bytes
 
 _FUNCTIONAL_GROUPS = ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
+_LEAST_TEXTURE = 256  # pixels that differ from their neighbour, for a window to be judged on
 
 
 def displayed(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
@@ -21,13 +22,17 @@ def displayed(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
         return to_bytes(ramp(stored, 0, 2**dataset.BitsStored - 1))
     padding = _padding(stored, dataset)
     unit = _grey(stored, padding, dataset)
-    if (
-        text_of(dataset, "PhotometricInterpretation") == "MONOCHROME1"
-        or text_of(dataset, "PresentationLUTShape") == "INVERSE"
-    ):
+    if _is_inverted(dataset):
         unit = 1 - unit
     unit[padding] = 0
     return to_bytes(unit)
+
+
+def _is_inverted(dataset: Dataset) -> bool:
+    return (
+        text_of(dataset, "PhotometricInterpretation") == "MONOCHROME1"
+        or text_of(dataset, "PresentationLUTShape") == "INVERSE"
+    )
 
 
 def _through_palette(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
@@ -45,7 +50,9 @@ def _grey(stored: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarr
     places = _places(dataset, "FrameVOILUTSequence")
     for place in places:
         for unit in _views(values, place, dataset):
-            if low == high or np.ptp(unit[tissue]) > 0.5 / 255:
+            if low == high or (
+                np.ptp(unit[tissue]) > 0.5 / 255 and not _is_washed_out(unit, values, dataset)
+            ):
                 return unit
     has_a_window = any(p.get("WindowWidth") is not None or p.get("VOILUTSequence") for p in places)
     if has_a_window or dataset.get("PixelRepresentation") or "ModalityLUTSequence" in dataset:
@@ -54,6 +61,16 @@ def _grey(stored: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarr
     if white > 4095 and largest <= white // 16:  # shallower data than its header says
         white = full_scale(largest)
     return ramp(values, *sorted(_modality_values(np.array([0, white]), dataset)))
+
+
+def _is_washed_out(unit: np.ndarray, values: np.ndarray, dataset: Dataset) -> bool:
+    """Whether a view turns most of the image's texture white, or all of it black and white."""
+    step = max(1, len(values) // 256)
+    shown = unit[::step, 1:][values[::step, 1:] != values[::step, :-1]]
+    if len(shown) < _LEAST_TEXTURE:
+        return False
+    is_white = shown <= 0 if _is_inverted(dataset) else shown >= 1
+    return bool(is_white.mean() > 0.6 or ((shown > 0) & (shown < 1)).mean() < 0.01)
 
 
 def _places(dataset: Dataset, macro: str) -> list[Dataset]:
@@ -85,7 +102,7 @@ def _padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 
 def _modality_values(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     place = _places(dataset, "PixelValueTransformationSequence")[0]
-    if dataset.get("ModalityLUTSequence"):
+    if any("LUTData" in table for table in dataset.get("ModalityLUTSequence") or []):
         return apply_modality_lut(stored, dataset).astype(np.float32)
     slope, intercept = (
         next(iter(_numbers(place, keyword)), None)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from oncofed.data.records import Flaw
@@ -9,23 +10,55 @@ from oncofed.data.records import Flaw
 _SIDE = 160  # pixels that are sampled along each side, at most
 _FLAT = 12  # levels between the darkest and brightest, beyond a smooth shading
 _DARK = 24  # the level that almost no pixel of a nearly black picture passes
+_BRIGHT = 215  # the level that almost no pixel of bare glass is below
 _MOST_REGIONS = 8  # distinct values in a mask
 _RINGING = 12  # levels by which JPEG blurs a mask's values
 
 
 def flaw_of(pixels: np.ndarray) -> Flaw | None:
-    down, across = (-(-side // _SIDE) for side in pixels.shape[:2])
-    sample = np.atleast_3d(pixels[::down, ::across])
+    sample = _sample(pixels)
     if (sample == sample[0, 0]).all():
         return "blank" if (pixels == pixels[0, 0]).all() else "nearly flat"
     if _is_drawn(sample):
         return "drawn"
+    if _is_flat(sample):
+        return "nearly flat"
+    if np.percentile(sample, 99) <= _DARK:
+        blurred = np.atleast_3d(cv2.blur(sample, (5, 5)))  # leaves nothing of mere noise
+        return "nearly flat" if _is_flat(blurred) else "nearly black"
+    return "nearly white" if np.percentile(sample, 0.5) >= _BRIGHT else None
+
+
+def is_graphic(pixels: np.ndarray) -> bool:
+    """A looser test than for "drawn", for a file whose name already suggests a mask."""
+    sample = _sample(pixels)
+    grey = (
+        sample[..., 0] if sample.shape[2] == 1 else cv2.cvtColor(sample.copy(), cv2.COLOR_RGB2GRAY)
+    )
+    background = np.bincount(grey.ravel()).argmax()
+    # Each cell of a label map has a value of its own.
+    repeats = (sample[1:] == sample[:-1]).all(axis=2)[grey[1:] != background]
+    if repeats.sum() >= 0.7 * repeats.size:
+        return True
+    heights = abs(cv2.medianBlur(np.ascontiguousarray(grey), 3).astype(int) - background).ravel()
+    raised = heights[heights > _RINGING]
+    if len(raised) < 0.01 * len(heights):
+        return True
+    # A texture, too, has many pixels just off its background. A mask's are clear of it.
+    by_height = np.bincount(raised, minlength=256)[2 * _RINGING :]
+    return bool(np.convolve(by_height, np.ones(_RINGING + 1)).max() > 0.55 * len(raised))
+
+
+def _sample(pixels: np.ndarray) -> np.ndarray:
+    down, across = (-(-side // _SIDE) for side in pixels.shape[:2])
+    return np.atleast_3d(pixels[::down, ::across])
+
+
+def _is_flat(sample: np.ndarray) -> bool:
     rows = sample.reshape(-1, sample.shape[2]).astype(np.float32)
     shadings = _shadings(*sample.shape[:2])
     low, high = np.percentile(rows - shadings @ (shadings.T @ rows), [0.5, 99.5], axis=0)
-    if (high - low).max() <= _FLAT:
-        return "nearly flat"
-    return "nearly black" if np.percentile(rows, 99) <= _DARK else None
+    return bool((high - low).max() <= _FLAT)
 
 
 def _is_drawn(sample: np.ndarray) -> bool:

@@ -48,13 +48,17 @@ def _pages_of_one_picture(file: tifffile.TiffFile) -> list[Page]:
     pages: list[Page] = [page.aspage() for page in islice(file.pages, _MOST_PAGES)]
     if not pages:
         raise ValueError("no page can be found")
+    if pages[0].is_reduced:  # a thumbnail may come first, with the picture after or below it
+        pages += [page.aspage() for page in islice(pages[0].pages or [], _MOST_PAGES)]
+        pages.sort(key=lambda page: page.is_reduced)
     first, size = pages[0], _size(pages[0])
     alike = [page for page in pages if _size(page) == size and not page.is_mask]
     others = [page for page in pages if _size(page) != size]
     is_thumbnail = len(others) == 1 and (
-        others[0].is_reduced or max(_size(others[0])) <= _THUMBNAIL < min(size)
+        (others[0].is_reduced and not first.is_tiled)
+        or max(_size(others[0])) <= min(_THUMBNAIL, max(size) / 3)
     )
-    if (first.is_tiled and (first.subifds or others)) or (others and not is_thumbnail):
+    if (first.is_tiled and (first.subifds or first.is_svs)) or (others and not is_thumbnail):
         raise UnreadableError(WHOLE_SLIDE)
     if len(alike) == 3 and first.samplesperpixel == 1:
         if file.series[0].axes in ("CYX", "SYX"):
@@ -124,8 +128,9 @@ def _displayed(values: np.ndarray, page: Page) -> np.ndarray:
         pixels = 255 - pixels
     extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA
     if values.shape[2] > colours and extra != EXTRASAMPLE.UNSPECIFIED:
-        opaque = 1 if values.dtype.kind == "f" else 2**page.bitspersample - 1
-        alpha = to_bytes(ramp(values[..., colours:], 0, opaque))
+        opacity = values[..., colours:]
+        is_shallow = values.dtype.kind in "bu" and page.bitspersample <= 8
+        alpha = to_bytes(ramp(opacity, 0, white)) if is_shallow else from_deep(opacity)
         if extra == EXTRASAMPLE.ASSOCALPHA:  # the colours are already multiplied by it
             pixels = (pixels * np.uint16(255) // alpha.clip(1)).clip(0, 255).astype(np.uint8)
         pixels = flattened(pixels, alpha)

@@ -1,16 +1,19 @@
 """Lists a folder of class folders, which may lie inside train and test folders."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from oncofed.base.wording import some_of
 from oncofed.data.records import SPLIT_NAMES, Entry, Source, Split
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources.identifiers import FOLDER, kind_of
-from oncofed.data.sources.labels import is_class_name, plain
+from oncofed.data.sources.identifiers import NAMED_FOLDER, SUBFOLDER, kind_of_folder
+from oncofed.data.sources.labels import USUAL, is_class_name, plain
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import in_barcode
+
+# Unlike "negative" or "no", which below a class may speak of something else, such as a receptor.
+_DIAGNOSES = ("benign", "normal", "healthy", "malignant", "cancer", "carcinoma")
 
 
 def read_class_folders(listing: Listing, settings: SourceSettings) -> Source:
@@ -34,49 +37,82 @@ def _look_deeper(source: Source, listing: Listing, top: int, settings: SourceSet
     paths = [listing.parts(entry.path)[top:-1] for entry in source.entries]
     level = _level_of_classes(paths, settings)
     places = [_place_of_class(names, level, settings) for names in paths]
+    _note_ties(source, paths, places)
     if not any(places):
         if deeper := sorted({names[1] for names in paths if len(names) > 1}):
             source.hint = (
                 f"If the classes are the folders below those ({some_of(deeper)}), name one."
             )
         return
-    above = {
-        e.path: "/".join(n[:at]) for e, n, at in zip(source.entries, paths, places, strict=True)
-    }
     source.entries = [
         replace(entry, class_name=names[at], split=entry.split or _split_among(names[:at]))
         for entry, names, at in zip(source.entries, paths, places, strict=True)
     ]
-    folders = {name.partition("/")[0] for name in above.values() if name}
-    if all(kind_of(re.sub(r"[\W_]*\d.*", "", name)) or in_barcode(name) for name in folders):
-        source.identifiers[FOLDER] = {path: n.partition("/")[0] for path, n in above.items()}
-    elif not settings.patient_pattern:
-        first = source.entries[places.index(max(places))].path
-        parent = re.escape((listing.root.name, *listing.parts(first))[top])
+    lowered = {names[: at + 1] for names, at in zip(paths, places, strict=True) if at}
+    above = min(lowered)[0]
+    if not level:
         source.warnings.append(
-            f'the classes lie below folders such as "{min(folders)}". If those are patients, add '
-            f"--patient-pattern '.*/{parent}/([^/]+)/'."
+            f'"{"/".join(min(lowered))}" is taken as "{min(lowered)[-1]}", and not as "{above}". '
+            "If that is wrong, rename the inner folder."
         )
+    elif not (
+        settings.patient_pattern or source.identifiers.get(NAMED_FOLDER) or in_barcode(above)
+    ):
+        parents = {(listing.root.name, *listing.parts(e.path))[top] for e in source.entries}
+        source.warnings.append(
+            f'the classes lie below folders such as "{above}". If those are patients, add '
+            f"--patient-pattern '.*/(?:{'|'.join(sorted(map(re.escape, parents)))})/([^/]+)/'."
+        )
+
+
+def _note_ties(source: Source, paths: list[tuple[str, ...]], places: list[int]) -> None:
+    """Notes the folders, above or below each image's class, that may be a patient or a slide."""
+    for entry, names, at in zip(source.entries, paths, places, strict=True):
+        others = [n for n in (*names[:at], *names[at + 1 :]) if plain(n) not in SPLIT_NAMES]
+        kinds = list(map(kind_of_folder, others))
+        if "person" in kinds:
+            heading, value = NAMED_FOLDER, others[kinds.index("person")]
+        elif any(kinds):  # slide_1 may recur in each of the folders above it
+            heading, value = (
+                NAMED_FOLDER,
+                "/".join(others[: list(map(bool, kinds)).index(True) + 1]),
+            )
+        elif len(names) > at + 1:
+            heading, value = SUBFOLDER, "/".join(names[: at + 2])
+        else:
+            continue
+        source.identifiers.setdefault(heading, {})[entry.path] = value
 
 
 def _level_of_classes(paths: list[tuple[str, ...]], settings: SourceSettings) -> int:
     """The depth at which most folders have a class's name. A word counts for more than a digit."""
-    votes = Counter[int]()
+    votes, has_a_word, classes = Counter[int](), set(), defaultdict(set)
     for names, images in Counter(paths).items():
         for level, name in enumerate(names):
             if is_class_name(name, settings):
                 votes[level] += images * (10 if _is_a_word(name) else 9)
-    # Below a folder such as benign, "0" and "1" are mere subfolders.
-    tops = {plain(names[0]) for names in paths}
-    if any(is_class_name(name, settings) and _is_a_word(name) for name in tops):
+                classes[level].add(name)
+                has_a_word |= {level} if _is_a_word(name) else set()
+    if 0 in has_a_word:  # below a folder such as benign, "0" and "1" are mere subfolders
         return 0
-    return max(sorted(votes), key=votes.__getitem__, default=0)
+    # One "B" among A, B, C and D is no class, nor is a series "1" in every patient's folder.
+    most = {level for level in votes if 2 * votes[level] > 9 * len(paths)}
+    levels = has_a_word | {level for level in most if not level or len(classes[level]) > 1}
+    return max(sorted(levels), key=votes.__getitem__, default=0)
 
 
 def _place_of_class(names: tuple[str, ...], level: int, settings: SourceSettings) -> int:
     """Which of an image's folders names its class."""
     known = [place for place, name in enumerate(names) if is_class_name(name, settings)]
     if level in known:
+        outer = plain(names[level])
+        is_users_word = outer in map(plain, (*settings.positive, *settings.negative))
+        for place in (
+            known[known.index(level) + 1 :] if outer in USUAL and not is_users_word else ()
+        ):
+            # A cancer patient's normal tissue, as in cancer/normal.
+            if plain(names[place]) in _DIAGNOSES and USUAL[plain(names[place])] != USUAL[outer]:
+                return place
         return level
     clear = [place for place in known if level or _is_a_word(names[place])]
     return clear[0] if len(clear) == 1 else min(level, len(names) - 1)

@@ -1,48 +1,62 @@
-"""Tells which of a table's other columns may name a slide, an exam or another set of images."""
+"""Tells which columns and folders may name a slide, an exam or another set of images."""
 
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from oncofed.data.sources.patients import spelt_plainly
+from oncofed.data.sources.patients import in_barcode, spelt_plainly
 from oncofed.data.sources.sheet import heading
 
 Kind = Literal["person", "slide", "part"]
-FOLDER = "their folder"  # stands for a heading, where folders are named as slides or patients
-_SUFFIX = "(instance)?(id|uid|uuid|no|nr|num|number|name|code|barcode)?"
+# These stand for headings: folders that are named as patients or slides, and any below a class.
+NAMED_FOLDER, SUBFOLDER = "their folder", "the folder below the class"
+DICOM_UID = re.compile(r"\d+(\.\d+){3,}")
+_PREFIX = "(source|parent|orig(inal)?|anon(ymi[sz]ed)?|hospital|dicom|bcr|tcga)*"
+_ID = "(u?u?id|no|nr|num|number|code|idx|index|key|hash|anon)"
+_SUFFIX = f"(instance|submitter|file)?({_ID}|name|barcode|path|file|dir|folder)?"
 _KINDS: dict[Kind, str] = {
-    "person": "patient|subject|participant|person|woman|donor|pid|mrn|case|group",
-    "slide": "slide|wsi|theirfolder",
-    "part": "study|exam|examination|accession|visit|series|lesion|specimen|sample|block|barcode",
+    "person": "patient|subject|subj|participant|person|woman|donor|pid|e?mpi|mrn|case|group"
+    f"|(pat|pt){_ID}|hospital(no|number)",
+    "slide": "slide|wsi",
+    "part": "study|exam|examination|accession|visit|series|lesion|specimen|sample|block|barcode"
+    f"|theirfolder|(acc|encounter|biopsy|core|nodule|tumou?r){_ID}",
 }
-# Many images share these without belonging together.
+# Many images share these without belonging together. The last word of a heading decides.
 _TRAITS = re.compile(
-    "machine|scanner|device|manufacturer|model|site|hospital|cent(er|re)|institution|source|batch"
-    "|fold|split|class|label|categor|type|density|birads|stage|grade|view|date|time|year|^age"
-    "|locali[sz]ation|location|shape|margin|distribution|diagnos|patholog|note|comment|reader"
+    "(machine|scanner|device|manufacturer|model|site|hospital|cent(er|re)|institution|source|batch"
+    "|fold|split|class|label|category|type|density|birads|stage|grade|view|date|time|year|(?<!im)age"
+    "|locali[sz]ation|location|shape|margin|distribution|diagnosis|pathology|note|comment|reader)"
+    f"s?{_SUFFIX}$"
 )
 _MOST_COLUMNS = 100  # that are looked at
 
 
 def kind_of(name: str) -> Kind | None:
     """What a heading says that its column names: a person, a slide, or another part of a case."""
-    return next(
-        (k for k, w in _KINDS.items() if re.fullmatch(f"({w}){_SUFFIX}", heading(name))), None
-    )
+    words = _bare(name)
+    fits = (k for k, w in _KINDS.items() if re.fullmatch(f"{_PREFIX}({w}){_SUFFIX}", words))
+    return next(fits, None)
+
+
+def kind_of_folder(name: str) -> Kind | None:
+    """The same for a folder such as patient_7, or one that is named by its study's UID."""
+    if DICOM_UID.fullmatch(name):
+        return "part"
+    word, *number = re.split(r"[\W_]+|(?=\d)", name, maxsplit=1)
+    return kind_of(word) if re.search(r"\d", "".join(number)) else None
 
 
 def has_an_ids_heading(name: str) -> bool:
-    return bool(re.search("(id|no|nr|num|number|code|key)$|breast|patient|slide", heading(name)))
+    return bool(re.search(f"{_ID}$|breast|patient|slide", _bare(name)))
 
 
 def identifiers_in(
     rows: Iterable[tuple[Path, Mapping[str, str]]], headings: Iterable[str]
 ) -> dict[str, dict[Path, str]]:
     """Each image's cell in those columns that could be identifiers, by heading."""
-    possible = [name for name in headings if kind_of(name) or not _TRAITS.search(heading(name))]
-    possible.sort(key=lambda name: not kind_of(name))
-    columns: dict[str, dict[Path, str]] = {name: {} for name in possible[:_MOST_COLUMNS] if name}
+    possible = sorted(filter(None, headings), key=lambda name: (not kind_of(name), _is_trait(name)))
+    columns: dict[str, dict[Path, str]] = {name: {} for name in possible[:_MOST_COLUMNS]}
     for path, row in rows:
         for name, cells in columns.items():
             if cell := row.get(name):
@@ -51,6 +65,20 @@ def identifiers_in(
 
 
 def _could_identify(name: str, cells: Iterable[str]) -> bool:
-    if kind_of(name) or has_an_ids_heading(name):
+    distinct = set(cells)
+    if kind_of(name) or any(map(in_barcode, distinct)):
         return True
-    return any(spelt_plainly(cell) and not re.fullmatch(r"[-+\d.,:/ eE%]+", cell) for cell in cells)
+    if _is_trait(name):
+        return False
+    return has_an_ids_heading(name) or any(
+        spelt_plainly(cell) and not re.fullmatch(r"[-+\d.,:/ eE%]+", cell) for cell in distinct
+    )
+
+
+def _is_trait(name: str) -> bool:
+    return bool(_TRAITS.search(_bare(name))) or _bare(name).startswith(("age", "diagnos"))
+
+
+def _bare(name: str) -> str:
+    """The heading's letters and digits, less any remark in brackets."""
+    return heading(re.sub(r"\(.*?\)", "", name))

@@ -13,6 +13,7 @@ from oncofed.data.sources.identifiers import identifiers_in
 from oncofed.data.sources.labels import USUAL, plain
 from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing, images_directly_in
 from oncofed.data.sources.locate import Locator
+from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.sheet import Row, readings
 
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
@@ -30,7 +31,8 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     columns = {role: sheet.header[column] for role, column in roles.items()}
     source = Source(path, "label table", columns=columns)
     found = locator.find_all([cells[roles["path"]] for _, cells in sheet.rows])
-    if not any(found):
+    found = [_less_masks(files, path.parent) if len(files) > 1 else files for files in found]
+    if not any(len(files) == 1 for files in found):
         _refuse_rows_of_folders(path, locator)
     unlabelled = [c for c, name in enumerate(sheet.header) if name == "Unlabeled"]  # by Roboflow
     remarks = _remarks(sheet.rows, found, roles)
@@ -55,10 +57,16 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     return source
 
 
+def _less_masks(namesakes: list[Path], root: Path) -> list[Path]:
+    return [file for file in namesakes if not is_marked(file, root, surely=True)] or namesakes
+
+
 def _refuse_rows_of_folders(path: Path, locator: Locator) -> None:
     """Refuses a table whose rows are patients or breasts, if it is one."""
     for _, reading in readings(path):
         rows = [cells for _, cells in islice(reading, 1, _SAMPLED_ROWS)]
+        if any(Path(word).suffix.lower() in IMAGE_SUFFIXES for cells in rows for word in cells):
+            return
         columns = [set(column) for column in islice(zip_longest(*rows, fillvalue=""), 50)]
         named = (files for column in columns for files in locator.find_all(sorted(column)))
         if not any(len(files) == 1 for files in named):

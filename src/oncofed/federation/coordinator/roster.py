@@ -35,7 +35,9 @@ class Member:
     @classmethod
     def of(cls, reply: Tensors) -> "Member":
         """Reads a site's reply to `Enrol`."""
-        tallies = dict(zip(TALLIES, reply["tallies"].tolist(), strict=True))
+        # A stored enrolment lacks any tally that came later.
+        tallies = dict.fromkeys(TALLIES, 0)
+        tallies.update(zip(TALLIES, reply["tallies"].tolist(), strict=False))
         counts, minimum = reply["counts"].numpy(), int(reply["minimum"])
         if "withheld" in reply:
             too_few = reply["withheld"].numpy() > 0

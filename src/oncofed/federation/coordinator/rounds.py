@@ -11,7 +11,7 @@ import torch
 
 from oncofed.algorithms.contract import Method, Server, Single, Total
 from oncofed.algorithms.ridge import Balance
-from oncofed.base.errors import DivergedError, OncofedError
+from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
@@ -109,6 +109,11 @@ class Coordinator:
                 tasks.Train(number, last.weights, broadcast, last.accepted, still_needed)
             )
             server = self._method.step(server, updates.uploads)
+            if not isinstance(server, Server):
+                raise RunFailedError(
+                    f"{type(self._method).__name__}.step returned a {type(server).__name__}. "
+                    "Make it return Server(weights, memory)."
+                )
             weights = last.weights | server.weights | self._method.average(updates.statistics)
         if not (weights.is_finite() and server.memory.is_finite()):
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
