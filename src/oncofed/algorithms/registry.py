@@ -88,8 +88,10 @@ def find_method(given: Any) -> MethodName:
 @cache
 def _warn_if_it_changes_nothing(method: type[Method]) -> None:
     """A step under a wrong name would leave FedAvg running under the method's."""
-    steps = [name for name, member in vars(Method).items() if inspect.isfunction(member)]
-    own = [name for name, member in vars(method).items() if inspect.isfunction(member)]
+    steps, own = (
+        [name for name, value in vars(kind).items() if inspect.isfunction(value) and name[0] != "_"]
+        for kind in (Method, method)
+    )
     if own and all(getattr(method, step) is getattr(Method, step) for step in steps):
         log.warning(
             f"{method.__name__} overrides none of the steps ({', '.join(steps)}), so it trains as "

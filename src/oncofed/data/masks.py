@@ -28,7 +28,9 @@ def set_aside_by_name(source: Source, settings: SourceSettings) -> None:
         for name in classes
         if marks.has_mark(name, surely=True) and not is_class_name(name, settings)
     }
-    found = {e.path for e in source.entries if e.class_name in no_classes != classes and not e.row}
+    if no_classes == classes:
+        return
+    found = {e.path for e in source.entries if e.class_name in no_classes and e.row is None}
     found |= {p for p in source.files_without_row if marks.is_marked(p, source.folder, surely=True)}
     source.not_scans += sorted(found)
     source.entries = [entry for entry in source.entries if entry.path not in found]
@@ -36,7 +38,7 @@ def set_aside_by_name(source: Source, settings: SourceSettings) -> None:
 
 
 def only_scans(images: Sequence[Image], source: Source, cache: Cache) -> list[Image]:
-    """One DATA's images, less its masks and overlays. A name alone never costs a picture."""
+    """One DATA's images, less its masks and overlays. A name alone costs no readable picture."""
     if all(image.info.flaw in ("drawn", "blank") for image in images):
         return list(images)
 

@@ -73,10 +73,8 @@ def _note_ties(source: Source, paths: list[tuple[str, ...]], places: list[int]) 
         if "person" in kinds:
             heading, value = NAMED_FOLDER, others[kinds.index("person")]
         elif any(kinds):  # slide_1 may recur in each of the folders above it
-            heading, value = (
-                NAMED_FOLDER,
-                "/".join(others[: list(map(bool, kinds)).index(True) + 1]),
-            )
+            first = list(map(bool, kinds)).index(True)
+            heading, value = NAMED_FOLDER, "/".join(others[: first + 1])
         elif len(names) > at + 1:
             heading, value = SUBFOLDER, "/".join(names[: at + 2])
         else:
@@ -106,12 +104,11 @@ def _place_of_class(names: tuple[str, ...], level: int, settings: SourceSettings
     known = [place for place, name in enumerate(names) if is_class_name(name, settings)]
     if level in known:
         outer = plain(names[level])
-        is_users_word = outer in map(plain, (*settings.positive, *settings.negative))
-        for place in (
-            known[known.index(level) + 1 :] if outer in USUAL and not is_users_word else ()
-        ):
+        if outer not in USUAL or outer in map(plain, (*settings.positive, *settings.negative)):
+            return level
+        for place, inner in enumerate(map(plain, names)):
             # A cancer patient's normal tissue, as in cancer/normal.
-            if plain(names[place]) in _DIAGNOSES and USUAL[plain(names[place])] != USUAL[outer]:
+            if place > level and inner in _DIAGNOSES and USUAL[inner] != USUAL[outer]:
                 return place
         return level
     clear = [place for place in known if level or _is_a_word(names[place])]

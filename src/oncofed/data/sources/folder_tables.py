@@ -1,0 +1,95 @@
+"""Finds a folder's own label table, or its table for each split, and reads them as one."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.wording import some_of
+from oncofed.data.records import SPLIT_NAMES, Source, Split
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.columns import NoHeaderError
+from oncofed.data.sources.labels import plain
+from oncofed.data.sources.listing import Listing
+from oncofed.data.sources.sheet import heading
+from oncofed.data.sources.table import read_table
+
+
+def likely_tables(listing: Listing) -> list[Path]:
+    """Those at the top or named for a split, but for a contest's form for answers."""
+    near = [t for t in listing.tables if t.parent == listing.root or _split_of(t, listing)]
+    return [table for table in near if "submission" not in table.name.lower()]
+
+
+def read_tables(
+    paths: list[Path], listing: Listing, settings: SourceSettings, *, needed: bool
+) -> Source | None:
+    """The folder's one label table, or its table for each split."""
+    tables, refusals = [], []
+    for path in paths:
+        try:
+            split = _split_of(path, listing) if len(paths) > 1 else None
+            tables.append(read_table(path, settings, _images_of(path, split, listing)))
+        except OncofedError as refusal:
+            if path.suffix.lower() == ".txt":  # most likely a README
+                continue
+            if not isinstance(refusal, NoHeaderError):
+                raise
+            refusals.append(refusal)
+    if not tables and refusals and needed:
+        raise refusals[0]
+    at_the_top = [table for table in tables if table.path.parent == listing.root]
+    if len(at_the_top) == 1 and (len(tables) == 1 or not _split_of(at_the_top[0].path, listing)):
+        (source,) = at_the_top
+        below = set(_images_of(source.path, _split_of(source.path, listing), listing).images)
+        unnamed = set(listing.images) - below - {entry.path for entry in source.entries}
+        return replace(source, files_without_row=sorted(unnamed | set(source.files_without_row)))
+    splits = [_split_of(table.path, listing) for table in tables]
+    if None in splits or len(set(splits)) < len(splits):
+        names = some_of(["/".join(listing.parts(table.path)) for table in tables])
+        raise OncofedError(
+            f"{listing.root} holds several label tables ({names}). Give the right one as DATA."
+        )
+    if not tables:
+        return None
+    source = _joined(tables, splits, listing)
+    source.warnings += [f"a table is not read. {refusal}" for refusal in refusals]
+    return source
+
+
+def _images_of(table: Path, split: Split | None, listing: Listing) -> Listing:
+    """The images that a table's bare names may mean: its split's, or those below it, or all."""
+    below = [image for image in listing.images if image.is_relative_to(table.parent)]
+    if not below:
+        return Listing(listing.root, listing.images)
+    folders = {image.parent for image in below} if split else set()
+    own = {f for f in folders if split in map(_split_in, f.parts[len(table.parent.parts) :])}
+    return Listing(table.parent, [image for image in below if not own or image.parent in own])
+
+
+def _split_of(table: Path, listing: Listing) -> Split | None:
+    """The split that a table is of, as in train/labels.csv or train_labels.csv."""
+    folders = listing.parts(table)[:-1]
+    return next(filter(None, map(_split_in, (*folders[-1:], table.stem))), None)
+
+
+def _split_in(name: str) -> Split | None:
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)
+    return next(filter(None, (SPLIT_NAMES.get(plain(word)) for word in words)), None)
+
+
+def _joined(tables: list[Source], splits: list[Split | None], listing: Listing) -> Source:
+    source = Source(listing.root, "a label table for each split", columns=tables[0].columns)
+    unnamed, headings = set(listing.images), dict[str, str]()
+    for table, split in zip(tables, splits, strict=True):
+        given = split if len(tables) > 1 else None
+        source.entries += [replace(e, split=e.split or given, row=None) for e in table.entries]
+        source.unusable_rows += table.unusable_rows
+        source.rows_without_file += table.rows_without_file
+        source.notes += table.notes
+        for name, cells in table.identifiers.items():
+            first_spelling = headings.setdefault(heading(name), name)
+            source.identifiers.setdefault(first_spelling, {}).update(cells)
+        unnamed -= {entry.path for entry in table.entries}
+    source.files_without_row = sorted(unnamed)
+    return source
