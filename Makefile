@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/oncofed demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 # FLARE, Flower and Dask, on loopback, and pools of worker processes.
 test-servers: .venv/.installed-dev

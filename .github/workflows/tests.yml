@@ -25,4 +25,4 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: python -m pip install -e ".[dev]"
-      - run: python -m pytest -q -n 2 --dist loadfile
+      - run: python -m pytest -q -n 2 --dist worksteal

@@ -49,9 +49,12 @@ def path(tmp_path_factory):
     ids=str,
 )
 @pytest.mark.parametrize("name", "AB")
-def test_each_method_reaches_its_known_limit(path, name, settings, limits):
-    rounds = 150 if name == "A" else 300
-    assert path(name, rounds, **settings)[-1] == six_digits(limits[name])
+def test_each_method_reaches_its_known_limit(tmp_path, name, settings, limits):
+    federation = Federation(tmp_path, problem(name), **settings)
+    for _ in range(30):
+        if np.ptp(late := federation.path(10)) < 1e-7:
+            break
+    assert late[-1] == six_digits(limits[name])
 
 
 @pytest.mark.parametrize(

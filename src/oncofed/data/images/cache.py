@@ -22,6 +22,7 @@ _VERSION = 2
 _DEFAULT_GIGABYTES = 20
 _CHECKSUM_BYTES = 4
 
+_DELETED_MEANWHILE = FileNotFoundError, FileExistsError  # mkdir raises either
 Key = tuple[object, ...]
 Arrays = dict[str, np.ndarray]
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class Cache:
     def put(self, key: Key, value: bytes) -> None:
         """Stores the value, unless the cache is cleared meanwhile."""
         path = self._path(key)
-        with self._writing(), suppress(FileNotFoundError):
+        with self._writing(), suppress(*_DELETED_MEANWHILE):
             path.parent.mkdir(mode=0o700, exist_ok=True)
             handle, partial = tempfile.mkstemp(dir=path.parent)  # which its owner alone can read
             try:
@@ -87,7 +88,8 @@ class Cache:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            self._entries.mkdir(mode=0o700, parents=True, exist_ok=True)  # patients' pixels
+            with suppress(*_DELETED_MEANWHILE):
+                self._entries.mkdir(mode=0o700, parents=True, exist_ok=True)  # patients' pixels
             with suppress(FileNotFoundError, PermissionError):
                 if self._entries.stat().st_mode & 0o077:
                     self._entries.chmod(0o700)
