@@ -99,7 +99,7 @@ def traffic(colon, work):
         for name, frozen in (("first", 3), ("again", 3), ("head-only", 5)):
             train(name, model="resnet50", image_size=64, rounds=1, frozen_stages=frozen)
             sizes = re.findall(
-                rf"  {name}-.*received (\S+) bytes, sent (\S+) bytes",
+                rf"  {name}-.*received (\S+) bytes sent (\S+) bytes",
                 (site / "messages.log").read_text().replace(",", ""),
             )
             received, sent = (sum(map(int, each)) / 1e6 for each in zip(*sizes, strict=True))

@@ -73,7 +73,8 @@ class Courier(Executor):  # type: ignore[misc]
             if not re.fullmatch(r"[0-9a-f]{16}", name := shareable["id"]):
                 return make_reply(ReturnCode.BAD_TASK_DATA)
             letter = Path(os.environ[MAIL], f"{name}.{LETTER}")
-            for old in letter.parent.glob("[0-9a-f]*"):
+            # Letters go first: one that has lost its reply would be answered again.
+            for old in sorted(letter.parent.glob("[0-9a-f]*"), key=lambda p: p.suffix == REPLY):
                 if old.stem != name:
                     old.unlink(missing_ok=True)
             if not letter.exists():  # else it is under way since an earlier job
