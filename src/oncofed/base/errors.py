@@ -26,11 +26,13 @@ def missing_extra(what: str, extra: str) -> OncofedError:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """PyTorch reports it as a RuntimeError, in words that differ between devices."""
-    words: tuple[str, ...] = (
+    words = (
         "out of memory",
         "can't allocate memory",
         "not enough memory",
         "bad_alloc",
+        "invalid buffer size",  # MPS
+        "status_alloc_failed",  # cuBLAS
+        "allocation_failed",  # cuDNN
     )
-    words += ("invalid buffer size", "status_alloc_failed", "allocation_failed")  # MPS's and CUDA's
     return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -120,7 +120,7 @@ def _usable(
     An export may give every file one UID, a "study" may be a whole trial, and lesions or slides
     may be numbered anew for each patient. joined: the groups so far.
     """
-    holders = {v: held for v, held in gather(range(len(values)), values.__getitem__).items() if v}
+    holders = _holders(values)
     largest = max(map(len, holders.values()), default=0)
     if kind != "slide" and len(holders) < _FEWEST_VALUES and largest > _most(images):
         holders = {value: held for value, held in holders.items() if len(held) <= _most(images)}
@@ -150,7 +150,7 @@ def _usable(
 def _doubts(name: str, kind: Kind | None, values: Values, groups: list[int]) -> list[str]:
     """A warning, if the values look like identifiers and would join groups that are apart."""
     sizes = Counter(filter(None, values))
-    parted = sum(len({groups[i] for i in held}) > 1 for held in _holders(values))
+    parted = sum(len({groups[i] for i in held}) > 1 for held in _holders(values).values())
     if not parted or not _holds_whole(values, groups):
         return []
     is_named = kind or has_an_ids_heading(name)
@@ -175,14 +175,15 @@ def _holds_whole(values: Values, groups: Sequence[Hashable]) -> bool:
     return len(pairs) == len({group for group, _ in pairs})
 
 
-def _holders(values: Values) -> Iterable[list[int]]:
-    return (held for v, held in gather(range(len(values)), values.__getitem__).items() if v)
+def _holders(values: Values) -> dict[str, list[int]]:
+    """The images that have each value."""
+    return {v: held for v, held in gather(range(len(values)), values.__getitem__).items() if v}
 
 
 def _join(joined: DisjointSet, values: Values) -> bool:
     """Joins the images that share a value. Returns whether that joined any that were apart."""
     before = joined.n_subsets
-    for first, *others in _holders(values):
+    for first, *others in _holders(values).values():
         for other in others:
             joined.merge(first, other)
     return joined.n_subsets < before

@@ -74,13 +74,9 @@ def shown(cell: Any, digits: int = 3) -> str:
         if 0 < abs(cell) < 0.001:
             return f"{cell:.2e}"
         return f"{cell:,.0f}" if cell >= 100 else f"{cell:.1f}" if cell >= 10 else f"{cell:.3f}"
-    return (
-        UNDEFINED
-        if cell is None
-        else f"{cell:,}"
-        if isinstance(cell, int)
-        else printable(str(cell))
-    )
+    if cell is None:
+        return UNDEFINED
+    return f"{cell:,}" if isinstance(cell, int) else printable(str(cell))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from oncofed.base.wording import did_you_mean, some_of
 from oncofed.data.records import SPLIT_NAMES
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
-from oncofed.data.sources.listing import IMAGE_SUFFIXES
+from oncofed.data.sources.listing import names_an_image
 from oncofed.data.sources.patients import in_barcode
 from oncofed.data.sources.sheet import Sheet, heading, read_sheet, readings
 
@@ -114,9 +114,9 @@ def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
     """A bare list of image names, with labels and perhaps splits. More would be guesswork."""
     for _, reading in readings(path):
         first = next(reading, None)
-        if not first or len(first[1]) < 2 or not any(map(_names_an_image, first[1])):
+        if not first or len(first[1]) < 2 or not any(map(names_an_image, first[1])):
             continue
-        width, roles = len(first[1]), {"path": list(map(_names_an_image, first[1])).index(True)}
+        width, roles = len(first[1]), {"path": list(map(names_an_image, first[1])).index(True)}
         if width <= 3:
             rows = [(n, cells + [""] * (width - len(cells))) for n, cells in (first, *reading)]
             for column in set(range(width)) - {roles["path"]}:
@@ -129,10 +129,6 @@ def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
             "that names them, with path and label, and patient, site or split where it has those."
         )
     return None
-
-
-def _names_an_image(cell: str) -> bool:
-    return Path(cell).suffix.lower() in IMAGE_SUFFIXES
 
 
 def _with_class_columns(path: Path, settings: SourceSettings) -> Sheet | None:

@@ -52,6 +52,10 @@ def list_folder(root: Path) -> Listing:
     return listing
 
 
+def names_an_image(cell: str) -> bool:
+    return Path(cell).suffix.lower() in IMAGE_SUFFIXES
+
+
 def images_directly_in(folder: Path) -> list[Path]:
     files = (folder / child.name for child in _children(folder) if os.path.isfile(child))  # noqa: PTH113
     return [path for path in files if not _is_clutter(path.name) and _is_image(path)]

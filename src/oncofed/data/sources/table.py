@@ -11,7 +11,7 @@ from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.columns import NoHeaderError, read_with_roles
 from oncofed.data.sources.identifiers import identifiers_in
 from oncofed.data.sources.labels import USUAL, plain
-from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing, images_directly_in
+from oncofed.data.sources.listing import Listing, images_directly_in, names_an_image
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.sheet import Row, readings
@@ -65,7 +65,7 @@ def _refuse_rows_of_folders(path: Path, locator: Locator) -> None:
     """Refuses a table whose rows are patients or breasts, if it is one."""
     for _, reading in readings(path):
         rows = [cells for _, cells in islice(reading, 1, _SAMPLED_ROWS)]
-        if any(Path(word).suffix.lower() in IMAGE_SUFFIXES for cells in rows for word in cells):
+        if any(names_an_image(cell) for cells in rows for cell in cells):
             return
         columns = [set(column) for column in islice(zip_longest(*rows, fillvalue=""), 50)]
         named = (files for column in columns for files in locator.find_all(sorted(column)))
@@ -120,7 +120,7 @@ def _remarks(rows: list[Row], found: list[list[Path]], roles: dict[str, int]) ->
         name, label = cells[roles["path"]], cells[roles["label"]]
         first = next(cell for cell in cells if cell)
         is_labelled = label and (name or plain(label) in USUAL) and not _SUMMARY.match(first)
-        is_claim = is_labelled or Path(name).suffix.lower() in IMAGE_SUFFIXES
+        is_claim = is_labelled or names_an_image(name)
         if not files and (first.startswith("#") or not is_claim):
             remarks.add(number)
     return remarks
