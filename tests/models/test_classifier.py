@@ -1,4 +1,5 @@
 import pickle
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -69,15 +70,49 @@ def test_imagenet_weights_give_timms_own_features():
     assert first_loss(model).item() == pytest.approx(0.693, abs=0.03)
 
 
-@pytest.mark.parametrize("name", ["resnet34", "squeezenet1_1"])
-def test_weights_that_cannot_be_had_are_an_error_never_a_random_start(monkeypatch, name):
+@pytest.mark.parametrize("name", SEVEN)
+def test_weights_torchvision_gives_the_features_of_its_first_imagenet_weights(monkeypatch, name):
+    """The downloads are stood in for. The hub holds the ResNets under torchvision's own names."""
+    theirs, asked = torchvision.models.get_model(name), []
+    normalise = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    images = normalise(PIXELS.permute(0, 3, 1, 2) / 255)
+    for layer in theirs.modules():
+        layer.momentum = 1.0  # so that BatchNorm's statistics become those of these images
+    with torch.no_grad():
+        theirs.train()(images)
+
+    def download(source, *_, **__):
+        asked.append(source)
+        return theirs.state_dict()
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", download)
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", download)
+    ours = build(model=name, weights="TorchVision", pooling="last").eval()
+    address = torchvision.models.get_model_weights(name).IMAGENET1K_V1.url
+    assert asked == [f"timm/{name}.tv_in1k" if "resnet" in name else address]
+    if name == "squeezenet1_1":
+        theirs.classifier = torch.nn.AdaptiveAvgPool2d(1)
+    elif "resnet" in name:
+        theirs.fc = torch.nn.Identity()
+    else:
+        theirs.classifier[-1] = torch.nn.Identity()
+    with torch.no_grad():
+        expected = theirs.eval()(images)
+        torch.testing.assert_close(ours.features(PIXELS), expected, atol=1e-3, rtol=1e-3)
+    said = licence_of(ours.encoder.backbone, "torchvision")
+    assert re.search("(tv_in1k|torchvision): bsd-3-clause.*ImageNet", said)
+
+
+@pytest.mark.parametrize("weights", ["imagenet", "torchvision"])
+@pytest.mark.parametrize("name", ["resnet34", "squeezenet1_1", "mobilenet_v2"])
+def test_weights_that_cannot_be_had_are_an_error_never_a_random_start(monkeypatch, name, weights):
     def offline(*_, **__):
         raise OSError("no network")
 
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
     monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
     with pytest.raises(OncofedError, match=r"--weights FILE.*--weights none"):
-        build(model=name, weights="imagenet")
+        build(model=name, weights=weights)
 
 
 def test_another_architectures_weights_are_refused_even_if_they_hold_every_name(tmp_path):
@@ -106,6 +141,8 @@ def test_a_pickle_is_never_opened(tmp_path):
         ({"model": "alexnet", "side": 32}, "--image-size"),
         ({"model": "halonet26t", "side": 160}, "--image-size"),
         ({"model": "efficientnet_b6", "weights": "imagenet"}, "no pretrained weights.*tf_eff"),
+        ({"model": "convnext_atto", "weights": "torchvision"}, "has none for convnext_atto"),
+        ({"model": "resnet18.a1_in1k", "weights": "torchvision"}, "Give --model resnet18, or"),
     ],
 )
 def test_a_model_that_cannot_be_built_is_explained(settings, message):

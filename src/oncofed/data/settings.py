@@ -138,6 +138,11 @@ class PartitionSettings(Settings):
         description="A leak, to repeat the aggregation study: reach a scenario's counts with "
         "augmented copies before the split. Its inflated scores are shown apart.",
     )
+    split_by_image: bool = Field(
+        False,
+        description="A leak, to repeat the transfer study: split image by image, with no regard "
+        "for patients or copies. Its inflated scores are shown apart.",
+    )
     score_all_images: bool = Field(
         False,
         description="A leak, to repeat the aggregation study: also score the training images. "
@@ -154,6 +159,8 @@ class PartitionSettings(Settings):
             raise ValueError("label_skew and size_skew apply to dealt sites: add --sites N")
         if self.fill_with_copies and not self.scenario:
             raise ValueError("fill_with_copies fills a scenario's counts: add --scenario NAME")
+        if self.fill_with_copies and self.split_by_image:
+            raise ValueError("fill_with_copies already splits by image: leave out split_by_image")
         if self.split_seed is not None and self.scenario:
             raise ValueError(
                 "a scenario splits after it deals: with split_seed or tune, use --sites N"

@@ -13,12 +13,14 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.tensor_file import read_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import did_you_mean, some_of
-from oncofed.models.classic import STAGE_ENDS, Classic
+from oncofed.models.classic import STAGE_ENDS, TORCHVISION_WEIGHTS, Classic
 
 Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
 _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
 # The same layers in the same order as timm's, under other names.
 _ALSO_IN_TORCHVISION = {"mobilenetv2_100": "mobilenet_v2", "efficientnet_b0": "efficientnet_b0"}
+_DOWNLOADED = ("imagenet", "torchvision")
+_TORCHVISION_TAG = TORCHVISION_WEIGHTS["tag"]
 _HEADS = ("fc.", "classifier.", "head")
 _CONVERT = (
     "--weights takes a .safetensors file only, because loading a .pt or .pth file can run code. "
@@ -26,18 +28,23 @@ _CONVERT = (
 )
 
 
-def build_backbone(name: str, width: int, height: int, *, pretrained: bool) -> Backbone:
-    """A network that maps images to one vector each."""
-    timm_name = _TIMM_NAMES.get(name, name)
+def build_backbone(name: str, width: int, height: int, weights: str) -> Backbone:
+    """A network that maps images to one vector each. A file's weights are loaded later."""
+    timm_name, pretrained = _TIMM_NAMES.get(name, name), weights in _DOWNLOADED
     # Names only: timm would also take an address, and fetch whatever it describes.
     if name not in STAGE_ENDS and (":" in name or not timm.is_model(timm_name)):
         known = [*STAGE_ENDS, *_TIMM_NAMES, *timm.list_models()]
         hint = did_you_mean(name, known) or " Try resnet18."
         raise OncofedError(f'--model "{name}" is not a known model.{hint}')
+    twin = _ALSO_IN_TORCHVISION.get(timm_name) if weights == "torchvision" else None
+    if weights == "torchvision" and not twin and name not in STAGE_ENDS:
+        timm_name = _republished_by_timm(name)
     options = {} if name in STAGE_ENDS else _timm_options(timm_name, width, height, pretrained)
     try:
         if name in STAGE_ENDS:
             return Classic(name, pretrained)
+        if twin:
+            return _from_torchvision(timm_name, twin)
         return timm.create_model(timm_name, pretrained=pretrained, num_classes=0, **options)
     except Exception as error:  # the hub's clients raise many types
         if not pretrained:
@@ -52,17 +59,41 @@ def build_backbone(name: str, width: int, height: int, *, pretrained: bool) -> B
         ) from error
 
 
+def _republished_by_timm(name: str) -> str:
+    """timm's name for torchvision's first ImageNet weights, which it has as .safetensors files."""
+    architecture, _, tag = name.partition(".")
+    if tag not in ("", _TORCHVISION_TAG):
+        raise OncofedError(
+            f'--model "{name}" names other weights than --weights torchvision. Give '
+            f"--model {architecture}, or --weights imagenet."
+        )
+    republished = f"{architecture}.{_TORCHVISION_TAG}"
+    if republished not in timm.list_pretrained(republished):
+        raise OncofedError(
+            f"--weights torchvision has none for {name}. Use --weights imagenet, or one of the "
+            "seven models that --help names."
+        )
+    return republished
+
+
+def _from_torchvision(timm_name: str, twin: str) -> Backbone:
+    backbone: Backbone = timm.create_model(timm_name, num_classes=0)
+    theirs = torchvision.models.get_model(twin, weights="IMAGENET1K_V1", progress=False).features
+    tensors = theirs.state_dict().values()
+    backbone.load_state_dict(dict(zip(backbone.state_dict(), tensors, strict=True)))
+    backbone.pretrained_cfg = backbone.pretrained_cfg | TORCHVISION_WEIGHTS
+    return backbone
+
+
 def licence_of(backbone: Backbone, weights: str) -> str:
     if weights == "none":
         return "None were used: training started from random weights."
-    if weights != "imagenet":
+    if weights not in _DOWNLOADED:
         return f"They came from the file {Path(weights).name}, under whatever terms it came with."
     config = backbone.pretrained_cfg
     source, licence = config.get("hf_hub_id") or "From torchvision", config.get("license")
     terms = "The terms of the images that they were trained on may apply too."
-    if isinstance(backbone, Classic) or re.search(
-        r"in\d+k", config.get("tag") or ""
-    ):  # as timm marks ImageNet
+    if re.search(r"in\d+k", config.get("tag") or ""):  # as timm marks ImageNet
         terms = "They were trained on ImageNet, whose non-commercial terms may apply."
     return f"{source}: {licence or 'no licence stated'}, by its publisher. {terms}"
 

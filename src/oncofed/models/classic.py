@@ -9,6 +9,14 @@ from torch import Tensor, nn
 
 # The layers of `features` that end each stage.
 STAGE_ENDS = {"alexnet": (1, 4, 7, 9, 12), "squeezenet1_1": (1, 4, 7, 10, 12)}
+# Weights that torchvision itself downloads, described as timm describes its own.
+TORCHVISION_WEIGHTS = {
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+    "license": "bsd-3-clause",
+    "tag": "tv_in1k",
+    "hf_hub_id": None,
+}
 
 
 class Classic(nn.Module):
@@ -23,11 +31,7 @@ class Classic(nn.Module):
         self.classifier: nn.Module = whole.classifier[:-1] if name == "alexnet" else nn.Identity()
         self._ends = STAGE_ENDS[name]
         self.feature_info = [{"module": f"features.{end}"} for end in self._ends]
-        self.pretrained_cfg: dict[str, Any] = {
-            "mean": (0.485, 0.456, 0.406),
-            "std": (0.229, 0.224, 0.225),
-        }
-        self.pretrained_cfg["license"] = "bsd-3-clause"
+        self.pretrained_cfg: dict[str, Any] = dict(TORCHVISION_WEIGHTS)
 
     def forward_features(self, images: Tensor) -> Tensor:
         return self.features(images)

@@ -11,7 +11,7 @@ from oncofed.base.seeds import derive
 from oncofed.models.backbones import Backbone, build_backbone, load_weights
 from oncofed.models.encoder import Encoder, shows_stages
 from oncofed.models.pooling import POOLINGS, Pooling
-from oncofed.models.settings import ModelSettings
+from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 
 CLASSES = 2
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def build_classifier(settings: ModelSettings, width: int, height: int, seed: int
     name, pooling = settings.model, settings.pooling
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, "initial weights"))
-        backbone = build_backbone(name, width, height, pretrained=settings.weights == "imagenet")
+        backbone = build_backbone(name, width, height, settings.weights)
         unpruned = list(backbone.state_dict())
         if pooling != "last" and not shows_stages(backbone):
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
@@ -65,6 +65,6 @@ def build_classifier(settings: ModelSettings, width: int, height: int, seed: int
     if settings.scaling == "unit":
         classifier.encoder.mean.zero_()
         classifier.encoder.deviation.fill_(255)
-    if settings.weights not in ("imagenet", "none"):
+    if settings.weights not in NAMED_WEIGHTS:
         load_weights(backbone, Path(settings.weights), name, unpruned)
     return classifier

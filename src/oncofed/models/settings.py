@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from oncofed.base.settings import AnyCase, Settings
 
 PoolingName = Literal["last", "multiscale", "peaks"]
+NAMED_WEIGHTS = ("imagenet", "torchvision", "none")  # any other value is a file
 
 
 class ModelSettings(Settings):
@@ -16,7 +17,10 @@ class ModelSettings(Settings):
         "squeezenet1_1, or any timm name.",
     )
     weights: str = Field(
-        "imagenet", min_length=1, description="imagenet, none, or a .safetensors file."
+        "imagenet",
+        min_length=1,
+        description="imagenet (timm's), torchvision (its ImageNet weights, which the published "
+        "studies used), none, or a .safetensors file.",
     )
     pooling: Annotated[PoolingName, AnyCase] = Field(
         description="What the head reads: the last stage's mean; the means of the last three "
@@ -29,4 +33,4 @@ class ModelSettings(Settings):
     @field_validator("weights")
     @classmethod
     def _keywords_in_any_case(cls, weights: str) -> str:
-        return weights.lower() if weights.lower() in ("imagenet", "none") else weights
+        return weights.lower() if weights.lower() in NAMED_WEIGHTS else weights

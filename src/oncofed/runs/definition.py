@@ -13,6 +13,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.formats import Stored, for_naming
 from oncofed.base.seeds import derive
+from oncofed.models.settings import NAMED_WEIGHTS
 from oncofed.study.schema import EXECUTING, EXTENDING, Study
 
 ELSEWHERE = "Choose another --out, or delete that folder."
@@ -86,7 +87,7 @@ FORMAT_1: Stored = {
 }
 # Each later setting that changes a run's results, with the value that does what earlier releases
 # did. A folder that lacks the key is taken to have that value.
-ADDED_SINCE: Stored = {}
+ADDED_SINCE: Stored = {"split_by_image": False}
 
 
 def definition_of(study: Study) -> Stored:
@@ -96,11 +97,11 @@ def definition_of(study: Study) -> Stored:
     )
     values["scenario's sites"] = _digest_of_sites(study)
     values |= {key: sorted(values[key]) for key in ("positive", "negative", "exclude")}
-    if study.weights not in ("imagenet", "none"):
+    if study.weights not in NAMED_WEIGHTS:
         if not Path(study.weights).is_file():
             raise OncofedError(
-                f'--weights "{study.weights}" is not a file. Give imagenet, none, or a '
-                ".safetensors file."
+                f'--weights "{study.weights}" is not a file. Give imagenet, torchvision, none, '
+                "or a .safetensors file."
             )
         values["weights"] = f"file {digest_of(Path(study.weights))[:16]}"
     if study.method not in SHIPPED:

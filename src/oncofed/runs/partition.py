@@ -21,6 +21,7 @@ from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import SPLITS, Image, Split
+from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
 from oncofed.data.splits.plans import SitePlan, site_plans
@@ -104,12 +105,17 @@ def partition(study: Study, found: Survey) -> Partition:
                 f"Scenario {study.scenario} uses {len(images):,} of {supply:,} images, "
                 "to keep its class ratios."
             )
-    images, split_warnings = _placed(images, study)
+    if study.split_by_image:
+        placed, split_warnings = _placed(ungrouped(images), study)
+        images, leaky = regrouped(placed, images)
+        account.notes.append(how_much_leaks(images, leaky))
+    else:
+        images, split_warnings = _placed(images, study)
     if study.fill_with_copies:
         images, leaky = fill_with_copies(images, plans, study, study.seed)
         images.sort(key=lambda image: image.site)
     if study.score_all_images:
-        leaky += [image for image in images if image.split != "test" or not study.fill_with_copies]
+        leaky = leaky + [image for image in images if image.split != "test"] if leaky else images
     shifts = {
         name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
         for name, plan in plans.items()

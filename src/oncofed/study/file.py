@@ -11,9 +11,13 @@ import tomli_w
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, read_text
+from oncofed.models.settings import NAMED_WEIGHTS
+from oncofed.study.grids import PUBLISHED_OPTIMA
 from oncofed.study.recipes import recipe_values
 from oncofed.study.schema import Study
 
+# Settings that name a file, unless their value is one of these words.
+_FILES_UNLESS = {"weights": NAMED_WEIGHTS, "optima": (PUBLISHED_OPTIMA,)}
 _TYPOGRAPHY = str.maketrans("\u00a0“”‘’", " \"\"''")
 
 
@@ -91,7 +95,8 @@ def read_study_file(path: Path) -> dict[str, Any]:
     if "data" in values:
         data = values["data"]
         values["data"] = [beside(item) for item in data] if isinstance(data, list) else beside(data)
-    if str(values.get("weights", "none")).strip().lower() not in ("imagenet", "none"):
-        values["weights"] = beside(values["weights"])
+    for key in values.keys() & _FILES_UNLESS:
+        if str(values[key]).strip().lower() not in _FILES_UNLESS[key]:
+            values[key] = beside(values[key])
     # A grid's file holds only what was chosen; a single run's holds its recipe's values too.
     return _without_recipe(values) if is_ours and "seeds" not in values else values

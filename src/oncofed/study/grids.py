@@ -1,16 +1,19 @@
 """The settings of the commands that make many runs."""
 
+import os
 import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from oncofed.algorithms.registry import MethodName
 from oncofed.algorithms.settings import ChosenMethod
+from oncofed.base.files import absolute
 from oncofed.base.grouping import gather
-from oncofed.base.settings import AnyCase, Commas, Settings
+from oncofed.base.settings import AnyCase, Commas, Settings, lower_case
 
 FIVE = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
+PUBLISHED_OPTIMA = "published"
 Rule = Literal["combined", "geometric", "surface", "default"]
 Score = Literal["balanced_accuracy", "auc", "average_precision", "accuracy", "f1", "weighted_f1"]
 
@@ -90,7 +93,14 @@ class Comparison(GridSettings):
 
 class Tuning(GridSettings):
     models: Annotated[tuple[str, ...], Commas] = Field(
-        (), description="The models to tune, with commas; --model's unless given."
+        (),
+        description="The models to tune, with commas; else --model's, or all of --optima's.",
+    )
+    optima: str | None = Field(
+        None,
+        min_length=1,
+        description="Skip the search, and take its results as given: published, or a table such "
+        "as schemes.csv.",
     )
     trials: int = Field(30, ge=1, le=10_000, description="Trials for each model and DATA.")
     space: BySetting = Field(
@@ -111,6 +121,13 @@ class Tuning(GridSettings):
     score: Annotated[Score, AnyCase] = Field(
         "weighted_f1", description="The score that the schemes are compared on."
     )
+
+    @field_validator("optima", mode="before")
+    @classmethod
+    def _absolute_if_a_file(cls, optima: Any) -> Any:
+        if not isinstance(optima, str | os.PathLike) or not str(optima).strip():
+            return optima
+        return PUBLISHED_OPTIMA if lower_case(optima) == PUBLISHED_OPTIMA else str(absolute(optima))
 
 
 GRIDS: dict[str, type[GridSettings]] = {"compare": Comparison, "tune": Tuning}

@@ -18,7 +18,7 @@ from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
-from oncofed.models.settings import ModelSettings
+from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.grids import GRIDS
 from oncofed.study.recipes import recipe_values
@@ -41,7 +41,7 @@ EXECUTING = frozenset(
 # Settings that need every site's images on one machine.
 NEEDS_POOLING = frozenset(
     {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
-    | {"fill_with_copies", "score_all_images"}
+    | {"fill_with_copies", "split_by_image", "score_all_images"}
 )
 
 
@@ -108,7 +108,7 @@ class Study(
     @field_validator("weights")
     @classmethod
     def _absolute_if_a_file(cls, weights: str) -> str:
-        return weights if weights in ("imagenet", "none") else str(absolute(weights))
+        return weights if weights in NAMED_WEIGHTS else str(absolute(weights))
 
     @field_validator("custom_scenarios")
     @classmethod

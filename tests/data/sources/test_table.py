@@ -189,3 +189,10 @@ def test_a_small_workbook_that_repeats_a_long_text_is_refused(tmp_path, monkeypa
     book.save(tmp_path / "a.xls")
     with pytest.raises(OncofedError, match="past the limit"):
         surveyed(tmp_path / "a.xls")
+
+
+def test_one_column_cannot_have_two_roles(tmp_path):
+    pictures(tmp_path, "a.png", "b.png")
+    (tmp_path / "labels.csv").write_text("path,label\na.png,benign\nb.png,malignant")
+    with pytest.raises(OncofedError, match='"label" cannot be both the label and the patient'):
+        surveyed(tmp_path / "labels.csv", patient_column="label")

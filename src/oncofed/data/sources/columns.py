@@ -73,6 +73,12 @@ def _roles(
         if columns:
             roles[role] = columns[0]
         elif role in _NEEDED or _asked(role, settings) not in (None, "none"):
+            for taken in _fitting(sheet.header, role, settings):
+                other = next(name for name, column in roles.items() if column == taken)
+                raise OncofedError(
+                    f'{path}: the column "{sheet.header[taken]}" cannot be both the {other} and '
+                    f"the {role}. Name another with --{other}-column or --{role}-column."
+                )
             raise OncofedError(_lacks(path, sheet.header, role, settings))
     return roles
 

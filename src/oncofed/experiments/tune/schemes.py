@@ -1,20 +1,37 @@
-"""The rules that turn several data sets' searches into one setting."""
+"""A scheme, and the rules that turn several data sets' searches into one setting."""
 
 import math
 import statistics
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
 from oncofed.base.seeds import stream
 from oncofed.experiments.tune.combine import merged
 from oncofed.experiments.tune.sampler import Trial
-from oncofed.experiments.tune.space import Range, Space, Values
+from oncofed.experiments.tune.space import Range, Space, Values, applicable
+from oncofed.study.given import Given
+from oncofed.study.grids import Rule
 
 Searches = Sequence[Sequence[Trial]]  # each data set's trials
+RULE_NAMES: tuple[Rule, ...] = get_args(Rule)
 _CANDIDATES = 2000
+
+
+@dataclass(frozen=True)
+class Scheme:
+    model: str
+    name: str
+    values: Values
+    loss: float | None = None  # on validation, of the trial that found it
+    f1: float | None = None
+
+    def changes(self, shared: Given) -> Values:
+        return applicable(self.values, shared) | {"model": self.model}
 
 
 def best(trials: Sequence[Trial]) -> Trial:
@@ -71,8 +88,11 @@ def _final_losses(trials: Sequence[Trial]) -> list[float]:
     return [max(filter(None, ends), default=0) if end is None else end for end in ends]
 
 
+MEANS: dict[str, Callable[[list[float]], float]] = {
+    "combined": statistics.fmean,
+    "geometric": _geometric_mean,
+}
 RULES: dict[str, Callable[[Searches, Space], Values]] = {
-    "combined": partial(_by_mean, statistics.fmean),
-    "geometric": partial(_by_mean, _geometric_mean),
+    **{name: partial(_by_mean, mean) for name, mean in MEANS.items()},
     "surface": surface,
 }

@@ -52,11 +52,14 @@ class Choices:
 Space = dict[str, Range | Choices]
 
 
+def searchable_in(shared: Given) -> frozenset[str]:
+    return _SEARCHABLE | set(shared.study().method.options)
+
+
 def space_of(written: Mapping[str, tuple[str, ...]], shared: Given) -> Space:
     """Parses the space. Each value is checked as the setting itself would be."""
     space: Space = {}
-    method = shared.study().method
-    searchable = _SEARCHABLE | set(method.options)
+    method, searchable = shared.study().method, searchable_in(shared)
     for name, words in (PUBLISHED | dict(written)).items():
         if name not in searchable:
             hint = did_you_mean("lr" if name == "learning_rate" else name, searchable)
@@ -87,3 +90,12 @@ def applicable(values: Values, shared: Given) -> Values:
     """The values, without momentum unless the optimizer is SGD."""
     optimizer = str(values.get("optimizer", shared.values.get("optimizer"))).lower()
     return values if optimizer == "sgd" else values | {"momentum": 0}
+
+
+def in_words(space: Space) -> str:
+    def words(axis: Range | Choices) -> str:
+        if isinstance(axis, Range):
+            return f"{axis.low}..{axis.high}"
+        return ",".join(map(str, axis.options))
+
+    return "; ".join(f"{name}={words(axis)}" for name, axis in space.items())

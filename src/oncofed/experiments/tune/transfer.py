@@ -1,19 +1,15 @@
-"""The second half of `tune`: schemes from the searches, and a federation trained on each."""
+"""The second half of `tune`: a study file for each scheme, and a federation trained on it."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 from oncofed.base.files import safe_name, write_csv, write_text
-from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive
 from oncofed.experiments.collect import collect
 from oncofed.experiments.contest import Samples, gap_between, mean_scores
 from oncofed.experiments.grid import Cell, Grid
-from oncofed.experiments.tune.schemes import RULES, best
-from oncofed.experiments.tune.space import Space, Values, applicable
-from oncofed.experiments.tune.trials import Search
+from oncofed.experiments.tune.schemes import Scheme
+from oncofed.experiments.tune.space import Values
 from oncofed.experiments.workers import Workers
 from oncofed.metrics.paired import Sample, mean_of
 from oncofed.runs import folder as files
@@ -21,38 +17,8 @@ from oncofed.runs.definition import definition_of
 from oncofed.runs.results.grid import Condition, CurvePoint, Gap, Recommendation, TransferResults
 from oncofed.study.file import to_toml
 from oncofed.study.given import Given
-from oncofed.study.grids import Tuning
 
 _COLUMNS = "model scheme learning_rate batch_size optimizer validation_loss validation_f1"
-
-
-@dataclass(frozen=True)
-class Scheme:
-    model: str
-    name: str
-    values: Values
-    loss: float | None = None  # on validation, of the trial that found it
-    f1: float | None = None
-
-    def changes(self, shared: Given) -> Values:
-        return applicable(self.values, shared) | {"model": self.model}
-
-
-def schemes_of(
-    searches: Sequence[Search], space: Space, settings: Tuning, shared: Given
-) -> list[Scheme]:
-    schemes = []
-    for model, own in gather(searches, lambda search: search.model).items():
-        for search in own:
-            optimum = best(search.in_order)
-            schemes.append(Scheme(model, search.name, optimum.values, optimum.loss, optimum.f1))
-        for name in settings.schemes if len(own) > 1 else ():
-            if name == "default":
-                values = shared.study().model_dump(include=set(space))
-            else:
-                values = RULES[name]([search.in_order for search in own], space)
-            schemes.append(Scheme(model, name, values))
-    return schemes
 
 
 def write_schemes(schemes: list[Scheme], shared: Given, folder: files.RunFolder) -> list[Values]:

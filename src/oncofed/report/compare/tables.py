@@ -12,6 +12,7 @@ from oncofed.report.table import Estimate, Spread, Table
 from oncofed.runs.results.grid import Arm, Condition, GridResults, MeanScore, Row
 
 _SCORES = ("loss", "accuracy", "sensitivity", "specificity", "precision", "f1", "auc")
+_INFLATED = ("accuracy", "sensitivity", "f1", "auc")
 _PUBLISHED = ("balanced", "label-skew", "multi-source", "rare-cancer", "distorted")
 
 
@@ -41,7 +42,7 @@ def tables_of(results: GridResults) -> dict[str, Table]:
         tables[f"differences-{key}"] = differences(condition)
     for scenario in results.scenarios:
         tables[f"dealt-{words.key_of(scenario.condition)}"] = dealt(scenario.asked)
-    tables["inflated"] = _inflated(results)
+    tables["inflated"] = inflated(results, ["Comparison", "Method"], _INFLATED)
     if results.settings["published"]:
         tables["published"] = _beside_published(results)
     return tables
@@ -100,15 +101,16 @@ def cost(results: GridResults) -> Table:
     return Table(["Method", "Recipe", "Seconds", "Megabytes sent", NAMES[score]], rows)
 
 
-def _inflated(results: GridResults) -> Table:
-    shown, rows = ("accuracy", "sensitivity", "f1", "auc"), []
+def inflated(results: GridResults, axes: list[str], shown: tuple[str, ...]) -> Table:
+    """The scores that a leak inflates, beside the held-out ones. axes: the first two headings."""
+    rows = []
     for condition in results.conditions:
         for name, arm in zip(words.arm_names(condition), condition.arms, strict=True):
             if mean(runs := finished_rows(results, arm), "inflated_accuracy") is not None:
                 cells = [mean(runs, kind + score) for score in shown for kind in ("inflated_", "")]
                 rows.append([words.title_of(condition.condition), name, *cells])
     header = [f"{NAMES[score]}, {kind}" for score in shown for kind in ("inflated", "held out")]
-    return Table(["Comparison", "Method", *header], rows)
+    return Table([*axes, *header], rows)
 
 
 def _beside_published(results: GridResults) -> Table:

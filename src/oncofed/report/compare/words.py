@@ -6,7 +6,7 @@ from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of
 from oncofed.report.run.tables import NAMES
-from oncofed.report.run.words import method_title
+from oncofed.report.run.words import leaky_validation, method_title
 from oncofed.runs.results.grid import Condition, GridResults
 
 _BARE = ("scenario", "model", "scheme")
@@ -99,6 +99,14 @@ def round_zero(condition: Condition) -> str:
     return (
         f"Round 0 won in {count} of {runs} runs. It is the same for all, so those kept models "
         "compare nothing: the verdict is on the last rounds."
+    )
+
+
+def leak_notice(results: GridResults) -> str:
+    return (
+        "This study repeats a leak on purpose. The scores marked “inflated” rest on images that "
+        "the models have seen, or on their copies; the other test scores are held out."
+        + leaky_validation(results)
     )
 
 

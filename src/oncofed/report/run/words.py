@@ -4,6 +4,7 @@ from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, some_of
 from oncofed.report.run.tables import estimate, gain
 from oncofed.runs.results import Results
+from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import Baselines, OfOneModel, RunResults
 
 _FEW = 30  # images of a class
@@ -102,6 +103,8 @@ def how_it_was_split(results: Results) -> str:
     known, is_split = data.images_with_patient, results.kind != "evaluate"
     if results.kind == "evaluate" and (scored := results.test.images) < data.images:
         text += f"This report is of the {counted(scored, 'test image')} among them. "
+    if results.settings.get("split_by_image"):
+        text += "The split ignored the groups, on purpose; the held-out images are whole groups. "
     if known:
         text += "A group is one patient's images, with any copies of them. "
     if data.tied_by:
@@ -121,6 +124,13 @@ def how_it_was_split(results: Results) -> str:
     if copies := data.images_with_copies:
         return text + f"{copies:,} images have a copy among the others, and share its group."
     return text + "No image was found to be a copy of another."
+
+
+def leaky_validation(results: CommonResults) -> str:
+    """What to add to the notice of a leak, if the leak reaches the validation images too."""
+    if any(results.settings.get(leak) for leak in ("fill_with_copies", "split_by_image")):
+        return " Validation holds copies of training images, so its scores are inflated too."
+    return ""
 
 
 def site_check(results: OfOneModel) -> str:

@@ -17,10 +17,10 @@ from oncofed.runs.results.grid import TuningResults
 
 
 def content(results: TuningResults, folder: RunFolder) -> Content:
-    figures = {
-        "search-history": _trials(results, "trial"),
-        "loss-by-rate": _trials(results, "learning_rate"),
-    }
+    figures = {}
+    if results.trials:
+        figures["search-history"] = _trials(results, "trial")
+        figures["loss-by-rate"] = _trials(results, "learning_rate")
     if results.rows:
         figures |= {"schemes": _bars(results), "sites": sites(results.scenarios[0], folder)}
     helpers = {"words": grid_words, "found": transfer_tables, "how_it_was_split": how_it_was_split}
@@ -81,7 +81,8 @@ def _trials(results: TuningResults, across: str) -> Figure:
         axes.set_title(f"{model} on {data}")
         axes.set_yscale("log")
         low, high = axes.get_ylim()
-        axes.yaxis.set(major_formatter="{x:.3g}", minor_formatter=NullFormatter())
+        digits = 3 if high > 1.05 * low else 5  # or close ticks would read alike
+        axes.yaxis.set(major_formatter=f"{{x:.{digits}g}}", minor_formatter=NullFormatter())
         if high < 30 * low:
             axes.yaxis.set_major_locator(
                 MaxNLocator(4) if high < 5 * low else LogLocator(subs=(1, 2, 5))

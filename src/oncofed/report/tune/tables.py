@@ -2,7 +2,7 @@
 
 from oncofed.base.wording import some_of
 from oncofed.report.compare import words as grid_words
-from oncofed.report.compare.tables import published, with_interval
+from oncofed.report.compare.tables import finished_rows, inflated, mean, published, with_interval
 from oncofed.report.run.tables import NAMES
 from oncofed.report.table import Table
 from oncofed.runs.results.grid import TuningResults
@@ -40,6 +40,7 @@ def tables_of(results: TuningResults) -> dict[str, Table]:
             for name, gap in results.combined_less.items()
         ],
     )
+    tables["inflated"] = inflated(results, ["Model", "Scheme"], ("accuracy", "weighted_f1", "auc"))
     if results.settings["published"]:
         tables["published"] = _beside_published(results)
     return tables
@@ -50,7 +51,7 @@ def optima(results: TuningResults) -> Table:
     names = ["model", "scheme", *searched, "validation_loss", "validation_f1"]
     header = [name.replace("_", " ").capitalize().replace("f1", "F1") for name in names]
     rows = [
-        [f"{row[n]:.2e}" if n == "learning_rate" else row[n] for n in names]
+        [_rate(row[n]) if n == "learning_rate" else row[n] for n in names]
         for row in results.schemes
     ]
     return Table(header, rows)
@@ -58,7 +59,10 @@ def optima(results: TuningResults) -> Table:
 
 def _beside_published(results: TuningResults) -> Table:
     ours = {
-        (c.condition["model"], arm.arm["scheme"]): arm.compared["weighted_f1"].mean
+        (c.condition["model"], arm.arm["scheme"]): [
+            arm.compared["weighted_f1"].mean,
+            mean(finished_rows(results, arm), "inflated_weighted_f1"),
+        ]
         for c in results.conditions
         for arm in c.arms
     }
@@ -67,17 +71,25 @@ def _beside_published(results: TuningResults) -> Table:
     for row in published("transfer"):
         alike = (k for k in ours if k[0] == row["model"] and row["scheme"][:4] in k[1].lower())
         key = next(alike, ("", ""))
-        cells = [float(row["learning_rate"]), rates.get(key), float(row["f1"]), ours.get(key)]
-        rows.append([row["model"], row["scheme"], *cells])
-    header = [f"{what}, {where}" for what in ("Rate", "F1") for where in ("published", "here")]
-    return Table(["Model", "Scheme", *header], rows)
+        cells = [_rate(float(row["learning_rate"])), _rate(rates.get(key)), float(row["f1"])]
+        rows.append([row["model"], row["scheme"], *cells, *ours.get(key, [None, None])])
+    header = ["Model", "Scheme", "Rate, published", "Rate, here", "F1, published", "F1, here"]
+    if all(row[-1] is None for row in rows):
+        return Table(header, [row[:-1] for row in rows])
+    return Table([*header[:-1], "F1, held out here", "F1, inflated here"], rows)
+
+
+def _rate(rate: float | None) -> str | None:
+    return None if rate is None else f"{rate:.2e}"
 
 
 def answer(results: TuningResults) -> str:
     """Did the combined setting do better than the others?"""
     gaps = {n: with_interval(gap) for n, gap in results.combined_less.items()}
-    if not gaps:
+    if not gaps and results.trials:
         return "The best settings that the search found."
+    if not gaps:
+        return f"The given settings{', in a federation' if results.rows else ''}."
     if all(row.get("alarms") or row["problem"] for row in results.rows):
         return "Every model raised an alarm, so these runs say nothing about the schemes."
     if not any(gap.interval for gap in gaps.values()):
@@ -100,7 +112,7 @@ def answer(results: TuningResults) -> str:
 def recommendation(results: TuningResults) -> str:
     if results.recommended:
         rows, where = [each.given for each in results.recommended], "in the federation"
-    elif len({row["scheme"] for row in results.schemes}) == 1:
+    elif results.trials and len({row["scheme"] for row in results.schemes}) == 1:
         rows, where = results.schemes, "in the search"
     else:
         return "Each scheme has a study file in schemes/, for oncofed train --config."
@@ -115,4 +127,6 @@ def recommendation(results: TuningResults) -> str:
 
 def findings(results: TuningResults) -> list[str]:
     said = [answer(results), *grid_words.cautions(results)] if results.rows else []
+    if any(row.get("inflated_accuracy") is not None for row in results.rows):
+        said.append(grid_words.leak_notice(results))
     return [*said, recommendation(results)]
