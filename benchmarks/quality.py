@@ -1,6 +1,6 @@
 """Measures how good the models are. Every run is resumable, and finished ones are reused.
 
-    python benchmarks/quality.py DATA WORK heads|rounds|tuning     ablations, which see no holdout
+    python benchmarks/quality.py DATA WORK heads|rounds|tuning|weights     ablations, on no holdout
     python benchmarks/quality.py DATA WORK colon|transfer|mammography     the holdouts
 
 DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import holdouts
 import numpy as np
+from scipy.stats import sem
 
 import oncofed
 from oncofed.base.files import digest_of
@@ -20,7 +21,7 @@ from oncofed.base.process import set_up_process
 
 METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 # In an ablation, each seed has a fold of its own.
-SEEDS = {"heads": range(12), "rounds": range(6), "tuning": range(1)}
+SEEDS = {"heads": range(12), "rounds": range(6), "tuning": range(1), "weights": range(6)}
 UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
 GROUPED = {"find_copies": False}  # where a fold's table names every tile or patient
 PRESETS = files("oncofed") / "presets"
@@ -146,6 +147,32 @@ class Bench:
         common = {"image_size": 112, "rounds": 3, "keep": "last"}
         rows = {title: common | row for title, row in TUNING.items()}
         self.ablation(rows, ("Colon", "Transfer"))
+
+    def weights(self):
+        """Does fine-tuning gain more from torchvision's weights than from timm's?"""
+        scores = SHOWN["Transfer"]
+        print(
+            row_of("Weights", *(f"{s}, {w}" for s in scores for w in ("round 0", "kept", "gain")))
+        )
+        for weights in ("imagenet", "torchvision"):
+            before, after = (
+                [
+                    self.fold_of_transfer(
+                        f"weights {weights} {rounds} {fold}",
+                        fold,
+                        {"weights": weights, "image_size": 112, "rounds": rounds},
+                    )
+                    for fold in self.seeds
+                ]
+                for rounds in (0, 5)
+            )
+            cells = []
+            for score in scores:
+                pairs = zip(after, before, strict=True)
+                gains = [new["test"][score] - old["test"][score] for new, old in pairs]
+                cells += [mean(before, score), mean(after, score)]
+                cells.append(f"{np.mean(gains):+.3f} ± {sem(gains):.3f}")
+            print(row_of(weights, *cells), flush=True)
 
     def ablation(self, rows, tasks):
         """Cross-validation on what is left beside the holdouts."""
