@@ -10,7 +10,7 @@ from oncofed.report import draw_report
 from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.given import Config, given_in, load_study
-from oncofed.study.schema import Evaluation
+from oncofed.study.schema import Evaluation, Scoring
 from oncofed.study.schema import Study as Study
 
 if TYPE_CHECKING:
@@ -86,10 +86,9 @@ def evaluate(
     from oncofed.inference.model import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    loaded = LoadedModel(absolute(run), checked(Evaluation, settings))
-    return score(
-        loaded, list(map(absolute, paths)), absolute(out) if out else None, draw_report
-    ).stored()
+    chosen = checked(Scoring, settings)
+    loaded, folder = LoadedModel(absolute(run), chosen), absolute(out) if out else None
+    return score(loaded, list(map(absolute, paths)), chosen.subgroup, folder, draw_report).stored()
 
 
 def load_model(run: PathLike, **settings: Any) -> "Model":

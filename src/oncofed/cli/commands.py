@@ -16,7 +16,7 @@ from oncofed.cli.presets import write_preset
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
 from oncofed.study.grids import Comparison, Tuning
-from oncofed.study.schema import Evaluation, Inspection, ReportSettings, Study
+from oncofed.study.schema import Evaluation, Inspection, ReportSettings, Scoring, Study
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -191,7 +191,7 @@ def new(
     print(write_preset(preset))
 
 
-@command_with(app, Evaluation, epilog="Example: oncofed evaluate runs/first hospital-c")
+@command_with(app, Scoring, epilog="Example: oncofed evaluate runs/first hospital-c")
 def evaluate(
     run: Run,
     data: Annotated[list[Path], DATA],

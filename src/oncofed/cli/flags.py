@@ -21,7 +21,13 @@ from oncofed.study.schema import SECTIONS, Study, check_options
 
 _METAVARS = {"image_size": "PIXELS", "weights": "WEIGHTS", "patient_pattern": "REGEX"}
 _METAVARS |= dict.fromkeys(("methods", "scenarios", "recipes", "models", "schemes"), "A,B")
-_METAVARS |= {"sweep": "NAME=A,B", "space": "NAME=...", "scheduler": "ADDRESS", "optima": "FILE"}
+_METAVARS |= {
+    "sweep": "NAME=A,B",
+    "space": "NAME=...",
+    "scheduler": "ADDRESS",
+    "optima": "FILE",
+    "subgroup": "COLUMN",
+}
 
 
 def command_with(

@@ -13,7 +13,7 @@ from oncofed.cli.arguments import say
 from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
-from oncofed.report.run import tables
+from oncofed.report.run import subgroups, tables
 from oncofed.report.run.words import what_is_unscored, what_was_kept
 from oncofed.report.table import Table, shown
 from oncofed.report.tune import tables as transfer_tables
@@ -74,6 +74,10 @@ def _show_scores(results: OfOneModel) -> None:
     show_table(Table(["Site", "Cancer/all", *(tables.NAMES[name] for name in _SHOWN)], rows))
     if unscored := what_is_unscored(results):
         print(unscored)
+    if results.subgroups:
+        print()
+        show_table(subgroups.table(results))
+        print("", *subgroups.findings(results), sep="\n")
     if results.kind != "evaluate":
         print(f"\n{what_was_kept(results)}")
 

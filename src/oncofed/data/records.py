@@ -1,10 +1,12 @@
 """The records that describe a data set, from first listing to a place in a split."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+Cells = Mapping[str, str]  # of a table's row, by heading
 Split = Literal["train", "validation", "test"]
 # "drawn" is a few regions of one value each, as a mask is.
 Flaw = Literal["blank", "nearly flat", "nearly black", "nearly white", "drawn"]
@@ -61,6 +63,7 @@ class Source:
     not_scans: list[Path] = field(default_factory=list)  # masks, segmentations and overlays
     # Other columns that may say which images belong together: each image's cell, by heading.
     identifiers: dict[str, dict[Path, str]] = field(default_factory=dict)
+    rows: dict[Path, list[Cells]] = field(default_factory=dict)  # each image's, in its table
     tied_by: list[str] = field(default_factory=list)  # what joins its images, besides patients
     tables: list[Path] = field(default_factory=list)  # that lie in it, whether read or not
     hint: str = ""  # what else it might be, should its classes be unknown
@@ -72,6 +75,14 @@ class Source:
     @cached_property
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
+
+    def cells_of(self, image: Path) -> Cells:
+        """Its row. Where it has several, as one for each lesion, a cell lists all their values."""
+        rows = self.rows.get(image, [])
+        if len(rows) == 1:
+            return rows[0]
+        headings = dict.fromkeys(name for row in rows for name in row)
+        return {h: " + ".join(sorted({row[h] for row in rows if row.get(h)})) for h in headings}
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,3 +119,4 @@ class Image:
     split: Split | None = None
     group: int = 0  # shared by a patient's images, their copies and their neighbours
     copy: int = 0  # above 0, an augmented copy that was made to fill a scenario's counts
+    cells: Cells = field(default_factory=dict, compare=False)

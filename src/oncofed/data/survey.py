@@ -146,9 +146,8 @@ def _open(
         else:
             label = found.labels[number].get(plain(entry.class_name), UNKNOWN)
             patient = patient_of(entry, info.patient, settings)
-            images.append(
-                Image(entry.path, info, entry.class_name, label, number, site, patient, entry.split)
-            )
+            known = entry.path, info, entry.class_name, label, number, site, patient, entry.split
+            images.append(Image(*known, cells=found.sources[number].cells_of(entry.path)))
     scans = []
     for number, held in gather(images, lambda image: image.source).items():
         held = only_scans(held, source := found.sources[number], cache)

@@ -43,7 +43,7 @@ def study_for_sites(given: Given) -> Study:
     """Checks the settings, and refuses those that a real federation cannot carry out."""
     study = Given({"on_bad_update": "skip"} | given.values, given.files).study()
     for name in sorted(NEEDS_POOLING):
-        if getattr(study, name) is not None and getattr(study, name) is not False:
+        if getattr(study, name) != Study.model_fields[name].default:
             raise OncofedError(
                 f"{name} needs all the data in one place, which a real federation never has. "
                 "Leave it out, or simulate with `oncofed train`."

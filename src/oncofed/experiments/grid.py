@@ -15,6 +15,7 @@ from oncofed.base.files import write_text
 from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
+from oncofed.data.subgroups import subgroups_of
 from oncofed.data.survey import Survey
 from oncofed.experiments.workers import Job, Workers
 from oncofed.runs import folder as files
@@ -115,11 +116,19 @@ class Grid:
         """Says whether each is finished, failed or to run. Refuses changed settings or data."""
         for cell in cells:
             self.home(cell).check(cell.study)
+        subgroups_of(self.partitions.of(cells[0].study).images, cells[0].study.subgroup)
         states = []
         for cell in cells:
             home, dealt = self.home(cell), self.partitions.of(cell.study)
             home.check(cell.study, dealt.fingerprint())
-            is_finished = home.finished(cell.study) and home.has_its_report(cell.study)
+            results, asked = home.finished(cell.study), list(cell.study.subgroup)
+            is_finished = results and home.has_its_report(cell.study)
+            if (
+                results
+                and asked
+                and not (results.subgroups and results.settings["subgroup"] == asked)
+            ):
+                is_finished = False
             states.append(
                 "finished" if is_finished else "failed" if self.failure(cell) else "to run"
             )

@@ -18,6 +18,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.records import Image
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
+from oncofed.data.subgroups import Subgroups, subgroups_of
 from oncofed.data.survey import survey
 from oncofed.inference.model import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
@@ -27,6 +28,7 @@ from oncofed.runs.predictions import per_patient, summary_of_predictions, write_
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults
+from oncofed.runs.subgroups import with_subgroups
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import predict_images
@@ -50,10 +52,14 @@ log = logging.getLogger(__name__)
 def evaluate(
     loaded: LoadedModel,
     data: Sequence[Path],
+    columns: Sequence[str],
     out: Path | None,
     report: files.Report,
 ) -> EvaluationResults:
-    """Scores the model on all the images, under its own threshold, and writes a report."""
+    """Scores the model on all the images, under its own threshold, and writes a report.
+
+    columns: those whose subgroups are scored too.
+    """
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
     settings, metadata, cache = loaded.settings, loaded.metadata, Cache()
@@ -73,6 +79,7 @@ def evaluate(
             f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
             "another. Say which classes are cancer here, with --positive NAME."
         )
+    subgroups = subgroups_of(found.images, columns)
     alarms, warnings = overlap_with_training(found.images, loaded)
     alarms += unlike_training(found.images, loaded)
     if metadata.synthetic:
@@ -82,10 +89,13 @@ def evaluate(
             "The model does not say how its training images looked, so that was not compared."
         )
     account, warnings = account_of(found, settings.find_copies), warnings + survey_warnings(found)
+    warnings += [warning for column in subgroups for warning in column.warnings]
     for warning in warnings:
         log.warning(warning)
     folder.set_mark("evaluate", what=what)
-    return write_evaluation(loaded, found.images, account, warnings, alarms, folder, report)
+    return write_evaluation(
+        loaded, found.images, account, warnings, alarms, folder, report, subgroups
+    )
 
 
 def write_evaluation(
@@ -96,6 +106,7 @@ def write_evaluation(
     alarms: list[str],
     folder: files.RunFolder,
     report: files.Report,
+    subgroups: Sequence[Subgroups] = (),
 ) -> EvaluationResults:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
@@ -121,6 +132,7 @@ def write_evaluation(
         settings=settings,
         folder=str(folder.path),
     )
+    results = with_subgroups(results, subgroups, examples.images, predictions, seed=0)
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
         if loaded.settings.report_images:

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import rows_in, write_csv
+from oncofed.base.files import rows_in, undefused, write_csv
 from oncofed.base.grouping import gather
+from oncofed.base.wording import printable
 from oncofed.data.account import SplitCounts
 from oncofed.data.records import Image, Split
 from oncofed.metrics.intervals import scored
@@ -59,10 +60,11 @@ def _cancer_rate(counts: SplitCounts) -> float:
 def write_predictions(path: Path, images: Iterable[Image], predictions: Predictions) -> None:
     columns = predictions.probabilities.tolist(), predictions.predicted.tolist()
     rows = [
-        (str(image.path), image.site, image.label, probability, call)
-        for image, probability, call in zip(images, *columns, strict=True)
+        (str(i.path), i.site, i.label, probability, call, i.patient or "", i.class_name)
+        for i, probability, call in zip(images, *columns, strict=True)
     ]
-    write_csv(path, ("path", "site", "label", "probability", "predicted"), sorted(rows))
+    header = "path", "site", "label", "probability", "predicted", "patient", "class"
+    write_csv(path, header, sorted(rows))
 
 
 def per_patient(images: Sequence[Image], predictions: Predictions, seed: int) -> Scored | None:
@@ -98,3 +100,17 @@ def read_predictions(path: Path, splits: Path) -> Predictions:
             f"{path} or {splits.name} beside it is missing or damaged. Delete metrics.json there, "
             "and run the same command again to write them anew."
         ) from error
+
+
+def in_order_of_rows(images: Sequence[Image], path: Path) -> list[Image]:
+    """A run's test images, in the order of its predictions.csv. Their folder may have moved."""
+    rows = [(printable(undefused(row["site"])), row["path"]) for row in rows_in(path)]
+    places = sorted(range(len(rows)), key=rows.__getitem__)
+    ours = sorted(images, key=lambda image: (printable(image.site), str(image.path)))
+    names = [printable(Path(rows[place][1]).name) for place in places]
+    if names != [printable(image.path.name) for image in ours]:
+        raise OncofedError(
+            f"{path} names other files than DATA has now, so their subgroups are unknown. Give "
+            "the files their old names, or delete metrics.json there to have them scored anew."
+        )
+    return [ours[index] for index in np.argsort(places)]

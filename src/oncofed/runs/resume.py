@@ -6,9 +6,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from oncofed.base.files import write_text
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.results import write_results
 from oncofed.runs.results.model import RunResults
+from oncofed.study.file import to_toml
 from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
@@ -24,8 +27,12 @@ def start_or_resume(
     fingerprint: str,
     connect: Callable[[], AbstractContextManager["Federation"]],
     report: Report,
+    amend: Callable[[RunResults], RunResults] = lambda results: results,
 ) -> RunResults:
-    """Runs the federation that `connect` gives, unless the folder already holds its results."""
+    """Runs the federation that `connect` gives, unless the folder already holds its results.
+
+    amend: adds what needs no model, and so can be asked of a finished run too.
+    """
     with folder.locked():
         folder.check(study, fingerprint, kind)
         if results := folder.finished(study):
@@ -35,6 +42,12 @@ def start_or_resume(
 
             with connect() as federation:
                 results = run(federation, folder)
+        if (amended := amend(results)).stored() != results.stored():
+            results = amended
+            (folder / files.REPORT).unlink(missing_ok=True)
+            as_run = {name: results.settings[name] for name in ("rounds", "baselines")}
+            write_text(folder / files.STUDY, to_toml(study.model_copy(update=as_run)))
+            write_results(folder / files.METRICS, results)
         if not folder.has_its_report(study):
             if not study.report_images:
                 shutil.rmtree(folder / files.PICTURES, ignore_errors=True)

@@ -13,7 +13,7 @@ from oncofed.algorithms.registry import SHIPPED, MethodName
 from oncofed.algorithms.settings import READ_BY, MethodSettings
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Names, Settings
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
@@ -25,7 +25,7 @@ from oncofed.study.recipes import recipe_values
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # Settings that add to a finished run.
-EXTENDING = frozenset({"rounds", "baselines"})
+EXTENDING = frozenset({"rounds", "baselines", "subgroup"})
 # Settings that say how the work is done, and may change while a run is under way.
 EXECUTING = frozenset(
     {
@@ -41,7 +41,7 @@ EXECUTING = frozenset(
 # Settings that need every site's images on one machine.
 NEEDS_POOLING = frozenset(
     {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
-    | {"fill_with_copies", "split_by_image", "score_all_images"}
+    | {"fill_with_copies", "split_by_image", "score_all_images", "subgroup"}
 )
 
 
@@ -51,8 +51,20 @@ class ReportSettings(Settings):
     )
 
 
+class SubgroupSettings(Settings):
+    subgroup: Names = Field(
+        (),
+        description="A table's column, such as age, whose values or bands are each scored too. "
+        "age:50,65 sets the bands' edges. Repeatable.",
+    )
+
+
 class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
     """The settings of a job that only reads images and runs a model on them."""
+
+
+class Scoring(Evaluation, SubgroupSettings):
+    """The settings of `oncofed evaluate`."""
 
 
 class Inspection(Evaluation, Preparation):
@@ -86,6 +98,7 @@ class Study(
     ModelSettings,
     Preparation,
     PartitionSettings,
+    SubgroupSettings,
     ReportSettings,
     SourceSettings,
     RunSettings,
@@ -148,7 +161,7 @@ OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
-        Run=[RunSettings, ReportSettings, MethodSettings],
+        Run=[RunSettings, ReportSettings, SubgroupSettings, MethodSettings],
         Data=[SourceSettings],
         Sites=[PartitionSettings],
         Model=[ModelSettings, Preparation],

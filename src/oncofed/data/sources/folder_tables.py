@@ -87,6 +87,7 @@ def _joined(tables: list[Source], splits: list[Split | None], listing: Listing) 
         source.unusable_rows += table.unusable_rows
         source.rows_without_file += table.rows_without_file
         source.notes += table.notes
+        source.rows |= table.rows
         for name, cells in table.identifiers.items():
             first_spelling = headings.setdefault(heading(name), name)
             source.identifiers.setdefault(first_spelling, {}).update(cells)

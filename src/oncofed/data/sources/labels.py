@@ -17,6 +17,7 @@ _NOT_CANCER = (
     "benign, benign without callback, normal, healthy, negative, neg, false, no, b, 0, "
     "non cancer, noncancer, non cancerous, noncancerous, no cancer, not cancer, non malignant"
 )
+NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
 USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(", "), 0)
 BARE_NUMBERS = "The labels are bare numbers. oncofed"
 

@@ -10,13 +10,12 @@ from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.columns import NoHeaderError, read_with_roles
 from oncofed.data.sources.identifiers import identifiers_in
-from oncofed.data.sources.labels import USUAL, plain
+from oncofed.data.sources.labels import NO_VALUE, USUAL, plain
 from oncofed.data.sources.listing import Listing, images_directly_in, names_an_image
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.sheet import Row, readings
 
-_NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
 _SAMPLED_ROWS = 200
 _SUMMARY = re.compile(r"(grand )?(total|sum|count|mean|average)\b", re.IGNORECASE)
 
@@ -46,7 +45,9 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
                 values["label"] = ""
             _add(source, number, values, files, overflows=any(cells[len(sheet.header) :]))
     source.entries = list(dict.fromkeys(source.entries))
-    rows = ((f[0], sheet.by_heading(c)) for (_, c), f in zip(sheet.rows, found, strict=True) if f)
+    rows = [(f[0], sheet.by_heading(c)) for (_, c), f in zip(sheet.rows, found, strict=True) if f]
+    for file, row in rows:
+        source.rows.setdefault(file, []).append(row)
     others = (name for column, name in enumerate(sheet.header) if column not in roles.values())
     source.identifiers = identifiers_in(rows, others)
     named = {file for files in found for file in files}
@@ -97,11 +98,11 @@ def _add(
         cause = f'"{name}" could be {some_of(files, 2, " or ")}. Give its folder and extension.'
     elif overflows:
         cause = "it has more cells than the header. Put quotation marks around text with commas."
-    elif plain(values["label"]) in _NO_VALUE:
+    elif plain(values["label"]) in NO_VALUE:
         cause = f'"{name}" has no label. Fill it in, or remove the row.'
     elif values.get("site") == "":
         cause = f'"{name}" has no site. Fill it in, or pass --site-column none.'
-    elif split not in _NO_VALUE and split not in SPLIT_NAMES:
+    elif split not in NO_VALUE and split not in SPLIT_NAMES:
         cause = (
             f'the split "{values["split"]}" is not train, validation or test. '
             "Correct it, or pass --split-column none."

@@ -26,6 +26,7 @@ _FIXED = {
     "custom_scenarios",
     "weights",
     "baselines",
+    "subgroup",
     *EXECUTING,
     *SourceSettings.model_fields,
 }

@@ -9,7 +9,8 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import figures_of
-from oncofed.report.run import words
+from oncofed.report.run import subgroups, words
+from oncofed.report.run.forest import forest
 from oncofed.report.run.tables import NAMES, estimate, tables_of
 from oncofed.runs import folder as files
 from oncofed.runs.results.model import Case, OfOneModel
@@ -17,7 +18,11 @@ from oncofed.runs.results.model import Case, OfOneModel
 
 def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     figures = figures_of(results, *_labels_and_probabilities(results, folder))
+    tables = tables_of(results) | {"subgroups": subgroups.table(results)}
+    if results.subgroups:
+        figures["subgroups"] = forest(results)
     helpers = {
+        "subgroups": subgroups,
         "words": words,
         "estimate": estimate,
         "names": NAMES,
@@ -26,7 +31,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     pages = {files.REPORT: "report.html"}
     if results.kind != "evaluate":
         pages[files.MODEL_CARD] = "model-card.md"
-    return Content(pages, tables_of(results), figures, helpers)
+    return Content(pages, tables, figures, helpers)
 
 
 def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple[Case, str]]]:

@@ -39,9 +39,20 @@ class Case(Record):
     file: str
 
 
+class SubgroupTest(Record):
+    """Whether one score differs between one column's subgroups."""
+
+    p: float | None = Field(description="Corrected for all such tests of the run (Bonferroni).")
+    compared: list[str] = Field(description="The subgroups that had enough patients.")
+
+
 class ModelResults(TestSummary, CommonResults):
     threshold: float = Field(description="Cancer is called at or above this probability.")
     patients: Scored | None = Field(None, description="By patient, where patients are known.")
+    subgroups: dict[str, dict[str, Scored]] = Field({}, description="By column and value.")
+    subgroup_tests: dict[str, dict[str, SubgroupTest]] = Field(
+        {}, description="By column and score."
+    )
     cases: list[Case] = Field([])
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
 from oncofed.base.wording import did_you_mean, some_of
 from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source, Split
 from oncofed.data.settings import SourceSettings
@@ -24,6 +25,7 @@ class Finding:
     site: str | None = None
     split: Split | None = None
     row: Mapping[str, str] = field(default_factory=dict)  # every cell, by its heading
+    traits: Mapping[str, str] = field(default_factory=dict)  # the same, of a table with no headings
 
 
 def join(
@@ -41,12 +43,13 @@ def join(
         if finding.key not in by_key or plain(finding.class_name) == "malignant":
             by_key[finding.key] = finding
     source = Source(listing.root, layout, columns=columns, may_be_partial=True)
-    seen = set()
+    seen, of_image = set(), gather(findings, lambda finding: finding.key)
     for path in listing.images:
         if found := by_key.get(key_of(path) or ""):
             seen.add(found.key)
             entry = Entry(path, found.class_name, found.patient, found.site, found.split)
             source.entries.append(entry)
+            source.rows[path] = [each.row or each.traits for each in of_image[found.key]]
             if found.row and "patient" in columns:
                 source.identifiers.setdefault("patient_id", {})[path] = found.row.get(
                     "patient_id", ""

@@ -12,6 +12,7 @@ from oncofed.data.sources.patients import MIAS_NAME
 from oncofed.data.sources.sheet import MOST_BYTES
 
 _ROW = re.compile(r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b)")
+_TRAITS = ("tissue", "abnormality")  # the two columns after the film's name
 _CLASSES = {None: "normal", "B": "benign", "M": "malignant"}
 
 
@@ -19,7 +20,7 @@ def read(listing: Listing, settings: SourceSettings) -> Source | None:
     if not any(map(_film, listing.images)):
         return None
     findings = [
-        Finding(match[1], f"{table}, row {number}", _CLASSES[match[2]])
+        Finding(match[1], f"{table}, row {number}", _CLASSES[match[2]], traits=_traits(line))
         for table in listing.tables
         if table.suffix.lower() == ".txt"
         for number, line in enumerate(read_text(table, MOST_BYTES).split("\n"), start=1)
@@ -30,6 +31,10 @@ def read(listing: Listing, settings: SourceSettings) -> Source | None:
     source = join(listing, "mini-MIAS", findings, _film, settings)
     source.notes.append("Normal films count as not cancer; --exclude normal leaves them out.")
     return source
+
+
+def _traits(line: str) -> dict[str, str]:
+    return dict(zip(_TRAITS, line.split()[1:], strict=False))
 
 
 def _film(path: Path) -> str | None:

@@ -1,0 +1,64 @@
+"""Tests whether a score differs between subgroups, by Cochran's Q.
+
+Each score is a mean over images: of hits, or for the AUC of DeLong's placements. Their variance is
+pooled over the subgroups, as if these did not differ, and grows with the correlation among one
+patient's images. For sensitivity and one image a patient, this is Pearson's chi-squared test.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import chdtrc
+from scipy.stats import rankdata
+
+from oncofed.metrics.scores import Predictions
+
+TESTED = ("auc", "sensitivity", "specificity")
+FEWEST_PATIENTS = 10  # of each class that the score reads, for a subgroup to be in its test
+_CLASSES = {"auc": (0, 1), "sensitivity": (1,), "specificity": (0,)}
+
+
+def heterogeneity(
+    score: str, subgroups: Mapping[str, Predictions]
+) -> tuple[float | None, list[str]]:
+    """The p-value, and the subgroups that were large enough to be compared."""
+    classes = _CLASSES[score]
+    large = {
+        name: own
+        for name, own in subgroups.items()
+        if all(len(np.unique(own.groups[own.labels == c])) >= FEWEST_PATIENTS for c in classes)
+    }
+    if len(large) < 2:
+        return None, []
+    variances = np.zeros(len(large))
+    for label in classes:
+        terms = [_terms(score, own, label) for own in large.values()]
+        variances += _variances(terms, [own.groups[own.labels == label] for own in large.values()])
+    if not variances.all():  # every image has the same outcome
+        return 1.0, list(large)
+    means = np.array([own.mean() for own in terms])  # the same for either class's placements
+    q = ((means - np.average(means, weights=1 / variances)) ** 2 / variances).sum()
+    return float(chdtrc(len(large) - 1, q)), list(large)
+
+
+def _terms(score: str, predictions: Predictions, label: int) -> np.ndarray:
+    """For each image of the class, a number from 0 to 1. Their mean is the score."""
+    is_own = predictions.labels == label
+    if score != "auc":
+        return (predictions.predicted[is_own] == label).astype(float)
+    values = predictions.probabilities if label else -predictions.probabilities
+    return (rankdata(values)[is_own] - rankdata(values[is_own])) / (~is_own).sum()
+
+
+def _variances(terms: Sequence[np.ndarray], patients: Sequence[np.ndarray]) -> np.ndarray:
+    """Of each subgroup's mean, if all have one distribution."""
+    every = np.concatenate(terms)
+    centre, variance = every.mean(), every.var()
+    products, pairs = 0.0, []  # over the ordered pairs of one patient's images
+    for own, groups in zip(terms, patients, strict=True):
+        _, patient, images = np.unique(groups, return_inverse=True, return_counts=True)
+        products += (np.bincount(patient, own - centre) ** 2).sum() - ((own - centre) ** 2).sum()
+        pairs.append((images * (images - 1)).sum())
+    covariance = np.clip(products / max(sum(pairs), 1), 0, variance)
+    sizes = np.array([len(own) for own in terms])
+    return (sizes * variance + np.array(pairs) * covariance) / sizes**2

@@ -1,0 +1,52 @@
+"""A report's part on subgroups: a table, and what their tests found."""
+
+from oncofed.base.wording import printable
+from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
+from oncofed.report.run.tables import NAMES, estimate
+from oncofed.report.table import Table
+from oncofed.runs.results.model import OfOneModel
+
+_LEVEL = 0.05
+
+
+def table(results: OfOneModel) -> Table:
+    rows = [
+        [column, value, own.test.images, own.test.cancers, *(estimate(own, s) for s in TESTED)]
+        for column, values in results.subgroups.items()
+        for value, own in values.items()
+    ]
+    return Table(["Column", "Subgroup", "Images", "Cancers", *(NAMES[s] for s in TESTED)], rows)
+
+
+def findings(results: OfOneModel) -> list[str]:
+    """A sentence for each column."""
+    sentences = []
+    for column, tests in results.subgroup_tests.items():
+        made = {score: test.p for score, test in tests.items() if test.p is not None}
+        differing = [score for score, p in made.items() if p < _LEVEL]
+        parts = {
+            "differs in": [_with_p(score, made[score]) for score in differing],
+            "shows no clear difference in": [
+                _with_p(score, p) for score, p in made.items() if score not in differing
+            ],
+            "has too few patients to be compared in": [_named(s) for s in tests if s not in made],
+        }
+        said = [f"{verb} {', '.join(scores)}" for verb, scores in parts.items() if scores]
+        sentences.append(f"By {printable(column)}, the model {'; it '.join(said)}.")
+    return sentences
+
+
+def method() -> str:
+    return (
+        f"A test compares the subgroups with at least {FEWEST_PATIENTS} patients of each class "
+        "that its score reads, and not the blanks. Each p is corrected for all these tests "
+        "(Bonferroni). No clear difference is no proof of equality: see how wide the intervals are."
+    )
+
+
+def _named(score: str) -> str:
+    return "AUC" if score == "auc" else score
+
+
+def _with_p(score: str, p: float) -> str:
+    return f"{_named(score)} ({'p < 0.001' if p < 0.001 else f'p = {p:.2g}'})"

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from scipy.stats import chi2_contingency
+from sklearn.metrics import roc_auc_score
+
+from oncofed.metrics.heterogeneity import TESTED, _terms, heterogeneity
+from oncofed.metrics.scores import Predictions
+
+
+def drawn(random, patients, views=1, gap=1.5):
+    """A third have cancer. One patient's views agree closely."""
+    labels = (np.arange(patients) % 3 == 0).astype(int).repeat(views)
+    values = gap * labels + random.normal(size=patients).repeat(views)
+    values = (values + 0.3 * random.normal(size=len(labels))).round(1)
+    groups = np.arange(patients).repeat(views)
+    return Predictions(labels, values, (values > gap / 2).astype(int), groups, labels * 0)
+
+
+@pytest.mark.parametrize(("score", "label"), [("sensitivity", 1), ("specificity", 0)])
+def test_with_one_image_a_patient_it_is_pearsons_test(score, label):
+    random = np.random.default_rng(0)
+    parts = {str(n): drawn(random, n, gap=n / 60) for n in (45, 90, 150)}
+    counts = [np.bincount(own.predicted[own.labels == label]) for own in parts.values()]
+    assert heterogeneity(score, parts)[0] == pytest.approx(chi2_contingency(counts).pvalue)
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_either_classs_placements_average_to_the_auc(label):
+    own = drawn(np.random.default_rng(1), 60)
+    expected = roc_auc_score(own.labels, own.probabilities)
+    assert _terms("auc", own, label).mean() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("score", TESTED)
+@pytest.mark.parametrize("views", [1, 4])
+def test_equal_subgroups_rarely_differ_and_unequal_ones_mostly_do(score, views):
+    random = np.random.default_rng(2)
+
+    def share_found(gaps, trials):
+        draws = (
+            {str(n): drawn(random, n, views, g) for n, g in zip((30, 90, 180), gaps, strict=True)}
+            for _ in range(trials)
+        )
+        return np.mean([heterogeneity(score, parts)[0] < 0.05 for parts in draws])
+
+    assert 0.015 < share_found((1.5, 1.5, 1.5), 400) < 0.08
+    assert share_found((1.5, 0.3, 2.5), 40) > 0.8
+
+
+def test_small_subgroups_are_left_out_and_flawless_ones_do_not_differ():
+    random = np.random.default_rng(3)
+    parts = {name: drawn(random, n, 4, gap=40) for name, n in (("a", 30), ("b", 27), ("c", 30))}
+    assert heterogeneity("auc", parts) == (1, ["a", "c"])
+    assert heterogeneity("specificity", parts) == (1, ["a", "b", "c"])
+    assert heterogeneity("auc", {name: parts[name] for name in "ab"}) == (None, [])
