@@ -5,7 +5,7 @@ from pathlib import Path
 
 from oncofed.cli.flags import default_of, help_of, own_first
 from oncofed.runs.results import json_schema
-from oncofed.study.grids import GRIDS
+from oncofed.study.grids import GRIDS, WorkerSettings
 from oncofed.study.schema import SECTIONS, Study
 
 OPENING = """# Settings
@@ -22,7 +22,12 @@ The options of [your own method](own-method.md) are settings too.
 def settings_page():
     lines = [OPENING]
     sections = [(title, Study, names) for title, names in SECTIONS.items()]
-    sections += [(f"Only for {command}", own, own_first(own)) for command, own in GRIDS.items()]
+    workers = list(WorkerSettings.model_fields)
+    sections.append(("For folds, compare and tune", WorkerSettings, workers))
+    for command, own in GRIDS.items():
+        sections.append(
+            (f"Only for {command}", own, [n for n in own_first(own) if n not in workers])
+        )
     for title, schema, names in sections:
         lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
         lines += [f"| `{n}` | {default_of(schema, n)} | {help_of(schema, n)} |" for n in names]

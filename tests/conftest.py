@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from making import METRICS_SCHEMA, TINY, class_folders
+from making import METRICS_SCHEMA, TINY, class_folders, clinic
 
 import oncofed
 from oncofed.base.process import set_up_process
@@ -87,3 +87,9 @@ def finished(hospitals, tmp_path_factory):
     """A run that tests may read but not change."""
     out = tmp_path_factory.mktemp("finished") / "run"
     return out, oncofed.train(hospitals, out=out, baselines=True, **TINY)
+
+
+@pytest.fixture(scope="session")
+def clinics(tmp_path_factory):
+    root = tmp_path_factory.mktemp("clinics")
+    return [clinic(root / name, seed) for seed, name in enumerate(("east", "west"))]

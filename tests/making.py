@@ -162,3 +162,20 @@ def in_this_process(*arguments, **settings):
 
 def oncofed_cli(*arguments, **settings):
     return subprocess.run(command(*arguments, **settings), capture_output=True, text=True)
+
+
+def clinic(root, seed=0, patients=20):
+    """A table of two views of both sides. The left of every other patient has cancer.
+
+    The images show it only faintly, and `marker` plainly, where it is not blank.
+    """
+    random, lines = np.random.default_rng(seed), ["path,label,patient,side,marker,scanner"]
+    for number in range(4 * patients):
+        patient, side = number // 4, "LR"[number // 2 % 2]
+        label = int(side == "L" and patient % 2)
+        save(root / f"{number}.png", texture([seed, number], blur=1 - 0.01 * label))
+        marker = f"{500 + 30 * label + 6 * random.normal():.1f}" if number % 11 else "NA"
+        scanner = "old" if patient == 0 else "AB"[patient // 2 % 2]
+        lines.append(f"{number}.png,{label},{seed}-{patient},{side},{marker},{scanner}")
+    (root / "labels.csv").write_text("\n".join(lines))
+    return root / "labels.csv"

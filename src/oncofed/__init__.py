@@ -10,10 +10,20 @@ from typing import TYPE_CHECKING, Any
 from oncofed.base.errors import OncofedError
 
 if TYPE_CHECKING:
-    from oncofed.api import combine, compare, evaluate, load_model, train, tune
+    from oncofed.api import combine, compare, compare_runs, evaluate, load_model, train, tune
     from oncofed.study.schema import Study
 
-__all__ = ["OncofedError", "Study", "combine", "compare", "evaluate", "load_model", "train", "tune"]
+__all__ = [
+    "OncofedError",
+    "Study",
+    "combine",
+    "compare",
+    "compare_runs",
+    "evaluate",
+    "load_model",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from oncofed.base.files import PathLike, absolute
 from oncofed.experiments.tune.combine import combine as combine
-from oncofed.report import draw_report
+from oncofed.report import draw_report, redraw_report
 from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
-from oncofed.study.given import Config, given_in, load_study
+from oncofed.study.given import Config, given_in
+from oncofed.study.grids import WorkerSettings
 from oncofed.study.schema import Evaluation, Scoring
 from oncofed.study.schema import Study as Study
 
@@ -29,10 +30,12 @@ def train(
     Each item of `data` is a site. `settings` override `config`, a `Study` or a study file.
     `method` may be a class of your own. Calling it again resumes an unfinished run.
     """
-    from oncofed.runs.simulation.train import train as run
+    from oncofed.experiments.folds.command import train_or_cross_validate as run
+    from oncofed.experiments.grid import split_settings
 
-    study = load_study(config, {"data": data or None, **settings})
-    return run(study, RunFolder(absolute(out)), draw_report).stored()
+    given = given_in(config, {"data": data or None, **settings})
+    workers, given = split_settings(given, WorkerSettings)
+    return run(given.study(), RunFolder(absolute(out)), draw_report, workers).stored()
 
 
 def compare(
@@ -88,7 +91,19 @@ def evaluate(
     paths = [data] if isinstance(data, str | os.PathLike) else data
     chosen = checked(Scoring, settings)
     loaded, folder = LoadedModel(absolute(run), chosen), absolute(out) if out else None
-    return score(loaded, list(map(absolute, paths)), chosen.subgroup, folder, draw_report).stored()
+    return score(
+        loaded, list(map(absolute, paths)), chosen, folder, draw_report, redraw_report
+    ).stored()
+
+
+def compare_runs(first: PathLike, second: PathLike) -> dict[str, Any]:
+    """Compares two finished runs or evaluations, on the test images that they share.
+
+    A difference is the first one's score less the second's.
+    """
+    from oncofed.experiments.pairing import compare_runs as run
+
+    return run(RunFolder(absolute(first)), RunFolder(absolute(second))).stored()
 
 
 def load_model(run: PathLike, **settings: Any) -> "Model":

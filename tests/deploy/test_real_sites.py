@@ -46,8 +46,11 @@ def test_real_sites_give_the_simulators_model_and_scores(tables, finished, tmp_p
     assert real["threshold"] == simulated["threshold"]
     for name in ("tp", "fp", "f1", "loss", "brier", "groups"):
         assert real["test"][name] == pytest.approx(simulated["test"][name])
-    own = rows_of(next(tmp_path.glob("a/runs/*/predictions.csv")))
-    assert own == [r for r in rows_of(tmp_path / "simulated/predictions.csv") if r["site"] == "a"]
+    own, theirs = (  # each numbers its groups by itself
+        [r | {"group": ""} for r in rows_of(next(tmp_path.glob(place))) if r["site"] == "a"]
+        for place in ("a/runs/*/predictions.csv", "simulated/predictions.csv")
+    )
+    assert own == theirs and own[0]["patient"].startswith(f"{MARKER}-")
     assert not holding_marker(tmp_path / "real")
     assert not any(MARKER.encode() in reply for *_, reply in link.sent)
 

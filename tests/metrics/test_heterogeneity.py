@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import chi2_contingency
+from scipy.stats import chi2_contingency, f_oneway
 from sklearn.metrics import roc_auc_score
 
-from oncofed.metrics.heterogeneity import TESTED, _terms, heterogeneity
+from oncofed.metrics import sums
+from oncofed.metrics.heterogeneity import TESTED, heterogeneity, heterogeneity_of_sums, terms_of
 from oncofed.metrics.scores import Predictions
 
 
@@ -28,7 +29,7 @@ def test_with_one_image_a_patient_it_is_pearsons_test(score, label):
 def test_either_classs_placements_average_to_the_auc(label):
     own = drawn(np.random.default_rng(1), 60)
     expected = roc_auc_score(own.labels, own.probabilities)
-    assert _terms("auc", own, label).mean() == pytest.approx(expected)
+    assert terms_of("auc", own, label).mean() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("score", TESTED)
@@ -53,3 +54,17 @@ def test_small_subgroups_are_left_out_and_flawless_ones_do_not_differ():
     assert heterogeneity("auc", parts) == (1, ["a", "c"])
     assert heterogeneity("specificity", parts) == (1, ["a", "b", "c"])
     assert heterogeneity("auc", {name: parts[name] for name in "ab"}) == (None, [])
+
+
+def test_from_sums_alone_the_test_is_an_analysis_of_variance_over_patients():
+    hits = [np.arange(size) < found for size, found in ((60, 45), (90, 54), (40, 22))]
+    parts = {}
+    for number, own in enumerate(hits):
+        calls, groups = own.repeat(3) * 1, np.arange(len(own)).repeat(3)
+        found = Predictions(0 * calls + 1, 0.2 + 0.6 * calls, calls, groups, 0 * calls)
+        parts[str(number)] = sums.add_up(found, np.zeros(0, int), number)
+    p, compared = heterogeneity_of_sums("sensitivity", parts)
+    assert (
+        p == pytest.approx(f_oneway(*(own * 1.0 for own in hits)).pvalue, rel=0.2)
+        and len(compared) == 3
+    )

@@ -34,6 +34,7 @@ def test_every_score_equals_scikit_learns_with_ties_and_weights(rows):
         "balanced_accuracy": sk.balanced_accuracy_score(y, called, sample_weight=w),
         "accuracy": sk.accuracy_score(y, called, sample_weight=w),
         "precision": sk.precision_score(y, called, sample_weight=w),
+        "npv": sk.precision_score(y, called, pos_label=0, sample_weight=w),
         "f1": sk.f1_score(y, called, sample_weight=w),
         "weighted_precision": sk.precision_score(y, called, **both),
         "weighted_recall": sk.recall_score(y, called, **both),

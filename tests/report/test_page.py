@@ -50,7 +50,7 @@ def in_chromium(run, folder, width):
 def test_the_page_stands_alone_and_opens_with_the_answer(finished, tmp_path, width):
     run, metrics = finished
     page, test = in_chromium(run, tmp_path, width), metrics["test"]
-    assert len(page["images"]) == 6 + len(metrics["cases"]) > 6 and all(page["images"])
+    assert len(page["images"]) == 8 + len(metrics["cases"]) > 8 and all(page["images"])
     assert page["overflow"] == 0
     assert f"found {test['tp']} of {test['tp'] + test['fn']} cancer images" in page["text"][:250]
     for expected in (

@@ -36,12 +36,12 @@ def test_a_key_that_a_folder_lacks_means_what_its_release_did(finished, hospital
 
 def test_a_later_setting_changes_a_definition_only_when_it_is_used(monkeypatch, tmp_path):
     class Later(Study):
-        folds: int = 1
+        layers: int = 1
 
-    monkeypatch.setitem(ADDED_SINCE, "folds", 1)
-    stored, folded = definition_of(Study()), Later(folds=5)
+    monkeypatch.setitem(ADDED_SINCE, "layers", 1)
+    stored, layered = definition_of(Study()), Later(layers=5)
     assert definition_of(Later()) == stored
-    with pytest.raises(OncofedError, match=r"folds = 1 \(now 5\)"):
-        definition.check_unchanged(tmp_path, stored, definition_of(folded), folded.method)
-    with pytest.raises(OncofedError, match=r"folds = 5 \(now 1\)"):
-        definition.check_unchanged(tmp_path, definition_of(folded), stored, folded.method)
+    with pytest.raises(OncofedError, match=r"layers = 1 \(now 5\)"):
+        definition.check_unchanged(tmp_path, stored, definition_of(layered), layered.method)
+    with pytest.raises(OncofedError, match=r"layers = 5 \(now 1\)"):
+        definition.check_unchanged(tmp_path, definition_of(layered), stored, layered.method)

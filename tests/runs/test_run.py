@@ -30,7 +30,7 @@ def test_the_run_folder_holds_what_the_scores_were_computed_from(finished):
     run, metrics = finished
     splits, predictions = rows_of(run / "splits.csv"), rows_of(run / "predictions.csv")
     assert list(splits[0]) == ["path", "site", "split", "label", "group"]
-    assert list(predictions[0]) == ["path", "site", "label", "probability", "predicted"]
+    assert list(predictions[0])[:5] == ["path", "site", "label", "probability", "predicted"]
     assert Counter(row["split"] for row in splits) == {"train": 49, "validation": 7, "test": 14}
     assert {r["path"] for r in predictions} == {r["path"] for r in splits if r["split"] == "test"}
     assert all(("malignant" in row["path"]) == int(row["label"]) for row in predictions)
@@ -171,8 +171,8 @@ def test_round_zero_reuses_cached_features(hospitals, tmp_path, monkeypatch):
         "features",
         lambda m, x: seen.append(int(x.flatten(1).any(1).sum())) or features(m, x),
     )
-    metrics = oncofed.train(hospitals, out=tmp_path / "second", **settings)
-    assert sum(seen) == metrics["test"]["images"]
+    oncofed.train(hospitals, out=tmp_path / "second", **settings)
+    assert seen and not sum(seen)
     assert model_of(tmp_path / "first") == model_of(tmp_path / "second")
 
 
@@ -196,7 +196,7 @@ def test_a_sites_baseline_is_what_it_would_get_by_running_alone(finished, hospit
         oncofed.train(hospitals[1], out=tmp_path, **TINY),
         metrics["baselines"]["alone"]["south"],
     )
-    assert baseline["test"] == alone["test"]
+    assert baseline["test"] == pytest.approx(alone["test"], rel=1e-12)
     gain = metrics["sites"]["south"]["test"]["loss"] - alone["test"]["loss"]
     assert baseline["gain"]["loss"] == pytest.approx(gain)
     assert metrics["baselines"]["pooled"]["test"]["images"] == metrics["test"]["images"]

@@ -14,6 +14,7 @@ from oncofed.base.tensors import Tensors
 _SIGNS = torch.tensor([-1.0, 1.0], dtype=torch.float64)
 _LEAST_COMPARABLE = 0.1  # share of the evidence that must lie within sites
 _FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay small
+_COVARIATE_PENALTY = 10  # times the strength, on a standardised number or a category
 _LARGEST_SCALE = 6.0  # of logits: beyond it, fine-tuning would start with no gradient left
 
 
@@ -77,8 +78,10 @@ class Heads:
 class Ridge:
     """Weighted ridge regression of ±1 on standardised features, from each site's `moments`."""
 
-    def __init__(self, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int) -> None:
-        """sites: each one's moments, and its `Balance.weights`."""
+    def __init__(
+        self, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int, covariates: int = 0
+    ) -> None:
+        """sites: each one's moments and `Balance.weights`. covariates: how many last inputs."""
         square, counts, sums, weights = torch.zeros(()), [], [], []
         for site, per_image in sites:
             counts.append(site["counts"])
@@ -99,6 +102,8 @@ class Ridge:
         covariance = square - self._mean.outer(self._mean)
         self.deviation = covariance.diagonal().clamp(min=0).sqrt()
         self.deviation += _FLOOR * self.deviation.mean() + 1e-12
+        if covariates:  # which the penalty that suits hundreds of features would all but erase
+            self.deviation[-covariates:] = (_COVARIATE_PENALTY / len(self.deviation)) ** 0.5
         variances, self._axes = torch.linalg.eigh(covariance / self.deviation.outer(self.deviation))
         self._variances = variances.clamp(min=0)
         self._means = (means - self._mean) / self.deviation @ self._axes

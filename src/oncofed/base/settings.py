@@ -32,7 +32,7 @@ def lower_case(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return (value,) if isinstance(value, str | int) else value
+    return (value,) if isinstance(value, str | int | float) else value
 
 
 def _comma_separated(value: Any) -> Any:

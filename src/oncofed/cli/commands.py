@@ -10,12 +10,12 @@ import typer
 import oncofed
 from oncofed.base.files import absolute
 from oncofed.cli import federation
-from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_show, show
+from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_show, say, show
 from oncofed.cli.flags import command_with
 from oncofed.cli.presets import write_preset
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
-from oncofed.study.grids import Comparison, Tuning
+from oncofed.study.grids import Comparison, Tuning, WorkerSettings
 from oncofed.study.schema import Evaluation, Inspection, ReportSettings, Scoring, Study
 
 app = typer.Typer(
@@ -119,6 +119,7 @@ def inspect(
 @command_with(
     app,
     Study,
+    grid=WorkerSettings,
     epilog="Example: oncofed train hospital-a hospital-b --method scaffold --out runs/first",
 )
 def train(
@@ -176,6 +177,22 @@ def tune(
         out,
         as_json,
     )
+
+
+@app.command(epilog="Example: oncofed compare-runs runs/first runs/second")
+def compare_runs(
+    first: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run or evaluation.")],
+    second: Annotated[Path, typer.Argument(metavar="OTHER", help="The one to set against it.")],
+    as_json: Json = False,
+) -> None:
+    """Test whether two finished runs differ, on the test images that they share."""
+    from oncofed.cli.summary import show_pairing
+
+    found = oncofed.compare_runs(first, second)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show_pairing(found)
 
 
 @app.command(epilog="Example: oncofed new mammography")
@@ -260,6 +277,11 @@ def export(
     width, height = preparation.width_and_height
     print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
     print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
+    if loaded.metadata.covariates:
+        print("And covariates as float32 (images, columns), with NaN for a blank:")
+    for each in loaded.metadata.covariates:
+        codes = ", ".join(f"{place} for {name}" for place, name in enumerate(each.categories))
+        say(f"  {each.column}: {codes or 'its number'}")
 
 
 @command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")

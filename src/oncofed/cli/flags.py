@@ -26,8 +26,10 @@ _METAVARS |= {
     "space": "NAME=...",
     "scheduler": "ADDRESS",
     "optima": "FILE",
-    "subgroup": "COLUMN",
+    "folds": "K|sites",
 }
+_METAVARS |= dict.fromkeys(("subgroup", "unit", "covariate"), "COLUMN")
+_METAVARS |= dict.fromkeys(("at_specificity", "at_sensitivity", "prevalence"), "X,Y")
 
 
 def command_with(
@@ -47,7 +49,7 @@ def command_with(
 
     class Command(TyperCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-            flags = [_flag(grid, name, "Grid") for name in own_first(grid)]
+            flags = [_flag(grid, name, "Many runs") for name in own_first(grid)]
             panels = {name: title for title, section in SECTIONS.items() for name in section}
             panels |= {name: "Run" for name in schema.model_fields if name not in panels}
             flags += [
@@ -117,7 +119,7 @@ def default_of(schema: type[Settings], name: str) -> str:
         return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
     default = schema.model_fields[name].default
     if isinstance(default, tuple):
-        return ",".join(default)
+        return ",".join(map(str, default))
     return "" if default in (None, {}) else str(default).lower()
 
 

@@ -11,11 +11,13 @@ from oncofed.base.formats import Stored
 from oncofed.base.wording import counted, duration
 from oncofed.cli.arguments import say
 from oncofed.data.sources.labels import BARE_NUMBERS
+from oncofed.experiments.pairing import Pairing
+from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
-from oncofed.report.run import subgroups, tables
+from oncofed.report.run import covariates, folds, subgroups, tables, use
 from oncofed.report.run.words import what_is_unscored, what_was_kept
-from oncofed.report.table import Table, shown
+from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS
 from oncofed.runs.results import parse_results
@@ -46,7 +48,28 @@ def show_summary(stored: Stored, folder: Path) -> None:
     print(f"Report: {folder / REPORT}")
 
 
-def show_table(table: Table) -> None:
+def show_pairing(stored: Stored) -> None:
+    found = Pairing.model_validate(stored)
+    test, rows = found.first.test, []
+    for name in (*_SHOWN, "balanced_accuracy", "average_precision", "brier"):
+        gap = Estimate(found.difference[name], found.intervals[name], signed=True)
+        scores = (tables.estimate(own, name) for own in (found.first, found.second))
+        rows.append([tables.NAMES[name], *scores, gap, found.p.get(name)])
+    print(
+        f"\nOn {counted(test.images, 'shared image')}, {test.cancers:,} with cancer; 95% intervals"
+    )
+    show_table(Table(["Score", "First", "Second", "First less second", "p"], rows), digits=3)
+    verdicts = {
+        1: "The first is clearly better",
+        0: "Neither is clearly better",
+        -1: "The second is clearly better",
+    }
+    gap = Estimate(found.difference.auc, found.intervals.auc)
+    caution = "That holds for these two models. To compare methods over seeds, use `compare`."
+    print("", *found.notes, f"{verdicts[gap.sign]} by AUC. {caution}", sep="\n")
+
+
+def show_table(table: Table, digits: int = 2) -> None:
     drawn = rich.table.Table(
         box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
     )
@@ -56,7 +79,7 @@ def show_table(table: Table) -> None:
             heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text
         )
     for row in table.rows:
-        drawn.add_row(*(Text(shown(cell, 2)) for cell in row))
+        drawn.add_row(*(Text(shown(cell, digits)) for cell in row))
     console = Console(highlight=False)
     console.width = console.width if console.is_terminal else 120
     console.print(drawn)
@@ -74,12 +97,27 @@ def _show_scores(results: OfOneModel) -> None:
     show_table(Table(["Site", "Cancer/all", *(tables.NAMES[name] for name in _SHOWN)], rows))
     if unscored := what_is_unscored(results):
         print(unscored)
+    if units := results.units:
+        scores = ", ".join(f"{tables.NAMES[s]} {tables.estimate(units, s).text(2)}" for s in _SHOWN)
+        say(f"In {counted(units.test.images, 'unit')} by {' and '.join(units.columns)}: {scores}.")
+    if results.at_prevalence or _has_own_points(results):
+        print()
+        show_table(use.table(results))
     if results.subgroups:
         print()
         show_table(subgroups.table(results))
         print("", *subgroups.findings(results), sep="\n")
     if results.kind != "evaluate":
+        if results.seen:
+            say(f"\n{folds.drop(results)}")
+        if results.covariates:
+            say(f"\n{covariates.finding(results, results.covariates)}")
         print(f"\n{what_was_kept(results)}")
+
+
+def _has_own_points(results: OfOneModel) -> bool:
+    usual = OperatingSettings().model_dump(mode="json")
+    return any(results.settings.get(name, value) != value for name, value in usual.items())
 
 
 def _show_comparison(results: GridResults) -> None:

@@ -71,6 +71,7 @@ class DataAccount(Record):
     tied_by: list[str] = Field([], description="What keeps images together, besides patients.")
     skipped: list[str]
     conflicts: list[list[str]] = Field([], description="Copies that were labelled both ways.")
+    left_out: dict[str, int] | None = Field(None, description="Files and rows, by the reason.")
     notes: list[str]
     synthetic: bool
     appearances: list[Appearance] = Field([], description="Of each site that trained.")
@@ -104,6 +105,21 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
         tied_by=list(dict.fromkeys(name for s in found.sources for name in s.tied_by)),
         skipped=[str(problem) for problem in found.unusable],
         conflicts=[[str(image.path) for image in copies] for copies in found.conflicts],
+        left_out=_left_out(found),
         notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
         synthetic=any(map(holds_phantoms, {image.path.parent for image in images})),
     )
+
+
+def _left_out(found: Survey) -> dict[str, int]:
+    sources = found.sources
+    counts = {
+        "of an excluded class": sum(source.excluded for source in sources),
+        "with no row in the table": sum(len(source.files_without_row) for source in sources),
+        "in the table, with no file": sum(len(source.rows_without_file) for source in sources),
+        "with an unusable row": sum(len(source.unusable_rows) for source in sources),
+        "unreadable": len(found.unreadable),
+        "masks or overlays": sum(len(source.not_scans) for source in sources),
+        "copies under both labels": sum(map(len, found.conflicts)),
+    }
+    return {reason: count for reason, count in counts.items() if count}

@@ -47,6 +47,7 @@ class Examples:
         self.images = sorted(images, key=lambda i: (i.info.picture, i.copy, i.label, i.group))
         self.labels = np.array([image.label for image in self.images], np.int64)
         self.groups = np.array([image.group for image in self.images], np.int64)
+        self.covariates = np.array([image.covariates for image in self.images], np.float32, ndmin=2)
         self.cache = cache
         self._shifts, self._view, self._seed = shifts, view, seed
 
@@ -55,7 +56,10 @@ class Examples:
 
     def only(self, chosen: np.ndarray) -> "Examples":
         """The images that a mask picks."""
-        images = [self.images[index] for index in np.flatnonzero(chosen)]
+        return self.of([self.images[index] for index in np.flatnonzero(chosen)])
+
+    def of(self, images: Sequence[Image]) -> "Examples":
+        """Other images, served as these are."""
         return Examples(images, self._shifts, self.cache, self._view, self._seed)
 
     @cached_property

@@ -64,6 +64,7 @@ class Source:
     # Other columns that may say which images belong together: each image's cell, by heading.
     identifiers: dict[str, dict[Path, str]] = field(default_factory=dict)
     rows: dict[Path, list[Cells]] = field(default_factory=dict)  # each image's, in its table
+    excluded: int = 0  # images of the classes that were to be left out
     tied_by: list[str] = field(default_factory=list)  # what joins its images, besides patients
     tables: list[Path] = field(default_factory=list)  # that lie in it, whether read or not
     hint: str = ""  # what else it might be, should its classes be unknown
@@ -119,4 +120,12 @@ class Image:
     split: Split | None = None
     group: int = 0  # shared by a patient's images, their copies and their neighbours
     copy: int = 0  # above 0, an augmented copy that was made to fill a scenario's counts
+    fold: int = 0  # from 1: the one that tests it, in a cross-validation
     cells: Cells = field(default_factory=dict, compare=False)
+    covariates: tuple[float, ...] = field(default=(), compare=False)  # NaN is a blank
+    written_patient: str | None = field(default=None, compare=False)
+
+    @property
+    def patient_id(self) -> str:
+        """The patient as DATA spells it, or nothing. `patient` is spelt plainly, to be compared."""
+        return (self.written_patient or self.patient) if self.patient else ""

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oncofed.base.settings import AnyCase, Names, Settings
+from oncofed.base.settings import AnyCase, Names, Settings, lower_case
 from oncofed.data.splits.plans import Scenario, sites_of
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
+MOST_FOLDS = 100
 
 
 class SourceSettings(Settings):
@@ -96,6 +97,15 @@ class AugmentSettings(Settings):
     contrast: float = Field(0.1, ge=0, lt=1, description="The largest random change of contrast.")
 
 
+def _folds(value: Any) -> Any:
+    match = re.fullmatch(r"(sites *:? *)?(\d{1,9})?(?:\.0)?", lower_case(str(value)))
+    if not match or not any(match.groups()) or not 2 <= int(match[2] or 2) <= MOST_FOLDS:
+        raise ValueError(f"give a number from 2 to {MOST_FOLDS}, sites, or such as sites:5")
+    if not match[1]:
+        return int(match[2])
+    return f"sites:{int(match[2])}" if match[2] else "sites"
+
+
 class PartitionSettings(Settings):
     sites: int | None = Field(
         None, ge=1, le=10_000, description="Pool the data and deal it out to this many sites."
@@ -122,6 +132,14 @@ class PartitionSettings(Settings):
     )
     test_share: float = Field(
         0.2, gt=0, lt=1, description="Each site's share of images for the test."
+    )
+    folds: Annotated[int | str, BeforeValidator(_folds)] | None = Field(
+        None,
+        description="Cross-validate, so that every image is tested: a number of folds by patient, "
+        "sites to leave each site out in turn, or sites:5 to leave out five groups of them.",
+    )
+    fold: int | None = Field(
+        None, ge=1, description="Run only this one of the folds, as an ordinary run."
     )
     split_seed: int | None = Field(
         None,
@@ -165,6 +183,24 @@ class PartitionSettings(Settings):
             raise ValueError(
                 "a scenario splits after it deals: with split_seed or tune, use --sites N"
             )
+        if self.fold and not self.folds:
+            raise ValueError("fold picks one of the folds: add --folds K")
+        if self.folds and (self.fill_with_copies or self.split_by_image or self.score_all_images):
+            raise ValueError("folds test each image once, unseen: leave out the declared leaks")
         if self.scenario:
             sites_of(self.scenario, self.custom_scenarios)
         return self
+
+    @property
+    def cross_validates(self) -> bool:
+        """Whether this is a whole cross-validation, and not one of its folds."""
+        return bool(self.folds and not self.fold)
+
+    @property
+    def leaves_sites_out(self) -> bool:
+        return isinstance(self.folds, str)
+
+    @property
+    def folds_by_patient(self) -> int:
+        """How many give the scores at seen sites, for those of left-out sites to be set against."""
+        return min(max(2, round(1 / self.test_share)), MOST_FOLDS)

@@ -1,24 +1,27 @@
 """Sorts images into subgroups by a column of their table: by its values, or by bands of numbers."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, did_you_mean, printable, some_of
+from oncofed.base.wording import printable
+from oncofed.data.cells import (
+    FEW_NUMBERS,
+    MOST_VALUES,
+    cells_in,
+    is_a_code,
+    number_in,
+    requests_in,
+    too_many_values,
+    value_of,
+)
 from oncofed.data.records import Image
-from oncofed.data.sources.labels import NO_VALUE, plain
-from oncofed.data.sources.sheet import heading
 
-BLANK = "(blank)"
-MOST_VALUES = 50
-_MOST_UNBANDED = 10  # distinct numbers, as of a grade or a few scanners
-# A comma before just three digits may part thousands or decimals, so that is no number.
-_NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,(?!\d{3}$)\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
+BLANK, OTHER = "(blank)", "(other)"
+_FLAG = "--subgroup"
 
 
 @dataclass(frozen=True)
@@ -31,28 +34,55 @@ class Subgroups:
 
 
 def subgroups_of(images: Sequence[Image], asked: Sequence[str]) -> list[Subgroups]:
-    """asked: columns, each perhaps with the edges of its bands, as in age:50,65."""
-    requests = list(map(_parsed, asked))
-    for alike in gather(requests, lambda request: heading(request[0])).values():
-        if len(alike) > 1:
-            raise OncofedError(f"--subgroup {alike[0][0]} is given twice. Give it once.")
-    return [_by_column(images, *request) for request in requests]
+    """asked: columns, each perhaps with its values or its bands' edges, as in age:50,65."""
+    return [_by_column(images, *request) for request in requests_in(asked, _FLAG)]
 
 
-def _parsed(request: str) -> tuple[str, list[float]]:
-    column, _, rest = request.rpartition(":")
-    edges = [_number(word.strip()) for word in rest.split(",")]
-    if not column or None in edges:
-        return request, []
-    return column.strip(), sorted({edge for edge in edges if edge is not None})
+def listed_subgroups(request: str) -> tuple[str, list[str]]:
+    """The column, and the names of its subgroups whatever the data, as real sites need them."""
+    ((column, values),) = requests_in([request], _FLAG)
+    if not values:
+        raise OncofedError(
+            f"{_FLAG} {column}: real sites tell no value of a column. List the values, as in "
+            f"{column}:A,B, or the edges of bands, as in {column}:50,65."
+        )
+    names = _names_of_bands(_edges_in(values)) or {value_of(v): v for v in values}.values()
+    return column, [*names, OTHER, BLANK]
 
 
-def _by_column(images: Sequence[Image], column: str, edges: list[float]) -> Subgroups:
-    cells, warnings = _cells_in(images, column)
-    numbers = {cell: number for cell in set(cells) if (number := _number(cell)) is not None}
+def check_listed(asked: Sequence[str]) -> None:
+    """Refuses subgroups that real sites cannot be asked for."""
+    requests_in(asked, _FLAG)
+    for request in asked:
+        listed_subgroups(request)
+
+
+def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
+    """Each image's place among the `listed_subgroups`."""
+    ((column, values),) = requests_in([request], _FLAG)
+    cells, _ = cells_in(images, column, _FLAG, required=False)
+    names, edges = listed_subgroups(request)[1], _edges_in(values)
+    places = {value_of(name): place for place, name in enumerate(names[:-2])}
+
+    def place_of(cell: str) -> int:
+        if edges and (number := number_in(cell)) is not None:
+            return int(np.searchsorted(edges, number, side="right"))
+        return places.get(value_of(cell), len(names) - 2) if cell else len(names) - 1
+
+    return np.array(list(map(place_of, cells)), int)
+
+
+def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgroups:
+    (cells, warnings), edges = cells_in(images, column, _FLAG), _edges_in(values)
+    if values and not edges:
+        request = f"{column}:{','.join(values)}"
+        names, places = listed_subgroups(request)[1], places_among_listed(images, request)
+        listed = {names[p]: list(compress(images, places == p)) for p in np.unique(places)}
+        return Subgroups(column, listed, warnings)
+    numbers = {cell: number for cell in set(cells) if (number := number_in(cell)) is not None}
     if edges and not numbers:
-        raise OncofedError(f"--subgroup {column} holds no numbers to make bands of. Give no edges.")
-    if not edges and len(set(numbers.values())) > _MOST_UNBANDED and not _is_a_code(column):
+        raise OncofedError(f"{_FLAG} {column} holds no numbers to make bands of. Give no edges.")
+    if not edges and len(set(numbers.values())) > FEW_NUMBERS and not is_a_code(column):
         edges = _quartiles([numbers[cell] for cell in cells if cell in numbers])
     bands, spellings = _names_of_bands(edges), dict[str, str]()
 
@@ -68,43 +98,16 @@ def _by_column(images: Sequence[Image], column: str, edges: list[float]) -> Subg
     named = {cell: place_and_name(cell) for cell in sorted(set(cells)) if cell}
     members: dict[str, list[Image]] = {name: [] for _, name in sorted(named.values())}
     if len(members) > MOST_VALUES:
-        raise OncofedError(
-            f"--subgroup {column} has {len(members):,} values, and the limit is {MOST_VALUES}. "
-            "Choose another column, or merge its values."
-        )
+        raise too_many_values(_FLAG, column, len(members))
     for image, cell in zip(images, cells, strict=True):
         members.setdefault(named[cell][1] if cell else BLANK, []).append(image)
     return Subgroups(column, members, warnings)
 
 
-def _cells_in(images: Sequence[Image], column: str) -> tuple[list[str], list[str]]:
-    """Each image's cell, which is empty if it says nothing; and a warning if some have none."""
-    headings = list(dict.fromkeys(name for image in images for name in image.cells))
-    fitting = [name for name in headings if heading(name) == heading(column) != ""]
-    if not fitting and heading(column) in ("class", "site"):  # which folders give too
-        return [i.class_name if heading(column) == "class" else i.site for i in images], []
-    if not fitting:
-        known = [*filter(None, headings), "class", "site"]
-        raise OncofedError(
-            f'No DATA has a column "{column}" (--subgroup). Choose from {some_of(known, 15)}, or '
-            f"give a label table that has it.{did_you_mean(column, known)}"
-        )
-    found = [next((i.cells[name] for name in fitting if name in i.cells), None) for i in images]
-    warning = (
-        f'Some DATA has no column "{column}" (--subgroup), so '
-        f"{counted(found.count(None), 'image')} count as blank."
-    )
-    cells = ["" if cell is None or plain(cell) in NO_VALUE else cell for cell in found]
-    return cells, [warning] if None in found else []
-
-
-def _number(cell: str) -> float | None:
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
-
-
-def _is_a_code(column: str) -> bool:
-    """Whether its numbers only name things, as those of machine_id do."""
-    return bool(re.search(r"(?i:(\b|_)(id|code|site|class|scanner|machine))$|[a-z]I[dD]$", column))
+def _edges_in(values: list[str]) -> list[float]:
+    """The values as edges of bands, if all are numbers."""
+    numbers = [number for value in values if (number := number_in(value)) is not None]
+    return sorted(set(numbers)) if len(numbers) == len(values) else []
 
 
 def _quartiles(numbers: list[float]) -> list[float]:

@@ -18,7 +18,7 @@ from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import ask_about_unknown, assign_labels, explain_numbers, plain
 from oncofed.data.sources.marks import is_marked
-from oncofed.data.sources.patients import patient_of
+from oncofed.data.sources.patients import patient_as_written, patient_of
 from oncofed.data.ties import ties_of, with_barcodes
 
 UNKNOWN = -1  # the label of a class that has to be asked about
@@ -116,7 +116,7 @@ def _exclude(source: Source, settings: SourceSettings) -> None:
     kept = [entry for entry in source.entries if plain(entry.class_name) not in excluded]
     if left_out := len(source.entries) - len(kept):
         source.notes.append(f"--exclude leaves out {counted(left_out, 'image')}.")
-    source.entries = kept
+    source.entries, source.excluded = kept, left_out
 
 
 def _open(
@@ -147,7 +147,9 @@ def _open(
             label = found.labels[number].get(plain(entry.class_name), UNKNOWN)
             patient = patient_of(entry, info.patient, settings)
             known = entry.path, info, entry.class_name, label, number, site, patient, entry.split
-            images.append(Image(*known, cells=found.sources[number].cells_of(entry.path)))
+            cells = found.sources[number].cells_of(entry.path)
+            written = patient and patient_as_written(entry, info.patient, settings)
+            images.append(Image(*known, cells=cells, written_patient=written))
     scans = []
     for number, held in gather(images, lambda image: image.source).items():
         held = only_scans(held, source := found.sources[number], cache)

@@ -16,7 +16,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.deploy.parcels import LACKING, Shelf
 from oncofed.deploy.settings import SiteSettings
-from oncofed.deploy.site_run import SiteRun, study_at_site
+from oncofed.deploy.site_run import SiteRun, check_columns, study_at_site
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.runs import folder as files
@@ -69,6 +69,8 @@ class Agent:
             self._run = None  # lets go of the last model first
             study = study_at_site(heading, self._data, self._settings)
             self._run = heading, SiteRun(self._name, study, folder, task, self._report)
+        if isinstance(task, tasks.TestSubgroups):
+            check_columns([task.subgroups], self._settings)
         shelf = Shelf(
             {"frozen": self._folder / _FROZEN, "encoder": folder / files.CHECKPOINT / "encoders"}
         )

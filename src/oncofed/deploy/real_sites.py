@@ -4,12 +4,15 @@ import logging
 import re
 import secrets
 from contextlib import nullcontext
+from typing import Any
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import NOTICE, announce
 from oncofed.data.account import DataAccount
+from oncofed.data.covariates import listed_covariates
 from oncofed.deploy.remote import Link, Remote
 from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.checkpoint import State
 from oncofed.federation.coordinator.roster import (
     Roster,
     enrol,
@@ -26,7 +29,8 @@ from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import model_for
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.resume import start_or_resume
-from oncofed.runs.testing import FromSums, Tester
+from oncofed.runs.scoring.analyses import analysed_from_histogram
+from oncofed.runs.scoring.testing import FromSums, Tests, tests_by
 from oncofed.study.schema import Study, method_of
 
 _ENROLMENT = "enrolment.safetensors"
@@ -44,7 +48,9 @@ def train_on_real_sites(
         folder.begin(study, fingerprint, kind=RealSites.kind)
         return nullcontext(federation)
 
-    return start_or_resume(study, folder, RealSites.kind, fingerprint, connect, report)
+    return start_or_resume(
+        study, folder, RealSites.kind, fingerprint, connect, report, analysed_from_histogram
+    )
 
 
 class RealSites(Federation):
@@ -52,7 +58,9 @@ class RealSites(Federation):
     round_log_level = NOTICE
 
     def __init__(self, study: Study, folder: RunFolder, link: Link) -> None:
-        self.study, self.model, self.method = study, model_for(study), method_of(study)
+        self.study, self.method = study, method_of(study)
+        self.model = model_for(study, listed_covariates(study.covariate))
+        self._warnings: list[str] = []
         self.initial, self.roles = weights_of(self.model), roles_of(self.model, study.batchnorm)
         self.checkpoints = folder / files.CHECKPOINT
         self._roster: Roster | None = None
@@ -80,8 +88,21 @@ class RealSites(Federation):
         announce("Training has begun.")
         return roster
 
-    def tester(self, roster: Roster) -> Tester:
-        return FromSums(self.aggregator, roster)
+    def test(self, roster: Roster, state: State) -> Tests:
+        self._tester, kept = FromSums(self.aggregator, roster), state.kept(self.study.keep)
+        return tests_by(self._tester, kept, state.last, has_site_models=self.roles.has_site_models)
+
+    def own_results(self, state: State) -> dict[str, Any]:
+        if not self.study.subgroup:
+            return {}
+        kept = state.kept(self.study.keep)
+        found, self._warnings = self._tester.subgroups(kept, self.study.subgroup)
+        for warning in self._warnings:
+            log.warning(warning)
+        return found
+
+    def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
+        return analysed_from_histogram(results, self.study)
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
         tallies = {name: sum(m.tallies[name] for m in roster.values()) for name in TALLIES}
@@ -99,4 +120,4 @@ class RealSites(Federation):
             ],
             synthetic=bool(tallies["synthetic"]),
         )
-        return account, []
+        return account, self._warnings

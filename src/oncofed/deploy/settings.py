@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
+from oncofed.base.settings import Names
 from oncofed.data.settings import SourceSettings
 from oncofed.study.given import Given
 from oncofed.study.grids import methods_in
@@ -29,6 +30,11 @@ class SiteSettings(Evaluation):
         description="Also run this installed method, named as studies will name it: module:Class, "
         "or its entry point. Repeatable.",
     )
+    allow_column: Names = Field(
+        (),
+        description="Let studies use this column of the table, as a covariate or for subgroups. "
+        "Repeatable.",
+    )
 
 
 def check_allowed_methods(settings: SiteSettings) -> None:
@@ -48,6 +54,10 @@ def study_for_sites(given: Given) -> Study:
                 f"{name} needs all the data in one place, which a real federation never has. "
                 "Leave it out, or simulate with `oncofed train`."
             )
+    if study.subgroup:
+        from oncofed.data.subgroups import check_listed  # which imports numpy
+
+        check_listed(study.subgroup)
     return study
 
 

@@ -13,7 +13,10 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import account_of, survey_warnings
+from oncofed.data.cells import columns_in
+from oncofed.data.covariates import listed_covariates, with_covariates
 from oncofed.data.images.cache import Cache
+from oncofed.data.sources.sheet import heading as as_heading
 from oncofed.data.splits.split import split
 from oncofed.deploy import messages
 from oncofed.deploy.settings import SiteSettings
@@ -30,7 +33,7 @@ from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition, survey_for
 from oncofed.study.checking import checked
-from oncofed.study.schema import Evaluation, Study, method_of
+from oncofed.study.schema import Evaluation, Scoring, Study, method_of
 from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
 
@@ -40,7 +43,7 @@ _RECORD = "site.json"
 def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings) -> Study:
     """The coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(heading, settings)
-    own = settings.model_dump(exclude={"allow_method"})
+    own = settings.model_dump(exclude={"allow_method", "allow_column"})
     try:
         study = checked(
             Study, heading.study | own | {"data": data, "weights": "none", "method": method}
@@ -48,7 +51,16 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
         minimum = max(study.min_class_images, int(heading.study["min_class_images"]))
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
+    check_columns(study.covariate, settings)
     return study.model_copy(update={"min_class_images": minimum})
+
+
+def check_columns(requests: Iterable[str], settings: SiteSettings) -> None:
+    """Refuses a column that the site has not allowed."""
+    for column in columns_in(requests):
+        if as_heading(column) not in map(as_heading, settings.allow_column):
+            cause = f"a study asks for the column {column!a:.100}, which is not allowed here"
+            raise RefusalError(Code.COLUMN) from ValueError(cause)
 
 
 def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> MethodName:
@@ -87,7 +99,9 @@ class SiteRun:
             raise RefusalError(Code.DATA_CHANGED)
         images = dealt.by_split([name])
         with using(study) as device:
-            learner = learner_for(study, device, dealt.cache, stored.get("arithmetic"))
+            learner = learner_for(
+                study, device, dealt.cache, stored.get("arithmetic"), dealt.covariates
+            )
             batch = min(study.batch_size, len(images["train"]))
             check_memory(learner, *study.width_and_height, batch)
         formats.SITE_RUN.write(
@@ -101,6 +115,7 @@ class SiteRun:
             folder / files.CHECKPOINT,
             study.seed,
             Disclosure(study.min_class_images),
+            dealt.covariates,
             keep_model=self._keep,
             tallies=[int(getattr(dealt.account, tally)) for tally in TALLIES],
             split_remainders=remainders,
@@ -118,22 +133,26 @@ class SiteRun:
         """Splits the site's images, and adds what rounding left over to `remainders`."""
         study = self._study
         try:
-            found = survey_for(study)
+            found, covariates = survey_for(study), listed_covariates(study.covariate)
+            images, of_covariates = with_covariates(found.images, covariates, required=False)
         except OncofedError as error:
             raise RefusalError(Code.DATA) from error
-        images = [replace(image, site=self._name) for image in found.images]
+        images = [replace(image, site=self._name) for image in images]
         (source,) = found.sources
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
         self._watched = _stamps(paths | {path.parent for path in paths - {source.path}})
         images, warnings = split(images, study, study.seed, remainders)
-        account, warnings = account_of(found, study.find_copies), survey_warnings(found) + warnings
-        return Partition({self._name: images}, {}, account, warnings, Cache(), study, [])
+        account = account_of(found, study.find_copies)
+        warnings = survey_warnings(found) + warnings + of_covariates
+        return Partition(
+            {self._name: images}, {}, account, warnings, Cache(), study, [], covariates
+        )
 
     def _keep(self, weights: Tensors, metadata: Metadata) -> None:
         """Stores the final model, and writes a report on the site's own test images."""
         folder, dealt, study = self._folder, self._dealt, self._study
         reads = metadata.architecture.model, metadata.preprocessing.preparation
-        if reads != (study.model, study.preparation):
+        if reads != (study.model, study.preparation) or metadata.covariates != dealt.covariates:
             raise RefusalError(Code.BAD_MESSAGE)
         own: dict[str, Any] = {"class_names": dealt.account.class_names}
         if self._site.learner.roles.has_site_models:
@@ -142,10 +161,10 @@ class SiteRun:
         write_model(folder / files.MODEL, weights, metadata.model_copy(update=own))
         dealt.write_splits(folder / files.SPLITS)
         if tested := [image for image in dealt.images if image.split == "test"]:
-            settings = checked(Evaluation, study.model_dump(include=set(Evaluation.model_fields)))
+            settings = checked(Scoring, study.model_dump(include=set(Evaluation.model_fields)))
             loaded = LoadedModel(folder / files.MODEL, settings)
             write_evaluation(
-                loaded, tested, dealt.account, dealt.warnings, [], folder, self._report
+                loaded, tested, dealt.account, dealt.warnings, [], settings, folder, self._report
             )
         announce(f"The model and this site's own report are in {folder.path}.")
 

@@ -107,6 +107,7 @@ def _row(cell: Cell, run: RunResults | None, failure: str | None) -> Row:
         row["bytes_sent"] = sum(record.bytes_sent for record in run.history)
         others = {
             "patient": run.patients,
+            "unit": run.units,
             "pooled": run.baselines.pooled if run.baselines else None,
         }
         for kind, scored in others.items():
@@ -122,7 +123,7 @@ def _condition(
     grid: Grid, cells: list[Cell], done: Mapping[str, RunResults]
 ) -> tuple[Condition, list[Samples]]:
     # Round 0 is the same under every method, so where it was kept, only the last rounds differ.
-    at_zero = sum(done[c.place].selected_round == 0 for c in cells if c.place in done)
+    at_zero = sum(0 in done[c.place].kept_rounds for c in cells if c.place in done)
     arms, compared = [], []
     for held in gather(cells, lambda cell: json.dumps(cell.arm)).values():
         finished = [cell for cell in held if cell.place in done]
@@ -145,12 +146,15 @@ def _condition(
 
 
 def _samples(grid: Grid, cells: list[Cell], table: str) -> Samples:
-    runs = {}
+    runs, folds = {}, {}
     for cell in cells:
         home = grid.home(cell)
         path = home / table if (home / table).exists() else home / files.PREDICTIONS
-        runs[cell.study.seed] = read_predictions(path, home / files.SPLITS)
-    return samples_of(runs, SHOWN + SHOWN_TOO)
+        stored = read_predictions(path)
+        runs[cell.study.seed] = stored.predictions
+        if cell.study.cross_validates:
+            folds[cell.study.seed] = stored.folds
+    return samples_of(runs, SHOWN + SHOWN_TOO, folds)
 
 
 def _curve(run: RunResults) -> list[CurvePoint]:

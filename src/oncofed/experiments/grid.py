@@ -15,22 +15,23 @@ from oncofed.base.files import write_text
 from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
-from oncofed.data.subgroups import subgroups_of
 from oncofed.data.survey import Survey
+from oncofed.experiments.folds.command import train_or_cross_validate
 from oncofed.experiments.workers import Job, Workers
 from oncofed.runs import folder as files
 from oncofed.runs.definition import definition_of
 from oncofed.runs.partition import Partition, partition, survey_for
-from oncofed.runs.simulation.train import train
+from oncofed.runs.simulation.train import with_columns_checked
+from oncofed.study.analyses import analyses_in
 from oncofed.study.checking import checked
 from oncofed.study.file import as_toml
 from oncofed.study.given import Given
-from oncofed.study.grids import GridSettings
+from oncofed.study.grids import GridSettings, WorkerSettings
 from oncofed.study.schema import OF_A_SCENARIO, Study
 
 MOST_RUNS = 10_000
 FAILURE = "failure.json"
-_Own = TypeVar("_Own", bound=GridSettings)
+_Own = TypeVar("_Own", bound=WorkerSettings)
 log = logging.getLogger(__name__)
 
 
@@ -95,9 +96,8 @@ class Partitions:
 
     def of(self, study: Study) -> Partition:
         found = self.survey(study)
-        key = (
-            f"{id(found)}{study.model_dump_json(include={*PartitionSettings.model_fields, 'seed'})}"
-        )
+        deciding = {*PartitionSettings.model_fields, "seed", "covariate"}
+        key = f"{id(found)}{study.model_dump_json(include=deciding)}"
         if self._last is None or self._last[0] != key:
             self._last = key, partition(study, found)
         return replace(self._last[1], study=study)
@@ -116,19 +116,14 @@ class Grid:
         """Says whether each is finished, failed or to run. Refuses changed settings or data."""
         for cell in cells:
             self.home(cell).check(cell.study)
-        subgroups_of(self.partitions.of(cells[0].study).images, cells[0].study.subgroup)
+        with_columns_checked(self.partitions.of(cells[0].study))
         states = []
         for cell in cells:
             home, dealt = self.home(cell), self.partitions.of(cell.study)
             home.check(cell.study, dealt.fingerprint())
-            results, asked = home.finished(cell.study), list(cell.study.subgroup)
-            is_finished = results and home.has_its_report(cell.study)
-            if (
-                results
-                and asked
-                and not (results.subgroups and results.settings["subgroup"] == asked)
-            ):
-                is_finished = False
+            results = home.finished(cell.study)
+            is_analysed = results and analyses_in(cell.study).items() <= results.settings.items()
+            is_finished = is_analysed and home.has_its_report(cell.study)
             states.append(
                 "finished" if is_finished else "failed" if self.failure(cell) else "to run"
             )
@@ -171,11 +166,12 @@ def _diverged_under(study: Study) -> list[Any]:
 
 def _run(home: files.RunFolder, report: files.Report, keep_checkpoint: bool, study: Study) -> None:
     try:
-        train(study, home, report)
+        train_or_cross_validate(study, home, report)
     except DivergedError as error:
         record = {"cause": str(error), "under": _diverged_under(study)}
         formats.FAILURE.write(home / FAILURE, record)
         raise RunFailedError(str(error)) from None
     (home / FAILURE).unlink(missing_ok=True)
     if not keep_checkpoint:
-        shutil.rmtree(home / files.CHECKPOINT, ignore_errors=True)
+        for run in (home.path, *(home / files.FOLDS).glob("*")):
+            shutil.rmtree(run / files.CHECKPOINT, ignore_errors=True)

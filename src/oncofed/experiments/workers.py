@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from oncofed.base.errors import OncofedError, RunFailedError, missing_extra
 from oncofed.base.process import end_with, release_memory, set_up_process
 from oncofed.base.progress import announce, hushed
-from oncofed.study.grids import GridSettings
+from oncofed.study.grids import WorkerSettings
 from oncofed.study.schema import Study
 
 _DIED = (
@@ -66,7 +66,7 @@ class Workers:
 
 
 @contextmanager
-def workers_for(settings: GridSettings) -> Iterator[Workers]:
+def workers_for(settings: WorkerSettings) -> Iterator[Workers]:
     if not settings.scheduler and settings.jobs == 1:
         yield Workers(None)
         return
@@ -75,7 +75,7 @@ def workers_for(settings: GridSettings) -> Iterator[Workers]:
         yield Workers(pool)
 
 
-def threads_each(settings: GridSettings, study: Study) -> int | None:
+def threads_each(settings: WorkerSettings, study: Study) -> int | None:
     if study.threads or settings.scheduler or settings.jobs == 1:
         return study.threads
     return max(1, study.reading_threads // settings.jobs)

@@ -12,6 +12,7 @@ class Code(StrEnum):
     VERSION = "version"
     BAD_MESSAGE = "bad-message"
     METHOD = "method"
+    COLUMN = "column"
     DATA = "data"
     DATA_CHANGED = "data-changed"
     STATE_LOST = "state-lost"
@@ -29,6 +30,8 @@ _ADVICE = {
     Code.BAD_MESSAGE: "refused the message as malformed, or as asking for what a study may not",
     Code.METHOD: "does not run this method. Its engineer must install the same code, and join "
     "with --allow-method and the method's name",
+    Code.COLUMN: "does not let studies read that column of its table. If it agrees, its engineer "
+    "joins with --allow-column and the column's name",
     Code.DATA: "cannot use its data. Its engineer finds the reason in the site's own log",
     Code.DATA_CHANGED: "has changed its data or its minimum since this run began, or reads them "
     "otherwise after an upgrade. Put them back, or train into a new --out",

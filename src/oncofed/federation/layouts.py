@@ -7,6 +7,7 @@ import torch
 from oncofed.algorithms.contract import Method, dry_round
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
+from oncofed.data.subgroups import listed_subgroups
 from oncofed.federation import tasks
 from oncofed.metrics import sums
 from oncofed.metrics.histogram import BINS
@@ -41,6 +42,8 @@ class Layouts:
                 return by_split | _doubles(split_remainders=(3, 2))
             case tasks.DescribeAppearance():
                 return _doubles(appearance=(2, MEASURES))
+            case tasks.SumCovariates(covariates):
+                return _doubles(**dict.fromkeys(("counts", "sums", "squares"), (len(covariates),)))
             case tasks.MeasureStatistics(weights):
                 return _layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
             case tasks.SumFeatures(weights):
@@ -53,6 +56,10 @@ class Layouts:
             case tasks.Train(_, weights):
                 self._of_training = self._of_training or self._training(weights)
                 return self._of_training
+            case tasks.TestSubgroups():
+                names = listed_subgroups(task.subgroups)[1]
+                stacked = sums.stacked([sums.zeros(task.edges.numpy())] * len(names))
+                return _doubles(**{name: array.shape for name, array in stacked.items()})
             case tasks.Test():
                 return _doubles(**{n: a.shape for n, a in sums.zeros(task.edges.numpy()).items()})
             case tasks.Predict():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from oncofed.algorithms.ridge import Heads
 from oncofed.base.tensors import Tensors
+from oncofed.data.covariates import Covariate
 from oncofed.metrics.decision import Decision
 from oncofed.models.file import Metadata
 
@@ -29,6 +30,13 @@ class Enrol:
 @dataclass(frozen=True)
 class DescribeAppearance:
     """Asks how the site's training images look, so that the model can notice unlike ones."""
+
+
+@dataclass(frozen=True)
+class SumCovariates:
+    """Asks for the sums that standardise the covariates."""
+
+    covariates: tuple[Covariate, ...]
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,13 @@ class Test:
 
 
 @dataclass(frozen=True)
+class TestSubgroups(Test):
+    """Asks for such sums in each subgroup of one column, but for the fine histogram."""
+
+    subgroups: str  # the column with its values or edges, as in age:50,65
+
+
+@dataclass(frozen=True)
 class Predict:
     """Asks for each test image's prediction. A real site refuses."""
 
@@ -103,8 +118,18 @@ class Deliver:
 
 
 WithWeights = (
-    MeasureStatistics | SumFeatures | TryHeads | Train | Validate | Test | Predict | Deliver
+    MeasureStatistics
+    | SumFeatures
+    | TryHeads
+    | Train
+    | Validate
+    | Test
+    | TestSubgroups
+    | Predict
+    | Deliver
 )
-Task = Enrol | DescribeAppearance | WithWeights
+Task = Enrol | DescribeAppearance | SumCovariates | WithWeights
 # No quorum will do for these.
-NEEDING_EVERY_SITE = Enrol | DescribeAppearance | MeasureStatistics | SumFeatures | TryHeads
+NEEDING_EVERY_SITE = (
+    Enrol | DescribeAppearance | SumCovariates | MeasureStatistics | SumFeatures | TryHeads
+)

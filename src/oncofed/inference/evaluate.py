@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
@@ -13,22 +14,28 @@ from oncofed.base.grouping import gather
 from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
 from oncofed.data.account import ClassCounts, DataAccount, SplitCounts, account_of, survey_warnings
+from oncofed.data.covariates import with_covariates
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
 from oncofed.data.records import Image
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
-from oncofed.data.subgroups import Subgroups, subgroups_of
+from oncofed.data.subgroups import subgroups_of
 from oncofed.data.survey import survey
+from oncofed.data.units import units_of
 from oncofed.inference.model import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
+from oncofed.models.file import Metadata
 from oncofed.runs import folder as files
 from oncofed.runs.pictures import write_cases
-from oncofed.runs.predictions import per_patient, summary_of_predictions, write_predictions
+from oncofed.runs.predictions import Tested
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults
-from oncofed.runs.subgroups import with_subgroups
+from oncofed.runs.scoring.analyses import analysed
+from oncofed.runs.scoring.summary import per_patient, summary_of_predictions
+from oncofed.runs.scoring.units import as_units
+from oncofed.study.schema import Scoring
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import predict_images
@@ -52,19 +59,20 @@ log = logging.getLogger(__name__)
 def evaluate(
     loaded: LoadedModel,
     data: Sequence[Path],
-    columns: Sequence[str],
+    settings: Scoring,
     out: Path | None,
     report: files.Report,
+    redraw: files.Report,
 ) -> EvaluationResults:
     """Scores the model on all the images, under its own threshold, and writes a report.
 
-    columns: those whose subgroups are scored too.
+    redraw: brings the run's own report up to date, which lists the evaluations that it holds.
     """
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
-    settings, metadata, cache = loaded.settings, loaded.metadata, Cache()
+    metadata, cache = loaded.metadata, Cache()
     what = _what_is_asked(loaded, data)
-    default = loaded.path.parent / "evaluations" / f"{data[0].stem[:40]}-{what[:6]}"
+    default = loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{what[:6]}"
     folder = files.RunFolder(out or default)
     if (mark := folder.mark("evaluate")) and mark.get("what") != what:
         raise OncofedError(
@@ -79,7 +87,18 @@ def evaluate(
             f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
             "another. Say which classes are cancer here, with --positive NAME."
         )
-    subgroups = subgroups_of(found.images, columns)
+    images = [replace(image, split="test") for image in found.images]
+    images, of_columns = with_covariates(images, metadata.covariates)
+    of_columns += [w for column in subgroups_of(images, settings.subgroup) for w in column.warnings]
+    if settings.unit:
+        if metadata.units and "unit_pooling" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"unit_pooling": metadata.units.pooling})
+        of_columns += units_of(images, settings.unit).warnings
+        if _own_unit_threshold(metadata, settings) is None:
+            of_columns.append(
+                f"The model has no threshold for the {settings.unit_pooling} of a unit, so the "
+                "images' serves. Add the same --unit and --unit-pooling to its run to choose one."
+            )
     alarms, warnings = overlap_with_training(found.images, loaded)
     alarms += unlike_training(found.images, loaded)
     if metadata.synthetic:
@@ -89,13 +108,14 @@ def evaluate(
             "The model does not say how its training images looked, so that was not compared."
         )
     account, warnings = account_of(found, settings.find_copies), warnings + survey_warnings(found)
-    warnings += [warning for column in subgroups for warning in column.warnings]
+    warnings += of_columns
     for warning in warnings:
         log.warning(warning)
     folder.set_mark("evaluate", what=what)
-    return write_evaluation(
-        loaded, found.images, account, warnings, alarms, folder, report, subgroups
-    )
+    results = write_evaluation(loaded, images, account, warnings, alarms, settings, folder, report)
+    if folder.path.parent == default.parent and (loaded.path.parent / files.METRICS).is_file():
+        redraw(files.RunFolder(loaded.path.parent))
+    return results
 
 
 def write_evaluation(
@@ -104,9 +124,9 @@ def write_evaluation(
     account: DataAccount,
     warnings: list[str],
     alarms: list[str],
+    scoring: Scoring,
     folder: files.RunFolder,
     report: files.Report,
-    subgroups: Sequence[Subgroups] = (),
 ) -> EvaluationResults:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
@@ -119,7 +139,7 @@ def write_evaluation(
     summary = summary_of_predictions(predictions, counts, seed=0)
     alarms = summary.alarms + alarms
     settings = {"model_file": str(loaded.path), "role": metadata.role}
-    for part in (metadata.architecture, metadata.preprocessing.preparation, loaded.settings):
+    for part in (metadata.architecture, metadata.preprocessing.preparation, scoring):
         settings |= part.model_dump(mode="json")
     results = EvaluationResults(
         **provenance(),
@@ -131,17 +151,32 @@ def write_evaluation(
         data=account,
         settings=settings,
         folder=str(folder.path),
+        model_digest=digest_of(loaded.path),
     )
-    results = with_subgroups(results, subgroups, examples.images, predictions, seed=0)
+    tested, units = Tested(examples.images, predictions), None
+    results = analysed(results, tested, images, scoring, 0, [c.column for c in metadata.covariates])
+    if scoring.unit:
+        own = _own_unit_threshold(metadata, scoring)
+        threshold = metadata.threshold if own is None else own
+        units = as_units(tested, scoring, threshold)
+        results = results.model_copy(update={"units": units.results(scoring, threshold, seed=0)})
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
         if loaded.settings.report_images:
             cases = write_cases([examples], predictions, lambda _: model, folder)
             results = results.model_copy(update={"cases": cases})
-        write_predictions(folder / files.PREDICTIONS, examples.images, predictions)
+        tested.write(folder / files.PREDICTIONS)
+        (folder / files.UNIT_PREDICTIONS).unlink(missing_ok=True)
+        if units:
+            units.write(folder / files.UNIT_PREDICTIONS)
         write_results(folder / files.METRICS, results)
         report(folder)
     return results
+
+
+def _own_unit_threshold(metadata: Metadata, settings: Scoring) -> float | None:
+    rule = metadata.units
+    return rule.threshold if rule and rule.pooling == settings.unit_pooling else None
 
 
 def _what_is_asked(loaded: LoadedModel, data: Sequence[Path]) -> str:

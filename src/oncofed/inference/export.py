@@ -18,6 +18,7 @@ from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import write_bytes
 from oncofed.base.seeds import stream
 from oncofed.inference.model import LoadedModel
+from oncofed.models.covariates import Covariates
 
 TOLERANCE = 1e-4
 
@@ -27,8 +28,8 @@ class _Whole(nn.Module):
         super().__init__()
         self.classifier, self.decision = loaded.classifier, loaded.decision
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, decision = self.classifier(pixels.float()), self.decision
+    def forward(self, pixels: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        outputs, decision = self.classifier(pixels.float(), covariates), self.decision
         probability = torch.sigmoid(
             decision.scale * (outputs[:, 1] - outputs[:, 0]) + decision.shift
         )
@@ -45,20 +46,20 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    whole, pixels = (
-        _Whole(loaded).eval(),
-        _trial_images(*loaded.metadata.preprocessing.width_and_height),
-    )
+    whole = _Whole(loaded).eval()
+    trial = {"pixels": _trial_images(*loaded.metadata.preprocessing.width_and_height)}
+    if loaded.metadata.covariates:
+        trial["covariates"] = _trial_covariates(loaded.classifier.covariates, len(trial["pixels"]))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 whole,
-                (torch.from_numpy(pixels[:2]),),
-                input_names=["pixels"],
+                tuple(torch.from_numpy(values[:2]) for values in trial.values()),
+                input_names=list(trial),
                 output_names=["probability", "predicted"],
-                dynamic_shapes=({0: "images"},),
+                dynamic_shapes=({0: "images"},) * len(trial),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -74,8 +75,8 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     graph = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     with torch.no_grad():
-        expected = whole(torch.from_numpy(pixels))[0].numpy()
-    gap = float(abs(session.run(["probability"], {"pixels": pixels})[0] - expected).max())
+        expected = whole(*map(torch.from_numpy, trial.values()))[0].numpy()
+    gap = float(abs(session.run(["probability"], trial)[0] - expected).max())
     if not gap <= TOLERANCE:
         raise OncofedError(
             f"ONNX Runtime differs from PyTorch by {gap:.2g}, more than {TOLERANCE}, so nothing "
@@ -93,3 +94,23 @@ def _trial_images(width: int, height: int) -> np.ndarray:
         for side in (1, 2, 4, 8, 16, 32, 64)
     )
     return np.stack([cv2.resize(field, (width, height)) for field in fields])
+
+
+def _trial_covariates(covariates: Covariates, images: int) -> np.ndarray:
+    """Makes numbers about their means, each category in turn, and a row of blanks."""
+    steps = np.arange(images)
+    values = np.column_stack(
+        [
+            steps % len(column.categories)
+            if column.categories
+            else mean + deviation * np.sin(steps)
+            for column, mean, deviation in zip(
+                covariates.columns,
+                covariates.mean.tolist(),
+                covariates.deviation.tolist(),
+                strict=True,
+            )
+        ]
+    ).astype(np.float32)
+    values[-1] = np.nan
+    return values

@@ -13,12 +13,13 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
 from oncofed.base.progress import in_parallel
+from oncofed.data.cells import column_of
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.pixels import MOST_DECODERS, prepared
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.images.preview import claim_folder, overlay_name, write_png
-from oncofed.data.records import Entry
+from oncofed.data.records import Cells, Entry
 from oncofed.data.sources.columns import read_paths
 from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
 from oncofed.data.sources.locate import Locator
@@ -81,11 +82,11 @@ class Model:
         """
         settings = self._loaded.settings
         given = [images] if isinstance(images, str | os.PathLike) else images
-        listed = [
-            (entry, item if item != entry.path else None)
-            for item in map(absolute, given)
-            for entry in _entries_in(item, settings)
-        ]
+        listed, covariates = [], list[np.ndarray]()
+        for item in map(absolute, given):
+            rows = list(_entries_in(item, settings))
+            listed += [(entry, item if item != entry.path else None) for entry, _ in rows]
+            covariates += list(self._covariates_in(item, rows))
         # Before any work, since a pattern that misses one path is an error.
         blanks = [
             Prediction(
@@ -108,13 +109,35 @@ class Model:
             model = place(self._loaded.classifier, device, fast_layers=settings.fast_layers)
             read = in_parallel("Predicting", self._read, blanks, threads)
             while batch := list(islice(read, _BATCH)):
-                readable = [pixels for _, pixels in batch if pixels is not None]
-                logits = iter(logits_of(model, np.stack(readable)) if readable else ())
+                readable = [
+                    (pixels, covariates[place])
+                    for place, (_, pixels) in enumerate(batch, start=len(found))
+                    if pixels is not None
+                ]
+                inputs = map(np.stack, zip(*readable, strict=True))
+                logits = iter(logits_of(model, *inputs) if readable else ())
                 for row, pixels in batch:
                     found.append(row if pixels is None else self._scored(row, next(logits)))
                     if maps and pixels is not None:
                         found[-1] = self.explained(found[-1], model, pixels, maps)
         return found
+
+    def _covariates_in(self, item: Path, rows: list[tuple[Entry, Cells]]) -> np.ndarray:
+        """(rows, covariates), as the model reads them."""
+        columns = []
+        for covariate in self._loaded.metadata.covariates:
+            cells = column_of([own for _, own in rows], covariate.column)
+            if None in cells:
+                raise OncofedError(
+                    f'This model reads "{covariate.column}" beside each image, and {item} has no '
+                    "such column. Give a table that has it; a cell may be blank."
+                )
+            names = [f"{item}, {entry.path.name}" for entry, _ in rows]
+            values, remarks = covariate.values([cell or "" for cell in cells], names)
+            columns.append(values)
+            for remark in remarks:
+                log.warning(remark)
+        return np.array(columns, np.float32).reshape(len(columns), len(rows)).T
 
     def _read(self, row: Prediction) -> tuple[Prediction, np.ndarray | None]:
         """Returns the row with its patient or its problem, and the model's input, if any."""
@@ -152,21 +175,22 @@ class Model:
         return replace(row, explanation=path)
 
 
-def _entries_in(path: Path, settings: Evaluation) -> Iterator[Entry]:
+def _entries_in(path: Path, settings: Evaluation) -> Iterator[tuple[Entry, Cells]]:
     if path.is_dir():
         if not (images := list_folder(path).images):
             raise OncofedError(f"There are no images in {path}. Check the path.")
-        yield from (Entry(image, "") for image in images)
+        yield from ((Entry(image, ""), {}) for image in images)
     elif not path.exists():
         raise OncofedError(f"{path} does not exist. Check the path.")
     elif path.suffix.lower() in TABLE_SUFFIXES:
         rows = read_paths(path, settings)
-        found = Locator(path.parent).find_all([name for _, name, _ in rows])
-        for (number, name, patient), files in zip(rows, found, strict=True):
+        found = Locator(path.parent).find_all([name for _, name, *_ in rows])
+        for (number, name, patient, cells), files in zip(rows, found, strict=True):
             if len(files) > 1:
                 raise OncofedError(
                     f'{path}, row {number}: "{name}" fits several files. Give its whole path.'
                 )
-            yield Entry(files[0] if files else path.parent / (name or f"row {number}"), "", patient)
+            image = files[0] if files else path.parent / (name or f"row {number}")
+            yield Entry(image, "", patient), cells
     else:
-        yield Entry(path, "")
+        yield Entry(path, ""), {}

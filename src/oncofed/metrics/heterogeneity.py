@@ -8,21 +8,23 @@ patient's images. For sensitivity and one image a patient, this is Pearson's chi
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 from scipy.stats import rankdata
 
+from oncofed.metrics import sums
 from oncofed.metrics.scores import Predictions
 
 TESTED = ("auc", "sensitivity", "specificity")
 FEWEST_PATIENTS = 10  # of each class that the score reads, for a subgroup to be in its test
-_CLASSES = {"auc": (0, 1), "sensitivity": (1,), "specificity": (0,)}
+_NO_SPREAD = 1e-12
+CLASSES_READ = {"auc": (0, 1), "sensitivity": (1,), "specificity": (0,)}
 
 
 def heterogeneity(
     score: str, subgroups: Mapping[str, Predictions]
 ) -> tuple[float | None, list[str]]:
     """The p-value, and the subgroups that were large enough to be compared."""
-    classes = _CLASSES[score]
+    classes = CLASSES_READ[score]
     large = {
         name: own
         for name, own in subgroups.items()
@@ -32,7 +34,7 @@ def heterogeneity(
         return None, []
     variances = np.zeros(len(large))
     for label in classes:
-        terms = [_terms(score, own, label) for own in large.values()]
+        terms = [terms_of(score, own, label) for own in large.values()]
         variances += _variances(terms, [own.groups[own.labels == label] for own in large.values()])
     if not variances.all():  # every image has the same outcome
         return 1.0, list(large)
@@ -41,7 +43,27 @@ def heterogeneity(
     return float(chdtrc(len(large) - 1, q)), list(large)
 
 
-def _terms(score: str, predictions: Predictions, label: int) -> np.ndarray:
+def heterogeneity_of_sums(
+    score: str, subgroups: Mapping[str, sums.Sums]
+) -> tuple[float | None, list[str]]:
+    """As `heterogeneity`, for real sites: an analysis of variance, on the resamples' variances."""
+    counts = {
+        name: own["patients"][1:3][list(CLASSES_READ[score])] for name, own in subgroups.items()
+    }
+    large = [name for name, own in counts.items() if own.min() >= FEWEST_PATIENTS]
+    if len(large) < 2:
+        return None, []
+    sizes = np.array([1 / (1 / counts[name]).sum() for name in large])
+    rows = np.array([sums.resampled(subgroups[name])[score] for name in large])
+    freedom = (sizes - 1).sum()
+    within = (sizes**2 * np.nanvar(rows[:, 1:], axis=1)).sum() / freedom
+    between = sizes @ (rows[:, 0] - np.average(rows[:, 0], weights=sizes)) ** 2 / (len(large) - 1)
+    if between < _NO_SPREAD:
+        return 1.0, large
+    return float(fdtrc(len(large) - 1, freedom, between / max(within, _NO_SPREAD))), large
+
+
+def terms_of(score: str, predictions: Predictions, label: int) -> np.ndarray:
     """For each image of the class, a number from 0 to 1. Their mean is the score."""
     is_own = predictions.labels == label
     if score != "auc":

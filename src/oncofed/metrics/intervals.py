@@ -1,6 +1,7 @@
 """95% intervals from a bootstrap over patients, whose images are not independent."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +15,19 @@ RESAMPLES = 2000
 _TAIL = 0.025
 FEWEST_PATIENTS = 5  # for resampling alone to be trusted
 _WEIGHTS_AT_ONCE = 500_000
-_SHARES = ("sensitivity", "specificity", "precision", "accuracy", "weighted_recall")  # of images
+# The scores that are plain shares of images.
+_SHARES = ("sensitivity", "specificity", "precision", "npv", "accuracy", "weighted_recall")
 _UNBOUNDED = ("loss", "brier")  # whose intervals are the resamples' own
 
 
-def intervals(predictions: Predictions, seed: int) -> dict[str, Interval]:
-    resamples = _bootstrap(lambda weights: score(predictions, weights), predictions.groups, seed)
+def intervals(
+    predictions: Predictions,
+    seed: int,
+    scores: Callable[[Predictions, np.ndarray], Scores] = score,
+) -> dict[str, Interval]:
+    resamples = _bootstrap(partial(scores, predictions), predictions.groups, seed)
     cells = np.bincount(2 * predictions.labels + predictions.predicted, minlength=4).tolist()
-    values = as_numbers(score(predictions))
+    values = as_numbers(scores(predictions, np.ones(len(predictions.labels))))
     return from_resamples(resamples, values, patients_in(predictions), cells)
 
 
@@ -44,7 +50,7 @@ def from_resamples(
     patients: from `patients_in`. cells: tn, fp, fn and tp.
     """
     tn, fp, fn, tp = cells
-    images = [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp]
+    images = [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn]
     return {
         name: _percentiles(resamples[name])
         if value is None or name in _UNBOUNDED
@@ -140,16 +146,16 @@ def _percentiles(values: np.ndarray) -> Interval:
 
 
 def patients_in(predictions: Predictions) -> list[int]:
-    """Counts patients: all, those with an image of each class, and those called cancer."""
-    labels = predictions.labels
-    kinds = labels >= 0, labels == 0, labels == 1, predictions.predicted == 1
+    """Counts patients: all, those with an image of each class, and those with each call."""
+    labels, calls = predictions.labels, predictions.predicted
+    kinds = labels >= 0, labels == 0, labels == 1, calls == 1, calls == 0
     return [len(np.unique(predictions.groups[chosen])) for chosen in kinds]
 
 
 def _behind(name: str, counts: list[int]) -> int:
     """How many patients, or images, a score rests on. counts: as `patients_in` orders them."""
-    everyone, others, cancers, called = counts
+    everyone, others, cancers, called, cleared = counts
     if name == "accuracy" or name.startswith("weighted"):
         return everyone
-    special = {"sensitivity": cancers, "specificity": others, "precision": called}
+    special = {"sensitivity": cancers, "specificity": others, "precision": called, "npv": cleared}
     return special.get(name, min(cancers, others))

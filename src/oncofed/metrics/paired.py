@@ -3,10 +3,13 @@
 Seeds split the same patients again, so their spread alone understates the variance. Each resample
 therefore weights a patient alike in every seed and method, as in the Multi-Bootstrap (Sellam et
 al., 2022), and the two variances add.
+
+Folds' models also share most of their training images, which resampling the test cannot see. There
+the corrected variance of Nadeau and Bengio (2003) serves instead, wherever it is the larger.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -25,15 +28,25 @@ class Sample:
 
     by_seed: dict[int, np.ndarray]
     patients: frozenset[tuple[int, int]]  # as (label, group)
+    by_fold: dict[int, np.ndarray] = field(default_factory=dict)  # each seed's folds' own scores
 
     def __sub__(self, other: "Sample") -> "Sample":
         seeds = self.by_seed.keys() & other.by_seed.keys()
         gaps = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in sorted(seeds)}
-        return Sample(gaps, self.patients & other.patients)
+        folded = seeds & self.by_fold.keys()
+        of_folds = {seed: self.by_fold[seed] - other.by_fold[seed] for seed in sorted(folded)}
+        return Sample(gaps, self.patients & other.patients, of_folds)
 
 
-def samples_of(runs: Mapping[int, Predictions], names: Sequence[str]) -> dict[str, Sample]:
-    """Resamples each seed's predictions, by score. A seed with an undefined score is left out."""
+def samples_of(
+    runs: Mapping[int, Predictions],
+    names: Sequence[str],
+    folds: Mapping[int, np.ndarray] | None = None,
+) -> dict[str, Sample]:
+    """Resamples each seed's predictions, by score. A seed with an undefined score is left out.
+
+    folds: for each seed of a cross-validation, each prediction's.
+    """
     found: dict[str, dict[int, np.ndarray]] = {name: {} for name in names}
     patients: set[tuple[int, int]] = set()
     for seed, run in runs.items():
@@ -46,7 +59,16 @@ def samples_of(runs: Mapping[int, Predictions], names: Sequence[str]) -> dict[st
         for name in names:
             if not np.isnan(batches[0][name]).any():
                 found[name][seed] = np.concatenate([batch[name] for batch in batches])
-    return {name: Sample(by_seed, frozenset(patients)) for name, by_seed in found.items()}
+    of_folds = {
+        seed: score(runs[seed], (own == np.unique(own)[:, None]).astype(float))
+        for seed, own in (folds or {}).items()
+    }
+    return {
+        name: Sample(
+            by_seed, frozenset(patients), {s: of_folds[s][name] for s in by_seed if s in of_folds}
+        )
+        for name, by_seed in found.items()
+    }
 
 
 def mean_of(samples: Sequence[Sample]) -> Sample:
@@ -71,17 +93,28 @@ def summary_of(sample: Sample, comparisons: int = 1) -> Summary:
         return Summary()
     table = np.array(list(sample.by_seed.values()))
     mean = float(table[:, 0].mean())
-    if seeds < 2:
-        return Summary(mean, seeds=seeds)
-    deviation = float(table[:, 0].std(ddof=1))
+    deviation = float(table[:, 0].std(ddof=1)) if seeds > 1 else None
     patients = min(sum(label == kind for label, _ in sample.patients) for kind in (0, 1))
-    if patients < FEWEST_PATIENTS:
+    of_folds = _variance_over_folds(sample)
+    if patients < FEWEST_PATIENTS or (deviation is None and of_folds is None):
         return Summary(mean, deviation, seeds=seeds)
-    variances = np.array([deviation**2 / seeds, table[:, 1:].mean(axis=0).var(ddof=1)])
+    variances = np.array([(deviation or 0) ** 2 / seeds, table[:, 1:].mean(axis=0).var(ddof=1)])
     # A floor of a quarter of one patient: a test on which no seed errs still proves no certainty.
     variances[1] = max(variances[1], (0.25 / patients) ** 2)
-    freedom = variances.sum() ** 2 / (variances**2 / [seeds - 1, patients - 1]).sum()  # Welch's
-    error = np.sqrt(variances.sum())
-    reach = float(error * stdtrit(freedom, 1 - 0.025 / comparisons))
-    p = min(1.0, float(2 * comparisons * stdtr(freedom, -abs(mean) / error)))
-    return Summary(mean, deviation, (mean - reach, mean + reach), p, seeds)
+    # Welch's degrees of freedom.
+    freedom = variances.sum() ** 2 / (variances**2 / [max(seeds - 1, 1), patients - 1]).sum()
+    reaches, ps = [], []
+    for variance, degrees in filter(None, [(variances.sum(), freedom), of_folds]):
+        error = max(np.sqrt(variance), 1e-12)
+        reaches.append(float(error * stdtrit(degrees, 1 - 0.025 / comparisons)))
+        ps.append(min(1.0, float(2 * comparisons * stdtr(degrees, -abs(mean) / error))))
+    return Summary(mean, deviation, (mean - max(reaches), mean + max(reaches)), max(ps), seeds)
+
+
+def _variance_over_folds(sample: Sample) -> tuple[float, int] | None:
+    """Of the mean, with its degrees of freedom. A fold whose score is undefined has no say."""
+    scores = np.concatenate([np.zeros(0), *sample.by_fold.values()])
+    if len(defined := scores[~np.isnan(scores)]) < 2:
+        return None
+    tested_over_trained = 1 / (len(scores) / len(sample.by_fold) - 1)
+    return (1 / len(defined) + tested_over_trained) * defined.var(ddof=1), len(defined) - 1

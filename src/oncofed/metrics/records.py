@@ -1,6 +1,6 @@
 """Scores as results hold them. A score that the images leave undefined is None."""
 
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
@@ -23,6 +23,7 @@ class _Scores(Record, Generic[_Value]):
     weighted_recall: _Value
     weighted_f1: _Value
     loss: _Value
+    npv: _Value | None = Field(None, description="The negative predictive value.")
 
     def __getitem__(self, score: str) -> _Value:
         return getattr(self, score)
@@ -72,3 +73,32 @@ class Scored(Record):
 
     test: TestScores
     intervals: Intervals
+
+
+class Measured(Record):
+    """One number, with its 95% interval."""
+
+    value: float | None
+    interval: Interval
+
+
+class OperatingPoint(Measured):
+    """Sensitivity where the test's ROC curve reaches a given specificity, or the reverse."""
+
+    fixed: Literal["specificity", "sensitivity"]
+    at: float
+
+
+class CalibrationLine(Record):
+    """How far the probabilities can be taken at their word: a slope of 1, and an intercept of 0."""
+
+    slope: Measured
+    intercept: Measured = Field(description="With the slope held at 1.")
+
+
+class PredictiveValues(Record):
+    """What the model's calls would be worth where cancer is so common."""
+
+    prevalence: float
+    ppv: Measured
+    npv: Measured

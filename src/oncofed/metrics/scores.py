@@ -44,15 +44,17 @@ def from_confusion(tn: np.ndarray, fp: np.ndarray, fn: np.ndarray, tp: np.ndarra
         return ratio(parts, images)
 
     sensitivity, specificity = ratio(tp, cancers), ratio(tn, others)
-    precision, f1 = ratio(tp, tp + fp), ratio(2 * tp, 2 * tp + fp + fn)
+    precision, npv = ratio(tp, tp + fp), ratio(tn, tn + fn)
+    f1 = ratio(2 * tp, 2 * tp + fp + fn)
     return {
         "sensitivity": sensitivity,
         "specificity": specificity,
         "balanced_accuracy": (sensitivity + specificity) / 2,
         "accuracy": ratio(tp + tn, images),
         "precision": precision,
+        "npv": npv,
         "f1": f1,
-        "weighted_precision": by_support(precision, ratio(tn, tn + fn)),
+        "weighted_precision": by_support(precision, npv),
         "weighted_recall": by_support(sensitivity, specificity),
         "weighted_f1": by_support(f1, ratio(2 * tn, 2 * tn + fp + fn)),
     }

@@ -4,7 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Commas, Settings
+
+_Shares = Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Commas]
 
 
 class DecisionSettings(Settings):
@@ -26,3 +28,15 @@ class DecisionSettings(Settings):
                 "target_sensitivity and target_specificity each fix the threshold: give only one"
             )
         return self
+
+
+class OperatingSettings(Settings):
+    at_specificity: _Shares = Field(
+        (0.9,), description="Report the sensitivity at these specificities, with commas."
+    )
+    at_sensitivity: _Shares = Field(
+        (0.9,), description="Report the specificity at these sensitivities, with commas."
+    )
+    prevalence: _Shares = Field(
+        (), description="Report the predictive values where cancer is this common, such as 0.007."
+    )

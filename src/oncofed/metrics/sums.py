@@ -3,7 +3,7 @@
 Each site weights its patients by Poisson draws, which is a bootstrap that needs no other site.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from oncofed.metrics.intervals import from_resamples, patients_in
 from oncofed.metrics.records import Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Predictions,
+    Scores,
     as_numbers,
     from_confusion,
     from_ranks,
@@ -33,7 +34,7 @@ _CELLS = ("tn", "fp", "fn", "tp")
 def zeros(edges: np.ndarray) -> Sums:
     """The sums of no images."""
     rows = _RESAMPLES + 1
-    shapes = {"histogram": (2, BINS), "patients": (4,), "coarse": (rows, 2, len(edges) + 1)}
+    shapes = {"histogram": (2, BINS), "patients": (5,), "coarse": (rows, 2, len(edges) + 1)}
     return {n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()}
 
 
@@ -68,6 +69,18 @@ def total(parts: Iterable[Sums]) -> Sums:
     return {name: sum((part[name] for part in rest), array) for name, array in first.items()}
 
 
+def stacked(subgroups: Sequence[Sums]) -> Sums:
+    """Without the fine histograms, whose bins would tie one image's subgroups to each other."""
+    names = [name for name in subgroups[0] if name != "histogram"]
+    return {name: np.stack([own[name] for own in subgroups]) for name in names}
+
+
+def unstacked(sums: Sums) -> list[Sums]:
+    """Each subgroup's sums. Its coarse bins stand in for the fine ones."""
+    rows = (dict(zip(sums, own, strict=True)) for own in zip(*sums.values(), strict=True))
+    return [own | {"histogram": own["coarse"][0]} for own in rows]
+
+
 def edges_for(sums: Sums) -> np.ndarray:
     """Coarse bins that part each class's scores evenly."""
     shares = np.arange(1, _COARSE_BINS) / _COARSE_BINS
@@ -75,8 +88,8 @@ def edges_for(sums: Sums) -> np.ndarray:
     return np.unique(ends)
 
 
-def scored(sums: Sums) -> Scored:
-    """Every score with its interval, as `intervals.scored` gives them from single images."""
+def resampled(sums: Sums) -> Scores:
+    """Each score as it is, and then in every resample."""
     images = sums["cells"].sum(axis=1)
     fine = from_ranks(*sums["histogram"][:, ::-1])
     coarse = from_ranks(*sums["coarse"][..., ::-1].swapaxes(0, 1))
@@ -84,11 +97,17 @@ def scored(sums: Sums) -> Scored:
     scores = {name: (rows - rows[0] + fine[name]).clip(0, 1) for name, rows in coarse.items()}
     scores |= from_confusion(*sums["cells"].T)
     scores |= dict(zip(("loss", "brier"), ratio(sums["losses"].T, images), strict=True))
+    return scores
+
+
+def scored(sums: Sums) -> Scored:
+    """Every score with its interval, as `intervals.scored` gives them from single images."""
+    scores = resampled(sums)
     values = as_numbers({name: rows[0] for name, rows in scores.items()})
     patients = sums["patients"].astype(int).tolist()
     resamples = {name: rows[1:] if patients[0] > 1 else rows[:0] for name, rows in scores.items()}
     counts = dict(zip(_CELLS, sums["cells"][0].astype(int).tolist(), strict=True))
-    counts |= {"images": int(images[0]), "groups": patients[0]}
+    counts |= {"images": sum(counts.values()), "groups": patients[0]}
     ends = from_resamples(resamples, values, patients, [counts[name] for name in _CELLS])
     return Scored(test=TestScores.model_validate(values | counts), intervals=Intervals(**ends))
 

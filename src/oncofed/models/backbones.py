@@ -21,7 +21,7 @@ _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
 _ALSO_IN_TORCHVISION = {"mobilenetv2_100": "mobilenet_v2", "efficientnet_b0": "efficientnet_b0"}
 _DOWNLOADED = ("imagenet", "torchvision")
 _TORCHVISION_TAG = TORCHVISION_WEIGHTS["tag"]
-_HEADS = ("fc.", "classifier.", "head")
+_HEADS = ("covariates.", "fc.", "classifier.", "head")
 _CONVERT = (
     "--weights takes a .safetensors file only, because loading a .pt or .pth file can run code. "
     "Convert one that you trust with safetensors.torch.save_file(torch.load(FILE), NEW_FILE)."

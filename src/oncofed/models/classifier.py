@@ -1,6 +1,7 @@
 """The classifier: an encoder makes maps, pooling makes a vector of them, and a head judges it."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.base.seeds import derive
+from oncofed.data.covariates import Covariate
 from oncofed.models.backbones import Backbone, build_backbone, load_weights
+from oncofed.models.covariates import Covariates
 from oncofed.models.encoder import Encoder, shows_stages
 from oncofed.models.pooling import POOLINGS, Pooling
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
@@ -18,12 +21,21 @@ log = logging.getLogger(__name__)
 
 
 class Classifier(nn.Module):
-    def __init__(self, backbone: Backbone, pooling: Pooling, width: int, height: int) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        pooling: Pooling,
+        width: int,
+        height: int,
+        covariates: Sequence[Covariate] = (),
+    ) -> None:
         super().__init__()
+        self.covariates = Covariates(covariates)
         self.encoder, self.pooling = Encoder(backbone, pooling.stages), pooling
         with torch.no_grad():
             blank = torch.zeros(1, height, width, 3, dtype=torch.uint8)
-            self.head = nn.Linear(self.eval().features(blank).shape[1], CLASSES)
+            features = self.eval().features(blank).shape[1]
+        self.head = nn.Linear(features + self.covariates.width, CLASSES)
         # timm's own new heads can start with a loss above 7; this one starts near log 2.
         nn.init.normal_(self.head.weight, std=1e-3)
         nn.init.zeros_(self.head.bias)
@@ -33,15 +45,29 @@ class Classifier(nn.Module):
         return self.head.weight.device
 
     def features(self, pixels: Tensor) -> Tensor:
-        """What the head reads: (examples, features)."""
+        """What the head reads of the images: (examples, features)."""
         return self.pooling(self.encoder(pixels), self.encoder)
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def inputs(self, features: Tensor, covariates: Tensor | None = None) -> Tensor:
+        """All that the head reads. Covariates that are not given are blank."""
+        if not self.covariates.columns:
+            return features
+        if covariates is None:
+            covariates = features.new_full((len(features), len(self.covariates.columns)), torch.nan)
+        return torch.cat([features, self.covariates(covariates)], dim=1)
+
+    def forward(self, pixels: Tensor, covariates: Tensor | None = None) -> Tensor:
         """A logit for each class."""
-        return self.head(self.features(pixels))
+        return self.head(self.inputs(self.features(pixels), covariates))
 
 
-def build_classifier(settings: ModelSettings, width: int, height: int, seed: int) -> Classifier:
+def build_classifier(
+    settings: ModelSettings,
+    width: int,
+    height: int,
+    seed: int,
+    covariates: Sequence[Covariate] = (),
+) -> Classifier:
     """Builds the model on the CPU. Its random weights depend on the seed alone."""
     name, pooling = settings.model, settings.pooling
     with torch.random.fork_rng(devices=[]):
@@ -52,7 +78,7 @@ def build_classifier(settings: ModelSettings, width: int, height: int, seed: int
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
             pooling = "last"
         try:
-            classifier = Classifier(backbone, POOLINGS[pooling](), width, height)
+            classifier = Classifier(backbone, POOLINGS[pooling](), width, height, covariates)
         except Exception as error:  # timm's models raise many types
             if is_out_of_memory(error):
                 raise

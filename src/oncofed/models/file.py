@@ -13,6 +13,7 @@ from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
+from oncofed.data.covariates import Covariate
 from oncofed.data.settings import Preparation
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.names import weights_of
@@ -42,6 +43,14 @@ class Calibration(Settings):
     shift: float
 
 
+class UnitRule(Settings):
+    """How the images of a breast, an exam or a slide give one call."""
+
+    columns: tuple[str, ...]
+    pooling: str
+    threshold: float = Field(ge=0, le=1)
+
+
 class Metadata(Settings):
     """Each field is a stored key of the file's metadata. To rename one, keep that as its alias."""
 
@@ -56,6 +65,8 @@ class Metadata(Settings):
     ambiguous_classes: list[str] = Field([])  # cancer at one site, and not at another
     trained_on: str = ""  # a digest of the pictures, where one machine held them all
     appearances: list[tuple[_Measures, _Measures]] = Field([])  # of the sites that trained it
+    covariates: tuple[Covariate, ...] = ()
+    units: UnitRule | None = None
 
 
 def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:
@@ -72,7 +83,7 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
         raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}") from error
     settings = ModelSettings(weights="none", **metadata.architecture.model_dump())
     preprocessing = metadata.preprocessing
-    classifier = build_classifier(settings, *preprocessing.width_and_height, seed=0)
+    classifier = build_classifier(settings, *preprocessing.width_and_height, 0, metadata.covariates)
     classifier.encoder.mean = torch.tensor(preprocessing.mean)
     classifier.encoder.deviation = torch.tensor(preprocessing.deviation)
     own = weights_of(classifier)

@@ -22,7 +22,7 @@ def heat_of(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
     if maps[0].ndim != 4 or model.encoder.layout != "NCHW":
         return None
     with torch.enable_grad():
-        others, cancer = model.head(model.pooling(maps, model.encoder))[0]
+        others, cancer = model.head(model.inputs(model.pooling(maps, model.encoder)))[0]
         gradients = torch.autograd.grad(cancer - others, maps)
     heat = torch.zeros(pixels.shape[:2])
     for stage, gradient in zip(maps, gradients, strict=True):

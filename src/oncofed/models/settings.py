@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Names, Settings
 
 PoolingName = Literal["last", "multiscale", "peaks"]
 NAMED_WEIGHTS = ("imagenet", "torchvision", "none")  # any other value is a file
@@ -28,6 +28,11 @@ class ModelSettings(Settings):
     )
     scaling: Annotated[Literal["weights", "unit"], AnyCase] = Field(
         "weights", description="Normalise pixels as the weights expect, or to the unit range 0–1."
+    )
+    covariate: Names = Field(
+        (),
+        description="A table's column, such as age, that the head reads beside the image. "
+        "grade:1,2,3 lists its categories. Repeatable.",
     )
 
     @field_validator("weights")

@@ -3,11 +3,14 @@
 Patients are counted as groups: where none is known, a picture with its copies counts as one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from oncofed.base.wording import counted
+from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
 
 ALL = 2  # the place, after the two classes, of both together
@@ -23,6 +26,50 @@ def too_few(examples: Examples, minimum: int) -> np.ndarray:
 def trains(training: Examples, minimum: int) -> bool:
     """Whether a site trains. An update from very few patients would give them away too."""
     return not too_few(training, max(1, minimum))[ALL]
+
+
+def in_large_subgroups(examples: Examples, places: np.ndarray, minimum: int) -> np.ndarray:
+    """Which images may be in their subgroup's sums. places: each one's subgroup.
+
+    What is withheld can be worked out from the site's total. So the next smallest subgroups go
+    with it, until the withheld images of a class are of enough patients too.
+    """
+    shown = np.ones(len(examples), bool)
+    for of_class in (examples.labels == 0, examples.labels == 1):
+        members = [of_class & (places == place) for place in np.unique(places[of_class])]
+        for own in sorted(members, key=lambda own: _patients(examples, own)):
+            withheld = _patients(examples, of_class & ~shown)
+            if _patients(examples, own) < minimum or 0 < withheld < minimum:
+                shown &= ~own
+    return shown
+
+
+def with_common_covariates(
+    examples: Examples, covariates: Sequence[Covariate], minimum: int
+) -> Examples:
+    """The images, with each category that few patients of a class have made its commonest.
+
+    The head's sums hold those of each category. Being blank, or not, is a category of a number.
+    """
+    if not (covariates and examples and minimum):
+        return examples
+    values = examples.covariates.copy()
+    for (place, covariate), label in product(enumerate(covariates), np.unique(examples.labels)):
+        own, of_class = values[:, place], examples.labels == label
+        kinds = np.where(np.isnan(own), -1, own if covariate.categories else 0)
+        members = [of_class & (kinds == kind) for kind in np.unique(kinds[of_class])]
+        commonest = max(members, key=lambda chosen: _patients(examples, chosen))
+        is_enough = _patients(examples, commonest) >= minimum
+        instead = np.median(own[commonest]) if is_enough else np.nan
+        for chosen in members:
+            if _patients(examples, chosen) < minimum:
+                own[chosen] = instead
+    rows = zip(examples.images, values.tolist(), strict=True)
+    return examples.of([replace(image, covariates=tuple(row)) for image, row in rows])
+
+
+def _patients(examples: Examples, chosen: np.ndarray) -> int:
+    return len(np.unique(examples.groups[chosen]))
 
 
 def too_few_to_train(site: str, images: int, minimum: int) -> str:

@@ -1,10 +1,15 @@
 """Figures, tables and pages, drawn from a run folder alone."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oncofed.base.errors import OncofedError
+
 if TYPE_CHECKING:
     from oncofed.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 def draw_report(folder: "RunFolder", *, images: bool = True) -> Path:
@@ -12,3 +17,14 @@ def draw_report(folder: "RunFolder", *, images: bool = True) -> Path:
     from oncofed.report.page import write_report  # Matplotlib is slow to import
 
     return write_report(folder, images=images)
+
+
+def redraw_report(folder: "RunFolder") -> None:
+    """Draws the report again. One that was drawn without patients' images stays so."""
+    from oncofed.runs.folder import REPORT
+
+    if (page := folder / REPORT).is_file():
+        try:
+            draw_report(folder, images=b"data:image/jpeg" in page.read_bytes())
+        except OncofedError as error:
+            log.warning(f"The run's own report could not be brought up to date. {error}")

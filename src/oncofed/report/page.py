@@ -14,11 +14,12 @@ from matplotlib.figure import Figure
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes, write_text
 from oncofed.base.wording import printable
+from oncofed.report import latex
 from oncofed.report.compare import content as comparison
 from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
 from oncofed.report.run import content as run
-from oncofed.report.table import Estimate, shown
+from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_results
@@ -51,8 +52,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
                 figure.suptitle("Synthetic images", x=0.99, ha="right", size=8, color=GREY)
             figures[name] = _write_figure(figure, folder / files.FIGURES, name)
     tables = {name: table for name, table in content.tables.items() if table.rows}
-    for name, table in tables.items():
-        table.write(folder / files.TABLES, name)
+    _write_tables(tables, folder / files.TABLES)
     _remove_outdated(folder, {files.FIGURES: list(figures), files.TABLES: list(tables)})
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("oncofed.report"),
@@ -103,6 +103,14 @@ def _remove_outdated(folder: files.RunFolder, drawn: dict[str, list[str]]) -> No
         for name, kind in product(set(before) - set(drawn[place]), kinds):
             record.with_name(f"{Path(name).name}.{kind}").unlink(missing_ok=True)
         write_bytes(record, "\n".join(drawn[place]).encode(), durable=False)
+
+
+def _write_tables(tables: dict[str, Table], folder: Path) -> None:
+    for name, table in tables.items():
+        table.write_csv(folder / f"{name}.csv")
+    texts = {name: latex.tabular(table) for name, table in tables.items()}
+    for name, text in (texts | {"all-tables": latex.document(tables)}).items():
+        write_bytes(folder / f"{name}.tex", text.encode(errors="replace"), durable=False)
 
 
 def _write_figure(figure: Figure, folder: Path, name: str) -> str:

@@ -1,21 +1,14 @@
 """A table, as rows that serve the page, a CSV file and LaTeX alike."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oncofed.base.files import write_bytes, write_csv
+from oncofed.base.files import write_csv
 from oncofed.base.wording import printable
 from oncofed.metrics.records import Interval
 
 UNDEFINED = "–"
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-    | {"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "·": r"$\cdot$"}
-)
 
 
 @dataclass(frozen=True)
@@ -67,6 +60,23 @@ class Spread(Estimate):
         return super().columns | {" deviation": self.deviation}
 
 
+@dataclass(frozen=True)
+class Share(Estimate):
+    """A count that is shown with its share of a total."""
+
+    total: int = 0
+
+    def number(self, digits: int = 3) -> str:
+        return f"{self.value:,.0f}"
+
+    def range(self, digits: int = 3) -> str:
+        return f"{(self.value or 0) / self.total:.0%}" if self.total else ""
+
+    @property
+    def columns(self) -> dict[str, float | None]:
+        return {"": self.value}
+
+
 def shown(cell: Any, digits: int = 3) -> str:
     if isinstance(cell, Estimate):
         return cell.text(digits)
@@ -83,23 +93,22 @@ def shown(cell: Any, digits: int = 3) -> str:
 class Table:
     header: list[str]
     rows: list[list[Any]]
+    caption: str = ""
 
-    def write(self, folder: Path, name: str) -> None:
+    @property
+    def is_stacked(self) -> bool:
+        """Whether it has so many intervals in a row that each goes under its value."""
+        return sum(type(cell) in (Estimate, Spread) for cell in self.rows[0]) > 3
+
+    def write_csv(self, path: Path) -> None:
         def parts(cell: Any) -> dict[str, Any]:
             return cell.columns if isinstance(cell, Estimate) else {"": cell}
 
         titled = zip(self.header, self.rows[0], strict=True)
         header = [title + part for title, cell in titled for part in parts(cell)]
         rows = [[part for cell in row for part in parts(cell).values()] for row in self.rows]
-        write_csv(folder / f"{name}.csv", header, rows)
-        write_bytes(folder / f"{name}.tex", self.latex().encode(errors="replace"), durable=False)
+        write_csv(path, header, rows)
 
-    def latex(self) -> str:
-        def line(cells: list[Any]) -> str:
-            texts = (re.sub(r"\s+", " ", shown(cell)).translate(_LATEX) for cell in cells)
-            return " & ".join(texts) + r" \\"
 
-        sides = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
-        top = [r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{sides}}}", r"\toprule"]
-        body = [line(self.header), r"\midrule", *map(line, self.rows)]
-        return "\n".join([*top, *body, r"\bottomrule", r"\end{tabular}", ""])
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"

@@ -87,7 +87,7 @@ FORMAT_1: Stored = {
 }
 # Each later setting that changes a run's results, with the value that does what earlier releases
 # did. A folder that lacks the key is taken to have that value.
-ADDED_SINCE: Stored = {"split_by_image": False}
+ADDED_SINCE: Stored = {"split_by_image": False, "folds": None, "fold": None, "covariate": []}
 
 
 def definition_of(study: Study) -> Stored:

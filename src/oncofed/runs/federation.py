@@ -22,7 +22,7 @@ from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results.model import RunResults
-from oncofed.runs.testing import Tester
+from oncofed.runs.scoring.testing import Tests
 from oncofed.study.schema import Study
 
 log = logging.getLogger(__name__)
@@ -47,8 +47,8 @@ class Federation(ABC):
         """The run's sites, with their appearances."""
 
     @abstractmethod
-    def tester(self, roster: Roster) -> Tester:
-        """The way of testing that suits what these sites disclose."""
+    def test(self, roster: Roster, state: State) -> Tests:
+        """Scores the models, in the way that suits what these sites disclose."""
 
     @abstractmethod
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
@@ -59,7 +59,7 @@ class Federation(ABC):
         return {}
 
     def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
-        """Writes the files that only this kind has, and returns the results, which name them."""
+        """Writes the files that only this kind has, and returns the results with its analyses."""
         return results
 
     def working(self, what: str, images: int) -> AbstractContextManager[object]:
@@ -103,10 +103,10 @@ def train_model(
             log.log(federation.round_log_level, f"Going on after round {state.last.round}.")
     else:
         passes = 2 if federation.roles.averaged else 1
-        trainers = coordinator.trainers.values()
+        trainers, covariates = coordinator.trainers.values(), federation.model.covariates.columns
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):
-            state = commit(coordinator.start(federation.initial), warned=0)
+            state = commit(coordinator.start(federation.initial, covariates), warned=0)
     to_come = map(coordinator.participants, range(state.last.round + 1, study.rounds + 1))
     images = study.local_epochs * sum(roster[site].images for sites in to_come for site in sites)
     with federation.working("training", images):

@@ -32,6 +32,8 @@ MODEL, LAST_MODEL, SITE_MODELS = "model.safetensors", "last-round.safetensors", 
 CHECKPOINT, FIGURES, TABLES, PICTURES = "checkpoint", "figures", "tables", "pictures"
 LAST_PREDICTIONS, RESULTS, RUNS = "last-round-predictions.csv", "results.csv", "runs"
 TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "schemes"
+FOLDS, OTHER_PREDICTIONS, UNIT_PREDICTIONS = "folds", "other-predictions", "unit-predictions.csv"
+EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod-ai.md"
 STATE = "coordinator.safetensors"  # in a checkpoint folder
 _OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
 _OURS += [
@@ -133,7 +135,7 @@ class RunFolder:
         if not (self._has(METRICS, MODEL) and self._is_whole(STUDY)):
             return None
         results = read_run_results(self / METRICS)
-        if results.not_reached or (study.baselines and not results.baselines):
+        if results.not_reached or _lacks_something(results, study):
             return None
         if results.kind == "train" and not (self._is_whole(PREDICTIONS) and self._is_whole(SPLITS)):
             return None
@@ -161,9 +163,10 @@ class RunFolder:
 
     def clear_results(self) -> None:
         """Deletes metrics.json first. It comes back last, so a folder that has one is whole."""
-        for stale in (METRICS, REPORT, LAST_MODEL, LAST_PREDICTIONS):
+        for stale in (METRICS, REPORT, LAST_MODEL, LAST_PREDICTIONS, UNIT_PREDICTIONS):
             (self / stale).unlink(missing_ok=True)
-        shutil.rmtree(self / PICTURES, ignore_errors=True)
+        for stale in (PICTURES, OTHER_PREDICTIONS):
+            shutil.rmtree(self / stale, ignore_errors=True)
 
     def _is_whole(self, name: str, ending: bytes = b"") -> bool:
         """False for a text that is gone, empty or zeroed in part. Its owner may have edited it."""
@@ -172,6 +175,18 @@ class RunFolder:
 
     def _has(self, *names: str) -> bool:
         return all((self / name).exists() for name in names)
+
+
+def _lacks_something(results: RunResults, study: Study) -> bool:
+    """Whether the study asks for more that needs a model. Predictions alone give the rest."""
+    units = results.units and (tuple(results.units.columns), results.units.pooling)
+    has_subgroups = results.subgroups and results.settings["subgroup"] == list(study.subgroup)
+    return bool(
+        (study.baselines and not results.baselines)
+        or (study.unit and units != (study.unit, study.unit_pooling))
+        or (study.subgroup and results.kind == "federation" and not has_subgroups)
+        or (results.folds and study.rounds != results.settings["rounds"])
+    )
 
 
 Report = Callable[[RunFolder], object]  # draws a folder's report

@@ -1,7 +1,10 @@
 """Builds a study's model; and for a machine that trains it, its learner."""
 
+from collections.abc import Sequence
+
 import torch
 
+from oncofed.data.covariates import Covariate
 from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.study.schema import Study
@@ -9,17 +12,21 @@ from oncofed.training.learner import Learner
 from oncofed.training.probes import choose_arithmetic, safe_arithmetic
 
 
-def model_for(study: Study) -> Classifier:
-    model = build_classifier(study, *study.width_and_height, study.seed)
+def model_for(study: Study, covariates: Sequence[Covariate] = ()) -> Classifier:
+    model = build_classifier(study, *study.width_and_height, study.seed, covariates)
     model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     return model
 
 
 def learner_for(
-    study: Study, device: torch.device, cache: Cache, arithmetic: str | None = None
+    study: Study,
+    device: torch.device,
+    cache: Cache,
+    arithmetic: str | None = None,
+    covariates: Sequence[Covariate] = (),
 ) -> Learner:
     """The model on a device. arithmetic: what the run has used so far, if it has begun."""
-    model = model_for(study)
+    model = model_for(study, covariates)
     chosen = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
     chosen = safe_arithmetic(chosen, study.arithmetic, model, *study.width_and_height, device)
     return Learner(model, study, device, chosen, fast_layers=study.fast_layers)

@@ -16,6 +16,7 @@ from oncofed.data.account import (
     account_of,
     survey_warnings,
 )
+from oncofed.data.covariates import Covariate, covariates_of, with_covariates
 from oncofed.data.examples import DomainShift, Examples
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
@@ -24,11 +25,17 @@ from oncofed.data.records import SPLITS, Image, Split
 from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
+from oncofed.data.splits.folds import split_for_fold, with_folds
 from oncofed.data.splits.plans import SitePlan, site_plans
 from oncofed.data.splits.scenario import deal_scenario
 from oncofed.data.splits.split import split
 from oncofed.data.survey import Survey, survey
 from oncofed.study.schema import Study
+
+_OVERRULED = (
+    "--folds tests and trains on every image in turn, whatever split DATA gives it. To keep a test "
+    "set apart, leave it out of DATA, and score it with `oncofed evaluate`."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Partition:
     cache: Cache
     study: Study
     leaky: list[Image]  # what the inflated scores rest on, where a leak was asked for
+    covariates: tuple[Covariate, ...] = ()
 
     @property
     def images(self) -> list[Image]:
@@ -68,12 +76,18 @@ class Partition:
         return sorted({image.info.picture for image in self.images if image.split != "test"})
 
     def write_splits(self, path: Path) -> None:
-        rows = [(str(i.path), i.site, i.split, i.label, i.group) for i in self.images]
-        write_csv(path, ("path", "site", "split", "label", "group"), rows)
+        header = ["path", "site", "split", "label", "group", *["fold"] * bool(self.study.folds)]
+        rows = [(str(i.path), i.site, i.split, i.label, i.group, i.fold) for i in self.images]
+        write_csv(path, header, [row[: len(header)] for row in rows])
 
     def fingerprint(self) -> str:
         """Changes with any image, label, group or place, but not with where the files lie."""
-        rows = (f"{i.info.digest} {i.label} {i.group} {i.split} {i.site!a}" for i in self.images)
+        rows = (
+            " ".join(
+                map(str, (i.info.digest, i.label, i.group, i.split, ascii(i.site), *i.covariates))
+            )
+            for i in self.images
+        )
         return hashlib.sha256(
             "\n".join([*map(ascii, self.sites), *sorted(rows)]).encode()
         ).hexdigest()
@@ -111,6 +125,12 @@ def partition(study: Study, found: Survey) -> Partition:
         account.notes.append(how_much_leaks(images, leaky))
     else:
         images, split_warnings = _placed(images, study)
+    if study.folds:
+        is_overruled = any(image.split for image in found.images)
+        split_warnings = [_OVERRULED] if is_overruled else []
+        seed = study.seed if study.split_seed is None else study.split_seed
+        images, notes = split_for_fold(with_folds(images, study, seed), study, seed)
+        account.notes.extend(notes)
     if study.fill_with_copies:
         images, leaky = fill_with_copies(images, plans, study, study.seed)
         images.sort(key=lambda image: image.site)
@@ -120,9 +140,16 @@ def partition(study: Study, found: Survey) -> Partition:
         name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
         for name, plan in plans.items()
     }
-    sites = gather(images, lambda image: image.site)
-    warnings += split_warnings + _check(sites)
-    return Partition(sites, shifts, account, warnings, Cache(), study, leaky)
+    warnings += split_warnings + _check(images, study)
+    covariates = covariates_of(images, study.covariate)
+    images, of_covariates = with_covariates(images, covariates)
+    leaky, sites = (
+        with_covariates(leaky, covariates, required=False)[0],
+        gather(images, lambda image: image.site),
+    )
+    return Partition(
+        sites, shifts, account, warnings + of_covariates, Cache(), study, leaky, covariates
+    )
 
 
 def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:
@@ -161,10 +188,10 @@ def _asked_and_dealt(
     }
 
 
-def _check(sites: dict[str, list[Image]]) -> list[str]:
-    everything = [image for images in sites.values() for image in images]
+def _check(everything: list[Image], study: Study) -> list[str]:
+    sites = gather(everything, lambda image: image.site)
     by_split = gather(everything, lambda image: image.split)
-    for needed in ("train", "test"):
+    for needed in ("train",) if study.cross_validates else ("train", "test"):
         if needed not in by_split:
             groups = counted(
                 len({image.group for image in everything}),
@@ -179,6 +206,7 @@ def _check(sites: dict[str, list[Image]]) -> list[str]:
     warnings = []
     if not class_counts(by_split["train"]).all():
         warnings.append("The training images are all of one class, so there is nothing to learn.")
-    if idle := [name for name, held in sites.items() if all(i.split != "train" for i in held)]:
+    idle = [name for name, held in sites.items() if all(i.split != "train" for i in held)]
+    if idle and not study.leaves_sites_out:
         warnings.append(f"With no training images, these sites are only tested: {some_of(idle)}.")
     return warnings

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from oncofed.models.classifier import Classifier
 
 _MOST_SITES, _EACH = 10, 2
-_CASES = 3
+CASES = 3  # of each kind
+KINDS_OF_CASE = ((1, 1), (1, 0), (0, 0), (0, 1))  # label and call
 _LONGEST_SIDE = 448
 
 
@@ -46,10 +47,10 @@ def write_cases(
 
     examples = [(held, index) for held in tests for index in range(len(held))]
     cases: list[Case] = []
-    for label, call in ((1, 1), (1, 0), (0, 0), (0, 1)):
+    for label, call in KINDS_OF_CASE:
         rows = np.flatnonzero((found.labels == label) & (found.predicted == call))
         surest = sorted(rows, key=found.probabilities.__getitem__, reverse=bool(call))
-        for row, *_ in list(gather(surest, found.groups.__getitem__).values())[:_CASES]:
+        for row, *_ in list(gather(surest, found.groups.__getitem__).values())[:CASES]:
             held, index = examples[row]
             image, pixels = held.images[index], held.pixels([index])[0]
             heat = heat_of(model_for(image.site), pixels)

@@ -1,116 +1,112 @@
-"""From each test image's prediction to predictions.csv, and to the scores of metrics.json."""
+"""One model's predictions of test images, in memory and as predictions.csv."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import rows_in, undefused, write_csv
-from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
-from oncofed.data.account import SplitCounts
-from oncofed.data.records import Image, Split
-from oncofed.metrics.intervals import scored
-from oncofed.metrics.records import Scored
-from oncofed.metrics.scores import Predictions
-from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
-from oncofed.runs.results.model import SiteScores, TestSummary
+from oncofed.data.records import Image
+from oncofed.metrics.scores import Predictions, concatenate
+from oncofed.runs.folder import METRICS, SPLITS
+
+_HEADER = ("path", "site", "label", "probability", "predicted", "patient", "class", "group")
 
 
-def summary_of_predictions(
-    predictions: Predictions, counts: Mapping[str, SplitCounts], seed: int
-) -> TestSummary:
-    pooled, sites = scored(predictions, seed), {}
-    for site, held in counts.items():
-        own = scored(predictions.at(site), seed) if len(counts) > 1 else pooled
-        sites[site] = SiteScores(**own.given, counts=held)
-    return checked_summary(pooled, sites, predictions)
+@dataclass(frozen=True)
+class Tested:
+    images: Sequence[Image]
+    predictions: Predictions  # in the same order
+
+    @classmethod
+    def joined(cls, parts: Iterable["Tested"]) -> "Tested":
+        parts = list(parts)
+        images = [image for part in parts for image in part.images]
+        return cls(images, concatenate([part.predictions for part in parts]))
+
+    def only(self, rows: np.ndarray) -> "Tested":
+        """rows: a mask, or places."""
+        places = np.arange(len(self.images))[rows]
+        return Tested([self.images[place] for place in places], self.predictions.only(places))
+
+    def in_order(self) -> "Tested":
+        """By site and path, so that two models' rows pair up."""
+        keys = [_key(image) for image in self.images]
+        return self.only(np.array(sorted(range(len(keys)), key=keys.__getitem__), int))
+
+    def write(self, path: Path) -> None:
+        header = [*_HEADER, *["fold"] * any(image.fold for image in self.images)]
+        columns = self.predictions.probabilities.tolist(), self.predictions.predicted.tolist()
+        rows = [
+            (str(i.path), i.site, i.label, p, call, i.patient_id, i.class_name, i.group, i.fold)
+            for i, p, call in zip(self.images, *columns, strict=True)
+        ]
+        write_csv(path, header, [row[: len(header)] for row in sorted(rows)])
 
 
-def checked_summary(
-    pooled: Scored, sites: dict[str, SiteScores], predictions: Predictions
-) -> TestSummary:
-    """Adds the checks for a model that calls one class only, or only recognises the site."""
-    rates = {site: _cancer_rate(own.counts) for site, own in sites.items()}
-    site_only, within_sites = site_aucs(predictions, rates)
-    tested = [own.counts["test"] for own in sites.values()]
-    classes = any(counts.cancer for counts in tested) + any(counts.not_cancer for counts in tested)
-    is_a_class_withheld = classes > len(np.unique(predictions.labels))
-    collapse = None if is_a_class_withheld else collapse_warning(predictions)
-    return TestSummary(
-        **pooled.given,
-        sites=sites,
-        site_only_auc=site_only,
-        within_site_auc=within_sites,
-        alarms=list(
-            filter(None, [collapse, site_warning(pooled.test.auc, site_only, within_sites)])
-        ),
-    )
+@dataclass(frozen=True)
+class StoredPredictions:
+    """What a predictions.csv holds, in the order of its rows."""
+
+    paths: list[str]
+    predictions: Predictions
+    folds: np.ndarray  # zeros, without any
 
 
-def _cancer_rate(counts: SplitCounts) -> float:
-    """A site's cancer rate as a model could have learnt it: in training, if it has any images."""
-    splits: tuple[Split, ...] = ("train", "test", "validation")
-    known = next(counts[split] for split in splits if split in counts and counts[split].images)
-    return known.cancer / known.images
-
-
-def write_predictions(path: Path, images: Iterable[Image], predictions: Predictions) -> None:
-    columns = predictions.probabilities.tolist(), predictions.predicted.tolist()
-    rows = [
-        (str(i.path), i.site, i.label, probability, call, i.patient or "", i.class_name)
-        for i, probability, call in zip(images, *columns, strict=True)
-    ]
-    header = "path", "site", "label", "probability", "predicted", "patient", "class"
-    write_csv(path, header, sorted(rows))
-
-
-def per_patient(images: Sequence[Image], predictions: Predictions, seed: int) -> Scored | None:
-    """Scores patients. One has cancer if any image has, and is as suspicious as the worst image."""
-    known = (row for row, image in enumerate(images) if image.patient)
-    patients = gather(known, lambda row: (images[row].source, images[row].patient)).values()
-    if not patients:
-        return None
-    worst = predictions.only(
-        np.array([max(rows, key=predictions.probabilities.__getitem__) for rows in patients])
-    )
-    return scored(
-        replace(worst, labels=np.array([predictions.labels[rows].max() for rows in patients])), seed
-    )
-
-
-def read_predictions(path: Path, splits: Path) -> Predictions:
+def read_predictions(path: Path) -> StoredPredictions:
     try:
-        groups = {row["path"]: int(row["group"]) for row in rows_in(splits)}
+        rows = rows_in(path)
+        groups = _groups_of(rows, path.with_name(SPLITS))
         found = [
             (
                 int(r["label"]),
                 float(r["probability"]),
                 int(r["predicted"]),
-                groups[r["path"]],
-                r["site"],
+                group,
+                undefused(r["site"]),
             )
-            for r in rows_in(path)
+            for r, group in zip(rows, groups, strict=True)
         ]
-        return Predictions(*map(np.array, zip(*found, strict=True)))
+        return StoredPredictions(
+            [undefused(row["path"]) for row in rows],
+            Predictions(*map(np.array, zip(*found, strict=True))),
+            np.array([int(row.get("fold", 0)) for row in rows]),
+        )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise OncofedError(
-            f"{path} or {splits.name} beside it is missing or damaged. Delete metrics.json there, "
-            "and run the same command again to write them anew."
+            f"{path} is missing or damaged. Delete {METRICS} in its run, and run the same command "
+            "again to write it anew."
         ) from error
 
 
-def in_order_of_rows(images: Sequence[Image], path: Path) -> list[Image]:
-    """A run's test images, in the order of its predictions.csv. Their folder may have moved."""
-    rows = [(printable(undefused(row["site"])), row["path"]) for row in rows_in(path)]
-    places = sorted(range(len(rows)), key=rows.__getitem__)
-    ours = sorted(images, key=lambda image: (printable(image.site), str(image.path)))
+def read_tested(path: Path, images: Iterable[Image]) -> Tested:
+    """Pairs a predictions.csv with the test images at its sites, which may have moved."""
+    stored = read_predictions(path)
+    rows = list(zip(map(printable, stored.predictions.sites), stored.paths, strict=True))
+    places, sites = sorted(range(len(rows)), key=rows.__getitem__), {site for site, _ in rows}
+    ours = sorted((image for image in images if printable(image.site) in sites), key=_key)
     names = [printable(Path(rows[place][1]).name) for place in places]
     if names != [printable(image.path.name) for image in ours]:
         raise OncofedError(
-            f"{path} names other files than DATA has now, so their subgroups are unknown. Give "
-            "the files their old names, or delete metrics.json there to have them scored anew."
+            f"{path} names other files than DATA has now. Give the files their old names, or "
+            f"delete {METRICS} in its run to have them scored anew."
         )
-    return [ours[index] for index in np.argsort(places)]
+    found = stored.predictions.only(np.array(places))
+    return Tested(ours, replace(found, sites=np.array([image.site for image in ours], str)))
+
+
+def _key(image: Image) -> tuple[str, str]:
+    return printable(image.site), str(image.path)
+
+
+def _groups_of(rows: list[dict[str, str]], splits: Path) -> list[int]:
+    """The first release wrote them only into splits.csv, and an evaluation's nowhere."""
+    if not rows or "group" in rows[0]:
+        return [int(row["group"]) for row in rows]
+    if not splits.exists():
+        return list(range(len(rows)))
+    groups = {row["path"]: int(row["group"]) for row in rows_in(splits)}
+    return [groups[row["path"]] for row in rows]

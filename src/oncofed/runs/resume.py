@@ -11,8 +11,9 @@ from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.results import write_results
 from oncofed.runs.results.model import RunResults
+from oncofed.study.analyses import AnalysisSettings, analyses_in
 from oncofed.study.file import to_toml
-from oncofed.study.schema import Study
+from oncofed.study.schema import EXTENDING, Study
 
 if TYPE_CHECKING:
     from oncofed.runs.federation import Federation
@@ -27,29 +28,45 @@ def start_or_resume(
     fingerprint: str,
     connect: Callable[[], AbstractContextManager["Federation"]],
     report: Report,
-    amend: Callable[[RunResults], RunResults] = lambda results: results,
+    analyse: Callable[[RunResults, AnalysisSettings], RunResults],
 ) -> RunResults:
     """Runs the federation that `connect` gives, unless the folder already holds its results.
 
-    amend: adds what needs no model, and so can be asked of a finished run too.
+    analyse: adds what needs no model to a finished run's.
     """
     with folder.locked():
         folder.check(study, fingerprint, kind)
         if results := folder.finished(study):
             log.info(f"{folder.path} is already finished.")
+            results = _amended(results, study, folder, analyse)
         else:
             from oncofed.runs.run import run  # imports torch, which a finished run never needs
 
             with connect() as federation:
                 results = run(federation, folder)
-        if (amended := amend(results)).stored() != results.stored():
-            results = amended
-            (folder / files.REPORT).unlink(missing_ok=True)
-            as_run = {name: results.settings[name] for name in ("rounds", "baselines")}
-            write_text(folder / files.STUDY, to_toml(study.model_copy(update=as_run)))
-            write_results(folder / files.METRICS, results)
         if not folder.has_its_report(study):
             if not study.report_images:
                 shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
             report(folder)
     return results
+
+
+def _amended(
+    results: RunResults,
+    study: Study,
+    folder: RunFolder,
+    analyse: Callable[[RunResults, AnalysisSettings], RunResults],
+) -> RunResults:
+    """Adds the analyses that the study asks for, and keeps those that were asked for before."""
+    names, settings = AnalysisSettings.model_fields.keys(), results.settings | analyses_in(study)
+    if settings == results.settings and not study.subgroup:  # whose column may have been corrected
+        return results
+    chosen = AnalysisSettings(**{name: settings[name] for name in names & settings.keys()})
+    amended = analyse(results.model_copy(update={"settings": settings}), chosen)
+    if amended.stored() != results.stored():
+        (folder / files.REPORT).unlink(missing_ok=True)
+        as_run = {name: settings[name] for name in EXTENDING & settings.keys()}
+        as_run = {k: tuple(v) if isinstance(v, list) else v for k, v in as_run.items()}
+        write_text(folder / files.STUDY, to_toml(study.model_copy(update=as_run)))
+        write_results(folder / files.METRICS, amended)
+    return amended

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from dataclasses import replace
 
 from oncofed.data.account import DataAccount
 from oncofed.federation import tasks
@@ -11,14 +10,21 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import described
 from oncofed.models.backbones import licence_of
 from oncofed.models.classifier import Classifier
-from oncofed.models.file import Architecture, Calibration, Metadata, Preprocessing, write_model
+from oncofed.models.file import (
+    Architecture,
+    Calibration,
+    Metadata,
+    Preprocessing,
+    UnitRule,
+    write_model,
+)
 from oncofed.privacy.withholding import too_few_to_train, withheld
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation, train_model
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
-from oncofed.runs.results.model import LastRound, RunResults
+from oncofed.runs.results.model import LastRound, RunResults, UnitScores
 from oncofed.study.schema import Study
 
 log = logging.getLogger(__name__)
@@ -31,32 +37,33 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     state = train_model(federation, roster)
     kept, last = state.kept(study.keep), state.last
 
-    tester = federation.tester(roster)
-    summary = tester.summary(kept)
-    of_last = summary if kept.round == last.round else tester.pooled(last)
-    has_own_models = federation.roles.has_site_models
-    averaged = tester.pooled(replace(kept, accepted={})) if has_own_models else None
+    tests = federation.test(roster, state)
     own_results = federation.own_results(state)
 
     account, data_warnings = federation.account(roster)
     appearances = [member.appearance for member in roster.values() if member.appearance]
     account = account.model_copy(update={"appearances": appearances})
-    role = "averaged over sites, for new sites" if has_own_models else "shared by all sites"
+    role = "averaged over sites, for new sites" if tests.averaged else "shared by all sites"
+    if study.cross_validates:
+        role = f"the final model, of all folds' images and tested on none, {role}"
     models = {files.MODEL: (kept, role)}
     if kept.round != last.round:
         models[files.LAST_MODEL] = last, f"the last round's, {role}"
     folder.clear_results()
     for name, (snapshot, whose) in models.items():
-        metadata = _metadata(study, model, account, snapshot, whose)
+        units = own_results.get("units") if snapshot is kept else None
+        metadata = _metadata(study, model, account, snapshot, whose, units)
         write_model(folder / name, snapshot.weights, metadata)
     present = [site for site in roster if site in federation.aggregator.transport.members]
     delivery = tasks.Deliver(
-        kept.weights, kept.accepted, _metadata(study, model, account, kept, role)
+        kept.weights,
+        kept.accepted,
+        _metadata(study, model, account, kept, role, own_results.get("units")),
     )
     undelivered = federation.aggregator.total(delivery, present).failures
 
     warnings = _warnings_of_sites(roster, present)
-    warnings += [f"{f} Some or all scores lack its images." for f in described(tester.failures)]
+    warnings += [f"{f} Some or all scores lack its images." for f in described(tests.failures)]
     warnings += [
         f"{f} It lacks the model until you run this again." for f in described(undelivered)
     ]
@@ -64,19 +71,21 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         log.warning(warning)
     results = RunResults(
         **provenance(),
-        **summary.given,
+        **tests.kept.given,
         kind=federation.kind,
         threshold=kept.decision.threshold,
         selected_round=kept.round,
         stopped_early=last.round < study.rounds,
-        last_round=LastRound(round=last.round, test=of_last.test, intervals=of_last.intervals),
+        last_round=LastRound(
+            round=last.round, test=tests.last.test, intervals=tests.last.intervals
+        ),
         history=state.history,
-        averaged_model=averaged,
+        averaged_model=tests.averaged,
         models={name: whose for name, (_, whose) in models.items()},
         weights_licence=licence_of(model.encoder.backbone, study.weights),
-        not_reached=sorted({*tester.failures, *undelivered}),
+        not_reached=sorted({*tests.failures, *undelivered}),
         data=account,
-        warnings=[*summary.alarms, *state.warnings, *data_warnings, *warnings],
+        warnings=[*tests.kept.alarms, *state.warnings, *data_warnings, *warnings],
         settings=study.model_dump(mode="json"),
         seconds=0,
         **{"baselines": None, "inflated": None} | own_results,
@@ -99,7 +108,12 @@ def _warnings_of_sites(roster: Roster, present: list[str]) -> list[str]:
 
 
 def _metadata(
-    study: Study, model: Classifier, account: DataAccount, snapshot: Snapshot, role: str
+    study: Study,
+    model: Classifier,
+    account: DataAccount,
+    snapshot: Snapshot,
+    role: str,
+    units: UnitScores | None,
 ) -> Metadata:
     decision, encoder = snapshot.decision, model.encoder
     return Metadata(
@@ -118,4 +132,6 @@ def _metadata(
         ambiguous_classes=account.ambiguous_classes,
         trained_on=account.trained_on,
         appearances=account.appearances,
+        covariates=model.covariates.columns,
+        units=units and UnitRule(**units.model_dump(include=set(UnitRule.model_fields))),
     )

@@ -58,18 +58,21 @@ Methods = Annotated[
 ]
 
 
-class GridSettings(Settings):
-    seeds: int = Field(3, ge=1, le=1000, description="How many seeds to run, from --seed upwards.")
-    score: Annotated[Score, AnyCase] = Field(
-        "balanced_accuracy", description="The score that decides a winner."
-    )
-    published: bool = Field(False, description="Show the published study's figures beside ours.")
+class WorkerSettings(Settings):
     jobs: int = Field(
         1, ge=1, le=1024, description="Runs at once, in processes that share the cores or GPUs."
     )
     scheduler: str | None = Field(
         None, description="Send the runs to the Dask scheduler at this address."
     )
+
+
+class GridSettings(WorkerSettings):
+    seeds: int = Field(3, ge=1, le=1000, description="How many seeds to run, from --seed upwards.")
+    score: Annotated[Score, AnyCase] = Field(
+        "balanced_accuracy", description="The score that decides a winner."
+    )
+    published: bool = Field(False, description="Show the published study's figures beside ours.")
     keep_checkpoints: bool = Field(
         True,
         description="Keep finished runs' checkpoints, so that more rounds can go on from them.",

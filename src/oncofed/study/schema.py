@@ -13,19 +13,22 @@ from oncofed.algorithms.registry import SHIPPED, MethodName
 from oncofed.algorithms.settings import READ_BY, MethodSettings
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.base.settings import AnyCase, Names, Settings
+from oncofed.base.settings import AnyCase, Settings
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
+from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.grids import GRIDS
 from oncofed.study.recipes import recipe_values
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # Settings that add to a finished run.
-EXTENDING = frozenset({"rounds", "baselines", "subgroup"})
+EXTENDING = frozenset(
+    {"rounds", "baselines", *AnalysisSettings.model_fields, *UnitSettings.model_fields}
+)
 # Settings that say how the work is done, and may change while a run is under way.
 EXECUTING = frozenset(
     {
@@ -41,7 +44,8 @@ EXECUTING = frozenset(
 # Settings that need every site's images on one machine.
 NEEDS_POOLING = frozenset(
     {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
-    | {"fill_with_copies", "split_by_image", "score_all_images", "subgroup"}
+    | {"fill_with_copies", "split_by_image", "score_all_images", "folds", "fold"}
+    | UnitSettings.model_fields.keys()
 )
 
 
@@ -51,19 +55,11 @@ class ReportSettings(Settings):
     )
 
 
-class SubgroupSettings(Settings):
-    subgroup: Names = Field(
-        (),
-        description="A table's column, such as age, whose values or bands are each scored too. "
-        "age:50,65 sets the bands' edges. Repeatable.",
-    )
-
-
 class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
     """The settings of a job that only reads images and runs a model on them."""
 
 
-class Scoring(Evaluation, SubgroupSettings):
+class Scoring(Evaluation, UnitSettings, AnalysisSettings):
     """The settings of `oncofed evaluate`."""
 
 
@@ -98,7 +94,8 @@ class Study(
     ModelSettings,
     Preparation,
     PartitionSettings,
-    SubgroupSettings,
+    UnitSettings,
+    AnalysisSettings,
     ReportSettings,
     SourceSettings,
     RunSettings,
@@ -161,7 +158,8 @@ OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
-        Run=[RunSettings, ReportSettings, SubgroupSettings, MethodSettings],
+        Run=[RunSettings, ReportSettings, MethodSettings],
+        Scores=[AnalysisSettings, UnitSettings],
         Data=[SourceSettings],
         Sites=[PartitionSettings],
         Model=[ModelSettings, Preparation],

@@ -11,7 +11,8 @@ from oncofed.data.examples import Examples
 from oncofed.data.images.augment import augment, draw_changes
 from oncofed.data.settings import AugmentSettings
 
-Batch = tuple[Tensor, Tensor]  # pixels as uint8 (images, height, width, 3), and labels
+# Pixels as uint8 (images, height, width, 3), labels, and covariates.
+Batch = tuple[Tensor, ...]
 
 
 def batches(images: int, size: int, random: np.random.Generator) -> list[np.ndarray]:
@@ -26,7 +27,8 @@ def draw(
     for batch in batches(len(examples), size, random):
         pixels = examples.pixels(batch, random)
         changed = augment(pixels, draw_changes(len(batch), settings, random))
-        yield torch.from_numpy(changed), torch.from_numpy(examples.labels[batch])
+        parts = changed, examples.labels[batch], examples.covariates[batch]
+        yield tuple(map(torch.from_numpy, parts))
 
 
 def on_device(drawn: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
@@ -42,5 +44,4 @@ def on_device(drawn: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
         coming = drawer.submit(draw_next)
         while tensors := coming.result():
             coming = drawer.submit(draw_next)
-            pixels, labels = (t.to(device, non_blocking=device.type == "cuda") for t in tensors)
-            yield pixels, labels
+            yield tuple(t.to(device, non_blocking=device.type == "cuda") for t in tensors)

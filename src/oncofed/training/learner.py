@@ -106,20 +106,27 @@ class Learner:
             counts = np.bincount(examples.labels, minlength=CLASSES).clip(1)
             prior = prior.new_tensor(np.log(counts / counts.sum()))
         drawn = feed.draw(examples, self.settings.batch_size, self.settings, random)
-        for pixels, labels in feed.on_device(drawn, self.device):
-            yield len(labels), partial(self.backward, pixels, labels, prior)
+        for pixels, labels, covariates in feed.on_device(drawn, self.device):
+            yield len(labels), partial(self.backward, pixels, labels, prior, covariates)
             self.advance(len(labels))
 
-    def backward(self, pixels: Tensor, labels: Tensor, prior: Tensor | float = 0.0) -> Tensor:
+    def backward(
+        self,
+        pixels: Tensor,
+        labels: Tensor,
+        prior: Tensor | float = 0.0,
+        covariates: Tensor | None = None,
+    ) -> Tensor:
         """Adds a batch's gradient to the parameters', and returns its loss."""
         # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
         piece = len(labels) if self._live else chunk_size(pixels.shape, self.device)
         total = torch.zeros((), device=self.device)
-        for images, truth in zip(pixels.split(piece), labels.split(piece), strict=True):
+        for rows in (slice(start, start + piece) for start in range(0, len(labels), piece)):
             with torch.autocast(self.device.type, torch.bfloat16, self.arithmetic == "bfloat16"):
-                features = self.model.features(images)
-            outputs = self.model.head(features.float())
-            loss = cross_entropy(outputs + prior, truth, reduction="sum") / len(labels)
+                features = self.model.features(pixels[rows])
+            known = None if covariates is None else covariates[rows]
+            outputs = self.model.head(self.model.inputs(features.float(), known))
+            loss = cross_entropy(outputs + prior, labels[rows], reduction="sum") / len(labels)
             loss.backward()
             total += loss.detach()
         return total

@@ -14,6 +14,7 @@ from oncofed.api import draw_report
 from oncofed.experiments import grid
 from oncofed.experiments.compare.plan import Planner
 from oncofed.models.file import read_model
+from oncofed.report.latex import tabular
 from oncofed.report.table import Table
 from oncofed.runs.folder import RunFolder
 from oncofed.study.given import given_in
@@ -26,8 +27,10 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture
 def trained(monkeypatch):
     """The folders that are trained into."""
-    folders, train = [], grid.train
-    monkeypatch.setattr(grid, "train", lambda s, f, r: (folders.append(f.path), train(s, f, r)))
+    folders, train = [], grid.train_or_cross_validate
+    monkeypatch.setattr(
+        grid, "train_or_cross_validate", lambda s, f, r: (folders.append(f.path), train(s, f, r))
+    )
     return folders
 
 
@@ -142,7 +145,7 @@ def test_flags_beat_the_presets_lists_and_leave_each_recipe_whole():
 
 
 def test_latex_keeps_a_users_text_as_text():
-    line = Table(["a"], [["50% of $x_1 & \\input{y}\n\n"]]).latex().splitlines()[5]
+    line = tabular(Table(["a"], [["50% of $x_1 & \\input{y}\n\n"]])).splitlines()[5]
     assert line == r"50\% of \$x\_1 \& \textbackslash{}input\{y\}  \\"
 
 

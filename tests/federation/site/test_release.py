@@ -18,6 +18,7 @@ from oncofed.federation.site.work import Site
 from oncofed.models.roles import roles_of
 
 PAGE = (Path(__file__).parents[3] / "docs/privacy.md").read_text(encoding="utf-8")
+ASKED = {"method": "scaffold", "covariate": "marker"}
 pytestmark = pytest.mark.usefixtures("no_report")
 
 
@@ -26,10 +27,11 @@ def quoted(text):
 
 
 @pytest.fixture(scope="module")
-def link(hospitals, tmp_path_factory):
+def link(clinics, tmp_path_factory):
     """After a run that asks all that a run can."""
-    link = Direct(hospitals, folder := tmp_path_factory.mktemp("sites"))
-    run(link, folder / "run", method="scaffold", rounds=1)
+    folder = tmp_path_factory.mktemp("sites")
+    link = Direct(clinics, folder, allow_column=["marker", "side"])
+    run(link, folder / "run", rounds=1, subgroup="side:L,R", **ASKED)
     return link
 
 
@@ -42,7 +44,7 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link):
         tensors, heading = messages._decode(reply)
         assert heading.keys() == {"version", "code"}
         sent.setdefault(type(task).__name__, set()).update(name.split("/")[0] for name in tensors)
-    log = (link.folder / "north/messages.log").read_text()
+    log = (link.folder / "east/messages.log").read_text()
     for task, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
         logged[task] = set(parts.split(", ")) - {"nothing"}
     assert sent == logged == listed
@@ -55,15 +57,15 @@ def test_the_privacy_page_lists_every_code():
 def test_a_real_site_gives_no_single_predictions_and_no_finer_bins(link):
     test = next(task for _, task, _ in link.sent if isinstance(task, tasks.Test))
     weights = Tensors(load_file(link.folder / "run/model.safetensors"))
-    (name,) = (path.name for path in link.folder.glob("north/runs/*"))
+    (name,) = (path.name for path in link.folder.glob("east/runs/*"))
 
     def asking(task):
-        return encoded(replace(task, weights=weights), name, method="scaffold")
+        return encoded(replace(task, weights=weights), name, **ASKED)
 
-    assert "histogram" in messages.decode_reply(link.agent("north").answer(asking(test)))
+    assert "histogram" in messages.decode_reply(link.agent("east").answer(asking(test)))
     predict = tasks.Predict(weights, test.accepted, test.decision)
     for task in (predict, replace(test, edges=torch.arange(4000))):
-        assert link.code_for("north", asking(task)) == "bad-message"
+        assert link.code_for("east", asking(task)) == "bad-message"
 
 
 def test_a_part_that_is_not_listed_never_leaves(hospitals, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import did_you_mean, some_of
-from oncofed.data.records import SPLIT_NAMES
+from oncofed.data.records import SPLIT_NAMES, Cells
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import names_an_image
@@ -83,12 +83,12 @@ def _roles(
     return roles
 
 
-def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None]]:
-    """The row numbers, file names and patients of a table that need not have labels."""
+def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None, Cells]]:
+    """The row numbers, file names, patients and cells of a table that need not have labels."""
     sheet = read_sheet(path, lambda cells: bool(_fitting(cells, "path", settings)))
     if sheet is None:
         if bare := _without_header(path):
-            return [(number, cells[bare[1]["path"]], None) for number, cells in bare[0].rows]
+            return [(number, cells[bare[1]["path"]], None, {}) for number, cells in bare[0].rows]
         raise _no_header(path, settings)
     roles = _roles(path, sheet, ("path", "patient"), settings)
     slides = [c for c, cell in enumerate(sheet.header) if heading(cell) in ("slide", "slideid")]
@@ -96,8 +96,14 @@ def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str
         roles["patient"] = slides[0]
         if not all(in_barcode(cells[slides[0]]) for _, cells in sheet.rows):
             log.warning(f"{path} has no patient column, so its slides stand in for patients.")
+    patient = roles.get("patient")
     return [
-        (number, cells[roles["path"]], cells[roles["patient"]] if "patient" in roles else None)
+        (
+            number,
+            cells[roles["path"]],
+            None if patient is None else cells[patient],
+            sheet.by_heading(cells),
+        )
         for number, cells in sheet.rows
     ]
 

@@ -17,6 +17,7 @@ from oncofed.base.files import write_text
 from oncofed.base.process import PARENT
 from oncofed.base.progress import announce
 from oncofed.base.seeds import derive
+from oncofed.data.cells import columns_in
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
@@ -27,6 +28,7 @@ from oncofed.deploy.settings import SiteSettings, study_for_sites
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import survey_for
 from oncofed.runs.results.model import RunResults
+from oncofed.study.analyses import analyses_in
 from oncofed.study.file import as_toml
 from oncofed.study.given import Given
 from oncofed.study.schema import Study
@@ -40,7 +42,8 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
     rows = sorted(f"{i.source} {i.info.digest} {i.label} {i.group}" for i in found.images)
     fingerprint = f"{derive(0, *_names(found), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
-    if results := folder.finished(study):
+    results = folder.finished(study)
+    if results and analyses_in(study).items() <= results.settings.items():
         return results
     if len({image.site for image in found.images}) > len(found.sources):
         raise OncofedError(
@@ -123,6 +126,7 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     )
     present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
+    values["allow_column"] = columns_in([*study.covariate, *study.subgroup])
     for side, flag in enumerate(("negative", "positive")):
         values[flag] = [name for name, label in found.labels[number].items() if label == side]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

@@ -18,15 +18,17 @@ from oncofed.runs import folder as files
 from oncofed.study.checking import checked
 from oncofed.study.given import Given
 from oncofed.study.grids import FIVE, Comparison
-from oncofed.study.schema import EXECUTING, Study
+from oncofed.study.schema import EXECUTING, EXTENDING, Study
 
 _OWN_AXIS = {"method", "scenario", "recipe", "seed"}
 _FIXED = {
     "data",
     "custom_scenarios",
     "weights",
-    "baselines",
-    "subgroup",
+    "covariate",
+    "folds",
+    "fold",
+    *EXTENDING - {"rounds"},
     *EXECUTING,
     *SourceSettings.model_fields,
 }

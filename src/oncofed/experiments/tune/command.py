@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
 from oncofed.base.wording import counted, duration
 from oncofed.experiments.collect import write_grid
@@ -30,6 +31,11 @@ def tune(
     if not chosen.values.get("scenario") and len(chosen.study(sites=2).data) > 1:
         chosen = Given(_UNLIKE_SITES | chosen.values, chosen.files)
     base = chosen.study(split_seed=chosen.values.get("split_seed", chosen.values.get("seed", 0)))
+    if base.folds:
+        raise OncofedError(
+            "tune takes no --folds: the images that chose a setting would then test it. Tune "
+            "first, and cross-validate on other DATA."
+        )
     shared = chosen.overridden(
         {"split_seed": base.split_seed, "threads": threads_each(settings, base)}
     )

@@ -18,6 +18,9 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
             return _are_counts(*counts.values()) and _within(reply["split_remainders"], _MOST)
         case tasks.DescribeAppearance():
             return _within(reply["appearance"], _MOST) and _are_amounts(reply["appearance"][1])
+        case tasks.SumCovariates():
+            is_moderate = _within(reply["sums"], _LARGEST) and _are_amounts(reply["squares"])
+            return is_moderate and _are_counts(reply["counts"])
         case tasks.SumFeatures():
             squares = reply["squares"].diagonal(dim1=1, dim2=2)
             is_moderate = all(_within(tensor, _LARGEST) for tensor in reply.values())
@@ -27,16 +30,25 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
             weighs_nothing = bool(balanced[histograms == 0].any())
             is_weighted = _within(balanced, _MOST) and not weighs_nothing
             return is_weighted and _are_counts(histograms) and _are_amounts(balanced)
-        case tasks.Test():
-            by_class = reply["cells"][0].view(2, 2).sum(dim=1)
-            return (
-                _are_counts(*reply.without(["losses"]).values())
-                and _are_amounts(reply["losses"])
-                and torch.equal(reply["histogram"].sum(dim=1), by_class)
-                and torch.equal(reply["coarse"][0].sum(dim=1), by_class)
-                and bool(reply["patients"].max() <= by_class.sum())
+        case tasks.TestSubgroups():
+            each = (
+                Tensors({n: t[row] for n, t in reply.items()}) for row in range(len(reply["cells"]))
             )
+            return all(_are_test_sums(own | {"histogram": own["coarse"][0]}) for own in each)
+        case tasks.Test():
+            return _are_test_sums(reply)
     return True
+
+
+def _are_test_sums(reply: Tensors) -> bool:
+    by_class = reply["cells"][0].view(2, 2).sum(dim=1)
+    return (
+        _are_counts(*reply.without(["losses"]).values())
+        and _are_amounts(reply["losses"])
+        and torch.equal(reply["histogram"].sum(dim=1), by_class)
+        and torch.equal(reply["coarse"][0].sum(dim=1), by_class)
+        and bool(reply["patients"].max() <= by_class.sum())
+    )
 
 
 def _are_counts(*tensors: Tensor) -> bool:

@@ -14,10 +14,11 @@ from oncofed.algorithms.ridge import Balance
 from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
+from oncofed.data.covariates import Covariate
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
-from oncofed.federation.coordinator.first_head import fit_head
+from oncofed.federation.coordinator.first_head import fit_head, standardisation
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.validation import Validation, validations_in
@@ -48,9 +49,11 @@ class Coordinator:
         self._balance = Balance.of(np.array([m.disclosed_training for m in self.trainers.values()]))
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
-    def start(self, weights: Tensors) -> State:
+    def start(self, weights: Tensors, covariates: tuple[Covariate, ...] = ()) -> State:
         """Round 0: solves the head in closed form, unless it is to start at random."""
         self._begin_round(held={})
+        if covariates:
+            weights |= standardisation(self._aggregator, self.trainers, covariates)
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
@@ -76,6 +79,7 @@ class Coordinator:
             self._roles,
             self._balance,
             self._settings.head_strength,
+            covariates,
         )
         if not self._balance.within_sites and len(self.trainers) > 1:
             self._warnings.append(

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from oncofed.base.tensors import Tensors
+from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.data.records import Split
+from oncofed.data.subgroups import places_among_listed
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layouts
 from oncofed.metrics import sums
-from oncofed.privacy.withholding import too_few, trains
+from oncofed.privacy.withholding import in_large_subgroups, too_few, trains, with_common_covariates
 
 SplitImages = Mapping[Split, Examples]
 
@@ -31,9 +33,10 @@ def release(
     compute: Callable[[tasks.Task, Examples], Tensors],
     disclosure: Disclosure,
     layouts: Layouts,
+    covariates: tuple[Covariate, ...],
 ) -> Tensors:
     """Computes a reply from the images that it may rest on, and checks it."""
-    reply = compute(task, _images_for(task, images, disclosure))
+    reply = compute(task, _images_for(task, images, disclosure, covariates))
     if not layouts.fits(task, reply):
         raise RefusalError(Code.WRONG_LAYOUT)
     if not reply.is_finite():  # in a sum, it would spoil every other site's term
@@ -41,8 +44,10 @@ def release(
     return reply
 
 
-def _images_for(task: tasks.Task, images: SplitImages, disclosure: Disclosure) -> Examples:
-    """This alone hands test images to a task, and withholds rare classes."""
+def _images_for(
+    task: tasks.Task, images: SplitImages, disclosure: Disclosure, covariates: tuple[Covariate, ...]
+) -> Examples:
+    """This alone hands test images to a task, and withholds what few patients have."""
 
     def without_rare_classes(split: Split) -> Examples:
         return images[split].only(~too_few(images[split], disclosure.minimum)[images[split].labels])
@@ -57,11 +62,21 @@ def _images_for(task: tasks.Task, images: SplitImages, disclosure: Disclosure) -
             return training if may_train else none
         case tasks.MeasureStatistics() | tasks.Train() if may_train:
             return training
-        case tasks.SumFeatures():
-            return without_rare_classes("train")
+        case tasks.SumCovariates(asked) if asked != covariates:
+            pass
+        case tasks.SumCovariates() | tasks.SumFeatures():
+            return with_common_covariates(
+                without_rare_classes("train"), covariates, disclosure.minimum
+            )
         case tasks.TryHeads() | tasks.Validate():
             return without_rare_classes("validation")
-        case tasks.Test() if task.edges.numel() <= sums.MOST_EDGES:
+        case tasks.Test() if task.edges.numel() > sums.MOST_EDGES:
+            pass
+        case tasks.TestSubgroups():
+            tested = without_rare_classes("test")
+            places = places_among_listed(tested.images, task.subgroups)
+            return tested.only(in_large_subgroups(tested, places, disclosure.minimum))
+        case tasks.Test():
             return without_rare_classes("test")
         case tasks.Predict() if disclosure.predictions:
             return images["test"]

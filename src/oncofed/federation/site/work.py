@@ -14,8 +14,10 @@ from oncofed.algorithms.ridge import moments, relative_weights
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES, appearance_of
+from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS, Split
+from oncofed.data.subgroups import listed_subgroups, places_among_listed
 from oncofed.federation import tasks
 from oncofed.federation.layouts import TALLIES, Layouts
 from oncofed.federation.site.release import Disclosure, SplitImages, release
@@ -42,6 +44,7 @@ class Site:
     folder: Path  # for its state
     seed: int
     disclosure: Disclosure = field(default_factory=Disclosure)
+    covariates: tuple[Covariate, ...] = ()  # that the model reads
     keep_model: Callable[[Tensors, Metadata], None] | None = None  # given its own final model
     # Of a site that surveys and splits its images by itself, as a real one does.
     tallies: Sequence[int] = (0,) * len(TALLIES)
@@ -49,7 +52,9 @@ class Site:
 
     def answer(self, task: tasks.Task) -> Tensors:
         """The reply that may leave the site. Raises `RefusalError`."""
-        return release(task, self.images, self._compute, self.disclosure, self._layouts)
+        return release(
+            task, self.images, self._compute, self.disclosure, self._layouts, self.covariates
+        )
 
     def own_model(self, weights: Tensors, accepted: tasks.Accepted) -> Tensors:
         """The global model, with any tensors that this site keeps for itself."""
@@ -66,8 +71,9 @@ class Site:
 
     def predict(self, task: tasks.Test | tasks.Predict, examples: Examples) -> Predictions:
         self.learner.load(self.own_model(task.weights, task.accepted))
+        model, is_untrained = self.learner.model, not task.accepted
         return outputs.predict_images(
-            self.learner.model, task.decision, examples, self.learner.advance
+            model, task.decision, examples, self.learner.advance, cached=is_untrained
         )
 
     @cached_property
@@ -95,6 +101,11 @@ class Site:
             case tasks.DescribeAppearance():
                 withheld = np.zeros((2, MEASURES))
                 return _from_numpy(appearance=appearance_of(examples) if examples else withheld)
+            case tasks.SumCovariates(covariates):
+                values = examples.covariates.astype(float).reshape(len(examples), len(covariates))
+                numbers = np.nan_to_num(values) * [not each.categories for each in covariates]
+                counts = np.isfinite(values).sum(axis=0, dtype=float)
+                return _from_numpy(counts=counts, sums=numbers.sum(0), squares=(numbers**2).sum(0))
             case tasks.MeasureStatistics(weights):
                 learner.load(weights)
                 with seeded(self._seed(0, "dropout"), learner.device):
@@ -102,12 +113,13 @@ class Site:
                 return Tensors.join(averaged=len(examples) * learner.read(learner.roles.averaged))
             case tasks.SumFeatures(weights):
                 learner.load(weights)
-                batches = outputs.features(learner.model, examples, learner.advance)
+                batches = outputs.head_inputs(learner.model, examples, learner.advance, cached=True)
                 return moments(batches, learner.model.head.in_features)
             case tasks.TryHeads(weights, heads, within_sites):
                 learner.load(weights)
                 logits = [np.zeros((len(heads.biases), 0))]
-                for _, batch in outputs.features(learner.model, examples, learner.advance):
+                batches = outputs.head_inputs(learner.model, examples, learner.advance, cached=True)
+                for _, batch in batches:
                     logits.append((heads.weights @ batch.T + heads.biases[:, None]).numpy())
                 return self._validation(np.hstack(logits), examples.labels, within_sites)
             case tasks.Train():
@@ -116,6 +128,8 @@ class Site:
                 learner.load(self.own_model(weights, accepted))
                 own_head = outputs.logits(learner.model, examples)[None]
                 return self._validation(own_head, examples.labels, within_sites)
+            case tasks.TestSubgroups():
+                return self._subgroup_sums(task, examples)
             case tasks.Test():
                 seed = derive(self.seed, self.images["test"].identity)
                 predictions = self.predict(task, examples)
@@ -173,6 +187,20 @@ class Site:
             averaged=work.images * unshared.only(roles.averaged),
             loss=work.images * result.loss,
         )
+
+    def _subgroup_sums(self, task: tasks.TestSubgroups, examples: Examples) -> Tensors:
+        found, edges = self.predict(task, examples), task.edges.numpy()
+        places = places_among_listed(examples.images, task.subgroups)
+        each = [
+            # Resampled apart, so that no patient can be followed from one column to another.
+            sums.add_up(
+                found.only(places == place),
+                edges,
+                derive(self.seed, examples.identity, task.subgroups, name),
+            )
+            for place, name in enumerate(listed_subgroups(task.subgroups)[1])
+        ]
+        return _from_numpy(**sums.stacked(each))
 
     def _validation(self, logits: np.ndarray, labels: np.ndarray, within_sites: bool) -> Tensors:
         """Histograms and losses for each head, from (heads, images) logits."""

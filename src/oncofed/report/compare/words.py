@@ -64,7 +64,12 @@ def rule(results: GridResults) -> str:
     return (
         f"A winner must beat every rival in {score_name(results)} by more than the luck of seeds "
         "and of test patients explains. Within a seed, all share the partition, the first weights "
-        "and the batch order. Each comparison is corrected for its own number of pairs."
+        "and the batch order. Each comparison is corrected for its own number of pairs"
+        + (
+            ", and for the training images that folds share."
+            if results.settings.get("folds")
+            else "."
+        )
     )
 
 
@@ -77,7 +82,10 @@ def verdict(results: GridResults, condition: Condition) -> str:
     if condition.winner is not None:
         return f"{names[best]} is clearly the best."
     if not any(gap.interval for gap in condition.differences):
-        return "No winner can be named: that takes two seeds, and five test patients of each class."
+        return (
+            "No winner can be named: that takes two seeds or folds, and five test patients of "
+            "each class."
+        )
     gaps = {gap.arms[1]: gap for gap in condition.differences if gap.arms[0] == best}
     tied = [n for n, gap in gaps.items() if gap.interval and n not in behind]
     unjudged = [n for n in range(len(names)) if n not in (best, *tied, *behind)]

@@ -1,6 +1,7 @@
 """The report of one model: a run's, or an evaluation's."""
 
 import base64
+from typing import Any
 
 import numpy as np
 
@@ -9,29 +10,43 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import figures_of
-from oncofed.report.run import subgroups, words
+from oncofed.report.run import cohort, covariates, external, folds, methods, subgroups, use, words
 from oncofed.report.run.forest import forest
 from oncofed.report.run.tables import NAMES, estimate, tables_of
 from oncofed.runs import folder as files
 from oncofed.runs.results.model import Case, OfOneModel
+from oncofed.runs.scoring.analyses import unbinned
 
 
 def content(results: OfOneModel, folder: files.RunFolder) -> Content:
-    figures = figures_of(results, *_labels_and_probabilities(results, folder))
-    tables = tables_of(results) | {"subgroups": subgroups.table(results)}
+    predictions = _labels_and_probabilities(results, folder)
+    figures = figures_of(results, *predictions) | {"flow": cohort.flow(results)}
+    tables = cohort.tables(results) | tables_of(results)
+    tables |= {"operating-points": use.table(results), "subgroups": subgroups.table(results)}
+    if results.test.auc is not None:
+        figures["decision-curve"] = use.decision_curve(*predictions)
+        tables["decision-curve"] = use.decision_table(*predictions)
     if results.subgroups:
         figures["subgroups"] = forest(results)
-    helpers = {
+    helpers: dict[str, Any] = {
         "subgroups": subgroups,
+        "covariates": covariates,
+        "folds": folds,
         "words": words,
         "estimate": estimate,
         "names": NAMES,
         "cases": _cases(results, folder),
     }
-    pages = {files.REPORT: "report.html"}
-    if results.kind != "evaluate":
-        pages[files.MODEL_CARD] = "model-card.md"
-    return Content(pages, tables, figures, helpers)
+    if results.kind == "evaluate":
+        return Content({files.REPORT: "report.html"}, tables, figures, helpers)
+    evaluations = external.evaluations_in(folder)
+    tables |= folds.tables(results) | {"validation": external.table(results, evaluations)}
+    if results.covariates:
+        tables["covariates"] = covariates.table(results, results.covariates)
+    helpers |= {"evaluations": evaluations, "methods": methods.parts_of(results)}
+    # The report comes last, so that a folder which has it has the rest.
+    names = files.MODEL_CARD, files.METHODS, files.CHECKLIST, files.REPORT
+    return Content({name: name for name in names}, tables, figures, helpers)
 
 
 def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple[Case, str]]]:
@@ -54,9 +69,7 @@ def _labels_and_probabilities(
     results: OfOneModel, folder: files.RunFolder
 ) -> tuple[np.ndarray, np.ndarray]:
     if results.histogram is not None:  # a coordinator has nothing of any one image
-        given, *counts = np.reshape(results.histogram, (-1, 3)).T
-        repeats = np.concatenate(counts).astype(int)
-        return np.repeat([0, 1], len(given)).repeat(repeats), np.tile(given, 2).repeat(repeats)
+        return unbinned(results.histogram)
     scored = {
         printable(site): (own.test.others, own.test.cancers) for site, own in results.sites.items()
     }

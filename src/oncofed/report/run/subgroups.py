@@ -2,8 +2,8 @@
 
 from oncofed.base.wording import printable
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
-from oncofed.report.run.tables import NAMES, estimate
-from oncofed.report.table import Table
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
+from oncofed.report.table import Table, p_value
 from oncofed.runs.results.model import OfOneModel
 
 _LEVEL = 0.05
@@ -15,7 +15,11 @@ def table(results: OfOneModel) -> Table:
         for column, values in results.subgroups.items()
         for value, own in values.items()
     ]
-    return Table(["Column", "Subgroup", "Images", "Cancers", *(NAMES[s] for s in TESTED)], rows)
+    return Table(
+        ["Column", "Subgroup", "Images", "Cancers", *(NAMES[s] for s in TESTED)],
+        rows,
+        f"Scores in subgroups{WITH_INTERVALS}",
+    )
 
 
 def findings(results: OfOneModel) -> list[str]:
@@ -36,8 +40,9 @@ def findings(results: OfOneModel) -> list[str]:
     return sentences
 
 
-def method() -> str:
-    return (
+def method(results: OfOneModel) -> str:
+    withheld = "Sites withhold subgroups of few patients, so the rows may not add up. "
+    return (withheld if results.kind == "federation" else "") + (
         f"A test compares the subgroups with at least {FEWEST_PATIENTS} patients of each class "
         "that its score reads, and not the blanks. Each p is corrected for all these tests "
         "(Bonferroni). No clear difference is no proof of equality: see how wide the intervals are."
@@ -49,4 +54,4 @@ def _named(score: str) -> str:
 
 
 def _with_p(score: str, p: float) -> str:
-    return f"{_named(score)} ({'p < 0.001' if p < 0.001 else f'p = {p:.2g}'})"
+    return f"{_named(score)} ({p_value(p)})"

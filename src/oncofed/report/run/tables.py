@@ -8,6 +8,7 @@ from oncofed.metrics.records import Scored
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import Baseline, Baselines, OfOneModel, RunResults
 
+WITH_INTERVALS = ", with 95% intervals."
 NAMES = {
     "auc": "AUC",
     "sensitivity": "Sensitivity",
@@ -15,6 +16,7 @@ NAMES = {
     "balanced_accuracy": "Balanced accuracy",
     "accuracy": "Accuracy",
     "precision": "Precision",
+    "npv": "Negative predictive value",
     "f1": "F1",
     "average_precision": "Average precision",
     "weighted_precision": "Weighted precision",
@@ -29,7 +31,8 @@ _MEANINGS = {
     "specificity": "Other images that were cleared",
     "balanced_accuracy": "Mean of sensitivity and specificity",
     "accuracy": "Calls that were right; flatters when cancer is rare",
-    "precision": "Cancer calls that were right, at this cancer rate",
+    "precision": "Cancer calls that were right, at this cancer rate (positive predictive value)",
+    "npv": "Other calls that were right, at this cancer rate",
     "f1": "Harmonic mean of precision and sensitivity",
     "average_precision": "Area under the precision–recall curve",
     "weighted_precision": "Over both classes, by their sizes",
@@ -75,12 +78,19 @@ def dealt(sites: Mapping[str, DealtSite] | None) -> Table:
         for name, site in (sites or {}).items()
     ]
     counts = [f"{kind} {state}" for state in ("asked", "dealt") for kind in ("Benign", "Cancer")]
-    return Table(["Site", "Source", "Look", *counts], rows)
+    return Table(
+        ["Site", "Source", "Look", *counts],
+        rows,
+        "The images that the scenario asked for, and got.",
+    )
 
 
 def _scores(results: OfOneModel) -> Table:
     columns: dict[str, Scored | None] = {"Test": results}
-    if (
+    if isinstance(results, RunResults) and results.folds:
+        if (last := results.last_round).test != results.test:
+            columns = {"Kept rounds": results, "Last rounds": last}
+    elif (
         isinstance(results, RunResults)
         and (last := results.last_round).round != results.selected_round
     ):
@@ -89,6 +99,8 @@ def _scores(results: OfOneModel) -> Table:
             f"Round {last.round} (last)": last,
         }
     columns["Per patient"] = results.patients
+    if results.units:
+        columns[f"Per {' and '.join(results.units.columns)} unit"] = results.units
     if isinstance(results, RunResults):
         columns |= {
             "Averaged model": results.averaged_model,
@@ -99,7 +111,7 @@ def _scores(results: OfOneModel) -> Table:
         [title, *(estimate(scored, name) for scored in models.values()), _MEANINGS[name]]
         for name, title in NAMES.items()
     ]
-    return Table(["Score", *models, "Meaning"], rows)
+    return Table(["Score", *models, "Meaning"], rows, f"Scores on the test images{WITH_INTERVALS}")
 
 
 def _sites(results: OfOneModel) -> Table:
@@ -108,7 +120,11 @@ def _sites(results: OfOneModel) -> Table:
         [site, scored.test.images, scored.test.cancers] + [estimate(scored, name) for name in shown]
         for site, scored in [*results.sites.items(), ("All sites", results)]
     ]
-    return Table(["Site", "Images", "Cancers", *(NAMES[name] for name in shown)], rows)
+    return Table(
+        ["Site", "Images", "Cancers", *(NAMES[name] for name in shown)],
+        rows,
+        f"Each site's test scores{WITH_INTERVALS}",
+    )
 
 
 def _rounds(history: list[RoundRecord]) -> Table:
@@ -117,7 +133,11 @@ def _rounds(history: list[RoundRecord]) -> Table:
         [record.round, record.train_loss, *(record.validation[name] for name in shown)]
         for record in history
     ]
-    return Table(["Round", "Training loss", *(f"Validation {name}" for name in shown)], rows)
+    return Table(
+        ["Round", "Training loss", *(f"Validation {name}" for name in shown)],
+        rows,
+        "Training, round by round.",
+    )
 
 
 def _baselines(results: RunResults, baselines: Baselines) -> Table:
@@ -134,4 +154,8 @@ def _baselines(results: RunResults, baselines: Baselines) -> Table:
         for site in alone
         for name in ("auc", "balanced_accuracy")
     ]
-    return Table(["Site", "Score", "Alone", "Federated", "Pooled", "Gain from joining"], rows)
+    return Table(
+        ["Site", "Score", "Alone", "Federated", "Pooled", "Gain from joining"],
+        rows,
+        f"Each site alone, the federation, and all data pooled{WITH_INTERVALS}",
+    )

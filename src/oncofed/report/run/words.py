@@ -23,7 +23,8 @@ def answer(results: OfOneModel) -> str:
         parts.append(f"found {test.tp:,} of {counted(cancers, 'cancer image')}")
     if others:
         parts.append(f"cleared {test.tn:,} of {counted(others, 'image')} without cancer")
-    return f"The model {' and '.join(parts)}." if parts else "No site gave any test score."
+    who = "Out of fold, the models" if results.kind != "evaluate" and results.folds else "The model"
+    return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
 
 
 def what_is_unscored(results: OfOneModel) -> str:
@@ -82,19 +83,33 @@ def what_was_done(results: OfOneModel) -> str:
     how = (
         f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
     )
-    return f"{settings['model']} · {sites} · {how} · {settings['recipe']} recipe"
+    folds = (
+        f" · {len(results.folds)} folds{' of sites' if results.seen else ''}"
+        if results.folds
+        else ""
+    )
+    return f"{settings['model']} · {sites} · {how} · {settings['recipe']} recipe{folds}"
 
 
 def what_was_kept(results: RunResults) -> str:
+    if not results.folds:
+        return f"The model is {_which_round(results)}"
+    return (
+        "The scores are those of the folds' models. model.safetensors is a final model for use, "
+        f"trained on all images and tested on none. It is {_which_round(results)}"
+    )
+
+
+def _which_round(results: RunResults) -> str:
     kept, last = results.selected_round, results.last_round.round
     if not last:
-        return "The model is the closed-form head of round 0."
+        return "the closed-form head of round 0."
     if results.settings["keep"] == "last" or results.history[-1].validation.selection_score is None:
-        return f"The model is that of round {last}, the last."
+        return f"that of round {last}, the last."
     stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     if not kept:
-        return f"The model is round 0's closed-form head: no later round validated better.{stop}"
-    return f"The model is that of round {kept} of {last}, the best on validation.{stop}"
+        return f"round 0's closed-form head: no later round validated better.{stop}"
+    return f"that of round {kept} of {last}, the best on validation.{stop}"
 
 
 def how_it_was_split(results: Results) -> str:

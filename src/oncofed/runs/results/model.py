@@ -6,8 +6,16 @@ from pydantic import Field
 
 from oncofed.base.formats import Record
 from oncofed.data.account import SplitCounts
+from oncofed.data.records import Split
 from oncofed.federation.coordinator.history import RoundRecord
-from oncofed.metrics.records import Intervals, Scored, ScoreValues
+from oncofed.metrics.records import (
+    CalibrationLine,
+    Intervals,
+    OperatingPoint,
+    PredictiveValues,
+    Scored,
+    ScoreValues,
+)
 from oncofed.runs.results.common import CommonResults
 
 
@@ -46,9 +54,31 @@ class SubgroupTest(Record):
     compared: list[str] = Field(description="The subgroups that had enough patients.")
 
 
+class UnitScores(Scored):
+    """The scores of breasts, exams or slides. Its `images` counts those."""
+
+    columns: list[str]
+    pooling: str
+    threshold: float = Field(description="Their own, from validation.")
+
+
+class CohortPart(Record):
+    """One site's images in one split."""
+
+    site: str
+    split: Split
+    patients: int = Field(description="Each joined with any copies of their images.")
+    values: dict[str, dict[str, int]] = Field(description="Images, by column and subgroup.")
+
+
 class ModelResults(TestSummary, CommonResults):
     threshold: float = Field(description="Cancer is called at or above this probability.")
     patients: Scored | None = Field(None, description="By patient, where patients are known.")
+    units: UnitScores | None = None
+    operating_points: list[OperatingPoint] = Field([])
+    calibration: CalibrationLine | None = None
+    at_prevalence: list[PredictiveValues] = Field([])
+    cohort: list[CohortPart] = Field([])
     subgroups: dict[str, dict[str, Scored]] = Field({}, description="By column and value.")
     subgroup_tests: dict[str, dict[str, SubgroupTest]] = Field(
         {}, description="By column and score."
@@ -61,6 +91,7 @@ class EvaluationResults(ModelResults):
 
     kind: Literal["evaluate"]
     folder: str
+    model_digest: str | None = Field(None, description="Of the model file that was scored.")
 
 
 class LastRound(Scored):
@@ -89,6 +120,23 @@ class Baselines(Record):
     pooled: PooledBaseline
 
 
+class WithoutEach(Record):
+    """What the covariates add. A gain is the score with both, less this one's."""
+
+    image_alone: Baseline
+    covariates_alone: Baseline
+
+
+class Fold(Scored):
+    """One fold's model, on the images that it never saw."""
+
+    fold: int
+    folder: str
+    sites: list[str] = Field(description="Those that it left out, if it left sites out.")
+    selected_round: int
+    threshold: float
+
+
 class RunResults(ModelResults):
     """The results of `oncofed train`, and of a real federation."""
 
@@ -100,12 +148,24 @@ class RunResults(ModelResults):
     averaged_model: Scored | None = Field(description="Under FedBN, the model for new sites.")
     baselines: Baselines | None
     inflated: Scored | None = Field(description="Also on training images, to repeat a study.")
+    covariates: WithoutEach | None = None
+    folds: list[Fold] = Field(
+        [], description="With any, the scores are theirs, and the rounds are the final model's."
+    )
+    seen: PooledBaseline | None = Field(
+        None, description="Where sites were left out: the same images, in folds by patient."
+    )
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."
     device: str | None = None
     arithmetic: str | None = None
     not_reached: list[str] = Field([], description="Real sites that lack a score or the model.")
     seconds: float
+
+    @property
+    def kept_rounds(self) -> list[int]:
+        """Of the models that were scored."""
+        return [fold.selected_round for fold in self.folds] or [self.selected_round]
 
 
 OfOneModel = RunResults | EvaluationResults

@@ -1,43 +1,104 @@
-"""Is it worth joining? Each site trained alone, and all data pooled, beside the federation."""
+"""Trains the models that a federation is measured against, on its split and with its recipe."""
 
-from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from oncofed.metrics.intervals import differences, scored
-from oncofed.metrics.records import Intervals, ScoreValues
-from oncofed.metrics.scores import Predictions, as_number, score
-from oncofed.runs.results.model import Baseline, Baselines, PooledBaseline
+import numpy as np
+import torch
 
-# Trains some sites' images as one site, and predicts test images: (title, sites, folder, tested).
-TrainAndTest = Callable[[str, list[str], str, list[str]], Predictions]
+from oncofed.algorithms.fedavg import FedAvg
+from oncofed.algorithms.ridge import Balance, Ridge, moments
+from oncofed.data.examples import Examples
+from oncofed.federation.coordinator.first_head import STRENGTHS
+from oncofed.federation.coordinator.roster import enrol
+from oncofed.metrics.decision import decide
+from oncofed.metrics.histogram import histogram
+from oncofed.metrics.scores import Predictions
+from oncofed.runs.federation import train_model
+from oncofed.runs.learner import learner_for
+from oncofed.runs.predictions import Tested
+from oncofed.runs.scoring.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
+
+if TYPE_CHECKING:
+    from oncofed.runs.simulation.federation import Simulation
 
 
-def baselines(
-    sites: list[str],
-    tested: list[str],
-    federated: Predictions,
-    train_and_test: TrainAndTest,
-    seed: int,
-) -> Baselines:
-    """Trains the baselines, with the federation's split, first weights, recipe and epochs.
+def baselines(federation: "Simulation") -> dict[str, Tested]:
+    """Is it worth joining? Each site trained alone, and all data pooled."""
+    alone = [
+        _as_one_site(federation, f"{site} alone", [site], f"alone-{number}", [site])
+        for site, number in federation.numbers.items()
+        if federation.sites[site].images["test"]
+    ]
+    trainers, every = list(federation.numbers), list(federation.sites)
+    pooled = _as_one_site(federation, "All data pooled", trainers, "pooled", every)
+    return {POOLED: pooled} | ({ALONE: Tested.joined(alone)} if alone else {})
 
-    sites: those that train. tested: all of them.
-    """
 
-    def compared(ours: Predictions, theirs: Predictions) -> Baseline:
-        baseline = score(theirs)
-        gains = {name: as_number(value - baseline[name]) for name, value in score(ours).items()}
-        return Baseline(
-            **scored(theirs, seed).given,
-            gain=ScoreValues(**gains),
-            gain_intervals=Intervals(**differences(ours, theirs, seed)),
-        )
-
-    alone = {}
-    for number, site in enumerate(sites, start=1):
-        predictions = train_and_test(f"{site} alone", [site], f"alone-{number}", [site])
-        alone[site] = compared(federated.at(site), predictions)
-    pooled = train_and_test("All data pooled", sites, "pooled", tested)
-    by_site = {site: compared(federated.at(site), pooled.at(site)) for site in tested}
-    return Baselines(
-        alone=alone, pooled=PooledBaseline(**compared(federated, pooled).given, sites=by_site)
+def without_each(federation: "Simulation") -> dict[str, Tested]:
+    """What do the covariates add? The same federation without them, and a head on them alone."""
+    learner = federation.learner
+    learner = learner_for(
+        federation.study, learner.device, federation.partition.cache, learner.arithmetic
     )
+    plain = replace(
+        federation,
+        title="Image alone",
+        learner=learner,
+        initial=learner.read(),
+        checkpoints=federation.checkpoints / IMAGE_ALONE,
+    )
+    kept = train_model(plain, enrol(plain.aggregator)).kept(plain.study.keep)
+    tested = (plain.predict(name, kept, site.images["test"]) for name, site in plain.sites.items())
+    return {IMAGE_ALONE: Tested.joined(tested), COVARIATES_ALONE: _covariates_alone(federation)}
+
+
+def _as_one_site(
+    federation: "Simulation", title: str, sites: list[str], place: str, tested: list[str]
+) -> Tested:
+    """Trains some sites' images as one site, and predicts the test images of `tested`."""
+    alone = replace(
+        federation,
+        title=title,
+        members={title: sites},
+        method=FedAvg(),
+        checkpoints=federation.checkpoints / place,
+    )
+    kept = train_model(alone, enrol(alone.aggregator)).kept(alone.study.keep)
+    parts = []
+    for site in tested:
+        model = kept if site in sites else replace(kept, accepted={})
+        parts.append(alone.predict(title, model, alone.partition.examples([site], "test")))
+    return Tested.joined(parts)
+
+
+def _covariates_alone(federation: "Simulation") -> Tested:
+    """The closed-form head, with a calibration and a threshold of its own."""
+    partition, encode = federation.partition, federation.model.covariates
+
+    def inputs_of(examples: Examples) -> torch.Tensor:
+        values = examples.covariates.reshape(len(examples), len(encode.columns))
+        return encode(torch.from_numpy(values).to(federation.learner.device)).cpu().double()
+
+    training = [federation.sites[site].images["train"] for site in federation.numbers]
+    counts = np.array([np.bincount(own.labels, minlength=2) for own in training])
+    balance, totals = Balance.of(counts), counts.sum(axis=0)
+    sums = (moments([(own.labels, inputs_of(own))], encode.width) for own in training)
+    ridge = Ridge(zip(sums, map(balance.weights, counts), strict=True), totals.sum(), encode.width)
+    head = ridge.heads(STRENGTHS[:1])
+
+    def logits(examples: Examples) -> np.ndarray:
+        return (inputs_of(examples) @ head.weights[0] + head.biases[0]).numpy()
+
+    validation = partition.examples(list(federation.numbers), "validation")
+    test = partition.examples(list(federation.sites), "test")
+    others, cancers = totals.clip(1)
+    decision, _ = decide(
+        histogram(logits(validation), validation.labels),
+        federation.study,
+        neutral_logit=0.0,
+        prior_odds=cancers / others,
+    )
+    found, sites = logits(test), np.array([image.site for image in test.images], str)
+    calls = decision.probabilities(found), decision.calls(found)
+    return Tested(test.images, Predictions(test.labels, *calls, test.groups, sites))

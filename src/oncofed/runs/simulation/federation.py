@@ -1,15 +1,16 @@
 """A federation whose sites all answer in this process, and lend one model to each other in turn."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oncofed.algorithms.contract import Method
-from oncofed.algorithms.fedavg import FedAvg
 from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
 from oncofed.base.progress import bar, unwatched
@@ -17,7 +18,6 @@ from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount
 from oncofed.data.examples import Examples
-from oncofed.data.records import Image
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
@@ -27,20 +27,23 @@ from oncofed.federation.site.release import Disclosure
 from oncofed.federation.site.work import Site
 from oncofed.federation.transport import InProcess
 from oncofed.metrics.intervals import scored
-from oncofed.metrics.scores import Predictions, concatenate
 from oncofed.models.classifier import Classifier
 from oncofed.models.file import Metadata, write_model
 from oncofed.privacy.withholding import trains
 from oncofed.runs import folder as files
-from oncofed.runs.federation import Federation, train_model
+from oncofed.runs.federation import Federation
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
 from oncofed.runs.pictures import write_cases
-from oncofed.runs.predictions import per_patient, write_predictions
-from oncofed.runs.results.model import RunResults
-from oncofed.runs.simulation.baselines import baselines
-from oncofed.runs.testing import FromPredictions, Tester
+from oncofed.runs.predictions import Tested
+from oncofed.runs.results.model import Case, RunResults
+from oncofed.runs.scoring.others import AVERAGED, beside_others
+from oncofed.runs.scoring.summary import per_patient
+from oncofed.runs.scoring.testing import FromPredictions, Tests, tests_by
+from oncofed.runs.scoring.units import as_units, unit_threshold
+from oncofed.runs.simulation.baselines import baselines, without_each
+from oncofed.runs.simulation.outcomes import Outcomes, analysed_run
 from oncofed.study.schema import method_of
 from oncofed.training.hardware import using
 from oncofed.training.learner import Learner
@@ -78,6 +81,7 @@ class Simulation(Federation):
                 self.checkpoints / f"site-{self.numbers.get(name, 0)}",
                 study.seed,
                 disclosure,
+                self.model.covariates.columns,
                 keep_model=partial(self._write_site_model, name),
             )
             for name, own in images.items()
@@ -88,9 +92,22 @@ class Simulation(Federation):
     def enrol(self) -> Roster:
         return with_appearances(enrol(self.aggregator), self.aggregator)
 
-    def tester(self, roster: Roster) -> Tester:
-        self._tester = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
-        return self._tester
+    def test(self, roster: Roster, state: State) -> Tests:
+        kept, has_site_models = state.kept(self.study.keep), self.roles.has_site_models
+        tester = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
+        tests = tests_by(tester, kept, state.last, has_site_models=has_site_models)
+        images = [image for site in self.sites.values() for image in site.images["test"].images]
+        self.outcomes = Outcomes(Tested(images, tester.predictions(kept)))
+        if kept.round != state.last.round:
+            self.outcomes.last = Tested(images, tester.predictions(state.last))
+        if has_site_models:
+            averaged = tester.predictions(replace(kept, accepted={}))
+            self.outcomes.others[AVERAGED] = Tested(images, averaged)
+        if self.study.baselines:
+            self.outcomes.others |= baselines(self)
+        if self.partition.covariates:
+            self.outcomes.others |= without_each(self)
+        return tests
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
         trained_on = f"{derive(0, *self.partition.seen):x}"
@@ -104,54 +121,58 @@ class Simulation(Federation):
         self.learner.advance = unwatched
 
     def own_results(self, state: State) -> dict[str, Any]:
-        kept, partition = state.kept(self.study.keep), self.partition
-        predictions, seed = self._tester.predictions(kept), self.study.seed
-        found: dict[str, Any] = {
-            "patients": per_patient(self._tested_images, predictions, seed),
+        kept, partition, outcomes = state.kept(self.study.keep), self.partition, self.outcomes
+        tested, seed = outcomes.kept, self.study.seed
+        found = beside_others(tested, outcomes.others, list(self.sites), seed) | {
+            "patients": per_patient(tested.images, tested.predictions, seed),
             "device": str(self.learner.device),
             "arithmetic": self.learner.arithmetic,
         }
         if partition.leaky:
             by_site = gather(partition.leaky, lambda image: image.site)
-            leaky = [
+            leaky = Tested.joined(
                 self.predict(site, kept, partition.served(images, is_held_out=True))
                 for site, images in by_site.items()
-            ]
-            found["inflated"] = scored(concatenate(leaky), seed)
-        if self.study.baselines:
-            found["baselines"] = baselines(
-                list(self.numbers), list(self.sites), predictions, self._baseline, seed
             )
+            found["inflated"] = scored(leaky.predictions, seed)
+        if self.study.unit:
+            validation = Tested.joined(
+                self.predict(name, kept, site.images["validation"])
+                for name, site in self.sites.items()
+            )
+            threshold = unit_threshold(validation, self.study, self.study, kept.decision.threshold)
+            outcomes.units = as_units(tested, self.study, self.unit_thresholds(threshold))
+            found["units"] = outcomes.units.results(self.study, threshold, seed)
         return found
 
+    def unit_thresholds(self, own: float) -> float | np.ndarray:
+        """What the test's units are called at, given this model's own threshold."""
+        return own
+
     def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
-        kept, images = state.kept(self.study.keep), self._tested_images
-        predictions = self._tester.predictions(kept)
-        write_predictions(folder / files.PREDICTIONS, images, predictions)
-        if kept.round != state.last.round:
-            of_last = self._tester.predictions(state.last)
-            write_predictions(folder / files.LAST_PREDICTIONS, images, of_last)
+        self.outcomes.write(folder)
+        changes: dict[str, Any] = {"models": results.models | self._site_models}
+        if self.study.report_images:
+            changes["cases"] = self.cases(state.kept(self.study.keep), folder)
+        self.partition.cache.trim()
+        return analysed_run(
+            results.model_copy(update=changes), self.study, self.outcomes.kept, self.partition
+        )
+
+    def cases(self, kept: Snapshot, folder: RunFolder) -> list[Case]:
+        """Writes the report's pictures."""
 
         def model_at(site: str) -> Classifier:
             self.learner.load(self.sites[site].own_model(kept.weights, kept.accepted))
             return self.model
 
-        changes: dict[str, Any] = {"models": results.models | self._site_models}
-        if self.study.report_images:
-            tests = [site.images["test"] for site in self.sites.values()]
-            changes["cases"] = write_cases(tests, predictions, model_at, folder)
-        self.partition.cache.trim()
-        return results.model_copy(update=changes)
+        tests = [site.images["test"] for site in self.sites.values()]
+        return write_cases(tests, self.outcomes.kept.predictions, model_at, folder)
 
-    def predict(self, site: str, model: Snapshot, examples: Examples) -> Predictions:
+    def predict(self, site: str, model: Snapshot, examples: Examples) -> Tested:
         """Predicts any images with one site's own model."""
         task = tasks.Predict(model.weights, model.accepted, model.decision)
-        return self.sites[site].predict(task, examples)
-
-    @property
-    def _tested_images(self) -> list[Image]:
-        """The test images, in the order of the predictions."""
-        return [image for site in self.sites.values() for image in site.images["test"].images]
+        return Tested(examples.images, self.sites[site].predict(task, examples))
 
     def _write_site_model(self, site: str, weights: Tensors, metadata: Metadata) -> None:
         """Keeps a delivered model in the run folder, if it differs from the global one."""
@@ -161,22 +182,6 @@ class Simulation(Federation):
             path = self.checkpoints.parent / name
             write_model(path, weights, metadata.model_copy(update={"role": role}))
 
-    def _baseline(self, title: str, sites: list[str], place: str, tested: list[str]) -> Predictions:
-        """Trains some sites' images as one site, and predicts the test images of `tested`."""
-        alone = replace(
-            self,
-            title=title,
-            members={title: sites},
-            method=FedAvg(),
-            checkpoints=self.checkpoints / place,
-        )
-        kept = train_model(alone, enrol(alone.aggregator)).kept(self.study.keep)
-        parts = []
-        for site in tested:
-            model = kept if site in sites else replace(kept, accepted={})
-            parts.append(alone.predict(title, model, self.partition.examples([site], "test")))
-        return concatenate(parts)
-
 
 @contextmanager
 def simulating(
@@ -185,12 +190,13 @@ def simulating(
     members: Mapping[str, list[str]],
     checkpoints: Path,
     arithmetic: str | None = None,
+    kind: Callable[..., Simulation] = Simulation,
 ) -> Iterator[Simulation]:
     """Sets this machine up for the partition's study, and refuses a batch that cannot fit."""
     study = partition.study
     with using(study) as device:
-        learner = learner_for(study, device, partition.cache, arithmetic)
-        simulation = Simulation(
+        learner = learner_for(study, device, partition.cache, arithmetic, partition.covariates)
+        simulation = kind(
             title, partition, members, learner, method_of(study), learner.read(), checkpoints
         )
         largest = max(len(site.images["train"]) for site in simulation.sites.values())

@@ -38,7 +38,13 @@ def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bo
     scored = rounds * images["validation"] + images["test"] + len(partition.leaky)
     if from_start and study.head == "closed-form":
         scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
-    return (trained * pace.training + scored * pace.scoring) * (3 if study.baselines else 1)
+    models = 1 + 2 * study.baselines + bool(study.covariate)
+    if (
+        study.cross_validates
+    ):  # together, a set of folds trains on each image once less than it has folds
+        folds = max(image.fold for image in partition.images)
+        models = 1 + models * (folds - 1 + study.leaves_sites_out * (study.folds_by_patient - 1))
+    return models * trained * pace.training + (models if rounds else 1) * scored * pace.scoring
 
 
 def _is_slight(partition: Partition, rounds: int, *, from_start: bool) -> bool:

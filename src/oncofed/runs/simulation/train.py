@@ -1,22 +1,23 @@
 """`oncofed train`: one simulated run, from DATA to a complete run folder."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from oncofed.data.subgroups import Subgroups, subgroups_of
+from oncofed.data.subgroups import subgroups_of
+from oncofed.data.survey import Survey
+from oncofed.data.units import units_of
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import Partition, partition, survey_for
-from oncofed.runs.predictions import in_order_of_rows, read_predictions
+from oncofed.runs.predictions import read_tested
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.resume import start_or_resume
-from oncofed.runs.subgroups import with_subgroups
+from oncofed.runs.simulation.outcomes import analysed_run
+from oncofed.study.analyses import AnalysisSettings
 from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
@@ -25,52 +26,57 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def train(study: Study, folder: RunFolder, report: Report) -> RunResults:
-    """Starts, resumes or extends the run."""
-    folder.check(study)  # before reading any image
-    dealt = partition(study, survey_for(study))
-    subgroups = subgroups_of(dealt.images, study.subgroup)  # before training, should one be wrong
-    for warning in (warning for column in subgroups for warning in column.warnings):
-        log.warning(warning)
-    connect = partial(_simulated, dealt, folder)
-    amend = partial(_with_subgroups, subgroups, dealt, folder)
-    return start_or_resume(study, folder, "train", dealt.fingerprint(), connect, report, amend)
-
-
-def _with_subgroups(
-    subgroups: list[Subgroups], dealt: Partition, folder: RunFolder, results: RunResults
+def train(
+    study: Study, folder: RunFolder, report: Report, found: Survey | None = None
 ) -> RunResults:
-    if not subgroups:
-        return results
-    predictions = read_predictions(folder / files.PREDICTIONS, folder / files.SPLITS)
-    tested = [image for image in dealt.images if image.split == "test"]
-    images = in_order_of_rows(tested, folder / files.PREDICTIONS)
-    # A class that its site withholds is in no score.
-    counts = {site: (own.test.others, own.test.cancers) for site, own in results.sites.items()}
-    is_scored = np.array([counts[image.site][image.label] > 0 for image in images])
-    settings = results.settings | {"subgroup": list(dealt.study.subgroup)}
-    return with_subgroups(
-        results.model_copy(update={"settings": settings}),
-        subgroups,
-        list(compress(images, is_scored)),
-        predictions.only(is_scored),
-        dealt.study.seed,
-    )
+    """Starts, resumes or extends the run. found: its DATA, if another run has read that."""
+    folder.check(study)  # before reading any image
+    dealt = with_columns_checked(partition(study, found or survey_for(study)))
+    connect, analyse = partial(_ordinary, dealt, folder), partial(analysed_again, dealt, folder)
+    return start_or_resume(study, folder, "train", dealt.fingerprint(), connect, report, analyse)
+
+
+def with_columns_checked(dealt: Partition) -> Partition:
+    """Refuses a wrong column before training, and adds the columns' warnings."""
+    study, images = dealt.study, dealt.images
+    warnings = [w for column in subgroups_of(images, study.subgroup) for w in column.warnings]
+    if study.unit:
+        warnings += units_of(images, study.unit).warnings
+    return replace(dealt, warnings=dealt.warnings + warnings)
+
+
+def analysed_again(
+    dealt: Partition, folder: RunFolder, results: RunResults, settings: AnalysisSettings
+) -> RunResults:
+    for column in subgroups_of(dealt.images, settings.subgroup):
+        for warning in column.warnings:
+            log.warning(warning)
+    images = [i for i in dealt.images if i.split == "test" or dealt.study.cross_validates]
+    return analysed_run(results, settings, read_tested(folder / files.PREDICTIONS, images), dealt)
 
 
 @contextmanager
-def _simulated(dealt: Partition, folder: RunFolder) -> Iterator["Simulation"]:
+def simulated(
+    dealt: Partition, folder: RunFolder, title: str, kind: Callable[..., "Simulation"]
+) -> Iterator["Simulation"]:
+    """Begins the folder's run, or goes on with it."""
     from oncofed.runs.simulation.federation import simulating
+
+    members, checkpoints = {site: [site] for site in dealt.sites}, folder / files.CHECKPOINT
+    with simulating(title, dealt, members, checkpoints, folder.arithmetic(), kind) as simulation:
+        arithmetic = simulation.learner.arithmetic
+        folder.begin(dealt.study, dealt.fingerprint(), arithmetic=arithmetic, seen=dealt.seen)
+        dealt.write_splits(folder / files.SPLITS)
+        yield simulation
+
+
+@contextmanager
+def _ordinary(dealt: Partition, folder: RunFolder) -> Iterator["Simulation"]:
+    from oncofed.runs.simulation.federation import Simulation
     from oncofed.runs.simulation.forecast import announce_time
 
     for warning in dealt.warnings:
         log.warning(warning)
-    members, checkpoints = {site: [site] for site in dealt.sites}, folder / files.CHECKPOINT
-    with simulating("Federation", dealt, members, checkpoints, folder.arithmetic()) as simulation:
-        learner = simulation.learner
-        folder.begin(
-            dealt.study, dealt.fingerprint(), arithmetic=learner.arithmetic, seen=dealt.seen
-        )
-        dealt.write_splits(folder / files.SPLITS)
-        announce_time(dealt, learner, folder)
+    with simulated(dealt, folder, "Federation", Simulation) as simulation:
+        announce_time(dealt, simulation.learner, folder)
         yield simulation

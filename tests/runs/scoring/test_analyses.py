@@ -68,7 +68,9 @@ def test_a_finished_run_gains_subgroups_without_its_checkpoint_though_its_data_m
 def test_an_evaluation_has_subgroups_and_each_p_is_corrected_for_all(
     table, finished, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("oncofed.runs.subgroups.heterogeneity", lambda _, own: (0.01, list(own)))
+    monkeypatch.setattr(
+        "oncofed.runs.scoring.analyses.heterogeneity", lambda _, own: (0.01, list(own))
+    )
     asked = {"subgroup": ["scanner", "age"], "find_copies": False, "report_images": False}
     metrics = oncofed.evaluate(finished[0], table, tmp_path / "scored", **asked)
     check_against_scikit_learn(metrics, tmp_path / "scored")
@@ -84,9 +86,9 @@ def test_a_finished_grids_runs_gain_subgroups(table, tmp_path):
     assert '"subgroups"' in (tmp_path / "grid" / row["folder"] / "metrics.json").read_text()
 
 
-def test_a_wrong_column_is_refused_before_training_and_real_sites_take_none(table, tmp_path):
+def test_a_wrong_column_is_refused_before_training_and_real_sites_need_its_values(table, tmp_path):
     with pytest.raises(OncofedError, match='has a column "sex"'):
         oncofed.train(table, out=tmp_path / "run", subgroup="sex", **SMALL)
     assert not (tmp_path / "run").exists()
-    with pytest.raises(OncofedError, match="subgroup needs all the data in one place"):
+    with pytest.raises(OncofedError, match="List the values"):
         study_for_sites(Given({"subgroup": "age"}, {}))

@@ -4,7 +4,7 @@ import numpy as np
 from making import record
 
 from oncofed.metrics.scores import Predictions
-from oncofed.runs.predictions import per_patient
+from oncofed.runs.scoring.summary import per_patient
 
 
 def test_a_patient_has_cancer_if_one_breast_has_and_is_called_if_one_image_is():

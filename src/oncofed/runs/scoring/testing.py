@@ -1,9 +1,9 @@
 """Scores a model on the sites' test images: from single predictions, or from sums alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,17 +11,20 @@ import torch
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
+from oncofed.data.subgroups import listed_subgroups
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, described, round_failed
 from oncofed.metrics import sums
+from oncofed.metrics.heterogeneity import heterogeneity_of_sums
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions, concatenate
-from oncofed.runs.predictions import checked_summary, summary_of_predictions
 from oncofed.runs.results.model import SiteScores, TestSummary
+from oncofed.runs.scoring.analyses import of_subgroups
+from oncofed.runs.scoring.summary import checked_summary, summary_of_predictions
 
 
 class Tester(Protocol):
@@ -32,6 +35,26 @@ class Tester(Protocol):
 
     def summary(self, model: Snapshot) -> TestSummary:
         """The pooled scores and each site's, and the checks that rest on them."""
+
+
+@dataclass(frozen=True)
+class Tests:
+    """The scores that every run has."""
+
+    kept: TestSummary
+    last: Scored
+    averaged: Scored | None  # of the model for new sites, where each site has its own
+    failures: dict[str, Failure]
+
+
+def tests_by(tester: Tester, kept: Snapshot, last: Snapshot, *, has_site_models: bool) -> Tests:
+    summary = tester.summary(kept)
+    return Tests(
+        kept=summary,
+        last=summary if kept.round == last.round else tester.pooled(last),
+        averaged=tester.pooled(replace(kept, accepted={})) if has_site_models else None,
+        failures=tester.failures,
+    )
 
 
 class FromPredictions:
@@ -105,6 +128,22 @@ class FromSums:
         binned = concatenate([sums.as_predictions(own, site) for site, own in by_site.items()])
         summary = checked_summary(sums.scored(total), sites, binned)
         return summary.model_copy(update={"histogram": sums.occupied(total)})
+
+    def subgroups(self, model: Snapshot, asked: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+        """The results' fields on subgroups, and warnings of what they lack."""
+        task, parts, warnings = self._task(model), {}, []
+        for request in asked:
+            column, names = listed_subgroups(request)
+            question = tasks.TestSubgroups(**vars(task), subgroups=request)
+            summed = self._aggregator.total(question, self._sites)
+            warnings += [
+                f"{f} The subgroups by {column} lack it." for f in described(summed.failures)
+            ]
+            if summed.sites:
+                each = zip(names, sums.unstacked(_as_arrays(summed.sums)), strict=True)
+                parts[column] = {name: own for name, own in each if own["patients"][0]}
+        parts = {column: own for column, own in parts.items() if own}
+        return of_subgroups(parts, sums.scored, heterogeneity_of_sums), warnings
 
     @property
     def _sites(self) -> list[str]:

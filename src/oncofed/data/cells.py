@@ -1,0 +1,91 @@
+"""Reads one column of the images' tables, for subgroups, units and covariates."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, did_you_mean, some_of
+from oncofed.data.records import Cells, Image
+from oncofed.data.sources.labels import NO_VALUE, plain
+from oncofed.data.sources.sheet import heading
+
+MOST_VALUES = 50
+FEW_NUMBERS = 10  # distinct ones, as of a grade or a few scanners
+# A comma before just three digits may part thousands or decimals, so that is no number.
+_NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,(?!\d{3}$)\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
+_WITHOUT_A_TABLE = {"class": "class_name", "site": "site", "patient": "patient_id"}
+
+
+def requests_in(asked: Iterable[str], flag: str) -> list[tuple[str, list[str]]]:
+    """Each column, with any values that are listed after it, as in density:A,B or age:50."""
+
+    def parsed(request: str) -> tuple[str, list[str]]:
+        column, _, rest = request.rpartition(":")
+        values = list(filter(None, map(str.strip, rest.split(","))))
+        is_listed = column and values and (len(values) > 1 or number_in(values[0]) is not None)
+        if is_listed and len(values) > MOST_VALUES:
+            raise too_many_values(flag, column, len(values))
+        return (column.strip(), values) if is_listed else (request, [])
+
+    requests = list(map(parsed, asked))
+    for alike in gather(requests, lambda request: heading(request[0])).values():
+        if len(alike) > 1:
+            raise OncofedError(f"{flag} {alike[0][0]} is given twice. Give it once.")
+    return requests
+
+
+def columns_in(asked: Iterable[str]) -> list[str]:
+    """The columns that these covariates or subgroups name."""
+    return [requests_in([request], "The column")[0][0] for request in asked]
+
+
+def cells_in(
+    images: Sequence[Image], column: str, flag: str, *, required: bool = True
+) -> tuple[list[str], list[str]]:
+    """Each image's cell, which is empty if it says nothing; and a warning if some have none."""
+    found = column_of([image.cells for image in images], column)
+    if (lacking := found.count(None)) == len(found):
+        if field := _WITHOUT_A_TABLE.get(heading(column)):
+            return [getattr(image, field) for image in images], []
+        if required:
+            headings = dict.fromkeys(name for image in images for name in image.cells if name)
+            known = list(headings | dict.fromkeys(("class", "site")))
+            raise OncofedError(
+                f'No DATA has a column "{column}" ({flag}). Choose from {some_of(known, 15)}, or '
+                f"give a label table that has it.{did_you_mean(column, known)}"
+            )
+    warning = (
+        f'Some DATA has no column "{column}" ({flag}), so '
+        f"{counted(lacking, 'image')} count as blank."
+    )
+    return [cell or "" for cell in found], [warning] if lacking else []
+
+
+def column_of(rows: Sequence[Cells], column: str) -> list[str | None]:
+    """Each row's cell: empty if it says nothing, and None if the row has no such column."""
+    headings = dict.fromkeys(name for row in rows for name in row)
+    fitting = [name for name in headings if heading(name) == heading(column) != ""]
+    found = (next((row[name] for name in fitting if name in row), None) for row in rows)
+    return [cell and ("" if plain(cell) in NO_VALUE else cell) for cell in found]
+
+
+def number_in(cell: str) -> float | None:
+    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def value_of(cell: str) -> float | str:
+    """What two cells share if they say the same, as 2 and 2.0 do, or Left and LEFT."""
+    return cell.casefold() if (number := number_in(cell)) is None else number
+
+
+def is_a_code(column: str) -> bool:
+    """Whether its numbers only name things, as those of machine_id do."""
+    return bool(re.search(r"(?i:(\b|_)(id|code|site|class|scanner|machine))$|[a-z]I[dD]$", column))
+
+
+def too_many_values(flag: str, column: str, values: int) -> OncofedError:
+    return OncofedError(
+        f"{flag} {column} has {values:,} values, and the limit is {MOST_VALUES}. "
+        "Choose another column, or merge its values."
+    )

@@ -1,0 +1,109 @@
+"""Covariates: columns of the table, such as age, that the head reads beside the image."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.settings import Settings
+from oncofed.base.wording import counted, some_of
+from oncofed.data.cells import (
+    FEW_NUMBERS,
+    MOST_VALUES,
+    cells_in,
+    is_a_code,
+    number_in,
+    requests_in,
+    too_many_values,
+    value_of,
+)
+from oncofed.data.records import Image
+
+FLAG = "--covariate"
+_LARGEST = 1e15  # whose square still fits the model's arithmetic
+
+
+class Covariate(Settings):
+    column: str
+    categories: tuple[str, ...] = ()  # none: it is a number
+
+    @property
+    def width(self) -> int:
+        """Its inputs to the head: the number, or one for each category; and one for a blank."""
+        return max(len(self.categories), 1) + 1
+
+    def values(self, cells: Sequence[str], names: Sequence[object]) -> tuple[np.ndarray, list[str]]:
+        """Each cell's number, or its category's place, or NaN for a blank; and any warning.
+
+        names: where each cell is from, for a message.
+        """
+        places = {value_of(name): place for place, name in enumerate(self.categories)}
+        found = [places.get(value_of(cell)) if places else number_in(cell) for cell in cells]
+        values = np.array(found, float)
+        odd = [row for row in np.flatnonzero(~(abs(values) < _LARGEST)).tolist() if cells[row]]
+        if odd and not places:
+            raise OncofedError(
+                f'{names[odd[0]]}: its {self.column} is "{cells[odd[0]]:.40}", and {FLAG} '
+                f"{self.column} takes numbers. Correct it, or leave it blank. For a column of "
+                f"words, list them when you train, as in {self.column}:A,B."
+            )
+        warning = (
+            f"The model knows no {self.column} of {some_of(sorted({cells[r] for r in odd}))}, so "
+            f"it counts as blank for {counted(len(odd), 'image')}."
+        )
+        return values, [warning] if odd else []
+
+
+def listed_covariates(asked: Sequence[str]) -> tuple[Covariate, ...]:
+    """As real sites take them: each is a number, unless its categories are listed."""
+    return tuple(
+        Covariate(column=column, categories=tuple({value_of(v): v for v in values}.values()))
+        for column, values in requests_in(asked, FLAG)
+    )
+
+
+def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covariate, ...]:
+    """As `listed_covariates`, but a column of words takes its training images' categories."""
+    found = []
+    for covariate in listed_covariates(asked):
+        column = covariate.column
+        cells, _ = cells_in(images, column, FLAG)
+        if cells == [image.class_name for image in images]:
+            raise OncofedError(f"{FLAG} {column} is the label itself. Leave it out.")
+        values = set(map(value_of, filter(None, cells)))
+        numbers = sum(isinstance(value, float) for value in values)
+        has_numbers = numbers == len(values) or numbers > FEW_NUMBERS
+        if not covariate.categories and (is_a_code(column) or not has_numbers):
+            known = {c for c, i in zip(cells, images, strict=True) if c and i.split == "train"}
+            categories = {value_of(cell): cell for cell in sorted(known, reverse=True)}.values()
+            if len(categories) > MOST_VALUES:
+                raise too_many_values(FLAG, column, len(categories))
+            if not categories:
+                raise no_values(column)
+            covariate = Covariate(column=column, categories=tuple(sorted(categories)))
+        found.append(covariate)
+    return tuple(found)
+
+
+def with_covariates(
+    images: Sequence[Image], covariates: Sequence[Covariate], *, required: bool = True
+) -> tuple[list[Image], list[str]]:
+    """The images, each with its values; and any warnings. required: that some DATA has each."""
+    if not covariates:
+        return list(images), []
+    columns, warnings, paths = [], [], [image.path for image in images]
+    for covariate in covariates:
+        cells, lacking = cells_in(images, covariate.column, FLAG, required=required)
+        values, unknown = covariate.values(cells, paths)
+        columns.append(values)
+        warnings += lacking + unknown
+    rows = np.column_stack(columns).tolist()
+    return [replace(i, covariates=tuple(r)) for i, r in zip(images, rows, strict=True)], warnings
+
+
+def no_values(column: str) -> OncofedError:
+    return OncofedError(
+        f"{FLAG} {column} has no value in any site's training images. Check its name, and that "
+        "the tables fill it in."
+    )

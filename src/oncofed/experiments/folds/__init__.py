@@ -1,0 +1,1 @@
+"""Cross-validation: each fold is an ordinary run, and a final model takes their scores."""

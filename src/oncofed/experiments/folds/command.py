@@ -1,0 +1,90 @@
+"""Runs a study's folds, and then its final model."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.progress import announce, bar
+from oncofed.base.wording import counted, duration
+from oncofed.data.survey import Survey
+from oncofed.experiments.folds.plan import FoldRun, runs_of
+from oncofed.experiments.workers import Job, threads_each, workers_for
+from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.partition import Partition, partition, survey_for
+from oncofed.runs.results.model import RunResults
+from oncofed.runs.resume import start_or_resume
+from oncofed.runs.simulation.train import analysed_again, simulated, train, with_columns_checked
+from oncofed.study.grids import WorkerSettings
+from oncofed.study.schema import Study
+
+if TYPE_CHECKING:
+    from oncofed.runs.simulation.federation import Simulation
+
+_LONG = 60  # seconds
+log = logging.getLogger(__name__)
+
+
+def train_or_cross_validate(
+    study: Study, folder: RunFolder, report: Report, workers: WorkerSettings | None = None
+) -> RunResults:
+    """Starts, resumes or extends a run, with its folds if it has any."""
+    workers = workers or WorkerSettings()
+    if not study.cross_validates:
+        if workers.jobs > 1 or workers.scheduler:
+            raise OncofedError(
+                "--jobs and --scheduler run folds side by side. Add --folds K, or leave them out."
+            )
+        return train(study, folder, report)
+    folder.check(study)  # before reading any image
+    found = survey_for(study)
+    dealt = with_columns_checked(partition(study, found))
+    connect = partial(_after_folds, dealt, found, folder, workers)
+    analyse = partial(analysed_again, dealt, folder)
+    return start_or_resume(study, folder, "train", dealt.fingerprint(), connect, report, analyse)
+
+
+@contextmanager
+def _after_folds(
+    dealt: Partition, found: Survey, folder: RunFolder, workers: WorkerSettings
+) -> Iterator["Simulation"]:
+    from oncofed.experiments.folds.final import FinalModel
+    from oncofed.runs.simulation.forecast import Forecaster
+
+    for warning in dealt.warnings:
+        log.warning(warning)
+    runs = runs_of(dealt, found, folder, threads_each(workers, dealt.study))
+    to_run = [run for run in runs if not run.is_finished()]
+    if folder.mark("train") is None:
+        folder.begin(dealt.study, dealt.fingerprint())
+    if to_run:
+        folder.clear_results()
+        if dealt.study.rounds and len(to_run) > 1:
+            seconds = Forecaster().seconds(dealt, folder) * len(to_run) / len(runs)
+            if (seconds := seconds / min(workers.jobs, len(to_run))) >= _LONG:
+                announce(f"Estimated time: about {duration(seconds)}, or less if it stops early.")
+        _run(to_run, found, folder, workers)
+    with simulated(dealt, folder, "Final model", partial(FinalModel, runs=runs)) as final:
+        yield final
+
+
+def _run(runs: list[FoldRun], found: Survey, folder: RunFolder, settings: WorkerSettings) -> None:
+    failures = []
+    with workers_for(settings) as workers, bar("Folds", len(runs)) as advance:
+        for run in runs:
+            work = partial(train, folder=run.home, report=_no_report, found=found)
+            workers.add(Job(work, run.dealt.study, folder.path, run.place))
+        for number, (job, failure) in enumerate(workers.results(), start=1):
+            advance(1)
+            if failure:
+                failures.append(f"{job.tag}: {failure}")
+            else:
+                announce(f"Finished {number} of {counted(len(runs), 'fold')}: {job.tag}")
+    if failures:
+        raise RunFailedError(f"{counted(len(failures), 'fold')} failed. {failures[0]}")
+
+
+def _no_report(_folder: RunFolder) -> None:
+    """Drawing can take longer than a fold. `oncofed report` draws one's own."""

@@ -1,0 +1,126 @@
+"""The model of all the images. Nothing is left to test it, so it takes the folds' scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncofed.base.files import write_bytes
+from oncofed.base.grouping import gather
+from oncofed.data.account import ClassCounts, DataAccount, SplitCounts
+from oncofed.experiments.folds.plan import FoldRun
+from oncofed.federation.coordinator.checkpoint import Snapshot, State
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.metrics.intervals import scored
+from oncofed.runs import folder as files
+from oncofed.runs.folder import RunFolder
+from oncofed.runs.pictures import CASES, KINDS_OF_CASE
+from oncofed.runs.predictions import Tested
+from oncofed.runs.results import read_run_results
+from oncofed.runs.results.model import Case, Fold, RunResults
+from oncofed.runs.scoring.others import ALONE, AVERAGED, SEEN
+from oncofed.runs.scoring.summary import summary_of_predictions
+from oncofed.runs.scoring.testing import Tests
+from oncofed.runs.simulation.federation import Simulation
+from oncofed.runs.simulation.outcomes import Outcomes
+
+
+@dataclass(eq=False)
+class FinalModel(Simulation):
+    runs: list[FoldRun]
+
+    def test(self, roster: Roster, state: State) -> Tests:
+        outcomes = self.outcomes = _pooled([run for run, _ in self._folds])
+        if seen := [run for run in self.runs if run.is_seen]:
+            by_patient = _pooled(seen)
+            outcomes.others[SEEN] = by_patient.kept
+            if ALONE in by_patient.others:  # a site that is left out has no model of its own
+                outcomes.others[ALONE] = by_patient.others[ALONE]
+        counts: dict[str, SplitCounts] = {
+            site: {"test": ClassCounts.of(images)} for site, images in self.partition.sites.items()
+        }
+        seed, averaged = self.study.seed, outcomes.others.get(AVERAGED)
+        summary = summary_of_predictions(outcomes.kept.predictions, counts, seed)
+        return Tests(
+            kept=summary,
+            last=scored(outcomes.last.predictions, seed) if outcomes.last else summary,
+            averaged=scored(averaged.predictions, seed) if averaged else None,
+            failures={},
+        )
+
+    def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
+        account, warnings = super().account(roster)
+        notes = [note for run, _ in self._folds for note in run.dealt.account.notes]
+        by_text = gather(
+            (
+                (text, str(run.dealt.study.fold))
+                for run, own in self._folds
+                for text in own.warnings
+                if text not in warnings
+            ),
+            lambda pair: pair[0],
+        )
+        of_folds = [
+            f"In fold {', '.join(fold for _, fold in own)}: {text}" for text, own in by_text.items()
+        ]
+        notes = list(dict.fromkeys(account.notes + notes))
+        return account.model_copy(update={"notes": notes}), warnings + of_folds
+
+    def own_results(self, state: State) -> dict[str, Any]:
+        folds = [
+            Fold(
+                test=own.test,
+                intervals=own.intervals,
+                fold=number,
+                folder=run.place,
+                sites=list(
+                    dict.fromkeys(i.site for i in run.tested if self.study.leaves_sites_out)
+                ),
+                selected_round=own.selected_round,
+                threshold=own.threshold,
+            )
+            for number, (run, own) in enumerate(self._folds, start=1)
+        ]
+        return super().own_results(state) | {"folds": folds}
+
+    def unit_thresholds(self, own: float) -> np.ndarray:
+        """Each fold's, since the final model's validation images are some fold's test images."""
+        of_folds = np.array(
+            [results.units.threshold for _, results in self._folds if results.units]
+        )
+        return of_folds[[image.fold - 1 for image in self.outcomes.kept.images]]
+
+    def cases(self, kept: Snapshot, folder: RunFolder) -> list[Case]:
+        """The most confident of the folds' own."""
+        drawn = [
+            (case, path)
+            for run, own in self._folds
+            for case in own.cases
+            if (path := run.home / files.PICTURES / Path(case.file).name).is_file()
+        ]
+        cases: list[Case] = []
+        for label, call in KINDS_OF_CASE:
+            alike = [(c, path) for c, path in drawn if (c.label, c.predicted) == (label, call)]
+            alike.sort(key=lambda pair: pair[0].probability, reverse=bool(call))
+            for case, path in alike[:CASES]:
+                place = f"{files.PICTURES}/case-{len(cases) + 1}.jpg"
+                write_bytes(folder / place, path.read_bytes(), durable=False)
+                cases.append(case.model_copy(update={"file": place}))
+        return cases
+
+    @cached_property
+    def _folds(self) -> list[tuple[FoldRun, RunResults]]:
+        own = (run for run in self.runs if not run.is_seen)
+        return [(run, read_run_results(run.home / files.METRICS)) for run in own]
+
+
+def _pooled(runs: list[FoldRun]) -> Outcomes:
+    parts = [Outcomes.read(run.home, run.tested) for run in runs]
+    pooled = Outcomes(Tested.joined(part.kept for part in parts))
+    if any(part.last for part in parts):
+        pooled.last = Tested.joined(part.last or part.kept for part in parts)
+    for name in dict.fromkeys(name for part in parts for name in part.others):
+        pooled.others[name] = Tested.joined(p.others[name] for p in parts if name in p.others)
+    return pooled

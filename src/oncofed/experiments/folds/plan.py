@@ -1,0 +1,47 @@
+"""Lists the runs of a cross-validation."""
+
+from dataclasses import dataclass
+
+from oncofed.data.records import Image
+from oncofed.data.survey import Survey
+from oncofed.runs import folder as files
+from oncofed.runs.folder import RunFolder
+from oncofed.runs.partition import Partition, partition
+from oncofed.study.analyses import AnalysisSettings
+
+
+@dataclass(frozen=True)
+class FoldRun:
+    place: str  # within the cross-validation's folder
+    home: RunFolder
+    dealt: Partition
+    is_seen: bool  # one of the folds by patient that left-out sites are set against
+
+    @property
+    def tested(self) -> list[Image]:
+        return [image for image in self.dealt.images if image.split == "test"]
+
+    def is_finished(self) -> bool:
+        """Refuses a folder that holds another run."""
+        self.home.check(self.dealt.study, self.dealt.fingerprint())
+        return self.home.finished(self.dealt.study) is not None
+
+
+def runs_of(
+    whole: Partition, found: Survey, folder: RunFolder, threads: int | None
+) -> list[FoldRun]:
+    study = whole.study
+    # A fold's few images are not worth analysing by themselves.
+    shared = dict(AnalysisSettings()) | {"threads": threads}
+
+    def run(name: str, *, is_seen: bool, **changes: object) -> FoldRun:
+        place, own = f"{files.FOLDS}/{name}", study.model_copy(update=shared | changes)
+        return FoldRun(place, RunFolder(folder / place), partition(own, found), is_seen)
+
+    folds = max(image.fold for image in whole.images)
+    runs = [run(str(fold), is_seen=False, fold=fold) for fold in range(1, folds + 1)]
+    if study.leaves_sites_out:
+        folds = min(study.folds_by_patient, len({image.group for image in whole.images}))
+        plain = {"folds": folds, "unit": (), "report_images": False}
+        runs += [run(f"seen-{n}", is_seen=True, fold=n, **plain) for n in range(1, folds + 1)]
+    return runs

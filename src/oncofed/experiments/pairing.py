@@ -1,0 +1,102 @@
+"""Compares two finished runs, on the test images that they share."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.formats import Record
+from oncofed.base.wording import counted
+from oncofed.metrics.heterogeneity import TESTED
+from oncofed.metrics.intervals import scored
+from oncofed.metrics.records import Intervals, Scored, ScoreValues
+from oncofed.metrics.significance import paired_p
+from oncofed.runs import folder as files
+from oncofed.runs.folder import RunFolder
+from oncofed.runs.predictions import StoredPredictions, read_predictions
+from oncofed.runs.scoring.others import compared
+
+
+class Pairing(Record):
+    """Two models on the same images. A difference is the first one's score less the second's."""
+
+    first: Scored
+    second: Scored
+    difference: ScoreValues
+    intervals: Intervals
+    p: dict[str, float | None]
+    notes: list[str]
+
+
+def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
+    stored = list(map(_predictions_of, (first, second)))
+    places, notes = _shared(*(own.paths for own in stored))
+    if not len(places[0]):
+        raise OncofedError(
+            f"{first.path} and {second.path} share no test image. Train both with the same DATA "
+            "and --seed, or with --folds; or evaluate both on the same images."
+        )
+    one, other = (own.predictions.only(rows) for own, rows in zip(stored, places, strict=True))
+    if (unlike := np.flatnonzero(one.labels != other.labels)).size:
+        raise OncofedError(
+            f"The two runs label {counted(len(unlike), 'image')} differently, such as "
+            f"{stored[0].paths[places[0][unlike[0]]]}, so they answer different questions. Give "
+            "both the same labels and classes."
+        )
+    groups = _joined(one.groups, other.groups)
+    one, other = replace(one, groups=groups), replace(other, groups=groups)
+    if any(len(own.paths) > len(groups) for own in stored):
+        totals = " and ".join(f"{len(own.paths):,}" for own in stored)
+        notes.append(
+            f"They tested {totals} images, and every score here is on the {len(groups):,} in both."
+        )
+    theirs = compared(one, other, seed=0)
+    return Pairing(
+        first=scored(one, seed=0),
+        second=Scored(test=theirs.test, intervals=theirs.intervals),
+        difference=theirs.gain,
+        intervals=theirs.gain_intervals,
+        p={score: paired_p(score, one, other) for score in TESTED},
+        notes=notes,
+    )
+
+
+def _predictions_of(folder: RunFolder) -> StoredPredictions:
+    if not ((folder / files.METRICS).is_file() and (folder / files.PREDICTIONS).is_file()):
+        raise OncofedError(
+            f"{folder.path} is no finished run with a {files.PREDICTIONS}. Give the folder of a "
+            "`train` or an `evaluate`; of a grid, one under runs/; of a real federation, a site's."
+        )
+    return read_predictions(folder / files.PREDICTIONS)
+
+
+def _shared(first: list[str], second: list[str]) -> tuple[np.ndarray, list[str]]:
+    """(2, images): the rows that name the same file; and a note, if DATA must have moved."""
+    notes = []
+    if set(first).isdisjoint(second):
+        first, second = map(_below_common_folder, (first, second))
+        # Other data sets may well share a few names, such as benign/1.png.
+        if set(first) != set(second):
+            return np.zeros((2, 0), int), []
+        notes.append("Their images lie in different folders, and were paired by their names.")
+    row_of = {path: row for row, path in enumerate(second)}
+    pairs = [(row, row_of[path]) for row, path in enumerate(first) if path in row_of]
+    return np.array(pairs).T, notes
+
+
+def _below_common_folder(paths: list[str]) -> list[str]:
+    parts = [PurePosixPath(path.replace("\\", "/")).parts for path in paths]
+    common = next(
+        (n for n, names in enumerate(zip(*parts, strict=False)) if len(set(names)) > 1), -1
+    )
+    return ["/".join(own[common:]) for own in parts]
+
+
+def _joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Groups that keep together what either run kept together."""
+    ours, theirs = (np.unique(groups, return_inverse=True)[1] for groups in (one, other))
+    ties = coo_array((np.ones(len(ours)), (ours, theirs + len(ours))), (2 * len(ours),) * 2)
+    return connected_components(ties, directed=False)[1][ours]

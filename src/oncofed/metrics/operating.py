@@ -1,0 +1,97 @@
+"""What a model would do at other operating points, and where cancer is more or less common."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+from oncofed.metrics.intervals import intervals
+from oncofed.metrics.records import Measured, OperatingPoint, PredictiveValues, Scored
+from oncofed.metrics.scores import Predictions, Scores, as_number, confusion, from_confusion
+
+
+def operating_point(
+    predictions: Predictions, fixed: Literal["specificity", "sensitivity"], at: float, seed: int
+) -> OperatingPoint:
+    """The other score's best, among the thresholds at which `fixed` is at least `at`.
+
+    Its interval joins two doubts in quadrature: the score's at that threshold, and the threshold's.
+    """
+    labels, values = predictions.labels, predictions.probabilities
+    if fixed == "sensitivity":  # the same question, with the classes swapped
+        labels, values = 1 - labels, -values
+    others, cancers = np.sort(values[labels == 0]), values[labels == 1]
+    if not (len(others) and len(cancers)):
+        return OperatingPoint(fixed=fixed, at=at, value=None, interval=None)
+
+    def cut(share: float) -> float:
+        """The lowest value at or below which this share of the others lies."""
+        cleared = int(np.ceil(share * len(others) - 1e-9))
+        return others[cleared - 1] if cleared else -np.inf
+
+    def found(share: float) -> float:
+        return float((cancers > cut(share)).mean())
+
+    calls = replace(predictions, labels=labels, predicted=(values > cut(at)).astype(int))
+    ends, value = intervals(calls, seed, _of_calls), found(at)
+    (low, high), (loose, strict) = (ends[s] or (0, 1) for s in ("sensitivity", "specificity"))
+    # With so few others that none lies past the cut, a new one might lie past every cancer.
+    at_strict = found(strict) if cut(at) < others[-1] else 0
+    below, above = (
+        np.hypot(value - low, value - at_strict),
+        np.hypot(high - value, found(loose) - value),
+    )
+    interval = max(value - below, 0), min(value + above, 1)
+    return OperatingPoint(fixed=fixed, at=at, value=value, interval=interval)
+
+
+def _of_calls(predictions: Predictions, weights: np.ndarray) -> Scores:
+    return from_confusion(**confusion(predictions, weights))
+
+
+def predictive_values(scored: Scored, prevalence: float) -> PredictiveValues:
+    """By Bayes' rule, if sensitivity and specificity stay as they were on the test images."""
+    rows = []  # each score's value, and its interval's ends
+    for name in ("sensitivity", "specificity"):
+        value = np.nan if scored.test[name] is None else scored.test[name]
+        rows.append(np.array([value, *(scored.intervals[name] or (0, 1))]))
+    sensitivity, specificity = rows
+    missed, false = (1 - row[[0, 2, 1]] for row in rows)
+    return PredictiveValues(
+        prevalence=prevalence,
+        ppv=_posterior(logit(prevalence), sensitivity, false),
+        npv=_posterior(-logit(prevalence), specificity, missed),
+    )
+
+
+def _posterior(log_odds: float, right: np.ndarray, wrong: np.ndarray) -> Measured:
+    """How often a call is right, from its rates in each class, as (value, low, high).
+
+    The interval is recovered from theirs on the log scale (Zou and Donner, 2008).
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        (top, top_low, top_high), (bottom, bottom_low, bottom_high) = np.log(right), np.log(wrong)
+        ratio = top - bottom
+        low = ratio - np.hypot(top - top_low, bottom_high - bottom)
+        high = ratio + np.hypot(top_high - top, bottom - bottom_low)
+    if np.isnan(ratio):
+        return Measured(value=None, interval=None)
+    if np.isinf(ratio):  # a rate of zero
+        low, high = top_low - bottom_high, top_high - bottom_low
+    ends = expit(log_odds + np.array([low, high])).tolist()
+    return Measured(value=as_number(expit(log_odds + ratio)), interval=ends)
+
+
+def net_benefit(
+    labels: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray
+) -> np.ndarray:
+    """Cancers found for each image, less false alarms at the odds of each threshold.
+
+    This is the decision curve of Vickers and Elkin (2006).
+    """
+    false, true = (
+        len(own) - np.searchsorted(own, thresholds)
+        for own in (np.sort(probabilities[labels == label]) for label in (0, 1))
+    )
+    return (true - false * thresholds / (1 - thresholds)) / len(labels)

@@ -1,0 +1,37 @@
+"""Turns covariates into inputs of the head."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from oncofed.data.covariates import Covariate
+
+MEAN, DEVIATION = "covariates.mean", "covariates.deviation"  # as they are stored
+
+
+class Covariates(nn.Module):
+    """A number is standardised, and a category is one-hot. A blank is all zeros, and a flag."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, columns: Sequence[Covariate]) -> None:
+        super().__init__()
+        self.columns, self.width = tuple(columns), sum(column.width for column in columns)
+        if columns:  # a model without any stores nothing for them
+            self.register_buffer("mean", torch.zeros(len(columns)))
+            self.register_buffer("deviation", torch.ones(len(columns)))
+
+    def forward(self, values: Tensor) -> Tensor:
+        """From (examples, columns), with NaN for a blank, to (examples, width)."""
+        parts = [values[:, :0]]
+        for place, column in enumerate(self.columns):
+            own = values[:, place : place + 1]
+            if column.categories:
+                parts.append((own == torch.arange(len(column.categories)).to(own)).float())
+            else:
+                standardised = (own - self.mean[place]) / self.deviation[place]
+                parts.append(torch.where(own.isnan(), 0, standardised))
+            parts.append(own.isnan().float())
+        return torch.cat(parts, dim=1)

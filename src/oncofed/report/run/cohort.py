@@ -1,0 +1,154 @@
+"""Who is in a run: tables by site and split, and a diagram of what was left out on the way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted
+from oncofed.data.records import SPLITS
+from oncofed.report.figures import BLUE, GREY, WIDTH
+from oncofed.report.table import Share, Table
+from oncofed.runs.results.model import CohortPart, OfOneModel
+
+_MOST_SITES = 6  # that each get a column
+_TITLES = {"train": "Training", "validation": "Validation", "test": "Test"}
+
+
+def tables(results: OfOneModel) -> dict[str, Table]:
+    return {"cohort": _by_site(results), "characteristics": _characteristics(results)}
+
+
+def _split_title(results: OfOneModel, split: str) -> str:
+    return "All folds" if results.kind != "evaluate" and results.folds else _TITLES[split]
+
+
+def _by_site(results: OfOneModel) -> Table:
+    patients = {(part.site, part.split): part.patients for part in results.cohort}
+    rows: list[list[Any]] = []
+    for site, own in results.sites.items():
+        for split, held in own.counts.items():
+            if held.images:
+                cancers = Share(held.cancer, None, total=held.images)
+                rows.append(
+                    [
+                        site,
+                        _split_title(results, split),
+                        patients.get((site, split)),
+                        held.images,
+                        cancers,
+                    ]
+                )
+    header = ["Site", "Split", "Patients", "Images", "With cancer"]
+    if not patients:  # which a real site does not count by split
+        header, rows = header[:2] + header[3:], [row[:2] + row[3:] for row in rows]
+    return Table(
+        header, rows, "The cohort, by site and split. A patient includes copies of their images."
+    )
+
+
+def _characteristics(results: OfOneModel) -> Table:
+    parts = results.cohort
+    columns = {"All": parts}
+    by_split, by_site = gather(parts, lambda p: p.split), gather(parts, lambda p: p.site)
+    if len(by_split) > 1:
+        columns |= {_TITLES[split]: by_split[split] for split in SPLITS if split in by_split}
+    if 1 < len(by_site) <= _MOST_SITES:
+        columns |= {f"At {site}": own for site, own in by_site.items()}
+
+    def share(own: Sequence[CohortPart], column: str, value: str) -> Share:
+        total = sum(sum(part.values[column].values()) for part in own)
+        return Share(sum(part.values[column][value] for part in own), None, total=total)
+
+    rows = [
+        [column, value, *(share(own, column, value) for own in columns.values())]
+        for column, values in (parts[0].values if parts else {}).items()
+        for value in values
+    ]
+    return Table(["Column", "Value", *columns], rows, "The images, by the columns of their table.")
+
+
+def left_out(results: OfOneModel) -> dict[str, int]:
+    """How many files or rows, for each reason."""
+    settings, reasons = results.settings, dict(results.data.left_out or {})
+    used = sum(held.images for site in results.sites.values() for held in site.counts.values())
+    causes = {
+        "match_sizes": "to match the sizes of the data sets",
+        "scenario": "to keep the scenario's class ratios",
+        "split_by_image": "as copies of training images",
+        "fold": "tied to the site that is tested",
+    }
+    if (unused := results.data.images - used) > 0:
+        why = " or ".join(words for name, words in causes.items() if settings.get(name))
+        reasons[why or "for training and validation"] = unused
+    return reasons
+
+
+def flow(results: OfOneModel) -> Figure:
+    """From all that was listed to each split."""
+    data, reasons = results.data, left_out(results)
+    counts = gather(
+        ((s, held) for own in results.sites.values() for s, held in own.counts.items()),
+        lambda pair: pair[0],
+    )
+    splits = {
+        _split_title(results, split): (sum(h.images for _, h in own), sum(h.cancer for _, h in own))
+        for split, own in counts.items()
+    }
+    listed, used = (
+        data.images + sum((data.left_out or {}).values()),
+        sum(n for n, _ in splits.values()),
+    )
+    lines = [f"{count:,} {reason}" for reason, count in reasons.items()]
+    if data.left_out is None:
+        lines.append("unusable files are not counted here")
+    gap = 0.5 + 0.19 * len(lines)  # inches, as are all places
+    figure = Figure((WIDTH, height := 2.0 + gap))
+    figure.set_layout_engine("none")
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(height, 0))
+    axes.set_axis_off()
+    middle, second = WIDTH / 2 - 0.9, 0.55 + gap
+    _box(
+        axes,
+        middle,
+        0.25,
+        f"{counted(listed, 'image')} {'read' if data.left_out is None else 'listed'}",
+    )
+    _box(
+        axes,
+        middle + 0.7,
+        0.4 + gap / 2,
+        "\n".join(["Left out:", *lines]) if lines else "None left out",
+        "left",
+    )
+    _arrow(axes, (middle, 0.43), (middle, second - 0.18))
+    _arrow(axes, (middle, 0.4 + gap / 2), (middle + 0.6, 0.4 + gap / 2))
+    copies = ", with augmented copies" if results.settings.get("fill_with_copies") else ""
+    _box(
+        axes,
+        middle,
+        second,
+        f"{counted(used, 'image')} at {counted(len(results.sites), 'site')}{copies}",
+    )
+    for place, (title, (images, cancers)) in enumerate(splits.items()):
+        across = middle + 2.4 * (place - (len(splits) - 1) / 2)
+        _box(
+            axes,
+            across,
+            second + 1,
+            f"{title}\n{counted(images, 'image')}, {cancers:,} with cancer",
+        )
+        _arrow(axes, (middle, second + 0.18), (across, second + 0.72))
+    return figure
+
+
+def _box(axes: Axes, across: float, down: float, text: str, aligned: str = "center") -> None:
+    edge = BLUE if aligned == "center" else GREY
+    frame = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": edge}
+    axes.text(across, down, text, ha=aligned, va="center", size=9.5, bbox=frame)
+
+
+def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:
+    axes.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": GREY, "shrinkA": 0})

@@ -1,0 +1,77 @@
+"""A run's own scores beside those of the evaluations that its folder holds."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import digest_of
+from oncofed.base.wording import counted
+from oncofed.metrics.heterogeneity import TESTED
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
+from oncofed.report.table import Estimate, Table
+from oncofed.runs import folder as files
+from oncofed.runs.results import read_results
+from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    of_the_model: list[EvaluationResults] = field(default_factory=list)
+    others: int = 0  # that are damaged, or not known to be of this model file
+
+    @property
+    def notes(self) -> list[str]:
+        found = [f"{_name(own)}: {alarm}" for own in self.of_the_model for alarm in own.alarms]
+        if self.others:
+            found.append(
+                f"This leaves out {counted(self.others, 'evaluation')} that may be of another "
+                "model file, such as an earlier one. Evaluate again to have them here."
+            )
+        return found
+
+
+def evaluations_in(folder: files.RunFolder) -> Evaluations:
+    paths, model = (
+        sorted((folder / files.EVALUATIONS).glob(f"*/{files.METRICS}")),
+        folder / files.MODEL,
+    )
+    digest, found = digest_of(model) if paths and model.is_file() else "", []
+    for path in paths:
+        with suppress(OncofedError):
+            if (own := read_results(path)).kind == "evaluate" and own.model_digest == digest:
+                found.append(own)
+    return Evaluations(found, len(paths) - len(found))
+
+
+def table(results: RunResults, evaluations: Evaluations) -> Table:
+    internal = (
+        "left-out sites" if results.seen else "out of fold" if results.folds else "held-out images"
+    )
+    rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
+    for own in evaluations.of_the_model:
+        rows.append((f"External{', with an alarm' if own.alarms else ''}: {_name(own)}", own))
+    return Table(
+        ["Data", "Images", "Cancers", *map(NAMES.__getitem__, TESTED), "Calibration slope"],
+        [
+            [
+                title,
+                own.test.images,
+                own.test.cancers,
+                *(estimate(own, s) for s in TESTED),
+                _slope(own),
+            ]
+            for title, own in rows
+        ],
+        f"Internal and external results{WITH_INTERVALS}",
+    )
+
+
+def _slope(results: OfOneModel) -> Estimate:
+    line = results.calibration
+    return Estimate(line.slope.value, line.slope.interval) if line else Estimate(None, None)
+
+
+def _name(results: EvaluationResults) -> str:
+    paths = (Path(source.path) for source in results.data.sources)
+    return " + ".join("/".join(path.parts[-2:]) if path.suffix else path.name for path in paths)

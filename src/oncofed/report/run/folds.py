@@ -1,0 +1,92 @@
+"""A report's part on cross-validation: each fold, and the drop at sites that were left out."""
+
+import numpy as np
+
+from oncofed.base.wording import some_of
+from oncofed.metrics.heterogeneity import TESTED
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
+from oncofed.report.table import Table
+from oncofed.runs.results.model import PooledBaseline, RunResults
+
+
+def tables(results: RunResults) -> dict[str, Table]:
+    found = {"folds": _folds(results)}
+    if results.seen:
+        found["unseen-sites"] = _unseen(results, results.seen)
+    return found
+
+
+def design(results: RunResults) -> str:
+    """Such as "5-fold cross-validation by patient"."""
+    folds = results.folds
+    if not results.seen:
+        return f"{len(folds)}-fold cross-validation by patient"
+    if all(len(fold.sites) == 1 for fold in folds):
+        return f"cross-validation that leaves out each of the {len(folds)} sites in turn"
+    return f"cross-validation that leaves out each of {len(folds)} groups of sites in turn"
+
+
+def spread(results: RunResults) -> str:
+    aucs = [fold.test.auc for fold in results.folds if fold.test.auc is not None]
+    if len(aucs) < 2:
+        return "Too few folds hold both classes for their AUCs to be compared."
+    lacking = len(results.folds) - len(aucs)
+    return (
+        f"The folds' own AUCs run from {min(aucs):.3f} to {max(aucs):.3f}, with a mean of "
+        f"{np.mean(aucs):.3f} and a standard deviation of {np.std(aucs, ddof=1):.3f}"
+        f"{f', without the {lacking} that hold one class' if lacking else ''}. The pooled AUC also "
+        "ranks one model's probabilities against another's, and so can differ from that mean."
+    )
+
+
+def drop(results: RunResults) -> str:
+    if not (seen := results.seen):
+        return ""
+    sentences = []
+    if (change := gain(seen, "auc")).value is not None:
+        sentences.append(
+            f"At sites that the model never saw, the AUC is {estimate(results, 'auc').number()}, "
+            f"against {estimate(seen, 'auc').number()} where it trained on their other patients: "
+            f"a change of {change.text()}."
+        )
+    for name, words in (("auc", "AUC"), ("balanced_accuracy", "Balanced accuracy")):
+        worse = [site for site, own in seen.sites.items() if gain(own, name).sign < 0]
+        where = f"clearly drops at {some_of(worse)}" if worse else "shows no clear drop at any site"
+        sentences.append(f"{words} {where}.")
+    return " ".join(sentences)
+
+
+def _folds(results: RunResults) -> Table:
+    rows = [
+        [
+            f"{fold.fold}{f': {some_of(fold.sites, 3)}' if fold.sites else ''}",
+            fold.test.images,
+            fold.test.cancers,
+            fold.selected_round,
+            fold.threshold,
+            *(estimate(fold, name) for name in TESTED),
+        ]
+        for fold in results.folds
+    ]
+    header = [
+        "Fold",
+        "Images",
+        "Cancers",
+        "Round kept",
+        "Threshold",
+        *map(NAMES.__getitem__, TESTED),
+    ]
+    return Table(
+        header, rows, f"Each fold's model, on the images that it never saw{WITH_INTERVALS}"
+    )
+
+
+def _unseen(results: RunResults, seen: PooledBaseline) -> Table:
+    pairs = [(site, results.sites[site], own) for site, own in seen.sites.items()]
+    rows = [
+        [site, NAMES[name], estimate(own, name), estimate(unseen, name), gain(own, name)]
+        for site, unseen, own in [*pairs, ("All sites", results, seen)]
+        for name in TESTED
+    ]
+    caption = f"Each site's images, under models that did and did not train there{WITH_INTERVALS}"
+    return Table(["Site", "Score", "Seen", "Unseen", "Change"], rows, caption)

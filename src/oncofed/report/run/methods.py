@@ -1,0 +1,164 @@
+"""A run's methods in prose, written from its settings. The checklist quotes these parts too."""
+
+from oncofed.base.wording import counted
+from oncofed.report.run import covariates, folds
+from oncofed.report.run.words import method_title
+from oncofed.runs.results.model import RunResults
+
+_WEIGHTS = {
+    "imagenet": "timm's pretrained weights",
+    "torchvision": "torchvision's ImageNet weights",
+    "none": "random weights",
+}
+_POOLINGS = {
+    "last": "the pooled output of its last stage",
+    "multiscale": "the mean outputs of its last three stages",
+    "peaks": "the means and maxima of two of its middle stages",
+}
+_OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed": ("alpha", "λ")}
+
+
+def parts_of(results: RunResults) -> dict[str, str]:
+    parts = (data, split, preparation, model, training, threshold, statistics)
+    return {part.__name__: " ".join(filter(None, part(results))) for part in parts}
+
+
+def data(results: RunResults) -> list[str]:
+    counts = [held for site in results.sites.values() for held in site.counts.values()]
+    images, cancers = sum(held.images for held in counts), sum(held.cancer for held in counts)
+    settings, sites = results.settings, counted(len(results.sites), "site")
+    if results.kind == "federation":
+        where = f"at {sites}, each of which kept its images on its own machine"
+    elif settings["sites"] or settings["scenario"]:
+        where = f"that were dealt out to {sites} in a simulated federation"
+    else:
+        where = f"from {sites}, in a federation that was simulated on one machine"
+    kind = "synthetic image" if results.data.synthetic else "image"
+    return [f"We used {counted(images, kind)}, {cancers:,} of them with cancer, {where}."]
+
+
+def split(results: RunResults) -> list[str]:
+    settings, account = results.settings, results.data
+    copies = "rotated, flipped or zoomed" if account.searched_for_copies else "exact"
+    patients = "Each patient's images" if account.images_with_patient else "Images"
+    together = f"{patients}, with any {copies} copies, stayed on one side of every split."
+    if settings.get("split_by_image") or settings["fill_with_copies"]:
+        together = (
+            "To repeat a published protocol, training and validation images were split without "
+            "regard for patients or copies; the held-out scores rest on whole groups."
+        )
+    unknown = account.images - account.images_with_patient
+    lacking = f"No patient was known for {counted(unknown, 'image')}." if unknown else ""
+    if results.folds:
+        design = (
+            f"Performance was estimated by {folds.design(results)}, with the out-of-fold "
+            f"predictions pooled. Each fold set {settings['validation_share']:.0%} of its training "
+            "images aside for validation. A final model was trained in the same way on all images."
+        )
+    else:
+        totals = {
+            name: sum(site.counts[name].images for site in results.sites.values())
+            for name in ("train", "validation", "test")
+        }
+        design = (
+            f"There were {totals['train']:,} images for training, {totals['validation']:,} for "
+            f"validation and {totals['test']:,} for the test."
+        )
+    return [design, together, lacking]
+
+
+def preparation(results: RunResults) -> list[str]:
+    settings = results.settings
+    sides = str(settings["image_size"]).split("x")
+    steps = ["cropped to the breast"] if settings["crop_breast"] else []
+    steps.append(f"resized to {sides[0]} × {sides[-1]} pixels")
+    steps += ["equalised by CLAHE"] if settings["clahe"] else []
+    return [f"Images were {' and '.join(steps)}."]
+
+
+def model(results: RunResults) -> list[str]:
+    settings, named = results.settings, covariates.named(results)
+    weights = _WEIGHTS.get(settings["weights"], "weights from a file")
+    return [
+        f"The network was {settings['model']}, starting from {weights}, with a linear head on "
+        f"{_POOLINGS[settings['pooling']]}.",
+        named
+        and f"The head also read {named}: numbers were standardised over the training images, "
+        "categories were one-hot, and a missing value was set to zero and flagged.",
+    ]
+
+
+def training(results: RunResults) -> list[str]:
+    settings, sentences = results.settings, []
+    if results.history and results.history[0].round == 0:
+        sentences.append(
+            "The head was solved in closed form from the sites' sums of features, by "
+            "class-balanced ridge regression."
+        )
+    if not settings["rounds"]:
+        return [*sentences, "The network itself was not fine-tuned."]
+    method = method_title(settings["method"])
+    if option := _OPTIONS.get(settings["method"]):
+        method += f" ({option[1]} = {settings[option[0]]:g})"
+    patience, frozen = settings["patience"], settings["frozen_stages"]
+    sentences += [
+        f"The network was trained by {method} for {'up to ' if patience else ''}"
+        f"{counted(settings['rounds'], 'round')} of "
+        f"{counted(settings['local_epochs'], 'local epoch')}, "
+        f"with {'Adam' if settings['optimizer'] == 'adam' else 'SGD'} at a rate of "
+        f"{settings['lr']:.3g}, batches of {settings['batch_size']}, and cross-entropy"
+        + (" adjusted for each site's cancer rate." if settings["loss"] == "adjusted" else "."),
+        f"Its first {counted(frozen, 'stage')} stayed frozen." if frozen else "",
+        f"In each round {settings['participation']:.0%} of the sites took part."
+        if settings["participation"] < 1
+        else "",
+        "Each site kept its own BatchNorm layers." if settings["batchnorm"] == "local" else "",
+    ]
+    names = ("rotation", "flips", "zoom", "contrast")
+    if changes := [name for name in names if settings[name] not in (0, "none")]:
+        sentences.append(f"Training images were augmented by {', '.join(changes)}.")
+    kept = (
+        "The round with the best validation AUC" if settings["keep"] == "best" else "The last round"
+    )
+    return [*sentences, f"{kept} was kept."]
+
+
+def threshold(results: RunResults) -> list[str]:
+    settings = results.settings
+    if target := settings["target_sensitivity"]:
+        rule = f"set on the validation images for a sensitivity of {target:g}"
+    elif target := settings["target_specificity"]:
+        rule = f"set on the validation images for a specificity of {target:g}"
+    elif settings["threshold"] == "half":
+        rule = "0.5"
+    else:
+        rule = "moved towards equal sensitivity and specificity on the validation images"
+    calibrated = (
+        "calibrated on the validation images by Platt scaling"
+        if settings["calibrate"]
+        else "not calibrated"
+    )
+    sentences = [f"Probabilities were {calibrated}, and the threshold was {rule}."]
+    if units := results.units:
+        kind, _, count = units.pooling.partition("-")
+        how = {"mean": "mean", "max": "highest"}.get(kind, f"mean of the {count} highest")
+        sentences.append(
+            f"A patient's images with the same {' and '.join(units.columns)} were also scored as "
+            f"one unit, by the {how} of their probabilities, with a threshold chosen likewise."
+        )
+    return sentences
+
+
+def statistics(results: RunResults) -> list[str]:
+    test = "an analysis of variance" if results.kind == "federation" else "Cochran's Q"
+    return [
+        "Test images had no part in training, or in choosing the round or the threshold.",
+        "We report discrimination, calibration and net benefit per image, with 95% intervals that "
+        "rest on resampling patients.",
+        f"Subgroups by {', '.join(results.subgroups)} were compared by {test}, "
+        "with Bonferroni's correction."
+        if results.subgroups
+        else "",
+        f"We used oncofed {results.versions['oncofed']} with PyTorch {results.versions['torch']}, "
+        f"and seed {results.settings['seed']}.",
+    ]

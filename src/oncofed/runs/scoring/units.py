@@ -1,0 +1,75 @@
+"""Scores breasts, exams or slides, each from its images' probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.special import logit
+
+from oncofed.base.files import write_csv
+from oncofed.data.units import units_of
+from oncofed.metrics.decision import decide
+from oncofed.metrics.histogram import histogram
+from oncofed.metrics.intervals import scored
+from oncofed.metrics.scores import Predictions
+from oncofed.metrics.settings import DecisionSettings
+from oncofed.runs.predictions import Tested
+from oncofed.runs.results.model import UnitScores
+from oncofed.study.analyses import UnitSettings
+
+_SUREST = 1e-15  # how near 0 or 1 a probability may come before it has no logit
+
+
+@dataclass(frozen=True)
+class TestedUnits:
+    names: Sequence[str]
+    sizes: Sequence[int]  # in images
+    predictions: Predictions
+
+    def results(self, settings: UnitSettings, threshold: float, seed: int) -> UnitScores:
+        return UnitScores(
+            **scored(self.predictions, seed).given,
+            columns=list(settings.unit),
+            pooling=settings.unit_pooling,
+            threshold=threshold,
+        )
+
+    def write(self, path: Path) -> None:
+        found = self.predictions
+        columns = (
+            c.tolist() for c in (found.sites, found.labels, found.probabilities, found.predicted)
+        )
+        rows = zip(self.names, *columns, self.sizes, strict=True)
+        write_csv(
+            path, ("unit", "site", "label", "probability", "predicted", "images"), sorted(rows)
+        )
+
+
+def as_units(tested: Tested, settings: UnitSettings, thresholds: float | np.ndarray) -> TestedUnits:
+    """A unit has cancer if any of its images has. thresholds: one, or that of each image's fold."""
+    units, found = units_of(tested.images, settings.unit, required=False), tested.predictions
+    kind, _, count = settings.unit_pooling.partition("-")
+    most = {"mean": None, "max": 1}.get(kind, int(count or 0))
+    pooled = np.array(
+        [np.sort(found.probabilities[rows])[::-1][:most].mean() for rows in units.rows]
+    )
+    first = np.array([rows[found.groups[rows].argmin()] for rows in units.rows], int)
+    predictions = replace(
+        found.only(first),
+        labels=np.array([found.labels[rows].max() for rows in units.rows], int),
+        probabilities=pooled,
+        predicted=(pooled >= np.broadcast_to(thresholds, found.labels.shape)[first]).astype(int),
+    )
+    return TestedUnits(units.names, list(map(len, units.rows)), predictions)
+
+
+def unit_threshold(
+    validation: Tested, units: UnitSettings, settings: DecisionSettings, of_images: float
+) -> float:
+    """Chosen on the validation units as the images' is on theirs, and starting from that."""
+    found = as_units(validation, units, of_images).predictions
+    logits = logit(np.clip([*found.probabilities, of_images], _SUREST, 1 - _SUREST))
+    uncalibrated = settings.model_copy(update={"calibrate": False})
+    counts = histogram(logits[:-1], found.labels)
+    return decide(counts, uncalibrated, neutral_logit=logits[-1], prior_odds=1)[0].threshold

@@ -1,0 +1,51 @@
+"""Every prediction that a simulated run made of its test images, and the files that hold them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from oncofed.data.records import Image
+from oncofed.runs import folder as files
+from oncofed.runs.folder import RunFolder
+from oncofed.runs.partition import Partition
+from oncofed.runs.predictions import Tested, read_tested
+from oncofed.runs.results.model import RunResults
+from oncofed.runs.scoring.analyses import analysed
+from oncofed.runs.scoring.units import TestedUnits
+from oncofed.study.analyses import AnalysisSettings
+
+
+@dataclass
+class Outcomes:
+    kept: Tested
+    last: Tested | None = None  # if another round was kept
+    others: dict[str, Tested] = field(default_factory=dict)  # of the baselines and the like
+    units: TestedUnits | None = None
+
+    def write(self, folder: RunFolder) -> None:
+        self.kept.write(folder / files.PREDICTIONS)
+        if self.last:
+            self.last.write(folder / files.LAST_PREDICTIONS)
+        for name, tested in self.others.items():
+            tested.write(folder / files.OTHER_PREDICTIONS / f"{name}.csv")
+        if self.units:
+            self.units.write(folder / files.UNIT_PREDICTIONS)
+
+    @classmethod
+    def read(cls, folder: RunFolder, images: Sequence[Image]) -> "Outcomes":
+        """images: those that the folder's run tested."""
+        last, others = folder / files.LAST_PREDICTIONS, folder / files.OTHER_PREDICTIONS
+        return cls(
+            read_tested(folder / files.PREDICTIONS, images),
+            read_tested(last, images) if last.exists() else None,
+            {path.stem: read_tested(path, images) for path in sorted(others.glob("*.csv"))},
+        )
+
+
+def analysed_run(
+    results: RunResults, settings: AnalysisSettings, tested: Tested, dealt: Partition
+) -> RunResults:
+    cohort = dealt.images
+    if dealt.study.cross_validates:
+        cohort = [replace(image, split="test") for image in cohort]
+    covariates = [covariate.column for covariate in dealt.covariates]
+    return analysed(results, tested, cohort, settings, dealt.study.seed, covariates)
