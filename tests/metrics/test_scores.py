@@ -9,7 +9,7 @@ from scipy.stats import binom, binomtest, multinomial, norm
 from sklearn import metrics as sk
 
 from oncofed.metrics.intervals import differences, intervals
-from oncofed.metrics.scores import Predictions, as_numbers, from_confusion, score
+from oncofed.metrics.scores import Predictions, as_numbers, from_confusion, score, within_sites
 from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
 
 
@@ -181,3 +181,16 @@ def test_one_cancer_patient_gives_no_narrow_interval():
     assert low < 0.05 and high > 0.95
     assert intervals(found, 0)["auc"][0] < 0.5
     assert differences(found, found, 0)["auc"] is None
+
+
+def test_the_auc_within_sites_counts_each_sites_pairs_and_no_shift_between_sites():
+    random = np.random.default_rng(0)
+    sites, weights = np.repeat(list("abc"), [30, 60, 10]), random.integers(0, 3, (4, 100))
+    labels = (random.random(100) < 0.4) & (sites != "c")
+    given = random.random(100) / 3 + labels / 6
+    found = within_sites(predictions(labels, given + (sites == "a") / 2, sites=sites), weights)
+    for own, auc in zip(weights, found["auc"], strict=True):
+        parts = [sites == site for site in "ab"]
+        aucs = [sk.roc_auc_score(labels[p], given[p], sample_weight=own[p]) for p in parts]
+        pairs = [own[p & labels].sum() * own[p & ~labels].sum() for p in parts]
+        assert auc == pytest.approx(np.average(aucs, weights=pairs))

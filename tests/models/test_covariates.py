@@ -73,7 +73,7 @@ def test_a_missing_column_or_a_word_for_a_number_is_refused_and_a_new_category_i
     with pytest.raises(OncofedError, match=r'0\.png: its marker is "high"'):
         model.predict(edited(table, tmp_path / "worded.csv", "NA", "high"))
     new, blank = (model.predict(edited(table, tmp_path / "t.csv", ",B", c)) for c in (",C", ","))
-    assert new == blank and "knows no scanner of C" in caplog.text
+    assert new == blank and "was not trained on it: C." in caplog.text
 
 
 def test_the_label_is_no_covariate_and_a_changed_one_is_other_data(trained, clinics, tmp_path):

@@ -24,6 +24,12 @@ def some_of(items: Sequence[object], most: int = 5, separator: str = ", ") -> st
     return separator.join(shown)
 
 
+def listed(items: Iterable[str]) -> str:
+    """Such as "age, sex and location"."""
+    names = list(items)
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     """Such as "1 image" or "1,200 images"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -102,14 +102,14 @@ def _show_scores(results: OfOneModel) -> None:
         say(f"In {counted(units.test.images, 'unit')} by {' and '.join(units.columns)}: {scores}.")
     if results.at_prevalence or _has_own_points(results):
         print()
-        show_table(use.table(results))
+        show_table(use.table(results), digits=3)
     if results.subgroups:
         print()
         show_table(subgroups.table(results))
         print("", *subgroups.findings(results), sep="\n")
     if results.kind != "evaluate":
         if results.seen:
-            say(f"\n{folds.drop(results)}")
+            say(f"\n{folds.pooling_caveat(results)}\n{folds.drop(results)}")
         if results.covariates:
             say(f"\n{covariates.finding(results, results.covariates)}")
         print(f"\n{what_was_kept(results)}")

@@ -14,6 +14,7 @@ MOST_VALUES = 50
 FEW_NUMBERS = 10  # distinct ones, as of a grade or a few scanners
 # A comma before just three digits may part thousands or decimals, so that is no number.
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,(?!\d{3}$)\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
+_BLANKS = NO_VALUE | {"unknown", "missing"}
 _WITHOUT_A_TABLE = {"class": "class_name", "site": "site", "patient": "patient_id"}
 
 
@@ -67,7 +68,7 @@ def column_of(rows: Sequence[Cells], column: str) -> list[str | None]:
     headings = dict.fromkeys(name for row in rows for name in row)
     fitting = [name for name in headings if heading(name) == heading(column) != ""]
     found = (next((row[name] for name in fitting if name in row), None) for row in rows)
-    return [cell and ("" if plain(cell) in NO_VALUE else cell) for cell in found]
+    return [cell and ("" if plain(cell) in _BLANKS else cell) for cell in found]
 
 
 def number_in(cell: str) -> float | None:

@@ -49,8 +49,8 @@ class Covariate(Settings):
                 f"words, list them when you train, as in {self.column}:A,B."
             )
         warning = (
-            f"The model knows no {self.column} of {some_of(sorted({cells[r] for r in odd}))}, so "
-            f"it counts as blank for {counted(len(odd), 'image')}."
+            f"The {self.column} of {counted(len(odd), 'image')} counts as blank, since the model "
+            f"was not trained on it: {some_of(sorted({cells[r] for r in odd}))}."
         )
         return values, [warning] if odd else []
 

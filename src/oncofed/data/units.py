@@ -29,11 +29,16 @@ def units_of(images: Sequence[Image], columns: Sequence[str], *, required: bool 
         parts = dict.fromkeys(filter(None, (images[row].patient_id, *cells[row])))
         return " ".join(parts) if all(cells[row]) else images[row].path.name
 
+    def is_parted(rows: list[int]) -> bool:
+        """One group may lie in several folds by site, each of which leaves the rest of it out."""
+        own = [images[row] for row in rows]
+        return len({i.group for i in own}) > 1 and len({(i.split, i.fold) for i in own}) > 1
+
     units, flags = list(gather(range(len(images)), key).values()), " and ".join(columns)
     warnings = []
     if blank := sum(not all(row) for row in cells):
         warnings.append(f"With no {flags}, {counted(blank, 'image')} count as units of their own.")
-    if parted := sum(len({(images[r].split, images[r].fold) for r in own}) > 1 for own in units):
+    if parted := sum(map(is_parted, units)):
         warnings.append(
             f"--unit never changes the split, and {counted(parted, 'unit')} by {flags} lie on both "
             "sides of it, which may flatter every score. If the patients are unknown, name a "

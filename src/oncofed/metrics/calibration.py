@@ -2,19 +2,18 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logit, stdtrit
+from scipy.special import expit, stdtrit
 
 from oncofed.metrics.intervals import FEWEST_PATIENTS, patients_in
 from oncofed.metrics.records import CalibrationLine, Measured
-from oncofed.metrics.scores import Predictions
+from oncofed.metrics.scores import Predictions, logits_in
 
-_SUREST = 1e-12  # how near 0 or 1 a probability is taken to be, at most
 _UNDEFINED = Measured(value=None, interval=None)
 
 
 def calibration_line(predictions: Predictions) -> CalibrationLine:
     """Regresses the labels on the logits. Classes that do not overlap have no finite slope."""
-    logits = logit(predictions.probabilities.clip(_SUREST, 1 - _SUREST))
+    logits = logits_in(predictions.probabilities)
     others, cancers = (logits[predictions.labels == label] for label in (0, 1))
     if not (len(others) and len(cancers)):
         return CalibrationLine(slope=_UNDEFINED, intercept=_UNDEFINED)

@@ -11,6 +11,7 @@ from oncofed.base.seeds import stream
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import Predictions, Scores, as_numbers, confusion, score
 
+_Scorer = Callable[[Predictions, np.ndarray], Scores]
 RESAMPLES = 2000
 _TAIL = 0.025
 FEWEST_PATIENTS = 5  # for resampling alone to be trusted
@@ -20,11 +21,7 @@ _SHARES = ("sensitivity", "specificity", "precision", "npv", "accuracy", "weight
 _UNBOUNDED = ("loss", "brier")  # whose intervals are the resamples' own
 
 
-def intervals(
-    predictions: Predictions,
-    seed: int,
-    scores: Callable[[Predictions, np.ndarray], Scores] = score,
-) -> dict[str, Interval]:
+def intervals(predictions: Predictions, seed: int, scores: _Scorer = score) -> dict[str, Interval]:
     resamples = _bootstrap(partial(scores, predictions), predictions.groups, seed)
     cells = np.bincount(2 * predictions.labels + predictions.predicted, minlength=4).tolist()
     values = as_numbers(scores(predictions, np.ones(len(predictions.labels))))
@@ -100,12 +97,14 @@ def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.n
     return np.where(np.equal(hits, 0), 0, low), np.where(misses == 0, 1, high)
 
 
-def differences(one: Predictions, other: Predictions, seed: int) -> dict[str, Interval]:
+def differences(
+    one: Predictions, other: Predictions, seed: int, scores: _Scorer = score
+) -> dict[str, Interval]:
     """Intervals for one model's scores less another's, paired on the same images."""
 
     def gaps(weights: np.ndarray) -> Scores:
-        theirs = score(other, weights)
-        return {name: ours - theirs[name] for name, ours in score(one, weights).items()}
+        theirs = scores(other, weights)
+        return {name: ours - theirs[name] for name, ours in scores(one, weights).items()}
 
     def covering(name: str, resampled: Interval) -> Interval:
         if not resampled or (patients := _behind(name, counts)) < FEWEST_PATIENTS:

@@ -4,11 +4,18 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from oncofed.metrics.intervals import intervals
 from oncofed.metrics.records import Measured, OperatingPoint, PredictiveValues, Scored
-from oncofed.metrics.scores import Predictions, Scores, as_number, confusion, from_confusion
+from oncofed.metrics.scores import (
+    Predictions,
+    Scores,
+    as_number,
+    confusion,
+    from_confusion,
+    logits_in,
+)
 
 
 def operating_point(
@@ -18,7 +25,7 @@ def operating_point(
 
     Its interval joins two doubts in quadrature: the score's at that threshold, and the threshold's.
     """
-    labels, values = predictions.labels, predictions.probabilities
+    labels, values = predictions.labels, logits_in(predictions.probabilities)
     if fixed == "sensitivity":  # the same question, with the classes swapped
         labels, values = 1 - labels, -values
     others, cancers = np.sort(values[labels == 0]), values[labels == 1]
@@ -36,8 +43,10 @@ def operating_point(
     calls = replace(predictions, labels=labels, predicted=(values > cut(at)).astype(int))
     ends, value = intervals(calls, seed, _of_calls), found(at)
     (low, high), (loose, strict) = (ends[s] or (0, 1) for s in ("sensitivity", "specificity"))
-    # With so few others that none lies past the cut, a new one might lie past every cancer.
-    at_strict = found(strict) if cut(at) < others[-1] else 0
+    at_strict = found(strict)
+    if cut(strict) == others[-1]:  # too few to show their own tail, so a normal one stands in
+        tail = others.mean() + ndtri(strict) * others.std(ddof=1) if strict < 1 else np.inf
+        at_strict = min(at_strict, float((cancers > tail).mean()))
     below, above = (
         np.hypot(value - low, value - at_strict),
         np.hypot(high - value, found(loose) - value),

@@ -6,6 +6,7 @@ Inside, an undefined score is NaN; `as_numbers` makes it None.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logit
 
 Scores = dict[str, np.ndarray]
 _EPSILON = np.finfo(np.float64).eps
@@ -84,10 +85,28 @@ def auc(labels: np.ndarray, values: np.ndarray) -> float:
     return float(from_ranks(*ranked(labels, values, np.ones(len(labels))))["auc"])
 
 
+def within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
+    """The AUC on pairs of images from one site, which no difference between sites can move."""
+    right = pairs = np.zeros(weights.shape[:-1])
+    for site in np.unique(predictions.sites):
+        here = predictions.sites == site
+        counts = ranked(
+            predictions.labels[here], predictions.probabilities[here], weights[..., here]
+        )
+        own = counts[0].sum(axis=-1) * counts[1].sum(axis=-1)
+        right, pairs = right + np.nan_to_num(from_ranks(*counts)["auc"]) * own, pairs + own
+    return {"auc": ratio(right, pairs)}
+
+
 def confusion(predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndarray]:
     cells = 2 * predictions.labels + predictions.predicted
     names = ("tn", "fp", "fn", "tp")
     return {name: weights[..., cells == cell].sum(axis=-1) for cell, name in enumerate(names)}
+
+
+def logits_in(probabilities: np.ndarray) -> np.ndarray:
+    """Finite, even for a probability that was rounded to 0 or 1."""
+    return logit(probabilities.clip(_EPSILON, 1 - _EPSILON))
 
 
 def losses(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

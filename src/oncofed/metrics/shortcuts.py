@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from oncofed.metrics.scores import Predictions, as_number, auc, ratio
+from oncofed.metrics.scores import Predictions, as_number, auc, within_sites
 
 _SOME_SKILL = 0.6  # an AUC
 
@@ -29,14 +29,9 @@ def site_aucs(
     predictions: Predictions, rates: Mapping[str, float]
 ) -> tuple[float | None, float | None]:
     """The AUC of each site's cancer rate alone, and the model's on pairs from one site."""
-    right = pairs = 0.0
-    for site in np.unique(predictions.sites):
-        own = predictions.at(site)
-        if count := own.labels.sum() * (1 - own.labels).sum():
-            right, pairs = right + count * auc(own.labels, own.probabilities), pairs + count
     by_site = np.array([rates[site] for site in predictions.sites])
-    within_sites = ratio(np.array(right), np.array(pairs))
-    return as_number(auc(predictions.labels, by_site)), as_number(within_sites)
+    within = within_sites(predictions, np.ones(len(by_site)))["auc"]
+    return as_number(auc(predictions.labels, by_site)), as_number(within)
 
 
 def site_warning(

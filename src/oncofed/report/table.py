@@ -23,7 +23,8 @@ class Estimate:
     def range(self, digits: int = 3) -> str:
         if self.value is None or self.interval is None:
             return ""
-        return (" to " if self.signed else "–").join(self._shown(v, digits) for v in self.interval)
+        between = " to " if self.signed or self.interval[0] < 0 else "–"
+        return between.join(self._shown(end, digits) for end in self.interval)
 
     def text(self, digits: int = 3) -> str:
         return self.number(digits) + (f" ({self.range(digits)})" if self.range() else "")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from making import TINY, clinic, rows_of
@@ -5,6 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 import oncofed
 from oncofed.base.grouping import gather
+from oncofed.data.units import units_of
+from oncofed.runs.partition import partition, survey_for
 
 SMALL = TINY | {"rounds": 0, "report_images": False, "validation_share": 0.3, "test_share": 0.3}
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -51,3 +55,12 @@ def test_the_units_threshold_reaches_its_target_on_units_and_not_on_images(clini
 def test_a_unit_on_both_sides_of_the_split_is_warned_of(clinics, tmp_path):
     metrics = oncofed.train(clinics, out=tmp_path, unit="patient", patient_column="none", **SMALL)
     assert any("lie on both sides" in warning for warning in metrics["warnings"])
+
+
+@pytest.mark.parametrize("groups, is_leak", [((0, 0), False), ((0, 1), True)])
+def test_a_unit_in_two_folds_leaks_unless_it_is_one_group(clinics, groups, is_leak):
+    study = oncofed.Study(data=clinics, **SMALL)
+    images = partition(study, survey_for(study)).images
+    pair = [image for image in images if image.patient == images[0].patient][:2]
+    pair = [replace(image, fold=n + 1, group=groups[n]) for n, image in enumerate(pair)]
+    assert bool(units_of(pair, ["patient"]).warnings) == is_leak

@@ -1,5 +1,6 @@
 """A report's part on covariates: the image alone, the covariates alone, and both."""
 
+from oncofed.base.wording import listed
 from oncofed.data.covariates import listed_covariates
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
@@ -9,8 +10,7 @@ from oncofed.runs.results.model import OfOneModel, RunResults, WithoutEach
 
 def named(results: OfOneModel) -> str:
     """Such as "age, sex and location"; empty without any."""
-    columns = [each.column for each in listed_covariates(results.settings.get("covariate", []))]
-    return " and ".join(filter(None, [", ".join(columns[:-1]), *columns[-1:]]))
+    return listed(each.column for each in listed_covariates(results.settings.get("covariate", [])))
 
 
 def table(results: RunResults, without: WithoutEach) -> Table:

@@ -5,14 +5,14 @@ import numpy as np
 from oncofed.base.wording import some_of
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
-from oncofed.report.table import Table
-from oncofed.runs.results.model import PooledBaseline, RunResults
+from oncofed.report.table import Estimate, Table
+from oncofed.runs.results.model import PooledBaseline, RunResults, WithinSites
 
 
 def tables(results: RunResults) -> dict[str, Table]:
     found = {"folds": _folds(results)}
-    if results.seen:
-        found["unseen-sites"] = _unseen(results, results.seen)
+    if results.seen and results.within_sites:
+        found["unseen-sites"] = _unseen(results, results.seen, results.within_sites)
     return found
 
 
@@ -24,6 +24,15 @@ def design(results: RunResults) -> str:
     if all(len(fold.sites) == 1 for fold in folds):
         return f"cross-validation that leaves out each of the {len(folds)} sites in turn"
     return f"cross-validation that leaves out each of {len(folds)} groups of sites in turn"
+
+
+def pooling_caveat(results: RunResults) -> str:
+    if not results.seen or results.within_site_auc is None:
+        return ""
+    return (
+        "Each site's probabilities were calibrated to the other sites' cancer rate, so where rates "
+        f"differ the pooled AUC errs low. Within sites it is {results.within_site_auc:.3f}."
+    )
 
 
 def spread(results: RunResults) -> str:
@@ -40,14 +49,15 @@ def spread(results: RunResults) -> str:
 
 
 def drop(results: RunResults) -> str:
-    if not (seen := results.seen):
+    if not (seen := results.seen) or not results.within_sites:
         return ""
     sentences = []
-    if (change := gain(seen, "auc")).value is not None:
+    before, after, change = _estimates(results.within_sites)
+    if change.value is not None:
         sentences.append(
-            f"At sites that the model never saw, the AUC is {estimate(results, 'auc').number()}, "
-            f"against {estimate(seen, 'auc').number()} where it trained on their other patients: "
-            f"a change of {change.text()}."
+            f"Within sites that the model never saw, the AUC is {after.number()}, against "
+            f"{before.number()} where it trained on their other patients: a change of "
+            f"{change.text()}."
         )
     for name, words in (("auc", "AUC"), ("balanced_accuracy", "Balanced accuracy")):
         worse = [site for site, own in seen.sites.items() if gain(own, name).sign < 0]
@@ -81,12 +91,18 @@ def _folds(results: RunResults) -> Table:
     )
 
 
-def _unseen(results: RunResults, seen: PooledBaseline) -> Table:
+def _estimates(within: WithinSites) -> list[Estimate]:
+    parts = within.seen, within.unseen, within.change
+    return [Estimate(own.value, own.interval, signed=own is within.change) for own in parts]
+
+
+def _unseen(results: RunResults, seen: PooledBaseline, within: WithinSites) -> Table:
     pairs = [(site, results.sites[site], own) for site, own in seen.sites.items()]
     rows = [
         [site, NAMES[name], estimate(own, name), estimate(unseen, name), gain(own, name)]
         for site, unseen, own in [*pairs, ("All sites", results, seen)]
-        for name in TESTED
+        for name in (*TESTED, "balanced_accuracy")
     ]
+    rows.append(["Within sites", NAMES["auc"], *_estimates(within)])
     caption = f"Each site's images, under models that did and did not train there{WITH_INTERVALS}"
     return Table(["Site", "Score", "Seen", "Unseen", "Change"], rows, caption)

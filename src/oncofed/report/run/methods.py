@@ -1,8 +1,8 @@
 """A run's methods in prose, written from its settings. The checklist quotes these parts too."""
 
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, listed
 from oncofed.report.run import covariates, folds
-from oncofed.report.run.words import method_title
+from oncofed.report.run.words import method_title, unit_of
 from oncofed.runs.results.model import RunResults
 
 _WEIGHTS = {
@@ -55,6 +55,8 @@ def split(results: RunResults) -> list[str]:
             f"predictions pooled. Each fold set {settings['validation_share']:.0%} of its training "
             "images aside for validation. A final model was trained in the same way on all images."
         )
+        if results.seen:
+            design += " To measure the drop at an unseen site, it was repeated in folds by patient."
     else:
         totals = {
             name: sum(site.counts[name].images for site in results.sites.values())
@@ -116,7 +118,7 @@ def training(results: RunResults) -> list[str]:
     ]
     names = ("rotation", "flips", "zoom", "contrast")
     if changes := [name for name in names if settings[name] not in (0, "none")]:
-        sentences.append(f"Training images were augmented by {', '.join(changes)}.")
+        sentences.append(f"Training images were augmented by {listed(changes)}.")
     kept = (
         "The round with the best validation AUC" if settings["keep"] == "best" else "The last round"
     )
@@ -143,8 +145,8 @@ def threshold(results: RunResults) -> list[str]:
         kind, _, count = units.pooling.partition("-")
         how = {"mean": "mean", "max": "highest"}.get(kind, f"mean of the {count} highest")
         sentences.append(
-            f"A patient's images with the same {' and '.join(units.columns)} were also scored as "
-            f"one unit, by the {how} of their probabilities, with a threshold chosen likewise."
+            f"Images of the same {unit_of(units)} were also scored as one unit, by the {how} of "
+            "their probabilities, with a threshold chosen likewise."
         )
     return sentences
 
@@ -155,7 +157,7 @@ def statistics(results: RunResults) -> list[str]:
         "Test images had no part in training, or in choosing the round or the threshold.",
         "We report discrimination, calibration and net benefit per image, with 95% intervals that "
         "rest on resampling patients.",
-        f"Subgroups by {', '.join(results.subgroups)} were compared by {test}, "
+        f"Subgroups by {listed(results.subgroups)} were compared by {test}, "
         "with Bonferroni's correction."
         if results.subgroups
         else "",

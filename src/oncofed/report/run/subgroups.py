@@ -1,6 +1,6 @@
 """A report's part on subgroups: a table, and what their tests found."""
 
-from oncofed.base.wording import printable
+from oncofed.base.wording import listed, printable
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
 from oncofed.report.table import Table, p_value
@@ -35,7 +35,7 @@ def findings(results: OfOneModel) -> list[str]:
             ],
             "has too few patients to be compared in": [_named(s) for s in tests if s not in made],
         }
-        said = [f"{verb} {', '.join(scores)}" for verb, scores in parts.items() if scores]
+        said = [f"{verb} {listed(scores)}" for verb, scores in parts.items() if scores]
         sentences.append(f"By {printable(column)}, the model {'; it '.join(said)}.")
     return sentences
 

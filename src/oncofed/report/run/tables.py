@@ -100,7 +100,7 @@ def _scores(results: OfOneModel) -> Table:
         }
     columns["Per patient"] = results.patients
     if results.units:
-        columns[f"Per {' and '.join(results.units.columns)} unit"] = results.units
+        columns[f"Per unit ({', '.join(results.units.columns)})"] = results.units
     if isinstance(results, RunResults):
         columns |= {
             "Averaged model": results.averaged_model,

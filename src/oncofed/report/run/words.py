@@ -1,11 +1,11 @@
 """The report's findings, in plain sentences."""
 
 from oncofed.algorithms.registry import SHIPPED
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, listed, some_of
 from oncofed.report.run.tables import estimate, gain
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
-from oncofed.runs.results.model import Baselines, OfOneModel, RunResults
+from oncofed.runs.results.model import Baselines, OfOneModel, RunResults, UnitScores
 
 _FEW = 30  # images of a class
 
@@ -175,3 +175,8 @@ def worth_joining(baselines: Baselines) -> str:
             f"the federation differs from that by {gap.number()} ({gap.range()})."
         )
     return " ".join(sentences)
+
+
+def unit_of(units: UnitScores) -> str:
+    """What a unit's images share, such as "patient and laterality"."""
+    return listed(dict.fromkeys(["patient", *units.columns]))

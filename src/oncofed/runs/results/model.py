@@ -11,6 +11,7 @@ from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import (
     CalibrationLine,
     Intervals,
+    Measured,
     OperatingPoint,
     PredictiveValues,
     Scored,
@@ -120,6 +121,14 @@ class Baselines(Record):
     pooled: PooledBaseline
 
 
+class WithinSites(Record):
+    """The AUC on pairs of images from one site, under models that did and did not train there."""
+
+    seen: Measured
+    unseen: Measured
+    change: Measured
+
+
 class WithoutEach(Record):
     """What the covariates add. A gain is the score with both, less this one's."""
 
@@ -155,6 +164,7 @@ class RunResults(ModelResults):
     seen: PooledBaseline | None = Field(
         None, description="Where sites were left out: the same images, in folds by patient."
     )
+    within_sites: WithinSites | None = Field(None, description="Beside `seen`.")
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."
     device: str | None = None

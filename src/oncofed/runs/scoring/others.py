@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oncofed.metrics.intervals import differences, scored
-from oncofed.metrics.records import Intervals, ScoreValues
-from oncofed.metrics.scores import Predictions, as_number, score
+import numpy as np
+
+from oncofed.metrics.intervals import differences, intervals, scored
+from oncofed.metrics.records import Interval, Intervals, Measured, ScoreValues
+from oncofed.metrics.scores import Predictions, as_number, score, within_sites
 from oncofed.runs.predictions import Tested
-from oncofed.runs.results.model import Baseline, Baselines, PooledBaseline, WithoutEach
+from oncofed.runs.results.model import Baseline, Baselines, PooledBaseline, WithinSites, WithoutEach
 
 # Each names a file of predictions, too.
 ALONE, POOLED, SEEN, AVERAGED = "alone", "pooled", "seen", "averaged"
@@ -38,6 +40,7 @@ def beside_others(
         found["baselines"] = Baselines(alone=alone, pooled=overall_and_by_site(POOLED))
     if SEEN in theirs:
         found["seen"] = overall_and_by_site(SEEN)
+        found["within_sites"] = _within_sites(ours, theirs[SEEN], seed)
     if IMAGE_ALONE in theirs:
         found["covariates"] = WithoutEach(
             image_alone=compared(ours, theirs[IMAGE_ALONE], seed),
@@ -53,4 +56,20 @@ def compared(ours: Predictions, theirs: Predictions, seed: int) -> Baseline:
         **scored(theirs, seed).given,
         gain=ScoreValues(**gains),
         gain_intervals=Intervals(**differences(ours, theirs, seed)),
+    )
+
+
+def _within_sites(unseen: Predictions, seen: Predictions, seed: int) -> WithinSites:
+    """A left-out site's model is calibrated to the other sites' cancer rate. That lowers the
+    probabilities where cancer is common and raises them where it is rare, so the pooled AUC falls
+    even if every site's own holds."""
+    old, new = (within_sites(own, np.ones(len(own.labels)))["auc"] for own in (seen, unseen))
+
+    def measured(value: np.ndarray, ends: dict[str, Interval]) -> Measured:
+        return Measured(value=as_number(value), interval=ends["auc"])
+
+    return WithinSites(
+        seen=measured(old, intervals(seen, seed, within_sites)),
+        unseen=measured(new, intervals(unseen, seed, within_sites)),
+        change=measured(new - old, differences(unseen, seen, seed, within_sites)),
     )

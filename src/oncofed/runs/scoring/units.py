@@ -5,20 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.special import logit
 
 from oncofed.base.files import write_csv
 from oncofed.data.units import units_of
 from oncofed.metrics.decision import decide
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.intervals import scored
-from oncofed.metrics.scores import Predictions
+from oncofed.metrics.scores import Predictions, logits_in
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results.model import UnitScores
 from oncofed.study.analyses import UnitSettings
-
-_SUREST = 1e-15  # how near 0 or 1 a probability may come before it has no logit
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ def unit_threshold(
 ) -> float:
     """Chosen on the validation units as the images' is on theirs, and starting from that."""
     found = as_units(validation, units, of_images).predictions
-    logits = logit(np.clip([*found.probabilities, of_images], _SUREST, 1 - _SUREST))
+    logits = logits_in(np.append(found.probabilities, of_images))
     uncalibrated = settings.model_copy(update={"calibrate": False})
     counts = histogram(logits[:-1], found.labels)
     return decide(counts, uncalibrated, neutral_logit=logits[-1], prior_odds=1)[0].threshold
