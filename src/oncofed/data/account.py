@@ -119,7 +119,7 @@ def _left_out(found: Survey) -> dict[str, int]:
         "in the table, with no file": sum(len(source.rows_without_file) for source in sources),
         "with an unusable row": sum(len(source.unusable_rows) for source in sources),
         "unreadable": len(found.unreadable),
-        "masks or overlays": sum(len(source.not_scans) for source in sources),
+        "as masks or overlays": sum(len(source.not_scans) for source in sources),
         "copies under both labels": sum(map(len, found.conflicts)),
     }
     return {reason: count for reason, count in counts.items() if count}
