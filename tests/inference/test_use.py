@@ -76,6 +76,7 @@ def test_evaluating_training_images_is_an_alarm_and_never_replaces_the_run(
     moved = shutil.copytree(hospitals[0], tmp_path / "moved")
     found = oncofed.evaluate(finished[0], moved, tmp_path / "out", find_copies=False)
     assert "32 of these 40 images were used to train" in found["alarms"][-1]
+    assert ".png, and 27 more" in found["alarms"][-1]
     with pytest.raises(OncofedError, match="another command"):
         oncofed.evaluate(finished[0], hospitals[0], finished[0])
 

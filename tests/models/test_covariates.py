@@ -74,6 +74,9 @@ def test_a_missing_column_or_a_word_for_a_number_is_refused_and_a_new_category_i
         model.predict(edited(table, tmp_path / "worded.csv", "NA", "high"))
     new, blank = (model.predict(edited(table, tmp_path / "t.csv", ",B", c)) for c in (",C", ","))
     assert new == blank and "was not trained on it: C." in caplog.text
+    assert "is far from" not in caplog.text
+    model.predict(edited(table, tmp_path / "scaled.csv", "NA", "0.5"))
+    assert "The marker of 8 images, such as 0.5, is far from" in caplog.text
 
 
 def test_the_label_is_no_covariate_and_a_changed_one_is_other_data(trained, clinics, tmp_path):
@@ -92,4 +95,6 @@ def test_an_evaluation_joins_the_runs_report_and_model_card(trained, tmp_path):
     assert (
         float(internal["AUC"]) == trained[1]["test"]["auc"] and float(external["AUC"]) == auc > 0.9
     )
-    assert f"abroad/labels.csv | 40 | 10 | {auc:.3f}" in (run / "model-card.md").read_text("utf-8")
+    assert f"abroad/labels.csv | 10 | 40 | 10 | {auc:.3f}" in (run / "model-card.md").read_text(
+        "utf-8"
+    )

@@ -192,7 +192,7 @@ def compare_runs(
     if as_json:
         print(json.dumps(found, indent=2))
     else:
-        show_pairing(found)
+        show_pairing(found, first, second)
 
 
 @app.command(epilog="Example: oncofed new mammography")

@@ -48,16 +48,15 @@ def show_summary(stored: Stored, folder: Path) -> None:
     print(f"Report: {folder / REPORT}")
 
 
-def show_pairing(stored: Stored) -> None:
+def show_pairing(stored: Stored, first: Path, second: Path) -> None:
     found = Pairing.model_validate(stored)
     test, rows = found.first.test, []
     for name in (*_SHOWN, "balanced_accuracy", "average_precision", "brier"):
         gap = Estimate(found.difference[name], found.intervals[name], signed=True)
         scores = (tables.estimate(own, name) for own in (found.first, found.second))
         rows.append([tables.NAMES[name], *scores, gap, found.p.get(name)])
-    print(
-        f"\nOn {counted(test.images, 'shared image')}, {test.cancers:,} with cancer; 95% intervals"
-    )
+    say(f"\nFirst: {first}\nSecond: {second}")
+    print(f"On {counted(test.images, 'shared image')}, {test.cancers:,} with cancer; 95% intervals")
     show_table(Table(["Score", "First", "Second", "First less second", "p"], rows), digits=3)
     verdicts = {
         1: "The first is clearly better",
@@ -145,7 +144,8 @@ def _show_plan(plan: Plan) -> None:
     ]
     show_table(Table([*axes, "state", "time"], rows))
     to_run = sum(run["state"] == "to run" for run in runs)
+    total = counted(len(runs), "step" if "work" in axes else "run")
     print(
-        f"\n{to_run} of {counted(len(runs), 'run')} to do, in about {duration(plan.seconds)} "
+        f"\n{to_run} of {total} to do, in about {duration(plan.seconds)} "
         "on this machine, or less where they stop early. Nothing was trained."
     )

@@ -41,6 +41,11 @@ def columns_in(asked: Iterable[str]) -> list[str]:
     return [requests_in([request], "The column")[0][0] for request in asked]
 
 
+def latest_requests(asked: Sequence[str]) -> list[str]:
+    """The last request for each column."""
+    return list(dict(zip(map(heading, columns_in(asked)), asked, strict=True)).values())
+
+
 def cells_in(
     images: Sequence[Image], column: str, flag: str, *, required: bool = True
 ) -> tuple[list[str], list[str]]:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.formats import for_naming
@@ -89,6 +91,7 @@ def evaluate(
         )
     images = [replace(image, split="test") for image in found.images]
     images, of_columns = with_covariates(images, metadata.covariates)
+    of_columns += loaded.far_covariates(np.array([image.covariates for image in images]))
     of_columns += [w for column in subgroups_of(images, settings.subgroup) for w in column.warnings]
     if settings.unit:
         if metadata.units and "unit_pooling" not in settings.model_fields_set:

@@ -13,6 +13,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
 from oncofed.base.progress import in_parallel
+from oncofed.base.wording import counted
 from oncofed.data.cells import column_of
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
@@ -34,6 +35,7 @@ from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import logits_of
 
+_FAR = 6  # standard deviations
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _BATCH = 64  # images in memory at once
 log = logging.getLogger(__name__)
@@ -60,6 +62,20 @@ class LoadedModel:
         self.classifier, self.metadata = read_model(self.path)
         self.view, calibration = prepared(self.metadata.preprocessing), self.metadata.calibration
         self.decision = Decision(calibration.scale, calibration.shift, self.metadata.threshold)
+
+    def far_covariates(self, values: np.ndarray) -> list[str]:
+        """Warns of numbers unlike those of training. values: (images, covariates)."""
+        inputs, found = self.classifier.covariates, []
+        for at, covariate in enumerate(inputs.columns):
+            mean, deviation = float(inputs.mean[at]), float(inputs.deviation[at])
+            far = values[:, at][abs(values[:, at] - mean) > _FAR * deviation]
+            if len(far) and not covariate.categories:
+                found.append(
+                    f"The {covariate.column} of {counted(len(far), 'image')}, such as {far[0]:g}, "
+                    f"is far from that of training ({mean:.3g} ± {deviation:.3g}), and may sway "
+                    "the result. Check that it is in the same unit."
+                )
+        return found
 
 
 class Model:
@@ -137,7 +153,10 @@ class Model:
             columns.append(values)
             for remark in remarks:
                 log.warning(remark)
-        return np.array(columns, np.float32).reshape(len(columns), len(rows)).T
+        found = np.array(columns, np.float32).reshape(len(columns), len(rows)).T
+        for remark in self._loaded.far_covariates(found):
+            log.warning(remark)
+        return found
 
     def _read(self, row: Prediction) -> tuple[Prediction, np.ndarray | None]:
         """Returns the row with its patient or its problem, and the model's input, if any."""

@@ -1,13 +1,14 @@
 """Checks that an external validation is one: new images, and of a kind that the model knows."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from oncofed.base import formats
 from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, some_of
 from oncofed.data.appearance import share_unlike
 from oncofed.data.copies.search import find_copies
 from oncofed.data.examples import Examples
@@ -32,7 +33,7 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
         ]
     is_seen = [i.info.picture in seen and not i.info.is_featureless for i in images]
     same = sum(is_seen)
-    copies, warnings = same, []
+    is_copy, warnings = is_seen, []
     if f"{derive(0, *sorted(seen)):x}" != loaded.metadata.trained_on:
         warnings.append(
             f"These images were checked against the training images of {run} only, and this model "
@@ -43,18 +44,21 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
         families = find_copies(earlier + images, Cache(), search=True).fields
         known = set(families[: len(earlier)])
         pairs = zip(is_seen, families[len(earlier) :], strict=True)
-        copies = sum(was_seen or family in known for was_seen, family in pairs)
+        is_copy = [was_seen or family in known for was_seen, family in pairs]
         if gone := len(seen - {image.info.picture for image in earlier}):
             warnings.append(
                 f"Of the images that trained this model, {gone:,} have moved or changed, so only "
                 "exact copies of those could be noticed."
             )
+    names = [image.path.name for image in compress(images, is_copy)]
+    copies = len(names)
     altered = (
         f" ({copies - same:,} as a turned, zoomed or overlapping copy)" if copies > same else ""
     )
     alarm = (
         f"{copies:,} of these {len(images):,} images were used to train or tune this model"
-        f"{altered}, so the scores are inflated. Evaluate on images that it has not seen."
+        f"{altered}, so the scores are inflated: {some_of(names)}. Evaluate on images that it has "
+        "not seen."
     )
     return [alarm] if copies else [], warnings
 

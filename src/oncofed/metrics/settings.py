@@ -38,5 +38,5 @@ class OperatingSettings(Settings):
         (0.9,), description="Report the specificity at these sensitivities, with commas."
     )
     prevalence: _Shares = Field(
-        (), description="Report the predictive values where cancer is this common, such as 0.007."
+        (), description="Report the predictive values where cancer is this common: 0.007 for 0.7%."
     )

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from oncofed.base.files import write_text
+from oncofed.data.cells import latest_requests
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.results import write_results
@@ -59,6 +60,10 @@ def _amended(
 ) -> RunResults:
     """Adds the analyses that the study asks for, and keeps those that were asked for before."""
     names, settings = AnalysisSettings.model_fields.keys(), results.settings | analyses_in(study)
+    if study.subgroup:
+        settings["subgroup"] = latest_requests(
+            [*results.settings.get("subgroup", ()), *study.subgroup]
+        )
     if settings == results.settings and not study.subgroup:  # whose column may have been corrected
         return results
     chosen = AnalysisSettings(**{name: settings[name] for name in names & settings.keys()})

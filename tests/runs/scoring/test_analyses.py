@@ -50,7 +50,11 @@ def test_a_finished_run_gains_subgroups_without_its_checkpoint_though_its_data_m
     shutil.rmtree(run / "checkpoint")
     moved = (tmp_path / "first").rename(tmp_path / "second") / "data/labels.csv"
     monkeypatch.setattr("oncofed.runs.run.run", None)
-    metrics = oncofed.train(moved, out=run, subgroup=["scanner", "age:50"], **SMALL)
+    with monkeypatch.context() as undrawn:
+        undrawn.setattr("oncofed.api.draw_report", lambda run: None)
+        oncofed.train(moved, out=run, subgroup=["scanner", "Age:30"], **SMALL)
+    metrics = oncofed.train(moved, out=run, subgroup="age:50", **SMALL)
+    assert list(metrics["subgroups"]) == ["scanner", "age"]
     check_against_scikit_learn(metrics, run)
     assert metrics["test"] == before["test"]
     assert list(metrics["subgroups"]["age"]) == ["under 50", "50 and over", "(blank)"]
@@ -92,3 +96,8 @@ def test_a_wrong_column_is_refused_before_training_and_real_sites_need_its_value
     assert not (tmp_path / "run").exists()
     with pytest.raises(OncofedError, match="List the values"):
         study_for_sites(Given({"subgroup": "age"}, {}))
+
+
+def test_a_percentage_for_a_share_is_refused_with_the_share():
+    with pytest.raises(oncofed.OncofedError, match=r"For 7%, give 0\.07\."):
+        oncofed.Study(prevalence="0.01,7")

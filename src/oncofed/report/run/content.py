@@ -43,7 +43,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     tables |= folds.tables(results) | {"validation": external.table(results, evaluations)}
     if results.covariates:
         tables["covariates"] = covariates.table(results, results.covariates)
-    helpers |= {"evaluations": evaluations, "methods": methods.parts_of(results)}
+    helpers |= {"evaluations": evaluations, "methods": methods.parts_of(results, evaluations)}
     # The report comes last, so that a folder which has it has the rest.
     names = files.MODEL_CARD, files.METHODS, files.CHECKLIST, files.REPORT
     return Content({name: name for name in names}, tables, figures, helpers)

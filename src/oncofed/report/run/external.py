@@ -8,6 +8,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.wording import counted
 from oncofed.metrics.heterogeneity import TESTED
+from oncofed.report.run.folds import pooling_caveat
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
 from oncofed.report.table import Estimate, Table
 from oncofed.runs import folder as files
@@ -50,12 +51,22 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     )
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
     for own in evaluations.of_the_model:
-        rows.append((f"External{', with an alarm' if own.alarms else ''}: {_name(own)}", own))
+        doubts = ", with an alarm" * bool(own.alarms)
+        doubts += ", not searched for copies" * (not own.data.searched_for_copies)
+        rows.append((f"External{doubts}: {_name(own)}", own))
     return Table(
-        ["Data", "Images", "Cancers", *map(NAMES.__getitem__, TESTED), "Calibration slope"],
+        [
+            "Data",
+            "Patients",
+            "Images",
+            "Cancers",
+            *map(NAMES.__getitem__, TESTED),
+            "Calibration slope",
+        ],
         [
             [
                 title,
+                own.test.groups,
                 own.test.images,
                 own.test.cancers,
                 *(estimate(own, s) for s in TESTED),
@@ -63,7 +74,7 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
             ]
             for title, own in rows
         ],
-        f"Internal and external results{WITH_INTERVALS}",
+        f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip(),
     )
 
 

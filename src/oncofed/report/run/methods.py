@@ -2,6 +2,7 @@
 
 from oncofed.base.wording import counted, listed
 from oncofed.report.run import covariates, folds
+from oncofed.report.run.external import Evaluations
 from oncofed.report.run.words import method_title, unit_of
 from oncofed.runs.results.model import RunResults
 
@@ -18,9 +19,15 @@ _POOLINGS = {
 _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed": ("alpha", "λ")}
 
 
-def parts_of(results: RunResults) -> dict[str, str]:
+def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     parts = (data, split, preparation, model, training, threshold, statistics)
-    return {part.__name__: " ".join(filter(None, part(results))) for part in parts}
+    found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
+    if sizes := [counted(own.test.images, "image") for own in evaluations.of_the_model]:
+        found["external"] = (
+            f"With its threshold unchanged, the model was also tested on {listed(sizes)} of "
+            "external data."
+        )
+    return found
 
 
 def data(results: RunResults) -> list[str]:
@@ -53,7 +60,7 @@ def split(results: RunResults) -> list[str]:
         design = (
             f"Performance was estimated by {folds.design(results)}, with the out-of-fold "
             f"predictions pooled. Each fold set {settings['validation_share']:.0%} of its training "
-            "images aside for validation. A final model was trained in the same way on all images."
+            "images aside for validation. A final model was made in the same way from all images."
         )
         if results.seen:
             design += " To measure the drop at an unseen site, it was repeated in folds by patient."
@@ -152,11 +159,19 @@ def threshold(results: RunResults) -> list[str]:
 
 
 def statistics(results: RunResults) -> list[str]:
+    rates = listed(f"{100 * rate:g}%" for rate in results.settings.get("prevalence", ()))
     test = "an analysis of variance" if results.kind == "federation" else "Cochran's Q"
     return [
         "Test images had no part in training, or in choosing the round or the threshold.",
         "We report discrimination, calibration and net benefit per image, with 95% intervals that "
-        "rest on resampling patients.",
+        f"rest on resampling {'patients' if results.data.images_with_patient else 'pictures'}.",
+        f"Predictive values were worked out by Bayes' rule for a cancer rate of {rates}."
+        if rates
+        else "",
+        "The model was compared with the image alone and with the covariates alone, by paired "
+        "resampling."
+        if results.covariates
+        else "",
         f"Subgroups by {listed(results.subgroups)} were compared by {test}, "
         "with Bonferroni's correction."
         if results.subgroups

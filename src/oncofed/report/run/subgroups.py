@@ -1,6 +1,7 @@
 """A report's part on subgroups: a table, and what their tests found."""
 
 from oncofed.base.wording import listed, printable
+from oncofed.data.subgroups import BLANK, OTHER
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
 from oncofed.report.table import Table, p_value
@@ -26,13 +27,15 @@ def findings(results: OfOneModel) -> list[str]:
     """A sentence for each column."""
     sentences = []
     for column, tests in results.subgroup_tests.items():
-        made = {score: test.p for score, test in tests.items() if test.p is not None}
-        differing = [score for score, p in made.items() if p < _LEVEL]
+        values = len(results.subgroups[column].keys() - {BLANK, OTHER})
+        made = {
+            score: (test.p, _with_p(score, test.p, len(test.compared), values))
+            for score, test in tests.items()
+            if test.p is not None
+        }
         parts = {
-            "differs in": [_with_p(score, made[score]) for score in differing],
-            "shows no clear difference in": [
-                _with_p(score, p) for score, p in made.items() if score not in differing
-            ],
+            "differs in": [text for p, text in made.values() if p < _LEVEL],
+            "shows no clear difference in": [text for p, text in made.values() if p >= _LEVEL],
             "has too few patients to be compared in": [_named(s) for s in tests if s not in made],
         }
         said = [f"{verb} {listed(scores)}" for verb, scores in parts.items() if scores]
@@ -53,5 +56,6 @@ def _named(score: str) -> str:
     return "AUC" if score == "auc" else score
 
 
-def _with_p(score: str, p: float) -> str:
-    return f"{_named(score)} ({p_value(p)})"
+def _with_p(score: str, p: float, compared: int, values: int) -> str:
+    among = f", among {compared} of {values} subgroups" if compared < values else ""
+    return f"{_named(score)} ({p_value(p)}{among})"

@@ -3,6 +3,7 @@
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
 from oncofed.report.run.tables import estimate, gain
+from oncofed.report.table import Estimate
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import Baselines, OfOneModel, RunResults, UnitScores
@@ -53,14 +54,18 @@ def verdict(results: OfOneModel) -> str:
         return (
             "The scored images are of one class, so they cannot show whether it tells them apart."
         )
-    if auc.interval is None or auc.interval[0] <= 0.5:
+    alike = ""
+    if results.kind != "evaluate" and results.within_sites and results.within_site_auc is not None:
+        auc = Estimate(results.within_site_auc, results.within_sites.unseen.interval)
+        alike = ", both from one unseen site"
+    if auc.value is None or auc.interval is None or auc.interval[0] <= 0.5:
         text = (
             "These test images do not show that it tells cancer from the rest better than chance."
         )
     else:
         low, high = auc.interval
         text = (
-            f"Given one image with cancer and one without, it ranks the cancer higher "
+            f"Given one image with cancer and one without{alike}, it ranks the cancer higher "
             f"{_percent(auc.value)} of the time; on other patients like these, that could be "
             f"from {_percent(low)} to {_percent(high)}."
         )

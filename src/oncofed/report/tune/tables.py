@@ -50,6 +50,8 @@ def optima(results: TuningResults) -> Table:
     searched = [name for name in results.schemes[0] if name not in _NOT_SETTINGS]
     names = ["model", "scheme", *searched, "validation_loss", "validation_f1"]
     header = [name.replace("_", " ").capitalize().replace("f1", "F1") for name in names]
+    if not results.trials:
+        header[-2:] = [f"{title}, as given" for title in header[-2:]]
     rows = [
         [_rate(row[n]) if n == "learning_rate" else row[n] for n in names]
         for row in results.schemes
@@ -90,7 +92,7 @@ def answer(results: TuningResults) -> str:
         return "The best settings that the search found."
     if not gaps:
         return f"The given settings{', in a federation' if results.rows else ''}."
-    if all(row.get("alarms") or row["problem"] for row in results.rows):
+    if _are_all_in_doubt(results):
         return "Every model raised an alarm, so these runs say nothing about the schemes."
     if not any(gap.interval for gap in gaps.values()):
         return "These runs cannot say whether the combined setting is better."
@@ -109,8 +111,12 @@ def answer(results: TuningResults) -> str:
     return f"The combined setting {'; it '.join(parts)}."
 
 
+def _are_all_in_doubt(results: TuningResults) -> bool:
+    return all(row.get("alarms") or row["problem"] for row in results.rows)
+
+
 def recommendation(results: TuningResults) -> str:
-    if results.recommended:
+    if results.recommended and not _are_all_in_doubt(results):
         rows, where = [each.given for each in results.recommended], "in the federation"
     elif results.trials and len({row["scheme"] for row in results.schemes}) == 1:
         rows, where = results.schemes, "in the search"
