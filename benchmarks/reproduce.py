@@ -8,6 +8,7 @@ beside the published ones, and leaves its report in WORK/BUDGET/PART. See docs/s
 
 import argparse
 import csv
+import re
 import tomllib
 from importlib.resources import files
 from pathlib import Path
@@ -107,10 +108,14 @@ def shrunk(preset, scenarios, times, path):
     return path
 
 
+def rounded(cell):
+    return f"{float(cell):.3g}" if re.fullmatch(r"-?\d\.\d{5,}(e-\d+)?", cell) else cell
+
+
 def show(table):
     if table.exists():
         with table.open(newline="", encoding="utf-8-sig") as file:
-            print(*(row_of(*cells) for cells in csv.reader(file)), "", sep="\n")
+            print(*(row_of(*map(rounded, cells)) for cells in csv.reader(file)), "", sep="\n")
 
 
 def main():
