@@ -19,8 +19,9 @@ def measures_of(examples: Examples) -> np.ndarray:
     rows = []
     for index in np.linspace(0, len(examples) - 1, min(len(examples), _MOST_IMAGES), dtype=int):
         pixels = examples.pixels([index])[0].astype(np.float32) / 255
-        grey = pixels.mean(axis=2)
-        tones = grey.std(), np.ptp(pixels, axis=2).mean(), (grey < 0.1).mean(), (grey > 0.9).mean()
+        planes = np.ascontiguousarray(np.moveaxis(pixels, 2, 0))  # far quicker to reduce
+        grey = planes.mean(axis=0)
+        tones = grey.std(), np.ptp(planes, axis=0).mean(), (grey < 0.1).mean(), (grey > 0.9).mean()
         detail = (abs(grey - cv2.GaussianBlur(grey, (0, 0), sigma)).mean() for sigma in (1, 4))
         rows.append([*pixels.mean(axis=(0, 1)), *tones, *(np.log(d + 1e-3) / 5 for d in detail)])
     return np.array(rows, float).reshape(-1, MEASURES)
