@@ -40,13 +40,13 @@ FULL = {
     },
 }
 # What a smaller budget changes on top. It leaves out the parts that it does not name.
-SMALL_FILMS = {"weights": "imagenet", "image_size": 64, "seeds": 1}
+SMALL_FILMS = {"weights": "imagenet", "head": "random", "image_size": 64, "seeds": 1}
 # Sites keep their distortions. With more on top, they do not fit their few cancers in time.
 UNAUGMENTED = {"rotation": 0, "flips": "none", "zoom": 0, "contrast": 0}
 BUDGETS = {
     "full": {part: {} for part in FULL},
     "laptop": {
-        "cells": {"only": ("resnet18", "combined"), "seeds": 1},
+        "cells": {"only": ("resnet18", "combined"), "head": "random", "seeds": 1},
         "schemes": {"models": ["resnet18"], "image_size": 112, "local_epochs": 4},
         "search": {"models": ["resnet18"], "image_size": 112, "trials": 15, "sampler": "optuna"},
         "balanced": SMALL_FILMS | {"methods": ["fedavg"], "rounds": 50, "local_epochs": 2},

@@ -15,8 +15,9 @@ class FederationSettings(DecisionSettings):
     participation: float = Field(
         1, gt=0, le=1, description="The share of sites that train in each round."
     )
-    head: Annotated[Literal["closed-form", "random"], AnyCase] = Field(
-        description="How the head starts: solved from the sites' feature sums, or random."
+    head: Annotated[Literal["closed-form", "random", "pytorch"], AnyCase] = Field(
+        description="How the head starts. closed-form: solved from the sites' feature sums. "
+        "random: near zero. pytorch: at random, as a new layer of PyTorch's does."
     )
     head_strength: float | None = Field(
         None, gt=0, description="The closed-form head's penalty; chosen on validation unless given."
@@ -47,7 +48,7 @@ class FederationSettings(DecisionSettings):
 
     @model_validator(mode="after")
     def _learns_something(self) -> Self:
-        if self.rounds == 0 and self.head == "random":
+        if self.rounds == 0 and self.head != "closed-form":
             raise ValueError(
                 "rounds 0 with a random head learns nothing: raise --rounds, or add "
                 "--head closed-form"

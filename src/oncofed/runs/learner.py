@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from oncofed.base.seeds import derive
 from oncofed.data.covariates import Covariate
 from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import Classifier, build_classifier
@@ -14,6 +15,10 @@ from oncofed.training.probes import choose_arithmetic, safe_arithmetic
 
 def model_for(study: Study, covariates: Sequence[Covariate] = ()) -> Classifier:
     model = build_classifier(study, *study.width_and_height, study.seed, covariates)
+    if study.head == "pytorch":
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive(study.seed, "head"))
+            model.head.reset_parameters()
     model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     return model
 

@@ -1,0 +1,17 @@
+import torch
+from scipy.stats import kstest
+
+from oncofed import Study
+from oncofed.runs.learner import model_for
+
+
+def test_a_pytorch_head_is_uniform_within_pytorchs_bound_and_follows_the_seed_alone():
+    def model(**settings):
+        return model_for(Study(recipe="paper", weights="none", image_size=32, **settings))
+
+    usual, first, again, other = model(), *(model(head="pytorch", seed=s) for s in (0, 0, 1))
+    weights, bound = first.head.weight.detach().flatten(), 512**-0.5
+    assert kstest(weights, "uniform", (-bound, 2 * bound)).pvalue > 0.01
+    assert first.head.weight.equal(again.head.weight)
+    assert not first.head.weight.equal(other.head.weight)
+    assert all(map(torch.equal, usual.encoder.parameters(), first.encoder.parameters()))
