@@ -116,7 +116,7 @@ def _are_all_in_doubt(results: TuningResults) -> bool:
 
 
 def recommendation(results: TuningResults) -> str:
-    if results.recommended and not _are_all_in_doubt(results):
+    if results.recommended:
         rows, where = [each.given for each in results.recommended], "in the federation"
     elif results.trials and len({row["scheme"] for row in results.schemes}) == 1:
         rows, where = results.schemes, "in the search"
@@ -125,9 +125,10 @@ def recommendation(results: TuningResults) -> str:
     choice = min(rows, key=lambda row: row["validation_loss"])
     key = choice["model"], choice["scheme"]
     file = next(row["file"] for row in results.schemes if (row["model"], row["scheme"]) == key)
+    is_weak = results.recommended and _are_all_in_doubt(results)
     return (
-        f"Recommended, for the least validation loss {where}: {key[0]} with the scheme {key[1]}. "
-        f"Its study file, for oncofed train --config, is {file}."
+        f"{'The least bad' if is_weak else 'Recommended'}, for the least validation loss {where}: "
+        f"{key[0]} with the scheme {key[1]}. Its study file, for oncofed train --config, is {file}."
     )
 
 
