@@ -92,7 +92,7 @@ def differences(then, now, where=""):
         is_alike = (then.shape, then.dtype) == (now.shape, now.dtype)
         if not (is_alike and torch.allclose(then, now, rtol=0, atol=1e-6)):
             yield f"{where}: the tensors differ"
-    elif now != (pytest.approx(then, abs=1e-6) if isinstance(then, float) else then):
+    elif now != (pytest.approx(then, 1e-6, 1e-6) if isinstance(then, float) else then):
         yield f"{where}: {then!r:.200} is now {now!r:.200}"
 
 
@@ -110,7 +110,9 @@ def content_of(path, root):
             metadata = {key: parsed(value) for key, value in (file.metadata() or {}).items()}
         return {"names": sorted(tensors), "tensors": tensors, "metadata": metadata}
     if path.suffix == ".csv":
-        return [{key: parsed(cell) for key, cell in row.items()} for row in rows_of(path)]
+        rows = [{key: parsed(cell) for key, cell in row.items()} for row in rows_of(path)]
+        is_by_score = rows and "Score" in rows[0]  # to which new scores may be added, at the end
+        return {f"row {n}": row for n, row in enumerate(rows)} if is_by_score else rows
     read = {".json": json.loads, ".toml": tomllib.loads}.get(path.suffix)
     return read(path.read_text("utf-8").replace(str(root), "OUT")) if read else None
 

@@ -9,6 +9,7 @@ from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import Baseline, Baselines, OfOneModel, RunResults
 
 WITH_INTERVALS = ", with 95% intervals."
+# In the order of scores.csv, where released rows keep their places.
 NAMES = {
     "auc": "AUC",
     "sensitivity": "Sensitivity",
@@ -16,7 +17,6 @@ NAMES = {
     "balanced_accuracy": "Balanced accuracy",
     "accuracy": "Accuracy",
     "precision": "Precision",
-    "npv": "Negative predictive value",
     "f1": "F1",
     "average_precision": "Average precision",
     "weighted_precision": "Weighted precision",
@@ -24,6 +24,7 @@ NAMES = {
     "weighted_f1": "Weighted F1",
     "loss": "Loss",
     "brier": "Brier score",
+    "npv": "Negative predictive value",
 }
 _MEANINGS = {
     "auc": "How often a cancer outranks another image; 0.5 is chance",
