@@ -32,7 +32,7 @@ _MEANINGS = {
     "specificity": "Other images that were cleared",
     "balanced_accuracy": "Mean of sensitivity and specificity",
     "accuracy": "Calls that were right; flatters when cancer is rare",
-    "precision": "Cancer calls that were right, at this cancer rate (positive predictive value)",
+    "precision": "Cancer calls that were right, at this cancer rate",
     "npv": "Other calls that were right, at this cancer rate",
     "f1": "Harmonic mean of precision and sensitivity",
     "average_precision": "Area under the precision–recall curve",
