@@ -41,7 +41,7 @@ FULL = {
 }
 # What a smaller budget changes on top. It leaves out the parts that it does not name.
 SMALL_TISSUES = {"models": ["resnet18"], "image_size": 112}
-SMALL_FILMS = {"weights": "imagenet", "head": "random", "image_size": 64, "seeds": 1}
+SMALL_FILMS = {"weights": "imagenet", "image_size": 64, "seeds": 1}
 # Sites keep their distortions. With more on top, they do not fit their few cancers in time.
 UNAUGMENTED = {"rotation": 0, "flips": "none", "zoom": 0, "contrast": 0}
 BUDGETS = {
@@ -49,7 +49,7 @@ BUDGETS = {
     "laptop": {
         "cells": {"only": ("resnet18", "combined"), "head": "random", "seeds": 1},
         "schemes": SMALL_TISSUES | {"local_epochs": 4},
-        "search": SMALL_TISSUES | {"head": "random", "trials": 15, "sampler": "optuna"},
+        "search": SMALL_TISSUES | {"trials": 15, "sampler": "optuna"},
         "balanced": SMALL_FILMS | {"methods": ["fedavg"], "rounds": 50, "local_epochs": 2},
         "distorted": SMALL_FILMS | UNAUGMENTED | {"shrink": 8, "rounds": 3, "local_epochs": 25},
     },

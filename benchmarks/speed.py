@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py plain_fedavg.py DATA [PART...]
 
-DATA holds colon/ and colon-tiles.csv. The parts are rounds, overhead, accuracy, start, images,
-sites and predict; all run unless some are named. See docs/performance.md.
+DATA holds colon/, colon-tiles.csv and cbis-ddsm/. The parts are rounds, overhead, accuracy, start,
+folds, images, sites and predict; all run unless some are named. See docs/performance.md.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tempfile
 import time
 from itertools import count
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import holdouts
@@ -30,7 +31,7 @@ MODELS = {"mobilenet_v2": "mobilenetv2_100", "efficientnet_b0": "efficientnet_b0
 MODELS["resnet18"] = "resnet18"
 PAPER = {"recipe": "paper", "weights": "none", "rounds": 2, "no_find_copies": ""}
 SMALL = {"weights": "none", "image_size": 32, "rounds": 1, "no_find_copies": ""}
-PARTS = ("rounds", "overhead", "accuracy", "start", "images", "sites", "predict")
+PARTS = ("rounds", "overhead", "accuracy", "start", "folds", "images", "sites", "predict")
 ONCOFED = [sys.executable, "-m", "oncofed"]
 
 
@@ -134,6 +135,22 @@ class Bench:
                 f"{title} run on colon: {seen['decoded']} decoded, first step "
                 f"{seen['first_step']:.1f} s after the imports"
             )
+
+    def folds(self):
+        """Five folds and their final model, against one run."""
+        seconds = {}
+        for folds, settings in {1: {}, 5: {"folds": 5}}.items():
+            with self.empty_cache():
+                for cache in ("empty", "warm"):
+                    started = time.perf_counter()
+                    self.train(self.data / "cbis-ddsm", sites=5, rounds=0, **settings)
+                    seconds[cache, folds] = time.perf_counter() - started
+        for cache in ("empty", "warm"):
+            one, five = seconds[cache, 1], seconds[cache, 5]
+            yield f"{cache} cache: one run {one:.1f} s, five folds {five:.1f} s, {five / one:.2f}×"
+
+    def empty_cache(self):
+        return patch.dict(os.environ, ONCOFED_CACHE=f"{self.work}/cache-{next(self.numbers)}")
 
     def images(self):
         for images in (5_000, 50_000):

@@ -16,8 +16,8 @@ def sizes(cells, asked="age", heading="Age"):
 
 
 def test_words_merge_whatever_their_case_and_blanks_come_last():
-    cells = ["", "male", "Female", "N/A", "Male", "female"]
-    assert sizes(cells) == [("Female", 2), ("Male", 2), ("(blank)", 2)]
+    cells = ["", "male", "Female", "N/A", "Male", "female", "Unknown"]
+    assert sizes(cells) == [("Female", 2), ("Male", 2), ("(blank)", 3)]
 
 
 def test_a_few_numbers_are_values_in_their_order_however_they_are_written():

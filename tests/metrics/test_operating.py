@@ -61,3 +61,12 @@ def test_net_benefit_is_that_of_vickers_and_elkins_example():
     labels = np.repeat([1, 0, 1, 0], [65, 225, 22, 590])
     given = np.repeat([0.1, 0.02], [290, 612])
     assert net_benefit(labels, given, np.array([0.1]))[0] == pytest.approx(0.0443, abs=5e-5)
+
+
+def test_too_few_others_to_show_their_tail_leave_room_for_one_beyond_the_highest():
+    """Five others, all below 200 cancers that a normal tail would overtake."""
+    logits = np.concatenate([np.linspace(-2, 2, 5), np.linspace(2.1, 2.2, 200)])
+    labels = np.repeat([0, 1], [5, 200])
+    found = Predictions(labels, expit(logits), labels, np.arange(205), 0 * labels)
+    point = operating_point(found, "specificity", 0.9, 0)
+    assert point.value == 1 and point.interval[0] == 0

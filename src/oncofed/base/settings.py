@@ -1,6 +1,8 @@
 """The base of every layer's settings."""
 
 import unicodedata
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
@@ -46,6 +48,14 @@ def _comma_separated(value: Any) -> Any:
     return tuple(dict.fromkeys(filter(None, words)))
 
 
+def _no_percentage(value: Any) -> Any:
+    with suppress(InvalidOperation):
+        if 1 < (number := Decimal(str(value))) < 100:
+            raise ValueError(f"it is a share of 1. For {number}%, give {number / 100}")
+    return value
+
+
+Share = BeforeValidator(_no_percentage)
 Commas = BeforeValidator(_comma_separated)
 AnyCase = BeforeValidator(lower_case)
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]

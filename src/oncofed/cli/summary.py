@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from oncofed.base.formats import Stored
-from oncofed.base.wording import counted, duration
+from oncofed.base.wording import counted, duration, listed
 from oncofed.cli.arguments import say
 from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.experiments.pairing import Pairing
@@ -98,7 +98,7 @@ def _show_scores(results: OfOneModel) -> None:
         print(unscored)
     if units := results.units:
         scores = ", ".join(f"{tables.NAMES[s]} {tables.estimate(units, s).text(2)}" for s in _SHOWN)
-        say(f"In {counted(units.test.images, 'unit')} by {' and '.join(units.columns)}: {scores}.")
+        say(f"In {counted(units.test.images, 'unit')} by {listed(units.columns)}: {scores}.")
     if results.at_prevalence or _has_own_points(results):
         print()
         show_table(use.table(results), digits=3)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oncofed.base.settings import AnyCase, Names, Settings, lower_case
+from oncofed.base.settings import AnyCase, Names, Settings, Share, lower_case
 from oncofed.data.splits.plans import Scenario, sites_of
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
@@ -127,10 +127,10 @@ class PartitionSettings(Settings):
     distort_held_out: bool = Field(
         True, description="Apply a scenario's distortions to validation and test images too."
     )
-    validation_share: float = Field(
+    validation_share: Annotated[float, Share] = Field(
         0.1, ge=0, lt=1, description="Each site's share of images for validation."
     )
-    test_share: float = Field(
+    test_share: Annotated[float, Share] = Field(
         0.2, gt=0, lt=1, description="Each site's share of images for the test."
     )
     folds: Annotated[int | str, BeforeValidator(_folds)] | None = Field(

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from oncofed.base.settings import AnyCase
+from oncofed.base.settings import AnyCase, Share
 from oncofed.metrics.settings import DecisionSettings
 
 
 class FederationSettings(DecisionSettings):
     rounds: int = Field(10, ge=0, description="Rounds of training; 0 keeps the closed-form head.")
     seed: int = Field(0, ge=0, lt=2**63, description="Decides the split and every random draw.")
-    participation: float = Field(
+    participation: Annotated[float, Share] = Field(
         1, gt=0, le=1, description="The share of sites that train in each round."
     )
     head: Annotated[Literal["closed-form", "random", "pytorch"], AnyCase] = Field(
@@ -31,7 +31,7 @@ class FederationSettings(DecisionSettings):
     on_bad_update: Annotated[Literal["stop", "skip"], AnyCase] = Field(
         "stop", description="Whether a round stops at a bad or missing update, or skips it."
     )
-    quorum: float = Field(
+    quorum: Annotated[float, Share] = Field(
         0.5, gt=0, le=1, description="The share of its sites that a round cannot go on without."
     )
     round_timeout: float = Field(

@@ -4,19 +4,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from oncofed.base.settings import AnyCase, Commas, Settings
+from oncofed.base.settings import AnyCase, Commas, Settings, Share
 
-_Shares = Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], Commas]
+_Shares = Annotated[tuple[Annotated[float, Field(gt=0, lt=1), Share], ...], Commas]
 
 
 class DecisionSettings(Settings):
     threshold: Annotated[Literal["balanced", "half"], AnyCase] = Field(
         description="balanced: equal sensitivity and specificity on validation. half: 0.5."
     )
-    target_sensitivity: float | None = Field(
+    target_sensitivity: Annotated[float | None, Share] = Field(
         None, gt=0, lt=1, description="Set the threshold to find this share of cancers."
     )
-    target_specificity: float | None = Field(
+    target_specificity: Annotated[float | None, Share] = Field(
         None, gt=0, lt=1, description="Set the threshold to clear this share of other images."
     )
     calibrate: bool = Field(description="Calibrate the probabilities on validation.")

@@ -45,8 +45,6 @@ def explained(
         name, value = str(name), problem["input"]
         cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         cause += "" if cause.endswith((".", "?")) else "."
-        if problem.get("ctx") == {"lt": 1} and 1 < float(value) < 100:
-            cause += f" For {float(value):g}%, give {float(value) / 100:g}."
         if not name:
             line = cause
         elif any(isinstance(part, str) for part in within):

@@ -49,4 +49,6 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
     values = RECIPES.get(word("recipe"), RECIPES["robust"])
     if word("weights") == "none":
         return values | _FROM_SCRATCH
+    if word("weights") == "torchvision" and values["head"] == "random":
+        values = values | {"head": "pytorch"}  # as in the studies that these weights are for
     return values | {"lr": 1e-3} if word("optimizer") == "sgd" else values

@@ -72,7 +72,7 @@ def test_a_left_out_site_is_set_against_the_same_images_when_seen(paper):
     assert seen["gain"]["loss"] == pytest.approx(unseen["loss"] - seen["test"]["loss"])
     # Both sites have as many pairs of a cancer and another image.
     change = sum(own["gain"]["auc"] for own in metrics["seen"]["sites"].values()) / 2
-    assert metrics["within_sites"]["change"]["value"] == pytest.approx(change)
+    assert metrics["seen"]["within_sites"]["change"]["value"] == pytest.approx(change)
     alone = metrics["baselines"]["alone"]["west"]["test"]
     assert alone["images"] == 80 and alone["auc"] == auc_in(
         run / "other-predictions/alone.csv", "west"

@@ -63,6 +63,9 @@ def test_a_finished_run_gains_subgroups_without_its_checkpoint_though_its_data_m
     assert "By scanner, the model" in page and "&lt;b&gt;$x$" in page and "<b>$x$" not in page
     assert "'=old" in (run / "tables/subgroups.csv").read_text(encoding="utf-8")
     assert "By age" in (run / "model-card.md").read_text(encoding="utf-8")
+    methods = (run / "methods-paragraph.md").read_text(encoding="utf-8")
+    assert "Subgroups by scanner and age were compared by Cochran's Q" in methods
+    assert "covariates" not in methods and "Bayes" not in methods
     written = (run / "metrics.json").stat().st_mtime_ns
     assert oncofed.train(config=run / "study.toml", out=run) == metrics
     assert (run / "metrics.json").stat().st_mtime_ns == written
@@ -101,3 +104,5 @@ def test_a_wrong_column_is_refused_before_training_and_real_sites_need_its_value
 def test_a_percentage_for_a_share_is_refused_with_the_share():
     with pytest.raises(oncofed.OncofedError, match=r"For 7%, give 0\.07\."):
         oncofed.Study(prevalence="0.01,7")
+    with pytest.raises(oncofed.OncofedError, match=r"less than 1\.$"):
+        oncofed.Study(optimizer="sgd", momentum=7)

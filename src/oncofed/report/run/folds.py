@@ -6,13 +6,13 @@ from oncofed.base.wording import some_of
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
 from oncofed.report.table import Estimate, Table
-from oncofed.runs.results.model import PooledBaseline, RunResults, WithinSites
+from oncofed.runs.results.model import RunResults, Seen, WithinSites
 
 
 def tables(results: RunResults) -> dict[str, Table]:
     found = {"folds": _folds(results)}
-    if results.seen and results.within_sites:
-        found["unseen-sites"] = _unseen(results, results.seen, results.within_sites)
+    if results.seen:
+        found["unseen-sites"] = _unseen(results, results.seen)
     return found
 
 
@@ -49,10 +49,10 @@ def spread(results: RunResults) -> str:
 
 
 def drop(results: RunResults) -> str:
-    if not (seen := results.seen) or not results.within_sites:
+    if not (seen := results.seen):
         return ""
     sentences = []
-    before, after, change = _estimates(results.within_sites)
+    before, after, change = _estimates(seen.within_sites)
     if change.value is not None:
         sentences.append(
             f"Within sites that the model never saw, the AUC is {after.number()}, against "
@@ -96,13 +96,13 @@ def _estimates(within: WithinSites) -> list[Estimate]:
     return [Estimate(own.value, own.interval, signed=own is within.change) for own in parts]
 
 
-def _unseen(results: RunResults, seen: PooledBaseline, within: WithinSites) -> Table:
+def _unseen(results: RunResults, seen: Seen) -> Table:
     pairs = [(site, results.sites[site], own) for site, own in seen.sites.items()]
     rows = [
         [site, NAMES[name], estimate(own, name), estimate(unseen, name), gain(own, name)]
         for site, unseen, own in [*pairs, ("All sites", results, seen)]
         for name in (*TESTED, "balanced_accuracy")
     ]
-    rows.append(["Within sites", NAMES["auc"], *_estimates(within)])
+    rows.append(["Within sites", NAMES["auc"], *_estimates(seen.within_sites)])
     caption = f"Each site's images, under models that did and did not train there{WITH_INTERVALS}"
     return Table(["Site", "Score", "Seen", "Unseen", "Change"], rows, caption)

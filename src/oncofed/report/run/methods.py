@@ -82,7 +82,7 @@ def preparation(results: RunResults) -> list[str]:
     steps = ["cropped to the breast"] if settings["crop_breast"] else []
     steps.append(f"resized to {sides[0]} × {sides[-1]} pixels")
     steps += ["equalised by CLAHE"] if settings["clahe"] else []
-    return [f"Images were {' and '.join(steps)}."]
+    return [f"Images were {listed(steps)}."]
 
 
 def model(results: RunResults) -> list[str]:

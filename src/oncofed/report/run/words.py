@@ -55,8 +55,8 @@ def verdict(results: OfOneModel) -> str:
             "The scored images are of one class, so they cannot show whether it tells them apart."
         )
     alike = ""
-    if results.kind != "evaluate" and results.within_sites and results.within_site_auc is not None:
-        auc = Estimate(results.within_site_auc, results.within_sites.unseen.interval)
+    if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
+        auc = Estimate(results.within_site_auc, results.seen.within_sites.unseen.interval)
         alike = ", both from one unseen site"
     if auc.value is None or auc.interval is None or auc.interval[0] <= 0.5:
         text = (

@@ -129,6 +129,12 @@ class WithinSites(Record):
     change: Measured
 
 
+class Seen(PooledBaseline):
+    """The images of sites that were left out, under models that did train there."""
+
+    within_sites: WithinSites
+
+
 class WithoutEach(Record):
     """What the covariates add. A gain is the score with both, less this one's."""
 
@@ -161,10 +167,9 @@ class RunResults(ModelResults):
     folds: list[Fold] = Field(
         [], description="With any, the scores are theirs, and the rounds are the final model's."
     )
-    seen: PooledBaseline | None = Field(
+    seen: Seen | None = Field(
         None, description="Where sites were left out: the same images, in folds by patient."
     )
-    within_sites: WithinSites | None = Field(None, description="Beside `seen`.")
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."
     device: str | None = None

@@ -9,7 +9,14 @@ from oncofed.metrics.intervals import differences, intervals, scored
 from oncofed.metrics.records import Interval, Intervals, Measured, ScoreValues
 from oncofed.metrics.scores import Predictions, as_number, score, within_sites
 from oncofed.runs.predictions import Tested
-from oncofed.runs.results.model import Baseline, Baselines, PooledBaseline, WithinSites, WithoutEach
+from oncofed.runs.results.model import (
+    Baseline,
+    Baselines,
+    PooledBaseline,
+    Seen,
+    WithinSites,
+    WithoutEach,
+)
 
 # Each names a file of predictions, too.
 ALONE, POOLED, SEEN, AVERAGED = "alone", "pooled", "seen", "averaged"
@@ -39,8 +46,8 @@ def beside_others(
         alone = by_site(ALONE) if ALONE in theirs else {}
         found["baselines"] = Baselines(alone=alone, pooled=overall_and_by_site(POOLED))
     if SEEN in theirs:
-        found["seen"] = overall_and_by_site(SEEN)
-        found["within_sites"] = _within_sites(ours, theirs[SEEN], seed)
+        within = _within_sites(ours, theirs[SEEN], seed)
+        found["seen"] = Seen(**overall_and_by_site(SEEN).given, within_sites=within)
     if IMAGE_ALONE in theirs:
         found["covariates"] = WithoutEach(
             image_alone=compared(ours, theirs[IMAGE_ALONE], seed),
