@@ -2,6 +2,7 @@
 
     python benchmarks/quality.py DATA WORK heads|rounds|tuning|weights     ablations, on no holdout
     python benchmarks/quality.py DATA WORK colon|transfer|mammography     the holdouts
+    python benchmarks/quality.py DATA WORK folds     each task cross-validated, on all its images
 
 DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md.
 """
@@ -9,6 +10,7 @@ DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md
 import argparse
 import json
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 
 import holdouts
@@ -127,6 +129,24 @@ class Bench:
             "mammography", table, "balanced_accuracy", config=PRESETS / "mammography.toml", sites=5
         )
 
+    def folds(self):
+        rare = holdouts.one_cancer_image_a_tile([*chain(*holdouts.colon(self.data))])
+        tissues = [self.data / "ovarian", self.data / "colon"]
+        two_cancers = {"match_sizes": True, **UNLIKE_SITES}
+        films = {"config": PRESETS / "mammography.toml", "sites": 5}
+        tasks = {
+            "two cancers, histopathology": (tissues, HISTOPATHOLOGY | two_cancers),
+            "two cancers, round 0": (tissues, {"rounds": 0} | two_cancers),
+            "rare colon": (self.table("rare-colon", rare), {"scenario": "distorted", "rounds": 0}),
+            "mammography": (self.data / "cbis-ddsm", films),
+        }
+        scores = ("auc", "sensitivity", "specificity", "weighted_f1")
+        print(row_of("Task", "Cancers", "Images", *scores))
+        for title, (data, settings) in tasks.items():
+            _, found = self.train(f"folds {title}", data, folds=5, **settings)
+            test, cells = found["test"], (with_interval(found, name) for name in scores)
+            print(row_of(title, test["tp"] + test["fn"], test["images"], *cells), flush=True)
+
     def on_holdout(self, title, tables, score, **settings):
         print(row_of(title, "Round", "auc", score, "Seconds"))
         for seed in self.seeds:
@@ -229,7 +249,7 @@ def main():
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("what", choices=(*SEEDS, "colon", "transfer", "mammography"))
+    parser.add_argument("what", choices=(*SEEDS, "colon", "transfer", "mammography", "folds"))
     parser.add_argument("--threads", type=int)
     parser.add_argument("--seeds", type=int, nargs="+")
     arguments = parser.parse_args()

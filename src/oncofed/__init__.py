@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from oncofed.base.errors import OncofedError
 
 if TYPE_CHECKING:
-    from oncofed.api import combine, compare, compare_runs, evaluate, load_model, train, tune
+    from oncofed.api import adapt, combine, compare, compare_runs, evaluate, load_model, train, tune
     from oncofed.study.schema import Study
 
 __all__ = [
     "OncofedError",
     "Study",
+    "adapt",
     "combine",
     "compare",
     "compare_runs",

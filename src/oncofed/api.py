@@ -11,7 +11,7 @@ from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.given import Config, given_in
 from oncofed.study.grids import WorkerSettings
-from oncofed.study.schema import Evaluation, Scoring
+from oncofed.study.schema import Adaptation, Evaluation, Scoring
 from oncofed.study.schema import Study as Study
 
 if TYPE_CHECKING:
@@ -94,6 +94,22 @@ def evaluate(
     return score(
         loaded, list(map(absolute, paths)), chosen, folder, draw_report, redraw_report
     ).stored()
+
+
+def adapt(
+    run: PathLike, data: PathLike | Iterable[PathLike], out: PathLike, **settings: Any
+) -> dict[str, Any]:
+    """Fits the head and the threshold of `run`'s model to a few labelled images of a new site.
+
+    Writes model.safetensors into `out`, and returns where that is and what it rests on.
+    """
+    from oncofed.inference.adapt import adapt as fit
+    from oncofed.inference.model import LoadedModel
+
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    chosen = checked(Adaptation, settings)
+    loaded = LoadedModel(absolute(run), chosen)
+    return fit(loaded, list(map(absolute, paths)), chosen, RunFolder(absolute(out))).stored()
 
 
 def compare_runs(first: PathLike, second: PathLike) -> dict[str, Any]:

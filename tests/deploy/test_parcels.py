@@ -41,7 +41,7 @@ def test_a_site_that_loses_or_damages_its_weights_gets_them_again(hospitals, tmp
             shutil.rmtree(next(tmp_path.glob(f"{site}/runs/*/checkpoint/encoders")))
         return reply
 
-    spoilt, link = Counter(), Direct(hospitals, tmp_path, spoil)
+    spoilt, link = Counter(), Direct(hospitals, tmp_path, spoil, forgetful=True)
     metrics = run(link, tmp_path / "spoilt", **settings)
     assert list(arrivals(link, "frozen").values()) == [2, 2]
     assert metrics["test"] == run(link, tmp_path / "whole", **settings)["test"]

@@ -30,7 +30,7 @@ def test_batches_hold_every_image_once_and_never_one_alone(images, size):
 def test_a_batch_run_in_pieces_has_the_same_gradient(hospitals, monkeypatch):
     learner, examples = learner_and_examples(hospitals, batchnorm="frozen")
     whole = learner.full_gradient(examples, np.random.default_rng(0))
-    monkeypatch.setattr(module, "chunk_size", lambda *_: 3)
+    monkeypatch.setattr(module.features, "chunk_size", lambda *_: 3)
     pieces = learner.full_gradient(examples, np.random.default_rng(0))
     torch.testing.assert_close(dict(pieces), dict(whole), atol=1e-6, rtol=1e-4)
 

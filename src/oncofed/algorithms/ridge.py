@@ -11,6 +11,8 @@ from torch import Tensor
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
 
+# In order of preference: the first serves unless validation clearly favours another.
+STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
 _SIGNS = torch.tensor([-1.0, 1.0], dtype=torch.float64)
 _LEAST_COMPARABLE = 0.1  # share of the evidence that must lie within sites
 _FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay small
@@ -73,6 +75,10 @@ class Heads:
 
     weights: Tensor  # (strengths, features)
     biases: Tensor
+
+    def logits(self, features: Tensor) -> Tensor:
+        """(heads, images)"""
+        return self.weights @ features.T + self.biases[:, None]
 
 
 class Ridge:

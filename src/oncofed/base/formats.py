@@ -56,7 +56,8 @@ STUDY_FILE = Format()  # study.toml
 RUN_MARK = Format()  # .oncofed.json
 METRICS = Format()  # metrics.json
 MODEL = Format(upgrades=(dict,))  # model.safetensors. Version 2 only adds a checksum.
-CHECKPOINT = Format()  # checkpoint/coordinator.safetensors
+# checkpoint/coordinator.safetensors. Version 2 leaves the frozen tensors to a file beside it.
+CHECKPOINT = Format(upgrades=(lambda stored: stored | {"frozen": False},))
 ENROLMENT = Format()  # checkpoint/enrolment.safetensors
 SITE_STATE = Format()  # a site's round-N.safetensors
 SITE_RUN = Format()  # a real site's checkpoint/site.json

@@ -1,6 +1,7 @@
 """The base of every layer's settings."""
 
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
@@ -37,14 +38,14 @@ def _listed(value: Any) -> Any:
     return (value,) if isinstance(value, str | int | float) else value
 
 
-def _comma_separated(value: Any) -> Any:
+def comma_separated(value: Any, spelt: Callable[[str], Any] = lower_case) -> Any:
     """Lists the items once each. A flag may be repeated, or hold a list with commas."""
     items = _listed(value)
     if not isinstance(items, list | tuple) or not all(
         isinstance(i, str | int | float) for i in items
     ):
         return items
-    words = (lower_case(word) for item in items for word in str(item).replace(";", ",").split(","))
+    words = (spelt(word) for item in items for word in str(item).replace(";", ",").split(","))
     return tuple(dict.fromkeys(filter(None, words)))
 
 
@@ -56,6 +57,6 @@ def _no_percentage(value: Any) -> Any:
 
 
 Share = BeforeValidator(_no_percentage)
-Commas = BeforeValidator(_comma_separated)
+Commas = BeforeValidator(lambda value: comma_separated(value))
 AnyCase = BeforeValidator(lower_case)
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]

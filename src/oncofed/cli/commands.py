@@ -16,7 +16,7 @@ from oncofed.cli.presets import write_preset
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
-from oncofed.study.schema import Evaluation, Inspection, ReportSettings, Scoring, Study
+from oncofed.study.schema import Adaptation, Evaluation, Inspection, ReportSettings, Scoring, Study
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -222,6 +222,31 @@ def evaluate(
     """Score a model on other labelled images."""
     metrics = oncofed.evaluate(run, data, out, **settings)
     show(metrics, Path(metrics["folder"]), as_json)
+
+
+@command_with(
+    app,
+    Adaptation,
+    only=Adaptation.model_fields.keys() - {"threshold", "calibrate", "report_images"},
+    epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
+)
+def adapt(
+    run: Run,
+    data: Annotated[list[Path], DATA],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the new model goes.")],
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Fit a model's head and threshold to a few labelled images of a hospital that did not join."""
+    found = oncofed.adapt(run, data, out, **settings)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    say(
+        f"Wrote {found['model']}, fitted to {found['images']:,} images, {found['cancers']:,} with "
+        f"cancer. Its head is {found['shared_share']:.0%} the shared one.\nNo image is left to "
+        f"score it. Do that on other patients: oncofed evaluate {out} OTHER-DATA"
+    )
 
 
 @command_with(

@@ -27,6 +27,8 @@ _METAVARS |= {
     "scheduler": "ADDRESS",
     "optima": "FILE",
     "folds": "K|sites",
+    "encoder": "FOLDER",
+    "frozen_stages": "N|all",
 }
 _METAVARS |= dict.fromkeys(("subgroup", "unit", "covariate"), "COLUMN")
 _METAVARS |= dict.fromkeys(("at_specificity", "at_sensitivity", "prevalence"), "X,Y")

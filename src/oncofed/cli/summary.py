@@ -15,7 +15,7 @@ from oncofed.experiments.pairing import Pairing
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
-from oncofed.report.run import covariates, folds, subgroups, tables, use
+from oncofed.report.run import covariates, folds, joining, subgroups, tables, use
 from oncofed.report.run.words import what_is_unscored, what_was_kept
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
@@ -109,6 +109,11 @@ def _show_scores(results: OfOneModel) -> None:
     if results.kind != "evaluate":
         if results.seen:
             say(f"\n{folds.pooling_caveat(results)}\n{folds.drop(results)}")
+        if results.personal and len(results.personal) <= _MOST_SITES:
+            print()
+            show_table(joining.table(results))
+        if results.personal or results.baselines:
+            say(f"\n{joining.findings(results)}")
         if results.covariates:
             say(f"\n{covariates.finding(results, results.covariates)}")
         print(f"\n{what_was_kept(results)}")

@@ -1,5 +1,6 @@
 """Serves images as batches of pixels, each with its site's domain shift."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.distort import EFFECTS
 from oncofed.data.images.pixels import View, load
 from oncofed.data.images.prepare import as_rgb, equalise
+from oncofed.data.images.stain import restained
 from oncofed.data.records import Image
 from oncofed.data.settings import AugmentSettings
 from oncofed.data.splits.plans import Distortion
@@ -50,6 +52,7 @@ class Examples:
         self.covariates = np.array([image.covariates for image in self.images], np.float32, ndmin=2)
         self.cache = cache
         self._shifts, self._view, self._seed = shifts, view, seed
+        self._stain = 0.0
 
     def __len__(self) -> int:
         return len(self.images)
@@ -61,6 +64,12 @@ class Examples:
     def of(self, images: Sequence[Image]) -> "Examples":
         """Other images, served as these are."""
         return Examples(images, self._shifts, self.cache, self._view, self._seed)
+
+    def stained(self, amount: float) -> "Examples":
+        """The same images, for training: each colour one is served with another stain."""
+        changed = copy.copy(self)
+        changed._stain = amount
+        return changed
 
     @cached_property
     def identity(self) -> str:
@@ -76,6 +85,7 @@ class Examples:
             shift,
             image.copy,
             self._seed if shift or image.copy else None,
+            *([self._stain, self._seed] if self._stain else []),
         )
 
     def pixels(
@@ -89,6 +99,9 @@ class Examples:
         if image.copy:
             drawn = stream(self._seed, image.info.picture, image.copy, "copy")
             pixels = augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), drawn))[0]
+        if self._stain and image.info.colour:
+            drawn = random or stream(self._seed, image.info.picture, image.copy, "stain")
+            pixels = restained(pixels, self._stain, drawn)
         if shift := self._shifts.get(image.site):
             return shift.apply(pixels, random or stream(self._seed, image.info.picture, "look"))
         return pixels

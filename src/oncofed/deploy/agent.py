@@ -4,6 +4,7 @@ import errno
 import logging
 import time
 import traceback
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,13 +15,15 @@ from oncofed.base.errors import DamagedError, DivergedError, RunFailedError
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.deploy.parcels import LACKING, Shelf
+from oncofed.deploy.own_encoder import own_parcel
+from oncofed.deploy.parcels import LACKING, Parcel, ParcelKind, Shelf
 from oncofed.deploy.settings import SiteSettings
 from oncofed.deploy.site_run import SiteRun, check_columns, study_at_site
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
+from oncofed.study.schema import Study
 
 MESSAGES, ERRORS = "messages.log", "errors.log"
 _FROZEN = "frozen-weights"
@@ -68,20 +71,32 @@ class Agent:
         if self._run is None or self._run[0] != heading or self._run[1].has_other_files():
             self._run = None  # lets go of the last model first
             study = study_at_site(heading, self._data, self._settings)
-            self._run = heading, SiteRun(self._name, study, folder, task, self._report)
+            self._run = (
+                heading,
+                SiteRun(self._name, study, heading.blueprint, folder, task, self._report),
+            )
+            encoders = folder / files.CHECKPOINT / "encoders"
+            self._shelf = Shelf({"frozen": self._folder / _FROZEN, "encoder": encoders})
         if isinstance(task, tasks.TestSubgroups):
             check_columns([task.subgroups], self._settings)
-        shelf = Shelf(
-            {"frozen": self._folder / _FROZEN, "encoder": folder / files.CHECKPOINT / "encoders"}
-        )
         if isinstance(task, tasks.WithWeights):
-            task = replace(task, weights=task.weights | shelf.unpack(message.parcels))
+            parcels = self._with_own_encoder(message, self._run[1].study)
+            task = replace(task, weights=task.weights | self._shelf.unpack(parcels))
         reply = self._run[1].answer(task)
         if isinstance(task, tasks.Deliver):
             self._run = None
-            shelf.clear_encoders()
+            self._shelf.clear()
             torch.cuda.empty_cache()
         return reply
+
+    def _with_own_encoder(
+        self, message: messages.TaskMessage, study: Study
+    ) -> Mapping[ParcelKind, Parcel]:
+        frozen, blueprint = message.parcels.get("frozen"), message.heading.blueprint
+        folders = self._settings.encoder
+        if not (frozen and blueprint and folders) or self._shelf.find("frozen", frozen.digest):
+            return message.parcels
+        return {**message.parcels, "frozen": own_parcel(folders, study, blueprint, frozen.digest)}
 
     def _note(self, name: str, text: str) -> bool:
         """Appends to one of the site's logs. Returns whether it could."""

@@ -19,6 +19,9 @@ from oncofed.data.settings import SourceSettings
 from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, Failure, RefusalError
+from oncofed.federation.sparse import packed, unpacked
+from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.hub.names import shown
 from oncofed.study.schema import EXECUTING, EXTENDING, NEEDS_POOLING, Study
 
 _VERSION = version("oncofed")
@@ -34,11 +37,12 @@ class Heading(Settings):
     run: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,70}$")  # names a folder at the site
     study: dict[str, Any]
     method_code: str | None  # a digest, for a method that is not shipped
+    blueprint: Blueprint | None = None  # of a published encoder, so that a site downloads nothing
 
     @classmethod
-    def of(cls, run: str, study: Study) -> "Heading":
-        shared = study.model_dump(mode="json", exclude=UNSENT)
-        return cls(run=run, study=shared, method_code=study.method.code)
+    def of(cls, run: str, study: Study, blueprint: Blueprint | None = None) -> "Heading":
+        shared = study.model_dump(mode="json", exclude=UNSENT) | {"model": shown(study.model)}
+        return cls(run=run, study=shared, method_code=study.method.code, blueprint=blueprint)
 
 
 @dataclass(frozen=True)
@@ -104,14 +108,14 @@ def decode_task(encoded: bytes) -> TaskMessage:
 def encode_reply(reply: Tensors | Code) -> bytes:
     if isinstance(reply, Code):
         return _encode(Tensors(), {"code": reply})
-    return _encode(reply, {"code": None})
+    return _encode(packed(reply), {"code": None})
 
 
 def decode_reply(encoded: bytes) -> Tensors | Failure:
     try:
         tensors, written = _decode(encoded)
         code = Code.VERSION if written["version"] != _VERSION else written["code"]
-        return tensors if code is None else Failure.of(Code(code))
+        return unpacked(tensors) if code is None else Failure.of(Code(code))
     except Exception:  # whatever a peer's bytes may cause
         return Failure("sent a reply that cannot be read")
 

@@ -3,8 +3,10 @@
 A task's weights are cut into three. The head and the BatchNorm statistics are small, and go with
 every task. The frozen tensors are one parcel, which a site keeps for all its runs. The encoder's
 trained tensors are another, of which a site keeps the latest two, until it has the final model.
+Under `compress`, a site that has the one before is sent only the step from it.
 """
 
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,33 +17,42 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from oncofed.base.errors import DamagedError
+from oncofed.base.quantised import Stepped, restored
 from oncofed.base.tensor_file import digest_of_tensors, read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.federation.failures import Code, RefusalError
-from oncofed.models.names import HEAD_BIAS, HEAD_WEIGHT
 from oncofed.models.roles import Roles
 
-ParcelKind = Literal["frozen", "encoder"]
+ParcelKind = Literal["frozen", "encoder", "step"]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # names a file at the site
 LACKING: dict[ParcelKind, Code] = {"frozen": Code.LACKS_FROZEN, "encoder": Code.LACKS_ENCODER}
 _LATEST = 2  # the kept round's and the last round's
+_COMPUTED = re.compile(r"pos_embed|relative_position|^covariates\.")
 
 
 @dataclass(frozen=True)
 class Parcel:
-    digest: str
+    digest: str  # for a step, that of the encoder which it starts from
     tensors: Tensors = field(default_factory=Tensors)  # none, for a site that should have them
+
+
+def frozen_names(roles: Roles, *, is_published: bool) -> tuple[str, ...]:
+    """The frozen parcel's. That of a published encoder holds only what its files do, to the bit,
+    and so no tables of positions, which are interpolated."""
+    # The global model's personal tensors are only where each site's own start from.
+    names = roles.frozen + roles.personal
+    return tuple(name for name in names if not (is_published and _COMPUTED.search(name)))
 
 
 class Packer:
     """The coordinator's end. What it believes of a site may be wrong: the site then says so."""
 
-    def __init__(self, roles: Roles) -> None:
-        encoder = tuple(name for name in roles.shared if name not in (HEAD_WEIGHT, HEAD_BIAS))
-        # The global model's personal tensors are only where each site's own start from.
+    def __init__(self, roles: Roles, *, is_published: bool = False) -> None:
+        frozen = frozen_names(roles, is_published=is_published)
+        others = tuple(name for name in roles.frozen if name not in frozen)
         self._names: dict[ParcelKind, tuple[str, ...]] = {
-            "frozen": roles.frozen + roles.personal,
-            "encoder": encoder,
+            "frozen": frozen,
+            "encoder": roles.shared_of_the_encoder + others,
         }
         self._packed: dict[ParcelKind, Parcel] = {}
         self._encoders_at: dict[str, list[str]] = {}
@@ -53,14 +64,19 @@ class Packer:
             if names and not (last and all(last.tensors[n] is weights[n] for n in names)):
                 tensors = weights.only(names)
                 self._packed[kind] = Parcel(digest_of_tensors(tensors), tensors)
+                if kind == "encoder":
+                    self._packed.pop("step", None)
+                    if last and isinstance(weights, Stepped) and weights.follows(last.tensors):
+                        self._packed["step"] = Parcel(last.digest, weights.code)
         return weights.without(sum(self._names.values(), ())), dict(self._packed)
 
     def lacking_at(self, site: str) -> frozenset[ParcelKind]:
         """Which parcels a site is known to lack. Frozen tensors go only when it asks for them."""
-        encoder = self._packed.get("encoder")
-        if encoder and encoder.digest not in self._encoders_at.get(site, []):
-            return frozenset(["encoder"])
-        return frozenset()
+        encoder, step = self._packed.get("encoder"), self._packed.get("step")
+        held = self._encoders_at.get(site, [])
+        if not encoder or encoder.digest in held:
+            return frozenset()
+        return frozenset(["step"]) if step and step.digest in held else frozenset(["encoder"])
 
     def note_arrival(self, site: str) -> None:
         """Notes that the site has answered a task with the parcels just packed."""
@@ -74,18 +90,42 @@ class Shelf:
     """The site's end. Its files may be deleted at any time, and a damaged one counts as missing."""
 
     folders: Mapping[ParcelKind, Path]
+    _frozen: dict[str, Tensors] = field(default_factory=dict)  # the latest, which may be gigabytes
 
     def unpack(self, parcels: Mapping[ParcelKind, Parcel]) -> Tensors:
         """All their tensors. It stores those that came, and refuses if it lacks any of the rest."""
+        parcels = dict(parcels)
+        step = parcels.pop("step", None)
+        if step and step.tensors and (before := self.find("encoder", step.digest)):
+            change = restored(step.tensors)
+            after = before | before.only(change) + change
+            parcels["encoder"] = Parcel(parcels["encoder"].digest, after)
         for kind, parcel in parcels.items():
             if parcel.tensors:
                 self._store(kind, parcel)
         weights = Tensors()
         for kind, parcel in parcels.items():
-            weights |= parcel.tensors or self._stored(kind, parcel.digest)
+            if not (tensors := parcel.tensors or self.find(kind, parcel.digest)):
+                raise RefusalError(LACKING[kind])
+            weights |= tensors
+            if kind == "frozen":
+                self._frozen.clear()
+                self._frozen[parcel.digest] = tensors
         return weights
 
-    def clear_encoders(self) -> None:
+    def find(self, kind: ParcelKind, digest: str) -> Tensors | None:
+        if digest in self._frozen:
+            return self._frozen[digest]
+        with suppress(DamagedError):
+            tensors, _ = read_tensors(path := self._file(kind, digest), cure="")
+            if digest_of_tensors(tensors) == digest:
+                path.touch()  # marks it as lately used
+                return tensors
+        return None
+
+    def clear(self) -> None:
+        """Lets go of all but the files of frozen tensors."""
+        self._frozen.clear()
         shutil.rmtree(self.folders["encoder"], ignore_errors=True)
 
     def _store(self, kind: ParcelKind, parcel: Parcel) -> None:
@@ -96,14 +136,6 @@ class Shelf:
             for path in stored[: 1 - _LATEST]:
                 path.unlink()
         write_tensors(self._file(kind, parcel.digest), parcel.tensors, durable=False)
-
-    def _stored(self, kind: ParcelKind, digest: str) -> Tensors:
-        with suppress(DamagedError):
-            tensors, _ = read_tensors(path := self._file(kind, digest), cure="")
-            if digest_of_tensors(tensors) == digest:
-                path.touch()  # marks it as lately used
-                return tensors
-        raise RefusalError(LACKING[kind])
 
     def _file(self, kind: ParcelKind, digest: str) -> Path:
         return self.folders[kind] / f"{digest}.safetensors"

@@ -10,6 +10,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.progress import NOTICE, announce
 from oncofed.data.account import DataAccount
 from oncofed.data.covariates import listed_covariates
+from oncofed.deploy.messages import Heading
 from oncofed.deploy.remote import Link, Remote
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import State
@@ -69,8 +70,9 @@ class RealSites(Federation):
         else:
             plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
             self._name = f"{plain}-{secrets.token_hex(4)}"
-        layouts = Layouts(self.method, self.roles)
-        self.aggregator = Aggregator(Remote(link, self._name, study, self.roles, layouts), layouts)
+        layouts = Layouts(self.method, self.roles, compress=study.compress)
+        heading = Heading.of(self._name, study, self.model.blueprint)
+        self.aggregator = Aggregator(Remote(link, heading, study, self.roles, layouts), layouts)
 
     def enrol(self) -> Roster:
         """The sites that the run began with. They are stored, so that resuming needs no quorum."""
@@ -93,10 +95,11 @@ class RealSites(Federation):
         return tests_by(self._tester, kept, state.last, has_site_models=self.roles.has_site_models)
 
     def own_results(self, state: State) -> dict[str, Any]:
-        if not self.study.subgroup:
-            return {}
-        kept = state.kept(self.study.keep)
-        found, self._warnings = self._tester.subgroups(kept, self.study.subgroup)
+        kept, found = state.kept(self.study.keep), dict[str, Any]()
+        if self.study.subgroup:
+            found, self._warnings = self._tester.subgroups(kept, self.study.subgroup)
+        if self.study.personal_heads:
+            found["personal"] = self._tester.personal(kept)
         for warning in self._warnings:
             log.warning(warning)
         return found

@@ -43,9 +43,11 @@ class Link(Protocol):
 
 
 class Remote:
-    def __init__(self, link: Link, run: str, study: Study, roles: Roles, layouts: Layouts) -> None:
+    def __init__(
+        self, link: Link, heading: messages.Heading, study: Study, roles: Roles, layouts: Layouts
+    ) -> None:
         self._link, self._study, self._layouts = link, study, layouts
-        self._heading, self._packer = messages.Heading.of(run, study), Packer(roles)
+        self._heading, self._packer = heading, Packer(roles, is_published=bool(heading.blueprint))
         self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the task under way
 
     @property
@@ -122,7 +124,7 @@ class Remote:
         self, message: messages.TaskMessage, site: str, failure: Failure | None
     ) -> bool:
         """Sends the task again if the site asks for a parcel not yet sent with it. True if so."""
-        for kind in message.parcels.keys() - self._sent[site]:
+        for kind in (message.parcels.keys() & LACKING.keys()) - self._sent[site]:
             if failure and failure.code == LACKING[kind]:
                 self._post(message, [site], {kind})
                 return True

@@ -1,15 +1,19 @@
 """What a site decides for itself, and what a study for real sites may not ask."""
 
 import re
+from os import PathLike
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute
 from oncofed.base.progress import announce
 from oncofed.base.settings import Names
 from oncofed.data.settings import SourceSettings
+from oncofed.models.hub.names import CONFIG
 from oncofed.study.given import Given
 from oncofed.study.grids import methods_in
 from oncofed.study.schema import NEEDS_POOLING, Evaluation, Study
@@ -19,6 +23,11 @@ _RESERVED = ("server", "localhost")
 
 def _method_names(value: Any) -> list[Any]:
     return [spelt(name) if isinstance(name, str) else name for name in methods_in(value)]
+
+
+def _folders(value: Any) -> list[Any]:
+    given = value if isinstance(value, list | tuple) else [value]
+    return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
 
 
 class SiteSettings(Evaluation):
@@ -35,9 +44,21 @@ class SiteSettings(Evaluation):
         description="Let studies use this column of the table, as a covariate or for subgroups. "
         "Repeatable.",
     )
+    encoder: Annotated[tuple[str, ...], BeforeValidator(_folders)] = Field(
+        (),
+        description="A folder with your own copy of a published encoder, which is then never sent "
+        "to you. Repeatable.",
+    )
 
 
-def check_allowed_methods(settings: SiteSettings) -> None:
+def check_what_is_named(settings: SiteSettings) -> None:
+    """Refuses a method or an encoder that is not there."""
+    for folder in settings.encoder:
+        if not Path(folder, CONFIG).is_file():
+            raise OncofedError(
+                f"--encoder {folder} holds no {CONFIG}. Give the folder that `hf download "
+                "OWNER/NAME --local-dir FOLDER` makes."
+            )
     for name in settings.allow_method:
         try:
             find_method(name)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,9 @@ from oncofed.federation.site.release import Disclosure
 from oncofed.federation.site.work import Site
 from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.model import LoadedModel
-from oncofed.models.file import Metadata, write_model
+from oncofed.models.file import Metadata, StoredModel, write_model
+from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.hub.names import is_published
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import learner_for
@@ -37,13 +38,13 @@ from oncofed.study.schema import Evaluation, Scoring, Study, method_of
 from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
 
-_RECORD = "site.json"
+_RECORD, _PERSONAL = "site.json", "personal"
 
 
 def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings) -> Study:
     """The coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(heading, settings)
-    own = settings.model_dump(exclude={"allow_method", "allow_column"})
+    own = settings.model_dump(exclude={"allow_method", "allow_column", "encoder"})
     try:
         study = checked(
             Study, heading.study | own | {"data": data, "weights": "none", "method": method}
@@ -52,7 +53,10 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
     check_columns(study.covariate, settings)
-    return study.model_copy(update={"min_class_images": minimum})
+    model = str(heading.study["model"])  # as it came, and so never a folder of this machine's
+    if is_published(model) and not heading.blueprint:
+        raise RefusalError(Code.BAD_MESSAGE)
+    return study.model_copy(update={"min_class_images": minimum, "model": model})
 
 
 def check_columns(requests: Iterable[str], settings: SiteSettings) -> None:
@@ -81,7 +85,13 @@ def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> Method
 
 class SiteRun:
     def __init__(
-        self, name: str, study: Study, folder: RunFolder, first_task: tasks.Task, report: Report
+        self,
+        name: str,
+        study: Study,
+        blueprint: Blueprint | None,
+        folder: RunFolder,
+        first_task: tasks.Task,
+        report: Report,
     ) -> None:
         """first_task: `Enrol` begins a run. Any other finds the run's record on disk."""
         self._name, self._study, self._folder, self._report = name, study, folder, report
@@ -100,7 +110,7 @@ class SiteRun:
         images = dealt.by_split([name])
         with using(study) as device:
             learner = learner_for(
-                study, device, dealt.cache, stored.get("arithmetic"), dealt.covariates
+                study, device, dealt.cache, stored.get("arithmetic"), dealt.covariates, blueprint
             )
             batch = min(study.batch_size, len(images["train"]))
             check_memory(learner, *study.width_and_height, batch)
@@ -113,13 +123,17 @@ class SiteRun:
             learner,
             method_of(study),
             folder / files.CHECKPOINT,
-            study.seed,
+            study,
             Disclosure(study.min_class_images),
             dealt.covariates,
             keep_model=self._keep,
             tallies=[int(getattr(dealt.account, tally)) for tally in TALLIES],
             split_remainders=remainders,
         )
+
+    @property
+    def study(self) -> Study:
+        return self._study
 
     def has_other_files(self) -> bool:
         """Whether an image or a table has changed, come or gone since the data was read."""
@@ -148,17 +162,27 @@ class SiteRun:
             {self._name: images}, {}, account, warnings, Cache(), study, [], covariates
         )
 
-    def _keep(self, weights: Tensors, metadata: Metadata) -> None:
-        """Stores the final model, and writes a report on the site's own test images."""
-        folder, dealt, study = self._folder, self._dealt, self._study
-        reads = metadata.architecture.model, metadata.preprocessing.preparation
-        if reads != (study.model, study.preparation) or metadata.covariates != dealt.covariates:
+    def _keep(self, model: StoredModel, personal: StoredModel | None) -> None:
+        """Stores the final models, each with a report on the site's own test images."""
+        folder, dealt, study, (weights, metadata) = self._folder, self._dealt, self._study, model
+        architecture, blueprint = metadata.architecture, self._site.learner.model.blueprint
+        is_ours = (architecture.model, architecture.blueprint) == (study.model, blueprint)
+        reads = metadata.preprocessing.preparation, metadata.covariates
+        if not is_ours or reads != (study.preparation, dealt.covariates):
             raise RefusalError(Code.BAD_MESSAGE)
-        own: dict[str, Any] = {"class_names": dealt.account.class_names}
         if self._site.learner.roles.has_site_models:
-            own["role"] = f"for {self._name} only"
+            metadata = metadata.model_copy(update={"role": f"for {self._name} only"})
+        self._write(folder, weights, metadata)
+        announce(f"The model and this site's own report are in {folder.path}.")
+        if personal:
+            self._write(own := RunFolder(folder / _PERSONAL), *personal)
+            announce(f"The one with this site's personal head, and its report, are in {own.path}.")
+
+    def _write(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
+        dealt, study = self._dealt, self._study
         folder.set_mark("evaluate", seen=dealt.seen)
-        write_model(folder / files.MODEL, weights, metadata.model_copy(update=own))
+        own = metadata.model_copy(update={"class_names": dealt.account.class_names})
+        write_model(folder / files.MODEL, weights, own)
         dealt.write_splits(folder / files.SPLITS)
         if tested := [image for image in dealt.images if image.split == "test"]:
             settings = checked(Scoring, study.model_dump(include=set(Evaluation.model_fields)))
@@ -166,7 +190,6 @@ class SiteRun:
             write_evaluation(
                 loaded, tested, dealt.account, dealt.warnings, [], settings, folder, self._report
             )
-        announce(f"The model and this site's own report are in {folder.path}.")
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

@@ -13,6 +13,7 @@ class Code(StrEnum):
     BAD_MESSAGE = "bad-message"
     METHOD = "method"
     COLUMN = "column"
+    ENCODER = "encoder"
     DATA = "data"
     DATA_CHANGED = "data-changed"
     STATE_LOST = "state-lost"
@@ -32,6 +33,8 @@ _ADVICE = {
     "with --allow-method and the method's name",
     Code.COLUMN: "does not let studies read that column of its table. If it agrees, its engineer "
     "joins with --allow-column and the column's name",
+    Code.ENCODER: "uses its own copy of the encoder, and has none with these weights. Its engineer "
+    "must give --encoder the same version, or leave it out to be sent yours",
     Code.DATA: "cannot use its data. Its engineer finds the reason in the site's own log",
     Code.DATA_CHANGED: "has changed its data or its minimum since this run began, or reads them "
     "otherwise after an upgrade. Put them back, or train into a new --out",

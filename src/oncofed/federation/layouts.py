@@ -5,6 +5,7 @@ import math
 import torch
 
 from oncofed.algorithms.contract import Method, dry_round
+from oncofed.base.quantised import quantised, shapes_in
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
 from oncofed.data.subgroups import listed_subgroups
@@ -29,9 +30,10 @@ _ANY = -1  # a length that depends on the site
 class Layouts:
     """The layout of each task's reply in one run, whose method and model decide some of them."""
 
-    def __init__(self, method: Method, roles: Roles) -> None:
-        self._method, self._roles = method, roles
+    def __init__(self, method: Method, roles: Roles, *, compress: bool = False) -> None:
+        self._method, self._roles, self._compress = method, roles, compress
         self._of_training: Layout | None = None
+        self._shapes: dict[str, tuple[int, ...]] = {}  # that its quantised tensors state
 
     def of(self, task: tasks.Task) -> Layout:
         match task:
@@ -54,7 +56,9 @@ class Layouts:
                 histograms = heads, 2, BINS
                 return _doubles(histograms=histograms, balanced=histograms, losses=(heads,))
             case tasks.Train(_, weights):
-                self._of_training = self._of_training or self._training(weights)
+                if not self._of_training:
+                    reply = self._training(weights)
+                    self._of_training, self._shapes = _layout_of(reply), shapes_in(reply)
                 return self._of_training
             case tasks.TestSubgroups():
                 names = listed_subgroups(task.subgroups)[1]
@@ -72,19 +76,21 @@ class Layouts:
 
     def fits(self, task: tasks.Task, reply: Tensors) -> bool:
         found, layout = _layout_of(reply), self.of(task)
-        return found.keys() == layout.keys() and all(
+        is_laid_out = found.keys() == layout.keys() and all(
             found[name] == (shape, kind) or (shape == (_ANY,) and found[name][1] == kind)
             for name, (shape, kind) in layout.items()
         )
+        return is_laid_out and shapes_in(reply).items() <= self._shapes.items()
 
     def size(self, task: tasks.Task) -> int:
         """The bytes in the reply's tensors."""
         return sum(math.prod(shape) * kind.itemsize for shape, kind in self.of(task).values())
 
-    def _training(self, weights: Tensors) -> Layout:
+    def _training(self, weights: Tensors) -> Tensors:
         _, upload = dry_round(self._method, weights.only(self._roles.shared))
         averaged = weights.only(self._roles.averaged)
-        return _layout_of(Tensors.join(upload=upload, averaged=averaged, loss=0))
+        upload = quantised(upload) if self._compress else upload
+        return Tensors.join(upload=upload, averaged=averaged, loss=0)
 
 
 def _layout_of(tensors: Tensors) -> Layout:

@@ -28,6 +28,9 @@ class FederationSettings(DecisionSettings):
     patience: int = Field(
         ge=0, description="Stop after this many rounds without a better one; 0 never stops."
     )
+    compress: bool = Field(
+        False, description="Send updates both ways in four bits a weight, with error feedback."
+    )
     on_bad_update: Annotated[Literal["stop", "skip"], AnyCase] = Field(
         "stop", description="Whether a round stops at a bad or missing update, or skips it."
     )

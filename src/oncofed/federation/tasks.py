@@ -100,6 +100,11 @@ class TestSubgroups(Test):
 
 
 @dataclass(frozen=True)
+class TestPersonal(Test):
+    """Asks for such sums under the site's personal head, which itself stays there."""
+
+
+@dataclass(frozen=True)
 class Predict:
     """Asks for each test image's prediction. A real site refuses."""
 
@@ -109,12 +114,18 @@ class Predict:
 
 
 @dataclass(frozen=True)
+class PredictPersonal(Predict):
+    """The same, under the site's personal head."""
+
+
+@dataclass(frozen=True)
 class Deliver:
     """Gives the site the final model."""
 
     weights: Tensors
     accepted: Accepted
     metadata: Metadata
+    personal_heads: bool = False  # the site also keeps a model with its own
 
 
 WithWeights = (
@@ -125,7 +136,9 @@ WithWeights = (
     | Validate
     | Test
     | TestSubgroups
+    | TestPersonal
     | Predict
+    | PredictPersonal
     | Deliver
 )
 Task = Enrol | DescribeAppearance | SumCovariates | WithWeights

@@ -23,7 +23,7 @@ from oncofed.data.records import Image
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.subgroups import subgroups_of
-from oncofed.data.survey import survey
+from oncofed.data.survey import Survey, survey
 from oncofed.data.units import units_of
 from oncofed.inference.model import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
@@ -72,7 +72,7 @@ def evaluate(
     """
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
-    metadata, cache = loaded.metadata, Cache()
+    metadata = loaded.metadata
     what = _what_is_asked(loaded, data)
     default = loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{what[:6]}"
     folder = files.RunFolder(out or default)
@@ -81,14 +81,7 @@ def evaluate(
             f"{folder.path} holds an evaluation of another model, or on other data. Choose another "
             "--out, or delete that folder."
         )
-    threads, learnt = settings.reading_threads, metadata.class_names
-    found = survey(data, settings, cache, [loaded.view], threads, strict=True, learnt=learnt)
-    unsure = {plain(i.class_name) for i in found.images} & set(metadata.ambiguous_classes)
-    if unsure and not (settings.positive or settings.negative):
-        raise OncofedError(
-            f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
-            "another. Say which classes are cancer here, with --positive NAME."
-        )
+    found = survey_for_model(loaded, data)
     images = [replace(image, split="test") for image in found.images]
     images, of_columns = with_covariates(images, metadata.covariates)
     of_columns += loaded.far_covariates(np.array([image.covariates for image in images]))
@@ -119,6 +112,20 @@ def evaluate(
     if folder.path.parent == default.parent and (loaded.path.parent / files.METRICS).is_file():
         redraw(files.RunFolder(loaded.path.parent))
     return results
+
+
+def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
+    """Reads labelled images, with the classes that the model learnt."""
+    metadata, settings = loaded.metadata, loaded.settings
+    threads, learnt = settings.reading_threads, metadata.class_names
+    found = survey(data, settings, Cache(), [loaded.view], threads, strict=True, learnt=learnt)
+    unsure = {plain(i.class_name) for i in found.images} & set(metadata.ambiguous_classes)
+    if unsure and not (settings.positive or settings.negative):
+        raise OncofedError(
+            f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
+            "another. Say which classes are cancer here, with --positive NAME."
+        )
+    return found
 
 
 def write_evaluation(

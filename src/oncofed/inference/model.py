@@ -14,6 +14,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
 from oncofed.base.progress import in_parallel
 from oncofed.base.wording import counted
+from oncofed.data.appearance import alarm_on, measured, sample_of
 from oncofed.data.cells import column_of
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
@@ -120,6 +121,7 @@ class Model:
         if self._loaded.metadata.synthetic:
             log.warning(SYNTHETIC)
         threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
+        sample, measures = set(sample_of(len(blanks))), []
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
             model = place(self._loaded.classifier, device, fast_layers=settings.fast_layers)
@@ -133,9 +135,14 @@ class Model:
                 inputs = map(np.stack, zip(*readable, strict=True))
                 logits = iter(logits_of(model, *inputs) if readable else ())
                 for row, pixels in batch:
+                    if len(found) in sample and pixels is not None:
+                        measures.append(measured(pixels))
                     found.append(row if pixels is None else self._scored(row, next(logits)))
                     if maps and pixels is not None:
                         found[-1] = self.explained(found[-1], model, pixels, maps)
+        known, named = self._loaded.metadata.appearances, f"these {counted(len(found), 'image')}"
+        if len(found) > 1 and (alarm := alarm_on(np.array(measures), known, named)):
+            log.warning(alarm)
         return found
 
     def _covariates_in(self, item: Path, rows: list[tuple[Entry, Cells]]) -> np.ndarray:

@@ -9,7 +9,7 @@ from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive
 from oncofed.base.wording import counted, some_of
-from oncofed.data.appearance import share_unlike
+from oncofed.data.appearance import alarm_on, measures_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
@@ -18,8 +18,6 @@ from oncofed.data.records import Image, ImageInfo
 from oncofed.data.sources.listing import RUN_MARK
 from oncofed.inference.model import LoadedModel
 from oncofed.runs import folder as files
-
-_MANY = 0.25  # of a site's images
 
 
 def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[list[str], list[str]]:
@@ -77,12 +75,9 @@ def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[I
 
 
 def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
-    alarms, known = [], loaded.metadata.appearances
-    for site, held in gather(images, lambda image: image.site).items() if known else ():
-        if (share := share_unlike(Examples(held, {}, Cache(), loaded.view, 0), known)) > _MANY:
-            alarms.append(
-                f"About {share:.0%} of the {counted(len(held), 'image')} of {site} look unlike "
-                "anything that the model was trained on, in colour, contrast or detail. Check that "
-                "they are of the same kind, and not inverted."
-            )
-    return alarms
+    alarms = []
+    for site, held in gather(images, lambda image: image.site).items():
+        measures = measures_of(Examples(held, {}, Cache(), loaded.view, 0))
+        named = f"the {counted(len(held), 'image')} of {site}"
+        alarms.append(alarm_on(measures, loaded.metadata.appearances, named))
+    return list(filter(None, alarms))

@@ -1,10 +1,11 @@
 """Finely binned counts of logits per class: validation results in a form that adds up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 # Even in asinh(logit): 0.004 wide near zero, and reaching ±1,490.
 BINS, _REACH = 4096, 8.0
@@ -82,3 +83,12 @@ def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> floa
         return None
     gaps = (cancers.logits[:, None] - others.logits) / np.hypot(cancers.blur, others.blur)
     return float(cancers.shares @ ndtr(gaps) @ others.shares)
+
+
+def first_unless_beaten(aucs: Sequence[float | None], counts: np.ndarray) -> int:
+    """The first head that is not clearly behind the best, on so many images of each class."""
+    # On the probit scale an AUC's standard error depends on the numbers of images alone. The
+    # heads share those images, so a fraction of it is noise in their differences.
+    probits = ndtri(np.clip([auc or 0 for auc in aucs], 1e-9, 1 - 1e-9))
+    noise = 0.5 * np.sqrt((0.5 / counts.clip(1)).sum())
+    return int(np.argmax(probits >= probits.max() - noise))

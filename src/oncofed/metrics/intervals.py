@@ -11,7 +11,7 @@ from oncofed.base.seeds import stream
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import Predictions, Scores, as_numbers, confusion, score
 
-_Scorer = Callable[[Predictions, np.ndarray], Scores]
+Scorer = Callable[[Predictions, np.ndarray], Scores]
 RESAMPLES = 2000
 _TAIL = 0.025
 FEWEST_PATIENTS = 5  # for resampling alone to be trusted
@@ -21,7 +21,7 @@ _SHARES = ("sensitivity", "specificity", "precision", "npv", "accuracy", "weight
 _UNBOUNDED = ("loss", "brier")  # whose intervals are the resamples' own
 
 
-def intervals(predictions: Predictions, seed: int, scores: _Scorer = score) -> dict[str, Interval]:
+def intervals(predictions: Predictions, seed: int, scores: Scorer = score) -> dict[str, Interval]:
     resamples = _bootstrap(partial(scores, predictions), predictions.groups, seed)
     cells = np.bincount(2 * predictions.labels + predictions.predicted, minlength=4).tolist()
     values = as_numbers(scores(predictions, np.ones(len(predictions.labels))))
@@ -98,7 +98,7 @@ def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.n
 
 
 def differences(
-    one: Predictions, other: Predictions, seed: int, scores: _Scorer = score
+    one: Predictions, other: Predictions, seed: int, scores: Scorer = score
 ) -> dict[str, Interval]:
     """Intervals for one model's scores less another's, paired on the same images."""
 

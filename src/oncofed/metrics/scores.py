@@ -98,6 +98,15 @@ def within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
     return {"auc": ratio(right, pairs)}
 
 
+def mean_of_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
+    """The mean of the sites' own AUCs, in which a small site counts as much as a large one."""
+    aucs = []
+    for here in (predictions.sites == site for site in np.unique(predictions.sites)):
+        own = predictions.labels[here], predictions.probabilities[here], weights[..., here]
+        aucs.append(from_ranks(*ranked(*own))["auc"])
+    return {"auc": ratio(np.nansum(aucs, axis=0), np.isfinite(aucs).sum(axis=0))}
+
+
 def confusion(predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndarray]:
     cells = 2 * predictions.labels + predictions.predicted
     names = ("tn", "fp", "fn", "tp")

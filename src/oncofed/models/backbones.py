@@ -14,6 +14,9 @@ from oncofed.base.tensor_file import read_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import did_you_mean, some_of
 from oncofed.models.classic import STAGE_ENDS, TORCHVISION_WEIGHTS, Classic
+from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.hub.names import shown
+from oncofed.models.hub.published import load_published
 
 Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
 _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
@@ -34,7 +37,7 @@ def build_backbone(name: str, width: int, height: int, weights: str) -> Backbone
     # Names only: timm would also take an address, and fetch whatever it describes.
     if name not in STAGE_ENDS and (":" in name or not timm.is_model(timm_name)):
         known = [*STAGE_ENDS, *_TIMM_NAMES, *timm.list_models()]
-        hint = did_you_mean(name, known) or " Try resnet18."
+        hint = did_you_mean(name, known) or " Try resnet18, or facebook/dinov2-small."
         raise OncofedError(f'--model "{name}" is not a known model.{hint}')
     twin = _ALSO_IN_TORCHVISION.get(timm_name) if weights == "torchvision" else None
     if weights == "torchvision" and not twin and name not in STAGE_ENDS:
@@ -57,6 +60,25 @@ def build_backbone(name: str, width: int, height: int, weights: str) -> Backbone
             "Check the connection, give a local copy with --weights FILE, or start from random "
             "weights with --weights none."
         ) from error
+
+
+def build_published(
+    name: str, blueprint: Blueprint, width: int, height: int, weights: str
+) -> Backbone:
+    """As `build_backbone`, for an encoder from the Hub or a folder."""
+    if weights == "torchvision":
+        raise OncofedError(f'--model "{name}" has weights of its own. Leave --weights out.')
+    try:
+        backbone = blueprint.build(width, height)
+    except Exception as error:  # timm's models raise many types
+        raise OncofedError(
+            f"{name} cannot be built for {width} × {height} images ({error}). "
+            "Change --image-size or --model."
+        ) from error
+    if weights == "imagenet":
+        load_published(backbone, name)
+    backbone.pretrained_cfg |= {"hf_hub_id": shown(name), "license": blueprint.licence}
+    return backbone
 
 
 def _republished_by_timm(name: str) -> str:

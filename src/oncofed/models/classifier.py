@@ -10,17 +10,24 @@ from torch import Tensor, nn
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.base.seeds import derive
 from oncofed.data.covariates import Covariate
-from oncofed.models.backbones import Backbone, build_backbone, load_weights
+from oncofed.models.backbones import Backbone, build_backbone, build_published, load_weights
 from oncofed.models.covariates import Covariates
-from oncofed.models.encoder import Encoder, shows_stages
+from oncofed.models.encoder import has_tokens, shows_stages
+from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.hub.names import is_published
+from oncofed.models.hub.published import blueprint_of
 from oncofed.models.pooling import POOLINGS, Pooling
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 
 CLASSES = 2
+_FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
 log = logging.getLogger(__name__)
 
 
 class Classifier(nn.Module):
+    blueprint: Blueprint | None = None  # of a published encoder
+    views = 1
+
     def __init__(
         self,
         backbone: Backbone,
@@ -31,7 +38,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.covariates = Covariates(covariates)
-        self.encoder, self.pooling = Encoder(backbone, pooling.stages), pooling
+        self.encoder, self.pooling = pooling.encoder_of(backbone), pooling
         with torch.no_grad():
             blank = torch.zeros(1, height, width, 3, dtype=torch.uint8)
             features = self.eval().features(blank).shape[1]
@@ -46,7 +53,9 @@ class Classifier(nn.Module):
 
     def features(self, pixels: Tensor) -> Tensor:
         """What the head reads of the images: (examples, features)."""
-        return self.pooling(self.encoder(pixels), self.encoder)
+        views = [pixels, *(pixels.flip(axes) for axes in _FLIPS[: self.views - 1])]
+        each = [self.pooling(self.encoder(view), self.encoder) for view in views]
+        return torch.stack(each).mean(dim=0) if self.views > 1 else each[0]
 
     def inputs(self, features: Tensor, covariates: Tensor | None = None) -> Tensor:
         """All that the head reads. Covariates that are not given are blank."""
@@ -67,14 +76,25 @@ def build_classifier(
     height: int,
     seed: int,
     covariates: Sequence[Covariate] = (),
+    blueprint: Blueprint | None = None,
 ) -> Classifier:
-    """Builds the model on the CPU. Its random weights depend on the seed alone."""
+    """Builds the model on the CPU. Its random weights depend on the seed alone.
+
+    blueprint: of a published encoder, which saves reading its files.
+    """
     name, pooling = settings.model, settings.pooling
+    if blueprint is None and is_published(name):
+        blueprint = blueprint_of(name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, "initial weights"))
-        backbone = build_backbone(name, width, height, settings.weights)
+        if blueprint:
+            backbone = build_published(name, blueprint, width, height, settings.weights)
+        else:
+            backbone = build_backbone(name, width, height, settings.weights)
         unpruned = list(backbone.state_dict())
-        if pooling != "last" and not shows_stages(backbone):
+        if pooling == "tokens" and not has_tokens(backbone):
+            pooling = "multiscale"
+        if pooling not in ("last", "tokens") and not shows_stages(backbone):
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
             pooling = "last"
         try:
@@ -88,6 +108,7 @@ def build_classifier(
                 f"{name} cannot take {width} × {height} images with --pooling {pooling} "
                 f"({cause}). Try --image-size {usual}, or --pooling last."
             ) from error
+    classifier.blueprint, classifier.views = blueprint, settings.views
     if settings.scaling == "unit":
         classifier.encoder.mean.zero_()
         classifier.encoder.deviation.fill_(255)

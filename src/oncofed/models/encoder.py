@@ -1,8 +1,10 @@
 """The encoder: it normalises pixels, and gives the feature maps of a backbone's stages."""
 
+import inspect
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 class Encoder(nn.Module):
     mean: Tensor  # of each channel, on a scale of 255
     deviation: Tensor
+    _reads_norm = False  # the backbone's last layer
 
     def __init__(self, backbone: Backbone, stages: Sequence[int] = ()) -> None:
         """stages: those to read, counted back from the end. With none, the backbone runs whole."""
@@ -23,7 +26,7 @@ class Encoder(nn.Module):
         self.backbone = backbone
         self._stages = [len(backbone.feature_info) + back for back in stages]
         if stages:
-            backbone.prune_intermediate_layers(self._stages, prune_norm=True)
+            backbone.prune_intermediate_layers(self._stages, prune_norm=not self._reads_norm)
         for name, key in (("mean", "mean"), ("deviation", "std")):
             values = 255 * torch.tensor(backbone.pretrained_cfg[key])
             self.register_buffer(name, values, persistent=False)
@@ -40,8 +43,11 @@ class Encoder(nn.Module):
         """The order of its maps' axes, as timm writes it."""
         return "NCHW" if self._stages else getattr(self.backbone, "output_fmt", "NCHW")
 
-    def freeze(self, stages: int, width: int, height: int) -> None:
+    def freeze(self, stages: int | Literal["all"], width: int, height: int) -> None:
         """Stops training the first stages, of which the stem is one."""
+        if stages == "all":
+            self.backbone.requires_grad_(False)
+            return
         if not stages:
             return
         info = getattr(self.backbone, "feature_info", [])
@@ -89,12 +95,35 @@ class Encoder(nn.Module):
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         images = ((pixels - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        if (size := getattr(self.backbone, "stretched_to", None)) and size != images.shape[2:]:
+            images = nn.functional.interpolate(images, size, mode="bilinear")
         return images if layout_for(images.device) == torch.channels_last else images.contiguous()
 
     def _intermediates(self, images: Tensor, stages: list[int]) -> list[Tensor]:
         return self.backbone.forward_intermediates(
             images, indices=stages, intermediates_only=True, stop_early=True
         )
+
+
+class TokenEncoder(Encoder):
+    """A transformer's. Each map holds the class token at every place, and then the patches."""
+
+    _reads_norm = True
+
+    def _intermediates(self, images: Tensor, stages: list[int]) -> list[Tensor]:
+        blocks = self.backbone.forward_intermediates(
+            images, indices=stages, intermediates_only=True, norm=True, return_prefix_tokens=True
+        )
+        return [
+            torch.cat([prefix[:, 0, :, None, None].expand_as(patches), patches], dim=1)
+            for patches, prefix in blocks
+        ]
+
+
+def has_tokens(backbone: Backbone) -> bool:
+    reads = getattr(backbone, "forward_intermediates", lambda: None)
+    has_class_token = getattr(backbone, "cls_token", None) is not None
+    return has_class_token and "return_prefix_tokens" in inspect.signature(reads).parameters
 
 
 def layout_for(device: torch.device) -> torch.memory_format:

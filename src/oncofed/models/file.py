@@ -16,6 +16,8 @@ from oncofed.data.appearance import MEASURES
 from oncofed.data.covariates import Covariate
 from oncofed.data.settings import Preparation
 from oncofed.models.classifier import Classifier, build_classifier
+from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.hub.names import is_published
 from oncofed.models.names import weights_of
 from oncofed.models.settings import ModelSettings, PoolingName
 
@@ -29,6 +31,8 @@ _Measures = Annotated[list[float], Field(min_length=MEASURES, max_length=MEASURE
 class Architecture(Settings):
     model: str
     pooling: PoolingName
+    views: int = Field(1, ge=1, le=4, exclude_if=lambda views: views == 1)
+    blueprint: Blueprint | None = Field(None, exclude_if=lambda blueprint: blueprint is None)
 
 
 class Preprocessing(Preparation):
@@ -68,6 +72,15 @@ class Metadata(Settings):
     covariates: tuple[Covariate, ...] = ()
     units: UnitRule | None = None
 
+    def deciding_by(self, scale: float, shift: float, threshold: float, role: str) -> "Metadata":
+        """That of the same model with another head, for which units have no threshold."""
+        calibration = Calibration(scale=scale, shift=shift)
+        own = {"calibration": calibration, "threshold": threshold}
+        return self.model_copy(update=own | {"role": role, "units": None})
+
+
+StoredModel = tuple[Tensors, Metadata]
+
 
 def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:
     write_versioned(path, formats.MODEL, weights, metadata.model_dump(by_alias=True))
@@ -81,9 +94,17 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
         metadata = Metadata(**stored)
     except ValueError as error:
         raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}") from error
-    settings = ModelSettings(weights="none", **metadata.architecture.model_dump())
-    preprocessing = metadata.preprocessing
-    classifier = build_classifier(settings, *preprocessing.width_and_height, 0, metadata.covariates)
+    architecture, preprocessing = metadata.architecture, metadata.preprocessing
+    if is_published(architecture.model) and not architecture.blueprint:  # nothing is downloaded
+        raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}")
+    settings = ModelSettings(
+        weights="none", pooling=architecture.pooling, views=architecture.views
+    ).model_copy(
+        update={"model": architecture.model}  # which names no folder here
+    )
+    classifier = build_classifier(
+        settings, *preprocessing.width_and_height, 0, metadata.covariates, architecture.blueprint
+    )
     classifier.encoder.mean = torch.tensor(preprocessing.mean)
     classifier.encoder.deviation = torch.tensor(preprocessing.deviation)
     own = weights_of(classifier)

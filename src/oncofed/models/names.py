@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from oncofed.base.tensors import Tensors
+from oncofed.models.covariates import DEVIATION, MEAN
 
 HEAD_WEIGHT, HEAD_BIAS = "head.weight", "head.bias"
+OF_THE_HEAD = (HEAD_WEIGHT, HEAD_BIAS, MEAN, DEVIATION)  # all that is not the encoder's
 _Value = TypeVar("_Value")
 
 
@@ -19,3 +21,9 @@ def by_stored_name(named: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
 def weights_of(model: nn.Module) -> Tensors:
     """The model's own tensors, and not copies: writing to them changes it."""
     return Tensors(by_stored_name(model.state_dict().items()))
+
+
+def as_head(weights: Tensor, bias: Tensor) -> Tensors:
+    """The head whose two outputs lie `weights · inputs + bias` apart."""
+    halves = weights.new_tensor([-0.5, 0.5])
+    return Tensors({HEAD_WEIGHT: halves.outer(weights).float(), HEAD_BIAS: (halves * bias).float()})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from oncofed.models.names import by_stored_name, weights_of
+from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Roles:
     def has_site_models(self) -> bool:
         """Whether each site ends with a model of its own."""
         return self.sites_keep_averaged or bool(self.personal)
+
+    @property
+    def shared_of_the_encoder(self) -> tuple[str, ...]:
+        return tuple(name for name in self.shared if name not in OF_THE_HEAD)
 
     @property
     def kept_at_sites(self) -> tuple[str, ...]:

@@ -2,29 +2,40 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from oncofed.base.settings import AnyCase, Names, Settings
+from oncofed.models.hub.names import model_name
 
-PoolingName = Literal["last", "multiscale", "peaks"]
+PoolingName = Literal["last", "multiscale", "peaks", "tokens"]
+ModelName = Annotated[str, BeforeValidator(model_name)]
 NAMED_WEIGHTS = ("imagenet", "torchvision", "none")  # any other value is a file
 
 
 class ModelSettings(Settings):
-    model: Annotated[str, AnyCase] = Field(
+    model: ModelName = Field(
         "resnet18",
         description="resnet18, resnet34, resnet50, mobilenet_v2, efficientnet_b0, alexnet, "
-        "squeezenet1_1, or any timm name.",
+        "squeezenet1_1, any timm name, an encoder on the Hugging Face Hub such as "
+        "facebook/dinov2-small, or a folder with one.",
     )
     weights: str = Field(
         "imagenet",
         min_length=1,
-        description="imagenet (timm's), torchvision (its ImageNet weights, which the published "
-        "studies used), none, or a .safetensors file.",
+        description="imagenet (the model's own), torchvision (its ImageNet weights, which the "
+        "published studies used), none, or a .safetensors file.",
     )
     pooling: Annotated[PoolingName, AnyCase] = Field(
         description="What the head reads: the last stage's mean; the means of the last three "
-        "stages (multiscale); or mean and maximum of the two before the last (peaks)."
+        "stages (multiscale); mean and maximum of the two before the last (peaks); or a "
+        "transformer's class token and mean patch (tokens), which is otherwise multiscale."
+    )
+    views: int = Field(
+        1,
+        ge=1,
+        le=4,
+        description="The head reads the mean over this many views of an image: itself, turned "
+        "upside down, and its two mirror images. Each costs a pass.",
     )
     scaling: Annotated[Literal["weights", "unit"], AnyCase] = Field(
         "weights", description="Normalise pixels as the weights expect, or to the unit range 0–1."

@@ -13,6 +13,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.formats import Stored, for_naming
 from oncofed.base.seeds import derive
+from oncofed.models.hub.names import is_folder
 from oncofed.models.settings import NAMED_WEIGHTS
 from oncofed.study.schema import EXECUTING, EXTENDING, Study
 
@@ -87,7 +88,15 @@ FORMAT_1: Stored = {
 }
 # Each later setting that changes a run's results, with the value that does what earlier releases
 # did. A folder that lacks the key is taken to have that value.
-ADDED_SINCE: Stored = {"split_by_image": False, "folds": None, "fold": None, "covariate": []}
+ADDED_SINCE: Stored = {
+    "split_by_image": False,
+    "folds": None,
+    "fold": None,
+    "covariate": [],
+    "compress": False,
+    "stain": 0.0,
+    "views": 1,
+}
 
 
 def definition_of(study: Study) -> Stored:
@@ -104,6 +113,10 @@ def definition_of(study: Study) -> Stored:
                 "or a .safetensors file."
             )
         values["weights"] = f"file {digest_of(Path(study.weights))[:16]}"
+    if is_folder(study.model):
+        from oncofed.models.hub.source import digest_of_folder  # which imports torch
+
+        values["model"] = f"folder {digest_of_folder(study.model)}"
     if study.method not in SHIPPED:
         values["method's code"] = study.method.code
     later = {

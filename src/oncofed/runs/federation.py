@@ -84,7 +84,7 @@ def train_model(
     )
 
     def commit(state: State, warned: int) -> State:
-        save_state(checkpoint, state)
+        save_state(checkpoint, state, federation.roles.frozen)
         for warning in state.warnings[warned:]:
             log.warning(warning)
         if state.history:

@@ -183,6 +183,7 @@ def _lacks_something(results: RunResults, study: Study) -> bool:
     has_subgroups = results.subgroups and results.settings["subgroup"] == list(study.subgroup)
     return bool(
         (study.baselines and not results.baselines)
+        or (study.personal_heads and not results.settings.get("personal_heads"))
         or (study.unit and units != (study.unit, study.unit_pooling))
         or (study.subgroup and results.kind == "federation" and not has_subgroups)
         or (results.folds and study.rounds != results.settings["rounds"])

@@ -8,13 +8,16 @@ from oncofed.base.seeds import derive
 from oncofed.data.covariates import Covariate
 from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import Classifier, build_classifier
+from oncofed.models.hub.blueprint import Blueprint
 from oncofed.study.schema import Study
 from oncofed.training.learner import Learner
 from oncofed.training.probes import choose_arithmetic, safe_arithmetic
 
 
-def model_for(study: Study, covariates: Sequence[Covariate] = ()) -> Classifier:
-    model = build_classifier(study, *study.width_and_height, study.seed, covariates)
+def model_for(
+    study: Study, covariates: Sequence[Covariate] = (), blueprint: Blueprint | None = None
+) -> Classifier:
+    model = build_classifier(study, *study.width_and_height, study.seed, covariates, blueprint)
     if study.head == "pytorch":
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive(study.seed, "head"))
@@ -29,9 +32,10 @@ def learner_for(
     cache: Cache,
     arithmetic: str | None = None,
     covariates: Sequence[Covariate] = (),
+    blueprint: Blueprint | None = None,
 ) -> Learner:
     """The model on a device. arithmetic: what the run has used so far, if it has begun."""
-    model = model_for(study, covariates)
+    model = model_for(study, covariates, blueprint)
     chosen = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
     chosen = safe_arithmetic(chosen, study.arithmetic, model, *study.width_and_height, device)
     return Learner(model, study, device, chosen, fast_layers=study.fast_layers)

@@ -18,6 +18,7 @@ from oncofed.models.file import (
     UnitRule,
     write_model,
 )
+from oncofed.models.hub.names import shown
 from oncofed.privacy.withholding import too_few_to_train, withheld
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation, train_model
@@ -59,6 +60,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         kept.weights,
         kept.accepted,
         _metadata(study, model, account, kept, role, own_results.get("units")),
+        study.personal_heads and not study.fold,  # a fold's are never used
     )
     undelivered = federation.aggregator.total(delivery, present).failures
 
@@ -117,7 +119,12 @@ def _metadata(
 ) -> Metadata:
     decision, encoder = snapshot.decision, model.encoder
     return Metadata(
-        architecture=Architecture(model=study.model, pooling=model.pooling.name),
+        architecture=Architecture(
+            model=shown(study.model),
+            pooling=model.pooling.name,
+            views=model.views,
+            blueprint=model.blueprint,
+        ),
         preprocessing=Preprocessing(
             **dict(study.preparation),
             mean=encoder.mean.tolist(),

@@ -11,6 +11,7 @@ import tomli_w
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, read_text
+from oncofed.models.hub.names import model_name
 from oncofed.models.settings import NAMED_WEIGHTS
 from oncofed.study.grids import PUBLISHED_OPTIMA
 from oncofed.study.recipes import recipe_values
@@ -92,11 +93,15 @@ def read_study_file(path: Path) -> dict[str, Any]:
             as_given if as_given.exists() else absolute(as_given.as_posix().replace("\\", "/"))
         )
 
-    if "data" in values:
-        data = values["data"]
-        values["data"] = [beside(item) for item in data] if isinstance(data, list) else beside(data)
+    for key in values.keys() & {"data", "encoder"}:
+        paths = values[key]
+        values[key] = list(map(beside, paths)) if isinstance(paths, list) else beside(paths)
     for key in values.keys() & _FILES_UNLESS:
         if str(values[key]).strip().lower() not in _FILES_UNLESS[key]:
             values[key] = beside(values[key])
+    if "model" in values:
+        values["model"] = model_name(values["model"], path.parent)
+    if isinstance(values.get("models"), list):
+        values["models"] = [model_name(model, path.parent) for model in values["models"]]
     # A grid's file holds only what was chosen; a single run's holds its recipe's values too.
     return _without_recipe(values) if is_ours and "seeds" not in values else values

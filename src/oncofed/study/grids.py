@@ -10,7 +10,8 @@ from oncofed.algorithms.registry import MethodName
 from oncofed.algorithms.settings import ChosenMethod
 from oncofed.base.files import absolute
 from oncofed.base.grouping import gather
-from oncofed.base.settings import AnyCase, Commas, Settings, lower_case
+from oncofed.base.settings import AnyCase, Commas, Settings, comma_separated, lower_case
+from oncofed.models.hub.names import model_name
 
 FIVE = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 PUBLISHED_OPTIMA = "published"
@@ -95,7 +96,9 @@ class Comparison(GridSettings):
 
 
 class Tuning(GridSettings):
-    models: Annotated[tuple[str, ...], Commas] = Field(
+    models: Annotated[
+        tuple[str, ...], BeforeValidator(lambda v: comma_separated(v, model_name))
+    ] = Field(
         (),
         description="The models to tune, with commas; else --model's, or all of --optima's.",
     )

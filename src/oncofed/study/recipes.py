@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oncofed.data.settings import Preparation
+from oncofed.models.hub.names import is_published, model_name
 
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
@@ -38,6 +39,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
+# Such an encoder is made to be used as it is, and its licence may bar sharing changed weights.
+_PUBLISHED = {"image_size": 224, "pooling": "tokens", "frozen_stages": "all"}
 
 
 def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,6 +50,8 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
         return str(given.get(key) or "").strip().lower()
 
     values = RECIPES.get(word("recipe"), RECIPES["robust"])
+    if is_published(str(model_name(given.get("model")))) and values is RECIPES["robust"]:
+        values = values | _PUBLISHED
     if word("weights") == "none":
         return values | _FROM_SCRATCH
     if word("weights") == "torchvision" and values["head"] == "random":

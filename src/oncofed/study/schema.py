@@ -18,6 +18,7 @@ from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
+from oncofed.metrics.settings import DecisionSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
@@ -27,7 +28,13 @@ from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # Settings that add to a finished run.
 EXTENDING = frozenset(
-    {"rounds", "baselines", *AnalysisSettings.model_fields, *UnitSettings.model_fields}
+    {
+        "rounds",
+        "baselines",
+        "personal_heads",
+        *AnalysisSettings.model_fields,
+        *UnitSettings.model_fields,
+    }
 )
 # Settings that say how the work is done, and may change while a run is under way.
 EXECUTING = frozenset(
@@ -63,6 +70,13 @@ class Scoring(Evaluation, UnitSettings, AnalysisSettings):
     """The settings of `oncofed evaluate`."""
 
 
+class Adaptation(Evaluation, DecisionSettings):
+    """The settings of `oncofed adapt`."""
+
+    threshold: Literal["balanced"] = "balanced"
+    calibrate: bool = True
+
+
 class Inspection(Evaluation, Preparation):
     """The settings of `oncofed inspect`."""
 
@@ -74,6 +88,9 @@ class RunSettings(Settings):
     )
     baselines: bool = Field(
         False, description="Also train each site alone and all data pooled, to compare."
+    )
+    personal_heads: bool = Field(
+        False, description="Also give each site a head, threshold and calibration of its own."
     )
 
     @field_validator("data", mode="before")

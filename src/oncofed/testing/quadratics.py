@@ -84,8 +84,12 @@ class Quadratics:
         self.sites = []
         for number, bowl in enumerate(bowls):
             images = cast(SplitImages, {"train": bowl, "validation": Bowl(0), "test": Bowl(0)})
-            self.sites.append(Site(str(number), images, learner, method, folder / str(number), 0))
-        self.aggregator = Aggregator(InProcess(self.sites), Layouts(method, learner.roles))
+            self.sites.append(
+                Site(str(number), images, learner, method, folder / str(number), study)
+            )
+        self.aggregator = Aggregator(
+            InProcess(self.sites), Layouts(method, learner.roles, compress=study.compress)
+        )
         self.coordinator = Coordinator(
             self.aggregator,
             enrol(self.aggregator),

@@ -1,6 +1,6 @@
 """A model on a device, lent to one site at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -14,12 +14,11 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.models.classifier import CLASSES, Classifier
 from oncofed.models.encoder import layout_for
-from oncofed.models.names import by_stored_name, weights_of
+from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
 from oncofed.models.roles import live_norms, roles_of
-from oncofed.training import feed
+from oncofed.training import features, feed
 from oncofed.training.cpu.rewrites import rewrite
 from oncofed.training.local import Step, gradient_of
-from oncofed.training.outputs import chunk_size
 from oncofed.training.settings import TrainingSettings
 
 
@@ -48,9 +47,27 @@ class Learner:
         self._live = list(live_norms(model, settings.batchnorm).values())
         self._state = weights_of(model)
         self._parameters = by_stored_name(model.named_parameters())
+        self._loaded: dict[str, tuple[Tensor, int]] = {}  # what it holds, with each one's version
+        self._identity: str | None = None
+
+    @property
+    def has_frozen_encoder(self) -> bool:
+        return not (self._live or self.roles.shared_of_the_encoder)
+
+    @property
+    def identity(self) -> str:
+        """That of the features which the present weights give."""
+        self._identity = self._identity or features.identity(self.model)
+        return self._identity
 
     def load(self, weights: Tensors) -> None:
-        torch._foreach_copy_(list(self._state.values()), [weights[name] for name in self._state])
+        """Copies only what it does not hold already, since a frozen encoder can be gigabytes."""
+        for name, own in self._state.items():
+            tensor, (held, version) = weights[name], self._loaded.get(name, (None, 0))
+            if tensor is not held or tensor._version != version:
+                own.copy_(tensor)
+                self._loaded[name] = tensor, tensor._version
+                self._identity = self._identity if name in OF_THE_HEAD else None
 
     def read(self, names: Iterable[str] | None = None) -> Tensors:
         """Copies of the model's tensors, on the CPU."""
@@ -92,6 +109,10 @@ class Learner:
             norm.momentum = momentum
 
     def begin_training(self, images: int) -> None:
+        self._loaded = {
+            name: self._loaded[name] for name in self.roles.frozen & self._loaded.keys()
+        }
+        self._identity = self._identity if self.has_frozen_encoder else None
         self.model.train()
         for module in self.model.modules():
             if isinstance(module, _BatchNorm):
@@ -105,10 +126,25 @@ class Learner:
             # gains nothing by learning how common cancer is, overall or for this site's look.
             counts = np.bincount(examples.labels, minlength=CLASSES).clip(1)
             prior = prior.new_tensor(np.log(counts / counts.sum()))
-        drawn = feed.draw(examples, self.settings.batch_size, self.settings, random)
-        for pixels, labels, covariates in feed.on_device(drawn, self.device):
-            yield len(labels), partial(self.backward, pixels, labels, prior, covariates)
+        examples = examples.stained(self.settings.stain)
+        backward: Callable[..., Tensor]
+        if self.settings.frozen_stages == "all":
+            drawn, backward = self._stored_batches(examples, random), self._backward_of_head
+        else:
+            augmented = feed.draw(examples, self.settings.batch_size, self.settings, random)
+            drawn, backward = feed.on_device(augmented, self.device), self.backward
+        for inputs, labels, covariates in drawn:
+            yield len(labels), partial(backward, inputs, labels, prior, covariates)
             self.advance(len(labels))
+
+    def _stored_batches(
+        self, examples: Examples, random: np.random.Generator
+    ) -> Iterator[feed.Batch]:
+        """As `feed.draw`, with features in the place of pixels."""
+        for batch in feed.batches(len(examples), self.settings.batch_size, random):
+            found = features.of_examples(self.model, examples, batch.tolist(), self.identity)
+            parts = found, examples.labels[batch], examples.covariates[batch]
+            yield tuple(torch.from_numpy(part).to(self.device) for part in parts)
 
     def backward(
         self,
@@ -119,17 +155,28 @@ class Learner:
     ) -> Tensor:
         """Adds a batch's gradient to the parameters', and returns its loss."""
         # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
-        piece = len(labels) if self._live else chunk_size(pixels.shape, self.device)
+        piece = len(labels) if self._live else features.chunk_size(pixels.shape, self.device)
         total = torch.zeros((), device=self.device)
         for rows in (slice(start, start + piece) for start in range(0, len(labels), piece)):
             with torch.autocast(self.device.type, torch.bfloat16, self.arithmetic == "bfloat16"):
-                features = self.model.features(pixels[rows])
+                found = self.model.features(pixels[rows])
             known = None if covariates is None else covariates[rows]
-            outputs = self.model.head(self.model.inputs(features.float(), known))
-            loss = cross_entropy(outputs + prior, labels[rows], reduction="sum") / len(labels)
-            loss.backward()
-            total += loss.detach()
+            total += self._backward_of_head(found.float(), labels[rows], prior, known, len(labels))
         return total
+
+    def _backward_of_head(
+        self,
+        found: Tensor,
+        labels: Tensor,
+        prior: Tensor | float = 0.0,
+        covariates: Tensor | None = None,
+        batch: int | None = None,
+    ) -> Tensor:
+        """As `backward`, from features. batch: its size, if these are only a piece of it."""
+        outputs = self.model.head(self.model.inputs(found, covariates))
+        loss = cross_entropy(outputs + prior, labels, reduction="sum") / (batch or len(labels))
+        loss.backward()
+        return loss.detach()
 
 
 def _copied_out(tensor: Tensor) -> Tensor:

@@ -111,6 +111,7 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pac
 
     what = [
         str(model),
+        model.views,
         is_rewritten(model),
         learner.roles,
         learner.arithmetic,

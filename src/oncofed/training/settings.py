@@ -2,15 +2,26 @@
 
 import os
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Settings, Share, lower_case
 from oncofed.data.settings import AugmentSettings
 
 
+def _stages(value: Any) -> Any:
+    if lower_case(value) == "all":
+        return "all"
+    if not re.fullmatch(r"\s*\+?\d{1,9}(\.0*)?\s*", str(value)):
+        raise ValueError("give a whole number from 0, or all")
+    return int(float(value))
+
+
 class TrainingSettings(AugmentSettings):
+    stain: Annotated[float, Share] = Field(
+        0, ge=0, lt=1, description="The largest random change of each dye in H&E images: try 0.3."
+    )
     local_epochs: int = Field(1, ge=1, description="Passes over a site's images in each round.")
     batch_size: int = Field(32, ge=1, description="Images in each optimiser step.")
     lr: float = Field(gt=0, le=1e30, description="The sites' learning rate.")
@@ -28,8 +39,9 @@ class TrainingSettings(AugmentSettings):
     batchnorm: Annotated[Literal["frozen", "shared", "local"], AnyCase] = Field(
         description="BatchNorm statistics: frozen, averaged over sites, or each site's own (FedBN)."
     )
-    frozen_stages: int = Field(
-        ge=0, description="How many of the first stages are not trained; the stem is the first."
+    frozen_stages: Annotated[int | Literal["all"], BeforeValidator(_stages)] = Field(
+        description="How many of the first stages are not trained; the stem is the first. all "
+        "trains the head alone, on stored features, with no augmentation."
     )
     arithmetic: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = Field(
         "auto", description="Of training steps: float32, bfloat16, or auto for the faster."
@@ -39,7 +51,7 @@ class TrainingSettings(AugmentSettings):
     def _can_train(self) -> Self:
         if self.momentum and self.optimizer != "sgd":
             raise ValueError("momentum applies to SGD only: add --optimizer sgd, or leave it out")
-        if self.batch_size == 1 and self.batchnorm != "frozen":
+        if self.batch_size == 1 and self.batchnorm != "frozen" and self.frozen_stages != "all":
             raise ValueError("batch_size 1 gives BatchNorm no statistics: use 2 or more")
         return self
 

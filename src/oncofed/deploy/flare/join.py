@@ -24,7 +24,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.survey import survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
-from oncofed.deploy.settings import SiteSettings, check_allowed_methods
+from oncofed.deploy.settings import SiteSettings, check_what_is_named
 from oncofed.runs.folder import Report
 
 _MOST_SKEW = 120  # seconds between the two clocks
@@ -54,7 +54,7 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
 
 
 def _check_data(data: Path, settings: SiteSettings) -> str:
-    check_allowed_methods(settings)
+    check_what_is_named(settings)
     if settings.device not in ("auto", "cpu"):
         from oncofed.training.hardware import choose_device
 

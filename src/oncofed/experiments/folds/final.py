@@ -20,7 +20,7 @@ from oncofed.runs.pictures import CASES, KINDS_OF_CASE
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results import read_run_results
 from oncofed.runs.results.model import Case, Fold, RunResults
-from oncofed.runs.scoring.others import ALONE, AVERAGED, SEEN
+from oncofed.runs.scoring.others import ALONE, AVERAGED, PERSONAL, SEEN
 from oncofed.runs.scoring.summary import summary_of_predictions
 from oncofed.runs.scoring.testing import Tests
 from oncofed.runs.simulation.federation import Simulation
@@ -36,8 +36,8 @@ class FinalModel(Simulation):
         if seen := [run for run in self.runs if run.is_seen]:
             by_patient = _pooled(seen)
             outcomes.others[SEEN] = by_patient.kept
-            if ALONE in by_patient.others:  # a site that is left out has no model of its own
-                outcomes.others[ALONE] = by_patient.others[ALONE]
+            for name in by_patient.others.keys() & {ALONE, PERSONAL}:  # a left-out site has neither
+                outcomes.others[name] = by_patient.others[name]
         counts: dict[str, SplitCounts] = {
             site: {"test": ClassCounts.of(images)} for site, images in self.partition.sites.items()
         }

@@ -119,7 +119,7 @@ def _check_earlier(
 
 def _in_a_trial(settings: Tuning, shared: Given) -> Given:
     """A trial's settings. It trains centrally, so the federation's own have no part in it."""
-    of_federation = {*_DEALING, "participation", "baselines", "score_all_images"}
+    of_federation = {*_DEALING, "participation", "baselines", "personal_heads", "score_all_images"}
     values = {key: value for key, value in shared.values.items() if key not in of_federation}
     lengths = {"rounds": settings.search_rounds, "local_epochs": settings.search_epochs}
     return Given(values, shared.files).overridden(lengths | {"keep": "last", "patience": 0})

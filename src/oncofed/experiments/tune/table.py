@@ -9,6 +9,7 @@ from oncofed.base.wording import some_of
 from oncofed.data.sources.sheet import heading, read_sheet
 from oncofed.experiments.tune.schemes import MEANS, RULE_NAMES, Scheme
 from oncofed.experiments.tune.space import applicable, searchable_in
+from oncofed.models.hub.names import model_name
 from oncofed.study.given import Given
 from oncofed.study.schema import Study
 
@@ -66,7 +67,7 @@ def _scheme(row: dict[str, str], shared: Given) -> Scheme:
         fitting = {"optimizer": "sgd"} if key == "momentum" else {}
         values[key] = getattr(shared.study(**applicable(fitting | given, shared)), key)
     loss, f1 = (_score(key, row.get(key, "")) for key in _SCORES)
-    return Scheme(row["model"].lower(), name, values, loss, f1)
+    return Scheme(model_name(row["model"]), name, values, loss, f1)
 
 
 def _score(key: str, cell: str) -> float | None:

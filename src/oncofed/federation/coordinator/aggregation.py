@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from oncofed.base.quantised import Stepped, restored
 from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.plausibility import is_possible
 from oncofed.federation.failures import Code, Failure
 from oncofed.federation.layouts import Layouts
+from oncofed.federation.sparse import packed
 from oncofed.federation.transport import Reply, Transport
 
 
@@ -40,6 +42,7 @@ class Aggregator:
         """A site checks its own reply, but the coordinator cannot know that it did."""
         if not self._layouts.fits(task, reply):
             return Failure("sent a reply that does not have the model's names and shapes")
+        reply = restored(reply)
         if not reply.is_finite():
             return Failure("sent a reply that is not finite", Code.NOT_FINITE)
         if not is_possible(task, reply):
@@ -70,8 +73,11 @@ class Traffic:
         self.bytes, self._held = 0, dict(held)
 
     def count(self, site: str, task: tasks.Task, reply: Reply) -> None:
-        parts = [reply, task.broadcast] if isinstance(task, tasks.Train) else [reply]
-        self.bytes += sum(part.nbytes for part in parts if isinstance(part, Tensors))
+        self.bytes += packed(reply).nbytes if isinstance(reply, Tensors) else 0
+        self.bytes += task.broadcast.nbytes if isinstance(task, tasks.Train) else 0
         if isinstance(task, tasks.WithWeights):
             held, self._held[site] = self._held.get(site, Tensors()), task.weights
-            self.bytes += sum(t.nbytes for n, t in task.weights.items() if held.get(n) is not t)
+            sent = task.weights
+            if isinstance(sent, Stepped) and sent.follows(held):
+                sent = sent.without(sent.before) | sent.code
+            self.bytes += sum(t.nbytes for n, t in sent.items() if held.get(n) is not t)

@@ -1,6 +1,7 @@
 """The coordinator's whole state, and the one file that holds it between rounds."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from oncofed.federation.tasks import Accepted
 from oncofed.metrics.decision import Decision
 
 DAMAGED = "The run's checkpoint is damaged. Delete its checkpoint folder to train from the start."
+_FROZEN = "frozen.safetensors"
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,16 @@ class State:
     memory: Tensors  # the method's
     history: list[RoundRecord]
     warnings: list[str]
+    lost: Tensors = field(default_factory=Tensors)  # by quantising the global model's steps
 
     def kept(self, keep: str) -> Snapshot:
         """The round that becomes the model, by the setting `keep`."""
         return self.best if keep == "best" else self.last
 
 
-def save_state(path: Path, state: State) -> None:
+def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
+    """frozen: the tensors that never change, and so are written once, to a file of their own."""
+
     def stored(model: Snapshot) -> Stored:
         decision = model.decision
         return {
@@ -54,14 +59,22 @@ def save_state(path: Path, state: State) -> None:
             "merit": model.selection_score,
         }
 
+    if frozen and not (path.exists() and path.with_name(_FROZEN).exists()):
+        write_tensors(path.with_name(_FROZEN), state.last.weights.only(frozen))
     values = {
+        "frozen": bool(frozen),
         "last": stored(state.last),
         "best": stored(state.best),
         "history": [record.stored() for record in state.history],
         "warnings": state.warnings,
     }
     best = Tensors() if state.best.round == state.last.round else state.best.weights
-    tensors = Tensors.join(last=state.last.weights, best=best, memory=state.memory)
+    tensors = Tensors.join(
+        last=state.last.weights.without(frozen),
+        best=best.without(frozen),
+        memory=state.memory,
+        lost=state.lost,
+    )
     write_tensors(path, tensors, {"state": json.dumps(formats.CHECKPOINT.stamped(values))})
 
 
@@ -74,13 +87,15 @@ def load_state(path: Path) -> State:
 
     try:
         values = formats.CHECKPOINT.upgraded(json.loads(metadata["state"]), path)
+        frozen = read_tensors(path.with_name(_FROZEN), DAMAGED)[0] if values["frozen"] else {}
         last = tensors.part("last")
         return State(
-            last=snapshot(values["last"], last),
-            best=snapshot(values["best"], tensors.part("best") or last),
+            last=snapshot(values["last"], last | frozen),
+            best=snapshot(values["best"], (tensors.part("best") or last) | frozen),
             memory=tensors.part("memory"),
             history=list(map(RoundRecord.model_validate, values["history"])),
             warnings=values["warnings"],
+            lost=tensors.part("lost"),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is not a checkpoint. {DAMAGED}") from error

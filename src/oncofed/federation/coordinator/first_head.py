@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
-from scipy.special import ndtri
 
-from oncofed.algorithms.ridge import Balance, Ridge
+from oncofed.algorithms.ridge import STRENGTHS, Balance, Ridge
 from oncofed.base.tensors import Tensors
 from oncofed.data.covariates import Covariate, no_values
 from oncofed.federation import tasks
@@ -15,12 +13,10 @@ from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.validation import Validation, validations_in
 from oncofed.federation.failures import Failure, round_failed
+from oncofed.metrics.histogram import first_unless_beaten
 from oncofed.models.covariates import DEVIATION, MEAN
-from oncofed.models.names import HEAD_BIAS, HEAD_WEIGHT
+from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
-
-# In order of preference: the first serves unless validation clearly favours another.
-STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
 
 
 def standardisation(
@@ -63,12 +59,10 @@ def fit_head(
     strengths = [strength] if strength else STRENGTHS
     heads = Ridge(moments_and_weights(), images, sum(c.width for c in covariates)).heads(strengths)
     tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
-    chosen = _choose(tried)
-    halves = torch.tensor([-0.5, 0.5], dtype=torch.float64)  # two outputs, a logit apart
-    head = {
-        HEAD_WEIGHT: halves.outer(heads.weights[chosen]).float(),
-        HEAD_BIAS: (halves * heads.biases[chosen]).float(),
-    }
+    chosen = first_unless_beaten(
+        [own.selection_score for own in tried], tried[0].counts.sum(axis=1)
+    )
+    head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], strengths[chosen]
 
 
@@ -77,13 +71,3 @@ def _total(aggregator: Aggregator, trainers: Roster, task: tasks.Task) -> Tensor
     if summed.failures:
         raise round_failed(0, summed.failures)
     return summed.sums
-
-
-def _choose(tried: list[Validation]) -> int:
-    # On the probit scale an AUC's standard error depends on the numbers of images alone. The
-    # heads share those images, so a fraction of it is noise in their differences.
-    probits = ndtri(
-        np.clip([validation.selection_score or 0 for validation in tried], 1e-9, 1 - 1e-9)
-    )
-    noise = 0.5 * np.sqrt((0.5 / tried[0].counts.sum(axis=1).clip(1)).sum())
-    return int(np.argmax(probits >= probits.max() - noise))

@@ -12,6 +12,7 @@ import torch
 from oncofed.algorithms.contract import Method, Server, Single, Total
 from oncofed.algorithms.ridge import Balance
 from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
+from oncofed.base.quantised import Stepped, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
 from oncofed.data.covariates import Covariate
@@ -109,6 +110,7 @@ class Coordinator:
         still_needed = state.best.accepted if self._roles.kept_at_sites else {}
         with self._seeded(number):
             broadcast = self._method.broadcast(server)
+            broadcast = quantised(broadcast) if self._settings.compress else broadcast
             updates = self._updates(
                 tasks.Train(number, last.weights, broadcast, last.accepted, still_needed)
             )
@@ -119,8 +121,12 @@ class Coordinator:
                     "Make it return Server(weights, memory)."
                 )
             weights = last.weights | server.weights | self._method.average(updates.statistics)
-        if not (weights.is_finite() and server.memory.is_finite()):
+        if not (weights.without(self._roles.frozen).is_finite() and server.memory.is_finite()):
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
+        if self._settings.compress:
+            before = last.weights.only(self._roles.shared_of_the_encoder)
+            code, lost = with_feedback(weights.only(before) - before, state.lost)
+            weights, state = Stepped(weights, before, code), replace(state, lost=lost)
 
         model = Snapshot(number, weights, {**last.accepted, **dict.fromkeys(updates.sites, number)})
         validation, absent = self._validate(model, number, self._present)

@@ -15,6 +15,7 @@ from oncofed.federation.coordinator.checkpoint import DAMAGED
 class SiteState:
     memory: Tensors = field(default_factory=Tensors)
     own_weights: Tensors = field(default_factory=Tensors)
+    lost: Tensors = field(default_factory=Tensors)  # by quantising its uploads
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,14 @@ class StateFolder:
     def read(self, round: int) -> SiteState:
         tensors, metadata = read_tensors(path := self._file(round), DAMAGED)
         formats.SITE_STATE.upgraded({key: json.loads(text) for key, text in metadata.items()}, path)
-        return SiteState(memory=tensors.part("memory"), own_weights=tensors.part("local"))
+        return SiteState(*map(tensors.part, ("memory", "local", "lost")))
 
     def propose(self, round: int, state: SiteState, keeping: Iterable[int]) -> None:
         """Stores a round's state, and deletes those of earlier rounds that are not to be kept."""
         for path in set(self.path.glob("round-*")) - set(map(self._file, keeping)):
             if int(path.stem.removeprefix("round-")) < round:  # a task may come late
                 path.unlink()
-        tensors = Tensors.join(memory=state.memory, local=state.own_weights)
+        tensors = Tensors.join(memory=state.memory, local=state.own_weights, lost=state.lost)
         write_versioned(self._file(round), formats.SITE_STATE, tensors, {})
 
     def _file(self, round: int) -> Path:

@@ -1,8 +1,8 @@
 """A site's answers to tasks. Nothing else touches its images, labels and paths during a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from oncofed.algorithms.contract import LocalWork, Method, dry_round
 from oncofed.algorithms.ridge import moments, relative_weights
+from oncofed.base.quantised import restored, with_feedback
 from oncofed.base.seeds import derive, stream
+from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES, appearance_of
 from oncofed.data.covariates import Covariate
@@ -20,17 +22,20 @@ from oncofed.data.records import SPLITS, Split
 from oncofed.data.subgroups import listed_subgroups, places_among_listed
 from oncofed.federation import tasks
 from oncofed.federation.layouts import TALLIES, Layouts
+from oncofed.federation.settings import FederationSettings
 from oncofed.federation.site.release import Disclosure, SplitImages, release
 from oncofed.federation.site.state import SiteState, StateFolder
 from oncofed.metrics import sums
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.scores import Predictions
-from oncofed.models.file import Metadata
+from oncofed.models.file import StoredModel
+from oncofed.models.names import HEAD_WEIGHT
 from oncofed.privacy.withholding import ALL, too_few
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 from oncofed.training.local import train_locally
+from oncofed.training.personal import PersonalHead, personal_head
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,15 @@ class Site:
     learner: Learner
     method: Method
     folder: Path  # for its state
-    seed: int
+    settings: FederationSettings
     disclosure: Disclosure = field(default_factory=Disclosure)
     covariates: tuple[Covariate, ...] = ()  # that the model reads
-    keep_model: Callable[[Tensors, Metadata], None] | None = None  # given its own final model
+    # Given its final model, and the one with its personal head if it has that.
+    keep_model: Callable[[StoredModel, StoredModel | None], None] | None = None
     # Of a site that surveys and splits its images by itself, as a real one does.
     tallies: Sequence[int] = (0,) * len(TALLIES)
     split_remainders: np.ndarray = field(default_factory=lambda: np.zeros((len(SPLITS), 2)))
+    _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
 
     def answer(self, task: tasks.Task) -> Tensors:
         """The reply that may leave the site. Raises `RefusalError`."""
@@ -70,21 +77,62 @@ class Site:
             return SiteState(self.method.start_site(weights.only(self.learner.roles.shared)))
 
     def predict(self, task: tasks.Test | tasks.Predict, examples: Examples) -> Predictions:
-        self.learner.load(self.own_model(task.weights, task.accepted))
-        model, is_untrained = self.learner.model, not task.accepted
-        return outputs.predict_images(
-            model, task.decision, examples, self.learner.advance, cached=is_untrained
+        weights, decision = self.own_model(task.weights, task.accepted), task.decision
+        is_personal = isinstance(task, tasks.TestPersonal | tasks.PredictPersonal)
+        if is_personal and (own := self._personal_head(weights)):
+            weights, decision = weights | own.tensors, own.decision
+        self.learner.load(weights)
+        model, stored_as = self.learner.model, self._stored_as(task.accepted)
+        return outputs.predict_images(model, decision, examples, self.learner.advance, stored_as)
+
+    def _personal_head(self, weights: Tensors) -> PersonalHead | None:
+        """None for a site that lacks a class to fit it to, which keeps the shared head."""
+        learner, training = self.learner, self.images["train"]
+        if not self._counts("train").all():
+            return None
+        learner.load(weights)
+        key = learner.identity, digest_of_tensors(weights.only([HEAD_WEIGHT]))
+        if key not in self._personal_heads:
+            self._personal_heads[key] = personal_head(
+                learner.model,
+                partial(self._head_inputs, accepted={}),
+                training,
+                [(training, self.images["validation"])],
+                self.settings,
+                self.settings.head_strength,
+            )
+        return self._personal_heads[key]
+
+    def _keep(self, task: tasks.Deliver) -> None:
+        weights, metadata = self.own_model(task.weights, task.accepted), task.metadata
+        personal = None
+        if task.personal_heads and (own := self._personal_head(weights)):
+            role = f"for {self.name} only, whose head is {own.shared_share:.0%} the shared one"
+            personal = weights | own.tensors, metadata.deciding_by(**vars(own.decision), role=role)
+        if self.keep_model:
+            self.keep_model((weights, metadata), personal)
+
+    def _stored_as(self, accepted: tasks.Accepted) -> str | None:
+        """Features are kept while the encoder is the one that other runs start from too."""
+        return self.learner.identity if self.learner.has_frozen_encoder or not accepted else None
+
+    def _head_inputs(
+        self, examples: Examples, accepted: tasks.Accepted
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        learner = self.learner
+        return outputs.head_inputs(
+            learner.model, examples, learner.advance, self._stored_as(accepted)
         )
 
     @cached_property
     def _layouts(self) -> Layouts:
-        return Layouts(self.method, self.learner.roles)
+        return Layouts(self.method, self.learner.roles, compress=self.settings.compress)
 
     @cached_property
     def _has_state(self) -> bool:
         roles = self.learner.roles
         memory, _ = dry_round(self.method, self.learner.read(roles.shared))
-        return bool(memory or roles.kept_at_sites)
+        return bool(memory or roles.kept_at_sites or self.settings.compress)
 
     def _compute(self, task: tasks.Task, examples: Examples) -> Tensors:
         """Computes a reply. examples: the images that `release` lets this reply rest on."""
@@ -113,25 +161,25 @@ class Site:
                 return Tensors.join(averaged=len(examples) * learner.read(learner.roles.averaged))
             case tasks.SumFeatures(weights):
                 learner.load(weights)
-                batches = outputs.head_inputs(learner.model, examples, learner.advance, cached=True)
-                return moments(batches, learner.model.head.in_features)
+                stained = examples.stained(learner.settings.stain)
+                return moments(self._head_inputs(stained, {}), learner.model.head.in_features)
             case tasks.TryHeads(weights, heads, within_sites):
                 learner.load(weights)
                 logits = [np.zeros((len(heads.biases), 0))]
-                batches = outputs.head_inputs(learner.model, examples, learner.advance, cached=True)
-                for _, batch in batches:
-                    logits.append((heads.weights @ batch.T + heads.biases[:, None]).numpy())
+                for _, batch in self._head_inputs(examples, {}):
+                    logits.append(heads.logits(batch).numpy())
                 return self._validation(np.hstack(logits), examples.labels, within_sites)
             case tasks.Train():
                 return self._train(task, examples)
             case tasks.Validate(weights, accepted, within_sites):
                 learner.load(self.own_model(weights, accepted))
-                own_head = outputs.logits(learner.model, examples)[None]
+                stored_as = self._stored_as(accepted)
+                own_head = outputs.logits(learner.model, examples, stored_as=stored_as)[None]
                 return self._validation(own_head, examples.labels, within_sites)
             case tasks.TestSubgroups():
                 return self._subgroup_sums(task, examples)
             case tasks.Test():
-                seed = derive(self.seed, self.images["test"].identity)
+                seed = derive(self.settings.seed, self.images["test"].identity)
                 predictions = self.predict(task, examples)
                 return _from_numpy(**sums.add_up(predictions, task.edges.numpy(), seed))
             case tasks.Predict():
@@ -142,9 +190,8 @@ class Site:
                     predicted=found.predicted,
                     groups=found.groups,
                 )
-            case tasks.Deliver(weights, accepted, metadata):
-                if self.keep_model:
-                    self.keep_model(self.own_model(weights, accepted), metadata)
+            case tasks.Deliver():
+                self._keep(task)
                 return Tensors()
 
     def _train(self, task: tasks.Train, examples: Examples) -> Tensors:
@@ -162,7 +209,7 @@ class Site:
                 learner.parameters(roles.shared),
                 learner.parameters(roles.averaged + roles.personal).values(),
                 learner.steps(examples, stream(self._seed(task.round, "batches"))),
-                method.correction(task.broadcast, state.memory),
+                method.correction(restored(task.broadcast), state.memory),
                 learner.settings,
                 track_gradient=method.wants_mean_gradient,
             )
@@ -178,9 +225,12 @@ class Site:
             )
             next_memory = method.remember(state.memory, work)
             upload = method.upload(work, state.memory, next_memory)
+        upload, lost = (
+            with_feedback(upload, state.lost) if self.settings.compress else (upload, Tensors())
+        )
         if self._has_state:
             keeping = task.accepted.get(self.name, 0), task.still_needed.get(self.name, 0)
-            next_state = SiteState(next_memory, unshared.only(roles.kept_at_sites))
+            next_state = SiteState(next_memory, unshared.only(roles.kept_at_sites), lost)
             StateFolder(self.folder).propose(task.round, next_state, keeping)
         return Tensors.join(
             upload=upload,
@@ -196,7 +246,7 @@ class Site:
             sums.add_up(
                 found.only(places == place),
                 edges,
-                derive(self.seed, examples.identity, task.subgroups, name),
+                derive(self.settings.seed, examples.identity, task.subgroups, name),
             )
             for place, name in enumerate(listed_subgroups(task.subgroups)[1])
         ]
@@ -220,7 +270,7 @@ class Site:
         return too_few(self.images[split], self.disclosure.minimum)
 
     def _seed(self, round: int, purpose: str) -> int:
-        return derive(self.seed, self.images["train"].identity, round, purpose)
+        return derive(self.settings.seed, self.images["train"].identity, round, purpose)
 
 
 def _from_numpy(**arrays: ArrayLike) -> Tensors:

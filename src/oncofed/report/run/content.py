@@ -10,7 +10,17 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import figures_of
-from oncofed.report.run import cohort, covariates, external, folds, methods, subgroups, use, words
+from oncofed.report.run import (
+    cohort,
+    covariates,
+    external,
+    folds,
+    joining,
+    methods,
+    subgroups,
+    use,
+    words,
+)
 from oncofed.report.run.forest import forest
 from oncofed.report.run.tables import NAMES, estimate, tables_of
 from oncofed.runs import folder as files
@@ -32,6 +42,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         "subgroups": subgroups,
         "covariates": covariates,
         "folds": folds,
+        "joining": joining,
         "words": words,
         "estimate": estimate,
         "names": NAMES,
@@ -43,6 +54,8 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     tables |= folds.tables(results) | {"validation": external.table(results, evaluations)}
     if results.covariates:
         tables["covariates"] = covariates.table(results, results.covariates)
+    if results.personal:
+        tables["personal"] = joining.table(results)
     helpers |= {"evaluations": evaluations, "methods": methods.parts_of(results, evaluations)}
     # The report comes last, so that a folder which has it has the rest.
     names = files.MODEL_CARD, files.METHODS, files.CHECKLIST, files.REPORT

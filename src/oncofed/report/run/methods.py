@@ -1,6 +1,7 @@
 """A run's methods in prose, written from its settings. The checklist quotes these parts too."""
 
 from oncofed.base.wording import counted, listed
+from oncofed.models.hub.names import is_published, shown
 from oncofed.report.run import covariates, folds
 from oncofed.report.run.external import Evaluations
 from oncofed.report.run.words import method_title, unit_of
@@ -14,6 +15,7 @@ _WEIGHTS = {
 _POOLINGS = {
     "last": "the pooled output of its last stage",
     "multiscale": "the mean outputs of its last three stages",
+    "tokens": "its pooled outputs (for a transformer, the class token and the mean patch token)",
     "peaks": "the means and maxima of two of its middle stages",
 }
 _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed": ("alpha", "λ")}
@@ -88,9 +90,14 @@ def preparation(results: RunResults) -> list[str]:
 def model(results: RunResults) -> list[str]:
     settings, named = results.settings, covariates.named(results)
     weights = _WEIGHTS.get(settings["weights"], "weights from a file")
+    if is_published(settings["model"]) and settings["weights"] == "imagenet":
+        weights = "its publisher's weights"
     return [
-        f"The network was {settings['model']}, starting from {weights}, with a linear head on "
-        f"{_POOLINGS[settings['pooling']]}.",
+        f"The network was {shown(settings['model'])}, starting from {weights}, with a linear "
+        f"head on {_POOLINGS[settings['pooling']]}.",
+        f"Those were averaged over {views} flipped views of each image."
+        if (views := settings.get("views", 1)) > 1
+        else "",
         named
         and f"The head also read {named}: numbers were standardised over the training images, "
         "categories were one-hot, and a missing value was set to zero and flagged.",
@@ -104,6 +111,8 @@ def training(results: RunResults) -> list[str]:
             "The head was solved in closed form from the sites' sums of features, by "
             "class-balanced ridge regression."
         )
+    if stain := settings.get("stain"):
+        sentences.append(f"Each dye in the training images was varied by up to {stain:.0%}.")
     if not settings["rounds"]:
         return [*sentences, "The network itself was not fine-tuned."]
     method = method_title(settings["method"])
@@ -111,20 +120,23 @@ def training(results: RunResults) -> list[str]:
         method += f" ({option[1]} = {settings[option[0]]:g})"
     patience, frozen = settings["patience"], settings["frozen_stages"]
     sentences += [
-        f"The network was trained by {method} for {'up to ' if patience else ''}"
-        f"{counted(settings['rounds'], 'round')} of "
+        f"The {'head' if frozen == 'all' else 'network'} was trained by {method} for "
+        f"{'up to ' if patience else ''}{counted(settings['rounds'], 'round')} of "
         f"{counted(settings['local_epochs'], 'local epoch')}, "
         f"with {'Adam' if settings['optimizer'] == 'adam' else 'SGD'} at a rate of "
         f"{settings['lr']:.3g}, batches of {settings['batch_size']}, and cross-entropy"
         + (" adjusted for each site's cancer rate." if settings["loss"] == "adjusted" else "."),
-        f"Its first {counted(frozen, 'stage')} stayed frozen." if frozen else "",
+        "The encoder stayed frozen."
+        if frozen == "all"
+        else frozen and f"Its first {counted(frozen, 'stage')} stayed frozen.",
         f"In each round {settings['participation']:.0%} of the sites took part."
         if settings["participation"] < 1
         else "",
         "Each site kept its own BatchNorm layers." if settings["batchnorm"] == "local" else "",
     ]
     names = ("rotation", "flips", "zoom", "contrast")
-    if changes := [name for name in names if settings[name] not in (0, "none")]:
+    changes = [name for name in names if settings.get(name, 0) not in (0, "none")]
+    if changes and frozen != "all":
         sentences.append(f"Training images were augmented by {listed(changes)}.")
     kept = (
         "The round with the best validation AUC" if settings["keep"] == "best" else "The last round"
@@ -148,6 +160,12 @@ def threshold(results: RunResults) -> list[str]:
         else "not calibrated"
     )
     sentences = [f"Probabilities were {calibrated}, and the threshold was {rule}."]
+    if results.personal:
+        sentences.append(
+            "Each site also mixed the shared head with a ridge head fitted to its own training "
+            "images, and chose the mix, the calibration and the threshold on its own validation "
+            "images."
+        )
     if units := results.units:
         kind, _, count = units.pooling.partition("-")
         how = {"mean": "mean", "max": "highest"}.get(kind, f"mean of the {count} highest")

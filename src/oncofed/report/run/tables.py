@@ -6,7 +6,7 @@ from oncofed.data.account import DealtSite
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import Scored
 from oncofed.report.table import Estimate, Table
-from oncofed.runs.results.model import Baseline, Baselines, OfOneModel, RunResults
+from oncofed.runs.results.model import Baselines, Gain, OfOneModel, RunResults
 
 WITH_INTERVALS = ", with 95% intervals."
 # In the order of scores.csv, where released rows keep their places.
@@ -48,7 +48,7 @@ def estimate(scored: Scored, name: str) -> Estimate:
     return Estimate(scored.test[name], scored.intervals[name])
 
 
-def gain(baseline: Baseline, name: str) -> Estimate:
+def gain(baseline: Gain, name: str) -> Estimate:
     return Estimate(baseline.gain[name], baseline.gain_intervals[name], signed=True)
 
 

@@ -2,11 +2,12 @@
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
-from oncofed.report.run.tables import estimate, gain
+from oncofed.models.hub.names import shown
+from oncofed.report.run.tables import estimate
 from oncofed.report.table import Estimate
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
-from oncofed.runs.results.model import Baselines, OfOneModel, RunResults, UnitScores
+from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
 
 _FEW = 30  # images of a class
 
@@ -82,8 +83,9 @@ def _percent(share: float) -> str:
 
 def what_was_done(results: OfOneModel) -> str:
     settings, sites = results.settings, counted(len(results.sites), "site")
+    model = shown(settings["model"])
     if results.kind == "evaluate":
-        return f"A trained {settings['model']}, evaluated at {sites}"
+        return f"A trained {model}, evaluated at {sites}"
     rounds = results.last_round.round
     how = (
         f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
@@ -93,7 +95,7 @@ def what_was_done(results: OfOneModel) -> str:
         if results.folds
         else ""
     )
-    return f"{settings['model']} · {sites} · {how} · {settings['recipe']} recipe{folds}"
+    return f"{model} · {sites} · {how} · {settings['recipe']} recipe{folds}"
 
 
 def what_was_kept(results: RunResults) -> str:
@@ -162,24 +164,6 @@ def site_check(results: OfOneModel) -> str:
         if within is None
         else f"Between images of the same site, where that is no help, the model's is {within:.3f}."
     )
-
-
-def worth_joining(baselines: Baselines) -> str:
-    alone, pooled = baselines.alone, baselines.pooled
-    signs = {site: gain(baseline, "auc").sign for site, baseline in alone.items()}
-    sentences = [
-        f"By AUC, joining clearly {verb} {some_of(sites)}."
-        for sign, verb in ((1, "helped"), (-1, "hurt"))
-        if (sites := [site for site in signs if signs[site] == sign])
-    ]
-    if unclear := sum(not sign for sign in signs.values()):
-        sentences.append(f"At {counted(unclear, 'site')} the test shows no clear difference.")
-    if (gap := gain(pooled, "auc")).value is not None:
-        sentences.append(
-            f"Pooling all images in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
-            f"the federation differs from that by {gap.number()} ({gap.range()})."
-        )
-    return " ".join(sentences)
 
 
 def unit_of(units: UnitScores) -> str:

@@ -101,11 +101,15 @@ class LastRound(Scored):
     round: int
 
 
-class Baseline(Scored):
-    """A model trained without federation. A gain is the federation's score less this one's."""
+class Gain(Record):
+    """One model's scores less another's, with paired intervals."""
 
     gain: ScoreValues
     gain_intervals: Intervals
+
+
+class Baseline(Gain, Scored):
+    """A model trained without federation. A gain is the federation's score less this one's."""
 
 
 class PooledBaseline(Baseline):
@@ -119,6 +123,24 @@ class Baselines(Record):
 
     alone: dict[str, Baseline]
     pooled: PooledBaseline
+
+
+class PersonalScores(Scored):
+    """One site's test images, under its personal head."""
+
+    over_shared: Gain | None = None
+    over_alone: Gain | None = None
+
+
+class MeanOfSites(Record):
+    """The mean of the sites' own AUCs, over those with both classes and every kind of model."""
+
+    sites: list[str]
+    shared: Measured
+    personal: Measured
+    over_shared: Measured
+    alone: Measured | None = None
+    over_alone: Measured | None = None
 
 
 class WithinSites(Record):
@@ -163,6 +185,8 @@ class RunResults(ModelResults):
     averaged_model: Scored | None = Field(description="Under FedBN, the model for new sites.")
     baselines: Baselines | None
     inflated: Scored | None = Field(description="Also on training images, to repeat a study.")
+    personal: dict[str, PersonalScores] = Field({}, description="By site.")
+    mean_of_sites: MeanOfSites | None = Field(None, description="Beside `personal`.")
     covariates: WithoutEach | None = None
     folds: list[Fold] = Field(
         [], description="With any, the scores are theirs, and the rounds are the final model's."

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from oncofed.metrics.intervals import differences, intervals, scored
-from oncofed.metrics.records import Interval, Intervals, Measured, ScoreValues
-from oncofed.metrics.scores import Predictions, as_number, score, within_sites
+from oncofed.metrics.intervals import Scorer, differences, intervals, scored
+from oncofed.metrics.records import Intervals, Measured, ScoreValues
+from oncofed.metrics.scores import Predictions, as_number, mean_of_sites, score, within_sites
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results.model import (
     Baseline,
     Baselines,
+    Gain,
+    MeanOfSites,
+    PersonalScores,
     PooledBaseline,
     Seen,
     WithinSites,
@@ -20,7 +23,7 @@ from oncofed.runs.results.model import (
 
 # Each names a file of predictions, too.
 ALONE, POOLED, SEEN, AVERAGED = "alone", "pooled", "seen", "averaged"
-IMAGE_ALONE, COVARIATES_ALONE = "image-alone", "covariates-alone"
+PERSONAL, IMAGE_ALONE, COVARIATES_ALONE = "personal", "image-alone", "covariates-alone"
 
 
 def beside_others(
@@ -48,6 +51,11 @@ def beside_others(
     if SEEN in theirs:
         within = _within_sites(ours, theirs[SEEN], seed)
         found["seen"] = Seen(**overall_and_by_site(SEEN).given, within_sites=within)
+    if PERSONAL in theirs:
+        rivals = {"shared": theirs.get(SEEN, ours)} | {
+            n: theirs[n] for n in theirs.keys() & {ALONE}
+        }
+        found |= _personal(theirs[PERSONAL], rivals, sites, seed)
     if IMAGE_ALONE in theirs:
         found["covariates"] = WithoutEach(
             image_alone=compared(ours, theirs[IMAGE_ALONE], seed),
@@ -57,26 +65,57 @@ def beside_others(
 
 
 def compared(ours: Predictions, theirs: Predictions, seed: int) -> Baseline:
+    return Baseline(**scored(theirs, seed).given, **_gain(ours, theirs, seed).given)
+
+
+def _gain(ours: Predictions, theirs: Predictions, seed: int) -> Gain:
     baseline = score(theirs)
     gains = {name: as_number(value - baseline[name]) for name, value in score(ours).items()}
-    return Baseline(
-        **scored(theirs, seed).given,
-        gain=ScoreValues(**gains),
-        gain_intervals=Intervals(**differences(ours, theirs, seed)),
-    )
+    ends = differences(ours, theirs, seed)
+    return Gain(gain=ScoreValues(**gains), gain_intervals=Intervals(**ends))
+
+
+def _personal(
+    own: Predictions, rivals: Mapping[str, Predictions], sites: Sequence[str], seed: int
+) -> dict[str, Any]:
+    """rivals: the shared head's predictions, and perhaps those of each site alone."""
+    by_site, compared = {}, []
+    for site in sites:
+        if len((here := own.at(site)).labels):
+            paired = {n: p.at(site) for n, p in rivals.items()}
+            paired = {n: p for n, p in paired.items() if len(p.labels) == len(here.labels)}
+            gains = {f"over_{name}": _gain(here, other, seed) for name, other in paired.items()}
+            by_site[site] = PersonalScores(**scored(here, seed).given, **gains)
+            if len(paired) == len(rivals) and by_site[site].test.auc is not None:
+                compared.append(site)
+    if not compared:
+        return {"personal": by_site}
+    own = own.only(np.isin(own.sites, compared))
+    means = {"personal": _auc(mean_of_sites, own, seed)}
+    for name, other in rivals.items():
+        other = other.only(np.isin(other.sites, compared))
+        means[name] = _auc(mean_of_sites, other, seed)
+        means[f"over_{name}"] = _change(mean_of_sites, own, other, seed)
+    return {"personal": by_site, "mean_of_sites": MeanOfSites(sites=compared, **means)}
 
 
 def _within_sites(unseen: Predictions, seen: Predictions, seed: int) -> WithinSites:
     """A left-out site's model is calibrated to the other sites' cancer rate. That lowers the
     probabilities where cancer is common and raises them where it is rare, so the pooled AUC falls
     even if every site's own holds."""
-    old, new = (within_sites(own, np.ones(len(own.labels)))["auc"] for own in (seen, unseen))
-
-    def measured(value: np.ndarray, ends: dict[str, Interval]) -> Measured:
-        return Measured(value=as_number(value), interval=ends["auc"])
-
     return WithinSites(
-        seen=measured(old, intervals(seen, seed, within_sites)),
-        unseen=measured(new, intervals(unseen, seed, within_sites)),
-        change=measured(new - old, differences(unseen, seen, seed, within_sites)),
+        seen=_auc(within_sites, seen, seed),
+        unseen=_auc(within_sites, unseen, seed),
+        change=_change(within_sites, unseen, seen, seed),
     )
+
+
+def _auc(scorer: Scorer, found: Predictions, seed: int) -> Measured:
+    value = scorer(found, np.ones(len(found.labels)))["auc"]
+    return Measured(value=as_number(value), interval=intervals(found, seed, scorer)["auc"])
+
+
+def _change(scorer: Scorer, new: Predictions, old: Predictions, seed: int) -> Measured:
+    after, before = (scorer(found, np.ones(len(found.labels)))["auc"] for found in (new, old))
+    ends = differences(new, old, seed, scorer)["auc"]
+    return Measured(value=as_number(after - before), interval=ends)

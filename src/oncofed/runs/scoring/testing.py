@@ -22,9 +22,11 @@ from oncofed.metrics.heterogeneity import heterogeneity_of_sums
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions, concatenate
-from oncofed.runs.results.model import SiteScores, TestSummary
+from oncofed.runs.results.model import PersonalScores, SiteScores, TestSummary
 from oncofed.runs.scoring.analyses import of_subgroups
 from oncofed.runs.scoring.summary import checked_summary, summary_of_predictions
+
+_NO_EDGES = torch.zeros(0).long()
 
 
 class Tester(Protocol):
@@ -69,14 +71,15 @@ class FromPredictions:
     ) -> None:
         self._aggregator, self._roster, self._seed = aggregator, roster, seed
         self._working = working  # shows progress
-        self._known: dict[tuple[int, bool], Predictions] = {}
+        self._known: dict[tuple[int, bool, bool], Predictions] = {}
         self.failures: dict[str, Failure] = {}
 
-    def predictions(self, model: Snapshot) -> Predictions:
+    def predictions(self, model: Snapshot, *, personal: bool = False) -> Predictions:
         """Rows come site by site, in the order of each one's `Examples`."""
-        key = model.round, bool(model.accepted)
+        key = model.round, bool(model.accepted), personal
         if key not in self._known:
-            task, parts = tasks.Predict(model.weights, model.accepted, model.decision), []
+            kind = tasks.PredictPersonal if personal else tasks.Predict
+            task, parts = kind(model.weights, model.accepted, model.decision), []
             images = sum(int(member.counts_in("test").sum()) for member in self._roster.values())
             with self._working("testing", images):
                 replies = list(self._aggregator.singles(task, list(self._roster)))
@@ -129,6 +132,19 @@ class FromSums:
         summary = checked_summary(sums.scored(total), sites, binned)
         return summary.model_copy(update={"histogram": sums.occupied(total)})
 
+    def personal(self, model: Snapshot) -> dict[str, PersonalScores]:
+        """Each site's scores under its personal head. Sums cannot be paired, so it has no gains."""
+        found = {}
+        for site in self._sites:  # each with bins of its own, as its probabilities are
+            task = tasks.TestPersonal(model.weights, model.accepted, model.decision, _NO_EDGES)
+            if (summed := self._aggregator.total(task, [site])).sites:
+                edges = torch.from_numpy(sums.edges_for(_as_arrays(summed.sums)))
+                summed = self._aggregator.total(replace(task, edges=edges), [site])
+            self.failures |= summed.failures
+            if summed.sites:
+                found[site] = PersonalScores(**sums.scored(_as_arrays(summed.sums)).given)
+        return found
+
     def subgroups(self, model: Snapshot, asked: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         """The results' fields on subgroups, and warnings of what they lack."""
         task, parts, warnings = self._task(model), {}, []
@@ -152,7 +168,7 @@ class FromSums:
 
     def _task(self, model: Snapshot) -> tasks.Test:
         """A first pass finds where the scores lie, so that the second can resample few bins."""
-        task = tasks.Test(model.weights, model.accepted, model.decision, torch.zeros(0).long())
+        task = tasks.Test(model.weights, model.accepted, model.decision, _NO_EDGES)
         edges = sums.edges_for(self._sums_in(self._aggregator.total(task, self._sites)))
         return replace(task, edges=torch.from_numpy(edges))
 

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.fedavg import FedAvg
-from oncofed.algorithms.ridge import Balance, Ridge, moments
+from oncofed.algorithms.ridge import STRENGTHS, Balance, Ridge, moments
 from oncofed.data.examples import Examples
-from oncofed.federation.coordinator.first_head import STRENGTHS
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.metrics.decision import decide
 from oncofed.metrics.histogram import histogram
@@ -57,9 +56,11 @@ def _as_one_site(
     federation: "Simulation", title: str, sites: list[str], place: str, tested: list[str]
 ) -> Tested:
     """Trains some sites' images as one site, and predicts the test images of `tested`."""
+    partition = federation.partition
     alone = replace(
         federation,
         title=title,
+        partition=replace(partition, study=partition.study.model_copy(update={"compress": False})),
         members={title: sites},
         method=FedAvg(),
         checkpoints=federation.checkpoints / place,

@@ -28,7 +28,7 @@ from oncofed.federation.site.work import Site
 from oncofed.federation.transport import InProcess
 from oncofed.metrics.intervals import scored
 from oncofed.models.classifier import Classifier
-from oncofed.models.file import Metadata, write_model
+from oncofed.models.file import StoredModel, write_model
 from oncofed.privacy.withholding import trains
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation
@@ -38,7 +38,7 @@ from oncofed.runs.partition import Partition
 from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results.model import Case, RunResults
-from oncofed.runs.scoring.others import AVERAGED, beside_others
+from oncofed.runs.scoring.others import AVERAGED, PERSONAL, beside_others
 from oncofed.runs.scoring.summary import per_patient
 from oncofed.runs.scoring.testing import FromPredictions, Tests, tests_by
 from oncofed.runs.scoring.units import as_units, unit_threshold
@@ -79,14 +79,14 @@ class Simulation(Federation):
                 self.learner,
                 self.method,
                 self.checkpoints / f"site-{self.numbers.get(name, 0)}",
-                study.seed,
+                study,
                 disclosure,
                 self.model.covariates.columns,
                 keep_model=partial(self._write_site_model, name),
             )
             for name, own in images.items()
         }
-        layouts = Layouts(self.method, self.roles)
+        layouts = Layouts(self.method, self.roles, compress=study.compress)
         self.aggregator = Aggregator(InProcess(self.sites.values()), layouts)
 
     def enrol(self) -> Roster:
@@ -103,6 +103,8 @@ class Simulation(Federation):
         if has_site_models:
             averaged = tester.predictions(replace(kept, accepted={}))
             self.outcomes.others[AVERAGED] = Tested(images, averaged)
+        if self.study.personal_heads:
+            self.outcomes.others[PERSONAL] = Tested(images, tester.predictions(kept, personal=True))
         if self.study.baselines:
             self.outcomes.others |= baselines(self)
         if self.partition.covariates:
@@ -174,11 +176,14 @@ class Simulation(Federation):
         task = tasks.Predict(model.weights, model.accepted, model.decision)
         return Tested(examples.images, self.sites[site].predict(task, examples))
 
-    def _write_site_model(self, site: str, weights: Tensors, metadata: Metadata) -> None:
+    def _write_site_model(
+        self, site: str, model: StoredModel, personal: StoredModel | None
+    ) -> None:
         """Keeps a delivered model in the run folder, if it differs from the global one."""
-        if self.roles.has_site_models and site in self.numbers:
-            name = f"{files.SITE_MODELS}/{self.numbers[site]}-{safe_name(site)}.safetensors"
-            role = self._site_models[name] = f"for {site} only"
+        if personal or (self.roles.has_site_models and site in self.numbers):
+            weights, metadata = personal or model
+            name = f"{files.SITE_MODELS}/{self.numbers.get(site, 0)}-{safe_name(site)}.safetensors"
+            role = self._site_models[name] = metadata.role if personal else f"for {site} only"
             path = self.checkpoints.parent / name
             write_model(path, weights, metadata.model_copy(update={"role": role}))
 

@@ -17,6 +17,7 @@ from oncofed.training.probes import Pace, measure_pace
 _SETS_THE_PACE = {
     "model",
     "pooling",
+    "views",
     "image_size",
     "batch_size",
     "batchnorm",
@@ -36,6 +37,8 @@ def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bo
         passes += 1
     trained = rounds * passes * study.participation * images["train"]
     scored = rounds * images["validation"] + images["test"] + len(partition.leaky)
+    if study.frozen_stages == "all":  # each image passes once, for all rounds and models
+        return (len(partition.images) + len(partition.leaky)) * pace.scoring * from_start
     if from_start and study.head == "closed-form":
         scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
     models = 1 + 2 * study.baselines + bool(study.covariate)

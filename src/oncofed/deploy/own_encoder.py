@@ -1,0 +1,30 @@
+"""A site's own copy of a published encoder, whose licence may bar passing it on."""
+
+from collections.abc import Sequence
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensor_file import digest_of_tensors
+from oncofed.deploy.parcels import Parcel, frozen_names
+from oncofed.federation.failures import Code, RefusalError
+from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.names import weights_of
+from oncofed.models.roles import roles_of
+from oncofed.runs.learner import model_for
+from oncofed.study.schema import Study
+
+
+def own_parcel(folders: Sequence[str], study: Study, blueprint: Blueprint, digest: str) -> Parcel:
+    """The frozen tensors, from whichever folder gives those that the coordinator has."""
+    causes = []
+    for folder in folders:
+        own = study.model_copy(update={"model": folder, "weights": "imagenet"})
+        try:
+            model = model_for(own, blueprint=blueprint)
+        except OncofedError as error:
+            causes.append(str(error))
+            continue
+        names = frozen_names(roles_of(model, study.batchnorm), is_published=True)
+        if digest_of_tensors(tensors := weights_of(model).only(names)) == digest:
+            return Parcel(digest, tensors)
+        causes.append(f"{folder} holds other weights than the study's {study.model!a:.100}.")
+    raise RefusalError(Code.ENCODER) from ValueError(" ".join(causes))

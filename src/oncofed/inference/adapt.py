@@ -1,0 +1,112 @@
+"""Gives a hospital that never joined a personal head, from a few labelled images of its own."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import write_csv
+from oncofed.base.formats import Record
+from oncofed.base.progress import bar, unwatched
+from oncofed.base.wording import counted
+from oncofed.data.account import survey_warnings
+from oncofed.data.appearance import appearance_of
+from oncofed.data.covariates import with_covariates
+from oncofed.data.examples import Examples
+from oncofed.data.images.cache import Cache
+from oncofed.inference.evaluate import survey_for_model
+from oncofed.inference.model import LoadedModel
+from oncofed.inference.overlap import overlap_with_training
+from oncofed.models.file import write_model
+from oncofed.models.names import weights_of
+from oncofed.runs import folder as files
+from oncofed.study.schema import Adaptation
+from oncofed.training import features
+from oncofed.training.hardware import using
+from oncofed.training.learner import place
+from oncofed.training.outputs import head_inputs
+from oncofed.training.personal import personal_head
+
+_FOLDS, _FEWEST_PATIENTS = 5, 3
+log = logging.getLogger(__name__)
+
+
+class Adapted(Record):
+    model: str
+    images: int
+    cancers: int
+    shared_share: float
+    threshold: float
+    warnings: list[str]
+
+
+def adapt(
+    loaded: LoadedModel, data: Sequence[Path], settings: Adaptation, folder: files.RunFolder
+) -> Adapted:
+    """Every image fits the head, so none is left to score it."""
+    if not data:
+        raise OncofedError("No DATA was given. Name a folder or a label table.")
+    if folder.mark("adapt") and (folder / files.MODEL).exists():
+        raise OncofedError(f"{folder.path} already holds an adapted model. Choose another --out.")
+    metadata, found = loaded.metadata, survey_for_model(loaded, data)
+    images, warnings = with_covariates(found.images, metadata.covariates)
+    examples = Examples(images, {}, Cache(), loaded.view, seed=0)
+    trials = [(examples.only(~held), examples.only(held)) for held in _folds_of(examples, data)]
+    if overlap_with_training(found.images, loaded)[0]:
+        warnings.append(
+            "Some of these images trained the model, so they flatter its head and bias the new "
+            "threshold. A site that took part has --personal-heads instead."
+        )
+    weights = weights_of(loaded.classifier).map(lambda tensor: tensor.clone())
+    with using(settings) as device:
+        model = place(loaded.classifier, device, fast_layers=settings.fast_layers)
+        stored_as = features.identity(model)
+        with bar("Adapting", len(examples)) as advance:
+            features.of_examples(model, examples, range(len(examples)), stored_as, advance)
+        head = personal_head(
+            model,
+            lambda own: head_inputs(model, own, unwatched, stored_as),
+            examples,
+            trials,
+            settings,
+            strength=None,
+        )
+    role = f"adapted to {data[0].name} only, whose head is {head.shared_share:.0%} the shared one"
+    metadata = metadata.deciding_by(**vars(head.decision), role=role)
+    # Its threshold suits these images and no others, so only they are what it knows.
+    metadata = metadata.model_copy(update={"appearances": [appearance_of(examples)]})
+    with folder.locked():
+        folder.set_mark("adapt", seen=sorted({image.info.picture for image in images}))
+        rows = [(str(image.path), "train", image.label) for image in images]
+        write_csv(folder / files.SPLITS, ("path", "split", "label"), rows)
+        write_model(folder / files.MODEL, weights | head.tensors, metadata)
+    warnings += survey_warnings(found)
+    for warning in warnings:
+        log.warning(warning)
+    return Adapted(
+        model=str(folder / files.MODEL),
+        images=len(examples),
+        cancers=int(examples.labels.sum()),
+        shared_share=head.shared_share,
+        threshold=head.decision.threshold,
+        warnings=warnings,
+    )
+
+
+def _folds_of(examples: Examples, data: Sequence[Path]) -> list[np.ndarray]:
+    """Masks of whole patients. Each class is dealt out in turn, so no fold takes all of one."""
+    kinds = {
+        group: frozenset(examples.labels[examples.groups == group].tolist())
+        for group in dict.fromkeys(examples.groups)
+    }
+    for label, name in enumerate(("without", "with")):
+        if (count := sum(label in kind for kind in kinds.values())) < _FEWEST_PATIENTS:
+            raise OncofedError(
+                f"{data[0]} has {counted(count, 'patient')} {name} cancer, counting copies as one. "
+                f"Adapting needs at least {_FEWEST_PATIENTS} of each class, and ten do better."
+            )
+    in_turn = sorted(kinds, key=lambda group: np.mean(list(kinds[group])))
+    folds = (np.isin(examples.groups, in_turn[first::_FOLDS]) for first in range(_FOLDS))
+    return [held for held in folds if held.any()]

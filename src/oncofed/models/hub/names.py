@@ -1,0 +1,56 @@
+"""Tells the three kinds of `--model` apart: one of timm's, a name on the Hub, and a folder."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from oncofed.base.files import absolute
+from oncofed.base.settings import lower_case
+
+CONFIG = "config.json"
+_PREFIX = re.compile("^hf[-_]hub:", re.IGNORECASE)
+_ON_THE_HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", re.ASCII)
+
+
+def model_name(given: Any, beside: Path = Path()) -> Any:
+    """A folder as its whole path, a name on the Hub as it is, and timm's in lower case."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    text = str(given).strip()
+    if re.match(r"[\w-]{2,}:", text):  # a prefix, and no drive's letter
+        return _PREFIX.sub("hf-hub:", text)
+    path = beside / Path(text).expanduser()
+    is_there = bool(text) and len(text) < 250 and (path / CONFIG).is_file()
+    if hub_name(text) and not is_there:
+        return text
+    if re.search(r"[/\\]", text) or (is_there and not _is_timms(lower_case(text))):
+        return str(absolute(path))
+    return lower_case(text)
+
+
+def _is_timms(name: str) -> bool:
+    import timm  # slow, so only when a folder has the same name
+
+    return timm.is_model(name) or name in ("alexnet", "squeezenet1_1", "mobilenet_v2")
+
+
+def is_folder(model: str) -> bool:
+    """model: as `model_name` spells it, here and below."""
+    return Path(model).is_absolute()
+
+
+def hub_name(model: str) -> str | None:
+    """OWNER/NAME, with any @REVISION."""
+    name = _PREFIX.sub("", model)
+    return name if _ON_THE_HUB.fullmatch(name) else None
+
+
+def is_published(model: str) -> bool:
+    """Whether a config.json describes it, on the Hub or in a folder."""
+    return is_folder(model) or bool(hub_name(model))
+
+
+def shown(model: str) -> str:
+    """Its name for other machines, which have no use for this one's paths."""
+    return Path(model).name if is_folder(model) else model

@@ -1,0 +1,127 @@
+"""Makes a blueprint from a published encoder's files, and loads its weights."""
+
+import inspect
+import logging
+import tomllib
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, get_args
+
+import timm
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import listed, some_of
+from oncofed.models.hub import source, transformers_format
+from oncofed.models.hub.blueprint import Argument, Blueprint
+from oncofed.models.hub.names import CONFIG, is_folder
+
+# Arguments of timm's that we set ourselves, or that leave the features as they are.
+_OURS = {"img_size", "dynamic_img_size", "dynamic_img_pad", "strict_img_size", "num_classes"}
+_OURS |= {"in_chans", "drop_rate", "drop_path_rate"}
+_HEADS = ("fc.", "classifier.", "head.", "head_dist.")
+log = logging.getLogger(__name__)
+
+
+def blueprint_of(model: str) -> Blueprint:
+    source.check_there(model)
+    config, known = source.read_config(model) or {}, _known(model)
+    try:
+        if config.get("auto_map"):
+            raise ValueError("it needs code of its own, which oncofed never runs")
+        if "architecture" in config:
+            fields = _of_timm(config)
+        else:
+            fields = _of_transformers(model, config, is_normalised="mean" in known)
+        fields |= known | {"arguments": fields["arguments"] | known.get("arguments", {})}
+        return Blueprint(**fields | {"licence": source.licence_on_card(model) or fields["licence"]})
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = str(error) if type(error) is ValueError else f"its {CONFIG} is not complete"
+        raise OncofedError(
+            f'--model "{model}" cannot be used: {cause}. Choose another, or a copy in timm\'s '
+            "format, as under timm/ on the Hub."
+        ) from error
+
+
+def load_published(backbone: Any, model: str) -> None:
+    """Loads every tensor, or refuses."""
+    stored, own = source.read_weights(model), Tensors(backbone.state_dict())
+    try:
+        if "architecture" not in (source.read_config(model) or {}):
+            stored = transformers_format.as_timms(stored, backbone)
+        # timm's own step, which fits tables of positions to the size of image.
+        elif fitted := getattr(inspect.getmodule(type(backbone)), "checkpoint_filter_fn", None):
+            stored = Tensors(fitted(dict(stored), backbone))
+    except (KeyError, RuntimeError, AssertionError, AttributeError) as error:
+        raise _unfit(model, ["their positions or their attention"]) from error
+    unfit = [
+        n for n, t in own.items() if t.ndim and (n not in stored or stored[n].shape != t.shape)
+    ]
+    unfit += [name for name in stored if name not in own and not name.startswith(_HEADS)]
+    if unfit:
+        raise _unfit(model, unfit)
+    if not stored.is_finite():
+        raise OncofedError(f'--model "{model}" holds weights that are not finite. Use another.')
+    backbone.load_state_dict({name: stored[name] for name in own if name in stored}, strict=False)
+
+
+def _unfit(model: str, names: list[str]) -> OncofedError:
+    return OncofedError(
+        f'The weights of --model "{model}" do not fit its {CONFIG}: they differ in '
+        f"{some_of(names, 3)}. Give its folder the model's own name, such as UNI2-h, or add the "
+        f'arguments on its card to "model_args" in {CONFIG}.'
+    )
+
+
+def _of_timm(config: dict[str, Any]) -> dict[str, Any]:
+    if not timm.is_model(architecture := config["architecture"]):
+        raise ValueError(f"this timm has no {architecture!a:.80}")
+    given = {"global_pool": config.get("global_pool")} | (config.get("model_args") or {})
+    arguments = {k: v for k, v in given.items() if k not in _OURS and v not in (None, "")}
+    if unknown := sorted(arguments.keys() - set(get_args(Argument))):
+        raise ValueError(f"oncofed does not pass on its {some_of(unknown, 3)}")
+    trained = config.get("pretrained_cfg", config)
+    return {
+        "architecture": architecture,
+        "arguments": arguments,
+        "mean": trained["mean"],
+        "std": trained["std"],
+        "licence": trained.get("license"),
+    }
+
+
+def _of_transformers(model: str, config: dict[str, Any], *, is_normalised: bool) -> dict[str, Any]:
+    if (kind := config["model_type"]) not in transformers_format.TYPES:
+        read = listed(transformers_format.TYPES)
+        raise ValueError(f"it is a {kind!a:.80}, and of transformers' models oncofed reads {read}")
+    usual = ((0.5,) * 3,) * 2 if kind == "vit" else (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+    if (steps := source.read_config(model, source.PREPROCESSING)) is None and not is_normalised:
+        _warn_once(
+            f"{model} has no {source.PREPROCESSING}, so pixels are scaled as usual for {kind}."
+        )
+    steps = steps or {}
+    if steps.get("do_normalize") is False:
+        steps = {"image_mean": 0, "image_std": 1}
+    mean, std = (
+        values if isinstance(values, list | tuple) else [values] * 3
+        for values in (steps.get("image_mean", usual[0]), steps.get("image_std", usual[1]))
+    )
+    return transformers_format.layers_of(config) | {"mean": mean, "std": std, "licence": None}
+
+
+def _known(model: str) -> dict[str, Any]:
+    table = tomllib.loads((files("oncofed.models.hub") / "known.toml").read_text("utf-8"))
+    if not is_folder(model):
+        return table.get(model.lower().removeprefix("hf-hub:").partition("@")[0], {})
+    folders = [part.lower() for part in Path(model).parts]
+    for name, known in table.items():  # the second is a folder of the Hub's own cache
+        if name.endswith(f"/{folders[-1]}") or f"models--{name.replace('/', '--')}" in folders:
+            return known
+    return {}
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    log.warning(warning)

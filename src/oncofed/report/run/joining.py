@@ -1,0 +1,91 @@
+"""A report's part on what each site gains: alone, with the shared head, and with its own."""
+
+from oncofed.base.wording import counted, some_of
+from oncofed.metrics.records import Measured, Scored
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
+from oncofed.report.table import Estimate, Table
+from oncofed.runs.results.model import Baselines, Gain, RunResults
+
+_NONE = Estimate(None, None)
+
+
+def table(results: RunResults) -> Table:
+    alone = results.baselines.alone if results.baselines else {}
+    shared = results.seen.sites if results.seen else results.sites
+    rows = [
+        [
+            site,
+            NAMES[name],
+            _score(alone.get(site), name),
+            _score(shared.get(site), name),
+            estimate(own, name),
+            _gain(own.over_shared, name),
+            _gain(own.over_alone, name),
+        ]
+        for site, own in results.personal.items()
+        for name in ("auc", "balanced_accuracy")
+    ]
+    if (mean := results.mean_of_sites) and len(mean.sites) > 1:
+        scores = map(_measured, (mean.alone, mean.shared, mean.personal))
+        gains = (_measured(own, signed=True) for own in (mean.over_shared, mean.over_alone))
+        rows.append([f"Mean of {len(mean.sites)} sites", NAMES["auc"], *scores, *gains])
+    header = ["Site", "Score", "Alone", "Shared", "Personal", "Over shared", "Over alone"]
+    kept = [at for at in range(len(header)) if any(row[at] is not _NONE for row in rows)]
+    return Table(
+        [header[at] for at in kept],
+        [[row[at] for at in kept] for row in rows],
+        f"Each site's personal head, and its gains{WITH_INTERVALS}",
+    )
+
+
+def findings(results: RunResults) -> str:
+    """For whom joining paid, with the best model that it gives a site."""
+    sentences = []
+    if gains := {site: own.over_alone for site, own in results.personal.items() if own.over_alone}:
+        sentences += _for_whom("With personal heads, joining", gains)
+        if (mean := results.mean_of_sites) and len(mean.sites) > 1:
+            sentences.append(
+                f"The mean of the sites' AUCs is {_measured(mean.personal).number()}, against "
+                f"{_measured(mean.alone).number()} alone: a gain of "
+                f"{_measured(mean.over_alone, signed=True).text()}."
+            )
+    if baselines := results.baselines:
+        sentences += _for_whom("With the shared model, joining", dict(baselines.alone))
+        sentences += _against_pooling(baselines)
+    elif results.kind == "train":
+        sentences.append("Add --baselines to set these against each site's training alone.")
+    return " ".join(sentences)
+
+
+def _for_whom(what: str, gains: dict[str, Gain]) -> list[str]:
+    signs = {site: gain(own, "auc").sign for site, own in gains.items()}
+    parts = [
+        f"clearly {verb} the AUC of {some_of(sites)}"
+        for sign, verb in ((1, "raised"), (-1, "lowered"))
+        if (sites := [site for site in signs if signs[site] == sign])
+    ]
+    if unclear := sum(not sign for sign in signs.values()):
+        where = counted(unclear, "site") if parts else "any site"
+        parts.append(f"made no clear difference to the AUC of {where}")
+    return [f"{what} {', and '.join(parts)}."] if parts else []
+
+
+def _against_pooling(baselines: Baselines) -> list[str]:
+    if (gap := gain(pooled := baselines.pooled, "auc")).value is None:
+        return []
+    return [
+        f"Pooling all images in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
+        f"the federation differs from that by {gap.number()} ({gap.range()})."
+    ]
+
+
+def _score(scored: Scored | None, name: str) -> Estimate:
+    return estimate(scored, name) if scored else _NONE
+
+
+def _gain(own: Gain | None, name: str) -> Estimate:
+    return gain(own, name) if own else _NONE
+
+
+def _measured(own: Measured | None, *, signed: bool = False) -> Estimate:
+    return Estimate(own.value, own.interval, signed) if own else _NONE
