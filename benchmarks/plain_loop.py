@@ -1,6 +1,7 @@
 """Trains a finished run's sites again by FedAvg, in a plain PyTorch loop, as a second opinion.
 
     python benchmarks/plain_loop.py RUN [--rounds N] [--local-epochs N]
+    python benchmarks/plain_loop.py TUNED --trial-on 2 --lr X --batch-size N --local-epochs N
 
 It takes the run's split, prepared pixels and settings, and nothing else of oncofed's: the model,
 its new last layer, the augmentation, the optimiser and the scores come straight from timm,
@@ -9,6 +10,7 @@ torchvision, PyTorch and scikit-learn. It is for runs of the paper recipe. See d
 
 import argparse
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +20,10 @@ from sklearn import metrics
 from torchvision.transforms import v2
 
 from oncofed.base.process import set_up_process
+from oncofed.experiments.tune.trials import alone
 from oncofed.runs.partition import partition, survey_for
-from oncofed.study.given import load_study
+from oncofed.study.given import given_in
+from oncofed.study.grids import Tuning
 
 
 def tensors_of(examples):
@@ -85,14 +89,22 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("run", type=Path)
-    for name in ("--rounds", "--local-epochs", "--threads"):
+    parser.add_argument("--trial-on", type=int, help="train as a search does, on this DATA alone")
+    parser.add_argument("--lr", type=float)
+    for name in ("--rounds", "--local-epochs", "--batch-size", "--threads"):
         parser.add_argument(name, type=int)
     flags = vars(parser.parse_args())
-    study = load_study(flags.pop("run") / "study.toml", flags)
+    source = flags.pop("trial_on")
+    given = given_in(flags.pop("run") / "study.toml", flags).without(Tuning.model_fields)
+    if source:
+        given = given.without(["sites", "label_skew", "size_skew"]).overridden({"rounds": 1})
+    study = given.study()
     set_up_process()
     torch.set_num_threads(study.reading_threads)
     torch.manual_seed(study.seed)
     dealt, random = partition(study, survey_for(study)), np.random.default_rng(study.seed)
+    if source:
+        dealt = replace(alone(dealt, source - 1), leaky=[])
     sites = [own for site in dealt.sites if len(own := dealt.examples([site], "train"))]
     shares = np.array(list(map(len, sites))) / sum(map(len, sites))
     scored = {name: dealt.examples(list(dealt.sites), name) for name in ("validation", "test")}

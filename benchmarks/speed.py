@@ -3,16 +3,19 @@
     python benchmarks/speed.py plain_fedavg.py DATA [PART...]
 
 DATA holds colon/, colon-tiles.csv and cbis-ddsm/. The parts are rounds, overhead, accuracy, start,
-folds, images, sites and predict; all run unless some are named. See docs/performance.md.
+folds, release, head, images, sites and predict; all run unless some are named.
+See docs/performance.md.
 """
 
 import argparse
+import io
 import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from itertools import count
@@ -31,7 +34,19 @@ MODELS = {"mobilenet_v2": "mobilenetv2_100", "efficientnet_b0": "efficientnet_b0
 MODELS["resnet18"] = "resnet18"
 PAPER = {"recipe": "paper", "weights": "none", "rounds": 2, "no_find_copies": ""}
 SMALL = {"weights": "none", "image_size": 32, "rounds": 1, "no_find_copies": ""}
-PARTS = ("rounds", "overhead", "accuracy", "start", "folds", "images", "sites", "predict")
+PARTS = (
+    "rounds",
+    "overhead",
+    "accuracy",
+    "start",
+    "folds",
+    "release",
+    "head",
+    "images",
+    "sites",
+    "predict",
+)
+ROOT, RELEASE = Path(__file__).parents[1], "60136a4"
 ONCOFED = [sys.executable, "-m", "oncofed"]
 
 
@@ -148,6 +163,35 @@ class Bench:
         for cache in ("empty", "warm"):
             one, five = seconds[cache, 1], seconds[cache, 5]
             yield f"{cache} cache: one run {one:.1f} s, five folds {five:.1f} s, {five / one:.2f}×"
+
+    def release(self):
+        """Whole commands on colon, each from an empty cache, against the first release."""
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(self.work, filter="data")
+        commands = {"default": {}, "--rounds 0": {"rounds": 0, "no_find_copies": ""}}
+        for title, settings in commands.items():
+            seconds = []
+            for name, source in (("release", self.work), ("now", ROOT)):
+                out = self.work / f"run-{next(self.numbers)}"
+                given = flags({"sites": 5, "out": out, **settings})
+                with self.empty_cache(), patch.dict(os.environ, PYTHONPATH=f"{source}/src"):
+                    started = time.perf_counter()
+                    output_of([*ONCOFED, "train", self.data / "colon", *given])
+                    seconds.append(time.perf_counter() - started)
+                found = json.loads((out / "metrics.json").read_text())
+                yield (
+                    f"{title}, {name}: {seconds[-1]:.1f} s, {found['last_round']['round']} rounds, "
+                    f"AUC {found['test']['auc']:.4f}, {seconds[0] / seconds[-1]:.2f}×"
+                )
+
+    def head(self):
+        """DINOv2's own features. Their size, and so a round's time, does not follow the image's."""
+        settings = {"model": "facebook/dinov2-small", "image_size": 32, "no_find_copies": ""}
+        out = self.work / "head"
+        seen = self.train(self.noise(5000), sites=5, rounds=3, out=out, **settings)
+        sent = json.loads((out / "metrics.json").read_text())["history"][-1]["bytes_sent"]
+        yield f"a round of the head: {last_round(seen)[0]:.2f} s, {sent / 5000:.0f} kB a site"
 
     def empty_cache(self):
         return patch.dict(os.environ, ONCOFED_CACHE=f"{self.work}/cache-{next(self.numbers)}")

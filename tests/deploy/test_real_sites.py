@@ -144,6 +144,19 @@ def test_impossible_counts_are_named_and_left_out(tables, tmp_path, kind, part, 
     assert '"a" sent counts or sums that no images' in str(metrics["warnings"] + metrics["alarms"])
 
 
+@pytest.mark.parametrize("bins", [None, torch.tensor([10**9]), torch.zeros(0)])
+def test_malformed_histograms_are_left_out(tables, tmp_path, bins):
+    def change(site, task, reply):
+        if site != "a" or not isinstance(task, tasks.Validate):
+            return reply
+        sent = {"histograms": torch.ones(2), "balanced": torch.ones(3), "losses": torch.ones(1)}
+        sent |= {} if bins is None else {"bins": bins}
+        return messages._encode(Tensors(sent), {"code": None})
+
+    metrics = run(Direct(tables, tmp_path, change), tmp_path / "run", recipe="paper", rounds=1)
+    assert metrics["history"][-1]["absent"] == ["a"]
+
+
 def test_a_site_with_too_few_training_images_sends_no_update(tables, tmp_path):
     link = Direct(tables, tmp_path, min_class_images=11)
     metrics = run(link, tmp_path / "run", recipe="paper")
@@ -198,7 +211,8 @@ def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):
             "bad-message",
         ),
         (lambda written: written["heading"]["study"].update(data=["/somewhere"]), "bad-message"),
-        (lambda written: written["heading"]["study"].update(model="hf-hub:a/b"), "failed"),
+        (lambda written: written["heading"]["study"].update(model="hf-hub:a/b"), "bad-message"),
+        (lambda written: written["heading"]["study"].update(model="/a/b"), "bad-message"),
         (lambda written: written["heading"].update(run="../outside"), "bad-message"),
         (lambda written: written.update(parcels={"frozen": "../outside"}), "bad-message"),
         (lambda written: written.update(kind="Agent"), "bad-message"),

@@ -136,7 +136,7 @@ def test_a_pickle_is_never_opened(tmp_path):
     ("settings", "message"),
     [
         ({"model": "resnt18"}, 'Did you mean "resnet18"'),
-        ({"model": "hf-hub:someone/resnet18"}, "not a known model"),
+        ({"model": "local-dir:someone/resnet18"}, "not a known model"),
         ({"model": "resnet18.nonsense"}, "resnet18.a1_in1k"),
         ({"model": "alexnet", "side": 32}, "--image-size"),
         ({"model": "halonet26t", "side": 160}, "--image-size"),

@@ -21,6 +21,7 @@ from oncofed.deploy.settings import SiteSettings
 from oncofed.deploy.site_run import SiteRun, check_columns, study_at_site
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.sparse import packed
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.study.schema import Study
@@ -113,7 +114,7 @@ def _contents(reply: Tensors | Code) -> str:
     """Lists a reply's parts, by the names that docs/privacy.md explains."""
     if isinstance(reply, Code):
         return f"code {reply}"
-    return ", ".join(sorted({name.partition("/")[0] for name in reply})) or "nothing"
+    return ", ".join(sorted({name.partition("/")[0] for name in packed(reply)})) or "nothing"
 
 
 def _code_of(error: Exception) -> Code:

@@ -38,4 +38,7 @@ def learner_for(
     model = model_for(study, covariates, blueprint)
     chosen = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
     chosen = safe_arithmetic(chosen, study.arithmetic, model, *study.width_and_height, device)
-    return Learner(model, study, device, chosen, fast_layers=study.fast_layers)
+    learner = Learner(model, study, device, chosen, fast_layers=study.fast_layers)
+    if study.folds:  # some fold needs each image's features in float32, and the others share those
+        learner.of_features = "float32"
+    return learner

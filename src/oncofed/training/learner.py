@@ -40,6 +40,7 @@ class Learner:
         fast_layers: bool = True,
     ) -> None:
         self.arithmetic = arithmetic  # of training steps; scores are always computed in float32
+        self.of_features = arithmetic  # that of the training images' stored features
         self.model = place(model, device, fast_layers=fast_layers)
         self.settings, self.device = settings, device
         self.roles = roles_of(model, settings.batchnorm)
@@ -142,7 +143,9 @@ class Learner:
     ) -> Iterator[feed.Batch]:
         """As `feed.draw`, with features in the place of pixels."""
         for batch in feed.batches(len(examples), self.settings.batch_size, random):
-            found = features.of_examples(self.model, examples, batch.tolist(), self.identity)
+            found = features.of_examples(
+                self.model, examples, batch.tolist(), self.identity, arithmetic=self.of_features
+            )
             parts = found, examples.labels[batch], examples.covariates[batch]
             yield tuple(torch.from_numpy(part).to(self.device) for part in parts)
 
@@ -155,7 +158,10 @@ class Learner:
     ) -> Tensor:
         """Adds a batch's gradient to the parameters', and returns its loss."""
         # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
-        piece = len(labels) if self._live else features.chunk_size(pixels.shape, self.device)
+        trained = sum(p.numel() for p in self._parameters.values() if p.requires_grad)
+        piece = (
+            len(labels) if self._live else features.chunk_size(pixels.shape, self.device, trained)
+        )
         total = torch.zeros((), device=self.device)
         for rows in (slice(start, start + piece) for start in range(0, len(labels), piece)):
             with torch.autocast(self.device.type, torch.bfloat16, self.arithmetic == "bfloat16"):

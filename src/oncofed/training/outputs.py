@@ -67,12 +67,16 @@ def predict_images(
 
 
 def head_inputs(
-    model: Classifier, examples: Examples, advance: Advance, stored_as: str | None
+    model: Classifier,
+    examples: Examples,
+    advance: Advance,
+    stored_as: str | None,
+    arithmetic: str = "float32",
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     """Batches of labels, and of float64 (images, inputs)."""
     for start in range(0, len(examples), _FEATURES_AT_ONCE):
         indices = range(start, min(start + _FEATURES_AT_ONCE, len(examples)))
-        matrix = features.of_examples(model, examples, indices, stored_as, advance)
+        matrix = features.of_examples(model, examples, indices, stored_as, advance, arithmetic)
         yield examples.labels[indices], _inputs(model, matrix, examples.covariates[indices])
 
 

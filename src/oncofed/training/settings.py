@@ -44,7 +44,7 @@ class TrainingSettings(AugmentSettings):
         "trains the head alone, on stored features, with no augmentation."
     )
     arithmetic: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = Field(
-        "auto", description="Of training steps: float32, bfloat16, or auto for the faster."
+        "auto", description="Of work on training images: float32, bfloat16, or auto for the faster."
     )
 
     @model_validator(mode="after")

@@ -31,7 +31,7 @@ def link(clinics, tmp_path_factory):
     """After a run that asks all that a run can."""
     folder = tmp_path_factory.mktemp("sites")
     link = Direct(clinics, folder, allow_column=["marker", "side"])
-    run(link, folder / "run", rounds=1, subgroup="side:L,R", **ASKED)
+    run(link, folder / "run", rounds=1, subgroup="side:L,R", personal_heads=True, **ASKED)
     return link
 
 
@@ -39,7 +39,7 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link):
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {task: quoted(parts) for task, parts in rows}
     assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
-    sent, logged = {"Predict": set()}, {"Predict": set()}
+    sent, logged = ({"Predict": set(), "PredictPersonal": set()} for _ in range(2))
     for _, task, reply in link.sent:
         tensors, heading = messages._decode(reply)
         assert heading.keys() == {"version", "code"}

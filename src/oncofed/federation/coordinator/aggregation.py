@@ -35,8 +35,9 @@ class Aggregator:
     def singles(self, task: tasks.Task, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
         """Each site's own reply, checked. That discloses more than a total does."""
         for site, reply in self.transport.ask(task, sites):
-            self.traffic.count(site, task, reply)
-            yield site, reply if isinstance(reply, Failure) else self._checked(task, reply)
+            checked = reply if isinstance(reply, Failure) else self._checked(task, reply)
+            self.traffic.count(site, task, checked if isinstance(checked, Failure) else reply)
+            yield site, checked
 
     def _checked(self, task: tasks.Task, reply: Tensors) -> Reply:
         """A site checks its own reply, but the coordinator cannot know that it did."""

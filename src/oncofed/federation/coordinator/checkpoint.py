@@ -71,7 +71,8 @@ def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
     best = Tensors() if state.best.round == state.last.round else state.best.weights
     tensors = Tensors.join(
         last=state.last.weights.without(frozen),
-        best=best.without(frozen),
+        # In a run that an earlier release began, other layers may have been frozen.
+        best=best.without(name for name in frozen if best.get(name) is state.last.weights[name]),
         memory=state.memory,
         lost=state.lost,
     )
@@ -87,11 +88,13 @@ def load_state(path: Path) -> State:
 
     try:
         values = formats.CHECKPOINT.upgraded(json.loads(metadata["state"]), path)
-        frozen = read_tensors(path.with_name(_FROZEN), DAMAGED)[0] if values["frozen"] else {}
+        frozen = (
+            read_tensors(path.with_name(_FROZEN), DAMAGED)[0] if values["frozen"] else Tensors()
+        )
         last = tensors.part("last")
         return State(
-            last=snapshot(values["last"], last | frozen),
-            best=snapshot(values["best"], (tensors.part("best") or last) | frozen),
+            last=snapshot(values["last"], frozen | last),
+            best=snapshot(values["best"], frozen | (tensors.part("best") or last)),
             memory=tensors.part("memory"),
             history=list(map(RoundRecord.model_validate, values["history"])),
             warnings=values["warnings"],

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +95,7 @@ class Site:
         if key not in self._personal_heads:
             self._personal_heads[key] = personal_head(
                 learner.model,
-                partial(self._head_inputs, accepted={}),
+                self._head_inputs,
                 training,
                 [(training, self.images["validation"])],
                 self.settings,
@@ -116,12 +116,11 @@ class Site:
         """Features are kept while the encoder is the one that other runs start from too."""
         return self.learner.identity if self.learner.has_frozen_encoder or not accepted else None
 
-    def _head_inputs(
-        self, examples: Examples, accepted: tasks.Accepted
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        learner = self.learner
+    def _head_inputs(self, examples: Examples) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        learner, is_training = self.learner, all(i.split == "train" for i in examples.images)
+        arithmetic = learner.of_features if is_training else "float32"
         return outputs.head_inputs(
-            learner.model, examples, learner.advance, self._stored_as(accepted)
+            learner.model, examples, learner.advance, learner.identity, arithmetic
         )
 
     @cached_property
@@ -162,11 +161,11 @@ class Site:
             case tasks.SumFeatures(weights):
                 learner.load(weights)
                 stained = examples.stained(learner.settings.stain)
-                return moments(self._head_inputs(stained, {}), learner.model.head.in_features)
+                return moments(self._head_inputs(stained), learner.model.head.in_features)
             case tasks.TryHeads(weights, heads, within_sites):
                 learner.load(weights)
                 logits = [np.zeros((len(heads.biases), 0))]
-                for _, batch in self._head_inputs(examples, {}):
+                for _, batch in self._head_inputs(examples):
                     logits.append(heads.logits(batch).numpy())
                 return self._validation(np.hstack(logits), examples.labels, within_sites)
             case tasks.Train():

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from oncofed.base.files import absolute
 from oncofed.base.settings import lower_case
 
 CONFIG = "config.json"
@@ -20,12 +19,13 @@ def model_name(given: Any, beside: Path = Path()) -> Any:
     text = str(given).strip()
     if re.match(r"[\w-]{2,}:", text):  # a prefix, and no drive's letter
         return _PREFIX.sub("hf-hub:", text)
-    path = beside / Path(text).expanduser()
-    is_there = bool(text) and len(text) < 250 and (path / CONFIG).is_file()
+    # Unlike pathlib's, these take any text without raising.
+    path = beside / os.path.expanduser(text)  # noqa: PTH111
+    is_there = bool(text) and os.path.isfile(path / CONFIG)  # noqa: PTH113
     if hub_name(text) and not is_there:
         return text
     if re.search(r"[/\\]", text) or (is_there and not _is_timms(lower_case(text))):
-        return str(absolute(path))
+        return os.path.abspath(path)  # noqa: PTH100
     return lower_case(text)
 
 

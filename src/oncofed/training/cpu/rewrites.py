@@ -11,7 +11,7 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
-from oncofed.training.cpu import depthwise, winograd
+from oncofed.training.cpu import depthwise, resnet, winograd
 
 # Each convolution of timm's inverted residual block, and the BatchNorm that follows it.
 _PAIRS = {"conv_pw": "bn1", "conv_dw": "bn2", "conv_pwl": "bn3"}
@@ -20,6 +20,8 @@ _NARROW = 64  # input channels, beyond which their covariance costs more than Ba
 
 def rewrite(model: nn.Module) -> None:
     """Changes how layers run on a processor, and none of their names or weights."""
+    if is_rewritten(model):
+        return
     for module in model.modules():
         if type(module) is nn.ReLU6 and module.inplace:
             module.forward = _ReLU6.apply  # type: ignore[method-assign]
@@ -31,6 +33,8 @@ def rewrite(model: nn.Module) -> None:
                 if type(conv) is nn.Conv2d and type(norm) is BatchNormAct2d and conv.bias is None:
                     conv.forward = partial(_convolve_and_normalise, conv, norm)  # type: ignore[method-assign]
                     norm.forward = partial(_activate, norm)  # type: ignore[method-assign]
+    for module in model.modules():
+        resnet.rewrite(module)
 
 
 def is_rewritten(model: nn.Module) -> bool:

@@ -14,6 +14,7 @@ _TILE, _PATCH = 4, 6  # a tile of output, and the input that it reads
 _POINTS = torch.tensor([0, 1, -1, 2, -2], dtype=torch.float64)
 _FEWEST_TILES = 32  # below this the transforms cost more than they save
 _TILES_AT_ONCE = 256  # keeps the transformed tiles in the cache
+_SMALL_MAP = 49  # pixels
 
 
 def _evaluation(terms: int) -> Tensor:
@@ -43,7 +44,10 @@ def suits(conv: nn.Module) -> bool:
 
 def convolve(conv: nn.Conv2d, maps: Tensor) -> Tensor:
     images, _, height, width = maps.shape
-    if images * height * width < _FEWEST_TILES * _TILE**2 or torch.is_autocast_enabled("cpu"):
+    is_bfloat16 = torch.is_autocast_enabled("cpu")
+    if is_bfloat16 and height * width <= _SMALL_MAP and conv.weight.requires_grad:
+        return _OnSmallMaps.apply(maps.bfloat16(), conv.weight.bfloat16())
+    if images * height * width < _FEWEST_TILES * _TILE**2 or is_bfloat16:
         return conv2d(maps, conv.weight, padding=1)
     return _Convolution.apply(maps, conv.weight)
 
@@ -84,3 +88,20 @@ def _transformed(maps: Tensor, side: int, transform: Tensor) -> Tensor:
     tiles = maps.unfold(2, side, _TILE).unfold(3, side, _TILE).permute(0, 2, 3, 4, 5, 1)
     tiles = tiles.reshape(-1, side**2, maps.shape[1])
     return torch.bmm(transform.expand(len(tiles), -1, -1), tiles).transpose(0, 1)
+
+
+class _OnSmallMaps(_Convolution):
+    """bfloat16 is too coarse for the transforms, but on small maps one plain product is quick."""
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (maps, weight), ones = ctx.saved_tensors, [1, 1]
+        wanted = [ctx.needs_input_grad[0], False, False]
+        of_maps, _, _ = torch.ops.aten.convolution_backward(
+            gradient, maps, weight, None, ones, ones, ones, False, [0, 0], 1, wanted
+        )
+        padded = pad(maps.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        patches = padded.unfold(1, 3, 1).unfold(2, 3, 1).permute(0, 1, 2, 4, 5, 3)
+        rows = gradient.permute(0, 2, 3, 1).flatten(0, 2)
+        of_weight = rows.T @ patches.reshape(len(rows), -1)
+        return of_maps, of_weight.view(len(weight), 3, 3, -1).permute(0, 3, 1, 2)
