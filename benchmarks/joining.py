@@ -39,7 +39,8 @@ class Joining(Bench):
         print(row_of("Encoder", "Site", "Alone", "Shared", "Personal", "Personal less alone"))
         for title, settings in ENCODERS.items():
             asked = {"folds": 5, "rounds": 0, "personal_heads": True, "baselines": True}
-            _, found = self.train(f"skin {title}", self.data / "skin", **asked, **settings)
+            # Personal heads were designed on seed 0's folds.
+            _, found = self.train(f"skin {title}", self.data / "skin", seed=1, **asked, **settings)
             for site, own in found["personal"].items():
                 models = found["baselines"]["alone"][site], found["sites"][site], own
                 gain = own["over_alone"]

@@ -12,7 +12,9 @@ from oncofed.metrics.settings import DecisionSettings
 _ONE_SIDED = 0.95  # the rate to hold for the only class that validation has
 _EVIDENCE = 1.5  # standard errors by which validation must differ to move the threshold
 _LEAST_SCALE = 0.01  # positive, so that calibration never changes the ranking
-_PRIOR_DEVIATIONS = np.array([1.0, 2.0])  # of the scale and the shift
+# How far the calibration's scale and shift are expected to stray. A closed-form head that was fitted
+# to one site's images gives nearly the right odds there already.
+_LOOSE, _TIGHT = np.array([1.0, 2.0]), np.array([0.15, 0.3])
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,12 @@ class Decision:
 
 
 def decide(
-    counts: np.ndarray, settings: DecisionSettings, *, neutral_logit: float, prior_odds: float
+    counts: np.ndarray,
+    settings: DecisionSettings,
+    *,
+    neutral_logit: float,
+    prior_odds: float,
+    is_personal: bool = False,
 ) -> tuple[Decision, str | None]:
     """The decision, and a warning if validation could not give the one that was asked for.
 
@@ -38,7 +45,8 @@ def decide(
     """
     calibrated = Decision()
     if settings.calibrate:
-        calibrated = _calibration(counts, np.array([1.0, np.log(prior_odds) - neutral_logit]))
+        prior = np.array([1.0, np.log(prior_odds) - neutral_logit])
+        calibrated = _calibration(counts, prior, _TIGHT if is_personal else _LOOSE)
     has_target = settings.target_sensitivity or settings.target_specificity
     if settings.threshold == "half" and not has_target:
         return calibrated, None
@@ -88,7 +96,7 @@ def _balanced_cut(counts: np.ndarray, neutral_logit: float) -> float:
     return neutral_logit if gap**2 <= noise_variance else float(cut - noise_variance / gap)
 
 
-def _calibration(counts: np.ndarray, prior: np.ndarray) -> Decision:
+def _calibration(counts: np.ndarray, prior: np.ndarray, deviations: np.ndarray) -> Decision:
     """Platt scaling, with a normal prior that holds it steady on few or separable images."""
     if not counts.any(axis=1).all():
         return Decision(*map(float, prior))
@@ -97,11 +105,11 @@ def _calibration(counts: np.ndarray, prior: np.ndarray) -> Decision:
     inputs = np.column_stack([CENTRES[used], np.ones(used.sum())])
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        z, strain = inputs @ parameters, (parameters - prior) / _PRIOR_DEVIATIONS
+        z, strain = inputs @ parameters, (parameters - prior) / deviations
         value = others @ np.logaddexp(0, z) + cancers @ np.logaddexp(0, -z) + strain @ strain / 2
         return value, (
             (others + cancers) * expit(z) - cancers
-        ) @ inputs + strain / _PRIOR_DEVIATIONS
+        ) @ inputs + strain / deviations
 
     fitted = minimize(loss, prior, jac=True, bounds=[(_LEAST_SCALE, None), (None, None)])
     return Decision(*map(float, fitted.x))

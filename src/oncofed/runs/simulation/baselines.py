@@ -23,9 +23,13 @@ if TYPE_CHECKING:
 
 
 def baselines(federation: "Simulation") -> dict[str, Tested]:
-    """Is it worth joining? Each site trained alone, and all data pooled."""
+    """Is it worth joining? Each site trained alone, and all data pooled.
+
+    Where sites get personal heads, so does a site alone: the two then differ only in joining.
+    """
+    personal = federation.study.personal_heads
     alone = [
-        _as_one_site(federation, f"{site} alone", [site], f"alone-{number}", [site])
+        _as_one_site(federation, f"{site} alone", [site], f"alone-{number}", [site], personal)
         for site, number in federation.numbers.items()
         if federation.sites[site].images["test"]
     ]
@@ -53,7 +57,7 @@ def without_each(federation: "Simulation") -> dict[str, Tested]:
 
 
 def _as_one_site(
-    federation: "Simulation", title: str, sites: list[str], place: str, tested: list[str]
+    federation: "Simulation", title: str, sites: list[str], place: str, tested: list[str], personal: bool = False
 ) -> Tested:
     """Trains some sites' images as one site, and predicts the test images of `tested`."""
     partition = federation.partition
@@ -69,7 +73,8 @@ def _as_one_site(
     parts = []
     for site in tested:
         model = kept if site in sites else replace(kept, accepted={})
-        parts.append(alone.predict(title, model, alone.partition.examples([site], "test")))
+        test = alone.partition.examples([site], "test")
+        parts.append(alone.predict(title, model, test, personal=personal))
     return Tested.joined(parts)
 
 

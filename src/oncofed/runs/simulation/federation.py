@@ -171,9 +171,10 @@ class Simulation(Federation):
         tests = [site.images["test"] for site in self.sites.values()]
         return write_cases(tests, self.outcomes.kept.predictions, model_at, folder)
 
-    def predict(self, site: str, model: Snapshot, examples: Examples) -> Tested:
+    def predict(self, site: str, model: Snapshot, examples: Examples, *, personal: bool = False) -> Tested:
         """Predicts any images with one site's own model."""
-        task = tasks.Predict(model.weights, model.accepted, model.decision)
+        kind = tasks.PredictPersonal if personal else tasks.Predict
+        task = kind(model.weights, model.accepted, model.decision)
         return Tested(examples.images, self.sites[site].predict(task, examples))
 
     def _write_site_model(
