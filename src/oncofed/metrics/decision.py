@@ -12,8 +12,8 @@ from oncofed.metrics.settings import DecisionSettings
 _ONE_SIDED = 0.95  # the rate to hold for the only class that validation has
 _EVIDENCE = 1.5  # standard errors by which validation must differ to move the threshold
 _LEAST_SCALE = 0.01  # positive, so that calibration never changes the ranking
-# How far the calibration's scale and shift are expected to stray. A closed-form head that was fitted
-# to one site's images gives nearly the right odds there already.
+# How far the calibration's scale and shift are expected to stray. A closed-form head that was
+# fitted to one site's images gives nearly the right odds there already.
 _LOOSE, _TIGHT = np.array([1.0, 2.0]), np.array([0.15, 0.3])
 
 
@@ -107,9 +107,7 @@ def _calibration(counts: np.ndarray, prior: np.ndarray, deviations: np.ndarray) 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         z, strain = inputs @ parameters, (parameters - prior) / deviations
         value = others @ np.logaddexp(0, z) + cancers @ np.logaddexp(0, -z) + strain @ strain / 2
-        return value, (
-            (others + cancers) * expit(z) - cancers
-        ) @ inputs + strain / deviations
+        return value, ((others + cancers) * expit(z) - cancers) @ inputs + strain / deviations
 
     fitted = minimize(loss, prior, jac=True, bounds=[(_LEAST_SCALE, None), (None, None)])
     return Decision(*map(float, fitted.x))

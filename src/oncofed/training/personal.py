@@ -61,7 +61,11 @@ def personal_head(
     mix, logits = mixes[chosen := best_of(mixed)], mixed[chosen]
     others, cancers = np.bincount(training.labels)
     decision, warning = decide(
-        histogram(logits, labels), settings, neutral_logit=0.0, prior_odds=cancers / others, is_personal=True
+        histogram(logits, labels),
+        settings,
+        neutral_logit=0.0,
+        prior_odds=cancers / others,
+        is_personal=True,
     )
     parts = (mix * part[-1] + (1 - mix) * part[penalty] for part in (final.weights, final.biases))
     return PersonalHead(as_head(*parts), decision, mix, warning)

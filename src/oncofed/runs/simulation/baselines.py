@@ -57,7 +57,12 @@ def without_each(federation: "Simulation") -> dict[str, Tested]:
 
 
 def _as_one_site(
-    federation: "Simulation", title: str, sites: list[str], place: str, tested: list[str], personal: bool = False
+    federation: "Simulation",
+    title: str,
+    sites: list[str],
+    place: str,
+    tested: list[str],
+    personal: bool = False,
 ) -> Tested:
     """Trains some sites' images as one site, and predicts the test images of `tested`."""
     partition = federation.partition

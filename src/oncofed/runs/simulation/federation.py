@@ -171,7 +171,9 @@ class Simulation(Federation):
         tests = [site.images["test"] for site in self.sites.values()]
         return write_cases(tests, self.outcomes.kept.predictions, model_at, folder)
 
-    def predict(self, site: str, model: Snapshot, examples: Examples, *, personal: bool = False) -> Tested:
+    def predict(
+        self, site: str, model: Snapshot, examples: Examples, *, personal: bool = False
+    ) -> Tested:
         """Predicts any images with one site's own model."""
         kind = tasks.PredictPersonal if personal else tasks.Predict
         task = kind(model.weights, model.accepted, model.decision)
