@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any
 from oncofed.base.errors import OncofedError
 
 if TYPE_CHECKING:
-    from oncofed.api import adapt, combine, compare, compare_runs, evaluate, load_model, train, tune
+    from oncofed.api import (
+        adapt,
+        combine,
+        compare,
+        compare_runs,
+        embed,
+        evaluate,
+        load_model,
+        train,
+        tune,
+    )
     from oncofed.study.schema import Study
 
 __all__ = [
@@ -20,6 +30,7 @@ __all__ = [
     "combine",
     "compare",
     "compare_runs",
+    "embed",
     "evaluate",
     "load_model",
     "train",

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
 from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
@@ -11,7 +12,7 @@ from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.given import Config, given_in
 from oncofed.study.grids import WorkerSettings
-from oncofed.study.schema import Adaptation, Evaluation, Scoring
+from oncofed.study.schema import OF_EMBEDDING, Adaptation, Scoring, Using
 from oncofed.study.schema import Study as Study
 
 if TYPE_CHECKING:
@@ -75,6 +76,21 @@ def tune(
     return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run).stored()
 
 
+def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any) -> dict[str, Any]:
+    """Writes a file of tiles' features for each slide into `out`, and returns where they are.
+
+    It takes the settings of `oncofed embed`. Calling it again makes only what is missing.
+    """
+    from oncofed.experiments.embed import embed as run
+    from oncofed.experiments.grid import split_settings
+
+    workers, given = split_settings(given_in(None, settings), WorkerSettings)
+    study = given.study(data=slides)
+    if others := sorted(given.values.keys() - OF_EMBEDDING):
+        raise OncofedError(f"{others[0]} is no setting of embed. Leave it out.")
+    return run(study, absolute(out), workers).stored()
+
+
 def evaluate(
     run: PathLike,
     data: PathLike | Iterable[PathLike],
@@ -86,7 +102,7 @@ def evaluate(
     Writes a report into `out`, by default under the run's evaluations/, and returns the metrics.
     """
     from oncofed.inference.evaluate import evaluate as score
-    from oncofed.inference.model import LoadedModel
+    from oncofed.inference.loaded import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
     chosen = checked(Scoring, settings)
@@ -104,7 +120,7 @@ def adapt(
     Writes model.safetensors into `out`, and returns where that is and what it rests on.
     """
     from oncofed.inference.adapt import adapt as fit
-    from oncofed.inference.model import LoadedModel
+    from oncofed.inference.loaded import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
     chosen = checked(Adaptation, settings)
@@ -124,6 +140,7 @@ def compare_runs(first: PathLike, second: PathLike) -> dict[str, Any]:
 
 def load_model(run: PathLike, **settings: Any) -> "Model":
     """The model of a run folder or a model file. It takes the settings of `oncofed predict`."""
-    from oncofed.inference.model import LoadedModel, Model
+    from oncofed.inference.loaded import LoadedModel
+    from oncofed.inference.model import Model
 
-    return Model(LoadedModel(absolute(run), checked(Evaluation, settings)))
+    return Model(LoadedModel(absolute(run), checked(Using, settings)))

@@ -15,7 +15,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.prepare import as_rgb, resize
 from oncofed.data.phantoms import HOSPITALS, draw_hospitals, phantom
 from oncofed.inference.export import export_onnx
-from oncofed.inference.model import LoadedModel
+from oncofed.inference.loaded import LoadedModel
 from oncofed.models.classifier import build_classifier
 from oncofed.models.file import read_model
 from oncofed.models.gradcam import heat_of

@@ -8,7 +8,7 @@ from making import SHARED, rows_of
 from scipy.stats import binom, binomtest, multinomial, norm
 from sklearn import metrics as sk
 
-from oncofed.metrics.intervals import differences, intervals
+from oncofed.metrics.intervals import differences, intervals, scored
 from oncofed.metrics.scores import Predictions, as_numbers, from_confusion, score, within_sites
 from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
 
@@ -155,11 +155,14 @@ def test_the_interval_of_a_gain_in_sensitivity_covers_by_enumeration():
 
 
 def test_calling_everything_one_class_is_an_alarm_whatever_the_accuracy():
+    def alarm(labels, probabilities):
+        return collapse_warning(scored(predictions(labels, probabilities), 0).test)
+
     labels = [0] * 96 + [1] * 4
-    assert 'EVERY IMAGE "NOT CANCER"' in collapse_warning(predictions(labels, [0.1] * 100))
-    assert 'EVERY IMAGE "CANCER"' in collapse_warning(predictions(labels, [0.9] * 100))
-    assert "NEARLY" in collapse_warning(predictions([0] * 60 + [1] * 40, [0.1] * 99 + [0.9]))
-    assert collapse_warning(predictions(labels, [0.1] * 98 + [0.9] * 2)) is None
+    assert 'EVERY IMAGE "NOT CANCER"' in alarm(labels, [0.1] * 100)
+    assert 'EVERY IMAGE "CANCER"' in alarm(labels, [0.9] * 100)
+    assert "NEARLY" in alarm([0] * 60 + [1] * 40, [0.1] * 99 + [0.9])
+    assert alarm(labels, [0.1] * 98 + [0.9] * 2) is None
 
 
 def test_the_site_alone_gives_the_known_auc_in_the_studys_third_scenario():
@@ -169,7 +172,8 @@ def test_the_site_alone_gives_the_known_auc_in_the_studys_third_scenario():
     rates = {site: b / (a + b) for site, (a, b) in counts.items()}
     sites = [site for site, held in counts.items() for _ in range(sum(held))]
     labels = np.concatenate([np.repeat([0, 1], held) for held in counts.values()])
-    found = site_aucs(predictions(labels, [rates[s] for s in sites], sites=sites), rates)
+    by_site = predictions(labels, [rates[s] for s in sites], sites=sites)
+    found = site_aucs([by_site], {site: [rate] for site, rate in rates.items()})
     assert found == pytest.approx((0.819, 0.5), abs=5e-4)
     assert "recognising the site" in site_warning(0.819, *found)
     assert site_warning(0.95, site_only_auc=0.819, within_site_auc=0.92) is None

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 import oncofed
 from oncofed import OncofedError
 from oncofed.inference.export import export_onnx
-from oncofed.inference.model import LoadedModel
+from oncofed.inference.loaded import LoadedModel
 from oncofed.study.schema import Evaluation
 
 SMALL = TINY | {"rounds": 1, "report_images": False, "test_share": 0.4, "keep": "last"}

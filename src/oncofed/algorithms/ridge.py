@@ -20,16 +20,20 @@ _COVARIATE_PENALTY = 10  # times the strength, on a standardised number or a cat
 _LARGEST_SCALE = 6.0  # of logits: beyond it, fine-tuning would start with no gradient left
 
 
-def moments(batches: Iterable[tuple[np.ndarray, Tensor]], width: int) -> Tensors:
-    """A site's count, sum and second moment of each class, from batches of (labels, features)."""
-    counts = torch.zeros(2, dtype=torch.float64)
-    sums, squares = counts.new_zeros(2, width), counts.new_zeros(2, width, width)
+def moments(batches: Iterable[tuple[np.ndarray, Tensor]], width: int, named: int = 0) -> Tensors:
+    """A site's count, sum and second moment of each class, from batches of (labels, features).
+
+    named: how many classes, if they are named. Those share one second moment.
+    """
+    counts = torch.zeros(named or 2, dtype=torch.float64)
+    sums = counts.new_zeros(len(counts), width)
+    squares = counts.new_zeros(1 if named else 2, width, width)
     for labels, features in batches:
-        for label in (0, 1):
+        for label in range(len(counts)):
             rows = features[torch.from_numpy(labels == label)]
             counts[label] += len(rows)
             sums[label] += rows.sum(dim=0)
-            squares[label].addmm_(rows.T, rows)
+            squares[0 if named else label].addmm_(rows.T, rows)
     return Tensors({"counts": counts, "sums": sums, "squares": squares})
 
 
@@ -44,13 +48,13 @@ class Balance:
 
     within_sites: bool
     evidence: float  # the sum of n₀·n₁/(n₀+n₁) over sites
-    totals: tuple[int, int]  # images of each class, over sites
+    totals: tuple[int, ...]  # images of each class, over sites
 
     @classmethod
     def of(cls, counts: np.ndarray) -> "Balance":
         """The balance of a federation with these (sites, classes) counts."""
         evidence, totals = _evidence(counts).sum(), counts.sum(axis=0)
-        within_sites = evidence > _LEAST_COMPARABLE * totals.prod() / max(totals.sum(), 1)
+        within_sites = evidence > _LEAST_COMPARABLE * _evidence(totals)
         return cls(bool(within_sites), float(evidence), tuple(totals.tolist()))
 
     def weights(self, counts: np.ndarray) -> np.ndarray:
@@ -62,23 +66,38 @@ class Balance:
 
 def relative_weights(counts: np.ndarray, within_sites: bool) -> np.ndarray:
     """`Balance.weights` up to a factor for each class, which would tell of other sites' counts."""
-    return _evidence(counts) / np.maximum(counts, 1) if within_sites else np.ones(2)
+    if not within_sites:
+        return np.ones(counts.shape)
+    return _evidence(counts)[..., None] / np.maximum(counts, 1)
 
 
 def _evidence(counts: np.ndarray) -> np.ndarray:
-    return counts.prod(axis=-1) / np.maximum(counts.sum(axis=-1), 1)
+    """The pairs of images that differ in class, over the images."""
+    images = counts.sum(axis=-1)
+    return (images**2 - (counts**2).sum(axis=-1)) / 2 / np.maximum(images, 1)
 
 
 @dataclass(frozen=True)
 class Heads:
     """One linear head a strength: logit = weights · features + bias."""
 
-    weights: Tensor  # (strengths, features)
+    weights: Tensor  # (strengths, features), or (strengths, classes, features) for named ones
     biases: Tensor
 
     def logits(self, features: Tensor) -> Tensor:
-        """(heads, images)"""
-        return self.weights @ features.T + self.biases[:, None]
+        """(heads, images), or (heads, images, classes)."""
+        return (self.weights @ features.T + self.biases[..., None]).movedim(-1, 1)
+
+
+def deviations_in(covariance: Tensor, covariates: int) -> Tensor:
+    """What each input is divided by, so that one penalty suits all. covariates: the last ones."""
+    if not covariance.isfinite().all():
+        raise OncofedError("The backbone's features are not finite. Choose other --weights.")
+    deviation = covariance.diagonal().clamp(min=0).sqrt()
+    deviation += _FLOOR * deviation.mean() + 1e-12
+    if covariates:  # which the penalty that suits hundreds of features would all but erase
+        deviation[-covariates:] = (_COVARIATE_PENALTY / len(deviation)) ** 0.5
+    return deviation
 
 
 class Ridge:
@@ -99,17 +118,12 @@ class Ridge:
                 total = site["sums"].sum(dim=0)
                 centred = site["squares"].sum(dim=0) - total.outer(total) / site["counts"].sum()
                 square = square + centred / all_images
-        if not square.isfinite().all():
-            raise OncofedError("The backbone's features are not finite. Choose other --weights.")
         self._per_image = torch.stack(weights)  # (sites, classes), as is the next
         self._shares = self._per_image * torch.stack(counts)
         means = torch.stack(sums) / torch.stack(counts).clamp(min=1)[..., None]
         self._mean = torch.einsum("sc,scf->f", self._shares, means)
         covariance = square - self._mean.outer(self._mean)
-        self.deviation = covariance.diagonal().clamp(min=0).sqrt()
-        self.deviation += _FLOOR * self.deviation.mean() + 1e-12
-        if covariates:  # which the penalty that suits hundreds of features would all but erase
-            self.deviation[-covariates:] = (_COVARIATE_PENALTY / len(self.deviation)) ** 0.5
+        self.deviation = deviations_in(covariance, covariates)
         variances, self._axes = torch.linalg.eigh(covariance / self.deviation.outer(self.deviation))
         self._variances = variances.clamp(min=0)
         self._means = (means - self._mean) / self.deviation @ self._axes

@@ -155,8 +155,10 @@ def check_replaceable(
         raise OncofedError(f"{flag} {path} is a folder. Name a CSV file.")
     if path.is_file():
         with path.open("rb") as file:
-            first = file.readline(200).strip().decode(errors="replace")
-        if first and [name for name in first.split(",") if name not in optional] != list(header):
+            first = file.readline(10_000).strip().decode(errors="replace").replace("\r", " ")
+        if first and [name for name in next(csv.reader([first])) if name not in optional] != list(
+            header
+        ):
             raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
 
 

@@ -65,6 +65,7 @@ TRIAL = Format()  # search/.../trial-N.json
 FAILURE = Format()  # failure.json, in a grid's run
 FEDERATION = Format()  # federation.json
 SITE_IDENTITY = Format()  # site.json, beside a site's key
+FEATURES = Format()  # the attribute "oncofed" of a feature file
 ENVELOPE = Format()  # NAME.request and NAME.approval
 
 

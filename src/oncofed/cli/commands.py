@@ -9,6 +9,7 @@ import typer
 
 import oncofed
 from oncofed.base.files import absolute
+from oncofed.base.wording import counted
 from oncofed.cli import federation
 from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_show, say, show
 from oncofed.cli.flags import command_with
@@ -16,7 +17,15 @@ from oncofed.cli.presets import write_preset
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
-from oncofed.study.schema import Adaptation, Evaluation, Inspection, ReportSettings, Scoring, Study
+from oncofed.study.schema import (
+    OF_EMBEDDING,
+    Adaptation,
+    Inspection,
+    ReportSettings,
+    Scoring,
+    Study,
+    Using,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -86,7 +95,7 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
     app,
     Inspection,
     only=Inspection.model_fields.keys()
-    - {"device", "fast_layers", "skip_unreadable", "report_images"},
+    - {"device", "fast_layers", "skip_unreadable", "report_images", "bag"},
     epilog="Example: oncofed inspect hospital-a --preview previews",
 )
 def inspect(
@@ -95,7 +104,10 @@ def inspect(
         Path | None, typer.Option(metavar="FILE", help="Write path,label,group as a CSV.")
     ] = None,
     preview: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write each image as the model sees it.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write each image as the model sees it, or each slide's tissue."
+        ),
     ] = None,
     config: Config = None,
     as_json: Json = False,
@@ -208,7 +220,37 @@ def new(
     print(write_preset(preset))
 
 
-@command_with(app, Scoring, epilog="Example: oncofed evaluate runs/first hospital-c")
+@command_with(
+    app,
+    Study,
+    only=OF_EMBEDDING,
+    grid=WorkerSettings,
+    defaults={"arithmetic": "float32"},
+    epilog="Example: oncofed embed slides --model facebook/dinov2-small --out features",
+)
+def embed(
+    slides: Annotated[
+        list[Path], typer.Argument(metavar="SLIDES...", help="Files, folders or tables.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the .h5 files go.")],
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Turn whole slides into one file of tiles' features each. Run it again to resume."""
+    found = oncofed.embed(slides, out, **settings)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        done = f"{counted(len(found['features']), 'slide')}, {counted(found['tiles'], 'tile')}"
+        say(f"{out} holds {done}, with {found['encoder']}.")
+
+
+@command_with(
+    app,
+    Scoring,
+    only=Scoring.model_fields.keys() - {"tile_microns"},
+    epilog="Example: oncofed evaluate runs/first hospital-c",
+)
 def evaluate(
     run: Run,
     data: Annotated[list[Path], DATA],
@@ -227,7 +269,8 @@ def evaluate(
 @command_with(
     app,
     Adaptation,
-    only=Adaptation.model_fields.keys() - {"threshold", "calibrate", "report_images"},
+    only=Adaptation.model_fields.keys()
+    - {"threshold", "calibrate", "report_images", "tile_microns"},
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
 )
 def adapt(
@@ -242,17 +285,19 @@ def adapt(
     if as_json:
         print(json.dumps(found, indent=2))
         return
+    cancers = "" if found["cancers"] is None else f", {found['cancers']:,} with cancer"
     say(
-        f"Wrote {found['model']}, fitted to {found['images']:,} images, {found['cancers']:,} with "
-        f"cancer. Its head is {found['shared_share']:.0%} the shared one.\nNo image is left to "
+        f"Wrote {found['model']}, fitted to {found['images']:,} images{cancers}. "
+        f"Its head is {found['shared_share']:.0%} the shared one.\nNo image is left to "
         f"score it. Do that on other patients: oncofed evaluate {out} OTHER-DATA"
     )
 
 
 @command_with(
     app,
-    Evaluation,
-    only=("path_column", "patient_column", "patient_pattern", "device", "threads", "fast_layers"),
+    Using,
+    only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
+    | {"device", "threads", "fast_layers"},
     epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )
 def predict(
@@ -266,17 +311,18 @@ def predict(
         typer.Option(metavar="FILE", help="Also write a CSV with a row for each patient."),
     ] = None,
     explain: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write each image beside its Grad-CAM map.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Write each image or slide beside its heat map."),
     ] = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Score unlabelled images."""
+    """Score unlabelled images or slides."""
     from oncofed.cli.predictions import check_outputs, write_and_show
 
-    check_outputs(out, patients, images)
-    found = oncofed.load_model(run, **settings).predict(images, explain)
-    write_and_show(found, out, patients, as_json)
+    model = oncofed.load_model(run, **settings)
+    check_outputs(out, patients, images, model.classes)
+    write_and_show(model.predict(images, explain), model.classes, out, patients, as_json)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")
@@ -287,9 +333,9 @@ def export(
 ) -> None:
     """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
     from oncofed.inference.export import export_onnx
-    from oncofed.inference.model import LoadedModel
+    from oncofed.inference.loaded import LoadedModel
 
-    loaded = LoadedModel(absolute(run), Evaluation())
+    loaded = LoadedModel(absolute(run), Using())
     gap, preparation = export_onnx(loaded, onnx), loaded.metadata.preprocessing
     if preparation.crop_breast or preparation.clahe:
         log.warning(
@@ -301,12 +347,17 @@ def export(
         return
     width, height = preparation.width_and_height
     print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
-    print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
+    if bags := loaded.metadata.bags:
+        print(f"It takes one slide's features as float32 (tiles, {bags.width}).")
+    else:
+        print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
     if loaded.metadata.covariates:
         print("And covariates as float32 (images, columns), with NaN for a blank:")
     for each in loaded.metadata.covariates:
         codes = ", ".join(f"{place} for {name}" for place, name in enumerate(each.categories))
         say(f"  {each.column}: {codes or 'its number'}")
+    if classes := loaded.metadata.classes:
+        say(f"Its probabilities, and its call from 0, are in the order {', '.join(classes)}.")
 
 
 @command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")

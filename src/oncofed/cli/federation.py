@@ -12,8 +12,8 @@ from oncofed.base.errors import missing_extra
 from oncofed.base.files import absolute
 from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
 from oncofed.cli.flags import command_with
-from oncofed.data.settings import SourceSettings
-from oncofed.deploy.settings import SiteSettings, study_for_sites, without_local_settings
+from oncofed.data.settings import SlideSettings
+from oncofed.deploy.settings import OF_A_SITE, SiteSettings, study_for_sites, without_local_settings
 from oncofed.study.checking import checked
 from oncofed.study.given import given_in
 from oncofed.study.schema import NEEDS_POOLING, Study
@@ -31,6 +31,7 @@ OneData = Annotated[Path, typer.Argument(metavar="DATA", help="This site's image
 Approval = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's approval; needed once.")
 ]
+_AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
 _COORDINATOR, _SITE = "For the coordinator", "For a site"
 
 
@@ -160,8 +161,7 @@ def status(folder: Federation, as_json: Json = False) -> None:
 @command_with(
     app,
     Study,
-    only=Study.model_fields.keys()
-    - {*SourceSettings.model_fields, *NEEDS_POOLING, "device", "fast_layers"},
+    only=Study.model_fields.keys() - {*OF_A_SITE, *NEEDS_POOLING, "device", "fast_layers"},
     defaults={"on_bad_update": "skip"},
     rich_help_panel=_COORDINATOR,
     epilog="Example: oncofed federation train fed --config study.toml --out runs/first",
@@ -230,6 +230,7 @@ def _site(
 @command_with(
     app,
     SiteSettings,
+    only=_AT_A_SITE,
     rich_help_panel=_SITE,
     epilog="Example: oncofed federation check site images --approval north.approval",
 )
@@ -246,7 +247,11 @@ def check(
 
 
 @command_with(
-    app, SiteSettings, rich_help_panel=_SITE, epilog="Example: oncofed federation join site images"
+    app,
+    SiteSettings,
+    only=_AT_A_SITE,
+    rich_help_panel=_SITE,
+    epilog="Example: oncofed federation join site images",
 )
 def join(
     folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any

@@ -11,9 +11,13 @@ _MOST_LISTED = 10
 
 def show_findings(found: Findings) -> None:
     for source in found.sources:
-        _show_source(source)
+        _show_source(source, found)
+    if sizes := sorted(found.tiles):
+        encoder = f", with {found.encoder}" if found.encoder else ""
+        say(f"Tiles: {sizes[0]:,} to {sizes[-1]:,} a slide, and {sum(sizes):,} in all{encoder}.")
     copies = found.copies
     how = "" if found.searched_for_copies else " (identical pixels only: the search is off)"
+    how = " (identical slides only)" if found.tiles else how
     say(
         f"Copies: {sum(map(len, copies)):,} images show {counted(len(copies), 'picture')}{how}."
         if copies
@@ -22,7 +26,7 @@ def show_findings(found: Findings) -> None:
     if tiles := sum(map(len, found.neighbours)):
         say(f"Neighbours: {tiles:,} images overlap another. They are kept, and stay together.")
     say(
-        f"Usable: {counted(found.images, 'image')} in {counted(found.groups, 'group')}. "
+        f"Usable: {counted(found.images, found.noun)} in {counted(found.groups, 'group')}. "
         "No group is ever parted between splits."
     )
     conflicts = [
@@ -33,14 +37,15 @@ def show_findings(found: Findings) -> None:
     _list("Unreadable files", _sentences(found.unreadable))
 
 
-def _show_source(source: SourceFindings) -> None:
+def _show_source(source: SourceFindings, found: Findings) -> None:
     say(f"{source.path}: {source.layout}")
     classes = source.classes
     width = max(map(len, ["Class", *classes]))
-    say(f"  {'Class':{width}}  {'Counts as':10}  Images  Patients  Groups")
+    say(f"  {'Class':{width}}  {'Counts as':10}  {found.noun.title()}s  Patients  Groups")
     for name, held in list(classes.items())[:20]:
+        meaning = "itself" if found.classes and held.label is not None else _MEANINGS[held.label]
         say(
-            f"  {name:{width}}  {_MEANINGS[held.label]:10}  {held.images:6}  "
+            f"  {name:{width}}  {meaning:10}  {held.images:6}  "
             f"{held.patients or 'unknown':>8}  {held.groups:6}"
         )
     if source.columns:

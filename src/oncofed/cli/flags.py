@@ -29,8 +29,9 @@ _METAVARS |= {
     "folds": "K|sites",
     "encoder": "FOLDER",
     "frozen_stages": "N|all",
+    "classes": "A,B|all",
 }
-_METAVARS |= dict.fromkeys(("subgroup", "unit", "covariate"), "COLUMN")
+_METAVARS |= dict.fromkeys(("subgroup", "unit", "covariate", "bag"), "COLUMN")
 _METAVARS |= dict.fromkeys(("at_specificity", "at_sensitivity", "prevalence"), "X,Y")
 
 

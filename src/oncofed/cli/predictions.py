@@ -2,59 +2,80 @@
 
 import json
 import logging
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, listed, some_of
+from oncofed.cli.arguments import say
 from oncofed.data.sources.patients import spelt_plainly
 
 if TYPE_CHECKING:
-    from oncofed.inference.model import Prediction
+    from oncofed.inference.loaded import Prediction
 
-_OF_IMAGES = ["path", "probability", "predicted"]
-_OF_PATIENTS = ["patient", "images", "unreadable", "probability", "predicted", "source"]
+Classes = tuple[str, ...]
 _IF_ANY = ("explanation", "problem")
 log = logging.getLogger(__name__)
 
 
-def check_outputs(out: Path, patients: Path | None, inputs: list[Path]) -> None:
-    check_replaceable(out, _OF_IMAGES, "--out", _IF_ANY)
+def _scores(classes: Classes) -> list[str]:
+    return [*([f"probability_{name}" for name in classes] or ["probability"]), "predicted"]
+
+
+def _of_patients(classes: Classes) -> list[str]:
+    return ["patient", "images", "unreadable", *_scores(classes), "source"]
+
+
+def _cells(row: "Prediction", classes: Classes) -> list[object]:
+    each = [(row.probabilities or {}).get(name) for name in classes]
+    return [*(each or [row.probability]), row.predicted]
+
+
+def check_outputs(out: Path, patients: Path | None, inputs: list[Path], classes: Classes) -> None:
+    check_replaceable(out, ["path", *_scores(classes)], "--out", _IF_ANY)
     if patients:
-        check_replaceable(patients, _OF_PATIENTS, "--patients")
+        check_replaceable(patients, _of_patients(classes), "--patients")
         if absolute(patients) in map(absolute, [out, *inputs]):
             raise OncofedError(f"--patients {patients} is named twice. Give it a file of its own.")
 
 
 def write_and_show(
-    found: list["Prediction"], out: Path, patients: Path | None, as_json: bool
+    found: list["Prediction"], classes: Classes, out: Path, patients: Path | None, as_json: bool
 ) -> None:
     failed = [f"{row.path}: {row.problem}" for row in found if row.problem]
     if len(failed) == len(found):
         raise OncofedError(f"No image could be read. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), 'file')}. {some_of(failed, 5, ' ')}")
-    columns = _OF_IMAGES + [n for n in _IF_ANY if any(getattr(r, n) for r in found)]
+    further = [name for name in _IF_ANY if any(getattr(row, name) for row in found)]
+    columns = ["path", *_scores(classes), *further]
     rows = [
         [
-            str(cell) if isinstance(cell, Path) else cell
-            for cell in (getattr(row, n) for n in columns)
+            str(row.path),
+            *_cells(row, classes),
+            *((c := getattr(row, n)) and str(c) for n in further),
         ]
         for row in found
     ]
     write_csv(out, columns, rows)
     if patients:
-        _write_patients(found, patients)
+        _write_patients(found, classes, patients)
     if as_json:
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
+    elif classes:
+        calls = Counter(row.predicted for row in found)
+        say(f"Called {listed(f'{calls[name]:,} {name}' for name in classes)}: {out}")
     else:
         cancers = sum(row.predicted == 1 for row in found)
         print(f"{cancers:,} of {counted(len(found) - len(failed), 'image')} called cancer: {out}")
 
 
-def _write_patients(found: list["Prediction"], path: Path) -> None:
+def _write_patients(found: list["Prediction"], classes: Classes, path: Path) -> None:
     patients = gather(
         found, lambda row: (name := spelt_plainly(row.patient)) and (row.source, name)
     )
@@ -67,16 +88,19 @@ def _write_patients(found: list["Prediction"], path: Path) -> None:
     if unknown:
         log.warning(f"{path} leaves out {counted(len(unknown), 'image')} without a patient.")
     for held in patients.values():
-        worst = max(held, key=lambda row: -1 if row.probability is None else row.probability)
-        unreadable = sum(bool(row.problem) for row in held)
+        unreadable, source = sum(bool(row.problem) for row in held), str(held[0].source or "")
         rows.append(
-            [
-                held[0].patient,
-                len(held),
-                unreadable,
-                worst.probability,
-                worst.predicted,
-                str(worst.source or ""),
-            ]
+            [held[0].patient, len(held), unreadable, *_cells(_as_one(held), classes), source]
         )
-    write_csv(path, _OF_PATIENTS, rows)
+    write_csv(path, _of_patients(classes), rows)
+
+
+def _as_one(rows: list["Prediction"]) -> "Prediction":
+    """A patient's most suspicious image; or for named classes, the mean and the commonest call."""
+    if not (each := [row.probabilities for row in rows if row.probabilities]):
+        return max(rows, key=lambda row: -1 if row.probability is None else row.probability)
+    means = {name: fmean(own[name] for own in each) for name in each[0]}
+    calls = Counter(row.predicted for row in rows)
+    return replace(
+        rows[0], probabilities=means, predicted=max(means, key=lambda n: (calls[n], means[n]))
+    )

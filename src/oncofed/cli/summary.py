@@ -15,7 +15,7 @@ from oncofed.experiments.pairing import Pairing
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
-from oncofed.report.run import covariates, folds, joining, subgroups, tables, use
+from oncofed.report.run import classes, covariates, folds, joining, subgroups, tables, use
 from oncofed.report.run.words import what_is_unscored, what_was_kept
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
@@ -56,7 +56,8 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
         scores = (tables.estimate(own, name) for own in (found.first, found.second))
         rows.append([tables.NAMES[name], *scores, gap, found.p.get(name)])
     say(f"\nFirst: {first}\nSecond: {second}")
-    print(f"On {counted(test.images, 'shared image')}, {test.cancers:,} with cancer; 95% intervals")
+    kinds = "with macro scores" if test.confusion else f"{test.cancers:,} with cancer"
+    print(f"On {counted(test.images, 'shared image')}, {kinds}; 95% intervals")
     show_table(Table(["Score", "First", "Second", "First less second", "p"], rows), digits=3)
     verdicts = {
         1: "The first is clearly better",
@@ -88,12 +89,22 @@ def _show_scores(results: OfOneModel) -> None:
     synthetic = " (synthetic images)" if results.data.synthetic else ""
     print(f"\nTest scores, with 95% intervals{synthetic}")
     sites = results.sites if 1 < len(results.sites) <= _MOST_SITES else {}
+    names = ("auc", "balanced_accuracy") if results.classes else _SHOWN
     rows = [
-        [site, f"{scored.test.cancers}/{scored.test.images}"]
-        + [tables.estimate(scored, name) for name in _SHOWN]
+        [
+            site,
+            scored.test.images
+            if results.classes
+            else f"{scored.test.cancers}/{scored.test.images}",
+        ]
+        + [tables.estimate(scored, name) for name in names]
         for site, scored in [*sites.items(), ("All", results)]
     ]
-    show_table(Table(["Site", "Cancer/all", *(tables.NAMES[name] for name in _SHOWN)], rows))
+    count = tables.heading_of(results) if results.classes else "Cancer/all"
+    show_table(Table(["Site", count, *map(tables.names_for(results).__getitem__, names)], rows))
+    if results.classes:
+        print()
+        show_table(classes.table(results, _SHOWN))
     if unscored := what_is_unscored(results):
         print(unscored)
     if units := results.units:

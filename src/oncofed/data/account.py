@@ -1,7 +1,7 @@
 """What a survey found, as a run records it and warns of it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any
 
 from pydantic import Field
 
@@ -13,24 +13,35 @@ from oncofed.data.audit import audit
 from oncofed.data.groups import class_counts
 from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.records import Image, Split
+from oncofed.data.signature import BagKind
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 
 
 class ClassCounts(Record):
-    """Numbers of images."""
+    """Numbers of images: without and with cancer, or else of each named class."""
 
-    not_cancer: int
-    cancer: int
+    not_cancer: int = 0
+    cancer: int = 0
+    classes: dict[str, int] = Field({})
 
     @classmethod
-    def of(cls, images: Sequence[Image]) -> "ClassCounts":
-        not_cancer, cancer = class_counts(images).tolist()
-        return cls(not_cancer=not_cancer, cancer=cancer)
+    def of(cls, images: Sequence[Image], classes: Sequence[str] = ()) -> "ClassCounts":
+        return cls.named(class_counts(images, len(classes) or 2).tolist(), classes)
+
+    @classmethod
+    def named(cls, counts: Sequence[int], classes: Sequence[str]) -> "ClassCounts":
+        if classes:
+            return cls(classes=dict(zip(classes, counts, strict=True)))
+        return cls(not_cancer=counts[0], cancer=counts[1])
+
+    @property
+    def by_label(self) -> list[int]:
+        return list(self.classes.values()) or [self.not_cancer, self.cancer]
 
     @property
     def images(self) -> int:
-        return self.not_cancer + self.cancer
+        return sum(self.by_label)
 
 
 SplitCounts = dict[Split, ClassCounts]
@@ -60,7 +71,9 @@ class DataAccount(Record):
 
     scenario: dict[str, DealtSite] | None = None
     sources: list[SourceAccount]
-    class_names: dict[str, Literal[0, 1]] = Field(description="1 is cancer.")
+    class_names: dict[str, int] = Field(description="1 is cancer; or the place among `classes`.")
+    classes: tuple[str, ...] = Field((), description="Those told apart, if not cancer and not.")
+    bags: BagKind | None = Field(None, description="Of slides, whose tiles' features are read.")
     ambiguous_classes: list[str] = Field([], description="Cancer in one DATA, and not in another.")
     images: int
     groups: int
@@ -77,6 +90,11 @@ class DataAccount(Record):
     appearances: list[Appearance] = Field([], description="Of each site that trained.")
     trained_on: str = Field("", description="A digest of the pictures that were learnt from.")
 
+    @property
+    def noun(self) -> str:
+        """What one example is."""
+        return "slide" if self.bags else "image"
+
 
 def survey_warnings(found: Survey) -> list[str]:
     warnings = audit(found)
@@ -92,6 +110,7 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
     meanings = {name: {image.label for image in held} for name, held in by_name.items()}
     by_class = sorted(images, key=lambda image: (image.label, image.class_name))
     return DataAccount(
+        **task_of(found.classes, found.bags),
         scenario=None,
         sources=[SourceAccount(path=str(s.path), layout=s.layout) for s in found.sources],
         class_names={image.class_name: image.label for image in by_class},
@@ -99,7 +118,7 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
         images=len(images),
         groups=len({image.group for image in images}),
         images_with_patient=sum(image.patient is not None for image in images),
-        searched_for_copies=searched,
+        searched_for_copies=searched and not found.bags,
         images_with_copies=sum(map(len, found.copies)),
         images_with_neighbours=sum(map(len, found.neighbours)),
         tied_by=list(dict.fromkeys(name for s in found.sources for name in s.tied_by)),
@@ -109,6 +128,11 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
         notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
         synthetic=any(map(holds_phantoms, {image.path.parent for image in images})),
     )
+
+
+def task_of(classes: tuple[str, ...], bags: BagKind | None) -> dict[str, Any]:
+    """The fields of `DataAccount` that only some runs have."""
+    return {name: own for name, own in (("classes", classes), ("bags", bags)) if own}
 
 
 def _left_out(found: Survey) -> dict[str, int]:

@@ -13,7 +13,7 @@ from oncofed.data.survey import UNKNOWN, Survey
 _PAPERWORK = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
 _TELLTALES: dict[str, Callable[[Image], object]] = {
     "file format": lambda image: image.info.format,
-    "image size": lambda image: f"{image.info.width} × {image.info.height}",
+    "image size": lambda image: image.info.size.replace("x", " × "),
     "colour mode": lambda image: "colour" if image.info.colour else "grey",
 }
 
@@ -23,7 +23,9 @@ def audit(found: Survey) -> list[str]:
     warnings = [*found.warnings, *_left_out(found), *_flaws(found), *_across_sites(found)]
     for number, images in gather(found.images, lambda image: image.source).items():
         path = found.sources[number].path
-        warnings += [f"{path}: {warning}" for warning in (*_patients(images), *_telltales(images))]
+        warnings += [
+            f"{path}: {warning}" for warning in (*_patients(images), *_telltales(images, found))
+        ]
     return warnings
 
 
@@ -55,7 +57,8 @@ def _left_out(found: Survey) -> Iterator[str]:
         named = [" = ".join(str(image.path) for image in copies) for copies in found.conflicts]
         yield (
             f"{sum(map(len, found.conflicts))} images are left out because copies of one picture "
-            f"are labelled both cancer and not: {some_of(named, 5, '; ')}."
+            f"are labelled {'differently' if found.classes else 'both cancer and not'}: "
+            f"{some_of(named, 5, '; ')}."
         )
 
 
@@ -100,21 +103,22 @@ def _patients(images: list[Image]) -> Iterator[str]:
         )
 
 
-def _telltales(images: list[Image]) -> Iterator[str]:
+def _telltales(images: list[Image], found: Survey) -> Iterator[str]:
     """Traits that a model could read in place of the tissue."""
     # One image a group: copies share their traits, and are no further evidence.
     sample = list({(i.group, i.label): i for i in images if i.label != UNKNOWN}.values())
-    shares = class_counts(sample) / max(len(sample), 1)
+    names = found.classes or ("not cancer", "cancer")
+    shares = class_counts(sample, len(names)) / max(len(sample), 1)
     for trait, value_of in _TELLTALES.items():
         for value, held in gather(sample, value_of).items():
-            counts = class_counts(held)
-            label = int(counts.argmax())
+            counts = class_counts(held, len(names))
+            label, others = int(counts.argmax()), len(held) - counts.max()
             by_chance = shares[label] ** len(held)
             is_common = len(held) >= 0.1 * shares[label] * len(sample)
-            if counts.min() <= 0.02 * len(held) and by_chance < 0.001 and is_common:
+            if others <= 0.02 * len(held) and by_chance < 0.001 and is_common:
                 yield (
-                    f"the {trait} gives the class away: {'nearly ' if counts.min() else ''}every "
-                    f"{value} image is {'cancer' if label else 'not cancer'}. "
+                    f"the {trait} gives the class away: {'nearly ' if others else ''}every "
+                    f"{value} image is {names[label]}. "
                     "A model may learn that instead of the tissue."
                 )
                 break

@@ -38,6 +38,11 @@ def _identity(image: Image) -> str:
     return image.info.picture
 
 
-def class_counts(images: Sequence[Image]) -> np.ndarray:
-    """Counts the images without cancer, and those with it."""
-    return np.bincount([image.label for image in images], minlength=2)
+def class_counts(images: Sequence[Image], classes: int = 2) -> np.ndarray:
+    """Counts the images of each label: without cancer and with it, unless classes are named."""
+    return np.bincount([image.label for image in images], minlength=classes)
+
+
+def classes_among(images: Sequence[Image]) -> int:
+    """How many labels their counts need room for."""
+    return max([1, *(image.label for image in images)]) + 1

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from oncofed.data.signature import BagKind
 
 Cells = Mapping[str, str]  # of a table's row, by heading
 Split = Literal["train", "validation", "test"]
@@ -105,6 +108,23 @@ class ImageInfo:
         """Two such pictures can be equal without having anything to do with each other."""
         return self.flaw in ("blank", "nearly flat", "nearly white")
 
+    @property
+    def size(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+@dataclass(frozen=True, slots=True)
+class BagInfo(ImageInfo):
+    """What opening a slide, or a file of its tiles' features, showed."""
+
+    tiles: int = 0
+    features: Path | None = None  # their file, which a slide lacks until it is embedded
+    kind: "BagKind | None" = None
+
+    @property
+    def size(self) -> str:
+        return f"{self.kind.width} features" if self.kind else "whole slide"
+
 
 @dataclass(frozen=True, slots=True)
 class Image:
@@ -113,7 +133,7 @@ class Image:
     path: Path
     info: ImageInfo
     class_name: str
-    label: int  # 1 is cancer
+    label: int  # 1 is cancer; or its place among named classes
     source: int  # which DATA
     site: str
     patient: str | None = None

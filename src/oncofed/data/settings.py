@@ -9,10 +9,44 @@ from oncofed.base.settings import AnyCase, Names, Settings, Share, lower_case
 from oncofed.data.splits.plans import Scenario, sites_of
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
-MOST_FOLDS = 100
+MOST_FOLDS, MOST_CLASSES = 100, 30
+ALL_CLASSES = ("all",)
+FINEST, COARSEST = 0.05, 8.0  # micrometres a pixel that a slide scanner could have
 
 
-class SourceSettings(Settings):
+def _classes(value: Any) -> Any:
+    """One text holds them all, with commas. In a list, a name may itself have a comma."""
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not given:
+        return given
+    names = re.split("[,;]", str(given[0])) if len(given) == 1 else map(str, given)
+    kept = tuple(filter(None, map(str.strip, names)))
+    if tuple(map(lower_case, kept)) == ALL_CLASSES:
+        return ALL_CLASSES
+    if not 2 <= len(kept) <= MOST_CLASSES:
+        raise ValueError(f"name from 2 to {MOST_CLASSES} classes with commas between, or give all")
+    return kept
+
+
+class SlideSettings(Settings):
+    bag: str | None = Field(
+        None, description="A table's column, such as slide: tiles that share it are one example."
+    )
+    tile_microns: float = Field(
+        256, ge=8, le=4096, description="The side of a whole slide's tiles, in micrometres."
+    )
+    microns_per_pixel: float | None = Field(
+        None,
+        ge=FINEST,
+        le=COARSEST,
+        description="The resolution of those slides that state none, or an absurd one.",
+    )
+
+
+class SourceSettings(SlideSettings):
+    classes: Annotated[tuple[str, ...], BeforeValidator(_classes)] = Field(
+        (), description="Tell these classes apart, in place of cancer and not: A,B,C, or all."
+    )
     positive: Names = Field((), description="A class that is cancer. Repeatable.")
     negative: Names = Field((), description="A class that is not cancer. Repeatable.")
     exclude: Names = Field((), description="A class to leave out. Repeatable.")
@@ -44,6 +78,12 @@ class SourceSettings(Settings):
     def names_a_column(self) -> bool:
         roles = ("path", "label", "patient", "site", "split")
         return any(getattr(self, f"{role}_column") and not self.ignores(role) for role in roles)
+
+    @model_validator(mode="after")
+    def _one_task(self) -> Self:
+        if self.classes and (self.positive or self.negative):
+            raise ValueError("classes replaces cancer and not: leave out positive and negative")
+        return self
 
     @field_validator("patient_pattern")
     @classmethod

@@ -10,13 +10,24 @@ from oncofed.base.wording import counted, printable, some_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import NotAnImageError, NotAScanError, UnreadableError
+from oncofed.data.images.decoded import BagError, NotAnImageError, NotAScanError, UnreadableError
 from oncofed.data.images.pixels import SKETCH, View, examine_all
 from oncofed.data.masks import only_scans, set_aside_by_name
-from oncofed.data.records import Entry, Image, Problem, Source
+from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
+from oncofed.data.signature import BagKind, common_kind
+from oncofed.data.slides.bags import examine_bags, is_a_further_level
+from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.detect import read_source
-from oncofed.data.sources.labels import ask_about_unknown, assign_labels, explain_numbers, plain
+from oncofed.data.sources.labels import (
+    ask_about_unknown,
+    ask_about_unlisted,
+    assign_labels,
+    classes_to_tell,
+    explain_numbers,
+    plain,
+    tell_of_merging,
+)
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
 from oncofed.data.ties import ties_of, with_barcodes
@@ -36,6 +47,29 @@ class Survey:
     copies: list[list[Image]] = field(default_factory=list)
     conflicts: list[list[Image]] = field(default_factory=list)  # copies under two labels
     neighbours: list[list[Image]] = field(default_factory=list)  # tiles that overlap
+    classes: tuple[str, ...] = ()  # to tell apart, if not cancer from the rest
+    bags: BagKind | None = None  # of its feature files
+
+    @property
+    def holds_bags(self) -> bool:
+        """Slides, or their features."""
+        return any(isinstance(image.info, BagInfo) for image in self.images[:1])
+
+    @property
+    def lacks_features(self) -> bool:
+        """Whether any slide is still to be embedded."""
+        return any(isinstance(i.info, BagInfo) and not i.info.kind for i in self.images)
+
+    def settle_kind(self) -> None:
+        """Refuses features of unlike encoders."""
+        kinds = {
+            str(i.path): i.info.kind
+            for i in self.images
+            if isinstance(i.info, BagInfo) and i.info.kind
+        }
+        if kinds:
+            self.bags, warnings = common_kind(kinds)
+            self.warnings += [warning for warning in warnings if warning not in self.warnings]
 
     @property
     def unusable(self) -> list[Problem]:
@@ -58,6 +92,7 @@ def survey(
     *,
     strict: bool,
     learnt: Mapping[str, int] | None = None,
+    may_lack_classes: bool = False,
 ) -> Survey:
     """Decodes what is new, leaving `views` of it in the cache.
 
@@ -74,31 +109,61 @@ def survey(
             failures.append(str(error))
     if failures and (strict or not sources):
         raise OncofedError("\n".join(failures))
-    labels, warnings = assign_labels(sources, settings, learnt or {})
-    warnings = failures + warnings
-    for source, own in zip(sources, labels, strict=True):
-        _exclude(source, settings)
-        source.notes += explain_numbers(source, own)
-    questions = list(filter(None, map(ask_about_unknown, sources, labels)))
-    if strict and questions:
-        raise OncofedError("\n".join(questions))
-    found = Survey(sources, labels, questions, warnings)
+    if settings.classes:
+        found = _with_named_classes(sources, settings, may_lack_classes)
+    else:
+        found = _with_cancer_or_not(sources, settings, learnt or {})
+    found.warnings[:0] = failures
+    if strict and found.questions:
+        raise OncofedError("\n".join(found.questions))
     images = _open(found, settings, cache, views + [SKETCH] * settings.find_copies, threads)
     if strict and not settings.skip_unreadable:
         refuse_unusable(found.unusable)
-    if not images:
+    if not images and not (found.unreadable and not strict and _are_slides(found.unreadable)):
         why = f" The first problem: {found.unusable[0]}" if found.unusable else " Check --exclude."
         if not found.unusable and any(source.not_scans for source in sources):
             why = " They are masks or segmentations. Give the scans that they were drawn on."
         raise OncofedError(f"No image in {some_of(paths)} can be used.{why}")
     _group(found, images, settings, cache)
     cache.trim()
+    try:
+        found.settle_kind()
+    except OncofedError as error:
+        if strict:
+            raise
+        found.warnings.append(str(error))
     if strict and not found.images:
         raise OncofedError(
             f"Every image in {some_of(paths)} has a copy under the other label. "
             "`oncofed inspect` lists them: correct the labels."
         )
     return found
+
+
+def _with_cancer_or_not(
+    sources: list[Source], settings: SourceSettings, learnt: Mapping[str, int]
+) -> Survey:
+    labels, warnings = assign_labels(sources, settings, learnt)
+    for source, own in zip(sources, labels, strict=True):
+        _exclude(source, settings)
+        source.notes += explain_numbers(source, own)
+        warnings += tell_of_merging(source, own)
+    questions = list(filter(None, map(ask_about_unknown, sources, labels)))
+    return Survey(sources, labels, questions, warnings)
+
+
+def _with_named_classes(sources: list[Source], settings: SourceSettings, may_lack: bool) -> Survey:
+    classes = classes_to_tell(sources, settings, may_lack=may_lack)
+    for source in sources:
+        _exclude(source, settings)
+    labels = {plain(name): label for label, name in enumerate(classes)}
+    questions = list(filter(None, (ask_about_unlisted(source, classes) for source in sources)))
+    return Survey(sources, [labels] * len(sources), questions, [], classes=classes)
+
+
+def _are_slides(problems: list[Problem]) -> bool:
+    """Whether some are empty slides, which a preview can still show."""
+    return any(problem.cause == NO_TISSUE for problem in problems)
 
 
 def refuse_unusable(problems: list[Problem]) -> None:
@@ -131,7 +196,7 @@ def _open(
             source.entries, source.name, is_alone=len(found.sources) == 1
         )
     ]
-    results = examine_all([entry.path for _, entry, _ in listed], cache, views, threads)
+    results = _examined([entry.path for _, entry, _ in listed], settings, cache, views, threads)
     images = []
     for (number, entry, site), info in zip(listed, results, strict=True):
         if isinstance(info, NotAScanError) or (
@@ -152,9 +217,32 @@ def _open(
             images.append(Image(*known, cells=cells, written_patient=written))
     scans = []
     for number, held in gather(images, lambda image: image.source).items():
-        held = only_scans(held, source := found.sources[number], cache)
+        source = found.sources[number]
+        is_bags = isinstance(held[0].info, BagInfo)
+        held = _one_file_a_slide(held) if is_bags else only_scans(held, source, cache)
         scans += held if settings.ignores("patient") else with_barcodes(held, source)
     return scans
+
+
+def _examined(
+    paths: list[Path], settings: SourceSettings, cache: Cache, views: list[View], threads: int
+) -> Sequence[ImageInfo | UnreadableError]:
+    """A run is of single images or of slides, whichever are more. The others cannot be used."""
+    results = examine_all(paths, cache, views, threads)
+    bags = [path for path, own in zip(paths, results, strict=True) if isinstance(own, BagError)]
+    if not bags or len(bags) < sum(isinstance(own, ImageInfo) for own in results):
+        return results
+    examined = dict(zip(bags, examine_bags(bags, settings, cache, threads), strict=True))
+    stray = UnreadableError("it is a single image, among slides. Move it out of DATA.")
+    return [
+        examined.get(path, stray if isinstance(own, ImageInfo) else own)
+        for path, own in zip(paths, results, strict=True)
+    ]
+
+
+def _one_file_a_slide(slides: list[Image]) -> list[Image]:
+    seen: set[object] = set()
+    return [slide for slide in slides if not is_a_further_level(slide.path, slide.info, seen)]
 
 
 def _names(found: Survey) -> list[str]:
@@ -188,10 +276,11 @@ def _with_sites(entries: list[Entry], name: str, *, is_alone: bool) -> list[tupl
 
 def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: Cache) -> None:
     """Finds copies and ties, and fills in the survey's images, copies and conflicts."""
-    likeness, conflicted = find_copies(images, cache, search=settings.find_copies), set()
+    search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
+    likeness, conflicted = find_copies(images, cache, search=search), set()
     for family, members in gather(range(len(images)), likeness.families.__getitem__).items():
         copies = [images[index] for index in members]
-        if {0, 1} <= {image.label for image in copies}:
+        if len({image.label for image in copies} - {UNKNOWN}) > 1:
             found.conflicts.append(copies)
             conflicted.add(family)
         elif len(copies) > 1:

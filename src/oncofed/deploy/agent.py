@@ -24,7 +24,6 @@ from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.sparse import packed
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.study.schema import Study
 
 MESSAGES, ERRORS = "messages.log", "errors.log"
 _FROZEN = "frozen-weights"
@@ -81,7 +80,7 @@ class Agent:
         if isinstance(task, tasks.TestSubgroups):
             check_columns([task.subgroups], self._settings)
         if isinstance(task, tasks.WithWeights):
-            parcels = self._with_own_encoder(message, self._run[1].study)
+            parcels = self._with_own_encoder(message, self._run[1])
             task = replace(task, weights=task.weights | self._shelf.unpack(parcels))
         reply = self._run[1].answer(task)
         if isinstance(task, tasks.Deliver):
@@ -91,13 +90,16 @@ class Agent:
         return reply
 
     def _with_own_encoder(
-        self, message: messages.TaskMessage, study: Study
+        self, message: messages.TaskMessage, run: SiteRun
     ) -> Mapping[ParcelKind, Parcel]:
         frozen, blueprint = message.parcels.get("frozen"), message.heading.blueprint
-        folders = self._settings.encoder
+        folders = () if run.has_bags else self._settings.encoder
         if not (frozen and blueprint and folders) or self._shelf.find("frozen", frozen.digest):
             return message.parcels
-        return {**message.parcels, "frozen": own_parcel(folders, study, blueprint, frozen.digest)}
+        return {
+            **message.parcels,
+            "frozen": own_parcel(folders, run.study, blueprint, frozen.digest),
+        }
 
     def _note(self, name: str, text: str) -> bool:
         """Appends to one of the site's logs. Returns whether it could."""

@@ -15,8 +15,8 @@ from oncofed.algorithms.ridge import Heads
 from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import as_chunks
 from oncofed.base.tensors import Tensors
-from oncofed.data.settings import SourceSettings
 from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
+from oncofed.deploy.settings import OF_A_SITE
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, Failure, RefusalError
 from oncofed.federation.sparse import packed, unpacked
@@ -27,7 +27,7 @@ from oncofed.study.schema import EXECUTING, EXTENDING, NEEDS_POOLING, Study
 _VERSION = version("oncofed")
 _KINDS = {kind.__name__: kind for kind in get_args(tasks.Task)}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
-UNSENT = {"data", "weights", "custom_scenarios", *SourceSettings.model_fields}
+UNSENT = {"data", "weights", "custom_scenarios", *OF_A_SITE}
 UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
 
 

@@ -4,24 +4,28 @@ import logging
 import re
 import secrets
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import NOTICE, announce
-from oncofed.data.account import DataAccount
+from oncofed.data.account import DataAccount, task_of
 from oncofed.data.covariates import listed_covariates
+from oncofed.data.signature import Signature
 from oncofed.deploy.messages import Heading
 from oncofed.deploy.remote import Link, Remote
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import State
 from oncofed.federation.coordinator.roster import (
     Roster,
+    bags_at,
     enrol,
     load_roster,
     save_roster,
     with_appearances,
 )
 from oncofed.federation.layouts import TALLIES, Layouts
+from oncofed.models.classifier import Classifier
 from oncofed.models.names import weights_of
 from oncofed.models.roles import roles_of
 from oncofed.runs import folder as files
@@ -59,10 +63,8 @@ class RealSites(Federation):
     round_log_level = NOTICE
 
     def __init__(self, study: Study, folder: RunFolder, link: Link) -> None:
-        self.study, self.method = study, method_of(study)
-        self.model = model_for(study, listed_covariates(study.covariate))
+        self.study, self.method, self._link = study, method_of(study), link
         self._warnings: list[str] = []
-        self.initial, self.roles = weights_of(self.model), roles_of(self.model, study.batchnorm)
         self.checkpoints = folder / files.CHECKPOINT
         self._roster: Roster | None = None
         if all((self.checkpoints / name).exists() for name in (_ENROLMENT, files.STATE)):
@@ -70,11 +72,31 @@ class RealSites(Federation):
         else:
             plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
             self._name = f"{plain}-{secrets.token_hex(4)}"
-        layouts = Layouts(self.method, self.roles, compress=study.compress)
-        heading = Heading.of(self._name, study, self.model.blueprint)
-        self.aggregator = Aggregator(Remote(link, heading, study, self.roles, layouts), layouts)
+        signature = Signature(listed_covariates(study.covariate), study.classes)
+        model = model_for(study, signature)
+        self._heading = Heading.of(self._name, study, model.blueprint)
+        self._adopt(model)
+
+    def _adopt(self, model: Classifier) -> None:
+        study, self.model = self.study, model
+        self.initial, self.roles = weights_of(model), roles_of(model, study.batchnorm)
+        layouts = Layouts(self.method, self.roles, model.signature, compress=study.compress)
+        remote = Remote(self._link, self._heading, study, self.roles, layouts)
+        self.aggregator = Aggregator(remote, layouts)
 
     def enrol(self) -> Roster:
+        """Only the sites know whether they have slides, which call for another model."""
+        roster = self._members()
+        bags, self._warnings = bags_at(roster)
+        for warning in self._warnings:
+            log.warning(warning)
+        if bags:
+            self._adopt(model_for(self.study, replace(self.model.signature, bags=bags)))
+        if not self._roster:
+            announce("Training has begun.")
+        return roster
+
+    def _members(self) -> Roster:
         """The sites that the run began with. They are stored, so that resuming needs no quorum."""
         members = self.aggregator.transport.members
         if self._roster:
@@ -87,7 +109,6 @@ class RealSites(Federation):
             raise OncofedError("The federation has no sites. Approve a site's request first.")
         roster = with_appearances(enrol(self.aggregator), self.aggregator)
         save_roster(self.checkpoints / _ENROLMENT, self._name, roster)
-        announce("Training has begun.")
         return roster
 
     def test(self, roster: Roster, state: State) -> Tests:
@@ -97,11 +118,12 @@ class RealSites(Federation):
     def own_results(self, state: State) -> dict[str, Any]:
         kept, found = state.kept(self.study.keep), dict[str, Any]()
         if self.study.subgroup:
-            found, self._warnings = self._tester.subgroups(kept, self.study.subgroup)
+            found, warnings = self._tester.subgroups(kept, self.study.subgroup)
+            for warning in warnings:
+                log.warning(warning)
+            self._warnings += warnings
         if self.study.personal_heads:
             found["personal"] = self._tester.personal(kept)
-        for warning in self._warnings:
-            log.warning(warning)
         return found
 
     def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
@@ -109,9 +131,13 @@ class RealSites(Federation):
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
         tallies = {name: sum(m.tallies[name] for m in roster.values()) for name in TALLIES}
+        classes = self.study.classes
         account = DataAccount(
             sources=[],
-            class_names={"not cancer": 0, "cancer": 1},
+            class_names={
+                name: label for label, name in enumerate(classes or ("not cancer", "cancer"))
+            },
+            **task_of(classes, self.model.signature.bags),
             images=sum(int(member.counts.sum()) for member in roster.values()),
             groups=tallies["groups"],
             images_with_patient=tallies["images_with_patient"],

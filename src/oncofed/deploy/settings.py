@@ -3,7 +3,7 @@
 import re
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -12,12 +12,16 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.progress import announce
 from oncofed.base.settings import Names
-from oncofed.data.settings import SourceSettings
+from oncofed.data.settings import ALL_CLASSES, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
 from oncofed.study.given import Given
 from oncofed.study.grids import methods_in
 from oncofed.study.schema import NEEDS_POOLING, Evaluation, Study
 
+if TYPE_CHECKING:
+    from oncofed.data.survey import Survey
+
+OF_A_SITE = SourceSettings.model_fields.keys() - {"classes"}  # on which all must agree
 _RESERVED = ("server", "localhost")
 
 
@@ -49,6 +53,15 @@ class SiteSettings(Evaluation):
         description="A folder with your own copy of a published encoder, which is then never sent "
         "to you. Repeatable.",
     )
+
+
+def check_is_embedded(found: "Survey", settings: SlideSettings) -> None:
+    """A site chooses its encoder for itself, and a study never runs one on its slides."""
+    if found.lacks_features or settings.bag:
+        raise OncofedError(
+            "A real site joins with its slides' features. Make them with `oncofed embed SLIDES "
+            "--out FOLDER`, under the settings that all sites agreed on, and give a table of those."
+        )
 
 
 def check_what_is_named(settings: SiteSettings) -> None:
@@ -84,7 +97,11 @@ def study_for_sites(given: Given) -> Study:
 
 def without_local_settings(study: Study) -> Study:
     """Drops the data and columns that a simulation's file names, since each site has its own."""
-    defaults: dict[str, Any] = SourceSettings().model_dump() | {"data": ()}
+    defaults: dict[str, Any] = SourceSettings().model_dump(include=OF_A_SITE) | {"data": ()}
+    if study.classes == ALL_CLASSES:
+        raise OncofedError(
+            "A coordinator cannot see which classes the sites have. List them: --classes A,B,C."
+        )
     if local := [name for name, value in defaults.items() if getattr(study, name) != value]:
         announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")
     return study.model_copy(update=defaults)

@@ -15,24 +15,26 @@ from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.cells import columns_in
 from oncofed.data.covariates import listed_covariates, with_covariates
 from oncofed.data.images.cache import Cache
+from oncofed.data.settings import ALL_CLASSES
+from oncofed.data.signature import Signature, as_integers
 from oncofed.data.sources.sheet import heading as as_heading
 from oncofed.data.splits.split import split
 from oncofed.deploy import messages
-from oncofed.deploy.settings import SiteSettings
+from oncofed.deploy.settings import SiteSettings, check_is_embedded
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import TALLIES
 from oncofed.federation.site.release import Disclosure
 from oncofed.federation.site.work import Site
 from oncofed.inference.evaluate import write_evaluation
-from oncofed.inference.model import LoadedModel
+from oncofed.inference.loaded import LoadedModel
 from oncofed.models.file import Metadata, StoredModel, write_model
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import learner_for
-from oncofed.runs.partition import Partition, survey_for
+from oncofed.runs.partition import Partition, read_data
 from oncofed.study.checking import checked
 from oncofed.study.schema import Evaluation, Scoring, Study, method_of
 from oncofed.training.hardware import using
@@ -44,7 +46,9 @@ _RECORD, _PERSONAL = "site.json", "personal"
 def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings) -> Study:
     """The coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(heading, settings)
-    own = settings.model_dump(exclude={"allow_method", "allow_column", "encoder"})
+    own = settings.model_dump(exclude={"allow_method", "allow_column", "encoder", "classes"})
+    if heading.study["classes"]:
+        own |= {"positive": (), "negative": ()}
     try:
         study = checked(
             Study, heading.study | own | {"data": data, "weights": "none", "method": method}
@@ -52,6 +56,8 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
         minimum = max(study.min_class_images, int(heading.study["min_class_images"]))
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
+    if study.classes == ALL_CLASSES:
+        raise RefusalError(Code.BAD_MESSAGE)
     check_columns(study.covariate, settings)
     model = str(heading.study["model"])  # as it came, and so never a folder of this machine's
     if is_published(model) and not heading.blueprint:
@@ -110,7 +116,7 @@ class SiteRun:
         images = dealt.by_split([name])
         with using(study) as device:
             learner = learner_for(
-                study, device, dealt.cache, stored.get("arithmetic"), dealt.covariates, blueprint
+                study, device, dealt.cache, stored.get("arithmetic"), dealt.signature, blueprint
             )
             batch = min(study.batch_size, len(images["train"]))
             check_memory(learner, *study.width_and_height, batch)
@@ -125,7 +131,7 @@ class SiteRun:
             folder / files.CHECKPOINT,
             study,
             Disclosure(study.min_class_images),
-            dealt.covariates,
+            dealt.signature,
             keep_model=self._keep,
             tallies=[int(getattr(dealt.account, tally)) for tally in TALLIES],
             split_remainders=remainders,
@@ -134,6 +140,10 @@ class SiteRun:
     @property
     def study(self) -> Study:
         return self._study
+
+    @property
+    def has_bags(self) -> bool:
+        return bool(self._dealt.signature.bags)
 
     def has_other_files(self) -> bool:
         """Whether an image or a table has changed, come or gone since the data was read."""
@@ -147,7 +157,9 @@ class SiteRun:
         """Splits the site's images, and adds what rounding left over to `remainders`."""
         study = self._study
         try:
-            found, covariates = survey_for(study), listed_covariates(study.covariate)
+            found = read_data(study, may_lack_classes=True)
+            check_is_embedded(found, study)
+            covariates = listed_covariates(study.covariate)
             images, of_covariates = with_covariates(found.images, covariates, required=False)
         except OncofedError as error:
             raise RefusalError(Code.DATA) from error
@@ -158,17 +170,20 @@ class SiteRun:
         images, warnings = split(images, study, study.seed, remainders)
         account = account_of(found, study.find_copies)
         warnings = survey_warnings(found) + warnings + of_covariates
-        return Partition(
-            {self._name: images}, {}, account, warnings, Cache(), study, [], covariates
-        )
+        signature = Signature(covariates, found.classes, found.bags)
+        return Partition({self._name: images}, {}, account, warnings, Cache(), study, [], signature)
 
     def _keep(self, model: StoredModel, personal: StoredModel | None) -> None:
         """Stores the final models, each with a report on the site's own test images."""
         folder, dealt, study, (weights, metadata) = self._folder, self._dealt, self._study, model
         architecture, blueprint = metadata.architecture, self._site.learner.model.blueprint
         is_ours = (architecture.model, architecture.blueprint) == (study.model, blueprint)
-        reads = metadata.preprocessing.preparation, metadata.covariates
-        if not is_ours or reads != (study.preparation, dealt.covariates):
+        is_ours = is_ours and metadata.preprocessing.preparation == study.preparation
+        ours, theirs = (
+            (own.covariates, own.classes, as_integers(own.bags)[0])
+            for own in (dealt.signature, metadata.signature)
+        )
+        if ours != theirs or not (is_ours or self.has_bags):
             raise RefusalError(Code.BAD_MESSAGE)
         if self._site.learner.roles.has_site_models:
             metadata = metadata.model_copy(update={"role": f"for {self._name} only"})
@@ -181,7 +196,9 @@ class SiteRun:
     def _write(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
         dealt, study = self._dealt, self._study
         folder.set_mark("evaluate", seen=dealt.seen)
-        own = metadata.model_copy(update={"class_names": dealt.account.class_names})
+        own = metadata.model_copy(
+            update={"class_names": dealt.account.class_names, "bags": dealt.signature.bags}
+        )
         write_model(folder / files.MODEL, weights, own)
         dealt.write_splits(folder / files.SPLITS)
         if tested := [image for image in dealt.images if image.split == "test"]:

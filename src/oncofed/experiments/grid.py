@@ -18,9 +18,10 @@ from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.survey import Survey
 from oncofed.experiments.folds.command import train_or_cross_validate
 from oncofed.experiments.workers import Job, Workers
+from oncofed.models.settings import ModelSettings
 from oncofed.runs import folder as files
 from oncofed.runs.definition import definition_of
-from oncofed.runs.partition import Partition, partition, survey_for
+from oncofed.runs.partition import Partition, partition, read_data, ready_for
 from oncofed.runs.simulation.train import with_columns_checked
 from oncofed.study.analyses import analyses_in
 from oncofed.study.checking import checked
@@ -91,7 +92,13 @@ class Partitions:
             include={*SourceSettings.model_fields, *Preparation.model_fields}
         )
         if key not in self._surveys:
-            self._surveys[key] = survey_for(study)
+            self._surveys[key] = read_data(study)
+        found = self._surveys[key]
+        if found.holds_bags or study.bag:  # whose features follow the model
+            seed = study.seed if study.weights == "none" else None
+            key += f"{seed}{study.model_dump_json(include=set(ModelSettings.model_fields))}"
+            if key not in self._surveys:
+                self._surveys[key] = ready_for(study, found)
         return self._surveys[key]
 
     def of(self, study: Study) -> Partition:

@@ -13,6 +13,7 @@ from oncofed.base.wording import counted
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.records import Intervals, Scored, ScoreValues
+from oncofed.metrics.scores import Predictions
 from oncofed.metrics.significance import paired_p
 from oncofed.runs import folder as files
 from oncofed.runs.folder import RunFolder
@@ -40,6 +41,17 @@ def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
             "and --seed, or with --folds; or evaluate both on the same images."
         )
     one, other = (own.predictions.only(rows) for own, rows in zip(stored, places, strict=True))
+    if sorted(one.classes) != sorted(other.classes):
+        raise OncofedError(
+            f"{first.path} and {second.path} tell other classes apart, so they answer different "
+            "questions. Give both the same --classes."
+        )
+    if one.classes != other.classes:
+        order = np.array(list(map(other.classes.index, one.classes)))
+        labels, calls = np.argsort(order)[[other.labels, other.predicted]]
+        other = Predictions(
+            labels, other.probabilities[:, order], calls, other.groups, other.sites, one.classes
+        )
     if (unlike := np.flatnonzero(one.labels != other.labels)).size:
         raise OncofedError(
             f"The two runs label {counted(len(unlike), 'image')} differently, such as "

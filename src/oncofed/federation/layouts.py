@@ -8,9 +8,11 @@ from oncofed.algorithms.contract import Method, dry_round
 from oncofed.base.quantised import quantised, shapes_in
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
+from oncofed.data.signature import PLAIN, Signature
 from oncofed.data.subgroups import listed_subgroups
 from oncofed.federation import tasks
 from oncofed.metrics import sums
+from oncofed.metrics.classes import SCALES
 from oncofed.metrics.histogram import BINS
 from oncofed.models.names import HEAD_WEIGHT
 from oncofed.models.roles import Roles
@@ -30,29 +32,47 @@ _ANY = -1  # a length that depends on the site
 class Layouts:
     """The layout of each task's reply in one run, whose method and model decide some of them."""
 
-    def __init__(self, method: Method, roles: Roles, *, compress: bool = False) -> None:
+    def __init__(
+        self, method: Method, roles: Roles, signature: Signature = PLAIN, *, compress: bool = False
+    ) -> None:
+        self.signature = signature
         self._method, self._roles, self._compress = method, roles, compress
         self._of_training: Layout | None = None
         self._shapes: dict[str, tuple[int, ...]] = {}  # that its quantised tensors state
 
     def of(self, task: tasks.Task) -> Layout:
+        named, classes = len(self.signature.classes), self.signature.outputs
         match task:
             case tasks.Enrol():
                 by_split = _integers(
-                    counts=(3, 2), withheld=(3, 3), minimum=(), tallies=(len(TALLIES),)
+                    counts=(3, classes),
+                    withheld=(3, classes + 1),
+                    minimum=(),
+                    tallies=(len(TALLIES),),
+                    bags=(3,),
                 )
-                return by_split | _doubles(split_remainders=(3, 2))
+                return by_split | _doubles(split_remainders=(3, classes))
             case tasks.DescribeAppearance():
                 return _doubles(appearance=(2, MEASURES))
             case tasks.SumCovariates(covariates):
                 return _doubles(**dict.fromkeys(("counts", "sums", "squares"), (len(covariates),)))
+            case tasks.SumTiles():
+                width = self.signature.bags.width if self.signature.bags else 0
+                return _doubles(counts=(), sums=(width,), squares=(width,))
             case tasks.MeasureStatistics(weights):
                 return _layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
             case tasks.SumFeatures(weights):
                 width = weights[HEAD_WEIGHT].shape[1]
-                return _doubles(counts=(2,), sums=(2, width), squares=(2, width, width))
+                squares = 1 if named else 2, width, width
+                return _doubles(counts=(classes,), sums=(classes, width), squares=squares)
             case tasks.TryHeads() | tasks.Validate():
                 heads = len(task.heads.biases) if isinstance(task, tasks.TryHeads) else 1
+                if named:
+                    return _doubles(
+                        **dict.fromkeys(("histograms", "balanced"), (heads, named, 2, BINS)),
+                        losses=(heads, named, len(SCALES)),
+                        confusion=(heads, named, named),
+                    )
                 histograms = heads, 2, BINS
                 return _doubles(histograms=histograms, balanced=histograms, losses=(heads,))
             case tasks.Train(_, weights):
@@ -62,10 +82,11 @@ class Layouts:
                 return self._of_training
             case tasks.TestSubgroups():
                 names = listed_subgroups(task.subgroups)[1]
-                stacked = sums.stacked([sums.zeros(task.edges.numpy())] * len(names))
+                stacked = sums.stacked([sums.zeros(task.edges.numpy(), named)] * len(names))
                 return _doubles(**{name: array.shape for name, array in stacked.items()})
             case tasks.Test():
-                return _doubles(**{n: a.shape for n, a in sums.zeros(task.edges.numpy()).items()})
+                zeros = sums.zeros(task.edges.numpy(), named)
+                return _doubles(**{name: array.shape for name, array in zeros.items()})
             case tasks.Predict():
                 rows = (_ANY,)
                 return _integers(labels=rows, predicted=rows, groups=rows) | _doubles(

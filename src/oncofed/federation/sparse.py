@@ -1,6 +1,7 @@
 """Validation histograms as they travel: only the bins that hold an image."""
 
 from oncofed.base.tensors import Tensors
+from oncofed.data.settings import MOST_CLASSES
 from oncofed.metrics.histogram import BINS
 
 _HISTOGRAMS = ("histograms", "balanced")
@@ -18,8 +19,10 @@ def packed(reply: Tensors) -> Tensors:
 def unpacked(reply: Tensors) -> Tensors:
     if "bins" not in reply:
         return reply
-    heads, bins = min(len(reply["losses"]), _MOST_HEADS), reply["bins"].long()
+    heads, *named = reply["losses"].shape[:2]
+    shape = min(heads, _MOST_HEADS), *(min(classes, MOST_CLASSES) for classes in named), 2, BINS
+    bins = reply["bins"].long()
     whole = reply.only(_HISTOGRAMS).map(
-        lambda own: own.new_zeros(heads * 2 * BINS).index_put((bins,), own).view(heads, 2, BINS)
+        lambda own: own.new_zeros(shape).flatten().index_put((bins,), own).view(shape)
     )
     return reply.without(["bins"]) | whole

@@ -40,6 +40,11 @@ class SumCovariates:
 
 
 @dataclass(frozen=True)
+class SumTiles:
+    """Asks for the sums that standardise the features of bags' tiles."""
+
+
+@dataclass(frozen=True)
 class MeasureStatistics:
     """Asks for the BatchNorm statistics of the training images."""
 
@@ -141,8 +146,14 @@ WithWeights = (
     | PredictPersonal
     | Deliver
 )
-Task = Enrol | DescribeAppearance | SumCovariates | WithWeights
+Task = Enrol | DescribeAppearance | SumCovariates | SumTiles | WithWeights
 # No quorum will do for these.
 NEEDING_EVERY_SITE = (
-    Enrol | DescribeAppearance | SumCovariates | MeasureStatistics | SumFeatures | TryHeads
+    Enrol
+    | DescribeAppearance
+    | SumCovariates
+    | SumTiles
+    | MeasureStatistics
+    | SumFeatures
+    | TryHeads
 )

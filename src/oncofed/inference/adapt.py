@@ -10,14 +10,14 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv
 from oncofed.base.formats import Record
 from oncofed.base.progress import bar, unwatched
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, kinds_of
 from oncofed.data.account import survey_warnings
 from oncofed.data.appearance import appearance_of
 from oncofed.data.covariates import with_covariates
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
 from oncofed.inference.evaluate import survey_for_model
-from oncofed.inference.model import LoadedModel
+from oncofed.inference.loaded import LoadedModel
 from oncofed.inference.overlap import overlap_with_training
 from oncofed.models.file import write_model
 from oncofed.models.names import weights_of
@@ -36,9 +36,9 @@ log = logging.getLogger(__name__)
 class Adapted(Record):
     model: str
     images: int
-    cancers: int
+    cancers: int | None  # None for named classes, as is the threshold
     shared_share: float
-    threshold: float
+    threshold: float | None
     warnings: list[str]
 
 
@@ -53,7 +53,10 @@ def adapt(
     metadata, found = loaded.metadata, survey_for_model(loaded, data)
     images, warnings = with_covariates(found.images, metadata.covariates)
     examples = Examples(images, {}, Cache(), loaded.view, seed=0)
-    trials = [(examples.only(~held), examples.only(held)) for held in _folds_of(examples, data)]
+    trials = [
+        (examples.only(~held), examples.only(held))
+        for held in _folds_of(examples, data, metadata.classes)
+    ]
     if overlap_with_training(found.images, loaded)[0]:
         warnings.append(
             "Some of these images trained the model, so they flatter its head and bias the new "
@@ -74,12 +77,16 @@ def adapt(
             strength=None,
         )
     role = f"adapted to {data[0].name} only, whose head is {head.shared_share:.0%} the shared one"
-    metadata = metadata.deciding_by(**vars(head.decision), role=role)
+    metadata = metadata.deciding_by(head.decision, role)
     # Its threshold suits these images and no others, so only they are what it knows.
-    metadata = metadata.model_copy(update={"appearances": [appearance_of(examples)]})
+    if not metadata.bags:
+        metadata = metadata.model_copy(update={"appearances": [appearance_of(examples)]})
     with folder.locked():
         folder.set_mark("adapt", seen=sorted({image.info.picture for image in images}))
-        rows = [(str(image.path), "train", image.label) for image in images]
+        rows = [
+            (str(image.path), "train", (metadata.classes or (0, 1))[image.label])
+            for image in images
+        ]
         write_csv(folder / files.SPLITS, ("path", "split", "label"), rows)
         write_model(folder / files.MODEL, weights | head.tensors, metadata)
     warnings += survey_warnings(found)
@@ -88,23 +95,25 @@ def adapt(
     return Adapted(
         model=str(folder / files.MODEL),
         images=len(examples),
-        cancers=int(examples.labels.sum()),
+        cancers=None if metadata.classes else int(examples.labels.sum()),
         shared_share=head.shared_share,
-        threshold=head.decision.threshold,
+        threshold=None if metadata.classes else head.decision.threshold,
         warnings=warnings,
     )
 
 
-def _folds_of(examples: Examples, data: Sequence[Path]) -> list[np.ndarray]:
+def _folds_of(examples: Examples, data: Sequence[Path], classes: Sequence[str]) -> list[np.ndarray]:
     """Masks of whole patients. Each class is dealt out in turn, so no fold takes all of one."""
     kinds = {
         group: frozenset(examples.labels[examples.groups == group].tolist())
         for group in dict.fromkeys(examples.groups)
     }
-    for label, name in enumerate(("without", "with")):
+    present = sorted(set(examples.labels.tolist()))
+    for label in present if len(present) > 1 else range(len(classes) or 2):
+        name = kinds_of(classes)[label]
         if (count := sum(label in kind for kind in kinds.values())) < _FEWEST_PATIENTS:
             raise OncofedError(
-                f"{data[0]} has {counted(count, 'patient')} {name} cancer, counting copies as one. "
+                f"{data[0]} has {counted(count, 'patient')} {name}, counting copies as one. "
                 f"Adapting needs at least {_FEWEST_PATIENTS} of each class, and ten do better."
             )
     in_turn = sorted(kinds, key=lambda group: np.mean(list(kinds[group])))

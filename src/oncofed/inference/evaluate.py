@@ -15,29 +15,32 @@ from oncofed.base.formats import for_naming
 from oncofed.base.grouping import gather
 from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
+from oncofed.base.wording import listed
 from oncofed.data.account import ClassCounts, DataAccount, SplitCounts, account_of, survey_warnings
 from oncofed.data.covariates import with_covariates
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
+from oncofed.data.images.pixels import prepared
 from oncofed.data.records import Image
-from oncofed.data.settings import SourceSettings
+from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.subgroups import subgroups_of
 from oncofed.data.survey import Survey, survey
 from oncofed.data.units import units_of
-from oncofed.inference.model import SYNTHETIC, LoadedModel
+from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
 from oncofed.models.file import Metadata
 from oncofed.runs import folder as files
+from oncofed.runs.embedding import with_features
 from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
-from oncofed.runs.results.model import EvaluationResults
+from oncofed.runs.results.model import EvaluationResults, thresholds_of
 from oncofed.runs.scoring.analyses import analysed
 from oncofed.runs.scoring.summary import per_patient, summary_of_predictions
 from oncofed.runs.scoring.units import as_units
-from oncofed.study.schema import Scoring
+from oncofed.study.schema import Scoring, Using, refuse_what_needs_cancer
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import predict_images
@@ -90,7 +93,7 @@ def evaluate(
         if metadata.units and "unit_pooling" not in settings.model_fields_set:
             settings = settings.model_copy(update={"unit_pooling": metadata.units.pooling})
         of_columns += units_of(images, settings.unit).warnings
-        if _own_unit_threshold(metadata, settings) is None:
+        if _own_unit_threshold(metadata, settings) is None and not metadata.classes:
             of_columns.append(
                 f"The model has no threshold for the {settings.unit_pooling} of a unit, so the "
                 "images' serves. Add the same --unit and --unit-pooling to its run to choose one."
@@ -99,7 +102,7 @@ def evaluate(
     alarms += unlike_training(found.images, loaded)
     if metadata.synthetic:
         warnings.append(SYNTHETIC)
-    if not metadata.appearances:
+    if not (metadata.appearances or metadata.bags):
         warnings.append(
             "The model does not say how its training images looked, so that was not compared."
         )
@@ -116,9 +119,26 @@ def evaluate(
 
 def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
     """Reads labelled images, with the classes that the model learnt."""
-    metadata, settings = loaded.metadata, loaded.settings
+    metadata, settings = loaded.metadata, loaded.slide_settings
+    _check_task(settings, metadata)
+    settings = settings.model_copy(update={"classes": metadata.classes})
     threads, learnt = settings.reading_threads, metadata.class_names
-    found = survey(data, settings, Cache(), [loaded.view], threads, strict=True, learnt=learnt)
+    view = prepared(loaded.embedding) if settings.bag else loaded.view
+    found = survey(
+        data, settings, Cache(), [view], threads, strict=True, learnt=learnt, may_lack_classes=True
+    )
+    if found.holds_bags:
+        settings = settings.model_copy(update={"bag": None})
+    if bool(metadata.bags) != bool(found.holds_bags or settings.bag):
+        kinds = "slides, or their features", "single images"
+        ours, theirs = kinds if metadata.bags else kinds[::-1]
+        raise OncofedError(
+            f"This model reads {ours}, but {data[0]} holds {theirs}. Give it {ours}."
+        )
+    if settings.bag or found.lacks_features:
+        found = with_features(found, loaded.embedding, settings, settings)
+    if found.bags:
+        found.warnings += loaded.check_kind({str(data[0]): found.bags})
     unsure = {plain(i.class_name) for i in found.images} & set(metadata.ambiguous_classes)
     if unsure and not (settings.positive or settings.negative):
         raise OncofedError(
@@ -126,6 +146,22 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
             "another. Say which classes are cancer here, with --positive NAME."
         )
     return found
+
+
+def _check_task(settings: Using, metadata: Metadata) -> None:
+    """Refuses settings for another question than the model's."""
+    asked = set(map(plain, settings.classes)) - set(ALL_CLASSES)
+    is_named = bool(settings.classes), bool(settings.positive or settings.negative)
+    if is_named[bool(metadata.classes)] or asked - set(map(plain, metadata.classes)):
+        task = f"{listed(metadata.classes)} apart" if metadata.classes else "cancer from the rest"
+        raise OncofedError(
+            f"This model tells {task}. Leave out "
+            f"{'--classes, --positive and --negative' if metadata.classes else '--classes'}."
+        )
+    if metadata.classes:
+        refuse_what_needs_cancer(settings)
+    if settings.bag and not metadata.bags:
+        raise OncofedError("This model reads single images. Leave out --bag, or use --unit.")
 
 
 def write_evaluation(
@@ -144,19 +180,20 @@ def write_evaluation(
         predictions = predict_images(model, loaded.decision, examples, advance)
     sites = gather(images, lambda image: image.site)
     counts: dict[str, SplitCounts] = {
-        site: {"test": ClassCounts.of(held)} for site, held in sites.items()
+        site: {"test": ClassCounts.of(held, metadata.classes)} for site, held in sites.items()
     }
     summary = summary_of_predictions(predictions, counts, seed=0)
     alarms = summary.alarms + alarms
     settings = {"model_file": str(loaded.path), "role": metadata.role}
-    for part in (metadata.architecture, metadata.preprocessing.preparation, scoring):
+    of_images = () if metadata.bags else (metadata.architecture, metadata.preprocessing.preparation)
+    for part in (*of_images, scoring):
         settings |= part.model_dump(mode="json")
     results = EvaluationResults(
         **provenance(),
         **summary.given | {"alarms": alarms},
         kind="evaluate",
         patients=per_patient(examples.images, predictions, seed=0),
-        threshold=metadata.threshold,
+        **thresholds_of(loaded.decision, metadata.classes),
         warnings=alarms + warnings,
         data=account,
         settings=settings,
@@ -167,7 +204,7 @@ def write_evaluation(
     results = analysed(results, tested, images, scoring, 0, [c.column for c in metadata.covariates])
     if scoring.unit:
         own = _own_unit_threshold(metadata, scoring)
-        threshold = metadata.threshold if own is None else own
+        threshold = results.threshold if own is None else own
         units = as_units(tested, scoring, threshold)
         results = results.model_copy(update={"units": units.results(scoring, threshold, seed=0)})
     with folder.locked():

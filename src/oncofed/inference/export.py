@@ -1,4 +1,4 @@
-"""Writes a model as one ONNX graph, from pixels to a calibrated probability and a call."""
+"""Writes a model as one ONNX graph, from its input to a calibrated probability and a call."""
 
 import json
 import logging
@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import write_bytes
 from oncofed.base.seeds import stream
-from oncofed.inference.model import LoadedModel
+from oncofed.inference.loaded import LoadedModel
+from oncofed.models.bags import BagClassifier
 from oncofed.models.covariates import Covariates
 
 TOLERANCE = 1e-4
@@ -28,8 +29,11 @@ class _Whole(nn.Module):
         super().__init__()
         self.classifier, self.decision = loaded.classifier, loaded.decision
 
-    def forward(self, pixels: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        outputs, decision = self.classifier(pixels.float(), covariates), self.decision
+    def forward(self, given: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        outputs, decision = self.classifier(given.float(), covariates), self.decision
+        if decision.shifts:
+            each = torch.softmax(decision.scale * outputs + outputs.new_tensor(decision.shifts), 1)
+            return each, (each / each.new_tensor(decision.thresholds)).argmax(dim=1)
         probability = torch.sigmoid(
             decision.scale * (outputs[:, 1] - outputs[:, 0]) + decision.shift
         )
@@ -47,9 +51,21 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
 
     onnxruntime.disable_telemetry_events()
     whole = _Whole(loaded).eval()
-    trial = {"pixels": _trial_images(*loaded.metadata.preprocessing.width_and_height)}
+    model, varying = loaded.classifier, list[dict[int, str] | None]()
+    is_of_bags = bool(loaded.metadata.bags)
+    if isinstance(model, BagClassifier):
+        noise = stream(0, "export").normal(size=(7, len(model.tile_mean)))
+        trial = {
+            "features": (model.tile_mean.numpy() + model.tile_deviation.numpy() * noise).astype(
+                np.float32
+            )
+        }
+    else:
+        trial = {"pixels": _trial_images(*loaded.metadata.preprocessing.width_and_height)}
+    varying.append({0: "tiles" if is_of_bags else "images"})
     if loaded.metadata.covariates:
-        trial["covariates"] = _trial_covariates(loaded.classifier.covariates, len(trial["pixels"]))
+        trial["covariates"] = _trial_covariates(model.covariates, 7)[: 1 if is_of_bags else None]
+        varying.append(None if is_of_bags else varying[0])
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
@@ -59,7 +75,7 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
                 tuple(torch.from_numpy(values[:2]) for values in trial.values()),
                 input_names=list(trial),
                 output_names=["probability", "predicted"],
-                dynamic_shapes=({0: "images"},) * len(trial),
+                dynamic_shapes=tuple(varying),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -11,8 +11,10 @@ from oncofed.base.grouping import gather
 from oncofed.data.audit import audit
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
-from oncofed.data.images.preview import write_previews
-from oncofed.data.records import Flaw, Image, Problem, Source
+from oncofed.data.images.preview import write_pictures, write_previews
+from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
+from oncofed.data.slides.bags import tissue_in
+from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.study.schema import Inspection
 
@@ -53,6 +55,9 @@ class Findings(Record):
 
     images: int
     groups: int
+    classes: list[str]  # to tell apart, by their labels; none for cancer against the rest
+    tiles: list[int]  # of each slide
+    encoder: str | None  # of feature files
     sources: list[SourceFindings]
     searched_for_copies: bool
     copies: list[list[str]]  # the paths of each picture that has copies
@@ -61,6 +66,10 @@ class Findings(Record):
     flaws: dict[str, Flaw]  # by path, of pictures that are blank or the like
     unreadable: list[Problem]
     warnings: list[str]
+
+    @property
+    def noun(self) -> str:
+        return "slide" if self.tiles else "image"
 
 
 def inspect(
@@ -78,13 +87,24 @@ def inspect(
                 f"--manifest {manifest} would replace the labels. Name another file."
             )
         rows = [
-            (str(i.path), i.class_name if i.label == UNKNOWN else i.label, i.group)
+            (str(i.path), i.class_name if i.label == UNKNOWN or found.classes else i.label, i.group)
             for i in found.images
         ]
         write_csv(manifest, _MANIFEST, rows)
-    if preview:
+    if preview and (found.holds_bags or not found.images):
+        _write_masks(found, settings, cache, preview)
+    elif preview:
         write_previews(_all_images(found), cache, view, preview)
     return _findings(found, settings)
+
+
+def _write_masks(found: Survey, settings: Inspection, cache: Cache, folder: Path) -> None:
+    """Each slide with its tissue outlined, and those on which none was found."""
+    slides = [i.path for i in _all_images(found) if isinstance(i.info, BagInfo) and not i.info.kind]
+    slides += [Path(problem.where) for problem in found.unreadable if problem.cause == NO_TISSUE]
+    if not slides:
+        raise OncofedError("Feature files hold no pictures to show. Leave out --preview.")
+    write_pictures(slides, lambda at: tissue_in(slides[at], settings, cache).outlined(), folder)
 
 
 def _all_images(found: Survey) -> list[Image]:
@@ -96,8 +116,11 @@ def _findings(found: Survey, settings: Inspection) -> Findings:
     return Findings(
         images=len(found.images),
         groups=len({image.group for image in found.images}),
+        classes=list(found.classes),
+        tiles=[image.info.tiles for image in found.images if isinstance(image.info, BagInfo)],
+        encoder=str(found.bags) if found.bags else None,
         sources=[_of_source(s, by_source.get(n, [])) for n, s in enumerate(found.sources)],
-        searched_for_copies=settings.find_copies,
+        searched_for_copies=settings.find_copies and not found.holds_bags,
         copies=[[str(image.path) for image in copies] for copies in found.copies],
         conflicts=[{str(i.path): i.class_name for i in copies} for copies in found.conflicts],
         neighbours=[[str(image.path) for image in tiles] for tiles in found.neighbours],
@@ -130,7 +153,7 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
         sites=tally(image.site for image in images),
         splits=tally(image.split for image in images),
         formats=tally(image.info.format for image in images),
-        sizes=tally(f"{image.info.width}x{image.info.height}" for image in images),
+        sizes=tally(image.info.size for image in images),
         unusable_rows=source.unusable_rows,
         rows_without_file=source.rows_without_file,
         files_without_row=list(map(str, source.files_without_row)),

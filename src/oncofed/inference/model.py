@@ -1,10 +1,10 @@
-"""A trained model put to use on images without labels."""
+"""A trained model put to use on images or slides without labels."""
 
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,65 +18,22 @@ from oncofed.data.appearance import alarm_on, measured, sample_of
 from oncofed.data.cells import column_of
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
-from oncofed.data.images.pixels import MOST_DECODERS, prepared
+from oncofed.data.images.pixels import MOST_DECODERS
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.images.preview import claim_folder, overlay_name, write_png
 from oncofed.data.records import Cells, Entry
-from oncofed.data.sources.columns import read_paths
-from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
-from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.patients import patient_as_written, spelt_plainly
-from oncofed.metrics.decision import Decision
-from oncofed.models.classifier import Classifier
-from oncofed.models.file import read_model
+from oncofed.inference.listing import entries_in
+from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
+from oncofed.inference.slides import Listed, predict_slides
+from oncofed.models.classifier import ImageClassifier
 from oncofed.models.gradcam import heat_of, overlaid
-from oncofed.runs.folder import MODEL
-from oncofed.study.schema import Evaluation
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import logits_of
 
-_FAR = 6  # standard deviations
-SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _BATCH = 64  # images in memory at once
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    """One image's result. If it could not be read, `problem` says why and the scores are None."""
-
-    path: Path
-    probability: float | None
-    predicted: int | None
-    problem: str | None = None
-    patient: str | None = None
-    source: Path | None = None  # the folder or table, within which a patient's ID holds
-    explanation: Path | None = None
-
-
-class LoadedModel:
-    """A model file, loaded and ready to run."""
-
-    def __init__(self, path: Path, settings: Evaluation) -> None:
-        self.path, self.settings = path / MODEL if path.is_dir() else path, settings
-        self.classifier, self.metadata = read_model(self.path)
-        self.view, calibration = prepared(self.metadata.preprocessing), self.metadata.calibration
-        self.decision = Decision(calibration.scale, calibration.shift, self.metadata.threshold)
-
-    def far_covariates(self, values: np.ndarray) -> list[str]:
-        """Warns of numbers unlike those of training. values: (images, covariates)."""
-        inputs, found = self.classifier.covariates, []
-        for at, covariate in enumerate(inputs.columns):
-            mean, deviation = float(inputs.mean[at]), float(inputs.deviation[at])
-            far = values[:, at][abs(values[:, at] - mean) > _FAR * deviation]
-            if len(far) and not covariate.categories:
-                found.append(
-                    f"The {covariate.column} of {counted(len(far), 'image')}, such as {far[0]:g}, "
-                    f"is far from that of training ({mean:.3g} ± {deviation:.3g}), and may sway "
-                    "the result. Check that it is in the same unit."
-                )
-        return found
 
 
 class Model:
@@ -86,9 +43,14 @@ class Model:
         self._loaded = loaded
 
     @property
-    def threshold(self) -> float:
-        """Cancer is called at or above this probability."""
-        return self._loaded.metadata.threshold
+    def classes(self) -> tuple[str, ...]:
+        """Those that it tells apart. None are named if it tells cancer from the rest."""
+        return self._loaded.metadata.classes
+
+    @property
+    def threshold(self) -> float | None:
+        """Cancer is called at or above this probability. None for named classes."""
+        return None if self.classes else self._loaded.metadata.threshold
 
     def predict(
         self, images: PathLike | Iterable[PathLike], explain: PathLike | None = None
@@ -96,40 +58,44 @@ class Model:
         """Scores image files, and the images in folders and tables, in the order given.
 
         `explain` names a folder for a Grad-CAM overlay of each. No image is cached.
+        A model of slides takes slides or their features, and explains each by a heat map.
         """
-        settings = self._loaded.settings
+        settings, listed = self._loaded.settings, list[Listed]()
         given = [images] if isinstance(images, str | os.PathLike) else images
-        listed, covariates = [], list[np.ndarray]()
-        for item in map(absolute, given):
-            rows = list(_entries_in(item, settings))
-            listed += [(entry, item if item != entry.path else None) for entry, _ in rows]
-            covariates += list(self._covariates_in(item, rows))
         # Before any work, since a pattern that misses one path is an error.
-        blanks = [
-            Prediction(
-                entry.path,
-                None,
-                None,
-                patient=patient_as_written(entry, None, settings),
-                source=source,
-            )
-            for entry, source in listed
-        ]
+        for item in map(absolute, given):
+            rows = list(entries_in(item, settings))
+            for (entry, cells), known in zip(rows, self._covariates_in(item, rows), strict=True):
+                patient, source = (
+                    patient_as_written(entry, None, settings),
+                    item if item != entry.path else None,
+                )
+                listed.append(
+                    Listed(Prediction(entry.path, None, None, None, patient, source), cells, known)
+                )
         maps = None if explain is None else absolute(explain)
         if maps:
             claim_folder(maps, "--explain")
         if self._loaded.metadata.synthetic:
             log.warning(SYNTHETIC)
+        if isinstance(model := self._loaded.classifier, ImageClassifier):
+            return self._of_images(model, listed, maps)
+        return predict_slides(self._loaded, listed, maps)
+
+    def _of_images(
+        self, model: ImageClassifier, listed: list[Listed], maps: Path | None
+    ) -> list[Prediction]:
+        settings = self._loaded.settings
         threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
-        sample, measures = set(sample_of(len(blanks))), []
+        sample, measures = set(sample_of(len(listed))), []
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
-            model = place(self._loaded.classifier, device, fast_layers=settings.fast_layers)
-            read = in_parallel("Predicting", self._read, blanks, threads)
+            place(model, device, fast_layers=settings.fast_layers)
+            read = in_parallel("Predicting", self._read, [own.row for own in listed], threads)
             while batch := list(islice(read, _BATCH)):
                 readable = [
-                    (pixels, covariates[place])
-                    for place, (_, pixels) in enumerate(batch, start=len(found))
+                    (pixels, listed[at].covariates)
+                    for at, (_, pixels) in enumerate(batch, start=len(found))
                     if pixels is not None
                 ]
                 inputs = map(np.stack, zip(*readable, strict=True))
@@ -137,7 +103,7 @@ class Model:
                 for row, pixels in batch:
                     if len(found) in sample and pixels is not None:
                         measures.append(measured(pixels))
-                    found.append(row if pixels is None else self._scored(row, next(logits)))
+                    found.append(row if pixels is None else self._loaded.scored(row, next(logits)))
                     if maps and pixels is not None:
                         found[-1] = self.explained(found[-1], model, pixels, maps)
         known, named = self._loaded.metadata.appearances, f"these {counted(len(found), 'image')}"
@@ -177,20 +143,10 @@ class Model:
         pixels = as_rgb(prepare(decoded.pixels, self._loaded.metadata.preprocessing))
         return replace(row, patient=patient if spelt_plainly(patient) else None), pixels
 
-    def _scored(self, row: Prediction, logit: np.ndarray) -> Prediction:
-        if not np.isfinite(logit):
-            return replace(row, problem="the model's output is not finite.")
-        decision = self._loaded.decision
-        return replace(
-            row,
-            probability=float(decision.probabilities(logit)),
-            predicted=int(decision.calls(logit)),
-        )
-
     def explained(
-        self, row: Prediction, model: Classifier, pixels: np.ndarray, folder: Path
+        self, row: Prediction, model: ImageClassifier, pixels: np.ndarray, folder: Path
     ) -> Prediction:
-        if (heat := heat_of(model, pixels)) is None:
+        if (heat := heat_of(model, pixels, self._loaded.toward(row))) is None:
             raise OncofedError(
                 f"{self._loaded.metadata.architecture.model} has no feature maps for --explain to "
                 "draw. Leave it out."
@@ -199,24 +155,3 @@ class Model:
             np.hstack([pixels, overlaid(pixels, heat)]), path := folder / overlay_name(row.path)
         )
         return replace(row, explanation=path)
-
-
-def _entries_in(path: Path, settings: Evaluation) -> Iterator[tuple[Entry, Cells]]:
-    if path.is_dir():
-        if not (images := list_folder(path).images):
-            raise OncofedError(f"There are no images in {path}. Check the path.")
-        yield from ((Entry(image, ""), {}) for image in images)
-    elif not path.exists():
-        raise OncofedError(f"{path} does not exist. Check the path.")
-    elif path.suffix.lower() in TABLE_SUFFIXES:
-        rows = read_paths(path, settings)
-        found = Locator(path.parent).find_all([name for _, name, *_ in rows])
-        for (number, name, patient, cells), files in zip(rows, found, strict=True):
-            if len(files) > 1:
-                raise OncofedError(
-                    f'{path}, row {number}: "{name}" fits several files. Give its whole path.'
-                )
-            image = files[0] if files else path.parent / (name or f"row {number}")
-            yield Entry(image, "", patient), cells
-    else:
-        yield Entry(path, ""), {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq, minimize
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from oncofed.metrics.histogram import CENTRES, forecasts
 from oncofed.metrics.settings import DecisionSettings
@@ -22,11 +22,19 @@ class Decision:
     scale: float = 1.0
     shift: float = 0.0
     threshold: float = 0.5  # cancer is called at or above this probability
+    # Named classes each have their own. The call is the one that is furthest above its threshold.
+    shifts: tuple[float, ...] = ()
+    thresholds: tuple[float, ...] = ()
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return expit(self.scale * np.asarray(logits, np.float64) + self.shift)
+        scaled = self.scale * np.asarray(logits, np.float64)
+        if self.shifts:
+            return softmax(scaled + self.shifts, axis=-1)
+        return expit(scaled + self.shift)
 
     def calls(self, logits: np.ndarray) -> np.ndarray:
+        if self.thresholds:
+            return (self.probabilities(logits) / self.thresholds).argmax(axis=-1)
         return (self.probabilities(logits) >= self.threshold).astype(int)
 
 

@@ -47,9 +47,7 @@ def heterogeneity_of_sums(
     score: str, subgroups: Mapping[str, sums.Sums]
 ) -> tuple[float | None, list[str]]:
     """As `heterogeneity`, for real sites: an analysis of variance, on the resamples' variances."""
-    counts = {
-        name: own["patients"][1:3][list(CLASSES_READ[score])] for name, own in subgroups.items()
-    }
+    counts = {name: _patients_read(score, own["patients"]) for name, own in subgroups.items()}
     large = [name for name, own in counts.items() if own.min() >= FEWEST_PATIENTS]
     if len(large) < 2:
         return None, []
@@ -61,6 +59,11 @@ def heterogeneity_of_sums(
     if between < _NO_SPREAD:
         return 1.0, large
     return float(fdtrc(len(large) - 1, freedom, between / max(within, _NO_SPREAD))), large
+
+
+def _patients_read(score: str, patients: np.ndarray) -> np.ndarray:
+    """Those of each class that the score reads. A macro score reads every class."""
+    return patients[:, 2] if patients.ndim > 1 else patients[1:3][list(CLASSES_READ[score])]
 
 
 def terms_of(score: str, predictions: Predictions, label: int) -> np.ndarray:

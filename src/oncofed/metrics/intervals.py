@@ -1,7 +1,9 @@
 """95% intervals from a bootstrap over patients, whose images are not independent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +11,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
-from oncofed.metrics.scores import Predictions, Scores, as_numbers, confusion, score
+from oncofed.metrics.scores import CELLS, Predictions, Scores, as_numbers, confusion_matrix, score
 
 Scorer = Callable[[Predictions, np.ndarray], Scores]
 RESAMPLES = 2000
@@ -21,57 +23,91 @@ _SHARES = ("sensitivity", "specificity", "precision", "npv", "accuracy", "weight
 _UNBOUNDED = ("loss", "brier")  # whose intervals are the resamples' own
 
 
+@dataclass(frozen=True)
+class Support:
+    """What the scores rest on. Named classes have a row each, against the rest."""
+
+    patients: np.ndarray  # as `patients_in` orders them
+    cells: np.ndarray  # tn, fp, fn and tp
+
+    @classmethod
+    def of(cls, predictions: Predictions) -> "Support":
+        each = predictions.against_the_rest()
+        patients = np.array([patients_in(own) for own in each])
+        cells = np.array([np.bincount(2 * o.labels + o.predicted, minlength=4) for o in each])
+        return cls(patients, cells) if predictions.classes else cls(patients[0], cells[0])
+
+    def patients_behind(self, name: str) -> int:
+        if self.patients.ndim == 1:
+            return _behind(name, self.patients.tolist())
+        sizes = self.patients[:, 2][self.patients[:, 2] > 0]
+        if _is_of_everyone(name) or len(sizes) < 2:
+            return int(self.patients[0, 0])
+        # A mean over classes is as sure as the mean of two classes of this size.
+        return round(len(sizes) ** 2 / (1 / sizes).sum() / 2)
+
+    def images_behind(self, name: str) -> int | None:
+        """None unless the score is a plain share of them."""
+        if name not in _SHARES or (self.cells.ndim > 1 and not _is_of_everyone(name)):
+            return None
+        tn, fp, fn, tp = self.cells.reshape(-1, 4)[0].astype(int).tolist()
+        return _behind(name, [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn])
+
+
 def intervals(predictions: Predictions, seed: int, scores: Scorer = score) -> dict[str, Interval]:
     resamples = _bootstrap(partial(scores, predictions), predictions.groups, seed)
-    cells = np.bincount(2 * predictions.labels + predictions.predicted, minlength=4).tolist()
     values = as_numbers(scores(predictions, np.ones(len(predictions.labels))))
-    return from_resamples(resamples, values, patients_in(predictions), cells)
+    return from_resamples(resamples, values, Support.of(predictions))
 
 
 def scored(predictions: Predictions, seed: int) -> Scored:
     """Every score of the predictions, with its interval."""
-    cells = confusion(predictions, np.ones(len(predictions.labels)))
-    counts = {name: int(count) for name, count in cells.items()}
-    counts |= {"images": len(predictions.labels), "groups": len(np.unique(predictions.groups))}
+    labels, classes = predictions.labels, len(predictions.classes)
+    matrix = confusion_matrix(labels, predictions.predicted, classes or 2)
+    counts = counts_in(matrix, len(np.unique(predictions.groups)), is_named=bool(classes))
     return Scored(
         test=TestScores.model_validate(as_numbers(score(predictions)) | counts),
         intervals=Intervals(**intervals(predictions, seed)),
     )
 
 
-def from_resamples(
-    resamples: Scores, values: dict[str, float | None], patients: list[int], cells: Sequence[int]
-) -> dict[str, Interval]:
-    """Intervals that cover as they claim, which the resamples' own do not on few patients.
+def counts_in(matrix: np.ndarray, groups: int, *, is_named: bool) -> dict[str, Any]:
+    """The fields of `TestScores` that a confusion matrix fills."""
+    matrix = matrix.astype(int)
+    cells = dict(zip(CELLS, matrix.ravel().tolist(), strict=False))
+    totals = {"images": int(matrix.sum()), "groups": groups}
+    return ({"confusion": matrix.tolist()} if is_named else cells) | totals
 
-    patients: from `patients_in`. cells: tn, fp, fn and tp.
-    """
-    tn, fp, fn, tp = cells
-    images = [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn]
+
+def from_resamples(
+    resamples: Scores, values: dict[str, float | None], support: Support
+) -> dict[str, Interval]:
+    """Intervals that cover as they claim, which the resamples' own do not on few patients."""
     return {
         name: _percentiles(resamples[name])
         if value is None or name in _UNBOUNDED
-        else _covering(name, value, resamples[name], _behind(name, patients), _behind(name, images))
+        else _covering(
+            value, resamples[name], support.patients_behind(name), support.images_behind(name)
+        )
         for name, value in values.items()
     }
 
 
-def _covering(
-    name: str, value: float, resamples: np.ndarray, patients: int, images: int
-) -> Interval:
+def _covering(value: float, resamples: np.ndarray, patients: int, images: int | None) -> Interval:
     """The exact binomial interval, for as many trials as would vary as much as the resamples do.
 
     That is the method of Korn and Graubard (1998) for a share in a clustered sample.
+    images: that it is a share of, if it is one.
     """
-    if name in _SHARES and patients == images:
+    if patients == images:
         return _exact(value, patients)
     trials, resampled = float(patients), _percentiles(resamples)
     if resampled and patients >= FEWEST_PATIENTS and resampled[0] < resampled[1] and 0 < value < 1:
         # The resamples' spread is itself uncertain, as Student's t allows for.
         error = np.nanstd(resamples) * stdtrit(patients - 1, 1 - _TAIL) / ndtri(1 - _TAIL)
-        trials = min(value * (1 - value) / error**2, images if name in _SHARES else np.inf)
+        trials = min(value * (1 - value) / error**2, images or np.inf)
     ends = [*_exact(value, trials)]
-    if resampled and name not in _SHARES:  # whose resamples may be skewed unlike a binomial's
+    if resampled and images is None:  # whose resamples may be skewed unlike a binomial's
         ends += resampled
     # A kind of patient that happens to be absent here could go wholly the other way.
     unseen = _unseen_share(patients)
@@ -107,7 +143,7 @@ def differences(
         return {name: ours - theirs[name] for name, ours in scores(one, weights).items()}
 
     def covering(name: str, resampled: Interval) -> Interval:
-        if not resampled or (patients := _behind(name, counts)) < FEWEST_PATIENTS:
+        if not resampled or (patients := support.patients_behind(name)) < FEWEST_PATIENTS:
             return None
         if name in _UNBOUNDED or (gap := observed[name]) is None:
             return resampled
@@ -116,7 +152,7 @@ def differences(
         below, above = np.hypot(np.subtract(resampled, gap), unseen)
         return max(gap - below, -1.0), min(gap + above, 1.0)
 
-    counts, observed = patients_in(one), as_numbers(gaps(np.ones(len(one.groups))))
+    support, observed = Support.of(one), as_numbers(gaps(np.ones(len(one.groups))))
     resamples = _bootstrap(gaps, one.groups, seed)
     return {name: covering(name, _percentiles(values)) for name, values in resamples.items()}
 
@@ -154,7 +190,11 @@ def patients_in(predictions: Predictions) -> list[int]:
 def _behind(name: str, counts: list[int]) -> int:
     """How many patients, or images, a score rests on. counts: as `patients_in` orders them."""
     everyone, others, cancers, called, cleared = counts
-    if name == "accuracy" or name.startswith("weighted"):
+    if _is_of_everyone(name):
         return everyone
     special = {"sensitivity": cancers, "specificity": others, "precision": called, "npv": cleared}
     return special.get(name, min(cancers, others))
+
+
+def _is_of_everyone(name: str) -> bool:
+    return name == "accuracy" or name.startswith("weighted")

@@ -8,6 +8,7 @@ Folds' models also share most of their training images, which resampling the tes
 the corrected variance of Nadeau and Bengio (2003) serves instead, wherever it is the larger.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -94,7 +95,8 @@ def summary_of(sample: Sample, comparisons: int = 1) -> Summary:
     table = np.array(list(sample.by_seed.values()))
     mean = float(table[:, 0].mean())
     deviation = float(table[:, 0].std(ddof=1)) if seeds > 1 else None
-    patients = min(sum(label == kind for label, _ in sample.patients) for kind in (0, 1))
+    sizes = Counter(label for label, _ in sample.patients).values()
+    patients = min(sizes) if len(sizes) > 1 else 0
     of_folds = _variance_over_folds(sample)
     if patients < FEWEST_PATIENTS or (deviation is None and of_folds is None):
         return Summary(mean, deviation, seeds=seeds)

@@ -50,12 +50,16 @@ class Intervals(_Scores[Interval]):
 
 
 class TestScores(ScoreValues):
-    """The scores on the test images, with the counts of right and wrong calls."""
+    """The scores on the test images, with the counts of right and wrong calls.
 
-    tn: int
-    fp: int
-    fn: int
-    tp: int
+    Named classes have `confusion` in the place of the four counts, and macro scores.
+    """
+
+    tn: int = 0
+    fp: int = 0
+    fn: int = 0
+    tp: int = 0
+    confusion: list[list[int]] = Field([], description="A row for each label, a column a call.")
     images: int
     groups: int = Field(description="Patients, each joined with any copies of their images.")
 
@@ -66,6 +70,11 @@ class TestScores(ScoreValues):
     @property
     def others(self) -> int:
         return self.tn + self.fp
+
+    @property
+    def sizes(self) -> list[int]:
+        """The images of each class, by label."""
+        return list(map(sum, self.confusion)) or [self.others, self.cancers]
 
 
 class Scored(Record):

@@ -3,32 +3,51 @@
 Inside, an undefined score is NaN; `as_numbers` makes it None.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
 
 Scores = dict[str, np.ndarray]
+CELLS = ("tn", "fp", "fn", "tp")
 _EPSILON = np.finfo(np.float64).eps
+_COLUMNS = ("labels", "probabilities", "predicted", "groups", "sites")
 
 
 @dataclass(frozen=True)
 class Predictions:
-    labels: np.ndarray  # 1 is cancer
-    probabilities: np.ndarray
+    labels: np.ndarray  # 1 is cancer; or a place among the classes
+    probabilities: np.ndarray  # of cancer; or (images, classes)
     predicted: np.ndarray
     groups: np.ndarray  # patients, joined with their copies
     sites: np.ndarray
+    classes: tuple[str, ...] = ()  # their names, if the task is not cancer against the rest
 
     def at(self, site: str) -> "Predictions":
         return self.only(self.sites == site)
 
     def only(self, chosen: np.ndarray) -> "Predictions":
-        return Predictions(*(column[chosen] for column in vars(self).values()))
+        return replace(self, **{name: getattr(self, name)[chosen] for name in _COLUMNS})
+
+    def against_the_rest(self) -> list["Predictions"]:
+        """For each class, predictions in which it stands where cancer would."""
+        if not self.classes:
+            return [self]
+        return [
+            Predictions(
+                (self.labels == label).astype(int),
+                self.probabilities[:, label],
+                (self.predicted == label).astype(int),
+                self.groups,
+                self.sites,
+            )
+            for label in range(len(self.classes))
+        ]
 
 
 def concatenate(parts: list[Predictions]) -> Predictions:
-    return Predictions(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+    return replace(parts[0], **columns)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -61,6 +80,29 @@ def from_confusion(tn: np.ndarray, fp: np.ndarray, fn: np.ndarray, tp: np.ndarra
     }
 
 
+def mean_of_defined(values: np.ndarray, weights: np.ndarray | float = 1) -> np.ndarray:
+    """Over the last axis."""
+    weights = weights * np.isfinite(values)
+    return ratio((np.nan_to_num(values) * weights).sum(axis=-1), weights.sum(axis=-1))
+
+
+def over_classes(each: Scores, sizes: np.ndarray) -> Scores:
+    """Macro scores: the means of each class's against the rest, over the classes that have images.
+
+    each: scores as (..., classes). sizes: each class's images, likewise.
+    """
+    each = each | {"precision": np.nan_to_num(each["precision"])}  # of a class never called
+    means = {name: mean_of_defined(values, sizes > 0) for name, values in each.items()}
+    accuracy = mean_of_defined(each["sensitivity"], sizes)
+    return means | {
+        "balanced_accuracy": np.where((sizes > 0).sum(axis=-1) > 1, means["sensitivity"], np.nan),
+        "accuracy": accuracy,
+        "weighted_recall": accuracy,
+        "weighted_precision": mean_of_defined(each["precision"], sizes),
+        "weighted_f1": mean_of_defined(each["f1"], sizes),
+    }
+
+
 def from_ranks(others: np.ndarray, cancers: np.ndarray) -> Scores:
     """AUC and average precision, from each class's counts at each score, the highest first."""
     false, true = others.cumsum(axis=-1), cancers.cumsum(axis=-1)
@@ -87,6 +129,9 @@ def auc(labels: np.ndarray, values: np.ndarray) -> float:
 
 def within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
     """The AUC on pairs of images from one site, which no difference between sites can move."""
+    if predictions.classes:
+        each = [within_sites(own, weights)["auc"] for own in predictions.against_the_rest()]
+        return {"auc": mean_of_defined(np.stack(each, axis=-1))}
     right = pairs = np.zeros(weights.shape[:-1])
     for site in np.unique(predictions.sites):
         here = predictions.sites == site
@@ -100,17 +145,19 @@ def within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
 
 def mean_of_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
     """The mean of the sites' own AUCs, in which a small site counts as much as a large one."""
-    aucs = []
-    for here in (predictions.sites == site for site in np.unique(predictions.sites)):
-        own = predictions.labels[here], predictions.probabilities[here], weights[..., here]
-        aucs.append(from_ranks(*ranked(*own))["auc"])
-    return {"auc": ratio(np.nansum(aucs, axis=0), np.isfinite(aucs).sum(axis=0))}
+    masks = (predictions.sites == site for site in np.unique(predictions.sites))
+    aucs = [within_sites(predictions.only(here), weights[..., here])["auc"] for here in masks]
+    return {"auc": mean_of_defined(np.stack(aucs, axis=-1))}
 
 
 def confusion(predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndarray]:
     cells = 2 * predictions.labels + predictions.predicted
-    names = ("tn", "fp", "fn", "tp")
-    return {name: weights[..., cells == cell].sum(axis=-1) for cell, name in enumerate(names)}
+    return {name: weights[..., cells == cell].sum(axis=-1) for cell, name in enumerate(CELLS)}
+
+
+def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """A row for each label, and a column for each call."""
+    return np.bincount(classes * labels + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def logits_in(probabilities: np.ndarray) -> np.ndarray:
@@ -125,10 +172,22 @@ def losses(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
     return -np.log(of_truth), (1 - of_truth) ** 2
 
 
+def of_own_class(predictions: Predictions) -> Predictions:
+    """Named classes as one whose probability is each image's own. Only its loss means anything."""
+    given = predictions.probabilities[np.arange(len(predictions.labels)), predictions.labels]
+    return replace(predictions, labels=np.ones(len(given), int), probabilities=given, classes=())
+
+
 def score(predictions: Predictions, weights: np.ndarray | None = None) -> Scores:
     """Every score. weights: (images,) or (sets, images)."""
     labels, probabilities = predictions.labels, predictions.probabilities
     weights = np.ones(len(labels)) if weights is None else weights
+    if predictions.classes:
+        each = [score(own, weights) for own in predictions.against_the_rest()]
+        stacked = {name: np.stack([own[name] for own in each], axis=-1) for name in each[0]}
+        sizes = weights @ np.eye(len(each))[labels]
+        loss = ratio(weights @ losses(of_own_class(predictions))[0], weights.sum(axis=-1))
+        return over_classes(stacked, sizes) | {"loss": loss}
     entropy, squared = losses(predictions)
     return {
         **from_ranks(*ranked(labels, probabilities, weights)),

@@ -11,7 +11,8 @@ _Shares = Annotated[tuple[Annotated[float, Field(gt=0, lt=1), Share], ...], Comm
 
 class DecisionSettings(Settings):
     threshold: Annotated[Literal["balanced", "half"], AnyCase] = Field(
-        description="balanced: equal sensitivity and specificity on validation. half: 0.5."
+        description="balanced: equal sensitivity and specificity on validation. half: 0.5. "
+        "With --classes, the class most above its share, or the likeliest."
     )
     target_sensitivity: Annotated[float | None, Share] = Field(
         None, gt=0, lt=1, description="Set the threshold to find this share of cancers."

@@ -1,37 +1,47 @@
 """Checks for a good score got the wrong way: by calling one class, or by knowing the site."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from oncofed.metrics.scores import Predictions, as_number, auc, within_sites
+from oncofed.metrics.records import TestScores
+from oncofed.metrics.scores import Predictions, as_number, auc, mean_of_defined, within_sites
 
 _SOME_SKILL = 0.6  # an AUC
 
 
-def collapse_warning(predictions: Predictions) -> str | None:
-    labels, predicted = predictions.labels, predictions.predicted
-    if len(labels) < 2:
+def collapse_warning(test: TestScores, classes: Sequence[str] = ()) -> str | None:
+    matrix = np.array(test.confusion or [[test.tn, test.fp], [test.fn, test.tp]])
+    if test.images < 2:
         return None
-    for call, name in enumerate(("not cancer", "cancer")):
-        missed = labels != call
-        everything = (predicted == call).all()
-        if everything or (missed.any() and (predicted[missed] == call).mean() >= 0.95):
+    for call, name in enumerate(classes or ("not cancer", "cancer")):
+        of_others = np.delete(matrix, call, axis=0)
+        everything = matrix[:, call].sum() == test.images
+        if everything or (of_others.any() and of_others[:, call].sum() / of_others.sum() >= 0.95):
             return (
                 f'THE MODEL CALLS {"" if everything else "NEARLY "}EVERY IMAGE "{name.upper()}". '
-                f"Its accuracy of {(labels == predicted).mean():.0%} reflects how common that "
+                f"Its accuracy of {matrix.trace() / test.images:.0%} reflects how common that "
                 "class is, not skill."
             )
     return None
 
 
 def site_aucs(
-    predictions: Predictions, rates: Mapping[str, float]
+    against_the_rest: Sequence[Predictions], rates: Mapping[str, Sequence[float]]
 ) -> tuple[float | None, float | None]:
-    """The AUC of each site's cancer rate alone, and the model's on pairs from one site."""
-    by_site = np.array([rates[site] for site in predictions.sites])
-    within = within_sites(predictions, np.ones(len(by_site)))["auc"]
-    return as_number(auc(predictions.labels, by_site)), as_number(within)
+    """The AUC of each site's rates alone, and the model's on pairs from one site.
+
+    against_the_rest: the predictions of cancer, or of each named class. rates: of those, by site.
+    """
+    aucs = [
+        (
+            auc(own.labels, np.array([rates[site][place] for site in own.sites])),
+            within_sites(own, np.ones(len(own.labels)))["auc"],
+        )
+        for place, own in enumerate(against_the_rest)
+    ]
+    by_site, within = mean_of_defined(np.transpose(aucs))
+    return as_number(by_site), as_number(within)
 
 
 def site_warning(

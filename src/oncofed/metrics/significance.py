@@ -10,6 +10,8 @@ from oncofed.metrics.scores import Predictions
 
 def paired_p(score: str, one: Predictions, other: Predictions) -> float | None:
     """The two-sided p-value for no difference in the AUC, the sensitivity or the specificity."""
+    if one.classes:  # whose macro scores have paired intervals only
+        return None
     classes, patient_of = CLASSES_READ[score], np.unique(one.groups, return_inverse=True)[1]
     patients = [patient_of[one.labels == label] for label in classes]
     if (fewest := min(len(np.unique(own)) for own in patients)) < FEWEST_PATIENTS:

@@ -11,41 +11,76 @@ from scipy.special import expit, logit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.histogram import BINS, CENTRES, bins_of, histogram
-from oncofed.metrics.intervals import from_resamples, patients_in
+from oncofed.metrics.intervals import Support, counts_in, from_resamples, patients_in
 from oncofed.metrics.records import Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Predictions,
     Scores,
     as_numbers,
+    confusion_matrix,
     from_confusion,
     from_ranks,
     losses,
+    of_own_class,
+    over_classes,
     ratio,
 )
 
 # In "coarse", "cells" and "losses", row 0 holds the plain sums, and each later row a resample's.
+# Named classes each have such sums against the rest, on an axis after any rows; and beside those,
+# a "confusion" matrix and the rows of their joint loss, "entropy".
 Sums = dict[str, np.ndarray]
 _RESAMPLES, _AT_ONCE = 1000, 100
 _COARSE_BINS = 32  # for each class
 MOST_EDGES = 2 * _COARSE_BINS
-_CELLS = ("tn", "fp", "fn", "tp")
+_AXIS_OF_CLASSES = {"histogram": 0, "patients": 0, "coarse": 1, "cells": 1, "losses": 1}
 
 
-def zeros(edges: np.ndarray) -> Sums:
-    """The sums of no images."""
+def zeros(edges: np.ndarray, classes: int = 0) -> Sums:
+    """The sums of no images. classes: how many are named."""
     rows = _RESAMPLES + 1
     shapes = {"histogram": (2, BINS), "patients": (5,), "coarse": (rows, 2, len(edges) + 1)}
-    return {n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()}
+    found = {
+        n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()
+    }
+    if not classes:
+        return found
+    return _joined([found] * classes, np.zeros((classes, classes)), np.zeros(rows))
 
 
 def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
     """One site's sums. edges: the fine bins at which a coarse bin starts."""
+    if found.classes:  # under one seed, all have the same resamples
+        return _joined(
+            [add_up(own, edges, seed) for own in found.against_the_rest()],
+            confusion_matrix(found.labels, found.predicted, len(found.classes)).astype(float),
+            _resampled_losses(of_own_class(found), seed)[:, 0],
+        )
     logits, width = logit(found.probabilities), len(edges) + 1
     coarse = found.labels * width + np.searchsorted(edges, bins_of(logits), side="right")
     cells = 2 * found.labels + found.predicted
+    table = _in_resamples(np.hstack([np.eye(2 * width)[coarse], np.eye(4)[cells]]), found, seed)
+    return {
+        "histogram": histogram(logits, found.labels),
+        "patients": np.array(patients_in(found), float),
+        "coarse": table[:, :-4].reshape(-1, 2, width),
+        "cells": table[:, -4:],
+        "losses": _resampled_losses(found, seed),
+    }
+
+
+def _resampled_losses(found: Predictions, seed: int) -> np.ndarray:
     # Many weightings of exact losses could be solved for each image's. These tell only its bin.
-    binned = losses(replace(found, probabilities=expit(CENTRES[bins_of(logits)])))
-    columns = np.column_stack([np.eye(2 * width)[coarse], np.eye(4)[cells], *binned])
+    centres = expit(CENTRES[bins_of(logit(found.probabilities))])
+    table = _in_resamples(
+        np.column_stack(losses(replace(found, probabilities=centres))), found, seed
+    )
+    table[0] = np.sum(losses(found), axis=1)
+    return table
+
+
+def _in_resamples(columns: np.ndarray, found: Predictions, seed: int) -> np.ndarray:
+    """Sums (images, columns) as it is, and then in each resample of the patients."""
     distinct, group_of = np.unique(found.groups, return_inverse=True)
     random, rows = stream(seed, "poisson"), []
     for batch in range(_RESAMPLES // _AT_ONCE + 1):
@@ -53,15 +88,22 @@ def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
             random.poisson(size=(_AT_ONCE, len(distinct))) if batch else np.ones((1, len(distinct)))
         )
         rows.append(weights[:, group_of].astype(float) @ columns)
-    table = np.vstack(rows)
-    table[0, -2:] = np.sum(losses(found), axis=1)
-    return {
-        "histogram": histogram(logits, found.labels),
-        "patients": np.array(patients_in(found), float),
-        "coarse": table[:, :-6].reshape(-1, 2, width),
-        "cells": table[:, -6:-2],
-        "losses": table[:, -2:],
-    }
+    return np.vstack(rows)
+
+
+def _joined(each: Sequence[Sums], confusion: np.ndarray, entropy: np.ndarray) -> Sums:
+    stacks = {n: np.stack([own[n] for own in each], axis) for n, axis in _AXIS_OF_CLASSES.items()}
+    return stacks | {"confusion": confusion, "entropy": entropy}
+
+
+def against_the_rest(sums: Sums) -> list[Sums]:
+    """Each named class's own sums, or else those of cancer."""
+    if "confusion" not in sums:
+        return [sums]
+    return [
+        {name: sums[name].take(label, axis) for name, axis in _AXIS_OF_CLASSES.items()}
+        for label in range(len(sums["confusion"]))
+    ]
 
 
 def total(parts: Iterable[Sums]) -> Sums:
@@ -84,31 +126,35 @@ def unstacked(sums: Sums) -> list[Sums]:
 def edges_for(sums: Sums) -> np.ndarray:
     """Coarse bins that part each class's scores evenly."""
     shares = np.arange(1, _COARSE_BINS) / _COARSE_BINS
-    ends = [np.searchsorted(row.cumsum(), shares * row.sum()) + 1 for row in sums["histogram"]]
-    return np.unique(ends)
+    rows = sums["histogram"].reshape(-1, 2, BINS).sum(axis=0)
+    return np.unique([np.searchsorted(row.cumsum(), shares * row.sum()) + 1 for row in rows])
 
 
 def resampled(sums: Sums) -> Scores:
     """Each score as it is, and then in every resample."""
-    images = sums["cells"].sum(axis=1)
-    fine = from_ranks(*sums["histogram"][:, ::-1])
-    coarse = from_ranks(*sums["coarse"][..., ::-1].swapaxes(0, 1))
+    tn, fp, fn, tp = np.moveaxis(sums["cells"], -1, 0)
+    images = tn + fp + fn + tp
+    fine, coarse = (
+        from_ranks(*np.moveaxis(sums[name][..., ::-1], -2, 0)) for name in ("histogram", "coarse")
+    )
     # Coarse bins give a ranking score's spread, and the fine ones its value.
     scores = {name: (rows - rows[0] + fine[name]).clip(0, 1) for name, rows in coarse.items()}
-    scores |= from_confusion(*sums["cells"].T)
-    scores |= dict(zip(("loss", "brier"), ratio(sums["losses"].T, images), strict=True))
-    return scores
+    scores |= from_confusion(tn, fp, fn, tp)
+    means = ratio(np.moveaxis(sums["losses"], -1, 0), images)
+    scores |= dict(zip(("loss", "brier"), means, strict=True))
+    if "confusion" not in sums:
+        return scores
+    return over_classes(scores, fn + tp) | {"loss": ratio(sums["entropy"], images[:, 0])}
 
 
 def scored(sums: Sums) -> Scored:
     """Every score with its interval, as `intervals.scored` gives them from single images."""
-    scores = resampled(sums)
+    scores, support = resampled(sums), Support(sums["patients"].astype(int), sums["cells"][0])
     values = as_numbers({name: rows[0] for name, rows in scores.items()})
-    patients = sums["patients"].astype(int).tolist()
-    resamples = {name: rows[1:] if patients[0] > 1 else rows[:0] for name, rows in scores.items()}
-    counts = dict(zip(_CELLS, sums["cells"][0].astype(int).tolist(), strict=True))
-    counts |= {"images": sum(counts.values()), "groups": patients[0]}
-    ends = from_resamples(resamples, values, patients, [counts[name] for name in _CELLS])
+    patients = int(support.patients.max())
+    resamples = {name: rows[1:] if patients > 1 else rows[:0] for name, rows in scores.items()}
+    counts = counts_in(sums.get("confusion", support.cells), patients, is_named="confusion" in sums)
+    ends = from_resamples(resamples, values, support)
     return Scored(test=TestScores.model_validate(values | counts), intervals=Intervals(**ends))
 
 

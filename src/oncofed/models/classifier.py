@@ -1,7 +1,6 @@
 """The classifier: an encoder makes maps, pooling makes a vector of them, and a head judges it."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.base.seeds import derive
-from oncofed.data.covariates import Covariate
+from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.backbones import Backbone, build_backbone, build_published, load_weights
 from oncofed.models.covariates import Covariates
 from oncofed.models.encoder import has_tokens, shows_stages
@@ -19,30 +18,21 @@ from oncofed.models.hub.published import blueprint_of
 from oncofed.models.pooling import POOLINGS, Pooling
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 
-CLASSES = 2
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
 log = logging.getLogger(__name__)
 
 
 class Classifier(nn.Module):
-    blueprint: Blueprint | None = None  # of a published encoder
-    views = 1
+    """All that follows the features, whether those are of an image or of a bag of tiles."""
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        pooling: Pooling,
-        width: int,
-        height: int,
-        covariates: Sequence[Covariate] = (),
-    ) -> None:
+    blueprint: Blueprint | None = None  # of a published encoder
+
+    def __init__(self, signature: Signature) -> None:
         super().__init__()
-        self.covariates = Covariates(covariates)
-        self.encoder, self.pooling = pooling.encoder_of(backbone), pooling
-        with torch.no_grad():
-            blank = torch.zeros(1, height, width, 3, dtype=torch.uint8)
-            features = self.eval().features(blank).shape[1]
-        self.head = nn.Linear(features + self.covariates.width, CLASSES)
+        self.signature, self.covariates = signature, Covariates(signature.covariates)
+
+    def add_head(self, features: int) -> None:
+        self.head = nn.Linear(features + self.covariates.width, self.signature.outputs)
         # timm's own new heads can start with a loss above 7; this one starts near log 2.
         nn.init.normal_(self.head.weight, std=1e-3)
         nn.init.zeros_(self.head.bias)
@@ -51,11 +41,9 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.head.weight.device
 
-    def features(self, pixels: Tensor) -> Tensor:
-        """What the head reads of the images: (examples, features)."""
-        views = [pixels, *(pixels.flip(axes) for axes in _FLIPS[: self.views - 1])]
-        each = [self.pooling(self.encoder(view), self.encoder) for view in views]
-        return torch.stack(each).mean(dim=0) if self.views > 1 else each[0]
+    def features(self, given: Tensor) -> Tensor:
+        """What the head reads of the examples: (examples, features)."""
+        raise NotImplementedError
 
     def inputs(self, features: Tensor, covariates: Tensor | None = None) -> Tensor:
         """All that the head reads. Covariates that are not given are blank."""
@@ -65,9 +53,34 @@ class Classifier(nn.Module):
             covariates = features.new_full((len(features), len(self.covariates.columns)), torch.nan)
         return torch.cat([features, self.covariates(covariates)], dim=1)
 
-    def forward(self, pixels: Tensor, covariates: Tensor | None = None) -> Tensor:
+    def forward(self, given: Tensor, covariates: Tensor | None = None) -> Tensor:
         """A logit for each class."""
-        return self.head(self.inputs(self.features(pixels), covariates))
+        return self.head(self.inputs(self.features(given), covariates))
+
+    def evidence(self, features: Tensor, toward: int) -> Tensor:
+        """How far each example's logit of one class lies above the mean of its others."""
+        logits = self.head(self.inputs(features))
+        return logits[:, toward] - (logits.sum(dim=1) - logits[:, toward]) / (logits.shape[1] - 1)
+
+
+class ImageClassifier(Classifier):
+    views = 1
+
+    def __init__(
+        self, backbone: Backbone, pooling: Pooling, width: int, height: int, signature: Signature
+    ) -> None:
+        super().__init__(signature)
+        self.encoder, self.pooling = pooling.encoder_of(backbone), pooling
+        with torch.no_grad():
+            blank = torch.zeros(1, height, width, 3, dtype=torch.uint8)
+            features = self.eval().features(blank).shape[1]
+        self.add_head(features)
+
+    def features(self, given: Tensor) -> Tensor:
+        """given: pixels, as uint8 (images, height, width, 3)."""
+        views = [given, *(given.flip(axes) for axes in _FLIPS[: self.views - 1])]
+        each = [self.pooling(self.encoder(view), self.encoder) for view in views]
+        return torch.stack(each).mean(dim=0) if self.views > 1 else each[0]
 
 
 def build_classifier(
@@ -75,9 +88,9 @@ def build_classifier(
     width: int,
     height: int,
     seed: int,
-    covariates: Sequence[Covariate] = (),
+    signature: Signature = PLAIN,
     blueprint: Blueprint | None = None,
-) -> Classifier:
+) -> ImageClassifier:
     """Builds the model on the CPU. Its random weights depend on the seed alone.
 
     blueprint: of a published encoder, which saves reading its files.
@@ -98,7 +111,7 @@ def build_classifier(
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
             pooling = "last"
         try:
-            classifier = Classifier(backbone, POOLINGS[pooling](), width, height, covariates)
+            classifier = ImageClassifier(backbone, POOLINGS[pooling](), width, height, signature)
         except Exception as error:  # timm's models raise many types
             if is_out_of_memory(error):
                 raise

@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
@@ -15,6 +15,9 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
 from oncofed.data.covariates import Covariate
 from oncofed.data.settings import Preparation
+from oncofed.data.signature import BagKind, Signature
+from oncofed.metrics.decision import Decision
+from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
@@ -28,11 +31,18 @@ _MEND = "Copy the model again, or repeat the command that trained it, which writ
 _Measures = Annotated[list[float], Field(min_length=MEASURES, max_length=MEASURES)]
 
 
+def _if_any(default: Any) -> Any:
+    """A field that a file holds only where it differs from this."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Architecture(Settings):
+    """In a model of bags, this and its preprocessing are `OF_BAGS`, and mean nothing."""
+
     model: str
     pooling: PoolingName
     views: int = Field(1, ge=1, le=4, exclude_if=lambda views: views == 1)
-    blueprint: Blueprint | None = Field(None, exclude_if=lambda blueprint: blueprint is None)
+    blueprint: Blueprint | None = _if_any(None)
 
 
 class Preprocessing(Preparation):
@@ -40,11 +50,21 @@ class Preprocessing(Preparation):
     deviation: tuple[float, float, float]
 
 
+OF_BAGS: dict[str, Any] = {
+    "architecture": Architecture(model="attention", pooling="last"),
+    "preprocessing": Preprocessing(mean=(0, 0, 0), deviation=(1, 1, 1)),
+}
+
+
 class Calibration(Settings):
-    """probability = sigmoid(scale · (cancer's logit − the other's) + shift)"""
+    """probability = sigmoid(scale · (cancer's logit − the other's) + shift)
+
+    For named classes, probabilities = softmax(scale · logits + shifts).
+    """
 
     scale: float
     shift: float
+    shifts: tuple[float, ...] = _if_any(())
 
 
 class UnitRule(Settings):
@@ -60,7 +80,7 @@ class Metadata(Settings):
 
     architecture: Architecture
     preprocessing: Preprocessing
-    class_names: dict[str, Literal[0, 1]]
+    class_names: dict[str, Annotated[int, Field(ge=0)]]
     calibration: Calibration
     threshold: float = Field(ge=0, le=1)
     round: int
@@ -71,12 +91,41 @@ class Metadata(Settings):
     appearances: list[tuple[_Measures, _Measures]] = Field([])  # of the sites that trained it
     covariates: tuple[Covariate, ...] = ()
     units: UnitRule | None = None
+    classes: tuple[str, ...] = _if_any(())  # if named. `thresholds` then stand for `threshold`.
+    thresholds: tuple[Annotated[float, Field(gt=0)], ...] = _if_any(())
+    bags: BagKind | None = _if_any(None)
 
-    def deciding_by(self, scale: float, shift: float, threshold: float, role: str) -> "Metadata":
+    @model_validator(mode="after")
+    def _fits_its_classes(self) -> Self:
+        is_whole = len(self.classes) == len(self.thresholds) == len(self.calibration.shifts)
+        if not is_whole or max(self.class_names.values(), default=0) >= self.signature.outputs:
+            raise ValueError("the labels or thresholds are not those of the classes")
+        return self
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.covariates, self.classes, self.bags)
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(
+            threshold=self.threshold, thresholds=self.thresholds, **dict(self.calibration)
+        )
+
+    def deciding_by(self, decision: Decision, role: str) -> "Metadata":
         """That of the same model with another head, for which units have no threshold."""
-        calibration = Calibration(scale=scale, shift=shift)
-        own = {"calibration": calibration, "threshold": threshold}
-        return self.model_copy(update=own | {"role": role, "units": None})
+        return self.model_copy(update=fields_of(decision) | {"role": role, "units": None})
+
+
+def fields_of(decision: Decision) -> dict[str, Any]:
+    """Those of `Metadata` that hold it."""
+    return {
+        "calibration": Calibration(
+            scale=decision.scale, shift=decision.shift, shifts=decision.shifts
+        ),
+        "threshold": decision.threshold,
+        "thresholds": decision.thresholds,
+    }
 
 
 StoredModel = tuple[Tensors, Metadata]
@@ -94,6 +143,20 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
         metadata = Metadata(**stored)
     except ValueError as error:
         raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}") from error
+    classifier = (
+        BagClassifier(metadata.signature, 0) if metadata.bags else _of_images(metadata, path)
+    )
+    own = weights_of(classifier)
+    if {n: t.shape for n, t in own.items()} != {n: t.shape for n, t in weights.items()}:
+        raise OncofedError(f"The weights in {path} do not fit its architecture. {_CURE}")
+    for name, tensor in own.items():
+        tensor.copy_(weights[name])
+    if not weights.is_finite():
+        raise OncofedError(f"The weights in {path} are not finite. {_CURE}")
+    return classifier, metadata
+
+
+def _of_images(metadata: Metadata, path: Path) -> Classifier:
     architecture, preprocessing = metadata.architecture, metadata.preprocessing
     if is_published(architecture.model) and not architecture.blueprint:  # nothing is downloaded
         raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}")
@@ -103,15 +166,8 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
         update={"model": architecture.model}  # which names no folder here
     )
     classifier = build_classifier(
-        settings, *preprocessing.width_and_height, 0, metadata.covariates, architecture.blueprint
+        settings, *preprocessing.width_and_height, 0, metadata.signature, architecture.blueprint
     )
     classifier.encoder.mean = torch.tensor(preprocessing.mean)
     classifier.encoder.deviation = torch.tensor(preprocessing.deviation)
-    own = weights_of(classifier)
-    if {n: t.shape for n, t in own.items()} != {n: t.shape for n, t in weights.items()}:
-        raise OncofedError(f"The weights in {path} do not fit its architecture. {_CURE}")
-    for name, tensor in own.items():
-        tensor.copy_(weights[name])
-    if not weights.is_finite():
-        raise OncofedError(f"The weights in {path} are not finite. {_CURE}")
-    return classifier, metadata
+    return classifier

@@ -1,16 +1,16 @@
-"""Grad-CAM (Selvaraju et al., 2017): where in an image the evidence for cancer lies."""
+"""Grad-CAM (Selvaraju et al., 2017): where in an image the evidence for a class lies."""
 
 import cv2
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from oncofed.models.classifier import Classifier
+from oncofed.models.classifier import ImageClassifier
 
 _OPACITY = 0.65
 
 
-def heat_of(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
+def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.ndarray | None:
     """One image's heat map, (height, width) from 0 to 1. None if the model has no maps.
 
     Each stage that the head reads adds its own map. The sum is shown above its median, because
@@ -22,8 +22,8 @@ def heat_of(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
     if maps[0].ndim != 4 or model.encoder.layout != "NCHW":
         return None
     with torch.enable_grad():
-        others, cancer = model.head(model.inputs(model.pooling(maps, model.encoder)))[0]
-        gradients = torch.autograd.grad(cancer - others, maps)
+        (logit,) = model.evidence(model.pooling(maps, model.encoder), toward)
+        gradients = torch.autograd.grad(logit, maps)
     heat = torch.zeros(pixels.shape[:2])
     for stage, gradient in zip(maps, gradients, strict=True):
         evidence = (gradient.sum((2, 3), keepdim=True) * stage.detach()).sum(1, keepdim=True)
@@ -34,8 +34,11 @@ def heat_of(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
     return above / (above.max() or 1)
 
 
+def colours_of(heat: np.ndarray) -> np.ndarray:
+    return cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+
+
 def overlaid(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
     grey = pixels.mean(axis=2, keepdims=True)  # so that a stain is not taken for heat
     share = _OPACITY * heat[..., None] ** 0.75
-    return (share * colours + (1 - share) * grey).astype(np.uint8)
+    return (share * colours_of(heat) + (1 - share) * grey).astype(np.uint8)

@@ -24,6 +24,8 @@ def weights_of(model: nn.Module) -> Tensors:
 
 
 def as_head(weights: Tensor, bias: Tensor) -> Tensors:
-    """The head whose two outputs lie `weights · inputs + bias` apart."""
+    """The head with a row for each class; or from one row, two whose outputs lie that apart."""
+    if weights.ndim > 1:
+        return Tensors({HEAD_WEIGHT: weights.float(), HEAD_BIAS: bias.float()})
     halves = weights.new_tensor([-0.5, 0.5])
     return Tensors({HEAD_WEIGHT: halves.outer(weights).float(), HEAD_BIAS: (halves * bias).float()})

@@ -9,17 +9,17 @@ from itertools import product
 
 import numpy as np
 
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, kinds_of
 from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
 
-ALL = 2  # the place, after the two classes, of both together
+ALL = -1  # the place, after the classes, of all together
 
 
-def too_few(examples: Examples, minimum: int) -> np.ndarray:
-    """Whether the images without cancer, those with it, and all, are of too few patients."""
+def too_few(examples: Examples, minimum: int, classes: int = 2) -> np.ndarray:
+    """Whether the images of each class, and then all, are of too few patients."""
     groups, labels = examples.groups, examples.labels
-    kinds = groups[labels == 0], groups[labels == 1], groups
+    kinds = *(groups[labels == label] for label in range(classes)), groups
     return np.array([len(np.unique(kind)) < minimum for kind in kinds])
 
 
@@ -35,7 +35,7 @@ def in_large_subgroups(examples: Examples, places: np.ndarray, minimum: int) -> 
     with it, until the withheld images of a class are of enough patients too.
     """
     shown = np.ones(len(examples), bool)
-    for of_class in (examples.labels == 0, examples.labels == 1):
+    for of_class in (examples.labels == label for label in np.unique(examples.labels)):
         members = [of_class & (places == place) for place in np.unique(places[of_class])]
         for own in sorted(members, key=lambda own: _patients(examples, own)):
             withheld = _patients(examples, of_class & ~shown)
@@ -79,12 +79,14 @@ def too_few_to_train(site: str, images: int, minimum: int) -> str:
     )
 
 
-def withheld(site: str, counts: Mapping[str, np.ndarray], minimum: int) -> list[str]:
+def withheld(
+    site: str, counts: Mapping[str, np.ndarray], minimum: int, classes: Sequence[str] = ()
+) -> list[str]:
     """A warning, if the site withholds anything. counts: of each class's images, by their use."""
     parts = []
     for use, held in counts.items():
-        kinds = zip(("without", "with"), held.tolist(), strict=True)
-        if few := [f"{counted(n, 'image')} {kind} cancer" for kind, n in kinds if n]:
+        kinds = zip(kinds_of(classes), held.tolist(), strict=True)
+        if few := [f"{counted(n, 'image')} {kind}" for kind, n in kinds if n]:
             parts.append(f"the {use} of {' and '.join(few)}")
     if not parts:
         return []

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oncofed.base.wording import printable
+from oncofed.data.account import DataAccount
 from oncofed.metrics.intervals import exact_interval
 from oncofed.metrics.records import TestScores
 from oncofed.metrics.scores import ranked
@@ -42,12 +43,22 @@ def style_of(series: int) -> dict[str, Any]:
     return {"color": _COLOURS[series % len(_COLOURS)], "marker": "os^Dv<>P"[series % 8]}
 
 
-def figures_of(
-    results: OfOneModel, labels: np.ndarray, probabilities: np.ndarray
-) -> dict[str, Figure]:
-    figures = {"sites": _sites(results), "confusion": _confusion(results.test)}
+def shortened(name: str) -> str:
+    return shown if len(shown := printable(name)) < 32 else f"{shown[:30]}…"
+
+
+def figures_of(results: OfOneModel) -> dict[str, Figure]:
+    """Those that every task has."""
+    figures = {"sites": _sites(results)}
     if isinstance(results, RunResults) and (len(results.history) > 1 or results.selected_round):
         figures["learning"] = _learning(results)
+    return figures
+
+
+def figures_of_cancer(
+    results: OfOneModel, labels: np.ndarray, probabilities: np.ndarray
+) -> dict[str, Figure]:
+    figures = {"confusion": _confusion(results.test)}
     if results.test.auc is not None:
         others, cancers = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
         figures["roc"] = _roc(results.test, others, cancers)
@@ -58,35 +69,36 @@ def figures_of(
 
 def _sites(results: OfOneModel) -> Figure:
     figure = Figure((WIDTH, 1.2 + 0.34 * min(len(results.sites), _MOST_NAMED_SITES)))
-    draw_sites(figure.subplots(), results.sites)
+    draw_sites(figure.subplots(), results.sites, results.data)
     return figure
 
 
 def draw_sites(
-    axes: Axes, sites: Mapping[str, SiteScores | CountedSite], room: float = 1.27
+    axes: Axes, sites: Mapping[str, SiteScores | CountedSite], data: DataAccount, room: float = 1.27
 ) -> None:
     """Draws each site's images by class. room: the axis's length over the longest bar's."""
-    names = [name if len(name) < 32 else f"{name[:30]}…" for name in map(printable, sites)]
-    others, cancers = (
-        np.array([sum(getattr(c, kind) for c in s.counts.values()) for s in sites.values()])
-        for kind in ("not_cancer", "cancer")
-    )
-    places = np.arange(len(names)) + 1
-    axes.barh(places, others, 0.65, color=BLUE, label="Not cancer")
-    bars = axes.barh(places, cancers, 0.65, left=others, color=ORANGE, label="Cancer")
+    names, places = list(map(shortened, sites)), np.arange(len(sites)) + 1
+    counts = np.array([np.sum([c.by_label for c in s.counts.values()], 0) for s in sites.values()])
+    totals, classes = counts.sum(axis=1), data.classes
+    kinds = [(f" {shortened(name)}", style_of(at)["color"]) for at, name in enumerate(classes)]
+    kinds = kinds or [("Not cancer", BLUE), ("Cancer", ORANGE)]
+    for at, (label, colour) in enumerate(kinds):
+        before = counts[:, :at].sum(axis=1)
+        bars = axes.barh(places, counts[:, at], 0.65, left=before, color=colour, label=label)
     if len(names) <= _MOST_NAMED_SITES:
         notes = [
-            f"{n:,}, {c / n:.0%} cancer" for c, n in zip(cancers, others + cancers, strict=True)
+            f"{n:,}" if classes else f"{n:,}, {c / n:.0%} cancer"
+            for c, n in zip(counts[:, 1], totals, strict=True)
         ]
         axes.bar_label(bars, notes, padding=5, size=9)
         axes.set_yticks(places, names)
     else:
         axes.set_ylabel("Site")
     axes.set(
-        xlabel="Images", xlim=(0, room * (others + cancers).max()), ylim=(len(names) + 0.6, 0.4)
+        xlabel=f"{data.noun.title()}s", xlim=(0, room * totals.max()), ylim=(len(names) + 0.6, 0.4)
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0)
 
 
 def _learning(results: RunResults) -> Figure:
@@ -116,7 +128,7 @@ def _learning(results: RunResults) -> Figure:
     return figure
 
 
-def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+def unit_square(across: str, up: str) -> tuple[Figure, Axes]:
     figure = Figure(_SQUARE)
     axes = figure.subplots()
     axes.set(xlabel=across, ylabel=up, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
@@ -124,7 +136,7 @@ def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
 
 
 def _roc(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
-    figure, axes = _unit_square("False alarms (1 − specificity)", "Cancers found (sensitivity)")
+    figure, axes = unit_square("False alarms (1 − specificity)", "Cancers found (sensitivity)")
     curve = np.r_[0, others / others[-1]], np.r_[0, cancers / cancers[-1]]
     axes.plot(*curve, color=BLUE, lw=2, label=f"AUC {test.auc:.3f}")
     axes.plot(test.fp / test.others, test.tp / test.cancers, "o", color=ORANGE, label="Threshold")
@@ -134,7 +146,7 @@ def _roc(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
 
 
 def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
-    figure, axes = _unit_square("Cancers found (sensitivity)", "Right cancer calls (precision)")
+    figure, axes = unit_square("Cancers found (sensitivity)", "Right cancer calls (precision)")
     precision = cancers / (cancers + others)
     curve = np.r_[0, cancers / cancers[-1]], np.r_[precision[0], precision]
     label = f"Average precision {test.average_precision:.3f}"
@@ -147,7 +159,7 @@ def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray)
 
 
 def _reliability(test: TestScores, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
-    figure, axes = _unit_square("Probability given", "Share that were cancer")
+    figure, axes = unit_square("Probability given", "Share that were cancer")
     bins = np.minimum((probabilities * 5).astype(int), 4)
     images, cancers, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
     images, cancers, given = (column[images > 0] for column in (images, cancers, given))
@@ -182,6 +194,24 @@ def draw_confusion(axes: Axes, cells: Sequence[int], size: float) -> None:
         share = f" ({shares[row, column]:.0%})" if counts[row].any() and size > 12 else ""
         axes.text(column + 0.5, row + 0.5, f"{count:,}", size=size, weight="bold", **text)
         axes.text(column + 0.5, row + 0.74, words[row][column] + share, size=6 + size / 7, **text)
+
+
+def draw_matrix(axes: Axes, counts: np.ndarray, names: Sequence[str], size: float) -> None:
+    """Draws named classes' confusion matrix, shaded by each row's shares."""
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=1.5)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.6 else INK
+        axes.text(
+            column + 0.5, row + 0.5, f"{count:,}", size=size, color=colour, ha="center", va="center"
+        )
+    middles, is_long = np.arange(len(names)) + 0.5, sum(map(len, names)) > 24
+    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(middles, names, size=min(size, 9), **(slanted if is_long else {}))
+    axes.set_yticks(middles, names, size=min(size, 9))
+    axes.set_ylim(len(counts), 0)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
 
 
 def _confusion(test: TestScores) -> Figure:

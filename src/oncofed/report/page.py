@@ -41,7 +41,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names
         try:
             content = _content_of(results, folder)
-        except (OSError, KeyError, TypeError, ValueError) as error:
+        except (OSError, LookupError, TypeError, ValueError) as error:
             raise OncofedError(
                 f"{files.METRICS} or {files.PREDICTIONS} in {folder.path} is missing or damaged. "
                 f"Delete {files.METRICS} and run the same command again to write both anew."

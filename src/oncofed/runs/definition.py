@@ -96,6 +96,10 @@ ADDED_SINCE: Stored = {
     "compress": False,
     "stain": 0.0,
     "views": 1,
+    "classes": [],
+    "bag": None,
+    "tile_microns": 256.0,
+    "microns_per_pixel": None,
 }
 
 

@@ -103,10 +103,10 @@ def train_model(
             log.log(federation.round_log_level, f"Going on after round {state.last.round}.")
     else:
         passes = 2 if federation.roles.averaged else 1
-        trainers, covariates = coordinator.trainers.values(), federation.model.covariates.columns
+        trainers = coordinator.trainers.values()
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):
-            state = commit(coordinator.start(federation.initial, covariates), warned=0)
+            state = commit(coordinator.start(federation.initial), warned=0)
     to_come = map(coordinator.participants, range(state.last.round + 1, study.rounds + 1))
     images = study.local_epochs * sum(roster[site].images for sites in to_come for site in sites)
     with federation.working("training", images):

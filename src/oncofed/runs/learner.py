@@ -1,12 +1,11 @@
 """Builds a study's model; and for a machine that trains it, its learner."""
 
-from collections.abc import Sequence
-
 import torch
 
 from oncofed.base.seeds import derive
-from oncofed.data.covariates import Covariate
 from oncofed.data.images.cache import Cache
+from oncofed.data.signature import PLAIN, Signature
+from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.study.schema import Study
@@ -15,14 +14,18 @@ from oncofed.training.probes import choose_arithmetic, safe_arithmetic
 
 
 def model_for(
-    study: Study, covariates: Sequence[Covariate] = (), blueprint: Blueprint | None = None
+    study: Study, signature: Signature = PLAIN, blueprint: Blueprint | None = None
 ) -> Classifier:
-    model = build_classifier(study, *study.width_and_height, study.seed, covariates, blueprint)
+    model: Classifier
+    if signature.bags:
+        model = BagClassifier(signature, study.seed)
+    else:
+        model = build_classifier(study, *study.width_and_height, study.seed, signature, blueprint)
+        model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     if study.head == "pytorch":
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive(study.seed, "head"))
             model.head.reset_parameters()
-    model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     return model
 
 
@@ -31,11 +34,13 @@ def learner_for(
     device: torch.device,
     cache: Cache,
     arithmetic: str | None = None,
-    covariates: Sequence[Covariate] = (),
+    signature: Signature = PLAIN,
     blueprint: Blueprint | None = None,
 ) -> Learner:
     """The model on a device. arithmetic: what the run has used so far, if it has begun."""
-    model = model_for(study, covariates, blueprint)
+    model = model_for(study, signature, blueprint)
+    if signature.bags:  # whose arithmetic is too slight to be worth coarser numbers
+        return Learner(model, study, device)
     chosen = choose_arithmetic(arithmetic or study.arithmetic, device, cache)
     chosen = safe_arithmetic(chosen, study.arithmetic, model, *study.width_and_height, device)
     learner = Learner(model, study, device, chosen, fast_layers=study.fast_layers)

@@ -1,7 +1,7 @@
 """The images of a run on this machine, each with its site and its split."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
@@ -16,12 +16,14 @@ from oncofed.data.account import (
     account_of,
     survey_warnings,
 )
-from oncofed.data.covariates import Covariate, covariates_of, with_covariates
+from oncofed.data.covariates import covariates_of, with_covariates
 from oncofed.data.examples import DomainShift, Examples
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import SPLITS, Image, Split
+from oncofed.data.settings import AugmentSettings, Preparation
+from oncofed.data.signature import PLAIN, Signature
 from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
@@ -47,7 +49,7 @@ class Partition:
     cache: Cache
     study: Study
     leaky: list[Image]  # what the inflated scores rest on, where a leak was asked for
-    covariates: tuple[Covariate, ...] = ()
+    signature: Signature = PLAIN
 
     @property
     def images(self) -> list[Image]:
@@ -68,7 +70,9 @@ class Partition:
 
     def counts(self, site: str) -> SplitCounts:
         by_split = gather(self.sites[site], lambda image: image.split)
-        return {name: ClassCounts.of(by_split.get(name, [])) for name in SPLITS}
+        return {
+            name: ClassCounts.of(by_split.get(name, []), self.signature.classes) for name in SPLITS
+        }
 
     @property
     def seen(self) -> list[str]:
@@ -77,7 +81,10 @@ class Partition:
 
     def write_splits(self, path: Path) -> None:
         header = ["path", "site", "split", "label", "group", *["fold"] * bool(self.study.folds)]
-        rows = [(str(i.path), i.site, i.split, i.label, i.group, i.fold) for i in self.images]
+        labels = self.signature.classes or (0, 1)
+        rows = [
+            (str(i.path), i.site, i.split, labels[i.label], i.group, i.fold) for i in self.images
+        ]
         write_csv(path, header, [row[: len(header)] for row in rows])
 
     def fingerprint(self) -> str:
@@ -89,16 +96,54 @@ class Partition:
             for i in self.images
         )
         return hashlib.sha256(
-            "\n".join([*map(ascii, self.sites), *sorted(rows)]).encode()
+            "\n".join([*map(ascii, [*self.sites, *self.signature.classes]), *sorted(rows)]).encode()
         ).hexdigest()
 
 
 def survey_for(study: Study) -> Survey:
+    """The study's examples, ready to train on."""
+    return ready_for(study, read_data(study))
+
+
+def ready_for(study: Study, found: Survey) -> Survey:
+    """With the features of any slides, made now unless the cache has them."""
+    if not (found.holds_bags or study.bag):
+        return found
+    from oncofed.runs.embedding import embedding_of, with_features  # which imports torch
+
+    warnings = found.warnings + _without_effect(study, found)
+    return with_features(replace(found, warnings=warnings), embedding_of(study), study, study)
+
+
+def _without_effect(study: Study, found: Survey) -> list[str]:
+    """A warning of settings for pixels that a run on slides has no use for."""
+    if study.scenario:
+        raise OncofedError("A scenario distorts single images. For slides, deal with --sites N.")
+    names = [*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages"]
+    usual = Study(recipe=study.recipe)
+    if study.bag or not found.bags:
+        usual = Study(recipe=study.recipe, model=study.model, weights=study.weights)
+    else:
+        names += ["model", "weights", "pooling", "views", "scaling", *Preparation.model_fields]
+    idle = [f"--{n.replace('_', '-')}" for n in names if getattr(study, n) != getattr(usual, n)]
+    why = "Tiles' features are made once, and only their pooling and the head are trained"
+    return [f"{why}, so these have no effect: {', '.join(idle)}."] if idle else []
+
+
+def read_data(study: Study, *, may_lack_classes: bool = False) -> Survey:
     if not study.data:
         raise OncofedError(
             "No DATA was given. Name a folder or a label table, or set data = [...]."
         )
-    return survey(study.data, study, Cache(), [prepared(study)], study.reading_threads, strict=True)
+    return survey(
+        study.data,
+        study,
+        Cache(),
+        [prepared(study)],
+        study.reading_threads,
+        strict=True,
+        may_lack_classes=may_lack_classes,
+    )
 
 
 def partition(study: Study, found: Survey) -> Partition:
@@ -140,15 +185,16 @@ def partition(study: Study, found: Survey) -> Partition:
         name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
         for name, plan in plans.items()
     }
-    warnings += split_warnings + _check(images, study)
+    warnings += split_warnings + _check(images, study, found.classes)
     covariates = covariates_of(images, study.covariate)
     images, of_covariates = with_covariates(images, covariates)
     leaky, sites = (
         with_covariates(leaky, covariates, required=False)[0],
         gather(images, lambda image: image.site),
     )
+    signature = Signature(covariates, found.classes, found.bags)
     return Partition(
-        sites, shifts, account, warnings + of_covariates, Cache(), study, leaky, covariates
+        sites, shifts, account, warnings + of_covariates, Cache(), study, leaky, signature
     )
 
 
@@ -188,7 +234,7 @@ def _asked_and_dealt(
     }
 
 
-def _check(everything: list[Image], study: Study) -> list[str]:
+def _check(everything: list[Image], study: Study, classes: tuple[str, ...]) -> list[str]:
     sites = gather(everything, lambda image: image.site)
     by_split = gather(everything, lambda image: image.split)
     for needed in ("train",) if study.cross_validates else ("train", "test"):
@@ -204,8 +250,11 @@ def _check(everything: list[Image], study: Study) -> list[str]:
                 "and split columns with `oncofed inspect`."
             )
     warnings = []
-    if not class_counts(by_split["train"]).all():
+    counts = class_counts(by_split["train"], len(classes) or 2)
+    if (counts > 0).sum() < 2:
         warnings.append("The training images are all of one class, so there is nothing to learn.")
+    elif lacking := [name for name, count in zip(classes, counts, strict=False) if not count]:
+        warnings.append(f"No training image is of {some_of(lacking)}, so that cannot be learnt.")
     idle = [name for name, held in sites.items() if all(i.split != "train" for i in held)]
     if idle and not study.leaves_sites_out:
         warnings.append(f"With no training images, these sites are only tested: {some_of(idle)}.")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_SITES, _EACH = 10, 2
 CASES = 3  # of each kind
-KINDS_OF_CASE = ((1, 1), (1, 0), (0, 0), (0, 1))  # label and call
+_KINDS = ((1, 1), (1, 0), (0, 0), (0, 1))  # label and call
 _LONGEST_SIDE = 448
 
 
@@ -33,6 +33,20 @@ def write_picture(pixels: np.ndarray, folder: RunFolder, name: str) -> str:
     return place
 
 
+def surest(cases: Sequence[tuple[int, int, float]], classes: int) -> list[list[int]]:
+    """The places of each kind of case, the most confident first.
+
+    cases: label, call, and the probability of cancer or of the call. classes: how many are named.
+    """
+    if not classes:
+        kinds = [[n for n, case in enumerate(cases) if case[:2] == kind] for kind in _KINDS]
+        return [sorted(own, key=lambda n: cases[n][2] * (-1) ** cases[n][1]) for own in kinds]
+    places = sorted(
+        range(len(cases)), key=lambda n: (cases[n][0], cases[n][0] != cases[n][1], -cases[n][2])
+    )
+    return list(gather(places, lambda n: (cases[n][0], cases[n][0] == cases[n][1])).values())
+
+
 def write_cases(
     tests: Sequence[Examples],
     found: Predictions,
@@ -43,29 +57,40 @@ def write_cases(
 
     tests: the images, in the order of the predictions.
     """
+    from oncofed.models.classifier import ImageClassifier
     from oncofed.models.gradcam import heat_of, overlaid
 
     examples = [(held, index) for held in tests for index in range(len(held))]
     cases: list[Case] = []
-    for label, call in KINDS_OF_CASE:
-        rows = np.flatnonzero((found.labels == label) & (found.predicted == call))
-        surest = sorted(rows, key=found.probabilities.__getitem__, reverse=bool(call))
-        for row, *_ in list(gather(surest, found.groups.__getitem__).values())[:CASES]:
-            held, index = examples[row]
-            image, pixels = held.images[index], held.pixels([index])[0]
-            heat = heat_of(model_for(image.site), pixels)
+    given = found.probabilities
+    given = given[np.arange(len(given)), found.predicted] if found.classes else given
+    calls = list(zip(found.labels.tolist(), found.predicted.tolist(), given.tolist(), strict=True))
+    for rows in surest(calls, len(found.classes)):
+        for row, *_ in list(gather(rows, found.groups.__getitem__).values())[:CASES]:
+            (held, index), (label, call, probability) = examples[row], calls[row]
+            image = held.images[index]
+            if not isinstance(model := model_for(image.site), ImageClassifier):
+                return []  # a slide's map is for `predict --explain`
+            pixels = held.pixels([index])[0]
+            heat = heat_of(model, pixels, call if found.classes else 1)
             both = pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
             place = write_picture(both, folder, f"case-{len(cases) + 1}")
-            probability, name = found.probabilities[row], image.path.name
             cases.append(
-                Case(label=label, predicted=call, probability=probability, name=name, file=place)
+                Case(
+                    label=label,
+                    predicted=call,
+                    probability=probability,
+                    name=image.path.name,
+                    file=place,
+                )
             )
     return cases
 
 
 def write_samples(partition: Partition, folder: RunFolder, prefix: str) -> list[SamplePicture]:
     """Writes two training images of each class at each site, with the site's look."""
-    if not partition.study.report_images or len(partition.sites) > _MOST_SITES:
+    is_shown = partition.study.report_images and len(partition.sites) <= _MOST_SITES
+    if not is_shown or partition.signature.bags or partition.signature.classes:
         return []
     written: list[SamplePicture] = []
     for site in partition.sites:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,24 @@ from oncofed.data.records import Image
 from oncofed.metrics.scores import Predictions, concatenate
 from oncofed.runs.folder import METRICS, SPLITS
 
-_HEADER = ("path", "site", "label", "probability", "predicted", "patient", "class", "group")
+OF_CLASS = "probability_"  # and its name: the heading of a named class's column
+
+
+def columns_of(found: Predictions) -> dict[str, list[Any]]:
+    """The label, the probability and the call, as a table holds them."""
+    if not found.classes:
+        columns = found.labels, found.probabilities, found.predicted
+        return {
+            n: c.tolist()
+            for n, c in zip(("label", "probability", "predicted"), columns, strict=True)
+        }
+    names = np.array(found.classes)
+    each = zip(found.classes, found.probabilities.T.tolist(), strict=True)
+    return {
+        "label": names[found.labels].tolist(),
+        **{OF_CLASS + name: column for name, column in each},
+        "predicted": names[found.predicted].tolist(),
+    }
 
 
 @dataclass(frozen=True)
@@ -38,11 +56,12 @@ class Tested:
         return self.only(np.array(sorted(range(len(keys)), key=keys.__getitem__), int))
 
     def write(self, path: Path) -> None:
-        header = [*_HEADER, *["fold"] * any(image.fold for image in self.images)]
-        columns = self.predictions.probabilities.tolist(), self.predictions.predicted.tolist()
+        columns = columns_of(self.predictions)
+        header = ["path", "site", *columns, "patient", "class", "group"]
+        header += ["fold"] * any(image.fold for image in self.images)
         rows = [
-            (str(i.path), i.site, i.label, p, call, i.patient_id, i.class_name, i.group, i.fold)
-            for i, p, call in zip(self.images, *columns, strict=True)
+            (str(i.path), i.site, *cells, i.patient_id, i.class_name, i.group, i.fold)
+            for i, *cells in zip(self.images, *columns.values(), strict=True)
         ]
         write_csv(path, header, [row[: len(header)] for row in sorted(rows)])
 
@@ -60,11 +79,13 @@ def read_predictions(path: Path) -> StoredPredictions:
     try:
         rows = rows_in(path)
         groups = _groups_of(rows, path.with_name(SPLITS))
+        classes = tuple(h.removeprefix(OF_CLASS) for h in rows[0] if h.startswith(OF_CLASS))
+        label_of = (lambda cell: classes.index(undefused(cell))) if classes else int
         found = [
             (
-                int(r["label"]),
-                float(r["probability"]),
-                int(r["predicted"]),
+                label_of(r["label"]),
+                [float(r[OF_CLASS + name]) for name in classes] or float(r["probability"]),
+                label_of(r["predicted"]),
                 group,
                 undefused(r["site"]),
             )
@@ -72,10 +93,10 @@ def read_predictions(path: Path) -> StoredPredictions:
         ]
         return StoredPredictions(
             [undefused(row["path"]) for row in rows],
-            Predictions(*map(np.array, zip(*found, strict=True))),
+            replace(Predictions(*map(np.array, zip(*found, strict=True))), classes=classes),
             np.array([int(row.get("fold", 0)) for row in rows]),
         )
-    except (OSError, KeyError, TypeError, ValueError) as error:
+    except (OSError, LookupError, TypeError, ValueError) as error:
         raise OncofedError(
             f"{path} is missing or damaged. Delete {METRICS} in its run, and run the same command "
             "again to write it anew."

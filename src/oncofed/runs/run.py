@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from oncofed.data.account import DataAccount
 from oncofed.federation import tasks
@@ -9,13 +11,14 @@ from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import described
 from oncofed.models.backbones import licence_of
-from oncofed.models.classifier import Classifier
+from oncofed.models.classifier import Classifier, ImageClassifier
 from oncofed.models.file import (
+    OF_BAGS,
     Architecture,
-    Calibration,
     Metadata,
     Preprocessing,
     UnitRule,
+    fields_of,
     write_model,
 )
 from oncofed.models.hub.names import shown
@@ -25,16 +28,20 @@ from oncofed.runs.federation import Federation, train_model
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
-from oncofed.runs.results.model import LastRound, RunResults, UnitScores
+from oncofed.runs.results.model import LastRound, RunResults, UnitScores, thresholds_of
 from oncofed.study.schema import Study
 
+_OF_FEATURES = (
+    "The model holds none. The licence of the encoder that made the features may still apply."
+)
 log = logging.getLogger(__name__)
 
 
 def run(federation: Federation, folder: RunFolder) -> RunResults:
     """Carries a simulated or real federation from its first weights to its run folder."""
-    study, model, started = federation.study, federation.model, time.perf_counter()
+    study, started = federation.study, time.perf_counter()
     roster = federation.enrol()
+    model, classes = federation.model, federation.model.signature.classes
     state = train_model(federation, roster)
     kept, last = state.kept(study.keep), state.last
 
@@ -64,7 +71,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     )
     undelivered = federation.aggregator.total(delivery, present).failures
 
-    warnings = _warnings_of_sites(roster, present)
+    warnings = _warnings_of_sites(roster, present, classes)
     warnings += [f"{f} Some or all scores lack its images." for f in described(tests.failures)]
     warnings += [
         f"{f} It lacks the model until you run this again." for f in described(undelivered)
@@ -75,7 +82,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         **provenance(),
         **tests.kept.given,
         kind=federation.kind,
-        threshold=kept.decision.threshold,
+        **thresholds_of(kept.decision, classes),
         selected_round=kept.round,
         stopped_early=last.round < study.rounds,
         last_round=LastRound(
@@ -84,7 +91,9 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         history=state.history,
         averaged_model=tests.averaged,
         models={name: whose for name, (_, whose) in models.items()},
-        weights_licence=licence_of(model.encoder.backbone, study.weights),
+        weights_licence=licence_of(model.encoder.backbone, study.weights)
+        if isinstance(model, ImageClassifier)
+        else _OF_FEATURES,
         not_reached=sorted({*tests.failures, *undelivered}),
         data=account,
         warnings=[*tests.kept.alarms, *state.warnings, *data_warnings, *warnings],
@@ -98,12 +107,14 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     return results
 
 
-def _warnings_of_sites(roster: Roster, present: list[str]) -> list[str]:
+def _warnings_of_sites(roster: Roster, present: list[str], classes: Sequence[str]) -> list[str]:
     warnings = []
     for site, member in roster.items():
         if member.images and not member.trains:
             warnings.append(too_few_to_train(site, member.images, member.minimum))
-        warnings += withheld(site, {"test scores": member.withheld_in("test")}, member.minimum)
+        warnings += withheld(
+            site, {"test scores": member.withheld_in("test")}, member.minimum, classes
+        )
         if site not in present:
             warnings.append(f'Site "{site}" was removed or left out, and is in no score.')
     return warnings
@@ -117,28 +128,33 @@ def _metadata(
     role: str,
     units: UnitScores | None,
 ) -> Metadata:
-    decision, encoder = snapshot.decision, model.encoder
+    rule = units.model_dump(include=set(UnitRule.model_fields)) if units else {}
     return Metadata(
-        architecture=Architecture(
-            model=shown(study.model),
-            pooling=model.pooling.name,
-            views=model.views,
-            blueprint=model.blueprint,
-        ),
-        preprocessing=Preprocessing(
-            **dict(study.preparation),
-            mean=encoder.mean.tolist(),
-            deviation=encoder.deviation.tolist(),
-        ),
+        **(_of_images(study, model) if isinstance(model, ImageClassifier) else OF_BAGS),
+        **fields_of(snapshot.decision),
+        **vars(model.signature),
         class_names=account.class_names,
-        calibration=Calibration(scale=decision.scale, shift=decision.shift),
-        threshold=decision.threshold,
         round=snapshot.round,
         role=role,
         synthetic=account.synthetic,
         ambiguous_classes=account.ambiguous_classes,
         trained_on=account.trained_on,
         appearances=account.appearances,
-        covariates=model.covariates.columns,
-        units=units and UnitRule(**units.model_dump(include=set(UnitRule.model_fields))),
+        units=None if rule.get("threshold") is None else UnitRule(**rule),
     )
+
+
+def _of_images(study: Study, model: ImageClassifier) -> dict[str, Any]:
+    return {
+        "architecture": Architecture(
+            model=shown(study.model),
+            pooling=model.pooling.name,
+            views=model.views,
+            blueprint=model.blueprint,
+        ),
+        "preprocessing": Preprocessing(
+            **dict(study.preparation),
+            mean=model.encoder.mean.tolist(),
+            deviation=model.encoder.deviation.tolist(),
+        ),
+    }

@@ -18,7 +18,7 @@ from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
-from oncofed.metrics.settings import DecisionSettings
+from oncofed.metrics.settings import DecisionSettings, OperatingSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
@@ -66,11 +66,19 @@ class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
     """The settings of a job that only reads images and runs a model on them."""
 
 
-class Scoring(Evaluation, UnitSettings, AnalysisSettings):
+class Using(Evaluation):
+    """The settings of a job that runs a stored model."""
+
+    encoder: str | None = Field(
+        None, description="For a model of slides: where its tiles' encoder lies on this machine."
+    )
+
+
+class Scoring(Using, UnitSettings, AnalysisSettings):
     """The settings of `oncofed evaluate`."""
 
 
-class Adaptation(Evaluation, DecisionSettings):
+class Adaptation(Using, DecisionSettings):
     """The settings of `oncofed adapt`."""
 
     threshold: Literal["balanced"] = "balanced"
@@ -160,6 +168,8 @@ class Study(
         options = {name: values.pop(name) for name in method.options if name in values}
         _refuse_unknown(values, cls)
         study = validate(recipe_values(values) | values | {"method": method})
+        if study.classes:
+            refuse_what_needs_cancer(study)
         read = {name: getattr(study, name) for name in _read_by(method)}
         # The method's own class has the last word on its options' defaults and bounds.
         for name, value in method.implementation(**options, **read):
@@ -170,6 +180,29 @@ class Study(
         return study
 
 
+def refuse_what_needs_cancer(settings: Settings) -> None:
+    """For named classes, none of which stands where cancer does."""
+    for name in _OF_CANCER:
+        field = type(settings).model_fields.get(name)
+        if field and getattr(settings, name) != field.default:
+            raise OncofedError(
+                f"--{name.replace('_', '-')} is for cancer against the rest, and not for named "
+                "classes. Leave it out, or train with --positive in the place of --classes."
+            )
+
+
+_OF_CANCER = (
+    "scenario",
+    "target_sensitivity",
+    "target_specificity",
+    "unit_pooling",
+    *OperatingSettings.model_fields,
+)
+# The settings of `oncofed embed`.
+OF_EMBEDDING = frozenset(
+    {"model", "weights", "pooling", "views", "scaling", "image_size", "seed", "arithmetic"}
+    | {"tile_microns", "microns_per_pixel", "path_column", *HardwareSettings.model_fields}
+)
 # Settings that a scenario may set for itself.
 OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
 SECTIONS: dict[str, list[str]] = {

@@ -7,8 +7,11 @@ import numpy as np
 import torch
 
 from oncofed.base.progress import Advance, unwatched
+from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.data.examples import Examples
-from oncofed.models.classifier import Classifier
+from oncofed.data.slides.bags import chunks_of
+from oncofed.models.bags import BagClassifier
+from oncofed.models.classifier import Classifier, ImageClassifier
 from oncofed.models.names import OF_THE_HEAD, weights_of
 from oncofed.training.cpu.rewrites import is_rewritten
 
@@ -42,6 +45,10 @@ def of_examples(
     arithmetic: str = "float32",
 ) -> np.ndarray:
     """(images, features). stored_as: the model's `identity`, under which the cache keeps them."""
+    if isinstance(model, BagClassifier):
+        pooled = [model.pooled(chunks_of(examples.images[index].info)) for index in indices]
+        advance(len(indices))
+        return np.stack(pooled)
     keys = {
         index: ("features", stored_as, arithmetic, *examples.describe(index)) for index in indices
     }
@@ -63,6 +70,8 @@ def of_examples(
 
 def identity(model: Classifier) -> str:
     """A digest of all that decides the features' values, to the last bit."""
+    if not isinstance(model, ImageClassifier):
+        return digest_of_tensors(weights_of(model).without(OF_THE_HEAD).map(torch.Tensor.cpu))
     how = (
         model.device.type,
         torch.get_num_threads(),

@@ -12,7 +12,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from oncofed.base.progress import Advance, unwatched
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
-from oncofed.models.classifier import CLASSES, Classifier
+from oncofed.data.slides.bags import sample_of
+from oncofed.models.classifier import Classifier
 from oncofed.models.encoder import layout_for
 from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
 from oncofed.models.roles import live_norms, roles_of
@@ -20,6 +21,8 @@ from oncofed.training import features, feed
 from oncofed.training.cpu.rewrites import rewrite
 from oncofed.training.local import Step, gradient_of
 from oncofed.training.settings import TrainingSettings
+
+TILES_IN_TRAINING = 512  # of a bag, drawn anew for each step. Scores use all.
 
 
 def place(model: Classifier, device: torch.device, *, fast_layers: bool) -> Classifier:
@@ -121,13 +124,18 @@ class Learner:
 
     def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
         self.begin_training(len(examples))
-        prior = torch.zeros(CLASSES, device=self.device)
+        prior = torch.zeros(self.model.signature.outputs, device=self.device)
         if self.settings.loss == "adjusted":
             # Logit adjustment (Menon et al., 2021). With the site's own prior added, the model
             # gains nothing by learning how common cancer is, overall or for this site's look.
-            counts = np.bincount(examples.labels, minlength=CLASSES).clip(1)
+            counts = np.bincount(examples.labels, minlength=len(prior)).clip(1)
             prior = prior.new_tensor(np.log(counts / counts.sum()))
         examples = examples.stained(self.settings.stain)
+        if self.model.signature.bags:
+            for batch in feed.batches(len(examples), self.settings.batch_size, random):
+                yield len(batch), partial(self._backward_of_bags, examples, batch, prior, random)
+                self.advance(len(batch))
+            return
         backward: Callable[..., Tensor]
         if self.settings.frozen_stages == "all":
             drawn, backward = self._stored_batches(examples, random), self._backward_of_head
@@ -168,6 +176,20 @@ class Learner:
                 found = self.model.features(pixels[rows])
             known = None if covariates is None else covariates[rows]
             total += self._backward_of_head(found.float(), labels[rows], prior, known, len(labels))
+        return total
+
+    def _backward_of_bags(
+        self, examples: Examples, batch: np.ndarray, prior: Tensor, random: np.random.Generator
+    ) -> Tensor:
+        """As `backward`, with one bag in memory at a time."""
+        total = torch.zeros((), device=self.device)
+        for index in batch:
+            tiles = sample_of(examples.images[index].info, TILES_IN_TRAINING, random)
+            parts = tiles, examples.labels[[index]], examples.covariates[[index]]
+            bag, label, known = (torch.from_numpy(part).to(self.device) for part in parts)
+            total += self._backward_of_head(
+                self.model.features(bag), label, prior, known, len(batch)
+            )
         return total
 
     def _backward_of_head(

@@ -26,21 +26,29 @@ def logits(
     advance: Advance = unwatched,
     stored_as: str | None = None,
 ) -> np.ndarray:
-    """Each image's cancer output less its other output."""
+    """Each image's cancer output less its other output; or (images, classes), for named ones."""
     batches = head_inputs(model, examples, advance, stored_as)
-    return np.concatenate([np.zeros(0), *(_margins(model, inputs) for _, inputs in batches)])
+    none = torch.zeros(0, model.head.in_features)
+    return np.concatenate([_margins(model, none), *(_margins(model, own) for _, own in batches)])
 
 
 def logits_of(
     model: Classifier, pixels: np.ndarray, covariates: np.ndarray | None = None
 ) -> np.ndarray:
-    return _margins(model, _inputs(model, features.of_pixels(model, pixels), covariates))
+    return logits_from(model, features.of_pixels(model, pixels), covariates)
+
+
+def logits_from(model: Classifier, found: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
+    """found: (examples, features)."""
+    return _margins(model, _inputs(model, found, covariates))
 
 
 def _margins(model: Classifier, inputs: Tensor) -> np.ndarray:
     weights, biases = (t.detach().cpu().double().numpy() for t in model.head.parameters())
     with np.errstate(invalid="ignore"):  # the caller refuses what is not finite
         # Summed row by row, so that no output depends on its neighbours.
+        if model.signature.classes:
+            return np.column_stack([(inputs.numpy() * row).sum(axis=1) for row in weights]) + biases
         return (inputs.numpy() * (weights[1] - weights[0])).sum(axis=1) + biases[1] - biases[0]
 
 
@@ -53,7 +61,7 @@ def predict_images(
 ) -> Predictions:
     outputs = logits(model, examples, advance, stored_as)
     if not np.isfinite(outputs).all():
-        path = examples.images[np.isfinite(outputs).argmin()].path
+        path = examples.images[np.argwhere(~np.isfinite(outputs))[0, 0]].path
         raise DivergedError(
             f"The model's output for {path} is not finite. Train with a lower --lr."
         )
@@ -63,6 +71,7 @@ def predict_images(
         predicted=decision.calls(outputs),
         groups=examples.groups,
         sites=np.array([image.site for image in examples.images], str),
+        classes=model.signature.classes,
     )
 
 

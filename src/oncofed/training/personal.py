@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.ridge import STRENGTHS, Balance, Heads, Ridge, moments
+from oncofed.algorithms.discriminant import Discriminant, strengths_for
+from oncofed.algorithms.ridge import Balance, Heads, Ridge, moments
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
-from oncofed.metrics.decision import Decision, decide
+from oncofed.metrics.classes import as_two_sizes, decide_on, expected_macro_auc, histograms_of
+from oncofed.metrics.decision import Decision
 from oncofed.metrics.histogram import expected_auc, first_unless_beaten, histogram
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.models.classifier import Classifier
@@ -38,35 +40,33 @@ def personal_head(
     settings: DecisionSettings,
     strength: float | None,
 ) -> PersonalHead:
-    """Fits it to `training`, which has both classes.
+    """Fits it to `training`, which has two classes or more.
 
     trials: pairs of images to fit to, and others that the model has never seen. Those others
     choose the penalty, the mix, the calibration and the threshold.
     """
-    strengths = [strength] if strength else STRENGTHS
-    final = _candidates(model, inputs_of, training, strengths)
-    columns = [np.zeros((len(strengths) + 1, 0))]
+    strengths = strengths_for(model.signature, strength)
+    candidates = _candidates_for_classes if model.signature.classes else _candidates
+    final = candidates(model, inputs_of, training, strengths)
+    columns = [final.logits(final.weights.new_zeros(0, model.head.in_features)).numpy()]
     for fitted, held_out in trials:
-        heads = final if fitted is training else _candidates(model, inputs_of, fitted, strengths)
+        heads = final if fitted is training else candidates(model, inputs_of, fitted, strengths)
         columns += [heads.logits(batch).numpy() for _, batch in inputs_of(held_out)]
     *own, shared = np.hstack(columns)
     labels = np.concatenate([np.zeros(0, int), *(held_out.labels for _, held_out in trials)])
 
     def best_of(logits: Sequence[np.ndarray]) -> int:
-        aucs = [expected_auc(histogram(row, labels)) for row in logits]
-        return first_unless_beaten(aucs, np.bincount(labels, minlength=2))
+        sizes = np.bincount(labels, minlength=model.signature.outputs)
+        if model.signature.classes:
+            aucs = [expected_macro_auc(histograms_of(row, labels)) for row in logits]
+            return first_unless_beaten(aucs, as_two_sizes(sizes))
+        return first_unless_beaten([expected_auc(histogram(row, labels)) for row in logits], sizes)
 
     penalty, mixes = best_of(own), _by_preference(training)
     mixed = [mix * shared + (1 - mix) * own[penalty] for mix in mixes]
     mix, logits = mixes[chosen := best_of(mixed)], mixed[chosen]
-    others, cancers = np.bincount(training.labels)
-    decision, warning = decide(
-        histogram(logits, labels),
-        settings,
-        neutral_logit=0.0,
-        prior_odds=cancers / others,
-        is_personal=True,
-    )
+    counts = np.bincount(training.labels, minlength=model.signature.outputs)
+    decision, warning = decide_on(logits, labels, settings, counts, is_personal=True)
     parts = (mix * part[-1] + (1 - mix) * part[penalty] for part in (final.weights, final.biases))
     return PersonalHead(as_head(*parts), decision, mix, warning)
 
@@ -85,8 +85,27 @@ def _candidates(
     return Heads(torch.cat([own.weights, shared]), torch.cat([own.biases, -shared @ midpoint]))
 
 
+def _candidates_for_classes(
+    model: Classifier, inputs_of: Inputs, examples: Examples, strengths: Sequence[float]
+) -> Heads:
+    """As `_candidates`. The images' own heads only tell apart the classes that they have: those
+    together, and each of the others, keep the shared head's logit."""
+    sums = moments(inputs_of(examples), model.head.in_features, model.signature.outputs)
+    own, has = Discriminant([sums], model.covariates.width).heads(strengths), sums["counts"] > 0
+
+    def joined(ours: Tensor, of_model: Tensor) -> Tensor:
+        heads = of_model.detach().cpu().double().expand(len(ours) + 1, *of_model.shape).clone()
+        among = ours[:, has] - ours[:, has].mean(dim=1, keepdim=True)
+        heads[:-1, has] = among + heads[-1, has].mean(dim=0)
+        return heads
+
+    return Heads(joined(own.weights, model.head.weight), joined(own.biases, model.head.bias))
+
+
 def _by_preference(training: Examples) -> list[float]:
     """The fewer patients of a class a site has, the more it leans on the shared head."""
-    patients = min(len(set(training.groups[training.labels == label])) for label in (0, 1))
+    patients = min(
+        len(set(training.groups[training.labels == label])) for label in set(training.labels)
+    )
     usual = max(_LEAST_USUAL, _SHARED_IS_WORTH / (_SHARED_IS_WORTH + patients))
     return sorted(_MIXES, key=lambda mix: abs(mix - usual))

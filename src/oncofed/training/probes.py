@@ -111,7 +111,7 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pac
 
     what = [
         str(model),
-        model.views,
+        getattr(model, "views", 1),
         is_rewritten(model),
         learner.roles,
         learner.arithmetic,

@@ -8,6 +8,7 @@ import torch
 from federations import Direct, encoded, run
 from making import TINY
 from safetensors.torch import load_file
+from slides import NAMES, bag_table
 
 import oncofed
 from oncofed.base.tensors import Tensors
@@ -35,18 +36,29 @@ def link(clinics, tmp_path_factory):
     return link
 
 
-def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link):
+def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_path):
+    of_slides = Direct(
+        [bag_table(tmp_path / "east", (9, 9, 9))], tmp_path / "at", allow_column="ward"
+    )
+    run(
+        of_slides,
+        tmp_path / "run",
+        rounds=1,
+        classes=NAMES,
+        subgroup="ward:A,B",
+        personal_heads=True,
+    )
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {task: quoted(parts) for task, parts in rows}
     assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
     sent, logged = ({"Predict": set(), "PredictPersonal": set()} for _ in range(2))
-    for _, task, reply in link.sent:
+    for _, task, reply in link.sent + of_slides.sent:
         tensors, heading = messages._decode(reply)
         assert heading.keys() == {"version", "code"}
         sent.setdefault(type(task).__name__, set()).update(name.split("/")[0] for name in tensors)
-    log = (link.folder / "east/messages.log").read_text()
+    log = "".join((own.folder / "east/messages.log").read_text() for own in (link, of_slides))
     for task, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
-        logged[task] = set(parts.split(", ")) - {"nothing"}
+        logged.setdefault(task, set()).update(set(parts.split(", ")) - {"nothing"})
     assert sent == logged == listed
 
 

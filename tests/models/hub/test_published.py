@@ -12,7 +12,7 @@ from timm.layers import SwiGLUPacked
 import oncofed
 from oncofed import OncofedError, Study
 from oncofed.inference.export import export_onnx
-from oncofed.inference.model import LoadedModel
+from oncofed.inference.loaded import LoadedModel
 from oncofed.models.hub.published import blueprint_of
 from oncofed.runs.learner import model_for
 from oncofed.study.given import load_study

@@ -78,6 +78,12 @@ class Cache:
                 Path(partial).unlink(missing_ok=True)
         self._has_grown = True
 
+    def file(self, key: Key) -> Path:
+        """The place of an entry that is a file in its own format, which `has` finds and keeps."""
+        with self._writing():
+            self._has_grown = True
+            return self._path(key)
+
     def mapped(self, parts: Iterable[np.ndarray], kind: type[np.generic]) -> np.ndarray:
         """The parts end to end, in a file that goes when the array does."""
         with self._writing(), tempfile.TemporaryFile(dir=self.folder) as file:

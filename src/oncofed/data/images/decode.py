@@ -8,8 +8,10 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from oncofed.data.images.decoded import (
+    FEATURE_FILE,
     MOST_PIXELS,
     WHOLE_SLIDE,
+    BagError,
     Decoded,
     UnreadableError,
     check_size,
@@ -19,7 +21,12 @@ from oncofed.data.images.decoded import (
     ramp,
     to_bytes,
 )
-from oncofed.data.sources.listing import SLIDE_SUFFIXES, TIFF_STARTS, starts_like_dicom
+from oncofed.data.sources.listing import (
+    FEATURE_SUFFIXES,
+    SLIDE_SUFFIXES,
+    TIFF_STARTS,
+    starts_like_dicom,
+)
 
 # Named, so that no file reaches a plug-in that runs another program.
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "WEBP", "GIF", "JPEG2000")
@@ -29,7 +36,9 @@ _PNG_DEPTH = 24  # the byte that holds it
 def decode(path: Path) -> Decoded:
     """The image's pixels, which depend on this file alone. Raises `UnreadableError`."""
     if path.suffix.lower() in SLIDE_SUFFIXES:
-        raise UnreadableError(WHOLE_SLIDE)
+        raise BagError(WHOLE_SLIDE)
+    if path.suffix.lower() in FEATURE_SUFFIXES:
+        raise BagError(FEATURE_FILE)
     try:
         decoded = _decode(path)
     except UnreadableError:

@@ -7,13 +7,16 @@ import numpy as np
 MOST_PIXELS = 80_000_000  # twice the largest digitised film
 _PIXELS_AT_ONCE = 2**20  # so that temporaries stay small beside a large image
 _GLASS = 200  # the least brightness of a slide without tissue
-WHOLE_SLIDE = (
-    "it is a whole slide. Cut it into tiles, and list them in a table with a patient column."
-)
+WHOLE_SLIDE = "it is a whole slide, among single images. Give slides a run of their own."
+FEATURE_FILE = "it holds features, among single images. Give such files a run of their own."
 
 
 class UnreadableError(Exception):
     """The file cannot be used. The message gives the cause and the cure, without the path."""
+
+
+class BagError(UnreadableError):
+    """A whole slide or its features, which `data/slides` reads."""
 
 
 class NotAnImageError(UnreadableError):

@@ -16,6 +16,7 @@ from pydicom.pixels import get_decoder, pixel_array
 from oncofed.data.images.decoded import (
     MOST_PIXELS,
     WHOLE_SLIDE,
+    BagError,
     Decoded,
     NotAnImageError,
     NotAScanError,
@@ -61,7 +62,7 @@ def _check_header(dataset: pydicom.Dataset) -> None:
             raise NotAnImageError(f"it is a DICOM object without pixels ({kind.name}).")
         raise UnreadableError("it has no pixel data, and may be cut short. Export it again.")
     if kind == uid.VLWholeSlideMicroscopyImageStorage:
-        raise UnreadableError(WHOLE_SLIDE)
+        raise BagError(WHOLE_SLIDE)
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise UnreadableError(
             f"it holds {frames} frames, as tomosynthesis does. "

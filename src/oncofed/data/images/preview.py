@@ -1,7 +1,7 @@
 """Writes images as the model sees them, one by one and as a contact sheet."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -24,14 +24,19 @@ _ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 
 
 def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
-    claim_folder(folder, "--preview")
-    with bar("Writing previews", len(images)) as advance:
-        taken = {SHEET}
-        for image in images:
-            path = folder / f"{_unique(_stem(image.path), taken)}.png"
-            write_png(load(image, cache, view)["pixels"], path)
-            advance(1)
+    paths = [image.path for image in images]
+    write_pictures(paths, lambda at: load(images[at], cache, view)["pixels"], folder)
     write_png(np.asarray(_contact_sheet(images, cache, view)), folder / f"{SHEET}.png")
+
+
+def write_pictures(paths: Sequence[Path], draw: Callable[[int], np.ndarray], folder: Path) -> None:
+    """One for each file, under its name. draw: is given the file's place."""
+    claim_folder(folder, "--preview")
+    with bar("Writing previews", len(paths)) as advance:
+        taken = {SHEET}
+        for place, path in enumerate(paths):
+            write_png(draw(place), folder / f"{_unique(_stem(path), taken)}.png")
+            advance(1)
 
 
 def claim_folder(folder: Path, flag: str) -> None:

@@ -11,7 +11,9 @@ from PIL import Image, ImageOps
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from oncofed.data.images.decoded import (
+    MOST_PIXELS,
     WHOLE_SLIDE,
+    BagError,
     Decoded,
     UnreadableError,
     check_size,
@@ -58,8 +60,11 @@ def _pages_of_one_picture(file: tifffile.TiffFile) -> list[Page]:
         (others[0].is_reduced and not first.is_tiled)
         or max(_size(others[0])) <= min(_THUMBNAIL, max(size) / 3)
     )
-    if (first.is_tiled and (first.subifds or first.is_svs)) or (others and not is_thumbnail):
-        raise UnreadableError(WHOLE_SLIDE)
+    is_vast = size[0] * size[1] > MOST_PIXELS and first.samplesperpixel >= 3
+    if (first.is_tiled and (first.subifds or first.is_svs or is_vast)) or (
+        others and not is_thumbnail
+    ):
+        raise BagError(WHOLE_SLIDE)
     if len(alike) == 3 and first.samplesperpixel == 1:
         if file.series[0].axes in ("CYX", "SYX"):
             return alike

@@ -23,6 +23,7 @@ _USUAL = {
         "image img images",
         "imageid imgid fileid",
         "name id",
+        "slide slideid slidename wsi",
     ],
     "label": [
         "label",

@@ -11,7 +11,7 @@ from oncofed.data.sources.folder_tables import likely_tables, read_tables
 from oncofed.data.sources.folders import read_class_folders
 from oncofed.data.sources.labels import is_class_name
 from oncofed.data.sources.layouts import read_known_layout, read_published_table
-from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing, list_folder
+from oncofed.data.sources.listing import Listing, list_folder, names_an_image
 from oncofed.data.sources.table import read_table
 
 _WHAT_DATA_IS = (
@@ -27,7 +27,7 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
         siblings = [p.name for p in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = did_you_mean(path.name, siblings) or " Check the path."
         raise OncofedError(f"{path} does not exist.{hint}")
-    elif path.suffix.lower() in IMAGE_SUFFIXES:
+    elif names_an_image(path.name):
         raise OncofedError(f"{path} is a single image. {_WHAT_DATA_IS}")
     elif path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise OncofedError(f"{path} is an archive. Unpack it, and give the folder.")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.records import Source
-from oncofed.data.settings import SourceSettings
+from oncofed.data.settings import ALL_CLASSES, MOST_CLASSES, SourceSettings
 
 # "Tumour" and "abnormal" are absent on purpose: benign lesions are both.
 _CANCER = "malignant, malign, cancer, cancerous, carcinoma, positive, pos, true, yes, m, 1"
@@ -31,7 +31,7 @@ def plain(name: str) -> str:
 
 
 def is_class_name(name: str, settings: SourceSettings) -> bool:
-    named = (*settings.positive, *settings.negative, *settings.exclude)
+    named = (*settings.positive, *settings.negative, *settings.exclude, *settings.classes)
     return plain(name) in USUAL or plain(name) in map(plain, named)
 
 
@@ -88,6 +88,60 @@ def _named(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int
     return {name: int(flag == "positive") for name, flag in seen.items() if flag != "exclude"}
 
 
+def classes_to_tell(
+    sources: Sequence[Source], settings: SourceSettings, *, may_lack: bool
+) -> tuple[str, ...]:
+    """Those of `--classes`, in the order of their labels. may_lack: the data need not have all."""
+    _named(sources, settings)  # refuses a misspelt --exclude
+    present = {
+        plain(n): n for n in sorted({e.class_name for s in sources for e in s.entries})[::-1]
+    }
+    excluded = set(map(plain, settings.exclude))
+    if settings.classes == ALL_CLASSES:
+        found = tuple(present[name] for name in sorted(present.keys() - excluded))
+        if len(found) > MOST_CLASSES or (len(found) < 2 and not may_lack):
+            raise OncofedError(
+                f"--classes all needs from 2 to {MOST_CLASSES} classes, and the data has "
+                f"{len(found):,}: {some_of(found)}. Check its labels with `oncofed inspect`."
+            )
+        return found
+    for place, name in enumerate(settings.classes):
+        if plain(name) in {*excluded, *map(plain, settings.classes[:place])}:
+            raise OncofedError(f'"{name}" is named twice in --classes and --exclude. Keep one.')
+        if plain(name) not in present and not may_lack:
+            known = sorted(present.values())
+            raise OncofedError(
+                f'--classes "{name}" is not a class in the data, which has '
+                f"{some_of(known, 12)}.{did_you_mean(name, known)}"
+            )
+    return settings.classes
+
+
+def ask_about_unlisted(source: Source, classes: Sequence[str]) -> str | None:
+    listed = set(map(plain, classes))
+    if not (others := [entry for entry in source.entries if plain(entry.class_name) not in listed]):
+        return None
+    first, names = others[0], sorted({entry.class_name for entry in others})
+    where = f"{source.path}, row {first.row}" if first.row else str(source.path)
+    return (
+        f'{where}: "{first.class_name}" is not among the classes to tell apart '
+        f"({some_of(classes, 12)}).{did_you_mean(first.class_name, classes)} Correct it, or leave "
+        f"each such class out with --exclude NAME: {some_of(names, 12)}."
+    )
+
+
+def tell_of_merging(source: Source, labels: Mapping[str, int]) -> list[str]:
+    """A warning, if several classes all count as cancer. Two spellings of "malignant" are one."""
+    names = {plain(e.class_name): e.class_name for e in source.entries}
+    merged = sorted(name for key, name in names.items() if labels.get(key) == 1)
+    if len({plain(name) in USUAL or name for name in merged}) < 2:
+        return []
+    return [
+        f'{source.path}: {len(merged)} classes are merged into "cancer" ({some_of(merged, 8)}), '
+        "so the model does not tell them apart. --classes would."
+    ]
+
+
 def explain_numbers(source: Source, labels: Mapping[str, int]) -> list[str]:
     """A note on which is cancer, if the classes are bare numbers. Publishers differ on that."""
     counts = Counter(plain(entry.class_name) for entry in source.entries)
@@ -111,7 +165,8 @@ def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
     where = f"{source.path}, row {first.row}" if first.row else str(source.path)
     cure = (
         "Say which classes are cancer with --positive NAME, or which are not with "
-        f"--negative NAME; --exclude NAME leaves a class out. {source.hint}"
+        f"--negative NAME; --exclude NAME leaves a class out, and --classes all tells each "
+        f"from the others. {source.hint}"
     ).strip()
     if len(names) > 1:
         listed = some_of([f'"{name}"' for name in names], 12)

@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = (
     | SLIDE_SUFFIXES
     | DICOM_SUFFIXES
 )
+FEATURE_SUFFIXES = frozenset({".h5", ".hdf5", ".npy", ".pt"})
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xls", ".xlsx"})
 RUN_MARK, PREVIEW_MARK = ".oncofed.json", ".oncofed-preview"
 _CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"})
@@ -49,16 +50,24 @@ def list_folder(root: Path) -> Listing:
             listing.images.append(path)
         else:
             listing.others.append(path)
+    if not listing.images:  # beside images, such a file is more likely a model or their labels
+        listing.images = list(filter(_holds_features, listing.others))
+        listing.others = [path for path in listing.others if not _holds_features(path)]
     return listing
 
 
 def names_an_image(cell: str) -> bool:
-    return Path(cell).suffix.lower() in IMAGE_SUFFIXES
+    return Path(cell).suffix.lower() in IMAGE_SUFFIXES | FEATURE_SUFFIXES
 
 
 def images_directly_in(folder: Path) -> list[Path]:
-    files = (folder / child.name for child in _children(folder) if os.path.isfile(child))  # noqa: PTH113
-    return [path for path in files if not _is_clutter(path.name) and _is_image(path)]
+    files = [folder / child.name for child in _children(folder) if os.path.isfile(child)]  # noqa: PTH113
+    files = [path for path in files if not _is_clutter(path.name)]
+    return list(filter(_is_image, files)) or list(filter(_holds_features, files))
+
+
+def _holds_features(path: Path) -> bool:
+    return path.suffix.lower() in FEATURE_SUFFIXES
 
 
 def _walk(listing: Listing) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from oncofed.base.files import absolute
-from oncofed.data.sources.listing import IMAGE_SUFFIXES, Listing, list_folder
+from oncofed.data.sources.listing import Listing, list_folder, names_an_image
 
 
 class Locator:
@@ -82,7 +82,7 @@ class Locator:
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self.listing.images:
-            stem = path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
+            stem = path.stem if names_an_image(path.name) else path.name
             for name in {_folded(path.name), _folded(stem), _as_number(stem)}:
                 index[name].append(path)
         return index

@@ -8,7 +8,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive, stream
-from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.groups import class_counts, classes_among, shuffled_groups
 from oncofed.data.records import Image
 from oncofed.data.settings import PartitionSettings
 from oncofed.data.splits.apportion import apportion
@@ -18,7 +18,7 @@ from oncofed.data.splits.plans import site_name
 def match_sizes(images: Sequence[Image], seed: int) -> list[Image]:
     """Each DATA with no more images of a class than the smallest DATA has."""
     sources = gather(images, lambda image: image.source).values()
-    most = class_counts(min(sources, key=len))
+    most = class_counts(min(sources, key=len), classes_among(images))
     kept = set()
     for held in sources:
         for label, alike in gather(held, lambda image: image.label).items():
@@ -42,7 +42,8 @@ def deal(
             f"--sites {sites} is more than the {len(groups)} patients or distinct pictures in "
             "the data. Ask for fewer sites."
         )
-    counts = np.array([class_counts(group) for group in groups])
+    classes = classes_among(images)
+    counts = np.array([class_counts(group, classes) for group in groups])
     bins = apportion(counts, _shares(sites, counts.sum(axis=0), settings, seed))
     for empty in np.setdiff1d(np.arange(sites * fill), bins):  # harsh skew can starve a site
         bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
@@ -56,9 +57,10 @@ def deal(
 
 def _shares(sites: int, totals: np.ndarray, settings: PartitionSettings, seed: int) -> np.ndarray:
     """(sites, classes): the part of each class that each site should get."""
-    shares = np.ones((sites, 2))
+    shares = np.ones((sites, len(totals)))
     if settings.label_skew:
-        shares *= stream(seed, "label skew").dirichlet([settings.label_skew] * sites, 2).T + 1e-9
+        drawn = stream(seed, "label skew").dirichlet([settings.label_skew] * sites, len(totals))
+        shares *= drawn.T + 1e-9
     if settings.size_skew:
         sizes = stream(seed, "size skew").dirichlet([settings.size_skew] * sites) + 1e-9
         for _ in range(100):  # proportional fitting: these sizes, with the label skew's odds

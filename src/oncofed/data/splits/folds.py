@@ -8,7 +8,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
-from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.groups import class_counts, classes_among, shuffled_groups
 from oncofed.data.records import Image
 from oncofed.data.settings import MOST_FOLDS, PartitionSettings
 from oncofed.data.splits.apportion import apportion
@@ -58,13 +58,14 @@ def _by_patient(
             f"--folds {folds} is more than the {patients} patients or distinct pictures in the "
             "data. Ask for fewer folds."
         )
-    shares, remainders = np.full((folds, 2), 1 / folds), np.zeros((folds, 2))
+    classes = classes_among(images)
+    shares, remainders = np.full((folds, classes), 1 / folds), np.zeros((folds, classes))
     chosen: dict[int, int] = {}
     strata = gather(images, lambda image: image.source if by_source else image.site)
     for _, own in sorted(strata.items()) if by_source else strata.items():
         # A group that lies at several sites keeps the fold that it got at the first.
         if groups := shuffled_groups((i for i in own if i.group not in chosen), seed, "folds"):
-            counts = np.array([class_counts(group) for group in groups])
+            counts = np.array([class_counts(group, classes) for group in groups])
             bins = apportion(counts, shares, remainders=remainders)
             remainders += (np.eye(folds)[bins] - 1 / folds).T @ counts
             chosen.update(zip((group[0].group for group in groups), bins, strict=True))
@@ -88,8 +89,9 @@ def _by_site(images: Sequence[Image], asked: str) -> dict[str, int]:
     if folds == len(sites):
         return {site: number for number, site in enumerate(sites, start=1)}
     largest_first = sorted(sites, key=lambda site: -len(sites[site]))
-    counts = np.array([class_counts(sites[site]) for site in largest_first])
-    bins = apportion(counts, np.full((folds, 2), 1 / folds))
+    classes = classes_among(images)
+    counts = np.array([class_counts(sites[site], classes) for site in largest_first])
+    bins = apportion(counts, np.full((folds, classes), 1 / folds))
     return dict(zip(largest_first, _none_empty(bins, folds), strict=True))
 
 

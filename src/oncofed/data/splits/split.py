@@ -7,7 +7,7 @@ import numpy as np
 
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
-from oncofed.data.groups import class_counts, shuffled_groups
+from oncofed.data.groups import class_counts, classes_among, shuffled_groups
 from oncofed.data.records import SPLITS, Image, Split
 from oncofed.data.settings import PartitionSettings
 from oncofed.data.splits.apportion import apportion
@@ -29,17 +29,20 @@ def split(
     held_out = [settings.validation_share, settings.test_share]
     shares = np.array([1 - sum(held_out), *held_out])
     open_to, overruled = _open_splits(images)
-    remainders = np.zeros((len(SPLITS), 2)) if remainders is None else remainders
+    remainders = (
+        np.zeros((len(SPLITS), classes_among(images))) if remainders is None else remainders
+    )
+    classes = remainders.shape[1]
     for site in gather(images, lambda image: image.site).values():
         groups = shuffled_groups(site, seed, "split")
-        counts = np.array([class_counts(group) for group in groups])
+        counts = np.array([class_counts(group, classes) for group in groups])
         allowed = np.array(
             [[name in open_to[group[0].group] for name in SPLITS] for group in groups]
         )
         # Rounded site by site, two cancers at each of ten sites would all go to training. So for a
         # class that is rare at a site, the remainders carry over from one such site to the next.
         is_rare = counts.sum(axis=0) < _RARE
-        bins = apportion(counts, np.column_stack([shares, shares]), allowed, remainders * is_rare)
+        bins = apportion(counts, np.column_stack([shares] * classes), allowed, remainders * is_rare)
         if bins.all() and allowed[:, 0].any():  # every site trains
             bins[allowed[:, 0].argmax()] = 0
         remainders += ((np.eye(len(SPLITS))[bins] - shares).T @ counts) * is_rare

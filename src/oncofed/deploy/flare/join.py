@@ -18,13 +18,14 @@ from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes
 from oncofed.base.progress import announce
+from oncofed.base.wording import listed
 from oncofed.data.account import survey_warnings
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.survey import survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
-from oncofed.deploy.settings import SiteSettings, check_what_is_named
+from oncofed.deploy.settings import SiteSettings, check_is_embedded, check_what_is_named
 from oncofed.runs.folder import Report
 
 _MOST_SKEW = 120  # seconds between the two clocks
@@ -59,13 +60,24 @@ def _check_data(data: Path, settings: SiteSettings) -> str:
         from oncofed.training.hardware import choose_device
 
         choose_device(settings.device)
-    found = survey([data], settings, Cache(), [], settings.reading_threads, strict=True)
+    found = survey(
+        [data], settings, Cache(), [], settings.reading_threads, strict=True, may_lack_classes=True
+    )
+    check_is_embedded(found, settings)
     for warning in survey_warnings(found):
         log.warning(warning)
     if len({image.site for image in found.images}) > 1:
         log.warning(f"{data} names several sites. Here all its images are one site.")
-    others, cancers = class_counts(found.images)
-    return f"Data: {cancers:,} images with cancer and {others:,} without."
+    counts, nouns = (
+        class_counts(found.images, len(found.classes) or 2),
+        "slides" if found.bags else "images",
+    )
+    held = f"{counts[-1]:,} {nouns} with cancer and {counts[0]:,} without"
+    if found.classes:
+        held = listed(
+            f"{n:,} {nouns} of {name}" for n, name in zip(counts, found.classes, strict=False)
+        )
+    return f"Data: {held}{f', with {found.bags}' if found.bags else ''}."
 
 
 def _check_connection(kit: Path) -> list[str]:

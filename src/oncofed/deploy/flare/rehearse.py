@@ -18,15 +18,16 @@ from oncofed.base.process import PARENT
 from oncofed.base.progress import announce
 from oncofed.base.seeds import derive
 from oncofed.data.cells import columns_in
+from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.flare.mail import MailLink
-from oncofed.deploy.settings import SiteSettings, study_for_sites
+from oncofed.deploy.settings import SiteSettings, check_is_embedded, study_for_sites
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.partition import survey_for
+from oncofed.runs.partition import read_data
 from oncofed.runs.results.model import RunResults
 from oncofed.study.analyses import analyses_in
 from oncofed.study.file import as_toml
@@ -37,8 +38,11 @@ from oncofed.study.schema import Study
 def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
     minimum = SiteSettings.model_fields["min_class_images"].default
     study = study_for_sites(Given({"min_class_images": minimum} | given.values, given.files))
-    folder.check(study, kind="federation")
-    found = survey_for(study)
+    if study.classes != ALL_CLASSES:
+        folder.check(study, kind="federation")
+    found = read_data(study)
+    check_is_embedded(found, study)
+    study = study.model_copy(update={"classes": found.classes})
     rows = sorted(f"{i.source} {i.info.digest} {i.label} {i.group}" for i in found.images)
     fingerprint = f"{derive(0, *_names(found), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
@@ -127,6 +131,6 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
     values["allow_column"] = columns_in([*study.covariate, *study.subgroup])
-    for side, flag in enumerate(("negative", "positive")):
+    for side, flag in enumerate(() if study.classes else ("negative", "positive")):
         values[flag] = [name for name, label in found.labels[number].items() if label == side]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

@@ -16,7 +16,7 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.metrics.intervals import scored
 from oncofed.runs import folder as files
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.pictures import CASES, KINDS_OF_CASE
+from oncofed.runs.pictures import CASES, surest
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results import read_run_results
 from oncofed.runs.results.model import Case, Fold, RunResults
@@ -39,7 +39,8 @@ class FinalModel(Simulation):
             for name in by_patient.others.keys() & {ALONE, PERSONAL}:  # a left-out site has neither
                 outcomes.others[name] = by_patient.others[name]
         counts: dict[str, SplitCounts] = {
-            site: {"test": ClassCounts.of(images)} for site, images in self.partition.sites.items()
+            site: {"test": ClassCounts.of(images, self.partition.signature.classes)}
+            for site, images in self.partition.sites.items()
         }
         seed, averaged = self.study.seed, outcomes.others.get(AVERAGED)
         summary = summary_of_predictions(outcomes.kept.predictions, counts, seed)
@@ -85,8 +86,10 @@ class FinalModel(Simulation):
         ]
         return super().own_results(state) | {"folds": folds}
 
-    def unit_thresholds(self, own: float) -> np.ndarray:
+    def unit_thresholds(self, own: float | None) -> np.ndarray | None:
         """Each fold's, since the final model's validation images are some fold's test images."""
+        if own is None:
+            return None
         of_folds = np.array(
             [results.units.threshold for _, results in self._folds if results.units]
         )
@@ -101,10 +104,9 @@ class FinalModel(Simulation):
             if (path := run.home / files.PICTURES / Path(case.file).name).is_file()
         ]
         cases: list[Case] = []
-        for label, call in KINDS_OF_CASE:
-            alike = [(c, path) for c, path in drawn if (c.label, c.predicted) == (label, call)]
-            alike.sort(key=lambda pair: pair[0].probability, reverse=bool(call))
-            for case, path in alike[:CASES]:
+        calls = [(case.label, case.predicted, case.probability) for case, _ in drawn]
+        for alike in surest(calls, len(self.partition.signature.classes)):
+            for case, path in map(drawn.__getitem__, alike[:CASES]):
                 place = f"{files.PICTURES}/case-{len(cases) + 1}.jpg"
                 write_bytes(folder / place, path.read_bytes(), durable=False)
                 cases.append(case.model_copy(update={"file": place}))

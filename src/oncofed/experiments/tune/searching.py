@@ -7,7 +7,6 @@ from oncofed.base.files import safe_name, write_csv
 from oncofed.base.formats import Stored
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
-from oncofed.data.groups import class_counts
 from oncofed.experiments.grid import Grid
 from oncofed.experiments.tune.combine import mixed_optimizers
 from oncofed.experiments.tune.optima import Estimate, Found, holds_trials
@@ -131,7 +130,7 @@ def _searches(settings: Tuning, in_a_trial: Given, grid: Grid) -> list[Search]:
     for number, source in enumerate(sources):
         images = alone(dealt, number).images
         for split in ("train", "validation"):
-            if not class_counts([image for image in images if image.split == split]).all():
+            if len({image.label for image in images if image.split == split}) < 2:
                 raise OncofedError(
                     f"{source.path} cannot be tuned on: its {split} images lack a class. Add "
                     "patients of both classes, or change --validation-share."

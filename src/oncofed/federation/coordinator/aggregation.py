@@ -26,7 +26,7 @@ class Aggregator:
     """Adds replies in the clear. Another way of adding them would override `total`."""
 
     def __init__(self, transport: Transport, layouts: Layouts) -> None:
-        self.transport, self._layouts = transport, layouts
+        self.transport, self.layouts = transport, layouts
         self.traffic = Traffic()
 
     def total(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
@@ -41,7 +41,7 @@ class Aggregator:
 
     def _checked(self, task: tasks.Task, reply: Tensors) -> Reply:
         """A site checks its own reply, but the coordinator cannot know that it did."""
-        if not self._layouts.fits(task, reply):
+        if not self.layouts.fits(task, reply):
             return Failure("sent a reply that does not have the model's names and shapes")
         reply = restored(reply)
         if not reply.is_finite():

@@ -47,15 +47,10 @@ def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
     """frozen: the tensors that never change, and so are written once, to a file of their own."""
 
     def stored(model: Snapshot) -> Stored:
-        decision = model.decision
         return {
             "round": model.round,
             "accepted": model.accepted,
-            "decision": {
-                "scale": decision.scale,
-                "shift": decision.shift,
-                "threshold": decision.threshold,
-            },
+            "decision": {name: own for name, own in vars(model.decision).items() if own != ()},
             "merit": model.selection_score,
         }
 
@@ -83,7 +78,9 @@ def load_state(path: Path) -> State:
     tensors, metadata = read_tensors(path, DAMAGED)
 
     def snapshot(stored: Stored, weights: Tensors) -> Snapshot:
-        decision = Decision(*(stored["decision"][key] for key in ("scale", "shift", "threshold")))
+        of_cancer = (stored["decision"][key] for key in ("scale", "shift", "threshold"))
+        of_classes = (tuple(stored["decision"].get(key, ())) for key in ("shifts", "thresholds"))
+        decision = Decision(*of_cancer, *of_classes)
         return Snapshot(stored["round"], weights, stored["accepted"], decision, stored["merit"])
 
     try:

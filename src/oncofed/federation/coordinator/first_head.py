@@ -4,16 +4,21 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from torch import Tensor
 
-from oncofed.algorithms.ridge import STRENGTHS, Balance, Ridge
+from oncofed.algorithms.discriminant import solver_for, strengths_for
+from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
+from oncofed.base.wording import some_of
 from oncofed.data.covariates import Covariate, no_values
+from oncofed.data.signature import is_foreign
 from oncofed.federation import tasks
-from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.aggregation import Aggregator, add_replies
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.validation import Validation, validations_in
 from oncofed.federation.failures import Failure, round_failed
 from oncofed.metrics.histogram import first_unless_beaten
+from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
@@ -27,10 +32,33 @@ def standardisation(
     for covariate, count in zip(covariates, total["counts"], strict=True):
         if not count:
             raise no_values(covariate.column)
+    return Tensors(dict(zip((MEAN, DEVIATION), _mean_and_deviation(total), strict=True)))
+
+
+def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[Tensors, list[str]]:
+    """The same of tiles' features, with each slide counting alike; and any warning."""
+    replies = list(aggregator.singles(tasks.SumTiles(), list(trainers)))
+    if (summed := add_replies(replies)).failures:
+        raise round_failed(0, summed.failures)
+    sites = {site: own for site, own in replies if isinstance(own, Tensors) and own["counts"]}
+    if not sites:
+        return Tensors(), []
+    largest = max(sites, key=lambda site: float(sites[site]["counts"]))
+    known = [own.numpy() for own in _mean_and_deviation(sites[largest])]
+    odd = [s for s, own in sites.items() if is_foreign(_mean_and_deviation(own)[0].numpy(), *known)]
+    warning = (
+        f'The features of {some_of(odd)} are so unlike those of "{largest}" that they may be of '
+        "another encoder. Check that all were made alike."
+    )
+    found = zip((TILE_MEAN, TILE_DEVIATION), _mean_and_deviation(summed.sums), strict=True)
+    return Tensors(dict(found)), [warning] if odd else []
+
+
+def _mean_and_deviation(total: Tensors) -> tuple[Tensor, Tensor]:
     mean = total["sums"] / total["counts"]
     deviation = (total["squares"] / total["counts"] - mean**2).clamp(min=0).sqrt()
     is_constant = deviation <= 1e-6 * mean.abs()
-    return Tensors({MEAN: mean.float(), DEVIATION: deviation.masked_fill(is_constant, 1).float()})
+    return mean.float(), deviation.masked_fill(is_constant, 1).float()
 
 
 def fit_head(
@@ -40,28 +68,27 @@ def fit_head(
     roles: Roles,
     balance: Balance,
     strength: float | None,
-    covariates: tuple[Covariate, ...],
 ) -> tuple[Tensors, Validation, float]:
     """Returns the weights with the new head, how they validate, and the strength chosen."""
     sites, images = list(trainers), sum(member.images for member in trainers.values())
     total = partial(_total, aggregator, trainers)
 
-    def moments_and_weights() -> Iterator[tuple[Tensors, np.ndarray]]:
-        """Asks site by site, since each one's targets are shifted by its own residual."""
+    def moments_and_counts() -> Iterator[tuple[Tensors, np.ndarray]]:
+        """Asks site by site, since the head allows for how each differs from the rest."""
         for site, reply in aggregator.singles(tasks.SumFeatures(weights), sites):
             if isinstance(reply, Failure):
                 raise round_failed(0, {site: reply})
-            yield reply, balance.weights(trainers[site].disclosed_training)
+            yield reply, trainers[site].disclosed_training
 
     if roles.averaged:
         # Training will normalise by these images' statistics, so the head must be fitted to them.
         weights |= total(tasks.MeasureStatistics(weights)).part("averaged") / images
-    strengths = [strength] if strength else STRENGTHS
-    heads = Ridge(moments_and_weights(), images, sum(c.width for c in covariates)).heads(strengths)
-    tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
-    chosen = first_unless_beaten(
-        [own.selection_score for own in tried], tried[0].counts.sum(axis=1)
+    strengths = strengths_for(aggregator.layouts.signature, strength)
+    heads = solver_for(aggregator.layouts.signature, moments_and_counts(), balance, images).heads(
+        strengths
     )
+    tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
+    chosen = first_unless_beaten([own.selection_score for own in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], strengths[chosen]
 

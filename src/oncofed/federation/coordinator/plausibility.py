@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from oncofed.base.tensors import Tensors
+from oncofed.data.signature import MOST_FEATURES
 from oncofed.federation import tasks
+from oncofed.metrics import sums
 
 _MOST = 10**8  # of anything that a site counts
 _LARGEST = 1e100  # of any other number, so that sums and squares stay finite
@@ -15,10 +17,16 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
     match task:
         case tasks.Enrol():
             counts = reply.without(["split_remainders"])
-            return _are_counts(*counts.values()) and _within(reply["split_remainders"], _MOST)
+            width, *identity = reply["bags"].tolist()
+            is_a_kind = width <= MOST_FEATURES and max(identity) < 16**6
+            return (
+                is_a_kind
+                and _are_counts(*counts.values())
+                and _within(reply["split_remainders"], _MOST)
+            )
         case tasks.DescribeAppearance():
             return _within(reply["appearance"], _MOST) and _are_amounts(reply["appearance"][1])
-        case tasks.SumCovariates():
+        case tasks.SumCovariates() | tasks.SumTiles():
             is_moderate = _within(reply["sums"], _LARGEST) and _are_amounts(reply["squares"])
             return is_moderate and _are_counts(reply["counts"])
         case tasks.SumFeatures():
@@ -29,7 +37,8 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
             histograms, balanced = reply["histograms"], reply["balanced"]
             weighs_nothing = bool(balanced[histograms == 0].any())
             is_weighted = _within(balanced, _MOST) and not weighs_nothing
-            return is_weighted and _are_counts(histograms) and _are_amounts(balanced)
+            counts = reply.without(["balanced", "losses"]).values()
+            return is_weighted and _are_counts(*counts) and _are_amounts(balanced)
         case tasks.TestSubgroups():
             each = (
                 Tensors({n: t[row] for n, t in reply.items()}) for row in range(len(reply["cells"]))
@@ -41,6 +50,17 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
 
 
 def _are_test_sums(reply: Tensors) -> bool:
+    if "confusion" in reply:
+        each = sums.against_the_rest({name: tensor.numpy() for name, tensor in reply.items()})
+        return (
+            all(
+                _are_test_sums(Tensors({n: torch.tensor(a) for n, a in own.items()}))
+                for own in each
+            )
+            and _are_counts(reply["confusion"])
+            and _are_amounts(reply["entropy"])
+            and torch.equal(reply["confusion"].sum(dim=1), reply["cells"][0, :, 2:].sum(dim=1))
+        )
     by_class = reply["cells"][0].view(2, 2).sum(dim=1)
     return (
         _are_counts(*reply.without(["losses"]).values())

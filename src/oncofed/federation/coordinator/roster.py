@@ -1,5 +1,6 @@
 """What the coordinator knows of each site, from its enrolment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from oncofed.base.wording import some_of
 from oncofed.data.account import ClassCounts, SplitCounts
 from oncofed.data.appearance import MEASURES, Appearance
 from oncofed.data.records import SPLITS, Split
+from oncofed.data.signature import BagKind, as_integers, common_kind, from_integers
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import DAMAGED
@@ -27,9 +29,12 @@ from oncofed.privacy.withholding import ALL
 class Member:
     counts: np.ndarray  # (splits, classes), of images
     minimum: int  # patients of a class, below which the site withholds it
-    too_few: np.ndarray  # (splits, 3): whether each class, and both together, are below that
+    too_few: (
+        np.ndarray
+    )  # (splits, classes + 1): whether each class, and all together, are below that
     tallies: dict[str, int]
     split_remainders: Tensor
+    bags: BagKind | None  # of its features, if it has slides
     appearance: Appearance | None = None
 
     @classmethod
@@ -43,7 +48,8 @@ class Member:
             too_few = reply["withheld"].numpy() > 0
         else:  # as the first release stored it, which counted images
             too_few = np.column_stack([counts, counts.sum(axis=1)]) < minimum
-        return cls(counts, minimum, too_few, tallies, reply["split_remainders"])
+        bags = from_integers(*reply["bags"].tolist()) if "bags" in reply else None
+        return cls(counts, minimum, too_few, tallies, reply["split_remainders"], bags)
 
     def with_appearance(self, measures: Tensor) -> "Member":
         """Adds the site's appearance, unless it withheld that by sending zeros."""
@@ -57,10 +63,9 @@ class Member:
         """How many images of each class are in none of its sums."""
         return self.counts_in(split) * self.too_few[SPLITS.index(split), :ALL]
 
-    @property
-    def named_counts(self) -> SplitCounts:
+    def named_counts(self, classes: Sequence[str]) -> SplitCounts:
         by_split = zip(SPLITS, self.counts.tolist(), strict=True)
-        return {split: ClassCounts(not_cancer=n, cancer=c) for split, (n, c) in by_split}
+        return {split: ClassCounts.named(own, classes) for split, own in by_split}
 
     @property
     def disclosed_training(self) -> np.ndarray:
@@ -83,7 +88,8 @@ Roster = dict[str, Member]  # by site, in the order of enrolment
 
 def enrol(aggregator: Aggregator) -> Roster:
     """Asks every member of the federation to take part in a run."""
-    roster, remainders = Roster(), torch.zeros(len(SPLITS), 2, dtype=torch.float64)
+    roster, classes = Roster(), aggregator.layouts.signature.outputs
+    remainders = torch.zeros(len(SPLITS), classes, dtype=torch.float64)
     for site in aggregator.transport.members:
         (reply,) = _from_all(aggregator, tasks.Enrol(remainders), [site])
         roster[site] = Member.of(reply)
@@ -94,6 +100,17 @@ def enrol(aggregator: Aggregator) -> Roster:
             "--min-class-images."
         )
     return roster
+
+
+def bags_at(roster: Roster) -> tuple[BagKind | None, list[str]]:
+    """The kind of all sites' bags, if they have slides, and any warning. Refuses unlike ones."""
+    kinds = {f'Site "{site}"': member.bags for site, member in roster.items() if member.bags}
+    if kinds and (others := [site for site, member in roster.items() if not member.bags]):
+        raise OncofedError(
+            f'{next(iter(kinds))} has the features of slides, but site "{others[0]}" has single '
+            "images. Leave one kind out, with --without NAME."
+        )
+    return common_kind(kinds) if kinds else (None, [])
 
 
 def with_appearances(roster: Roster, aggregator: Aggregator) -> Roster:
@@ -120,6 +137,7 @@ def save_roster(path: Path, run: str, roster: Roster) -> None:
                 "withheld": torch.from_numpy(member.too_few).long(),
                 "minimum": torch.tensor(member.minimum),
                 "tallies": torch.tensor([member.tallies[name] for name in TALLIES]),
+                "bags": torch.tensor(as_integers(member.bags)),
                 "ahead": member.split_remainders,
                 "appearance": torch.tensor(
                     member.appearance or [[0] * MEASURES] * 2, dtype=torch.float64

@@ -15,17 +15,19 @@ from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.quantised import Stepped, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
-from oncofed.data.covariates import Covariate
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
-from oncofed.federation.coordinator.first_head import fit_head, standardisation
+from oncofed.federation.coordinator.first_head import (
+    fit_head,
+    standardisation,
+    standardisation_of_tiles,
+)
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.validation import Validation, validations_in
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
 from oncofed.federation.settings import FederationSettings
-from oncofed.metrics.decision import decide
 from oncofed.models.roles import Roles
 from oncofed.privacy.withholding import withheld
 from oncofed.training.hardware import seeded
@@ -46,15 +48,19 @@ class Coordinator:
         self._settings, self._adjusted_loss = settings, adjusted_loss
         # A site that is removed later stays here, and so keeps its share of a method's memory.
         self.trainers = {site: member for site, member in roster.items() if member.trains}
-        self._class_totals = sum(member.counts_in("train") for member in self.trainers.values())
+        self._class_totals = np.sum([m.counts_in("train") for m in self.trainers.values()], axis=0)
         self._balance = Balance.of(np.array([m.disclosed_training for m in self.trainers.values()]))
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
-    def start(self, weights: Tensors, covariates: tuple[Covariate, ...] = ()) -> State:
+    def start(self, weights: Tensors) -> State:
         """Round 0: solves the head in closed form, unless it is to start at random."""
         self._begin_round(held={})
-        if covariates:
-            weights |= standardisation(self._aggregator, self.trainers, covariates)
+        signature = self._aggregator.layouts.signature
+        if signature.covariates:
+            weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
+        if signature.bags:
+            of_tiles, self._warnings = standardisation_of_tiles(self._aggregator, self.trainers)
+            weights |= of_tiles
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
@@ -62,7 +68,7 @@ class Coordinator:
         for site, member in self.trainers.items():
             counts = {"head statistics": member.withheld_in("train")} if is_solved else {}
             counts["validation scores"] = member.withheld_in("validation")
-            self._warnings += withheld(site, counts, member.minimum)
+            self._warnings += withheld(site, counts, member.minimum, signature.classes)
         if is_solved and np.count_nonzero(self._balance.totals) < np.count_nonzero(
             self._class_totals
         ):
@@ -80,12 +86,11 @@ class Coordinator:
             self._roles,
             self._balance,
             self._settings.head_strength,
-            covariates,
         )
         if not self._balance.within_sites and len(self.trainers) > 1:
             self._warnings.append(
                 "Sites hold almost only one class each, so the model cannot be kept from "
-                "telling cancer by a site's look."
+                f"telling {'the class' if signature.classes else 'cancer'} by a site's look."
             )
         record = partial(
             RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=strength
@@ -226,14 +231,9 @@ class Coordinator:
         record: Callable[..., RoundRecord],
     ) -> State:
         """Calibrates the model, and makes it the state's last round, and its best if it is."""
-        others, cancers = np.clip(self._class_totals, 1, None)
-        prior_odds = float(cancers / others)
         is_prior_free = self._adjusted_loss or model.round == 0
-        decision, warning = decide(
-            validation.counts,
-            self._settings,
-            neutral_logit=0.0 if is_prior_free else float(np.log(prior_odds)),
-            prior_odds=prior_odds,
+        decision, warning = validation.decision(
+            self._settings, self._class_totals, is_prior_free=is_prior_free
         )
         scores = validation.scores(decision)
         score, to_beat = scores.selection_score, state.best.selection_score

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from oncofed.base.tensors import Tensors
-from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.data.records import Split
+from oncofed.data.signature import Signature
 from oncofed.data.subgroups import places_among_listed
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
@@ -33,10 +33,10 @@ def release(
     compute: Callable[[tasks.Task, Examples], Tensors],
     disclosure: Disclosure,
     layouts: Layouts,
-    covariates: tuple[Covariate, ...],
+    signature: Signature,
 ) -> Tensors:
     """Computes a reply from the images that it may rest on, and checks it."""
-    reply = compute(task, _images_for(task, images, disclosure, covariates))
+    reply = compute(task, _images_for(task, images, disclosure, signature))
     if not layouts.fits(task, reply):
         raise RefusalError(Code.WRONG_LAYOUT)
     if not reply.is_finite():  # in a sum, it would spoil every other site's term
@@ -45,21 +45,22 @@ def release(
 
 
 def _images_for(
-    task: tasks.Task, images: SplitImages, disclosure: Disclosure, covariates: tuple[Covariate, ...]
+    task: tasks.Task, images: SplitImages, disclosure: Disclosure, signature: Signature
 ) -> Examples:
     """This alone hands test images to a task, and withholds what few patients have."""
 
     def without_rare_classes(split: Split) -> Examples:
-        return images[split].only(~too_few(images[split], disclosure.minimum)[images[split].labels])
+        is_rare = too_few(images[split], disclosure.minimum, signature.outputs)
+        return images[split].only(~is_rare[images[split].labels])
 
-    training = images["train"]
+    training, covariates = images["train"], signature.covariates
     none = training.only(np.zeros(0, bool))
     may_train = trains(training, disclosure.minimum)
     match task:
         case tasks.Enrol() | tasks.Deliver():
             return none
         case tasks.DescribeAppearance():
-            return training if may_train else none
+            return training if may_train and not signature.bags else none
         case tasks.MeasureStatistics() | tasks.Train() if may_train:
             return training
         case tasks.SumCovariates(asked) if asked != covariates:
@@ -68,6 +69,8 @@ def _images_for(
             return with_common_covariates(
                 without_rare_classes("train"), covariates, disclosure.minimum
             )
+        case tasks.SumTiles() if signature.bags:
+            return without_rare_classes("train")
         case tasks.TryHeads() | tasks.Validate():
             return without_rare_classes("validation")
         case tasks.Test() if task.edges.numel() > sums.MOST_EDGES:

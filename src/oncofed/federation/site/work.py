@@ -10,23 +10,24 @@ import torch
 from numpy.typing import ArrayLike
 
 from oncofed.algorithms.contract import LocalWork, Method, dry_round
-from oncofed.algorithms.ridge import moments, relative_weights
+from oncofed.algorithms.ridge import moments
 from oncofed.base.quantised import restored, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES, appearance_of
-from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS, Split
+from oncofed.data.signature import PLAIN, Signature, as_integers
+from oncofed.data.slides.bags import moments_of
 from oncofed.data.subgroups import listed_subgroups, places_among_listed
 from oncofed.federation import tasks
 from oncofed.federation.layouts import TALLIES, Layouts
 from oncofed.federation.settings import FederationSettings
 from oncofed.federation.site.release import Disclosure, SplitImages, release
 from oncofed.federation.site.state import SiteState, StateFolder
+from oncofed.federation.site.validation import validation_sums
 from oncofed.metrics import sums
-from oncofed.metrics.histogram import histogram
 from oncofed.metrics.scores import Predictions
 from oncofed.models.file import StoredModel
 from oncofed.models.names import HEAD_WEIGHT
@@ -49,18 +50,18 @@ class Site:
     folder: Path  # for its state
     settings: FederationSettings
     disclosure: Disclosure = field(default_factory=Disclosure)
-    covariates: tuple[Covariate, ...] = ()  # that the model reads
+    signature: Signature = PLAIN
     # Given its final model, and the one with its personal head if it has that.
     keep_model: Callable[[StoredModel, StoredModel | None], None] | None = None
     # Of a site that surveys and splits its images by itself, as a real one does.
     tallies: Sequence[int] = (0,) * len(TALLIES)
-    split_remainders: np.ndarray = field(default_factory=lambda: np.zeros((len(SPLITS), 2)))
+    split_remainders: np.ndarray | float = 0.0
     _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
 
     def answer(self, task: tasks.Task) -> Tensors:
         """The reply that may leave the site. Raises `RefusalError`."""
         return release(
-            task, self.images, self._compute, self.disclosure, self._layouts, self.covariates
+            task, self.images, self._compute, self.disclosure, self._layouts, self.signature
         )
 
     def own_model(self, weights: Tensors, accepted: tasks.Accepted) -> Tensors:
@@ -86,9 +87,9 @@ class Site:
         return outputs.predict_images(model, decision, examples, self.learner.advance, stored_as)
 
     def _personal_head(self, weights: Tensors) -> PersonalHead | None:
-        """None for a site that lacks a class to fit it to, which keeps the shared head."""
+        """None for a site with only one class to fit it to, which keeps the shared head."""
         learner, training = self.learner, self.images["train"]
-        if not self._counts("train").all():
+        if np.count_nonzero(self._counts("train")) < 2:
             return None
         learner.load(weights)
         key = learner.identity, digest_of_tensors(weights.only([HEAD_WEIGHT]))
@@ -108,7 +109,7 @@ class Site:
         personal = None
         if task.personal_heads and (own := self._personal_head(weights)):
             role = f"for {self.name} only, whose head is {own.shared_share:.0%} the shared one"
-            personal = weights | own.tensors, metadata.deciding_by(**vars(own.decision), role=role)
+            personal = weights | own.tensors, metadata.deciding_by(own.decision, role)
         if self.keep_model:
             self.keep_model((weights, metadata), personal)
 
@@ -125,7 +126,9 @@ class Site:
 
     @cached_property
     def _layouts(self) -> Layouts:
-        return Layouts(self.method, self.learner.roles, compress=self.settings.compress)
+        return Layouts(
+            self.method, self.learner.roles, self.signature, compress=self.settings.compress
+        )
 
     @cached_property
     def _has_state(self) -> bool:
@@ -143,7 +146,9 @@ class Site:
                     minimum=self.disclosure.minimum,
                     withheld=np.array([self._too_few(split) for split in SPLITS], np.int64),
                     tallies=self.tallies,
-                    split_remainders=self.split_remainders,
+                    split_remainders=np.zeros((len(SPLITS), self.signature.outputs))
+                    + self.split_remainders,
+                    bags=as_integers(self.signature.bags),
                 )
             case tasks.DescribeAppearance():
                 withheld = np.zeros((2, MEASURES))
@@ -153,6 +158,11 @@ class Site:
                 numbers = np.nan_to_num(values) * [not each.categories for each in covariates]
                 counts = np.isfinite(values).sum(axis=0, dtype=float)
                 return _from_numpy(counts=counts, sums=numbers.sum(0), squares=(numbers**2).sum(0))
+            case tasks.SumTiles():
+                assert self.signature.bags
+                none = np.zeros((2, self.signature.bags.width))
+                means, squares = sum((moments_of(i.info) for i in examples.images), none)
+                return _from_numpy(counts=float(len(examples)), sums=means, squares=squares)
             case tasks.MeasureStatistics(weights):
                 learner.load(weights)
                 with seeded(self._seed(0, "dropout"), learner.device):
@@ -161,10 +171,11 @@ class Site:
             case tasks.SumFeatures(weights):
                 learner.load(weights)
                 stained = examples.stained(learner.settings.stain)
-                return moments(self._head_inputs(stained), learner.model.head.in_features)
+                width, named = learner.model.head.in_features, len(self.signature.classes)
+                return moments(self._head_inputs(stained), width, named)
             case tasks.TryHeads(weights, heads, within_sites):
                 learner.load(weights)
-                logits = [np.zeros((len(heads.biases), 0))]
+                logits = [heads.logits(heads.weights.new_zeros(0, heads.weights.shape[-1])).numpy()]
                 for _, batch in self._head_inputs(examples):
                     logits.append(heads.logits(batch).numpy())
                 return self._validation(np.hstack(logits), examples.labels, within_sites)
@@ -252,21 +263,14 @@ class Site:
         return _from_numpy(**sums.stacked(each))
 
     def _validation(self, logits: np.ndarray, labels: np.ndarray, within_sites: bool) -> Tensors:
-        """Histograms and losses for each head, from (heads, images) logits."""
-        with np.errstate(invalid="ignore"):  # a logit that is not finite shows in the loss
-            losses = np.logaddexp(0, logits * (1 - 2 * labels)).sum(axis=1) + 0 * logits.sum(axis=1)
-        histograms = np.stack([histogram(row, labels) for row in np.nan_to_num(logits)])
-        weights = relative_weights(
-            self._counts("train") * ~self._too_few("train")[:ALL], within_sites
-        )
-        balanced = histograms * weights[:, None]
-        return _from_numpy(histograms=histograms, balanced=balanced, losses=losses)
+        disclosed = self._counts("train") * ~self._too_few("train")[:ALL]
+        return _from_numpy(**validation_sums(logits, labels, disclosed, within_sites=within_sites))
 
     def _counts(self, split: Split) -> np.ndarray:
-        return np.bincount(self.images[split].labels, minlength=2)
+        return np.bincount(self.images[split].labels, minlength=self.signature.outputs)
 
     def _too_few(self, split: Split) -> np.ndarray:
-        return too_few(self.images[split], self.disclosure.minimum)
+        return too_few(self.images[split], self.disclosure.minimum, self.signature.outputs)
 
     def _seed(self, round: int, purpose: str) -> int:
         return derive(self.settings.seed, self.images["train"].identity, round, purpose)

@@ -11,11 +11,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oncofed.base.grouping import gather
+from oncofed.data.account import DataAccount
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
 from oncofed.report.compare.words import arm_names, key_of, title_of
 from oncofed.report.content import Content, picture_in
-from oncofed.report.figures import BLUE, INK, ORANGE, WIDTH, draw_confusion, draw_sites, style_of
+from oncofed.report.figures import (
+    BLUE,
+    INK,
+    ORANGE,
+    WIDTH,
+    draw_confusion,
+    draw_matrix,
+    draw_sites,
+    shortened,
+    style_of,
+)
 from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import how_it_was_split
 from oncofed.report.table import Table
@@ -26,7 +37,7 @@ from oncofed.runs.results.grid import Condition, Dealing, GridResults
 def content(results: GridResults, folder: RunFolder) -> Content:
     tables = grid_tables.tables_of(results)
     figures = {
-        f"sites-{key_of(scenario.condition)}": sites(scenario, folder)
+        f"sites-{key_of(scenario.condition)}": sites(scenario, results.data, folder)
         for scenario in results.scenarios
     }
     if tables["cost"].rows:
@@ -89,12 +100,21 @@ def _heat_map(results: GridResults) -> Figure:
 
 
 def _confusions(results: GridResults, condition: Condition) -> Figure:
-    figure, every = panels(len(condition.arms), 5, 1.45)
+    classes = list(map(shortened, results.data.classes))
+    across = 5 if not classes else 3 if len(classes) < 7 else 1
+    figure, every = panels(len(condition.arms), across, 7.25 / across)
     for axes, name, arm in zip(every, arm_names(condition), condition.arms, strict=True):
         rows = grid_tables.finished_rows(results, arm)
-        draw_confusion(axes, [sum(r[n] for r in rows) for n in ("tp", "fn", "fp", "tn")], size=10)
-        axes.set(title=textwrap.fill(name, 22), ylim=(2, 0))
-        axes.set_axis_off()
+        axes.set_title(textwrap.fill(name, 22))
+        if classes:
+            none = np.zeros((len(classes), len(classes)), int)
+            draw_matrix(axes, sum((np.array(r["confusion"]) for r in rows), none), classes, size=8)
+        else:
+            draw_confusion(
+                axes, [sum(r[n] for r in rows) for n in ("tp", "fn", "fp", "tn")], size=10
+            )
+            axes.set_ylim(2, 0)
+            axes.set_axis_off()
     return figure
 
 
@@ -152,16 +172,16 @@ def _cost(table: Table, names: list[str]) -> Figure:
     return figure
 
 
-def sites(scenario: Dealing, folder: RunFolder) -> Figure:
+def sites(scenario: Dealing, data: DataAccount, folder: RunFolder) -> Figure:
     pictures = [p for p in scenario.pictures if picture_in(folder, p.file)]
     names = list(scenario.sites)
     height = 0.9 * len(names) if pictures else 0.34 * min(len(names), 30)
     figure = Figure((WIDTH, 0.9 + height))
     if not pictures:
-        draw_sites(figure.subplots(), scenario.sites)
+        draw_sites(figure.subplots(), scenario.sites, data)
         return figure
     chart, sheet = figure.subplots(1, 2, width_ratios=[1, 0.9])
-    draw_sites(chart, scenario.sites, room=1.75)
+    draw_sites(chart, scenario.sites, data, room=1.75)
     for (site, label), held in gather(pictures, lambda p: (p.site, p.label)).items():
         for number, picture in enumerate(held):
             left, top = 2.1 * label + number, names.index(site) + 0.52

@@ -120,6 +120,10 @@ def leak_notice(results: GridResults) -> str:
 
 def cautions(results: GridResults) -> list[str]:
     rows, found = results.rows, []
+    if classes := results.data.classes:
+        found.append(
+            f"These are macro scores: means over the {len(classes)} classes, each against the rest."
+        )
     if failed := sum(bool(row["problem"]) for row in rows):
         found.append(
             f"{failed} of {len(rows)} runs failed. Differences use the seeds that both finished."

@@ -10,6 +10,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
 from oncofed.data.records import SPLITS
 from oncofed.report.figures import BLUE, GREY, WIDTH
+from oncofed.report.run.tables import heading_of
 from oncofed.report.table import Share, Table
 from oncofed.runs.results.model import CohortPart, OfOneModel
 
@@ -31,21 +32,32 @@ def _by_site(results: OfOneModel) -> Table:
     for site, own in results.sites.items():
         for split, held in own.counts.items():
             if held.images:
-                cancers = Share(held.cancer, None, total=held.images)
+                shares = (
+                    Share(count, None, total=held.images)
+                    for count in held.classes.values() or [held.cancer]
+                )
                 rows.append(
                     [
                         site,
                         _split_title(results, split),
                         patients.get((site, split)),
                         held.images,
-                        cancers,
+                        *shares,
                     ]
                 )
-    header = ["Site", "Split", "Patients", "Images", "With cancer"]
+    header = [
+        "Site",
+        "Split",
+        "Patients",
+        heading_of(results),
+        *(results.data.classes or ["With cancer"]),
+    ]
     if not patients:  # which a real site does not count by split
         header, rows = header[:2] + header[3:], [row[:2] + row[3:] for row in rows]
     return Table(
-        header, rows, "The cohort, by site and split. A patient includes copies of their images."
+        header,
+        rows,
+        f"The cohort, by site and split. A patient includes copies of their {results.data.noun}s.",
     )
 
 
@@ -67,7 +79,11 @@ def _characteristics(results: OfOneModel) -> Table:
         for column, values in (parts[0].values if parts else {}).items()
         for value in values
     ]
-    return Table(["Column", "Value", *columns], rows, "The images, by the columns of their table.")
+    return Table(
+        ["Column", "Value", *columns],
+        rows,
+        f"The {results.data.noun}s, by the columns of their table.",
+    )
 
 
 def left_out(results: OfOneModel) -> dict[str, int]:
@@ -114,7 +130,7 @@ def flow(results: OfOneModel) -> Figure:
         axes,
         middle,
         0.25,
-        f"{counted(listed, 'image')} {'read' if data.left_out is None else 'listed'}",
+        f"{counted(listed, data.noun)} {'read' if data.left_out is None else 'listed'}",
     )
     _box(
         axes,
@@ -130,7 +146,7 @@ def flow(results: OfOneModel) -> Figure:
         axes,
         middle,
         second,
-        f"{counted(used, 'image')} at {counted(len(results.sites), 'site')}{copies}",
+        f"{counted(used, data.noun)} at {counted(len(results.sites), 'site')}{copies}",
     )
     for place, (title, (images, cancers)) in enumerate(splits.items()):
         across = middle + 2.4 * (place - (len(splits) - 1) / 2)
@@ -138,7 +154,8 @@ def flow(results: OfOneModel) -> Figure:
             axes,
             across,
             second + 1,
-            f"{title}\n{counted(images, 'image')}, {cancers:,} with cancer",
+            f"{title}\n{counted(images, data.noun)}"
+            + ("" if data.classes else f", {cancers:,} with cancer"),
         )
         _arrow(axes, (middle, second + 0.18), (across, second + 0.72))
     return figure

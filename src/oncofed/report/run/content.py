@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
-from oncofed.report.figures import figures_of
+from oncofed.report.figures import figures_of, figures_of_cancer
 from oncofed.report.run import (
+    classes,
     cohort,
     covariates,
     external,
@@ -22,20 +22,26 @@ from oncofed.report.run import (
     words,
 )
 from oncofed.report.run.forest import forest
-from oncofed.report.run.tables import NAMES, estimate, tables_of
+from oncofed.report.run.tables import estimate, names_for, tables_of
 from oncofed.runs import folder as files
+from oncofed.runs.predictions import read_predictions
 from oncofed.runs.results.model import Case, OfOneModel
 from oncofed.runs.scoring.analyses import unbinned
 
 
 def content(results: OfOneModel, folder: files.RunFolder) -> Content:
-    predictions = _labels_and_probabilities(results, folder)
-    figures = figures_of(results, *predictions) | {"flow": cohort.flow(results)}
+    figures = figures_of(results) | {"flow": cohort.flow(results)}
     tables = cohort.tables(results) | tables_of(results)
     tables |= {"operating-points": use.table(results), "subgroups": subgroups.table(results)}
-    if results.test.auc is not None:
-        figures["decision-curve"] = use.decision_curve(*predictions)
-        tables["decision-curve"] = use.decision_table(*predictions)
+    each = _labels_and_probabilities(results, folder)
+    if results.classes:
+        figures |= classes.figures(results, dict(zip(results.classes, each, strict=True)))
+        tables |= classes.tables(results)
+    else:
+        figures |= figures_of_cancer(results, *each[0])
+        if results.test.auc is not None:
+            figures["decision-curve"] = use.decision_curve(*each[0])
+            tables["decision-curve"] = use.decision_table(*each[0])
     if results.subgroups:
         figures["subgroups"] = forest(results)
     helpers: dict[str, Any] = {
@@ -45,7 +51,9 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         "joining": joining,
         "words": words,
         "estimate": estimate,
-        "names": NAMES,
+        "names": names_for(results),
+        "classes": classes,
+        "noun": results.data.noun,
         "cases": _cases(results, folder),
     }
     if results.kind == "evaluate":
@@ -70,6 +78,11 @@ def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple
         (0, 0): "Cleared",
         (0, 1): "False alarms",
     }
+    for label, name in enumerate(results.classes):
+        for call in range(len(results.classes)):
+            titles[label, call] = (
+                f"{name}, {'found' if call == label else 'taken for another class'}"
+            )
     cases = [
         (case, base64.b64encode(path.read_bytes()).decode())
         for case in results.cases
@@ -80,19 +93,15 @@ def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple
 
 def _labels_and_probabilities(
     results: OfOneModel, folder: files.RunFolder
-) -> tuple[np.ndarray, np.ndarray]:
-    if results.histogram is not None:  # a coordinator has nothing of any one image
-        return unbinned(results.histogram)
-    scored = {
-        printable(site): (own.test.others, own.test.cancers) for site, own in results.sites.items()
-    }
-    rows = [  # less those of a class that its site withholds
-        row
-        for row in rows_in(folder / files.PREDICTIONS)
-        if scored[printable(undefused(row["site"]))][int(row["label"])]
-    ]
-    if len(rows) != results.test.images:
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Those of cancer, or of each named class against the rest."""
+    if results.kind == "federation":  # a coordinator has nothing of any one image
+        each = [own.histogram for own in results.classes.values()] or [results.histogram]
+        return [unbinned(histogram or []) for histogram in each]
+    found = read_predictions(folder / files.PREDICTIONS).predictions
+    scored = {printable(site): own.test.sizes for site, own in results.sites.items()}
+    rows = zip(found.sites, found.labels, strict=True)  # less a class that its site withholds
+    found = found.only(np.array([scored[printable(site)][label] > 0 for site, label in rows]))
+    if len(found.labels) != results.test.images:
         raise ValueError("rows are missing")
-    return np.array([int(r["label"]) for r in rows]), np.array(
-        [float(r["probability"]) for r in rows]
-    )
+    return [(own.labels, own.probabilities) for own in found.against_the_rest()]

@@ -9,7 +9,7 @@ from oncofed.base.files import digest_of
 from oncofed.base.wording import counted
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.folds import pooling_caveat
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
+from oncofed.report.run.tables import WITH_INTERVALS, count_headings, counts_of, estimate, names_for
 from oncofed.report.table import Estimate, Table
 from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
@@ -47,30 +47,34 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
 
 def table(results: RunResults, evaluations: Evaluations) -> Table:
     internal = (
-        "left-out sites" if results.seen else "out of fold" if results.folds else "held-out images"
+        "left-out sites"
+        if results.seen
+        else "out of fold"
+        if results.folds
+        else f"held-out {results.data.noun}s"
     )
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
     for own in evaluations.of_the_model:
         doubts = ", with an alarm" * bool(own.alarms)
-        doubts += ", not searched for copies" * (not own.data.searched_for_copies)
+        doubts += ", not searched for copies" * (
+            not (own.data.searched_for_copies or own.data.bags)
+        )
         rows.append((f"External{doubts}: {_name(own)}", own))
     return Table(
         [
             "Data",
             "Patients",
-            "Images",
-            "Cancers",
-            *map(NAMES.__getitem__, TESTED),
-            "Calibration slope",
+            *count_headings(results),
+            *map(names_for(results).__getitem__, TESTED),
+            *([] if results.classes else ["Calibration slope"]),
         ],
         [
             [
                 title,
                 own.test.groups,
-                own.test.images,
-                own.test.cancers,
+                *counts_of(own),
                 *(estimate(own, s) for s in TESTED),
-                _slope(own),
+                *([] if results.classes else [_slope(own)]),
             ]
             for title, own in rows
         ],

@@ -4,7 +4,16 @@ import numpy as np
 
 from oncofed.base.wording import some_of
 from oncofed.metrics.heterogeneity import TESTED
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
+from oncofed.report.run.tables import (
+    NAMES,
+    WITH_INTERVALS,
+    count_headings,
+    counts_of,
+    estimate,
+    gain,
+    names_for,
+)
+from oncofed.report.run.words import rate_of
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import RunResults, Seen, WithinSites
 
@@ -30,15 +39,16 @@ def pooling_caveat(results: RunResults) -> str:
     if not results.seen or results.within_site_auc is None:
         return ""
     return (
-        "Each site's probabilities were calibrated to the other sites' cancer rate, so where rates "
-        f"differ the pooled AUC errs low. Within sites it is {results.within_site_auc:.3f}."
+        f"Each site's probabilities were calibrated to the other sites' {rate_of(results)}, so "
+        f"where rates differ the pooled AUC errs low. "
+        f"Within sites it is {results.within_site_auc:.3f}."
     )
 
 
 def spread(results: RunResults) -> str:
     aucs = [fold.test.auc for fold in results.folds if fold.test.auc is not None]
     if len(aucs) < 2:
-        return "Too few folds hold both classes for their AUCs to be compared."
+        return "Too few folds hold more than one class for their AUCs to be compared."
     lacking = len(results.folds) - len(aucs)
     return (
         f"The folds' own AUCs run from {min(aucs):.3f} to {max(aucs):.3f}, with a mean of "
@@ -70,24 +80,24 @@ def _folds(results: RunResults) -> Table:
     rows = [
         [
             f"{fold.fold}{f': {some_of(fold.sites, 3)}' if fold.sites else ''}",
-            fold.test.images,
-            fold.test.cancers,
+            *counts_of(fold),
             fold.selected_round,
-            fold.threshold,
+            *([] if results.classes else [fold.threshold]),
             *(estimate(fold, name) for name in TESTED),
         ]
         for fold in results.folds
     ]
     header = [
         "Fold",
-        "Images",
-        "Cancers",
+        *count_headings(results),
         "Round kept",
-        "Threshold",
-        *map(NAMES.__getitem__, TESTED),
+        *([] if results.classes else ["Threshold"]),
+        *map(names_for(results).__getitem__, TESTED),
     ]
     return Table(
-        header, rows, f"Each fold's model, on the images that it never saw{WITH_INTERVALS}"
+        header,
+        rows,
+        f"Each fold's model, on the {results.data.noun}s that it never saw{WITH_INTERVALS}",
     )
 
 
@@ -104,5 +114,5 @@ def _unseen(results: RunResults, seen: Seen) -> Table:
         for name in (*TESTED, "balanced_accuracy")
     ]
     rows.append(["Within sites", NAMES["auc"], *_estimates(seen.within_sites)])
-    caption = f"Each site's images, under models that did and did not train there{WITH_INTERVALS}"
+    caption = f"Each site, under models that did and did not train there{WITH_INTERVALS}"
     return Table(["Site", "Score", "Seen", "Unseen", "Change"], rows, caption)

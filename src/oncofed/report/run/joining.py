@@ -51,6 +51,13 @@ def findings(results: RunResults) -> str:
             )
     if baselines := results.baselines:
         sentences += _for_whom("With the shared model, joining", dict(baselines.alone))
+        if (within := baselines.within_sites) and within.gain.value is not None:
+            sentences.append(
+                f"Within sites, over all {len(baselines.alone)}, its AUC is "
+                f"{_measured(within.federated).number()}, against "
+                f"{_measured(within.alone).number()} alone: a difference of "
+                f"{_measured(within.gain, signed=True).text()}."
+            )
         sentences += _against_pooling(baselines)
     elif results.kind == "train":
         sentences.append("Add --baselines to set these against each site's training alone.")
@@ -74,7 +81,7 @@ def _against_pooling(baselines: Baselines) -> list[str]:
     if (gap := gain(pooled := baselines.pooled, "auc")).value is None:
         return []
     return [
-        f"Pooling all images in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
+        f"Pooling all data in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
         f"the federation differs from that by {gap.number()} ({gap.range()})."
     ]
 

@@ -4,7 +4,7 @@ from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
 from oncofed.report.run import covariates, folds
 from oncofed.report.run.external import Evaluations
-from oncofed.report.run.words import method_title, unit_of
+from oncofed.report.run.words import method_title, rate_of, unit_of
 from oncofed.runs.results.model import RunResults
 
 _WEIGHTS = {
@@ -18,13 +18,17 @@ _POOLINGS = {
     "tokens": "its pooled outputs (for a transformer, the class token and the mean patch token)",
     "peaks": "the means and maxima of two of its middle stages",
 }
+_OF_BAGS = (
+    "Tiles' features were standardised and pooled by attention, which began as their mean, and "
+    "a linear head read the result."
+)
 _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed": ("alpha", "λ")}
 
 
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     parts = (data, split, preparation, model, training, threshold, statistics)
     found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
-    if sizes := [counted(own.test.images, "image") for own in evaluations.of_the_model]:
+    if sizes := [counted(own.test.images, own.data.noun) for own in evaluations.of_the_model]:
         found["external"] = (
             f"With its threshold unchanged, the model was also tested on {listed(sizes)} of "
             "external data."
@@ -42,14 +46,20 @@ def data(results: RunResults) -> list[str]:
         where = f"that were dealt out to {sites} in a simulated federation"
     else:
         where = f"from {sites}, in a federation that was simulated on one machine"
-    kind = "synthetic image" if results.data.synthetic else "image"
+    kind = "synthetic image" if results.data.synthetic else results.data.noun
+    if results.classes:
+        each = listed(
+            f"{sum(held.classes[name] for held in counts):,} {name}" for name in results.classes
+        )
+        return [f"We used {counted(images, kind)} ({each}) {where}."]
     return [f"We used {counted(images, kind)}, {cancers:,} of them with cancer, {where}."]
 
 
 def split(results: RunResults) -> list[str]:
     settings, account = results.settings, results.data
     copies = "rotated, flipped or zoomed" if account.searched_for_copies else "exact"
-    patients = "Each patient's images" if account.images_with_patient else "Images"
+    noun = account.noun
+    patients = f"Each patient's {noun}s" if account.images_with_patient else f"{noun.title()}s"
     together = f"{patients}, with any {copies} copies, stayed on one side of every split."
     if settings.get("split_by_image") or settings["fill_with_copies"]:
         together = (
@@ -57,12 +67,12 @@ def split(results: RunResults) -> list[str]:
             "regard for patients or copies; the held-out scores rest on whole groups."
         )
     unknown = account.images - account.images_with_patient
-    lacking = f"No patient was known for {counted(unknown, 'image')}." if unknown else ""
+    lacking = f"No patient was known for {counted(unknown, noun)}." if unknown else ""
     if results.folds:
         design = (
             f"Performance was estimated by {folds.design(results)}, with the out-of-fold "
             f"predictions pooled. Each fold set {settings['validation_share']:.0%} of its training "
-            "images aside for validation. A final model was made in the same way from all images."
+            f"{noun}s aside for validation. A final model was made likewise from all {noun}s."
         )
         if results.seen:
             design += " To measure the drop at an unseen site, it was repeated in folds by patient."
@@ -72,7 +82,7 @@ def split(results: RunResults) -> list[str]:
             for name in ("train", "validation", "test")
         }
         design = (
-            f"There were {totals['train']:,} images for training, {totals['validation']:,} for "
+            f"There were {totals['train']:,} {noun}s for training, {totals['validation']:,} for "
             f"validation and {totals['test']:,} for the test."
         )
     return [design, together, lacking]
@@ -80,6 +90,10 @@ def split(results: RunResults) -> list[str]:
 
 def preparation(results: RunResults) -> list[str]:
     settings = results.settings
+    if bags := results.data.bags:
+        microns = bags.embedding and bags.embedding.tile_microns
+        cut = f"Tissue was cut into tiles of {microns:g} µm, leaving out glass and pen marks."
+        return [cut if microns else "", f"Each slide was a bag of tiles, with {bags}."]
     sides = str(settings["image_size"]).split("x")
     steps = ["cropped to the breast"] if settings["crop_breast"] else []
     steps.append(f"resized to {sides[0]} × {sides[-1]} pixels")
@@ -93,13 +107,15 @@ def model(results: RunResults) -> list[str]:
     if is_published(settings["model"]) and settings["weights"] == "imagenet":
         weights = "its publisher's weights"
     return [
-        f"The network was {shown(settings['model'])}, starting from {weights}, with a linear "
+        _OF_BAGS
+        if results.data.bags
+        else f"The network was {shown(settings['model'])}, starting from {weights}, with a linear "
         f"head on {_POOLINGS[settings['pooling']]}.",
         f"Those were averaged over {views} flipped views of each image."
-        if (views := settings.get("views", 1)) > 1
+        if (views := settings.get("views", 1)) > 1 and not results.data.bags
         else "",
         named
-        and f"The head also read {named}: numbers were standardised over the training images, "
+        and f"The head also read {named}: numbers were standardised over the training data, "
         "categories were one-hot, and a missing value was set to zero and flagged.",
     ]
 
@@ -109,23 +125,46 @@ def training(results: RunResults) -> list[str]:
     if results.history and results.history[0].round == 0:
         sentences.append(
             "The head was solved in closed form from the sites' sums of features, by "
-            "class-balanced ridge regression."
+            + (
+                "shrunken linear discriminant analysis that allowed for each site's offset."
+                if results.classes
+                else "class-balanced ridge regression."
+            )
         )
-    if stain := settings.get("stain"):
+    if (stain := settings.get("stain")) and not results.data.bags:
         sentences.append(f"Each dye in the training images was varied by up to {stain:.0%}.")
     if not settings["rounds"]:
-        return [*sentences, "The network itself was not fine-tuned."]
+        return [
+            *sentences,
+            "Attention was not trained."
+            if results.data.bags
+            else "The network itself was not fine-tuned.",
+        ]
     method = method_title(settings["method"])
     if option := _OPTIONS.get(settings["method"]):
         method += f" ({option[1]} = {settings[option[0]]:g})"
-    patience, frozen = settings["patience"], settings["frozen_stages"]
+    patience, frozen = (
+        settings["patience"],
+        "all" if results.data.bags else settings["frozen_stages"],
+    )
+    trained = (
+        "head, with its attention,"
+        if results.data.bags
+        else "head"
+        if frozen == "all"
+        else "network"
+    )
     sentences += [
-        f"The {'head' if frozen == 'all' else 'network'} was trained by {method} for "
+        f"The {trained} was trained by {method} for "
         f"{'up to ' if patience else ''}{counted(settings['rounds'], 'round')} of "
         f"{counted(settings['local_epochs'], 'local epoch')}, "
         f"with {'Adam' if settings['optimizer'] == 'adam' else 'SGD'} at a rate of "
         f"{settings['lr']:.3g}, batches of {settings['batch_size']}, and cross-entropy"
-        + (" adjusted for each site's cancer rate." if settings["loss"] == "adjusted" else "."),
+        + (
+            f" adjusted for each site's {rate_of(results)}."
+            if settings["loss"] == "adjusted"
+            else "."
+        ),
         "The encoder stayed frozen."
         if frozen == "all"
         else frozen and f"Its first {counted(frozen, 'stage')} stayed frozen.",
@@ -145,17 +184,19 @@ def training(results: RunResults) -> list[str]:
 
 
 def threshold(results: RunResults) -> list[str]:
-    settings = results.settings
+    settings, noun = results.settings, results.data.noun
+    if results.classes:
+        return _calls_of_classes(results)
     if target := settings["target_sensitivity"]:
-        rule = f"set on the validation images for a sensitivity of {target:g}"
+        rule = f"set on the validation {noun}s for a sensitivity of {target:g}"
     elif target := settings["target_specificity"]:
-        rule = f"set on the validation images for a specificity of {target:g}"
+        rule = f"set on the validation {noun}s for a specificity of {target:g}"
     elif settings["threshold"] == "half":
         rule = "0.5"
     else:
-        rule = "moved towards equal sensitivity and specificity on the validation images"
+        rule = f"moved towards equal sensitivity and specificity on the validation {noun}s"
     calibrated = (
-        "calibrated on the validation images by Platt scaling"
+        f"calibrated on the validation {noun}s by Platt scaling"
         if settings["calibrate"]
         else "not calibrated"
     )
@@ -163,25 +204,55 @@ def threshold(results: RunResults) -> list[str]:
     if results.personal:
         sentences.append(
             "Each site also mixed the shared head with a ridge head fitted to its own training "
-            "images, and chose the mix, the calibration and the threshold on its own validation "
-            "images."
+            f"{noun}s, and chose the mix, the calibration and the threshold on its own validation "
+            f"{noun}s."
         )
     if units := results.units:
         kind, _, count = units.pooling.partition("-")
         how = {"mean": "mean", "max": "highest"}.get(kind, f"mean of the {count} highest")
         sentences.append(
-            f"Images of the same {unit_of(units)} were also scored as one unit, by the {how} of "
-            "their probabilities, with a threshold chosen likewise."
+            f"{noun.title()}s of the same {unit_of(units)} were also scored as one unit, by "
+            f"the {how} of their probabilities, with a threshold chosen likewise."
         )
     return sentences
 
 
+def _calls_of_classes(results: RunResults) -> list[str]:
+    calibrated = (
+        "calibrated on validation by temperature scaling"
+        if results.settings["calibrate"]
+        else "not calibrated"
+    )
+    call = (
+        "likeliest class"
+        if results.settings["threshold"] == "half"
+        else "class with the highest ratio of its probability to its share in training"
+    )
+    return [
+        f"Probabilities were {calibrated}, and the call was the {call}.",
+        "Each site also mixed the shared head with one fitted to its own training data, and chose "
+        "the mix and the calibration on its own validation data."
+        if results.personal
+        else "",
+        f"Those of the same {unit_of(results.units)} were also scored as one unit, by their mean "
+        "probabilities and their commonest call."
+        if results.units
+        else "",
+    ]
+
+
 def statistics(results: RunResults) -> list[str]:
     rates = listed(f"{100 * rate:g}%" for rate in results.settings.get("prevalence", ()))
+    noun = results.data.noun
+    scores = f"discrimination, calibration and net benefit per {noun}"
+    if results.classes:
+        scores = (
+            f"each class against the rest per {noun}, and the means over classes (macro scores)"
+        )
     test = "an analysis of variance" if results.kind == "federation" else "Cochran's Q"
     return [
-        "Test images had no part in training, or in choosing the round or the threshold.",
-        "We report discrimination, calibration and net benefit per image, with 95% intervals that "
+        f"Test {noun}s had no part in training, or in choosing the round or the threshold.",
+        f"We report {scores}, with 95% intervals that "
         f"rest on resampling {'patients' if results.data.images_with_patient else 'pictures'}.",
         f"Predictive values were worked out by Bayes' rule for a cancer rate of {rates}."
         if rates

@@ -3,7 +3,7 @@
 from oncofed.base.wording import listed, printable
 from oncofed.data.subgroups import BLANK, OTHER
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate
+from oncofed.report.run.tables import WITH_INTERVALS, count_headings, counts_of, estimate, names_for
 from oncofed.report.table import Table, p_value
 from oncofed.runs.results.model import OfOneModel
 
@@ -12,12 +12,12 @@ _LEVEL = 0.05
 
 def table(results: OfOneModel) -> Table:
     rows = [
-        [column, value, own.test.images, own.test.cancers, *(estimate(own, s) for s in TESTED)]
+        [column, value, *counts_of(own), *(estimate(own, s) for s in TESTED)]
         for column, values in results.subgroups.items()
         for value, own in values.items()
     ]
     return Table(
-        ["Column", "Subgroup", "Images", "Cancers", *(NAMES[s] for s in TESTED)],
+        ["Column", "Subgroup", *count_headings(results), *(names_for(results)[s] for s in TESTED)],
         rows,
         f"Scores in subgroups{WITH_INTERVALS}",
     )

@@ -6,6 +6,7 @@ from oncofed.data.account import DealtSite
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import Scored
 from oncofed.report.table import Estimate, Table
+from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import Baselines, Gain, OfOneModel, RunResults
 
 WITH_INTERVALS = ", with 95% intervals."
@@ -42,6 +43,51 @@ _MEANINGS = {
     "loss": "Cross-entropy of the probabilities; lower is better",
     "brier": "Mean squared error of the probabilities; lower is better",
 }
+
+
+_OF_CLASSES = {
+    "auc": "How often a class's examples outrank the rest; 0.5 is chance",
+    "sensitivity": "A class's examples that were found",
+    "specificity": "The rest that were not taken for it",
+    "balanced_accuracy": "Equals the macro sensitivity",
+    "accuracy": "Calls that were right; flatters when a class is rare",
+    "precision": "Calls of a class that were right, at these shares",
+    "npv": "Other calls that were right not to name it",
+    "weighted_precision": "Over the classes, by their sizes",
+    "weighted_recall": "Over the classes; equals accuracy",
+    "weighted_f1": "Over the classes, by their sizes",
+}
+_MACRO = (
+    "auc",
+    "sensitivity",
+    "specificity",
+    "precision",
+    "f1",
+    "average_precision",
+    "brier",
+    "npv",
+)
+
+
+def names_for(results: CommonResults) -> dict[str, str]:
+    """The scores' titles. With named classes, most are means over those."""
+    if not results.data.classes:
+        return NAMES
+    lowered = {n: t if n in ("auc", "f1", "brier") else t.lower() for n, t in NAMES.items()}
+    return NAMES | {name: f"Macro {lowered[name]}" for name in _MACRO}
+
+
+def heading_of(results: CommonResults) -> str:
+    """Of a column that counts examples."""
+    return f"{results.data.noun.title()}s"
+
+
+def count_headings(results: CommonResults) -> list[str]:
+    return [heading_of(results), *([] if results.data.classes else ["Cancers"])]
+
+
+def counts_of(scored: Scored) -> list[int]:
+    return [scored.test.images, *([] if scored.test.confusion else [scored.test.cancers])]
 
 
 def estimate(scored: Scored, name: str) -> Estimate:
@@ -108,21 +154,26 @@ def _scores(results: OfOneModel) -> Table:
             "Inflated by a leak": results.inflated,
         }
     models = {title: scored for title, scored in columns.items() if scored}
+    noun, meanings = results.data.noun, _MEANINGS | (_OF_CLASSES if results.classes else {})
     rows = [
-        [title, *(estimate(scored, name) for scored in models.values()), _MEANINGS[name]]
-        for name, title in NAMES.items()
+        [
+            title,
+            *(estimate(own, name) for own in models.values()),
+            meanings[name].replace("image", noun),
+        ]
+        for name, title in names_for(results).items()
     ]
-    return Table(["Score", *models, "Meaning"], rows, f"Scores on the test images{WITH_INTERVALS}")
+    return Table(["Score", *models, "Meaning"], rows, f"Scores on the test {noun}s{WITH_INTERVALS}")
 
 
 def _sites(results: OfOneModel) -> Table:
     shown = ("auc", "sensitivity", "specificity", "precision", "f1", "accuracy")
     rows = [
-        [site, scored.test.images, scored.test.cancers] + [estimate(scored, name) for name in shown]
+        [site, *counts_of(scored)] + [estimate(scored, name) for name in shown]
         for site, scored in [*results.sites.items(), ("All sites", results)]
     ]
     return Table(
-        ["Site", "Images", "Cancers", *(NAMES[name] for name in shown)],
+        ["Site", *count_headings(results), *(names_for(results)[name] for name in shown)],
         rows,
         f"Each site's test scores{WITH_INTERVALS}",
     )

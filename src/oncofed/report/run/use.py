@@ -18,7 +18,7 @@ def table(results: OfOneModel) -> Table:
         (
             f"{_OTHER[point.fixed]} at {_percent(point.at)} {point.fixed}",
             point,
-            "Read off the ROC curve of the test images",
+            f"Read off the ROC curve of the test {results.data.noun}s",
         )
         for point in results.operating_points
     ]

@@ -1,7 +1,7 @@
 """The report's findings, in plain sentences."""
 
 from oncofed.algorithms.registry import SHIPPED
-from oncofed.base.wording import counted, listed, some_of
+from oncofed.base.wording import counted, kinds_of, listed, some_of
 from oncofed.models.hub.names import shown
 from oncofed.report.run.tables import estimate
 from oncofed.report.table import Estimate
@@ -17,14 +17,30 @@ def method_title(name: str) -> str:
     return SHIPPED[name].title if name in SHIPPED else name
 
 
+def rate_of(results: CommonResults) -> str:
+    """What differs between sites, besides their look."""
+    return "shares of the classes" if results.data.classes else "cancer rate"
+
+
+def outcome(results: CommonResults) -> str:
+    data = results.data
+    if data.classes:
+        return f"Classes told apart: {', '.join(data.classes)}."
+    cancers = [name for name, label in data.class_names.items() if label]
+    return f"Classes counted as cancer: {', '.join(cancers) or 'nothing'}."
+
+
 def answer(results: OfOneModel) -> str:
-    test = results.test
+    test, noun = results.test, results.data.noun
     cancers, others = test.cancers, test.others
     parts = []
+    if test.confusion and test.images:
+        right = sum(row[label] for label, row in enumerate(test.confusion))
+        parts.append(f"named the right class for {right:,} of {counted(test.images, noun)}")
     if cancers:
-        parts.append(f"found {test.tp:,} of {counted(cancers, 'cancer image')}")
+        parts.append(f"found {test.tp:,} of {counted(cancers, f'cancer {noun}')}")
     if others:
-        parts.append(f"cleared {test.tn:,} of {counted(others, 'image')} without cancer")
+        parts.append(f"cleared {test.tn:,} of {counted(others, noun)} without cancer")
     who = "Out of fold, the models" if results.kind != "evaluate" and results.folds else "The model"
     return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
 
@@ -32,11 +48,10 @@ def answer(results: OfOneModel) -> str:
 def what_is_unscored(results: OfOneModel) -> str:
     """A sentence on the test images that are in no score, if there are any."""
     tested = [site.counts["test"] for site in results.sites.values()]
-    lacking = {
-        "with": sum(counts.cancer for counts in tested) - results.test.cancers,
-        "without": sum(counts.not_cancer for counts in tested) - results.test.others,
-    }
-    parts = [f"{counted(n, 'test image')} {kind} cancer" for kind, n in lacking.items() if n > 0]
+    totals = map(sum, zip(*(counts.by_label for counts in tested), strict=True))
+    each = zip(kinds_of(results.data.classes), totals, results.test.sizes, strict=True)
+    noun = f"test {results.data.noun}"
+    parts = [f"{counted(n - scored, noun)} {kind}" for kind, n, scored in each if n > scored][::-1]
     if not parts:
         return ""
     why = (
@@ -49,30 +64,33 @@ def what_is_unscored(results: OfOneModel) -> str:
 
 def verdict(results: OfOneModel) -> str:
     test, auc = results.test, estimate(results, "auc")
+    noun, classes = results.data.noun, results.data.classes
     if not test.images:
         return "The model is trained, but nothing here says how good it is."
     if auc.value is None:
         return (
-            "The scored images are of one class, so they cannot show whether it tells them apart."
+            f"The scored {noun}s are of one class, so they cannot show whether it tells them apart."
         )
     alike = ""
     if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
         auc = Estimate(results.within_site_auc, results.seen.within_sites.unseen.interval)
         alike = ", both from one unseen site"
     if auc.value is None or auc.interval is None or auc.interval[0] <= 0.5:
-        text = (
-            "These test images do not show that it tells cancer from the rest better than chance."
-        )
+        task = "the classes apart" if classes else "cancer from the rest"
+        text = f"These test {noun}s do not show that it tells {task} better than chance."
     else:
         low, high = auc.interval
+        pair = f"with cancer and one without{alike}, it ranks the cancer higher"
+        if classes:
+            pair = f"of a class and one of another{alike}, it ranks the first higher for that class"
         text = (
-            f"Given one image with cancer and one without{alike}, it ranks the cancer higher "
+            f"Given one {noun} {pair} "
             f"{_percent(auc.value)} of the time; on other patients like these, that could be "
             f"from {_percent(low)} to {_percent(high)}."
         )
-    scarce, kind = min((test.cancers, "with"), (test.others, "without"))
+    scarce, kind = min(zip(test.sizes, kinds_of(classes), strict=True))
     if scarce < _FEW:
-        text += f" With only {counted(scarce, 'scored image')} {kind} cancer, every score is rough."
+        text += f" With only {counted(scarce, f'scored {noun}')} {kind}, every score is rough."
     return text
 
 
@@ -83,7 +101,7 @@ def _percent(share: float) -> str:
 
 def what_was_done(results: OfOneModel) -> str:
     settings, sites = results.settings, counted(len(results.sites), "site")
-    model = shown(settings["model"])
+    model = "slide model" if results.data.bags else shown(settings["model"])
     if results.kind == "evaluate":
         return f"A trained {model}, evaluated at {sites}"
     rounds = results.last_round.round
@@ -103,7 +121,7 @@ def what_was_kept(results: RunResults) -> str:
         return f"The model is {_which_round(results)}"
     return (
         "The scores are those of the folds' models. model.safetensors is a final model for use, "
-        f"trained on all images and tested on none. It is {_which_round(results)}"
+        f"trained on all {results.data.noun}s and tested on none. It is {_which_round(results)}"
     )
 
 
@@ -121,26 +139,31 @@ def _which_round(results: RunResults) -> str:
 
 def how_it_was_split(results: Results) -> str:
     data = results.data
-    text = f"{counted(data.images, 'image')} in {counted(data.groups, 'group')} were read. "
+    noun = data.noun
+    text = f"{counted(data.images, noun)} in {counted(data.groups, 'group')} were read. "
     known, is_split = data.images_with_patient, results.kind != "evaluate"
     if results.kind == "evaluate" and (scored := results.test.images) < data.images:
-        text += f"This report is of the {counted(scored, 'test image')} among them. "
+        text += f"This report is of the {counted(scored, f'test {noun}')} among them. "
     if results.settings.get("split_by_image"):
         text += "The split ignored the groups, on purpose; the held-out images are whole groups. "
     if known:
-        text += "A group is one patient's images, with any copies of them. "
+        text += f"A group is one patient's {noun}s, with any copies of them. "
     if data.tied_by:
-        text += f"Images stay together if they share {some_of(data.tied_by, 5, ' or ')}. "
+        text += f"{noun.title()}s stay together if they share {some_of(data.tied_by, 5, ' or ')}. "
     if tiles := data.images_with_neighbours:
         text += f"{tiles:,} tiles overlap another, and share its group. "
     if known < data.images:
-        text += f"Only {known:,} images have a patient ID" if known else "No patient IDs were given"
         text += (
-            ", so different pictures of one patient may lie in both training and test, which would "
-            "flatter the scores. "
+            f"Only {known:,} {noun}s have a patient ID" if known else "No patient IDs were given"
+        )
+        text += (
+            f", so different {'slides' if data.bags else 'pictures'} of one patient may lie in "
+            "both training and test, which would flatter the scores. "
             if is_split
             else ", so the intervals may be too narrow. "
         )
+    if data.bags:
+        return text + f"Each slide is a bag of tiles, with {data.bags}."
     if not data.searched_for_copies:
         return text + "The search for rotated, flipped and zoomed copies was off."
     if copies := data.images_with_copies:
@@ -159,10 +182,11 @@ def site_check(results: OfOneModel) -> str:
     by_site, within = results.site_only_auc, results.within_site_auc
     if by_site is None:
         return ""
-    return f"Knowing only which site an image came from would give an AUC of {by_site:.3f}. " + (
-        "No site's test images have both classes, so the model cannot be checked within sites."
+    noun = results.data.noun
+    return f"Knowing only which site each {noun} came from would give an AUC of {by_site:.3f}. " + (
+        f"No site's test {noun}s have two classes, so the model cannot be checked within sites."
         if within is None
-        else f"Between images of the same site, where that is no help, the model's is {within:.3f}."
+        else f"Between {noun}s of the same site, where that is no help, the model has {within:.3f}."
     )
 
 

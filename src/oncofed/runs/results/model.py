@@ -1,6 +1,7 @@
 """The results of one model: a run's, or an evaluation's."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -19,6 +20,9 @@ from oncofed.metrics.records import (
 )
 from oncofed.runs.results.common import CommonResults
 
+if TYPE_CHECKING:
+    from oncofed.metrics.decision import Decision
+
 
 class SiteScores(Scored):
     """One site's images, and the scores on its test images."""
@@ -26,10 +30,18 @@ class SiteScores(Scored):
     counts: SplitCounts
 
 
+class ClassScores(Scored):
+    """One named class against the rest, as if it were cancer."""
+
+    histogram: list[tuple[float, int, int]] | None = Field(None, description="Of real sites.")
+    calibration: CalibrationLine | None = None
+
+
 class TestSummary(Scored):
     """One model on all test images, and on each site's."""
 
     sites: dict[str, SiteScores]
+    classes: dict[str, ClassScores] = Field({}, description="If named. `test` has their means.")
     site_only_auc: float | None = Field(description="What knowing only the site would give.")
     within_site_auc: float | None = Field(description="On pairs of images from the same site.")
     alarms: list[str] = Field(description="The warnings that put the scores in doubt.")
@@ -60,7 +72,7 @@ class UnitScores(Scored):
 
     columns: list[str]
     pooling: str
-    threshold: float = Field(description="Their own, from validation.")
+    threshold: float | None = Field(description="Their own, from validation.")
 
 
 class CohortPart(Record):
@@ -73,7 +85,10 @@ class CohortPart(Record):
 
 
 class ModelResults(TestSummary, CommonResults):
-    threshold: float = Field(description="Cancer is called at or above this probability.")
+    threshold: float | None = Field(description="Cancer is called at or above this probability.")
+    thresholds: dict[str, float] = Field(
+        {}, description="Of named classes: the call is the one that is most times its own."
+    )
     patients: Scored | None = Field(None, description="By patient, where patients are known.")
     units: UnitScores | None = None
     operating_points: list[OperatingPoint] = Field([])
@@ -85,6 +100,13 @@ class ModelResults(TestSummary, CommonResults):
         {}, description="By column and score."
     )
     cases: list[Case] = Field([])
+
+
+def thresholds_of(decision: "Decision", classes: Sequence[str]) -> dict[str, Any]:
+    """The fields of `ModelResults` that hold them."""
+    if not classes:
+        return {"threshold": decision.threshold}
+    return {"threshold": None, "thresholds": dict(zip(classes, decision.thresholds, strict=True))}
 
 
 class EvaluationResults(ModelResults):
@@ -118,11 +140,20 @@ class PooledBaseline(Baseline):
     sites: dict[str, Baseline]
 
 
+class AgainstAlone(Record):
+    """The AUC on pairs of images from one site, over all the sites that also trained alone."""
+
+    alone: Measured
+    federated: Measured
+    gain: Measured
+
+
 class Baselines(Record):
     """Each site trained alone, and all data pooled."""
 
     alone: dict[str, Baseline]
     pooled: PooledBaseline
+    within_sites: AgainstAlone | None = None
 
 
 class PersonalScores(Scored):
@@ -171,7 +202,7 @@ class Fold(Scored):
     folder: str
     sites: list[str] = Field(description="Those that it left out, if it left sites out.")
     selected_round: int
-    threshold: float
+    threshold: float | None
 
 
 class RunResults(ModelResults):

@@ -1,7 +1,7 @@
 """Adds what needs only the predictions to a model's results, so a finished run can gain it too."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
@@ -16,7 +16,7 @@ from oncofed.metrics.calibration import calibration_line
 from oncofed.metrics.heterogeneity import TESTED, heterogeneity
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.operating import operating_point, predictive_values
-from oncofed.metrics.records import Measured, Scored
+from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.runs.predictions import Tested
@@ -38,11 +38,14 @@ def analysed(
 ) -> _Results:
     """cohort: the images of every split. covariates: columns that describe it, beside subgroups."""
     # A class that its site withholds is in no score.
-    counts = {site: (own.test.others, own.test.cancers) for site, own in results.sites.items()}
+    counts = {site: own.test.sizes for site, own in results.sites.items()}
     tested = tested.only(np.array([counts[i.site][i.label] > 0 for i in tested.images], bool))
     columns = subgroups_of(cohort, settings.subgroup)
     parts = {column.column: _by_value(column, tested) for column in columns}
-    found = _operating(results, tested.predictions, settings, seed)
+    if results.classes:
+        found = _with_lines(results, map(calibration_line, tested.predictions.against_the_rest()))
+    else:
+        found = _operating(results, tested.predictions, settings, seed)
     found |= of_subgroups(parts, lambda own: scored(own, seed), heterogeneity)
     for column in covariates:
         if heading(column) not in map(heading, parts):
@@ -54,18 +57,34 @@ def analysed(
 
 def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _Results:
     """For a real federation. It cannot tell one patient's images, which the intervals need."""
-    labels, probabilities = unbinned(results.histogram or [])
-    rows = np.arange(len(labels))
-    found = _operating(results, Predictions(labels, probabilities, labels, rows, rows), settings, 0)
 
-    def bare(measured: _Measured) -> _Measured:
-        return measured.model_copy(update={"interval": None})
+    def made_up(histogram: Sequence[tuple[float, int, int]] | None) -> Predictions:
+        labels, probabilities = unbinned(histogram or [])
+        rows = np.arange(len(labels))
+        return Predictions(labels, probabilities, labels, rows, rows)
 
-    if results.test.groups < results.test.images:
-        found["operating_points"] = list(map(bare, found["operating_points"]))
-        line = found["calibration"]
-        found["calibration"] = line.model_copy(update={name: bare(own) for name, own in line})
-    return results.model_copy(update=found)
+    def honest(measured: _Measured) -> _Measured:
+        is_sound = results.test.groups >= results.test.images
+        return measured if is_sound else measured.model_copy(update={"interval": None})
+
+    def honest_line(line: CalibrationLine) -> CalibrationLine:
+        return line.model_copy(update={name: honest(own) for name, own in line})
+
+    if results.classes:
+        lines = (
+            honest_line(calibration_line(made_up(c.histogram))) for c in results.classes.values()
+        )
+        return results.model_copy(update=_with_lines(results, lines))
+    found = _operating(results, made_up(results.histogram), settings, 0)
+    found["operating_points"] = list(map(honest, found["operating_points"]))
+    return results.model_copy(update=found | {"calibration": honest_line(found["calibration"])})
+
+
+def _with_lines(results: ModelResults, lines: Iterable[CalibrationLine]) -> dict[str, Any]:
+    pairs = zip(results.classes.items(), lines, strict=True)
+    return {
+        "classes": {n: own.model_copy(update={"calibration": line}) for (n, own), line in pairs}
+    }
 
 
 def unbinned(histogram: Sequence[tuple[float, int, int]]) -> tuple[np.ndarray, np.ndarray]:

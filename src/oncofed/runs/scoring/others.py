@@ -10,6 +10,7 @@ from oncofed.metrics.records import Intervals, Measured, ScoreValues
 from oncofed.metrics.scores import Predictions, as_number, mean_of_sites, score, within_sites
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results.model import (
+    AgainstAlone,
     Baseline,
     Baselines,
     Gain,
@@ -47,10 +48,13 @@ def beside_others(
     found: dict[str, Any] = {}
     if POOLED in theirs:
         alone = by_site(ALONE) if ALONE in theirs else {}
-        found["baselines"] = Baselines(alone=alone, pooled=overall_and_by_site(POOLED))
+        within = _against_alone(ours, theirs[ALONE], list(alone), seed) if len(alone) > 1 else None
+        found["baselines"] = Baselines(
+            alone=alone, pooled=overall_and_by_site(POOLED), within_sites=within
+        )
     if SEEN in theirs:
-        within = _within_sites(ours, theirs[SEEN], seed)
-        found["seen"] = Seen(**overall_and_by_site(SEEN).given, within_sites=within)
+        drop = _within_sites(ours, theirs[SEEN], seed)
+        found["seen"] = Seen(**overall_and_by_site(SEEN).given, within_sites=drop)
     if PERSONAL in theirs:
         rivals = {"shared": theirs.get(SEEN, ours)} | {
             n: theirs[n] for n in theirs.keys() & {ALONE}
@@ -97,6 +101,18 @@ def _personal(
         means[name] = _auc(mean_of_sites, other, seed)
         means[f"over_{name}"] = _change(mean_of_sites, own, other, seed)
     return {"personal": by_site, "mean_of_sites": MeanOfSites(sites=compared, **means)}
+
+
+def _against_alone(
+    ours: Predictions, alone: Predictions, sites: list[str], seed: int
+) -> AgainstAlone:
+    """One answer for many sites that are each too small to give their own."""
+    ours, alone = (own.only(np.isin(own.sites, sites)) for own in (ours, alone))
+    return AgainstAlone(
+        alone=_auc(within_sites, alone, seed),
+        federated=_auc(within_sites, ours, seed),
+        gain=_change(within_sites, ours, alone, seed),
+    )
 
 
 def _within_sites(unseen: Predictions, seen: Predictions, seed: int) -> WithinSites:

@@ -8,11 +8,12 @@ import numpy as np
 from oncofed.base.grouping import gather
 from oncofed.data.account import SplitCounts
 from oncofed.data.records import Image, Split
+from oncofed.metrics import classes as named_classes
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
-from oncofed.runs.results.model import SiteScores, TestSummary
+from oncofed.runs.results.model import ClassScores, SiteScores, TestSummary
 
 
 def summary_of_predictions(
@@ -22,20 +23,25 @@ def summary_of_predictions(
     for site, held in counts.items():
         own = scored(predictions.at(site), seed) if len(counts) > 1 else pooled
         sites[site] = SiteScores(**own.given, counts=held)
-    return checked_summary(pooled, sites, predictions)
+    each = predictions.against_the_rest()
+    named = zip(predictions.classes, each, strict=False)
+    classes = {name: ClassScores(**scored(own, seed).given) for name, own in named}
+    return checked_summary(pooled, sites, classes, each)
 
 
 def checked_summary(
-    pooled: Scored, sites: dict[str, SiteScores], predictions: Predictions
+    pooled: Scored,
+    sites: dict[str, SiteScores],
+    classes: dict[str, ClassScores],
+    against_the_rest: Sequence[Predictions],
 ) -> TestSummary:
     """Adds the checks for a model that calls one class only, or only recognises the site."""
-    rates = {site: _cancer_rate(own.counts) for site, own in sites.items()}
-    site_only, within_sites = site_aucs(predictions, rates)
-    tested = [own.counts["test"] for own in sites.values()]
-    classes = any(counts.cancer for counts in tested) + any(counts.not_cancer for counts in tested)
-    is_a_class_withheld = classes > len(np.unique(predictions.labels))
-    collapse = None if is_a_class_withheld else collapse_warning(predictions)
-    return TestSummary(
+    rates = {site: _rates(own.counts)[-len(against_the_rest) :] for site, own in sites.items()}
+    site_only, within_sites = site_aucs(against_the_rest, rates)
+    tested = np.sum([own.counts["test"].by_label for own in sites.values()], axis=0)
+    is_a_class_withheld = np.count_nonzero(tested) > np.count_nonzero(pooled.test.sizes)
+    collapse = None if is_a_class_withheld else collapse_warning(pooled.test, list(classes))
+    summary = TestSummary(
         **pooled.given,
         sites=sites,
         site_only_auc=site_only,
@@ -44,13 +50,14 @@ def checked_summary(
             filter(None, [collapse, site_warning(pooled.test.auc, site_only, within_sites)])
         ),
     )
+    return summary.model_copy(update={"classes": classes}) if classes else summary
 
 
-def _cancer_rate(counts: SplitCounts) -> float:
-    """A site's cancer rate as a model could have learnt it: in training, if it has any images."""
+def _rates(counts: SplitCounts) -> list[float]:
+    """Each class's share at a site as a model could have learnt it: in training, if it has any."""
     splits: tuple[Split, ...] = ("train", "test", "validation")
     known = next(counts[split] for split in splits if split in counts and counts[split].images)
-    return known.cancer / known.images
+    return [count / known.images for count in known.by_label]
 
 
 def per_patient(images: Sequence[Image], predictions: Predictions, seed: int) -> Scored | None:
@@ -59,6 +66,8 @@ def per_patient(images: Sequence[Image], predictions: Predictions, seed: int) ->
     patients = gather(known, lambda row: (images[row].source, images[row].patient)).values()
     if not patients:
         return None
+    if predictions.classes:
+        return scored(named_classes.pooled(predictions, list(patients)), seed)
     worst = predictions.only(
         np.array([max(rows, key=predictions.probabilities.__getitem__) for rows in patients])
     )

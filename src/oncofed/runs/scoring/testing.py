@@ -22,7 +22,7 @@ from oncofed.metrics.heterogeneity import heterogeneity_of_sums
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions, concatenate
-from oncofed.runs.results.model import PersonalScores, SiteScores, TestSummary
+from oncofed.runs.results.model import ClassScores, PersonalScores, SiteScores, TestSummary
 from oncofed.runs.scoring.analyses import of_subgroups
 from oncofed.runs.scoring.summary import checked_summary, summary_of_predictions
 
@@ -70,6 +70,7 @@ class FromPredictions:
         working: Callable[[str, int], AbstractContextManager[object]],
     ) -> None:
         self._aggregator, self._roster, self._seed = aggregator, roster, seed
+        self._classes = aggregator.layouts.signature.classes
         self._working = working  # shows progress
         self._known: dict[tuple[int, bool, bool], Predictions] = {}
         self.failures: dict[str, Failure] = {}
@@ -87,7 +88,8 @@ class FromPredictions:
                 if isinstance(reply, Failure):
                     raise round_failed(model.round, {site: reply})
                 columns = {name: tensor.numpy() for name, tensor in reply.items()}
-                parts.append(Predictions(**columns, sites=np.full(len(reply["labels"]), site)))
+                sites = np.full(len(reply["labels"]), site)
+                parts.append(Predictions(**columns, sites=sites, classes=self._classes))
             self._known[key] = concatenate(parts)
         return self._known[key]
 
@@ -95,7 +97,7 @@ class FromPredictions:
         return scored(self._disclosed(model), self._seed)
 
     def summary(self, model: Snapshot) -> TestSummary:
-        counts = {site: member.named_counts for site, member in self._roster.items()}
+        counts = {site: member.named_counts(self._classes) for site, member in self._roster.items()}
         return summary_of_predictions(self._disclosed(model), counts, self._seed)
 
     def _disclosed(self, model: Snapshot) -> Predictions:
@@ -113,6 +115,7 @@ class FromSums:
 
     def __init__(self, aggregator: Aggregator, roster: Roster) -> None:
         self._aggregator, self._roster = aggregator, roster
+        self._classes = aggregator.layouts.signature.classes
         self.failures: dict[str, Failure] = {}
 
     def pooled(self, model: Snapshot) -> Scored:
@@ -122,15 +125,27 @@ class FromSums:
         task = self._task(model)
         replies = list(self._aggregator.singles(task, self._sites))
         total = self._sums_in(add_replies(replies))
-        by_site = dict.fromkeys(self._roster, sums.zeros(task.edges.numpy()))
+        by_site = dict.fromkeys(self._roster, sums.zeros(task.edges.numpy(), len(self._classes)))
         by_site |= {site: _as_arrays(r) for site, r in replies if isinstance(r, Tensors)}
         sites = {
-            site: SiteScores(**sums.scored(own).given, counts=self._roster[site].named_counts)
+            site: SiteScores(
+                **sums.scored(own).given, counts=self._roster[site].named_counts(self._classes)
+            )
             for site, own in by_site.items()
         }
-        binned = concatenate([sums.as_predictions(own, site) for site, own in by_site.items()])
-        summary = checked_summary(sums.scored(total), sites, binned)
-        return summary.model_copy(update={"histogram": sums.occupied(total)})
+        each = (
+            [sums.as_predictions(one, site) for one in sums.against_the_rest(own)]
+            for site, own in by_site.items()
+        )
+        binned = [concatenate(list(of_class)) for of_class in zip(*each, strict=True)]
+        classes = {
+            name: ClassScores(**sums.scored(own).given, histogram=sums.occupied(own))
+            for name, own in zip(self._classes, sums.against_the_rest(total), strict=False)
+        }
+        summary = checked_summary(sums.scored(total), sites, classes, binned)
+        return (
+            summary if classes else summary.model_copy(update={"histogram": sums.occupied(total)})
+        )
 
     def personal(self, model: Snapshot) -> dict[str, PersonalScores]:
         """Each site's scores under its personal head. Sums cannot be paired, so it has no gains."""
@@ -157,7 +172,7 @@ class FromSums:
             ]
             if summed.sites:
                 each = zip(names, sums.unstacked(_as_arrays(summed.sums)), strict=True)
-                parts[column] = {name: own for name, own in each if own["patients"][0]}
+                parts[column] = {name: own for name, own in each if own["patients"].any()}
         parts = {column: own for column, own in parts.items() if own}
         return of_subgroups(parts, sums.scored, heterogeneity_of_sums), warnings
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from oncofed.base.files import write_csv
 from oncofed.data.units import units_of
+from oncofed.metrics import classes
 from oncofed.metrics.decision import decide
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions, logits_in
 from oncofed.metrics.settings import DecisionSettings
-from oncofed.runs.predictions import Tested
+from oncofed.runs.predictions import Tested, columns_of
 from oncofed.runs.results.model import UnitScores
 from oncofed.study.analyses import UnitSettings
 
@@ -24,7 +25,7 @@ class TestedUnits:
     sizes: Sequence[int]  # in images
     predictions: Predictions
 
-    def results(self, settings: UnitSettings, threshold: float, seed: int) -> UnitScores:
+    def results(self, settings: UnitSettings, threshold: float | None, seed: int) -> UnitScores:
         return UnitScores(
             **scored(self.predictions, seed).given,
             columns=list(settings.unit),
@@ -34,18 +35,22 @@ class TestedUnits:
 
     def write(self, path: Path) -> None:
         found = self.predictions
-        columns = (
-            c.tolist() for c in (found.sites, found.labels, found.probabilities, found.predicted)
-        )
-        rows = zip(self.names, *columns, self.sizes, strict=True)
-        write_csv(
-            path, ("unit", "site", "label", "probability", "predicted", "images"), sorted(rows)
-        )
+        columns = columns_of(found)
+        rows = zip(self.names, found.sites.tolist(), *columns.values(), self.sizes, strict=True)
+        write_csv(path, ("unit", "site", *columns, "images"), sorted(rows))
 
 
-def as_units(tested: Tested, settings: UnitSettings, thresholds: float | np.ndarray) -> TestedUnits:
-    """A unit has cancer if any of its images has. thresholds: one, or that of each image's fold."""
+def as_units(
+    tested: Tested, settings: UnitSettings, thresholds: float | np.ndarray | None
+) -> TestedUnits:
+    """A unit has cancer if any of its images has.
+
+    thresholds: one, or that of each image's fold; none for named classes, whose images vote.
+    """
     units, found = units_of(tested.images, settings.unit, required=False), tested.predictions
+    sizes = list(map(len, units.rows))
+    if thresholds is None:
+        return TestedUnits(units.names, sizes, classes.pooled(found, units.rows))
     kind, _, count = settings.unit_pooling.partition("-")
     most = {"mean": None, "max": 1}.get(kind, int(count or 0))
     pooled = np.array(
@@ -58,13 +63,15 @@ def as_units(tested: Tested, settings: UnitSettings, thresholds: float | np.ndar
         probabilities=pooled,
         predicted=(pooled >= np.broadcast_to(thresholds, found.labels.shape)[first]).astype(int),
     )
-    return TestedUnits(units.names, list(map(len, units.rows)), predictions)
+    return TestedUnits(units.names, sizes, predictions)
 
 
 def unit_threshold(
     validation: Tested, units: UnitSettings, settings: DecisionSettings, of_images: float
-) -> float:
+) -> float | None:
     """Chosen on the validation units as the images' is on theirs, and starting from that."""
+    if validation.predictions.classes:
+        return None
     found = as_units(validation, units, of_images).predictions
     logits = logits_in(np.append(found.probabilities, of_images))
     uncalibrated = settings.model_copy(update={"calibrate": False})

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from oncofed.algorithms.discriminant import solver_for
 from oncofed.algorithms.fedavg import FedAvg
-from oncofed.algorithms.ridge import STRENGTHS, Balance, Ridge, moments
+from oncofed.algorithms.ridge import STRENGTHS, Balance, moments
 from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.roster import enrol
-from oncofed.metrics.decision import decide
-from oncofed.metrics.histogram import histogram
+from oncofed.metrics.classes import decide_on
 from oncofed.metrics.scores import Predictions
 from oncofed.runs.federation import train_model
 from oncofed.runs.learner import learner_for
@@ -41,8 +41,9 @@ def baselines(federation: "Simulation") -> dict[str, Tested]:
 def without_each(federation: "Simulation") -> dict[str, Tested]:
     """What do the covariates add? The same federation without them, and a head on them alone."""
     learner = federation.learner
+    signature = replace(learner.model.signature, covariates=())
     learner = learner_for(
-        federation.study, learner.device, federation.partition.cache, learner.arithmetic
+        federation.study, learner.device, federation.partition.cache, learner.arithmetic, signature
     )
     plain = replace(
         federation,
@@ -86,30 +87,30 @@ def _as_one_site(
 def _covariates_alone(federation: "Simulation") -> Tested:
     """The closed-form head, with a calibration and a threshold of its own."""
     partition, encode = federation.partition, federation.model.covariates
+    signature = partition.signature
 
     def inputs_of(examples: Examples) -> torch.Tensor:
         values = examples.covariates.reshape(len(examples), len(encode.columns))
         return encode(torch.from_numpy(values).to(federation.learner.device)).cpu().double()
 
     training = [federation.sites[site].images["train"] for site in federation.numbers]
-    counts = np.array([np.bincount(own.labels, minlength=2) for own in training])
+    counts = np.array([np.bincount(own.labels, minlength=signature.outputs) for own in training])
     balance, totals = Balance.of(counts), counts.sum(axis=0)
-    sums = (moments([(own.labels, inputs_of(own))], encode.width) for own in training)
-    ridge = Ridge(zip(sums, map(balance.weights, counts), strict=True), totals.sum(), encode.width)
-    head = ridge.heads(STRENGTHS[:1])
+    sums = (
+        moments([(own.labels, inputs_of(own))], encode.width, len(signature.classes))
+        for own in training
+    )
+    solver = solver_for(signature, zip(sums, counts, strict=True), balance, totals.sum())
+    head = solver.heads(STRENGTHS[:1])
 
     def logits(examples: Examples) -> np.ndarray:
-        return (inputs_of(examples) @ head.weights[0] + head.biases[0]).numpy()
+        return head.logits(inputs_of(examples))[0].numpy()
 
     validation = partition.examples(list(federation.numbers), "validation")
     test = partition.examples(list(federation.sites), "test")
-    others, cancers = totals.clip(1)
-    decision, _ = decide(
-        histogram(logits(validation), validation.labels),
-        federation.study,
-        neutral_logit=0.0,
-        prior_odds=cancers / others,
-    )
+    decision, _ = decide_on(logits(validation), validation.labels, federation.study, totals)
     found, sites = logits(test), np.array([image.site for image in test.images], str)
     calls = decision.probabilities(found), decision.calls(found)
-    return Tested(test.images, Predictions(test.labels, *calls, test.groups, sites))
+    return Tested(
+        test.images, Predictions(test.labels, *calls, test.groups, sites, signature.classes)
+    )

@@ -81,12 +81,12 @@ class Simulation(Federation):
                 self.checkpoints / f"site-{self.numbers.get(name, 0)}",
                 study,
                 disclosure,
-                self.model.covariates.columns,
+                self.model.signature,
                 keep_model=partial(self._write_site_model, name),
             )
             for name, own in images.items()
         }
-        layouts = Layouts(self.method, self.roles, compress=study.compress)
+        layouts = Layouts(self.method, self.roles, self.model.signature, compress=study.compress)
         self.aggregator = Aggregator(InProcess(self.sites.values()), layouts)
 
     def enrol(self) -> Roster:
@@ -107,7 +107,7 @@ class Simulation(Federation):
             self.outcomes.others[PERSONAL] = Tested(images, tester.predictions(kept, personal=True))
         if self.study.baselines:
             self.outcomes.others |= baselines(self)
-        if self.partition.covariates:
+        if self.partition.signature.covariates:
             self.outcomes.others |= without_each(self)
         return tests
 
@@ -147,7 +147,7 @@ class Simulation(Federation):
             found["units"] = outcomes.units.results(self.study, threshold, seed)
         return found
 
-    def unit_thresholds(self, own: float) -> float | np.ndarray:
+    def unit_thresholds(self, own: float | None) -> float | np.ndarray | None:
         """What the test's units are called at, given this model's own threshold."""
         return own
 
@@ -203,7 +203,7 @@ def simulating(
     """Sets this machine up for the partition's study, and refuses a batch that cannot fit."""
     study = partition.study
     with using(study) as device:
-        learner = learner_for(study, device, partition.cache, arithmetic, partition.covariates)
+        learner = learner_for(study, device, partition.cache, arithmetic, partition.signature)
         simulation = kind(
             title, partition, members, learner, method_of(study), learner.read(), checkpoints
         )

@@ -4,14 +4,14 @@ from collections import Counter
 
 from oncofed.base.progress import announce
 from oncofed.base.wording import duration
-from oncofed.data.images.cache import Cache
+from oncofed.data.records import BagInfo
 from oncofed.federation.coordinator.checkpoint import last_round_in
 from oncofed.runs.folder import CHECKPOINT, STATE, RunFolder
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
-from oncofed.study.schema import Study, method_of
+from oncofed.study.schema import method_of
 from oncofed.training.hardware import using
-from oncofed.training.learner import Learner
+from oncofed.training.learner import TILES_IN_TRAINING, Learner
 from oncofed.training.probes import Pace, measure_pace
 
 _SETS_THE_PACE = {
@@ -37,7 +37,9 @@ def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bo
         passes += 1
     trained = rounds * passes * study.participation * images["train"]
     scored = rounds * images["validation"] + images["test"] + len(partition.leaky)
-    if study.frozen_stages == "all":  # each image passes once, for all rounds and models
+    if (
+        study.frozen_stages == "all" and not partition.signature.bags
+    ):  # each image passes once, for all rounds and models
         return (len(partition.images) + len(partition.leaky)) * pace.scoring * from_start
     if from_start and study.head == "closed-form":
         scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
@@ -48,6 +50,14 @@ def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bo
         folds = max(image.fold for image in partition.images)
         models = 1 + models * (folds - 1 + study.leaves_sites_out * (study.folds_by_patient - 1))
     return models * trained * pace.training + (models if rounds else 1) * scored * pace.scoring
+
+
+def _pace_of_bags(partition: Partition) -> Pace:
+    """A rough one, by their size."""
+    bags = [image.info for image in partition.images if isinstance(image.info, BagInfo)]
+    width = partition.signature.bags.width if partition.signature.bags else 0
+    tiles = sum(bag.tiles for bag in bags) / len(bags)
+    return Pace(1e-3 + 3e-8 * width * min(tiles, TILES_IN_TRAINING), 3e-4 + 1e-8 * width * tiles)
 
 
 def _is_slight(partition: Partition, rounds: int, *, from_start: bool) -> bool:
@@ -62,7 +72,10 @@ class Forecaster:
     def __init__(self) -> None:
         self._paces: dict[str, Pace] = {}
 
-    def pace(self, study: Study, cache: Cache) -> Pace:
+    def pace(self, partition: Partition) -> Pace:
+        study, cache = partition.study, partition.cache
+        if partition.signature.bags:
+            return _pace_of_bags(partition)
         key = study.model_dump_json(include=_SETS_THE_PACE)
         if key not in self._paces:
             with using(study) as device:
@@ -72,7 +85,7 @@ class Forecaster:
 
     def seconds(self, partition: Partition, folder: RunFolder) -> float:
         done = last_round_in(folder / CHECKPOINT / STATE)
-        pace, rounds = self.pace(partition.study, partition.cache), partition.study.rounds
+        pace, rounds = self.pace(partition), partition.study.rounds
         return _FIXED + seconds_for(partition, pace, rounds - (done or 0), from_start=done is None)
 
 
@@ -81,7 +94,7 @@ def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> 
     study, rounds_done = partition.study, last_round_in(folder / CHECKPOINT / STATE)
     width, height = study.width_and_height
     rounds, from_start = study.rounds - (rounds_done or 0), rounds_done is None
-    if _is_slight(partition, rounds, from_start=from_start):
+    if partition.signature.bags or _is_slight(partition, rounds, from_start=from_start):
         return
     pace = measure_pace(learner, width, height, partition.cache)
     if (seconds := seconds_for(partition, pace, rounds, from_start=from_start)) >= _LONG:

@@ -47,5 +47,5 @@ def analysed_run(
     cohort = dealt.images
     if dealt.study.cross_validates:
         cohort = [replace(image, split="test") for image in cohort]
-    covariates = [covariate.column for covariate in dealt.covariates]
+    covariates = [covariate.column for covariate in dealt.signature.covariates]
     return analysed(results, tested, cohort, settings, dealt.study.seed, covariates)

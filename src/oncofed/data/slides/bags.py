@@ -1,0 +1,132 @@
+"""Examines slides and feature files once, and serves a bag's tiles."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.progress import in_parallel
+from oncofed.data.images.cache import Arrays, Cache, Key
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.records import BagInfo, ImageInfo
+from oncofed.data.settings import SlideSettings
+from oncofed.data.signature import BagKind
+from oncofed.data.slides import feature_files, reading
+from oncofed.data.slides.feature_files import FeatureFile
+from oncofed.data.slides.tissue import Tissue, tissue_of
+from oncofed.data.sources.listing import FEATURE_SUFFIXES
+
+_SMALL, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at most
+_MOST_READERS = 4  # each may hold a few hundred megabytes
+
+
+def examine_bags(
+    paths: Sequence[Path], settings: SlideSettings, cache: Cache, threads: int
+) -> list[BagInfo | UnreadableError]:
+    def attempt(path: Path) -> BagInfo | UnreadableError:
+        try:
+            return examine_bag(path, settings, cache)
+        except UnreadableError as error:
+            return UnreadableError(str(error))  # without the traceback, which holds pixels
+
+    return list(in_parallel("Reading slides", attempt, paths, min(threads, _MOST_READERS)))
+
+
+def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
+    """Raises `UnreadableError`."""
+    key = "bag", *_stamp(path, settings)
+    if stored := cache.get(key):
+        fields = json.loads(stored)
+        kind = BagKind(**of_kind) if (of_kind := fields.pop("kind")) else None
+        return BagInfo(**fields, features=path if kind else None, kind=kind)
+    if path.suffix.lower() in FEATURE_SUFFIXES:
+        info = feature_files.examine(path)
+    else:
+        tiles = len(tissue_in(path, settings, cache).checked().places)
+        with reading.opened(path, settings) as slide:
+            digest, size = slide.digest(), (slide.width, slide.height)
+            info = BagInfo(digest, digest, slide.format, *size, True, None, tiles=tiles)
+    fields = asdict(info) | {"kind": info.kind and info.kind.model_dump(mode="json")}
+    del fields["features"]
+    cache.put(key, json.dumps(fields).encode())
+    return info
+
+
+def is_a_further_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:
+    """A DICOM slide is a file for each level, any of which opens the whole. Adds it to `seen`."""
+    key = path.parent, info.picture
+    was_seen = info.format == "DICOM" and key in seen
+    seen.add(key)
+    return was_seen
+
+
+def tissue_in(path: Path, settings: SlideSettings, cache: Cache) -> Tissue:
+    """Raises `UnreadableError`."""
+
+    def compute() -> Arrays:
+        with reading.opened(path, settings) as slide:
+            return vars(tissue_of(slide))
+
+    return Tissue(**cache.arrays(("tissue", *_stamp(path, settings)), compute))
+
+
+def _stamp(path: Path, settings: SlideSettings) -> Key:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise UnreadableError(f"{error.strerror}. Check the path or link.") from error
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return str(path), status.st_size, *times, settings.tile_microns, settings.microns_per_pixel
+
+
+@contextmanager
+def _opened(info: BagInfo) -> Iterator[FeatureFile]:
+    assert info.features and info.kind
+    try:
+        with feature_files.opened(info.features) as file:
+            if (len(file), file.width) != (info.tiles, info.kind.width):
+                raise UnreadableError
+            yield file
+    except UnreadableError:
+        raise OncofedError(
+            f"The features in {info.features} changed or went away during the run. Put them back, "
+            "and run again."
+        ) from None
+
+
+def chunks_of(info: ImageInfo) -> Iterator[np.ndarray]:
+    """All the features of an examined bag, as (tiles, features) in pieces."""
+    assert isinstance(info, BagInfo) and info.kind
+    if info.tiles * info.kind.width <= _SMALL:
+        yield _whole(info)
+    else:
+        with _opened(info) as file:
+            yield from file.chunks()
+
+
+def sample_of(info: ImageInfo, most: int, random: np.random.Generator) -> np.ndarray:
+    """(tiles, features): all of a bag's, or so many at random."""
+    assert isinstance(info, BagInfo)
+    if info.tiles <= most:
+        return np.concatenate(list(chunks_of(info)))
+    with _opened(info) as file:
+        return file.rows(np.sort(random.choice(len(file), most, replace=False)))
+
+
+def moments_of(info: ImageInfo) -> np.ndarray:
+    """(2, features): the mean of a bag's tiles, and of their squares."""
+    assert isinstance(info, BagInfo)
+    each = ([(c.astype(float) ** power).sum(axis=0) for power in (1, 2)] for c in chunks_of(info))
+    return np.sum(list(each), axis=0) / info.tiles
+
+
+@lru_cache(_MOST_KEPT)
+def _whole(info: BagInfo) -> np.ndarray:
+    """Kept in memory, since opening a small file takes longer than all that is done with it."""
+    with _opened(info) as file:
+        return file.rows(slice(None))

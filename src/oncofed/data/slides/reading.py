@@ -1,0 +1,129 @@
+"""A whole slide, as a grid of tiles of so many micrometres. Its label and macro are never read."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from oncofed.base.errors import missing_extra
+from oncofed.base.files import digest_of
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.prepare import resize
+from oncofed.data.settings import COARSEST, FINEST, SlideSettings
+from oncofed.data.slides.feature_files import MOST_TILES
+
+_THUMBNAIL = 2048  # pixels across, or more where tiles would get too few
+_LEAST_CELL, _MOST_CELL = 4, 32  # pixels of the thumbnail for a tile
+_BLOCK = 2048  # pixels across, that are read at once
+_LARGEST_TILE = 8192  # pixels across, at the level that it is read from
+
+
+class Slide:
+    def __init__(self, handle: Any, path: Path, settings: SlideSettings) -> None:
+        self._handle, self._path = handle, path
+        self.format = str(handle.properties.get("openslide.vendor", "slide")).upper()
+        self.microns_per_pixel = _resolution(handle.properties, settings.microns_per_pixel)
+        self.side = round(settings.tile_microns / self.microns_per_pixel)  # at the finest level
+        self.width, self.height = handle.dimensions
+        self.columns, self.rows = self.width // self.side, self.height // self.side
+        if not self.columns * self.rows:
+            raise UnreadableError(
+                f"it is smaller than one tile of {settings.tile_microns:g} µm. Lower "
+                "--tile-microns, or leave it out."
+            )
+        coarsest = handle.level_downsamples[-1]
+        if self.columns * self.rows > MOST_TILES or self.side / coarsest > _LARGEST_TILE:
+            raise UnreadableError(
+                f"tiles of {self.side:,} pixels are too many or too large for it. Check "
+                "--tile-microns, and its resolution."
+            )
+
+    def digest(self) -> str:
+        """OpenSlide's own, which needs little of a file of gigabytes."""
+        quick = self._handle.properties.get("openslide.quickhash-1") or digest_of(self._path)
+        return hashlib.sha256(f"{quick}{self._handle.dimensions}".encode()).hexdigest()[:32]
+
+    def attributes(self, pixels: int) -> dict[str, float]:
+        """How it is tiled for an encoder of so many pixels, in TRIDENT's words."""
+        return {
+            "patch_size": pixels,
+            "patch_size_level0": self.side,
+            "level0_magnification": 10 / self.microns_per_pixel,
+            "target_magnification": 10 / self.microns_per_pixel * pixels / self.side,
+            "level0_width": self.width,
+            "level0_height": self.height,
+        }
+
+    def tile(self, column: int, row: int, width: int, height: int) -> np.ndarray:
+        return self._region(column, row, 1, 1, width, height)
+
+    def thumbnail(self) -> np.ndarray:
+        """The grid of whole tiles, each as a small square."""
+        cell = int(np.clip(_THUMBNAIL // max(self.columns, self.rows), _LEAST_CELL, _MOST_CELL))
+        shrunk = self._handle.level_downsamples[self._level_for(cell)]
+        step = max(1, int(_BLOCK * shrunk / self.side))
+        whole = np.empty((self.rows * cell, self.columns * cell, 3), np.uint8)
+        for row in range(0, self.rows, step):
+            for column in range(0, self.columns, step):
+                across, down = min(step, self.columns - column), min(step, self.rows - row)
+                whole[row * cell :, column * cell :][: down * cell, : across * cell] = self._region(
+                    column, row, across, down, across * cell, down * cell
+                )
+        return whole
+
+    def _level_for(self, pixels: float) -> int:
+        """The coarsest at which a tile has so many pixels. Levels miss their ratios a little."""
+        return int(self._handle.get_best_level_for_downsample(1.01 * self.side / pixels))
+
+    def _region(
+        self, column: int, row: int, across: int, down: int, width: int, height: int
+    ) -> np.ndarray:
+        level = self._level_for(max(width / across, height / down))
+        side = self.side / self._handle.level_downsamples[level]
+        size = max(1, round(across * side)), max(1, round(down * side))
+        region = self._handle.read_region((column * self.side, row * self.side), level, size)
+        rgba = np.asarray(region)
+        pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+        if (alpha := rgba[..., 3:]).min() < 255:  # what was never scanned is glass
+            pixels = (255 - (255 - pixels) * (alpha / np.float32(255))).round().astype(np.uint8)
+        return resize(pixels, width, height)
+
+
+@contextmanager
+def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
+    """Raises `UnreadableError`, also for damage that shows only while it is read."""
+    try:
+        import openslide
+    except ImportError:
+        raise missing_extra(f"{path} is a whole slide, which", "slides") from None
+    try:
+        with openslide.OpenSlide(path) as handle:
+            yield Slide(handle, path, settings)
+    except openslide.OpenSlideUnsupportedFormatError as error:
+        raise UnreadableError(
+            "it is no slide that OpenSlide knows, or is damaged. Copy it again, or convert it to "
+            "a tiled, pyramidal TIFF."
+        ) from error
+    except openslide.OpenSlideError as error:
+        detail = " ".join(str(error).split())[:120]
+        raise UnreadableError(f"it is damaged ({detail}). Copy or scan it again.") from error
+
+
+def _resolution(properties: Any, given: float | None) -> float:
+    stated = float(properties.get("openslide.mpp-x", 0))
+    if FINEST <= stated <= COARSEST:
+        return stated
+    if given:
+        return given
+    says = (
+        f"claims {stated:.3g} µm a pixel, which no scanner gives"
+        if stated
+        else "states no resolution"
+    )
+    raise UnreadableError(
+        f"it {says}. Give the true one with --microns-per-pixel: about 0.25 at 40×, and 0.5 at 20×."
+    )

@@ -1,0 +1,45 @@
+"""Sorts a table's rows of tiles into the slides that they were cut from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.data.cells import cells_in, value_of
+from oncofed.data.groups import with_groups
+from oncofed.data.records import Image, Source
+
+
+def slides_among(
+    tiles: Sequence[Image], sources: Sequence[Source], column: str, *, is_named: bool
+) -> list[tuple[Image, list[Image]]]:
+    """Each slide as one example, with its tiles. It has cancer if any of them has."""
+    cells, _ = cells_in(tiles, column, "--bag", required=True)
+    for tile, cell in zip(tiles, cells, strict=True):
+        if not cell:
+            raise OncofedError(f'{tile.path} has no "{column}", so it is in no --bag. Fill it in.')
+    keys = [(t.source, t.site, t.patient, value_of(c)) for t, c in zip(tiles, cells, strict=True)]
+    tiles = with_groups(tiles, zip(keys, (tile.group for tile in tiles), strict=True))
+    slides = []
+    for rows in gather(range(len(tiles)), keys.__getitem__).values():
+        own, name = (
+            sorted((tiles[row] for row in rows), key=lambda t: t.info.picture),
+            cells[rows[0]],
+        )
+        first = max(own, key=lambda tile: tile.label)
+        if is_named and (other := min(own, key=lambda tile: tile.label)).label != first.label:
+            raise OncofedError(
+                f'The tiles of {column} "{name}" are of both {first.class_name} and '
+                f"{other.class_name}. Give every row its slide's class."
+            )
+        path = sources[first.source].folder / name_of_slide(first.patient_id, name)
+        split = first.split if all(tile.split == first.split for tile in own) else None
+        slides.append((replace(first, path=path, split=split), own))
+    return slides
+
+
+def name_of_slide(patient: str | None, cell: str) -> str:
+    """What stands for a file's name, since such a slide has no file."""
+    name = " ".join(dict.fromkeys(filter(None, [patient, cell])))
+    return re.sub(r"[/\\\0]", " ", name).strip(". ") or "slide"

@@ -1,0 +1,68 @@
+"""Finds the tiles of a slide that hold tissue, and not glass or the marks of a pen."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.slides.reading import Slide
+
+# On a scale of 255. Fixed, since a threshold fitted to each slide finds tissue on bare glass.
+_LEAST_COLOUR = 12  # between the strongest channel and the weakest
+_DARKEST = 60
+_LEAST_TISSUE, _MOST_INK = 0.3, 0.1  # of a tile
+NO_TISSUE = (
+    "no tissue was found on it. Look with `oncofed inspect --preview`, and scan it again or leave "
+    "it out."
+)
+
+
+@dataclass(frozen=True)
+class Tissue:
+    thumbnail: np.ndarray
+    kept: np.ndarray  # (rows, columns) of tiles
+
+    @property
+    def places(self) -> np.ndarray:
+        """(tiles, 2): each kept one's column and row."""
+        return np.argwhere(self.kept)[:, ::-1]
+
+    def outlined(self) -> np.ndarray:
+        """The thumbnail, with all that is left out dimmed, and a line around the rest."""
+        cell = len(self.thumbnail) // len(self.kept)
+        mask = self.kept.repeat(cell, axis=0).repeat(cell, axis=1)
+        shown = np.where(mask[..., None], self.thumbnail, self.thumbnail // 2 + 64)
+        contours, _ = cv2.findContours(
+            mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE
+        )
+        return cv2.drawContours(shown, contours, -1, (0, 110, 255), max(1, max(mask.shape) // 400))
+
+    def checked(self) -> "Tissue":
+        if not self.kept.any():
+            raise UnreadableError(NO_TISSUE)
+        return self
+
+
+def tissue_of(slide: Slide) -> Tissue:
+    thumbnail = slide.thumbnail()
+
+    def share_of_tiles(pixels: np.ndarray) -> np.ndarray:
+        return pixels.reshape(slide.rows, -1, slide.columns, len(pixels) // slide.rows).mean((1, 3))
+
+    stained, ink = stain_and_ink(thumbnail)
+    return Tissue(
+        thumbnail, (share_of_tiles(stained) >= _LEAST_TISSUE) & (share_of_tiles(ink) <= _MOST_INK)
+    )
+
+
+def stain_and_ink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which pixels show each. No dye of tissue lets much more green through than red."""
+    red, green, blue = (plane.astype(np.int16) for plane in cv2.split(pixels))
+    strongest = np.maximum(np.maximum(red, green), blue)
+    colour = strongest - np.minimum(np.minimum(red, green), blue)
+    is_black = (strongest < _DARKEST) | ((strongest < 2 * _DARKEST) & (colour < 2 * _LEAST_COLOUR))
+    is_green_or_blue = (green - red > 25) | ((blue - red > 100) & (red < 80))
+    is_red = (red - np.maximum(green, blue) > 130) & (green < 70)
+    ink = is_black | is_green_or_blue | is_red
+    return (colour >= _LEAST_COLOUR) & ~ink, ink

@@ -1,0 +1,133 @@
+"""`oncofed embed`: a feature file for each slide, each made as a job of its own."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.formats import Record
+from oncofed.base.grouping import gather
+from oncofed.base.progress import Advance, announce, bar, unwatched
+from oncofed.base.wording import counted, some_of
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.records import BagInfo, Problem
+from oncofed.data.slides import feature_files
+from oncofed.data.slides.bags import examine_bags, is_a_further_level
+from oncofed.data.sources.listing import FEATURE_SUFFIXES
+from oncofed.experiments.workers import Job, threads_each, workers_for
+from oncofed.inference.listing import entries_in
+from oncofed.runs.embedding import embedder_for, embedding_of
+from oncofed.study.grids import WorkerSettings
+from oncofed.study.schema import Study
+
+log = logging.getLogger(__name__)
+
+
+class Embedded(Record):
+    features: dict[str, str]  # each slide's file
+    tiles: int
+    encoder: str
+    problems: list[Problem]
+
+
+def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
+    """Skips the slides whose files are there already, and names those that cannot be used."""
+    slides, problems = _slides_in(study)
+    files = _files_for(slides, out)
+    with embedder_for(embedding_of(study), study) as embedder:
+        made_from = {slide: embedder.made_from(info, study) for slide, info in slides.items()}
+    to_do = [slide for slide in slides if not _is_done(files[slide], made_from[slide])]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OncofedError(
+            f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from error
+    each = study.model_copy(update={"threads": threads_each(workers, study)})
+    is_here = workers.jobs == 1 and not workers.scheduler
+    with (
+        workers_for(workers) as pool,
+        bar("Embedding", sum(slides[s].tiles for s in to_do)) as advance,
+    ):
+        for slide in to_do:
+            work = partial(
+                _one, slide, slides[slide], files[slide], advance if is_here else unwatched
+            )
+            pool.add(Job(work, each, out, slide))
+        for number, (job, failure) in enumerate(pool.results(), start=1):
+            advance(0 if is_here else slides[job.tag].tiles)
+            if failure:
+                problems.append(Problem(str(job.tag), failure))
+                del files[job.tag]
+            else:
+                announce(f"Finished {number} of {counted(len(to_do), 'slide')}: {job.tag.name}")
+    if not files:
+        raise OncofedError(f"No slide could be used. {some_of(problems, 5, ' ')}")
+    for problem in problems:
+        log.warning(f"No features for {problem}")
+    return Embedded(
+        features={str(slide): str(file) for slide, file in files.items()},
+        tiles=sum(slides[slide].tiles for slide in files),
+        encoder=str(embedder.kind),
+        problems=problems,
+    )
+
+
+def _slides_in(study: Study) -> tuple[dict[Path, BagInfo], list[Problem]]:
+    listed = dict.fromkeys(e.path for item in study.data for e, _ in entries_in(item, study))
+    paths = [path for path in listed if path.suffix.lower() not in FEATURE_SUFFIXES]
+    if not paths:
+        raise OncofedError("No slide was given. Name slides, or a folder or a table of them.")
+    found = dict(
+        zip(paths, examine_bags(paths, study, Cache(), study.reading_threads), strict=True)
+    )
+    problems = [
+        Problem(str(p), str(own)) for p, own in found.items() if not isinstance(own, BagInfo)
+    ]
+    seen: set[object] = set()
+    slides = {
+        path: info
+        for path, info in found.items()
+        if isinstance(info, BagInfo) and not is_a_further_level(path, info, seen)
+    }
+    if not slides:
+        raise OncofedError(f"No slide could be used. {some_of(problems, 5, ' ')}")
+    return slides, problems
+
+
+def _files_for(slides: Collection[Path], out: Path) -> dict[Path, Path]:
+    """By each slide's name. Where two share that, by their folders' too."""
+    stems = {slide: slide.name if slide.suffix[1:].isdigit() else slide.stem for slide in slides}
+    counts = Counter(stem.casefold() for stem in stems.values())
+    files = {
+        slide: out / (slide.parent.name if counts[stem.casefold()] > 1 else "") / f"{stem}.h5"
+        for slide, stem in stems.items()
+    }
+    for one, *others in gather(files, lambda slide: str(files[slide]).casefold()).values():
+        if others:
+            raise OncofedError(f"{one} and {others[0]} would both be {files[one]}. Rename one.")
+    return files
+
+
+def _is_done(file: Path, made_from: object) -> bool:
+    """Refuses to replace a sound file that was made otherwise."""
+    with suppress(UnreadableError):
+        if feature_files.source_of(file) != made_from:
+            raise OncofedError(
+                f"{file} holds the features of another slide, encoder or scale. Choose another "
+                "--out, or delete it."
+            )
+        return bool(feature_files.examine(file))
+    return False
+
+
+def _one(slide: Path, info: BagInfo, file: Path, advance: Advance, study: Study) -> None:
+    try:
+        with embedder_for(embedding_of(study), study) as embedder:
+            embedder.of_slide(slide, info, study, file, advance)
+    except UnreadableError as error:
+        raise RunFailedError(str(error)) from None

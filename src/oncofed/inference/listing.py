@@ -1,0 +1,32 @@
+"""Lists the unlabelled files in a folder or a table."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.data.records import Cells, Entry
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.columns import read_paths
+from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
+from oncofed.data.sources.locate import Locator
+
+
+def entries_in(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells]]:
+    if path.is_dir():
+        if not (images := list_folder(path).images):
+            raise OncofedError(f"There are no images in {path}. Check the path.")
+        yield from ((Entry(image, ""), {}) for image in images)
+    elif not path.exists():
+        raise OncofedError(f"{path} does not exist. Check the path.")
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        rows = read_paths(path, settings)
+        found = Locator(path.parent).find_all([name for _, name, *_ in rows])
+        for (number, name, patient, cells), files in zip(rows, found, strict=True):
+            if len(files) > 1:
+                raise OncofedError(
+                    f'{path}, row {number}: "{name}" fits several files. Give its whole path.'
+                )
+            image = files[0] if files else path.parent / (name or f"row {number}")
+            yield Entry(image, "", patient), cells
+    else:
+        yield Entry(path, ""), {}

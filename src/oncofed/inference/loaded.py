@@ -1,0 +1,125 @@
+"""A model file, loaded and ready to run; and what it makes of one example."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute
+from oncofed.base.wording import counted
+from oncofed.data.images.pixels import prepared
+from oncofed.data.signature import BagKind, Embedding, common_kind, is_foreign
+from oncofed.models.bags import BagClassifier
+from oncofed.models.file import read_model
+from oncofed.runs.folder import MODEL
+from oncofed.study.schema import Using
+
+SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
+_FAR = 6  # standard deviations
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """One image's result. If it could not be read, `problem` says why and the scores are None.
+
+    A model of named classes predicts a name, and `probability` is then that class's.
+    """
+
+    path: Path
+    probability: float | None
+    predicted: int | str | None
+    problem: str | None = None
+    patient: str | None = None
+    source: Path | None = None  # the folder or table, within which a patient's ID holds
+    explanation: Path | None = None
+    probabilities: Mapping[str, float] | None = None  # of each named class
+
+
+class LoadedModel:
+    """A model file, loaded and ready to run."""
+
+    def __init__(self, path: Path, settings: Using) -> None:
+        self.path, self.settings = path / MODEL if path.is_dir() else path, settings
+        self.classifier, self.metadata = read_model(self.path)
+        self.view, self.decision = prepared(self.metadata.preprocessing), self.metadata.decision
+
+    def far_covariates(self, values: np.ndarray) -> list[str]:
+        """Warns of numbers unlike those of training. values: (images, covariates)."""
+        inputs, found = self.classifier.covariates, []
+        for at, covariate in enumerate(inputs.columns):
+            mean, deviation = float(inputs.mean[at]), float(inputs.deviation[at])
+            far = values[:, at][abs(values[:, at] - mean) > _FAR * deviation]
+            if len(far) and not covariate.categories:
+                found.append(
+                    f"The {covariate.column} of {counted(len(far), 'image')}, such as {far[0]:g}, "
+                    f"is far from that of training ({mean:.3g} ± {deviation:.3g}), and may sway "
+                    "the result. Check that it is in the same unit."
+                )
+        return found
+
+    def scored(self, row: Prediction, logits: np.ndarray) -> Prediction:
+        if not np.isfinite(logits).all():
+            return replace(row, problem="the model's output is not finite.")
+        given, call = self.decision.probabilities(logits), int(self.decision.calls(logits))
+        if not (classes := self.metadata.classes):
+            return replace(row, probability=float(given), predicted=call)
+        each = dict(zip(classes, given.tolist(), strict=True))
+        return replace(
+            row, probability=float(given[call]), predicted=classes[call], probabilities=each
+        )
+
+    def toward(self, row: Prediction) -> int:
+        """The label that a map shows the evidence for: cancer, or the class that was called."""
+        return self.metadata.classes.index(row.predicted) if isinstance(row.predicted, str) else 1
+
+    @property
+    def embedding(self) -> Embedding:
+        """How to make the features that a model of slides reads."""
+        bags = self.metadata.bags
+        assert bags
+        if not (embedding := bags.embedding):
+            raise OncofedError(
+                f"This model reads {bags}, and does not know how to make them. Give feature files "
+                "that were made as its training slides' were."
+            )
+        if own := self.settings.encoder:
+            changed = "weights" if absolute(own).is_file() else "model"
+            return embedding.model_copy(update={changed: str(absolute(own))})
+        for path in map(Path, (embedding.model, embedding.weights)):
+            if path.is_absolute() and not path.exists():
+                raise OncofedError(
+                    f"This model's tiles were embedded by {path}, which is not on this machine. "
+                    "Say where your copy is, with --encoder."
+                )
+        return embedding
+
+    @property
+    def slide_settings(self) -> Using:
+        """The user's, with slides cut or joined as those that trained the model were."""
+        embedding = self.metadata.bags and self.metadata.bags.embedding
+        ours = (
+            embedding.model_dump(include={"bag", "tile_microns"}, exclude_none=True)
+            if embedding
+            else {}
+        )
+        return self.settings.model_copy(update=ours)
+
+    def check_kind(self, kinds: Mapping[str, BagKind]) -> list[str]:
+        """Refuses features of another encoder, and returns any warning. kinds: by their holder."""
+        assert self.metadata.bags
+        return common_kind({"The model": self.metadata.bags, **kinds})[1]
+
+    def foreign_tiles(self, mean: np.ndarray, slides: str) -> list[str]:
+        """An alarm, if the mean features of these slides seem to be another encoder's."""
+        model = self.classifier
+        assert isinstance(model, BagClassifier)
+        if not is_foreign(
+            mean, *(own.cpu().numpy() for own in (model.tile_mean, model.tile_deviation))
+        ):
+            return []
+        return [
+            f"The features of {slides} are unlike anything that the model was trained on. Check "
+            "that the same encoder made them, at the same scale."
+        ]

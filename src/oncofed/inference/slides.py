@@ -1,0 +1,167 @@
+"""Scores unlabelled slides: whole ones, files of their features, or a table's rows of tiles."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.base.progress import Advance, bar
+from oncofed.base.wording import counted
+from oncofed.data.cells import column_of, value_of
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.decode import decode
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.prepare import prepare
+from oncofed.data.records import BagInfo, Cells
+from oncofed.data.settings import SlideSettings
+from oncofed.data.slides import feature_files
+from oncofed.data.slides.bags import (
+    chunks_of,
+    examine_bags,
+    is_a_further_level,
+    moments_of,
+    tissue_in,
+)
+from oncofed.data.slides.tile_rows import name_of_slide
+from oncofed.data.sources.listing import FEATURE_SUFFIXES
+from oncofed.data.sources.patients import spelt_plainly
+from oncofed.inference.heat_maps import write_heat_map
+from oncofed.inference.loaded import LoadedModel, Prediction
+from oncofed.models.bags import BagClassifier
+from oncofed.runs.embedding import Embedder, embedded, embedder_for
+from oncofed.training.hardware import using
+from oncofed.training.outputs import logits_from
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Listed:
+    row: Prediction  # without its scores
+    cells: Cells
+    covariates: np.ndarray
+
+
+def predict_slides(
+    loaded: LoadedModel, listed: list[Listed], maps: Path | None
+) -> list[Prediction]:
+    with ExitStack() as stack:
+        slides, bags = _Slides(loaded, maps, stack), loaded.metadata.bags
+        has_tiles = all(own.row.path.suffix.lower() not in FEATURE_SUFFIXES for own in listed)
+        column = has_tiles and bags and bags.embedding and bags.embedding.bag
+        found = list(slides.of_tile_rows(listed, column) if column else slides.of_files(listed))
+    if slides.scored:
+        for alarm in loaded.foreign_tiles(
+            slides.total / slides.scored, counted(slides.scored, "slide")
+        ):
+            log.warning(alarm)
+    return found
+
+
+class _Slides:
+    def __init__(self, loaded: LoadedModel, maps: Path | None, stack: ExitStack) -> None:
+        assert isinstance(loaded.classifier, BagClassifier)
+        self._loaded, self._maps, self._stack = loaded, maps, stack
+        self._model = loaded.classifier.to(stack.enter_context(using(loaded.settings)))
+        self.scored, self.total = 0, np.zeros(len(self._model.tile_mean))  # of their mean features
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        loaded = self._loaded
+        embedder = self._stack.enter_context(embedder_for(loaded.embedding, loaded.settings))
+        loaded.check_kind({"the encoder here": embedder.kind})
+        return embedder
+
+    def of_files(self, listed: list[Listed]) -> Iterator[Prediction]:
+        settings, seen = self._loaded.slide_settings, set[object]()
+        paths = [own.row.path for own in listed]
+        infos = examine_bags(paths, settings, Cache(), settings.reading_threads)
+        sound = {
+            str(p): own for p, own in zip(paths, infos, strict=True) if isinstance(own, BagInfo)
+        }
+        for warning in self._loaded.check_kind(
+            {p: own.kind for p, own in sound.items() if own.kind}
+        ):
+            log.warning(warning)
+        with bar("Predicting", sum(info.tiles for info in sound.values())) as advance:
+            for own, info in zip(listed, infos, strict=True):
+                if isinstance(info, UnreadableError):
+                    yield replace(own.row, problem=str(info))
+                elif not is_a_further_level(own.row.path, info, seen):
+                    yield self._of_file(own, info, settings, advance)
+
+    def _of_file(
+        self, own: Listed, info: BagInfo, settings: SlideSettings, advance: Advance
+    ) -> Prediction:
+        if info.kind:
+            advance(info.tiles)
+            return self._scored(own, info)
+        try:
+            info = embedded(own.row.path, info, self._embedder, settings, advance)
+            return self._scored(own, info, tissue_in(own.row.path, settings, Cache()).thumbnail)
+        except UnreadableError as error:
+            return replace(own.row, problem=str(error))
+
+    def of_tile_rows(self, listed: list[Listed], column: str) -> Iterator[Prediction]:
+        cells = column_of([own.cells for own in listed], column)
+        if lacking := [own.row.path for own, cell in zip(listed, cells, strict=True) if not cell]:
+            raise OncofedError(
+                f'This model scores the tiles that share a "{column}" together, and {lacking[0]} '
+                "has none. Give a table with that column filled in."
+            )
+        rows = [(own, cell or "") for own, cell in zip(listed, cells, strict=True)]
+        slides = gather(
+            rows, lambda r: (r[0].row.source, spelt_plainly(r[0].row.patient), value_of(r[1]))
+        )
+        embedder, preparation = self._embedder, self._loaded.embedding
+
+        def read(path: Path) -> np.ndarray:
+            try:
+                return prepare(decode(path).pixels, preparation)
+            except UnreadableError as error:
+                raise UnreadableError(f"its tile {path} cannot be used: {error}") from None
+
+        with tempfile.TemporaryDirectory() as folder, bar("Predicting", len(listed)) as advance:
+            for held in slides.values():
+                (first, cell), tiles = held[0], [own.row.path for own, _ in held]
+                name = name_of_slide(first.row.patient, cell)
+                row = replace(first.row, path=(first.row.source or first.row.path).with_name(name))
+                try:
+                    batches = embedder.of_tiles(read, tiles, advance)
+                    feature_files.write(
+                        file := Path(folder, "tiles.h5"), batches, embedder.kind, ""
+                    )
+                    info = feature_files.examine(file)
+                    yield self._scored(replace(first, row=row), info, names=list(map(str, tiles)))
+                except UnreadableError as error:
+                    yield replace(row, problem=str(error))
+
+    def _scored(
+        self,
+        own: Listed,
+        info: BagInfo,
+        thumbnail: np.ndarray | None = None,
+        names: list[str] | None = None,
+    ) -> Prediction:
+        pooled = self._model.pooled(chunks_of(info))[None]
+        row = self._loaded.scored(
+            own.row, logits_from(self._model, pooled, own.covariates[None])[0]
+        )
+        self.scored, self.total = self.scored + 1, self.total + moments_of(info)[0]
+        if not self._maps or row.problem:
+            return row
+        parts = self._model.parts(chunks_of(info), self._loaded.toward(row))
+        toward = row.predicted if isinstance(row.predicted, str) else "cancer"
+        return replace(
+            row,
+            explanation=write_heat_map(
+                self._maps, row.path, info, *parts, toward, thumbnail, names
+            ),
+        )

@@ -1,0 +1,65 @@
+"""The classifier of a slide: attention pooling (Ilse et al., 2018) of its tiles' features.
+
+Attention starts out even, so that round 0 solves the head on plain means. The head is linear, so a
+slide's logits are the attention-weighted mean of its tiles' own.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oncofed.base.seeds import derive
+from oncofed.data.signature import Signature
+from oncofed.models.classifier import Classifier
+
+TILE_MEAN, TILE_DEVIATION = "tile_mean", "tile_deviation"  # as they are stored
+_HIDDEN = 64
+_GAIN = 1000
+
+
+class BagClassifier(Classifier):
+    tile_mean: Tensor
+    tile_deviation: Tensor
+
+    def __init__(self, signature: Signature, seed: int) -> None:
+        super().__init__(signature)
+        assert signature.bags
+        width = signature.bags.width
+        self.register_buffer(TILE_MEAN, torch.zeros(width))
+        self.register_buffer(TILE_DEVIATION, torch.ones(width))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive(seed, "initial weights"))
+            self.hidden = nn.Linear(width, _HIDDEN)
+            self.attention = nn.Linear(width + _HIDDEN, 1, bias=False)
+            self.add_head(width)
+        nn.init.zeros_(self.attention.weight)
+
+    def tiles(self, given: Tensor) -> tuple[Tensor, Tensor]:
+        """From (tiles, features): what the head reads of each, and its attention before softmax."""
+        standardised = (given - self.tile_mean) / self.tile_deviation
+        seen = torch.cat([standardised, self.hidden(standardised).tanh()], dim=1)
+        return standardised, self.attention(seen)[:, 0] * (_GAIN / seen.shape[1])
+
+    def features(self, given: Tensor) -> Tensor:
+        """Of one slide, as (1, features)."""
+        described, scores = self.tiles(given)
+        return scores.softmax(dim=0)[None] @ described
+
+    @torch.no_grad()
+    def pooled(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
+        """As `features`, for a slide of any size."""
+        means, weights = [], []
+        for chunk in chunks:
+            described, scores = self.tiles(torch.from_numpy(chunk).to(self.device))
+            means.append(scores.softmax(dim=0) @ described)
+            weights.append(scores.logsumexp(dim=0))
+        return (torch.stack(weights).softmax(dim=0) @ torch.stack(means)).cpu().numpy()
+
+    @torch.no_grad()
+    def parts(self, chunks: Iterable[np.ndarray], toward: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each tile's share of the attention, and its `evidence` for a class."""
+        each = (self.tiles(torch.from_numpy(chunk).to(self.device)) for chunk in chunks)
+        found = torch.cat([torch.stack([s, self.evidence(own, toward)], 1) for own, s in each])
+        return found[:, 0].softmax(dim=0).cpu().numpy(), found[:, 1].cpu().numpy()

@@ -1,0 +1,111 @@
+"""A report's part on named classes: each one's scores and curves, and what is taken for what."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from oncofed.base.wording import counted, listed
+from oncofed.metrics.scores import ranked
+from oncofed.report.figures import GREY, draw_matrix, shortened, style_of, unit_square
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, heading_of
+from oncofed.report.table import Estimate, Table
+from oncofed.runs.results.model import ClassScores, OfOneModel
+
+AgainstTheRest = Mapping[
+    str, tuple[np.ndarray, np.ndarray]
+]  # each class's labels and probabilities
+_SCORES = ("auc", "sensitivity", "specificity", "precision", "f1")
+_MOST_IN_A_LEGEND = 10
+
+
+def tables(results: OfOneModel) -> dict[str, Table]:
+    scores, classes = table(results, _SCORES), results.classes
+    slopes = map(_slope, classes.values())
+    rows = [[*row, slope] for row, slope in zip(scores.rows, slopes, strict=True)]
+    return {
+        "classes": Table([*scores.header, "Calibration slope"], rows, scores.caption),
+        "confusion": Table(
+            ["Label", *(f"Called {name}" for name in classes)],
+            [[name, *row] for name, row in zip(classes, results.test.confusion, strict=True)],
+            f"The confusion matrix, in {results.data.noun}s.",
+        ),
+    }
+
+
+def table(results: OfOneModel, shown: Sequence[str]) -> Table:
+    rows = [
+        [name, own.test.sizes[1], *(estimate(own, score) for score in shown)]
+        for name, own in results.classes.items()
+    ]
+    header = ["Class", heading_of(results), *(NAMES[score] for score in shown)]
+    return Table(header, rows, f"Each class against the rest{WITH_INTERVALS}")
+
+
+def _slope(scores: ClassScores) -> Estimate:
+    line = scores.calibration
+    return Estimate(line.slope.value, line.slope.interval) if line else Estimate(None, None)
+
+
+def commonest_error(results: OfOneModel) -> str:
+    errors = np.array(results.test.confusion) * (1 - np.eye(len(results.classes), dtype=int))
+    if not errors.any():
+        return ""
+    label, call = (list(results.classes)[at] for at in divmod(int(errors.argmax()), len(errors)))
+    count = counted(int(errors.max()), results.data.noun)
+    return f"The commonest error is to take {label} for {call}: {count}."
+
+
+def rule(results: OfOneModel) -> str:
+    """How a class is called."""
+    if len(set(results.thresholds.values())) == 1:
+        return "The call is the likeliest class."
+    shares = listed(f"{name} {share:.0%}" for name, share in results.thresholds.items())
+    return (
+        "So that a rare class is not passed over, the call is the class whose probability is the "
+        f"most times its share in training ({shares})."
+    )
+
+
+def figures(results: OfOneModel, each: AgainstTheRest) -> dict[str, Figure]:
+    found = {"confusion": _confusion(results)}
+    each = {name: own for name, own in each.items() if results.classes[name].test.auc is not None}
+    if each:
+        found |= {"roc": _roc(results, each), "reliability": _reliability(results, each)}
+    return found
+
+
+def _confusion(results: OfOneModel) -> Figure:
+    names = list(map(shortened, results.classes))
+    side = max(1, (len(names) / 6) ** 0.7)
+    axes = (figure := Figure((4.2 * side, 3.8 * side))).subplots()
+    draw_matrix(axes, np.array(results.test.confusion), names, size=np.clip(50 / len(names), 7, 16))
+    axes.set(xlabel="The model's call", ylabel="The label")
+    return figure
+
+
+def _roc(results: OfOneModel, each: AgainstTheRest) -> Figure:
+    figure, axes = unit_square(
+        "Others taken for it (1 − specificity)", "A class found (sensitivity)"
+    )
+    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+    for name, (labels, probabilities) in each.items():
+        rest, own = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
+        test, style = results.classes[name].test, style_of(list(results.classes).index(name))
+        axes.plot(np.r_[0, rest / rest[-1]], np.r_[0, own / own[-1]], color=style["color"], lw=1.5)
+        point = test.fp / test.others, test.tp / test.cancers
+        axes.plot(*point, ls="none", label=f" {shortened(name)}: {test.auc:.3f}", **style)
+    if len(each) <= _MOST_IN_A_LEGEND:
+        axes.legend(loc="lower right", title="AUC")
+    return figure
+
+
+def _reliability(results: OfOneModel, each: AgainstTheRest) -> Figure:
+    figure, axes = unit_square("Probability given to a class", "Share that were of it")
+    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+    for name, (labels, probabilities) in each.items():
+        bins = np.minimum((probabilities * 5).astype(int), 4)
+        count, own, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
+        style, used = style_of(list(results.classes).index(name)), count > 0
+        axes.plot(given[used] / count[used], own[used] / count[used], lw=1.2, ms=5, **style)
+    return figure

@@ -1,0 +1,130 @@
+"""From slides' pixels to heat maps."""
+
+import json
+import shutil
+
+import h5py
+import numpy as np
+import PIL.Image
+import pytest
+from making import TINY, in_this_process, rows_of, save
+from slides import SIDE, TILED, plan_of, slide, slide_folders, tissue
+
+import oncofed
+from oncofed import OncofedError
+from oncofed.runs.embedding import Embedder
+
+pytestmark = pytest.mark.usefixtures("no_report")
+ENCODER = {name: TINY[name] for name in ("model", "weights", "image_size", "threads")} | TILED
+QUICK = ENCODER | {"rounds": 1, "sites": 2}
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    return slide_folders(tmp_path_factory.mktemp("slides"))
+
+
+@pytest.fixture(scope="module")
+def trained(slides, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained") / "run"
+    return out, oncofed.train(slides, out=out, **QUICK)
+
+
+def test_the_heat_falls_on_the_cancer_tiles_in_every_file(trained, tmp_path):
+    plan = ["......", "..nnC.", ".nnnn.", ".Cnn.g"]
+    path = slide(tmp_path / "new.svs", plan, seed=99, zoom=2)
+    (row,) = oncofed.load_model(trained[0]).predict(path, tmp_path / "maps")
+    assert row.predicted == 1
+    tiles = json.loads(row.explanation.with_suffix(".geojson").read_text())["features"]
+    tiles.sort(key=lambda tile: -tile["properties"]["measurements"]["Heat"])
+    corners = {tuple(tile["geometry"]["coordinates"][0][0]) for tile in tiles[:2]}
+    assert len(tiles) == 10 and corners == {(8 * SIDE, 2 * SIDE), (2 * SIDE, 6 * SIDE)}
+    drawn = np.hsplit(np.asarray(PIL.Image.open(row.explanation)).astype(int), 2)[1]
+    colour = np.ptp(drawn, axis=2).reshape(4, len(drawn) // 4, 6, -1).mean(axis=(1, 3))
+    assert set(np.argsort(colour.ravel())[-2:]) == {10, 19}
+
+
+def test_the_report_speaks_of_slides(trained):
+    page = (trained[0] / "report.html").read_text("utf-8")
+    assert "cancer slides" in page and "tiles of 128 µm" in page and "image/jpeg" not in page
+
+
+def test_embedded_files_give_the_same_model_and_other_tools_can_read_them(
+    slides, trained, tmp_path
+):
+    found = oncofed.embed(slides, tmp_path / "features", **ENCODER)
+    assert found["tiles"] == 16 * 12 and not found["problems"]
+    with h5py.File(tmp_path / "features/m0.h5") as file:
+        assert file["features"].shape[0] == 12 and file["coords"].attrs["patch_size_level0"] == SIDE
+        assert all(plan_of(300, 3)[y // SIDE][x // SIDE] != "." for x, y in file["coords"])
+    rows = (f"{path.name},{int(path.name[0] == 'm')}" for path in tmp_path.glob("features/*.h5"))
+    (table := tmp_path / "features/labels.csv").write_text("\n".join(["path,label", *rows]))
+    assert oncofed.train(table, out=tmp_path / "run", **QUICK)["test"] == trained[1]["test"]
+    model = oncofed.load_model(tmp_path / "run")
+    one, other = model.predict(
+        [slides / "malignant/m0.tiff", tmp_path / "features/m0.h5"], tmp_path / "maps"
+    )
+    assert one.probability == other.probability and other.explanation.suffix == ".png"
+    assert oncofed.evaluate(tmp_path / "run", slides, tmp_path / "e")["test"]["auc"] == 1
+
+
+def test_embedding_resumes_and_never_replaces_other_features(slides, tmp_path, monkeypatch):
+    out = tmp_path / "features"
+    oncofed.embed(slides, out, **ENCODER)
+    before = (out / "b1.h5").read_bytes()
+    (out / "b0.h5").unlink()
+    (out / "b1.h5").write_bytes(before[:2000])
+    made, of_slide = [], Embedder.of_slide
+    monkeypatch.setattr(
+        Embedder, "of_slide", lambda *given: made.append(given[1].name) or of_slide(*given)
+    )
+    oncofed.embed(slides, out, **ENCODER)
+    assert made == ["b0.tiff", "b1.tiff"] and (out / "b1.h5").read_bytes() == before
+    with pytest.raises(OncofedError, match="another slide, encoder or scale"):
+        oncofed.embed(slides, out, **ENCODER | {"image_size": 48})
+
+
+def test_a_second_run_embeds_nothing(slides, trained, tmp_path, monkeypatch):
+    monkeypatch.delattr(Embedder, "of_tiles")
+    assert oncofed.train(slides, out=tmp_path / "run", **QUICK)["test"] == trained[1]["test"]
+
+
+@pytest.mark.servers
+def test_workers_write_what_one_process_does(slides, tmp_path):
+    for jobs in (1, 2):
+        oncofed.embed(slides / "benign", tmp_path / f"{jobs}", jobs=jobs, **ENCODER)
+    files = [[path.read_bytes() for path in sorted(tmp_path.glob(f"{n}/*.h5"))] for n in (1, 2)]
+    assert len(files[0]) == 8 and files[0] == files[1]
+
+
+def test_a_broken_or_empty_slide_is_named_and_never_scored(slides, trained, tmp_path):
+    data = shutil.copytree(slides, tmp_path / "data")
+    slide(data / "benign/empty.tiff", ["..g", "k.."])
+    (data / "benign/cut.svs").write_bytes((data / "benign/b0.tiff").read_bytes()[:3000])
+    with pytest.raises(OncofedError, match=r"(?s)cut.svs: it .*empty.tiff: no tissue"):
+        oncofed.train(data, out=tmp_path / "run", **QUICK)
+    assert len(oncofed.embed(data, tmp_path / "features", **ENCODER)["problems"]) == 2
+    rows = oncofed.load_model(trained[0]).predict(data / "benign")
+    assert {row.path.name for row in rows if row.probability is None} == {"cut.svs", "empty.tiff"}
+    in_this_process("inspect", data, preview=tmp_path / "masks", **TILED)
+    shown = {path.stem for path in tmp_path.glob("masks/*.png")}
+    assert len(shown) == 17 and "empty" in shown
+
+
+def test_rows_of_tiles_that_share_a_slide_are_one_example(tmp_path):
+    lines = ["path,label,patient,slide"]
+    for number in range(20):
+        for tile in range(6):
+            is_cancer = number % 2 and tile < 2
+            path = save(tmp_path / f"tiles/{number}-{tile}.png", tissue([number, tile], is_cancer))
+            lines.append(f"{path.name},{int(is_cancer)},p{number},s{number}")
+    (table := tmp_path / "tiles/labels.csv").write_text("\n".join(lines))
+    metrics = oncofed.train(table, out=tmp_path / "run", bag="slide", folds=2, **TINY)
+    assert (metrics["test"]["tp"], metrics["test"]["tn"]) == (10, 10)
+    rows = oncofed.load_model(tmp_path / "run").predict(table, tmp_path / "maps")
+    assert [row.predicted for row in rows] == [0, 1] * 10
+    hottest = max(rows_of(rows[1].explanation), key=lambda tile: float(tile["heat"]))
+    assert hottest["tile"].endswith(("1-0.png", "1-1.png"))
+    oncofed.evaluate(tmp_path / "run", table, tmp_path / "e", find_copies=False)
+    scored = sorted(float(row["probability"]) for row in rows_of(tmp_path / "e/predictions.csv"))
+    assert scored == pytest.approx(sorted(row.probability for row in rows), abs=1e-4)
