@@ -5,16 +5,14 @@ are the generalised least squares estimate with random offsets. So no large site
 for its commonest class, and yet two classes that no site has together can still be told apart.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-import numpy as np
 import torch
 
-from oncofed.algorithms.ridge import STRENGTHS, Balance, Heads, Ridge, deviations_in
+from oncofed.algorithms.ridge import Heads, deviations_in
 from oncofed.base.tensors import Tensors
-from oncofed.data.signature import Signature
 
-_STRENGTHS = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1)  # in order of preference
+STRENGTHS = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1)  # in order of preference
 _OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
 _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left
 _NEVER = -20.0  # the logit of a class that no site has
@@ -57,18 +55,3 @@ class Discriminant:
             bias = -(fit * self._means).sum(dim=1) / 2 - weights[-1] @ self._centre
             biases.append(bias.masked_fill(~self._is_known, _NEVER))
         return Heads(torch.stack(weights), torch.stack(biases))
-
-
-def solver_for(
-    signature: Signature, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance, images: int
-) -> Ridge | Discriminant:
-    """The closed-form head that suits the task. sites: each one's moments, and its class counts."""
-    covariates = sum(covariate.width for covariate in signature.covariates)
-    if signature.classes:
-        return Discriminant((sums for sums, _ in sites), covariates)
-    return Ridge(((sums, balance.weights(counts)) for sums, counts in sites), images, covariates)
-
-
-def strengths_for(signature: Signature, given: float | None) -> Sequence[float]:
-    """The penalties to try. The first serves unless validation clearly favours another."""
-    return [given] if given else _STRENGTHS if signature.classes else STRENGTHS

@@ -156,9 +156,8 @@ def check_replaceable(
     if path.is_file():
         with path.open("rb") as file:
             first = file.readline(10_000).strip().decode(errors="replace").replace("\r", " ")
-        if first and [name for name in next(csv.reader([first])) if name not in optional] != list(
-            header
-        ):
+        names = [name for name in next(csv.reader([first])) if name not in optional]
+        if first and names != list(header):
             raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
 
 

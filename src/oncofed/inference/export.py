@@ -55,11 +55,8 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     is_of_bags = bool(loaded.metadata.bags)
     if isinstance(model, BagClassifier):
         noise = stream(0, "export").normal(size=(7, len(model.tile_mean)))
-        trial = {
-            "features": (model.tile_mean.numpy() + model.tile_deviation.numpy() * noise).astype(
-                np.float32
-            )
-        }
+        tiles = model.tile_mean.numpy() + model.tile_deviation.numpy() * noise
+        trial = {"features": tiles.astype(np.float32)}
     else:
         trial = {"pixels": _trial_images(*loaded.metadata.preprocessing.width_and_height)}
     varying.append({0: "tiles" if is_of_bags else "images"})

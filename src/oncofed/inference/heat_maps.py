@@ -73,11 +73,8 @@ def _drawn(
         cv2.rectangle(spread, *box, float(heat[tile]), cv2.FILLED)
         if thumbnail is None:
             cv2.rectangle(ground, *box, (200, 200, 200), cv2.FILLED)
-    return (
-        overlaid(ground, spread)
-        if thumbnail is None
-        else np.hstack([ground, overlaid(ground, spread)])
-    )
+    drawn = overlaid(ground, spread)
+    return drawn if thumbnail is None else np.hstack([ground, drawn])
 
 
 def _geojson(positions: Positions, measures: dict[str, np.ndarray], toward: str) -> str:

@@ -66,13 +66,10 @@ class Model:
         for item in map(absolute, given):
             rows = list(entries_in(item, settings))
             for (entry, cells), known in zip(rows, self._covariates_in(item, rows), strict=True):
-                patient, source = (
-                    patient_as_written(entry, None, settings),
-                    item if item != entry.path else None,
-                )
-                listed.append(
-                    Listed(Prediction(entry.path, None, None, None, patient, source), cells, known)
-                )
+                patient = patient_as_written(entry, None, settings)
+                source = item if item != entry.path else None
+                row = Prediction(entry.path, None, None, patient=patient, source=source)
+                listed.append(Listed(row, cells, known))
         maps = None if explain is None else absolute(explain)
         if maps:
             claim_folder(maps, "--explain")

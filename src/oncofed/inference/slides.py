@@ -159,9 +159,5 @@ class _Slides:
             return row
         parts = self._model.parts(chunks_of(info), self._loaded.toward(row))
         toward = row.predicted if isinstance(row.predicted, str) else "cancer"
-        return replace(
-            row,
-            explanation=write_heat_map(
-                self._maps, row.path, info, *parts, toward, thumbnail, names
-            ),
-        )
+        drawn = write_heat_map(self._maps, row.path, info, *parts, toward, thumbnail, names)
+        return replace(row, explanation=drawn)

@@ -107,7 +107,7 @@ def _balanced_cut(counts: np.ndarray, neutral_logit: float) -> float:
 def _calibration(counts: np.ndarray, prior: np.ndarray, deviations: np.ndarray) -> Decision:
     """Platt scaling, with a normal prior that holds it steady on few or separable images."""
     if not counts.any(axis=1).all():
-        return Decision(*map(float, prior))
+        return Decision(*prior.tolist())
     used = counts.any(axis=0)
     others, cancers = counts[:, used]
     inputs = np.column_stack([CENTRES[used], np.ones(used.sum())])
@@ -118,4 +118,4 @@ def _calibration(counts: np.ndarray, prior: np.ndarray, deviations: np.ndarray) 
         return value, ((others + cancers) * expit(z) - cancers) @ inputs + strain / deviations
 
     fitted = minimize(loss, prior, jac=True, bounds=[(_LEAST_SCALE, None), (None, None)])
-    return Decision(*map(float, fitted.x))
+    return Decision(*fitted.x.tolist())

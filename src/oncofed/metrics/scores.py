@@ -47,7 +47,7 @@ class Predictions:
 
 def concatenate(parts: list[Predictions]) -> Predictions:
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
-    return replace(parts[0], **columns)
+    return Predictions(**columns, classes=parts[0].classes)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

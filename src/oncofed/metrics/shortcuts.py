@@ -40,7 +40,7 @@ def site_aucs(
         )
         for place, own in enumerate(against_the_rest)
     ]
-    by_site, within = mean_of_defined(np.transpose(aucs))
+    by_site, within = mean_of_defined(np.array(aucs).T)
     return as_number(by_site), as_number(within)
 
 

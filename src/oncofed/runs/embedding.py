@@ -196,9 +196,8 @@ def _of_tile_rows(found: Survey, embedder: Embedder, settings: SourceSettings) -
     slides = slides_among(found.images, found.sources, settings.bag, is_named=bool(found.classes))
     with bar("Embedding", len(found.images)) as advance:
         for slide, tiles in slides:
-            digest = hashlib.sha256(" ".join(t.info.picture for t in tiles).encode()).hexdigest()[
-                :32
-            ]
+            pictures = " ".join(tile.info.picture for tile in tiles)
+            digest = hashlib.sha256(pictures.encode()).hexdigest()[:32]
             info = BagInfo(digest, digest, "tiles", 0, 0, True, None, tiles=len(tiles))
             batches = embedder.of_tiles(lambda t: load(t, cache, view)["pixels"], tiles, advance)
             write = partial(feature_files.write, batches=batches, kind=embedder.kind, slide=digest)

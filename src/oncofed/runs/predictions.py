@@ -91,9 +91,10 @@ def read_predictions(path: Path) -> StoredPredictions:
             )
             for r, group in zip(rows, groups, strict=True)
         ]
+        labels, given, calls, patients, sites = map(np.array, zip(*found, strict=True))
         return StoredPredictions(
             [undefused(row["path"]) for row in rows],
-            replace(Predictions(*map(np.array, zip(*found, strict=True))), classes=classes),
+            Predictions(labels, given, calls, patients, sites, classes),
             np.array([int(row.get("fold", 0)) for row in rows]),
         )
     except (OSError, LookupError, TypeError, ValueError) as error:

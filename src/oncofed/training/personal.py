@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.discriminant import Discriminant, strengths_for
+from oncofed.algorithms.discriminant import Discriminant
 from oncofed.algorithms.ridge import Balance, Heads, Ridge, moments
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
@@ -17,6 +17,7 @@ from oncofed.metrics.histogram import expected_auc, first_unless_beaten, histogr
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.models.classifier import Classifier
 from oncofed.models.names import as_head
+from oncofed.training.solvers import strengths_for
 
 Inputs = Callable[[Examples], Iterator[tuple[np.ndarray, Tensor]]]  # as `outputs.head_inputs`
 _MIXES = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)  # the shared head's share

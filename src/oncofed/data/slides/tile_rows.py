@@ -23,11 +23,8 @@ def slides_among(
     tiles = with_groups(tiles, zip(keys, (tile.group for tile in tiles), strict=True))
     slides = []
     for rows in gather(range(len(tiles)), keys.__getitem__).values():
-        own, name = (
-            sorted((tiles[row] for row in rows), key=lambda t: t.info.picture),
-            cells[rows[0]],
-        )
-        first = max(own, key=lambda tile: tile.label)
+        own = sorted((tiles[row] for row in rows), key=lambda tile: tile.info.picture)
+        name, first = cells[rows[0]], max(own, key=lambda tile: tile.label)
         if is_named and (other := min(own, key=lambda tile: tile.label)).label != first.label:
             raise OncofedError(
                 f'The tiles of {column} "{name}" are of both {first.class_name} and '

@@ -104,9 +104,8 @@ def _place_of_class(names: tuple[str, ...], level: int, settings: SourceSettings
     known = [place for place, name in enumerate(names) if is_class_name(name, settings)]
     if level in known:
         outer = plain(names[level])
-        if outer not in USUAL or outer in map(
-            plain, (*settings.positive, *settings.negative, *settings.classes)
-        ):
+        named = *settings.positive, *settings.negative, *settings.classes
+        if outer not in USUAL or outer in map(plain, named):
             return level
         for place, inner in enumerate(map(plain, names)):
             # A cancer patient's normal tissue, as in cancer/normal.

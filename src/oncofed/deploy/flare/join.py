@@ -68,10 +68,8 @@ def _check_data(data: Path, settings: SiteSettings) -> str:
         log.warning(warning)
     if len({image.site for image in found.images}) > 1:
         log.warning(f"{data} names several sites. Here all its images are one site.")
-    counts, nouns = (
-        class_counts(found.images, len(found.classes) or 2),
-        "slides" if found.bags else "images",
-    )
+    counts = class_counts(found.images, len(found.classes) or 2)
+    nouns = "slides" if found.bags else "images"
     held = f"{counts[-1]:,} {nouns} with cancer and {counts[0]:,} without"
     if found.classes:
         held = listed(

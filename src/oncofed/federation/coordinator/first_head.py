@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from oncofed.algorithms.discriminant import solver_for, strengths_for
 from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
@@ -22,6 +21,7 @@ from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
+from oncofed.training.solvers import solver_for, strengths_for
 
 
 def standardisation(
@@ -83,10 +83,9 @@ def fit_head(
     if roles.averaged:
         # Training will normalise by these images' statistics, so the head must be fitted to them.
         weights |= total(tasks.MeasureStatistics(weights)).part("averaged") / images
-    strengths = strengths_for(aggregator.layouts.signature, strength)
-    heads = solver_for(aggregator.layouts.signature, moments_and_counts(), balance, images).heads(
-        strengths
-    )
+    signature = aggregator.layouts.signature
+    strengths = strengths_for(signature, strength)
+    heads = solver_for(signature, moments_and_counts(), balance, images).heads(strengths)
     tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
     chosen = first_unless_beaten([own.selection_score for own in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])

@@ -37,8 +37,8 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
             histograms, balanced = reply["histograms"], reply["balanced"]
             weighs_nothing = bool(balanced[histograms == 0].any())
             is_weighted = _within(balanced, _MOST) and not weighs_nothing
-            counts = reply.without(["balanced", "losses"]).values()
-            return is_weighted and _are_counts(*counts) and _are_amounts(balanced)
+            counts = reply.without(["balanced", "losses"])
+            return is_weighted and _are_counts(*counts.values()) and _are_amounts(balanced)
         case tasks.TestSubgroups():
             each = (
                 Tensors({n: t[row] for n, t in reply.items()}) for row in range(len(reply["cells"]))

@@ -29,9 +29,7 @@ from oncofed.privacy.withholding import ALL
 class Member:
     counts: np.ndarray  # (splits, classes), of images
     minimum: int  # patients of a class, below which the site withholds it
-    too_few: (
-        np.ndarray
-    )  # (splits, classes + 1): whether each class, and all together, are below that
+    too_few: np.ndarray  # (splits, classes + 1): whether each class, and all, are below that
     tallies: dict[str, int]
     split_remainders: Tensor
     bags: BagKind | None  # of its features, if it has slides

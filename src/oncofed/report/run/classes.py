@@ -12,9 +12,7 @@ from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, heading_o
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import ClassScores, OfOneModel
 
-AgainstTheRest = Mapping[
-    str, tuple[np.ndarray, np.ndarray]
-]  # each class's labels and probabilities
+AgainstTheRest = Mapping[str, tuple[np.ndarray, np.ndarray]]  # labels and probabilities
 _SCORES = ("auc", "sensitivity", "specificity", "precision", "f1")
 _MOST_IN_A_LEGEND = 10
 

@@ -1,5 +1,7 @@
 """A run's methods in prose, written from its settings. The checklist quotes these parts too."""
 
+from typing import Any
+
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
 from oncofed.report.run import covariates, folds
@@ -92,8 +94,11 @@ def preparation(results: RunResults) -> list[str]:
     settings = results.settings
     if bags := results.data.bags:
         microns = bags.embedding and bags.embedding.tile_microns
-        cut = f"Tissue was cut into tiles of {microns:g} µm, leaving out glass and pen marks."
-        return [cut if microns else "", f"Each slide was a bag of tiles, with {bags}."]
+        cut = "Tissue was cut into tiles of {:g} µm, leaving out glass and pen marks."
+        return [
+            cut.format(microns) if microns else "",
+            f"Each slide was a bag of tiles, with {bags}.",
+        ]
     sides = str(settings["image_size"]).split("x")
     steps = ["cropped to the breast"] if settings["crop_breast"] else []
     steps.append(f"resized to {sides[0]} × {sides[-1]} pixels")
@@ -143,10 +148,8 @@ def training(results: RunResults) -> list[str]:
     method = method_title(settings["method"])
     if option := _OPTIONS.get(settings["method"]):
         method += f" ({option[1]} = {settings[option[0]]:g})"
-    patience, frozen = (
-        settings["patience"],
-        "all" if results.data.bags else settings["frozen_stages"],
-    )
+    patience = settings["patience"]
+    frozen: Any = "all" if results.data.bags else settings["frozen_stages"]
     trained = (
         "head, with its attention,"
         if results.data.bags

@@ -22,7 +22,10 @@ def content(results: TuningResults, folder: RunFolder) -> Content:
         figures["search-history"] = _trials(results, "trial")
         figures["loss-by-rate"] = _trials(results, "learning_rate")
     if results.rows:
-        figures |= {"schemes": _bars(results), "sites": sites(results.scenarios[0], folder)}
+        figures |= {
+            "schemes": _bars(results),
+            "sites": sites(results.scenarios[0], results.data, folder),
+        }
     helpers = {"words": grid_words, "found": transfer_tables, "how_it_was_split": how_it_was_split}
     return Content({REPORT: "tune.html"}, transfer_tables.tables_of(results), figures, helpers)
 

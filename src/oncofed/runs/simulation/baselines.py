@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from oncofed.algorithms.discriminant import solver_for
 from oncofed.algorithms.fedavg import FedAvg
 from oncofed.algorithms.ridge import STRENGTHS, Balance, moments
 from oncofed.data.examples import Examples
@@ -17,6 +16,7 @@ from oncofed.runs.federation import train_model
 from oncofed.runs.learner import learner_for
 from oncofed.runs.predictions import Tested
 from oncofed.runs.scoring.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
+from oncofed.training.solvers import solver_for
 
 if TYPE_CHECKING:
     from oncofed.runs.simulation.federation import Simulation

@@ -37,9 +37,8 @@ def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bo
         passes += 1
     trained = rounds * passes * study.participation * images["train"]
     scored = rounds * images["validation"] + images["test"] + len(partition.leaky)
-    if (
-        study.frozen_stages == "all" and not partition.signature.bags
-    ):  # each image passes once, for all rounds and models
+    if study.frozen_stages == "all" and not partition.signature.bags:
+        # Each image passes once, for all rounds and models.
         return (len(partition.images) + len(partition.leaky)) * pace.scoring * from_start
     if from_start and study.head == "closed-form":
         scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
