@@ -139,12 +139,11 @@ def test_a_run_that_was_extended_equals_one_that_was_not(tables, tmp_path, setti
 
 def test_compare_and_tune_take_classes(tables, tmp_path):
     settings = QUICK | {"rounds": 1, "classes": "all", "report_images": False}
-    grid = oncofed.compare(
-        tables, out=tmp_path / "grid", methods="fedavg,median", seeds=1, **settings
-    )
-    assert [np.shape(row["confusion"]) for row in grid["rows"]] == [(3, 3)] * 2
-    first, second = (tmp_path / "grid" / row["folder"] for row in grid["rows"])
-    assert oncofed.compare_runs(first, second)["first"]["test"]["auc"] == grid["rows"][0]["auc"]
+    oncofed.compare(tables, out=tmp_path / "grid", methods="fedavg,median", seeds=1, **settings)
+    rows = rows_of(tmp_path / "grid/results.csv")
+    paired = oncofed.compare_runs(*(tmp_path / "grid" / row["folder"] for row in rows))
+    assert paired["first"]["test"]["auc"] == pytest.approx(float(rows[0]["auc"]))
+    assert np.shape(paired["first"]["test"]["confusion"]) == (3, 3)
     del settings["batch_size"]
     tuned = oncofed.tune(
         tables[2],

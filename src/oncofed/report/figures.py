@@ -35,7 +35,7 @@ STYLE: Any = {
 WIDTH, _SQUARE = 8.6, (4.2, 3.8)
 # Okabe and Ito's, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
-_MOST_NAMED_SITES = 30
+_MOST_NAMED_SITES = 50
 
 
 def style_of(series: int) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def figures_of_cancer(
 
 
 def _sites(results: OfOneModel) -> Figure:
-    figure = Figure((WIDTH, 1.2 + 0.34 * min(len(results.sites), _MOST_NAMED_SITES)))
+    figure = Figure((WIDTH, 1.2 + 0.34 * min(len(results.sites), 30)))
     draw_sites(figure.subplots(), results.sites, results.data)
     return figure
 
@@ -93,7 +93,7 @@ def draw_sites(
         axes.bar_label(bars, notes, padding=5, size=9)
         axes.set_yticks(places, names)
     else:
-        axes.set_ylabel("Site")
+        axes.set_ylabel("Site, in the tables' order")
     axes.set(
         xlabel=f"{data.noun.title()}s", xlim=(0, room * totals.max()), ylim=(len(names) + 0.6, 0.4)
     )

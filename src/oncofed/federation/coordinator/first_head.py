@@ -43,15 +43,20 @@ def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[
     sites = {site: own for site, own in replies if isinstance(own, Tensors) and own["counts"]}
     if not sites:
         return Tensors(), []
-    largest = max(sites, key=lambda site: float(sites[site]["counts"]))
-    known = [own.numpy() for own in _mean_and_deviation(sites[largest])]
-    odd = [s for s, own in sites.items() if is_foreign(_mean_and_deviation(own)[0].numpy(), *known)]
+    odd = [site for site, own in sites.items() if _stands_out(own, summed.sums - own)]
     warning = (
-        f'The features of {some_of(odd)} are so unlike those of "{largest}" that they may be of '
+        f"The features of {some_of(odd)} are so unlike the other sites' that they may be of "
         "another encoder. Check that all were made alike."
     )
     found = zip((TILE_MEAN, TILE_DEVIATION), _mean_and_deviation(summed.sums), strict=True)
     return Tensors(dict(found)), [warning] if odd else []
+
+
+def _stands_out(own: Tensors, rest: Tensors) -> bool:
+    if own["counts"] > rest["counts"]:  # too few to judge it by
+        return False
+    mean, known = _mean_and_deviation(own)[0], _mean_and_deviation(rest)
+    return is_foreign(*(part.numpy() for part in (mean, *known)))
 
 
 def _mean_and_deviation(total: Tensors) -> tuple[Tensor, Tensor]:
