@@ -16,7 +16,9 @@ from oncofed.models.classifier import Classifier
 
 TILE_MEAN, TILE_DEVIATION = "tile_mean", "tile_deviation"  # as they are stored
 _HIDDEN = 64
-_GAIN = 1000
+# Lets attention move within a few steps, at the rate that suits a solved head. It is divided by the
+# number of inputs, since Adam moves every weight alike. Chosen on TCGA's lungs, at 1 to 41 sites.
+_GAIN = 50_000
 
 
 class BagClassifier(Classifier):
