@@ -113,7 +113,7 @@ def test_a_patient_keeps_the_ids_spelling_and_the_unreadable_image(finished, tmp
     found = oncofed.load_model(finished[0], patient_pattern=r"(P_\d+)").predict(
         [tmp_path / "a", tmp_path / "b"]
     )
-    write_and_show(found, tmp_path / "o.csv", tmp_path / "p.csv", as_json=False)
+    write_and_show(found, (), tmp_path / "o.csv", tmp_path / "p.csv", as_json=False)
     assert [(row["patient"], row["unreadable"]) for row in rows_of(tmp_path / "p.csv")] == [
         ("P_007", "0"),
         ("P_007", "1"),

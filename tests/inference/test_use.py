@@ -53,7 +53,7 @@ def test_predict_refuses_rival_columns_as_training_does(finished, tmp_path, head
         ({"format_version": "99"}, "newer oncofed"),
         ({"threshold": "7"}, "not a model that oncofed wrote"),
         ({"architecture": '{"model": "resnet18", "pooling": "last"}'}, "do not fit"),
-        ({"architecture": '{"model": "hf-hub:a/b", "pooling": "last"}'}, "not a known model"),
+        ({"architecture": '{"model": "hf-hub:a/b", "pooling": "last"}'}, "that oncofed wrote"),
     ],
 )
 def test_an_altered_model_file_is_refused(finished, tmp_path, change, message):

@@ -16,7 +16,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
-from oncofed.models.classifier import Classifier
+from oncofed.models.classifier import ImageClassifier
 from oncofed.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -164,10 +164,14 @@ def test_copies_at_two_sites_stay_there_but_share_a_split(hospitals, tmp_path):
 
 
 def test_round_zero_reuses_cached_features(hospitals, tmp_path, monkeypatch):
-    settings, seen, features = TINY | {"rounds": 0, "batchnorm": "frozen"}, [], Classifier.features
+    settings, seen, features = (
+        TINY | {"rounds": 0, "batchnorm": "frozen"},
+        [],
+        ImageClassifier.features,
+    )
     oncofed.train(hospitals, out=tmp_path / "first", **settings)
     monkeypatch.setattr(
-        Classifier,
+        ImageClassifier,
         "features",
         lambda m, x: seen.append(int(x.flatten(1).any(1).sum())) or features(m, x),
     )

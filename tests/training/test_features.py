@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 import oncofed
 from oncofed.data.images.cache import Cache
-from oncofed.models.classifier import Classifier
+from oncofed.models.classifier import ImageClassifier
 from oncofed.runs.learner import learner_for
 from oncofed.study.grids import FIVE
 
@@ -35,13 +35,13 @@ def test_rounds_on_stored_features_are_rounds_on_unchanged_images(hospitals, tmp
 def test_each_image_passes_the_encoder_once_for_all_folds_and_methods(
     hospitals, tmp_path, settings, monkeypatch
 ):
-    seen, features = [], Classifier.features
+    seen, features = [], ImageClassifier.features
 
     def watched(model, pixels):
         seen.extend(image.numpy().tobytes() for image in pixels if image.any())
         return features(model, pixels)
 
-    monkeypatch.setattr(Classifier, "features", watched)
+    monkeypatch.setattr(ImageClassifier, "features", watched)
     monkeypatch.setattr("oncofed.runs.simulation.forecast._is_slight", lambda *_, **__: True)
     monkeypatch.setattr("oncofed.runs.simulation.forecast.Forecaster.seconds", lambda *_: 0)
     settings |= {"report_images": False, "rounds": 1}

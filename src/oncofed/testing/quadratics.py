@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
+from oncofed.data.signature import PLAIN
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.federation.coordinator.rounds import Coordinator
@@ -52,7 +53,9 @@ class Bowl:
 class _BowlLearner(Learner):
     def __init__(self, study: Study, shapes: Mapping[str, tuple[int, ...]]) -> None:
         weights = {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
-        super().__init__(cast(Classifier, nn.ParameterDict(weights)), study, torch.device("cpu"))
+        model = cast(Classifier, nn.ParameterDict(weights))
+        model.signature = PLAIN
+        super().__init__(model, study, torch.device("cpu"))
 
     def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
         bowl = cast(Bowl, examples)

@@ -28,8 +28,9 @@ def logits(
 ) -> np.ndarray:
     """Each image's cancer output less its other output; or (images, classes), for named ones."""
     batches = head_inputs(model, examples, advance, stored_as)
-    none = torch.zeros(0, model.head.in_features)
-    return np.concatenate([_margins(model, none), *(_margins(model, own) for _, own in batches)])
+    if not len(examples):
+        return np.zeros((0, len(classes)) if (classes := model.signature.classes) else 0)
+    return np.concatenate([_margins(model, inputs) for _, inputs in batches])
 
 
 def logits_of(

@@ -101,7 +101,7 @@ def header_only_png(side):
         ("a.jpg", cv2.imencode(".jpg", texture(0, 200))[1].tobytes()[:3000], "damaged"),
         ("a.png", header_only_png(9_000), "past the limit"),
         ("a.png", header_only_png(100_000), "past the limit"),
-        ("a.svs", b"II*\0", "whole slide.*tiles"),
+        ("a.svs", b"II*\0", "whole slide.*of their own"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
