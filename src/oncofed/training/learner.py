@@ -83,6 +83,7 @@ class Learner:
     def steps(self, examples: Examples, random: np.random.Generator) -> Iterator[Step]:
         """A round's optimiser steps."""
         for _ in range(self.settings.local_epochs):
+            self.begin_training(len(examples))
             for _, step in self._epoch(examples, random):
                 yield step
 
@@ -90,6 +91,7 @@ class Learner:
         """The mean gradient over all images, at the model's present weights."""
         parameters = self.parameters(self.roles.shared)
         total = self.read(parameters).zeros()
+        self.begin_training(len(examples))
         for images, step in self._epoch(examples, random):
             self.model.zero_grad()
             step()
@@ -123,7 +125,6 @@ class Learner:
                 module.train(module in self._live and images > 1)
 
     def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
-        self.begin_training(len(examples))
         prior = torch.zeros(self.model.signature.outputs, device=self.device)
         if self.settings.loss == "adjusted":
             # Logit adjustment (Menon et al., 2021). With the site's own prior added, the model
