@@ -1,17 +1,18 @@
 """Measures what joining gives a site, and what stain shifts and compression cost. It resumes.
 
-    python benchmarks/joining.py DATA WORK skin|stain|compression
+    python benchmarks/joining.py DATA WORK skin|transfer|stain|compression
 
 DATA holds skin/, colon/, colon-tiles.csv and ovarian/. See docs/results.md.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import cv2
 import holdouts
 import numpy as np
-from quality import UNLIKE_SITES, Bench, row_of, with_interval
+from quality import HISTOPATHOLOGY, UNLIKE_SITES, Bench, row_of, with_interval
 
 import oncofed
 from oncofed.base.process import set_up_process
@@ -49,6 +50,16 @@ class Joining(Bench):
             mean = found["mean_of_sites"]
             cells = [f"{mean[name]['value']:.3f}" for name in ("alone", "shared", "personal")]
             print(row_of(title, "mean", *cells, signed(**mean["over_alone"])), flush=True)
+
+    def transfer(self):
+        """The thresholds were first compared on seed 0."""
+        tissues = [self.data / "ovarian", self.data / "colon"]
+        settings = {"folds": 5, "match_sizes": True, **HISTOPATHOLOGY, **UNLIKE_SITES}
+        scores = ("weighted_f1", "sensitivity", "specificity", "auc")
+        print(row_of("Threshold", "Seed", *scores))
+        for rule, seed in product(("balanced", "half"), (1, 2)):
+            _, found = self.train(f"{rule} {seed}", tissues, threshold=rule, seed=seed, **settings)
+            print(row_of(rule, seed, *(with_interval(found, s) for s in scores)), flush=True)
 
     def stain(self):
         """Trains on colon less its holdout, which is then restained. Twenty tiles of it adapt."""
@@ -119,7 +130,7 @@ def main():
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("what", choices=("skin", "stain", "compression"))
+    parser.add_argument("what", choices=("skin", "transfer", "stain", "compression"))
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     set_up_process()

@@ -12,7 +12,9 @@ import torch
 from oncofed.algorithms.ridge import Heads, deviations_in
 from oncofed.base.tensors import Tensors
 
-STRENGTHS = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1)  # in order of preference
+# In order of preference. The penalty grows with the number of features, and faster than suits.
+STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
+STRENGTHS_OF_FEW, FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
 _OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
 _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left
 _NEVER = -20.0  # the logit of a class that no site has

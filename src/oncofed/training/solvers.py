@@ -23,4 +23,7 @@ def solver_for(
 
 def strengths_for(signature: Signature, given: float | None) -> Sequence[float]:
     """The penalties to try. The first serves unless validation clearly favours another."""
-    return [given] if given else (discriminant if signature.classes else ridge).STRENGTHS
+    if given or not signature.classes:
+        return [given] if given else ridge.STRENGTHS
+    are_few = signature.bags and signature.bags.width <= discriminant.FEW
+    return discriminant.STRENGTHS_OF_FEW if are_few else discriminant.STRENGTHS
