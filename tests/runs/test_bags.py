@@ -128,7 +128,17 @@ def test_an_unnamed_encoder_of_the_same_width_is_noticed(tables, tmp_path, caplo
     warnings = oncofed.train([*tables, odd], out=tmp_path / "b", **QUICK)["warnings"]
     assert any("features of odd are so unlike" in warning for warning in warnings)
     oncofed.load_model(tmp_path / "a").predict(odd)
-    assert "Check that the same encoder made them" in caplog.text
+    assert "The tiles of 18 slides are unlike anything" in caplog.text
+
+
+def test_one_odd_file_is_named_and_the_rest_are_scored(tables, tmp_path, caplog):
+    oncofed.train(tables, out=tmp_path / "run", **QUICK)
+    tiles = bag(0, 1, tiles=50)
+    files = {"sound": tiles, "scaled": 100 * tiles, "turned": tiles.T}
+    paths = [write_features(tmp_path / f"{name}.npy", own) for name, own in files.items()]
+    sound, scaled, turned = oncofed.load_model(tmp_path / "run").predict(paths)
+    assert sound.predicted == NAMES[1] and scaled.predicted and "50 features" in turned.problem
+    assert "do not trust their scores: scaled.npy. " in caplog.text
 
 
 class Payload:

@@ -47,6 +47,16 @@ def test_the_heat_falls_on_the_cancer_tiles_in_every_file(trained, tmp_path):
 def test_the_report_speaks_of_slides(trained):
     page = (trained[0] / "report.html").read_text("utf-8")
     assert "cancer slides" in page and "tiles of 128 µm" in page and "image/jpeg" not in page
+    assert "<dt>lr</dt>" in page and "<dt>rotation</dt>" not in page
+
+
+def test_masks_are_drawn_before_there_are_labels(tmp_path):
+    slide(tmp_path / "new/a.svs", ["nn.", ".n."], seed=1)
+    in_this_process("inspect", tmp_path / "new", preview=tmp_path / "masks", **TILED)
+    (mask,) = tmp_path.glob("masks/*.png")
+    brightness = np.asarray(PIL.Image.open(mask)).reshape(2, 32, 3, 32, 3)[:, 8:24, :, 8:24]
+    is_grey = np.ptp(brightness, axis=4).mean(axis=(1, 3)) < 10
+    assert is_grey.tolist() == [[False, False, True], [True, False, True]]
 
 
 def test_embedded_files_give_the_same_model_and_other_tools_can_read_them(

@@ -13,6 +13,10 @@ class DivergedError(RunFailedError):
     """The same run would fail in the same way again."""
 
 
+class NoLabelsError(OncofedError):
+    """A DATA in which nothing has a label."""
+
+
 class DamagedError(OncofedError):
     """Something that oncofed stored is missing, or cannot be read."""
 

@@ -242,7 +242,8 @@ def embed(
         print(json.dumps(found, indent=2))
     else:
         done = f"{counted(len(found['features']), 'slide')}, {counted(found['tiles'], 'tile')}"
-        say(f"{out} holds {done}, with {found['encoder']}.")
+        failed = f" {counted(len(found['problems']), 'file')} failed." if found["problems"] else ""
+        say(f"{out} holds {done}, with {found['encoder']}.{failed}")
 
 
 @command_with(

@@ -15,6 +15,12 @@ def show_findings(found: Findings) -> None:
     if sizes := sorted(found.tiles):
         encoder = f", with {found.encoder}" if found.encoder else ""
         say(f"Tiles: {sizes[0]:,} to {sizes[-1]:,} a slide, and {sum(sizes):,} in all{encoder}.")
+    if found.sources:
+        _show_groups(found)
+    _list("Unreadable files", _sentences(found.unreadable))
+
+
+def _show_groups(found: Findings) -> None:
     copies = found.copies
     how = "" if found.searched_for_copies else " (identical pixels only: the search is off)"
     how = " (identical slides only)" if found.tiles else how
@@ -34,7 +40,6 @@ def show_findings(found: Findings) -> None:
         for copies in found.conflicts
     ]
     _list("Same picture under two labels", conflicts)
-    _list("Unreadable files", _sentences(found.unreadable))
 
 
 def _show_source(source: SourceFindings, found: Findings) -> None:

@@ -13,6 +13,7 @@ from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, listed, some_of
 from oncofed.cli.arguments import say
+from oncofed.data.sources.listing import FEATURE_SUFFIXES, SLIDE_SUFFIXES
 from oncofed.data.sources.patients import spelt_plainly
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 Classes = tuple[str, ...]
 _IF_ANY = ("explanation", "problem")
+_OF_SLIDES = SLIDE_SUFFIXES | FEATURE_SUFFIXES
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +51,7 @@ def write_and_show(
 ) -> None:
     failed = [f"{row.path}: {row.problem}" for row in found if row.problem]
     if len(failed) == len(found):
-        raise OncofedError(f"No image could be read. {some_of(failed, 5, ' ')}")
+        raise OncofedError(f"No file could be scored. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), 'file')}. {some_of(failed, 5, ' ')}")
     further = [name for name in _IF_ANY if any(getattr(row, name) for row in found)]
@@ -72,7 +74,9 @@ def write_and_show(
         say(f"Called {listed(f'{calls[name]:,} {name}' for name in classes)}: {out}")
     else:
         cancers = sum(row.predicted == 1 for row in found)
-        print(f"{cancers:,} of {counted(len(found) - len(failed), 'image')} called cancer: {out}")
+        are_slides = any(row.path.suffix.lower() in _OF_SLIDES for row in found if not row.problem)
+        scored = counted(len(found) - len(failed), "slide" if are_slides else "image")
+        print(f"{cancers:,} of {scored} called cancer: {out}")
 
 
 def _write_patients(found: list["Prediction"], classes: Classes, path: Path) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from oncofed.base.errors import OncofedError
+from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, printable, some_of
 from oncofed.data.copies.search import find_copies
@@ -100,15 +100,16 @@ def survey(
     """
     if repeated := [path for path in paths if paths.count(path) > 1]:
         raise OncofedError(f"{repeated[0]} is given twice as DATA. Give it once.")
-    sources, failures = [], []
+    sources, failures, kinds = [], [], set()
     for path in paths:
         try:
             sources.append(read_source(path, settings))
             set_aside_by_name(sources[-1], settings)
         except OncofedError as error:
             failures.append(str(error))
+            kinds.add(type(error))
     if failures and (strict or not sources):
-        raise OncofedError("\n".join(failures))
+        raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
     if settings.classes:
         found = _with_named_classes(sources, settings, may_lack_classes)
     else:

@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -99,9 +98,13 @@ def _slides_in(study: Study) -> tuple[dict[Path, BagInfo], list[Problem]]:
     return slides, problems
 
 
-def _files_for(slides: Collection[Path], out: Path) -> dict[Path, Path]:
+def _files_for(slides: dict[Path, BagInfo], out: Path) -> dict[Path, Path]:
     """By each slide's name. Where two share that, by their folders' too."""
     stems = {slide: slide.name if slide.suffix[1:].isdigit() else slide.stem for slide in slides}
+    in_folder = Counter(slide.parent for slide in slides)
+    for slide, info in slides.items():
+        if info.format == "DICOM" and in_folder[slide.parent] == 1:  # whose files are its levels
+            stems[slide] = slide.parent.name
     counts = Counter(stem.casefold() for stem in stems.values())
     files = {
         slide: out / (slide.parent.name if counts[stem.casefold()] > 1 else "") / f"{stem}.h5"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from oncofed.base.errors import OncofedError
+from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.files import check_replaceable, write_csv
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
@@ -13,9 +13,10 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
-from oncofed.data.slides.bags import tissue_in
+from oncofed.data.slides.bags import examine_bags, is_a_further_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.survey import UNKNOWN, Survey, survey
+from oncofed.inference.listing import entries_in
 from oncofed.study.schema import Inspection
 
 _MANIFEST = ("path", "label", "group")
@@ -80,7 +81,12 @@ def inspect(
     if preview in data:
         raise OncofedError(f"--preview {preview} is a DATA. Name a folder of its own.")
     cache, view = Cache(), prepared(settings)
-    found = survey(data, settings, cache, [view], settings.reading_threads, strict=False)
+    try:
+        found = survey(data, settings, cache, [view], settings.reading_threads, strict=False)
+    except NoLabelsError:
+        if preview and not manifest and (drawn := _masks_alone(data, settings, preview)):
+            return drawn
+        raise
     if manifest:
         if manifest in {source.path for source in found.sources}:
             raise OncofedError(
@@ -92,19 +98,56 @@ def inspect(
         ]
         write_csv(manifest, _MANIFEST, rows)
     if preview and (found.holds_bags or not found.images):
-        _write_masks(found, settings, cache, preview)
+        _write_masks(found, settings, preview)
     elif preview:
         write_previews(_all_images(found), cache, view, preview)
     return _findings(found, settings)
 
 
-def _write_masks(found: Survey, settings: Inspection, cache: Cache, folder: Path) -> None:
-    """Each slide with its tissue outlined, and those on which none was found."""
+def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Findings | None:
+    """For slides that have no labels yet. None if there is no slide to draw."""
+    cache, seen = Cache(), set[object]()
+    paths = [entry.path for item in data for entry, _ in entries_in(item, settings)]
+    each = zip(paths, examine_bags(paths, settings, cache, settings.reading_threads), strict=True)
+    tiles, problems = {}, []
+    for path, info in each:
+        if not isinstance(info, BagInfo):
+            problems.append(Problem(str(path), str(info)))
+        elif not (info.kind or is_a_further_level(path, info, seen)):
+            tiles[path] = info.tiles
+    if not tiles:
+        return None
+    _draw_masks(list(tiles), problems, settings, folder)
+    return Findings(
+        images=0,
+        groups=0,
+        classes=[],
+        tiles=list(tiles.values()),
+        encoder=None,
+        sources=[],
+        searched_for_copies=False,
+        copies=[],
+        conflicts=[],
+        neighbours=[],
+        flaws={},
+        unreadable=problems,
+        warnings=[f"These slides have no labels, so only their masks were drawn, in {folder}."],
+    )
+
+
+def _write_masks(found: Survey, settings: Inspection, folder: Path) -> None:
     slides = [i.path for i in _all_images(found) if isinstance(i.info, BagInfo) and not i.info.kind]
-    slides += [Path(problem.where) for problem in found.unreadable if problem.cause == NO_TISSUE]
+    _draw_masks(slides, found.unreadable, settings, folder)
+
+
+def _draw_masks(
+    sound: list[Path], problems: list[Problem], settings: Inspection, folder: Path
+) -> None:
+    """Each slide with its tissue outlined, and those on which none was found."""
+    slides = sound + [Path(problem.where) for problem in problems if problem.cause == NO_TISSUE]
     if not slides:
         raise OncofedError("Feature files hold no pictures to show. Leave out --preview.")
-    write_pictures(slides, lambda at: tissue_in(slides[at], settings, cache).outlined(), folder)
+    write_pictures(slides, lambda at: tissue_in(slides[at], settings, Cache()).outlined(), folder)
 
 
 def _all_images(found: Survey) -> list[Image]:

@@ -1,6 +1,6 @@
 """A model file, loaded and ready to run; and what it makes of one example."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, some_of
 from oncofed.data.images.pixels import prepared
+from oncofed.data.records import ImageInfo
 from oncofed.data.signature import BagKind, Embedding, common_kind, is_foreign
+from oncofed.data.slides.bags import moments_of
 from oncofed.models.bags import BagClassifier
 from oncofed.models.file import read_model
 from oncofed.runs.folder import MODEL
@@ -18,6 +20,7 @@ from oncofed.study.schema import Using
 
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _FAR = 6  # standard deviations
+_FAR_TILES = 3  # the same, as the root mean square over features. TCGA's slides reach 1.2.
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,15 +114,19 @@ class LoadedModel:
         assert self.metadata.bags
         return common_kind({"The model": self.metadata.bags, **kinds})[1]
 
-    def foreign_tiles(self, mean: np.ndarray, slides: str) -> list[str]:
-        """An alarm, if the mean features of these slides seem to be another encoder's."""
-        model = self.classifier
+    def is_unlike_training(self, bag: ImageInfo) -> bool:
+        """Whether its tiles lie far from those of training, or seem to be another encoder's."""
+        model, (mean, square) = self.classifier, moments_of(bag)
         assert isinstance(model, BagClassifier)
-        if not is_foreign(
-            mean, *(own.cpu().numpy() for own in (model.tile_mean, model.tile_deviation))
-        ):
-            return []
-        return [
-            f"The features of {slides} are unlike anything that the model was trained on. Check "
-            "that the same encoder made them, at the same scale."
-        ]
+        known, deviation = (own.cpu().numpy() for own in (model.tile_mean, model.tile_deviation))
+        distance = np.mean((square - 2 * mean * known + known**2) / deviation**2) ** 0.5
+        return bool(distance > _FAR_TILES) or is_foreign(mean, known, deviation)
+
+
+def alarm_on_slides(unlike: Sequence[Path]) -> list[str]:
+    alarm = (
+        f"The tiles of {counted(len(unlike), 'slide')} are unlike anything that the model was "
+        f"trained on, so do not trust their scores: {some_of([path.name for path in unlike])}. "
+        "Check the tissue and the stain, and that the same encoder made them, at the same scale."
+    )
+    return [alarm] if unlike else []

@@ -4,22 +4,19 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
-import numpy as np
-
 from oncofed.base import formats
 from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive
 from oncofed.base.wording import counted, some_of
-from oncofed.data.appearance import alarm_on, measures_of, sample_of
+from oncofed.data.appearance import alarm_on, measures_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import SKETCH, examine_all
 from oncofed.data.records import Image, ImageInfo
-from oncofed.data.slides.bags import moments_of
 from oncofed.data.sources.listing import RUN_MARK
-from oncofed.inference.loaded import LoadedModel
+from oncofed.inference.loaded import LoadedModel, alarm_on_slides
 from oncofed.runs import folder as files
 
 
@@ -78,12 +75,10 @@ def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[I
 
 
 def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
+    if loaded.metadata.bags:
+        return alarm_on_slides([i.path for i in images if loaded.is_unlike_training(i.info)])
     alarms: list[str | None] = []
     for site, held in gather(images, lambda image: image.site).items():
-        if loaded.metadata.bags:
-            mean = np.mean([moments_of(held[at].info)[0] for at in sample_of(len(held))], axis=0)
-            alarms += loaded.foreign_tiles(mean, f"the {counted(len(held), 'slide')} of {site}")
-            continue
         measures = measures_of(Examples(held, {}, Cache(), loaded.view, 0))
         named = f"the {counted(len(held), 'image')} of {site}"
         alarms.append(alarm_on(measures, loaded.metadata.appearances, named))

@@ -13,7 +13,6 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.progress import Advance, bar
-from oncofed.base.wording import counted
 from oncofed.data.cells import column_of, value_of
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decode import decode
@@ -26,14 +25,13 @@ from oncofed.data.slides.bags import (
     chunks_of,
     examine_bags,
     is_a_further_level,
-    moments_of,
     tissue_in,
 )
 from oncofed.data.slides.tile_rows import name_of_slide
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 from oncofed.data.sources.patients import spelt_plainly
 from oncofed.inference.heat_maps import write_heat_map
-from oncofed.inference.loaded import LoadedModel, Prediction
+from oncofed.inference.loaded import LoadedModel, Prediction, alarm_on_slides
 from oncofed.models.bags import BagClassifier
 from oncofed.runs.embedding import Embedder, embedded, embedder_for
 from oncofed.training.hardware import using
@@ -57,11 +55,8 @@ def predict_slides(
         has_tiles = all(own.row.path.suffix.lower() not in FEATURE_SUFFIXES for own in listed)
         column = has_tiles and bags and bags.embedding and bags.embedding.bag
         found = list(slides.of_tile_rows(listed, column) if column else slides.of_files(listed))
-    if slides.scored:
-        for alarm in loaded.foreign_tiles(
-            slides.total / slides.scored, counted(slides.scored, "slide")
-        ):
-            log.warning(alarm)
+    for alarm in alarm_on_slides(slides.unlike):
+        log.warning(alarm)
     return found
 
 
@@ -70,7 +65,7 @@ class _Slides:
         assert isinstance(loaded.classifier, BagClassifier)
         self._loaded, self._maps, self._stack = loaded, maps, stack
         self._model = loaded.classifier.to(stack.enter_context(using(loaded.settings)))
-        self.scored, self.total = 0, np.zeros(len(self._model.tile_mean))  # of their mean features
+        self.unlike: list[Path] = []  # the slides of training
 
     @cached_property
     def _embedder(self) -> Embedder:
@@ -82,7 +77,7 @@ class _Slides:
     def of_files(self, listed: list[Listed]) -> Iterator[Prediction]:
         settings, seen = self._loaded.slide_settings, set[object]()
         paths = [own.row.path for own in listed]
-        infos = examine_bags(paths, settings, Cache(), settings.reading_threads)
+        infos = self._fitting(examine_bags(paths, settings, Cache(), settings.reading_threads))
         sound = {
             str(p): own for p, own in zip(paths, infos, strict=True) if isinstance(own, BagInfo)
         }
@@ -96,6 +91,18 @@ class _Slides:
                     yield replace(own.row, problem=str(info))
                 elif not is_a_further_level(own.row.path, info, seen):
                     yield self._of_file(own, info, settings, advance)
+
+    def _fitting(self, infos: list[BagInfo | UnreadableError]) -> list[BagInfo | UnreadableError]:
+        """Among files that fit the model, one of another width is that file's fault alone."""
+        width = len(self._model.tile_mean)
+        widths = [own.kind.width if isinstance(own, BagInfo) and own.kind else 0 for own in infos]
+        cure = f"the model reads {width:,}. Check its encoder, and that each row is a tile."
+        return [
+            UnreadableError(f"it has {own:,} features a tile, but {cure}")
+            if width in widths and own not in (0, width)
+            else info
+            for info, own in zip(infos, widths, strict=True)
+        ]
 
     def _of_file(
         self, own: Listed, info: BagInfo, settings: SlideSettings, advance: Advance
@@ -154,7 +161,8 @@ class _Slides:
         row = self._loaded.scored(
             own.row, logits_from(self._model, pooled, own.covariates[None])[0]
         )
-        self.scored, self.total = self.scored + 1, self.total + moments_of(info)[0]
+        if self._loaded.is_unlike_training(info):
+            self.unlike.append(row.path)
         if not self._maps or row.problem:
             return row
         parts = self._model.parts(chunks_of(info), self._loaded.toward(row))

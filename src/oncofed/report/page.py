@@ -24,6 +24,7 @@ from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_results
 from oncofed.runs.results.grid import GridResults
+from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER
 
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw changes no byte
 
@@ -67,6 +68,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     environment.filters["shown"] = shown
     environment.filters["text"] = _as_markdown_text
     known = {"results": results, "tables": tables, "figures": figures, **content.helpers}
+    known["unused"] = OF_PIXELS + OF_THE_ENCODER if results.data.bags else ()
     for name, template in content.pages.items():
         write_text(folder / name, environment.get_template(template).render(known))
     return folder / files.REPORT

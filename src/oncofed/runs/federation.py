@@ -71,8 +71,12 @@ def train_model(
     federation: Federation,
     roster: Roster,
     is_hopeless: Callable[[State], bool] = lambda _: False,
+    about: str = "",
 ) -> State:
-    """Runs the rounds that the checkpoint lacks, and saves each. is_hopeless: stops it early."""
+    """Runs the rounds that the checkpoint lacks, and saves each.
+
+    is_hopeless: stops it early. about: names the model in warnings, if it is not the run's own.
+    """
     study, checkpoint = federation.study, federation.checkpoints / files.STATE
     coordinator = Coordinator(
         federation.aggregator,
@@ -86,7 +90,7 @@ def train_model(
     def commit(state: State, warned: int) -> State:
         save_state(checkpoint, state, federation.roles.frozen)
         for warning in state.warnings[warned:]:
-            log.warning(warning)
+            log.warning(f"{about}: {warning}" if about else warning)
         if state.history:
             log.log(federation.round_log_level, str(state.history[-1]))
         return state

@@ -22,7 +22,6 @@ from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import SPLITS, Image, Split
-from oncofed.data.settings import AugmentSettings, Preparation
 from oncofed.data.signature import PLAIN, Signature
 from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
@@ -32,7 +31,7 @@ from oncofed.data.splits.plans import SitePlan, site_plans
 from oncofed.data.splits.scenario import deal_scenario
 from oncofed.data.splits.split import split
 from oncofed.data.survey import Survey, survey
-from oncofed.study.schema import Study
+from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER, Study
 
 _OVERRULED = (
     "--folds tests and trains on every image in turn, whatever split DATA gives it. To keep a test "
@@ -119,13 +118,11 @@ def _without_effect(study: Study, found: Survey) -> list[str]:
     """A warning of settings for pixels that a run on slides has no use for."""
     if study.scenario:
         raise OncofedError("A scenario distorts single images. For slides, deal with --sites N.")
-    names = [*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages"]
-    usual = Study(recipe=study.recipe)
-    if study.bag or not found.bags:
-        usual = Study(recipe=study.recipe, model=study.model, weights=study.weights)
-    else:
-        names += ["model", "weights", "pooling", "views", "scaling", *Preparation.model_fields]
-    idle = [f"--{n.replace('_', '-')}" for n in names if getattr(study, n) != getattr(usual, n)]
+    names = OF_PIXELS + (OF_THE_ENCODER if found.bags and not study.bag else ())
+    usual = Study(recipe=study.recipe, model=study.model, weights=study.weights).model_dump()
+    usual |= Study().model_dump(include={"model", "weights"})
+    given = study.model_dump()
+    idle = [f"--{name.replace('_', '-')}" for name in names if given[name] != usual[name]]
     why = "Tiles' features are made once, and only their pooling and the head are trained"
     return [f"{why}, so these have no effect: {', '.join(idle)}."] if idle else []
 

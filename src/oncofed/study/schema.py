@@ -15,7 +15,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.settings import AnyCase, Settings
 from oncofed.base.wording import did_you_mean
-from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
+from oncofed.data.settings import AugmentSettings, PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.settings import DecisionSettings, OperatingSettings
@@ -203,6 +203,9 @@ OF_EMBEDDING = frozenset(
     {"model", "weights", "pooling", "views", "scaling", "image_size", "seed", "arithmetic"}
     | {"tile_microns", "microns_per_pixel", "path_column", *HardwareSettings.model_fields}
 )
+# Those that a run on slides has no use for, and those that at most make its tiles' features.
+OF_PIXELS = (*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages")
+OF_THE_ENCODER = ("model", "weights", "pooling", "views", "scaling", *Preparation.model_fields)
 # Settings that a scenario may set for itself.
 OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
 SECTIONS: dict[str, list[str]] = {

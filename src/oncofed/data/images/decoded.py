@@ -7,8 +7,8 @@ import numpy as np
 MOST_PIXELS = 80_000_000  # twice the largest digitised film
 _PIXELS_AT_ONCE = 2**20  # so that temporaries stay small beside a large image
 _GLASS = 200  # the least brightness of a slide without tissue
-WHOLE_SLIDE = "it is a whole slide, among single images. Give slides a run of their own."
-FEATURE_FILE = "it holds features, among single images. Give such files a run of their own."
+WHOLE_SLIDE = "it is a whole slide, not a single image. Slides need a model of their own."
+FEATURE_FILE = "it holds features, not a single image. Such files need a model of their own."
 
 
 class UnreadableError(Exception):

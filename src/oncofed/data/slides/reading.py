@@ -104,6 +104,10 @@ def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
         with openslide.OpenSlide(path) as handle:
             yield Slide(handle, path, settings)
     except openslide.OpenSlideUnsupportedFormatError as error:
+        if path.suffix.lower() in (".jpg", ".jpeg", ".png"):
+            raise UnreadableError(
+                "it is a single image, where whole slides or their features are needed."
+            ) from error
         raise UnreadableError(
             "it is no slide that OpenSlide knows, or is damaged. Copy it again, or convert it to "
             "a tiled, pyramidal TIFF."

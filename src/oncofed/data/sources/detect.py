@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from oncofed.base.errors import OncofedError
+from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.records import Source
 from oncofed.data.settings import SourceSettings
@@ -36,7 +36,7 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
     if not source.entries:
         problems = source.unusable_rows + source.rows_without_file
         why = f"The first problem: {problems[0]}" if problems else source.hint or _WHAT_DATA_IS
-        raise OncofedError(f"No labelled images were found in {path}. {why}")
+        raise NoLabelsError(f"No labelled images were found in {path}. {why}")
     for role in ("patient", "site", "split"):
         if settings.ignores(role):
             source.entries = [replace(entry, **{role: None}) for entry in source.entries]  # type: ignore[arg-type]

@@ -23,6 +23,8 @@ from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
 from oncofed.training.solvers import solver_for, strengths_for
 
+_LEAST_DEVIATION = 0.4  # of the median feature's
+
 
 def standardisation(
     aggregator: Aggregator, trainers: Roster, covariates: tuple[Covariate, ...]
@@ -48,8 +50,10 @@ def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[
         f"The features of {some_of(odd)} are so unlike the other sites' that they may be of "
         "another encoder. Check that all were made alike."
     )
-    found = zip((TILE_MEAN, TILE_DEVIATION), _mean_and_deviation(summed.sums), strict=True)
-    return Tensors(dict(found)), [warning] if odd else []
+    mean, deviation = _mean_and_deviation(summed.sums)
+    # A feature that training hardly stirred must not swamp the rest on the slide that does.
+    deviation = deviation.clamp(min=_LEAST_DEVIATION * float(deviation.median()))
+    return Tensors({TILE_MEAN: mean, TILE_DEVIATION: deviation}), [warning] if odd else []
 
 
 def _stands_out(own: Tensors, rest: Tensors) -> bool:

@@ -48,7 +48,7 @@ def _by_site(results: OfOneModel) -> Table:
     header = [
         "Site",
         "Split",
-        "Patients",
+        "Patients" if results.data.images_with_patient else "Groups",
         heading_of(results),
         *(results.data.classes or ["With cancer"]),
     ]

@@ -32,8 +32,8 @@ def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
     if sizes := [counted(own.test.images, own.data.noun) for own in evaluations.of_the_model]:
         found["external"] = (
-            f"With its threshold unchanged, the model was also tested on {listed(sizes)} of "
-            "external data."
+            f"With its {'calls' if results.classes else 'threshold'} made as before, the model was "
+            f"also tested on {listed(sizes)} of external data."
         )
     return found
 
@@ -46,6 +46,8 @@ def data(results: RunResults) -> list[str]:
         where = f"at {sites}, each of which kept its images on its own machine"
     elif settings["sites"] or settings["scenario"]:
         where = f"that were dealt out to {sites} in a simulated federation"
+    elif len(results.sites) == 1:
+        where = "from one site"
     else:
         where = f"from {sites}, in a federation that was simulated on one machine"
     kind = "synthetic image" if results.data.synthetic else results.data.noun
@@ -98,6 +100,9 @@ def preparation(results: RunResults) -> list[str]:
         return [
             cut.format(microns) if microns else "",
             f"Each slide was a bag of tiles, with {bags}.",
+            f"That encoder had {_weights(bags.embedding.model, bags.embedding.weights)}."
+            if bags.embedding
+            else "",
         ]
     sides = str(settings["image_size"]).split("x")
     steps = ["cropped to the breast"] if settings["crop_breast"] else []
@@ -106,11 +111,15 @@ def preparation(results: RunResults) -> list[str]:
     return [f"Images were {listed(steps)}."]
 
 
+def _weights(model: str, weights: str) -> str:
+    if is_published(model) and weights == "imagenet":
+        return "its publisher's weights"
+    return _WEIGHTS.get(weights, "weights from a file")
+
+
 def model(results: RunResults) -> list[str]:
     settings, named = results.settings, covariates.named(results)
-    weights = _WEIGHTS.get(settings["weights"], "weights from a file")
-    if is_published(settings["model"]) and settings["weights"] == "imagenet":
-        weights = "its publisher's weights"
+    weights = _weights(settings["model"], settings["weights"])
     return [
         _OF_BAGS
         if results.data.bags
@@ -181,7 +190,9 @@ def training(results: RunResults) -> list[str]:
     if changes and frozen != "all":
         sentences.append(f"Training images were augmented by {listed(changes)}.")
     kept = (
-        "The round with the best validation AUC" if settings["keep"] == "best" else "The last round"
+        "The round with the best smoothed validation AUC"
+        if settings["keep"] == "best"
+        else "The last round"
     )
     return [*sentences, f"{kept} was kept."]
 
@@ -263,6 +274,9 @@ def statistics(results: RunResults) -> list[str]:
         "The model was compared with the image alone and with the covariates alone, by paired "
         "resampling."
         if results.covariates
+        else "",
+        "Each site was also trained alone, and all data pooled, and tested likewise."
+        if results.baselines
         else "",
         f"Subgroups by {listed(results.subgroups)} were compared by {test}, "
         "with Bonferroni's correction."

@@ -52,7 +52,7 @@ def without_each(federation: "Simulation") -> dict[str, Tested]:
         initial=learner.read(),
         checkpoints=federation.checkpoints / IMAGE_ALONE,
     )
-    kept = train_model(plain, enrol(plain.aggregator)).kept(plain.study.keep)
+    kept = train_model(plain, enrol(plain.aggregator), about=plain.title).kept(plain.study.keep)
     tested = (plain.predict(name, kept, site.images["test"]) for name, site in plain.sites.items())
     return {IMAGE_ALONE: Tested.joined(tested), COVARIATES_ALONE: _covariates_alone(federation)}
 
@@ -75,7 +75,7 @@ def _as_one_site(
         method=FedAvg(),
         checkpoints=federation.checkpoints / place,
     )
-    kept = train_model(alone, enrol(alone.aggregator)).kept(alone.study.keep)
+    kept = train_model(alone, enrol(alone.aggregator), about=title).kept(alone.study.keep)
     parts = []
     for site in tested:
         model = kept if site in sites else replace(kept, accepted={})
