@@ -8,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 import oncofed
 from oncofed import OncofedError
 from oncofed.federation import tasks
+from oncofed.metrics.intervals import differences
+from oncofed.metrics.scores import Predictions, mean_of_sites
 
 HEAD_ONLY = TINY | {"frozen_stages": "all", "rounds": 0, "report_images": False}
 
@@ -63,6 +65,13 @@ def test_the_scores_are_those_of_the_files_that_sites_get(trained):
     alone = np.mean([metrics["baselines"]["alone"][name]["test"]["auc"] for name in aucs])
     assert mean["personal"]["value"] == pytest.approx(np.mean(list(aucs.values())))
     assert mean["over_alone"]["value"] == pytest.approx(mean["personal"]["value"] - alone)
+
+
+def test_a_mean_of_sites_is_no_surer_than_its_sites_are():
+    labels, sites = np.arange(420) % 2, np.array(["small"] * 20 + ["large"] * 400)
+    same = Predictions(labels, 0.2 + 0.6 * labels, labels, np.arange(420), sites)
+    each = [differences(same.at(s), same.at(s), 0)["auc"][1] for s in ("small", "large")]
+    assert differences(same, same, 0, mean_of_sites)["auc"][1] == pytest.approx(np.hypot(*each) / 2)
 
 
 @pytest.mark.usefixtures("no_report")

@@ -11,7 +11,15 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
-from oncofed.metrics.scores import CELLS, Predictions, Scores, as_numbers, confusion_matrix, score
+from oncofed.metrics.scores import (
+    CELLS,
+    Predictions,
+    Scores,
+    as_numbers,
+    confusion_matrix,
+    mean_of_sites,
+    score,
+)
 
 Scorer = Callable[[Predictions, np.ndarray], Scores]
 RESAMPLES = 2000
@@ -143,16 +151,20 @@ def differences(
         return {name: ours - theirs[name] for name, ours in scores(one, weights).items()}
 
     def covering(name: str, resampled: Interval) -> Interval:
-        if not resampled or (patients := support.patients_behind(name)) < FEWEST_PATIENTS:
+        if not resampled or support.patients_behind(name) < FEWEST_PATIENTS:
             return None
         if name in _UNBOUNDED or (gap := observed[name]) is None:
             return resampled
         # Two models that agree on every patient here may yet differ on one who is not here.
-        unseen = _unseen_share(patients) * (1 if name in _SHARES else 0.5)
+        each = [_unseen_share(part.patients_behind(name)) for part in parts]
+        unseen = np.linalg.norm(each) / len(each) * (1 if name in _SHARES else 0.5)
         below, above = np.hypot(np.subtract(resampled, gap), unseen)
         return max(gap - below, -1.0), min(gap + above, 1.0)
 
     support, observed = Support.of(one), as_numbers(gaps(np.ones(len(one.groups))))
+    parts = [support]
+    if scores is mean_of_sites:  # in which a site's few patients weigh as much as another's many
+        parts = [Support.of(one.at(site)) for site in np.unique(one.sites)]
     resamples = _bootstrap(gaps, one.groups, seed)
     return {name: covering(name, _percentiles(values)) for name, values in resamples.items()}
 
