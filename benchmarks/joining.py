@@ -6,13 +6,14 @@ DATA holds skin/, colon/, colon-tiles.csv and ovarian/. See docs/results.md.
 """
 
 import argparse
-from itertools import product
+from csv import DictReader
 from pathlib import Path
 
 import cv2
 import holdouts
 import numpy as np
 from quality import HISTOPATHOLOGY, UNLIKE_SITES, Bench, row_of, with_interval
+from sklearn.metrics import f1_score
 
 import oncofed
 from oncofed.base.process import set_up_process
@@ -56,10 +57,21 @@ class Joining(Bench):
         tissues = [self.data / "ovarian", self.data / "colon"]
         settings = {"folds": 5, "match_sizes": True, **HISTOPATHOLOGY, **UNLIKE_SITES}
         scores = ("weighted_f1", "sensitivity", "specificity", "auc")
-        print(row_of("Threshold", "Seed", *scores))
-        for rule, seed in product(("balanced", "half"), (1, 2)):
-            _, found = self.train(f"{rule} {seed}", tissues, threshold=rule, seed=seed, **settings)
-            print(row_of(rule, seed, *(with_interval(found, s) for s in scores)), flush=True)
+        print(row_of("Seed", *scores, "F1, sensitivity and specificity at 0.5"))
+        for seed in (1, 2):
+            run, found = self.train(f"balanced {seed}", tissues, seed=seed, **settings)
+            with (run / "predictions.csv").open(encoding="utf-8-sig") as file:
+                rows = [
+                    (r["label"] == "1", float(r["probability"]) >= 0.5) for r in DictReader(file)
+                ]
+            labels, calls = np.transpose(rows)
+            half = (
+                f1_score(labels, calls, average="weighted"),
+                calls[labels].mean(),
+                1 - calls[~labels].mean(),
+            )
+            cells = (with_interval(found, s) for s in scores)
+            print(row_of(seed, *cells, ", ".join(f"{v:.3f}" for v in half)), flush=True)
 
     def stain(self):
         """Trains on colon less its holdout, which is then restained. Twenty tiles of it adapt."""
