@@ -21,6 +21,7 @@ import torch
 from federations import marked_sites
 from making import rows_of
 from safetensors import safe_open
+from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
 RELEASES = ["60136a4"]
@@ -108,6 +109,10 @@ def content_of(path, root):
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata = {key: parsed(value) for key, value in (file.metadata() or {}).items()}
+        if "state" in metadata and metadata["state"].get("frozen"):  # which lie beside it, once
+            frozen = load_file(path.with_name("frozen.safetensors"))
+            for model in {name.partition("/")[0] for name in tensors} & {"best", "last"}:
+                tensors = {f"{model}/{name}": own for name, own in frozen.items()} | tensors
         return {"names": sorted(tensors), "tensors": tensors, "metadata": metadata}
     if path.suffix == ".csv":
         rows = [{key: parsed(cell) for key, cell in row.items()} for row in rows_of(path)]
