@@ -65,7 +65,7 @@ class _Slides:
         assert isinstance(loaded.classifier, BagClassifier)
         self._loaded, self._maps, self._stack = loaded, maps, stack
         self._model = loaded.classifier.to(stack.enter_context(using(loaded.settings)))
-        self.unlike: list[Path] = []  # the slides of training
+        self.unlike: list[Path] = []  # slides that are unlike those of training
 
     @cached_property
     def _embedder(self) -> Embedder:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from oncofed.base.seeds import stream
+from oncofed.metrics.classes import as_two_sizes
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     CELLS,
@@ -51,8 +52,7 @@ class Support:
         sizes = self.patients[:, 2][self.patients[:, 2] > 0]
         if _is_of_everyone(name) or len(sizes) < 2:
             return int(self.patients[0, 0])
-        # A mean over classes is as sure as the mean of two classes of this size.
-        return round(len(sizes) ** 2 / (1 / sizes).sum() / 2)
+        return round(as_two_sizes(sizes)[0])
 
     def images_behind(self, name: str) -> int | None:
         """None unless the score is a plain share of them."""
