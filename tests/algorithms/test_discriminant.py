@@ -17,7 +17,7 @@ def site(counts, seed, offset=0.0, width=5):
 
 def head_of(*sites, classes=3, strength=1e-12):
     sums = (moments([own], own[1].shape[1], classes) for own in sites)
-    return Discriminant(sums).heads([strength])
+    return Discriminant.of_sites(sums).heads([strength])
 
 
 def centred(logits):

@@ -25,7 +25,7 @@ def sites_of(counts, seed=0):
 def regression(sites):
     counts = np.array([np.bincount(y, minlength=2) for y, _ in sites])
     sums = [ridge.moments([(y, torch.tensor(x))], x.shape[1]) for y, x in sites]
-    return ridge.Ridge(
+    return ridge.Ridge.of_sites(
         zip(sums, map(ridge.Balance.of(counts).weights, counts), strict=True), counts.sum()
     )
 

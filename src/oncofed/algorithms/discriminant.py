@@ -8,6 +8,7 @@ for its commonest class, and yet two classes that no site has together can still
 from collections.abc import Iterable
 
 import torch
+from torch import Tensor
 
 from oncofed.algorithms.ridge import Heads, deviations_in
 from oncofed.base.tensors import Tensors
@@ -20,20 +21,38 @@ _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradien
 _NEVER = -20.0  # the logit of a class that no site has
 
 
+def less_offset(counts: Tensor, sums: Tensor) -> Tensor:
+    """One site's sums of each class, less what its own offset is expected to add to them."""
+    return sums - _OF_SITES / (1 + _OF_SITES * counts.sum()) * counts.outer(sums.sum(dim=0))
+
+
+def class_means(counts: Tensor, total: Tensor) -> Tensor:
+    """counts: (sites, classes). total: of the sites' `less_offset`."""
+    precision = sum(less_offset(own, own.diag()) for own in counts)
+    return torch.linalg.solve(precision + (counts.sum(dim=0) == 0).double().diag(), total)
+
+
+def scatter_about(means: Tensor, moments: Tensors) -> Tensor:
+    """About the classes' means, and so with the sites' offsets, which the head learns to ignore."""
+    square, sums, counts = moments["squares"][0], moments["sums"], moments["counts"]
+    return square - sums.T @ means - means.T @ sums + means.T @ (counts[:, None] * means)
+
+
 class Discriminant:
-    def __init__(self, sites: Iterable[Tensors], covariates: int = 0) -> None:
-        """sites: each one's `moments`. covariates: how many last inputs."""
-        square = precision = weighted = counts = sums = torch.zeros((), dtype=torch.float64)
+    @classmethod
+    def of_sites(cls, sites: Iterable[Tensors], covariates: int = 0) -> "Discriminant":
+        """sites: each one's `moments`."""
+        total, counts = Tensors(), []
         for site in sites:
-            own, total = site["counts"], site["sums"]
-            shrunk = _OF_SITES / (1 + _OF_SITES * own.sum())
-            precision = precision + own.diag() - shrunk * own.outer(own)
-            weighted = weighted + total - shrunk * own.outer(total.sum(dim=0))
-            square, counts, sums = square + site["squares"][0], counts + own, sums + total
+            own = site | {"weighted": less_offset(site["counts"], site["sums"])}
+            total = total + own if total else own
+            counts.append(site["counts"])
+        means = class_means(torch.stack(counts), total["weighted"])
+        return cls(total["counts"], means, scatter_about(means, total), covariates)
+
+    def __init__(self, counts: Tensor, means: Tensor, scatter: Tensor, covariates: int) -> None:
+        """counts, means: of each class. covariates: how many last inputs."""
         self._is_known = counts > 0
-        means = torch.linalg.solve(precision + (~self._is_known).double().diag(), weighted)
-        # About the classes' means, and so with the sites' offsets, which the head learns to ignore.
-        scatter = square - sums.T @ means - means.T @ sums + means.T @ (counts[:, None] * means)
         covariance = scatter / counts.sum().clamp(min=1)
         self._centre = means.sum(dim=0) / self._is_known.sum().clamp(min=1)
         gaps = (means - self._centre) * self._is_known[:, None]

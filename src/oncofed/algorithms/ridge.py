@@ -100,27 +100,40 @@ def deviations_in(covariance: Tensor, covariates: int) -> Tensor:
     return deviation
 
 
-class Ridge:
-    """Weighted ridge regression of ±1 on standardised features, from each site's `moments`."""
+def weighted_square(site: Tensors, per_image: np.ndarray, all_images: int) -> Tensor:
+    """A site's term of the federation's second moment, from its `moments`."""
+    if per_image.any() or not site["counts"].any():
+        return torch.einsum("c,cij->ij", torch.tensor(per_image), site["squares"])
+    total = site["sums"].sum(dim=0)  # one class shows only how images vary: it adds that
+    return (site["squares"].sum(dim=0) - total.outer(total) / site["counts"].sum()) / all_images
 
-    def __init__(
-        self, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int, covariates: int = 0
-    ) -> None:
-        """sites: each one's moments and `Balance.weights`. covariates: how many last inputs."""
-        square, counts, sums, weights = torch.zeros(()), [], [], []
+
+class Ridge:
+    """Weighted ridge regression of ±1 on standardised features."""
+
+    @classmethod
+    def of_sites(
+        cls, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int, covariates: int = 0
+    ) -> "Ridge":
+        """sites: each one's `moments` and `Balance.weights`."""
+        square, counts, means, weights = torch.zeros(()), [], [], []
         for site, per_image in sites:
             counts.append(site["counts"])
-            sums.append(site["sums"])
+            means.append(site["sums"] / site["counts"].clamp(min=1)[:, None])
             weights.append(torch.tensor(per_image))
-            if per_image.any():
-                square = square + torch.einsum("c,cij->ij", weights[-1], site["squares"])
-            elif site["counts"].any():  # one class shows only how images vary: it adds that
-                total = site["sums"].sum(dim=0)
-                centred = site["squares"].sum(dim=0) - total.outer(total) / site["counts"].sum()
-                square = square + centred / all_images
-        self._per_image = torch.stack(weights)  # (sites, classes), as is the next
-        self._shares = self._per_image * torch.stack(counts)
-        means = torch.stack(sums) / torch.stack(counts).clamp(min=1)[..., None]
+            square = square + weighted_square(site, per_image, all_images)
+        return cls(
+            square, torch.stack(means), torch.stack(counts), torch.stack(weights), covariates
+        )
+
+    def __init__(
+        self, square: Tensor, means: Tensor, counts: Tensor, per_image: Tensor, covariates: int
+    ) -> None:
+        """means: (sites, classes, inputs). counts, per_image: (sites, classes).
+
+        covariates: how many last inputs.
+        """
+        self._per_image, self._shares = per_image, per_image * counts
         self._mean = torch.einsum("sc,scf->f", self._shares, means)
         covariance = square - self._mean.outer(self._mean)
         self.deviation = deviations_in(covariance, covariates)

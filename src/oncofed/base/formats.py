@@ -67,6 +67,13 @@ FEDERATION = Format()  # federation.json
 SITE_IDENTITY = Format()  # site.json, beside a site's key
 FEATURES = Format()  # the attribute "oncofed" of a feature file
 ENVELOPE = Format()  # NAME.request and NAME.approval
+RUN_NAME = Format()  # a real coordinator's checkpoint/name.json
+ATTEMPTS = Format()  # its checkpoint/attempts.json, under secure aggregation
+JOURNAL = Format()  # a real site's checkpoint/journal/record.json
+SITE_SECRETS = Format()  # its keys/secrets.json
+KEY_ROSTER = Format()  # its keys/roster.json
+LEDGER = Format()  # its ledger.json
+HELD_STUDY = Format()  # its studies/NAME.json
 
 
 def damaged(path: Path) -> DamagedError:

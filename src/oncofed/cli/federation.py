@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from oncofed.base.errors import missing_extra
+from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import absolute
+from oncofed.cli import site_policy
 from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
 from oncofed.cli.flags import command_with
+from oncofed.cli.site_policy import Site
 from oncofed.data.settings import SlideSettings
 from oncofed.deploy.settings import OF_A_SITE, SiteSettings, study_for_sites, without_local_settings
 from oncofed.study.checking import checked
@@ -24,9 +26,6 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True)
 log = logging.getLogger(__name__)
 Federation = Annotated[Path, typer.Argument(metavar="FEDERATION", help="The coordinator's folder.")]
-Site = Annotated[
-    Path, typer.Argument(metavar="SITE", help="The site's folder, which holds its key.")
-]
 OneData = Annotated[Path, typer.Argument(metavar="DATA", help="This site's images.")]
 Approval = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's approval; needed once.")
@@ -124,6 +123,27 @@ def remove(
     """Remove a site for good."""
     _home(folder).remove(name)
     print(f"Removed {name}. It gets no further message.")
+
+
+@app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation renew fed")
+def renew(folder: Federation) -> None:
+    """Renew the server's certificates. Stop the server first."""
+    home = _home(folder)
+    from oncofed.deploy.flare import identities
+
+    if home.status():
+        raise OncofedError(
+            f"The server of {folder} is running. Stop it, renew, and start it again."
+        )
+    end, has_new_root = identities.renew(home)
+    print(f"The server's certificate now holds until {end:%Y-%m-%d}.")
+    if has_new_root:
+        fingerprint = identities.fingerprint(identities.kit_in(home.flare / "server"))
+        print(
+            "The root's was renewed too. Before the old one ends, approve each site's request "
+            f"again. Its check must then show the fingerprint {fingerprint}."
+        )
+    print(f"Next: oncofed federation serve {folder}")
 
 
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation serve fed")
@@ -262,3 +282,6 @@ def join(
     from oncofed.report import draw_report
 
     run(absolute(folder), absolute(data), own, kit, draw_report)
+
+
+site_policy.add_commands(app, panel=_SITE)

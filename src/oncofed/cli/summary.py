@@ -13,9 +13,10 @@ from oncofed.cli.arguments import say
 from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.experiments.pairing import Pairing
 from oncofed.metrics.settings import OperatingSettings
+from oncofed.report.compare import privacy as costs
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
-from oncofed.report.run import classes, covariates, folds, joining, subgroups, tables, use
+from oncofed.report.run import classes, covariates, folds, joining, privacy, subgroups, tables, use
 from oncofed.report.run.words import what_is_unscored, what_was_kept
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
@@ -88,7 +89,9 @@ def show_table(table: Table, digits: int = 2) -> None:
 def _show_scores(results: OfOneModel) -> None:
     synthetic = " (synthetic images)" if results.data.synthetic else ""
     print(f"\nTest scores, with 95% intervals{synthetic}")
-    sites = results.sites if 1 < len(results.sites) <= _MOST_SITES else {}
+    sites = (
+        results.sites if 1 < len(results.sites) <= _MOST_SITES and results.scores_each_site else {}
+    )
     names = ("auc", "balanced_accuracy") if results.classes else _SHOWN
     rows = [
         [
@@ -128,6 +131,8 @@ def _show_scores(results: OfOneModel) -> None:
         if results.covariates:
             say(f"\n{covariates.finding(results, results.covariates)}")
         print(f"\n{what_was_kept(results)}")
+        if notice := privacy.notice(results):
+            say(notice)
 
 
 def _has_own_points(results: OfOneModel) -> bool:
@@ -136,8 +141,12 @@ def _has_own_points(results: OfOneModel) -> bool:
 
 
 def _show_comparison(results: GridResults) -> None:
-    print(f"\n{grid_words.headline(results)}")
-    show_table(grid_tables.verdicts(results))
+    if costs.series_in(results):
+        say(f"\n{costs.finding(results)}")
+        show_table(costs.table(results), digits=3)
+    else:
+        print(f"\n{grid_words.headline(results)}")
+        show_table(grid_tables.verdicts(results))
     print("", *grid_words.cautions(results), sep="\n")
 
 

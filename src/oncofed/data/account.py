@@ -89,10 +89,13 @@ class DataAccount(Record):
     synthetic: bool
     appearances: list[Appearance] = Field([], description="Of each site that trained.")
     trained_on: str = Field("", description="A digest of the pictures that were learnt from.")
+    counts_patients: bool = Field(False, description="With noise, and not images: under ε.")
 
     @property
     def noun(self) -> str:
         """What one example is."""
+        if self.counts_patients and self.images_with_patient == self.images:
+            return "patient"
         return "slide" if self.bags else "image"
 
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from oncofed.base.errors import DamagedError, DivergedError, RunFailedError
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
+from oncofed.deploy.guards.gate import Gate
 from oncofed.deploy.own_encoder import own_parcel
 from oncofed.deploy.parcels import LACKING, Parcel, ParcelKind, Shelf
 from oncofed.deploy.settings import SiteSettings
@@ -38,7 +40,8 @@ class Agent:
     ) -> None:
         self._name, self._folder, self._data = name, folder, data
         self._settings, self._report = settings, report
-        self._run: tuple[messages.Heading, SiteRun] | None = None
+        self._gate: Gate | None = None  # of the latest study, as is the next
+        self._run: SiteRun | None = None
 
     def answer(self, encoded: bytes) -> bytes:
         """What `release` let out, or a code. An error's text may hold a patient, and stays here."""
@@ -47,7 +50,7 @@ class Agent:
         try:
             message = messages.decode_task(encoded)
             what = f"{message.heading.run}  {type(message.task).__name__}"
-            if isinstance(message.task, tasks.Train):
+            if isinstance(message.task, tasks.Train | tasks.SumGradients):
                 what += f" round {message.task.round}"
             reply = self._reply_to(message)
         except Exception as error:
@@ -66,25 +69,28 @@ class Agent:
         return sent if self._note(MESSAGES, line) else messages.encode_reply(Code.DISK)
 
     def _reply_to(self, message: messages.TaskMessage) -> Tensors:
+        if self._gate is None or self._gate.heading != message.heading:
+            self._gate = self._run = None
+            study = study_at_site(message.heading, self._data, self._settings)
+            self._gate = Gate(self._name, self._folder, message.heading, study, self._settings)
+        return self._gate.answer(message, partial(self._computed, message, self._gate))
+
+    def _computed(self, message: messages.TaskMessage, gate: Gate) -> Tensors:
         heading, task = message.heading, message.task
         folder = RunFolder(self._folder / files.RUNS / heading.run)
-        if self._run is None or self._run[0] != heading or self._run[1].has_other_files():
+        if self._run is None or self._run.has_other_files():
             self._run = None  # lets go of the last model first
-            study = study_at_site(heading, self._data, self._settings)
-            self._run = (
-                heading,
-                SiteRun(self._name, study, heading.blueprint, folder, task, self._report),
-            )
+            self._run = SiteRun(self._name, gate, folder, task, self._report)
             encoders = folder / files.CHECKPOINT / "encoders"
             self._shelf = Shelf({"frozen": self._folder / _FROZEN, "encoder": encoders})
         if isinstance(task, tasks.TestSubgroups):
             check_columns([task.subgroups], self._settings)
         if isinstance(task, tasks.WithWeights):
-            parcels = self._with_own_encoder(message, self._run[1])
+            parcels = self._with_own_encoder(message, self._run)
             task = replace(task, weights=task.weights | self._shelf.unpack(parcels))
-        reply = self._run[1].answer(task)
+        reply = self._run.answer(task)
         if isinstance(task, tasks.Deliver):
-            self._run = None
+            self._gate = self._run = None
             self._shelf.clear()
             torch.cuda.empty_cache()
         return reply

@@ -1,10 +1,11 @@
 """Every message that passes between a coordinator and a site: safetensors, with a JSON heading."""
 
+import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from importlib.metadata import version
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
 import safetensors.torch
 from pydantic import Field, TypeAdapter
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from oncofed.algorithms.ridge import Heads
 from oncofed.base.settings import Settings
-from oncofed.base.tensor_file import as_chunks
+from oncofed.base.tensor_file import as_chunks, digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
 from oncofed.deploy.settings import OF_A_SITE
@@ -29,6 +30,7 @@ _KINDS = {kind.__name__: kind for kind in get_args(tasks.Task)}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
 UNSENT = {"data", "weights", "custom_scenarios", *OF_A_SITE}
 UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")]
 
 
 class Heading(Settings):
@@ -38,11 +40,39 @@ class Heading(Settings):
     study: dict[str, Any]
     method_code: str | None  # a digest, for a method that is not shipped
     blueprint: Blueprint | None = None  # of a published encoder, so that a site downloads nothing
+    sites: tuple[_Name, ...] = ()  # that it began with
+    rounds: int = Field(0, ge=0, le=10**5)  # under ε, whose budget is shared out between them
 
     @classmethod
-    def of(cls, run: str, study: Study, blueprint: Blueprint | None = None) -> "Heading":
+    def of(
+        cls, run: str, study: Study, blueprint: Blueprint | None = None, sites: Collection[str] = ()
+    ) -> "Heading":
         shared = study.model_dump(mode="json", exclude=UNSENT) | {"model": shown(study.model)}
-        return cls(run=run, study=shared, method_code=study.method.code, blueprint=blueprint)
+        return cls(
+            run=run,
+            study=shared,
+            method_code=study.method.code,
+            blueprint=blueprint,
+            sites=tuple(sites),
+            rounds=study.rounds if study.epsilon else 0,
+        )
+
+    @property
+    def digest(self) -> str:
+        written = json.dumps(self.model_dump(mode="json"), sort_keys=True)
+        return hashlib.sha256(written.encode()).hexdigest()
+
+
+class SignedKey(Settings):
+    key: Digest
+    signature: str = Field(pattern=r"^[0-9a-f]{128}$")
+
+
+class Attempt(Settings):
+    """One try at a masked sum."""
+
+    number: int = Field(ge=1, lt=2**53)  # which grows through the run
+    keys: dict[_Name, SignedKey]  # of the sites that are to be in it
 
 
 @dataclass(frozen=True)
@@ -50,12 +80,22 @@ class TaskMessage:
     heading: Heading
     task: tasks.Task  # whose weights lack those of the parcels
     parcels: Mapping[ParcelKind, Parcel] = field(default_factory=dict)
+    attempt: Attempt | None = None
 
 
-def encode_task(message: TaskMessage) -> bytes:
+def digest_of(task: tasks.Task, leaving_out: Collection[str] = ()) -> str:
+    """leaving_out: some of its weights."""
+    if isinstance(task, tasks.WithWeights):
+        task = replace(task, weights=task.weights.without(leaving_out))
+    tensors, plain = _parts_of(task)
+    written = json.dumps([type(task).__name__, plain, digest_of_tensors(tensors)], sort_keys=True)
+    return hashlib.sha256(written.encode()).hexdigest()
+
+
+def _parts_of(task: tasks.Task) -> tuple[Tensors, dict[str, Any]]:
     tensors, plain = Tensors(), {}
-    for each in fields(message.task):
-        name, value = each.name, getattr(message.task, each.name)
+    for each in fields(task):
+        name, value = each.name, getattr(task, each.name)
         if isinstance(value, Tensor):
             tensors |= {name: value}
         elif isinstance(value, Tensors):
@@ -64,12 +104,18 @@ def encode_task(message: TaskMessage) -> bytes:
             tensors |= Tensors.join(**{name: Tensors(vars(value))})
         else:
             plain[name] = to_jsonable_python(value)
+    return tensors, plain
+
+
+def encode_task(message: TaskMessage) -> bytes:
+    tensors, plain = _parts_of(message.task)
     tensors |= Tensors.join(**{kind: parcel.tensors for kind, parcel in message.parcels.items()})
     written = {
         "heading": message.heading.model_dump(),
         "kind": type(message.task).__name__,
         "plain": plain,
         "parcels": {kind: parcel.digest for kind, parcel in message.parcels.items()},
+        "attempt": message.attempt and message.attempt.model_dump(),
     }
     return _encode(tensors, written)
 
@@ -96,9 +142,9 @@ def decode_task(encoded: bytes) -> TaskMessage:
 
         digests = TypeAdapter(dict[ParcelKind, Digest]).validate_python(written["parcels"])
         parcels = {name: Parcel(digest, tensors.part(name)) for name, digest in digests.items()}
-        return TaskMessage(
-            heading, kind(*(value_of(f.name, f.type) for f in fields(kind))), parcels
-        )
+        task = kind(*(value_of(f.name, f.type) for f in fields(kind)))
+        attempt = None if written["attempt"] is None else Attempt(**written["attempt"])
+        return TaskMessage(heading, task, parcels, attempt)
     except RefusalError:
         raise
     except Exception as error:  # whatever a peer's bytes may cause

@@ -7,11 +7,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import NOTICE, announce
 from oncofed.data.account import DataAccount, task_of
 from oncofed.data.covariates import listed_covariates
 from oncofed.data.signature import Signature
+from oncofed.deploy.masked_sums import MaskedSums
 from oncofed.deploy.messages import Heading
 from oncofed.deploy.remote import Link, Remote
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -21,6 +23,7 @@ from oncofed.federation.coordinator.roster import (
     bags_at,
     enrol,
     load_roster,
+    propose,
     save_roster,
     with_appearances,
 )
@@ -28,6 +31,7 @@ from oncofed.federation.layouts import TALLIES, Layouts
 from oncofed.models.classifier import Classifier
 from oncofed.models.names import weights_of
 from oncofed.models.roles import roles_of
+from oncofed.privacy.settings import check_enough_sites
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation
 from oncofed.runs.folder import Report, RunFolder
@@ -36,9 +40,10 @@ from oncofed.runs.results.model import RunResults
 from oncofed.runs.resume import start_or_resume
 from oncofed.runs.scoring.analyses import analysed_from_histogram
 from oncofed.runs.scoring.testing import FromSums, Tests, tests_by
+from oncofed.runs.scoring.totals import FromNoisyCounts, FromTotals
 from oncofed.study.schema import Study, method_of
 
-_ENROLMENT = "enrolment.safetensors"
+_ENROLMENT, _NAME, _ATTEMPTS = "enrolment.safetensors", "name.json", "attempts.json"
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +54,9 @@ def train_on_real_sites(
     folder.check(study, kind=RealSites.kind)
 
     def connect() -> nullcontext[RealSites]:
-        federation = RealSites(study, folder, link)
+        if folder.mark(RealSites.kind) is None:  # before it holds any file of ours
+            folder.set_mark(RealSites.kind)
+        federation = RealSites(study, folder, link, fingerprint)
         folder.begin(study, fingerprint, kind=RealSites.kind)
         return nullcontext(federation)
 
@@ -62,27 +69,42 @@ class RealSites(Federation):
     kind = "federation"
     round_log_level = NOTICE
 
-    def __init__(self, study: Study, folder: RunFolder, link: Link) -> None:
+    def __init__(self, study: Study, folder: RunFolder, link: Link, fingerprint: str) -> None:
         self.study, self.method, self._link = study, method_of(study), link
         self._warnings: list[str] = []
         self.checkpoints = folder / files.CHECKPOINT
         self._roster: Roster | None = None
+        signature = Signature(listed_covariates(study.covariate), study.classes)
+        model = model_for(study, signature)
         if all((self.checkpoints / name).exists() for name in (_ENROLMENT, files.STATE)):
             self._name, self._roster = load_roster(self.checkpoints / _ENROLMENT)
         else:
-            plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
-            self._name = f"{plain}-{secrets.token_hex(4)}"
-        signature = Signature(listed_covariates(study.covariate), study.classes)
-        model = model_for(study, signature)
-        self._heading = Heading.of(self._name, study, model.blueprint)
+            unnamed = Heading.of("run", study, model.blueprint, link.members)
+            self._name = self._name_for(f"{unnamed.digest} {fingerprint}", folder)
+        self._heading = Heading.of(self._name, study, model.blueprint, self._roster or link.members)
         self._adopt(model)
+
+    def _name_for(self, proposal: str, folder: RunFolder) -> str:
+        """The same as last time for the same proposal, since sites approve and charge by name."""
+        path = self.checkpoints / _NAME
+        if path.exists() and (stored := formats.RUN_NAME.read(path))["proposal"] == proposal:
+            return stored["name"]
+        plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
+        name = f"{plain}-{secrets.token_hex(4)}"
+        (self.checkpoints / _ATTEMPTS).unlink(missing_ok=True)
+        formats.RUN_NAME.write(path, {"name": name, "proposal": proposal})
+        return name
 
     def _adopt(self, model: Classifier) -> None:
         study, self.model = self.study, model
         self.initial, self.roles = weights_of(model), roles_of(model, study.batchnorm)
-        layouts = Layouts(self.method, self.roles, model.signature, compress=study.compress)
+        layouts = Layouts(self.method, self.roles, model.signature, study)
         remote = Remote(self._link, self._heading, study, self.roles, layouts)
-        self.aggregator = Aggregator(remote, layouts)
+        self.aggregator = (
+            MaskedSums(remote, layouts, self.roles, study, self.checkpoints / _ATTEMPTS)
+            if study.secure_aggregation
+            else Aggregator(remote, layouts)
+        )
 
     def enrol(self) -> Roster:
         """Only the sites know whether they have slides, which call for another model."""
@@ -107,12 +129,25 @@ class RealSites(Federation):
             return self._roster
         if not members:
             raise OncofedError("The federation has no sites. Approve a site's request first.")
-        roster = with_appearances(enrol(self.aggregator), self.aggregator)
+        if self.study.secure_aggregation:
+            check_enough_sites(len(members))
+        offers = propose(self.aggregator)
+        if isinstance(self.aggregator, MaskedSums):
+            self.aggregator.use_keys(offers)
+        elif not self.study.epsilon:  # nothing is lost if this run, should it fail, begins anew
+            (self.checkpoints / _NAME).unlink()
+        roster = with_appearances(enrol(self.aggregator), self.aggregator, self.study)
         save_roster(self.checkpoints / _ENROLMENT, self._name, roster)
         return roster
 
     def test(self, roster: Roster, state: State) -> Tests:
-        self._tester, kept = FromSums(self.aggregator, roster), state.kept(self.study.keep)
+        study, kept = self.study, state.kept(self.study.keep)
+        kind = FromTotals if study.secure_aggregation else FromSums
+        self._tester = (
+            FromNoisyCounts(self.aggregator, roster, study)
+            if study.epsilon
+            else kind(self.aggregator, roster)
+        )
         return tests_by(self._tester, kept, state.last, has_site_models=self.roles.has_site_models)
 
     def own_results(self, state: State) -> dict[str, Any]:
@@ -122,7 +157,7 @@ class RealSites(Federation):
             for warning in warnings:
                 log.warning(warning)
             self._warnings += warnings
-        if self.study.personal_heads:
+        if self.study.personal_heads and not (self.study.secure_aggregation or self.study.epsilon):
             found["personal"] = self._tester.personal(kept)
         return found
 
@@ -149,4 +184,6 @@ class RealSites(Federation):
             ],
             synthetic=bool(tallies["synthetic"]),
         )
+        if self.study.epsilon:
+            account = account.model_copy(update={"counts_patients": True})
         return account, self._warnings

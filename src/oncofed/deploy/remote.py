@@ -54,20 +54,30 @@ class Remote:
     def members(self) -> Sequence[str]:
         return self._link.members
 
-    def ask(self, task: tasks.Task, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
-        message = messages.TaskMessage(self._heading, task)
+    def ask(
+        self,
+        task: tasks.Task,
+        sites: Sequence[str],
+        attempt: messages.Attempt | None = None,
+        needed: int | None = None,
+    ) -> Iterator[tuple[str, Reply]]:
+        """attempt: at a masked sum. needed: how many replies to wait for, if not as usual."""
+        message = messages.TaskMessage(self._heading, task, attempt=attempt)
+        if needed is None:
+            needs_all = isinstance(task, tasks.NEEDING_EVERY_SITE)
+            needed = len(sites) if needs_all else self._study.quorum_of(len(sites))
         self._sent = {site: set() for site in sites}
         lacking: dict[frozenset[ParcelKind], list[str]] = {frozenset(): list(sites)}
         if isinstance(task, tasks.WithWeights):
             loose, parcels = self._packer.pack(task.weights)
-            message = messages.TaskMessage(self._heading, replace(task, weights=loose), parcels)
+            message = replace(message, task=replace(task, weights=loose), parcels=parcels)
             lacking = gather(sites, self._packer.lacking_at)
         elif isinstance(task, tasks.Enrol):
             announce(f"Enrolling {some_of(sites)}.")
         try:
             for enclosed, alike in lacking.items():
                 self._post(message, alike, enclosed)
-            replied = self._wait(message, sites)
+            replied = self._wait(message, sites, needed)
             for site in sites:
                 reply = self._take(site, task) if site in replied else self._silence(site)
                 if message.parcels and isinstance(reply, Tensors):
@@ -88,13 +98,11 @@ class Remote:
         for site in sites:
             self._sent[site].update(enclosed)
 
-    def _wait(self, message: messages.TaskMessage, sites: Sequence[str]) -> set[str]:
+    def _wait(self, message: messages.TaskMessage, sites: Sequence[str], needed: int) -> set[str]:
         """Returns the sites that replied.
 
         Without a quorum it waits on, so that restarting a dead process is all that it takes.
         """
-        needs_all = isinstance(message.task, tasks.NEEDING_EVERY_SITE)
-        needed = len(sites) if needs_all else self._study.quorum_of(len(sites))
         failures: dict[str, Failure | None] = {}  # of each site that has replied
         started, remarks = time.monotonic(), 0
         while True:
@@ -116,7 +124,7 @@ class Remote:
                     for s in sites
                     if s in awaited
                 ]
-                is_first = isinstance(message.task, tasks.Enrol)
+                is_first = isinstance(message.task, tasks.Propose | tasks.Enrol)
                 hint = " --without NAME begins without one." if is_first else ""
                 announce(f"Waiting for {some_of(names)}, after {duration(waited)}.{hint}")
 

@@ -11,9 +11,11 @@ from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.progress import announce
-from oncofed.base.settings import Names
+from oncofed.base.settings import Names, Settings
+from oncofed.base.wording import counted
 from oncofed.data.settings import ALL_CLASSES, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
+from oncofed.privacy.settings import FEWEST_SITES
 from oncofed.study.given import Given
 from oncofed.study.grids import methods_in
 from oncofed.study.schema import NEEDS_POOLING, Evaluation, Study
@@ -34,7 +36,30 @@ def _folders(value: Any) -> list[Any]:
     return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
 
 
-class SiteSettings(Evaluation):
+class Policy(Settings):
+    """Which studies a site takes part in."""
+
+    require_secure_aggregation: bool = Field(
+        False, description="Refuse any study without secure aggregation."
+    )
+    fewest_sites: int | None = Field(
+        None,
+        ge=FEWEST_SITES,
+        description="Require secure aggregation, over so many sites in every sum. A majority of "
+        "the roster is always required.",
+    )
+    epsilon_cap: float | None = Field(
+        None,
+        gt=0,
+        description="Refuse studies without ε, and any that would take its total past this.",
+    )
+    delta_cap: float = Field(1e-4, gt=0, le=1, description="With a cap on ε, the cap on δ.")
+    hold_studies: bool = Field(
+        False, description="Hold each new study until `oncofed federation review` approves it."
+    )
+
+
+class SiteSettings(Policy, Evaluation):
     min_class_images: int = Field(
         5, ge=0, description="Withhold the statistics and scores of a class with fewer patients."
     )
@@ -64,6 +89,15 @@ def check_is_embedded(found: "Survey", settings: SlideSettings) -> None:
         )
 
 
+def check_has_patients(found: "Survey", policy: Policy) -> None:
+    """A cap is a promise to each patient."""
+    if policy.epsilon_cap and (unknown := sum(not image.patient for image in found.images)):
+        raise OncofedError(
+            f"--epsilon-cap is for each patient, and no patient ID is known for "
+            f"{counted(unknown, 'image')}. Give a table with a patient column."
+        )
+
+
 def check_what_is_named(settings: SiteSettings) -> None:
     """Refuses a method or an encoder that is not there."""
     for folder in settings.encoder:
@@ -88,6 +122,11 @@ def study_for_sites(given: Given) -> Study:
                 f"{name} needs all the data in one place, which a real federation never has. "
                 "Leave it out, or simulate with `oncofed train`."
             )
+    if study.subgroup and study.epsilon:
+        raise OncofedError(
+            "--epsilon cannot be combined with --subgroup at real sites: the test's whole budget "
+            "goes to its total. Leave one of them out."
+        )
     if study.subgroup:
         from oncofed.data.subgroups import check_listed  # which imports numpy
 

@@ -1,7 +1,9 @@
 """A real site's part in one run: its own split, its `Site`, and its own model and report."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,21 +20,27 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.signature import Signature, as_integers
 from oncofed.data.sources.sheet import heading as as_heading
+from oncofed.data.splits.keyed import split_by_key
 from oncofed.data.splits.split import split
 from oncofed.deploy import messages
-from oncofed.deploy.settings import SiteSettings, check_is_embedded
+from oncofed.deploy.guards.gate import Gate
+from oncofed.deploy.guards.journal import Release
+from oncofed.deploy.settings import SiteSettings, check_has_patients, check_is_embedded
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import TALLIES
-from oncofed.federation.site.release import Disclosure
-from oncofed.federation.site.work import Site
+from oncofed.federation.site.private_work import PrivateSite, patients_in
+from oncofed.federation.site.release import Disclosure, SplitImages
+from oncofed.federation.site.work import Site, from_numpy
 from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.file import Metadata, StoredModel, write_model
-from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
+from oncofed.privacy.budget import SiteNoise, noisy_counts
+from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.guarantee import budget_of
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition, read_data
 from oncofed.study.checking import checked
@@ -41,12 +49,15 @@ from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
 
 _RECORD, _PERSONAL = "site.json", "personal"
+log = logging.getLogger(__name__)
 
 
 def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings) -> Study:
     """The coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(heading, settings)
-    own = settings.model_dump(exclude={"allow_method", "allow_column", "encoder", "classes"})
+    own = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
+    if heading.study["epsilon"] is not None:
+        own["rounds"] = heading.rounds
     if heading.study["classes"]:
         own |= {"positive": (), "negative": ()}
     try:
@@ -91,15 +102,10 @@ def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> Method
 
 class SiteRun:
     def __init__(
-        self,
-        name: str,
-        study: Study,
-        blueprint: Blueprint | None,
-        folder: RunFolder,
-        first_task: tasks.Task,
-        report: Report,
+        self, name: str, gate: Gate, folder: RunFolder, first_task: tasks.Task, report: Report
     ) -> None:
         """first_task: `Enrol` begins a run. Any other finds the run's record on disk."""
+        study, blueprint, self._gate = gate.study, gate.heading.blueprint, gate
         self._name, self._study, self._folder, self._report = name, study, folder, report
         record = folder / files.CHECKPOINT / _RECORD
         if record.exists():
@@ -123,17 +129,20 @@ class SiteRun:
         formats.SITE_RUN.write(
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
         )
-        self._site = Site(
+        tallies = {tally: int(getattr(dealt.account, tally)) for tally in TALLIES}
+        if noise := self._noise(images):
+            tallies = _without_counts(dealt, int(noise.counts.sum()))
+        self._site = (PrivateSite if noise else Site)(
             name,
             images,
             learner,
             method_of(study),
             folder / files.CHECKPOINT,
             study,
-            Disclosure(study.min_class_images),
+            Disclosure(study.min_class_images, noise=noise),
             dealt.signature,
             keep_model=self._keep,
-            tallies=[int(getattr(dealt.account, tally)) for tally in TALLIES],
+            tallies=[tallies[name] for name in TALLIES],
             split_remainders=remainders,
         )
 
@@ -153,12 +162,29 @@ class SiteRun:
         with using(self._study):
             return self._site.answer(task)
 
+    def _noise(self, images: SplitImages) -> SiteNoise | None:
+        if not (self._study.epsilon and (journal := self._gate.journal)):
+            return None
+        budget, patients = (
+            budget_of(self._study),
+            patients_in(images, self._dealt.signature.outputs),
+        )
+        drawn = journal.reply(
+            Release("counts", "drawn once", is_lasting=True),
+            lambda: from_numpy(counts=noisy_counts(patients, budget, Keystream.secret())),
+        )
+        return SiteNoise(budget, drawn["counts"].numpy(), lambda _: Keystream.secret())
+
     def _partition(self, remainders: np.ndarray) -> Partition:
         """Splits the site's images, and adds what rounding left over to `remainders`."""
         study = self._study
         try:
             found = read_data(study, may_lack_classes=True)
             check_is_embedded(found, study)
+            check_has_patients(found, self._gate.policy)
+            if study.epsilon:  # or one patient's wrong label would take another's image out
+                found.images += chain.from_iterable(found.conflicts)
+                found.conflicts = []
             covariates = listed_covariates(study.covariate)
             images, of_covariates = with_covariates(found.images, covariates, required=False)
         except OncofedError as error:
@@ -167,7 +193,12 @@ class SiteRun:
         (source,) = found.sources
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
         self._watched = _stamps(paths | {path.parent for path in paths - {source.path}})
-        images, warnings = split(images, study, study.seed, remainders)
+        if study.epsilon:
+            images, warnings = split_by_key(images, study, self._gate.keys.split_key)
+            for warning in warnings:
+                log.warning(warning)
+        else:
+            images, warnings = split(images, study, study.seed, remainders)
         account = account_of(found, study.find_copies)
         warnings = survey_warnings(found) + warnings + of_covariates
         signature = Signature(covariates, found.classes, found.bags)
@@ -207,6 +238,13 @@ class SiteRun:
             write_evaluation(
                 loaded, tested, dealt.account, dealt.warnings, [], settings, folder, self._report
             )
+
+
+def _without_counts(dealt: Partition, patients: int) -> dict[str, int]:
+    """The tallies under ε. patients: their noisy number."""
+    has_ids = all(image.patient for image in dealt.images)
+    told = {"groups": patients, "images_with_patient": patients * has_ids}
+    return dict.fromkeys(TALLIES, 0) | told | {"synthetic": dealt.account.synthetic}
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

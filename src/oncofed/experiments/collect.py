@@ -124,6 +124,8 @@ def _condition(
 ) -> tuple[Condition, list[Samples]]:
     # Round 0 is the same under every method, so where it was kept, only the last rounds differ.
     at_zero = sum(0 in done[c.place].kept_rounds for c in cells if c.place in done)
+    if "epsilon" in cells[0].arm:  # which changes round 0 too
+        at_zero = 0
     arms, compared = [], []
     for held in gather(cells, lambda cell: json.dumps(cell.arm)).values():
         finished = [cell for cell in held if cell.place in done]

@@ -23,6 +23,16 @@ class Code(StrEnum):
     DISK = "disk"
     LACKS_FROZEN = "lacks-frozen"
     LACKS_ENCODER = "lacks-encoder"
+    NEEDS_MASKS = "needs-masks"
+    NEEDS_NOISE = "needs-noise"
+    OVER_CAP = "over-cap"
+    LEDGER = "ledger"
+    HELD = "held"
+    DECLINED = "declined"
+    ROSTER = "roster"
+    TOO_FEW_SITES = "too-few-sites"
+    ANSWERED = "answered"
+    TOO_LARGE = "too-large"
     FAILED = "failed"
 
 
@@ -38,7 +48,8 @@ _ADVICE = {
     Code.DATA: "cannot use its data. Its engineer finds the reason in the site's own log",
     Code.DATA_CHANGED: "has changed its data or its minimum since this run began, or reads them "
     "otherwise after an upgrade. Put them back, or train into a new --out",
-    Code.STATE_LOST: "has lost what it stored of this run. Restore its folder, or use a new --out",
+    Code.STATE_LOST: "has lost what it stored of this run. Use a new --out; or, if the run has "
+    "neither --secure-aggregation nor --epsilon, have it restore its folder",
     Code.OUT_OF_MEMORY: "ran out of memory. Lower --batch-size or --image-size, with a new --out",
     Code.NOT_FINITE: "computed values that are not finite",
     Code.WRONG_LAYOUT: "computed an upload whose names or shapes differ from round to round. "
@@ -46,6 +57,21 @@ _ADVICE = {
     Code.DISK: "cannot write to its disk. Its engineer must make room",
     Code.LACKS_FROZEN: "cannot keep the weights that it is sent. Its engineer must check its disk",
     Code.LACKS_ENCODER: "cannot keep the weights that it is sent. Its engineer must check its disk",
+    Code.NEEDS_MASKS: "takes part only under secure aggregation. Add --secure-aggregation",
+    Code.NEEDS_NOISE: "caps what its patients disclose, and so needs a guarantee. Add --epsilon",
+    Code.OVER_CAP: "would pass its cap on ε or δ with this study. Ask its operator what is left, "
+    "and lower --epsilon or --delta",
+    Code.LEDGER: "has a damaged privacy ledger. Its engineer must restore that",
+    Code.HELD: "holds this study until its operator approves it, with `oncofed federation review`. "
+    "Then run the same command again",
+    Code.DECLINED: "has declined this study. Ask its operator why, or leave it out with --without",
+    Code.ROSTER: "cannot check the other sites' keys. All sites must pin one roster that lists "
+    "them all, with `oncofed federation trust`",
+    Code.TOO_FEW_SITES: "will not be in a sum over so few sites. Bring more of its roster",
+    Code.ANSWERED: "has answered this otherwise before, and a second answer could give its own "
+    "numbers away. Use a new --out",
+    Code.TOO_LARGE: "computed values too large for a masked sum, and nothing is ever clipped. If "
+    "training diverged, lower --lr, with a new --out",
     Code.FAILED: "failed. Its engineer finds the reason in the site's own log",
 }
 DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, usually cures it."

@@ -5,13 +5,16 @@ import math
 import torch
 
 from oncofed.algorithms.contract import Method, dry_round
+from oncofed.algorithms.private_head import OCTAVES
+from oncofed.algorithms.triangles import triangle_size
 from oncofed.base.quantised import quantised, shapes_in
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
-from oncofed.data.signature import PLAIN, Signature
+from oncofed.data.signature import Signature
 from oncofed.data.subgroups import listed_subgroups
 from oncofed.federation import tasks
-from oncofed.metrics import sums
+from oncofed.federation.settings import FederationSettings
+from oncofed.metrics import noisy, sums
 from oncofed.metrics.classes import SCALES
 from oncofed.metrics.histogram import BINS
 from oncofed.models.names import HEAD_WEIGHT
@@ -27,22 +30,28 @@ TALLIES = (
     "synthetic",
 )
 _ANY = -1  # a length that depends on the site
+_OF_FEATURES = tasks.SumFeatures | tasks.SumClasses | tasks.OfTheNoisyHead
 
 
 class Layouts:
     """The layout of each task's reply in one run, whose method and model decide some of them."""
 
     def __init__(
-        self, method: Method, roles: Roles, signature: Signature = PLAIN, *, compress: bool = False
+        self, method: Method, roles: Roles, signature: Signature, settings: FederationSettings
     ) -> None:
-        self.signature = signature
-        self._method, self._roles, self._compress = method, roles, compress
+        self.signature, self.is_masked = signature, settings.secure_aggregation
+        self._method, self._roles, self._compress = method, roles, settings.compress
         self._of_training: Layout | None = None
         self._shapes: dict[str, tuple[int, ...]] = {}  # that its quantised tensors state
 
     def of(self, task: tasks.Task) -> Layout:
         named, classes = len(self.signature.classes), self.signature.outputs
+        width = task.weights[HEAD_WEIGHT].shape[1] if isinstance(task, _OF_FEATURES) else 0
         match task:
+            case tasks.Propose() if self.is_masked:
+                return _bytes(key=32, signature=64) | _integers(fewest=())
+            case tasks.Unmask():
+                return _bytes(seed=32)
             case tasks.Enrol():
                 by_split = _integers(
                     counts=(3, classes),
@@ -54,6 +63,8 @@ class Layouts:
                 return by_split | _doubles(split_remainders=(3, classes))
             case tasks.DescribeAppearance():
                 return _doubles(appearance=(2, MEASURES))
+            case tasks.SumDescriptions():
+                return _doubles(tallies=(len(TALLIES),), appearance=(3, MEASURES))
             case tasks.SumCovariates(covariates):
                 return _doubles(**dict.fromkeys(("counts", "sums", "squares"), (len(covariates),)))
             case tasks.SumTiles():
@@ -61,20 +72,37 @@ class Layouts:
                 return _doubles(counts=(), sums=(width,), squares=(width,))
             case tasks.MeasureStatistics(weights):
                 return _layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
-            case tasks.SumFeatures(weights):
-                width = weights[HEAD_WEIGHT].shape[1]
+            case tasks.SumSquares():
+                return _doubles(squares=(triangle_size(width),))
+            case tasks.SumClasses():
+                return _doubles(sums=(classes, width))
+            case tasks.SumDirections():
+                return _doubles(counts=(classes,), directions=(width,))
+            case tasks.SumProducts():
+                return _doubles(products=(triangle_size(width),))
+            case tasks.SumContrasts():
+                return _doubles(contrasts=(classes, width), sums=(width,), lengths=(len(OCTAVES),))
+            case tasks.SumGradients(weights):
+                gradient = Tensors.join(gradient=weights.only(self._roles.shared))
+                return _doubles(**{name: tuple(own.shape) for name, own in gradient.items()})
+            case tasks.CountScores():
+                confusion = _doubles(confusion=(named, named)) if named else {}
+                return _doubles(histograms=(named or 1, 2, noisy.BINS)) | confusion
+            case tasks.SumFeatures():
                 squares = 1 if named else 2, width, width
                 return _doubles(counts=(classes,), sums=(classes, width), squares=squares)
             case tasks.TryHeads() | tasks.Validate():
                 heads = len(task.heads.biases) if isinstance(task, tasks.TryHeads) else 1
+                rows = (heads, named, 2) if named else (heads, 2)
+                weighted = (
+                    {"moments": (*rows, 3)} if self.is_masked else {"balanced": (*rows, BINS)}
+                )
+                layout = _doubles(histograms=(*rows, BINS), **weighted, losses=(heads,))
                 if named:
-                    return _doubles(
-                        **dict.fromkeys(("histograms", "balanced"), (heads, named, 2, BINS)),
-                        losses=(heads, named, len(SCALES)),
-                        confusion=(heads, named, named),
+                    layout |= _doubles(
+                        losses=(heads, named, len(SCALES)), confusion=(heads, named, named)
                     )
-                histograms = heads, 2, BINS
-                return _doubles(histograms=histograms, balanced=histograms, losses=(heads,))
+                return layout
             case tasks.Train(_, weights):
                 if not self._of_training:
                     reply = self._training(weights)
@@ -86,13 +114,12 @@ class Layouts:
                 return _doubles(**{name: array.shape for name, array in stacked.items()})
             case tasks.Test():
                 zeros = sums.zeros(task.edges.numpy(), named)
-                return _doubles(**{name: array.shape for name, array in zeros.items()})
+                pairs = _doubles(pairs=(named or 1, 2)) if self.is_masked else {}
+                return _doubles(**{name: array.shape for name, array in zeros.items()}) | pairs
             case tasks.Predict():
-                rows = (_ANY,)
-                return _integers(labels=rows, predicted=rows, groups=rows) | _doubles(
-                    probabilities=rows
-                )
-            case tasks.Deliver():
+                whole = dict.fromkeys(("labels", "predicted", "groups"), (_ANY,))
+                return _integers(**whole) | _doubles(probabilities=(_ANY,))
+            case tasks.Propose() | tasks.Deliver():
                 return {}
 
     def fits(self, task: tasks.Task, reply: Tensors) -> bool:
@@ -102,6 +129,10 @@ class Layouts:
             for name, (shape, kind) in layout.items()
         )
         return is_laid_out and shapes_in(reply).items() <= self._shapes.items()
+
+    def fits_masked(self, task: tasks.Task, reply: Tensors) -> bool:
+        values = sum(math.prod(shape) for shape, _ in self.of(task).values())
+        return _layout_of(reply) == _integers(masked=(values + 1,))
 
     def size(self, task: tasks.Task) -> int:
         """The bytes in the reply's tensors."""
@@ -120,6 +151,10 @@ def _layout_of(tensors: Tensors) -> Layout:
 
 def _doubles(**shapes: tuple[int, ...]) -> Layout:
     return {name: (shape, torch.float64) for name, shape in shapes.items()}
+
+
+def _bytes(**lengths: int) -> Layout:
+    return {name: ((length,), torch.uint8) for name, length in lengths.items()}
 
 
 def _integers(**shapes: tuple[int, ...]) -> Layout:

@@ -7,9 +7,10 @@ from pydantic import Field, model_validator
 
 from oncofed.base.settings import AnyCase, Share
 from oncofed.metrics.settings import DecisionSettings
+from oncofed.privacy.settings import PrivacySettings
 
 
-class FederationSettings(DecisionSettings):
+class FederationSettings(PrivacySettings, DecisionSettings):
     rounds: int = Field(10, ge=0, description="Rounds of training; 0 keeps the closed-form head.")
     seed: int = Field(0, ge=0, lt=2**63, description="Decides the split and every random draw.")
     participation: Annotated[float, Share] = Field(

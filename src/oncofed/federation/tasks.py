@@ -5,10 +5,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor
 
-from oncofed.algorithms.ridge import Heads
+from oncofed.algorithms.ridge import Balance, Heads
 from oncofed.base.tensors import Tensors
 from oncofed.data.covariates import Covariate
 from oncofed.metrics.decision import Decision
@@ -16,6 +17,18 @@ from oncofed.models.file import Metadata
 
 # For each site, the last round whose update was accepted. It tells a site which state is its own.
 Accepted = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Propose:
+    """Asks whether a real site will take part; and under secure aggregation, for its key."""
+
+
+@dataclass(frozen=True)
+class Unmask:
+    """Asks a real site for the seed of its own mask, once every term of a sum has come."""
+
+    attempt: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,11 @@ class Enrol:
 @dataclass(frozen=True)
 class DescribeAppearance:
     """Asks how the site's training images look, so that the model can notice unlike ones."""
+
+
+@dataclass(frozen=True)
+class SumDescriptions:
+    """Asks for that look, and for the site's tallies, as terms of a total."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,22 @@ class SumFeatures:
     """Asks for the moments of the training images' features, for the closed-form head."""
 
     weights: Tensors
+
+
+@dataclass(frozen=True)
+class SumClasses:
+    """Asks for a term of the first of the two totals that give that head too."""
+
+    weights: Tensors
+    balance: Balance
+    images: int  # of all sites
+
+
+@dataclass(frozen=True)
+class SumSquares(SumClasses):
+    """Asks for a term of the second."""
+
+    means: Tensor  # of each class, from the first
 
 
 @dataclass(frozen=True)
@@ -133,27 +167,101 @@ class Deliver:
     personal_heads: bool = False  # the site also keeps a model with its own
 
 
+@dataclass(frozen=True)
+class Noised:
+    """Asks for a sum under ε. `algorithms/private_head.py` explains the first three."""
+
+    weights: Tensors
+    sharers: int  # how many sites share the noise; 1, if each adds it in full
+
+
+@dataclass(frozen=True)
+class SumDirections(Noised):
+    """Asks where the training patients' features point, and for their classes."""
+
+
+@dataclass(frozen=True)
+class SumProducts(Noised):
+    """Asks how those features vary."""
+
+    shrinks: Tensor
+
+
+@dataclass(frozen=True)
+class SumContrasts(Noised):
+    """Asks how they differ between the classes."""
+
+    shrinks: Tensor
+    rates: Tensor  # of the classes, over all sites
+    replaces_products: bool  # and takes their share of the budget too
+
+
+@dataclass(frozen=True)
+class SumGradients(Noised):
+    """Asks for every training patient's clipped gradient, for the coordinator's one step."""
+
+    round: int
+
+
+@dataclass(frozen=True)
+class CountScores(Noised):
+    """Asks for a coarse histogram of the validation patients' scores."""
+
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class CountTestScores(CountScores):
+    """The same of the test patients."""
+
+
+OfTheNoisyHead = SumDirections | SumProducts | SumContrasts
+Testing = Test | TestSubgroups | TestPersonal | CountTestScores
+Predicting = Predict | PredictPersonal
 WithWeights = (
     MeasureStatistics
     | SumFeatures
+    | SumClasses
+    | SumSquares
+    | OfTheNoisyHead
     | TryHeads
     | Train
+    | SumGradients
     | Validate
-    | Test
-    | TestSubgroups
-    | TestPersonal
-    | Predict
-    | PredictPersonal
+    | CountScores
+    | Testing
+    | Predicting
     | Deliver
 )
-Task = Enrol | DescribeAppearance | SumCovariates | SumTiles | WithWeights
+_WithoutWeights = Propose | Enrol | DescribeAppearance | SumDescriptions | SumCovariates | SumTiles
+Task = _WithoutWeights | Unmask | WithWeights
+NEVER_MASKED = Propose | Unmask | Enrol | Deliver | Predicting
 # No quorum will do for these.
 NEEDING_EVERY_SITE = (
-    Enrol
-    | DescribeAppearance
-    | SumCovariates
-    | SumTiles
-    | MeasureStatistics
-    | SumFeatures
-    | TryHeads
+    _WithoutWeights | Unmask | MeasureStatistics | SumFeatures | OfTheNoisyHead | TryHeads
 )
+
+
+def answered(*, is_masked: bool, is_noised: bool) -> list[type]:
+    """The kinds of task that a real site answers in such a run, and no others."""
+    kinds: list[type] = [Propose, Enrol]
+    if is_noised:
+        kinds += [SumDirections, SumProducts, SumContrasts, SumGradients if is_masked else Train]
+        kinds += [CountScores, CountTestScores]
+    else:
+        kinds += [SumDescriptions if is_masked else DescribeAppearance]
+        kinds += [SumCovariates, SumTiles, MeasureStatistics]
+        kinds += [SumClasses, SumSquares] if is_masked else [SumFeatures]
+        kinds += [TryHeads, Train, Validate, Test, TestSubgroups]
+        kinds += [] if is_masked else [TestPersonal]
+    return [*kinds, Unmask, Deliver] if is_masked else [*kinds, Deliver]
+
+
+def family_of(task: Task) -> Literal["round", "test", "description", "training"]:
+    """Totals of one family are so alike that their difference would show a site that only one has.
+    So under secure aggregation all are over the same sites, but for the updates of rounds."""
+    if isinstance(task, Train | SumGradients):
+        return "round"
+    if isinstance(task, SumDescriptions):
+        return "description"
+    return "test" if isinstance(task, Testing) else "training"

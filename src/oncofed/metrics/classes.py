@@ -18,12 +18,15 @@ _LOOSE, _TIGHT = 0.7, 0.25  # how far the scale's logarithm is expected to stray
 
 def histograms_of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each class's histogram of its log odds against the rest: (classes, 2, BINS)."""
-    return np.stack(
-        [
-            histogram(own - logsumexp(np.delete(logits, label, 1), 1), (labels == label) * 1)
-            for label, own in enumerate(logits.T)
-        ]
-    )
+    return np.stack([histogram(*own) for own in against_the_rest(logits, labels)])
+
+
+def against_the_rest(logits: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each class, the logits and labels in which it stands where cancer would."""
+    return [
+        (own - logsumexp(np.delete(logits, label, 1), 1), (labels == label) * 1)
+        for label, own in enumerate(logits.T)
+    ]
 
 
 def losses_of(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

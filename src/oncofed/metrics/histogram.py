@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 BINS, _REACH = 4096, 8.0
 CENTRES = np.sinh((np.arange(BINS) + 0.5) * 2 * _REACH / BINS - _REACH)
 _PRIOR_IMAGES = 3  # how many images' worth of say the other class has in a class's spread
+_QUANTILES = 64
 
 
 def bins_of(logits: np.ndarray) -> np.ndarray:
@@ -21,6 +22,12 @@ def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Counts each class's logits, as (2, BINS). A logit is the cancer output less the other."""
     places = labels * BINS + bins_of(logits)
     return np.bincount(places, minlength=2 * BINS).reshape(2, BINS).astype(float)
+
+
+def bell(mean: float, deviation: float) -> np.ndarray:
+    """One class's shares of the bins, if its logits are normal."""
+    logits = mean + deviation * ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+    return np.bincount(bins_of(logits), minlength=BINS) / _QUANTILES
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def from_resamples(
 ) -> dict[str, Interval]:
     """Intervals that cover as they claim, which the resamples' own do not on few patients."""
     return {
-        name: _percentiles(resamples[name])
+        name: percentiles(resamples[name])
         if value is None or name in _UNBOUNDED
         else _covering(
             value, resamples[name], support.patients_behind(name), support.images_behind(name)
@@ -109,7 +109,7 @@ def _covering(value: float, resamples: np.ndarray, patients: int, images: int | 
     """
     if patients == images:
         return _exact(value, patients)
-    trials, resampled = float(patients), _percentiles(resamples)
+    trials, resampled = float(patients), percentiles(resamples)
     if resampled and patients >= FEWEST_PATIENTS and resampled[0] < resampled[1] and 0 < value < 1:
         # The resamples' spread is itself uncertain, as Student's t allows for.
         error = np.nanstd(resamples) * stdtrit(patients - 1, 1 - _TAIL) / ndtri(1 - _TAIL)
@@ -166,7 +166,7 @@ def differences(
     if scores is mean_of_sites:  # in which a site's few patients weigh as much as another's many
         parts = [Support.of(one.at(site)) for site in np.unique(one.sites)]
     resamples = _bootstrap(gaps, one.groups, seed)
-    return {name: covering(name, _percentiles(values)) for name, values in resamples.items()}
+    return {name: covering(name, percentiles(values)) for name, values in resamples.items()}
 
 
 def _bootstrap(statistic: Callable[[np.ndarray], Scores], groups: np.ndarray, seed: int) -> Scores:
@@ -184,7 +184,7 @@ def _bootstrap(statistic: Callable[[np.ndarray], Scores], groups: np.ndarray, se
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def _percentiles(values: np.ndarray) -> Interval:
+def percentiles(values: np.ndarray) -> Interval:
     defined = values[~np.isnan(values)]
     if not len(defined):
         return None

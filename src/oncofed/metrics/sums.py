@@ -17,6 +17,7 @@ from oncofed.metrics.scores import (
     Predictions,
     Scores,
     as_numbers,
+    auc,
     confusion_matrix,
     from_confusion,
     from_ranks,
@@ -67,6 +68,15 @@ def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
         "cells": table[:, -4:],
         "losses": _resampled_losses(found, seed),
     }
+
+
+def pairs_in(found: Predictions) -> np.ndarray:
+    """For the AUC within sites: a site's rightly ranked pairs, and all its pairs, in thousands."""
+    rows = []
+    for own in found.against_the_rest():
+        pairs = own.labels.sum() * (1 - own.labels).sum() / 1000
+        rows.append([auc(own.labels, own.probabilities) * pairs if pairs else 0, pairs])
+    return np.array(rows, float)
 
 
 def _resampled_losses(found: Predictions, seed: int) -> np.ndarray:

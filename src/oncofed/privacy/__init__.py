@@ -1,1 +1,1 @@
-"""The rules by which a site limits what can be learnt from its replies."""
+"""What protects patients: withholding, masks, noise, and the accounts of what was spent."""

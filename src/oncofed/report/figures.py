@@ -50,7 +50,11 @@ def shortened(name: str) -> str:
 def figures_of(results: OfOneModel) -> dict[str, Figure]:
     """Those that every task has."""
     figures = {"sites": _sites(results)}
-    if isinstance(results, RunResults) and (len(results.history) > 1 or results.selected_round):
+    if (
+        isinstance(results, RunResults)
+        and not results.privacy
+        and (len(results.history) > 1 or results.selected_round)
+    ):
         figures["learning"] = _learning(results)
     return figures
 
@@ -59,11 +63,12 @@ def figures_of_cancer(
     results: OfOneModel, labels: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, Figure]:
     figures = {"confusion": _confusion(results.test)}
-    if results.test.auc is not None:
+    if results.test.auc is not None and 0 < labels.sum() < len(labels):
         others, cancers = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
         figures["roc"] = _roc(results.test, others, cancers)
-        figures["precision-recall"] = _precision_recall(results.test, others, cancers)
-        figures["reliability"] = _reliability(results.test, labels, probabilities)
+        if not results.has_noisy_scores:
+            figures["precision-recall"] = _precision_recall(results.test, others, cancers)
+            figures["reliability"] = _reliability(results.test, labels, probabilities)
     return figures
 
 
@@ -87,7 +92,7 @@ def draw_sites(
         bars = axes.barh(places, counts[:, at], 0.65, left=before, color=colour, label=label)
     if len(names) <= _MOST_NAMED_SITES:
         notes = [
-            f"{n:,}" if classes else f"{n:,}, {c / n:.0%} cancer"
+            f"{n:,}" if classes or not n else f"{n:,}, {c / n:.0%} cancer"
             for c, n in zip(counts[:, 1], totals, strict=True)
         ]
         axes.bar_label(bars, notes, padding=5, size=9)

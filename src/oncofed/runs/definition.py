@@ -100,6 +100,10 @@ ADDED_SINCE: Stored = {
     "bag": None,
     "tile_microns": 256.0,
     "microns_per_pixel": None,
+    "secure_aggregation": False,
+    "epsilon": None,
+    "delta": 1e-5,
+    "clip_norm": 1.0,
 }
 
 
@@ -121,6 +125,8 @@ def definition_of(study: Study) -> Stored:
         from oncofed.models.hub.source import digest_of_folder  # which imports torch
 
         values["model"] = f"folder {digest_of_folder(study.model)}"
+    if study.epsilon:  # whose budget is all spent in these
+        values["rounds under epsilon"] = study.rounds
     if study.method not in SHIPPED:
         values["method's code"] = study.method.code
     later = {

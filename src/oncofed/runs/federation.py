@@ -14,6 +14,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import State, load_state, save_state
+from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.models.classifier import Classifier
@@ -21,6 +22,7 @@ from oncofed.models.roles import Roles
 from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
 from oncofed.runs.folder import RunFolder
+from oncofed.runs.guarantee import budget_of
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.scoring.testing import Tests
 from oncofed.study.schema import Study
@@ -78,13 +80,11 @@ def train_model(
     is_hopeless: stops it early. about: names the model in warnings, if it is not the run's own.
     """
     study, checkpoint = federation.study, federation.checkpoints / files.STATE
-    coordinator = Coordinator(
-        federation.aggregator,
-        roster,
-        federation.method,
-        federation.roles,
-        study,
-        adjusted_loss=study.loss == "adjusted",
+    given = federation.aggregator, roster, federation.method, federation.roles, study
+    coordinator = (
+        PrivateCoordinator(*given, budget=budget_of(study), training=study)
+        if study.epsilon
+        else Coordinator(*given, adjusted_loss=study.loss == "adjusted")
     )
 
     def commit(state: State, warned: int) -> State:
@@ -107,6 +107,7 @@ def train_model(
             log.log(federation.round_log_level, f"Going on after round {state.last.round}.")
     else:
         passes = 2 if federation.roles.averaged else 1
+        passes += 2 if study.epsilon else study.secure_aggregation  # over the stored features
         trainers = coordinator.trainers.values()
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):

@@ -3,9 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
+from oncofed.base.wording import kinds_of, some_of
 from oncofed.data.account import DataAccount
+from oncofed.data.records import SPLITS
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
@@ -26,6 +29,7 @@ from oncofed.privacy.withholding import too_few_to_train, withheld
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation, train_model
 from oncofed.runs.folder import RunFolder
+from oncofed.runs.guarantee import guarantee_of
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import LastRound, RunResults, UnitScores, thresholds_of
@@ -76,6 +80,12 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     warnings += [
         f"{f} It lacks the model until you run this again." for f in described(undelivered)
     ]
+    if study.secure_aggregation and not study.epsilon:
+        warnings += _exposed(roster, classes)
+    if study.epsilon:
+        is_simulated = federation.kind == "train"
+        privacy, doubts = guarantee_of(study, account, len(roster), is_simulated=is_simulated)
+        own_results, warnings = own_results | {"privacy": privacy}, warnings + doubts
     for warning in warnings:
         log.warning(warning)
     results = RunResults(
@@ -94,7 +104,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         weights_licence=licence_of(model.encoder.backbone, study.weights)
         if isinstance(model, ImageClassifier)
         else _OF_FEATURES,
-        not_reached=sorted({*tests.failures, *undelivered}),
+        not_reached=sorted({*(() if study.secure_aggregation else tests.failures), *undelivered}),
         data=account,
         warnings=[*tests.kept.alarms, *state.warnings, *data_warnings, *warnings],
         settings=study.model_dump(mode="json"),
@@ -118,6 +128,22 @@ def _warnings_of_sites(roster: Roster, present: list[str], classes: Sequence[str
         if site not in present:
             warnings.append(f'Site "{site}" was removed or left out, and is in no score.')
     return warnings
+
+
+def _exposed(roster: Roster, classes: Sequence[str]) -> list[str]:
+    """A warning, if a total's part for some class is all one site's."""
+    parts = []
+    for split, (label, kind) in product(SPLITS, enumerate(kinds_of(classes))):
+        holders = [
+            s for s, m in roster.items() if (m.counts_in(split) - m.withheld_in(split))[label]
+        ]
+        if len(holders) == 1:
+            parts.append(f'the {split} images {kind} (site "{holders[0]}")')
+    return (
+        [f"Masks could not hide the sums of {some_of(parts, 3)}, which one site alone gave."]
+        if parts
+        else []
+    )
 
 
 def _metadata(

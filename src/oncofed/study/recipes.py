@@ -1,6 +1,6 @@
 """The recipes: two sets of defaults for the settings that have none of their own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from oncofed.data.settings import Preparation
@@ -41,6 +41,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
 # Such an encoder is made to be used as it is, and its licence may bar sharing changed weights.
 _PUBLISHED = {"image_size": 224, "pooling": "tokens", "frozen_stages": "all"}
+# Under ε nothing is chosen on validation, and no statistics of a batch are sent.
+UNDER_EPSILON = {"keep": "last", "patience": 0, "batchnorm": "frozen"}
 
 
 def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,6 +51,15 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
     def word(key: str) -> str:
         return str(given.get(key) or "").strip().lower()
 
+    values = _without_epsilon(given, word)
+    if given.get("epsilon") is None:
+        return values
+    # Rounds take half of the budget from the head, and on few patients give little back.
+    has_a_head = (word("head") or values["head"]) == "closed-form"
+    return values | UNDER_EPSILON | ({"rounds": 0} if has_a_head else {})
+
+
+def _without_epsilon(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
     values = RECIPES.get(word("recipe"), RECIPES["robust"])
     if is_published(str(model_name(given.get("model")))) and values is RECIPES["robust"]:
         values = values | _PUBLISHED

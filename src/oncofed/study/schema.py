@@ -20,9 +20,11 @@ from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.settings import DecisionSettings, OperatingSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
+from oncofed.privacy.settings import PrivacySettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.grids import GRIDS
+from oncofed.study.protections import check_protections
 from oncofed.study.recipes import recipe_values
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
@@ -175,6 +177,7 @@ class Study(
         for name, value in method.implementation(**options, **read):
             if name in method.options:
                 (vars(study) if name in cls.model_fields else study.model_extra)[name] = value
+        check_protections(study)
         study.model_fields_set.clear()
         study.model_fields_set.update(chosen)
         return study
@@ -218,9 +221,11 @@ SECTIONS: dict[str, list[str]] = {
         Model=[ModelSettings, Preparation],
         Rounds=[FederationSettings],
         Training=[TrainingSettings],
+        Privacy=[PrivacySettings],
         Hardware=[HardwareSettings],
     ).items()
 }
+SECTIONS["Rounds"] = [name for name in SECTIONS["Rounds"] if name not in SECTIONS["Privacy"]]
 
 
 def _scenario_values(given: Mapping[str, Any]) -> dict[str, Any]:

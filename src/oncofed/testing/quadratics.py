@@ -57,7 +57,9 @@ class _BowlLearner(Learner):
         model.signature = PLAIN
         super().__init__(model, study, torch.device("cpu"))
 
-    def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
+    def _epoch(
+        self, examples: Examples, random: np.random.Generator, counts: np.ndarray | None = None
+    ) -> Iterator[tuple[int, Step]]:
         bowl = cast(Bowl, examples)
 
         def step() -> Tensor:
@@ -91,7 +93,7 @@ class Quadratics:
                 Site(str(number), images, learner, method, folder / str(number), study)
             )
         self.aggregator = Aggregator(
-            InProcess(self.sites), Layouts(method, learner.roles, compress=study.compress)
+            InProcess(self.sites), Layouts(method, learner.roles, PLAIN, study)
         )
         self.coordinator = Coordinator(
             self.aggregator,

@@ -87,6 +87,14 @@ class Learner:
             for _, step in self._epoch(examples, random):
                 yield step
 
+    def backward_of_patient(
+        self, own: Examples, counts: np.ndarray, random: np.random.Generator
+    ) -> None:
+        """Adds the mean gradient of a patient's images, or of one batch if they are more."""
+        _, step = next(self._epoch(own, random, counts))
+        step()
+        self.advance(len(own))
+
     def full_gradient(self, examples: Examples, random: np.random.Generator) -> Tensors:
         """The mean gradient over all images, at the model's present weights."""
         parameters = self.parameters(self.roles.shared)
@@ -124,12 +132,18 @@ class Learner:
             if isinstance(module, _BatchNorm):
                 module.train(module in self._live and images > 1)
 
-    def _epoch(self, examples: Examples, random: np.random.Generator) -> Iterator[tuple[int, Step]]:
+    def _epoch(
+        self, examples: Examples, random: np.random.Generator, counts: np.ndarray | None = None
+    ) -> Iterator[tuple[int, Step]]:
+        """counts: of the site's classes, if not those of `examples`."""
         prior = torch.zeros(self.model.signature.outputs, device=self.device)
         if self.settings.loss == "adjusted":
             # Logit adjustment (Menon et al., 2021). With the site's own prior added, the model
             # gains nothing by learning how common cancer is, overall or for this site's look.
-            counts = np.bincount(examples.labels, minlength=len(prior)).clip(1)
+            counts = (
+                np.bincount(examples.labels, minlength=len(prior)) if counts is None else counts
+            )
+            counts = counts.clip(1)
             prior = prior.new_tensor(np.log(counts / counts.sum()))
         examples = examples.stained(self.settings.stain)
         if self.model.signature.bags:

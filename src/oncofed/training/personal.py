@@ -79,7 +79,7 @@ def _candidates(
     sums = moments(inputs_of(examples), model.head.in_features)
     counts = np.bincount(examples.labels)
     site = sums, Balance.of(counts[None]).weights(counts)
-    own = Ridge([site], len(examples), model.covariates.width).heads(strengths)
+    own = Ridge.of_sites([site], len(examples), model.covariates.width).heads(strengths)
     others, cancer = model.head.weight.detach().cpu().double()
     midpoint = (sums["sums"] / sums["counts"][:, None]).mean(dim=0)
     shared = (cancer - others)[None]
@@ -92,7 +92,10 @@ def _candidates_for_classes(
     """As `_candidates`. The images' own heads only tell apart the classes that they have: those
     together, and each of the others, keep the shared head's logit."""
     sums = moments(inputs_of(examples), model.head.in_features, model.signature.outputs)
-    own, has = Discriminant([sums], model.covariates.width).heads(strengths), sums["counts"] > 0
+    own, has = (
+        Discriminant.of_sites([sums], model.covariates.width).heads(strengths),
+        sums["counts"] > 0,
+    )
 
     def joined(ours: Tensor, of_model: Tensor) -> Tensor:
         heads = of_model.detach().cpu().double().expand(len(ours) + 1, *of_model.shape).clone()

@@ -13,12 +13,14 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
@@ -29,6 +31,7 @@ from oncofed.deploy.settings import check_name
 
 PROJECT, ADMIN = "oncofed", "coordinator@oncofed.invalid"
 SITE = "site.json"
+_LIFE, _LIFE_OF_THE_ROOT, _NOTICE = timedelta(1095), timedelta(3650), timedelta(90)  # days
 
 
 def create(home: Home, host: str, port: int) -> None:
@@ -53,11 +56,56 @@ def create(home: Home, host: str, port: int) -> None:
     home.update(host=host, port=port, sites={}, removed=[])
 
 
+def renew(home: Home) -> tuple[datetime, bool]:
+    """Makes the server's certificates anew, for the same keys.
+
+    Returns when they end, and whether the root's had to be made anew for that.
+    """
+    _ = home.record  # which refuses another folder
+    if has_new_root := _certificate(home.flare / "ca/rootCA.pem").not_valid_after_utc < (
+        datetime.now(UTC) + _LIFE
+    ):
+        _renew_root(home.flare / "ca")
+    for role in ("server", "admin"):
+        _package(home.flare / role, _sign(home, _request_in(home.flare / role)))
+    policy.of_server(kit := kit_in(home.flare / "server"))
+    return _certificate(kit / "startup/server.crt").not_valid_after_utc, has_new_root
+
+
+def _renew_root(authority: Path) -> None:
+    """With the same key, name and number, so that all that it has signed still holds."""
+    old, now = _certificate(authority / "rootCA.pem"), datetime.now(UTC)
+    key = load_pem_private_key((authority / "rootCA.key").read_bytes(), password=None)
+    builder = x509.CertificateBuilder(
+        old.issuer,
+        old.subject,
+        old.public_key(),
+        old.serial_number,
+        old.not_valid_before_utc,
+        now + _LIFE_OF_THE_ROOT,
+        list(old.extensions),
+    )
+    new = builder.sign(key, SHA256())  # type: ignore[arg-type]
+    write_bytes(authority / "rootCA.pem", new.public_bytes(Encoding.PEM))
+
+
+def ending_soon(certificate: Path) -> str | None:
+    """The rest of a sentence, if it needs renewing."""
+    end, now = _certificate(certificate).not_valid_after_utc, datetime.now(UTC)
+    if end > now + _NOTICE:
+        return None
+    return f"certificate {'ends' if end > now else 'ended'} on {end:%Y-%m-%d}."
+
+
+def _certificate(path: Path) -> x509.Certificate:
+    return x509.load_pem_x509_certificate(path.read_bytes())
+
+
 def request(folder: Path, name: str) -> Path:
     """Makes the site's key in `folder`, and returns the file to send to the coordinator."""
     check_name(name)
     if (folder / SITE).is_file() and name_of(folder) == name:  # to renew, with the same key
-        made = next(folder.glob("flare/request/*.request.zip")).read_bytes()
+        made = _request_in(folder / "flare")
         return _write_envelope(folder / f"{name}.request", "request", name, made)
     _make_private(folder)
     made = _request(folder / "flare", {"name": name, "type": "client"})
@@ -127,8 +175,7 @@ def kit_in(folder: Path) -> Path:
 
 def fingerprint(kit: Path) -> str:
     """A digest of the federation's root certificate, for two people to compare."""
-    root = x509.load_pem_x509_certificate((kit / "startup/rootCA.pem").read_bytes())
-    return root.fingerprint(SHA256())[:16].hex("-", 2)
+    return _certificate(kit / "startup/rootCA.pem").fingerprint(SHA256())[:16].hex("-", 2)
 
 
 def _make_private(folder: Path) -> None:
@@ -176,6 +223,10 @@ def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
 def _request(folder: Path, who: dict[str, str]) -> bytes:
     write_json(folder / "who.yml", {"name": PROJECT, "participants": [who | {"org": PROJECT}]})
     _flare(folder, "cert", "request", "-p", folder / "who.yml", "--out", folder / "request")
+    return _request_in(folder)
+
+
+def _request_in(folder: Path) -> bytes:
     return next((folder / "request").glob("*.request.zip")).read_bytes()
 
 

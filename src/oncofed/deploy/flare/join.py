@@ -18,14 +18,21 @@ from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes
 from oncofed.base.progress import announce
-from oncofed.base.wording import listed
+from oncofed.base.wording import counted, listed
 from oncofed.data.account import survey_warnings
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.survey import survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
-from oncofed.deploy.settings import SiteSettings, check_is_embedded, check_what_is_named
+from oncofed.deploy.settings import (
+    SiteSettings,
+    check_has_patients,
+    check_is_embedded,
+    check_what_is_named,
+)
+from oncofed.privacy.identity import Keys
+from oncofed.privacy.ledger import Ledger
 from oncofed.runs.folder import Report
 
 _MOST_SKEW = 120  # seconds between the two clocks
@@ -39,6 +46,7 @@ class UnreachableError(OncofedError):
 def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
     """A line for each check that passes. The first that fails raises."""
     yield _check_data(data, settings)
+    yield from _check_policy(folder, settings)
     approved, ours = (
         formats.SITE_IDENTITY.read(folder / identities.SITE)["versions"],
         identities.versions(),
@@ -64,6 +72,7 @@ def _check_data(data: Path, settings: SiteSettings) -> str:
         [data], settings, Cache(), [], settings.reading_threads, strict=True, may_lack_classes=True
     )
     check_is_embedded(found, settings)
+    check_has_patients(found, settings)
     for warning in survey_warnings(found):
         log.warning(warning)
     if len({image.site for image in found.images}) > 1:
@@ -76,6 +85,28 @@ def _check_data(data: Path, settings: SiteSettings) -> str:
             f"{n:,} {nouns} of {name}" for n, name in zip(counts, found.classes, strict=False)
         )
     return f"Data: {held}{f', with {found.bags}' if found.bags else ''}."
+
+
+def _check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
+    if roster := Keys(folder).roster:
+        yield f"Roster: {counted(len(roster.keys), 'site')}, with fingerprint {roster.fingerprint}."
+    elif policy.require_secure_aggregation or policy.fewest_sites:
+        raise OncofedError(
+            f"Secure aggregation is required, and {folder} has pinned no roster. Pin one with "
+            "`oncofed federation trust`."
+        )
+    if policy.epsilon_cap:
+        epsilon, delta = Ledger(folder).spent()
+        yield (
+            f"Ledger: ε = {epsilon:g} of {policy.epsilon_cap:g} and δ = {delta:g} of "
+            f"{policy.delta_cap:g} are spent."
+        )
+    if policy.hold_studies:
+        yield f"Studies: each is held until `oncofed federation review {folder}` approves it."
+    if warning := identities.ending_soon(
+        identities.kit_in(folder / "flare") / "startup/client.crt"
+    ):
+        log.warning(f"This site's {warning} Send the coordinator its request again.")
 
 
 def _check_connection(kit: Path) -> list[str]:
@@ -100,7 +131,8 @@ def _check_connection(kit: Path) -> list[str]:
     except ssl.SSLCertVerificationError as error:
         raise OncofedError(
             f"The server at {target} is not of the federation that approved this site "
-            f"({error.verify_message}). Ask the coordinator for a new approval."
+            f"({error.verify_message}). Ask the coordinator for a new approval; or, if a "
+            "certificate has expired, to run `oncofed federation renew`."
         ) from None
     except (OSError, HTTPException, ValueError) as error:
         raise UnreachableError(
@@ -119,7 +151,8 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
     """Runs until it is stopped, through any number of studies."""
     name, mail = identities.name_of(folder), folder / "mail"
     with engine.only_one(folder, "join"):
-        announce(_check_data(data, settings))
+        for line in (_check_data(data, settings), *_check_policy(folder, settings)):
+            announce(line)
         shutil.rmtree(mail, ignore_errors=True)
         mail.mkdir(mode=0o700)
         agent = None

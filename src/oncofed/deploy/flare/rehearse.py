@@ -26,6 +26,8 @@ from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.settings import SiteSettings, check_is_embedded, study_for_sites
+from oncofed.privacy.identity import Keys, line_of
+from oncofed.privacy.settings import FEWEST_SITES, check_enough_sites
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import read_data
 from oncofed.runs.results.model import RunResults
@@ -54,6 +56,8 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
             "A DATA names several sites, but a real site joins with one DATA. Give a table for "
             "each, or add --site-column none."
         )
+    if study.secure_aggregation:
+        check_enough_sites(len(found.sources))
     work = folder / "rehearsal"
     work.mkdir(parents=True, exist_ok=True)
     with engine.only_one(work, "rehearse"), ExitStack() as stack:
@@ -94,6 +98,13 @@ def set_up(work: Path, names: list[str], host: str = "127.0.0.1") -> tuple[Home,
         shutil.rmtree(site / "flare", ignore_errors=True)
         (site / identities.SITE).unlink(missing_ok=True)
         identities.accept(site, identities.approve(home, identities.request(site, site.name))[1])
+    if len(sites) >= FEWEST_SITES:
+        write_text(
+            roster := work / "roster.txt",
+            "\n".join(line_of(s.name, Keys(s).public_key) for s in sites),
+        )
+        for site in sites:
+            Keys(site).pin(roster)
     return home, sites
 
 

@@ -29,6 +29,10 @@ def serve(home: Home) -> None:
     logging.getLogger("nvflare").setLevel(logging.CRITICAL)
     with engine.only_one(home.path, "serve"):
         _check_address(record["host"], record["port"])
+        if warning := identities.ending_soon(
+            identities.kit_in(home.flare / "server") / "startup/server.crt"
+        ):
+            log.warning(f"The server's {warning} Run `oncofed federation renew {home.path}`.")
         home.mail.mkdir(mode=0o700, exist_ok=True)
         os.chdir(identities.kit_in(home.flare / "admin"))  # FLARE walks its working folder
         home.set_status(set(), set(), {})

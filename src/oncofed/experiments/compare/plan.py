@@ -18,6 +18,7 @@ from oncofed.runs import folder as files
 from oncofed.study.checking import checked
 from oncofed.study.given import Given
 from oncofed.study.grids import FIVE, Comparison
+from oncofed.study.recipes import UNDER_EPSILON
 from oncofed.study.schema import EXECUTING, EXTENDING, Study
 
 _OWN_AXIS = {"method", "scenario", "recipe", "seed"}
@@ -32,16 +33,21 @@ _FIXED = {
     *EXECUTING,
     *SourceSettings.model_fields,
 }
+_NO_NOISE = "inf"  # as a value of epsilon
 Changes = dict[str, Any]  # the settings that set one run apart
 
 
 class Planner:
     def __init__(self, settings: Comparison, shared: Given) -> None:
         """shared: the settings of every run, and the options of every method."""
+        if (swept := settings.sweep.get("epsilon")) and _NO_NOISE not in swept:
+            sweep = settings.sweep | {"epsilon": (*swept, _NO_NOISE)}  # to set the others against
+            settings = settings.model_copy(update={"sweep": sweep})
         self._settings, self._shared = settings, shared
         if "method" in shared.values:  # which is one name, without commas
             checked(MethodSettings, {"method": shared.values["method"]}, shared.files)
-        asked = {"methods": self._axis("method", *FIVE)}
+        has_noise = bool(swept) or "epsilon" in shared.values  # and so, as a rule, no rounds
+        asked = {"methods": self._axis("method", *(FIVE[:1] if has_noise else FIVE))}
         self._methods = checked(Comparison, asked).methods
 
     def cells(self) -> list[tuple[Cell, Changes]]:
@@ -88,7 +94,13 @@ class Planner:
 
     def _study(self, changes: Changes) -> Study:
         foreign = self._own_options - set(changes["method"].options)
-        return self._shared.without(foreign).study(**changes)
+        shared = self._shared.without(foreign)
+        if changes.get("epsilon") != _NO_NOISE:
+            return shared.study(**changes)
+        noised = shared.study(**changes | {"epsilon": 1})
+        alike = noised.model_dump(include={*UNDER_EPSILON, "rounds"})
+        plain = shared.without(["epsilon", "delta", "clip_norm"])
+        return plain.study(**changes | alike | dict.fromkeys(["epsilon", "delta", "clip_norm"]))
 
     @property
     def _own_options(self) -> set[str]:
@@ -117,6 +129,8 @@ class Planner:
 
 def _cell(study: Study, swept: Iterable[str]) -> Cell:
     shown = {name: _in_words(getattr(study, name)) for name in swept}
+    if "epsilon" in shown and not study.epsilon:
+        shown["epsilon"] = _NO_NOISE
     dealing = {k: v for k, v in shown.items() if k in PartitionSettings.model_fields}
     condition = {"scenario": dealing_of(study), "recipe": study.recipe, **dealing}
     arm = {"method": str(study.method)} | {k: v for k, v in shown.items() if k not in dealing}

@@ -36,6 +36,11 @@ def tune(
             "tune takes no --folds: the images that chose a setting would then test it. Tune "
             "first, and cross-validate on other DATA."
         )
+    if base.epsilon or base.secure_aggregation:
+        raise OncofedError(
+            "tune takes neither --epsilon nor --secure-aggregation: each trial reads one site's "
+            "exact scores. Tune on public data, and train with what it finds."
+        )
     shared = chosen.overridden(
         {"split_seed": base.split_seed, "threads": threads_each(settings, base)}
     )

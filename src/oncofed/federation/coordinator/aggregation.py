@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from oncofed.base.errors import RunFailedError
 from oncofed.base.quantised import Stepped, restored
 from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
@@ -11,6 +12,8 @@ from oncofed.federation.failures import Code, Failure
 from oncofed.federation.layouts import Layouts
 from oncofed.federation.sparse import packed
 from oncofed.federation.transport import Reply, Transport
+from oncofed.privacy import fixed_point
+from oncofed.privacy.settings import FEWEST_SITES, check_enough_sites
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Summed:
 
 
 class Aggregator:
-    """Adds replies in the clear. Another way of adding them would override `total`."""
+    """Adds replies in the clear."""
 
     def __init__(self, transport: Transport, layouts: Layouts) -> None:
         self.transport, self.layouts = transport, layouts
@@ -49,6 +52,41 @@ class Aggregator:
         if not is_possible(task, reply):
             return Failure("sent counts or sums that no images could give")
         return reply
+
+
+class InFixedPoint(Aggregator):
+    """Adds replies as integers, as secure aggregation does. A simulation needs no more than that:
+    masks cancel exactly, so its totals have the same bits as a real federation's."""
+
+    def total(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
+        if isinstance(task, tasks.NEVER_MASKED):
+            return super().total(task, sites)
+        check_enough_sites(len(sites))
+        summed = self._sum_of(task, sites)
+        if len(summed.sites) < FEWEST_SITES:
+            return Summed(Tensors(), [], summed.failures)
+        vector = summed.sums["masked"]
+        total = fixed_point.decoded(vector, self.layouts.of(task))
+        if vector[-1] != len(summed.sites) or not is_possible(task, total):
+            raise RunFailedError(
+                "A masked sum came out as numbers that no images could give. Some site sent a "
+                "wrong term, and masks hide which. Have the sites check their installs, and train "
+                "into a new --out. The last good checkpoint is kept."
+            )
+        return Summed(total, summed.sites, summed.failures)
+
+    def _sum_of(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
+        """Of the replies as `fixed_point.encoded` gives them."""
+
+        def encoded(site: str, reply: Reply) -> tuple[str, Reply]:
+            if isinstance(reply, Tensors):
+                fits = fixed_point.fits(reply, len(sites))
+                vector = Tensors({"masked": fixed_point.encoded(reply)})
+                reply = vector if fits else Failure.of(Code.TOO_LARGE)
+            self.traffic.count(site, task, reply)
+            return site, reply
+
+        return add_replies(encoded(*own) for own in self.transport.ask(task, sites))
 
 
 def add_replies(replies: Iterable[tuple[str, Reply]]) -> Summed:

@@ -12,7 +12,7 @@ from oncofed.base.wording import some_of
 from oncofed.data.covariates import Covariate, no_values
 from oncofed.data.signature import is_foreign
 from oncofed.federation import tasks
-from oncofed.federation.coordinator.aggregation import Aggregator, add_replies
+from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.validation import Validation, validations_in
 from oncofed.federation.failures import Failure, round_failed
@@ -21,7 +21,7 @@ from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
-from oncofed.training.solvers import solver_for, strengths_for
+from oncofed.training.solvers import InTotals, solver_for, strengths_for
 
 _LEAST_DEVIATION = 0.4  # of the median feature's
 
@@ -30,7 +30,7 @@ def standardisation(
     aggregator: Aggregator, trainers: Roster, covariates: tuple[Covariate, ...]
 ) -> Tensors:
     """Each covariate's mean and deviation, over all sites' training images."""
-    total = _total(aggregator, trainers, tasks.SumCovariates(covariates))
+    total = total_of_all(aggregator, trainers, tasks.SumCovariates(covariates))
     for covariate, count in zip(covariates, total["counts"], strict=True):
         if not count:
             raise no_values(covariate.column)
@@ -39,18 +39,20 @@ def standardisation(
 
 def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[Tensors, list[str]]:
     """The same of tiles' features, with each slide counting alike; and any warning."""
-    replies = list(aggregator.singles(tasks.SumTiles(), list(trainers)))
-    if (summed := add_replies(replies)).failures:
-        raise round_failed(0, summed.failures)
-    sites = {site: own for site, own in replies if isinstance(own, Tensors) and own["counts"]}
-    if not sites:
+    if aggregator.layouts.is_masked:
+        total, odd = total_of_all(aggregator, trainers, tasks.SumTiles()), []
+    else:
+        replies = list(aggregator.singles(tasks.SumTiles(), list(trainers)))
+        total = _complete(add_replies(replies))
+        sites = {site: own for site, own in replies if isinstance(own, Tensors) and own["counts"]}
+        odd = [site for site, own in sites.items() if _stands_out(own, total - own)]
+    if not total["counts"]:
         return Tensors(), []
-    odd = [site for site, own in sites.items() if _stands_out(own, summed.sums - own)]
     warning = (
         f"The features of {some_of(odd)} are so unlike the other sites' that they may be of "
         "another encoder. Check that all were made alike."
     )
-    mean, deviation = _mean_and_deviation(summed.sums)
+    mean, deviation = _mean_and_deviation(total)
     # A feature that training hardly stirred must not swamp the rest on the slide that does.
     deviation = deviation.clamp(min=_LEAST_DEVIATION * float(deviation.median()))
     return Tensors({TILE_MEAN: mean, TILE_DEVIATION: deviation}), [warning] if odd else []
@@ -80,7 +82,7 @@ def fit_head(
 ) -> tuple[Tensors, Validation, float]:
     """Returns the weights with the new head, how they validate, and the strength chosen."""
     sites, images = list(trainers), sum(member.images for member in trainers.values())
-    total = partial(_total, aggregator, trainers)
+    total = partial(total_of_all, aggregator, trainers)
 
     def moments_and_counts() -> Iterator[tuple[Tensors, np.ndarray]]:
         """Asks site by site, since the head allows for how each differs from the rest."""
@@ -94,15 +96,25 @@ def fit_head(
         weights |= total(tasks.MeasureStatistics(weights)).part("averaged") / images
     signature = aggregator.layouts.signature
     strengths = strengths_for(signature, strength)
-    heads = solver_for(signature, moments_and_counts(), balance, images).heads(strengths)
+    if aggregator.layouts.is_masked:
+        counts = np.array([member.disclosed_training for member in trainers.values()])
+        rule = InTotals(signature, balance, images)
+        means = rule.means(counts, total(tasks.SumClasses(weights, balance, images))["sums"])
+        squares = total(tasks.SumSquares(weights, balance, images, means))["squares"]
+        heads = rule.solver(counts, means, squares).heads(strengths)
+    else:
+        heads = solver_for(signature, moments_and_counts(), balance, images).heads(strengths)
     tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
     chosen = first_unless_beaten([own.selection_score for own in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], strengths[chosen]
 
 
-def _total(aggregator: Aggregator, trainers: Roster, task: tasks.Task) -> Tensors:
-    summed = aggregator.total(task, list(trainers))
+def total_of_all(aggregator: Aggregator, trainers: Roster, task: tasks.Task) -> Tensors:
+    return _complete(aggregator.total(task, list(trainers)))
+
+
+def _complete(summed: Summed) -> Tensors:
     if summed.failures:
         raise round_failed(0, summed.failures)
     return summed.sums

@@ -34,10 +34,11 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
             is_moderate = all(_within(tensor, _LARGEST) for tensor in reply.values())
             return is_moderate and _are_counts(reply["counts"]) and _are_amounts(squares)
         case tasks.TryHeads() | tasks.Validate():
-            histograms, balanced = reply["histograms"], reply["balanced"]
+            histograms = reply["histograms"]
+            balanced = reply.get("balanced", histograms)
             weighs_nothing = bool(balanced[histograms == 0].any())
             is_weighted = _within(balanced, _MOST) and not weighs_nothing
-            counts = reply.without(["balanced", "losses"])
+            counts = reply.without(["balanced", "moments", "losses"])
             return is_weighted and _are_counts(*counts.values()) and _are_amounts(balanced)
         case tasks.TestSubgroups():
             each = (
@@ -45,7 +46,9 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
             )
             return all(_are_test_sums(own | {"histogram": own["coarse"][0]}) for own in each)
         case tasks.Test():
-            return _are_test_sums(reply)
+            return _are_test_sums(reply.without(["pairs"]))
+        case tasks.Noised():
+            return all(_within(tensor, _LARGEST) for tensor in reply.values())
     return True
 
 

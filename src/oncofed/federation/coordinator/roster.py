@@ -22,6 +22,7 @@ from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import DAMAGED
 from oncofed.federation.failures import Failure, described
 from oncofed.federation.layouts import TALLIES
+from oncofed.privacy.settings import PrivacySettings
 from oncofed.privacy.withholding import ALL
 
 
@@ -111,12 +112,36 @@ def bags_at(roster: Roster) -> tuple[BagKind | None, list[str]]:
     return common_kind(kinds) if kinds else (None, [])
 
 
-def with_appearances(roster: Roster, aggregator: Aggregator) -> Roster:
+def propose(aggregator: Aggregator) -> dict[str, Tensors]:
+    """Asks real sites whether they will take part, before any of them tells anything."""
+    sites = list(aggregator.transport.members)
+    return dict(zip(sites, _from_all(aggregator, tasks.Propose(), sites), strict=True))
+
+
+def with_appearances(roster: Roster, aggregator: Aggregator, settings: PrivacySettings) -> Roster:
+    if settings.epsilon:
+        return roster
+    if settings.secure_aggregation:
+        return _with_totals(roster, aggregator)
     replies = _from_all(aggregator, tasks.DescribeAppearance(), list(roster))
     return {
         site: member.with_appearance(reply["appearance"])
         for (site, member), reply in zip(roster.items(), replies, strict=True)
     }
+
+
+def _with_totals(roster: Roster, aggregator: Aggregator) -> Roster:
+    """All sites' tallies and their common look. They stand with the first site, as if its own."""
+    summed = aggregator.total(tasks.SumDescriptions(), list(roster))
+    if summed.failures:
+        raise OncofedError(some_of(described(summed.failures), 3, " "))
+    images, sums, squares = summed.sums["appearance"]
+    means = sums / images.clamp(min=1)
+    deviations = (squares / images.clamp(min=1) - means**2).clamp(min=0).sqrt()
+    tallies = dict(zip(TALLIES, summed.sums["tallies"].long().tolist(), strict=True))
+    site, first = next(iter(roster.items()))
+    look = torch.stack([means, deviations]).round(decimals=3)
+    return roster | {site: replace(first, tallies=tallies).with_appearance(look)}
 
 
 def _from_all(aggregator: Aggregator, task: tasks.Task, sites: list[str]) -> list[Tensors]:

@@ -15,6 +15,7 @@ from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.quantised import Stepped, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
+from oncofed.base.wording import some_of
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
@@ -25,7 +26,7 @@ from oncofed.federation.coordinator.first_head import (
 )
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.coordinator.validation import Validation, validations_in
+from oncofed.federation.coordinator.validation import Validation, no_validation, validations_in
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
 from oncofed.federation.settings import FederationSettings
 from oncofed.models.roles import Roles
@@ -55,12 +56,7 @@ class Coordinator:
     def start(self, weights: Tensors) -> State:
         """Round 0: solves the head in closed form, unless it is to start at random."""
         self._begin_round(held={})
-        signature = self._aggregator.layouts.signature
-        if signature.covariates:
-            weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
-        if signature.bags:
-            of_tiles, self._warnings = standardisation_of_tiles(self._aggregator, self.trainers)
-            weights |= of_tiles
+        signature, weights = self._aggregator.layouts.signature, self._standardised(weights)
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
@@ -79,14 +75,7 @@ class Coordinator:
             is_solved = False
         if not is_solved:
             return replace(state, warnings=self._warnings)
-        weights, validation, strength = fit_head(
-            self._aggregator,
-            self.trainers,
-            weights,
-            self._roles,
-            self._balance,
-            self._settings.head_strength,
-        )
+        weights, validation, strength = self._with_head(weights)
         if not self._balance.within_sites and len(self.trainers) > 1:
             self._warnings.append(
                 "Sites hold almost only one class each, so the model cannot be kept from "
@@ -111,21 +100,9 @@ class Coordinator:
         """Trains and validates the next round."""
         last, number = state.last, state.last.round + 1
         self._begin_round(held=dict.fromkeys(self.trainers, last.weights) if state.history else {})
-        server = Server(last.weights.only(self._roles.shared), state.memory)
-        still_needed = state.best.accepted if self._roles.kept_at_sites else {}
         with self._seeded(number):
-            broadcast = self._method.broadcast(server)
-            broadcast = quantised(broadcast) if self._settings.compress else broadcast
-            updates = self._updates(
-                tasks.Train(number, last.weights, broadcast, last.accepted, still_needed)
-            )
-            server = self._method.step(server, updates.uploads)
-            if not isinstance(server, Server):
-                raise RunFailedError(
-                    f"{type(self._method).__name__}.step returned a {type(server).__name__}. "
-                    "Make it return Server(weights, memory)."
-                )
-            weights = last.weights | server.weights | self._method.average(updates.statistics)
+            server, sites, loss = self._train(state, number)
+        weights = last.weights | server.weights
         if not (weights.without(self._roles.frozen).is_finite() and server.memory.is_finite()):
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
         if self._settings.compress:
@@ -133,10 +110,12 @@ class Coordinator:
             code, lost = with_feedback(weights.only(before) - before, state.lost)
             weights, state = Stepped(weights, before, code), replace(state, lost=lost)
 
-        model = Snapshot(number, weights, {**last.accepted, **dict.fromkeys(updates.sites, number)})
+        model = Snapshot(number, weights, {**last.accepted, **dict.fromkeys(sites, number)})
         validation, absent = self._validate(model, number, self._present)
-        state = self._with_comparable_best(replace(state, memory=server.memory), number, absent)
-        record = partial(RoundRecord, sites=updates.sites, train_loss=updates.loss, absent=absent)
+        state = replace(state, memory=server.memory)
+        if validation and self._settings.keep == "best":
+            state = self._with_comparable_best(state, number, absent)
+        record = partial(RoundRecord, sites=sites, train_loss=loss, absent=absent)
         return self._end_round(state, model, validation, record)
 
     def participants(self, round: int) -> list[str]:
@@ -156,6 +135,42 @@ class Coordinator:
     def _seeded(self, round: int) -> AbstractContextManager[None]:
         """For the method's steps, which may draw random numbers."""
         return seeded(derive(self._settings.seed, round, "server"), torch.device("cpu"))
+
+    def _standardised(self, weights: Tensors) -> Tensors:
+        """With the means and deviations of any covariates and tiles."""
+        signature = self._aggregator.layouts.signature
+        if signature.covariates:
+            weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
+        if signature.bags:
+            of_tiles, self._warnings = standardisation_of_tiles(self._aggregator, self.trainers)
+            weights |= of_tiles
+        return weights
+
+    def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:
+        """The weights with the closed-form head, how they validate, and the strength chosen."""
+        strength = self._settings.head_strength
+        return fit_head(
+            self._aggregator, self.trainers, weights, self._roles, self._balance, strength
+        )
+
+    def _train(self, state: State, round: int) -> tuple[Server, list[str], float | None]:
+        """The tensors that a round changes, the sites that trained them, and their loss."""
+        last = state.last
+        server = Server(last.weights.only(self._roles.shared), state.memory)
+        still_needed = state.best.accepted if self._roles.kept_at_sites else {}
+        broadcast = self._method.broadcast(server)
+        broadcast = quantised(broadcast) if self._settings.compress else broadcast
+        updates = self._updates(
+            tasks.Train(round, last.weights, broadcast, last.accepted, still_needed)
+        )
+        server = self._method.step(server, updates.uploads)
+        if not isinstance(server, Server):
+            raise RunFailedError(
+                f"{type(self._method).__name__}.step returned a {type(server).__name__}. "
+                "Make it return Server(weights, memory)."
+            )
+        weights = Tensors(server.weights) | self._method.average(updates.statistics)
+        return Server(weights, server.memory), updates.sites, updates.loss
 
     def _updates(self, task: tasks.Train) -> "_Updates":
         sites, singles = self.participants(task.round), {}
@@ -184,10 +199,17 @@ class Coordinator:
 
     def _validate(
         self, model: Snapshot, round: int, sites: list[str]
-    ) -> tuple[Validation, list[str]]:
-        """Validates a model, and returns its scores and the sites that are not in them."""
+    ) -> tuple[Validation | None, list[str]]:
+        """Validates a model, and returns any scores and the sites that are not in them."""
         task = tasks.Validate(model.weights, model.accepted, self._balance.within_sites)
-        summed = self._aggregator.total(task, sites)
+        is_masked = self._settings.secure_aggregation
+        summed = self._aggregator.total(task, list(self.trainers) if is_masked else sites)
+        if is_masked and summed.failures and self._settings.on_bad_update == "skip":
+            self._warnings.append(
+                f"{some_of(in_round(round, summed.failures), 3, ' ')} So the round was not "
+                "validated: set against another round's, a total without one site would show it."
+            )
+            return None, list(self.trainers)
         self._go_on_without(summed, round)
         absent = [site for site in self.trainers if site not in summed.sites]
         return validations_in(summed.sums)[0], absent
@@ -207,10 +229,11 @@ class Coordinator:
         """Validates the best round again if need be: scores compare only on the same images."""
         best = state.best
         was_absent = next((r.absent for r in state.history if r.round == best.round), [])
-        if absent == was_absent or best.selection_score is None or self._settings.keep != "best":
+        if absent == was_absent or best.selection_score is None:
             return state
         present = [site for site in self.trainers if site not in absent]
         again, _ = self._validate(best, round, present)
+        assert again
         history = [
             record.model_copy(update={"absent": absent}) if record.round == best.round else record
             for record in state.history
@@ -227,19 +250,26 @@ class Coordinator:
         self,
         state: State,
         model: Snapshot,
-        validation: Validation,
+        validation: Validation | None,
         record: Callable[..., RoundRecord],
     ) -> State:
-        """Calibrates the model, and makes it the state's last round, and its best if it is."""
-        is_prior_free = self._adjusted_loss or model.round == 0
+        """Calibrates the model, and makes it the state's last round, and its best if it is.
+
+        A round that was not validated keeps the calibration of the one before.
+        """
+        is_prior_free, is_validated = self._adjusted_loss or model.round == 0, bool(validation)
+        validation = validation or no_validation(len(self._aggregator.layouts.signature.classes))
         decision, warning = validation.decision(
             self._settings, self._class_totals, is_prior_free=is_prior_free
         )
+        if not is_validated:
+            decision, warning = state.last.decision if state.history else decision, None
         scores = validation.scores(decision)
         score, to_beat = scores.selection_score, state.best.selection_score
         last = replace(model, decision=decision, selection_score=score)
         warnings = [warning] if warning else []
-        if score is None and self._settings.keep == "best" and model.round:
+        is_best = to_beat is None or (is_validated if score is None else score > to_beat)
+        if score is None and self._settings.keep == "best" and model.round and is_validated:
             warnings.append("Validation lacks a class, so the last round is kept, not the best.")
         if any(member.withheld_in("validation").any() for member in self.trainers.values()):
             warnings = [f"After what sites withheld, {w[0].lower()}{w[1:]}" for w in warnings]
@@ -253,7 +283,7 @@ class Coordinator:
         return replace(
             state,
             last=last,
-            best=last if score is None or to_beat is None or score > to_beat else state.best,
+            best=last if is_best else state.best,
             history=[*state.history, recorded],
             warnings=list(dict.fromkeys(state.warnings + self._warnings)),
         )

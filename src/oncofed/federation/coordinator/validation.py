@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from oncofed.base.tensors import Tensors
-from oncofed.metrics.classes import UNSCALED, as_two_sizes, decide_between, expected_macro_auc
+from oncofed.metrics.classes import (
+    SCALES,
+    UNSCALED,
+    as_two_sizes,
+    decide_between,
+    expected_macro_auc,
+)
 from oncofed.metrics.decision import Decision, decide
-from oncofed.metrics.histogram import CENTRES, expected_auc
+from oncofed.metrics.histogram import BINS, CENTRES, bell, expected_auc
 from oncofed.metrics.records import ValidationScores
 from oncofed.metrics.scores import as_numbers, from_confusion, from_ranks, over_classes, ratio
 from oncofed.metrics.settings import DecisionSettings
@@ -87,6 +94,25 @@ Validation = OfCancer | OfClasses
 
 def validations_in(total: Tensors) -> list[Validation]:
     """Splits a total into one validation for each head that the sites tried."""
+    if "moments" in total:
+        bells = np.apply_along_axis(_with_moments, -1, total["moments"].numpy())
+        total |= {"balanced": torch.from_numpy(bells)}
     names = [name for name in ("histograms", "balanced", "losses", "confusion") if name in total]
     kind = OfClasses if "confusion" in total else OfCancer
     return [kind(*head) for head in zip(*(total[name].numpy() for name in names), strict=True)]
+
+
+def no_validation(named: int) -> Validation:
+    """That of no images. named: how many classes are."""
+    if not named:
+        return OfCancer(np.zeros((2, BINS)), np.zeros((2, BINS)), 0.0)
+    counts = np.zeros((named, 2, BINS))
+    return OfClasses(counts, counts, np.zeros((named, len(SCALES))), np.zeros((named, named)))
+
+
+def _with_moments(moments: np.ndarray) -> np.ndarray:
+    """A normal histogram with this weight, sum and sum of squares."""
+    if moments[0] <= 0:
+        return np.zeros(BINS)
+    _, mean, square = moments / moments[0]
+    return moments[0] * bell(mean, max(square - mean**2, 0) ** 0.5)

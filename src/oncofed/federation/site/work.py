@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from oncofed.algorithms.contract import LocalWork, Method, dry_round
 from oncofed.algorithms.ridge import moments
+from oncofed.base.errors import OncofedError
 from oncofed.base.quantised import restored, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensor_file import digest_of_tensors
@@ -22,6 +23,7 @@ from oncofed.data.signature import PLAIN, Signature, as_integers
 from oncofed.data.slides.bags import moments_of
 from oncofed.data.subgroups import listed_subgroups, places_among_listed
 from oncofed.federation import tasks
+from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import TALLIES, Layouts
 from oncofed.federation.settings import FederationSettings
 from oncofed.federation.site.release import Disclosure, SplitImages, release
@@ -31,12 +33,13 @@ from oncofed.metrics import sums
 from oncofed.metrics.scores import Predictions
 from oncofed.models.file import StoredModel
 from oncofed.models.names import HEAD_WEIGHT
-from oncofed.privacy.withholding import ALL, too_few
+from oncofed.privacy.withholding import ALL
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
-from oncofed.training.local import train_locally
+from oncofed.training.local import Step, train_locally
 from oncofed.training.personal import PersonalHead, personal_head
+from oncofed.training.solvers import InTotals
 
 
 @dataclass(frozen=True)
@@ -126,9 +129,7 @@ class Site:
 
     @cached_property
     def _layouts(self) -> Layouts:
-        return Layouts(
-            self.method, self.learner.roles, self.signature, compress=self.settings.compress
-        )
+        return Layouts(self.method, self.learner.roles, self.signature, self.settings)
 
     @cached_property
     def _has_state(self) -> bool:
@@ -138,41 +139,42 @@ class Site:
 
     def _compute(self, task: tasks.Task, examples: Examples) -> Tensors:
         """Computes a reply. examples: the images that `release` lets this reply rest on."""
-        learner = self.learner
+        learner, withheld = self.learner, np.zeros((2, MEASURES))
         match task:
             case tasks.Enrol():
-                return _from_numpy(
+                return from_numpy(
                     counts=[self._counts(split) for split in SPLITS],
                     minimum=self.disclosure.minimum,
                     withheld=np.array([self._too_few(split) for split in SPLITS], np.int64),
-                    tallies=self.tallies,
+                    tallies=np.multiply(self.tallies, not self.settings.secure_aggregation),
                     split_remainders=np.zeros((len(SPLITS), self.signature.outputs))
                     + self.split_remainders,
                     bags=as_integers(self.signature.bags),
                 )
             case tasks.DescribeAppearance():
-                withheld = np.zeros((2, MEASURES))
-                return _from_numpy(appearance=appearance_of(examples) if examples else withheld)
+                return from_numpy(appearance=appearance_of(examples) if examples else withheld)
+            case tasks.SumDescriptions():
+                means, deviations = np.array(appearance_of(examples) if examples else withheld)
+                powers = [np.ones(MEASURES), means, means**2 + deviations**2]
+                terms = len(examples) * np.array(powers)
+                return from_numpy(tallies=np.array(self.tallies, float), appearance=terms)
             case tasks.SumCovariates(covariates):
                 values = examples.covariates.astype(float).reshape(len(examples), len(covariates))
                 numbers = np.nan_to_num(values) * [not each.categories for each in covariates]
                 counts = np.isfinite(values).sum(axis=0, dtype=float)
-                return _from_numpy(counts=counts, sums=numbers.sum(0), squares=(numbers**2).sum(0))
+                return from_numpy(counts=counts, sums=numbers.sum(0), squares=(numbers**2).sum(0))
             case tasks.SumTiles():
                 assert self.signature.bags
                 none = np.zeros((2, self.signature.bags.width))
                 means, squares = sum((moments_of(i.info) for i in examples.images), none)
-                return _from_numpy(counts=float(len(examples)), sums=means, squares=squares)
+                return from_numpy(counts=float(len(examples)), sums=means, squares=squares)
             case tasks.MeasureStatistics(weights):
                 learner.load(weights)
                 with seeded(self._seed(0, "dropout"), learner.device):
                     learner.measure_statistics(examples, stream(self._seed(0, "batches")))
                 return Tensors.join(averaged=len(examples) * learner.read(learner.roles.averaged))
-            case tasks.SumFeatures(weights):
-                learner.load(weights)
-                stained = examples.stained(learner.settings.stain)
-                width, named = learner.model.head.in_features, len(self.signature.classes)
-                return moments(self._head_inputs(stained), width, named)
+            case tasks.SumFeatures() | tasks.SumClasses():
+                return self._for_the_head(task, examples)
             case tasks.TryHeads(weights, heads, within_sites):
                 learner.load(weights)
                 logits = [heads.logits(heads.weights.new_zeros(0, heads.weights.shape[-1])).numpy()]
@@ -191,10 +193,13 @@ class Site:
             case tasks.Test():
                 seed = derive(self.settings.seed, self.images["test"].identity)
                 predictions = self.predict(task, examples)
-                return _from_numpy(**sums.add_up(predictions, task.edges.numpy(), seed))
+                added = sums.add_up(predictions, task.edges.numpy(), seed)
+                if self.settings.secure_aggregation:
+                    added["pairs"] = sums.pairs_in(predictions)
+                return from_numpy(**added)
             case tasks.Predict():
                 found = self.predict(task, examples)
-                return _from_numpy(
+                return from_numpy(
                     labels=found.labels,
                     probabilities=found.probabilities,
                     predicted=found.predicted,
@@ -203,6 +208,26 @@ class Site:
             case tasks.Deliver():
                 self._keep(task)
                 return Tensors()
+        raise RefusalError(Code.BAD_MESSAGE)
+
+    def _for_the_head(
+        self, task: tasks.SumFeatures | tasks.SumClasses, examples: Examples
+    ) -> Tensors:
+        self.learner.load(task.weights)
+        batches = self._head_inputs(examples.stained(self.learner.settings.stain))
+        width, named = self.learner.model.head.in_features, len(self.signature.classes)
+        if isinstance(task, tasks.SumFeatures):
+            return moments(batches, width, named)
+        rule = InTotals(self.signature, task.balance, task.images)
+        if isinstance(task, tasks.SumSquares):
+            return Tensors(
+                {"squares": rule.square_term(moments(batches, width, named), task.means)}
+            )
+        return Tensors({"sums": rule.class_term(batches, width)})
+
+    def _steps(self, examples: Examples, round: int) -> tuple[Iterator[Step], int]:
+        """A round's optimiser steps, and the images that its update counts for."""
+        return self.learner.steps(examples, stream(self._seed(round, "batches"))), len(examples)
 
     def _train(self, task: tasks.Train, examples: Examples) -> Tensors:
         learner, method, roles = self.learner, self.method, self.learner.roles
@@ -210,15 +235,21 @@ class Site:
         own_start = task.weights | state.own_weights
 
         def full_gradient() -> Tensors:
+            if self.disclosure.noise:
+                raise OncofedError(
+                    f"{type(method).__name__} asks for a full gradient, which has no noise. Leave "
+                    "--epsilon out, or have it use the mean gradient."
+                )
             learner.load(own_start)
             return learner.full_gradient(examples, stream(self._seed(task.round, "gradient")))
 
         learner.load(own_start)
+        steps, images = self._steps(examples, task.round)
         with seeded(self._seed(task.round, "dropout"), learner.device):
             result = train_locally(
                 learner.parameters(roles.shared),
                 learner.parameters(roles.averaged + roles.personal).values(),
-                learner.steps(examples, stream(self._seed(task.round, "batches"))),
+                steps,
                 method.correction(restored(task.broadcast), state.memory),
                 learner.settings,
                 track_gradient=method.wants_mean_gradient,
@@ -226,7 +257,7 @@ class Site:
             unshared = learner.read(roles.averaged + roles.personal)
             work = LocalWork(
                 delta=learner.read(roles.shared) - task.weights.only(roles.shared),
-                images=len(examples),
+                images=images,
                 loss=result.loss,
                 steps=result.steps,
                 momentum=learner.settings.momentum,
@@ -260,21 +291,22 @@ class Site:
             )
             for place, name in enumerate(listed_subgroups(task.subgroups)[1])
         ]
-        return _from_numpy(**sums.stacked(each))
+        return from_numpy(**sums.stacked(each))
 
     def _validation(self, logits: np.ndarray, labels: np.ndarray, within_sites: bool) -> Tensors:
         disclosed = self._counts("train") * ~self._too_few("train")[:ALL]
-        return _from_numpy(**validation_sums(logits, labels, disclosed, within_sites=within_sites))
+        how = {"within_sites": within_sites, "is_masked": self.settings.secure_aggregation}
+        return from_numpy(**validation_sums(logits, labels, disclosed, **how))
 
     def _counts(self, split: Split) -> np.ndarray:
         return np.bincount(self.images[split].labels, minlength=self.signature.outputs)
 
     def _too_few(self, split: Split) -> np.ndarray:
-        return too_few(self.images[split], self.disclosure.minimum, self.signature.outputs)
+        return self.disclosure.too_few(self.images, split, self.signature.outputs)
 
     def _seed(self, round: int, purpose: str) -> int:
         return derive(self.settings.seed, self.images["train"].identity, round, purpose)
 
 
-def _from_numpy(**arrays: ArrayLike) -> Tensors:
+def from_numpy(**arrays: ArrayLike) -> Tensors:
     return Tensors({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from oncofed.base.grouping import gather
 from oncofed.data.account import DataAccount
+from oncofed.report.compare import privacy
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
 from oncofed.report.compare.words import arm_names, key_of, title_of
@@ -45,7 +46,10 @@ def content(results: GridResults, folder: RunFolder) -> Content:
         figures["cost"] = _cost(tables["cost"], _all_arms(results))
         for condition in results.conditions:
             figures[f"confusion-{key_of(condition.condition)}"] = _confusions(results, condition)
-    helpers = {"words": grid_words, "how_it_was_split": how_it_was_split}
+    if privacy.series_in(results):
+        tables["privacy"], figures["privacy"] = privacy.table(results), privacy.figure(results)
+        figures.pop("learning", None)  # under ε, only the last round is validated
+    helpers = {"privacy": privacy, "words": grid_words, "how_it_was_split": how_it_was_split}
     return Content({REPORT: "compare.html"}, tables, figures, helpers)
 
 

@@ -18,6 +18,7 @@ def title_of(axes: dict[str, str]) -> str:
         "method": method_title,
         "recipe": "{} recipe".format,
     }
+    special["epsilon"] = lambda value: "no noise" if value == "inf" else f"ε = {value}"
     special |= dict.fromkeys(_BARE, str)
     parts = (special[k](v) if k in special else f"{k} {v}" for k, v in axes.items())
     return ", ".join(
@@ -123,6 +124,11 @@ def cautions(results: GridResults) -> list[str]:
     if classes := results.data.classes:
         found.append(
             f"These are macro scores: means over the {len(classes)} classes, each against the rest."
+        )
+    if results.settings.get("epsilon") or any("epsilon" in row for row in rows):
+        found.append(
+            "These runs simulate differential privacy, and protect nobody: their noise came from "
+            "the seeds, and their scores are exact."
         )
     if failed := sum(bool(row["problem"]) for row in rows):
         found.append(

@@ -67,9 +67,15 @@ def rule(results: OfOneModel) -> str:
 
 def figures(results: OfOneModel, each: AgainstTheRest) -> dict[str, Figure]:
     found = {"confusion": _confusion(results)}
-    each = {name: own for name, own in each.items() if results.classes[name].test.auc is not None}
+    each = {
+        name: own
+        for name, own in each.items()
+        if results.classes[name].test.auc is not None and len(set(own[0])) > 1
+    }
     if each:
-        found |= {"roc": _roc(results, each), "reliability": _reliability(results, each)}
+        found["roc"] = _roc(results, each)
+    if each and not results.has_noisy_scores:
+        found["reliability"] = _reliability(results, each)
     return found
 
 

@@ -17,6 +17,7 @@ from oncofed.report.run import (
     folds,
     joining,
     methods,
+    privacy,
     subgroups,
     use,
     words,
@@ -39,7 +40,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         tables |= classes.tables(results)
     else:
         figures |= figures_of_cancer(results, *each[0])
-        if results.test.auc is not None:
+        if results.test.auc is not None and not results.has_noisy_scores:
             figures["decision-curve"] = use.decision_curve(*each[0])
             tables["decision-curve"] = use.decision_table(*each[0])
     if results.subgroups:
@@ -49,6 +50,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         "covariates": covariates,
         "folds": folds,
         "joining": joining,
+        "privacy": privacy,
         "words": words,
         "estimate": estimate,
         "names": names_for(results),
@@ -60,6 +62,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         return Content({files.REPORT: "report.html"}, tables, figures, helpers)
     evaluations = external.evaluations_in(folder)
     tables |= folds.tables(results) | {"validation": external.table(results, evaluations)}
+    tables["privacy"] = privacy.table(results)
     if results.covariates:
         tables["covariates"] = covariates.table(results, results.covariates)
     if results.personal:

@@ -4,7 +4,7 @@ from typing import Any
 
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
-from oncofed.report.run import covariates, folds
+from oncofed.report.run import covariates, folds, privacy
 from oncofed.report.run.external import Evaluations
 from oncofed.report.run.words import method_title, rate_of, unit_of
 from oncofed.runs.results.model import RunResults
@@ -28,7 +28,7 @@ _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed"
 
 
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
-    parts = (data, split, preparation, model, training, threshold, statistics)
+    parts = (data, split, preparation, model, training, protection, threshold, statistics)
     found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
     if sizes := [counted(own.test.images, own.data.noun) for own in evaluations.of_the_model]:
         found["external"] = (
@@ -50,7 +50,8 @@ def data(results: RunResults) -> list[str]:
         where = "from one site"
     else:
         where = f"from {sites}, in a federation that was simulated on one machine"
-    kind = "synthetic image" if results.data.synthetic else results.data.noun
+    noun = results.data.noun
+    kind = f"synthetic {noun}" if results.data.synthetic else noun
     if results.classes:
         each = listed(
             f"{sum(held.classes[name] for held in counts):,} {name}" for name in results.classes
@@ -70,6 +71,8 @@ def split(results: RunResults) -> list[str]:
             "To repeat a published protocol, training and validation images were split without "
             "regard for patients or copies; the held-out scores rest on whole groups."
         )
+    if account.counts_patients:
+        together = "Each site split its patients at random, by their IDs."
     unknown = account.images - account.images_with_patient
     lacking = f"No patient was known for {counted(unknown, noun)}." if unknown else ""
     if results.folds:
@@ -121,7 +124,7 @@ def model(results: RunResults) -> list[str]:
     settings, named = results.settings, covariates.named(results)
     weights = _weights(settings["model"], settings["weights"])
     return [
-        _OF_BAGS
+        _OF_BAGS.replace("standardised and " if results.privacy else "", "")
         if results.data.bags
         else f"The network was {shown(settings['model'])}, starting from {weights}, with a linear "
         f"head on {_POOLINGS[settings['pooling']]}.",
@@ -136,7 +139,11 @@ def model(results: RunResults) -> list[str]:
 
 def training(results: RunResults) -> list[str]:
     settings, sentences = results.settings, []
-    if results.history and results.history[0].round == 0:
+    if results.privacy and settings["head"] == "closed-form":
+        sentences.append(
+            "The head was a linear discriminant, solved from noisy sums of normalised features."
+        )
+    elif results.history and results.history[0].round == 0:
         sentences.append(
             "The head was solved in closed form from the sites' sums of features, by "
             + (
@@ -166,12 +173,19 @@ def training(results: RunResults) -> list[str]:
         if frozen == "all"
         else "network"
     )
+    plan = (
+        f"by {method} for {'up to ' if patience else ''}{counted(settings['rounds'], 'round')} of "
+        f"{counted(settings['local_epochs'], 'local epoch')}"
+    )
+    batches = f"batches of {settings['batch_size']}"
+    if results.privacy and results.privacy.shared_noise:
+        plan, batches = f"for {counted(settings['rounds'], 'step')}", "all patients in each step"
+    elif results.privacy:
+        batches = f"Poisson samples of about {settings['batch_size']} patients"
     sentences += [
-        f"The {trained} was trained by {method} for "
-        f"{'up to ' if patience else ''}{counted(settings['rounds'], 'round')} of "
-        f"{counted(settings['local_epochs'], 'local epoch')}, "
+        f"The {trained} was trained {plan}, "
         f"with {'Adam' if settings['optimizer'] == 'adam' else 'SGD'} at a rate of "
-        f"{settings['lr']:.3g}, batches of {settings['batch_size']}, and cross-entropy"
+        f"{settings['lr']:.3g}, {batches}, and cross-entropy"
         + (
             f" adjusted for each site's {rate_of(results)}."
             if settings["loss"] == "adjusted"
@@ -195,6 +209,10 @@ def training(results: RunResults) -> list[str]:
         else "The last round"
     )
     return [*sentences, f"{kept} was kept."]
+
+
+def protection(results: RunResults) -> list[str]:
+    return privacy.methods(results)
 
 
 def threshold(results: RunResults) -> list[str]:
@@ -234,7 +252,7 @@ def threshold(results: RunResults) -> list[str]:
 def _calls_of_classes(results: RunResults) -> list[str]:
     calibrated = (
         "calibrated on validation by temperature scaling"
-        if results.settings["calibrate"]
+        if results.settings["calibrate"] and not results.privacy
         else "not calibrated"
     )
     call = (
@@ -259,6 +277,8 @@ def statistics(results: RunResults) -> list[str]:
     rates = listed(f"{100 * rate:g}%" for rate in results.settings.get("prevalence", ()))
     noun = results.data.noun
     scores = f"discrimination, calibration and net benefit per {noun}"
+    if results.has_noisy_scores:
+        scores = f"discrimination per {noun}"
     if results.classes:
         scores = (
             f"each class against the rest per {noun}, and the means over classes (macro scores)"
@@ -267,7 +287,8 @@ def statistics(results: RunResults) -> list[str]:
     return [
         f"Test {noun}s had no part in training, or in choosing the round or the threshold.",
         f"We report {scores}, with 95% intervals that "
-        f"rest on resampling {'patients' if results.data.images_with_patient else 'pictures'}.",
+        f"rest on resampling {'patients' if results.data.images_with_patient else 'pictures'}"
+        f"{', and the noise' if results.has_noisy_scores else ''}.",
         f"Predictive values were worked out by Bayes' rule for a cancer rate of {rates}."
         if rates
         else "",

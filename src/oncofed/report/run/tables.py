@@ -162,15 +162,17 @@ def _scores(results: OfOneModel) -> Table:
             meanings[name].replace("image", noun),
         ]
         for name, title in names_for(results).items()
+        if not (results.has_noisy_scores and results.test[name] is None)
     ]
     return Table(["Score", *models, "Meaning"], rows, f"Scores on the test {noun}s{WITH_INTERVALS}")
 
 
 def _sites(results: OfOneModel) -> Table:
     shown = ("auc", "sensitivity", "specificity", "precision", "f1", "accuracy")
+    sites = results.sites if results.scores_each_site else {}
     rows = [
         [site, *counts_of(scored)] + [estimate(scored, name) for name in shown]
-        for site, scored in [*results.sites.items(), ("All sites", results)]
+        for site, scored in [*sites.items(), ("All sites", results)]
     ]
     return Table(
         ["Site", *count_headings(results), *(names_for(results)[name] for name in shown)],

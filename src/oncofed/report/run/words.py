@@ -47,6 +47,8 @@ def answer(results: OfOneModel) -> str:
 
 def what_is_unscored(results: OfOneModel) -> str:
     """A sentence on the test images that are in no score, if there are any."""
+    if results.has_noisy_scores:
+        return ""
     tested = [site.counts["test"] for site in results.sites.values()]
     totals = map(sum, zip(*(counts.by_label for counts in tested), strict=True))
     each = zip(kinds_of(results.data.classes), totals, results.test.sizes, strict=True)
@@ -129,7 +131,8 @@ def _which_round(results: RunResults) -> str:
     kept, last = results.selected_round, results.last_round.round
     if not last:
         return "the closed-form head of round 0."
-    if results.settings["keep"] == "last" or results.history[-1].validation.selection_score is None:
+    is_unranked = kept == last and results.history[-1].validation.selection_score is None
+    if results.settings["keep"] == "last" or is_unranked:
         return f"that of round {last}, the last."
     stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     if not kept:
@@ -140,6 +143,12 @@ def _which_round(results: RunResults) -> str:
 def how_it_was_split(results: Results) -> str:
     data = results.data
     noun = data.noun
+    if data.counts_patients:
+        return (
+            f"The sites told of about {counted(data.images, noun)}. Each site split its own by a "
+            "secret key. A patient's images stay together and count as one, but only IDs tell "
+            "whose they are: copies under other IDs, or none, may lie in both training and test."
+        )
     text = f"{counted(data.images, noun)} in {counted(data.groups, 'group')} were read. "
     known, is_split = data.images_with_patient, results.kind != "evaluate"
     if results.kind == "evaluate" and (scored := results.test.images) < data.images:
@@ -179,15 +188,21 @@ def leaky_validation(results: CommonResults) -> str:
 
 
 def site_check(results: OfOneModel) -> str:
-    by_site, within = results.site_only_auc, results.within_site_auc
-    if by_site is None:
-        return ""
-    noun = results.data.noun
-    return f"Knowing only which site each {noun} came from would give an AUC of {by_site:.3f}. " + (
-        f"No site's test {noun}s have two classes, so the model cannot be checked within sites."
-        if within is None
-        else f"Between {noun}s of the same site, where that is no help, the model has {within:.3f}."
-    )
+    by_site, within, noun = results.site_only_auc, results.within_site_auc, results.data.noun
+    sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
+    if results.has_noisy_scores:
+        sentences.append("So nothing here shows how much comes from recognising the site.")
+    if by_site is not None:
+        sentences.append(
+            f"Knowing only which site each {noun} came from would give an AUC of {by_site:.3f}."
+        )
+        sentences.append(
+            f"No site's test {noun}s have two classes, so the model cannot be checked within sites."
+            if within is None
+            else f"Between {noun}s of the same site, where that is no help, the model has "
+            f"{within:.3f}."
+        )
+    return " ".join(sentences)
 
 
 def unit_of(units: UnitScores) -> str:

@@ -101,6 +101,14 @@ class ModelResults(TestSummary, CommonResults):
     )
     cases: list[Case] = Field([])
 
+    @property
+    def has_noisy_scores(self) -> bool:
+        return False
+
+    @property
+    def scores_each_site(self) -> bool:
+        return True
+
 
 def thresholds_of(decision: "Decision", classes: Sequence[str]) -> dict[str, Any]:
     """The fields of `ModelResults` that hold them."""
@@ -205,6 +213,19 @@ class Fold(Scored):
     threshold: float | None
 
 
+class Privacy(Record):
+    """The guarantee of differential privacy that one model was made under."""
+
+    epsilon: float = Field(
+        description="Spent. With shared noise, it allows for one colluding site."
+    )
+    delta: float
+    unit: Literal["patient", "image"] = Field(description="An image, where IDs were lacking.")
+    shared_noise: bool
+    epsilon_alone: float = Field(description="If all other sites collude with the coordinator.")
+    simulated: bool = Field(description="Its noise then came from the seed, and protects nobody.")
+
+
 class RunResults(ModelResults):
     """The results of `oncofed train`, and of a real federation."""
 
@@ -225,6 +246,7 @@ class RunResults(ModelResults):
     seen: Seen | None = Field(
         None, description="Where sites were left out: the same images, in folds by patient."
     )
+    privacy: Privacy | None = Field(None, description="Under --epsilon.")
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."
     device: str | None = None
@@ -236,6 +258,15 @@ class RunResults(ModelResults):
     def kept_rounds(self) -> list[int]:
         """Of the models that were scored."""
         return [fold.selected_round for fold in self.folds] or [self.selected_round]
+
+    @property
+    def has_noisy_scores(self) -> bool:
+        """Whether every count and score is of patients, and has noise."""
+        return self.kind == "federation" and self.privacy is not None
+
+    @property
+    def scores_each_site(self) -> bool:
+        return self.kind == "train" or not (self.privacy or self.settings.get("secure_aggregation"))
 
 
 OfOneModel = RunResults | EvaluationResults

@@ -70,6 +70,9 @@ def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _
     def honest_line(line: CalibrationLine) -> CalibrationLine:
         return line.model_copy(update={name: honest(own) for name, own in line})
 
+    if results.has_noisy_scores:  # whose few bins bear no curve's fine points
+        values = [predictive_values(results, share) for share in settings.prevalence]
+        return results.model_copy(update={"at_prevalence": values})
     if results.classes:
         lines = (
             honest_line(calibration_line(made_up(c.histogram))) for c in results.classes.values()

@@ -26,18 +26,25 @@ def summary_of_predictions(
     each = predictions.against_the_rest()
     named = zip(predictions.classes, each, strict=False)
     classes = {name: ClassScores(**scored(own, seed).given) for name, own in named}
-    return checked_summary(pooled, sites, classes, each)
+    return checked_summary(pooled, sites, classes, *aucs_of_sites(sites, each))
+
+
+def aucs_of_sites(
+    sites: Mapping[str, SiteScores], against_the_rest: Sequence[Predictions]
+) -> tuple[float | None, float | None]:
+    """As `site_aucs`."""
+    rates = {site: _rates(own.counts)[-len(against_the_rest) :] for site, own in sites.items()}
+    return site_aucs(against_the_rest, rates)
 
 
 def checked_summary(
     pooled: Scored,
     sites: dict[str, SiteScores],
     classes: dict[str, ClassScores],
-    against_the_rest: Sequence[Predictions],
+    site_only: float | None,
+    within_sites: float | None,
 ) -> TestSummary:
     """Adds the checks for a model that calls one class only, or only recognises the site."""
-    rates = {site: _rates(own.counts)[-len(against_the_rest) :] for site, own in sites.items()}
-    site_only, within_sites = site_aucs(against_the_rest, rates)
     tested = np.sum([own.counts["test"].by_label for own in sites.values()], axis=0)
     is_a_class_withheld = np.count_nonzero(tested) > np.count_nonzero(pooled.test.sizes)
     collapse = None if is_a_class_withheld else collapse_warning(pooled.test, list(classes))

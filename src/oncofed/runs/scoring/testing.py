@@ -1,6 +1,6 @@
 """Scores a model on the sites' test images: from single predictions, or from sums alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -24,7 +24,7 @@ from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions, concatenate
 from oncofed.runs.results.model import ClassScores, PersonalScores, SiteScores, TestSummary
 from oncofed.runs.scoring.analyses import of_subgroups
-from oncofed.runs.scoring.summary import checked_summary, summary_of_predictions
+from oncofed.runs.scoring.summary import aucs_of_sites, checked_summary, summary_of_predictions
 
 _NO_EDGES = torch.zeros(0).long()
 
@@ -125,27 +125,14 @@ class FromSums:
         task = self._task(model)
         replies = list(self._aggregator.singles(task, self._sites))
         total = self._sums_in(add_replies(replies))
-        by_site = dict.fromkeys(self._roster, sums.zeros(task.edges.numpy(), len(self._classes)))
-        by_site |= {site: _as_arrays(r) for site, r in replies if isinstance(r, Tensors)}
-        sites = {
-            site: SiteScores(
-                **sums.scored(own).given, counts=self._roster[site].named_counts(self._classes)
-            )
-            for site, own in by_site.items()
-        }
+        by_site = {site: _as_arrays(r) for site, r in replies if isinstance(r, Tensors)}
+        sites = self._site_scores(by_site)
         each = (
             [sums.as_predictions(one, site) for one in sums.against_the_rest(own)]
             for site, own in by_site.items()
         )
         binned = [concatenate(list(of_class)) for of_class in zip(*each, strict=True)]
-        classes = {
-            name: ClassScores(**sums.scored(own).given, histogram=sums.occupied(own))
-            for name, own in zip(self._classes, sums.against_the_rest(total), strict=False)
-        }
-        summary = checked_summary(sums.scored(total), sites, classes, binned)
-        return (
-            summary if classes else summary.model_copy(update={"histogram": sums.occupied(total)})
-        )
+        return self._summary_of(total, sites, *aucs_of_sites(sites, binned))
 
     def personal(self, model: Snapshot) -> dict[str, PersonalScores]:
         """Each site's scores under its personal head. Sums cannot be paired, so it has no gains."""
@@ -175,6 +162,29 @@ class FromSums:
                 parts[column] = {name: own for name, own in each if own["patients"].any()}
         parts = {column: own for column, own in parts.items() if own}
         return of_subgroups(parts, sums.scored, heterogeneity_of_sums), warnings
+
+    def _site_scores(self, by_site: Mapping[str, sums.Sums]) -> dict[str, SiteScores]:
+        """With empty ones for the sites that lack sums."""
+        none = sums.scored(sums.zeros(_NO_EDGES.numpy(), len(self._classes)))
+        return {
+            site: SiteScores(
+                **(sums.scored(by_site[site]) if site in by_site else none).given,
+                counts=member.named_counts(self._classes),
+            )
+            for site, member in self._roster.items()
+        }
+
+    def _summary_of(
+        self, total: sums.Sums, sites: dict[str, SiteScores], *aucs: float | None
+    ) -> TestSummary:
+        classes = {
+            name: ClassScores(**sums.scored(own).given, histogram=sums.occupied(own))
+            for name, own in zip(self._classes, sums.against_the_rest(total), strict=False)
+        }
+        summary = checked_summary(sums.scored(total), sites, classes, *aucs)
+        return (
+            summary if classes else summary.model_copy(update={"histogram": sums.occupied(total)})
+        )
 
     @property
     def _sites(self) -> list[str]:

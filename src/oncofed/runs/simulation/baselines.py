@@ -12,6 +12,7 @@ from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.metrics.classes import decide_on
 from oncofed.metrics.scores import Predictions
+from oncofed.privacy.withholding import trains
 from oncofed.runs.federation import train_model
 from oncofed.runs.learner import learner_for
 from oncofed.runs.predictions import Tested
@@ -21,20 +22,26 @@ from oncofed.training.solvers import solver_for
 if TYPE_CHECKING:
     from oncofed.runs.simulation.federation import Simulation
 
+_PLAIN = {"compress": False, "secure_aggregation": False, "epsilon": None}
+
 
 def baselines(federation: "Simulation") -> dict[str, Tested]:
     """Is it worth joining? Each site trained alone, and all data pooled.
 
     Where sites get personal heads, so does a site alone: the two then differ only in joining.
+    Nothing leaves a site that is alone, and so no baseline has masks or noise.
     """
     personal = federation.study.personal_heads
+    minimum = federation.study.min_class_images
+    trainers = [
+        s for s in federation.numbers if trains(federation.sites[s].images["train"], minimum)
+    ]
     alone = [
         _as_one_site(federation, f"{site} alone", [site], f"alone-{number}", [site], personal)
         for site, number in federation.numbers.items()
-        if federation.sites[site].images["test"]
+        if site in trainers and federation.sites[site].images["test"]
     ]
-    trainers, every = list(federation.numbers), list(federation.sites)
-    pooled = _as_one_site(federation, "All data pooled", trainers, "pooled", every)
+    pooled = _as_one_site(federation, "All data pooled", trainers, "pooled", list(federation.sites))
     return {POOLED: pooled} | ({ALONE: Tested.joined(alone)} if alone else {})
 
 
@@ -70,7 +77,7 @@ def _as_one_site(
     alone = replace(
         federation,
         title=title,
-        partition=replace(partition, study=partition.study.model_copy(update={"compress": False})),
+        partition=replace(partition, study=partition.study.model_copy(update=_PLAIN)),
         members={title: sites},
         method=FedAvg(),
         checkpoints=federation.checkpoints / place,

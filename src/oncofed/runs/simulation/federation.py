@@ -19,20 +19,23 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount
 from oncofed.data.examples import Examples
 from oncofed.federation import tasks
-from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.aggregation import Aggregator, InFixedPoint
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
-from oncofed.federation.coordinator.roster import Roster, enrol, with_appearances
+from oncofed.federation.coordinator.roster import Member, Roster, enrol, with_appearances
 from oncofed.federation.layouts import Layouts
-from oncofed.federation.site.release import Disclosure
+from oncofed.federation.site.private_work import PrivateSite, patients_in
+from oncofed.federation.site.release import Disclosure, SplitImages
 from oncofed.federation.site.work import Site
 from oncofed.federation.transport import InProcess
 from oncofed.metrics.intervals import scored
 from oncofed.models.classifier import Classifier
 from oncofed.models.file import StoredModel, write_model
-from oncofed.privacy.withholding import trains
+from oncofed.privacy.budget import SiteNoise, noisy_counts
+from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation
 from oncofed.runs.folder import RunFolder
+from oncofed.runs.guarantee import budget_of, check_can_add_noise
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
 from oncofed.runs.pictures import write_cases
@@ -66,34 +69,52 @@ class Simulation(Federation):
     def __post_init__(self) -> None:
         study = self.study = self.partition.study
         self.model, self.roles = self.learner.model, self.learner.roles
-        disclosure = Disclosure(study.min_class_images, predictions=True)
         images = {name: self.partition.by_split(held) for name, held in self.members.items()}
+        disclosures = {
+            name: Disclosure(study.min_class_images, True, self._noise(place, own))
+            for place, (name, own) in enumerate(images.items())
+        }
         # Stored states and models go by the numbers of the sites that train.
-        trainers = [n for n, own in images.items() if trains(own["train"], disclosure.minimum)]
+        trainers = [name for name, own in images.items() if disclosures[name].trains(own)]
         self.numbers = {name: number for number, name in enumerate(trainers, start=1)}
         self._site_models: dict[str, str] = {}  # whom each of their files is for
         self.sites = {
-            name: Site(
+            name: (PrivateSite if study.epsilon else Site)(
                 name,
                 own,
                 self.learner,
                 self.method,
                 self.checkpoints / f"site-{self.numbers.get(name, 0)}",
                 study,
-                disclosure,
+                disclosures[name],
                 self.model.signature,
                 keep_model=partial(self._write_site_model, name),
             )
             for name, own in images.items()
         }
-        layouts = Layouts(self.method, self.roles, self.model.signature, compress=study.compress)
-        self.aggregator = Aggregator(InProcess(self.sites.values()), layouts)
+        layouts = Layouts(self.method, self.roles, self.model.signature, study)
+        kind = InFixedPoint if study.secure_aggregation else Aggregator
+        self.aggregator = kind(InProcess(self.sites.values()), layouts)
+
+    def _noise(self, place: int, images: SplitImages) -> SiteNoise | None:
+        study = self.study
+        if not study.epsilon:
+            return None
+        check_can_add_noise(study)
+
+        def source(purpose: str) -> Keystream:
+            return Keystream.seeded(derive(study.seed, study.fold or 0, place, purpose))
+
+        budget, counts = budget_of(study), patients_in(images, self.model.signature.outputs)
+        return SiteNoise(budget, noisy_counts(counts, budget, source("counts")), source)
 
     def enrol(self) -> Roster:
-        return with_appearances(enrol(self.aggregator), self.aggregator)
+        return with_appearances(enrol(self.aggregator), self.aggregator, self.study)
 
     def test(self, roster: Roster, state: State) -> Tests:
         kept, has_site_models = state.kept(self.study.keep), self.roles.has_site_models
+        if self.study.epsilon:  # what noise costs is measured without noise
+            roster = {name: self._as_it_is(name, member) for name, member in roster.items()}
         tester = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
         tests = tests_by(tester, kept, state.last, has_site_models=has_site_models)
         images = [image for site in self.sites.values() for image in site.images["test"].images]
@@ -110,6 +131,10 @@ class Simulation(Federation):
         if self.partition.signature.covariates:
             self.outcomes.others |= without_each(self)
         return tests
+
+    def _as_it_is(self, site: str, member: Member) -> Member:
+        counts = [own.by_label for own in self.partition.counts(site).values()]
+        return replace(member, counts=np.array(counts))
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
         trained_on = f"{derive(0, *self.partition.seen):x}"

@@ -1,0 +1,151 @@
+"""A head from three noisy sums of frozen features, each of which one patient moves by 1 at most.
+
+1. *Directions.* Features share a large mean, which says nothing. Its direction is projected out.
+2. *Products.* The axes along which features vary far more than the noise does are then shrunk, so
+   that they no longer use up an image's length of 1. This is left out where the noise is too large.
+3. *Contrasts.* What remains gives each class's mean, and so a linear discriminant.
+
+Least squares on frozen features does well under small ε: Mehta et al., 2022, arXiv:2211.13403.
+The constants were chosen on the folds of seed 0, of skin lesions and of TCGA's lungs.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from oncofed.algorithms.triangles import mirrored, triangle_of
+from oncofed.base.tensors import Tensors
+
+# Labels; weights, which add up to 1 over a patient's images; and float64 (images, features).
+Batches = Iterable[tuple[Tensor, Tensor, Tensor]]
+# Each part of a release is multiplied by the root of its share, which keeps the whole within 1.
+_PARTS = {"counts": 0.2, "directions": 0.8}, {"contrasts": 0.84, "sums": 0.1, "lengths": 0.06}
+_FACTORS = Tensors(
+    {n: torch.tensor(s, dtype=torch.float64).sqrt() for own in _PARTS for n, s in own.items()}
+)
+OCTAVES = torch.arange(-9, 13, 1.5).double()  # about which lengths are counted
+_MOST_NOISE = 0.15  # its largest eigenvalue, over the patients, for products to be worth their cost
+_WITHIN_SITES = 0.5  # balancing fully would leave little of a site with few cancers above the noise
+_TRUST = 6  # deviations of a noisy count, at which a site's own rates are half believed
+_LARGEST_GAP = 12.0  # between two classes' mean log odds
+
+
+def directions(batches: Batches, width: int, classes: int) -> Tensors:
+    counts, total = torch.zeros(classes).double(), torch.zeros(width).double()
+    for labels, weights, features in batches:
+        counts.index_add_(0, labels, weights)
+        total += weights @ _unit(features)
+    return _scaled(counts=counts, directions=total)
+
+
+def products(batches: Batches, shrinks: Tensor) -> Tensors:
+    """shrinks: (axes, features), as `_shrunk` takes them."""
+    square = shrinks.new_zeros(shrinks.shape[1], shrinks.shape[1])
+    for _, weights, features in batches:
+        rows = _unit(_shrunk(features, shrinks))
+        square.addmm_(rows.T * weights, rows)
+    return Tensors({"products": triangle_of(square) * _twice_off_the_diagonal(len(square))})
+
+
+def contrasts(batches: Batches, shrinks: Tensor, rates: Tensor) -> Tensors:
+    """rates: of the classes, which each label is set against."""
+    residuals = torch.eye(len(rates)) - rates
+    residuals = (residuals / residuals.norm(dim=1).max().clamp(min=1e-6)).nan_to_num(0)
+    found = shrinks.new_zeros(len(rates), shrinks.shape[1])
+    total, lengths = shrinks.new_zeros(shrinks.shape[1]), torch.zeros_like(OCTAVES)
+    for labels, weights, features in batches:
+        rows = _unit(shrunk := _shrunk(features, shrinks))
+        found.addmm_(residuals[labels].T * weights, rows)
+        total += weights @ rows
+        gaps = (shrunk.norm(dim=1).log2()[:, None] - OCTAVES).abs() / OCTAVES.diff()[0]
+        lengths += weights @ (1 - gaps).nan_to_num(0).clamp(min=0)
+    return _scaled(contrasts=found, sums=total, lengths=lengths)
+
+
+def rates_at_site(pooled: Tensor, counts: Tensor, deviation: float) -> Tensor:
+    """Rates between the federation's and a site's own, which keep its look from standing for a
+    class. counts: the site's noisy ones, with this deviation."""
+    doubt = _TRUST * deviation + 1
+    return pooled.lerp((counts + doubt * pooled) / (counts.sum() + doubt), _WITHIN_SITES)
+
+
+class PrivateHead:
+    """The coordinator's side. A deviation is that of the noise in a total."""
+
+    def __init__(self, total: Tensors) -> None:
+        """total: of `directions`."""
+        total = _unscaled(total)
+        self.counts = total["counts"].clamp(min=1)
+        self.rates = self.counts / self.counts.sum()
+        self.shrinks = _unit(total["directions"][None])
+        self._patients, self._width = float(self.counts.sum()), self.shrinks.shape[1]
+        self._largest_variance = _MOST_NOISE  # along any axis, of what has length 1
+
+    def gains_from_products(self, deviation: float) -> bool:
+        return self._noise_edge(deviation) < _MOST_NOISE * self._patients
+
+    def whiten(self, total: Tensors, deviation: float) -> None:
+        """total: of `products`."""
+        square = mirrored(total["products"] / _twice_off_the_diagonal(self._width))
+        variances, axes = torch.linalg.eigh(_shrunk(_shrunk(square, self.shrinks).T, self.shrinks))
+        is_real = variances > (edge := self._noise_edge(deviation))
+        # Noise pushes an eigenvalue λ out to λ + edge² / 4λ.
+        variances = (variances[is_real] + (variances[is_real] ** 2 - edge**2).sqrt()) / 2
+        penalty = edge / 2 + 1e-3 * self._patients
+        kept = (penalty / (variances + penalty)).sqrt()
+        self.shrinks = torch.cat([self.shrinks, (axes[:, is_real] * (1 - kept).sqrt()).T])
+        remaining = self._patients - float((variances * (1 - kept**2)).sum())
+        self._largest_variance = penalty / max(remaining, 0.01 * self._patients)
+
+    def solve(self, total: Tensors, deviation: float) -> tuple[Tensor, Tensor]:
+        """Each class's weights and bias, for equally common classes. total: of `contrasts`."""
+        total, classes = _unscaled(total), len(self.counts)
+        sums = total["contrasts"] - total["contrasts"].mean(
+            dim=0
+        )  # which add up to 0, but for noise
+        noise = self._width * (1 - 1 / classes) * (deviation / _FACTORS["contrasts"]) ** 2
+        believed = (1 - noise / sums.square().sum(dim=1)).clamp(min=0.05)  # James and Stein's
+        longest = (torch.eye(classes) - self.rates).norm(dim=1).max()
+        means = sums * (believed * longest / self.counts)[:, None]  # about the mean of all
+        # Classes differ along axes of more than the average variance, and less than the largest.
+        variance = (self._largest_variance / self._width) ** 0.5
+        gap = float(torch.pdist(means).square().mean())
+        fit = means / max(variance, gap / _LARGEST_GAP)
+        biases = -(fit * (means / 2 + total["sums"] / self._patients)).sum(dim=1)
+        # A linear head cannot divide each image by its own length, so it takes the usual one.
+        return _shrunk(fit, self.shrinks) / _usual_length(total["lengths"]), biases
+
+    def _noise_edge(self, deviation: float) -> float:
+        """The largest eigenvalue of a symmetric matrix of noise."""
+        return deviation * (2 * self._width) ** 0.5
+
+
+def _usual_length(counts: Tensor) -> Tensor:
+    first = int((counts[:-1] + counts[1:]).argmax())
+    pair = counts[first : first + 2].clamp(min=1e-9)
+    return 2 ** (pair @ OCTAVES[first : first + 2] / pair.sum())
+
+
+def _shrunk(rows: Tensor, shrinks: Tensor) -> Tensor:
+    """Each row of `shrinks` is an axis, whose squared length is the share to take off along it."""
+    return rows - rows @ shrinks.T @ shrinks
+
+
+def _unit(rows: Tensor) -> Tensor:
+    """Of length 1; or 0, for a row that is not finite, since an error would tell of it."""
+    lengths = rows.norm(dim=1, keepdim=True)
+    return torch.where(lengths.isfinite(), rows / lengths.clamp(min=1e-30), 0)
+
+
+def _twice_off_the_diagonal(width: int) -> Tensor:
+    """The factors that give a triangle the same length as its whole matrix."""
+    return triangle_of(2 - torch.eye(width).double()).sqrt()
+
+
+def _scaled(**parts: Tensor) -> Tensors:
+    return Tensors(parts) * _FACTORS.only(parts)
+
+
+def _unscaled(total: Tensors) -> Tensors:
+    return total / _FACTORS.only(total)

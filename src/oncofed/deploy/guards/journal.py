@@ -1,0 +1,74 @@
+"""A site's durable record of one protected run, by which it computes each release only once.
+
+A second draw of noise would spend privacy again, and one mask over two values would show their
+difference. So a repeated question gets the stored answer, and a changed one none.
+"""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oncofed.base import formats
+from oncofed.base.files import safe_name
+from oncofed.base.tensor_file import read_tensors, write_tensors
+from oncofed.base.tensors import Tensors
+from oncofed.federation.failures import Code, RefusalError
+
+
+@dataclass(frozen=True)
+class Release:
+    """One reply, as the site itself names it."""
+
+    name: str
+    question: str  # a digest of all that was asked
+    family: str = ""  # releases that could be subtracted, and so must be sums over the same sites
+    round: int = 0  # of training, if it is an update
+    is_lasting: bool = False  # it may be asked for again after later rounds
+
+
+class Journal:
+    def __init__(self, folder: Path, run: str) -> None:
+        """run: a digest of the study, which may not change."""
+        self._folder, self._path = folder, folder / "record.json"
+        if self._path.exists():
+            self.record: dict[str, Any] = formats.JOURNAL.read(self._path)
+        else:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            own = {name: secrets.token_hex(32) for name in ("key", "charge")}
+            self.record = {"run": run, "round": 0, "releases": {}, "attempts": {}, "sets": {}} | own
+            formats.JOURNAL.write(self._path, self.record)
+        if self.record["run"] != run:
+            raise RefusalError(Code.ANSWERED)
+
+    def note(self, **changes: Any) -> None:
+        """On disk first, so that nothing is done which a crash or a full disk could forget."""
+        formats.JOURNAL.write(self._path, self.record | changes)
+        self.record |= changes
+
+    def reply(self, release: Release, compute: Callable[[], Tensors]) -> Tensors:
+        path = self._file(release.name, is_lasting=release.is_lasting)
+        if question := self.record["releases"].get(release.name):
+            if question != release.question or not path.exists():
+                raise RefusalError(Code.ANSWERED)
+            return read_tensors(path, "The run cannot go on.")[0]
+        reply = compute()
+        if release.round > self.record["round"]:
+            self.discard()
+        write_tensors(path, reply)
+        self.note(
+            releases=self.record["releases"] | {release.name: release.question},
+            round=max(release.round, self.record["round"]),
+        )
+        return reply
+
+    def discard(self) -> None:
+        """Deletes the replies that a coordinator has no more need of. Their names stay."""
+        for path in self._folder.glob("passing-*"):
+            path.unlink()
+
+    def _file(self, name: str, *, is_lasting: bool) -> Path:
+        return (
+            self._folder / f"{'lasting' if is_lasting else 'passing'}-{safe_name(name)}.safetensors"
+        )

@@ -1,0 +1,108 @@
+"""The coordinator's side of secure aggregation. docs/guarantees.md has the protocol."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import counted, some_of
+from oncofed.deploy.messages import Attempt, digest_of
+from oncofed.deploy.remote import Remote
+from oncofed.federation import tasks
+from oncofed.federation.coordinator.aggregation import InFixedPoint, Summed, add_replies
+from oncofed.federation.failures import Failure, described
+from oncofed.federation.layouts import Layouts
+from oncofed.federation.transport import Reply
+from oncofed.models.roles import Roles
+from oncofed.privacy.masks import add_mask
+from oncofed.study.schema import Study
+
+_NO_KEYS = {"keys": {}, "fewest": 0, "latest": 0, "opened": {}, "sets": {}}
+
+
+class MaskedSums(InFixedPoint):
+    """It notes each attempt before it opens it, so that after a crash it asks for the same one."""
+
+    def __init__(
+        self, remote: Remote, layouts: Layouts, roles: Roles, study: Study, path: Path
+    ) -> None:
+        super().__init__(remote, layouts)
+        self._remote, self._frozen, self._study, self._path = remote, roles.frozen, study, path
+        self._record: dict[str, Any] = formats.ATTEMPTS.read(path) if path.exists() else _NO_KEYS
+
+    def use_keys(self, offers: Mapping[str, Tensors]) -> None:
+        """offers: the sites' replies to `Propose`. Only they can tell whether those are true."""
+        keys = {
+            site: {part: offer[part].numpy().tobytes().hex() for part in ("key", "signature")}
+            for site, offer in offers.items()
+        }
+        self._note(keys=keys, fewest=max(int(offer["fewest"]) for offer in offers.values()))
+
+    def _sum_of(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
+        name, family, record = self._name_of(task), tasks.family_of(task), self._record
+        failures: dict[str, Failure] = {}
+        if opened := record["opened"].get(name):
+            number, chosen, is_fixed = opened["number"], opened["sites"], True
+        else:
+            number, chosen = 0, record["sets"].get(family, list(sites))
+            may_shrink = family in ("round", "test") and not self._study.epsilon
+            is_fixed = family in record["sets"] or not may_shrink
+        failures |= {
+            site: Failure("was away when the sites of this sum were settled")
+            for site in sites
+            if site not in chosen
+        }
+        if len(chosen) < record["fewest"]:
+            raise OncofedError(
+                f"Only {counted(len(chosen), 'site')} could be in a sum, and the sites' rosters or "
+                f"policies ask for {record['fewest']}. Bring more sites that have enough patients."
+            )
+        fewest = max(record["fewest"], self._study.quorum_of(len(sites)))
+        # A round can do without its validation, and so need not wait for a site that has gone.
+        must_wait = opened or (is_fixed and not isinstance(task, tasks.Validate))
+        while True:
+            if not opened:
+                self._note(latest=(number := self._record["latest"] + 1))
+            attempt = Attempt(number=number, keys={site: record["keys"][site] for site in chosen})
+            summed = add_replies(self._uploads(task, attempt, len(chosen) if must_wait else fewest))
+            if not summed.failures:
+                break
+            failures, chosen = failures | summed.failures, summed.sites
+            is_strict = family == "round" and self._study.on_bad_update == "stop"
+            if is_fixed or is_strict or len(chosen) < fewest:
+                return Summed(Tensors(), [], failures)
+        self._note(
+            opened=record["opened"] | {name: {"number": number, "sites": chosen}},
+            sets=record["sets"] | ({} if family == "round" else {family: chosen}),
+        )
+        self._remove_own_masks(summed, number)
+        return Summed(summed.sums, chosen, failures)
+
+    def _uploads(
+        self, task: tasks.Task, attempt: Attempt, needed: int
+    ) -> Iterator[tuple[str, Reply]]:
+        for site, reply in self._remote.ask(task, list(attempt.keys), attempt, needed):
+            if isinstance(reply, Tensors) and not self.layouts.fits_masked(task, reply):
+                reply = Failure("sent a reply that does not have the model's names and shapes")
+            self.traffic.count(site, task, reply)
+            yield site, reply
+
+    def _remove_own_masks(self, summed: Summed, attempt: int) -> None:
+        seeds = dict(self.singles(tasks.Unmask(attempt), summed.sites))
+        if lost := {site: seed for site, seed in seeds.items() if isinstance(seed, Failure)}:
+            raise RunFailedError(
+                f"{some_of(described(lost), 3, ' ')} A masked sum that has begun to open needs "
+                "each of its sites. To end at the last finished round, give that as --rounds."
+            )
+        for seed in seeds.values():
+            assert isinstance(seed, Tensors)
+            add_mask(summed.sums["masked"], seed["seed"].numpy().tobytes(), -1)
+
+    def _name_of(self, task: tasks.Task) -> str:
+        return digest_of(task, leaving_out=self._frozen)
+
+    def _note(self, **changes: Any) -> None:
+        self._record = self._record | changes
+        formats.ATTEMPTS.write(self._path, self._record)

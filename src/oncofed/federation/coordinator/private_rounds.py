@@ -1,0 +1,105 @@
+"""The round loop under ε: noisy sums, nothing chosen on validation, and one look at it, last."""
+
+from typing import Any
+
+from oncofed.algorithms.contract import Server
+from oncofed.algorithms.private_head import PrivateHead
+from oncofed.base.tensors import Tensors
+from oncofed.federation import tasks
+from oncofed.federation.coordinator.checkpoint import Snapshot, State
+from oncofed.federation.coordinator.first_head import total_of_all
+from oncofed.federation.coordinator.rounds import Coordinator
+from oncofed.federation.coordinator.validation import OfCancer, Validation, no_validation
+from oncofed.federation.failures import round_failed
+from oncofed.metrics import noisy
+from oncofed.metrics.decision import Decision
+from oncofed.models.names import as_head
+from oncofed.privacy.budget import Budget, Purpose
+from oncofed.training.settings import TrainingSettings
+
+_BETAS, _ADAMS_EPSILON = (0.9, 0.999), 1e-8
+
+
+class PrivateCoordinator(Coordinator):
+    def __init__(self, *given: Any, budget: Budget, training: TrainingSettings) -> None:
+        super().__init__(*given, adjusted_loss=training.loss == "adjusted")
+        self._budget, self._training = budget, training
+        self._sharers = len(self.trainers) if self._settings.secure_aggregation else 1
+
+    def can_go_on_from(self, state: State) -> bool:
+        return True
+
+    def _standardised(self, weights: Tensors) -> Tensors:
+        """Tiles stay as they are: the head needs no standard, and one would cost budget."""
+        return weights
+
+    def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, None]:
+        def total(task: tasks.Task) -> Tensors:
+            return total_of_all(self._aggregator, self.trainers, task)
+
+        head = PrivateHead(total(tasks.SumDirections(weights, self._sharers)))
+        if has_products := head.gains_from_products(noise := self._deviation("products")):
+            head.whiten(total(tasks.SumProducts(weights, self._sharers, head.shrinks)), noise)
+        task = tasks.SumContrasts(
+            weights, self._sharers, head.shrinks, head.rates, replaces_products=not has_products
+        )
+        rows, biases = head.solve(
+            total(task), self._deviation("contrasts" if has_products else "both")
+        )
+        if not self._aggregator.layouts.signature.classes:
+            rows, biases = rows[1] - rows[0], biases[1] - biases[0]
+        weights |= as_head(rows, biases)
+        if not self._settings.rounds:  # with less noise than the sum of the sites' own counts
+            self._class_totals = head.counts.numpy()
+        return weights, self._validate(Snapshot(0, weights), 0, list(self.trainers))[0], None
+
+    def _train(self, state: State, round: int) -> tuple[Server, list[str], None]:
+        """A site that adds only its share of the noise may take no step: that would build on too
+        little. So where noise is shared, a round is one step of the coordinator's."""
+        if self._sharers == 1:
+            return *super()._train(state, round)[:2], None
+        task = tasks.SumGradients(state.last.weights, self._sharers, round)
+        summed = self._aggregator.total(task, list(self.trainers))
+        if summed.failures:
+            raise round_failed(round, summed.failures)
+        mean = summed.sums.part("gradient") * (self._settings.clip_norm / self._class_totals.sum())
+        server = Server(state.last.weights.only(mean), state.memory)
+        return (
+            _stepped(server, mean.map(lambda t: t.float()), round, self._training),
+            summed.sites,
+            None,
+        )
+
+    def _validate(
+        self, model: Snapshot, round: int, sites: list[str]
+    ) -> tuple[Validation | None, list[str]]:
+        if model.round < self._settings.rounds:
+            return None, []
+        if named := len(self._aggregator.layouts.signature.classes):
+            return no_validation(named), []  # their calls need no threshold
+        summed = self._aggregator.total(
+            tasks.CountScores(model.weights, self._sharers, Decision()), sites
+        )
+        self._go_on_without(summed, round)
+        total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
+        counts = noisy.as_histogram(total, self._deviation("scores", len(summed.sites)))
+        absent = [site for site in self.trainers if site not in summed.sites]
+        return OfCancer(counts, counts, loss=float("nan")), absent
+
+    def _deviation(self, purpose: Purpose, sites: int | None = None) -> float:
+        """Of the noise in a total."""
+        return self._budget.deviation(purpose, self._sharers) * (sites or len(self.trainers)) ** 0.5
+
+
+def _stepped(server: Server, gradient: Tensors, step: int, settings: TrainingSettings) -> Server:
+    """One step of Adam or of SGD, with its averages as the server's memory."""
+    gradient += settings.weight_decay * server.weights
+    first, second = (server.memory.part(name) or gradient.zeros() for name in ("first", "second"))
+    if settings.optimizer == "sgd":
+        first = settings.momentum * first + gradient
+        return Server(server.weights - settings.lr * first, Tensors.join(first=first))
+    first = _BETAS[0] * first + (1 - _BETAS[0]) * gradient
+    second = _BETAS[1] * second + (1 - _BETAS[1]) * gradient * gradient
+    size = (second / (1 - _BETAS[1] ** step)).map(lambda tensor: tensor.sqrt()) + _ADAMS_EPSILON
+    change = settings.lr / (1 - _BETAS[0] ** step) * first / size
+    return Server(server.weights - change, Tensors.join(first=first, second=second))

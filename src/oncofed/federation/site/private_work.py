@@ -1,0 +1,84 @@
+"""A site's answers under ε. Each rests on noisy counts, or is a sum that `release` then noises."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from oncofed.algorithms import private_head
+from oncofed.base.seeds import stream
+from oncofed.base.tensors import Tensors
+from oncofed.data.examples import Examples
+from oncofed.data.records import SPLITS
+from oncofed.federation import tasks
+from oncofed.federation.site.release import SplitImages
+from oncofed.federation.site.work import Site, from_numpy
+from oncofed.metrics import noisy
+from oncofed.privacy.budget import SiteNoise, shares_of
+from oncofed.training import outputs
+from oncofed.training.hardware import seeded
+from oncofed.training.local import Step
+from oncofed.training.private import by_patient, clipped_sum, private_steps
+
+
+def patients_in(images: SplitImages, classes: int) -> np.ndarray:
+    """(splits, classes). One with images of two classes counts partly for each."""
+    parts = (images[split] for split in SPLITS)
+    return np.array([np.bincount(o.labels, shares_of(o.groups), classes) for o in parts], float)
+
+
+@dataclass(frozen=True)
+class PrivateSite(Site):
+    @property
+    def _noise(self) -> SiteNoise:
+        assert self.disclosure.noise
+        return self.disclosure.noise
+
+    def _compute(self, task: tasks.Task, examples: Examples) -> Tensors:
+        learner, noise = self.learner, self._noise
+        if isinstance(task, tasks.Noised):
+            learner.load(task.weights)
+        match task:
+            case tasks.Enrol():
+                told = from_numpy(counts=noise.counts, tallies=self.tallies)
+                return super()._compute(task, examples) | told
+            case tasks.SumDirections():
+                width, classes = learner.model.head.in_features, self.signature.outputs
+                return private_head.directions(self._weighted(examples), width, classes)
+            case tasks.SumProducts():
+                return private_head.products(self._weighted(examples), task.shrinks)
+            case tasks.SumContrasts():
+                counts, deviation = torch.tensor(noise.counts[0]), noise.budget.deviation("counts")
+                rates = private_head.rates_at_site(task.rates, counts, deviation)
+                return private_head.contrasts(self._weighted(examples), task.shrinks, rates)
+            case tasks.SumGradients():
+                patients, random = by_patient(examples), stream(self._seed(task.round, "batches"))
+                with seeded(self._seed(task.round, "dropout"), learner.device):
+                    clip_norm = self.settings.clip_norm
+                    total = clipped_sum(learner, patients, noise.counts[0], clip_norm, random)
+                return Tensors.join(gradient=total)
+            case tasks.CountScores():
+                is_as_it_began = learner.has_frozen_encoder or not noise.budget.rounds
+                stored_as = learner.identity if is_as_it_began else None
+                logits = outputs.logits(learner.model, examples, learner.advance, stored_as)
+                weights, named = shares_of(examples.groups), len(self.signature.classes)
+                found = noisy.counted(logits, examples.labels, weights, task.decision, named)
+                return from_numpy(**found)
+        return super()._compute(task, examples)
+
+    def _weighted(self, examples: Examples) -> private_head.Batches:
+        weights, done = torch.from_numpy(shares_of(examples.groups)), 0
+        for labels, features in self._head_inputs(examples.stained(self.learner.settings.stain)):
+            yield torch.from_numpy(labels), weights[done : done + len(labels)], features
+            done += len(labels)
+
+    def _steps(self, examples: Examples, round: int) -> tuple[Iterator[Step], int]:
+        noise, random = self._noise, stream(self._seed(round, "batches"))
+        source, clip_norm = noise.source(f"steps {round}"), self.settings.clip_norm
+        steps = private_steps(self.learner, examples, noise, clip_norm, source, random)
+        return steps, int(noise.counts[0].sum())
+
+    def _seed(self, round: int, purpose: str) -> int:
+        """Not from the pictures, or one patient would change every other's draws."""
+        return int(self._noise.source(f"{purpose} {round}").words(1)[0]) & (2**63 - 1)

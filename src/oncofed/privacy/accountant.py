@@ -1,0 +1,71 @@
+"""How much noise a guarantee takes. Every deviation here is for a sensitivity of 1."""
+
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import log_ndtr
+
+from oncofed.base.errors import missing_extra
+
+_STEPS_IN_EPSILON = 5000  # of the accountant's grid, which errs on the safe side
+
+
+def epsilon_of(deviation: float, delta: float) -> float:
+    """Of one Gaussian release. Several compose exactly as one whose 1/σ² is the sum of theirs."""
+    if _excess(0, deviation, delta) <= 0:
+        return 0.0
+    return brentq(_excess, 0, 1 / deviation**2 + 10 / deviation, args=(deviation, delta))
+
+
+@cache
+def deviation_for(epsilon: float, delta: float) -> float:
+    return (1 + 1e-7) * brentq(lambda own: _excess(epsilon, own, delta), 1e-3, 1e5)
+
+
+def _excess(epsilon: float, deviation: float, delta: float) -> float:
+    """The true δ less the allowed one: Balle and Wang, 2018, arXiv:1805.06530, theorem 8."""
+    near, far = log_ndtr(np.array([0.5, -0.5]) / deviation - epsilon * deviation)
+    return float(np.exp(near) - np.exp(epsilon + far)) - delta
+
+
+def check_can_sample() -> None:
+    if not find_spec("dp_accounting"):
+        raise missing_extra("Rounds of training under --epsilon", "privacy")
+
+
+def epsilon_of_steps(
+    deviation: float, rate: float, steps: int, delta: float, beside: float = 0, grid: float = 1e-4
+) -> float:
+    """Of steps that each sample patients at this rate. beside: the 1/σ² of other releases."""
+    check_can_sample()
+    from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+    from dp_accounting.pld import PLDAccountant
+
+    accountant = PLDAccountant(value_discretization_interval=grid)
+    accountant.compose(PoissonSampledDpEvent(rate, GaussianDpEvent(deviation)), steps)
+    if beside:
+        accountant.compose(GaussianDpEvent(beside**-0.5))
+    return accountant.get_epsilon(delta)
+
+
+@cache
+def deviation_for_steps(
+    epsilon: float, delta: float, rate: float, steps: int, beside: float
+) -> float:
+    """Within half a percent of the least that suffices, and never below it."""
+
+    def suffices(deviation: float) -> bool:
+        grid = epsilon / _STEPS_IN_EPSILON
+        return epsilon_of_steps(deviation, rate, steps, delta, beside, grid) <= epsilon
+
+    enough = (steps / (deviation_for(epsilon, delta) ** -2 - beside)) ** 0.5  # without sampling
+    if rate == 1:
+        return enough
+    while suffices(too_little := enough / 1.5):
+        enough = too_little
+    while enough > 1.005 * too_little:
+        middle = (enough + too_little) / 2
+        too_little, enough = (too_little, middle) if suffices(middle) else (middle, enough)
+    return enough

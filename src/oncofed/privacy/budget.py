@@ -1,0 +1,77 @@
+"""How a run's ε is shared out between its releases, and the noise that each then takes.
+
+A patient is in one split, so training, validation and the test can each spend all of ε. A share is
+of 1/σ², which is what adds up over Gaussian releases.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from oncofed.base.tensors import Tensors
+from oncofed.privacy.accountant import deviation_for, deviation_for_steps, epsilon_of
+from oncofed.privacy.keystream import Keystream
+from oncofed.privacy.noise import noised
+
+Purpose = Literal["counts", "directions", "products", "contrasts", "both", "gradients", "scores"]
+_COUNTS = 0.03  # of each split's budget
+_OF_THE_HEAD = {"directions": 0.1, "products": 0.28, "contrasts": 0.62}
+_OF_THE_HEAD["both"] = _OF_THE_HEAD["products"] + _OF_THE_HEAD["contrasts"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    epsilon: float
+    delta: float
+    rounds: int
+    solves_head: bool
+
+    def share(self, purpose: Purpose) -> float:
+        """For gradients, that of one round."""
+        rest = 1 - _COUNTS
+        head = rest * self.solves_head / (2 if self.rounds else 1)
+        shares = {name: head * own for name, own in _OF_THE_HEAD.items()}
+        shares |= {"gradients": (rest - head) / self.rounds if self.rounds else 0}
+        return (shares | {"counts": _COUNTS, "scores": rest})[purpose]
+
+    def deviation(self, purpose: Purpose, sharers: int = 1) -> float:
+        """Of one site's noise. Where sites share it, all but one of them suffice: each site knows
+        its own, and may tell the coordinator."""
+        whole = deviation_for(self.epsilon, self.delta)
+        return whole / (self.share(purpose) * max(1, sharers - 1)) ** 0.5
+
+    def deviation_of_steps(self, rate: float, steps: int) -> float:
+        """Of each of a site's own steps, of which every round has so many."""
+        left = self.share("gradients") * self.rounds
+        beside = (1 - left) / deviation_for(self.epsilon, self.delta) ** 2
+        return deviation_for_steps(self.epsilon, self.delta, rate, steps * self.rounds, beside)
+
+    def epsilon_alone(self, sharers: int) -> float:
+        """The guarantee that a site's own part of the noise gives, whatever the others do."""
+        precision = _COUNTS + (1 - _COUNTS) * max(1, sharers - 1)
+        return epsilon_of(deviation_for(self.epsilon, self.delta) / precision**0.5, self.delta)
+
+
+@dataclass(frozen=True)
+class SiteNoise:
+    budget: Budget
+    counts: np.ndarray  # (splits, classes): `noisy_counts`, the only ones that it may act on
+    source: Callable[[str], Keystream]  # for a purpose
+
+
+def shares_of(patients: np.ndarray) -> np.ndarray:
+    """Each image's weight, such that every patient's add up to 1."""
+    _, places, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    return 1 / sizes[places]
+
+
+def noisy_counts(counts: np.ndarray, budget: Budget, source: Keystream) -> np.ndarray:
+    """Whole numbers of patients, from (splits, classes) sums of `shares_of`."""
+    clean = Tensors({"counts": torch.from_numpy(counts)})
+    noisy = noised(clean, budget.deviation("counts"), source)["counts"].numpy()
+    whole = noisy.round().clip(0).astype(np.int64)
+    whole[0, noisy[0].argmax()] += not whole[0].any()  # so that noise alone keeps no site out
+    return whole

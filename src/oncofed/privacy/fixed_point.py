@@ -1,0 +1,37 @@
+"""Tensors as one vector of 64-bit integers, which add up exactly and in any order."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from oncofed.base.tensors import Tensors
+
+SCALE = 2**24  # steps in 1
+
+
+def fits(tensors: Tensors, sites: int) -> bool:
+    """Whether so many terms of this size add up without wrapping round. Nothing is ever clipped."""
+    most = 2**62 / SCALE / sites
+    return all(-most < t.amin() and t.amax() < most for t in tensors.values() if t.numel())
+
+
+def encoded(tensors: Tensors) -> Tensor:
+    """The values in the order of their names, and then a 1, which counts the terms of a sum."""
+    vector = torch.ones(1 + sum(tensor.numel() for tensor in tensors.values()), dtype=torch.int64)
+    names = sorted(tensors)
+    for name, part in zip(
+        names, vector[:-1].split([tensors[n].numel() for n in names]), strict=True
+    ):
+        own = tensors[name].flatten()
+        part.copy_((own * SCALE).round_())  # exact in any type, as SCALE is a power of two
+    return vector
+
+
+def decoded(total: Tensor, layout: Mapping[str, tuple[tuple[int, ...], torch.dtype]]) -> Tensors:
+    """layout: each tensor's shape and type."""
+    names = sorted(layout)
+    parts = (total[:-1].double() / SCALE).split([math.prod(layout[name][0]) for name in names])
+    pairs = zip(names, parts, strict=True)
+    return Tensors({name: own.view(layout[name][0]).to(layout[name][1]) for name, own in pairs})

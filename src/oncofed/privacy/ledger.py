@@ -1,0 +1,91 @@
+"""What a site's patients have spent, over all its runs. Their ε and δ simply add up.
+
+That holds even where each study was chosen after seeing the results of the last.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
+
+from oncofed.base import formats
+from oncofed.base.errors import DamagedError
+from oncofed.base.formats import Record
+
+
+class Charge(Record):
+    key: str  # made by the site, anew whenever it has to compute a run's replies anew
+    run: str
+    time: str
+    epsilon: float
+    delta: float
+
+
+_CHARGES = TypeAdapter(list[Charge])
+
+
+@dataclass(frozen=True)
+class Ledger:
+    site_folder: Path
+
+    @property
+    def path(self) -> Path:
+        return self.site_folder / "ledger.json"
+
+    def charges(self) -> list[Charge]:
+        """Raises `DamagedError` if the ledger was altered, lost, or replaced by an older copy."""
+        charges, is_whole = [], True
+        if self.path.exists():
+            try:
+                stored = formats.LEDGER.read(self.path)
+                charges = _CHARGES.validate_python(stored["charges"])
+                is_whole = stored["checksum"] == _checksum(charges)
+            except (DamagedError, KeyError, ValidationError):
+                is_whole = False
+        receipts = {path.name for path in self._receipts.glob("[0-9a-f]*")}
+        if not is_whole or receipts - {charge.key for charge in charges}:
+            raise DamagedError(
+                f"{self.path} is damaged, lost or out of date, so what patients have spent is not "
+                "known. Restore its latest copy."
+            )
+        return charges
+
+    def spent(self, leaving_out: str = "") -> tuple[float, float]:
+        """ε and δ. leaving_out: a charge's key."""
+        charges = [charge for charge in self.charges() if charge.key != leaving_out]
+        return math.fsum(c.epsilon for c in charges), math.fsum(c.delta for c in charges)
+
+    def has_room(self, key: str, cost: tuple[float, float], caps: tuple[float, float]) -> bool:
+        """Each is ε and δ."""
+        totals = zip(self.spent(leaving_out=key), cost, caps, strict=True)
+        return all(spent + own <= cap * (1 + 1e-9) for spent, own, cap in totals)
+
+    def charge(
+        self, key: str, run: str, cost: tuple[float, float], caps: tuple[float, float]
+    ) -> bool:
+        """Records a whole run durably, once. False if there is no room for it."""
+        with FileLock(self.site_folder / ".ledger.lock"):
+            charges = self.charges()
+            if all(charge.key != key for charge in charges):
+                if not self.has_room(key, cost, caps):
+                    return False
+                time = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+                charges.append(Charge(key=key, run=run, time=time, epsilon=cost[0], delta=cost[1]))
+                stored = [charge.stored() for charge in charges]
+                formats.LEDGER.write(self.path, {"charges": stored, "checksum": _checksum(charges)})
+            self._receipts.mkdir(exist_ok=True)
+            (self._receipts / key).touch()
+        return True
+
+    @property
+    def _receipts(self) -> Path:
+        """An empty file for each charge, by which a missing one shows."""
+        return self.site_folder / ".charged"
+
+
+def _checksum(charges: list[Charge]) -> str:
+    return hashlib.sha256(_CHARGES.dump_json(charges)).hexdigest()

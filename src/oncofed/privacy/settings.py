@@ -1,0 +1,39 @@
+"""Settings for what the coordinator may learn."""
+
+from pydantic import Field
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.settings import Settings
+from oncofed.base.wording import counted
+
+FEWEST_SITES = 3  # in a masked sum: of two, each could subtract its own term and read the other's
+
+
+class PrivacySettings(Settings):
+    secure_aggregation: bool = Field(
+        False, description="Sites mask what they send, so that the coordinator learns totals only."
+    )
+    epsilon: float | None = Field(
+        None,
+        ge=0.01,
+        le=1000,
+        description="Differential privacy for each patient, over all that leaves a site. Smaller "
+        "protects more: try 3. Only the head is trained, unless --rounds is given.",
+    )
+    delta: float = Field(
+        1e-5, ge=1e-12, le=0.01, description="The δ of that guarantee; keep it below 1 / patients."
+    )
+    clip_norm: float = Field(
+        1,
+        ge=1e-6,
+        le=1e6,
+        description="In rounds under epsilon, the length to which a patient's gradient is cut.",
+    )
+
+
+def check_enough_sites(sites: int) -> None:
+    if sites < FEWEST_SITES:
+        raise OncofedError(
+            f"--secure-aggregation needs {FEWEST_SITES} sites or more in every sum, and only "
+            f"{counted(sites, 'site')} can take part. Add sites, or leave it out."
+        )

@@ -1,0 +1,96 @@
+"""A report's part on what protected the patients, and against whom."""
+
+from oncofed.report.table import Table
+from oncofed.runs.results.model import OfOneModel, Privacy, RunResults
+
+_SEEDED = (
+    "This is a simulation of privacy, and protects nobody: its noise came from the seed, and its "
+    "folder holds exact scores. It shows what the guarantee would cost."
+)
+
+
+def notice(results: OfOneModel) -> str:
+    """What a reader must know before any score."""
+    if not isinstance(results, RunResults) or not (privacy := results.privacy):
+        return ""
+    if privacy.simulated:
+        return f"Trained under {_terms(privacy)}. {_SEEDED}"
+    return (
+        f"Made under {_terms(privacy)}. Every count here has noise, and so different counts of "
+        "the same thing do not agree. The intervals allow for that noise."
+    )
+
+
+def table(results: RunResults) -> Table:
+    rows, privacy = [], results.privacy
+    if privacy and privacy.shared_noise:
+        rows += [
+            ["Whoever gets the model or this report", _holds(privacy, privacy.epsilon)],
+            ["The coordinator, even with the help of one site", _holds(privacy, privacy.epsilon)],
+            ["The coordinator with all other sites", _holds(privacy, privacy.epsilon_alone)],
+        ]
+    elif privacy:
+        everyone = "Anyone outside the site, the coordinator and all other sites together included"
+        rows.append([everyone, _holds(privacy, privacy.epsilon)])
+    elif results.settings.get("secure_aggregation"):
+        rows += [
+            ["The coordinator", "Each site's class counts, and otherwise only totals over sites"],
+            ["The coordinator with all other sites", "A site's own sums and updates"],
+            ["Whoever gets the model", "Nothing bounds what it shows of a patient"],
+        ]
+    title = "What holds" if privacy else "What they can learn"
+    return Table(["Against whom", title], rows, "What protects the patients.")
+
+
+def caveats(results: RunResults) -> str:
+    sentences, privacy = [], results.privacy
+    if results.kind == "train":
+        sentences.append(
+            "That is what real sites would get. Nothing was hidden in this simulation."
+        )
+    if privacy:
+        sentences.append(
+            "It covers all that leaves a site in one run, for a patient at one site. Further runs "
+            "on the same patients add their ε and δ."
+        )
+    if privacy and results.folds:
+        sentences.append("Each fold is such a run, and so is the final model's.")
+    if privacy and results.settings["personal_heads"]:
+        sentences.append("A personal head has no noise, and must stay at its site.")
+    if results.baselines:
+        sentences.append("The baselines have neither masks nor noise.")
+    return " ".join(sentences)
+
+
+def methods(results: RunResults) -> list[str]:
+    settings, privacy = results.settings, results.privacy
+    verb = "was simulated" if results.kind == "train" else "was used"
+    sentences = []
+    if settings.get("secure_aggregation"):
+        sentences.append(
+            f"Secure aggregation by pairwise masks {verb}, under which the coordinator learns only "
+            "each site's class counts, and totals over three sites or more."
+        )
+    if privacy:
+        noise = "that the sites shared" if privacy.shared_noise else "that each site added in full"
+        sentences.append(
+            f"The Gaussian mechanism {verb} for {_terms(privacy)}, with noise {noise}."
+        )
+    if privacy and settings["rounds"]:
+        sentences.append(
+            f"Each patient's gradient was clipped to length {settings['clip_norm']:g}."
+        )
+    if results.has_noisy_scores:
+        sentences.append("All counts and scores are of patients, and carry that noise.")
+    return sentences
+
+
+def _terms(privacy: Privacy) -> str:
+    return (
+        f"differential privacy for each {privacy.unit}, at ε = {privacy.epsilon:.3g} and "
+        f"δ = {privacy.delta:g}"
+    )
+
+
+def _holds(privacy: Privacy, epsilon: float) -> str:
+    return f"ε = {epsilon:.3g}, δ = {privacy.delta:g}, for each {privacy.unit}"

@@ -1,0 +1,74 @@
+"""Gradients under differential privacy, with the patient and not the image as the unit.
+
+Abadi et al., 2016, "Deep Learning with Differential Privacy", https://arxiv.org/abs/1607.00133
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.base.grouping import gather
+from oncofed.base.tensors import Tensors
+from oncofed.data.examples import Examples
+from oncofed.privacy.budget import SiteNoise
+from oncofed.privacy.keystream import Keystream
+from oncofed.privacy.noise import noised
+from oncofed.training.learner import Learner
+from oncofed.training.local import Step, gradient_of
+
+
+def by_patient(examples: Examples) -> list[Examples]:
+    return [examples.of(own) for own in gather(examples.images, lambda i: i.group).values()]
+
+
+def clipped_sum(
+    learner: Learner,
+    patients: Iterable[Examples],
+    counts: np.ndarray,
+    clip_norm: float,
+    random: np.random.Generator,
+) -> Tensors:
+    """Their gradients' sum, in units of `clip_norm`. counts: the site's noisy ones, by class."""
+    parameters = Tensors(learner.parameters(learner.roles.shared))
+    total = parameters.map(lambda weight: torch.zeros(weight.shape, dtype=torch.float64))
+    learner.begin_training(1)
+    for own in patients:
+        learner.model.zero_grad()
+        learner.backward_of_patient(own, counts, random)
+        gradient = parameters.map(gradient_of).map(Tensor.cpu)
+        length = math.hypot(*(t.norm(dtype=torch.float64) for t in gradient.values()))
+        if math.isfinite(length):  # or else it counts as zero, since an error would tell of it
+            for name, tensor in total.items():
+                tensor.add_(gradient[name], alpha=1 / max(length, clip_norm))
+    learner.model.zero_grad()
+    return total
+
+
+def private_steps(
+    learner: Learner,
+    examples: Examples,
+    noise: SiteNoise,
+    clip_norm: float,
+    source: Keystream,
+    random: np.random.Generator,
+) -> Iterator[Step]:
+    """A round's steps, whose number and rate of sampling follow the noisy counts alone."""
+    counts, settings, patients = noise.counts[0], learner.settings, by_patient(examples)
+    in_an_epoch = max(1, round(counts.sum() / settings.batch_size))
+    rate, steps = 1 / in_an_epoch, in_an_epoch * settings.local_epochs
+    deviation = noise.budget.deviation_of_steps(rate, steps)
+
+    def step(batch: Iterable[Examples]) -> Tensor:
+        noisy = noised(clipped_sum(learner, batch, counts, clip_norm, random), deviation, source)
+        mean = noisy * (clip_norm / (rate * counts.sum()))
+        for name, weight in learner.parameters(mean).items():
+            gradient_of(weight).copy_(mean[name].float())
+        return torch.zeros(())  # the loss would tell of the patients
+
+    for _ in range(steps):
+        drawn = np.flatnonzero(source.uniform(len(patients)) <= rate)
+        yield partial(step, [patients[index] for index in drawn])
