@@ -80,7 +80,7 @@ class PrivateHead:
         self.rates = self.counts / self.counts.sum()
         self.shrinks = _unit(total["directions"][None])
         self._patients, self._width = float(self.counts.sum()), self.shrinks.shape[1]
-        self._largest_variance = _MOST_NOISE  # along any axis, of what has length 1
+        self._covariance: Tensor | None = None  # of the shrunken features, at length 1
 
     def gains_from_products(self, deviation: float) -> bool:
         return self._noise_edge(deviation) < _MOST_NOISE * self._patients
@@ -88,7 +88,7 @@ class PrivateHead:
     def whiten(self, total: Tensors, deviation: float) -> None:
         """total: of `products`."""
         square = mirrored(total["products"] / _twice_off_the_diagonal(self._width))
-        variances, axes = torch.linalg.eigh(_shrunk(_shrunk(square, self.shrinks).T, self.shrinks))
+        variances, axes = torch.linalg.eigh(self._shrunk_square(square))
         is_real = variances > (edge := self._noise_edge(deviation))
         # Noise pushes an eigenvalue λ out to λ + edge² / 4λ.
         variances = (variances[is_real] + (variances[is_real] ** 2 - edge**2).sqrt()) / 2
@@ -96,7 +96,7 @@ class PrivateHead:
         kept = (penalty / (variances + penalty)).sqrt()
         self.shrinks = torch.cat([self.shrinks, (axes[:, is_real] * (1 - kept).sqrt()).T])
         remaining = self._patients - float((variances * (1 - kept**2)).sum())
-        self._largest_variance = penalty / max(remaining, 0.01 * self._patients)
+        self._covariance = self._shrunk_square(square) / max(remaining, 0.01 * self._patients)
 
     def solve(self, total: Tensors, deviation: float) -> tuple[Tensor, Tensor]:
         """Each class's weights and bias, for equally common classes. total: of `contrasts`."""
@@ -108,13 +108,23 @@ class PrivateHead:
         believed = (1 - noise / sums.square().sum(dim=1)).clamp(min=0.05)  # James and Stein's
         longest = (torch.eye(classes) - self.rates).norm(dim=1).max()
         means = sums * (believed * longest / self.counts)[:, None]  # about the mean of all
-        # Classes differ along axes of more than the average variance, and less than the largest.
-        variance = (self._largest_variance / self._width) ** 0.5
         gap = float(torch.pdist(means).square().mean())
-        fit = means / max(variance, gap / _LARGEST_GAP)
+        fit = means / max(self._variance_along(means), gap / _LARGEST_GAP)
         biases = -(fit * (means / 2 + total["sums"] / self._patients)).sum(dim=1)
         # A linear head cannot divide each image by its own length, so it takes the usual one.
         return _shrunk(fit, self.shrinks) / _usual_length(total["lengths"]), biases
+
+    def _variance_along(self, means: Tensor) -> float:
+        """Within the classes, along the axes in which they differ."""
+        if self._covariance is None:  # a guess between the average axis's and the largest
+            return (_MOST_NOISE / self._width) ** 0.5
+        axes = _unit(means)
+        total = (axes @ self._covariance * axes).sum(dim=1)
+        between = (axes @ means.T).square() @ self.rates
+        return max(float((total - between).mean()), 1 / self._width)
+
+    def _shrunk_square(self, square: Tensor) -> Tensor:
+        return _shrunk(_shrunk(square, self.shrinks).T, self.shrinks)
 
     def _noise_edge(self, deviation: float) -> float:
         """The largest eigenvalue of a symmetric matrix of noise."""

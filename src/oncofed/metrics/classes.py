@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from oncofed.metrics.decision import Decision, decide
+from oncofed.metrics.decision import LOOSE, TIGHT, Decision, decide
 from oncofed.metrics.histogram import expected_auc, histogram
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import DecisionSettings
@@ -96,7 +96,7 @@ def decide_on(
             settings,
             neutral_logit=0.0,
             prior_odds=cancers / others,
-            is_personal=is_personal,
+            leeway=TIGHT if is_personal else LOOSE,
         )
     losses, sizes = losses_of(logits, labels), np.bincount(labels, minlength=len(training))
     return decide_between(

@@ -14,7 +14,8 @@ _EVIDENCE = 1.5  # standard errors by which validation must differ to move the t
 _LEAST_SCALE = 0.01  # positive, so that calibration never changes the ranking
 # How far the calibration's scale and shift are expected to stray. A closed-form head that was
 # fitted to one site's images gives nearly the right odds there already.
-_LOOSE, _TIGHT = np.array([1.0, 2.0]), np.array([0.15, 0.3])
+# A head from noisy sums is centred better than noisy scores could centre it, but not scaled.
+LOOSE, TIGHT, NOISY = (1.0, 2.0), (0.15, 0.3), (0.4, 0.25)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def decide(
     *,
     neutral_logit: float,
     prior_odds: float,
-    is_personal: bool = False,
+    leeway: tuple[float, float] = LOOSE,
 ) -> tuple[Decision, str | None]:
     """The decision, and a warning if validation could not give the one that was asked for.
 
@@ -54,7 +55,7 @@ def decide(
     calibrated = Decision()
     if settings.calibrate:
         prior = np.array([1.0, np.log(prior_odds) - neutral_logit])
-        calibrated = _calibration(counts, prior, _TIGHT if is_personal else _LOOSE)
+        calibrated = _calibration(counts, prior, np.array(leeway))
     has_target = settings.target_sensitivity or settings.target_specificity
     if settings.threshold == "half" and not has_target:
         return calibrated, None

@@ -2,11 +2,11 @@
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import expit, ndtr
+from scipy.special import expit
 
 from oncofed.base.seeds import stream
+from oncofed.metrics import histogram
 from oncofed.metrics.decision import Decision
-from oncofed.metrics.histogram import bell
 from oncofed.metrics.intervals import RESAMPLES, Support, counts_in, from_resamples, percentiles
 from oncofed.metrics.records import Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
@@ -24,6 +24,7 @@ Counts = dict[str, np.ndarray]
 BINS = 16  # each takes noise, so they are few
 _EDGES = np.sinh(np.linspace(-2.6, 2.6, BINS - 1))  # in log odds, about the threshold's
 _CENTRES = np.sinh((np.arange(BINS) - (BINS - 1) / 2) * 5.2 / (BINS - 2))
+_CLEAR = 3.5  # deviations of one count, for two together
 _UNKNOWN = ("loss", "brier", "average_precision")  # which noise in the end bins would swamp
 
 
@@ -43,21 +44,21 @@ def counted(
     return {name: own * _factors(named)[name] for name, own in found.items()}
 
 
-def as_histogram(total: Counts, deviation: float) -> np.ndarray:
+def as_histogram(total: Counts, deviation: float, training: np.ndarray) -> np.ndarray:
     """Cancer's validation logits as a fine histogram, of only as many as the noise leaves evidence.
 
-    Noise in the outer bins would pass for gross errors, so each class is taken to be normal.
+    training: each class's patients there, whose ratio is surer than that of these few.
     """
-    means, spreads = np.meshgrid(np.linspace(-9, 9, 91), np.geomspace(0.2, 5, 15))
-    below = ndtr((_EDGES - means.reshape(-1, 1)) / spreads.reshape(-1, 1))
-    shapes, rows = np.diff(below, prepend=0, append=1), []
-    for counts in total["histograms"][0]:
-        sizes = (shapes @ counts / (shapes**2).sum(axis=1)).clip(0)
-        misfit = ((counts - sizes[:, None] * shapes) ** 2).sum(axis=1)
-        chances = np.exp((misfit.min() - misfit) / 2 / (deviation**2 + abs(counts).mean()))
-        size, mean, spread = np.average([sizes, means.ravel(), spreads.ravel()], 1, chances)
-        rows.append(bell(mean, spread) * size**2 / (size + BINS / 2 * deviation**2))
-    return np.array(rows)
+    # Noise in the outer bins would pass for gross errors, so only the bins in clear use count.
+    is_clear = total["histograms"][0].sum(axis=0) > _CLEAR * deviation
+    is_within = is_clear.cumsum() * is_clear[::-1].cumsum()[::-1] > 0
+    counts = _repaired(total["histograms"][0] * is_within) * is_within
+    sizes = counts.sum() * training / training.sum()
+    sizes *= sizes.min() / (sizes.min() + BINS * deviation**2)
+    fine = np.zeros((2, histogram.BINS))
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1e-9)
+    fine[:, histogram.bins_of(_CENTRES)] = sizes[:, None] * shares
+    return fine
 
 
 def scored(total: Counts, deviation: float, seed: int) -> tuple[Scored, list[Scored]]:

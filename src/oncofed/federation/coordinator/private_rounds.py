@@ -12,7 +12,7 @@ from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.coordinator.validation import OfCancer, Validation, no_validation
 from oncofed.federation.failures import round_failed
 from oncofed.metrics import noisy
-from oncofed.metrics.decision import Decision
+from oncofed.metrics.decision import NOISY, Decision
 from oncofed.models.names import as_head
 from oncofed.privacy.budget import Budget, Purpose
 from oncofed.training.settings import TrainingSettings
@@ -82,9 +82,11 @@ class PrivateCoordinator(Coordinator):
         )
         self._go_on_without(summed, round)
         total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
-        counts = noisy.as_histogram(total, self._deviation("scores", len(summed.sites)))
+        counts = noisy.as_histogram(
+            total, self._deviation("scores", len(summed.sites)), self._class_totals.clip(1)
+        )
         absent = [site for site in self.trainers if site not in summed.sites]
-        return OfCancer(counts, counts, loss=float("nan")), absent
+        return OfCancer(counts, counts, loss=float("nan"), leeway=NOISY), absent
 
     def _deviation(self, purpose: Purpose, sites: int | None = None) -> float:
         """Of the noise in a total."""

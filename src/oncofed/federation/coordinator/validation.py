@@ -13,7 +13,7 @@ from oncofed.metrics.classes import (
     decide_between,
     expected_macro_auc,
 )
-from oncofed.metrics.decision import Decision, decide
+from oncofed.metrics.decision import LOOSE, Decision, decide
 from oncofed.metrics.histogram import BINS, CENTRES, bell, expected_auc
 from oncofed.metrics.records import ValidationScores
 from oncofed.metrics.scores import as_numbers, from_confusion, from_ranks, over_classes, ratio
@@ -25,6 +25,7 @@ class OfCancer:
     counts: np.ndarray  # (2, BINS)
     balanced: np.ndarray  # weighted so that a site's appearance says nothing of the label
     loss: float  # summed
+    leeway: tuple[float, float] = LOOSE  # of its calibration
 
     @property
     def sizes(self) -> np.ndarray:
@@ -44,7 +45,9 @@ class OfCancer:
         others, cancers = training.clip(1)
         odds = float(cancers / others)
         neutral_logit = 0.0 if is_prior_free else float(np.log(odds))
-        return decide(self.counts, settings, neutral_logit=neutral_logit, prior_odds=odds)
+        return decide(
+            self.counts, settings, neutral_logit=neutral_logit, prior_odds=odds, leeway=self.leeway
+        )
 
     def scores(self, decision: Decision) -> ValidationScores:
         called = decision.calls(CENTRES) == 1
