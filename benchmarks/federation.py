@@ -1,6 +1,6 @@
 """Measures real federations on FLARE, over loopback. Run it on an idle machine.
 
-python benchmarks/federation.py DATA/colon [equality] [overhead] [traffic] [soak]
+python benchmarks/federation.py DATA/colon [equality] [overhead] [masks] [thirty] [traffic] [soak]
 """
 
 import argparse
@@ -17,14 +17,25 @@ from safetensors.torch import load_file
 
 import oncofed.api
 from oncofed.base.process import set_up_process
+from oncofed.deploy.agent import Agent
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
+from oncofed.deploy.messages import decode_task
 from oncofed.deploy.real_sites import train_on_real_sites
+from oncofed.deploy.settings import SiteSettings
+from oncofed.privacy.identity import Keys, line_of
 from oncofed.runs import federation as rounds
 from oncofed.runs.folder import RunFolder
 from oncofed.study.grids import FIVE
 
 OWN = {"threads": 1, "find_copies": False}
+QUICK = {
+    "model": "mobilenet_v2",
+    "weights": "none",
+    "recipe": "paper",
+    "image_size": 32,
+    "rounds": 7,
+}
 
 
 def hospitals(colon, work, sites, size):
@@ -93,6 +104,67 @@ def overhead(colon, work):
             )
 
 
+def masks(colon, work):
+    """Plain and masked runs take turns. Tiny images keep training's own noise out of the gap."""
+    seconds = {False: [], True: []}
+    with federation(work, hospitals(colon, work, 3, 20)) as (train, _, _):
+        for turn in range(4):
+            is_masked = bool(turn % 2)
+            history = train(f"run-{turn}", secure_aggregation=is_masked, **QUICK)["history"]
+            seconds[is_masked] += [record["seconds"] for record in history[1:]]
+    plain, masked = map(statistics.median, seconds.values())
+    yield f"MobileNetV2, three sites: a round takes {plain:.2f} s, and {masked:.2f} s under masks"
+
+
+class InTurn:
+    """A link to sites that answer one after another, in this process, as thirty FLAREs would not
+    fit in memory."""
+
+    def __init__(self, work, data):
+        self.members, self.seconds = [folder.name for folder in data], []
+        lines = (line_of(site, Keys(work / site).public_key) for site in self.members)
+        (work / "roster.txt").write_text("\n".join(lines))
+        own, self._agents = SiteSettings(min_class_images=0, report_images=False, **OWN), {}
+        for folder in data:
+            Keys(work / folder.name).pin(work / "roster.txt")
+            self._agents[folder.name] = Agent(
+                folder.name, work / folder.name, folder, own, lambda _: None
+            )
+        self.withdraw()
+
+    def post(self, message, sites):
+        started = time.perf_counter()
+        self._replies |= {site: self._agents[site].answer(message) for site in sites}
+        self.seconds.append((decode_task(message).task, time.perf_counter() - started))
+
+    def poll(self):
+        return set(self._replies), set()
+
+    def take(self, site, most_bytes):
+        return self._replies[site] if len(self._replies[site]) <= most_bytes else None
+
+    def withdraw(self):
+        self._replies = {}
+
+
+def thirty(colon, work):
+    """The second round's work at each site, and the coordinator's, without any network."""
+    data = hospitals(colon, work, 30, 10)
+    for is_masked in (False, True):
+        link = InTurn(work, data)
+        study = oncofed.Study(secure_aggregation=is_masked, **OWN, **QUICK | {"rounds": 2})
+        whole = train_on_real_sites(
+            study, RunFolder(work / f"{is_masked}"), link, lambda _: None
+        ).history[1]
+        kinds = [(type(task).__name__, getattr(task, "round", 0)) for task, _ in link.seconds]
+        asked = link.seconds[kinds.index(("Train", 2)) : kinds.index(("Test", 0))]
+        at_sites = sum(seconds for _, seconds in asked)
+        yield (
+            f"MobileNetV2, 30 sites, {'masked' if is_masked else 'plain'}: {at_sites / 30:.2f} s at "
+            f"each site, and {whole.seconds - at_sites:.2f} s at the coordinator"
+        )
+
+
 def traffic(colon, work):
     """One round with ResNet-50, whose file is 94 MB, by the first site's own log."""
     with federation(work, hospitals(colon, work, 2, 30)) as (train, (site, _), _):
@@ -113,8 +185,8 @@ def soak(colon, work):
         def megabytes(processes):
             return sum(process.memory_full_info().uss for process in processes) / 1e6
 
-        def save_and_measure(path, state):
-            save(path, state)
+        def save_and_measure(path, state, frozen):
+            save(path, state, frozen)
             if state.last.round in (10, 50, 100):
                 at_sites = [process for s in sites for process in (s, *s.children(recursive=True))]
                 print(
@@ -133,7 +205,7 @@ def soak(colon, work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("colon", type=Path)
-    parts = {part.__name__: part for part in (equality, overhead, traffic, soak)}
+    parts = {part.__name__: part for part in (equality, overhead, masks, thirty, traffic, soak)}
     parser.add_argument("parts", nargs="*", default=parts)
     arguments = parser.parse_args()
     set_up_process()

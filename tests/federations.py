@@ -9,6 +9,7 @@ from oncofed.deploy.agent import Agent
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import SiteSettings, study_for_sites
 from oncofed.federation.coordinator.checkpoint import load_state
+from oncofed.privacy.identity import Keys, line_of
 from oncofed.runs.folder import RunFolder
 from oncofed.study.given import Given
 from oncofed.study.schema import Study
@@ -21,7 +22,7 @@ def marked_sites(root, counts=((24, 16), (16, 6), (14, 6))):
     """Every file name and patient holds the marker. Two sites have so few cancers that the
     remainders of their splits carry over."""
     tables = []
-    for seed, (name, (others, cancers)) in enumerate(zip("abc", counts, strict=True)):
+    for seed, (name, (others, cancers)) in enumerate(zip("abcde", counts, strict=False)):
         lines = ["path,label,patient"]
         for number in range(others + cancers):
             is_cancer, file = number >= others, f"{MARKER}-{number}.png"
@@ -34,6 +35,14 @@ def marked_sites(root, counts=((24, 16), (16, 6), (14, 6))):
 
 def no_report(folder):
     (folder / "report.html").write_text("</html>")
+
+
+def pin_roster(*sites):
+    roster = sites[0].parent / "roster.txt"
+    lines = [line_of(site.name, Keys(site).public_key) for site in sites]
+    roster.write_text("\n".join(lines))
+    for site in sites:
+        Keys(site).pin(roster)
 
 
 class Direct:
@@ -51,6 +60,10 @@ class Direct:
         self.sent, self.received = [], []  # by the sites
         self.posted = []
         self.forgetful, self.agents = forgetful, {}
+
+    def with_roster(self):
+        pin_roster(*(self.folder / site for site in self.members))
+        return self
 
     def agent(self, site):
         if self.forgetful or site not in self.agents:
@@ -111,6 +124,18 @@ def holding_marker(*folders):
     return [path for path in files if MARKER.lower().encode() in path.read_bytes().lower()]
 
 
-def encoded(task, run="run", **settings):
-    heading = messages.Heading.of(run, Study(**TINY | settings))
+def showing_an_update(files, updates):
+    """The files that hold part of any update in the clear, as floats or in fixed point."""
+    patterns = []
+    for update in updates:
+        values = update["upload/delta/head.weight"].flatten()[:4]
+        assert values.all()
+        patterns += [own.numpy().tobytes() for own in (values, values.double())]
+        patterns.append((values * 2**24).round().long().numpy().tobytes())
+    assert patterns
+    return [own for own in files if any(pattern in own for pattern in patterns)]
+
+
+def encoded(task, run="run", sites=(), **settings):
+    heading = messages.Heading.of(run, Study(**TINY | settings), sites=sites)
     return messages.encode_task(messages.TaskMessage(heading, task))

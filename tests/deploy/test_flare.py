@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
@@ -23,8 +24,18 @@ from federations import (
     largest_gap,
     marked_sites,
     run,
+    showing_an_update,
 )
-from making import TINY, command, is_alive, is_listening, oncofed_cli, stopped_after, until
+from making import (
+    TINY,
+    command,
+    in_this_process,
+    is_alive,
+    is_listening,
+    oncofed_cli,
+    stopped_after,
+    until,
+)
 
 import oncofed
 from oncofed import OncofedError
@@ -33,6 +44,7 @@ from oncofed.deploy.flare import engine, identities, policy
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
 from oncofed.federation import tasks
+from oncofed.federation.site.work import Site
 
 pytestmark = [
     pytest.mark.servers,
@@ -146,6 +158,7 @@ def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_p
     checked = oncofed_cli("federation", "check", federation.sites[0], federation.tables[0], **OWN)
     assert [line.split(":")[0] for line in checked.stdout.splitlines()] == [
         "Data",
+        "Roster",
         "Version",
         "Fingerprint",
         "Connection",
@@ -198,6 +211,85 @@ def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_pa
     oncofed.train(federation.tables, out=tmp_path / "simulated", **TINY | settings)
     assert not faults and largest_gap(tmp_path / "real", tmp_path / "simulated") <= 1e-5
     assert not [warning for warning in metrics["warnings"] if "went on" in warning]
+
+
+def test_killing_each_end_at_each_step_of_a_masked_sum_changes_nothing_and_shows_no_update(
+    federation, tmp_path, monkeypatch
+):
+    """Each dies while the sites hold an update's task, and again while they open that sum."""
+    link, plain, stored, answer = MailLink(federation.home), [], [], Site.answer
+    post, withdraw, rounds = link.post, link.withdraw, [0]
+    faults = {
+        (number, kind): name
+        for number, name in ((1, "c"), (2, "server"), (3, "train"))
+        for kind in (tasks.Train, tasks.Unmask)
+    }
+
+    def post_with_fault(message, sites):
+        task = messages.decode_task(message).task
+        rounds.append(getattr(task, "round", rounds[-1]))
+        name = faults.pop((rounds[-1], type(task)), None)
+        post(message, sites)
+        if name:
+            until(lambda: "a" in link.poll()[0])
+            if name == "train":
+                raise KeyboardInterrupt
+            federation.kill(name)
+            federation.start(name)
+
+    def withdraw_after_a_look():
+        stored.extend(path.read_bytes() for path in federation.home.mail.glob("*/*.reply"))
+        withdraw()
+
+    link.post, link.withdraw = post_with_fault, withdraw_after_a_look
+    settings = {"method": "scaffold", "recipe": "paper", "rounds": 3, "secure_aggregation": True}
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            run(link, tmp_path / "real", **settings)
+    metrics = run(link, tmp_path / "real", **settings)
+
+    def noting(site, task):
+        plain.extend([reply := answer(site, task)] * isinstance(task, tasks.Train))
+        return reply
+
+    monkeypatch.setattr(Site, "answer", noting)
+    oncofed.train(federation.tables, out=tmp_path / "simulated", **TINY | settings)
+    assert not faults and largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
+    assert [len(record["sites"]) for record in metrics["history"]] == [3, 3, 3]
+    federation.kill("server")  # so that its files hold still
+    for folder in (federation.home.path, tmp_path / "real"):
+        stored += [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    assert not showing_an_update(stored, plain)
+    (own,) = federation.sites[0].glob("runs/real-*/checkpoint/journal/record.json")
+    assert json.loads(own.read_text())["attempts"]["round-3"]["is_open"]
+
+
+def test_a_renewed_server_with_a_renewed_root_serves_old_and_renewed_sites(federation, monkeypatch):
+    def ends(kit, name):
+        return identities._certificate(
+            identities.kit_in(kit) / "startup" / name
+        ).not_valid_after_utc
+
+    server, site = federation.home.flare / "server", federation.sites[0]
+    before = (
+        ends(server, "server.crt"),
+        ends(server, "rootCA.pem"),
+        ends(site / "flare", "client.crt"),
+    )
+    assert "Stop it" in oncofed_cli("federation", "renew", federation.home.path).stderr
+    for name in ("server", "a"):
+        federation.kill(name)
+    monkeypatch.setattr(identities, "_LIFE", timedelta(4000))  # as if the root were near its end
+    in_this_process("federation", "renew", federation.home.path)
+    identities.accept(site, identities.approve(federation.home, identities.request(site, "a"))[1])
+    after = (
+        ends(server, "server.crt"),
+        ends(server, "rootCA.pem"),
+        ends(site / "flare", "client.crt"),
+    )
+    assert all(new > old for new, old in zip(after, before, strict=True))
+    federation.mend()
+    assert federation.home.status()["ready"] == list("abc")
 
 
 @pytest.mark.parametrize("method", ["feddyn", "scaffold"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from federations import holding_marker, largest_gap, marked_sites
+from federations import holding_marker, largest_gap, marked_sites, pin_roster
 from making import TINY, free_port, is_listening, oncofed_cli, until
 
 import oncofed
@@ -16,11 +16,11 @@ from oncofed.deploy.flare import engine
 @pytest.mark.servers
 @pytest.mark.skipif(os.name != "posix", reason="POSIX processes")
 @pytest.mark.usefixtures("no_report")
-def test_a_superlink_and_two_supernodes_give_trains_weights_under_scaffold(tmp_path, monkeypatch):
-    tables, settings = (
-        marked_sites(tmp_path / "data")[:2],
-        TINY | {"method": "scaffold", "recipe": "paper"},
-    )
+def test_a_superlink_and_three_supernodes_give_trains_weights_under_masks(tmp_path, monkeypatch):
+    tables = marked_sites(tmp_path / "data")
+    settings = TINY | {"method": "scaffold", "recipe": "paper", "rounds": 1}
+    settings |= {"secure_aggregation": True}
+    pin_roster(*(tmp_path / name for name in "abc"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     assert oncofed_cli("new", "flower").returncode == 0
@@ -64,8 +64,9 @@ def test_a_superlink_and_two_supernodes_give_trains_weights_under_scaffold(tmp_p
                 "--node-config",
                 own,
             )
-        assert start("link", "flwr", "run", "flower-app", "own", "--stream").wait(600) == 0
+        sites = "--run-config", "sites=3"
+        assert start("link", "flwr", "run", "flower-app", "own", "--stream", *sites).wait(600) == 0
     oncofed.train(tables, out="simulated", **settings)
-    assert largest_gap(Path("runs/flower"), Path("simulated")) <= 1e-5
+    assert largest_gap(Path("runs/flower"), Path("simulated")) == 0
     assert Path("runs/flower/report.html").exists() and any(Path("a").glob("runs/*/report.html"))
     assert not holding_marker(Path("link"), Path("runs"))

@@ -109,8 +109,9 @@ def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scor
     resamples = {name: (own[2:] - own[1] + own[0]).clip(0, 1) for name, own in rows.items()}
     tn, fp, fn, tp = np.moveaxis(cells.astype(int), -1, 0)
     patients = np.stack([tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn], axis=-1)
-    ends = from_resamples(resamples, values, Support(patients, cells))
-    for name, exact in ends.items():  # which take a plain share of patients to be free of noise
+    # As if each had several images: a plain share of patients would be taken to be free of noise.
+    ends = from_resamples(resamples, values, Support(patients, 2 * cells))
+    for name, exact in ends.items():
         if exact and (noisy := percentiles(resamples[name])):
             ends[name] = min(*exact, *noisy), max(*exact, *noisy)
     counts = counts_in(matrix, int(matrix.sum()), is_named=cells.ndim > 1)

@@ -49,8 +49,8 @@ class Journal:
 
     def reply(self, release: Release, compute: Callable[[], Tensors]) -> Tensors:
         path = self._file(release.name, is_lasting=release.is_lasting)
-        if question := self.record["releases"].get(release.name):
-            if question != release.question or not path.exists():
+        if release.name in self.record["releases"]:
+            if self.record["releases"][release.name] != release.question or not path.exists():
                 raise RefusalError(Code.ANSWERED)
             return read_tensors(path, "The run cannot go on.")[0]
         reply = compute()

@@ -1,0 +1,146 @@
+"""A site's policy, and what it answers only once."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from federations import Direct, pin_roster, run
+from making import class_folders, in_this_process
+from slides import NAMES, bag_table
+
+from oncofed import OncofedError
+from oncofed.deploy import messages
+from oncofed.federation import tasks
+from oncofed.privacy.ledger import Ledger
+
+HEAD = {"classes": NAMES, "rounds": 0}
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    root = tmp_path_factory.mktemp("slides")
+    return [bag_table(root / name, (12, 12, 12), seed) for seed, name in enumerate("abcd")]
+
+
+def told_nothing(link):
+    return link.sent and all(isinstance(task, tasks.Propose) for _, task, _ in link.sent)
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "advice"),
+    [
+        ({"require_secure_aggregation": True}, {"epsilon": 1}, "Add --secure-aggregation"),
+        ({"fewest_sites": 4}, {}, "Add --secure-aggregation"),
+        ({"fewest_sites": 4}, {"secure_aggregation": True}, "so few sites"),
+        ({"epsilon_cap": 2}, {"secure_aggregation": True}, "Add --epsilon"),
+        ({"epsilon_cap": 2}, {"epsilon": 2.5}, "would pass its cap"),
+        ({"epsilon_cap": 2}, {"epsilon": 1, "delta": 1e-3}, "would pass its cap"),
+    ],
+    ids=str,
+)
+def test_a_refusal_comes_as_advice_before_any_site_tells_anything(
+    slides, tmp_path, policy, settings, advice
+):
+    link = Direct(slides[:3], tmp_path, **policy).with_roster()
+    with pytest.raises(OncofedError, match=f'Site "a".*{advice}'):
+        run(link, tmp_path / "run", **HEAD, **settings)
+    assert told_nothing(link) and not Ledger(tmp_path / "a").charges()
+
+
+def test_a_site_outside_the_roster_is_refused_by_all(slides, tmp_path):
+    pin_roster(*(tmp_path / name for name in "abc"))
+    with pytest.raises(OncofedError, match=r'"a" cannot check.*federation trust'):
+        run(link := Direct(slides, tmp_path), tmp_path / "run", **HEAD, secure_aggregation=True)
+    assert told_nothing(link) and "the roster lacks d" in (tmp_path / "a/errors.log").read_text()
+
+
+def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, capsys):
+    def change(site, task, reply):
+        if isinstance(task, tasks.SumContrasts) and not crashes:
+            crashes.append(task)
+            raise KeyboardInterrupt
+        return reply
+
+    crashes, link = [], Direct(slides[:1], tmp_path, change, forgetful=True, epsilon_cap=5)
+    with pytest.raises(KeyboardInterrupt):
+        run(link, tmp_path / "first", **HEAD, epsilon=2)
+    assert Ledger(tmp_path / "a").spent()[0] == 2
+    run(link, tmp_path / "first", **HEAD, epsilon=2)
+    assert Ledger(tmp_path / "a").spent()[0] == 2
+    directions = {reply for _, task, reply in link.sent if isinstance(task, tasks.SumDirections)}
+    assert sum(b"directions" in reply for reply in directions) == 1
+
+    shutil.rmtree(tmp_path / "a/runs")
+    again = next(m for m in link.posted if isinstance(messages.decode_task(m).task, tasks.Enrol))
+    assert "counts" in messages.decode_reply(link.agent("a").answer(again))
+    in_this_process("federation", "ledger", tmp_path / "a")
+    assert "Spent in all: ε = 4, δ = 2e-05." in capsys.readouterr().out
+    with pytest.raises(OncofedError, match="would pass its cap"):
+        run(link, tmp_path / "second", **HEAD, epsilon=2)
+    Ledger(tmp_path / "a").path.unlink()
+    with pytest.raises(OncofedError, match="damaged privacy ledger"):
+        run(link, tmp_path / "second", **HEAD, epsilon=2)
+
+
+def test_a_cap_needs_patients(tmp_path):
+    data = [class_folders(tmp_path / "data/a", benign=4, malignant=4)]
+    with pytest.raises(OncofedError, match="cannot use its data"):
+        run(Direct(data, tmp_path, epsilon_cap=5), tmp_path / "run", epsilon=1, rounds=0)
+    assert "no patient ID is known for 8 images" in (tmp_path / "a/errors.log").read_text("utf-8")
+    assert not Ledger(tmp_path / "a").charges()
+
+
+def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides, tmp_path, capsys):
+    link, study = Direct(slides[:1], tmp_path, hold_studies=True), HEAD | {"epsilon": 3}
+    for _ in range(2):
+        with pytest.raises(OncofedError, match="until its operator approves"):
+            run(link, tmp_path / "run", **study)
+    assert told_nothing(link)
+    in_this_process("federation", "review", tmp_path / "a")
+    shown = capsys.readouterr().out
+    assert shown.count("waiting") == 1 and "ε = 3" in shown and "in each round" not in shown
+    in_this_process("federation", "review", tmp_path / "a", approve=(name := shown.split(":")[0]))
+
+    message = messages.decode_task(link.posted[0])
+    heading = message.heading.model_copy(
+        update={"study": message.heading.study | {"epsilon": None}}
+    )
+    assert link.code_for("a", messages.encode_task(replace(message, heading=heading))) == "declined"
+    assert run(link, tmp_path / "run", **study)["privacy"]["epsilon"] == 3
+    in_this_process("federation", "review", tmp_path / "a", decline=name)
+    assert link.code_for("a", link.posted[1]) == "declined"
+    with pytest.raises(OncofedError, match=f'Did you mean "{name}"'):
+        in_this_process("federation", "review", tmp_path / "a", approve=name[:-1])
+
+
+def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise(slides, tmp_path):
+    run(link := Direct(slides[:1], tmp_path), tmp_path / "run", classes=NAMES, epsilon=1, rounds=1)
+    asked = {type(message.task): message for _, message, _ in link.received}
+    contrasts, train = asked[tasks.SumContrasts].task, asked[tasks.Train].task
+    test = asked[tasks.CountTestScores].task
+    assert contrasts.replaces_products
+
+    def code_for(task, **heading):
+        changed = asked[tasks.Train].heading.model_copy(update=heading)
+        return link.code_for("a", messages.encode_task(messages.TaskMessage(changed, task)))
+
+    for task in (
+        replace(contrasts, shrinks=contrasts.shrinks / 2),
+        tasks.SumProducts(contrasts.weights, 1, contrasts.shrinks),
+        replace(test, decision=replace(test.decision, scale=2)),
+        replace(train, weights=2 * train.weights),
+    ):
+        assert code_for(task) == "answered"
+    assert code_for(replace(train, round=2), rounds=2) == "answered"
+    for task in (
+        replace(train, round=2),
+        replace(train, round=0),
+        tasks.CountScores(test.weights, 40, test.decision),
+        tasks.SumGradients(test.weights, 1, 1),
+        tasks.Validate(test.weights, {}, False),
+        tasks.Test(test.weights, {}, test.decision, torch.zeros(0).long()),
+        tasks.SumFeatures(test.weights),
+        tasks.SumTiles(),
+    ):
+        assert code_for(task) == "bad-message"

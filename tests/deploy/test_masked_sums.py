@@ -1,0 +1,223 @@
+"""Secure aggregation from end to end, with real messages but no engine."""
+
+from collections import defaultdict
+
+import pytest
+import torch
+from federations import Direct, largest_gap, marked_sites, run, showing_an_update
+from making import TINY, clinic
+from slides import NAMES, bag_table
+
+import oncofed
+from oncofed import OncofedError
+from oncofed.api import draw_report
+from oncofed.base.tensors import Tensors
+from oncofed.deploy import messages
+from oncofed.federation import tasks
+from oncofed.federation.site.work import Site
+
+pytestmark = pytest.mark.usefixtures("no_report")
+MASKED = {"secure_aggregation": True}
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    return marked_sites(tmp_path_factory.mktemp("marked"), ((24, 16), (16, 12), (14, 10), (12, 12)))
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    """Quick to train."""
+    root = tmp_path_factory.mktemp("slides")
+    return [bag_table(root / name, (9, 8, 7), seed) for seed, name in enumerate("abcd")]
+
+
+def opened_sums(link):
+    """Each task that was opened, with the sites that it was over."""
+    attempts, opened = {}, {}
+    for _, message, _ in link.received:
+        if message.attempt:
+            attempts[message.attempt.number] = message.task, "".join(message.attempt.keys)
+        elif isinstance(message.task, tasks.Unmask):
+            opened[message.task.attempt] = attempts[message.task.attempt]
+    return list(opened.values())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "scaffold", "batchnorm": "local"},
+        {"method": "fednova", "recipe": "paper"},
+        {"method": "feddyn", "recipe": "paper"},
+        {"method": "fedadam", "min_class_images": 2},
+    ],
+    ids=str,
+)
+def test_masked_sums_give_the_simulators_model_bit_for_bit(tables, tmp_path, settings):
+    settings = settings | MASKED | {"keep": "last"}
+    real = run(Direct(tables[:3], tmp_path).with_roster(), tmp_path / "real", **settings)
+    simulated = oncofed.train(tables[:3], out=tmp_path / "simulated", **TINY | settings)
+    assert largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
+    for name in ("threshold", "site_only_auc", "within_site_auc"):
+        assert real[name] == pytest.approx(simulated[name], abs=1e-4)
+    for name in ("tp", "fp", "loss", "groups"):
+        assert real["test"][name] == pytest.approx(simulated["test"][name])
+    for name in ("groups", "images_with_patient", "appearances"):
+        assert real["data"][name] == simulated["data"][name]
+    assert len(real["data"]["appearances"]) == 1
+    assert not any(site["test"]["images"] for site in real["sites"].values())
+
+
+def test_only_counts_keys_and_seeds_leave_unmasked_whatever_the_study_asks(tmp_path, monkeypatch):
+    plain, answer = [], Site.answer
+
+    def noting(site, task):
+        plain.extend([reply := answer(site, task)] * isinstance(task, tasks.Train))
+        return reply
+
+    monkeypatch.setattr(Site, "answer", noting)
+    clinics = [clinic(tmp_path / "data" / name, seed, 10) for seed, name in enumerate("abc")]
+    link = Direct(clinics, tmp_path, allow_column=["marker", "side"]).with_roster()
+    asked = {"covariate": "marker", "subgroup": "side:L,R", "personal_heads": True, "rounds": 1}
+    metrics = run(link, tmp_path / "run", draw_report, **asked, **MASKED)
+    parts = defaultdict(set)
+    for _, task, reply in link.sent:
+        parts[type(task)] |= (sent := messages._decode(reply)[0]).keys()
+        assert not isinstance(task, tasks.Enrol) or not sent["tallies"].any()
+    unmasked = {kind for kind, own in parts.items() if own - {"masked"}}
+    assert unmasked == {tasks.Propose, tasks.Enrol, tasks.Unmask}
+    stored = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
+    assert not showing_an_update(stored + [reply for *_, reply in link.sent], plain)
+    assert showing_an_update([messages.encode_reply(plain[0])], plain)
+    assert metrics["subgroups"]["side"] and any(tmp_path.glob("a/runs/*/personal/model.*"))
+    assert "only totals over sites" in (tmp_path / "run/report.html").read_text("utf-8")
+
+    (message,) = (m for s, m, _ in link.received if s == "a" and type(m.task) is tasks.SumClasses)
+    weights = message.task.weights
+    for task in (message.task, tasks.SumFeatures(weights), tasks.DescribeAppearance()):
+        bare = messages.TaskMessage(message.heading, task, message.parcels)
+        assert link.code_for("a", messages.encode_task(bare)) == "bad-message"
+
+
+def test_the_head_from_totals_is_the_usual_one(slides, tables, tmp_path):
+    def probabilities(data, name, **settings):
+        metrics = oncofed.train(data, out=tmp_path / name, **TINY | {"rounds": 0} | settings)
+        return [metrics["test"][score] for score in ("auc", "loss")]
+
+    named = {"classes": NAMES, "head_strength": 0.01}
+    exact = probabilities(slides, "plain", **named)
+    assert probabilities(slides, "masked", **named, **MASKED) == pytest.approx(exact, abs=1e-4)
+    near = probabilities(tables, "ridge", head_strength=0.01)
+    assert probabilities(tables, "totals", head_strength=0.01, **MASKED) == pytest.approx(
+        near, 0.02
+    )
+
+
+def test_a_crash_of_both_ends_at_every_step_changes_nothing_and_opens_no_sum_twice(
+    slides, tmp_path
+):
+    class CrashError(Exception):
+        pass
+
+    def change(site, task, reply):
+        """The site has answered, and the coordinator dies before the next is asked."""
+        if site == "b" and (step := (type(task), messages.digest_of(task))) not in crashed:
+            crashed.add(step)
+            raise CrashError
+        return reply
+
+    crashed, settings = set(), {"classes": NAMES, "method": "scaffold", "rounds": 1} | MASKED
+    link = Direct(slides[:3], tmp_path, change).with_roster()
+    for _ in range(40):
+        link.agents.clear()
+        try:
+            run(link, tmp_path / "real", **settings)
+            break
+        except CrashError:
+            continue
+    oncofed.train(slides[:3], out=tmp_path / "simulated", **TINY | settings)
+    assert len(crashed) > 20 and largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
+    questions = [messages.digest_of(task) for task, _ in opened_sums(link)]
+    assert len(questions) == len(set(questions)) == 9
+
+
+def test_no_two_totals_differ_by_a_site_that_comes_and_goes(slides, tmp_path):
+    def change(site, task, reply):
+        if isinstance(task, tasks.Train):
+            away[:] = ["d"] * (task.round == 2)
+        is_lost = site in away and not isinstance(task, tasks.Unmask)
+        return b"" if is_lost else reply
+
+    away, settings = [], {"classes": NAMES} | MASKED
+    link = Direct(slides, tmp_path, change).with_roster()
+    metrics = run(link, tmp_path / "run", rounds=2, **settings)
+    assert ["".join(record["sites"]) for record in metrics["history"]] == ["abcd", "abcd", "abc"]
+    assert metrics["history"][2]["validation"]["auc"] is None and metrics["selected_round"] < 2
+    assert "the round was not validated" in str(metrics["warnings"])
+    assert metrics["not_reached"] == ["d"]
+
+    later = run(link, tmp_path / "run", rounds=3, **settings)
+    assert later["history"][3]["validation"]["auc"] and not later["not_reached"]
+    assert later["test"]["images"] == metrics["test"]["images"]
+    assert '"d" was away when' in str(later["warnings"])
+    sets = defaultdict(set)
+    for task, sites in opened_sums(link):
+        sets[tasks.family_of(task), getattr(task, "round", 0)].add(sites)
+    assert sets["training", 0] == {"abcd"} and sets["test", 0] == sets["round", 2] == {"abc"}
+
+
+def test_a_sum_that_began_to_open_needs_its_site_or_ends_the_run_at_its_checkpoint(
+    slides, tmp_path
+):
+    def once_it_opens(site, task, reply):
+        if isinstance(task, tasks.Train):
+            asked.append(task.round)
+            return reply
+        return b"" if site == "d" and 2 in asked else reply
+
+    asked, settings = [], {"classes": NAMES} | MASKED
+    link = Direct(slides, tmp_path, once_it_opens).with_roster()
+    for _ in range(2):
+        with pytest.raises(OncofedError, match=r'"d".*needs each of its sites'):
+            run(link, tmp_path / "run", rounds=2, **settings)
+    assert run(link, tmp_path / "run", rounds=1, **settings)["last_round"]["round"] == 1
+    rounds = [(task.round, sites) for task, sites in opened_sums(link) if hasattr(task, "round")]
+    assert rounds == [(1, "abcd"), (2, "abcd")]
+
+
+def test_a_value_too_large_for_the_sum_is_refused_and_never_clipped(slides, tmp_path):
+    settings = {"classes": NAMES, "lr": 1e12, "on_bad_update": "stop"} | MASKED
+    with pytest.raises(OncofedError, match="too large for a masked sum"):
+        run(Direct(slides, tmp_path).with_roster(), tmp_path / "real", **settings)
+    with pytest.raises(OncofedError, match="too large for a masked sum"):
+        oncofed.train(slides, out=tmp_path / "simulated", **TINY | settings)
+
+
+def test_a_wrong_term_stops_the_run(slides, tmp_path):
+    def change(site, task, reply):
+        sent = messages.decode_reply(reply)
+        if site != "a" or not isinstance(task, tasks.Train) or not isinstance(sent, Tensors):
+            return reply
+        return messages.encode_reply(sent.map(torch.Tensor.neg))
+
+    with pytest.raises(OncofedError, match="masks hide which"):
+        run(
+            Direct(slides, tmp_path, change).with_roster(),
+            tmp_path / "run",
+            classes=NAMES,
+            **MASKED,
+        )
+
+
+def test_a_class_that_one_site_alone_has_is_warned_of(tmp_path):
+    data = [bag_table(tmp_path / s, (8, 8, 8 * (s == "a")), seed) for seed, s in enumerate("abc")]
+    metrics = oncofed.train(data, out=tmp_path / "run", classes=NAMES, rounds=0, **MASKED)
+    assert f'the train images of {NAMES[2]} (site "a")' in " ".join(metrics["warnings"])
+
+
+def test_two_sites_are_refused_before_anything_is_sent(slides, tmp_path):
+    with pytest.raises(OncofedError, match="needs 3 sites or more"):
+        run(link := Direct(slides[:2], tmp_path), tmp_path / "real", classes=NAMES, **MASKED)
+    with pytest.raises(OncofedError, match="needs 3 sites or more"):
+        oncofed.train(slides[:2], out=tmp_path / "simulated", classes=NAMES, **MASKED)
+    assert not link.posted
