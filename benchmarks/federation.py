@@ -160,8 +160,8 @@ def thirty(colon, work):
         asked = link.seconds[kinds.index(("Train", 2)) : kinds.index(("Test", 0))]
         at_sites = sum(seconds for _, seconds in asked)
         yield (
-            f"MobileNetV2, 30 sites, {'masked' if is_masked else 'plain'}: {at_sites / 30:.2f} s at "
-            f"each site, and {whole.seconds - at_sites:.2f} s at the coordinator"
+            f"MobileNetV2, 30 sites, {'masked' if is_masked else 'plain'}: {at_sites / 30:.2f} s "
+            f"at each site, and {whole.seconds - at_sites:.2f} s at the coordinator"
         )
 
 

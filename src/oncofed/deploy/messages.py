@@ -59,7 +59,15 @@ class Heading(Settings):
 
     @property
     def digest(self) -> str:
-        written = json.dumps(self.model_dump(mode="json"), sort_keys=True)
+        """Leaves defaults out, so that a run keeps it when a later release adds a setting."""
+        usual = {name: field.default for name, field in Study.model_fields.items()}
+        chosen = {
+            name: value
+            for name, value in self.study.items()
+            if name not in usual or value != to_jsonable_python(usual[name], fallback=repr)
+        }
+        whole = self.model_dump(mode="json", exclude_defaults=True) | {"study": chosen}
+        written = json.dumps(whole, sort_keys=True)
         return hashlib.sha256(written.encode()).hexdigest()
 
 

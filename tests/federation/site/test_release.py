@@ -36,7 +36,16 @@ def link(clinics, tmp_path_factory):
     return link
 
 
-def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_path):
+def under_masks(folder):
+    names = "benign", "malignant"
+    tables = [
+        bag_table(folder / "data" / site, (12, 12), seed, names=names)
+        for seed, site in enumerate(("east", "north", "west"))
+    ]
+    return Direct(tables, folder / "protected").with_roster()
+
+
+def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_path, monkeypatch):
     of_slides = Direct(
         [bag_table(tmp_path / "east", (9, 9, 9))], tmp_path / "at", allow_column="ward"
     )
@@ -48,18 +57,33 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
         subgroup="ward:A,B",
         personal_heads=True,
     )
+    protected, before_masks, answer = under_masks(tmp_path), [], Site.answer
+
+    def noting(site, task):
+        before_masks.append((task, answer(site, task)))
+        return before_masks[-1][1]
+
+    monkeypatch.setattr(Site, "answer", noting)
+    for name, settings in {"masks": {"rounds": 0}, "noise": {"rounds": 1, "epsilon": 100}}.items():
+        run(protected, tmp_path / name, secure_aggregation=True, **settings)
+    run(protected, tmp_path / "named", classes="benign,malignant", rounds=0, epsilon=1)
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {task: quoted(parts) for task, parts in rows}
     assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
     sent, logged = ({"Predict": set(), "PredictPersonal": set()} for _ in range(2))
-    for _, task, reply in link.sent + of_slides.sent:
+    for _, task, reply in link.sent + of_slides.sent + protected.sent:
         tensors, heading = messages._decode(reply)
         assert heading.keys() == {"version", "code"}
         sent.setdefault(type(task).__name__, set()).update(name.split("/")[0] for name in tensors)
-    log = "".join((own.folder / "east/messages.log").read_text() for own in (link, of_slides))
+    log = "".join(
+        (own.folder / "east/messages.log").read_text() for own in (link, of_slides, protected)
+    )
     for task, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
         logged.setdefault(task, set()).update(set(parts.split(", ")) - {"nothing"})
-    assert sent == logged == listed
+    assert sent == logged
+    for task, reply in before_masks:
+        sent[type(task).__name__].update(name.split("/")[0] for name in reply)
+    assert {task: parts - {"masked"} for task, parts in sent.items()} == listed
 
 
 def test_the_privacy_page_lists_every_code():

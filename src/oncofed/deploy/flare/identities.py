@@ -74,6 +74,8 @@ def renew(home: Home) -> tuple[datetime, bool]:
 
 def _renew_root(authority: Path) -> None:
     """With the same key, name and number, so that all that it has signed still holds."""
+    from nvflare.tool.cert.cert_commands import ROOTCA_FINGERPRINT_FIELD, cert_fingerprint_sha256
+
     old, now = _certificate(authority / "rootCA.pem"), datetime.now(UTC)
     key = load_pem_private_key((authority / "rootCA.key").read_bytes(), password=None)
     builder = x509.CertificateBuilder(
@@ -86,6 +88,11 @@ def _renew_root(authority: Path) -> None:
         list(old.extensions),
     )
     new = builder.sign(key, SHA256())  # type: ignore[arg-type]
+    # The root last, so that if this is cut short, the same command does it again.
+    record = json.loads((authority / "ca.json").read_bytes())
+    write_json(
+        authority / "ca.json", record | {ROOTCA_FINGERPRINT_FIELD: cert_fingerprint_sha256(new)}
+    )
     write_bytes(authority / "rootCA.pem", new.public_bytes(Encoding.PEM))
 
 
