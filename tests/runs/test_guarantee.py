@@ -68,6 +68,7 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, is
     assert not first["data"]["appearances"] and first["test"]["loss"] is None
     assert "Every count here has noise" in (tmp_path / "first/report.html").read_text("utf-8")
     assert not holding_marker(tmp_path / "first")
+    assert "outside their guarantee" in next(tmp_path.glob("a/runs/*/metrics.json")).read_text()
     second = run(link, tmp_path / "second", **settings)
     assert first["sites"] != second["sites"]
     assert largest_gap(tmp_path / "first", tmp_path / "second") > 0
@@ -76,7 +77,7 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, is
 
 
 def test_real_sites_score_named_classes_from_noisy_counts(slides, tmp_path):
-    link = Direct(slides, tmp_path).with_roster()
+    link = Direct(slides, tmp_path, classes=NAMES).with_roster()
     asked = {"classes": NAMES, "epsilon": 30, "secure_aggregation": True, "rounds": 0}
     metrics = run(link, tmp_path / "run", draw_report, **asked)
     own = [row for path in tmp_path.glob("?/runs/*/predictions.csv") for row in rows_of(path)]

@@ -73,6 +73,7 @@ JOURNAL = Format()  # a real site's checkpoint/journal/record.json
 SITE_SECRETS = Format()  # its keys/secrets.json
 KEY_ROSTER = Format()  # its keys/roster.json
 LEDGER = Format()  # its ledger.json
+POLICY = Format()  # its policy.json
 HELD_STUDY = Format()  # its studies/NAME.json
 
 

@@ -15,6 +15,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.wording import counted
 from oncofed.cli.arguments import say
+from oncofed.deploy.guards.policy import last_policy
 from oncofed.deploy.guards.review import HeldStudies
 from oncofed.deploy.settings import check_name
 
@@ -92,11 +93,13 @@ def review(
     studies = held.all()
     for run, (verdict, description) in studies.items():
         print(f"{run}: {verdict}")
-        if verdict == "waiting":
+        if verdict != "declined":
             say(textwrap.indent(description, "  "))
+        if verdict == "waiting":
             print(f"  To take part: oncofed federation review {folder} --approve {run}")
     if not studies:
-        print("No study has been held. A site holds them if it joins with --hold-studies.")
+        is_holding = last_policy(absolute(folder)).hold_studies
+        print("No study has come yet." if is_holding else "None is held: join with --hold-studies.")
 
 
 def ledger(folder: Site) -> None:
@@ -107,6 +110,12 @@ def ledger(folder: Site) -> None:
     for charge in own.charges():
         say(f"{charge.time}  {charge.run}  ε = {charge.epsilon:g}, δ = {charge.delta:g}")
     say("Spent in all: ε = {:g}, δ = {:g}.".format(*own.spent()))
+    if cap := (policy := last_policy(absolute(folder))).epsilon_cap:
+        left = (
+            max(0, most - spent)
+            for most, spent in zip((cap, policy.delta_cap), own.spent(), strict=True)
+        )
+        say("Left, under the caps that it last joined with: ε = {:g}, δ = {:g}.".format(*left))
     say("Studies without --epsilon are not counted, and nothing bounds what they disclosed.")
 
 

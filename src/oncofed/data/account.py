@@ -93,9 +93,14 @@ class DataAccount(Record):
 
     @property
     def noun(self) -> str:
-        """What one example is."""
+        """What is counted and scored."""
         if self.counts_patients and self.images_with_patient == self.images:
             return "patient"
+        return self.input
+
+    @property
+    def input(self) -> str:
+        """What the model reads."""
         return "slide" if self.bags else "image"
 
 

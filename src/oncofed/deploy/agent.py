@@ -17,12 +17,13 @@ from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.deploy.guards.gate import Gate
+from oncofed.deploy.guards.policy import note_policy
 from oncofed.deploy.own_encoder import own_parcel
 from oncofed.deploy.parcels import LACKING, Parcel, ParcelKind, Shelf
 from oncofed.deploy.settings import SiteSettings
 from oncofed.deploy.site_run import SiteRun, check_columns, study_at_site
 from oncofed.federation import tasks
-from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.failures import BY_POLICY, Code, RefusalError
 from oncofed.federation.sparse import packed
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
@@ -42,6 +43,8 @@ class Agent:
         self._settings, self._report = settings, report
         self._gate: Gate | None = None  # of the latest study, as is the next
         self._run: SiteRun | None = None
+        for warning in note_policy(folder, settings):
+            log.warning(warning)
 
     def answer(self, encoded: bytes) -> bytes:
         """What `release` let out, or a code. An error's text may hold a patient, and stays here."""
@@ -57,8 +60,9 @@ class Agent:
             reply = _code_of(error)
             if reply not in LACKING.values():  # which is no fault, but a request
                 cause = error.__cause__ or error if isinstance(error, RefusalError) else error
-                log.warning(f"{what} failed: {cause}")
-                self._note(ERRORS, f"{what}\n{traceback.format_exc()}")
+                log.warning(f"{what} {'was refused' if reply in BY_POLICY else 'failed'}: {cause}")
+                if reply not in BY_POLICY:
+                    self._note(ERRORS, f"{what}\n{traceback.format_exc()}")
         sent = messages.encode_reply(reply)
         line = (
             f"{what}: received {len(encoded):,} bytes, sent {len(sent):,} bytes "

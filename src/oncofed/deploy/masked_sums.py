@@ -92,9 +92,14 @@ class MaskedSums(InFixedPoint):
     def _remove_own_masks(self, summed: Summed, attempt: int) -> None:
         seeds = dict(self.singles(tasks.Unmask(attempt), summed.sites))
         if lost := {site: seed for site, seed in seeds.items() if isinstance(seed, Failure)}:
+            way_out = (
+                ""
+                if self._study.epsilon
+                else " To end at the last finished round, give that as --rounds."
+            )
             raise RunFailedError(
                 f"{some_of(described(lost), 3, ' ')} A masked sum that has begun to open needs "
-                "each of its sites. To end at the last finished round, give that as --rounds."
+                f"each of its sites.{way_out}"
             )
         for seed in seeds.values():
             assert isinstance(seed, Tensors)

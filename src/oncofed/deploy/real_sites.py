@@ -44,6 +44,7 @@ from oncofed.runs.scoring.totals import FromNoisyCounts, FromTotals
 from oncofed.study.schema import Study, method_of
 
 _ENROLMENT, _NAME, _ATTEMPTS = "enrolment.safetensors", "name.json", "attempts.json"
+_TWICE = "A patient at two sites goes unnoticed, counts twice, and is protected less."
 log = logging.getLogger(__name__)
 
 
@@ -185,5 +186,5 @@ class RealSites(Federation):
             synthetic=bool(tallies["synthetic"]),
         )
         if self.study.epsilon:
-            account = account.model_copy(update={"counts_patients": True})
+            account = account.model_copy(update={"counts_patients": True, "notes": [_TWICE]})
         return account, self._warnings

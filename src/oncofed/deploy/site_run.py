@@ -49,6 +49,10 @@ from oncofed.training.hardware import using
 from oncofed.training.probes import check_memory
 
 _RECORD, _PERSONAL = "site.json", "personal"
+_UNPROTECTED = (
+    "This report is the site's own, and exact. The study's masks and noise do not cover it, so "
+    "sharing it, or any figure from it, falls outside their guarantee."
+)
 log = logging.getLogger(__name__)
 
 
@@ -159,8 +163,15 @@ class SiteRun:
         return _stamps(self._watched) != self._watched
 
     def answer(self, task: tasks.Task) -> Tensors:
-        with using(self._study):
-            return self._site.answer(task)
+        try:
+            with using(self._study):
+                return self._site.answer(task)
+        except Exception as error:
+            if not (self._study.epsilon and isinstance(task, tasks.Deliver)):
+                raise
+            # A model can be made to fail on one chosen patient, so the coordinator is not told.
+            log.warning(f"The model of {self._folder.path} could not be kept or scored: {error}")
+            return Tensors()
 
     def _noise(self, images: SplitImages) -> SiteNoise | None:
         if not (self._study.epsilon and (journal := self._gate.journal)):
@@ -226,6 +237,7 @@ class SiteRun:
 
     def _write(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
         dealt, study = self._dealt, self._study
+        warnings = dealt.warnings + ([_UNPROTECTED] if self._gate.journal else [])
         folder.set_mark("evaluate", seen=dealt.seen)
         own = metadata.model_copy(
             update={"class_names": dealt.account.class_names, "bags": dealt.signature.bags}
@@ -236,7 +248,7 @@ class SiteRun:
             settings = checked(Scoring, study.model_dump(include=set(Evaluation.model_fields)))
             loaded = LoadedModel(folder / files.MODEL, settings)
             write_evaluation(
-                loaded, tested, dealt.account, dealt.warnings, [], settings, folder, self._report
+                loaded, tested, dealt.account, warnings, [], settings, folder, self._report
             )
 
 

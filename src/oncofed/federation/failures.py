@@ -25,6 +25,7 @@ class Code(StrEnum):
     LACKS_ENCODER = "lacks-encoder"
     NEEDS_MASKS = "needs-masks"
     NEEDS_NOISE = "needs-noise"
+    CLASSES = "classes"
     OVER_CAP = "over-cap"
     LEDGER = "ledger"
     HELD = "held"
@@ -59,14 +60,16 @@ _ADVICE = {
     Code.LACKS_ENCODER: "cannot keep the weights that it is sent. Its engineer must check its disk",
     Code.NEEDS_MASKS: "takes part only under secure aggregation. Add --secure-aggregation",
     Code.NEEDS_NOISE: "caps what its patients disclose, and so needs a guarantee. Add --epsilon",
+    Code.CLASSES: "takes part under --epsilon only with the classes that it named itself. Its "
+    "engineer must join with the study's own list as --classes, or with none if it has none",
     Code.OVER_CAP: "would pass its cap on ε or δ with this study. Ask its operator what is left, "
     "and lower --epsilon or --delta",
     Code.LEDGER: "has a damaged privacy ledger. Its engineer must restore that",
     Code.HELD: "holds this study until its operator approves it, with `oncofed federation review`. "
-    "Then run the same command again",
+    "The same command then goes on",
     Code.DECLINED: "has declined this study. Ask its operator why, or leave it out with --without",
-    Code.ROSTER: "cannot check the other sites' keys. All sites must pin one roster that lists "
-    "them all, with `oncofed federation trust`",
+    Code.ROSTER: "cannot check the other sites' keys. All must pin one roster that lists them "
+    "all, under their exact names, with `oncofed federation trust`",
     Code.TOO_FEW_SITES: "will not be in a sum over so few sites. Bring more of its roster",
     Code.ANSWERED: "has answered this otherwise before, and a second answer could give its own "
     "numbers away. Use a new --out",
@@ -74,6 +77,8 @@ _ADVICE = {
     "training diverged, lower --lr, with a new --out",
     Code.FAILED: "failed. Its engineer finds the reason in the site's own log",
 }
+# Those of a site's own choice, which are no fault.
+BY_POLICY = (Code.NEEDS_MASKS, Code.NEEDS_NOISE, Code.OVER_CAP, Code.HELD, Code.DECLINED)
 DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, usually cures it."
 
 

@@ -71,7 +71,7 @@ class Layouts:
                 width = self.signature.bags.width if self.signature.bags else 0
                 return _doubles(counts=(), sums=(width,), squares=(width,))
             case tasks.MeasureStatistics(weights):
-                return _layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
+                return layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
             case tasks.SumSquares():
                 return _doubles(squares=(triangle_size(width),))
             case tasks.SumClasses():
@@ -86,8 +86,7 @@ class Layouts:
                 gradient = Tensors.join(gradient=weights.only(self._roles.shared))
                 return _doubles(**{name: tuple(own.shape) for name, own in gradient.items()})
             case tasks.CountScores():
-                confusion = _doubles(confusion=(named, named)) if named else {}
-                return _doubles(histograms=(named or 1, 2, noisy.BINS)) | confusion
+                return _doubles(**noisy.shapes_of(classes, task.bins))
             case tasks.SumFeatures():
                 squares = 1 if named else 2, width, width
                 return _doubles(counts=(classes,), sums=(classes, width), squares=squares)
@@ -106,7 +105,7 @@ class Layouts:
             case tasks.Train(_, weights):
                 if not self._of_training:
                     reply = self._training(weights)
-                    self._of_training, self._shapes = _layout_of(reply), shapes_in(reply)
+                    self._of_training, self._shapes = layout_of(reply), shapes_in(reply)
                 return self._of_training
             case tasks.TestSubgroups():
                 names = listed_subgroups(task.subgroups)[1]
@@ -123,7 +122,7 @@ class Layouts:
                 return {}
 
     def fits(self, task: tasks.Task, reply: Tensors) -> bool:
-        found, layout = _layout_of(reply), self.of(task)
+        found, layout = layout_of(reply), self.of(task)
         is_laid_out = found.keys() == layout.keys() and all(
             found[name] == (shape, kind) or (shape == (_ANY,) and found[name][1] == kind)
             for name, (shape, kind) in layout.items()
@@ -132,7 +131,7 @@ class Layouts:
 
     def fits_masked(self, task: tasks.Task, reply: Tensors) -> bool:
         values = sum(math.prod(shape) for shape, _ in self.of(task).values())
-        return _layout_of(reply) == _integers(masked=(values + 1,))
+        return layout_of(reply) == _integers(masked=(values + 1,))
 
     def size(self, task: tasks.Task) -> int:
         """The bytes in the reply's tensors."""
@@ -145,7 +144,7 @@ class Layouts:
         return Tensors.join(upload=upload, averaged=averaged, loss=0)
 
 
-def _layout_of(tensors: Tensors) -> Layout:
+def layout_of(tensors: Tensors) -> Layout:
     return {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in tensors.items()}
 
 

@@ -208,6 +208,7 @@ class CountScores(Noised):
     """Asks for a coarse histogram of the validation patients' scores."""
 
     decision: Decision
+    bins: int
 
 
 @dataclass(frozen=True)

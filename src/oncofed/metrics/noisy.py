@@ -2,46 +2,64 @@
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import expit
+from scipy.special import expit, ndtri
+from scipy.stats import truncnorm
 
 from oncofed.base.seeds import stream
 from oncofed.metrics import histogram
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.intervals import RESAMPLES, Support, counts_in, from_resamples, percentiles
-from oncofed.metrics.records import Intervals, Scored, TestScores
+from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Scores,
+    as_number,
     as_numbers,
     from_confusion,
     from_ranks,
     logits_in,
+    mean_of_defined,
     over_classes,
 )
 
-# "histograms" holds (classes, 2, BINS): for cancer alone, or for each named class against the rest.
-# Named classes also have a "confusion" matrix; cancer's follows from its two halves of the bins.
+# "histograms" holds (rows, 2, bins). Three classes or more have a row each, against the rest, and a
+# "confusion" matrix. Two have only the second's row, whose two halves of the bins give that matrix.
 Counts = dict[str, np.ndarray]
-BINS = 16  # each takes noise, so they are few
-_EDGES = np.sinh(np.linspace(-2.6, 2.6, BINS - 1))  # in log odds, about the threshold's
-_CENTRES = np.sinh((np.arange(BINS) - (BINS - 1) / 2) * 5.2 / (BINS - 2))
+COARSE, FINE = 8, 16  # bins. Each takes noise, so they are few.
+_REACH = {COARSE: 1.9, FINE: 2.6}  # of their edges, as asinh of the log odds about the threshold's
+_ENOUGH_FOR_FINE = 100  # patients of the rarest class, in deviations of one count
+_TIES = 0.01  # by how much so few bins may understate an AUC
 _CLEAR = 3.5  # deviations of one count, for two together
 _UNKNOWN = ("loss", "brier", "average_precision")  # which noise in the end bins would swamp
 
 
+def shapes_of(classes: int, bins: int) -> dict[str, tuple[int, ...]]:
+    if classes == 2:
+        return {"histograms": (1, 2, bins)}
+    return {"histograms": (classes, 2, bins), "confusion": (classes, classes)}
+
+
+def bins_for(patients: np.ndarray, deviation: float) -> int:
+    """patients: of each class. Coarse bins understate an AUC by about 0.01, and halve its noise."""
+    each = deviation / _factors(len(patients))["histograms"]
+    return FINE if patients.min() > _ENOUGH_FOR_FINE * each else COARSE
+
+
 def counted(
-    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, decision: Decision, named: int
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, decision: Decision, bins: int
 ) -> Counts:
     """A site's counts, which a patient whose weights add up to 1 moves by at most 1."""
     logits = np.nan_to_num(logits, nan=0).clip(-1e6, 1e6)  # an error would tell of a patient
-    odds = logits_in(decision.probabilities(logits)).reshape(len(labels), named or 1)
-    places = np.searchsorted(_EDGES, np.nan_to_num(odds - _cuts(decision)), side="right")
-    is_own = labels[:, None] == (np.arange(named) if named else 1)
-    found = {"histograms": np.zeros((named or 1, 2, BINS))}
-    np.add.at(found["histograms"], (np.arange(named or 1), 1 * is_own, places), weights[:, None])
-    if named:
-        found["confusion"] = np.zeros((named, named))
+    given = decision.probabilities(logits).reshape(len(labels), len(decision.thresholds) or 1)
+    classes = max(2, given.shape[1])
+    found = {name: np.zeros(shape) for name, shape in shapes_of(classes, bins).items()}
+    rows = len(found["histograms"])
+    gaps = np.nan_to_num(logits_in(given) - _cuts(decision))[:, -rows:]
+    places = np.searchsorted(_edges(bins), gaps, side="right")
+    is_own = labels[:, None] == np.arange(classes)[-rows:]
+    np.add.at(found["histograms"], (np.arange(rows), 1 * is_own, places), weights[:, None])
+    if "confusion" in found:
         np.add.at(found["confusion"], (labels, decision.calls(logits)), weights)
-    return {name: own * _factors(named)[name] for name, own in found.items()}
+    return {name: own * _factors(classes)[name] for name, own in found.items()}
 
 
 def as_histogram(total: Counts, deviation: float, training: np.ndarray) -> np.ndarray:
@@ -49,73 +67,96 @@ def as_histogram(total: Counts, deviation: float, training: np.ndarray) -> np.nd
 
     training: each class's patients there, whose ratio is surer than that of these few.
     """
+    (counts,), bins = total["histograms"], total["histograms"].shape[-1]
     # Noise in the outer bins would pass for gross errors, so only the bins in clear use count.
-    is_clear = total["histograms"][0].sum(axis=0) > _CLEAR * deviation
+    is_clear = counts.sum(axis=0) > _CLEAR * deviation
     is_within = is_clear.cumsum() * is_clear[::-1].cumsum()[::-1] > 0
-    counts = _repaired(total["histograms"][0] * is_within) * is_within
+    counts = _repaired(counts * is_within) * is_within
     sizes = counts.sum() * training / training.sum()
-    sizes *= sizes.min() / (sizes.min() + BINS * deviation**2)
+    sizes *= sizes.min() / (sizes.min() + bins * deviation**2)
     fine = np.zeros((2, histogram.BINS))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1e-9)
-    fine[:, histogram.bins_of(_CENTRES)] = sizes[:, None] * shares
+    fine[:, histogram.bins_of(_centres(bins))] = sizes[:, None] * shares
     return fine
 
 
-def scored(total: Counts, deviation: float, seed: int) -> tuple[Scored, list[Scored]]:
+def scored(total: Counts, deviation: float, named: int, seed: int) -> tuple[Scored, list[Scored]]:
     """The test's scores, and each named class's. Intervals allow for the patients and the noise."""
-    named = len(total.get("confusion", ()))
-    factors, random = _factors(named), stream(seed, "noisy counts")
-    observed = {name: own / factors[name] for name, own in total.items()}
-    likely = {"histograms": _repaired(observed["histograms"])}
-    likely |= {"confusion": observed["confusion"].clip(0)} if named else {}
-    # Row 0 is as it was observed, row 1 what resampling takes for the truth, and the rest follow.
-    rows = {}
-    for name, own in likely.items():
-        shape = RESAMPLES, *own.shape
-        drawn = random.poisson(own, shape) + random.normal(0, deviation / factors[name], shape)
-        rows[name] = np.concatenate([observed[name][None], own[None], drawn])
-    halves = rows["histograms"][:, 0].reshape(-1, 2, 2, BINS // 2).sum(axis=-1)
+    rows = _resampled(total, deviation, seed)
+    histograms = rows["histograms"]
+    halves = histograms[:, 0].reshape(len(histograms), 2, 2, -1).sum(axis=-1)
     matrices = rows.get("confusion", halves).round().clip(0)
     tp, sizes = matrices.diagonal(axis1=1, axis2=2), matrices.sum(axis=2)
     fp, everyone = matrices.sum(axis=1) - tp, sizes.sum(axis=1, keepdims=True)
-    cells = np.stack([everyone - sizes - fp, fp, sizes - tp, tp], axis=-1)[:, -(named or 1) :]
+    cells = np.stack([everyone - sizes - fp, fp, sizes - tp, tp], axis=-1)
     each = from_confusion(*np.moveaxis(cells, -1, 0))
-    auc = from_ranks(*np.moveaxis(rows["histograms"][..., ::-1], 2, 0))["auc"]
-    has_both = np.minimum(cells[..., :2].sum(axis=-1), cells[..., 2:].sum(axis=-1)) > 0
-    each |= {"auc": np.where(has_both, auc, np.nan)}
-    each |= dict.fromkeys(_UNKNOWN, auc * np.nan)
+    auc = from_ranks(*np.moveaxis(histograms[..., ::-1], 2, 0))["auc"]
+    each |= {"auc": np.where((sizes > 0) & (sizes < everyone), auc, np.nan)}
+    each |= dict.fromkeys(_UNKNOWN, sizes * np.nan)
     singly = [
-        _with_intervals({n: s[:, at] for n, s in each.items()}, own, own.reshape(2, 2))
-        for at, own in enumerate(cells[0])
+        _with_intervals({name: own[:, label] for name, own in each.items()}, own, own.reshape(2, 2))
+        for label, own in enumerate(cells[0])
     ]
     if not named:
-        return singly[0], []
-    return _with_intervals(over_classes(each, sizes), cells[0], matrices[0]), singly
+        return singly[1], []
+    macro = _with_intervals(over_classes(each, sizes), cells[0], matrices[0])
+    mean = as_number(mean_of_defined(np.array([own.test.auc for own in singly], float)))
+    return macro.model_copy(update={"test": macro.test.model_copy(update={"auc": mean})}), singly
 
 
 def occupied(total: Counts, decision: Decision) -> list[list[tuple[float, int, int]]]:
     """For the ROC curves: for each class, a probability, and the patients without and with it."""
-    named = len(total.get("confusion", ()))
-    counts = _repaired(total["histograms"] / _factors(named)["histograms"])
-    whole = np.diff(counts.cumsum(axis=-1).round(), prepend=0).astype(int)
+    cuts, bins = _cuts(decision), total["histograms"].shape[-1]
+    counts = _repaired(total["histograms"] / _factors(max(2, len(cuts)))["histograms"])
+    whole = list(np.diff(counts.cumsum(axis=-1).round(), prepend=0).astype(int))
+    if len(cuts) == 2:
+        whole.insert(0, whole[0][::-1, ::-1])
     return [
-        list(zip(expit(_CENTRES + cut).tolist(), *own.tolist(), strict=True))
-        for cut, own in zip(_cuts(decision), whole, strict=True)
+        list(zip(expit(_centres(bins) + cut).tolist(), *own.tolist(), strict=True))
+        for cut, own in zip(cuts, whole, strict=True)
     ]
 
 
+def _resampled(total: Counts, deviation: float, seed: int) -> Counts:
+    """Row 0 is as it was observed, row 1 what resampling takes for the truth, and draws follow."""
+    factors = _factors(len(total["confusion"]) if "confusion" in total else 2)
+    random, rows = stream(seed, "noisy counts"), {}
+    for name, own in total.items():
+        observed = own / factors[name]
+        likely = _repaired(observed) if name == "histograms" else observed.clip(0)
+        shape = RESAMPLES, *own.shape
+        drawn = random.poisson(likely, shape) + random.normal(0, deviation / factors[name], shape)
+        rows[name] = np.concatenate([observed[None], likely[None], drawn])
+    return rows
+
+
 def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scored:
-    values = as_numbers({name: own[0].clip(0, 1) for name, own in rows.items()})
+    values = as_numbers({name: own[0] for name, own in rows.items()})
+    values["auc"], of_auc = _possible_auc(rows["auc"])
     resamples = {name: (own[2:] - own[1] + own[0]).clip(0, 1) for name, own in rows.items()}
     tn, fp, fn, tp = np.moveaxis(cells.astype(int), -1, 0)
     patients = np.stack([tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn], axis=-1)
     # As if each had several images: a plain share of patients would be taken to be free of noise.
     ends = from_resamples(resamples, values, Support(patients, 2 * cells))
     for name, exact in ends.items():
-        if exact and (noisy := percentiles(resamples[name])):
+        if exact and (noisy := of_auc if name == "auc" else percentiles(resamples[name])):
             ends[name] = min(*exact, *noisy), max(*exact, *noisy)
+    ends["auc"] = ends["auc"] if of_auc else None
     counts = counts_in(matrix, int(matrix.sum()), is_named=cells.ndim > 1)
     return Scored(test=TestScores.model_validate(values | counts), intervals=Intervals(**ends))
+
+
+def _possible_auc(rows: np.ndarray) -> tuple[float | None, Interval]:
+    """Noise can take an AUC past 1, which says that the noise was large, not that the model is
+    flawless. So this is the median of the AUCs from 0 to 1 that could have given it."""
+    if np.isnan(observed := float(rows[0])) or not (spread := percentiles(rows[2:])):
+        return None, None
+    reach = max((spread[1] - spread[0]) / 2, 1e-9)
+    error, observed = reach / ndtri(0.975), float(np.clip(observed, -reach, 1 + reach))
+    low, value, high = truncnorm.ppf(
+        [0.025, 0.5, 0.975], -observed / error, (1 - observed) / error, observed, error
+    ).tolist()
+    return value, (max(0, min(low, observed - reach)), min(1, max(high, observed + reach) + _TIES))
 
 
 def _repaired(counts: np.ndarray) -> np.ndarray:
@@ -124,11 +165,19 @@ def _repaired(counts: np.ndarray) -> np.ndarray:
     return np.diff(rising.clip(0), prepend=0).clip(0)
 
 
+def _edges(bins: int) -> np.ndarray:
+    return np.sinh(np.linspace(-1, 1, bins - 1) * _REACH[bins])
+
+
+def _centres(bins: int) -> np.ndarray:
+    return np.sinh((np.arange(bins) - (bins - 1) / 2) * 2 * _REACH[bins] / (bins - 2))
+
+
 def _cuts(decision: Decision) -> np.ndarray:
     return logits_in(np.array(decision.thresholds or [decision.threshold]))
 
 
-def _factors(named: int) -> dict[str, float]:
-    if not named:
+def _factors(classes: int) -> dict[str, float]:
+    if classes == 2:
         return {"histograms": 1.0}
-    return {"histograms": (2 / 3 / named) ** 0.5, "confusion": (1 / 3) ** 0.5}
+    return {"histograms": (0.8 / classes) ** 0.5, "confusion": 0.2**0.5}

@@ -80,15 +80,23 @@ def too_few_to_train(site: str, images: int, minimum: int) -> str:
 
 
 def withheld(
-    site: str, counts: Mapping[str, np.ndarray], minimum: int, classes: Sequence[str] = ()
+    site: str,
+    counts: Mapping[str, np.ndarray],
+    minimum: int,
+    classes: Sequence[str] = (),
+    *,
+    are_noisy: bool = False,
 ) -> list[str]:
     """A warning, if the site withholds anything. counts: of each class's images, by their use."""
     parts = []
     for use, held in counts.items():
         kinds = zip(kinds_of(classes), held.tolist(), strict=True)
-        if few := [f"{counted(n, 'image')} {kind}" for kind, n in kinds if n]:
+        if few := [
+            f"{'images' if are_noisy else counted(n, 'image')} {kind}" for kind, n in kinds if n
+        ]:
             parts.append(f"the {use} of {' and '.join(few)}")
     if not parts:
         return []
     what = ", and ".join(parts)
-    return [f'Site "{site}" withheld {what}: its minimum is {counted(minimum, "patient")}.']
+    by = ", by noisy counts" if are_noisy else ""
+    return [f'Site "{site}" withheld {what}: its minimum is {counted(minimum, "patient")}{by}.']

@@ -117,4 +117,5 @@ def train_model(
     with federation.working("training", images):
         while not (coordinator.is_done(state) or is_hopeless(state)):
             state = commit(coordinator.round(state), warned=len(state.warnings))
-    return state
+    finished = coordinator.finish(state)
+    return state if finished is state else commit(finished, warned=len(state.warnings))

@@ -75,7 +75,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     )
     undelivered = federation.aggregator.total(delivery, present).failures
 
-    warnings = _warnings_of_sites(roster, present, classes)
+    warnings = _warnings_of_sites(roster, present, classes, are_noisy=bool(study.epsilon))
     warnings += [f"{f} Some or all scores lack its images." for f in described(tests.failures)]
     warnings += [
         f"{f} It lacks the model until you run this again." for f in described(undelivered)
@@ -117,13 +117,19 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     return results
 
 
-def _warnings_of_sites(roster: Roster, present: list[str], classes: Sequence[str]) -> list[str]:
+def _warnings_of_sites(
+    roster: Roster, present: list[str], classes: Sequence[str], *, are_noisy: bool
+) -> list[str]:
     warnings = []
     for site, member in roster.items():
         if member.images and not member.trains:
             warnings.append(too_few_to_train(site, member.images, member.minimum))
         warnings += withheld(
-            site, {"test scores": member.withheld_in("test")}, member.minimum, classes
+            site,
+            {"test scores": member.withheld_in("test")},
+            member.minimum,
+            classes,
+            are_noisy=are_noisy,
         )
         if site not in present:
             warnings.append(f'Site "{site}" was removed or left out, and is in no score.')

@@ -10,6 +10,7 @@ from making import class_folders, in_this_process
 from slides import NAMES, bag_table
 
 from oncofed import OncofedError
+from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.federation import tasks
 from oncofed.privacy.ledger import Ledger
@@ -23,6 +24,10 @@ def slides(tmp_path_factory):
     return [bag_table(root / name, (12, 12, 12), seed) for seed, name in enumerate("abcd")]
 
 
+def sites_with(slides, folder, *given, **own):
+    return Direct(slides, folder, *given, **{"classes": NAMES} | own)
+
+
 def told_nothing(link):
     return link.sent and all(isinstance(task, tasks.Propose) for _, task, _ in link.sent)
 
@@ -34,6 +39,7 @@ def told_nothing(link):
         ({"fewest_sites": 4}, {}, "Add --secure-aggregation"),
         ({"fewest_sites": 4}, {"secure_aggregation": True}, "so few sites"),
         ({"epsilon_cap": 2}, {"secure_aggregation": True}, "Add --epsilon"),
+        ({"classes": NAMES[:2]}, {"epsilon": 1}, "the study's own list as --classes"),
         ({"epsilon_cap": 2}, {"epsilon": 2.5}, "would pass its cap"),
         ({"epsilon_cap": 2}, {"epsilon": 1, "delta": 1e-3}, "would pass its cap"),
     ],
@@ -42,7 +48,7 @@ def told_nothing(link):
 def test_a_refusal_comes_as_advice_before_any_site_tells_anything(
     slides, tmp_path, policy, settings, advice
 ):
-    link = Direct(slides[:3], tmp_path, **policy).with_roster()
+    link = sites_with(slides[:3], tmp_path, **policy).with_roster()
     with pytest.raises(OncofedError, match=f'Site "a".*{advice}'):
         run(link, tmp_path / "run", **HEAD, **settings)
     assert told_nothing(link) and not Ledger(tmp_path / "a").charges()
@@ -51,7 +57,7 @@ def test_a_refusal_comes_as_advice_before_any_site_tells_anything(
 def test_a_site_outside_the_roster_is_refused_by_all(slides, tmp_path):
     pin_roster(*(tmp_path / name for name in "abc"))
     with pytest.raises(OncofedError, match=r'"a" cannot check.*federation trust'):
-        run(link := Direct(slides, tmp_path), tmp_path / "run", **HEAD, secure_aggregation=True)
+        run(link := sites_with(slides, tmp_path), tmp_path / "run", **HEAD, secure_aggregation=True)
     assert told_nothing(link) and "the roster lacks d" in (tmp_path / "a/errors.log").read_text()
 
 
@@ -62,7 +68,7 @@ def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, 
             raise KeyboardInterrupt
         return reply
 
-    crashes, link = [], Direct(slides[:1], tmp_path, change, forgetful=True, epsilon_cap=5)
+    crashes, link = [], sites_with(slides[:1], tmp_path, change, forgetful=True, epsilon_cap=5)
     with pytest.raises(KeyboardInterrupt):
         run(link, tmp_path / "first", **HEAD, epsilon=2)
     assert Ledger(tmp_path / "a").spent()[0] == 2
@@ -75,12 +81,20 @@ def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, 
     again = next(m for m in link.posted if isinstance(messages.decode_task(m).task, tasks.Enrol))
     assert "counts" in messages.decode_reply(link.agent("a").answer(again))
     in_this_process("federation", "ledger", tmp_path / "a")
-    assert "Spent in all: ε = 4, δ = 2e-05." in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "Spent in all: ε = 4, δ = 2e-05." in shown and "with: ε = 1, δ = 8e-05." in shown
     with pytest.raises(OncofedError, match="would pass its cap"):
         run(link, tmp_path / "second", **HEAD, epsilon=2)
     Ledger(tmp_path / "a").path.unlink()
     with pytest.raises(OncofedError, match="damaged privacy ledger"):
         run(link, tmp_path / "second", **HEAD, epsilon=2)
+
+
+def test_a_policy_that_is_dropped_is_warned_of(slides, tmp_path, caplog):
+    for policy in ({"epsilon_cap": 5, "hold_studies": True}, {"hold_studies": True}):
+        sites_with(slides, tmp_path, **policy).agent("a")
+    (warning,) = caplog.messages
+    assert "last joined with --epsilon-cap" in warning
 
 
 def test_a_cap_needs_patients(tmp_path):
@@ -92,7 +106,7 @@ def test_a_cap_needs_patients(tmp_path):
 
 
 def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides, tmp_path, capsys):
-    link, study = Direct(slides[:1], tmp_path, hold_studies=True), HEAD | {"epsilon": 3}
+    link, study = sites_with(slides[:1], tmp_path, hold_studies=True), HEAD | {"epsilon": 3}
     for _ in range(2):
         with pytest.raises(OncofedError, match="until its operator approves"):
             run(link, tmp_path / "run", **study)
@@ -115,7 +129,13 @@ def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides,
 
 
 def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise(slides, tmp_path):
-    run(link := Direct(slides[:1], tmp_path), tmp_path / "run", classes=NAMES, epsilon=1, rounds=1)
+    run(
+        link := sites_with(slides[:1], tmp_path),
+        tmp_path / "run",
+        classes=NAMES,
+        epsilon=1,
+        rounds=1,
+    )
     asked = {type(message.task): message for _, message, _ in link.received}
     contrasts, train = asked[tasks.SumContrasts].task, asked[tasks.Train].task
     test = asked[tasks.CountTestScores].task
@@ -136,7 +156,7 @@ def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise
     for task in (
         replace(train, round=2),
         replace(train, round=0),
-        tasks.CountScores(test.weights, 40, test.decision),
+        tasks.CountScores(test.weights, 40, test.decision, 16),
         tasks.SumGradients(test.weights, 1, 1),
         tasks.Validate(test.weights, {}, False),
         tasks.Test(test.weights, {}, test.decision, torch.zeros(0).long()),
@@ -144,3 +164,45 @@ def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise
         tasks.SumTiles(),
     ):
         assert code_for(task) == "bad-message"
+
+
+def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_path):
+    def change(site, task, reply):
+        if isinstance(task, tasks.Train):
+            raise KeyboardInterrupt
+        return reply
+
+    study = {"classes": NAMES, "epsilon": 1, "rounds": 2, "head": "random"}
+    with pytest.raises(KeyboardInterrupt):
+        run(link := sites_with(slides[:1], tmp_path, change), tmp_path / "run", **study)
+    heading = link.received[-1][1].heading
+    weights = link.agent("a")._run._site.learner.read()
+
+    def reply_to(task):
+        message = messages.encode_task(messages.TaskMessage(heading, task))
+        return messages.decode_reply(link.agent("a").answer(message))
+
+    train = tasks.Train(2, weights, Tensors(), {}, {})
+    assert reply_to(replace(train, accepted={"a": 2})).code == "bad-message"
+    assert reply_to(replace(train, weights=weights * torch.nan)).code == "not-finite"
+    assert reply_to(train).code == "answered"
+
+    run(link := sites_with(slides[:1], tmp_path), tmp_path / "head", **HEAD, epsilon=1)
+    heading, delivery = link.received[-1][1].heading, link.received[-1][1].task
+    overflowing = weights | {"tile_deviation": 1e-45 * weights["tile_deviation"]}
+    assert reply_to(replace(delivery, weights=overflowing)) == {}
+
+
+def test_a_run_goes_on_after_a_crash_in_its_one_validation_though_a_site_has_come_back(tmp_path):
+    def change(site, task, reply):
+        if isinstance(task, tasks.CountScores) and site == "b" and not crashes:
+            crashes.append(task)
+            raise KeyboardInterrupt
+        return b"" if isinstance(task, tasks.Train) and site == "c" and not crashes else reply
+
+    names, crashes = ("benign", "malignant"), []
+    data = [bag_table(tmp_path / "data" / s, (9, 9), n, names=names) for n, s in enumerate("abc")]
+    with pytest.raises(KeyboardInterrupt):
+        run(link := Direct(data, tmp_path, change), tmp_path / "run", epsilon=3, rounds=1)
+    last = run(link, tmp_path / "run", epsilon=3, rounds=1)["history"][-1]
+    assert last["sites"] == ["a", "b"] and last["absent"] == []

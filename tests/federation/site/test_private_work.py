@@ -1,5 +1,7 @@
 """Audits of a real site's releases, with and without one extreme patient of many slides."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from slides import write_features
 from oncofed.base.tensors import Tensors
 from oncofed.data.records import SPLITS
 from oncofed.federation import tasks
+from oncofed.federation.failures import RefusalError
 from oncofed.federation.site import private_work
 from oncofed.federation.site.release import purpose_of, release
 from oncofed.metrics.decision import Decision
@@ -58,8 +61,8 @@ def tasks_for(site):
         "directions": tasks.SumDirections(weights, 1),
         "products": tasks.SumProducts(weights, 1, shrinks),
         "contrasts": tasks.SumContrasts(weights, 1, shrinks, rates, replaces_products=True),
-        "validation": tasks.CountScores(weights, 1, Decision()),
-        "test": tasks.CountTestScores(weights, 1, Decision()),
+        "validation": tasks.CountScores(weights, 1, Decision(), 16),
+        "test": tasks.CountTestScores(weights, 1, Decision(), 16),
         "gradients": tasks.SumGradients(weights | -weights.only(["head.weight"]), 1, 1),
     }
 
@@ -149,7 +152,7 @@ def test_weights_that_overflow_give_no_error_that_would_tell_of_a_patient(tmp_pa
     for name, task in tasks_for(site).items():
         weights = task.weights | {"tile_deviation": torch.full((WIDTH,), 1e-36)}
         if name != "gradients":
-            assert site.answer(type(task)(**vars(task) | {"weights": weights})).is_finite()
+            assert site.answer(replace(task, weights=weights)).is_finite()
     assert site.answer(tasks.Train(1, weights, Tensors(), {}, {})).is_finite()
 
 
@@ -171,3 +174,17 @@ def test_local_steps_sample_patients_and_add_the_accountants_noise(tmp_path, mon
     assert np.var(sizes) == pytest.approx(patients * 3 / 16, rel=0.3) and reply["loss"] == 0
     each = Budget(3, 1e-5, 2, False).deviation_of_steps(0.25, 200) * 0.5 / 10
     assert flat(reply.part("upload")).std() == pytest.approx(40 * each * 200**0.5, rel=0.12)
+
+
+def test_a_question_whose_shapes_could_count_a_patient_twice_is_refused(tmp_path):
+    asked = tasks_for(site := site_with(tmp_path, []))
+    test, contrasts = asked["test"], asked["contrasts"]
+    for task in (
+        replace(test, decision=Decision(thresholds=(0.5,) * 100)),
+        replace(test, decision=Decision(shifts=(0.0,))),
+        replace(test, weights=test.weights | {"head.bias": torch.zeros(1)}),
+        replace(contrasts, shrinks=contrasts.shrinks[None]),
+        replace(contrasts, rates=contrasts.rates.repeat(2)),
+    ):
+        with pytest.raises(RefusalError, match="bad-message"):
+            site.answer(task)

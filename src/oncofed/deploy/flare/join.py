@@ -91,9 +91,9 @@ def _check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
     if roster := Keys(folder).roster:
         yield f"Roster: {counted(len(roster.keys), 'site')}, with fingerprint {roster.fingerprint}."
     elif policy.require_secure_aggregation or policy.fewest_sites:
-        raise OncofedError(
-            f"Secure aggregation is required, and {folder} has pinned no roster. Pin one with "
-            "`oncofed federation trust`."
+        log.warning(
+            f"Secure aggregation is required, so every study is refused until {folder} has a "
+            "roster. Pin one with `oncofed federation trust`."
         )
     if policy.epsilon_cap:
         epsilon, delta = Ledger(folder).spent()

@@ -1,5 +1,7 @@
 """What a study would have a site send, in the site's own words, for its operator to approve."""
 
+from datetime import UTC, datetime
+
 from oncofed.base.wording import counted, listed, printable
 from oncofed.data.cells import columns_in
 from oncofed.deploy.messages import Heading
@@ -30,26 +32,27 @@ def description_of(heading: Heading, study: Study) -> str:
     """study: as the site has checked it."""
     kinds = tasks.answered(is_masked=study.secure_aggregation, is_noised=bool(study.epsilon))
     sent = [_SENT[kind] for kind in kinds if kind in _SENT]
-    if study.epsilon and not study.rounds:
-        sent.remove(_UPDATES)
-    rounds = counted(study.rounds, "round") if study.epsilon else "any number of rounds"
+    training = f"{study.method}, for any number of rounds and trials"
     masks = "No. The coordinator sees this site's own numbers."
+    noise = "None. Nothing bounds what the numbers show of a patient."
     if study.secure_aggregation:
         masks = "Yes. The coordinator sees this site's counts, and of the rest only totals."
-    noise = "None. Nothing bounds what the numbers show of a patient."
     if study.epsilon:
-        how = (
-            "the sites share the noise"
-            if study.secure_aggregation
-            else "with this site's own noise"
-        )
-        noise = f"ε = {study.epsilon:g} and δ = {study.delta:g} for each patient; {how}."
+        whose = "that the sites share" if study.secure_aggregation else "of this site's own"
+        noise = f"ε = {study.epsilon:g} and δ = {study.delta:g}. All below has noise {whose}."
+        training = f"{study.method}, for {counted(study.rounds, 'round')}"
+        if not study.rounds:
+            training = "only the last layer, solved once from sums"
+            sent.remove(_UPDATES)
+        if study.classes:
+            sent.remove(_VALIDATION)
     facts = {
-        "Task": f"tell apart {listed(study.classes)}"
-        if study.classes
-        else "cancer against the rest",
-        "Training": f"{study.model} (for slides, their features), by {study.method}, in {rounds}",
+        "Proposed": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "Task": f"tell apart {listed(study.classes)}" if study.classes else "cancer or not",
+        "Model": f"{study.model} for single images; slides keep their own features",
+        "Training": training,
         "Sites": ", ".join(heading.sites),
+        "Held out": f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test",
         "Columns that the model reads": ", ".join(columns_in(study.covariate)) or "none",
         "Secure aggregation": masks,
         "Differential privacy": noise,

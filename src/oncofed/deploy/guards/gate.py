@@ -6,15 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from oncofed.base.errors import DamagedError
+from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
+from oncofed.data.sources.labels import plain
 from oncofed.deploy.guards.description import description_of
 from oncofed.deploy.guards.journal import Journal, Release
 from oncofed.deploy.guards.masking import Masker
 from oncofed.deploy.guards.review import HeldStudies
 from oncofed.deploy.messages import Heading, TaskMessage, digest_of
-from oncofed.deploy.settings import Policy
+from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.privacy.identity import Keys
@@ -26,7 +27,7 @@ from oncofed.study.schema import Study
 
 class Gate:
     def __init__(
-        self, site: str, folder: Path, heading: Heading, study: Study, policy: Policy
+        self, site: str, folder: Path, heading: Heading, study: Study, policy: SiteSettings
     ) -> None:
         """folder: the site's. Raises `RefusalError` for a study that its policy rules out."""
         self.heading, self.study, self._folder, self.policy = heading, study, folder, policy
@@ -37,6 +38,9 @@ class Gate:
             raise _refusal(Code.NEEDS_MASKS, "this site requires secure aggregation")
         if policy.epsilon_cap and not study.epsilon:
             raise _refusal(Code.NEEDS_NOISE, "this site caps ε, and the study has none")
+        if study.epsilon and set(map(plain, study.classes)) != set(map(plain, policy.classes)):
+            # Whether the data suits a list of classes would show whether one patient has another.
+            raise _refusal(Code.CLASSES, "under ε, a study's classes must be this site's --classes")
         self.journal: Journal | None = None
         self._masker: Masker | None = None
         if study.epsilon or study.secure_aggregation:
@@ -72,7 +76,9 @@ class Gate:
             len(attempt.keys) if masker and attempt else 1
         ):
             raise _refusal(Code.BAD_MESSAGE, "the noise would be shared by sites that add none")
-        release, compute = self._release_of(message), partial(self._paid_for, compute)
+        release = self._release_of(message)
+        if self.study.epsilon:
+            compute = partial(self._paid_for, release, compute)
         if isinstance(task, tasks.SumContrasts) and task.replaces_products:
             self.journal.reply(Release(tasks.SumProducts.__name__, release.question), Tensors)
         if not masker or isinstance(task, tasks.Enrol):
@@ -91,13 +97,20 @@ class Gate:
             return Release(f"round-{task.round}", question, same_model, task.round)
         # Under ε each kind has one share of the budget, and so is answered once.
         name = type(task).__name__ + ("" if self.study.epsilon else f"-{question[:32]}")
-        is_lasting = family == "test" or isinstance(task, tasks.Enrol)
+        is_lasting = family == "test" or isinstance(task, tasks.Enrol | tasks.CountScores)
         return Release(name, question, family, is_lasting=is_lasting)
 
-    def _paid_for(self, compute: Callable[[], Tensors]) -> Tensors:
-        reply = compute()
-        if self.study.epsilon:
-            self._spend(is_final=True)
+    def _paid_for(self, release: Release, compute: Callable[[], Tensors]) -> Tensors:
+        """A failure that the noise may have had a part in is an answer too, and is not retried."""
+        assert self.journal
+        try:
+            reply = compute()
+        except Exception as error:
+            if not _is_of_the_setup(error):
+                self.journal.forfeit(release)
+                self._spend(is_final=True)
+            raise
+        self._spend(is_final=True)
         return reply
 
     def _spend(self, *, is_final: bool) -> None:
@@ -116,7 +129,11 @@ class Gate:
         except DamagedError as error:
             raise RefusalError(Code.LEDGER) from error
         if not has_room:
-            raise _refusal(Code.OVER_CAP, "see `oncofed federation ledger` for what is spent")
+            raise _refusal(
+                Code.OVER_CAP,
+                "ε = {:g} and δ = {:g}, beside the ε = {:g} and δ = {:g} that are spent, would "
+                "pass the cap".format(*cost, *ledger.spent(leaving_out=key)),
+            )
 
     def _check_is_approved(self) -> None:
         if not self.policy.hold_studies:
@@ -127,6 +144,13 @@ class Gate:
             raise _refusal(Code.HELD, f"it awaits `oncofed federation review {self._folder}`")
         if verdict == "declined":
             raise _refusal(Code.DECLINED, "it was declined, or is not the study that was held")
+
+
+def _is_of_the_setup(error: Exception) -> bool:
+    """Such as weights that are lacking, or a full disk."""
+    if isinstance(error, RefusalError):
+        return error.code not in (Code.NOT_FINITE, Code.WRONG_LAYOUT)
+    return isinstance(error, OncofedError)
 
 
 def _refusal(code: Code, cause: str) -> RefusalError:

@@ -63,6 +63,10 @@ class Journal:
         )
         return reply
 
+    def forfeit(self, release: Release) -> None:
+        """Notes a release whose failure was its answer."""
+        self.note(releases=self.record["releases"] | {release.name: "forfeited"})
+
     def discard(self) -> None:
         """Deletes the replies that a coordinator has no more need of. Their names stay."""
         for path in self._folder.glob("passing-*"):

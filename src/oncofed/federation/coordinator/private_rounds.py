@@ -1,6 +1,11 @@
 """The round loop under ε: noisy sums, nothing chosen on validation, and one look at it, last."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from oncofed.algorithms.contract import Server
 from oncofed.algorithms.private_head import PrivateHead
@@ -8,6 +13,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import total_of_all
+from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.coordinator.validation import OfCancer, Validation, no_validation
 from oncofed.federation.failures import round_failed
@@ -29,17 +35,33 @@ class PrivateCoordinator(Coordinator):
     def can_go_on_from(self, state: State) -> bool:
         return True
 
+    def finish(self, state: State) -> State:
+        """Validates the last round. Sites answer that for one model only, so it is stored first."""
+        *earlier, last = state.history
+        if last.absent != list(self.trainers):
+            return state
+        self._begin_round(held=dict.fromkeys(self.trainers, state.last.weights))
+        validation, absent = self._look_once(state.last)
+
+        def record(seconds: float, bytes_sent: int, **scores: Any) -> RoundRecord:
+            spent = {"seconds": last.seconds + seconds, "bytes_sent": last.bytes_sent + bytes_sent}
+            return last.model_copy(update=scores | spent | {"absent": absent})
+
+        return self._end_round(replace(state, history=earlier), state.last, validation, record)
+
     def _standardised(self, weights: Tensors) -> Tensors:
         """Tiles stay as they are: the head needs no standard, and one would cost budget."""
         return weights
 
-    def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, None]:
+    def _with_head(self, weights: Tensors) -> tuple[Tensors, None, None]:
         def total(task: tasks.Task) -> Tensors:
             return total_of_all(self._aggregator, self.trainers, task)
 
         head = PrivateHead(total(tasks.SumDirections(weights, self._sharers)))
         if has_products := head.gains_from_products(noise := self._deviation("products")):
-            head.whiten(total(tasks.SumProducts(weights, self._sharers, head.shrinks)), noise)
+            products = total(tasks.SumProducts(weights, self._sharers, head.shrinks))
+            with _one_thread():
+                head.whiten(products, noise)
         task = tasks.SumContrasts(
             weights, self._sharers, head.shrinks, head.rates, replaces_products=not has_products
         )
@@ -51,7 +73,7 @@ class PrivateCoordinator(Coordinator):
         weights |= as_head(rows, biases)
         if not self._settings.rounds:  # with less noise than the sum of the sites' own counts
             self._class_totals = head.counts.numpy()
-        return weights, self._validate(Snapshot(0, weights), 0, list(self.trainers))[0], None
+        return weights, None, None
 
     def _train(self, state: State, round: int) -> tuple[Server, list[str], None]:
         """A site that adds only its share of the noise may take no step: that would build on too
@@ -70,27 +92,36 @@ class PrivateCoordinator(Coordinator):
             None,
         )
 
-    def _validate(
-        self, model: Snapshot, round: int, sites: list[str]
-    ) -> tuple[Validation | None, list[str]]:
-        if model.round < self._settings.rounds:
-            return None, []
+    def _validate(self, model: Snapshot, round: int, sites: list[str]) -> tuple[None, list[str]]:
+        return None, list(self.trainers)
+
+    def _look_once(self, model: Snapshot) -> tuple[Validation, list[str]]:
+        """Validates a model, and returns its scores and the sites that are not in them."""
         if named := len(self._aggregator.layouts.signature.classes):
             return no_validation(named), []  # their calls need no threshold
-        summed = self._aggregator.total(
-            tasks.CountScores(model.weights, self._sharers, Decision()), sites
-        )
-        self._go_on_without(summed, round)
+        sites = list(self.trainers) if self._settings.secure_aggregation else self._present
+        task = tasks.CountScores(model.weights, self._sharers, Decision(), noisy.FINE)
+        self._go_on_without(summed := self._aggregator.total(task, sites), model.round)
         total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
-        counts = noisy.as_histogram(
-            total, self._deviation("scores", len(summed.sites)), self._class_totals.clip(1)
-        )
+        deviation = self._deviation("scores", len(summed.sites))
+        counts = noisy.as_histogram(total, deviation, self._class_totals.clip(1))
         absent = [site for site in self.trainers if site not in summed.sites]
         return OfCancer(counts, counts, loss=float("nan"), leeway=NOISY), absent
 
     def _deviation(self, purpose: Purpose, sites: int | None = None) -> float:
         """Of the noise in a total."""
         return self._budget.deviation(purpose, self._sharers) * (sites or len(self.trainers)) ** 0.5
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """So that a resumed run asks the same next question, to the bit. Sites refuse any other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _stepped(server: Server, gradient: Tensors, step: int, settings: TrainingSettings) -> Server:

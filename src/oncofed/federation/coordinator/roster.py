@@ -147,7 +147,7 @@ def _with_totals(roster: Roster, aggregator: Aggregator) -> Roster:
 def _from_all(aggregator: Aggregator, task: tasks.Task, sites: list[str]) -> list[Tensors]:
     replies = dict(aggregator.singles(task, sites))
     if failures := {site: r for site, r in replies.items() if isinstance(r, Failure)}:
-        raise OncofedError(some_of(described(failures), 3, " "))
+        raise OncofedError(some_of(described(failures), 5, "\n"))
     return [reply for reply in replies.values() if isinstance(reply, Tensors)]
 
 

@@ -61,10 +61,14 @@ class Coordinator:
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
         state = State(first, first, memory, history=[], warnings=[])
+        are_noisy = bool(self._settings.epsilon)
         for site, member in self.trainers.items():
             counts = {"head statistics": member.withheld_in("train")} if is_solved else {}
-            counts["validation scores"] = member.withheld_in("validation")
-            self._warnings += withheld(site, counts, member.minimum, signature.classes)
+            if not (are_noisy and signature.classes):  # which are never validated
+                counts["validation scores"] = member.withheld_in("validation")
+            self._warnings += withheld(
+                site, counts, member.minimum, signature.classes, are_noisy=are_noisy
+            )
         if is_solved and np.count_nonzero(self._balance.totals) < np.count_nonzero(
             self._class_totals
         ):
@@ -84,6 +88,8 @@ class Coordinator:
         record = partial(
             RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=strength
         )
+        if not validation:
+            record = partial(record, absent=list(self.trainers))
         return self._end_round(state, Snapshot(0, weights), validation, record)
 
     def can_go_on_from(self, state: State) -> bool:
@@ -117,6 +123,10 @@ class Coordinator:
             state = self._with_comparable_best(state, number, absent)
         record = partial(RoundRecord, sites=sites, train_loss=loss, absent=absent)
         return self._end_round(state, model, validation, record)
+
+    def finish(self, state: State) -> State:
+        """Whatever is left to do once the last round is safely stored."""
+        return state
 
     def participants(self, round: int) -> list[str]:
         """The sites that train in a round."""

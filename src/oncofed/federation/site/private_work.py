@@ -12,9 +12,12 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS
 from oncofed.federation import tasks
+from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.layouts import layout_of
 from oncofed.federation.site.release import SplitImages
 from oncofed.federation.site.work import Site, from_numpy
 from oncofed.metrics import noisy
+from oncofed.models.names import weights_of
 from oncofed.privacy.budget import SiteNoise, shares_of
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
@@ -37,6 +40,8 @@ class PrivateSite(Site):
 
     def _compute(self, task: tasks.Task, examples: Examples) -> Tensors:
         learner, noise = self.learner, self._noise
+        if not self._is_well_formed(task):
+            raise RefusalError(Code.BAD_MESSAGE)
         if isinstance(task, tasks.Noised):
             learner.load(task.weights)
         match task:
@@ -62,10 +67,27 @@ class PrivateSite(Site):
                 is_as_it_began = learner.has_frozen_encoder or not noise.budget.rounds
                 stored_as = learner.identity if is_as_it_began else None
                 logits = outputs.logits(learner.model, examples, learner.advance, stored_as)
-                weights, named = shares_of(examples.groups), len(self.signature.classes)
-                found = noisy.counted(logits, examples.labels, weights, task.decision, named)
+                weights = shares_of(examples.groups)
+                found = noisy.counted(logits, examples.labels, weights, task.decision, task.bins)
                 return from_numpy(**found)
         return super()._compute(task, examples)
+
+    def _is_well_formed(self, task: tasks.Task) -> bool:
+        """An odd shape could broadcast, and count a patient many times; or fail on some only."""
+        if not isinstance(task, tasks.Noised | tasks.Train):
+            return True
+        width, named = self.learner.model.head.in_features, len(self.signature.classes)
+        checks = [layout_of(task.weights) == layout_of(weights_of(self.learner.model))]
+        if isinstance(task, tasks.SumProducts | tasks.SumContrasts):
+            checks += [task.shrinks.shape[1:] == (width,), task.shrinks.dtype == torch.float64]
+        if isinstance(task, tasks.SumContrasts):
+            checks += [task.rates.shape == (named or 2,), task.rates.dtype == torch.float64]
+        if isinstance(task, tasks.CountScores):
+            checks += [len(task.decision.shifts) == len(task.decision.thresholds) == named]
+            checks += [task.bins in (noisy.COARSE, noisy.FINE)]
+        if isinstance(task, tasks.Train):  # or one round could build on its own earlier draws
+            checks += [task.accepted.get(self.name, 0) < task.round]
+        return all(checks)
 
     def _weighted(self, examples: Examples) -> private_head.Batches:
         weights, done = torch.from_numpy(shares_of(examples.groups)), 0

@@ -63,7 +63,7 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     return Table(
         [
             "Data",
-            "Patients",
+            "Groups" if results.data.noun == "patient" else "Patients",
             *count_headings(results),
             *map(names_for(results).__getitem__, TESTED),
             *([] if results.classes else ["Calibration slope"]),

@@ -6,7 +6,7 @@ from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
 from oncofed.report.run import covariates, folds, privacy
 from oncofed.report.run.external import Evaluations
-from oncofed.report.run.words import method_title, rate_of, unit_of
+from oncofed.report.run.words import is_calibrated, method_title, rate_of, unit_of
 from oncofed.runs.results.model import RunResults
 
 _WEIGHTS = {
@@ -52,12 +52,13 @@ def data(results: RunResults) -> list[str]:
         where = f"from {sites}, in a federation that was simulated on one machine"
     noun = results.data.noun
     kind = f"synthetic {noun}" if results.data.synthetic else noun
+    used = "By noisy counts, we used" if results.has_noisy_scores else "We used"
     if results.classes:
         each = listed(
             f"{sum(held.classes[name] for held in counts):,} {name}" for name in results.classes
         )
-        return [f"We used {counted(images, kind)} ({each}) {where}."]
-    return [f"We used {counted(images, kind)}, {cancers:,} of them with cancer, {where}."]
+        return [f"{used} {counted(images, kind)} ({each}) {where}."]
+    return [f"{used} {counted(images, kind)}, {cancers:,} of them with cancer, {where}."]
 
 
 def split(results: RunResults) -> list[str]:
@@ -252,7 +253,7 @@ def threshold(results: RunResults) -> list[str]:
 def _calls_of_classes(results: RunResults) -> list[str]:
     calibrated = (
         "calibrated on validation by temperature scaling"
-        if results.settings["calibrate"] and not results.privacy
+        if is_calibrated(results)
         else "not calibrated"
     )
     call = (

@@ -76,6 +76,11 @@ def methods(results: RunResults) -> list[str]:
         sentences.append(
             f"The Gaussian mechanism {verb} for {_terms(privacy)}, with noise {noise}."
         )
+    if privacy and privacy.shared_noise:
+        sentences.append(
+            "That allows for one site colluding with the coordinator; if all others did, ε would "
+            f"be {privacy.epsilon_alone:.3g}."
+        )
     if privacy and settings["rounds"]:
         sentences.append(
             f"Each patient's gradient was clipped to length {settings['clip_norm']:g}."

@@ -30,6 +30,10 @@ def outcome(results: CommonResults) -> str:
     return f"Classes counted as cancer: {', '.join(cancers) or 'nothing'}."
 
 
+def is_calibrated(results: RunResults) -> bool:
+    return results.settings["calibrate"] and not (results.privacy and results.classes)
+
+
 def answer(results: OfOneModel) -> str:
     test, noun = results.test, results.data.noun
     cancers, others = test.cancers, test.others
@@ -42,6 +46,7 @@ def answer(results: OfOneModel) -> str:
     if others:
         parts.append(f"cleared {test.tn:,} of {counted(others, noun)} without cancer")
     who = "Out of fold, the models" if results.kind != "evaluate" and results.folds else "The model"
+    who = "By noisy counts, the model" if results.has_noisy_scores else who
     return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
 
 

@@ -51,10 +51,13 @@ class FromNoisyCounts(FromSums):
     def summary(self, model: Snapshot) -> TestSummary:
         study, asked = self._study, self._sites
         sharers = len(asked) if study.secure_aggregation else 1
-        task = tasks.CountTestScores(model.weights, sharers, model.decision)
+        at_each = budget_of(study).deviation("scores", sharers)
+        patients = np.sum([member.counts_in("test") for member in self._roster.values()], axis=0)
+        bins = noisy.bins_for(patients, at_each * len(self._roster) ** 0.5)
+        task = tasks.CountTestScores(model.weights, sharers, model.decision, bins)
         total = self._sums_in(summed := self._aggregator.total(task, asked))
-        deviation = budget_of(study).deviation("scores", sharers) * len(summed.sites) ** 0.5
-        pooled, each = noisy.scored(total, deviation, study.seed)
+        deviation = at_each * len(summed.sites) ** 0.5
+        pooled, each = noisy.scored(total, deviation, len(self._classes), study.seed)
         histograms = noisy.occupied(total, model.decision)
         classes = {
             name: ClassScores(**own.given, histogram=histogram)
