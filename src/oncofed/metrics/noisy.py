@@ -139,7 +139,10 @@ def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scor
     # As if each had several images: a plain share of patients would be taken to be free of noise.
     ends = from_resamples(resamples, values, Support(patients, 2 * cells))
     for name, exact in ends.items():
-        if exact and (noisy := of_auc if name == "auc" else percentiles(resamples[name])):
+        if exact and (own := percentiles(resamples[name])):
+            # Cutting counts off at zero adds errors, so the truth may lie on the other side.
+            mirrored = (2 * rows[name][0] - np.array(own)).clip(0, 1).tolist()
+            noisy = (of_auc or own) if name == "auc" else (*own, *mirrored)
             ends[name] = min(*exact, *noisy), max(*exact, *noisy)
     ends["auc"] = ends["auc"] if of_auc else None
     counts = counts_in(matrix, int(matrix.sum()), is_named=cells.ndim > 1)

@@ -66,9 +66,10 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     monkeypatch.setattr(Site, "answer", noting)
     for name, settings in {"masks": {"rounds": 1}, "noise": {"rounds": 1, "epsilon": 100}}.items():
         run(protected, tmp_path / name, secure_aggregation=True, **settings)
-    protected.settings = protected.settings.model_copy(update={"classes": ("benign", "malignant")})
+    named = "benign", "malignant", "absent"
+    protected.settings = protected.settings.model_copy(update={"classes": named})
     protected.agents.clear()
-    run(protected, tmp_path / "named", classes="benign,malignant", rounds=0, epsilon=1)
+    run(protected, tmp_path / "named", classes=named, rounds=0, epsilon=1)
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {task: quoted(parts) for task, parts in rows}
     assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
