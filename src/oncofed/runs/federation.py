@@ -91,7 +91,7 @@ def train_model(
         save_state(checkpoint, state, federation.roles.frozen)
         for warning in state.warnings[warned:]:
             log.warning(f"{about}: {warning}" if about else warning)
-        if state.history:
+        if state.history and not coordinator.is_unfinished(state):
             log.log(federation.round_log_level, str(state.history[-1]))
         return state
 
@@ -117,5 +117,6 @@ def train_model(
     with federation.working("training", images):
         while not (coordinator.is_done(state) or is_hopeless(state)):
             state = commit(coordinator.round(state), warned=len(state.warnings))
-    finished = coordinator.finish(state)
-    return state if finished is state else commit(finished, warned=len(state.warnings))
+    if coordinator.is_unfinished(state):
+        state = commit(coordinator.finish(state), warned=len(state.warnings))
+    return state

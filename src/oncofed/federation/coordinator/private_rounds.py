@@ -35,11 +35,12 @@ class PrivateCoordinator(Coordinator):
     def can_go_on_from(self, state: State) -> bool:
         return True
 
+    def is_unfinished(self, state: State) -> bool:
+        return self.is_done(state) and state.history[-1].absent == list(self.trainers)
+
     def finish(self, state: State) -> State:
         """Validates the last round. Sites answer that for one model only, so it is stored first."""
         *earlier, last = state.history
-        if last.absent != list(self.trainers):
-            return state
         self._begin_round(held=dict.fromkeys(self.trainers, state.last.weights))
         validation, absent = self._look_once(state.last)
 

@@ -124,8 +124,11 @@ class Coordinator:
         record = partial(RoundRecord, sites=sites, train_loss=loss, absent=absent)
         return self._end_round(state, model, validation, record)
 
+    def is_unfinished(self, state: State) -> bool:
+        """Whether the last round is done, but for what must wait until it is safely stored."""
+        return False
+
     def finish(self, state: State) -> State:
-        """Whatever is left to do once the last round is safely stored."""
         return state
 
     def participants(self, round: int) -> list[str]:

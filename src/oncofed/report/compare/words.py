@@ -41,7 +41,10 @@ def score_name(results: GridResults) -> str:
 
 def what_was_done(results: GridResults) -> str:
     settings = results.settings
-    parts = [settings.get("model"), counted(len(results.rows), "run")]
+    parts = [
+        "slide model" if results.data.bags else settings.get("model"),
+        counted(len(results.rows), "run"),
+    ]
     return " · ".join(filter(None, [*parts, counted(settings["seeds"], "seed")]))
 
 

@@ -153,9 +153,9 @@ def flow(results: OfOneModel) -> Figure:
         _box(
             axes,
             across,
-            second + 1,
+            second + 1.07,
             f"{title}\n{counted(images, data.noun)}"
-            + ("" if data.classes else f", {cancers:,} with cancer"),
+            + ("" if data.classes else f"\n{cancers:,} with cancer"),
         )
         _arrow(axes, (middle, second + 0.18), (across, second + 0.72))
     return figure
