@@ -271,7 +271,7 @@ def evaluate(
     app,
     Adaptation,
     only=Adaptation.model_fields.keys()
-    - {"threshold", "calibrate", "report_images", "tile_microns"},
+    - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"},
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
 )
 def adapt(
@@ -352,6 +352,8 @@ def export(
         print(f"It takes one slide's features as float32 (tiles, {bags.width}).")
     else:
         print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
+    if loaded.metadata.architecture.pooling == "lesions":
+        print("A third output, suspicion, is the finder's map over that input's patches.")
     if loaded.metadata.covariates:
         print("And covariates as float32 (images, columns), with NaN for a blank:")
     for each in loaded.metadata.covariates:

@@ -17,7 +17,10 @@ def show_findings(found: Findings) -> None:
         say(f"Tiles: {sizes[0]:,} to {sizes[-1]:,} a slide, and {sum(sizes):,} in all{encoder}.")
     if found.sources:
         _show_groups(found)
+    for note in found.boxes:
+        say(note)
     _list("Unreadable files", _sentences(found.unreadable))
+    _list("Unusable boxes", _sentences(found.unusable_boxes))
 
 
 def _show_groups(found: Findings) -> None:

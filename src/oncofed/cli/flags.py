@@ -26,6 +26,7 @@ _METAVARS |= {
     "space": "NAME=...",
     "scheduler": "ADDRESS",
     "optima": "FILE",
+    "boxes": "FILE",
     "folds": "K|sites",
     "encoder": "FOLDER",
     "frozen_stages": "N|all",

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from oncofed.inference.loaded import Prediction
 
 Classes = tuple[str, ...]
-_IF_ANY = ("explanation", "problem")
+_OF_LESIONS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
+_IF_ANY = (*_OF_LESIONS, "explanation", "problem")
 _OF_SLIDES = SLIDE_SUFFIXES | FEATURE_SUFFIXES
 log = logging.getLogger(__name__)
 
@@ -54,13 +55,13 @@ def write_and_show(
         raise OncofedError(f"No file could be scored. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), 'file')}. {some_of(failed, 5, ' ')}")
-    further = [name for name in _IF_ANY if any(getattr(row, name) for row in found)]
+    further = [name for name in _IF_ANY if any(getattr(row, name) is not None for row in found)]
     columns = ["path", *_scores(classes), *further]
     rows = [
         [
             str(row.path),
             *_cells(row, classes),
-            *((c := getattr(row, n)) and str(c) for n in further),
+            *(str(c) if isinstance(c := getattr(row, n), Path) else c for n in further),
         ]
         for row in found
     ]

@@ -16,7 +16,17 @@ from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import privacy as costs
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
-from oncofed.report.run import classes, covariates, folds, joining, privacy, subgroups, tables, use
+from oncofed.report.run import (
+    classes,
+    covariates,
+    folds,
+    joining,
+    marks,
+    privacy,
+    subgroups,
+    tables,
+    use,
+)
 from oncofed.report.run.words import what_is_unscored, what_was_kept
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
@@ -113,6 +123,8 @@ def _show_scores(results: OfOneModel) -> None:
     if units := results.units:
         scores = ", ".join(f"{tables.NAMES[s]} {tables.estimate(units, s).text(2)}" for s in _SHOWN)
         say(f"In {counted(units.test.images, 'unit')} by {listed(units.columns)}: {scores}.")
+    if results.marks:
+        say(marks.finding(results.marks))
     if results.at_prevalence or _has_own_points(results):
         print()
         show_table(use.table(results), digits=3)

@@ -133,7 +133,7 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
         skipped=[str(problem) for problem in found.unusable],
         conflicts=[[str(image.path) for image in copies] for copies in found.conflicts],
         left_out=_left_out(found),
-        notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes],
+        notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes] + found.notes,
         synthetic=any(map(holds_phantoms, {image.path.parent for image in images})),
     )
 

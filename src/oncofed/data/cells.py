@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, did_you_mean, some_of
+from oncofed.data.breasts import BREAST, SIDE_COLUMNS, VIEW_COLUMNS, breasts_in, films_of
 from oncofed.data.records import Cells, Image
 from oncofed.data.sources.labels import NO_VALUE, plain
 from oncofed.data.sources.sheet import heading
@@ -54,6 +55,8 @@ def cells_in(
     if (lacking := found.count(None)) == len(found):
         if field := _WITHOUT_A_TABLE.get(heading(column)):
             return [getattr(image, field) for image in images], []
+        if any(derived := _of_mammograms(images, heading(column))):
+            return derived, []
         if required:
             headings = dict.fromkeys(name for image in images for name in image.cells if name)
             known = list(headings | dict.fromkeys(("class", "site")))
@@ -66,6 +69,14 @@ def cells_in(
         f"{counted(lacking, 'image')} count as blank."
     )
     return [cell or "" for cell in found], [warning] if lacking else []
+
+
+def _of_mammograms(images: Sequence[Image], column: str) -> list[str]:
+    if column == BREAST:
+        return breasts_in(films_of(images))
+    if column in SIDE_COLUMNS + VIEW_COLUMNS:
+        return [film.side if column in SIDE_COLUMNS else film.view for film in films_of(images)]
+    return []
 
 
 def column_of(rows: Sequence[Cells], column: str) -> list[str | None]:

@@ -9,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from oncofed.base.seeds import stream
+from oncofed.data.boxes.drawing import filled, outlined
 from oncofed.data.images.augment import augment, draw_changes
+from oncofed.data.images.breast import Window
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.distort import EFFECTS
-from oncofed.data.images.pixels import View, load
+from oncofed.data.images.distort import EFFECTS, MOVING
+from oncofed.data.images.pixels import THUMBNAIL, View, load, window_of
 from oncofed.data.images.prepare import as_rgb, equalise
 from oncofed.data.images.stain import restained
 from oncofed.data.records import Image
@@ -33,6 +35,14 @@ class DomainShift:
             if random.random() < distortion.chance:
                 pixels = EFFECTS[distortion.kind](pixels, distortion.amount, random)
         return pixels
+
+    def moved(self, mask: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Where the same draws take an image's boxes."""
+        for distortion in self.distortions:
+            if random.random() < distortion.chance:
+                changed = EFFECTS[distortion.kind](mask, distortion.amount, random)
+                mask = changed if distortion.kind in MOVING else mask
+        return mask
 
 
 class Examples:
@@ -94,11 +104,36 @@ class Examples:
         """uint8 (images, height, width, 3). Without `random`, each image has one fixed draw."""
         return np.stack([as_rgb(self._one(self.images[index], random)) for index in indices])
 
+    def in_boxes(self, index: int) -> np.ndarray:
+        """(height, width): whether each pixel of the image's fixed draw lies in a box."""
+        image = self.images[index]
+        shape = load(image, self.cache, self._view)["pixels"].shape
+        window = window_of(image, self.cache, self._view)
+        mask = self._as_its_copy(image, filled(image.boxes, window, shape))
+        if shift := self._shifts.get(image.site):
+            mask = shift.moved(mask, stream(self._seed, image.info.picture, "look"))
+        return np.atleast_3d(mask)[..., 0] > 127
+
+    def whole(self, index: int) -> tuple[np.ndarray, Window]:
+        """The whole file with its boxes drawn, and the part that the model sees.
+
+        A distorted image has only that part, as its places lead back to none in the file.
+        """
+        image = self.images[index]
+        if image.copy or self._shifts.get(image.site, DomainShift()).distortions:
+            return outlined(self.pixels([index])[0], self.in_boxes(index)), Window()
+        film = load(image, self.cache, THUMBNAIL)["pixels"]
+        inside = filled(image.boxes, Window(), film.shape[:2])
+        return outlined(film, inside), window_of(image, self.cache, self._view)
+
+    def _as_its_copy(self, image: Image, pixels: np.ndarray) -> np.ndarray:
+        if not image.copy:
+            return pixels
+        drawn = stream(self._seed, image.info.picture, image.copy, "copy")
+        return augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), drawn))[0]
+
     def _one(self, image: Image, random: np.random.Generator | None) -> np.ndarray:
-        pixels = load(image, self.cache, self._view)["pixels"]
-        if image.copy:
-            drawn = stream(self._seed, image.info.picture, image.copy, "copy")
-            pixels = augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), drawn))[0]
+        pixels = self._as_its_copy(image, load(image, self.cache, self._view)["pixels"])
         if self._stain and image.info.colour:
             drawn = random or stream(self._seed, image.info.picture, image.copy, "stain")
             pixels = restained(pixels, self._stain, drawn)

@@ -39,6 +39,16 @@ class Entry:
     row: int | None = field(default=None, compare=False)  # in its table, for messages
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class Box:
+    """A part of an image, in shares of its width and height from the top left corner."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """A file or row that cannot be used."""
@@ -102,6 +112,7 @@ class ImageInfo:
     patient: str | None  # from DICOM tags, as is the next
     study: str | None = None
     flaw: Flaw | None = None
+    position: str = ""  # a mammogram's side and view, as its DICOM tags have them: "L CC"
 
     @property
     def is_featureless(self) -> bool:
@@ -144,6 +155,7 @@ class Image:
     cells: Cells = field(default_factory=dict, compare=False)
     covariates: tuple[float, ...] = field(default=(), compare=False)  # NaN is a blank
     written_patient: str | None = field(default=None, compare=False)
+    boxes: tuple[Box, ...] = field(default=(), compare=False)  # around its lesions, if marked
 
     @property
     def patient_id(self) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oncofed.base.settings import AnyCase, Names, Settings, Share, lower_case
+from oncofed.base.settings import AnyCase, Names, Paths, Settings, Share, lower_case
 from oncofed.data.splits.plans import Scenario, sites_of
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
@@ -63,6 +63,12 @@ class SourceSettings(SlideSettings):
     )
     patient_pattern: str | None = Field(
         None, description="A regular expression whose first group finds the patient in a path."
+    )
+    boxes: Paths = Field(
+        (),
+        description="Boxes around lesions, to learn where to look: a table of "
+        "path,x,y,width,height in each file's pixels, a COCO file, or a folder of masks. "
+        "Repeatable.",
     )
     find_copies: bool = Field(
         True, description="Search the pixels for rotated, flipped and zoomed copies."

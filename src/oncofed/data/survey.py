@@ -7,11 +7,13 @@ from pathlib import Path
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, printable, some_of
+from oncofed.data.boxes.formats import BoxFile, read_box_file
+from oncofed.data.boxes.matching import Matcher
 from oncofed.data.copies.search import find_copies
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decoded import BagError, NotAnImageError, NotAScanError, UnreadableError
-from oncofed.data.images.pixels import SKETCH, View, examine_all
+from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.masks import only_scans, set_aside_by_name
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
@@ -28,6 +30,7 @@ from oncofed.data.sources.labels import (
     plain,
     tell_of_merging,
 )
+from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
 from oncofed.data.ties import ties_of, with_barcodes
@@ -49,6 +52,8 @@ class Survey:
     neighbours: list[list[Image]] = field(default_factory=list)  # tiles that overlap
     classes: tuple[str, ...] = ()  # to tell apart, if not cancer from the rest
     bags: BagKind | None = None  # of its feature files
+    unusable_boxes: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on the boxes
 
     @property
     def holds_bags(self) -> bool:
@@ -80,7 +85,7 @@ class Survey:
             for problem in source.unusable_rows
             + ([] if source.may_be_partial else source.rows_without_file)
         ]
-        return rows + self.unreadable
+        return rows + self.unreadable + self.unusable_boxes
 
 
 def survey(
@@ -110,6 +115,8 @@ def survey(
             kinds.add(type(error))
     if failures and (strict or not sources):
         raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
+    box_files = [read_box_file(Path(path)) for path in settings.boxes]
+    listings = list(map(_listing_of, sources))  # before any class is excluded
     if settings.classes:
         found = _with_named_classes(sources, settings, may_lack_classes)
     else:
@@ -117,7 +124,11 @@ def survey(
     found.warnings[:0] = failures
     if strict and found.questions:
         raise OncofedError("\n".join(found.questions))
+    if box_files and any(view.crops_breast for view in views):
+        views = [*views, WINDOW]
     images = _open(found, settings, cache, views + [SKETCH] * settings.find_copies, threads)
+    if box_files and images:
+        images = _with_boxes(found, images, box_files, Matcher(images, listings, cache, threads))
     if strict and not settings.skip_unreadable:
         refuse_unusable(found.unusable)
     if not images and not (found.unreadable and not strict and _are_slides(found.unreadable)):
@@ -139,6 +150,22 @@ def survey(
             "`oncofed inspect` lists them: correct the labels."
         )
     return found
+
+
+def _listing_of(source: Source) -> Listing:
+    return Listing(source.folder, [e.path for e in source.entries] + source.files_without_row)
+
+
+def _with_boxes(
+    found: Survey, images: list[Image], files: list[BoxFile], matcher: Matcher
+) -> list[Image]:
+    if isinstance(images[0].info, BagInfo):
+        raise OncofedError("--boxes is for single images, and DATA holds slides. Leave it out.")
+    for file in files:
+        matcher.add(file)
+    found.unusable_boxes, found.notes = matcher.problems, matcher.notes
+    found.warnings += matcher.warnings
+    return matcher.with_boxes(images)
 
 
 def _with_cancer_or_not(

@@ -27,7 +27,7 @@ ParcelKind = Literal["frozen", "encoder", "step"]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # names a file at the site
 LACKING: dict[ParcelKind, Code] = {"frozen": Code.LACKS_FROZEN, "encoder": Code.LACKS_ENCODER}
 _LATEST = 2  # the kept round's and the last round's
-_COMPUTED = re.compile(r"pos_embed|relative_position|^covariates\.")
+_COMPUTED = re.compile(r"pos_embed|relative_position|^covariates\.|^finder\.")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What a site decides for itself, and what a study for real sites may not ask."""
 
 import re
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,9 +8,8 @@ from pydantic import BeforeValidator, Field
 
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import absolute
 from oncofed.base.progress import announce
-from oncofed.base.settings import Names, Settings
+from oncofed.base.settings import Names, Paths, Settings
 from oncofed.base.wording import counted
 from oncofed.data.settings import ALL_CLASSES, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
@@ -29,11 +27,6 @@ _RESERVED = ("server", "localhost")
 
 def _method_names(value: Any) -> list[Any]:
     return [spelt(name) if isinstance(name, str) else name for name in methods_in(value)]
-
-
-def _folders(value: Any) -> list[Any]:
-    given = value if isinstance(value, list | tuple) else [value]
-    return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
 
 
 class Policy(Settings):
@@ -73,7 +66,7 @@ class SiteSettings(Policy, Evaluation):
         description="Let studies use this column of the table, as a covariate or for subgroups. "
         "Repeatable.",
     )
-    encoder: Annotated[tuple[str, ...], BeforeValidator(_folders)] = Field(
+    encoder: Paths = Field(
         (),
         description="A folder with your own copy of a published encoder, which is then never sent "
         "to you. Repeatable.",

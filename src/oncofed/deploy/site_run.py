@@ -62,6 +62,8 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
     own = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
     if heading.study["epsilon"] is not None:
         own["rounds"] = heading.rounds
+    if heading.study["pooling"] != "lesions":
+        own["boxes"] = ()
     if heading.study["classes"]:
         own |= {"positive": (), "negative": ()}
     try:
@@ -203,6 +205,7 @@ class SiteRun:
         images = [replace(image, site=self._name) for image in images]
         (source,) = found.sources
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
+        paths |= set(map(Path, study.boxes))
         self._watched = _stamps(paths | {path.parent for path in paths - {source.path}})
         if study.epsilon:
             images, warnings = split_by_key(images, study, self._gate.keys.split_key)

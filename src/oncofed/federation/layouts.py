@@ -17,6 +17,7 @@ from oncofed.federation.settings import FederationSettings
 from oncofed.metrics import noisy, sums
 from oncofed.metrics.classes import SCALES
 from oncofed.metrics.histogram import BINS
+from oncofed.models.finder import FINDER
 from oncofed.models.names import HEAD_WEIGHT
 from oncofed.models.roles import Roles
 
@@ -72,6 +73,11 @@ class Layouts:
                 return _doubles(counts=(), sums=(width,), squares=(width,))
             case tasks.MeasureStatistics(weights):
                 return layout_of(Tensors.join(averaged=weights.only(self._roles.averaged)))
+            case tasks.SumPatches(weights):
+                width = len(weights.get(FINDER, ()))
+                return _doubles(counts=(2,), sums=(2, width), squares=(triangle_size(width),))
+            case tasks.TestMarks():
+                return _doubles(counts=(3,))
             case tasks.SumSquares():
                 return _doubles(squares=(triangle_size(width),))
             case tasks.SumClasses():

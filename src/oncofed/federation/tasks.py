@@ -70,6 +70,13 @@ class MeasureStatistics:
 
 
 @dataclass(frozen=True)
+class SumPatches:
+    """Asks for the moments of patches within and outside boxes, for the lesion finder."""
+
+    weights: Tensors
+
+
+@dataclass(frozen=True)
 class SumFeatures:
     """Asks for the moments of the training images' features, for the closed-form head."""
 
@@ -141,6 +148,13 @@ class TestSubgroups(Test):
 @dataclass(frozen=True)
 class TestPersonal(Test):
     """Asks for such sums under the site's personal head, which itself stays there."""
+
+
+@dataclass(frozen=True)
+class TestMarks:
+    """Asks how often the finder's first mark lies in a box, on the test images."""
+
+    weights: Tensors
 
 
 @dataclass(frozen=True)
@@ -217,10 +231,11 @@ class CountTestScores(CountScores):
 
 
 OfTheNoisyHead = SumDirections | SumProducts | SumContrasts
-Testing = Test | TestSubgroups | TestPersonal | CountTestScores
+_OfTheInputs = MeasureStatistics | SumPatches
+Testing = Test | TestSubgroups | TestPersonal | TestMarks | CountTestScores
 Predicting = Predict | PredictPersonal
 WithWeights = (
-    MeasureStatistics
+    _OfTheInputs
     | SumFeatures
     | SumClasses
     | SumSquares
@@ -239,7 +254,7 @@ Task = _WithoutWeights | Unmask | WithWeights
 NEVER_MASKED = Propose | Unmask | Enrol | Deliver | Predicting
 # No quorum will do for these.
 NEEDING_EVERY_SITE = (
-    _WithoutWeights | Unmask | MeasureStatistics | SumFeatures | OfTheNoisyHead | TryHeads
+    _WithoutWeights | Unmask | _OfTheInputs | SumFeatures | OfTheNoisyHead | TryHeads
 )
 
 
@@ -251,9 +266,9 @@ def answered(*, is_masked: bool, is_noised: bool) -> list[type]:
         kinds += [CountScores, CountTestScores]
     else:
         kinds += [SumDescriptions if is_masked else DescribeAppearance]
-        kinds += [SumCovariates, SumTiles, MeasureStatistics]
+        kinds += [SumCovariates, SumTiles, MeasureStatistics, SumPatches]
         kinds += [SumClasses, SumSquares] if is_masked else [SumFeatures]
-        kinds += [TryHeads, Train, Validate, Test, TestSubgroups]
+        kinds += [TryHeads, Train, Validate, Test, TestSubgroups, TestMarks]
         kinds += [] if is_masked else [TestPersonal]
     return [*kinds, Unmask, Deliver] if is_masked else [*kinds, Deliver]
 

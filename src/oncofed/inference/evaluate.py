@@ -29,6 +29,7 @@ from oncofed.data.survey import Survey, survey
 from oncofed.data.units import units_of
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
+from oncofed.models.classifier import LesionClassifier
 from oncofed.models.file import Metadata
 from oncofed.runs import folder as files
 from oncofed.runs.embedding import with_features
@@ -38,11 +39,15 @@ from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults, thresholds_of
 from oncofed.runs.scoring.analyses import analysed
+from oncofed.runs.scoring.marks import marks_from
 from oncofed.runs.scoring.summary import per_patient, summary_of_predictions
-from oncofed.runs.scoring.units import as_units
+from oncofed.runs.scoring.units import as_units, units_for
+from oncofed.study.analyses import UnitSettings
 from oncofed.study.schema import Scoring, Using, refuse_what_needs_cancer
+from oncofed.training.features import identity
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
+from oncofed.training.lesions import hits_among
 from oncofed.training.outputs import predict_images
 
 _FIRST_KEYS = (
@@ -160,6 +165,8 @@ def _check_task(settings: Using, metadata: Metadata) -> None:
         )
     if metadata.classes:
         refuse_what_needs_cancer(settings)
+    if settings.boxes and metadata.architecture.pooling != "lesions":
+        raise OncofedError("This model learnt from no boxes, and marks nothing. Leave out --boxes.")
     if settings.bag and not metadata.bags:
         raise OncofedError("This model reads single images. Leave out --bag, or use --unit.")
 
@@ -177,7 +184,12 @@ def write_evaluation(
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
         model = place(loaded.classifier, device, fast_layers=loaded.settings.fast_layers)
-        predictions = predict_images(model, loaded.decision, examples, advance)
+        # Their marks need the patches again.
+        stored_as = identity(model) if isinstance(model, LesionClassifier) else None
+        predictions = predict_images(model, loaded.decision, examples, advance, stored_as)
+        marks = None
+        if isinstance(model, LesionClassifier) and model.finder.weight.any():
+            marks = marks_from(hits_among(model, examples, stored_as))
     sites = gather(images, lambda image: image.site)
     counts: dict[str, SplitCounts] = {
         site: {"test": ClassCounts.of(held, metadata.classes)} for site, held in sites.items()
@@ -192,6 +204,7 @@ def write_evaluation(
         **provenance(),
         **summary.given | {"alarms": alarms},
         kind="evaluate",
+        marks=marks,
         patients=per_patient(examples.images, predictions, seed=0),
         **thresholds_of(loaded.decision, metadata.classes),
         warnings=alarms + warnings,
@@ -202,11 +215,11 @@ def write_evaluation(
     )
     tested, units = Tested(examples.images, predictions), None
     results = analysed(results, tested, images, scoring, 0, [c.column for c in metadata.covariates])
-    if scoring.unit:
-        own = _own_unit_threshold(metadata, scoring)
+    if (asked := units_for(scoring, metadata.architecture.pooling, images)).unit:
+        own = _own_unit_threshold(metadata, asked)
         threshold = results.threshold if own is None else own
-        units = as_units(tested, scoring, threshold)
-        results = results.model_copy(update={"units": units.results(scoring, threshold, seed=0)})
+        units = as_units(tested, asked, threshold)
+        results = results.model_copy(update={"units": units.results(asked, threshold, seed=0)})
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
         if loaded.settings.report_images:
@@ -221,7 +234,7 @@ def write_evaluation(
     return results
 
 
-def _own_unit_threshold(metadata: Metadata, settings: Scoring) -> float | None:
+def _own_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:
     rule = metadata.units
     return rule.threshold if rule and rule.pooling == settings.unit_pooling else None
 

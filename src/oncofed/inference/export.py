@@ -19,6 +19,7 @@ from oncofed.base.files import write_bytes
 from oncofed.base.seeds import stream
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.bags import BagClassifier
+from oncofed.models.classifier import LesionClassifier
 from oncofed.models.covariates import Covariates
 
 TOLERANCE = 1e-4
@@ -29,8 +30,15 @@ class _Whole(nn.Module):
         super().__init__()
         self.classifier, self.decision = loaded.classifier, loaded.decision
 
-    def forward(self, given: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        outputs, decision = self.classifier(given.float(), covariates), self.decision
+    def forward(self, given: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, ...]:
+        if not isinstance(model := self.classifier, LesionClassifier):
+            return self._decided(model(given.float(), covariates))
+        patches = model.patches(given.float())
+        outputs = model.head(model.inputs(model.finder(patches), covariates))
+        return *self._decided(outputs), model.finder.attention(patches)
+
+    def _decided(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        decision = self.decision
         if decision.shifts:
             each = torch.softmax(decision.scale * outputs + outputs.new_tensor(decision.shifts), 1)
             return each, (each / each.new_tensor(decision.thresholds)).argmax(dim=1)
@@ -63,6 +71,9 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     if loaded.metadata.covariates:
         trial["covariates"] = _trial_covariates(model.covariates, 7)[: 1 if is_of_bags else None]
         varying.append(None if is_of_bags else varying[0])
+    outputs = ["probability", "predicted"]
+    if isinstance(model, LesionClassifier):
+        outputs.append("suspicion")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
@@ -71,7 +82,7 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
                 whole,
                 tuple(torch.from_numpy(values[:2]) for values in trial.values()),
                 input_names=list(trial),
-                output_names=["probability", "predicted"],
+                output_names=outputs,
                 dynamic_shapes=tuple(varying),
                 verbose=False,
             )

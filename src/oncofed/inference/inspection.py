@@ -66,6 +66,8 @@ class Findings(Record):
     neighbours: list[list[str]]  # the paths of each set of tiles that overlap
     flaws: dict[str, Flaw]  # by path, of pictures that are blank or the like
     unreadable: list[Problem]
+    boxes: list[str]  # what each of their files gave
+    unusable_boxes: list[Problem]
     warnings: list[str]
 
     @property
@@ -131,6 +133,8 @@ def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Fi
         neighbours=[],
         flaws={},
         unreadable=problems,
+        boxes=[],
+        unusable_boxes=[],
         warnings=[f"These slides have no labels, so only their masks were drawn, in {folder}."],
     )
 
@@ -169,6 +173,8 @@ def _findings(found: Survey, settings: Inspection) -> Findings:
         neighbours=[[str(image.path) for image in tiles] for tiles in found.neighbours],
         flaws={str(image.path): image.info.flaw for image in found.images if image.info.flaw},
         unreadable=found.unreadable,
+        boxes=found.notes,
+        unusable_boxes=found.unusable_boxes,
         warnings=found.questions + audit(found),
     )
 

@@ -38,6 +38,13 @@ class Prediction:
     source: Path | None = None  # the folder or table, within which a patient's ID holds
     explanation: Path | None = None
     probabilities: Mapping[str, float] | None = None  # of each named class
+    # Of a model of lesions: the most suspicious place, in the file's pixels from the top left;
+    mark_x: int | None = None
+    mark_y: int | None = None
+    # and the result of all this breast's films together, where its patient and side are known.
+    breast: str | None = None
+    breast_probability: float | None = None
+    breast_predicted: int | None = None
 
 
 class LoadedModel:

@@ -3,8 +3,8 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -25,8 +25,9 @@ from oncofed.data.records import Cells, Entry
 from oncofed.data.sources.patients import patient_as_written, spelt_plainly
 from oncofed.inference.listing import entries_in
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
+from oncofed.inference.mammograms import WholeFilm, with_breasts, with_its_mark
 from oncofed.inference.slides import Listed, predict_slides
-from oncofed.models.classifier import ImageClassifier
+from oncofed.models.classifier import ImageClassifier, LesionClassifier
 from oncofed.models.gradcam import heat_of, overlaid
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
@@ -34,6 +35,14 @@ from oncofed.training.outputs import logits_of
 
 _BATCH = 64  # images in memory at once
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Read:
+    row: Prediction
+    pixels: np.ndarray
+    covariates: np.ndarray
+    whole: WholeFilm | None  # for a model of lesions
 
 
 class Model:
@@ -57,7 +66,7 @@ class Model:
     ) -> list[Prediction]:
         """Scores image files, and the images in folders and tables, in the order given.
 
-        `explain` names a folder for a Grad-CAM overlay of each. No image is cached.
+        `explain` names a folder for a map of each. No image is cached.
         A model of slides takes slides or their features, and explains each by a heat map.
         """
         settings, listed = self._loaded.settings, list[Listed]()
@@ -84,29 +93,38 @@ class Model:
     ) -> list[Prediction]:
         settings = self._loaded.settings
         threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
-        sample, measures = set(sample_of(len(listed))), []
+        sample, measures, films = set(sample_of(len(listed))), [], {}
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
             place(model, device, fast_layers=settings.fast_layers)
-            read = in_parallel("Predicting", self._read, [own.row for own in listed], threads)
+            read = in_parallel("Predicting", self._read, listed, threads)
             while batch := list(islice(read, _BATCH)):
-                readable = [
-                    (pixels, listed[at].covariates)
-                    for at, (_, pixels) in enumerate(batch, start=len(found))
-                    if pixels is not None
-                ]
-                inputs = map(np.stack, zip(*readable, strict=True))
-                logits = iter(logits_of(model, *inputs) if readable else ())
-                for row, pixels in batch:
-                    if len(found) in sample and pixels is not None:
-                        measures.append(measured(pixels))
-                    found.append(row if pixels is None else self._loaded.scored(row, next(logits)))
-                    if maps and pixels is not None:
-                        found[-1] = self.explained(found[-1], model, pixels, maps)
+                scored = self._scored(model, [own for own in batch if isinstance(own, _Read)], maps)
+                for own in batch:
+                    if isinstance(own, _Read) and len(found) in sample:
+                        measures.append(measured(own.pixels))
+                    if isinstance(own, _Read) and own.whole:
+                        films[len(found)] = own.whole.film
+                    found.append(next(scored) if isinstance(own, _Read) else own)
         known, named = self._loaded.metadata.appearances, f"these {counted(len(found), 'image')}"
         if len(found) > 1 and (alarm := alarm_on(np.array(measures), known, named)):
             log.warning(alarm)
-        return found
+        return with_breasts(self._loaded, found, films)
+
+    def _scored(
+        self, model: ImageClassifier, batch: list[_Read], maps: Path | None
+    ) -> Iterator[Prediction]:
+        if isinstance(model, LesionClassifier):
+            for own in batch:
+                assert own.whole
+                given = own.row, own.pixels, own.covariates, own.whole
+                yield with_its_mark(self._loaded, *given, maps)
+            return
+        pixels, covariates = [own.pixels for own in batch], [own.covariates for own in batch]
+        logits = logits_of(model, np.stack(pixels), np.stack(covariates))
+        for own, logit in zip(batch, logits, strict=True):
+            row = self._loaded.scored(own.row, logit)
+            yield self.explained(row, model, own.pixels, maps) if maps else row
 
     def _covariates_in(self, item: Path, rows: list[tuple[Entry, Cells]]) -> np.ndarray:
         """(rows, covariates), as the model reads them."""
@@ -128,17 +146,20 @@ class Model:
             log.warning(remark)
         return found
 
-    def _read(self, row: Prediction) -> tuple[Prediction, np.ndarray | None]:
-        """Returns the row with its patient or its problem, and the model's input, if any."""
+    def _read(self, listed: Listed) -> _Read | Prediction:
+        """Returns the model's input, or else the row with its problem."""
+        row, preparation = listed.row, self._loaded.metadata.preprocessing
         try:
             decoded = decode(row.path)
         except UnreadableError as error:
-            return replace(row, problem=str(error)), None
+            return replace(row, problem=str(error))
         patient = patient_as_written(
             Entry(row.path, "", row.patient), decoded.patient, self._loaded.settings
         )
-        pixels = as_rgb(prepare(decoded.pixels, self._loaded.metadata.preprocessing))
-        return replace(row, patient=patient if spelt_plainly(patient) else None), pixels
+        row, whole = replace(row, patient=patient if spelt_plainly(patient) else None), None
+        if isinstance(self._loaded.classifier, LesionClassifier):
+            whole = WholeFilm.of(decoded, row, listed.cells, crops=preparation.crop_breast)
+        return _Read(row, as_rgb(prepare(decoded.pixels, preparation)), listed.covariates, whole)
 
     def explained(
         self, row: Prediction, model: ImageClassifier, pixels: np.ndarray, folder: Path

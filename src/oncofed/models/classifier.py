@@ -12,13 +12,15 @@ from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.backbones import Backbone, build_backbone, build_published, load_weights
 from oncofed.models.covariates import Covariates
 from oncofed.models.encoder import has_tokens, shows_stages
+from oncofed.models.finder import Finder
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
 from oncofed.models.hub.published import blueprint_of
-from oncofed.models.pooling import POOLINGS, Pooling
+from oncofed.models.pooling import POOLINGS, Pooling, on_grid
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
+_BLACK = 5  # and below: the air around a breast
 log = logging.getLogger(__name__)
 
 
@@ -73,14 +75,39 @@ class ImageClassifier(Classifier):
         self.encoder, self.pooling = pooling.encoder_of(backbone), pooling
         with torch.no_grad():
             blank = torch.zeros(1, height, width, 3, dtype=torch.uint8)
-            features = self.eval().features(blank).shape[1]
+            features = self.eval()._set_up(blank)
         self.add_head(features)
+
+    def _set_up(self, blank: Tensor) -> int:
+        """Returns how many features the head reads."""
+        return self.features(blank).shape[1]
 
     def features(self, given: Tensor) -> Tensor:
         """given: pixels, as uint8 (images, height, width, 3)."""
         views = [given, *(given.flip(axes) for axes in _FLIPS[: self.views - 1])]
         each = [self.pooling(self.encoder(view), self.encoder) for view in views]
         return torch.stack(each).mean(dim=0) if self.views > 1 else each[0]
+
+
+class LesionClassifier(ImageClassifier):
+    """It finds the lesion, and then judges it."""
+
+    def _set_up(self, blank: Tensor) -> int:
+        self.finder = Finder(self.patches(blank).shape[1] - 1)
+        return super()._set_up(blank)
+
+    def patches(self, pixels: Tensor) -> Tensor:
+        """What the finder reads. Each view's map is flipped back, so that its places agree."""
+        found = self.pooling(self.encoder(pixels), self.encoder)
+        for axes in _FLIPS[: self.views - 1]:
+            view = self.pooling(self.encoder(pixels.flip(axes)), self.encoder)
+            found = found + view.flip([axis + 1 for axis in axes])
+        is_lit = pixels.float().amax(dim=3)[:, None] > _BLACK
+        tissue = on_grid(is_lit.float(), found) > 0.5
+        return torch.cat([tissue.float(), found / self.views], dim=1)
+
+    def features(self, given: Tensor) -> Tensor:
+        return self.finder(self.patches(given))
 
 
 def build_classifier(
@@ -107,11 +134,17 @@ def build_classifier(
         unpruned = list(backbone.state_dict())
         if pooling == "tokens" and not has_tokens(backbone):
             pooling = "multiscale"
+        if pooling == "lesions" and not shows_stages(backbone):
+            raise OncofedError(
+                f"{name} does not show its stages, in which lesions are looked for. Choose another "
+                "--model, such as facebook/dinov2-small or resnet18."
+            )
         if pooling not in ("last", "tokens") and not shows_stages(backbone):
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
             pooling = "last"
+        kind = LesionClassifier if pooling == "lesions" else ImageClassifier
         try:
-            classifier = ImageClassifier(backbone, POOLINGS[pooling](), width, height, signature)
+            classifier = kind(backbone, POOLINGS[pooling](), width, height, signature)
         except Exception as error:  # timm's models raise many types
             if is_out_of_memory(error):
                 raise

@@ -124,6 +124,17 @@ class TokenEncoder(Encoder):
         ]
 
 
+class PatchEncoder(Encoder):
+    """A transformer's, whose maps hold the patches alone."""
+
+    _reads_norm = True
+
+    def _intermediates(self, images: Tensor, stages: list[int]) -> list[Tensor]:
+        return self.backbone.forward_intermediates(
+            images, indices=stages, intermediates_only=True, norm=True, stop_early=True
+        )
+
+
 def has_tokens(backbone: Backbone) -> bool:
     reads = getattr(backbone, "forward_intermediates", lambda: None)
     has_class_token = getattr(backbone, "cls_token", None) is not None

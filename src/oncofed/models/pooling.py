@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.models.backbones import Backbone
-from oncofed.models.encoder import Encoder, TokenEncoder
+from oncofed.models.encoder import Encoder, PatchEncoder, TokenEncoder, has_tokens
 from oncofed.models.settings import PoolingName
 
 _NARROW = 512
@@ -61,12 +61,42 @@ class Tokens(Pooling):
     name = "tokens"
 
     def encoder_of(self, backbone: Backbone) -> Encoder:
-        depth = len(backbone.feature_info)
-        before_the_end = {depth // 2, depth // 4, 0} if backbone.num_features <= _NARROW else {0}
-        return TokenEncoder(backbone, sorted(-1 - blocks for blocks in before_the_end))
+        return TokenEncoder(backbone, _blocks_of(backbone))
 
     def forward(self, maps: list[Tensor], encoder: Encoder) -> Tensor:
         return torch.cat([stage.float().mean((2, 3)) for stage in maps], dim=1)
 
 
-POOLINGS: dict[str, type[Pooling]] = {kind.name: kind for kind in (Last, Multiscale, Peaks, Tokens)}
+class Lesions(Pooling):
+    """Leaves one map of patches, which a `Finder` then pools: a transformer's, or the two middle
+    stages of another network, on the coarser one's grid."""
+
+    name, stages = "lesions", (-3, -2)
+
+    def encoder_of(self, backbone: Backbone) -> Encoder:
+        if has_tokens(backbone):
+            return PatchEncoder(backbone, _blocks_of(backbone))
+        return super().encoder_of(backbone)
+
+    def forward(self, maps: list[Tensor], encoder: Encoder) -> Tensor:
+        return torch.cat([on_grid(stage.float(), maps[-1]) for stage in maps], dim=1)
+
+
+def on_grid(maps: Tensor, coarser: Tensor) -> Tensor:
+    """Their means over the cells of another map."""
+    rows, columns = coarser.shape[2:]
+    down, across = -(-maps.shape[2] // rows), -(-maps.shape[3] // columns)
+    if (down * rows, across * columns) != maps.shape[2:]:  # ONNX has no adaptive pooling
+        maps = nn.functional.interpolate(maps, (down * rows, across * columns), mode="bilinear")
+    return nn.functional.avg_pool2d(maps, (down, across)) if down * across > 1 else maps
+
+
+def _blocks_of(transformer: Backbone) -> list[int]:
+    depth = len(transformer.feature_info)
+    before_the_end = {depth // 2, depth // 4, 0} if transformer.num_features <= _NARROW else {0}
+    return sorted(-1 - blocks for blocks in before_the_end)
+
+
+POOLINGS: dict[str, type[Pooling]] = {
+    kind.name: kind for kind in (Last, Multiscale, Peaks, Tokens, Lesions)
+}

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from oncofed.base.settings import AnyCase, Names, Settings
 from oncofed.models.hub.names import model_name
 
-PoolingName = Literal["last", "multiscale", "peaks", "tokens"]
+PoolingName = Literal["last", "multiscale", "peaks", "tokens", "lesions"]
 ModelName = Annotated[str, BeforeValidator(model_name)]
 NAMED_WEIGHTS = ("imagenet", "torchvision", "none")  # any other value is a file
 
@@ -27,8 +27,9 @@ class ModelSettings(Settings):
     )
     pooling: Annotated[PoolingName, AnyCase] = Field(
         description="What the head reads: the last stage's mean; the means of the last three "
-        "stages (multiscale); mean and maximum of the two before the last (peaks); or a "
-        "transformer's class token and mean patch (tokens), which is otherwise multiscale."
+        "stages (multiscale); mean and maximum of the two before the last (peaks); a "
+        "transformer's class token and mean patch (tokens), which is otherwise multiscale; or the "
+        "places that a finder, learnt from boxes, suspects (lesions), which --boxes implies."
     )
     views: int = Field(
         1,

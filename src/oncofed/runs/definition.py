@@ -110,7 +110,7 @@ ADDED_SINCE: Stored = {
 def definition_of(study: Study) -> Stored:
     """The settings that decide the model. Files and code count by content, not by place."""
     values = study.model_dump(
-        mode="json", exclude={"data", "custom_scenarios", *EXTENDING, *EXECUTING}
+        mode="json", exclude={"data", "boxes", "custom_scenarios", *EXTENDING, *EXECUTING}
     )
     values["scenario's sites"] = _digest_of_sites(study)
     values |= {key: sorted(values[key]) for key in ("positive", "negative", "exclude")}

@@ -42,6 +42,8 @@ _Tile = TypeVar("_Tile")
 
 
 def embedding_of(study: Study) -> Embedding:
+    if study.pooling == "lesions":
+        raise OncofedError("--boxes and --pooling lesions are for single images. Leave them out.")
     values = study.model_dump(include=set(Embedding.model_fields))
     values["seed"] = study.seed if study.weights == "none" else 0
     values["tile_microns"] = None if study.bag else study.tile_microns

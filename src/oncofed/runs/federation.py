@@ -108,6 +108,7 @@ def train_model(
     else:
         passes = 2 if federation.roles.averaged else 1
         passes += 2 if study.epsilon else study.secure_aggregation  # over the stored features
+        passes += study.pooling == "lesions"
         trainers = coordinator.trainers.values()
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):

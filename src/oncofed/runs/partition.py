@@ -1,7 +1,7 @@
 """The images of a run on this machine, each with its site and its split."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
@@ -87,12 +87,11 @@ class Partition:
         write_csv(path, header, [row[: len(header)] for row in rows])
 
     def fingerprint(self) -> str:
-        """Changes with any image, label, group or place, but not with where the files lie."""
+        """Changes with any image, label, box, group or place, but not with where the files lie."""
         rows = (
-            " ".join(
-                map(str, (i.info.digest, i.label, i.group, i.split, ascii(i.site), *i.covariates))
-            )
+            " ".join(map(str, (i.info.digest, i.label, i.group, i.split, ascii(i.site), *further)))
             for i in self.images
+            for further in [(*i.covariates, *map(astuple, i.boxes))]
         )
         return hashlib.sha256(
             "\n".join([*map(ascii, [*self.sites, *self.signature.classes]), *sorted(rows)]).encode()
@@ -145,6 +144,8 @@ def read_data(study: Study, *, may_lack_classes: bool = False) -> Survey:
 
 def partition(study: Study, found: Survey) -> Partition:
     """Deals the surveyed images out to sites as the study asks, and splits them."""
+    if study.pooling == "lesions" and not study.boxes:
+        raise OncofedError("--pooling lesions learns where to look from boxes. Add --boxes FILE.")
     plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
     account, warnings = account_of(found, study.find_copies), survey_warnings(found)
     images, leaky = found.images, list[Image]()

@@ -16,7 +16,7 @@ from oncofed.runs.results.grid import SamplePicture
 from oncofed.runs.results.model import Case
 
 if TYPE_CHECKING:
-    from oncofed.models.classifier import Classifier
+    from oncofed.models.classifier import Classifier, ImageClassifier
 
 _MOST_SITES, _EACH = 10, 2
 CASES = 3  # of each kind
@@ -58,7 +58,6 @@ def write_cases(
     tests: the images, in the order of the predictions.
     """
     from oncofed.models.classifier import ImageClassifier
-    from oncofed.models.gradcam import heat_of, overlaid
 
     examples = [(held, index) for held in tests for index in range(len(held))]
     cases: list[Case] = []
@@ -71,9 +70,7 @@ def write_cases(
             image = held.images[index]
             if not isinstance(model := model_for(image.site), ImageClassifier):
                 return []  # a slide's map is for `predict --explain`
-            pixels = held.pixels([index])[0]
-            heat = heat_of(model, pixels, call if found.classes else 1)
-            both = pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
+            both = _explained(model, held, index, call if found.classes else 1)
             place = write_picture(both, folder, f"case-{len(cases) + 1}")
             cases.append(
                 Case(
@@ -85,6 +82,20 @@ def write_cases(
                 )
             )
     return cases
+
+
+def _explained(model: "ImageClassifier", held: Examples, index: int, toward: int) -> np.ndarray:
+    from oncofed.models.classifier import LesionClassifier
+    from oncofed.models.gradcam import heat_of, overlaid
+    from oncofed.training.features import patches_of_pixels
+    from oncofed.training.lesions import attention_on, with_marks
+
+    pixels = held.pixels([index])[0]
+    if isinstance(model, LesionClassifier):
+        attention = attention_on(model, patches_of_pixels(model, pixels[None])[0])
+        return with_marks(*held.whole(index), pixels, attention)
+    heat = heat_of(model, pixels, toward)
+    return pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
 
 
 def write_samples(partition: Partition, folder: RunFolder, prefix: str) -> list[SamplePicture]:

@@ -33,6 +33,7 @@ from oncofed.runs.guarantee import guarantee_of
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import LastRound, RunResults, UnitScores, thresholds_of
+from oncofed.runs.scoring.marks import marks_at
 from oncofed.study.schema import Study
 
 _OF_FEATURES = (
@@ -50,7 +51,8 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     kept, last = state.kept(study.keep), state.last
 
     tests = federation.test(roster, state)
-    own_results = federation.own_results(state)
+    marks = marks_at(federation.aggregator, roster, kept.weights, tests.failures)
+    own_results = {"marks": marks} | federation.own_results(state)
 
     account, data_warnings = federation.account(roster)
     appearances = [member.appearance for member in roster.values() if member.appearance]

@@ -14,7 +14,7 @@ from oncofed.base.files import absolute, read_text
 from oncofed.models.hub.names import model_name
 from oncofed.models.settings import NAMED_WEIGHTS
 from oncofed.study.grids import PUBLISHED_OPTIMA
-from oncofed.study.recipes import recipe_values
+from oncofed.study.recipes import finds_lesions, recipe_values
 from oncofed.study.schema import Study
 
 # Settings that name a file, unless their value is one of these words.
@@ -66,8 +66,11 @@ def _respelt(written: Any, path: Path, *, are_names: bool = False) -> Any:
     return values
 
 
-def read_study_file(path: Path) -> dict[str, Any]:
-    """The settings that the file chooses, unchecked, with its paths made absolute."""
+def read_study_file(path: Path, flags: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The settings that the file chooses, unchecked, with its paths made absolute.
+
+    flags: that will be laid over them, and may call for its section [with_boxes].
+    """
     text = read_text(path, most_bytes=2**20)
     try:
         values = _respelt(_parsed(text), path)
@@ -85,6 +88,12 @@ def read_study_file(path: Path) -> dict[str, Any]:
     values = formats.STUDY_FILE.upgraded(values, path)
     del values["format_version"]
 
+    if not isinstance(with_boxes := values.pop("with_boxes", {}), dict):
+        raise OncofedError(f"{path}: with_boxes is a heading. Write it as [with_boxes].")
+    given = {key: value for key, value in (flags or {}).items() if value is not None}
+    if "boxes" in with_boxes or finds_lesions(values | given):
+        values |= with_boxes
+
     def beside(value: Any) -> Any:
         if not isinstance(value, str):
             return value
@@ -93,7 +102,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
             as_given if as_given.exists() else absolute(as_given.as_posix().replace("\\", "/"))
         )
 
-    for key in values.keys() & {"data", "encoder"}:
+    for key in values.keys() & {"data", "encoder", "boxes"}:
         paths = values[key]
         values[key] = list(map(beside, paths)) if isinstance(paths, list) else beside(paths)
     for key in values.keys() & _FILES_UNLESS:

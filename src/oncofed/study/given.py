@@ -73,7 +73,7 @@ def given_in(config: Config, flags: Mapping[str, Any]) -> Given:
         given = Given({}, {})
     else:
         path = absolute(config)
-        values = _without_imports(read_study_file(path), flags, path)
+        values = _without_imports(read_study_file(path, flags), flags, path)
         given = Given(values, dict.fromkeys(values, path))
     return given.with_flags(flags)
 
@@ -107,7 +107,7 @@ def _without_imports(
 def inspection_in(config: Path, flags: Mapping[str, Any]) -> Inspection:
     """How the study of a file reads and prepares images. No method is loaded for that."""
     path = absolute(config)
-    values = read_study_file(path)
+    values = read_study_file(path, flags)
     if spelt(str(values.get("method", "fedavg"))) not in SHIPPED:
         known = Study.model_fields.keys() - MethodSettings.model_fields.keys()
         values = {key: value for key, value in values.items() if key in known}

@@ -61,6 +61,7 @@ def _with_noise(study: "Study") -> list[tuple[object, str, str]]:
             "its statistics mix patients. Use --batchnorm frozen.",
         ),
         (study.covariate, "--covariate", f"nothing bounds a column's values. {_LEAVE}"),
+        (study.pooling == "lesions", "--boxes", f"the finder's sums have no noise. {_LEAVE}"),
         (study.unit, "--unit", f"the units' threshold would be chosen without noise. {_LEAVE}"),
         (
             study.head_strength,

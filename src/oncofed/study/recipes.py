@@ -52,11 +52,19 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
         return str(given.get(key) or "").strip().lower()
 
     values = _without_epsilon(given, word)
+    if given.get("boxes"):
+        values = values | {"pooling": "lesions"}
+    if finds_lesions(given):
+        values = values | {"frozen_stages": "all"}
     if given.get("epsilon") is None:
         return values
     # Rounds take half of the budget from the head, and on few patients give little back.
     has_a_head = (word("head") or values["head"]) == "closed-form"
     return values | UNDER_EPSILON | ({"rounds": 0} if has_a_head else {})
+
+
+def finds_lesions(given: Mapping[str, Any]) -> bool:
+    return bool(given.get("boxes")) or str(given.get("pooling")).strip().lower() == "lesions"
 
 
 def _without_epsilon(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:

@@ -172,6 +172,7 @@ class Study(
         study = validate(recipe_values(values) | values | {"method": method})
         if study.classes:
             refuse_what_needs_cancer(study)
+        _check_lesions(study)
         read = {name: getattr(study, name) for name in _read_by(method)}
         # The method's own class has the last word on its options' defaults and bounds.
         for name, value in method.implementation(**options, **read):
@@ -181,6 +182,17 @@ class Study(
         study.model_fields_set.clear()
         study.model_fields_set.update(chosen)
         return study
+
+
+def _check_lesions(study: Study) -> None:
+    cure = "Leave that setting out, or start from the file of `oncofed new mammography`."
+    if study.boxes and study.pooling != "lesions":
+        raise OncofedError(f"With pooling {study.pooling}, nothing would read --boxes. {cure}")
+    if study.pooling == "lesions" and study.frozen_stages != "all":
+        raise OncofedError(
+            f"frozen_stages {study.frozen_stages} would train the encoder, and so spoil the lesion "
+            f"finder, which is solved once. {cure}"
+        )
 
 
 def refuse_what_needs_cancer(settings: Settings) -> None:

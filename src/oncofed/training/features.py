@@ -1,19 +1,25 @@
 """What an encoder makes of images. Where its weights stay as they are, that is computed once."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
+import safetensors.numpy
 import torch
+from torch import Tensor
 
 from oncofed.base.progress import Advance, unwatched
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.data.examples import Examples
+from oncofed.data.images.cache import Key
 from oncofed.data.slides.bags import chunks_of
 from oncofed.models.bags import BagClassifier
-from oncofed.models.classifier import Classifier, ImageClassifier
+from oncofed.models.classifier import Classifier, ImageClassifier, LesionClassifier
+from oncofed.models.finder import FINDER
 from oncofed.models.names import OF_THE_HEAD, weights_of
 from oncofed.training.cpu.rewrites import is_rewritten
+
+_AND_FINDER = "+"  # parts the two digests of an identity
 
 
 def chunk_size(shape: Sequence[int], device: torch.device, trained: int = 0) -> int:
@@ -27,12 +33,60 @@ def chunk_size(shape: Sequence[int], device: torch.device, trained: int = 0) -> 
 
 
 def of_pixels(model: Classifier, pixels: np.ndarray, arithmetic: str = "float32") -> np.ndarray:
+    if isinstance(model, LesionClassifier):
+        return pooled(model, patches_of_pixels(model, pixels, arithmetic))
+    return _in_chunks(model, model.features, pixels, arithmetic)
+
+
+def patches_of_pixels(
+    model: LesionClassifier, pixels: np.ndarray, arithmetic: str = "float32"
+) -> np.ndarray:
+    return _in_chunks(model, model.patches, pixels, arithmetic)
+
+
+def pooled(model: LesionClassifier, patches: Iterable[np.ndarray]) -> np.ndarray:
+    """One image at a time, so that no output depends on its neighbours."""
+    each = (torch.tensor(own[None], device=model.device).contiguous() for own in patches)
+    return torch.cat([model.finder(own).cpu() for own in each]).numpy()
+
+
+def patches_of(
+    model: LesionClassifier,
+    examples: Examples,
+    indices: Sequence[int],
+    stored_as: str | None,
+    arithmetic: str = "float32",
+) -> Iterator[np.ndarray]:
+    """Each image's. They are kept apart from the finder, which every fold solves anew."""
+    of_encoder = stored_as and stored_as.partition(_AND_FINDER)[0]
+
+    def key(index: int) -> Key:
+        return "patches", of_encoder, arithmetic, *examples.describe(index)
+
+    size = chunk_size(examples.pixels([0]).shape, model.device) if len(indices) else 1
+    for chunk in (indices[start : start + size] for start in range(0, len(indices), size)):
+        stored = {i: examples.cache.get(key(i)) if of_encoder else None for i in chunk}
+        found = {i: safetensors.numpy.load(raw)["patches"] for i, raw in stored.items() if raw}
+        if missing := [index for index in chunk if index not in found]:
+            computed = patches_of_pixels(model, examples.pixels(missing), arithmetic)
+            for index, patches in zip(missing, computed, strict=True):
+                found[index] = np.ascontiguousarray(patches)
+                if of_encoder:
+                    examples.cache.put(
+                        key(index), safetensors.numpy.save({"patches": found[index]})
+                    )
+        yield from (found[index] for index in chunk)
+
+
+def _in_chunks(
+    model: Classifier, run: Callable[[Tensor], Tensor], pixels: np.ndarray, arithmetic: str
+) -> np.ndarray:
     device = model.eval().device
     size = chunk_size(pixels.shape, device)
     # Always the same shape, and so the same kernels: no output depends on its neighbours.
     padded = torch.from_numpy(np.pad(pixels, [(0, -len(pixels) % size), (0, 0), (0, 0), (0, 0)]))
     with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, arithmetic == "bfloat16"):
-        parts = [model.features(chunk.to(device)).float().cpu() for chunk in padded.split(size)]
+        parts = [run(chunk.to(device)).float().cpu() for chunk in padded.split(size)]
     return torch.cat(parts)[: len(pixels)].numpy()
 
 
@@ -46,9 +100,9 @@ def of_examples(
 ) -> np.ndarray:
     """(images, features). stored_as: the model's `identity`, under which the cache keeps them."""
     if isinstance(model, BagClassifier):
-        pooled = [model.pooled(chunks_of(examples.images[index].info)) for index in indices]
+        bags = [model.pooled(chunks_of(examples.images[index].info)) for index in indices]
         advance(len(indices))
-        return np.stack(pooled)
+        return np.stack(bags)
     keys = {
         index: ("features", stored_as, arithmetic, *examples.describe(index)) for index in indices
     }
@@ -58,9 +112,12 @@ def of_examples(
     if missing:
         size = chunk_size(examples.pixels([0]).shape, model.device)
         for chunk in (missing[start : start + size] for start in range(0, len(missing), size)):
-            for index, row in zip(
-                chunk, of_pixels(model, examples.pixels(chunk), arithmetic), strict=True
-            ):
+            computed = (
+                pooled(model, patches_of(model, examples, chunk, stored_as, arithmetic))
+                if isinstance(model, LesionClassifier)
+                else of_pixels(model, examples.pixels(chunk), arithmetic)
+            )
+            for index, row in zip(chunk, computed, strict=True):
                 rows[index] = row.tobytes()
                 if stored_as:
                     examples.cache.put(keys[index], row.tobytes())
@@ -80,7 +137,10 @@ def identity(model: Classifier) -> str:
         model.views,
     )
     digest = hashlib.sha256(f"{how}{model.encoder}{model.pooling}{model.blueprint}".encode())
-    weights = weights_of(model).without(OF_THE_HEAD)
+    weights = weights_of(model).without([*OF_THE_HEAD, FINDER])
     for tensor in (model.encoder.mean, model.encoder.deviation, *weights.values()):
         digest.update(tensor.cpu().contiguous().numpy().data)
+    if isinstance(model, LesionClassifier):
+        finder = digest_of_tensors(weights_of(model).only([FINDER]).map(Tensor.cpu))
+        return digest.hexdigest() + _AND_FINDER + finder
     return digest.hexdigest()

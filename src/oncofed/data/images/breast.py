@@ -1,25 +1,57 @@
 """Finds the breast in a mammogram, so that film labels and scanner borders can be left out."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
+
+from oncofed.data.records import Box
 
 _WORKING_SIZE = 256  # pixels along each side; the outline needs no more
 
 
+@dataclass(frozen=True)
+class Window:
+    """The part of a file that the model sees. Places are shares of the width and the height."""
+
+    left: float = 0
+    top: float = 0
+    width: float = 1  # negative where it is mirrored, and `left` is then its right edge
+    height: float = 1
+
+    def seen(self, box: Box) -> Box:
+        """Where a box of the file lies within the window, or beyond it."""
+        left, right = sorted((x - self.left) / self.width for x in (box.left, box.right))
+        top, bottom = ((y - self.top) / self.height for y in (box.top, box.bottom))
+        return Box(left, top, right, bottom)
+
+    def in_file(self, x: float, y: float) -> tuple[float, float]:
+        return self.left + x * self.width, self.top + y * self.height
+
+
 def crop_to_breast(image: np.ndarray) -> np.ndarray:
     """The breast alone on black, cropped to its outline, with the chest wall on the left."""
+    return breast_in(image)[0]
+
+
+def breast_in(image: np.ndarray) -> tuple[np.ndarray, Window]:
+    """That crop, and where it lies."""
     grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     if _has_white_background(_shrink(grey)):
         grey = 255 - grey
     outline = _outline(_shrink(grey))
     if not outline.any():
-        return grey
+        return grey, Window()
     mask = cv2.resize(outline * 255, grey.shape[::-1], interpolation=cv2.INTER_LINEAR) > 127
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     window = np.s_[top : top + height, left : left + width]
     breast, columns = (grey * mask)[window], mask[window].sum(axis=0)
     faces_left = columns[: width // 2].sum() < columns[width - width // 2 :].sum()
-    return np.ascontiguousarray(breast[:, ::-1] if faces_left else breast)
+    if faces_left:
+        breast, left, width = breast[:, ::-1], left + width, -width
+    down, across = grey.shape
+    placed = Window(left / across, top / down, width / across, height / down)
+    return np.ascontiguousarray(breast), placed
 
 
 def _shrink(grey: np.ndarray) -> np.ndarray:

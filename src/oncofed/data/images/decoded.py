@@ -31,8 +31,9 @@ class NotAScanError(UnreadableError):
 class Decoded:
     pixels: np.ndarray  # uint8, (height, width) if grey or (height, width, 3)
     format: str
-    patient: str | None = None  # from DICOM tags, as is the next
+    patient: str | None = None  # from DICOM tags, as is the rest
     study: str | None = None
+    position: str = ""  # a mammogram's side and view
 
 
 def check_size(width: int, height: int) -> None:

@@ -34,7 +34,13 @@ def decode_dicom(path: Path) -> Decoded:
     _check_header(dataset)
     pixels = displayed(_stored_values(path, dataset), dataset)
     patient, study = (str(dataset.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
-    return Decoded(pixels, "DICOM", patient or None, study or None)
+    return Decoded(pixels, "DICOM", patient or None, study or None, _position(dataset))
+
+
+def _position(dataset: pydicom.Dataset) -> str:
+    side = text_of(dataset, "ImageLaterality") or text_of(dataset, "Laterality")
+    coded = (text_of(item, "CodeMeaning") for item in dataset.get("ViewCodeSequence") or ())
+    return f"{side} {text_of(dataset, 'ViewPosition') or next(coded, '')}".strip()
 
 
 def _check_inflated_size(path: Path) -> None:

@@ -65,6 +65,8 @@ def _jitter(towards: Callable[[np.ndarray], np.ndarray]) -> "Effect":
 
 
 Effect = Callable[[np.ndarray, float, Random], np.ndarray]
+# These take boxes along.
+MOVING = ("rotate", "shear", "resize", "crop", "flip-horizontal", "flip-vertical")
 EFFECTS: dict[str, Effect] = {
     "rotate": _rotate,
     "shear": _shear,

@@ -4,7 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +14,12 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.progress import in_parallel
 from oncofed.data.copies.matching import sketch
+from oncofed.data.images.breast import Window, breast_in
 from oncofed.data.images.cache import Arrays, Cache, Key
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.flaws import flaw_of
-from oncofed.data.images.prepare import prepare
+from oncofed.data.images.prepare import prepare, thumbnail
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.settings import Preparation
 
@@ -31,17 +32,27 @@ class View:
 
     name: str
     compute: Callable[[np.ndarray], Arrays]
+    crops_breast: bool = False
 
     def key(self, info: ImageInfo) -> Key:
         return self.name, info.picture
 
 
 SKETCH = View("sketch", sketch)
+THUMBNAIL = View("thumbnail", lambda pixels: {"pixels": thumbnail(pixels)})
+WINDOW = View("window", lambda pixels: {"window": np.array(astuple(breast_in(pixels)[1]), float)})
 
 
 def prepared(preparation: Preparation) -> View:
     name = preparation.preparation.model_dump_json()
-    return View(name, lambda pixels: {"pixels": prepare(pixels, preparation)})
+    return View(
+        name, lambda pixels: {"pixels": prepare(pixels, preparation)}, preparation.crop_breast
+    )
+
+
+def window_of(image: Image, cache: Cache, view: View) -> Window:
+    """The part of the file that a prepared view shows."""
+    return Window(*load(image, cache, WINDOW)["window"].tolist()) if view.crops_breast else Window()
 
 
 def examine_all(
@@ -65,7 +76,7 @@ def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
     except OSError as error:
         raise UnreadableError(f"{error.strerror}. Check the path or link.") from error
     # The change time catches a file that was replaced with its size and date kept.
-    key = ("info", str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    key = ("described", str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if stored := cache.get(key):
         info = ImageInfo(**json.loads(stored))
         if all(cache.has(view.key(info)) for view in views):
@@ -84,6 +95,7 @@ def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
         patient=decoded.patient,
         study=decoded.study,
         flaw=flaw_of(pixels),
+        position=decoded.position,
     )
     for view in views:
         cache.arrays(view.key(info), partial(view.compute, pixels))

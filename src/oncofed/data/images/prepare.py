@@ -6,6 +6,8 @@ import numpy as np
 from oncofed.data.images.breast import crop_to_breast
 from oncofed.data.settings import Preparation
 
+_SCREEN = 1024  # pixels
+
 
 def prepare(pixels: np.ndarray, preparation: Preparation) -> np.ndarray:
     if preparation.crop_breast:
@@ -19,6 +21,12 @@ def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     shrinks = width <= pixels.shape[1] and height <= pixels.shape[0]
     method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return cv2.resize(pixels, (width, height), interpolation=method)
+
+
+def thumbnail(pixels: np.ndarray) -> np.ndarray:
+    """The whole image, no larger than a screen."""
+    scale = min(1, _SCREEN / max(pixels.shape[:2]))
+    return resize(pixels, *(max(1, round(scale * side)) for side in pixels.shape[1::-1]))
 
 
 def equalise(pixels: np.ndarray) -> np.ndarray:

@@ -14,8 +14,9 @@ from oncofed.base.files import write_bytes, write_text
 from oncofed.base.grouping import gather
 from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
+from oncofed.data.boxes.drawing import filled, outlined
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.pixels import View, load
+from oncofed.data.images.pixels import View, load, window_of
 from oncofed.data.records import Image
 from oncofed.data.sources.listing import PREVIEW_MARK, list_folder
 
@@ -25,8 +26,15 @@ _ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 
 def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
     paths = [image.path for image in images]
-    write_pictures(paths, lambda at: load(images[at], cache, view)["pixels"], folder)
+    write_pictures(paths, lambda at: _as_seen(images[at], cache, view), folder)
     write_png(np.asarray(_contact_sheet(images, cache, view)), folder / f"{SHEET}.png")
+
+
+def _as_seen(image: Image, cache: Cache, view: View) -> np.ndarray:
+    pixels = load(image, cache, view)["pixels"]
+    if not image.boxes:
+        return pixels
+    return outlined(pixels, filled(image.boxes, window_of(image, cache, view), pixels.shape[:2]))
 
 
 def write_pictures(paths: Sequence[Path], draw: Callable[[int], np.ndarray], folder: Path) -> None:
@@ -77,7 +85,7 @@ def _contact_sheet(images: Sequence[Image], cache: Cache, view: View) -> PIL.Ima
     for down, row in enumerate(rows):
         for across, image in enumerate(row):
             left, top = across * (_TILE + 4) + 2, down * (_TILE + _CAPTION + 4) + 2
-            picture = PIL.Image.fromarray(load(image, cache, view)["pixels"])
+            picture = PIL.Image.fromarray(_as_seen(image, cache, view))
             sheet.paste(ImageOps.contain(picture, (_TILE, _TILE)), (left, top))
             caption = f"{image.class_name[:24]}\n{image.path.name[:24]}".encode(errors="replace")
             ImageDraw.Draw(sheet).text((left, top + _TILE), caption.decode(), "black", spacing=1)

@@ -8,12 +8,15 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import write_text
+from oncofed.base.files import write_csv, write_text
 from oncofed.base.process import PARENT
 from oncofed.base.progress import announce
 from oncofed.base.seeds import derive
@@ -45,7 +48,10 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
     found = read_data(study)
     check_is_embedded(found, study)
     study = study.model_copy(update={"classes": found.classes})
-    rows = sorted(f"{i.source} {i.info.digest} {i.label} {i.group}" for i in found.images)
+    rows = sorted(
+        " ".join(map(str, (i.source, i.info.digest, i.label, i.group, *map(astuple, i.boxes))))
+        for i in found.images
+    )
     fingerprint = f"{derive(0, *_names(found), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
     results = folder.finished(study)
@@ -65,10 +71,8 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
         home, sites = set_up(work, _names(found))
         processes = {home.path: stack.enter_context(started(home.path, "serve"))}
         for number, site in enumerate(sites):
-            write_text(
-                config := site / "site.toml",
-                as_toml(_own(study, found, number), "This site's settings."),
-            )
+            own = _own(study, found, number) | {"boxes": _own_boxes(found, number, site)}
+            write_text(config := site / "site.toml", as_toml(own, "This site's settings."))
             arguments = [study.data[number], "--config", config]
             if study.method not in SHIPPED:  # whoever rehearses is every site's operator
                 arguments += ["--allow-method", study.method]
@@ -145,3 +149,15 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     for side, flag in enumerate(() if study.classes else ("negative", "positive")):
         values[flag] = [name for name, label in found.labels[number].items() if label == side]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}
+
+
+def _own_boxes(found: Survey, number: int, site: Path) -> list[str]:
+    """Writes one site's as a table, since it would refuse a file of only the others'."""
+    rows = [
+        (str(i.path), *np.multiply(astuple(box), (i.info.width, i.info.height) * 2).tolist())
+        for i in found.images
+        for box in i.boxes
+        if i.source == number
+    ]
+    write_csv(table := site / "boxes.csv", ("path", "xmin", "ymin", "xmax", "ymax"), rows)
+    return [str(table)] if rows else []

@@ -23,8 +23,10 @@ _SENT: dict[type, str] = {
     **dict.fromkeys((tasks.Train, tasks.SumGradients), _UPDATES),
     **dict.fromkeys((tasks.Validate, tasks.CountScores), _VALIDATION),
     **dict.fromkeys((tasks.Test, tasks.CountTestScores), _TEST),
+    tasks.SumPatches: "such sums within and outside any boxes, if the study looks for lesions",
     tasks.TestSubgroups: "the same by subgroup, for any column that this site allows",
     tasks.TestPersonal: "the same under this site's personal head, if the study makes one",
+    tasks.TestMarks: "how many test images have boxes, and on how many a lesion finder hits one",
 }
 
 

@@ -20,6 +20,7 @@ from oncofed.runs.pictures import CASES, surest
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results import read_run_results
 from oncofed.runs.results.model import Case, Fold, RunResults
+from oncofed.runs.scoring.marks import pooled_marks
 from oncofed.runs.scoring.others import ALONE, AVERAGED, PERSONAL, SEEN
 from oncofed.runs.scoring.summary import summary_of_predictions
 from oncofed.runs.scoring.testing import Tests
@@ -84,7 +85,8 @@ class FinalModel(Simulation):
             )
             for number, (run, own) in enumerate(self._folds, start=1)
         ]
-        return super().own_results(state) | {"folds": folds}
+        marks = pooled_marks(own.marks for _, own in self._folds)
+        return super().own_results(state) | {"folds": folds, "marks": marks}
 
     def unit_thresholds(self, own: float | None) -> np.ndarray | None:
         """Each fold's, since the final model's validation images are some fold's test images."""

@@ -1,4 +1,4 @@
-"""Round 0: a head solved from the sites' feature sums, its strength chosen on validation."""
+"""Round 0: what is solved from the sites' sums. The head's strength is chosen on validation."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
+from oncofed.algorithms.lesion_finder import solve_finder
 from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
-from oncofed.base.wording import some_of
+from oncofed.base.wording import counted, some_of
 from oncofed.data.covariates import Covariate, no_values
 from oncofed.data.signature import is_foreign
 from oncofed.federation import tasks
@@ -19,11 +20,18 @@ from oncofed.federation.failures import Failure, round_failed
 from oncofed.metrics.histogram import first_unless_beaten
 from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
+from oncofed.models.finder import FINDER
 from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
+from oncofed.privacy.settings import FEWEST_SITES
 from oncofed.training.solvers import InTotals, solver_for, strengths_for
 
 _LEAST_DEVIATION = 0.4  # of the median feature's
+_FEW_FILMS = 50
+_NO_BOXES = (
+    "No site has boxes on enough training patients, so the model reads each image as a whole, and "
+    "marks nothing. A real site gives its boxes when it joins, with --boxes."
+)
 
 
 def standardisation(
@@ -70,6 +78,22 @@ def _mean_and_deviation(total: Tensors) -> tuple[Tensor, Tensor]:
     deviation = (total["squares"] / total["counts"] - mean**2).clamp(min=0).sqrt()
     is_constant = deviation <= 1e-6 * mean.abs()
     return mean.float(), deviation.masked_fill(is_constant, 1).float()
+
+
+def fit_finder(
+    aggregator: Aggregator, trainers: Roster, weights: Tensors
+) -> tuple[Tensors, list[str]]:
+    """The lesion finder's tensor, and any warning."""
+    total = total_of_all(aggregator, trainers, tasks.SumPatches(weights))
+    films, sites = map(int, total["counts"].tolist())
+    if not films:
+        return Tensors(), [_NO_BOXES]
+    warnings = []
+    if films < _FEW_FILMS:
+        warnings.append(f"Only {counted(films, 'image')} taught the model where to look.")
+    if aggregator.layouts.is_masked and sites < FEWEST_SITES:
+        warnings.append(f"Masks hide little of the boxes' sums: {counted(sites, 'site')} gave any.")
+    return Tensors({FINDER: solve_finder(total)}), warnings
 
 
 def fit_head(

@@ -29,6 +29,12 @@ def is_possible(task: tasks.Task, reply: Tensors) -> bool:
         case tasks.SumCovariates() | tasks.SumTiles():
             is_moderate = _within(reply["sums"], _LARGEST) and _are_amounts(reply["squares"])
             return is_moderate and _are_counts(reply["counts"])
+        case tasks.SumPatches():
+            is_moderate = all(_within(tensor, _LARGEST) for tensor in reply.values())
+            return is_moderate and _are_counts(reply["counts"])
+        case tasks.TestMarks():
+            films, *parts = reply["counts"].tolist()
+            return _are_counts(reply["counts"]) and max(parts) <= films
         case tasks.SumFeatures():
             squares = reply["squares"].diagonal(dim1=1, dim2=2)
             is_moderate = all(_within(tensor, _LARGEST) for tensor in reply.values())

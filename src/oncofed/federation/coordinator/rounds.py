@@ -20,6 +20,7 @@ from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import (
+    fit_finder,
     fit_head,
     standardisation,
     standardisation_of_tiles,
@@ -29,6 +30,7 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.validation import Validation, no_validation, validations_in
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
 from oncofed.federation.settings import FederationSettings
+from oncofed.models.finder import FINDER
 from oncofed.models.roles import Roles
 from oncofed.privacy.withholding import withheld
 from oncofed.training.hardware import seeded
@@ -56,7 +58,7 @@ class Coordinator:
     def start(self, weights: Tensors) -> State:
         """Round 0: solves the head in closed form, unless it is to start at random."""
         self._begin_round(held={})
-        signature, weights = self._aggregator.layouts.signature, self._standardised(weights)
+        signature, weights = self._aggregator.layouts.signature, self._with_inputs(weights)
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
@@ -149,14 +151,17 @@ class Coordinator:
         """For the method's steps, which may draw random numbers."""
         return seeded(derive(self._settings.seed, round, "server"), torch.device("cpu"))
 
-    def _standardised(self, weights: Tensors) -> Tensors:
-        """With the means and deviations of any covariates and tiles."""
+    def _with_inputs(self, weights: Tensors) -> Tensors:
+        """With the means and deviations of any covariates and tiles, and any lesion finder."""
         signature = self._aggregator.layouts.signature
         if signature.covariates:
             weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
         if signature.bags:
             of_tiles, self._warnings = standardisation_of_tiles(self._aggregator, self.trainers)
             weights |= of_tiles
+        if FINDER in weights:
+            finder, self._warnings = fit_finder(self._aggregator, self.trainers, weights)
+            weights |= finder
         return weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:

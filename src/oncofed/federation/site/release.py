@@ -23,6 +23,7 @@ from oncofed.privacy.withholding import (
     trains,
     with_common_covariates,
 )
+from oncofed.training.lesions import boxed
 
 SplitImages = Mapping[Split, Examples]
 
@@ -106,6 +107,10 @@ def _images_for(
         is_rare = disclosure.too_few(images, split, signature.outputs)
         return images[split].only(~is_rare[images[split].labels])
 
+    def with_boxes(split: Split) -> Examples:
+        marked = boxed(without_rare_classes(split))
+        return none if too_few(marked, disclosure.minimum)[ALL] else marked
+
     training, covariates = images["train"], signature.covariates
     none = training.only(np.zeros(0, bool))
     may_train = disclosure.trains(images)
@@ -126,6 +131,10 @@ def _images_for(
             return without_rare_classes("train")
         case tasks.SumDirections() | tasks.SumProducts() | tasks.SumContrasts():
             return without_rare_classes("train")
+        case tasks.SumPatches():
+            return with_boxes("train")
+        case tasks.TestMarks():
+            return with_boxes("test")
         case tasks.CountTestScores():
             return without_rare_classes("test")
         case tasks.TryHeads() | tasks.Validate() | tasks.CountScores():

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from oncofed.algorithms.contract import LocalWork, Method, dry_round
+from oncofed.algorithms.lesion_finder import patch_sums
 from oncofed.algorithms.ridge import moments
 from oncofed.base.errors import OncofedError
 from oncofed.base.quantised import restored, with_feedback
@@ -31,12 +32,14 @@ from oncofed.federation.site.state import SiteState, StateFolder
 from oncofed.federation.site.validation import validation_sums
 from oncofed.metrics import sums
 from oncofed.metrics.scores import Predictions
+from oncofed.models.classifier import LesionClassifier
 from oncofed.models.file import StoredModel
 from oncofed.models.names import HEAD_WEIGHT
 from oncofed.privacy.withholding import ALL
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
+from oncofed.training.lesions import films_to_fit, hits_among
 from oncofed.training.local import Step, train_locally
 from oncofed.training.personal import PersonalHead, personal_head
 from oncofed.training.solvers import InTotals
@@ -173,6 +176,8 @@ class Site:
                 with seeded(self._seed(0, "dropout"), learner.device):
                     learner.measure_statistics(examples, stream(self._seed(0, "batches")))
                 return Tensors.join(averaged=len(examples) * learner.read(learner.roles.averaged))
+            case tasks.SumPatches() | tasks.TestMarks():
+                return self._of_the_finder(task, examples)
             case tasks.SumFeatures() | tasks.SumClasses():
                 return self._for_the_head(task, examples)
             case tasks.TryHeads(weights, heads, within_sites):
@@ -209,6 +214,21 @@ class Site:
                 self._keep(task)
                 return Tensors()
         raise RefusalError(Code.BAD_MESSAGE)
+
+    def _of_the_finder(
+        self, task: tasks.SumPatches | tasks.TestMarks, examples: Examples
+    ) -> Tensors:
+        learner = self.learner
+        if not isinstance(model := learner.model, LesionClassifier):
+            raise RefusalError(Code.BAD_MESSAGE)
+        learner.load(task.weights)
+        if isinstance(task, tasks.TestMarks):
+            return from_numpy(counts=hits_among(model, examples, learner.identity))
+        examples = examples.stained(learner.settings.stain)
+        films = films_to_fit(
+            model, examples, learner.identity, learner.of_features, learner.advance
+        )
+        return patch_sums(films, len(model.finder.weight))
 
     def _for_the_head(
         self, task: tasks.SumFeatures | tasks.SumClasses, examples: Examples

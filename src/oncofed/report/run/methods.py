@@ -4,7 +4,7 @@ from typing import Any
 
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
-from oncofed.report.run import covariates, folds, privacy
+from oncofed.report.run import covariates, folds, marks, privacy
 from oncofed.report.run.external import Evaluations
 from oncofed.report.run.words import is_calibrated, method_title, rate_of, unit_of
 from oncofed.runs.results.model import RunResults
@@ -19,6 +19,7 @@ _POOLINGS = {
     "multiscale": "the mean outputs of its last three stages",
     "tokens": "its pooled outputs (for a transformer, the class token and the mean patch token)",
     "peaks": "the means and maxima of two of its middle stages",
+    "lesions": "the features of the patches that a finder suspected, and the mean of all tissue",
 }
 _OF_BAGS = (
     "Tiles' features were standardised and pooled by attention, which began as their mean, and "
@@ -129,7 +130,8 @@ def model(results: RunResults) -> list[str]:
         if results.data.bags
         else f"The network was {shown(settings['model'])}, starting from {weights}, with a linear "
         f"head on {_POOLINGS[settings['pooling']]}.",
-        f"Those were averaged over {views} flipped views of each image."
+        marks.METHOD if settings["pooling"] == "lesions" else "",
+        f"Features were averaged over {views} flipped views of each image."
         if (views := settings.get("views", 1)) > 1 and not results.data.bags
         else "",
         named
@@ -297,6 +299,7 @@ def statistics(results: RunResults) -> list[str]:
         "resampling."
         if results.covariates
         else "",
+        "A hit was the most suspicious place lying within a box." if results.marks else "",
         "Each site was also trained alone, and all data pooled, and tested likewise."
         if results.baselines
         else "",

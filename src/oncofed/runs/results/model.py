@@ -75,6 +75,15 @@ class UnitScores(Scored):
     threshold: float | None = Field(description="Their own, from validation.")
 
 
+class Marks(Record):
+    """How often the lesion finder's first mark lies in a box, on the test images that have any."""
+
+    images: int
+    hits: int
+    patients: int
+    share: Measured = Field(description="Its interval counts each patient as one trial.")
+
+
 class CohortPart(Record):
     """One site's images in one split."""
 
@@ -91,6 +100,7 @@ class ModelResults(TestSummary, CommonResults):
     )
     patients: Scored | None = Field(None, description="By patient, where patients are known.")
     units: UnitScores | None = None
+    marks: Marks | None = None
     operating_points: list[OperatingPoint] = Field([])
     calibration: CalibrationLine | None = None
     at_prevalence: list[PredictiveValues] = Field([])

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from oncofed.base.files import write_csv
+from oncofed.data.breasts import BREAST
+from oncofed.data.records import Image
 from oncofed.data.units import units_of
 from oncofed.metrics import classes
 from oncofed.metrics.decision import decide
@@ -40,6 +42,20 @@ class TestedUnits:
         write_csv(path, ("unit", "site", *columns, "images"), sorted(rows))
 
 
+def units_for(asked: UnitSettings, pooling: str, images: Sequence[Image]) -> UnitSettings:
+    """Unless others are asked for, a model of lesions scores breasts, where any has two films."""
+    if asked.unit or pooling != "lesions":
+        return asked
+    breasts = units_of(images, [BREAST], required=False).rows
+    return asked.model_copy(update={"unit": (BREAST,)}) if len(breasts) < len(images) else asked
+
+
+def pooled_probability(of_images: np.ndarray, pooling: str) -> float:
+    kind, _, count = pooling.partition("-")
+    most = {"mean": None, "max": 1}.get(kind, int(count or 0))
+    return float(np.sort(of_images)[::-1][:most].mean())
+
+
 def as_units(
     tested: Tested, settings: UnitSettings, thresholds: float | np.ndarray | None
 ) -> TestedUnits:
@@ -51,10 +67,8 @@ def as_units(
     sizes = list(map(len, units.rows))
     if thresholds is None:
         return TestedUnits(units.names, sizes, classes.pooled(found, units.rows))
-    kind, _, count = settings.unit_pooling.partition("-")
-    most = {"mean": None, "max": 1}.get(kind, int(count or 0))
     pooled = np.array(
-        [np.sort(found.probabilities[rows])[::-1][:most].mean() for rows in units.rows]
+        [pooled_probability(found.probabilities[r], settings.unit_pooling) for r in units.rows]
     )
     first = np.array([rows[found.groups[rows].argmin()] for rows in units.rows], int)
     predictions = replace(

@@ -44,7 +44,7 @@ from oncofed.runs.results.model import Case, RunResults
 from oncofed.runs.scoring.others import AVERAGED, PERSONAL, beside_others
 from oncofed.runs.scoring.summary import per_patient
 from oncofed.runs.scoring.testing import FromPredictions, Tests, tests_by
-from oncofed.runs.scoring.units import as_units, unit_threshold
+from oncofed.runs.scoring.units import as_units, unit_threshold, units_for
 from oncofed.runs.simulation.baselines import baselines, without_each
 from oncofed.runs.simulation.outcomes import Outcomes, analysed_run
 from oncofed.study.schema import method_of
@@ -162,14 +162,14 @@ class Simulation(Federation):
                 for site, images in by_site.items()
             )
             found["inflated"] = scored(leaky.predictions, seed)
-        if self.study.unit:
+        if (asked := units_for(self.study, self.study.pooling, partition.images)).unit:
             validation = Tested.joined(
                 self.predict(name, kept, site.images["validation"])
                 for name, site in self.sites.items()
             )
-            threshold = unit_threshold(validation, self.study, self.study, kept.decision.threshold)
-            outcomes.units = as_units(tested, self.study, self.unit_thresholds(threshold))
-            found["units"] = outcomes.units.results(self.study, threshold, seed)
+            threshold = unit_threshold(validation, asked, self.study, kept.decision.threshold)
+            outcomes.units = as_units(tested, asked, self.unit_thresholds(threshold))
+            found["units"] = outcomes.units.results(asked, threshold, seed)
         return found
 
     def unit_thresholds(self, own: float | None) -> float | np.ndarray | None:

@@ -1,0 +1,49 @@
+"""A lesion finder from sums: ridge regression of "lies in a box" on the features of patches.
+
+Every film weighs the same, however large its lesion or its breast.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from oncofed.algorithms.ridge import deviations_in
+from oncofed.algorithms.triangles import mirrored, triangle_of
+from oncofed.base.tensors import Tensors
+
+# The boxes' share of a film's weight. Finding fails where any one of hundreds of other patches
+# scores higher, so it is mostly their spread that the fit must keep small.
+_IN_BOXES = 0.1
+_STRENGTH = 1e-4
+
+
+def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], width: int) -> Tensors:
+    """A site's term. films: (patches, features); each patch's share in a box; and if it is tissue.
+
+    A film whose boxes lie outside the picture, or cover all of it, teaches nothing.
+    """
+    count, sums = 0, torch.zeros(2, width, dtype=torch.float64)
+    squares = sums.new_zeros(width, width)
+    for features, in_box, tissue in films:
+        weights = torch.stack([tissue * (in_box == 0), in_box**2])
+        if not weights.any(dim=1).all():
+            continue
+        weights /= weights.sum(dim=1, keepdim=True)
+        count += 1
+        sums += weights @ features
+        rows = features * ((1 - _IN_BOXES) * weights[0] + _IN_BOXES * weights[1]).sqrt()[:, None]
+        rows = rows[weights.any(dim=0)]
+        squares += rows.T @ rows
+    counts = sums.new_tensor([count, count > 0])  # films, and sites
+    return Tensors({"counts": counts, "sums": sums, "squares": triangle_of(squares)})
+
+
+def solve_finder(total: Tensors) -> Tensor:
+    """Weights under which the mean patch of a box scores 1 above that of other tissue."""
+    other, boxed = total["sums"] / total["counts"][0]
+    mean = (1 - _IN_BOXES) * other + _IN_BOXES * boxed
+    covariance = mirrored(total["squares"]) / total["counts"][0] - mean.outer(mean)
+    penalty = _STRENGTH * len(mean) * deviations_in(covariance, covariates=0) ** 2
+    weights = torch.linalg.solve(covariance + penalty.diag(), boxed - other)
+    return (weights / (weights @ (boxed - other)).clamp(min=1e-12)).float()

@@ -1,0 +1,1 @@
+"""Boxes around lesions: their files, their images, and where a model sees them."""

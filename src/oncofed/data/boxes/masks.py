@@ -1,0 +1,53 @@
+"""Turns a mask into a box around each of its regions."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from oncofed.data.boxes.formats import Lesion
+from oncofed.data.images.cache import Arrays, Cache
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.flaws import is_graphic
+from oncofed.data.images.pixels import View, examine_all, load
+from oncofed.data.records import Image
+
+_SPECK = 0.01  # of the largest region's area
+_FEW_LEVELS = 32  # in a label map, which JPEG has not blurred
+
+
+def _regions(pixels: np.ndarray) -> Arrays:
+    if not is_graphic(pixels):
+        return {"is_mask": np.zeros(1, bool)}
+    layers = np.atleast_3d(pixels)
+    rim = np.concatenate([layers[0], layers[-1], layers[:, 0], layers[:, -1]])
+    heights = abs(layers.astype(np.int16) - np.median(rim, axis=0).astype(np.int16)).max(axis=2)
+    is_blurred = np.count_nonzero(np.bincount(heights.ravel())) > _FEW_LEVELS
+    inside = heights > (heights.max() // 2 if is_blurred else heights.max() // 8)
+    stats = cv2.connectedComponentsWithStats(inside.astype(np.uint8))[2][1:]
+    kept = stats[stats[:, 4] >= _SPECK * stats[:, 4].max(initial=0)]
+    corners = np.hstack([kept[:, :2], kept[:, :2] + kept[:, 2:4]])
+    return {"is_mask": np.ones(1, bool), "corners": corners}
+
+
+_REGIONS = View("regions", _regions)
+
+
+class Masks:
+    """Reads these files once, in parallel."""
+
+    def __init__(self, paths: Iterable[Path], cache: Cache, threads: int) -> None:
+        paths, self._cache = list(dict.fromkeys(paths)), cache
+        self._infos = dict(zip(paths, examine_all(paths, cache, [_REGIONS], threads), strict=True))
+
+    def lesions_in(self, path: Path, lesion: Lesion) -> list[Lesion]:
+        """The lesion, once for each region. Raises `UnreadableError` if this is no mask."""
+        if isinstance(info := self._infos[path], UnreadableError):
+            raise info
+        found = load(Image(path, info, "", 0, 0, ""), self._cache, _REGIONS)
+        if not found["is_mask"].all():
+            raise UnreadableError("it is a picture, and not a mask of plain regions. Move it away.")
+        size = info.width, info.height
+        return [replace(lesion, corners=tuple(c), drawn_on=size) for c in found["corners"].tolist()]

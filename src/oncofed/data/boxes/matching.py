@@ -1,0 +1,192 @@
+"""Gives each image the boxes that were drawn on it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import absolute
+from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of
+from oncofed.data.boxes.formats import BoxFile, Lesion
+from oncofed.data.boxes.masks import Masks
+from oncofed.data.images.cache import Cache
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.records import Box, Image, Problem
+from oncofed.data.sources import marks
+from oncofed.data.sources.listing import Listing, list_folder
+from oncofed.data.sources.locate import Locator
+from oncofed.data.sources.patients import MIAS_NAME
+
+Placed = Iterator[tuple[Path | None, Lesion]]  # each with its image, unless DATA lacks that
+_OVERHANG = 0.5  # of a box's side, that may lie beyond the image
+_OTHER_SHAPE = 0.05  # between two ratios of width to height
+
+
+class Matcher:
+    """Collects the boxes of several files, and what there is to say of them."""
+
+    def __init__(
+        self, images: Sequence[Image], listings: Sequence[Listing], cache: Cache, threads: int
+    ) -> None:
+        """listings: what each DATA holds, whether or not it is used."""
+        self._images, self._listings = {image.path: image for image in images}, listings
+        self._cache, self._threads = cache, threads
+        self._boxes: dict[Path, set[Box]] = {}
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def with_boxes(self, images: Sequence[Image]) -> list[Image]:
+        return [replace(i, boxes=tuple(sorted(self._boxes.get(i.path, ())))) for i in images]
+
+    def add(self, file: BoxFile) -> None:
+        before = len(self.problems)
+        self.problems += file.problems
+        place = {
+            "table": self._by_path,
+            "masks": self._by_name,
+            "mini-MIAS": self._by_number,
+            "CBIS-DDSM": self._by_case,
+        }[file.kind]
+        used, unused, stretched = list[Path](), 0, []
+        for path, lesion in place(file):
+            if not (image := self._images.get(path) if path else None):
+                unused += 1
+            elif box := self._box_of(lesion, image):
+                self._boxes.setdefault(image.path, set()).add(box)
+                used.append(image.path)
+                stretched += [image.path.name] * _has_another_shape(lesion, image)
+        if not used:
+            first = "".join(f" {problem}" for problem in self.problems[before:][:1])
+            raise OncofedError(
+                f"No box in {file.path} (--boxes) fits an image of DATA."
+                + (first or " Check that it marks lesions on these images, under these names.")
+            )
+        others = f" Left over, as DATA does not use their images: {unused:,}." if unused else ""
+        on = f"{counted(len(used), 'box', 'boxes')} on {counted(len(set(used)), 'image')}"
+        self.notes.append(f"{file.path.name} gives {on}.{others}")
+        if stretched:
+            self.warnings.append(
+                f"The boxes of {some_of(sorted(set(stretched)), 3)} were drawn on images of "
+                "another shape, and are stretched to fit. Check them with `inspect --preview`."
+            )
+
+    def _box_of(self, lesion: Lesion, image: Image) -> Box | None:
+        assert lesion.corners
+        left, top, right, bottom = lesion.corners
+        width, height = lesion.drawn_on or (image.info.width, image.info.height)
+        if right - left < 1 or bottom - top < 1:
+            cause = "the box is less than a pixel wide or high. Give its size in pixels."
+        elif _overhangs(left, right, width) or _overhangs(top, bottom, height):
+            cause = (
+                f"the box lies beyond {image.path.name}, which is {width} × {height}. Give it in "
+                "that file's pixels, from the top left corner."
+            )
+        else:
+            shares = left / width, top / height, right / width, bottom / height
+            return Box(*(round(min(max(share, 0.0), 1.0), 6) for share in shares))
+        self.problems.append(Problem(lesion.where, cause))
+        return None
+
+    def _by_path(self, file: BoxFile) -> Placed:
+        """A name is looked for beside the file of boxes, and then in each DATA."""
+        names = [lesion.image for lesion in file.lesions]
+        in_data = [Locator(own.root, own).find_all(names) for own in self._listings]
+        for lesion, *each in zip(file.lesions, *in_data, strict=True):
+            beside = absolute(file.path.parent / lesion.image.replace("\\", "/").replace("\0", ""))
+            is_beside = os.path.isfile(beside)  # noqa: PTH113  which allows an overlong name
+            fitting = [beside] if is_beside else [path for found in each for path in found]
+            ours = list(dict.fromkeys(self._as_listed(path) for path in fitting))
+            yield from self._only(ours, lesion)
+
+    def _as_listed(self, path: Path) -> Path:
+        return path if path in self._images else self._by_target.get(path.resolve(), path)
+
+    @cached_property
+    def _by_target(self) -> dict[Path, Path]:
+        return {path.resolve(): path for path in self._images}
+
+    def _only(self, fitting: list[Path], lesion: Lesion) -> Placed:
+        if len(fitting) == 1:
+            yield fitting[0], lesion
+            return
+        cause = f'no image of DATA is called "{lesion.image}". Correct or remove it.'
+        if fitting:
+            cause = f'"{lesion.image}" could be {some_of(fitting, 2, " or ")}. Give its folder.'
+        self.problems.append(Problem(lesion.where, cause))
+
+    def _by_number(self, file: BoxFile) -> Placed:
+        films = gather(
+            self._images, lambda p: (name := MIAS_NAME.match(p.name)) and name[0].lower()
+        )
+        for lesion in file.lesions:
+            yield from ((path, lesion) for path in films.get(lesion.image) or [None])
+
+    def _by_name(self, file: BoxFile) -> Placed:
+        """A mask has its image's name, with or without a word such as mask."""
+        listed = (path for own in self._listings for path in own.images)
+        scans = dict.fromkeys(
+            path
+            for path in listed
+            if path in self._images
+            or not (path.is_relative_to(file.path) and marks.is_marked(path, file.path.parent))
+        )
+        by_name = gather(scans, lambda path: marks.bare_name(path.stem))
+        lesions = [own for own in file.lesions if Path(own.mask) not in scans]
+        masks = Masks((Path(own.mask) for own in lesions), self._cache, self._threads)
+        for lesion in lesions:
+            mask = Path(lesion.mask)
+            names = sorted(marks.names_of_its_scan(mask.stem), key=len, reverse=True)
+            fitting = next(filter(None, map(by_name.get, names)), [])
+            for path, _ in self._only(_nearest(fitting, mask), lesion):
+                try:
+                    yield from ((path, own) for own in masks.lesions_in(mask, lesion))
+                except UnreadableError as error:
+                    self.problems.append(Problem(lesion.where, str(error)))
+
+    def _by_case(self, file: BoxFile) -> Placed:
+        """A lesion's folder holds its mask and a crop of the film, in either order."""
+        under: dict[str, list[Path]] = {}
+        for path in (p for own in self._listings for p in list_folder(own.root).images):
+            for name in (*path.parts[:-1], path.stem):
+                under.setdefault(name, []).append(path)
+
+        def files_in(folders: str) -> list[Path]:
+            return list(
+                dict.fromkeys(p for name in folders.split("/") for p in under.get(name, ()))
+            )
+
+        films = [[p for p in files_in(own.image) if p in self._images] for own in file.lesions]
+        wanted = [own for own, held in zip(file.lesions, films, strict=True) if held]
+        masks = Masks((p for own in wanted for p in files_in(own.mask)), self._cache, self._threads)
+        for lesion, held in zip(file.lesions, films, strict=True):
+            if not held:
+                yield None, lesion
+                continue
+            regions = []
+            for path in files_in(lesion.mask):
+                with suppress(UnreadableError):
+                    regions += masks.lesions_in(path, lesion)
+            yield from ((film, region) for film in held for region in regions)
+            if not regions:
+                cause = "its ROI mask is not in DATA, or cannot be read. Download it there."
+                self.problems.append(Problem(lesion.where, cause))
+
+
+def _nearest(scans: list[Path], mask: Path) -> list[Path]:
+    """Those whose folders have the most names in common with the mask's."""
+    shared = [len(set(scan.parent.parts) & set(mask.parent.parts)) for scan in scans]
+    return [scan for scan, count in zip(scans, shared, strict=True) if count == max(shared)]
+
+
+def _overhangs(start: float, end: float, side: int) -> bool:
+    return max(-start, end - side) > _OVERHANG * (end - start)
+
+
+def _has_another_shape(lesion: Lesion, image: Image) -> bool:
+    width, height = lesion.drawn_on or (image.info.width, image.info.height)
+    return abs(width * image.info.height / (height * image.info.width) - 1) > _OTHER_SHAPE

@@ -1,0 +1,85 @@
+"""What a model of lesions adds to predictions: each film's mark, and each breast's score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from oncofed.base.grouping import gather
+from oncofed.data.breasts import BREAST, Film, breasts_in
+from oncofed.data.images.breast import Window, breast_in
+from oncofed.data.images.decoded import Decoded
+from oncofed.data.images.prepare import thumbnail
+from oncofed.data.images.preview import overlay_name, write_png
+from oncofed.data.records import Cells
+from oncofed.data.sources.patients import spelt_plainly
+from oncofed.inference.loaded import LoadedModel, Prediction
+from oncofed.models.classifier import LesionClassifier
+from oncofed.runs.scoring.units import pooled_probability
+from oncofed.training.features import patches_of_pixels, pooled
+from oncofed.training.lesions import attention_on, marks_on, with_marks
+from oncofed.training.outputs import logits_from
+
+
+@dataclass(frozen=True)
+class WholeFilm:
+    film: Film
+    thumbnail: np.ndarray
+    window: Window
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, decoded: Decoded, row: Prediction, cells: Cells, *, crops: bool) -> "WholeFilm":
+        patient = row.patient and (row.source, spelt_plainly(row.patient))
+        return cls(
+            Film.of(patient, decoded.study, row.path, cells, decoded.position),
+            thumbnail(decoded.pixels),
+            breast_in(decoded.pixels)[1] if crops else Window(),
+            decoded.pixels.shape,
+        )
+
+
+def with_its_mark(
+    loaded: LoadedModel,
+    row: Prediction,
+    pixels: np.ndarray,
+    covariates: np.ndarray,
+    whole: WholeFilm,
+    maps: Path | None,
+) -> Prediction:
+    """Scores one film. maps: a folder for its picture."""
+    model = loaded.classifier
+    assert isinstance(model, LesionClassifier)
+    patches = patches_of_pixels(model, pixels[None])
+    row = loaded.scored(row, logits_from(model, pooled(model, patches), covariates[None])[0])
+    if row.problem:
+        return row
+    attention = attention_on(model, patches[0])
+    for place in marks_on(attention)[:1]:
+        x, y = whole.window.in_file(*place)
+        row = replace(row, mark_x=int(x * whole.shape[1]), mark_y=int(y * whole.shape[0]))
+    if maps:
+        row = replace(row, explanation=maps / overlay_name(row.path))
+        picture = with_marks(whole.thumbnail, whole.window, pixels, attention)
+        write_png(picture, maps / overlay_name(row.path))
+    return row
+
+
+def with_breasts(
+    loaded: LoadedModel, rows: Sequence[Prediction], films: dict[int, Film]
+) -> list[Prediction]:
+    """films: by the place of their row."""
+    found, metadata = list(rows), loaded.metadata
+    if metadata.classes:
+        return found
+    rule = metadata.units if metadata.units and metadata.units.columns == (BREAST,) else None
+    pooling, threshold = (rule.pooling, rule.threshold) if rule else ("mean", metadata.threshold)
+    names = dict(zip(films, breasts_in(list(films.values())), strict=True))
+    known = [at for at in films if names[at] and not rows[at].problem]
+    for (_, name), places in gather(known, lambda at: (films[at].patient, names[at])).items():
+        both = pooled_probability(np.array([rows[at].probability for at in places]), pooling)
+        for at in places:
+            row = replace(rows[at], breast=name, breast_probability=both)
+            found[at] = replace(row, breast_predicted=int(both >= threshold))
+    return found

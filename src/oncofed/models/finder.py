@@ -1,0 +1,41 @@
+"""The lesion finder: it scores each patch of an image, and pools those that score highest."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad
+
+FINDER = "finder.weight"  # its stored name
+_BLUR = 0.6  # patches: a lesion spans several, and a stray score does not
+_TEMPERATURE = 0.1  # of scores, on whose scale a lesion's patch lies 1 above the tissue's
+_AIR = -1e4
+
+
+class Finder(nn.Module):
+    """`patches` are (images, 1 + features, rows, columns). The first says which are tissue."""
+
+    weight: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(features))
+        bell = torch.exp(-(torch.arange(-2.0, 3) ** 2) / 2 / _BLUR**2)
+        self._kernel: Tensor
+        self.register_buffer("_kernel", (bell.outer(bell) / bell.sum() ** 2)[None, None], False)
+
+    def attention(self, patches: Tensor) -> Tensor:
+        """(images, rows, columns): each patch's share of its image's suspicion."""
+        tissue, features = patches[:, :1], patches[:, 1:]
+        scores = (features * self.weight[:, None, None]).sum(dim=1, keepdim=True)
+        scores = self._blurred(scores * tissue) / self._blurred(tissue).clamp(min=1e-3)
+        logits = scores / _TEMPERATURE + _AIR * (1 - tissue)
+        return logits.flatten(1).softmax(dim=1).view_as(tissue[:, 0])
+
+    def forward(self, patches: Tensor) -> Tensor:
+        """The features of the suspicious patches, and then the mean of all tissue."""
+        tissue, features = patches[:, :1], patches[:, 1:]
+        suspicious = (features * self.attention(patches)[:, None]).sum(dim=(2, 3))
+        mean = (features * tissue).sum(dim=(2, 3)) / tissue.sum(dim=(2, 3)).clamp(min=1)
+        return torch.cat([suspicious, mean], dim=1)
+
+    def _blurred(self, maps: Tensor) -> Tensor:
+        return conv2d(pad(maps, (2, 2, 2, 2)), self._kernel)

@@ -1,0 +1,80 @@
+"""Runs a lesion finder over images: for the sums that fit it, and for where it points."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.base.progress import Advance
+from oncofed.data.boxes.drawing import Place, marked
+from oncofed.data.examples import Examples
+from oncofed.data.images.breast import Window
+from oncofed.data.images.prepare import resize
+from oncofed.models.classifier import LesionClassifier
+from oncofed.models.gradcam import overlaid
+from oncofed.training.features import patches_of
+
+_MOST_MARKS = 3
+_LESSER = 0.2  # of the first mark's attention, below which a place is not marked
+
+
+def boxed(examples: Examples) -> Examples:
+    return examples.only(np.array([bool(image.boxes) for image in examples.images], bool))
+
+
+def films_to_fit(
+    model: LesionClassifier, examples: Examples, stored_as: str, arithmetic: str, advance: Advance
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """As `patch_sums` takes them."""
+    each = patches_of(model, examples, range(len(examples)), stored_as, arithmetic)
+    for index, patches in enumerate(each):
+        inside, grid = examples.in_boxes(index).astype(np.float32), patches.shape[:0:-1]
+        shares = cv2.resize(inside, grid, interpolation=cv2.INTER_AREA)
+        rows = torch.tensor(patches).flatten(1)
+        yield rows[1:].T, torch.from_numpy(shares).flatten(), rows[0]
+        advance(1)
+
+
+def attention_on(model: LesionClassifier, patches: np.ndarray) -> np.ndarray:
+    """(rows, columns), for one image."""
+    return model.finder.attention(torch.tensor(patches[None], device=model.device))[0].cpu().numpy()
+
+
+def marks_on(attention: np.ndarray) -> list[Place]:
+    """The most suspicious places, the first foremost. A finder that learnt nothing has none."""
+    if np.ptp(attention[attention > 0]) == 0:
+        return []
+    is_peak = attention == cv2.dilate(attention, np.ones((5, 5), np.uint8))
+    peaks = np.argwhere(is_peak & (attention >= _LESSER * attention.max()))
+    strongest = sorted(peaks.tolist(), key=lambda peak: -attention[*peak])[:_MOST_MARKS]
+    return [_centre_about(attention, *peak) for peak in strongest]
+
+
+def with_marks(
+    whole: np.ndarray, window: Window, pixels: np.ndarray, attention: np.ndarray
+) -> np.ndarray:
+    """The whole film with its marks, beside the model's input with the finder's map."""
+    film = marked(whole, [window.in_file(*place) for place in marks_on(attention)])
+    size = round(pixels.shape[1] * len(film) / len(pixels)), len(film)
+    heat = cv2.resize(attention / attention.max(), size, interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    return np.hstack([film, overlaid(resize(pixels, *size), heat)])
+
+
+def _centre_about(attention: np.ndarray, row: int, column: int) -> Place:
+    """Of the attention in a patch and its neighbours, since a lesion keeps to no grid."""
+    near = np.pad(attention, 1)[row : row + 3, column : column + 3]
+    down, across = (near.sum(axis=axis) @ [-1, 0, 1] / near.sum() for axis in (1, 0))
+    rows, columns = attention.shape
+    return float(column + 0.5 + across) / columns, float(row + 0.5 + down) / rows
+
+
+def hits_among(model: LesionClassifier, examples: Examples, stored_as: str | None) -> np.ndarray:
+    """Counts the films with boxes, those whose first mark lies in one, and their patients."""
+    examples, hits = boxed(examples), 0
+    for index, patches in enumerate(patches_of(model, examples, range(len(examples)), stored_as)):
+        inside = examples.in_boxes(index)
+        for x, y in marks_on(attention_on(model, patches))[:1]:
+            hits += inside[int(y * inside.shape[0]), int(x * inside.shape[1])]
+    return np.array([len(examples), hits, len(np.unique(examples.groups))], float)
