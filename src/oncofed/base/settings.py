@@ -4,12 +4,9 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from os import PathLike
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
-
-from oncofed.base.files import absolute
 
 
 class Settings(BaseModel):
@@ -41,11 +38,6 @@ def _listed(value: Any) -> Any:
     return (value,) if isinstance(value, str | int | float) else value
 
 
-def _absolute(value: Any) -> list[Any]:
-    given = value if isinstance(value, list | tuple) else [value]
-    return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
-
-
 def comma_separated(value: Any, spelt: Callable[[str], Any] = lower_case) -> Any:
     """Lists the items once each. A flag may be repeated, or hold a list with commas."""
     items = _listed(value)
@@ -68,4 +60,3 @@ Share = BeforeValidator(_no_percentage)
 Commas = BeforeValidator(lambda value: comma_separated(value))
 AnyCase = BeforeValidator(lower_case)
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Paths = Annotated[tuple[str, ...], BeforeValidator(_absolute)]

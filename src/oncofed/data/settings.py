@@ -1,11 +1,13 @@
 """Settings for reading data, dealing it out and preparing its pixels."""
 
 import re
+from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oncofed.base.settings import AnyCase, Names, Paths, Settings, Share, lower_case
+from oncofed.base.files import absolute
+from oncofed.base.settings import AnyCase, Names, Settings, Share, lower_case
 from oncofed.data.splits.plans import Scenario, sites_of
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
@@ -26,6 +28,14 @@ def _classes(value: Any) -> Any:
     if not 2 <= len(kept) <= MOST_CLASSES:
         raise ValueError(f"name from 2 to {MOST_CLASSES} classes with commas between, or give all")
     return kept
+
+
+def _absolute(value: Any) -> list[Any]:
+    given = value if isinstance(value, list | tuple) else [value]
+    return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
+
+
+Paths = Annotated[tuple[str, ...], BeforeValidator(_absolute)]
 
 
 class SlideSettings(Settings):

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
-from oncofed.base.settings import Names, Paths, Settings
+from oncofed.base.settings import Names, Settings
 from oncofed.base.wording import counted
-from oncofed.data.settings import ALL_CLASSES, SlideSettings, SourceSettings
+from oncofed.data.settings import ALL_CLASSES, Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
 from oncofed.privacy.settings import FEWEST_SITES
 from oncofed.study.given import Given

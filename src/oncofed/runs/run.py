@@ -52,7 +52,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
 
     tests = federation.test(roster, state)
     marks = marks_at(federation.aggregator, roster, kept.weights, tests.failures)
-    own_results = {"marks": marks} | federation.own_results(state)
+    own_results: dict[str, Any] = {"marks": marks} | federation.own_results(state)
 
     account, data_warnings = federation.account(roster)
     appearances = [member.appearance for member in roster.values() if member.appearance]

@@ -124,7 +124,7 @@ class Matcher:
             self._images, lambda p: (name := MIAS_NAME.match(p.name)) and name[0].lower()
         )
         for lesion in file.lesions:
-            yield from ((path, lesion) for path in films.get(lesion.image) or [None])
+            yield from [(path, lesion) for path in films.get(lesion.image, ())] or [(None, lesion)]
 
     def _by_name(self, file: BoxFile) -> Placed:
         """A mask has its image's name, with or without a word such as mask."""
