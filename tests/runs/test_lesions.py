@@ -174,5 +174,5 @@ def test_the_presets_section_holds_only_with_boxes_and_flags_beat_it():
     assert load_study("mammography.toml", {"boxes": None}).model == "resnet18"
     for flags in ({"boxes": ["b.csv"]}, {"pooling": "lesions"}):
         study = load_study("mammography.toml", flags | {"image_size": 224})
-        assert (study.model, study.image_size) == ("facebook/dinov2-small", 224)
+        assert (study.model, study.image_size) == ("facebook/dinov2-base", 224)
         assert study.crop_breast and study.pooling == "lesions"

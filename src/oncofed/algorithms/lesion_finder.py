@@ -1,6 +1,7 @@
 """A lesion finder from sums: ridge regression of "lies in a box" on the features of patches.
 
-Every film weighs the same, however large its lesion or its breast.
+Every film weighs the same, however large its lesion or its breast. A second fit gives more weight
+to the tissue that the first took for a lesion.
 """
 
 from collections.abc import Iterable
@@ -15,21 +16,25 @@ from oncofed.base.tensors import Tensors
 # The boxes' share of a film's weight. Finding fails where any one of hundreds of other patches
 # scores higher, so it is mostly their spread that the fit must keep small.
 _IN_BOXES = 0.1
-_STRENGTH = 1e-4
+_STRENGTH = 1e-5
+_HARDNESS = 0.6  # the rise in score that makes a patch outside the boxes weigh e times as much
+FITS = 2
 
 
-def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], width: int) -> Tensors:
+def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], earlier: Tensor) -> Tensors:
     """A site's term. films: (patches, features); each patch's share in a box; and if it is tissue.
 
+    earlier: the last fit's weights, or zeros.
     A film whose boxes lie outside the picture, or cover all of it, teaches nothing.
     """
-    count, sums = 0, torch.zeros(2, width, dtype=torch.float64)
-    squares = sums.new_zeros(width, width)
+    count, sums = 0, torch.zeros(2, len(earlier), dtype=torch.float64)
+    squares = sums.new_zeros(len(earlier), len(earlier))
     for features, in_box, tissue in films:
-        weights = torch.stack([tissue * (in_box == 0), in_box**2])
-        if not weights.any(dim=1).all():
+        is_other = (tissue > 0) & (in_box == 0)
+        if not (is_other.any() and in_box.any()):
             continue
-        weights /= weights.sum(dim=1, keepdim=True)
+        scores = (features @ earlier / _HARDNESS).masked_fill(~is_other, -torch.inf)
+        weights = torch.stack([scores.softmax(dim=0), in_box**2 / in_box.square().sum()])
         count += 1
         sums += weights @ features
         rows = features * ((1 - _IN_BOXES) * weights[0] + _IN_BOXES * weights[1]).sqrt()[:, None]
@@ -40,7 +45,7 @@ def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], width: int) -> Te
 
 
 def solve_finder(total: Tensors) -> Tensor:
-    """Weights under which the mean patch of a box scores 1 above that of other tissue."""
+    """Weights under which the mean patch of a box scores 1 above the other tissue, as weighted."""
     other, boxed = total["sums"] / total["counts"][0]
     mean = (1 - _IN_BOXES) * other + _IN_BOXES * boxed
     covariance = mirrored(total["squares"]) / total["counts"][0] - mean.outer(mean)

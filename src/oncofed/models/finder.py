@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
 FINDER = "finder.weight"  # its stored name
-_BLUR = 0.6  # patches: a lesion spans several, and a stray score does not
-_TEMPERATURE = 0.1  # of scores, on whose scale a lesion's patch lies 1 above the tissue's
+_BLUR = 0.5  # patches: a lesion spans several, and a stray score does not
+_TEMPERATURE = 0.12  # of scores, on whose scale a lesion's patch lies 1 above the tissue's
 _AIR = -1e4
 
 

@@ -61,21 +61,27 @@ class Tokens(Pooling):
     name = "tokens"
 
     def encoder_of(self, backbone: Backbone) -> Encoder:
-        return TokenEncoder(backbone, _blocks_of(backbone))
+        depth = len(backbone.feature_info)
+        before_the_end = {depth // 2, depth // 4, 0} if backbone.num_features <= _NARROW else {0}
+        return TokenEncoder(backbone, sorted(-1 - blocks for blocks in before_the_end))
 
     def forward(self, maps: list[Tensor], encoder: Encoder) -> Tensor:
         return torch.cat([stage.float().mean((2, 3)) for stage in maps], dim=1)
 
 
 class Lesions(Pooling):
-    """Leaves one map of patches, which a `Finder` then pools: a transformer's, or the two middle
-    stages of another network, on the coarser one's grid."""
+    """Leaves one map of patches, which a `Finder` then pools.
+
+    It joins two middle stages: for a transformer of twelve blocks, the seventh and the ninth. Later
+    ones know more of objects, and less of a mass's edge.
+    """
 
     name, stages = "lesions", (-3, -2)
 
     def encoder_of(self, backbone: Backbone) -> Encoder:
         if has_tokens(backbone):
-            return PatchEncoder(backbone, _blocks_of(backbone))
+            depth = len(backbone.feature_info)
+            return PatchEncoder(backbone, sorted({-1 - 5 * depth // 12, -1 - depth // 4}))
         return super().encoder_of(backbone)
 
     def forward(self, maps: list[Tensor], encoder: Encoder) -> Tensor:
@@ -89,12 +95,6 @@ def on_grid(maps: Tensor, coarser: Tensor) -> Tensor:
     if (down * rows, across * columns) != maps.shape[2:]:  # ONNX has no adaptive pooling
         maps = nn.functional.interpolate(maps, (down * rows, across * columns), mode="bilinear")
     return nn.functional.avg_pool2d(maps, (down, across)) if down * across > 1 else maps
-
-
-def _blocks_of(transformer: Backbone) -> list[int]:
-    depth = len(transformer.feature_info)
-    before_the_end = {depth // 2, depth // 4, 0} if transformer.num_features <= _NARROW else {0}
-    return sorted(-1 - blocks for blocks in before_the_end)
 
 
 POOLINGS: dict[str, type[Pooling]] = {

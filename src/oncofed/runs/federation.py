@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from oncofed.algorithms.contract import Method
+from oncofed.algorithms.lesion_finder import FITS
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
@@ -108,7 +109,7 @@ def train_model(
     else:
         passes = 2 if federation.roles.averaged else 1
         passes += 2 if study.epsilon else study.secure_aggregation  # over the stored features
-        passes += study.pooling == "lesions"
+        passes += FITS * (study.pooling == "lesions")
         trainers = coordinator.trainers.values()
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):

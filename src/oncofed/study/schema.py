@@ -191,7 +191,7 @@ def _check_lesions(study: Study) -> None:
     if study.pooling == "lesions" and study.frozen_stages != "all":
         raise OncofedError(
             f"frozen_stages {study.frozen_stages} would train the encoder, and so spoil the lesion "
-            f"finder, which is solved once. {cure}"
+            f"finder, which is solved for it as it is. {cure}"
         )
 
 

@@ -124,7 +124,9 @@ class Matcher:
             self._images, lambda p: (name := MIAS_NAME.match(p.name)) and name[0].lower()
         )
         for lesion in file.lesions:
-            yield from [(path, lesion) for path in films.get(lesion.image, ())] or [(None, lesion)]
+            yield from ((path, lesion) for path in films.get(lesion.image, ()))
+            if lesion.image not in films:
+                yield None, lesion
 
     def _by_name(self, file: BoxFile) -> Placed:
         """A mask has its image's name, with or without a word such as mask."""

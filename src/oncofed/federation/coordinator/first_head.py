@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from oncofed.algorithms.lesion_finder import solve_finder
+from oncofed.algorithms.lesion_finder import FITS, solve_finder
 from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import counted, some_of
@@ -83,17 +83,19 @@ def _mean_and_deviation(total: Tensors) -> tuple[Tensor, Tensor]:
 def fit_finder(
     aggregator: Aggregator, trainers: Roster, weights: Tensors
 ) -> tuple[Tensors, list[str]]:
-    """The lesion finder's tensor, and any warning."""
-    total = total_of_all(aggregator, trainers, tasks.SumPatches(weights))
-    films, sites = map(int, total["counts"].tolist())
-    if not films:
-        return Tensors(), [_NO_BOXES]
+    """Returns the weights with the lesion finder's, and any warning."""
+    for _ in range(FITS):
+        total = total_of_all(aggregator, trainers, tasks.SumPatches(weights))
+        films, sites = map(int, total["counts"].tolist())
+        if not films:
+            return weights, [_NO_BOXES]
+        weights = weights | {FINDER: solve_finder(total)}
     warnings = []
     if films < _FEW_FILMS:
         warnings.append(f"Only {counted(films, 'image')} taught the model where to look.")
     if aggregator.layouts.is_masked and sites < FEWEST_SITES:
         warnings.append(f"Masks hide little of the boxes' sums: {counted(sites, 'site')} gave any.")
-    return Tensors({FINDER: solve_finder(total)}), warnings
+    return weights, warnings
 
 
 def fit_head(

@@ -160,8 +160,7 @@ class Coordinator:
             of_tiles, self._warnings = standardisation_of_tiles(self._aggregator, self.trainers)
             weights |= of_tiles
         if FINDER in weights:
-            finder, self._warnings = fit_finder(self._aggregator, self.trainers, weights)
-            weights |= finder
+            weights, self._warnings = fit_finder(self._aggregator, self.trainers, weights)
         return weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:

@@ -34,6 +34,7 @@ from oncofed.metrics import sums
 from oncofed.metrics.scores import Predictions
 from oncofed.models.classifier import LesionClassifier
 from oncofed.models.file import StoredModel
+from oncofed.models.finder import FINDER
 from oncofed.models.names import HEAD_WEIGHT
 from oncofed.privacy.withholding import ALL
 from oncofed.training import outputs
@@ -228,7 +229,7 @@ class Site:
         films = films_to_fit(
             model, examples, learner.identity, learner.of_features, learner.advance
         )
-        return patch_sums(films, len(model.finder.weight))
+        return patch_sums(films, task.weights[FINDER])
 
     def _for_the_head(
         self, task: tasks.SumFeatures | tasks.SumClasses, examples: Examples
