@@ -115,7 +115,7 @@ class WithBoxes(Direct):
 @pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize("masked", [False, True])
 def test_real_sites_give_the_simulators_model_and_hits(units, tmp_path, masked):
-    settings = OF_FILMS | {"secure_aggregation": masked}
+    settings = OF_FILMS | {"secure_aggregation": masked, "compress": not masked, "rounds": 2}
     link = WithBoxes(units[0], tmp_path).with_roster()
     real = run(link, tmp_path / "real", pooling="lesions", **settings)
     simulated = oncofed.train(units[0], out=tmp_path / "simulated", boxes=units[1][:2], **settings)

@@ -74,6 +74,7 @@ class SumPatches:
     """Asks for the moments of patches within and outside boxes, for the lesion finder."""
 
     weights: Tensors
+    fit: int  # which of the finder's
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ def with_marks(
     film = marked(whole, [window.in_file(*place) for place in marks_on(attention)])
     size = round(pixels.shape[1] * len(film) / len(pixels)), len(film)
     heat = cv2.resize(attention / attention.max(), size, interpolation=cv2.INTER_CUBIC).clip(0, 1)
-    return np.hstack([film, overlaid(resize(pixels, *size), heat)])
+    gap = np.full((len(film), len(film) // 60 + 1, 3), 255, np.uint8)
+    return np.hstack([film, gap, overlaid(resize(pixels, *size), heat)])
 
 
 def _centre_about(attention: np.ndarray, row: int, column: int) -> Place:

@@ -84,8 +84,8 @@ def fit_finder(
     aggregator: Aggregator, trainers: Roster, weights: Tensors
 ) -> tuple[Tensors, list[str]]:
     """Returns the weights with the lesion finder's, and any warning."""
-    for _ in range(FITS):
-        total = total_of_all(aggregator, trainers, tasks.SumPatches(weights))
+    for fit in range(FITS):
+        total = total_of_all(aggregator, trainers, tasks.SumPatches(weights, fit))
         films, sites = map(int, total["counts"].tolist())
         if not films:
             return weights, [_NO_BOXES]
