@@ -13,8 +13,7 @@ def test_the_sites_sums_give_the_weighted_ridge_fit_of_all_patches(earlier):
     tissue = np.broadcast_to(np.arange(30) < 25, in_box.shape).astype("f")
     features = (random.normal(size=(12, 30, 5)) * [1, 2, 3, 4, 5] + in_box[..., None]).astype("f")
     films = [tuple(map(torch.tensor, own)) for own in zip(features, in_box, tissue, strict=True)]
-    no_box = films[0][0], torch.zeros(30), films[0][2]
-    first, *others = (patch_sums(own, earlier) for own in ([*films[:5], no_box], films[5:], []))
+    first, *others = (patch_sums(own, earlier) for own in (films[:5], films[5:], []))
     total = sum(others, first)
     assert total["counts"].tolist() == [12, 2]
 

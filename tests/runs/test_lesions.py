@@ -1,6 +1,7 @@
 """Models that learn from boxes where to look, from training to use."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -121,16 +122,18 @@ def test_real_sites_give_the_simulators_model_and_hits(units, tmp_path, masked):
     simulated = oncofed.train(units[0], out=tmp_path / "simulated", boxes=units[1][:2], **settings)
     assert largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
     assert real["marks"] == simulated["marks"] and real["marks"]["hits"]
-    assert ("Masks hide little" in " ".join(real["warnings"])) == masked
+    assert ("Only 2 sites gave boxes" in " ".join(real["warnings"])) == masked
     assert load_study(tmp_path / "real/study.toml", {}).pooling == "lesions"
 
 
 def test_a_site_with_boxes_on_too_few_patients_sends_nothing_of_them(units, tmp_path):
     shutil.copytree(units[0][0].parent, site := tmp_path / "data/a")
-    (site / "boxes.csv").write_text("\n".join(units[1][0].read_text().split("\n")[:9]))
+    lines = units[1][0].read_text().split("\n")
+    beyond_the_crop = [line.partition(",")[0] + ",50,0,9,9" for line in lines[9:]]
+    (site / "boxes.csv").write_text("\n".join(lines[:9] + beyond_the_crop))
     link = WithBoxes([site / "labels.csv"], tmp_path, min_class_images=5)
     metrics = run(link, tmp_path / "run", pooling="lesions", **OF_FILMS)
-    assert "No site has boxes" in " ".join(metrics["warnings"]) and not metrics["marks"]
+    assert "marks nothing" in " ".join(metrics["warnings"]) and not metrics["marks"]
     assert not any(isinstance(task, tasks.TestMarks) for _, task, _ in link.sent)
     assert oncofed.load_model(tmp_path / "run").predict(site / "images")[0].mark_x is None
     run(link, tmp_path / "other", **OF_FILMS)  # a study that has no use for them
@@ -176,3 +179,6 @@ def test_the_presets_section_holds_only_with_boxes_and_flags_beat_it():
         study = load_study("mammography.toml", flags | {"image_size": 224})
         assert (study.model, study.image_size) == ("facebook/dinov2-base", 224)
         assert study.crop_breast and study.pooling == "lesions"
+    Path("own.toml").write_text('boxes = "b.csv"\n' + Path("mammography.toml").read_text())
+    assert load_study("own.toml", {}).boxes == (str(Path("b.csv").absolute()),)
+    assert load_study("own.toml", {"boxes": ["none"]}) == load_study("mammography.toml", {})

@@ -24,15 +24,13 @@ FITS = 2
 def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], earlier: Tensor) -> Tensors:
     """A site's term. films: (patches, features); each patch's share in a box; and if it is tissue.
 
-    earlier: the last fit's weights, or zeros.
-    A film whose boxes lie outside the picture, or cover all of it, teaches nothing.
+    Each has a patch in a box. earlier: the last fit's weights, or zeros.
     """
     count, sums = 0, torch.zeros(2, len(earlier), dtype=torch.float64)
     squares = sums.new_zeros(len(earlier), len(earlier))
     for features, in_box, tissue in films:
         is_other = (tissue > 0) & (in_box == 0)
-        if not (is_other.any() and in_box.any()):
-            continue
+        is_other |= ~is_other.any()  # no film drops out, or a sum might rest on too few patients
         scores = (features @ earlier / _HARDNESS).masked_fill(~is_other, -torch.inf)
         weights = torch.stack([scores.softmax(dim=0), in_box**2 / in_box.square().sum()])
         count += 1

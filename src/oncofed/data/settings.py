@@ -35,6 +35,11 @@ def _absolute(value: Any) -> list[Any]:
     return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
 
 
+def box_files(value: Any) -> Any:
+    """--boxes none overrules a study file's."""
+    return () if lower_case(value) == "none" or value in (["none"], ("none",)) else value
+
+
 Paths = Annotated[tuple[str, ...], BeforeValidator(_absolute)]
 
 
@@ -74,11 +79,11 @@ class SourceSettings(SlideSettings):
     patient_pattern: str | None = Field(
         None, description="A regular expression whose first group finds the patient in a path."
     )
-    boxes: Paths = Field(
+    boxes: Annotated[Paths, BeforeValidator(box_files)] = Field(
         (),
         description="Boxes around lesions, to learn where to look: a table of "
-        "path,x,y,width,height in each file's pixels, a COCO file, or a folder of masks. "
-        "Repeatable.",
+        "path,x,y,width,height in each file's pixels, a COCO file, a folder of masks, a table of "
+        "mini-MIAS or CBIS-DDSM, or none. Repeatable.",
     )
     find_copies: bool = Field(
         True, description="Search the pixels for rotated, flipped and zoomed copies."

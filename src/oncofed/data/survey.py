@@ -99,7 +99,7 @@ def survey(
     learnt: Mapping[str, int] | None = None,
     may_lack_classes: bool = False,
 ) -> Survey:
-    """Decodes what is new, leaving `views` of it in the cache.
+    """Decodes what is new, leaving `views` of it in the cache. The first is the model's.
 
     A strict survey raises on anything that a run may not pass over; another only records it.
     """
@@ -128,7 +128,8 @@ def survey(
         views = [*views, WINDOW]
     images = _open(found, settings, cache, views + [SKETCH] * settings.find_copies, threads)
     if box_files and images:
-        images = _with_boxes(found, images, box_files, Matcher(images, listings, cache, threads))
+        matcher = Matcher(images, listings, cache, threads)
+        images = _with_boxes(found, images, box_files, matcher, views[:1])
     if strict and not settings.skip_unreadable:
         refuse_unusable(found.unusable)
     if not images and not (found.unreadable and not strict and _are_slides(found.unreadable)):
@@ -157,12 +158,14 @@ def _listing_of(source: Source) -> Listing:
 
 
 def _with_boxes(
-    found: Survey, images: list[Image], files: list[BoxFile], matcher: Matcher
+    found: Survey, images: list[Image], files: list[BoxFile], matcher: Matcher, seen: list[View]
 ) -> list[Image]:
     if isinstance(images[0].info, BagInfo):
         raise OncofedError("--boxes is for single images, and DATA holds slides. Leave it out.")
     for file in files:
         matcher.add(file)
+    for view in seen:
+        matcher.check_they_show(view)
     found.unusable_boxes, found.notes = matcher.problems, matcher.notes
     found.warnings += matcher.warnings
     return matcher.with_boxes(images)

@@ -1,5 +1,6 @@
 """What a model of lesions adds to predictions: each film's mark, and each breast's score."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from oncofed.runs.scoring.units import pooled_probability
 from oncofed.training.features import patches_of_pixels, pooled
 from oncofed.training.lesions import attention_on, marks_on, with_marks
 from oncofed.training.outputs import logits_from
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,11 @@ def with_breasts(
     pooling, threshold = (rule.pooling, rule.threshold) if rule else ("mean", metadata.threshold)
     names = dict(zip(films, breasts_in(list(films.values())), strict=True))
     known = [at for at in films if names[at] and not rows[at].problem]
+    if len(films) > 1 and not known:
+        log.warning(
+            "No breast is scored, since no film has both a patient and a side. Give a table with "
+            "the columns patient and laterality, or --patient-pattern."
+        )
     for (_, name), places in gather(known, lambda at: (films[at].patient, names[at])).items():
         both = pooled_probability(np.array([rows[at].probability for at in places]), pooling)
         for at in places:

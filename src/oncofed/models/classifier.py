@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.base.seeds import derive
+from oncofed.data.images.breast import BLACK
 from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.backbones import Backbone, build_backbone, build_published, load_weights
 from oncofed.models.covariates import Covariates
@@ -20,7 +21,6 @@ from oncofed.models.pooling import POOLINGS, Pooling, on_grid
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
-_BLACK = 5  # and below: the air around a breast
 log = logging.getLogger(__name__)
 
 
@@ -102,7 +102,7 @@ class LesionClassifier(ImageClassifier):
         for axes in _FLIPS[: self.views - 1]:
             view = self.pooling(self.encoder(pixels.flip(axes)), self.encoder)
             found = found + view.flip([axis + 1 for axis in axes])
-        is_lit = pixels.float().amax(dim=3)[:, None] > _BLACK
+        is_lit = pixels.float().amax(dim=3)[:, None] > BLACK
         tissue = on_grid(is_lit.float(), found) > 0.5
         return torch.cat([tissue.float(), found / self.views], dim=1)
 

@@ -153,7 +153,7 @@ def check_same_data(folder: Path, stored: str, now: str) -> None:
     """Compares two fingerprints of the data."""
     if stored != now:
         raise OncofedError(
-            f"{folder} holds a run on other data: images, labels, patients or sites have "
+            f"{folder} holds a run on other data: images, labels, boxes, patients or sites have "
             "changed since. If you changed nothing, this oncofed reads or groups them more "
             "correctly than the one that began the run, whose model still predicts. "
             f"{ELSEWHERE}"

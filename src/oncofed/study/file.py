@@ -11,6 +11,7 @@ import tomli_w
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, read_text
+from oncofed.data.settings import box_files
 from oncofed.models.hub.names import model_name
 from oncofed.models.settings import NAMED_WEIGHTS
 from oncofed.study.grids import PUBLISHED_OPTIMA
@@ -91,7 +92,7 @@ def read_study_file(path: Path, flags: Mapping[str, Any] | None = None) -> dict[
     if not isinstance(with_boxes := values.pop("with_boxes", {}), dict):
         raise OncofedError(f"{path}: with_boxes is a heading. Write it as [with_boxes].")
     given = {key: value for key, value in (flags or {}).items() if value is not None}
-    if "boxes" in with_boxes or finds_lesions(values | given):
+    if finds_lesions(values | {"boxes": with_boxes.get("boxes", values.get("boxes"))} | given):
         values |= with_boxes
 
     def beside(value: Any) -> Any:
@@ -102,6 +103,8 @@ def read_study_file(path: Path, flags: Mapping[str, Any] | None = None) -> dict[
             as_given if as_given.exists() else absolute(as_given.as_posix().replace("\\", "/"))
         )
 
+    if "boxes" in values:
+        values["boxes"] = box_files(values["boxes"])
     for key in values.keys() & {"data", "encoder", "boxes"}:
         paths = values[key]
         values[key] = list(map(beside, paths)) if isinstance(paths, list) else beside(paths)

@@ -53,6 +53,7 @@ def _with_masks(study: "Study") -> list[tuple[object, str, str]]:
 def _with_noise(study: "Study") -> list[tuple[object, str, str]]:
     on_validation = "every look at the validation scores would cost privacy."
     return [
+        (study.pooling == "lesions", "--boxes", f"the finder's sums have no noise. {_LEAVE}"),
         (study.keep != "last", "--keep best", f"{on_validation} Use --keep last."),
         (study.patience, "--patience", f"{on_validation} Use --patience 0."),
         (
@@ -61,7 +62,6 @@ def _with_noise(study: "Study") -> list[tuple[object, str, str]]:
             "its statistics mix patients. Use --batchnorm frozen.",
         ),
         (study.covariate, "--covariate", f"nothing bounds a column's values. {_LEAVE}"),
-        (study.pooling == "lesions", "--boxes", f"the finder's sums have no noise. {_LEAVE}"),
         (study.unit, "--unit", f"the units' threshold would be chosen without noise. {_LEAVE}"),
         (
             study.head_strength,

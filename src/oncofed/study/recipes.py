@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from oncofed.data.settings import Preparation
+from oncofed.base.settings import lower_case
+from oncofed.data.settings import Preparation, box_files
 from oncofed.models.hub.names import is_published, model_name
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -52,7 +53,7 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
         return str(given.get(key) or "").strip().lower()
 
     values = _without_epsilon(given, word)
-    if given.get("boxes"):
+    if box_files(given.get("boxes")):
         values = values | {"pooling": "lesions"}
     if finds_lesions(given):
         values = values | {"frozen_stages": "all"}
@@ -64,7 +65,7 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def finds_lesions(given: Mapping[str, Any]) -> bool:
-    return bool(given.get("boxes")) or str(given.get("pooling")).strip().lower() == "lesions"
+    return bool(box_files(given.get("boxes"))) or lower_case(given.get("pooling")) == "lesions"
 
 
 def _without_epsilon(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:

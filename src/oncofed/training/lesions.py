@@ -24,6 +24,12 @@ def boxed(examples: Examples) -> Examples:
     return examples.only(np.array([bool(image.boxes) for image in examples.images], bool))
 
 
+def showing_a_box(examples: Examples) -> Examples:
+    """Those with a box that the crop has left in the picture."""
+    examples = boxed(examples)
+    return examples.only(np.array([examples.in_boxes(i).any() for i in range(len(examples))], bool))
+
+
 def films_to_fit(
     model: LesionClassifier, examples: Examples, stored_as: str, arithmetic: str, advance: Advance
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -1,6 +1,7 @@
 """Every format of boxes, from its file to the pixels that a model sees."""
 
 import json
+import shutil
 
 import numpy as np
 import PIL.Image
@@ -57,6 +58,7 @@ def written(path, text):
     [
         ("path,x,y,width,height", "{name},{x},{y},{w},{h}"),
         ("Height;Width;Y;X;File name", "{h},0;{w};{y};{x};{stem}"),
+        ("path,x,y,w,h,width,height", "{name},{x},{y},{w},{h},40,40"),
         ("filename,width,height,xmin,ymin,xmax,ymax", "{name},40,40,{x},{y},{right},{bottom}"),
     ],
 )
@@ -86,6 +88,7 @@ def test_coco_boxes_are_scaled_from_the_size_that_they_were_drawn_on(data, tmp_p
     [
         ("masks/{stem}.png", 255, 0),
         ("drawn/{stem}.png", 1, 0),
+        ("masks/{stem}_2_mask.png", 30, 0),
         ("masks/{stem}_mask.jpg", 255, 0),
         ("data/masks/{stem}.png", 0, 255),
         ("data/{kind}/{stem}_mask.png", 255, 0),
@@ -96,6 +99,7 @@ def test_each_region_of_a_mask_is_a_box(data, tmp_path, place, ink, paper):
         mask = np.full((40, 40), paper, np.uint8)
         for x, y, right, bottom in boxes:
             mask[y:bottom, x:right] = ink
+        mask[2:7, 20:30] //= ink if ink == 30 else 1  # a label map, with values far apart
         kind = "malignant" if name == "2.png" else "benign"
         save(tmp_path / place.format(stem=name[0], kind=kind), mask, quality=95)
     folder = tmp_path / place.partition("/{")[0]
@@ -169,6 +173,23 @@ def test_a_file_without_boxes_is_refused(data, tmp_path, name, text, message):
 def test_boxes_of_an_excluded_class_are_no_fault(data, tmp_path):
     table = written(tmp_path / "b.csv", "path,x,y,width,height\n1.png,1,1,5,5\n2.png,1,1,5,5")
     assert "their images: 1." in surveyed(data, boxes=table, exclude="malignant").notes[0]
+
+
+def test_a_table_serves_a_copy_of_its_images_but_not_their_namesakes(data, tmp_path):
+    shutil.copytree(data, other := tmp_path / "other")
+    save(other / "malignant/2.png", texture(99))
+    rows = "benign/1.png,4,8,10,20", "malignant/2.png,1,1,5,5"
+    table = written(other / "b.csv", "\n".join(["path,x,y,width,height", *rows]))
+    found = boxes_in(surveyed(data, boxes=table))
+    assert (found["1.png"], found["2.png"]) == ([(4, 8, 14, 28)], [])
+
+
+def test_boxes_that_miss_the_breast_are_warned_of(tmp_path, caplog):
+    labels, boxes = screening_unit(tmp_path, patients=2)
+    beyond, on_air = "images/0-0_LEFT_CC.png,50,0,9,9", "images/0-1_LEFT_CC.png,74,25,9,9"
+    written(boxes, "\n".join([boxes.read_text(), beyond, on_air]))
+    in_this_process("inspect", labels, boxes=boxes, crop_breast=True)
+    assert "no tissue in 2 of 6 boxes, on 0-0_LEFT_CC.png, 0-1_LEFT_CC.png" in caplog.text
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 import cv2
 import numpy as np
 
-from oncofed.data.images.breast import Window
+from oncofed.data.images.breast import BLACK, Window
 from oncofed.data.images.prepare import as_rgb
 from oncofed.data.records import Box
 
 Place = tuple[float, float]  # across and down, in shares of the width and the height
+_LEAST_TISSUE = 0.25
 _GREEN, _ORANGE, _YELLOW = (0, 230, 120), (255, 110, 0), (255, 220, 90)
 
 
@@ -19,6 +20,12 @@ def filled(boxes: Iterable[Box], window: Window, shape: tuple[int, ...]) -> np.n
     for box in map(window.seen, boxes):
         mask[_span(box.top, box.bottom, height), _span(box.left, box.right, width)] = 255
     return mask
+
+
+def is_on_air(box: Box, window: Window, pixels: np.ndarray) -> bool:
+    """Whether it shows next to nothing of the model's input."""
+    inside = pixels[filled([box], window, pixels.shape[:2]) > 0]
+    return not inside.size or bool(np.mean(inside > BLACK) < _LEAST_TISSUE)
 
 
 def _span(start: float, end: float, side: int) -> slice:

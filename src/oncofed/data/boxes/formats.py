@@ -19,7 +19,7 @@ from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
 Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
 _BY_CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
-_BY_SIZE = (("x", "y", "width", "height"), ("x", "y", "w", "h"))
+_BY_SIZE = (("x", "y", "w", "h"), ("x", "y", "width", "height"))
 _OF_CBIS = ("imagefilepath", "roimaskfilepath", "croppedimagefilepath")
 _MIAS_ROW = re.compile(r"\s*(mdb\d{3})\s+[FGD]\s+[A-Z]{4}\b(?:\s+[BM]\s+(\d+)\s+(\d+)\s+(\d+))?")
 _MIAS_SIDE = 1024
@@ -68,7 +68,7 @@ def _is_header(cells: list[str]) -> bool:
 
 def _table(path: Path, sheet: Sheet) -> BoxFile:
     names, found = list(map(heading, sheet.header)), BoxFile(path, "table")
-    # Corners come first: beside them, width and height are the image's.
+    # Width and height come last: beside any of the others, they are the image's.
     four = next(own for own in _BY_CORNERS + _BY_SIZE if set(own) <= set(names))
     columns = next(name for name in _PATHS if name in names), *four
     if repeated := [name for name in columns if names.count(name) > 1]:

@@ -15,7 +15,7 @@ from oncofed.data.images.pixels import View, examine_all, load
 from oncofed.data.records import Image
 
 _SPECK = 0.01  # of the largest region's area
-_FEW_LEVELS = 32  # in a label map, which JPEG has not blurred
+_FEW_LEVELS = 32  # in a label map, unless resizing has blurred it
 
 
 def _regions(pixels: np.ndarray) -> Arrays:
@@ -24,12 +24,16 @@ def _regions(pixels: np.ndarray) -> Arrays:
     layers = np.atleast_3d(pixels)
     rim = np.concatenate([layers[0], layers[-1], layers[:, 0], layers[:, -1]])
     heights = abs(layers.astype(np.int16) - np.median(rim, axis=0).astype(np.int16)).max(axis=2)
-    is_blurred = np.count_nonzero(np.bincount(heights.ravel())) > _FEW_LEVELS
-    inside = heights > (heights.max() // 2 if is_blurred else heights.max() // 8)
+    is_soft = np.count_nonzero(np.bincount(heights.ravel())) > _FEW_LEVELS
+    blurred = _corners(heights > heights.max() // 2)
+    exact = blurred if is_soft else _corners(heights > 0)
+    return {"is_mask": np.ones(1, bool), "blurred": blurred, "exact": exact}
+
+
+def _corners(inside: np.ndarray) -> np.ndarray:
     stats = cv2.connectedComponentsWithStats(inside.astype(np.uint8))[2][1:]
     kept = stats[stats[:, 4] >= _SPECK * stats[:, 4].max(initial=0)]
-    corners = np.hstack([kept[:, :2], kept[:, :2] + kept[:, 2:4]])
-    return {"is_mask": np.ones(1, bool), "corners": corners}
+    return np.hstack([kept[:, :2], kept[:, :2] + kept[:, 2:4]])
 
 
 _REGIONS = View("regions", _regions)
@@ -49,5 +53,6 @@ class Masks:
         found = load(Image(path, info, "", 0, 0, ""), self._cache, _REGIONS)
         if not found["is_mask"].all():
             raise UnreadableError("it is a picture, and not a mask of plain regions. Move it away.")
-        size = info.width, info.height
-        return [replace(lesion, corners=tuple(c), drawn_on=size) for c in found["corners"].tolist()]
+        is_lossy = info.format in ("JPEG", "WEBP")
+        size, corners = (info.width, info.height), found["blurred" if is_lossy else "exact"]
+        return [replace(lesion, corners=tuple(c), drawn_on=size) for c in corners.tolist()]

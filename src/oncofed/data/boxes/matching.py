@@ -1,6 +1,7 @@
 """Gives each image the boxes that were drawn on it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,13 +9,15 @@ from functools import cached_property
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import absolute
+from oncofed.base.files import absolute, digest_of
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of
+from oncofed.data.boxes.drawing import is_on_air
 from oncofed.data.boxes.formats import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.pixels import View, load, window_of
 from oncofed.data.records import Box, Image, Problem
 from oncofed.data.sources import marks
 from oncofed.data.sources.listing import Listing, list_folder
@@ -43,6 +46,21 @@ class Matcher:
     def with_boxes(self, images: Sequence[Image]) -> list[Image]:
         return [replace(i, boxes=tuple(sorted(self._boxes.get(i.path, ())))) for i in images]
 
+    def check_they_show(self, view: View) -> None:
+        """Warns of boxes that miss the tissue, as those in another size's pixels do."""
+        missing = []
+        for path, boxes in self._boxes.items():
+            image = self._images[path]
+            window, seen = window_of(image, self._cache, view), load(image, self._cache, view)
+            missing += [path.name for box in boxes if is_on_air(box, window, seen["pixels"])]
+        if missing:
+            self.warnings.append(
+                f"The model sees no tissue in {len(missing):,} of "
+                f"{counted(sum(map(len, self._boxes.values())), 'box', 'boxes')}, on "
+                f"{some_of(sorted(set(missing)), 3)}. If that is many, they may be in another "
+                "size's pixels. Check them with `oncofed inspect --preview`."
+            )
+
     def add(self, file: BoxFile) -> None:
         before = len(self.problems)
         self.problems += file.problems
@@ -64,7 +82,11 @@ class Matcher:
             first = "".join(f" {problem}" for problem in self.problems[before:][:1])
             raise OncofedError(
                 f"No box in {file.path} (--boxes) fits an image of DATA."
-                + (first or " Check that it marks lesions on these images, under these names.")
+                + (
+                    first
+                    or " Check that it marks lesions on these images, under these names; "
+                    "or give --boxes none."
+                )
             )
         others = f" Left over, as DATA does not use their images: {unused:,}." if unused else ""
         on = f"{counted(len(used), 'box', 'boxes')} on {counted(len(set(used)), 'image')}"
@@ -99,9 +121,18 @@ class Matcher:
         for lesion, *each in zip(file.lesions, *in_data, strict=True):
             beside = absolute(file.path.parent / lesion.image.replace("\\", "/").replace("\0", ""))
             is_beside = os.path.isfile(beside)  # noqa: PTH113  which allows an overlong name
-            fitting = [beside] if is_beside else [path for found in each for path in found]
+            fitting = [path for found in each for path in found]
+            if is_beside:
+                fitting = self._copies_of(beside, fitting) or [beside]
             ours = list(dict.fromkeys(self._as_listed(path) for path in fitting))
             yield from self._only(ours, lesion)
+
+    def _copies_of(self, file: Path, namesakes: list[Path]) -> list[Path]:
+        """Where DATA lacks a file, those that are the same. A name alone may be another film's."""
+        if self._as_listed(file) in self._images or not os.access(file, os.R_OK):
+            return []
+        used = (self._images[path] for path in namesakes if path in self._images)
+        return [image.path for image in used if image.info.digest == digest_of(file)]
 
     def _as_listed(self, path: Path) -> Path:
         return path if path in self._images else self._by_target.get(path.resolve(), path)
@@ -140,15 +171,21 @@ class Matcher:
         by_name = gather(scans, lambda path: marks.bare_name(path.stem))
         lesions = [own for own in file.lesions if Path(own.mask) not in scans]
         masks = Masks((Path(own.mask) for own in lesions), self._cache, self._threads)
+        blank = 0
         for lesion in lesions:
             mask = Path(lesion.mask)
             names = sorted(marks.names_of_its_scan(mask.stem), key=len, reverse=True)
+            names.append(re.sub(r" \d\d?$", "", marks.bare_name(mask.stem)))  # as in 12_2_mask
             fitting = next(filter(None, map(by_name.get, names)), [])
             for path, _ in self._only(_nearest(fitting, mask), lesion):
                 try:
-                    yield from ((path, own) for own in masks.lesions_in(mask, lesion))
+                    regions = masks.lesions_in(mask, lesion)
+                    blank += not regions
+                    yield from ((path, region) for region in regions)
                 except UnreadableError as error:
                     self.problems.append(Problem(lesion.where, str(error)))
+        if blank:
+            self.notes.append(f"{file.path.name} has {counted(blank, 'blank mask')}.")
 
     def _by_case(self, file: BoxFile) -> Placed:
         """A lesion's folder holds its mask and a crop of the film, in either order."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from oncofed.data.records import Box
 
+BLACK = 5  # and below: the air around a breast
 _WORKING_SIZE = 256  # pixels along each side; the outline needs no more
 
 

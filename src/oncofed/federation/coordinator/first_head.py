@@ -29,8 +29,8 @@ from oncofed.training.solvers import InTotals, solver_for, strengths_for
 _LEAST_DEVIATION = 0.4  # of the median feature's
 _FEW_FILMS = 50
 _NO_BOXES = (
-    "No site has boxes on enough training patients, so the model reads each image as a whole, and "
-    "marks nothing. A real site gives its boxes when it joins, with --boxes."
+    "No site of this model has --boxes on enough training patients, so it reads each image as a "
+    "whole, and marks nothing."
 )
 
 
@@ -94,7 +94,10 @@ def fit_finder(
     if films < _FEW_FILMS:
         warnings.append(f"Only {counted(films, 'image')} taught the model where to look.")
     if aggregator.layouts.is_masked and sites < FEWEST_SITES:
-        warnings.append(f"Masks hide little of the boxes' sums: {counted(sites, 'site')} gave any.")
+        warnings.append(
+            f"Only {counted(sites, 'site')} gave boxes, so secure aggregation hides "
+            f"little of the sums over them. That takes {FEWEST_SITES}."
+        )
     return weights, warnings
 
 

@@ -23,7 +23,7 @@ from oncofed.privacy.withholding import (
     trains,
     with_common_covariates,
 )
-from oncofed.training.lesions import boxed
+from oncofed.training.lesions import boxed, showing_a_box
 
 SplitImages = Mapping[Split, Examples]
 
@@ -107,9 +107,8 @@ def _images_for(
         is_rare = disclosure.too_few(images, split, signature.outputs)
         return images[split].only(~is_rare[images[split].labels])
 
-    def with_boxes(split: Split) -> Examples:
-        marked = boxed(without_rare_classes(split))
-        return none if too_few(marked, disclosure.minimum)[ALL] else marked
+    def if_enough(examples: Examples) -> Examples:
+        return none if too_few(examples, disclosure.minimum)[ALL] else examples
 
     training, covariates = images["train"], signature.covariates
     none = training.only(np.zeros(0, bool))
@@ -132,9 +131,9 @@ def _images_for(
         case tasks.SumDirections() | tasks.SumProducts() | tasks.SumContrasts():
             return without_rare_classes("train")
         case tasks.SumPatches():
-            return with_boxes("train")
+            return if_enough(showing_a_box(without_rare_classes("train")))
         case tasks.TestMarks():
-            return with_boxes("test")
+            return if_enough(boxed(without_rare_classes("test")))
         case tasks.CountTestScores():
             return without_rare_classes("test")
         case tasks.TryHeads() | tasks.Validate() | tasks.CountScores():

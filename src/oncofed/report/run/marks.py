@@ -7,7 +7,8 @@ from oncofed.runs.results.model import Marks
 PICTURES = (
     "Each whole film, beside the finder's map on the image as the model sees it. The orange ring "
     "is the most suspicious place, yellow ones are lesser, and green boxes are those that were "
-    "given. Every film has a ring, even one without any lesion."
+    "given. Every film has a ring, even one without any lesion. A film's own labels are not "
+    "hidden, and may name the patient."
 )
 METHOD = (
     "A lesion finder was solved from the sites' sums, by ridge regression of lying in a box on the "
