@@ -7,6 +7,7 @@ docs/results.md.
 """
 
 import argparse
+import shutil
 import time
 from pathlib import Path
 
@@ -20,12 +21,12 @@ HEADER = ("Cancers", "Films", *SCORES, "AUC by breast", "First mark in a box")
 
 
 def cells_of(found):
-    test, share = found["test"], found["marks"] and found["marks"]["share"]
+    test, share = found["test"], found.get("marks") and found["marks"]["share"]
     return (
         test["tp"] + test["fn"],
         test["images"],
         *(with_interval(found, name) for name in SCORES),
-        with_interval(found["units"], "auc") if found["units"] else "",
+        with_interval(found["units"], "auc") if "units" in found else "",
         "{:.3f} ({:.3f}–{:.3f})".format(share["value"], *share["interval"]) if share else "",
     )
 
@@ -47,19 +48,27 @@ class Films(Bench):
             _, found = self.with_boxes(f"folds {seed}", folds=5, seed=seed)
             print(row_of(seed, *cells_of(found)), flush=True)
 
+    def third_of_rsna(self):
+        """The patients whose number divides by three."""
+        (folder := self.work / "rsna-third").mkdir(exist_ok=True)
+        for path in [self.data / "rsna/train.csv", *self.data.glob("rsna/*/*.jpg")]:
+            if path.suffix == ".csv" or int(path.name.partition("_")[0]) % 3 == 0:
+                shutil.copy(path, folder)
+        return folder
+
     def others(self):
         """The final model of the first seed's folds, as it is."""
         run, _ = self.with_boxes(f"folds {self.seeds[0]}", folds=5, seed=self.seeds[0])
-        mias = {"boxes": self.data / "mias/Info.txt"}
+        mias = self.data / "mias"
         print(row_of("Set", *HEADER, "Alarms"))
-        for title, name, settings in (
-            ("mias", "mias", mias),
-            ("mias with lesions", "mias", mias | {"exclude": "normal"}),
-            ("inbreast", "inbreast", {}),
-            ("rsna", "rsna", {}),
+        for title, data, settings in (
+            ("mias", mias, {"boxes": mias / "Info.txt"}),
+            ("mias with lesions", mias, {"boxes": mias / "Info.txt", "exclude": "normal"}),
+            ("inbreast", self.data / "inbreast", {}),
+            ("rsna", self.third_of_rsna(), {}),
         ):
             out = self.work / title.replace(" ", "-")
-            found = oncofed.evaluate(run, self.data / name, out, threads=self.threads, **settings)
+            found = oncofed.evaluate(run, data, out, threads=self.threads, **settings)
             print(row_of(title, *cells_of(found), len(found["alarms"])), flush=True)
 
 
