@@ -205,8 +205,8 @@ class SiteRun:
         images = [replace(image, site=self._name) for image in images]
         (source,) = found.sources
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
-        paths |= set(map(Path, study.boxes))
-        self._watched = _stamps(paths | {path.parent for path in paths - {source.path}})
+        folders = {path.parent for path in paths - {source.path}}
+        self._watched = _stamps(paths | folders | set(map(Path, study.boxes)))
         if study.epsilon:
             images, warnings = split_by_key(images, study, self._gate.keys.split_key)
             for warning in warnings:

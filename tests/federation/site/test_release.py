@@ -6,6 +6,7 @@ from typing import get_args
 import pytest
 import torch
 from federations import Direct, encoded, run
+from films import OF_FILMS, screening_unit
 from making import TINY
 from safetensors.torch import load_file
 from slides import NAMES, bag_table
@@ -57,6 +58,9 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
         subgroup="ward:A,B",
         personal_heads=True,
     )
+    films, boxes = screening_unit(tmp_path / "films/east", patients=8)
+    of_films = Direct([films], tmp_path / "films-at", boxes=boxes)
+    run(of_films, tmp_path / "lesions", pooling="lesions", **OF_FILMS)
     protected, before_masks, answer = under_masks(tmp_path), [], Site.answer
 
     def noting(site, task):
@@ -74,12 +78,13 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     listed = {task: quoted(parts) for task, parts in rows}
     assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
     sent, logged = ({"Predict": set(), "PredictPersonal": set()} for _ in range(2))
-    for _, task, reply in link.sent + of_slides.sent + protected.sent:
+    for _, task, reply in link.sent + of_slides.sent + of_films.sent + protected.sent:
         tensors, heading = messages._decode(reply)
         assert heading.keys() == {"version", "code"}
         sent.setdefault(type(task).__name__, set()).update(name.split("/")[0] for name in tensors)
     log = "".join(
-        (own.folder / "east/messages.log").read_text() for own in (link, of_slides, protected)
+        (own.folder / "east/messages.log").read_text()
+        for own in (link, of_slides, of_films, protected)
     )
     for task, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
         logged.setdefault(task, set()).update(set(parts.split(", ")) - {"nothing"})

@@ -50,7 +50,7 @@ class PrivateCoordinator(Coordinator):
 
         return self._end_round(replace(state, history=earlier), state.last, validation, record)
 
-    def _standardised(self, weights: Tensors) -> Tensors:
+    def _with_inputs(self, weights: Tensors) -> Tensors:
         """Tiles stay as they are: the head needs no standard, and one would cost budget."""
         return weights
 
