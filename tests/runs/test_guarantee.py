@@ -89,8 +89,9 @@ def test_real_sites_score_named_classes_from_noisy_counts(slides, tmp_path):
 
 def test_a_large_epsilon_does_not_lift_a_sites_minimum(tmp_path):
     link = Direct(marked_sites(tmp_path / "data", ((200, 4),)), tmp_path, min_class_images=5)
+    in_training = {"validation_share": 0, "test_share": 1e-6}  # whatever the site's secret key
     with pytest.raises(OncofedError, match="Every site withheld"):
-        run(link, tmp_path / "run", epsilon=1000, rounds=0)
+        run(link, tmp_path / "run", epsilon=1000, rounds=0, **in_training)
     assert {type(task) for _, task, _ in link.sent} == {tasks.Propose, tasks.Enrol}
 
 
