@@ -184,8 +184,8 @@ def write_evaluation(
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
         model = place(loaded.classifier, device, fast_layers=loaded.settings.fast_layers)
-        # Their marks need the patches again.
-        stored_as = identity(model) if isinstance(model, LesionClassifier) else None
+        # Counting hits needs the patches again.
+        stored_as = identity(model) if any(image.boxes for image in images) else None
         predictions = predict_images(model, loaded.decision, examples, advance, stored_as)
         marks = None
         if isinstance(model, LesionClassifier) and model.finder.weight.any():

@@ -63,9 +63,9 @@ def with_its_mark(
         x, y = whole.window.in_file(*place)
         row = replace(row, mark_x=int(x * whole.shape[1]), mark_y=int(y * whole.shape[0]))
     if maps:
-        row = replace(row, explanation=maps / overlay_name(row.path))
         picture = with_marks(whole.thumbnail, whole.window, pixels, attention)
-        write_png(picture, maps / overlay_name(row.path))
+        write_png(picture, path := maps / overlay_name(row.path))
+        row = replace(row, explanation=path)
     return row
 
 

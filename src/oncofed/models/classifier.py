@@ -93,8 +93,9 @@ class LesionClassifier(ImageClassifier):
     """It finds the lesion, and then judges it."""
 
     def _set_up(self, blank: Tensor) -> int:
-        self.finder = Finder(self.patches(blank).shape[1] - 1)
-        return super()._set_up(blank)
+        patches = self.patches(blank)
+        self.finder = Finder(patches.shape[1] - 1)
+        return self.finder(patches).shape[1]
 
     def patches(self, pixels: Tensor) -> Tensor:
         """What the finder reads. Each view's map is flipped back, so that its places agree."""

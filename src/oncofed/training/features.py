@@ -33,8 +33,6 @@ def chunk_size(shape: Sequence[int], device: torch.device, trained: int = 0) -> 
 
 
 def of_pixels(model: Classifier, pixels: np.ndarray, arithmetic: str = "float32") -> np.ndarray:
-    if isinstance(model, LesionClassifier):
-        return pooled(model, patches_of_pixels(model, pixels, arithmetic))
     return _in_chunks(model, model.features, pixels, arithmetic)
 
 
