@@ -1,24 +1,84 @@
-"""What each released format stored must open for good. Never change the files in formats/."""
+"""What each released format stored must open for good. Never change the files in formats/.
+
+Here are the first release's, and the check that no format lacks a fixture.
+"""
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 from pkgutil import resolve_name
 
+import h5py
 import pytest
 from federations import Direct, assert_memories_are_in_step, no_report
 from making import rows_of
+from safetensors import safe_open
 
 import oncofed
 from oncofed.api import draw_report
+from oncofed.base import formats
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.runs.folder import RunFolder
 from oncofed.study.given import load_study
 
+FROZEN = Path(__file__).with_name("formats")
+FILES_OF = {
+    "STUDY_FILE": ["study.toml"],
+    "RUN_MARK": [".oncofed.json"],
+    "METRICS": ["metrics.json"],
+    "MODEL": ["models/*.safetensors", "run/model.safetensors"],
+    "CHECKPOINT": ["coordinator.safetensors"],
+    "ENROLMENT": ["enrolment.safetensors"],
+    "SITE_STATE": ["round-*.safetensors"],
+    "SITE_RUN": ["checkpoint/site.json"],
+    "TRIAL": ["trial-*.json"],
+    "FAILURE": ["failure.json"],
+    "FEDERATION": ["federation.json"],
+    "SITE_IDENTITY": ["flare/*/site.json"],
+    "FEATURES": ["*.h5"],
+    "ENVELOPE": ["*.request", "*.approval"],
+    "RUN_NAME": ["name.json"],
+    "ATTEMPTS": ["attempts.json"],
+    "JOURNAL": ["journal/record.json"],
+    "SITE_SECRETS": ["secrets.json"],
+    "KEY_ROSTER": ["roster.json"],
+    "LEDGER": ["ledger.json"],
+    "POLICY": ["policy.json"],
+    "HELD_STUDY": ["studies/*.json"],
+}
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda p: p.name)
-def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+
+def stated_version(path):
+    if path.suffix == ".safetensors":
+        with safe_open(path, "numpy") as file:
+            stated = file.metadata()
+        stated = json.loads(stated["state"]) if "state" in stated else stated
+    elif path.suffix == ".h5":
+        with h5py.File(path, locking=False) as file:
+            stated = json.loads(file.attrs["oncofed"])
+    else:
+        stated = (tomllib if path.suffix == ".toml" else json).loads(path.read_text("utf-8"))
+    return int(stated.get("format_version", 1))
+
+
+def test_every_version_of_every_format_has_a_fixture():
+    """A new one needs files in a new folder of formats/, and tests that open them."""
+    files = list(FROZEN.rglob("*"))
+    frozen = {
+        name: {stated_version(path) for path in files if any(map(path.match, patterns))}
+        for name, patterns in FILES_OF.items()
+    }
+    assert frozen == {
+        name: set(range(1, own.version + 1))
+        for name, own in vars(formats).items()
+        if isinstance(own, formats.Format)
+    }
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FROZEN / "1", tmp_path / "stored")
 
 
 def test_the_model_file_alone_gives_its_stored_probabilities(stored, tmp_path):
