@@ -14,6 +14,7 @@ from oncofed.study.given import Config, given_in
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.schema import OF_EMBEDDING, Adaptation, Scoring, Using
 from oncofed.study.schema import Study as Study
+from oncofed.tracking import tracked
 
 if TYPE_CHECKING:
     from oncofed.inference.model import Model
@@ -36,7 +37,8 @@ def train(
 
     given = given_in(config, {"data": data or None, **settings})
     workers, given = split_settings(given, WorkerSettings)
-    return run(given.study(), RunFolder(absolute(out)), draw_report, workers).stored()
+    study, folder = given.study(), RunFolder(absolute(out))
+    return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
 
 
 def compare(
@@ -54,8 +56,8 @@ def compare(
     """
     from oncofed.experiments.compare.command import compare as run
 
-    given = given_in(config, {"data": data or None, **settings})
-    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run).stored()
+    given, folder = given_in(config, {"data": data or None, **settings}), RunFolder(absolute(out))
+    return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
 
 
 def tune(
@@ -72,8 +74,8 @@ def tune(
     """
     from oncofed.experiments.tune.command import tune as run
 
-    given = given_in(config, {"data": data or None, **settings})
-    return run(given, RunFolder(absolute(out)), draw_report, dry_run=dry_run).stored()
+    given, folder = given_in(config, {"data": data or None, **settings}), RunFolder(absolute(out))
+    return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
 
 
 def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 import oncofed
 from oncofed import OncofedError
 from oncofed.federation.coordinator.checkpoint import load_state
-from oncofed.federation.transport import InProcess
+from oncofed.federation.site.in_process import InProcess
 from oncofed.models.classifier import build_classifier
 from oncofed.models.names import weights_of
 from oncofed.runs.simulation import federation as simulate

@@ -89,7 +89,8 @@ def make(data, out):
     )
     returned["inspect"] = json.loads(command("inspect", *data, "--no-find-copies", "--json"))
     (out / "returned.json").write_text(json.dumps(returned))
-    helps = {name: command(*name.split(), "--help") for name in COMMANDS}
+    every_flag = "--help-all" if "--help-all" in command("--help") else "--help"
+    helps = {name: command(*name.split(), every_flag) for name in COMMANDS}
     (out / "help.txt").write_text(json.dumps(helps))
 
 

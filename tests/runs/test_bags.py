@@ -10,7 +10,8 @@ from slides import NAMES, bag, bag_table, write_features
 
 import oncofed
 from oncofed import OncofedError
-from oncofed.data.signature import BagKind, Signature
+from oncofed.data.signature import Signature
+from oncofed.data.slides.kinds import BagKind
 from oncofed.models.bags import BagClassifier
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -13,8 +13,7 @@ from torch import Tensor
 from oncofed.algorithms.ridge import Heads, deviations_in
 from oncofed.base.tensors import Tensors
 
-# In order of preference. The penalty grows with the number of features, and faster than suits.
-STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
+# In order of preference, for so few features. The penalty grows with them, faster than suits.
 STRENGTHS_OF_FEW, FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
 _OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
 _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +12,20 @@ import oncofed
 from oncofed.base.files import absolute
 from oncofed.base.wording import counted
 from oncofed.cli import federation
-from oncofed.cli.arguments import DATA, Config, DryRun, Json, Out, Run, run_and_show, say, show
-from oncofed.cli.flags import command_with
+from oncofed.cli.arguments import (
+    DATA,
+    OF_A_RUN,
+    OF_READING,
+    Config,
+    DryRun,
+    Json,
+    Out,
+    Run,
+    run_and_show,
+    say,
+    show,
+)
+from oncofed.cli.flags import HELP_ALL, command_with
 from oncofed.cli.presets import write_preset
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
@@ -32,12 +45,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode="rich",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help", HELP_ALL]},
 )
 app.add_typer(federation.app, name="federation")
 log = logging.getLogger(__name__)
 
-_DEMO = {"rounds": 3, "image_size": 112, "find_copies": False}  # no phantom is a copy
+# No phantom is a copy of another.
+_DEMO = {"rounds": 3, "image_size": 112, "baselines": True, "find_copies": False}
 
 
 def _show_version(asked: bool) -> None:
@@ -72,12 +86,14 @@ def _oncofed(
         "device",
         "threads",
         "baselines",
+        "personal_heads",
+        "track",
     ),
-    defaults={"rounds": str(_DEMO["rounds"])},
+    defaults={name: str(value).lower() for name, value in _DEMO.items()},
     epilog="Example: oncofed demo --out runs/demo",
 )
 def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -> None:
-    """Train on five synthetic hospitals, and write a report."""
+    """Train on five synthetic hospitals, and see for which of them joining paid."""
     from oncofed.data.phantoms import draw_hospitals
 
     given = {name: value for name, value in settings.items() if value is not None}
@@ -96,6 +112,7 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
     Inspection,
     only=Inspection.model_fields.keys()
     - {"device", "fast_layers", "skip_unreadable", "report_images", "bag"},
+    common=f"classes {OF_READING} boxes crop_breast",
     epilog="Example: oncofed inspect hospital-a --preview previews",
 )
 def inspect(
@@ -113,24 +130,28 @@ def inspect(
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Say what is in the data, and what is wrong with it."""
-    from oncofed.cli.findings import show_findings
+    """Say what is in the data, what is wrong with it, and how to train on it."""
+    from oncofed.cli.findings import show_advice, show_findings
     from oncofed.inference.inspection import inspect as inspect_data
 
-    outputs = [absolute(path) if path else None for path in (manifest, preview)]
+    manifest, preview = (absolute(path) if path else None for path in (manifest, preview))
     chosen = inspection_in(config, settings) if config else checked(Inspection, settings)
-    found = inspect_data(list(map(absolute, data)), chosen, *outputs)
+    found = inspect_data(data, chosen, manifest, preview, settings | {"config": config})
     if as_json:
         print(json.dumps(found.stored(), indent=2))
     else:
         show_findings(found)
+    sys.stdout.flush()
     for warning in found.warnings:
         log.warning(warning)
+    if found.advice and not as_json:
+        show_advice(found.advice)
 
 
 @command_with(
     app,
     Study,
+    common=f"sites folds {OF_A_RUN} baselines",
     grid=WorkerSettings,
     epilog="Example: oncofed train hospital-a hospital-b --method scaffold --out runs/first",
 )
@@ -148,6 +169,7 @@ def train(
 @command_with(
     app,
     Study,
+    common="methods scenarios seeds sweep sites label_skew positive model rounds",
     grid=Comparison,
     epilog="Example: oncofed compare DATA --methods fedavg,fedprox --scenarios balanced,distorted "
     "--seeds 3 --out runs/grid",
@@ -171,6 +193,7 @@ def compare(
 @command_with(
     app,
     Study,
+    common="models trials space seeds sites positive rounds jobs",
     grid=Tuning,
     epilog="Example: oncofed tune ovarian colon --models resnet18,resnet50 --trials 30 "
     "--out runs/tuned",
@@ -224,6 +247,7 @@ def new(
     app,
     Study,
     only=OF_EMBEDDING,
+    common="model weights image_size tile_microns microns_per_pixel device jobs",
     grid=WorkerSettings,
     defaults={"arithmetic": "float32"},
     epilog="Example: oncofed embed slides --model facebook/dinov2-small --out features",
@@ -250,6 +274,7 @@ def embed(
     app,
     Scoring,
     only=Scoring.model_fields.keys() - {"tile_microns"},
+    common=f"{OF_READING} boxes subgroup unit prevalence",
     epilog="Example: oncofed evaluate runs/first hospital-c",
 )
 def evaluate(
@@ -272,6 +297,7 @@ def evaluate(
     Adaptation,
     only=Adaptation.model_fields.keys()
     - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"},
+    common=f"{OF_READING} target_sensitivity",
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
 )
 def adapt(
@@ -333,7 +359,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
-    from oncofed.inference.export import export_onnx
+    from oncofed.inference.export import export_onnx, graph_in_words
     from oncofed.inference.loaded import LoadedModel
 
     loaded = LoadedModel(absolute(run), Using())
@@ -346,21 +372,8 @@ def export(
         written = {"onnx": str(absolute(onnx)), "largest_difference": gap}
         print(json.dumps(written | preparation.preparation.model_dump()))
         return
-    width, height = preparation.width_and_height
     print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
-    if bags := loaded.metadata.bags:
-        print(f"It takes one slide's features as float32 (tiles, {bags.width}).")
-    else:
-        print(f"It takes RGB pixels as uint8 (images, {height}, {width}, 3).")
-    if loaded.metadata.architecture.pooling == "lesions":
-        print("A third output, suspicion, is the finder's map over that input's patches.")
-    if loaded.metadata.covariates:
-        print("And covariates as float32 (images, columns), with NaN for a blank:")
-    for each in loaded.metadata.covariates:
-        codes = ", ".join(f"{place} for {name}" for place, name in enumerate(each.categories))
-        say(f"  {each.column}: {codes or 'its number'}")
-    if classes := loaded.metadata.classes:
-        say(f"Its probabilities, and its call from 0, are in the order {', '.join(classes)}.")
+    say("\n".join(graph_in_words(loaded.metadata)))
 
 
 @command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +12,7 @@ import typer
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import absolute
 from oncofed.cli import site_policy
-from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
+from oncofed.cli.arguments import DATA, OF_A_RUN, Config, Json, Out, run_and_show
 from oncofed.cli.flags import command_with
 from oncofed.cli.site_policy import Site
 from oncofed.data.settings import SlideSettings
@@ -31,6 +32,10 @@ Approval = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's approval; needed once.")
 ]
 _AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
+_COMMON_AT_A_SITE = (
+    "classes positive patient_column boxes require_secure_aggregation epsilon_cap hold_studies "
+    "allow_method allow_column device"
+)
 _COORDINATOR, _SITE = "For the coordinator", "For a site"
 
 
@@ -56,6 +61,7 @@ def _home(folder: Path) -> "Home":
 @command_with(
     app,
     Study,
+    common=f"{OF_A_RUN} personal_heads",
     defaults={"min_class_images": "5", "on_bad_update": "skip"},
     epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal",
 )
@@ -71,9 +77,12 @@ def rehearse(
     from oncofed.deploy.flare.rehearse import rehearse as run
     from oncofed.report import draw_report
     from oncofed.runs.folder import RunFolder
+    from oncofed.tracking import tracked
 
     given = given_in(config, {"data": data or None, **settings})
-    run_and_show(lambda: run(given, RunFolder(absolute(out)), draw_report).stored(), out, as_json)
+    folder = RunFolder(absolute(out))
+    work = partial(run, given, folder, draw_report)
+    run_and_show(lambda: tracked(work, given, folder).stored(), out, as_json)
 
 
 @app.command(
@@ -182,6 +191,7 @@ def status(folder: Federation, as_json: Json = False) -> None:
     app,
     Study,
     only=Study.model_fields.keys() - {*OF_A_SITE, *NEEDS_POOLING, "device", "fast_layers"},
+    common="classes model method rounds personal_heads secure_aggregation epsilon quorum",
     defaults={"on_bad_update": "skip"},
     rich_help_panel=_COORDINATOR,
     epilog="Example: oncofed federation train fed --config study.toml --out runs/first",
@@ -197,7 +207,8 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a study on the approved sites. Run it again to resume."""
-    study = without_local_settings(study_for_sites(given_in(config, settings)))
+    given = given_in(config, settings)
+    study = without_local_settings(study_for_sites(given))
     home = _home(folder)
     for name in without or []:
         home.check_known(name)
@@ -208,16 +219,13 @@ def train(
     from oncofed.deploy.real_sites import train_on_real_sites
     from oncofed.report import draw_report
     from oncofed.runs.folder import RunFolder
+    from oncofed.tracking import tracked
 
     with only_one(home.path, "train"):
         run = RunFolder(absolute(out))
-        run_and_show(
-            lambda: train_on_real_sites(
-                study, run, MailLink(home, without=without or []), draw_report
-            ).stored(),
-            out,
-            as_json,
-        )
+        link = MailLink(home, without=without or [])
+        work = partial(train_on_real_sites, study, run, link, draw_report)
+        run_and_show(lambda: tracked(work, given, run).stored(), out, as_json)
 
 
 @app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation request site --name north")
@@ -251,6 +259,7 @@ def _site(
     app,
     SiteSettings,
     only=_AT_A_SITE,
+    common=_COMMON_AT_A_SITE,
     rich_help_panel=_SITE,
     epilog="Example: oncofed federation check site images --approval north.approval",
 )
@@ -259,7 +268,7 @@ def check(
 ) -> None:
     """Check this site's data, clock, version and connection. Nothing of the data is sent."""
     own, kit = _site(folder, approval, config, settings)
-    from oncofed.deploy.flare.join import check as run
+    from oncofed.deploy.flare.checks import check as run
 
     for line in run(absolute(folder), absolute(data), own, kit):
         print(line, flush=True)
@@ -270,6 +279,7 @@ def check(
     app,
     SiteSettings,
     only=_AT_A_SITE,
+    common=_COMMON_AT_A_SITE,
     rich_help_panel=_SITE,
     epilog="Example: oncofed federation join site images",
 )

@@ -1,8 +1,9 @@
 """What `inspect` found, in one screen."""
 
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, duration, some_of
 from oncofed.cli.arguments import say
 from oncofed.data.records import Problem
+from oncofed.inference.advice import Advice
 from oncofed.inference.inspection import Findings, SourceFindings
 
 _MEANINGS = {1: "cancer", 0: "not cancer", None: "?"}
@@ -21,6 +22,13 @@ def show_findings(found: Findings) -> None:
         say(note)
     _list("Unreadable files", _sentences(found.unreadable))
     _list("Unusable boxes", _sentences(found.unusable_boxes))
+
+
+def show_advice(advice: Advice) -> None:
+    say("\n" + "\n".join(advice.reasons))
+    if advice.command:
+        time = f", in about {duration(advice.seconds)} without a GPU" if advice.seconds else ""
+        say(f"Next{time}:\n  {advice.command}")
 
 
 def _show_groups(found: Findings) -> None:

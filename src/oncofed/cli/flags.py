@@ -34,6 +34,7 @@ _METAVARS |= {
 }
 _METAVARS |= dict.fromkeys(("subgroup", "unit", "covariate", "bag"), "COLUMN")
 _METAVARS |= dict.fromkeys(("at_specificity", "at_sensitivity", "prevalence"), "X,Y")
+HELP_ALL = "--help-all"
 
 
 def command_with(
@@ -41,12 +42,14 @@ def command_with(
     schema: type[Settings],
     *,
     only: Iterable[str] = (),
+    common: str = "",
     grid: type[Settings] = Settings,
     defaults: Mapping[str, str] | None = None,
     **typer_options: Any,
 ) -> Callable[[Callable[..., None]], None]:
     """Adds a command whose `**settings` are the schema's, as flags. An unset one is None.
 
+    common: the settings that --help shows, with spaces between them; all, unless given.
     The flags are made only when the command is chosen, since making all would slow every start.
     """
     names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
@@ -61,12 +64,15 @@ def command_with(
                 for name, title in panels.items()
                 if name in names
             ]
-            if "method" in names:
-                flags += _flags_of_own_methods(args)
-            self.params += _as_options(flags)
+            options = _as_options(flags)
+            if common and HELP_ALL not in args:
+                hidden = _hide_all_but(common.split(), options)
+                self.epilog = f"{HELP_ALL} shows {hidden} more flags.\n\n{self.epilog}"
+            own = _flags_of_own_methods(args) if "method" in names else []
+            self.params += options + _as_options(own)
             rest = super().parse_args(ctx, args)
             # A repeatable flag that was never given must not override a study file.
-            ctx.params |= {flag.name: None for flag in flags if ctx.params.get(flag.name) == ()}
+            ctx.params |= {f.name: None for f in flags + own if ctx.params.get(f.name) == ()}
             return rest
 
     def add(function: Callable[..., None]) -> None:
@@ -75,6 +81,14 @@ def command_with(
         app.command(cls=Command, **typer_options)(function)
 
     return add
+
+
+def _hide_all_but(common: list[str], options: list[Any]) -> int:
+    """Leaves those in one panel, in their order, and returns how many others there are."""
+    for option in options:
+        option.hidden, option.rich_help_panel = option.name not in common, None
+    options.sort(key=lambda option: len(common) if option.hidden else common.index(option.name))
+    return len(options) - len(common)
 
 
 def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:

@@ -3,9 +3,7 @@
 import json
 import logging
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from oncofed.base.errors import OncofedError
@@ -81,6 +79,8 @@ def write_and_show(
 
 
 def _write_patients(found: list["Prediction"], classes: Classes, path: Path) -> None:
+    from oncofed.inference.loaded import as_one_patient
+
     patients = gather(
         found, lambda row: (name := spelt_plainly(row.patient)) and (row.source, name)
     )
@@ -95,17 +95,6 @@ def _write_patients(found: list["Prediction"], classes: Classes, path: Path) -> 
     for held in patients.values():
         unreadable, source = sum(bool(row.problem) for row in held), str(held[0].source or "")
         rows.append(
-            [held[0].patient, len(held), unreadable, *_cells(_as_one(held), classes), source]
+            [held[0].patient, len(held), unreadable, *_cells(as_one_patient(held), classes), source]
         )
     write_csv(path, _of_patients(classes), rows)
-
-
-def _as_one(rows: list["Prediction"]) -> "Prediction":
-    """A patient's most suspicious image; or for named classes, the mean and the commonest call."""
-    if not (each := [row.probabilities for row in rows if row.probabilities]):
-        return max(rows, key=lambda row: -1 if row.probability is None else row.probability)
-    means = {name: fmean(own[name] for own in each) for name in each[0]}
-    calls = Counter(row.predicted for row in rows)
-    return replace(
-        rows[0], probabilities=means, predicted=max(means, key=lambda n: (calls[n], means[n]))
-    )

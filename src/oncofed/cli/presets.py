@@ -1,31 +1,24 @@
 """What `oncofed new` writes."""
 
-from importlib.resources import files
 from pathlib import Path
 
 import tomli_w
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_text
-
-_COMMANDS = {
-    "mammography": "train",
-    "histopathology": "train",
-    "aggregation": "compare",
-    "transfer": "tune",
-}
+from oncofed.study.file import PRESETS, preset_file
 
 
 def write_preset(name: str) -> str:
     """Returns what to do next."""
-    if name not in (known := [*_COMMANDS, "flower"]):
+    if name not in (known := [*PRESETS, "flower"]):
         raise OncofedError(f'"{name}" is not a preset. Choose from: {", ".join(known)}.')
     path = Path("flower-app" if name == "flower" else f"{name}.toml")
     if path.exists():
         raise OncofedError(f"{path} already exists. Rename or delete it first.")
     if name != "flower":
         write_text(path, _text_of(name))
-        command = f"oncofed {_COMMANDS[name]} DATA... --config {path} --out runs/{name}"
+        command = f"oncofed {PRESETS[name]} DATA... --config {path} --out runs/{name}"
         return f"Wrote {path}. Next: {command}"
     places = {"study": path / "study.toml", "out": Path("runs/flower")}
     config = tomli_w.dumps({key: str(place.absolute()) for key, place in places.items()})
@@ -35,4 +28,4 @@ def write_preset(name: str) -> str:
 
 
 def _text_of(name: str) -> str:
-    return (files("oncofed") / "presets" / f"{name}.toml").read_text("utf-8")
+    return preset_file(name).read_text("utf-8")

@@ -135,10 +135,10 @@ def _show_scores(results: OfOneModel) -> None:
     if results.kind != "evaluate":
         if results.seen:
             say(f"\n{folds.pooling_caveat(results)}\n{folds.drop(results)}")
-        if results.personal and len(results.personal) <= _MOST_SITES:
-            print()
-            show_table(joining.table(results))
         if results.personal or results.baselines:
+            if 0 < len((gains := joining.brief(results)).rows) <= _MOST_SITES:
+                print()
+                show_table(gains)
             say(f"\n{joining.findings(results)}")
         if results.covariates:
             say(f"\n{covariates.finding(results, results.covariates)}")

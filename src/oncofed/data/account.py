@@ -1,19 +1,20 @@
 """What a survey found, as a run records it and warns of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import Field
 
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
+from oncofed.base.seeds import derive
 from oncofed.base.wording import counted, some_of
 from oncofed.data.appearance import Appearance
 from oncofed.data.audit import audit
 from oncofed.data.groups import class_counts
 from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.records import Image, Split
-from oncofed.data.signature import BagKind
+from oncofed.data.slides.kinds import BagKind
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 
@@ -155,3 +156,8 @@ def _left_out(found: Survey) -> dict[str, int]:
         "copies under both labels": sum(map(len, found.conflicts)),
     }
     return {reason: count for reason, count in counts.items() if count}
+
+
+def digest_of_pictures(pictures: Iterable[str]) -> str:
+    """For `DataAccount.trained_on`."""
+    return f"{derive(0, *sorted(pictures)):x}"

@@ -19,6 +19,7 @@ from oncofed.data.cells import (
     value_of,
 )
 from oncofed.data.records import Image
+from oncofed.data.sources.labels import plain
 
 FLAG = "--covariate"
 _LARGEST = 1e15  # whose square still fits the model's arithmetic
@@ -69,7 +70,7 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
     for covariate in listed_covariates(asked):
         column = covariate.column
         cells, _ = cells_in(images, column, FLAG)
-        if cells == [image.class_name for image in images]:
+        if _is_the_label(cells, images):
             raise OncofedError(f"{FLAG} {column} is the label itself. Leave it out.")
         values = set(map(value_of, filter(None, cells)))
         numbers = sum(isinstance(value, float) for value in values)
@@ -84,6 +85,14 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
             covariate = Covariate(column=column, categories=tuple(sorted(categories)))
         found.append(covariate)
     return tuple(found)
+
+
+def _is_the_label(cells: Sequence[str | None], images: Sequence[Image]) -> bool:
+    """A public set's reader respells its labels, and relabels a few images."""
+    pairs = [(plain(c or ""), plain(i.class_name)) for c, i in zip(cells, images, strict=True)]
+    are_words = all(name[:1].isalpha() for _, name in pairs)  # a 0 or a 1 may agree by nature
+    agreeing = sum(cell == name or cell.startswith(f"{name} ") for cell, name in pairs)
+    return agreeing >= (0.95 if are_words else 1) * len(pairs)
 
 
 def with_covariates(

@@ -134,7 +134,7 @@ class Examples:
 
     def _one(self, image: Image, random: np.random.Generator | None) -> np.ndarray:
         pixels = self._as_its_copy(image, load(image, self.cache, self._view)["pixels"])
-        if self._stain and image.info.colour:
+        if self._stain and image.info.colour and pixels.ndim == 3:  # a cropped breast is grey
             drawn = random or stream(self._seed, image.info.picture, image.copy, "stain")
             pixels = restained(pixels, self._stain, drawn)
         if shift := self._shifts.get(image.site):

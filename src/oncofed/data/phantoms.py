@@ -11,12 +11,13 @@ from oncofed.base.seeds import stream
 
 SIDE = 160
 _MARK = ".oncofed-synthetic"  # lies beside the images
+_TEST_PATIENTS = 80  # at each hospital, half with cancer: enough to tell whether joining paid
 _Y, _X = np.mgrid[:SIDE, :SIDE] / SIDE
 
 
 @dataclass(frozen=True)
 class Hospital:
-    patients: int
+    patients: int  # to train and validate on
     cancer_rate: float
     gamma: float
     blur: float  # pixels
@@ -24,32 +25,36 @@ class Hospital:
 
 
 HOSPITALS = {
-    "synthetic-city": Hospital(patients=110, cancer_rate=0.30, gamma=1.0, blur=0.5, noise=0.01),
-    "synthetic-cancer-centre": Hospital(60, 0.55, gamma=1.3, blur=0.4, noise=0.01),
-    "synthetic-screening": Hospital(130, 0.12, gamma=0.8, blur=0.6, noise=0.015),
-    "synthetic-rural": Hospital(35, 0.25, gamma=0.7, blur=1.0, noise=0.02),
-    "synthetic-old-scanner": Hospital(45, 0.35, gamma=1.1, blur=0.7, noise=0.04),
+    "synthetic-city": Hospital(patients=80, cancer_rate=0.30, gamma=1.0, blur=0.5, noise=0.01),
+    "synthetic-cancer-centre": Hospital(40, 0.55, gamma=1.3, blur=0.4, noise=0.01),
+    "synthetic-screening": Hospital(90, 0.12, gamma=0.8, blur=0.6, noise=0.015),
+    "synthetic-rural": Hospital(16, 0.25, gamma=0.7, blur=1.0, noise=0.02),
+    "synthetic-old-scanner": Hospital(24, 0.35, gamma=1.1, blur=0.7, noise=0.04),
 }
 
 
 def draw_hospitals(folder: Path) -> list[Path]:
-    """Writes each hospital's images, two a patient, and returns their label tables."""
+    """Writes each hospital's images, and returns their label tables."""
     tables = []
     for name, hospital in HOSPITALS.items():
         tables.append(table := folder / name / "labels.csv")
         if table.exists():
             continue
         rows = []
-        for patient in range(hospital.patients):
+        for patient in range(hospital.patients + _TEST_PATIENTS):
             has_cancer = patient < hospital.cancer_rate * hospital.patients
-            for view in (1, 2):
+            split, views = "train", [1, 2]
+            if patient >= hospital.patients:
+                has_cancer, split, views = patient % 2 == 0, "test", [1]
+            for view in views:
                 path = f"images/synthetic-{patient:03}-{view}.png"
                 pixels = phantom(hospital, has_cancer, stream(0, name, patient, view))[0]
                 encoded = cv2.imencode(".png", pixels)[1].tobytes()
                 write_bytes(table.parent / path, encoded, durable=False)
-                rows.append((path, "malignant" if has_cancer else "benign", f"{name}-{patient}"))
+                label = "malignant" if has_cancer else "benign"
+                rows.append((path, label, f"{name}-{patient}", split))
         write_bytes(table.parent / "images" / _MARK)
-        write_csv(table, ("path", "label", "patient"), rows)
+        write_csv(table, ("path", "label", "patient", "split"), rows)
     return tables
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from oncofed.data.signature import BagKind
+    from oncofed.data.slides.kinds import BagKind
 
 Cells = Mapping[str, str]  # of a table's row, by heading
 Split = Literal["train", "validation", "test"]

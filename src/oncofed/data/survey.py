@@ -17,8 +17,8 @@ from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.masks import only_scans, set_aside_by_name
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.signature import BagKind, common_kind
 from oncofed.data.slides.bags import examine_bags, is_a_further_level
+from oncofed.data.slides.kinds import BagKind, common_kind
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (

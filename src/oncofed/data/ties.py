@@ -31,10 +31,12 @@ _WIDEST = 10  # patients, on average, that a tie may join
 
 def with_barcodes(images: Sequence[Image], source: Source) -> list[Image]:
     """The images, each with the patient of its TCGA barcode if it has no other."""
-    return [
-        image if image.patient else replace(image, patient=spelt_plainly(_barcode(image, source)))
-        for image in images
-    ]
+
+    def named(image: Image) -> Image:
+        barcode = _barcode(image, source)
+        return replace(image, patient=spelt_plainly(barcode), written_patient=barcode)
+
+    return [image if image.patient else named(image) for image in images]
 
 
 def _barcode(image: Image, source: Source) -> str | None:

@@ -53,7 +53,7 @@ class Agent:
         try:
             message = messages.decode_task(encoded)
             what = f"{message.heading.run}  {type(message.task).__name__}"
-            if isinstance(message.task, tasks.Train | tasks.SumGradients):
+            if isinstance(message.task, tasks.OfARound):
                 what += f" round {message.task.round}"
             reply = self._reply_to(message)
         except Exception as error:

@@ -26,6 +26,7 @@ from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.file import as_key
 from oncofed.study.given import given_in
+from oncofed.tracking import tracked
 
 server_app = ServerApp()  # Flower looks for a plain assignment
 client_app = ClientApp()
@@ -109,9 +110,11 @@ def _serve(grid: Grid, context: Context) -> None:
     from oncofed.deploy.real_sites import train_on_real_sites
 
     config = context.run_config
-    study = without_local_settings(study_for_sites(given_in(str(config["study"]), {})))
+    given = given_in(str(config["study"]), {})
+    study = without_local_settings(study_for_sites(given))
     folder = RunFolder(absolute(str(config["out"])))
-    train_on_real_sites(study, folder, FlowerLink(grid, int(config["sites"])), draw_report)
+    link = FlowerLink(grid, int(config["sites"]))
+    tracked(lambda: train_on_real_sites(study, folder, link, draw_report), given, folder)
     announce(f"Report: {folder / 'report.html'}")
 
 

@@ -23,6 +23,7 @@ from oncofed.federation.failures import Code, Failure, RefusalError
 from oncofed.federation.sparse import packed, unpacked
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import shown
+from oncofed.privacy.settings import SITE_NAME
 from oncofed.study.schema import EXECUTING, EXTENDING, NEEDS_POOLING, Study
 
 _VERSION = version("oncofed")
@@ -30,7 +31,7 @@ _KINDS = {kind.__name__: kind for kind in get_args(tasks.Task)}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
 UNSENT = {"data", "weights", "custom_scenarios", *OF_A_SITE}
 UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
-_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")]
+_Name = Annotated[str, Field(pattern=f"^{SITE_NAME}$")]
 
 
 class Heading(Settings):

@@ -27,4 +27,4 @@ def own_parcel(folders: Sequence[str], study: Study, blueprint: Blueprint, diges
         if digest_of_tensors(tensors := weights_of(model).only(names)) == digest:
             return Parcel(digest, tensors)
         causes.append(f"{folder} holds other weights than the study's {study.model!a:.100}.")
-    raise RefusalError(Code.ENCODER) from ValueError(" ".join(causes))
+    raise RefusalError(Code.ENCODER, " ".join(causes))

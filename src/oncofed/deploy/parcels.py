@@ -21,6 +21,7 @@ from oncofed.base.quantised import Stepped, restored
 from oncofed.base.tensor_file import digest_of_tensors, read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.federation.failures import Code, RefusalError
+from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.finder import FINDER
 from oncofed.models.roles import Roles
 
@@ -28,7 +29,8 @@ ParcelKind = Literal["frozen", "encoder", "step"]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # names a file at the site
 LACKING: dict[ParcelKind, Code] = {"frozen": Code.LACKS_FROZEN, "encoder": Code.LACKS_ENCODER}
 _LATEST = 2  # the kept round's and the last round's
-_COMPUTED = re.compile(r"pos_embed|relative_position|^covariates\.")
+_COMPUTED = re.compile(r"pos_embed|relative_position")
+_SOLVED = (FINDER, MEAN, DEVIATION)  # for each study, unlike the encoder
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def frozen_names(roles: Roles, *, is_published: bool) -> tuple[str, ...]:
     """The frozen parcel's. That of a published encoder holds only what its files do, to the bit,
     and so no tables of positions, which are interpolated."""
     # The global model's personal tensors are only where each site's own start from.
-    names = [name for name in roles.frozen + roles.personal if name != FINDER]  # which is solved
+    names = [name for name in roles.frozen + roles.personal if name not in _SOLVED]
     return tuple(name for name in names if not (is_published and _COMPUTED.search(name)))
 
 

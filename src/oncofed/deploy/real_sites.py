@@ -113,6 +113,11 @@ class RealSites(Federation):
         bags, self._warnings = bags_at(roster)
         for warning in self._warnings:
             log.warning(warning)
+        if bags and self.study.pooling == "lesions":
+            raise OncofedError(
+                "--pooling lesions learns from boxes on single images, and these sites hold "
+                "slides. Leave it out, with a new --out."
+            )
         if bags:
             self._adopt(model_for(self.study, replace(self.model.signature, bags=bags)))
         if not self._roster:

@@ -13,7 +13,7 @@ from oncofed.base.settings import Names, Settings
 from oncofed.base.wording import counted
 from oncofed.data.settings import ALL_CLASSES, Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
-from oncofed.privacy.settings import FEWEST_SITES
+from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME
 from oncofed.study.given import Given
 from oncofed.study.grids import methods_in
 from oncofed.study.schema import NEEDS_POOLING, Evaluation, Study
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from oncofed.data.survey import Survey
 
 OF_A_SITE = SourceSettings.model_fields.keys() - {"classes"}  # on which all must agree
-_RESERVED = ("server", "localhost")
+RESERVED = ("server", "localhost")  # no site may be called so
 
 
 def _method_names(value: Any) -> list[Any]:
@@ -50,6 +50,10 @@ class Policy(Settings):
     hold_studies: bool = Field(
         False, description="Hold each new study until `oncofed federation review` approves it."
     )
+
+    @property
+    def needs_masks(self) -> bool:
+        return bool(self.require_secure_aggregation or self.fewest_sites)
 
 
 class SiteSettings(Policy, Evaluation):
@@ -140,7 +144,7 @@ def without_local_settings(study: Study) -> Study:
 
 
 def check_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}", name) or name.lower() in _RESERVED:
+    if not re.fullmatch(SITE_NAME, name) or name.lower() in RESERVED:
         raise OncofedError(
             f'"{name[:60]}" cannot name a site. Use up to 50 letters, digits, - and _, such as '
             "north-hospital."

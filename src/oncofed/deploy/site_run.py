@@ -18,7 +18,8 @@ from oncofed.data.cells import columns_in
 from oncofed.data.covariates import listed_covariates, with_covariates
 from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
-from oncofed.data.signature import Signature, as_integers
+from oncofed.data.signature import Signature
+from oncofed.data.slides.kinds import as_integers
 from oncofed.data.sources.sheet import heading as as_heading
 from oncofed.data.splits.keyed import split_by_key
 from oncofed.data.splits.split import split
@@ -87,7 +88,7 @@ def check_columns(requests: Iterable[str], settings: SiteSettings) -> None:
     for column in columns_in(requests):
         if as_heading(column) not in map(as_heading, settings.allow_column):
             cause = f"a study asks for the column {column!a:.100}, which is not allowed here"
-            raise RefusalError(Code.COLUMN) from ValueError(cause)
+            raise RefusalError(Code.COLUMN, cause)
 
 
 def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> MethodName:

@@ -27,6 +27,7 @@ from oncofed.runs.results.grid import (
     TuningResults,
 )
 from oncofed.runs.results.model import RunResults
+from oncofed.study.schema import OF_ROUND_ZERO
 
 SHOWN = ("auc", "sensitivity", "specificity", "balanced_accuracy", "accuracy", "precision", "f1")
 SHOWN_TOO = ("average_precision", "weighted_precision", "weighted_recall", "weighted_f1", "loss")
@@ -124,7 +125,7 @@ def _condition(
 ) -> tuple[Condition, list[Samples]]:
     # Round 0 is the same under every method, so where it was kept, only the last rounds differ.
     at_zero = sum(0 in done[c.place].kept_rounds for c in cells if c.place in done)
-    if "epsilon" in cells[0].arm:  # which changes round 0 too
+    if cells[0].arm.keys() & OF_ROUND_ZERO:
         at_zero = 0
     arms, compared = [], []
     for held in gather(cells, lambda cell: json.dumps(cell.arm)).values():

@@ -58,11 +58,10 @@ def dealing_of(study: Study) -> str:
 def split_settings(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
     """Returns the grid's own settings, and those of its runs."""
     own = {key: value for key, value in given.values.items() if key in schema.model_fields}
-    rest = {key: value for key, value in given.values.items() if key not in own}
     settings = checked(schema, own, given.files)
     if settings.scheduler and settings.jobs > 1:
         raise OncofedError("--jobs and --scheduler both say where runs go. Give only one.")
-    return settings, Given(rest, given.files)
+    return settings, given.without(own)
 
 
 def write_study(

@@ -78,16 +78,27 @@ _ADVICE = {
     Code.FAILED: "failed. Its engineer finds the reason in the site's own log",
 }
 # Those of a site's own choice, which are no fault.
-BY_POLICY = (Code.NEEDS_MASKS, Code.NEEDS_NOISE, Code.OVER_CAP, Code.HELD, Code.DECLINED)
+BY_POLICY = (
+    Code.NEEDS_MASKS,
+    Code.NEEDS_NOISE,
+    Code.OVER_CAP,
+    Code.HELD,
+    Code.DECLINED,
+    Code.CLASSES,
+    Code.TOO_FEW_SITES,
+)
 DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, usually cures it."
 
 
 class RefusalError(Exception):
     """Raised at a site that will not, or cannot, answer a task."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, cause: str = "") -> None:
+        """cause: for the site's own log."""
         super().__init__(code)
         self.code = code
+        if cause:
+            self.__cause__ = ValueError(cause)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.covariates import Covariate
 from oncofed.metrics.decision import Decision
 from oncofed.models.file import Metadata
+from oncofed.privacy.budget import Purpose
 
 # For each site, the last round whose update was accepted. It tells a site which state is its own.
 Accepted = Mapping[str, int]
@@ -234,6 +235,7 @@ class CountTestScores(CountScores):
 OfTheNoisyHead = SumDirections | SumProducts | SumContrasts
 _OfTheInputs = MeasureStatistics | SumPatches
 Testing = Test | TestSubgroups | TestPersonal | TestMarks | CountTestScores
+OfARound = Train | SumGradients
 Predicting = Predict | PredictPersonal
 WithWeights = (
     _OfTheInputs
@@ -277,8 +279,22 @@ def answered(*, is_masked: bool, is_noised: bool) -> list[type]:
 def family_of(task: Task) -> Literal["round", "test", "description", "training"]:
     """Totals of one family are so alike that their difference would show a site that only one has.
     So under secure aggregation all are over the same sites, but for the updates of rounds."""
-    if isinstance(task, Train | SumGradients):
+    if isinstance(task, OfARound):
         return "round"
     if isinstance(task, SumDescriptions):
         return "description"
     return "test" if isinstance(task, Testing) else "training"
+
+
+def purpose_of(task: Noised) -> Purpose:
+    """The part of the budget that it spends."""
+    match task:
+        case SumDirections():
+            return "directions"
+        case SumProducts():
+            return "products"
+        case SumContrasts():
+            return "both" if task.replaces_products else "contrasts"
+        case SumGradients():
+            return "gradients"
+    return "scores"

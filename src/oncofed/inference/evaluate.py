@@ -94,14 +94,15 @@ def evaluate(
     images, of_columns = with_covariates(images, metadata.covariates)
     of_columns += loaded.far_covariates(np.array([image.covariates for image in images]))
     of_columns += [w for column in subgroups_of(images, settings.subgroup) for w in column.warnings]
+    rule = metadata.unit_rule(units_for(settings, metadata.architecture.pooling, images).unit)
+    if rule and "unit_pooling" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"unit_pooling": rule.pooling})
     if settings.unit:
-        if metadata.units and "unit_pooling" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"unit_pooling": metadata.units.pooling})
         of_columns += units_of(images, settings.unit).warnings
         if _own_unit_threshold(metadata, settings) is None and not metadata.classes:
             of_columns.append(
-                f"The model has no threshold for the {settings.unit_pooling} of a unit, so the "
-                "images' serves. Add the same --unit and --unit-pooling to its run to choose one."
+                f"The model has no threshold for the {settings.unit_pooling} of such a unit, so "
+                "the images' serves. For one, add the same --unit and --unit-pooling to its run."
             )
     alarms, warnings = overlap_with_training(found.images, loaded)
     alarms += unlike_training(found.images, loaded)
@@ -235,7 +236,7 @@ def write_evaluation(
 
 
 def _own_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:
-    rule = metadata.units
+    rule = metadata.unit_rule(settings.unit)
     return rule.threshold if rule and rule.pooling == settings.unit_pooling else None
 
 

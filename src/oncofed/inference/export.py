@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import warnings
+from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from io import StringIO
@@ -21,6 +22,7 @@ from oncofed.inference.loaded import LoadedModel
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import LesionClassifier
 from oncofed.models.covariates import Covariates
+from oncofed.models.file import Metadata
 
 TOLERANCE = 1e-4
 
@@ -138,3 +140,21 @@ def _trial_covariates(covariates: Covariates, images: int) -> np.ndarray:
     ).astype(np.float32)
     values[-1] = np.nan
     return values
+
+
+def graph_in_words(metadata: Metadata) -> Iterator[str]:
+    """What the graph takes and gives, line by line."""
+    width, height = metadata.preprocessing.width_and_height
+    if bags := metadata.bags:
+        yield f"It takes one slide's features as float32 (tiles, {bags.width})."
+    else:
+        yield f"It takes RGB pixels as uint8 (images, {height}, {width}, 3)."
+    if metadata.covariates:
+        yield "And covariates as float32 (images, columns), with NaN for a blank:"
+    for each in metadata.covariates:
+        codes = ", ".join(f"{place} for {name}" for place, name in enumerate(each.categories))
+        yield f"  {each.column}: {codes or 'its number'}"
+    if metadata.architecture.pooling == "lesions":
+        yield "A third output, suspicion, is the finder's map over that input's patches."
+    if classes := metadata.classes:
+        yield f"Its probabilities, and its call from 0, are in the order {', '.join(classes)}."

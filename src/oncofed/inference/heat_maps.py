@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from oncofed.base.files import write_csv, write_text
+from oncofed.data.images.heat import colours_of, overlaid
 from oncofed.data.images.preview import overlay_name, write_png
 from oncofed.data.records import BagInfo
 from oncofed.data.slides import feature_files
 from oncofed.data.slides.feature_files import Positions
-from oncofed.models.gradcam import colours_of, overlaid
 
 _LONGEST_SIDE, _MOST_CELL = 2048, 32  # pixels
 

@@ -1,21 +1,24 @@
 """Says what is in the data and what is wrong with it, without training."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from oncofed.base.errors import NoLabelsError, OncofedError
-from oncofed.base.files import check_replaceable, write_csv
+from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.data.audit import audit
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.images.preview import write_pictures, write_previews
+from oncofed.data.modality import modality_of
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
 from oncofed.data.slides.bags import examine_bags, is_a_further_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.survey import UNKNOWN, Survey, survey
+from oncofed.inference.advice import Advice, advice_on
 from oncofed.inference.listing import entries_in
 from oncofed.study.schema import Inspection
 
@@ -69,6 +72,7 @@ class Findings(Record):
     boxes: list[str]  # what each of their files gave
     unusable_boxes: list[Problem]
     warnings: list[str]
+    advice: Advice | None = None
 
     @property
     def noun(self) -> str:
@@ -76,8 +80,14 @@ class Findings(Record):
 
 
 def inspect(
-    data: Sequence[Path], settings: Inspection, manifest: Path | None, preview: Path | None
+    typed: Sequence[Path],
+    settings: Inspection,
+    manifest: Path | None = None,
+    preview: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
 ) -> Findings:
+    """typed and flags: DATA and the flags as the user gave them, for the command to advise."""
+    data = list(map(absolute, typed))
     if manifest:
         check_replaceable(manifest, _MANIFEST, "--manifest")
     if preview in data:
@@ -103,7 +113,11 @@ def inspect(
         _write_masks(found, settings, preview)
     elif preview:
         write_previews(_all_images(found), cache, view, preview)
-    return _findings(found, settings)
+    findings = _findings(found, settings)
+    if not found.images:
+        return findings
+    advice = advice_on(found, modality_of(found.images, cache, view), typed, flags or {})
+    return findings.model_copy(update={"advice": advice})
 
 
 def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Findings | None:

@@ -1,8 +1,10 @@
 """A model file, loaded and ready to run; and what it makes of one example."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -11,8 +13,8 @@ from oncofed.base.files import absolute
 from oncofed.base.wording import counted, some_of
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import ImageInfo
-from oncofed.data.signature import BagKind, Embedding, common_kind, is_foreign
 from oncofed.data.slides.bags import moments_of
+from oncofed.data.slides.kinds import BagKind, Embedding, common_kind, is_foreign
 from oncofed.models.bags import BagClassifier
 from oncofed.models.file import read_model
 from oncofed.runs.folder import MODEL
@@ -137,3 +139,14 @@ def alarm_on_slides(unlike: Sequence[Path]) -> list[str]:
         "Check the tissue and the stain, and that the same encoder made them, at the same scale."
     )
     return [alarm] if unlike else []
+
+
+def as_one_patient(rows: list[Prediction]) -> Prediction:
+    """A patient's most suspicious image; or for named classes, the mean and the commonest call."""
+    if not (each := [row.probabilities for row in rows if row.probabilities]):
+        return max(rows, key=lambda row: -1 if row.probability is None else row.probability)
+    means = {name: fmean(own[name] for own in each) for name in each[0]}
+    calls = Counter(row.predicted for row in rows)
+    return replace(
+        rows[0], probabilities=means, predicted=max(means, key=lambda n: (calls[n], means[n]))
+    )

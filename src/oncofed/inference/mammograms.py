@@ -76,7 +76,7 @@ def with_breasts(
     found, metadata = list(rows), loaded.metadata
     if metadata.classes:
         return found
-    rule = metadata.units if metadata.units and metadata.units.columns == (BREAST,) else None
+    rule = metadata.unit_rule([BREAST])
     pooling, threshold = (rule.pooling, rule.threshold) if rule else ("mean", metadata.threshold)
     names = dict(zip(films, breasts_in(list(films.values())), strict=True))
     known = [at for at in films if names[at] and not rows[at].problem]

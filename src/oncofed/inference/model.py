@@ -18,6 +18,7 @@ from oncofed.data.appearance import alarm_on, measured, sample_of
 from oncofed.data.cells import column_of
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.heat import overlaid
 from oncofed.data.images.pixels import MOST_DECODERS
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.images.preview import claim_folder, overlay_name, write_png
@@ -28,7 +29,7 @@ from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
 from oncofed.inference.mammograms import WholeFilm, with_breasts, with_its_mark
 from oncofed.inference.slides import Listed, predict_slides
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
-from oncofed.models.gradcam import heat_of, overlaid
+from oncofed.models.gradcam import heat_of
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import logits_of
@@ -124,7 +125,7 @@ class Model:
         logits = logits_of(model, np.stack(pixels), np.stack(covariates))
         for own, logit in zip(batch, logits, strict=True):
             row = self._loaded.scored(own.row, logit)
-            yield self.explained(row, model, own.pixels, maps) if maps else row
+            yield self._explained(row, model, own.pixels, maps) if maps else row
 
     def _covariates_in(self, item: Path, rows: list[tuple[Entry, Cells]]) -> np.ndarray:
         """(rows, covariates), as the model reads them."""
@@ -161,7 +162,7 @@ class Model:
             whole = WholeFilm.of(decoded, row, listed.cells, crops=preparation.crop_breast)
         return _Read(row, as_rgb(prepare(decoded.pixels, preparation)), listed.covariates, whole)
 
-    def explained(
+    def _explained(
         self, row: Prediction, model: ImageClassifier, pixels: np.ndarray, folder: Path
     ) -> Prediction:
         if (heat := heat_of(model, pixels, self._loaded.toward(row))) is None:

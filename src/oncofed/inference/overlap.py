@@ -7,8 +7,8 @@ from pathlib import Path
 from oncofed.base import formats
 from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
-from oncofed.base.seeds import derive
 from oncofed.base.wording import counted, some_of
+from oncofed.data.account import digest_of_pictures
 from oncofed.data.appearance import alarm_on, measures_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.examples import Examples
@@ -32,7 +32,7 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
     is_seen = [i.info.picture in seen and not i.info.is_featureless for i in images]
     same = sum(is_seen)
     is_copy, warnings = is_seen, []
-    if f"{derive(0, *sorted(seen)):x}" != loaded.metadata.trained_on:
+    if digest_of_pictures(seen) != loaded.metadata.trained_on:
         warnings.append(
             f"These images were checked against the training images of {run} only, and this model "
             "learnt from others."

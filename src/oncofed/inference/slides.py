@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -28,6 +29,8 @@ from oncofed.data.slides.bags import (
     tissue_in,
 )
 from oncofed.data.slides.tile_rows import name_of_slide
+from oncofed.data.sources.columns import site_in
+from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 from oncofed.data.sources.patients import spelt_plainly
 from oncofed.inference.heat_maps import write_heat_map
@@ -124,9 +127,14 @@ class _Slides:
                 "has none. Give a table with that column filled in."
             )
         rows = [(own, cell or "") for own, cell in zip(listed, cells, strict=True)]
-        slides = gather(
-            rows, lambda r: (r[0].row.source, spelt_plainly(r[0].row.patient), value_of(r[1]))
-        )
+
+        def slide_of(row: tuple[Listed, str]) -> tuple[object, ...]:
+            own, cell = row
+            site = plain(site_in(own.cells))
+            return own.row.source, site, spelt_plainly(own.row.patient), value_of(cell)
+
+        slides = gather(rows, slide_of)
+        uses = Counter(key[:1] + key[2:] for key in slides)
         embedder, preparation = self._embedder, self._loaded.embedding
 
         def read(path: Path) -> np.ndarray:
@@ -136,9 +144,11 @@ class _Slides:
                 raise UnreadableError(f"its tile {path} cannot be used: {error}") from None
 
         with tempfile.TemporaryDirectory() as folder, bar("Predicting", len(listed)) as advance:
-            for held in slides.values():
+            for key, held in slides.items():
                 (first, cell), tiles = held[0], [own.row.path for own, _ in held]
                 name = name_of_slide(first.row.patient, cell)
+                if uses[key[:1] + key[2:]] > 1:  # two sites may number their slides alike
+                    name = name_of_slide(site_in(first.cells), name)
                 row = replace(first.row, path=(first.row.source or first.row.path).with_name(name))
                 try:
                     batches = embedder.of_tiles(read, tiles, advance)

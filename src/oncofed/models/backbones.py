@@ -24,7 +24,7 @@ _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
 _ALSO_IN_TORCHVISION = {"mobilenetv2_100": "mobilenet_v2", "efficientnet_b0": "efficientnet_b0"}
 _DOWNLOADED = ("imagenet", "torchvision")
 _TORCHVISION_TAG = TORCHVISION_WEIGHTS["tag"]
-_HEADS = ("covariates.", "fc.", "classifier.", "head")
+_HEADS = ("covariates.", "finder.", "fc.", "classifier.", "head")
 _CONVERT = (
     "--weights takes a .safetensors file only, because loading a .pt or .pth file can run code. "
     "Convert one that you trust with safetensors.torch.save_file(torch.load(FILE), NEW_FILE)."
@@ -93,7 +93,7 @@ def _republished_by_timm(name: str) -> str:
     if republished not in timm.list_pretrained(republished):
         raise OncofedError(
             f"--weights torchvision has none for {name}. Use --weights imagenet, or one of the "
-            "seven models that --help names."
+            "seven models that `oncofed train --help` names."
         )
     return republished
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oncofed.base.seeds import derive
 from oncofed.data.signature import Signature
 from oncofed.models.classifier import Classifier
+from oncofed.models.seeding import drawn_from
 
 TILE_MEAN, TILE_DEVIATION = "tile_mean", "tile_deviation"  # as they are stored
 _HIDDEN = 64
@@ -31,8 +31,7 @@ class BagClassifier(Classifier):
         width = signature.bags.width
         self.register_buffer(TILE_MEAN, torch.zeros(width))
         self.register_buffer(TILE_DEVIATION, torch.ones(width))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive(seed, "initial weights"))
+        with drawn_from(seed):
             self.hidden = nn.Linear(width, _HIDDEN)
             self.attention = nn.Linear(width + _HIDDEN, 1, bias=False)
             self.add_head(width)

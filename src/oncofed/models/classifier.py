@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
-from oncofed.base.seeds import derive
 from oncofed.data.images.breast import BLACK
 from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.backbones import Backbone, build_backbone, build_published, load_weights
@@ -18,6 +17,7 @@ from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
 from oncofed.models.hub.published import blueprint_of
 from oncofed.models.pooling import POOLINGS, Pooling, on_grid
+from oncofed.models.seeding import drawn_from
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
@@ -126,8 +126,7 @@ def build_classifier(
     name, pooling = settings.model, settings.pooling
     if blueprint is None and is_published(name):
         blueprint = blueprint_of(name)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive(seed, "initial weights"))
+    with drawn_from(seed):
         if blueprint:
             backbone = build_published(name, blueprint, width, height, settings.weights)
         else:

@@ -1,6 +1,7 @@
 """The model file: weights, with all else that prediction needs as metadata."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -15,7 +16,9 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
 from oncofed.data.covariates import Covariate
 from oncofed.data.settings import Preparation
-from oncofed.data.signature import BagKind, Signature
+from oncofed.data.signature import Signature
+from oncofed.data.slides.kinds import BagKind
+from oncofed.data.sources.sheet import heading
 from oncofed.metrics.decision import Decision
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
@@ -101,6 +104,11 @@ class Metadata(Settings):
         if not is_whole or max(self.class_names.values(), default=0) >= self.signature.outputs:
             raise ValueError("the labels or thresholds are not those of the classes")
         return self
+
+    def unit_rule(self, columns: Sequence[str]) -> UnitRule | None:
+        """The model's own, if it was chosen for units of these columns."""
+        own = self.units and set(map(heading, self.units.columns))
+        return self.units if own == set(map(heading, columns)) else None
 
     @property
     def signature(self) -> Signature:

@@ -7,8 +7,6 @@ from torch.nn.functional import interpolate
 
 from oncofed.models.classifier import ImageClassifier
 
-_OPACITY = 0.65
-
 
 def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.ndarray | None:
     """One image's heat map, (height, width) from 0 to 1. None if the model has no maps.
@@ -32,13 +30,3 @@ def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.n
     smooth = cv2.GaussianBlur(heat.numpy(), (0, 0), max(pixels.shape[:2]) / 40)
     above = (smooth - np.median(smooth)).clip(0)
     return above / (above.max() or 1)
-
-
-def colours_of(heat: np.ndarray) -> np.ndarray:
-    return cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-
-
-def overlaid(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    grey = pixels.mean(axis=2, keepdims=True)  # so that a stain is not taken for heat
-    share = _OPACITY * heat[..., None] ** 0.75
-    return (share * colours_of(heat) + (1 - share) * grey).astype(np.uint8)

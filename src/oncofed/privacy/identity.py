@@ -17,9 +17,9 @@ from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
 from oncofed.base.wording import counted, printable
-from oncofed.privacy.settings import FEWEST_SITES
+from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME
 
-_ENTRY = re.compile(r"([A-Za-z0-9][A-Za-z0-9_-]{0,49})\s+ed25519:([0-9a-fA-F]{64})")
+_ENTRY = re.compile(rf"({SITE_NAME})\s+ed25519:([0-9a-fA-F]{{64}})")
 
 
 @dataclass(frozen=True)

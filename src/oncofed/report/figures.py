@@ -165,8 +165,7 @@ def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray)
 
 def _reliability(test: TestScores, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure, axes = unit_square("Probability given", "Share that were cancer")
-    bins = np.minimum((probabilities * 5).astype(int), 4)
-    images, cancers, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
+    images, cancers, given = reliability_bins(labels, probabilities)
     images, cancers, given = (column[images > 0] for column in (images, cancers, given))
     share = cancers / images
     low, high = exact_interval(cancers, images)
@@ -228,3 +227,9 @@ def _confusion(test: TestScores) -> Figure:
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
+
+
+def reliability_bins(labels: np.ndarray, probabilities: np.ndarray) -> list[np.ndarray]:
+    """For each fifth of the probabilities' range: its images, their labels' sum, and theirs."""
+    bins = np.minimum((probabilities * 5).astype(int), 4)
+    return [np.bincount(bins, weights, 5) for weights in (None, labels, probabilities)]

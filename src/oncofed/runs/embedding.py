@@ -21,9 +21,9 @@ from oncofed.data.images.pixels import load, prepared
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.records import BagInfo, Image, Problem
 from oncofed.data.settings import SlideSettings, SourceSettings
-from oncofed.data.signature import MOST_FEATURES, BagKind, Embedding
 from oncofed.data.slides import feature_files, reading
 from oncofed.data.slides.bags import tissue_in
+from oncofed.data.slides.kinds import MOST_FEATURES, BagKind, Embedding
 from oncofed.data.slides.tile_rows import slides_among
 from oncofed.data.survey import Survey, refuse_unusable
 from oncofed.models.classifier import ImageClassifier, build_classifier

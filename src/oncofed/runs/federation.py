@@ -26,6 +26,7 @@ from oncofed.runs.folder import RunFolder
 from oncofed.runs.guarantee import budget_of
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.scoring.testing import Tests
+from oncofed.runs.watching import tell_of_rounds
 from oncofed.study.schema import Study
 
 log = logging.getLogger(__name__)
@@ -94,6 +95,7 @@ def train_model(
             log.warning(f"{about}: {warning}" if about else warning)
         if state.history and not coordinator.is_unfinished(state):
             log.log(federation.round_log_level, str(state.history[-1]))
+            tell_of_rounds(federation.checkpoints, state.history)
         return state
 
     if checkpoint.exists():

@@ -36,17 +36,8 @@ FOLDS, OTHER_PREDICTIONS, UNIT_PREDICTIONS = "folds", "other-predictions", "unit
 EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod-ai.md"
 STATE = "coordinator.safetensors"  # in a checkpoint folder
 _OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
-_OURS += [
-    CHECKPOINT,
-    FIGURES,
-    TABLES,
-    PICTURES,
-    LAST_PREDICTIONS,
-    RESULTS,
-    TRIALS,
-    SCHEMES,
-    MODEL_CARD,
-]
+_OURS += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
+_OURS += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST]
 log = logging.getLogger(__name__)
 
 
@@ -165,7 +156,7 @@ class RunFolder:
         """Deletes metrics.json first. It comes back last, so a folder that has one is whole."""
         for stale in (METRICS, REPORT, LAST_MODEL, LAST_PREDICTIONS, UNIT_PREDICTIONS):
             (self / stale).unlink(missing_ok=True)
-        for stale in (PICTURES, OTHER_PREDICTIONS):
+        for stale in (PICTURES, OTHER_PREDICTIONS, SITE_MODELS):
             shutil.rmtree(self / stale, ignore_errors=True)
 
     def _is_whole(self, name: str, ending: bytes = b"") -> bool:
@@ -185,6 +176,7 @@ def _lacks_something(results: RunResults, study: Study) -> bool:
         (study.baselines and not results.baselines)
         or (study.personal_heads and not results.settings.get("personal_heads"))
         or (study.unit and units != (study.unit, study.unit_pooling))
+        or (study.pooling == "lesions" and units and units[1] != study.unit_pooling)
         or (study.subgroup and results.kind == "federation" and not has_subgroups)
         or (results.folds and study.rounds != results.settings["rounds"])
     )

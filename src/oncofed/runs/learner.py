@@ -2,12 +2,12 @@
 
 import torch
 
-from oncofed.base.seeds import derive
 from oncofed.data.images.cache import Cache
 from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
+from oncofed.models.seeding import drawn_from
 from oncofed.study.schema import Study
 from oncofed.training.learner import Learner
 from oncofed.training.probes import choose_arithmetic, safe_arithmetic
@@ -23,8 +23,7 @@ def model_for(
         model = build_classifier(study, *study.width_and_height, study.seed, signature, blueprint)
         model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     if study.head == "pytorch":
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive(study.seed, "head"))
+        with drawn_from(study.seed, "head"):
             model.head.reset_parameters()
     return model
 

@@ -149,8 +149,9 @@ def partition(study: Study, found: Survey) -> Partition:
     plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
     account, warnings = account_of(found, study.find_copies), survey_warnings(found)
     images, leaky = found.images, list[Image]()
+    split_seed = study.seed if study.split_seed is None else study.split_seed
     if study.match_sizes:
-        images = match_sizes(images, study.seed if study.split_seed is None else study.split_seed)
+        images = match_sizes(images, split_seed)
         account.notes.append(f"match_sizes keeps {len(images):,} of {len(found.images):,} images.")
     if plans:
         up_to, supply = 1 / (1 - study.test_share) if study.fill_with_copies else None, len(images)
@@ -171,8 +172,7 @@ def partition(study: Study, found: Survey) -> Partition:
     if study.folds:
         is_overruled = any(image.split for image in found.images)
         split_warnings = [_OVERRULED] if is_overruled else []
-        seed = study.seed if study.split_seed is None else study.split_seed
-        images, notes = split_for_fold(with_folds(images, study, seed), study, seed)
+        images, notes = split_for_fold(with_folds(images, study, split_seed), study, split_seed)
         account.notes.extend(notes)
     if study.fill_with_copies:
         images, leaky = fill_with_copies(images, plans, study, study.seed)

@@ -9,6 +9,7 @@ import numpy as np
 from oncofed.base.files import write_bytes
 from oncofed.base.grouping import gather
 from oncofed.data.examples import Examples
+from oncofed.data.images.heat import overlaid
 from oncofed.metrics.scores import Predictions
 from oncofed.runs.folder import PICTURES, RunFolder
 from oncofed.runs.partition import Partition
@@ -86,7 +87,7 @@ def write_cases(
 
 def _explained(model: "ImageClassifier", held: Examples, index: int, toward: int) -> np.ndarray:
     from oncofed.models.classifier import LesionClassifier
-    from oncofed.models.gradcam import heat_of, overlaid
+    from oncofed.models.gradcam import heat_of
     from oncofed.training.features import patches_of_pixels
     from oncofed.training.lesions import attention_on, with_marks
 

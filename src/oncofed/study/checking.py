@@ -73,5 +73,5 @@ def _not_a_setting(name: str, value: Any, schema: type[Settings]) -> str:
     hint = did_you_mean(ALSO_CALLED.get(name, name), known)
     if isinstance(value, dict):
         return f"[{name}] is not a setting. Settings stand at the top, without sections.{hint}"
-    hint = hint or " `oncofed train --help` lists them; add --method to see your own method's."
+    hint = hint or " `oncofed train --help-all` lists them; add --method to see your own method's."
     return f'"{name}" is not a setting.{hint}'

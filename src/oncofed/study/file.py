@@ -1,5 +1,6 @@
 """Reads and writes study files."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -20,7 +21,24 @@ from oncofed.study.schema import Study
 
 # Settings that name a file, unless their value is one of these words.
 _FILES_UNLESS = {"weights": NAMED_WEIGHTS, "optima": (PUBLISHED_OPTIMA,)}
+# Each with the command that it is for.
+PRESETS = {
+    "mammography": "train",
+    "histopathology": "train",
+    "aggregation": "compare",
+    "transfer": "tune",
+}
 _TYPOGRAPHY = str.maketrans("\u00a0“”‘’", " \"\"''")
+
+
+def study_file(config: str | os.PathLike[str]) -> Path:
+    """The file that --config names. A preset's name will do, unless a file is called so."""
+    path = absolute(config)
+    return preset_file(str(config)) if str(config) in PRESETS and not path.is_file() else path
+
+
+def preset_file(name: str) -> Path:
+    return Path(__file__).parents[1] / "presets" / f"{name}.toml"
 
 
 def to_toml(study: Study) -> str:

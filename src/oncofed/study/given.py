@@ -11,9 +11,8 @@ from typing import Any
 from oncofed.algorithms.registry import SHIPPED, names_a_module, spelt
 from oncofed.algorithms.settings import MethodSettings
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import absolute
 from oncofed.study.checking import checked
-from oncofed.study.file import read_study_file
+from oncofed.study.file import read_study_file, study_file
 from oncofed.study.grids import by_setting, methods_in
 from oncofed.study.schema import Inspection, Study
 
@@ -72,7 +71,7 @@ def given_in(config: Config, flags: Mapping[str, Any]) -> Given:
     elif config is None:
         given = Given({}, {})
     else:
-        path = absolute(config)
+        path = study_file(config)
         values = _without_imports(read_study_file(path, flags), flags, path)
         given = Given(values, dict.fromkeys(values, path))
     return given.with_flags(flags)
@@ -106,7 +105,7 @@ def _without_imports(
 
 def inspection_in(config: Path, flags: Mapping[str, Any]) -> Inspection:
     """How the study of a file reads and prepares images. No method is loaded for that."""
-    path = absolute(config)
+    path = study_file(config)
     values = read_study_file(path, flags)
     if spelt(str(values.get("method", "fedavg"))) not in SHIPPED:
         known = Study.model_fields.keys() - MethodSettings.model_fields.keys()

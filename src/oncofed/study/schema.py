@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from oncofed.algorithms.contract import Method
 from oncofed.algorithms.registry import SHIPPED, MethodName
@@ -20,7 +27,7 @@ from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.settings import DecisionSettings, OperatingSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
-from oncofed.privacy.settings import PrivacySettings
+from oncofed.privacy.settings import OF_NOISE, PrivacySettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.grids import GRIDS
@@ -48,6 +55,7 @@ EXECUTING = frozenset(
         "quorum",
         "round_timeout",
         "report_images",
+        "track",
     }
 )
 # Settings that need every site's images on one machine.
@@ -58,9 +66,21 @@ NEEDS_POOLING = frozenset(
 )
 
 
+def _as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
 class ReportSettings(Settings):
     report_images: bool = Field(
         True, description="Show patients' images in the report. Switch it off for one to be shared."
+    )
+
+
+class TrackingSettings(Settings):
+    track: Annotated[Literal["mlflow", "none"], AnyCase] = Field(
+        "none",
+        description="mlflow logs the settings, rounds, scores and report to the store that "
+        "MLFLOW_TRACKING_URI names; none does not.",
     )
 
 
@@ -71,7 +91,7 @@ class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
 class Using(Evaluation):
     """The settings of a job that runs a stored model."""
 
-    encoder: str | None = Field(
+    encoder: Annotated[str | None, BeforeValidator(_as_text)] = Field(
         None, description="For a model of slides: where its tiles' encoder lies on this machine."
     )
 
@@ -123,6 +143,7 @@ class Study(
     PartitionSettings,
     UnitSettings,
     AnalysisSettings,
+    TrackingSettings,
     ReportSettings,
     SourceSettings,
     RunSettings,
@@ -221,12 +242,16 @@ OF_EMBEDDING = frozenset(
 # Those that a run on slides has no use for, and those that at most make its tiles' features.
 OF_PIXELS = (*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages")
 OF_THE_ENCODER = ("model", "weights", "pooling", "views", "scaling", *Preparation.model_fields)
+# Those that change the closed-form head, which is otherwise the same under every method.
+OF_ROUND_ZERO = frozenset(
+    {*OF_THE_ENCODER, *OF_NOISE, *DecisionSettings.model_fields, "head", "head_strength", "stain"}
+)
 # Settings that a scenario may set for itself.
 OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
-        Run=[RunSettings, ReportSettings, MethodSettings],
+        Run=[RunSettings, ReportSettings, TrackingSettings, MethodSettings],
         Scores=[AnalysisSettings, UnitSettings],
         Data=[SourceSettings],
         Sites=[PartitionSettings],

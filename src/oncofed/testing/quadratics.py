@@ -16,9 +16,9 @@ from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.layouts import Layouts
+from oncofed.federation.site.in_process import InProcess
 from oncofed.federation.site.release import SplitImages
 from oncofed.federation.site.work import Site
-from oncofed.federation.transport import InProcess
 from oncofed.models.classifier import Classifier
 from oncofed.study.schema import Study, method_of
 from oncofed.training.learner import Learner

@@ -11,9 +11,9 @@ from oncofed.base.progress import Advance
 from oncofed.data.boxes.drawing import Place, marked
 from oncofed.data.examples import Examples
 from oncofed.data.images.breast import Window
+from oncofed.data.images.heat import overlaid
 from oncofed.data.images.prepare import resize
 from oncofed.models.classifier import LesionClassifier
-from oncofed.models.gradcam import overlaid
 from oncofed.training.features import patches_of
 
 _MOST_MARKS = 3

@@ -79,7 +79,7 @@ def _covariates(signature: Signature) -> int:
 
 def strengths_for(signature: Signature, given: float | None) -> Sequence[float]:
     """The penalties to try. The first serves unless validation clearly favours another."""
-    if given or not signature.classes:
-        return [given] if given else ridge.STRENGTHS
+    if given:
+        return [given]
     are_few = signature.bags and signature.bags.width <= discriminant.FEW
-    return discriminant.STRENGTHS_OF_FEW if are_few else discriminant.STRENGTHS
+    return discriminant.STRENGTHS_OF_FEW if signature.classes and are_few else ridge.STRENGTHS

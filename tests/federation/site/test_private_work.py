@@ -15,7 +15,7 @@ from oncofed.data.records import SPLITS
 from oncofed.federation import tasks
 from oncofed.federation.failures import RefusalError
 from oncofed.federation.site import private_work
-from oncofed.federation.site.release import purpose_of, release
+from oncofed.federation.site.release import release
 from oncofed.metrics.decision import Decision
 from oncofed.privacy import noise
 from oncofed.privacy.budget import Budget
@@ -121,7 +121,7 @@ def test_the_audit_passes_the_real_release_and_fails_each_fault(tmp_path, monkey
     both = [site_with(tmp_path / str(n), [split] * n, **settings) for n in (0, 1)]
     both = [with_counts_of(both[0], site) for site in both]
     task, times = tasks_for(both[0])[name], RUNS if fault in (None, too_little_noise) else 100
-    allowed = 1 / both[0].disclosure.noise.budget.deviation(purpose_of(task))
+    allowed = 1 / both[0].disclosure.noise.budget.deviation(tasks.purpose_of(task))
     found = separation(*(releases(site, task, times) for site in both))
     assert (found > allowed) == bool(fault) and found > allowed / 3
 

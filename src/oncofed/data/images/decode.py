@@ -15,6 +15,7 @@ from oncofed.data.images.decoded import (
     Decoded,
     UnreadableError,
     check_size,
+    damaged,
     flattened,
     from_deep,
     is_grey,
@@ -58,8 +59,7 @@ def decode(path: Path) -> Decoded:
     except (FileNotFoundError, PermissionError) as error:
         raise UnreadableError(f"{error.strerror}. Check the path and its permissions.") from error
     except Exception as error:  # decoders raise nearly every type on damaged files
-        detail = " ".join(str(error).split())[:120] or type(error).__name__
-        raise UnreadableError(f"it is damaged ({detail}). Copy or export it again.") from error
+        raise damaged(error, "Copy or export it again.") from error
     pixels = decoded.pixels
     if pixels.ndim == 3 and is_grey(pixels):
         pixels = pixels[..., 0]

@@ -1,6 +1,7 @@
 """What every decoder returns and raises, and the rules that they share."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -34,6 +35,20 @@ class Decoded:
     patient: str | None = None  # from DICOM tags, as is the rest
     study: str | None = None
     position: str = ""  # a mammogram's side and view
+
+
+def stamp_of(path: Path) -> tuple[str, int, int, int]:
+    """Changes when the file does. The change time catches one that kept its size and date."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise UnreadableError(f"{error.strerror}. Check the path or link.") from error
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def damaged(error: Exception, cure: str) -> UnreadableError:
+    detail = " ".join(str(error).split())[:120] or type(error).__name__
+    return UnreadableError(f"it is damaged ({detail}). {cure}")
 
 
 def check_size(width: int, height: int) -> None:

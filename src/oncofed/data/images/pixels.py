@@ -17,7 +17,7 @@ from oncofed.data.copies.matching import sketch
 from oncofed.data.images.breast import Window, breast_in
 from oncofed.data.images.cache import Arrays, Cache, Key
 from oncofed.data.images.decode import decode
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.decoded import UnreadableError, stamp_of
 from oncofed.data.images.flaws import flaw_of
 from oncofed.data.images.prepare import prepare, thumbnail
 from oncofed.data.records import Image, ImageInfo
@@ -71,12 +71,7 @@ def examine_all(
 
 def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
     """Describes the file, with the views left in the cache. Raises `UnreadableError`."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise UnreadableError(f"{error.strerror}. Check the path or link.") from error
-    # The change time catches a file that was replaced with its size and date kept.
-    key = ("described", str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    key = "described", *stamp_of(path)
     if stored := cache.get(key):
         info = ImageInfo(**json.loads(stored))
         if all(cache.has(view.key(info)) for view in views):

@@ -12,12 +12,12 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import in_parallel
 from oncofed.data.images.cache import Arrays, Cache, Key
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.decoded import UnreadableError, stamp_of
 from oncofed.data.records import BagInfo, ImageInfo
 from oncofed.data.settings import SlideSettings
-from oncofed.data.signature import BagKind
 from oncofed.data.slides import feature_files, reading
 from oncofed.data.slides.feature_files import FeatureFile
+from oncofed.data.slides.kinds import BagKind
 from oncofed.data.slides.tissue import Tissue, tissue_of
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 
@@ -76,12 +76,7 @@ def tissue_in(path: Path, settings: SlideSettings, cache: Cache) -> Tissue:
 
 
 def _stamp(path: Path, settings: SlideSettings) -> Key:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise UnreadableError(f"{error.strerror}. Check the path or link.") from error
-    times = status.st_mtime_ns, status.st_ctime_ns
-    return str(path), status.st_size, *times, settings.tile_microns, settings.microns_per_pixel
+    return *stamp_of(path), settings.tile_microns, settings.microns_per_pixel
 
 
 @contextmanager

@@ -13,9 +13,9 @@ import numpy as np
 
 from oncofed.base import formats
 from oncofed.base.files import replacing
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.decoded import UnreadableError, damaged
 from oncofed.data.records import BagInfo
-from oncofed.data.signature import MOST_FEATURES, BagKind
+from oncofed.data.slides.kinds import MOST_FEATURES, BagKind
 
 MOST_TILES = 2_000_000
 _KEYS = ("features", "feats", "patch_embeddings")
@@ -96,8 +96,7 @@ def opened(path: Path) -> Iterator[FeatureFile]:
             "alone, with torch.save(tensor, path)."
         ) from error
     except (OSError, EOFError, RuntimeError, ValueError, KeyError, TypeError, IndexError) as error:
-        detail = " ".join(str(error).split())[:120] or type(error).__name__
-        raise UnreadableError(f"it is damaged ({detail}). {_AGAIN}") from error
+        raise damaged(error, _AGAIN) from error
 
 
 @contextmanager

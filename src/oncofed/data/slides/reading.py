@@ -11,7 +11,7 @@ import numpy as np
 
 from oncofed.base.errors import missing_extra
 from oncofed.base.files import digest_of
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.images.decoded import UnreadableError, damaged
 from oncofed.data.images.prepare import resize
 from oncofed.data.settings import COARSEST, FINEST, SlideSettings
 from oncofed.data.slides.feature_files import MOST_TILES
@@ -113,8 +113,7 @@ def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
             "a tiled, pyramidal TIFF."
         ) from error
     except openslide.OpenSlideError as error:
-        detail = " ".join(str(error).split())[:120]
-        raise UnreadableError(f"it is damaged ({detail}). Copy or scan it again.") from error
+        raise damaged(error, "Copy or scan it again.") from error
 
 
 def _resolution(properties: Any, given: float | None) -> float:

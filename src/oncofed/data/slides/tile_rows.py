@@ -1,6 +1,7 @@
 """Sorts a table's rows of tiles into the slides that they were cut from."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -33,7 +34,13 @@ def slides_among(
         path = sources[first.source].folder / name_of_slide(first.patient_id, name)
         split = first.split if all(tile.split == first.split for tile in own) else None
         slides.append((replace(first, path=path, split=split), own))
-    return slides
+    uses = Counter(slide.path for slide, _ in slides)
+    return [(_with_its_site(s) if uses[s.path] > 1 else s, own) for s, own in slides]
+
+
+def _with_its_site(slide: Image) -> Image:
+    """Two sites may number their slides alike."""
+    return replace(slide, path=slide.path.with_name(name_of_slide(slide.site, slide.path.name)))
 
 
 def name_of_slide(patient: str | None, cell: str) -> str:

@@ -196,3 +196,9 @@ def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -
         f'Head it "{role}", or name it with --{role}-column NAME. '
         "If that row is not a header, add one."
     )
+
+
+def site_in(cells: Cells) -> str:
+    """A row's site, by the usual headings."""
+    names = " ".join(_USUAL["site"]).split()
+    return next((cell for name, cell in cells.items() if heading(name) in names), "")

@@ -31,3 +31,11 @@ def apportion(
         bins[index] = np.where(allowed[index], cost, np.inf).argmin()
         held[bins[index]] += group
     return bins
+
+
+def with_none_empty(bins: np.ndarray, count: int) -> np.ndarray:
+    """Gives each of so many bins that is empty the last member of the fullest."""
+    bins = bins.copy()
+    for empty in np.setdiff1d(np.arange(count), bins):
+        bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
+    return bins

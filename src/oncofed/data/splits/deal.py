@@ -11,7 +11,7 @@ from oncofed.base.seeds import derive, stream
 from oncofed.data.groups import class_counts, classes_among, shuffled_groups
 from oncofed.data.records import Image
 from oncofed.data.settings import PartitionSettings
-from oncofed.data.splits.apportion import apportion
+from oncofed.data.splits.apportion import apportion, with_none_empty
 from oncofed.data.splits.plans import site_name
 
 
@@ -45,8 +45,8 @@ def deal(
     classes = classes_among(images)
     counts = np.array([class_counts(group, classes) for group in groups])
     bins = apportion(counts, _shares(sites, counts.sum(axis=0), settings, seed))
-    for empty in np.setdiff1d(np.arange(sites * fill), bins):  # harsh skew can starve a site
-        bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
+    if fill:  # harsh skew can starve a site
+        bins = with_none_empty(bins, sites)
     return [
         replace(image, site=site_name(site, sites))
         for site in range(sites)

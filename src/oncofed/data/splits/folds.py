@@ -11,7 +11,7 @@ from oncofed.base.wording import counted
 from oncofed.data.groups import class_counts, classes_among, shuffled_groups
 from oncofed.data.records import Image
 from oncofed.data.settings import MOST_FOLDS, PartitionSettings
-from oncofed.data.splits.apportion import apportion
+from oncofed.data.splits.apportion import apportion, with_none_empty
 from oncofed.data.splits.split import split
 
 
@@ -97,6 +97,4 @@ def _by_site(images: Sequence[Image], asked: str) -> dict[str, int]:
 
 def _none_empty(bins: np.ndarray, folds: int) -> list[int]:
     """The bins as folds from 1. Each class may have fewer members than there are folds."""
-    for empty in np.setdiff1d(np.arange(folds), bins):
-        bins[np.flatnonzero(bins == np.bincount(bins).argmax())[-1]] = empty
-    return (bins + 1).tolist()
+    return (with_none_empty(bins, folds) + 1).tolist()

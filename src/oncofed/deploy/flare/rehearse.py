@@ -28,7 +28,7 @@ from oncofed.data.survey import Survey
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.flare.mail import MailLink
-from oncofed.deploy.settings import SiteSettings, check_is_embedded, study_for_sites
+from oncofed.deploy.settings import RESERVED, SiteSettings, check_is_embedded, study_for_sites
 from oncofed.privacy.identity import Keys, line_of
 from oncofed.privacy.settings import FEWEST_SITES, check_enough_sites
 from oncofed.runs.folder import Report, RunFolder
@@ -91,13 +91,13 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
     return results
 
 
-def set_up(work: Path, names: list[str], host: str = "127.0.0.1") -> tuple[Home, list[Path]]:
+def set_up(work: Path, names: list[str]) -> tuple[Home, list[Path]]:
     """New keys and a free port each time. What sites stored of a run stays, so that it resumes."""
     home, sites = Home(work / "coordinator"), [work / "sites" / name for name in names]
     shutil.rmtree(home.path, ignore_errors=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    identities.create(home, host, port)
+    identities.create(home, "127.0.0.1", port)
     for site in sites:
         shutil.rmtree(site / "flare", ignore_errors=True)
         (site / identities.SITE).unlink(missing_ok=True)
@@ -132,7 +132,7 @@ def started(folder: Path, command: str, *arguments: object) -> Iterator[subproce
 def _names(found: Survey) -> list[str]:
     names = [re.sub(r"[^A-Za-z0-9_]+", "-", s.name).strip("-_")[:40] for s in found.sources]
     lowered = [name.lower() for name in names]
-    is_usable = len(set(lowered)) == len(names) and not {"", "server", "localhost"} & set(lowered)
+    is_usable = len(set(lowered)) == len(names) and not {"", *RESERVED} & set(lowered)
     return (
         names if is_usable else [f"site-{n}-{name}".strip("-") for n, name in enumerate(names, 1)]
     )

@@ -18,12 +18,14 @@ _SENT: dict[type, str] = {
         (tasks.DescribeAppearance, tasks.SumDescriptions),
         "the numbers of patients and of copies; the images' average brightness, colour and detail",
     ),
+    tasks.SumCovariates: "the count, sum and sum of squares of each column that the model reads",
+    tasks.SumTiles: "the sum of tiles' features and of their squares, if this site has slides",
     tasks.MeasureStatistics: "averages of the signals inside the network, if the model needs them",
     **dict.fromkeys((tasks.SumFeatures, tasks.SumClasses, tasks.SumDirections), _HEAD),
+    tasks.SumPatches: "such sums within and outside any boxes, if the study looks for lesions",
     **dict.fromkeys((tasks.Train, tasks.SumGradients), _UPDATES),
     **dict.fromkeys((tasks.Validate, tasks.CountScores), _VALIDATION),
     **dict.fromkeys((tasks.Test, tasks.CountTestScores), _TEST),
-    tasks.SumPatches: "such sums within and outside any boxes, if the study looks for lesions",
     tasks.TestSubgroups: "the same by subgroup, for any column that this site allows",
     tasks.TestPersonal: "the same under this site's personal head, if the study makes one",
     tasks.TestMarks: "how many test images have boxes, and on how many a lesion finder hits one",
@@ -33,7 +35,7 @@ _SENT: dict[type, str] = {
 def description_of(heading: Heading, study: Study) -> str:
     """study: as the site has checked it."""
     kinds = tasks.answered(is_masked=study.secure_aggregation, is_noised=bool(study.epsilon))
-    sent = [_SENT[kind] for kind in kinds if kind in _SENT]
+    sent = [text for kind, text in _SENT.items() if kind in kinds]
     training = f"{study.method}, for any number of rounds and trials"
     masks = "No. The coordinator sees this site's own numbers."
     noise = "None. Nothing bounds what the numbers show of a patient."

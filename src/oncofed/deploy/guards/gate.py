@@ -32,15 +32,15 @@ class Gate:
         """folder: the site's. Raises `RefusalError` for a study that its policy rules out."""
         self.heading, self.study, self._folder, self.policy = heading, study, folder, policy
         self.keys = Keys(folder)
-        if (
-            policy.require_secure_aggregation or policy.fewest_sites
-        ) and not study.secure_aggregation:
-            raise _refusal(Code.NEEDS_MASKS, "this site requires secure aggregation")
+        if policy.needs_masks and not study.secure_aggregation:
+            raise RefusalError(Code.NEEDS_MASKS, "this site requires secure aggregation")
         if policy.epsilon_cap and not study.epsilon:
-            raise _refusal(Code.NEEDS_NOISE, "this site caps ε, and the study has none")
+            raise RefusalError(Code.NEEDS_NOISE, "this site caps ε, and the study has none")
         if study.epsilon and set(map(plain, study.classes)) != set(map(plain, policy.classes)):
             # Whether the data suits a list of classes would show whether one patient has another.
-            raise _refusal(Code.CLASSES, "under ε, a study's classes must be this site's --classes")
+            raise RefusalError(
+                Code.CLASSES, "under ε, a study's classes must be this site's --classes"
+            )
         self.journal: Journal | None = None
         self._masker: Masker | None = None
         if study.epsilon or study.secure_aggregation:
@@ -49,9 +49,9 @@ class Gate:
         if self.journal and study.secure_aggregation:
             self._masker = Masker(site, self.keys, self.journal, policy.fewest_sites or 0)
             if strangers := set(heading.sites) - self._masker.roster.keys.keys():
-                raise _refusal(Code.ROSTER, f"the roster lacks {', '.join(sorted(strangers))}")
+                raise RefusalError(Code.ROSTER, f"the roster lacks {', '.join(sorted(strangers))}")
             if len(heading.sites) < self._masker.fewest:
-                raise _refusal(Code.TOO_FEW_SITES, f"a sum needs {self._masker.fewest} sites")
+                raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {self._masker.fewest} sites")
         if study.epsilon:
             check_can_add_noise(study)
             self._spend(is_final=False)
@@ -66,7 +66,7 @@ class Gate:
             return compute()
         kinds = tasks.answered(is_masked=bool(masker), is_noised=bool(self.study.epsilon))
         if type(task) not in kinds:
-            raise _refusal(Code.BAD_MESSAGE, "this kind of run has no such task")
+            raise RefusalError(Code.BAD_MESSAGE, "this kind of run has no such task")
         if masker and isinstance(task, tasks.Unmask):
             return masker.unmask(task.attempt)
         if isinstance(task, tasks.Deliver):
@@ -75,7 +75,7 @@ class Gate:
         if isinstance(task, tasks.Noised) and task.sharers != (
             len(attempt.keys) if masker and attempt else 1
         ):
-            raise _refusal(Code.BAD_MESSAGE, "the noise would be shared by sites that add none")
+            raise RefusalError(Code.BAD_MESSAGE, "the noise would be shared by sites that add none")
         release = self._release_of(message)
         if self.study.epsilon:
             compute = partial(self._paid_for, release, compute)
@@ -84,14 +84,16 @@ class Gate:
         if not masker or isinstance(task, tasks.Enrol):
             return self.journal.reply(release, compute)
         if not attempt or not attempt.keys.keys() <= set(self.heading.sites):
-            raise _refusal(Code.BAD_MESSAGE, "a sum must be masked, among the study's own sites")
+            raise RefusalError(
+                Code.BAD_MESSAGE, "a sum must be masked, among the study's own sites"
+            )
         return masker.mask(release, attempt, compute)
 
     def _release_of(self, message: TaskMessage) -> Release:
         task, family = message.task, tasks.family_of(message.task)
         parcels = sorted(own.digest for kind, own in message.parcels.items() if kind != "step")
         question = hashlib.sha256(" ".join([digest_of(task), *parcels]).encode()).hexdigest()
-        if isinstance(task, tasks.Train | tasks.SumGradients):
+        if isinstance(task, tasks.OfARound):
             model = " ".join([digest_of_tensors(task.weights), *parcels])
             same_model = hashlib.sha256(model.encode()).hexdigest()
             return Release(f"round-{task.round}", question, same_model, task.round)
@@ -129,7 +131,7 @@ class Gate:
         except DamagedError as error:
             raise RefusalError(Code.LEDGER) from error
         if not has_room:
-            raise _refusal(
+            raise RefusalError(
                 Code.OVER_CAP,
                 "ε = {:g} and δ = {:g}, beside the ε = {:g} and δ = {:g} that are spent, would "
                 "pass the cap".format(*cost, *ledger.spent(leaving_out=key)),
@@ -141,9 +143,9 @@ class Gate:
         heading, described = self.heading, description_of(self.heading, self.study)
         verdict = HeldStudies(self._folder).verdict_on(heading.run, heading.digest, described)
         if verdict == "waiting":
-            raise _refusal(Code.HELD, f"it awaits `oncofed federation review {self._folder}`")
+            raise RefusalError(Code.HELD, f"it awaits `oncofed federation review {self._folder}`")
         if verdict == "declined":
-            raise _refusal(Code.DECLINED, "it was declined, or is not the study that was held")
+            raise RefusalError(Code.DECLINED, "it was declined, or is not the study that was held")
 
 
 def _is_of_the_setup(error: Exception) -> bool:
@@ -151,10 +153,3 @@ def _is_of_the_setup(error: Exception) -> bool:
     if isinstance(error, RefusalError):
         return error.code not in (Code.NOT_FINITE, Code.WRONG_LAYOUT)
     return isinstance(error, OncofedError)
-
-
-def _refusal(code: Code, cause: str) -> RefusalError:
-    """cause: for the site's own log."""
-    refusal = RefusalError(code)
-    refusal.__cause__ = ValueError(cause)
-    return refusal

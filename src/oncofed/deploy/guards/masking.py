@@ -20,8 +20,9 @@ class Masker:
     def __init__(self, site: str, keys: Keys, journal: Journal, fewest: int = 0) -> None:
         """fewest: sites in any sum, if the site wants more than a majority of its roster."""
         if not (roster := keys.roster) or roster.keys.get(site) != keys.public_key:
-            raise RefusalError(Code.ROSTER) from ValueError(
-                f"no pinned roster lists this site as {site}: see `oncofed federation trust`"
+            raise RefusalError(
+                Code.ROSTER,
+                f"no pinned roster lists this site as {site}: see `oncofed federation trust`",
             )
         self._site, self._keys, self.roster, self._journal = site, keys, roster, journal
         self._private_key = bytes.fromhex(journal.record["key"])
@@ -81,8 +82,9 @@ class Masker:
         for site, signed in attempt.keys.items():
             claim = self._claim(site, keys[site])
             if not self.roster.has_signed(site, claim, bytes.fromhex(signed.signature)):
-                raise RefusalError(Code.ROSTER) from ValueError(
-                    f"the key given for {site!a:.60} is not signed by that site of the roster"
+                raise RefusalError(
+                    Code.ROSTER,
+                    f"the key given for {site!a:.60} is not signed by that site of the roster",
                 )
         if keys.get(self._site) != masks.public_key_of(self._private_key):
             raise RefusalError(Code.STATE_LOST)

@@ -14,6 +14,7 @@ from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, SourceSettings
 from oncofed.experiments.grid import MOST_RUNS, Cell, dealing_of
 from oncofed.experiments.workers import threads_each
+from oncofed.privacy.settings import OF_NOISE
 from oncofed.runs import folder as files
 from oncofed.study.checking import checked
 from oncofed.study.given import Given
@@ -99,8 +100,8 @@ class Planner:
             return shared.study(**changes)
         noised = shared.study(**changes | {"epsilon": 1})
         alike = noised.model_dump(include={*UNDER_EPSILON, "rounds"})
-        plain = shared.without(["epsilon", "delta", "clip_norm"])
-        return plain.study(**changes | alike | dict.fromkeys(["epsilon", "delta", "clip_norm"]))
+        plain = shared.without(OF_NOISE)
+        return plain.study(**changes | alike | dict.fromkeys(OF_NOISE))
 
     @property
     def _own_options(self) -> set[str]:

@@ -119,9 +119,9 @@ def _check_earlier(
 def _in_a_trial(settings: Tuning, shared: Given) -> Given:
     """A trial's settings. It trains centrally, so the federation's own have no part in it."""
     of_federation = {*_DEALING, "participation", "baselines", "personal_heads", "score_all_images"}
-    values = {key: value for key, value in shared.values.items() if key not in of_federation}
+    central = shared.without({*of_federation, "compress"})
     lengths = {"rounds": settings.search_rounds, "local_epochs": settings.search_epochs}
-    return Given(values, shared.files).overridden(lengths | {"keep": "last", "patience": 0})
+    return central.overridden(lengths | {"keep": "last", "patience": 0})
 
 
 def _searches(settings: Tuning, in_a_trial: Given, grid: Grid) -> list[Search]:

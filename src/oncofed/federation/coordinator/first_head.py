@@ -11,7 +11,7 @@ from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import counted, some_of
 from oncofed.data.covariates import Covariate, no_values
-from oncofed.data.signature import is_foreign
+from oncofed.data.slides.kinds import is_foreign
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.roster import Roster
@@ -23,6 +23,7 @@ from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.finder import FINDER
 from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
+from oncofed.privacy.fixed_point import SCALE
 from oncofed.privacy.settings import FEWEST_SITES
 from oncofed.training.solvers import InTotals, solver_for, strengths_for
 
@@ -42,7 +43,8 @@ def standardisation(
     for covariate, count in zip(covariates, total["counts"], strict=True):
         if not count:
             raise no_values(covariate.column)
-    return Tensors(dict(zip((MEAN, DEVIATION), _mean_and_deviation(total), strict=True)))
+    rounding = len(trainers) / SCALE if aggregator.layouts.is_masked else 0
+    return Tensors(dict(zip((MEAN, DEVIATION), _mean_and_deviation(total, rounding), strict=True)))
 
 
 def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[Tensors, list[str]]:
@@ -73,10 +75,12 @@ def _stands_out(own: Tensors, rest: Tensors) -> bool:
     return is_foreign(*(part.numpy() for part in (mean, *known)))
 
 
-def _mean_and_deviation(total: Tensors) -> tuple[Tensor, Tensor]:
+def _mean_and_deviation(total: Tensors, rounding: float = 0) -> tuple[Tensor, Tensor]:
+    """rounding: by how much each sum may be off."""
     mean = total["sums"] / total["counts"]
     deviation = (total["squares"] / total["counts"] - mean**2).clamp(min=0).sqrt()
     is_constant = deviation <= 1e-6 * mean.abs()
+    is_constant |= deviation**2 <= rounding * (1 + 2 * mean.abs()) / total["counts"]
     return mean.float(), deviation.masked_fill(is_constant, 1).float()
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from oncofed.base.tensors import Tensors
-from oncofed.data.signature import MOST_FEATURES
+from oncofed.data.slides.kinds import MOST_FEATURES
 from oncofed.federation import tasks
 from oncofed.metrics import sums
 

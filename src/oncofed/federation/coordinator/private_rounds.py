@@ -24,6 +24,7 @@ from oncofed.privacy.budget import Budget, Purpose
 from oncofed.training.settings import TrainingSettings
 
 _BETAS, _ADAMS_EPSILON = (0.9, 0.999), 1e-8
+_TOTALS = "class_totals"
 
 
 class PrivateCoordinator(Coordinator):
@@ -31,6 +32,13 @@ class PrivateCoordinator(Coordinator):
         super().__init__(*given, adjusted_loss=training.loss == "adjusted")
         self._budget, self._training = budget, training
         self._sharers = len(self.trainers) if self._settings.secure_aggregation else 1
+
+    def start(self, weights: Tensors) -> State:
+        """With no rounds, `finish` needs the head's counts, which must outlast a crash."""
+        state = super().start(weights)
+        if self._settings.rounds:
+            return state
+        return replace(state, memory=state.memory | {_TOTALS: torch.tensor(self._class_totals)})
 
     def can_go_on_from(self, state: State) -> bool:
         return True
@@ -41,6 +49,9 @@ class PrivateCoordinator(Coordinator):
     def finish(self, state: State) -> State:
         """Validates the last round. Sites answer that for one model only, so it is stored first."""
         *earlier, last = state.history
+        if _TOTALS in state.memory:
+            self._class_totals = state.memory[_TOTALS].numpy()
+            state = replace(state, memory=state.memory.without([_TOTALS]))
         self._begin_round(held=dict.fromkeys(self.trainers, state.last.weights))
         validation, absent = self._look_once(state.last)
 
@@ -66,9 +77,7 @@ class PrivateCoordinator(Coordinator):
         task = tasks.SumContrasts(
             weights, self._sharers, head.shrinks, head.rates, replaces_products=not has_products
         )
-        rows, biases = head.solve(
-            total(task), self._deviation("contrasts" if has_products else "both")
-        )
+        rows, biases = head.solve(total(task), self._deviation(tasks.purpose_of(task)))
         if not self._aggregator.layouts.signature.classes:
             rows, biases = rows[1] - rows[0], biases[1] - biases[0]
         weights |= as_head(rows, biases)

@@ -16,7 +16,7 @@ from oncofed.base.wording import some_of
 from oncofed.data.account import ClassCounts, SplitCounts
 from oncofed.data.appearance import MEASURES, Appearance
 from oncofed.data.records import SPLITS, Split
-from oncofed.data.signature import BagKind, as_integers, common_kind, from_integers
+from oncofed.data.slides.kinds import BagKind, as_integers, common_kind, from_integers
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import DAMAGED

@@ -14,7 +14,7 @@ from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layouts
 from oncofed.metrics import sums
-from oncofed.privacy.budget import Budget, Purpose, SiteNoise
+from oncofed.privacy.budget import Budget, SiteNoise
 from oncofed.privacy.noise import noised
 from oncofed.privacy.withholding import (
     ALL,
@@ -68,7 +68,7 @@ def release(
         raise RefusalError(Code.BAD_MESSAGE)
     reply = compute(task, _images_for(task, images, disclosure, signature))
     if disclosure.noise and isinstance(task, tasks.Noised):  # `Train` has noise in every step
-        purpose, noise = purpose_of(task), disclosure.noise
+        purpose, noise = tasks.purpose_of(task), disclosure.noise
         source = noise.source(f"{type(task).__name__} {getattr(task, 'round', 0)}")
         reply = noised(reply, noise.budget.deviation(purpose, task.sharers), source)
     if not layouts.fits(task, reply):
@@ -78,24 +78,10 @@ def release(
     return reply
 
 
-def purpose_of(task: tasks.Noised) -> Purpose:
-    """The part of the budget that it spends."""
-    match task:
-        case tasks.SumDirections():
-            return "directions"
-        case tasks.SumProducts():
-            return "products"
-        case tasks.SumContrasts():
-            return "both" if task.replaces_products else "contrasts"
-        case tasks.SumGradients():
-            return "gradients"
-    return "scores"
-
-
 def _is_budgeted(task: tasks.Task, budget: Budget) -> bool:
-    if isinstance(task, tasks.Train | tasks.SumGradients):
+    if isinstance(task, tasks.OfARound):
         return 1 <= task.round <= budget.rounds
-    return not isinstance(task, tasks.Noised) or budget.share(purpose_of(task)) > 0
+    return not isinstance(task, tasks.Noised) or budget.share(tasks.purpose_of(task)) > 0
 
 
 def _images_for(

@@ -8,7 +8,8 @@ from pathlib import Path
 from oncofed.base import formats
 from oncofed.base.tensor_file import read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
-from oncofed.federation.coordinator.checkpoint import DAMAGED
+
+_DAMAGED = "A site's state is damaged. Train again, with a new --out."
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class StateFolder:
     path: Path
 
     def read(self, round: int) -> SiteState:
-        tensors, metadata = read_tensors(path := self._file(round), DAMAGED)
+        tensors, metadata = read_tensors(path := self._file(round), _DAMAGED)
         formats.SITE_STATE.upgraded({key: json.loads(text) for key, text in metadata.items()}, path)
         return SiteState(*map(tensors.part, ("memory", "local", "lost")))
 

@@ -20,8 +20,9 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES, appearance_of
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS, Split
-from oncofed.data.signature import PLAIN, Signature, as_integers
+from oncofed.data.signature import PLAIN, Signature
 from oncofed.data.slides.bags import moments_of
+from oncofed.data.slides.kinds import as_integers
 from oncofed.data.subgroups import listed_subgroups, places_among_listed
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oncofed.base.grouping import gather
+from oncofed.privacy.settings import OF_NOISE
 from oncofed.report.compare.tables import finished_rows, mean, with_interval
 from oncofed.report.compare.words import title_of
 from oncofed.report.figures import WIDTH, style_of
@@ -15,13 +16,16 @@ from oncofed.runs.results.grid import Arm, GridResults
 
 
 def series_in(results: GridResults) -> dict[str, list[Arm]]:
-    """The arms that differ only in ε, from its smallest value up, by what they have in common."""
+    """The arms that differ only in ε, by what they have in common. No noise comes last."""
     found = {}
     for condition in results.conditions:
         arms = sorted((arm for arm in condition.arms if "epsilon" in arm.arm), key=_epsilon)
         where = [title_of(condition.condition)] if len(results.conditions) > 1 else []
-        for title, own in gather(arms, _all_but_epsilon).items():
-            found[", ".join([*where, title])] = own
+        plain = [arm for arm in arms if math.isinf(_epsilon(arm))]
+        noised = [arm for arm in arms if arm not in plain]
+        for title, own in gather(noised or plain, _all_but_epsilon).items():
+            alike = [arm for arm in plain if noised and _but_noise(arm) == _but_noise(own[0])]
+            found[", ".join([*where, title])] = own + alike
     return found
 
 
@@ -76,6 +80,10 @@ def _epsilon(arm: Arm) -> float:
 
 def _label(arm: Arm) -> str:
     return "no noise" if math.isinf(_epsilon(arm)) else arm.arm["epsilon"]
+
+
+def _but_noise(arm: Arm) -> dict[str, str]:
+    return {name: value for name, value in arm.arm.items() if name not in OF_NOISE}
 
 
 def _all_but_epsilon(arm: Arm) -> str:

@@ -8,6 +8,7 @@ from oncofed.base.wording import counted, some_of
 from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import leaky_validation, method_title
 from oncofed.runs.results.grid import Condition, GridResults
+from oncofed.study.schema import OF_ROUND_ZERO
 
 _BARE = ("scenario", "model", "scheme")
 
@@ -53,7 +54,8 @@ def headline(results: GridResults) -> str:
     won = gather((arm_names(c)[c.winner] for c in conditions if c.winner is not None), str)
     if not any(gap.interval for c in conditions for gap in c.differences):
         return "These runs cannot name a winner."
-    if not results.settings.get("rounds", 1):
+    differ_at_once = any(arm.arm.keys() & OF_ROUND_ZERO for c in conditions for arm in c.arms)
+    if not (results.settings.get("rounds", 1) or differ_at_once):
         return "With no rounds, no method ran, and none was compared."
     if not won:
         return "No method is clearly the best: it is a tie."

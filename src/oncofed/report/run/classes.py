@@ -7,10 +7,17 @@ from matplotlib.figure import Figure
 
 from oncofed.base.wording import counted, listed
 from oncofed.metrics.scores import ranked
-from oncofed.report.figures import GREY, draw_matrix, shortened, style_of, unit_square
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, heading_of
-from oncofed.report.table import Estimate, Table
-from oncofed.runs.results.model import ClassScores, OfOneModel
+from oncofed.report.figures import (
+    GREY,
+    draw_matrix,
+    reliability_bins,
+    shortened,
+    style_of,
+    unit_square,
+)
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, heading_of, slope
+from oncofed.report.table import Table
+from oncofed.runs.results.model import OfOneModel
 
 AgainstTheRest = Mapping[str, tuple[np.ndarray, np.ndarray]]  # labels and probabilities
 _SCORES = ("auc", "sensitivity", "specificity", "precision", "f1")
@@ -19,7 +26,7 @@ _MOST_IN_A_LEGEND = 10
 
 def tables(results: OfOneModel) -> dict[str, Table]:
     scores, classes = table(results, _SCORES), results.classes
-    slopes = map(_slope, classes.values())
+    slopes = (slope(own.calibration) for own in classes.values())
     rows = [[*row, slope] for row, slope in zip(scores.rows, slopes, strict=True)]
     return {
         "classes": Table([*scores.header, "Calibration slope"], rows, scores.caption),
@@ -38,11 +45,6 @@ def table(results: OfOneModel, shown: Sequence[str]) -> Table:
     ]
     header = ["Class", heading_of(results), *(NAMES[score] for score in shown)]
     return Table(header, rows, f"Each class against the rest{WITH_INTERVALS}")
-
-
-def _slope(scores: ClassScores) -> Estimate:
-    line = scores.calibration
-    return Estimate(line.slope.value, line.slope.interval) if line else Estimate(None, None)
 
 
 def commonest_error(results: OfOneModel) -> str:
@@ -108,8 +110,7 @@ def _reliability(results: OfOneModel, each: AgainstTheRest) -> Figure:
     figure, axes = unit_square("Probability given to a class", "Share that were of it")
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
     for name, (labels, probabilities) in each.items():
-        bins = np.minimum((probabilities * 5).astype(int), 4)
-        count, own, given = (np.bincount(bins, w, 5) for w in (None, labels, probabilities))
+        count, own, given = reliability_bins(labels, probabilities)
         style, used = style_of(list(results.classes).index(name)), count > 0
         axes.plot(given[used] / count[used], own[used] / count[used], lw=1.2, ms=5, **style)
     return figure

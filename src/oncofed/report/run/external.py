@@ -9,8 +9,15 @@ from oncofed.base.files import digest_of
 from oncofed.base.wording import counted
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.folds import pooling_caveat
-from oncofed.report.run.tables import WITH_INTERVALS, count_headings, counts_of, estimate, names_for
-from oncofed.report.table import Estimate, Table
+from oncofed.report.run.tables import (
+    WITH_INTERVALS,
+    count_headings,
+    counts_of,
+    estimate,
+    names_for,
+    slope,
+)
+from oncofed.report.table import Table
 from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
 from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
@@ -74,17 +81,12 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
                 own.test.groups,
                 *counts_of(own),
                 *(estimate(own, s) for s in TESTED),
-                *([] if results.classes else [_slope(own)]),
+                *([] if results.classes else [slope(own.calibration)]),
             ]
             for title, own in rows
         ],
         f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip(),
     )
-
-
-def _slope(results: OfOneModel) -> Estimate:
-    line = results.calibration
-    return Estimate(line.slope.value, line.slope.interval) if line else Estimate(None, None)
 
 
 def _name(results: EvaluationResults) -> str:

@@ -11,6 +11,7 @@ from oncofed.report.run.tables import (
     counts_of,
     estimate,
     gain,
+    measured,
     names_for,
 )
 from oncofed.report.run.words import rate_of
@@ -103,7 +104,7 @@ def _folds(results: RunResults) -> Table:
 
 def _estimates(within: WithinSites) -> list[Estimate]:
     parts = within.seen, within.unseen, within.change
-    return [Estimate(own.value, own.interval, signed=own is within.change) for own in parts]
+    return [measured(own, signed=own is within.change) for own in parts]
 
 
 def _unseen(results: RunResults, seen: Seen) -> Table:

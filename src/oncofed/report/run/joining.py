@@ -1,8 +1,10 @@
 """A report's part on what each site gains: alone, with the shared head, and with its own."""
 
+from collections.abc import Mapping
+
 from oncofed.base.wording import counted, some_of
 from oncofed.metrics.records import Measured, Scored
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import Baselines, Gain, RunResults
 
@@ -38,6 +40,21 @@ def table(results: RunResults) -> Table:
     )
 
 
+def brief(results: RunResults) -> Table:
+    """Each site's AUCs, narrow enough for a terminal. The gain is of the last model named."""
+    alone = results.baselines.alone if results.baselines else {}
+    shared = results.seen.sites if results.seen and results.personal else results.sites
+    models: dict[str, Mapping[str, Scored]] = {"AUC alone": alone, "Shared": shared}
+    models = {title: own for title, own in (models | {"Personal": results.personal}).items() if own}
+    rows = []
+    for site in results.personal or alone:
+        own = results.personal.get(site)
+        over = (own.over_alone if alone else own.over_shared) if own else alone[site]
+        aucs = (scores[site].test.auc if site in scores else None for scores in models.values())
+        rows.append([site, *aucs, _gain(over, "auc")])
+    return Table(["Site", *models, "Gain over alone" if alone else "Gain over shared"], rows)
+
+
 def findings(results: RunResults) -> str:
     """For whom joining paid, with the best model that it gives a site."""
     sentences = []
@@ -50,7 +67,8 @@ def findings(results: RunResults) -> str:
                 f"{_measured(mean.over_alone, signed=True).text()}."
             )
     if baselines := results.baselines:
-        sentences += _for_whom("With the shared model, joining", dict(baselines.alone))
+        how = "Using the others' model" if results.seen else "With the shared model, joining"
+        sentences += _for_whom(how, dict(baselines.alone))
         if (within := baselines.within_sites) and within.gain.value is not None:
             sentences.append(
                 f"Within sites, over all {len(baselines.alone)}, its AUC is "
@@ -95,4 +113,4 @@ def _gain(own: Gain | None, name: str) -> Estimate:
 
 
 def _measured(own: Measured | None, *, signed: bool = False) -> Estimate:
-    return Estimate(own.value, own.interval, signed) if own else _NONE
+    return measured(own, signed=signed) if own else _NONE

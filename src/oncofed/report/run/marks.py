@@ -1,7 +1,7 @@
 """What a report says of a lesion finder."""
 
 from oncofed.base.wording import counted
-from oncofed.report.table import Estimate
+from oncofed.report.run.tables import measured
 from oncofed.runs.results.model import Marks
 
 PICTURES = (
@@ -17,7 +17,7 @@ METHOD = (
 
 
 def finding(marks: Marks) -> str:
-    share = Estimate(marks.share.value, marks.share.interval).text(2)
+    share = measured(marks.share).text(2)
     return (
         f"The first mark lay in a box on {marks.hits:,} of {counted(marks.images, 'test image')} "
         f"with boxes: {share}."

@@ -200,6 +200,7 @@ def training(results: RunResults) -> list[str]:
         f"In each round {settings['participation']:.0%} of the sites took part."
         if settings["participation"] < 1
         else "",
+        "Updates were compressed to four bits a weight." if settings.get("compress") else "",
         "Each site kept its own BatchNorm layers." if settings["batchnorm"] == "local" else "",
     ]
     names = ("rotation", "flips", "zoom", "contrast")

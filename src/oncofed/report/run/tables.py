@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from oncofed.data.account import DealtSite
 from oncofed.federation.coordinator.history import RoundRecord
-from oncofed.metrics.records import Scored
+from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import Baselines, Gain, OfOneModel, RunResults
@@ -92,6 +92,14 @@ def counts_of(scored: Scored) -> list[int]:
 
 def estimate(scored: Scored, name: str) -> Estimate:
     return Estimate(scored.test[name], scored.intervals[name])
+
+
+def measured(own: Measured, *, signed: bool = False) -> Estimate:
+    return Estimate(own.value, own.interval, signed)
+
+
+def slope(line: CalibrationLine | None) -> Estimate:
+    return measured(line.slope) if line else Estimate(None, None)
 
 
 def gain(baseline: Gain, name: str) -> Estimate:

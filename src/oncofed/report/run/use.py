@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from oncofed.metrics.operating import net_benefit
 from oncofed.metrics.records import Measured
 from oncofed.report.figures import BLUE, GREY, INK, WIDTH
-from oncofed.report.run.tables import WITH_INTERVALS
-from oncofed.report.table import Estimate, Table
+from oncofed.report.run.tables import WITH_INTERVALS, measured
+from oncofed.report.table import Table
 from oncofed.runs.results.model import OfOneModel
 
 _OTHER = {"specificity": "Sensitivity", "sensitivity": "Specificity"}
@@ -35,7 +35,7 @@ def table(results: OfOneModel) -> Table:
         ]
     return Table(
         ["Score", "Test", "Meaning"],
-        [[title, Estimate(own.value, own.interval), meaning] for title, own, meaning in rows],
+        [[title, measured(own), meaning] for title, own, meaning in rows],
         f"Other operating points, and calibration{WITH_INTERVALS}",
     )
 

@@ -16,17 +16,17 @@ from oncofed.base.grouping import gather
 from oncofed.base.progress import bar, unwatched
 from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors
-from oncofed.data.account import DataAccount
+from oncofed.data.account import DataAccount, digest_of_pictures
 from oncofed.data.examples import Examples
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, InFixedPoint
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.roster import Member, Roster, enrol, with_appearances
 from oncofed.federation.layouts import Layouts
+from oncofed.federation.site.in_process import InProcess
 from oncofed.federation.site.private_work import PrivateSite, patients_in
 from oncofed.federation.site.release import Disclosure, SplitImages
 from oncofed.federation.site.work import Site
-from oncofed.federation.transport import InProcess
 from oncofed.metrics.intervals import scored
 from oncofed.models.classifier import Classifier
 from oncofed.models.file import StoredModel, write_model
@@ -137,7 +137,7 @@ class Simulation(Federation):
         return replace(member, counts=np.array(counts))
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
-        trained_on = f"{derive(0, *self.partition.seen):x}"
+        trained_on = digest_of_pictures(self.partition.seen)
         account = self.partition.account.model_copy(update={"trained_on": trained_on})
         return account, self.partition.warnings
 

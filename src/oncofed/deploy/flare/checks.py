@@ -1,0 +1,141 @@
+"""What a site checks before it joins: its data, policy, version, connection and clock."""
+
+import json
+import logging
+import ssl
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+
+from cryptography import x509
+
+from oncofed.base import formats
+from oncofed.base.errors import OncofedError
+from oncofed.base.wording import counted, listed
+from oncofed.data.account import survey_warnings
+from oncofed.data.groups import class_counts
+from oncofed.data.images.cache import Cache
+from oncofed.data.survey import survey
+from oncofed.deploy.flare import identities
+from oncofed.deploy.settings import (
+    SiteSettings,
+    check_has_patients,
+    check_is_embedded,
+    check_what_is_named,
+)
+from oncofed.privacy.identity import Keys
+from oncofed.privacy.ledger import Ledger
+
+_MOST_SKEW = 120  # seconds between the two clocks
+log = logging.getLogger(__name__)
+
+
+class UnreachableError(OncofedError):
+    """The server may yet come up."""
+
+
+def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
+    """A line for each check that passes. The first that fails raises."""
+    yield check_data(data, settings)
+    yield from check_policy(folder, settings)
+    approved, ours = (
+        formats.SITE_IDENTITY.read(folder / identities.SITE)["versions"],
+        identities.versions(),
+    )
+    if approved != ours:
+        log.warning(
+            f"The coordinator had {approved} when it approved this site, and this machine now has "
+            f"{ours}. Make sure that it has changed too, or each task will be refused."
+        )
+    agreement = ", as the coordinator had at approval" if approved == ours else ""
+    yield f"Version: oncofed {ours['oncofed']} and FLARE {ours['nvflare']}{agreement}."
+    yield f"Fingerprint: {identities.fingerprint(kit)}. Compare it with the coordinator's."
+    yield from check_connection(kit)
+
+
+def check_data(data: Path, settings: SiteSettings) -> str:
+    check_what_is_named(settings)
+    if settings.device not in ("auto", "cpu"):
+        from oncofed.training.hardware import choose_device
+
+        choose_device(settings.device)
+    found = survey(
+        [data], settings, Cache(), [], settings.reading_threads, strict=True, may_lack_classes=True
+    )
+    check_is_embedded(found, settings)
+    check_has_patients(found, settings)
+    for warning in survey_warnings(found):
+        log.warning(warning)
+    if len({image.site for image in found.images}) > 1:
+        log.warning(f"{data} names several sites. Here all its images are one site.")
+    counts = class_counts(found.images, len(found.classes) or 2)
+    nouns = "slides" if found.bags else "images"
+    held = f"{counts[-1]:,} {nouns} with cancer and {counts[0]:,} without"
+    if found.classes:
+        held = listed(
+            f"{n:,} {nouns} of {name}" for n, name in zip(counts, found.classes, strict=False)
+        )
+    return f"Data: {held}{f', with {found.bags}' if found.bags else ''}."
+
+
+def check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
+    if roster := Keys(folder).roster:
+        yield f"Roster: {counted(len(roster.keys), 'site')}, with fingerprint {roster.fingerprint}."
+    elif policy.needs_masks:
+        log.warning(
+            f"Secure aggregation is required, so every study is refused until {folder} has a "
+            "roster. Pin one with `oncofed federation trust`."
+        )
+    if policy.epsilon_cap:
+        epsilon, delta = Ledger(folder).spent()
+        yield (
+            f"Ledger: ε = {epsilon:g} of {policy.epsilon_cap:g} and δ = {delta:g} of "
+            f"{policy.delta_cap:g} are spent."
+        )
+    if policy.hold_studies:
+        yield f"Studies: each is held until `oncofed federation review {folder}` approves it."
+    if warning := identities.ending_soon(
+        identities.kit_in(folder / "flare") / "startup/client.crt"
+    ):
+        log.warning(f"This site's {warning} Send the coordinator its request again.")
+
+
+def check_connection(kit: Path) -> list[str]:
+    startup, now = kit / "startup", datetime.now(UTC)
+    own = x509.load_pem_x509_certificate((startup / "client.crt").read_bytes())
+    if not own.not_valid_before_utc <= now <= own.not_valid_after_utc:
+        raise OncofedError(
+            f"This site's certificate holds from {own.not_valid_before_utc:%Y-%m-%d %H:%M} to "
+            f"{own.not_valid_after_utc:%Y-%m-%d} UTC, and this clock says {now:%Y-%m-%d %H:%M}. "
+            "Set the clock, or ask the coordinator to approve the request again."
+        )
+    target = json.loads((startup / "fed_client.json").read_bytes())["servers"][0]["service"][
+        "target"
+    ]
+    context = ssl.create_default_context(cafile=startup / "rootCA.pem")
+    context.load_cert_chain(startup / "client.crt", startup / "client.key")
+    context.check_hostname = False  # FLARE checks the server's identity itself, after this
+    try:
+        with closing(HTTPSConnection(target, timeout=10, context=context)) as connection:
+            connection.request("HEAD", "/")
+            theirs = parsedate_to_datetime(connection.getresponse().headers["Date"])
+    except ssl.SSLCertVerificationError as error:
+        raise OncofedError(
+            f"The server at {target} is not of the federation that approved this site "
+            f"({error.verify_message}). Ask the coordinator for a new approval; or, if a "
+            "certificate has expired, to run `oncofed federation renew`."
+        ) from None
+    except (OSError, HTTPException, ValueError) as error:
+        raise UnreachableError(
+            f"No connection to {target} ({getattr(error, 'strerror', None) or error}). Check that "
+            "the coordinator is serving, and that the firewall lets this machine out to that port."
+        ) from None
+    if (skew := abs((datetime.now(UTC) - theirs).total_seconds())) > _MOST_SKEW:
+        raise OncofedError(f"This clock is {skew:.0f} s from the coordinator's. Set both by NTP.")
+    return [
+        f"Connection: {target} answers, and both certificates are of this federation.",
+        f"Clock: within {skew + 1:.0f} s of the coordinator's.",
+    ]

@@ -1,0 +1,203 @@
+"""Chooses the command that suits a survey, and says about how long it will take."""
+
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.formats import Record
+from oncofed.base.wording import counted, some_of
+from oncofed.data.boxes.formats import read_box_file
+from oncofed.data.modality import Modality
+from oncofed.data.records import BagInfo
+from oncofed.data.settings import MOST_CLASSES
+from oncofed.data.sources.labels import plain
+from oncofed.data.survey import UNKNOWN, Survey
+
+_FOLDS, _DEALT_SITES = 5, 5
+_GROUPS_A_SITE = 20  # the fewest to deal to each
+_START = 15  # seconds to load PyTorch and the model, and to draw the report
+_SECONDS_A_PIXEL = 1e-8  # to decode an image again, for another size
+
+
+class Advice(Record):
+    """What to run next."""
+
+    modality: Modality
+    command: str | None  # None while the labels are in doubt
+    reasons: list[str]
+    seconds: float | None = None  # on this machine's processor; None for a user's own study file
+
+
+@dataclass(frozen=True)
+class _Start:
+    """Settings that did well on such data, and the work that they take.
+
+    The work is in billions of a matrix product's multiply-adds, fitted to timed runs.
+    """
+
+    reason: str
+    settings: dict[str, Any]
+    work: float  # for each image or tile
+    work_of_a_model: float  # for each example, in each fold and baseline
+    is_quick_to_repeat: bool = True
+
+
+_HEAD_ALONE = {"rounds": 0, "personal_heads": True}
+_STARTS: dict[str, _Start] = {
+    "mammograms": _Start(
+        "These look like mammograms, so each is cropped to the breast. With --boxes FILE around "
+        "the lesions, a model does clearly better.",
+        {"config": "mammography"},
+        work=60,
+        work_of_a_model=0,
+        is_quick_to_repeat=False,
+    ),
+    "lesions": _Start(
+        "These look like mammograms, and boxes teach the model where to look.",
+        {"config": "mammography"},
+        work=60,
+        work_of_a_model=1,
+    ),
+    "tiles": _Start(
+        "These look like tiles of stained tissue.", {"config": "histopathology"}, 7, 0.1
+    ),
+    "slides": _Start(
+        "These are whole slides. An encoder reads each tile once, and attention pools them.",
+        {"model": "facebook/dinov2-small"},
+        work=9,
+        work_of_a_model=0.5,
+    ),
+    "features": _Start("These are slides' features, which attention pools.", {}, 0.001, 0.5),
+    "images": _Start(
+        "These look like neither mammograms nor tissue, so start with the head alone.",
+        _HEAD_ALONE,
+        work=1.5,
+        work_of_a_model=0.03,
+    ),
+}
+
+
+@dataclass
+class _Plan:
+    settings: dict[str, Any]
+    reasons: list[str] = field(default_factory=list)
+
+    def add(self, reason: str, **settings: Any) -> None:
+        self.settings |= settings
+        self.reasons.append(reason)
+
+
+def advice_on(
+    found: Survey, modality: Modality, data: Sequence[Path], flags: Mapping[str, Any]
+) -> Advice:
+    """data and flags: as the user typed them. The command keeps both."""
+    plan = _Plan({name: value for name, value in flags.items() if value is not None})
+    if len(found.sources) < len(data) or not _settle_labels(plan, found):
+        doubt = "Mend what the warnings say of the labels, and inspect the data again."
+        return Advice(modality=modality, command=None, reasons=[doubt])
+    if (unusable := len(found.unusable)) and not flags.get("skip_unreadable"):
+        what = counted(unusable, "unusable file or row", "unusable files or rows")
+        plan.add(f"It goes on without {what}: better, mend that first.", skip_unreadable=True)
+    seconds = None
+    if "config" not in plan.settings:
+        if modality == "mammograms" and "boxes" not in plan.settings:
+            _add_boxes(plan, found)
+        has_boxes = modality == "mammograms" and "boxes" in plan.settings
+        start = _STARTS["lesions" if has_boxes else modality]
+        plan.settings = start.settings | plan.settings
+        plan.reasons.insert(0, start.reason)
+        _add_design(plan, found, start)
+        seconds = _seconds(found, start, plan.settings)
+    words = ["oncofed", "train", *map(str, data), *_as_flags(plan.settings), "--out", _new_run()]
+    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return Advice(modality=modality, command=command, reasons=plan.reasons, seconds=seconds)
+
+
+def _settle_labels(plan: _Plan, found: Survey) -> bool:
+    """Tells classes apart where cancer against the rest is not clear. False if that is no cure."""
+    if not found.questions:
+        return len({image.label for image in found.images}) > 1
+    labels = {image.label for image in found.images}
+    names = {plain(image.class_name): image.class_name for image in found.images}
+    if found.classes or {0, 1} <= labels or not 2 <= len(names) <= MOST_CLASSES:
+        return False  # a misspelling, most likely
+    unknown = sorted({image.class_name for image in found.images if image.label == UNKNOWN})
+    plan.add(
+        f"The labels ({some_of(unknown)}) do not say cancer or not, so it tells the {len(names)} "
+        "classes apart. For cancer against the rest, give --positive or --negative instead.",
+        classes="all",
+    )
+    return not (plan.settings.get("positive") or plan.settings.get("negative"))
+
+
+def _add_boxes(plan: _Plan, found: Survey) -> None:
+    """Those of any table beside the images that is named for them."""
+    files = []
+    for source in found.sources:
+        for table in sorted(source.folder.glob("*[Bb]ox*.*")):
+            with suppress(OncofedError):
+                files += [table] * bool(read_box_file(table).lesions)
+    if files := list(dict.fromkeys(files)):
+        plan.settings["boxes"] = files
+
+
+def _add_design(plan: _Plan, found: Survey, start: _Start) -> None:
+    sites = len({image.site for image in found.images})
+    groups = len({image.group for image in found.images})
+    if sites == 1 and (dealt := min(_DEALT_SITES, groups // _GROUPS_A_SITE)) > 1:
+        plan.add(f"There is one site, so it is dealt out to {dealt} simulated ones.", sites=dealt)
+    if not start.is_quick_to_repeat:
+        plan.add(f"For a paper, add --folds {_FOLDS}, which takes about five times as long.")
+        return
+    if sites > 1:
+        plan.add(f"Each of the {sites} sites also trains alone, to show whom joining pays.")
+        plan.settings["baselines"] = True
+    if any(image.split == "test" for image in found.images):
+        plan.add("It keeps the test split that the data gives.")
+    elif groups >= 2 * _FOLDS:
+        plan.add("Folds test every patient, which narrows the intervals.", folds=_FOLDS)
+
+
+def _seconds(found: Survey, start: _Start, settings: Mapping[str, Any]) -> float:
+    infos = [image.info for image in found.images]
+    instances = sum(info.tiles if isinstance(info, BagInfo) else 1 for info in infos)
+    models = 1 + (settings.get("folds", 1) - 1) * (1 + 2 * settings.get("baselines", 0))
+    work = start.work * instances + start.work_of_a_model * models * len(infos)
+    pixels = 0 if found.holds_bags else sum(info.width * info.height for info in infos)
+    return _START + _SECONDS_A_PIXEL * pixels + work / _speed()
+
+
+def _speed() -> float:
+    """Billions of multiply-adds a second. NumPy says it in a moment; PyTorch is slow to load."""
+    side, times = 1000, []
+    matrix = np.ones((side, side), np.float32)
+    for _ in range(5):
+        started = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - started)
+    return side**3 / 1e9 / min(times)
+
+
+def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+            continue
+        for each in map(str, value if isinstance(value, list | tuple) else [value]):
+            yield from [f"--{flag}={each}"] if each.startswith("-") else [f"--{flag}", each]
+
+
+def _new_run() -> str:
+    names = ("runs/first" if number == 1 else f"runs/run-{number}" for number in count(1))
+    return next(name for name in names if not Path(name).exists())

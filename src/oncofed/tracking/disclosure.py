@@ -1,0 +1,100 @@
+"""All that a tracker is told. Warnings and notes can name files and patients, and never pass."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oncofed.base.wording import counted
+from oncofed.data.account import DataAccount
+from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.metrics.records import Scored
+from oncofed.report import draw_report
+from oncofed.runs import folder as files
+from oncofed.runs.results import Results, write_results
+from oncofed.runs.results.grid import GridResults
+from oncofed.runs.results.model import RunResults
+
+_UNTOLD = ("data", "boxes", "patient_pattern", "custom_scenarios", "scheduler")
+_A_PATH = "(a local path)"
+
+
+def settings_of(results: Results) -> dict[str, Any]:
+    return {name: None if name in _UNTOLD else _pathless(v) for name, v in results.settings.items()}
+
+
+def _pathless(value: Any) -> Any:
+    """A study holds every path whole."""
+    if isinstance(value, list):
+        return list(map(_pathless, value))
+    if isinstance(value, dict):
+        return {key: _pathless(own) for key, own in value.items()}
+    return _A_PATH if isinstance(value, str) and Path(value).is_absolute() else value
+
+
+def numbers_of_round(record: RoundRecord) -> dict[str, float]:
+    own = record.model_dump(include={"train_loss", "seconds", "bytes_sent"})
+    validation = _numbers("validation/", record.validation.model_dump())
+    return _numbers("", own | {"sites": len(record.sites)}) | validation
+
+
+def scores_of(results: RunResults) -> dict[str, float]:
+    numbers = _of_model("test/", results)
+    for name, scored in (("patients", results.patients), ("units", results.units)):
+        numbers |= _of_model(f"{name}/", scored) if scored else {}
+    if results.baselines:
+        numbers |= _of_model("pooled/", results.baselines.pooled)
+    checks = results.model_dump(include={"selected_round", "site_only_auc", "within_site_auc"})
+    if results.privacy:
+        checks |= {"epsilon_spent": results.privacy.epsilon}
+    return numbers | _numbers("", checks | {"alarms": len(results.alarms)})
+
+
+def _of_model(prefix: str, scored: Scored) -> dict[str, float]:
+    values = scored.test.stored()
+    for name, interval in scored.intervals.stored().items():
+        values |= dict(zip((f"{name}_low", f"{name}_high"), interval or (), strict=False))
+    return _numbers(prefix, values)
+
+
+def _numbers(prefix: str, values: Mapping[str, Any]) -> dict[str, float]:
+    return {prefix + name: float(v) for name, v in values.items() if isinstance(v, int | float)}
+
+
+@contextmanager
+def anonymous_report(results: Results, folder: files.RunFolder) -> Iterator[Path]:
+    """The folder's report, drawn again from what may be told."""
+    with tempfile.TemporaryDirectory() as temporary:
+        copy = files.RunFolder(Path(temporary))
+        write_results(copy / files.METRICS, _anonymous(results))
+        if (folder / files.PREDICTIONS).exists():  # for the curves, which show no row of it
+            shutil.copy(folder / files.PREDICTIONS, copy.path)
+        yield draw_report(copy, images=False)
+
+
+def _anonymous(results: Results) -> Results:
+    alarms = [] if isinstance(results, GridResults) else results.alarms  # of sites and classes
+    untold = len(set(results.warnings) - set(alarms))
+    notice = (
+        "This copy leaves out any images and subgroups, the notes on the data and "
+        f"{counted(untold, 'warning')}. Read those in the run's own report."
+    )
+    changes = {
+        "settings": settings_of(results),
+        "warnings": [*alarms, notice],
+        "data": _anonymous_data(results.data),
+    }
+    if isinstance(results, GridResults):
+        rows = [row | {"problem": row["problem"] and "see its own report"} for row in results.rows]
+        scenarios = [each.model_copy(update={"notes": []}) for each in results.scenarios]
+        changes |= {"rows": rows, "scenarios": scenarios}
+    else:  # a subgroup's column may hold anything, patients' IDs too
+        cohort = [part.model_copy(update={"values": {}}) for part in results.cohort]
+        changes |= {"subgroups": {}, "subgroup_tests": {}, "cohort": cohort, "cases": []}
+    return results.model_copy(update=changes)
+
+
+def _anonymous_data(data: DataAccount) -> DataAccount:
+    return data.model_copy(update={"sources": [], "notes": [], "skipped": [], "conflicts": []})
