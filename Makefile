@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-servers test-releases test-shared test-wheel lint
+.PHONY: demo test test-servers test-releases test-shared test-wheel lint docs
 
 demo: .venv/.installed
 	$(BIN)/oncofed demo
@@ -25,6 +25,10 @@ test-shared: .venv/.installed-dev
 # Installs a wheel outside the checkout, and runs the tutorial's commands with it.
 test-wheel: .venv/.installed-dev
 	$(BIN)/python .ci/wheel.py
+
+# The docs as a searchable site, in build/site. A broken link or an unlisted page fails it.
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -88,8 +89,10 @@ def test_predict_writes_its_three_columns_and_spares_other_files(finished, hospi
 
 def test_inspect_fits_one_screen(hospitals):
     result = oncofed_cli("inspect", *hospitals)
-    assert result.returncode == 0 and len(result.stdout.splitlines()) <= 24
+    assert result.returncode == 0 and len(result.stdout.splitlines()) <= 30
     assert "70 images in 70 groups" in result.stdout
+    *_, time, advised = result.stdout.splitlines()
+    assert time.startswith("Next, in about") and advised.startswith("  oncofed train ")
 
 
 def test_help_imports_nothing_heavy():
@@ -97,12 +100,32 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(started, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "numpy", "matplotlib"}
-    assert "--local-epochs" in result.stdout
+    assert "--rounds" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["train", "compare", "tune", "inspect", "embed", "evaluate", "adapt", "predict"]
+    + [f"federation {name}" for name in ("rehearse", "train", "check", "join")],
+)
+def test_help_shows_about_a_dozen_flags_and_help_all_the_rest(name, capsys, monkeypatch):
+    def flags_in(asked):
+        in_this_process(*name.split(), asked)
+        text = capsys.readouterr().out
+        return set(re.findall(r"^│[ *]+(--[a-z-]+)", text, re.MULTILINE)) - {"--help"}, text
+
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
+    (few, text), (every, _) = flags_in("--help"), flags_in("--help-all")
+    assert 8 <= len(few) <= 14 and few <= every
+    assert few == every or f"--help-all shows {len(every - few)} more" in text
 
 
 def test_the_demo_learns_from_five_hospitals_marked_as_synthetic(tmp_path, capsys):
     in_this_process("demo", out=tmp_path, rounds=0)
-    assert "synthetic images" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "synthetic images" in shown and "Gain over alone" in shown
+    assert "joining clearly raised the AUC of synthetic-rural" in shown
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert len(metrics["sites"]) == 5 and metrics["test"]["auc"] > 0.75
     assert "Synthetic images" in (tmp_path / "report.html").read_text(encoding="utf-8")

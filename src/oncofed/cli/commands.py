@@ -112,7 +112,7 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
     Inspection,
     only=Inspection.model_fields.keys()
     - {"device", "fast_layers", "skip_unreadable", "report_images", "bag"},
-    common=f"classes {OF_READING} boxes crop_breast",
+    common="classes positive negative exclude label_column patient_column boxes crop_breast",
     epilog="Example: oncofed inspect hospital-a --preview previews",
 )
 def inspect(

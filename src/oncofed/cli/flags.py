@@ -88,7 +88,7 @@ def _hide_all_but(common: list[str], options: list[Any]) -> int:
     for option in options:
         option.hidden, option.rich_help_panel = option.name not in common, None
     options.sort(key=lambda option: len(common) if option.hidden else common.index(option.name))
-    return len(options) - len(common)
+    return sum(option.hidden for option in options)
 
 
 def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:

@@ -12,8 +12,8 @@ from oncofed.data.records import BagInfo, Image
 
 Modality = Literal["mammograms", "tiles", "slides", "features", "images"]
 _SAMPLE = 25
-# Each lies midway between the medians of public sets.
-_PURPLE = 0.6  # blue's excess over green, as a share of red's: 1.0 to 1.7 in H&E, 0.15 in skin
+# Each lies between the medians of public sets.
+_PURPLE = 0.45  # blue's excess over green, as a share of red's: 1.0 to 1.7 in H&E, 0.15 in skin
 _TAPER = 0.65  # the outer fifth's height over the inner fifth's: 0.3 to 0.4 in films, 1 in a disc
 
 

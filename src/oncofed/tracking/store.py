@@ -54,7 +54,8 @@ class Tracker:
             return
         with self._forgiving():
             results = read_results(self._folder / files.METRICS)
-            digest = sha256(json.dumps(results.stored(), sort_keys=True).encode()).hexdigest()
+            logged = results.model_dump(include={"settings", "history", "test", "rows", "trials"})
+            digest = sha256(json.dumps(logged, sort_keys=True).encode()).hexdigest()
             same = f"tags.`{_DIGEST}` = '{digest}'"
             if not self._run and self._client.search_runs([self._experiment], same):
                 announce("MLflow already has these results.")

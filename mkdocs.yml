@@ -1,0 +1,55 @@
+site_name: oncofed
+site_dir: build/site
+strict: true
+use_directory_urls: false
+hooks: [docs/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+theme:
+  name: mkdocs
+  highlightjs: false # so that no page calls another host
+markdown_extensions:
+  - pymdownx.superfences
+nav:
+  - Home: index.md
+  - For a researcher:
+      - tutorial.md
+      - data.md
+      - mammograms.md
+      - subtypes.md
+      - slides.md
+      - encoders.md
+      - paper.md
+      - using.md
+      - compare.md
+      - tune.md
+      - own-method.md
+      - tracking.md
+  - For a site's engineer:
+      - install.md
+      - site.md
+      - coordinator.md
+      - flower.md
+      - privacy.md
+  - For a clinician:
+      - reading-a-report.md
+  - Evidence:
+      - results.md
+      - studies.md
+      - performance.md
+  - Reference:
+      - pairs.md
+      - settings.md
+      - runs.md
+      - splits.md
+      - methods.md
+      - guarantees.md
+      - promises.md
+      - architecture.md
+      - contributing.md
