@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 from slides import NAMES, bag, write_features
 
 import oncofed
+from oncofed.federation import tasks
 from oncofed.models.file import read_model
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -105,7 +106,7 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(root, own_folder, 
         named = [FEATURES[name][1] in str(refusal.value) for name in pair]
         assert all(named) if CELLS[pair] == "no" else "in one place" in str(refusal.value)
         assert not list(own_folder.rglob("coordinator.safetensors"))
-        assert {type(task).__name__ for _, task, _ in link.sent} <= {"Propose", "Enrol"}
+        assert not any(isinstance(task, tasks.WithWeights) for _, task, _ in link.sent)
         return
     found = train()
     assert found["last_round"]["round"] == 1 and found["history"][-1]["sites"] == list("abc")

@@ -136,6 +136,7 @@ def test_a_barcode_in_a_path_names_the_patient_in_every_data(tmp_path, name):
     pictures(root, *(f"{n % 2}-site/{name.format(barcode(n), n)}" for n in IMAGES))
     found = surveyed(root / "0-site", root / "1-site")
     assert groups_in(found) == BY_WOMAN and len({image.patient for image in found.images}) == 12
+    assert all(image.patient_id in str(image.path) for image in found.images)
 
 
 @pytest.mark.parametrize(("study", "groups"), [(lambda n: n // 4, BY_WOMAN), (lambda _: 7, ALONE)])

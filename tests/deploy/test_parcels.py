@@ -46,3 +46,10 @@ def test_a_site_that_loses_or_damages_its_weights_gets_them_again(hospitals, tmp
     assert list(arrivals(link, "frozen").values()) == [2, 2]
     assert metrics["test"] == run(link, tmp_path / "whole", **settings)["test"]
     assert largest_gap(tmp_path / "spoilt", tmp_path / "whole") == 0
+
+
+def test_studies_with_other_covariates_share_one_frozen_encoder(clinics, tmp_path):
+    link = Direct(clinics, tmp_path, allow_column="marker")
+    for seed, asked in enumerate(({}, {"covariate": "marker"})):
+        run(link, tmp_path / f"run-{seed}", rounds=0, frozen_stages="all", **asked)
+    assert len(list(tmp_path.glob("east/frozen-weights/*"))) == 1

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from making import TINY, clinic, rows_of
+from making import TINY, clinic, record, rows_of
 from safetensors.numpy import load_file
 
 import oncofed
 from oncofed import OncofedError
+from oncofed.data.covariates import covariates_of
 from oncofed.inference.export import export_onnx
 from oncofed.inference.loaded import LoadedModel
 from oncofed.study.schema import Evaluation
@@ -98,3 +101,29 @@ def test_an_evaluation_joins_the_runs_report_and_model_card(trained, tmp_path):
     assert f"abroad/labels.csv | 10 | 40 | 10 | {auc:.3f}" in (run / "model-card.md").read_text(
         "utf-8"
     )
+
+
+def with_column(table, name, cell_of):
+    head, *rows = table.read_text().split("\n")
+    table.write_text("\n".join([f"{head},{name}", *(f"{row},{cell_of(row)}" for row in rows)]))
+    return table
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_constant_column_is_seen_as_one_through_the_rounding_of_masks(tmp_path):
+    tables = [clinic(tmp_path / name, seed, 6) for seed, name in enumerate("abc")]
+    tables = [with_column(table, "dose", lambda _: 1.3) for table in tables]
+    oncofed.train(tables, out=tmp_path / "run", covariate="dose", secure_aggregation=True, **SMALL)
+    assert load_file(tmp_path / "run/model.safetensors")["covariates.deviation"] == 1
+
+
+def test_the_label_is_no_covariate_in_a_publishers_spelling_either():
+    written = ["MALIGNANT", "BENIGN", "BENIGN_WITHOUT_CALLBACK"] * 10
+    names = ["malignant", "benign", "benign"] * 10
+    names[1] = "malignant"  # a film that is relabelled for another lesion on it
+    images = [
+        replace(record(n, 0, n, split="train"), class_name=name, cells={"pathology": cell})
+        for n, (name, cell) in enumerate(zip(names, written, strict=True))
+    ]
+    with pytest.raises(OncofedError, match="the label itself"):
+        covariates_of(images, ["pathology"])

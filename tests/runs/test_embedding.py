@@ -138,3 +138,16 @@ def test_rows_of_tiles_that_share_a_slide_are_one_example(tmp_path):
     oncofed.evaluate(tmp_path / "run", table, tmp_path / "e", find_copies=False)
     scored = sorted(float(row["probability"]) for row in rows_of(tmp_path / "e/predictions.csv"))
     assert scored == pytest.approx(sorted(row.probability for row in rows), abs=1e-4)
+
+
+def test_two_sites_slides_of_one_number_stay_two_slides(tmp_path):
+    lines = ["path,label,site,block"]
+    for number in range(32):
+        site, block, is_cancer = "ab"[number // 16], number % 16 // 2, number // 2 % 2
+        path = save(tmp_path / f"tiles/{number}.png", tissue(number, is_cancer))
+        lines.append(f"{path.name},{is_cancer},{site},{block}")
+    (table := tmp_path / "tiles/labels.csv").write_text("\n".join(lines))
+    oncofed.train(table, out=tmp_path / "run", bag="block", **TINY | {"rounds": 0})
+    trained = {row["path"] for row in rows_of(tmp_path / "run/splits.csv")}
+    predicted = {str(row.path) for row in oncofed.load_model(tmp_path / "run").predict(table)}
+    assert len(trained) == 16 and predicted == trained

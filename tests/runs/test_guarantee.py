@@ -9,7 +9,9 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.federation import tasks
+from oncofed.report.compare.privacy import series_in
 from oncofed.runs.folder import RunFolder
+from oncofed.runs.results import parse_results
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -112,6 +114,13 @@ def test_a_sweep_draws_the_cost_against_the_same_run_without_noise(slides, tmp_p
     assert (tmp_path / "figures/privacy.svg").exists()
     again = oncofed.compare(config=tmp_path / "study.toml", out=tmp_path)
     assert again["results"] == found["results"]
+
+
+def test_every_series_of_a_sweep_is_set_against_the_run_without_noise(slides, tmp_path):
+    sweep = ["epsilon=8", "delta=1e-6,1e-3"]
+    found = oncofed.compare(slides, out=tmp_path, classes=NAMES, sweep=sweep, seeds=1)
+    series = series_in(parse_results(found)).values()
+    assert [[arm.arm["epsilon"] for arm in arms] for arms in series] == [["8", "inf"]] * 2
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ from oncofed.data.images.decode import decode
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
+from oncofed.models.file import read_model
+from oncofed.runs.learner import model_for
 from oncofed.study.given import load_study
 
 
@@ -182,3 +184,21 @@ def test_the_presets_section_holds_only_with_boxes_and_flags_beat_it():
     Path("own.toml").write_text('boxes = "b.csv"\n' + Path("mammography.toml").read_text())
     assert load_study("own.toml", {}).boxes == (str(Path("b.csv").absolute()),)
     assert load_study("own.toml", {"boxes": ["none"]}) == load_study("mammography.toml", {})
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_breasts_pooling_can_be_changed_and_evaluations_follow_it(units, trained, tmp_path):
+    out = shutil.copytree(trained[0], tmp_path / "run")
+    metrics = oncofed.train(config=out / "study.toml", out=out, unit_pooling="max")
+    scored = oncofed.evaluate(out, units[0][2], tmp_path / "scored", find_copies=False)
+    assert metrics["units"]["pooling"] == scored["units"]["pooling"] == "max"
+    assert scored["units"]["threshold"] == metrics["units"]["threshold"]
+
+
+def test_a_model_of_lesions_serves_as_weights(trained):
+    study = Study(
+        **OF_FILMS | {"weights": str(trained[0] / "model.safetensors")}, pooling="lesions"
+    )
+    ours, theirs = model_for(study), read_model(trained[0] / "model.safetensors")[0]
+    pairs = zip(ours.encoder.parameters(), theirs.encoder.parameters(), strict=True)
+    assert all(one.equal(other) for one, other in pairs)

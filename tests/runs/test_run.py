@@ -252,3 +252,22 @@ def test_the_shipped_defaults_train_a_useful_model_and_keep_a_copy_with_its_orig
     metrics = oncofed.train(data, out=tmp_path / "run", rounds=1)
     assert (metrics["data"]["images"], metrics["data"]["groups"]) == (42, 41)
     assert metrics["test"]["auc"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "name", ["other-predictions/a.csv", "unit-predictions.csv", "tripod-ai.md"]
+)
+def test_a_users_file_under_any_of_our_names_is_spared(hospitals, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(oncofed.OncofedError, match=name.split("/")[0]):
+        oncofed.train(hospitals, out=tmp_path, **TINY)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.usefixtures("no_report")
+def test_no_personal_model_of_an_earlier_round_stays_behind(hospitals, tmp_path):
+    oncofed.train(hospitals, out=tmp_path, personal_heads=True, **TINY | {"rounds": 0})
+    assert len(list(tmp_path.glob("site-models/*"))) == 2
+    oncofed.train(hospitals, out=tmp_path, **TINY | {"rounds": 1})
+    assert not list(tmp_path.glob("site-models/*"))

@@ -72,3 +72,16 @@ def test_stain_augmentation_hides_a_giveaway_in_the_stain(tmp_path, settings):
         for stain in (0, 0.8)
     )
     assert plain["auc"] > 0.9 and varied["loss"] > 1.3 * plain["loss"]
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_cropped_breast_is_grey_and_so_is_left_alone(tmp_path):
+    for number in range(12):
+        name = ("benign", "malignant")[number % 2]
+        save(tmp_path / "data" / name / f"{number}.png", texture(number, colour=True))
+    asked = TINY | {"rounds": 0, "crop_breast": True}
+    plain, stained = (
+        oncofed.train(tmp_path / "data", out=tmp_path / str(stain), stain=stain, **asked)
+        for stain in (0, 0.3)
+    )
+    assert stained["test"] == plain["test"]

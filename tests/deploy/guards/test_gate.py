@@ -12,7 +12,9 @@ from slides import NAMES, bag_table
 from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
+from oncofed.deploy.guards.description import _SENT
 from oncofed.federation import tasks
+from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.privacy.ledger import Ledger
 
 HEAD = {"classes": NAMES, "rounds": 0}
@@ -206,3 +208,27 @@ def test_a_run_goes_on_after_a_crash_in_its_one_validation_though_a_site_has_com
         run(link := Direct(data, tmp_path, change), tmp_path / "run", epsilon=3, rounds=1)
     last = run(link, tmp_path / "run", epsilon=3, rounds=1)["history"][-1]
     assert last["sites"] == ["a", "b"] and last["absent"] == []
+
+
+def test_a_private_head_that_crashed_before_its_last_step_has_the_unbroken_thresholds(
+    slides, tmp_path, monkeypatch
+):
+    def crash(coordinator, state):
+        unbroken.append(finish(coordinator, state).last.decision)
+        raise KeyboardInterrupt
+
+    finish, unbroken, link = PrivateCoordinator.finish, [], sites_with(slides, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(PrivateCoordinator, "finish", crash)
+        run(link, tmp_path / "run", **HEAD, epsilon=1)
+    resumed = run(link, tmp_path / "run", **HEAD, epsilon=1)["thresholds"]
+    assert list(resumed.values()) == pytest.approx(unbroken[0].thresholds)
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize("is_noised", [False, True])
+def test_an_operator_is_told_of_every_kind_of_reply(is_masked, is_noised):
+    untold = {tasks.Propose, tasks.Unmask, tasks.Deliver}  # which hold nothing of the data
+    untold |= {tasks.SumSquares, tasks.SumProducts, tasks.SumContrasts}  # told with the head's sums
+    untold |= {tasks.TryHeads}  # and with the histograms of validation
+    assert set(tasks.answered(is_masked=is_masked, is_noised=is_noised)) <= {*_SENT, *untold}

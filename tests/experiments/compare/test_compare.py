@@ -221,3 +221,10 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_serial_results(hospitals, 
         until(lambda: holder_of_a_run(workers)).kill()
         assert client.wait(240) == 0
     assert models_in(out) == models_in(serial) and scores_in(out) == scores_in(serial)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_sweep_of_what_changes_round_0_compares_the_kept_models(hospitals, tmp_path):
+    asked = TINY | {"methods": "fedavg", "seeds": 1, "rounds": 0, "sweep": "pooling=last,peaks"}
+    (condition,) = oncofed.compare(hospitals, out=tmp_path, **asked)["conditions"]
+    assert condition["kept_round_0"] == 0 and len(condition["arms"]) == 2

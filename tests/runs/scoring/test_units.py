@@ -43,6 +43,9 @@ def test_a_finished_run_gains_units_with_a_threshold_that_evaluations_use(clinic
         run, other, tmp_path / "scored", unit="side", unit_pooling="mean", **plain
     )
     assert any("no threshold for the mean" in warning for warning in scored["warnings"])
+    asked = plain | {"unit": "patient", "unit_pooling": "max"}
+    scored = oncofed.evaluate(run, other, tmp_path / "scored", **asked)
+    assert scored["units"]["threshold"] == scored["threshold"] != thresholds[1]
 
 
 def test_the_units_threshold_reaches_its_target_on_units_and_not_on_images(clinics, tmp_path):
