@@ -179,3 +179,9 @@ def clinic(root, seed=0, patients=20):
         lines.append(f"{number}.png,{label},{seed}-{patient},{side},{marker},{scanner}")
     (root / "labels.csv").write_text("\n".join(lines))
     return root / "labels.csv"
+
+
+def total_of(parts):
+    """Of sites' sums."""
+    first, *rest = parts
+    return {name: sum((part[name] for part in rest), array) for name, array in first.items()}

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from making import total_of
 from scipy.special import softmax
 from sklearn import metrics as sk
 
@@ -48,7 +49,7 @@ def test_macro_scores_are_scikit_learns(seed):
 def test_sites_sums_give_the_scores_and_about_the_intervals_of_single_predictions():
     found = predictions(*drawn(0, 400))
     edges = sums.edges_for(sums.add_up(found, np.zeros(0, int), 0))
-    ours = sums.scored(sums.total(sums.add_up(found.at(n), edges, n) for n in (0, 1)))
+    ours = sums.scored(total_of(sums.add_up(found.at(n), edges, n) for n in (0, 1)))
     theirs = scored(found, 0)
     assert ours.test.confusion == theirs.test.confusion
     for name in ("auc", "balanced_accuracy", "f1", "loss"):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from making import total_of
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -17,7 +18,7 @@ def test_scores_and_intervals_from_sums_are_those_of_the_pooled_images(scale):
     found = Predictions(labels, expit(logits), (logits > 0) * 1, groups, (groups % 4).astype(str))
 
     def total(edges):
-        return sums.total(sums.add_up(found.at(site), edges, int(site)) for site in "0123")
+        return total_of(sums.add_up(found.at(site), edges, int(site)) for site in "0123")
 
     ours, exact = sums.scored(total(sums.edges_for(total(np.zeros(0, int))))), scored(found, 0)
     assert ours.test.auc == pytest.approx(roc_auc_score(labels, logits), abs=1e-3)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from torch import Tensor
 
 
@@ -110,3 +111,10 @@ class Tensors(Mapping[str, "Tensor"]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def from_numpy(**arrays: ArrayLike) -> Tensors:
+    import numpy as np
+    import torch
+
+    return Tensors({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})

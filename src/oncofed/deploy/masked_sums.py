@@ -12,7 +12,7 @@ from oncofed.deploy.messages import Attempt, digest_of
 from oncofed.deploy.remote import Remote
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import InFixedPoint, Summed, add_replies
-from oncofed.federation.failures import Failure, described
+from oncofed.federation.failures import MISSHAPEN, Failure, described
 from oncofed.federation.layouts import Layouts
 from oncofed.federation.transport import Reply
 from oncofed.models.roles import Roles
@@ -85,7 +85,7 @@ class MaskedSums(InFixedPoint):
     ) -> Iterator[tuple[str, Reply]]:
         for site, reply in self._remote.ask(task, list(attempt.keys), attempt, needed):
             if isinstance(reply, Tensors) and not self.layouts.fits_masked(task, reply):
-                reply = Failure("sent a reply that does not have the model's names and shapes")
+                reply = MISSHAPEN
             self.traffic.count(site, task, reply)
             yield site, reply
 

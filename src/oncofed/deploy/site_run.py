@@ -12,7 +12,7 @@ from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
-from oncofed.base.tensors import Tensors
+from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.cells import columns_in
 from oncofed.data.covariates import listed_covariates, with_covariates
@@ -32,7 +32,7 @@ from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import TALLIES
 from oncofed.federation.site.private_work import PrivateSite, patients_in
 from oncofed.federation.site.release import Disclosure, SplitImages
-from oncofed.federation.site.work import Site, from_numpy
+from oncofed.federation.site.work import Site
 from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.file import Metadata, StoredModel, write_model

@@ -113,6 +113,9 @@ class Failure:
         return cls(_ADVICE[code], code)
 
 
+MISSHAPEN = Failure("sent a reply that does not have the model's names and shapes")
+
+
 def described(failures: Mapping[str, Failure]) -> list[str]:
     return [f'Site "{site}" {failure.words}.' for site, failure in failures.items()]
 

@@ -3,7 +3,7 @@
 Each site weights its patients by Poisson draws, which is a bootstrap that needs no other site.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -114,11 +114,6 @@ def against_the_rest(sums: Sums) -> list[Sums]:
         {name: sums[name].take(label, axis) for name, axis in _AXIS_OF_CLASSES.items()}
         for label in range(len(sums["confusion"]))
     ]
-
-
-def total(parts: Iterable[Sums]) -> Sums:
-    first, *rest = parts
-    return {name: sum((part[name] for part in rest), array) for name, array in first.items()}
 
 
 def stacked(subgroups: Sequence[Sums]) -> Sums:

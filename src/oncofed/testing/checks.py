@@ -13,6 +13,7 @@ from oncofed.algorithms.registry import find_method
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.tensors import Tensors
 from oncofed.federation.coordinator.checkpoint import load_state, save_state
+from oncofed.federation.layouts import layout_of
 from oncofed.testing.quadratics import Bowl, Quadratics
 
 _SHAPES: dict[str, tuple[int, ...]] = {"weight": (2, 3), "bias": (2,)}
@@ -59,7 +60,7 @@ def _keeps_the_weights_shapes(make: Make) -> str | None:
     federation = make(_UNLIKE)
     before = federation.state.last.weights
     after = federation.run(3)[-1]
-    if _kinds(before) != _kinds(after):
+    if layout_of(before) != layout_of(after):
         return "changes the weights' names, shapes or types. `step` must return those it was given."
     return None
 
@@ -108,10 +109,6 @@ def _finds_an_optimum_that_all_share(make: Make) -> str | None:
                 f"away, and is {miss:.3g} away in rounds 61 to 90."
             )
     return None
-
-
-def _kinds(tensors: Tensors) -> dict[str, object]:
-    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
 def _distance(one: Tensors, other: Tensors) -> float:

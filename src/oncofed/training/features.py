@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-import safetensors.numpy
 import torch
 from torch import Tensor
 
@@ -63,16 +62,14 @@ def patches_of(
 
     size = chunk_size(examples.pixels([0]).shape, model.device) if len(indices) else 1
     for chunk in (indices[start : start + size] for start in range(0, len(indices), size)):
-        stored = {i: examples.cache.get(key(i)) if of_encoder else None for i in chunk}
-        found = {i: safetensors.numpy.load(raw)["patches"] for i, raw in stored.items() if raw}
+        stored = {i: examples.cache.get_arrays(key(i)) if of_encoder else None for i in chunk}
+        found = {i: arrays["patches"] for i, arrays in stored.items() if arrays}
         if missing := [index for index in chunk if index not in found]:
             computed = patches_of_pixels(model, examples.pixels(missing), arithmetic)
             for index, patches in zip(missing, computed, strict=True):
                 found[index] = np.ascontiguousarray(patches)
                 if of_encoder:
-                    examples.cache.put(
-                        key(index), safetensors.numpy.save({"patches": found[index]})
-                    )
+                    examples.cache.put_arrays(key(index), {"patches": found[index]})
         yield from (found[index] for index in chunk)
 
 

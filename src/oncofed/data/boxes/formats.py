@@ -1,6 +1,5 @@
 """Reads the lesions that a file of boxes lists. Its content tells the format."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from oncofed.base.files import read_text
 from oncofed.data.cells import number_in
 from oncofed.data.records import Problem
 from oncofed.data.sources.labels import NO_VALUE, plain
+from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
 
@@ -20,8 +20,7 @@ Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
 _BY_CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
 _BY_SIZE = (("x", "y", "w", "h"), ("x", "y", "width", "height"))
-_OF_CBIS = ("imagefilepath", "roimaskfilepath", "croppedimagefilepath")
-_MIAS_ROW = re.compile(r"\s*(mdb\d{3})\s+[FGD]\s+[A-Z]{4}\b(?:\s+[BM]\s+(\d+)\s+(\d+)\s+(\d+))?")
+_OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
 _MIAS_SIDE = 1024
 _FORMATS = (
     "Give a table with the columns path, x, y, width and height, a COCO .json file, a folder of "
@@ -136,20 +135,17 @@ def _coco(path: Path) -> BoxFile:
 def _mias(path: Path) -> Iterator[Lesion]:
     """Circles, measured from the bottom left corner. Scattered calcifications have none."""
     for number, line in enumerate(read_text(path, MOST_BYTES).split("\n"), start=1):
-        if (row := _MIAS_ROW.match(line)) and row[2]:
-            x, y, radius = float(row[2]), _MIAS_SIDE - float(row[3]), float(row[4])
+        if (row := mias.ROW.match(line)) and row[3]:
+            x, y, radius = float(row[3]), _MIAS_SIDE - float(row[4]), float(row[5])
             corners = x - radius, y - radius, x + radius, y + radius
-            yield Lesion(f"{path}, row {number}", row[1], corners, (_MIAS_SIDE, _MIAS_SIDE))
+            yield Lesion(f"{path}, row {number}", f"mdb{row[1]}", corners, (_MIAS_SIDE, _MIAS_SIDE))
 
 
 def _cbis(path: Path, sheet: Sheet) -> BoxFile:
-    """Paths read case/study/series/file, and a download keeps either the case or the series.
-
-    The columns of masks and of crops are often swapped, so both say where a mask may be.
-    """
+    """The columns of masks and of crops are often swapped, so both say where a mask may be."""
 
     def folders(*paths: str) -> str:
-        return "/".join(name for own in paths for name in own.split("/")[0:3:2])
+        return "/".join(name for own in paths for name in cbis_ddsm.folders_in(own))
 
     found, columns = BoxFile(path, "CBIS-DDSM"), list(map(sheet.column, _OF_CBIS))
     for number, cells in sheet.rows:

@@ -108,9 +108,14 @@ class Cache:
 
     def arrays(self, key: Key, compute: Callable[[], Arrays]) -> Arrays:
         """The stored arrays, computed and stored first if need be."""
-        if (stored := self.get(key)) is not None:
-            return safetensors.numpy.load(stored)
-        arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
+        stored = self.get_arrays(key)
+        return self.put_arrays(key, compute()) if stored is None else stored
+
+    def get_arrays(self, key: Key) -> Arrays | None:
+        return None if (stored := self.get(key)) is None else safetensors.numpy.load(stored)
+
+    def put_arrays(self, key: Key, given: Arrays) -> Arrays:
+        arrays = {name: np.ascontiguousarray(array) for name, array in given.items()}
         self.put(key, safetensors.numpy.save(arrays))
         return arrays
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.progress import announce, bar
-from oncofed.base.wording import counted, duration
+from oncofed.base.wording import counted
 from oncofed.data.survey import Survey
 from oncofed.experiments.folds.plan import FoldRun, runs_of
 from oncofed.experiments.workers import Job, threads_each, workers_for
@@ -23,7 +23,6 @@ from oncofed.study.schema import Study
 if TYPE_CHECKING:
     from oncofed.runs.simulation.federation import Simulation
 
-_LONG = 60  # seconds
 log = logging.getLogger(__name__)
 
 
@@ -51,7 +50,7 @@ def _after_folds(
     dealt: Partition, found: Survey, folder: RunFolder, workers: WorkerSettings
 ) -> Iterator["Simulation"]:
     from oncofed.experiments.folds.final import FinalModel
-    from oncofed.runs.simulation.forecast import Forecaster
+    from oncofed.runs.simulation.forecast import Forecaster, announce_if_long
 
     for warning in dealt.warnings:
         log.warning(warning)
@@ -63,8 +62,7 @@ def _after_folds(
         folder.clear_results()
         if dealt.study.rounds and len(to_run) > 1:
             seconds = Forecaster().seconds(dealt, folder) * len(to_run) / len(runs)
-            if (seconds := seconds / min(workers.jobs, len(to_run))) >= _LONG:
-                announce(f"Estimated time: about {duration(seconds)}, or less if it stops early.")
+            announce_if_long(seconds / min(workers.jobs, len(to_run)), dealt.study)
         _run(to_run, found, folder, workers)
     with simulated(dealt, folder, "Final model", partial(FinalModel, runs=runs)) as final:
         yield final

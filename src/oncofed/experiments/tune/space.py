@@ -73,10 +73,8 @@ def space_of(written: Mapping[str, tuple[str, ...]], shared: Given) -> Space:
                 f"Add --method {READ_BY[name][0]}."
             )
         is_range = len(words) == 1 and ".." in words[0]
-        fitting = {"optimizer": "sgd"} if name == "momentum" else {}
         values = [
-            getattr(shared.study(**applicable(fitting | {name: word}, shared)), name)
-            for word in (words[0].split("..") if is_range else words)
+            value_of(name, word, shared) for word in (words[0].split("..") if is_range else words)
         ]
         if is_range and (len(values) != 2 or isinstance(values[0], str) or values[0] >= values[1]):
             raise OncofedError(
@@ -99,3 +97,9 @@ def in_words(space: Space) -> str:
         return ",".join(map(str, axis.options))
 
     return "; ".join(f"{name}={words(axis)}" for name, axis in space.items())
+
+
+def value_of(name: str, word: str, shared: Given) -> Any:
+    """One setting's value, as a study would parse it."""
+    fitting = {"optimizer": "sgd"} if name == "momentum" else {}
+    return getattr(shared.study(**applicable(fitting | {name: word}, shared)), name)

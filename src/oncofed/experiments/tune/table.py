@@ -8,7 +8,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.wording import some_of
 from oncofed.data.sources.sheet import heading, read_sheet
 from oncofed.experiments.tune.schemes import MEANS, RULE_NAMES, Scheme
-from oncofed.experiments.tune.space import applicable, searchable_in
+from oncofed.experiments.tune.space import searchable_in, value_of
 from oncofed.models.hub.names import model_name
 from oncofed.study.given import Given
 from oncofed.study.schema import Study
@@ -63,9 +63,7 @@ def _scheme(row: dict[str, str], shared: Given) -> Scheme:
     values = {}
     for key in filter(row.get, settings):
         is_whole = key in Study.model_fields and Study.model_fields[key].annotation is int
-        given = {key: row[key] if is_whole else row[key].replace(",", ".")}
-        fitting = {"optimizer": "sgd"} if key == "momentum" else {}
-        values[key] = getattr(shared.study(**applicable(fitting | given, shared)), key)
+        values[key] = value_of(key, row[key] if is_whole else row[key].replace(",", "."), shared)
     loss, f1 = (_score(key, row.get(key, "")) for key in _SCORES)
     return Scheme(model_name(row["model"]), name, values, loss, f1)
 

@@ -8,7 +8,7 @@ from oncofed.base.quantised import Stepped, restored
 from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.plausibility import is_possible
-from oncofed.federation.failures import Code, Failure
+from oncofed.federation.failures import MISSHAPEN, Code, Failure
 from oncofed.federation.layouts import Layouts
 from oncofed.federation.sparse import packed
 from oncofed.federation.transport import Reply, Transport
@@ -45,7 +45,7 @@ class Aggregator:
     def _checked(self, task: tasks.Task, reply: Tensors) -> Reply:
         """A site checks its own reply, but the coordinator cannot know that it did."""
         if not self.layouts.fits(task, reply):
-            return Failure("sent a reply that does not have the model's names and shapes")
+            return MISSHAPEN
         reply = restored(reply)
         if not reply.is_finite():
             return Failure("sent a reply that is not finite", Code.NOT_FINITE)

@@ -8,14 +8,14 @@ import torch
 
 from oncofed.algorithms import private_head
 from oncofed.base.seeds import stream
-from oncofed.base.tensors import Tensors
+from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import layout_of
 from oncofed.federation.site.release import SplitImages
-from oncofed.federation.site.work import Site, from_numpy
+from oncofed.federation.site.work import Site
 from oncofed.metrics import noisy
 from oncofed.models.names import weights_of
 from oncofed.privacy.budget import SiteNoise, shares_of

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from oncofed.algorithms.contract import LocalWork, Method, dry_round
 from oncofed.algorithms.lesion_finder import patch_sums
@@ -16,7 +15,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.quantised import restored, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensor_file import digest_of_tensors
-from oncofed.base.tensors import Tensors
+from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.appearance import MEASURES, appearance_of
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS, Split
@@ -328,7 +327,3 @@ class Site:
 
     def _seed(self, round: int, purpose: str) -> int:
         return derive(self.settings.seed, self.images["train"].identity, round, purpose)
-
-
-def from_numpy(**arrays: ArrayLike) -> Tensors:
-    return Tensors({name: torch.from_numpy(np.array(array)) for name, array in arrays.items()})

@@ -9,7 +9,7 @@ from oncofed.federation.coordinator.checkpoint import last_round_in
 from oncofed.runs.folder import CHECKPOINT, STATE, RunFolder
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
-from oncofed.study.schema import method_of
+from oncofed.study.schema import Study, method_of
 from oncofed.training.hardware import using
 from oncofed.training.learner import TILES_IN_TRAINING, Learner
 from oncofed.training.probes import Pace, measure_pace
@@ -96,6 +96,10 @@ def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> 
     if partition.signature.bags or _is_slight(partition, rounds, from_start=from_start):
         return
     pace = measure_pace(learner, width, height, partition.cache)
-    if (seconds := seconds_for(partition, pace, rounds, from_start=from_start)) >= _LONG:
+    announce_if_long(seconds_for(partition, pace, rounds, from_start=from_start), study)
+
+
+def announce_if_long(seconds: float, study: Study) -> None:
+    if seconds >= _LONG:
         sooner = ", or less if it stops early" if 0 < study.patience < study.rounds else ""
         announce(f"Estimated time: about {duration(seconds)}{sooner}.")

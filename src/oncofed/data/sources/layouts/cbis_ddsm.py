@@ -11,9 +11,14 @@ from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.sheet import read_columns
 
 _TABLE = re.compile(r"(mass|calc)_case_description_(train|test)_set", re.IGNORECASE)
-_LESION_COLUMNS = ("cropped image file path", "ROI mask file path")
+PATH_COLUMNS = ("image file path", "ROI mask file path", "cropped image file path")
 # A whole film's folder has no number on the end; those of masks and crops do.
 _LESION_FOLDER = re.compile(r"(Mass|Calc)-(Training|Test)_P_\d{5}_[A-Z]+_[A-Z]+_\d+")
+
+
+def folders_in(written: str) -> list[str]:
+    """Paths read case/study/series/file, and a download keeps either the case or the series."""
+    return written.split("/")[0:3:2]
 
 
 def read(listing: Listing, settings: SourceSettings) -> Source | None:
@@ -23,10 +28,10 @@ def read(listing: Listing, settings: SourceSettings) -> Source | None:
     for table in listing.tables:
         if not (name := _TABLE.match(table.name)):
             continue
-        rows = read_columns(table, "patient_id", "pathology", "image file path", *_LESION_COLUMNS)
+        rows = read_columns(table, "patient_id", "pathology", *PATH_COLUMNS)
         for number, (patient, pathology, written, *lesions), row in rows or []:
             parts = written.split("/")
-            film_of |= dict.fromkeys(parts[0:3:2], parts[0])
+            film_of |= dict.fromkeys(folders_in(written), parts[0])
             lesion_series.update(uid for lesion in lesions for uid in lesion.split("/")[2:3])
             findings.append(
                 Finding(

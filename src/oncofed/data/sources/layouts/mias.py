@@ -11,7 +11,10 @@ from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import MIAS_NAME
 from oncofed.data.sources.sheet import MOST_BYTES
 
-_ROW = re.compile(r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b)")
+# The film's number, B or M, and any circle's x, y and radius.
+ROW = re.compile(
+    r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b(?:\s+(\d+)\s+(\d+)\s+(\d+))?)"
+)
 _TRAITS = ("tissue", "abnormality")  # the two columns after the film's name
 _CLASSES = {None: "normal", "B": "benign", "M": "malignant"}
 
@@ -24,7 +27,7 @@ def read(listing: Listing, settings: SourceSettings) -> Source | None:
         for table in listing.tables
         if table.suffix.lower() == ".txt"
         for number, line in enumerate(read_text(table, MOST_BYTES).split("\n"), start=1)
-        if (match := _ROW.match(line))
+        if (match := ROW.match(line))
     ]
     if not findings:
         return None
