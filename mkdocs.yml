@@ -14,11 +14,12 @@ validation:
 theme:
   name: mkdocs
   highlightjs: false # so that no page calls another host
+extra_css: [extra.css]
 markdown_extensions:
   - pymdownx.superfences
 nav:
   - Home: index.md
-  - For a researcher:
+  - Researchers:
       - tutorial.md
       - data.md
       - mammograms.md
@@ -31,13 +32,13 @@ nav:
       - tune.md
       - own-method.md
       - tracking.md
-  - For a site's engineer:
+  - Engineers:
       - install.md
       - site.md
       - coordinator.md
       - flower.md
       - privacy.md
-  - For a clinician:
+  - Clinicians:
       - reading-a-report.md
   - Evidence:
       - results.md

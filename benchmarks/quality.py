@@ -1,7 +1,6 @@
 """Measures how good the models are. Every run is resumable, and finished ones are reused.
 
     python benchmarks/quality.py DATA WORK heads|rounds|tuning|weights     ablations, on no holdout
-    python benchmarks/quality.py DATA WORK colon|transfer|mammography     the holdouts
     python benchmarks/quality.py DATA WORK folds     each task cross-validated, on all its images
 
 DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md.
@@ -21,7 +20,6 @@ import oncofed
 from oncofed.base.files import digest_of
 from oncofed.base.process import set_up_process
 
-METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 # In an ablation, each seed has a fold of its own.
 SEEDS = {"heads": range(12), "rounds": range(6), "tuning": range(1), "weights": range(6)}
 UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
@@ -86,49 +84,6 @@ class Bench:
             scores.append(json.loads((out / "metrics.json").read_text()))
         return scores[0], scores[-1]
 
-    def colon(self):
-        rest, reserve = holdouts.colon(self.data)
-        test, scores = self.table("reserve", reserve), ("sensitivity", "specificity", "auc")
-        print(row_of("Method", "Seed", "Round", *scores))
-        for seed in self.seeds:
-            results = {
-                method: self.rare_colon(
-                    f"holdout colon {method} {seed}", rest, test, method=method, rounds=3, seed=seed
-                )
-                for method in METHODS
-            }
-            # The same images, undistorted.
-            splits = self.work / f"holdout-colon-fedavg-{seed}/splits.csv"
-            run, metrics = self.train(
-                f"holdout colon pooled {seed}", splits, site_column="none", rounds=3, seed=seed
-            )
-            results["pooled"] = (metrics, *self.evaluate(run, test))
-            for method, (metrics, kept, last) in results.items():
-                for round, found in ((f"kept ({metrics['selected_round']})", kept), ("last", last)):
-                    print(
-                        row_of(method, seed, round, *(with_interval(found, s) for s in scores)),
-                        flush=True,
-                    )
-
-    def transfer(self):
-        tables = [
-            self.table(f"holdout-{name}", rest + held, set(holdouts.groups(held)))
-            for name, (rest, held) in holdouts.transfer(self.data, self.work).items()
-        ]
-        for title, settings in {
-            "histopathology": HISTOPATHOLOGY,
-            "defaults, round 0": {"rounds": 0},
-            "defaults": {},
-        }.items():
-            self.on_holdout(f"transfer {title}", tables, "weighted_f1", **settings, **UNLIKE_SITES)
-
-    def mammography(self):
-        rest, held = holdouts.cbis(self.data)
-        table = self.table("holdout-cbis", rest + held, set(holdouts.groups(held)))
-        self.on_holdout(
-            "mammography", table, "balanced_accuracy", config=PRESETS / "mammography.toml", sites=5
-        )
-
     def folds(self):
         rare = holdouts.one_cancer_image_a_tile([*chain(*holdouts.colon(self.data))])
         tissues = [self.data / "ovarian", self.data / "colon"]
@@ -146,16 +101,6 @@ class Bench:
             _, found = self.train(f"folds {title}", data, folds=5, **settings)
             test, cells = found["test"], (with_interval(found, name) for name in scores)
             print(row_of(title, test["tp"] + test["fn"], test["images"], *cells), flush=True)
-
-    def on_holdout(self, title, tables, score, **settings):
-        print(row_of(title, "Round", "auc", score, "Seconds"))
-        for seed in self.seeds:
-            _, found = self.train(f"holdout {title} {seed}", tables, seed=seed, **settings)
-            cells = (with_interval(found, name) for name in ("auc", score))
-            print(
-                row_of(f"seed {seed}", found["selected_round"], *cells, round(found["seconds"])),
-                flush=True,
-            )
 
     def heads(self):
         self.ablation(HEADS, ("Colon", "Transfer", "Mammograms"))
@@ -249,12 +194,12 @@ def main():
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("what", choices=(*SEEDS, "colon", "transfer", "mammography", "folds"))
+    parser.add_argument("what", choices=(*SEEDS, "folds"))
     parser.add_argument("--threads", type=int)
     parser.add_argument("--seeds", type=int, nargs="+")
     arguments = parser.parse_args()
     set_up_process()
-    seeds = arguments.seeds or SEEDS.get(arguments.what, range(3))
+    seeds = arguments.seeds or SEEDS.get(arguments.what)
     getattr(Bench(arguments.data, arguments.work, arguments.threads, seeds), arguments.what)()
 
 
