@@ -47,6 +47,9 @@ with tempfile.TemporaryDirectory() as temporary:
     run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", work, ROOT)
     package = installed(work / "from-wheel", next(work.glob("*.whl")))
     assert files_in(package) == files_in(ROOT / "src/oncofed") >= {Path("py.typed")}
+    # Flower holds typer back here, but a user without it gets the newest.
+    newest = "install", "-q", "--target", package.parent, "typer"
+    run(sys.executable, "-m", "pip", *newest)
     if (ROOT / ".git").exists():
         assert (installed(work / "from-git", f"git+{ROOT.as_uri()}") / "presets").is_dir()
         run(work / "from-git/bin/oncofed", "new", "aggregation", cwd=work)

@@ -169,7 +169,7 @@ def train(
 @command_with(
     app,
     Study,
-    common="methods scenarios seeds sweep sites label_skew positive model rounds",
+    common="methods scenarios seeds sweep sites label_skew model head rounds",
     grid=Comparison,
     epilog="Example: oncofed compare DATA --methods fedavg,fedprox --scenarios balanced,distorted "
     "--seeds 3 --out runs/grid",

@@ -115,12 +115,13 @@ def approve(
     folder: Federation,
     request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The file that a site sent.")],
 ) -> None:
-    """Approve a site's request. Make sure first that it really came from that site."""
+    """Approve a site's request. Its code shows whether it really came from that site."""
     home = _home(folder)
     from oncofed.deploy.flare import identities
 
     name, approval = identities.approve(home, absolute(request))
-    print(f"Approved {name}. Send it {approval}")
+    print(f"Approved {name}, whose request has the code {identities.code_of(absolute(request))}.")
+    print(f"If the site tells you the same code, send it {approval}")
     fingerprint = identities.fingerprint(identities.kit_in(home.flare / "server"))
     print(f"Its check must show the fingerprint {fingerprint}.")
 
@@ -239,7 +240,9 @@ def request(
     _needs_flare()
     from oncofed.deploy.flare import identities
 
-    print(f"Send the coordinator {identities.request(absolute(folder), name)}. It holds no secret.")
+    made = identities.request(absolute(folder), name)
+    print(f"Send the coordinator {made}. It holds no secret.")
+    print(f"Tell them its code by another channel: {identities.code_of(made)}")
     print(f"Next: oncofed federation check {folder} DATA --approval {name}.approval")
 
 

@@ -36,7 +36,8 @@ def _show_groups(found: Findings) -> None:
     how = "" if found.searched_for_copies else " (identical pixels only: the search is off)"
     how = " (identical slides only)" if found.tiles else how
     say(
-        f"Copies: {sum(map(len, copies)):,} images show {counted(len(copies), 'picture')}{how}."
+        f"Copies: {sum(map(len, copies)):,} images are copies of "
+        f"{counted(len(copies), 'picture')}{how}."
         if copies
         else f"Copies: none{how}."
     )

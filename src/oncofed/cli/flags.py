@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
@@ -53,6 +54,7 @@ def command_with(
     The flags are made only when the command is chosen, since making all would slow every start.
     """
     names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
+    settings: dict[str, Any] = {}  # which go round typer, since it knows nothing of those flags
 
     class Command(TyperCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -71,14 +73,18 @@ def command_with(
             own = _flags_of_own_methods(args) if "method" in names else []
             self.params += options + _as_options(own)
             rest = super().parse_args(ctx, args)
-            # A repeatable flag that was never given must not override a study file.
-            ctx.params |= {f.name: None for f in flags + own if ctx.params.get(f.name) == ()}
+            settings.clear()
+            for flag in flags + own:
+                value = ctx.params.pop(flag.name, None)
+                # A repeatable flag that was never given must not override a study file.
+                settings[flag.name] = None if value in ((), []) else value
             return rest
 
     def add(function: Callable[..., None]) -> None:
         parameters = inspect.signature(function).parameters.values()
-        _set_signature(function, [p for p in parameters if p.kind != p.VAR_KEYWORD])
-        app.command(cls=Command, **typer_options)(function)
+        command = wraps(function)(lambda **own: function(**own, **settings))
+        _set_signature(command, [p for p in parameters if p.kind != p.VAR_KEYWORD])
+        app.command(cls=Command, **typer_options)(command)
 
     return add
 

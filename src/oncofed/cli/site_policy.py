@@ -97,6 +97,11 @@ def review(
             say(textwrap.indent(description, "  "))
         if verdict == "waiting":
             print(f"  To take part: oncofed federation review {folder} --approve {run}")
+    if any(verdict == "waiting" for verdict, _ in studies.values()):
+        from oncofed.privacy.ledger import Ledger
+
+        spent = Ledger(absolute(folder)).spent()
+        say("A study's ε and δ add to those spent so far: ε = {:g}, δ = {:g}.".format(*spent))
     if not studies:
         is_holding = last_policy(absolute(folder)).hold_studies
         print("No study has come yet." if is_holding else "None is held: join with --hold-studies.")

@@ -143,6 +143,8 @@ class RealSites(Federation):
         elif not self.study.epsilon:  # nothing is lost if this run, should it fail, begins anew
             (self.checkpoints / _NAME).unlink()
         roster = with_appearances(enrol(self.aggregator), self.aggregator, self.study)
+        if self.study.epsilon and self.study.classes and not self.study.validation_share:
+            roster = {site: member.without_validation() for site, member in roster.items()}
         save_roster(self.checkpoints / _ENROLMENT, self._name, roster)
         return roster
 

@@ -12,10 +12,14 @@ from slides import NAMES, bag_table
 from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
+from oncofed.deploy.flare.checks import check_data
 from oncofed.deploy.guards.description import _SENT
+from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.privacy.ledger import Ledger
+from oncofed.report.run.words import verdict
+from oncofed.runs.results import parse_results
 
 HEAD = {"classes": NAMES, "rounds": 0}
 
@@ -232,3 +236,18 @@ def test_an_operator_is_told_of_every_kind_of_reply(is_masked, is_noised):
     untold |= {tasks.SumSquares, tasks.SumProducts, tasks.SumContrasts}  # told with the head's sums
     untold |= {tasks.TryHeads}  # and with the histograms of validation
     assert set(tasks.answered(is_masked=is_masked, is_noised=is_noised)) <= {*_SENT, *untold}
+
+
+def test_under_noise_no_validation_is_made_up_and_a_wide_interval_is_laid_to_it(slides, tmp_path):
+    asked = HEAD | {"epsilon": 0.2, "validation_share": 0}
+    found = run(sites_with(slides, tmp_path), tmp_path / "run", **asked)
+    counts = [site["counts"]["validation"]["classes"].values() for site in found["sites"].values()]
+    assert not any(map(any, counts))
+    found["test"] |= {"auc": 0.7, "images": 30}
+    found["intervals"]["auc"] = [0.3, 1]
+    assert verdict(parse_results(found)).startswith("Here the noise leaves the AUC too unsure")
+
+
+def test_a_site_that_caps_epsilon_is_told_at_once_to_list_its_classes(slides):
+    with pytest.raises(OncofedError, match="List the study's classes"):
+        check_data(slides[0], SiteSettings(classes="all", epsilon_cap=4))

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
@@ -228,3 +229,13 @@ def test_a_sweep_of_what_changes_round_0_compares_the_kept_models(hospitals, tmp
     asked = TINY | {"methods": "fedavg", "seeds": 1, "rounds": 0, "sweep": "pooling=last,peaks"}
     (condition,) = oncofed.compare(hospitals, out=tmp_path, **asked)["conditions"]
     assert condition["kept_round_0"] == 0 and len(condition["arms"]) == 2
+
+
+def test_a_tie_of_rounds_that_changed_nothing_is_called_that_under_any_names(hospitals, tmp_path):
+    sweep = ["weight_decay=0.000123456,0.000654321", "warmup_steps=100000"]
+    asked = TINY | {"methods": "fedavg", "seeds": 1, "rounds": 1, "lr": 1e-9, "sweep": sweep}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "constrained_layout")
+        oncofed.compare(hospitals, out=tmp_path, report_images=False, **asked)
+    assert "hardly moved" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "deviation over seeds" in (tmp_path / "tables/all-tables.tex").read_text("utf-8")

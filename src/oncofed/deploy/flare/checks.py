@@ -18,6 +18,7 @@ from oncofed.base.wording import counted, listed
 from oncofed.data.account import survey_warnings
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
+from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.survey import survey
 from oncofed.deploy.flare import identities
 from oncofed.deploy.settings import (
@@ -58,6 +59,11 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
 
 def check_data(data: Path, settings: SiteSettings) -> str:
     check_what_is_named(settings)
+    if settings.epsilon_cap and settings.classes == ALL_CLASSES:
+        raise OncofedError(
+            "--epsilon-cap allows only studies under ε, and for those --classes all will not do. "
+            "List the study's classes: --classes A,B,C."
+        )
     if settings.device not in ("auto", "cpu"):
         from oncofed.training.hardware import choose_device
 
@@ -125,8 +131,9 @@ def check_connection(kit: Path) -> list[str]:
     except ssl.SSLCertVerificationError as error:
         raise OncofedError(
             f"The server at {target} is not of the federation that approved this site "
-            f"({error.verify_message}). Ask the coordinator for a new approval; or, if a "
-            "certificate has expired, to run `oncofed federation renew`."
+            f"({error.verify_message}). If a firewall inspects TLS, exempt this link. Otherwise "
+            "ask the coordinator for a new approval; or, if a certificate has expired, to run "
+            "`oncofed federation renew`."
         ) from None
     except (OSError, HTTPException, ValueError) as error:
         raise UnreachableError(

@@ -120,6 +120,11 @@ def request(folder: Path, name: str) -> Path:
     return _write_envelope(folder / f"{name}.request", "request", name, made)
 
 
+def code_of(request: Path) -> str:
+    """A digest of a request, for the site and the coordinator to compare."""
+    return hashlib.sha256(_read_envelope(request, "request")[1]).digest()[:16].hex("-", 2)
+
+
 def approve(home: Home, request: Path) -> tuple[str, Path]:
     """Signs a request, and returns the site's name and the file to send back to it."""
     record, (envelope, content) = home.record, _read_envelope(request, "request")

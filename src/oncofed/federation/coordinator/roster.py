@@ -55,6 +55,12 @@ class Member:
         means, deviations = measures.tolist()
         return replace(self, appearance=(means, deviations)) if measures.any() else self
 
+    def without_validation(self) -> "Member":
+        """For a run that has none, in which those counts are noise alone."""
+        counts = self.counts.copy()
+        counts[SPLITS.index("validation")] = 0
+        return replace(self, counts=counts)
+
     def counts_in(self, split: Split) -> np.ndarray:
         return self.counts[SPLITS.index(split)]
 

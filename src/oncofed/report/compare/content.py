@@ -72,8 +72,10 @@ def panels(
 def _heat_map(results: GridResults) -> Figure:
     conditions, names = results.conditions, _all_arms(results)
     shown = list(dict.fromkeys([results.settings["score"], "auc", "sensitivity"]))
-    across = len(shown) if len(names) <= 5 else 1
-    figure, every = panels(len(shown), across, 1.0 + 0.36 * len(conditions), sharey=True)
+    longest = max(map(len, labels := [textwrap.fill(name, 18) for name in names]))
+    across = len(shown) if len(names) <= 5 and longest <= 12 else 1
+    height = 1.0 + 0.36 * len(conditions) + 0.5 * (longest > 12)
+    figure, every = panels(len(shown), across, height, sharey=True)
     for axes, score in zip(every, shown, strict=True):
         means = np.full((len(conditions), len(names)), np.nan)
         for row, condition in enumerate(conditions):
@@ -89,7 +91,7 @@ def _heat_map(results: GridResults) -> Figure:
             )
         axes.set_xticks(
             np.arange(len(names)) + 0.5,
-            names,
+            labels,
             rotation=35,
             ha="right",
             size=9,

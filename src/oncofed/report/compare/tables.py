@@ -39,7 +39,7 @@ def tables_of(results: GridResults) -> dict[str, Table]:
     for condition in results.conditions:
         key = words.key_of(condition.condition)
         tables[f"scores-{key}"] = scores(results, condition)
-        tables[f"differences-{key}"] = differences(condition)
+        tables[f"differences-{key}"] = differences(results, condition)
     for scenario in results.scenarios:
         tables[f"dealt-{words.key_of(scenario.condition)}"] = dealt(scenario.asked)
     tables["inflated"] = inflated(results, ["Comparison", "Method"], _INFLATED)
@@ -60,7 +60,8 @@ def verdicts(results: GridResults) -> Table:
             title += " (last round)"
         leader = "" if best is None else words.arm_names(condition)[best]
         rows.append([title, leader, found, words.verdict(results, condition)])
-    return Table(["Comparison", "Best mean", NAMES[results.settings["score"]], "Verdict"], rows)
+    header = ["Comparison", "Best mean", NAMES[results.settings["score"]], "Verdict"]
+    return Table(header, rows, "The best mean over seeds, with its 95% interval.")
 
 
 def scores(results: GridResults, condition: Condition) -> Table:
@@ -73,16 +74,23 @@ def scores(results: GridResults, condition: Condition) -> Table:
             [name + (f" ({failed} of {len(arm.runs)} failed)" if failed else "")]
             + [Spread(s.mean, s.interval, deviation=s.deviation) for s in summaries]
         )
-    return Table(["Method", *(NAMES[score] for score in shown)], rows)
+    where = words.title_of(condition.condition)
+    caption = f"Test scores of the kept models ({where}): mean ± standard deviation over seeds."
+    return Table(["Method", *(NAMES[score] for score in shown)], rows, caption)
 
 
-def differences(condition: Condition) -> Table:
+def differences(results: GridResults, condition: Condition) -> Table:
     names = words.arm_names(condition)
     rows = [
         [*(names[n] for n in gap.arms), with_interval(gap, signed=True), gap.p, gap.seeds]
         for gap in condition.differences
     ]
-    return Table(["This", "Less this", "Difference", "p", "Seeds"], rows)
+    caption = (
+        f"Paired differences in {words.score_name(results)}, the first method less the second "
+        f"({words.title_of(condition.condition)}). The 95% intervals and p are corrected for all "
+        "pairs (Bonferroni)."
+    )
+    return Table(["This", "Less this", "Difference", "p", "Seeds"], rows, caption)
 
 
 def cost(results: GridResults) -> Table:
@@ -98,7 +106,8 @@ def cost(results: GridResults) -> Table:
         own = [row for *_, row in held]
         megabytes = (mean(own, "bytes_sent") or 0) / 1e6
         rows.append([name, recipe, mean(own, "seconds"), megabytes, mean(own, score)])
-    return Table(["Method", "Recipe", "Seconds", "Megabytes sent", NAMES[score]], rows)
+    header = ["Method", "Recipe", "Seconds", "Megabytes sent", NAMES[score]]
+    return Table(header, rows, "What a run costs: means over all runs.")
 
 
 def inflated(results: GridResults, axes: list[str], shown: tuple[str, ...]) -> Table:

@@ -1,6 +1,7 @@
 """What a grid's comparisons found, in plain sentences."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
@@ -11,6 +12,7 @@ from oncofed.runs.results.grid import Condition, GridResults
 from oncofed.study.schema import OF_ROUND_ZERO
 
 _BARE = ("scenario", "model", "scheme")
+_SLIGHT = 0.02  # of AUC
 
 
 def title_of(axes: dict[str, str]) -> str:
@@ -124,6 +126,13 @@ def leak_notice(results: GridResults) -> str:
     )
 
 
+def _has_stood_still(condition: Condition) -> bool:
+    curves = [curve for arm in condition.arms for curve in arm.curves]
+    ends = [(own[0].auc, own[-1].auc) for own in curves if len(own) > 1 and own[0].round == 0]
+    moves = [abs(last - first) for first, last in ends if first is not None and last is not None]
+    return bool(moves) and fmean(moves) < _SLIGHT
+
+
 def cautions(results: GridResults) -> list[str]:
     rows, found = results.rows, []
     if classes := results.data.classes:
@@ -144,6 +153,14 @@ def cautions(results: GridResults) -> list[str]:
             f"{alarmed} of {len(rows)} runs raised an alarm: the model calls nearly every image "
             "one class, or may only recognise the site. results.csv says which."
         )
+    if any(map(_has_stood_still, results.conditions)):
+        found.append(
+            "The rounds hardly moved the validation AUC from round 0, which is the same for all, "
+            "so the methods had little chance to differ. Try --head random, or a higher --lr."
+        )
+    gaps = [gap for condition in results.conditions for gap in condition.differences]
+    if any(gap.interval and gap.interval[1] - gap.interval[0] > 1 for gap in gaps):
+        found.append("Some intervals are too wide to say anything. More --seeds narrow them.")
     if zero := sum(bool(condition.kept_round_0) for condition in results.conditions):
         found.append(
             f"In {counted(zero, 'comparison')} some runs kept round 0, which is the same for all. "

@@ -95,14 +95,16 @@ def _roc(results: OfOneModel, each: AgainstTheRest) -> Figure:
         "Others taken for it (1 − specificity)", "A class found (sensitivity)"
     )
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+    has_areas = not results.has_noisy_scores  # whose AUC allows for the noise, unlike its curve
     for name, (labels, probabilities) in each.items():
         rest, own = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
         test, style = results.classes[name].test, style_of(list(results.classes).index(name))
         axes.plot(np.r_[0, rest / rest[-1]], np.r_[0, own / own[-1]], color=style["color"], lw=1.5)
         point = test.fp / test.others, test.tp / test.cancers
-        axes.plot(*point, ls="none", label=f" {shortened(name)}: {test.auc:.3f}", **style)
+        auc = f": {test.auc:.3f}" if has_areas else ""
+        axes.plot(*point, ls="none", label=f" {shortened(name)}{auc}", **style)
     if len(each) <= _MOST_IN_A_LEGEND:
-        axes.legend(loc="lower right", title="AUC")
+        axes.legend(loc="lower right", title="AUC" if has_areas else None)
     return figure
 
 

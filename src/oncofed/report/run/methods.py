@@ -8,6 +8,7 @@ from oncofed.report.run import covariates, folds, marks, privacy
 from oncofed.report.run.external import Evaluations
 from oncofed.report.run.words import is_calibrated, method_title, rate_of, unit_of
 from oncofed.runs.results.model import RunResults
+from oncofed.study.schema import Study
 
 _WEIGHTS = {
     "imagenet": "timm's pretrained weights",
@@ -47,6 +48,9 @@ def data(results: RunResults) -> list[str]:
         where = f"at {sites}, each of which kept its images on its own machine"
     elif settings["sites"] or settings["scenario"]:
         where = f"that were dealt out to {sites} in a simulated federation"
+        skews = {"classes": settings["label_skew"], "sizes": settings["size_skew"]}
+        if drawn := [f"α = {alpha:g} for their {of}" for of, alpha in skews.items() if alpha]:
+            where += f", by Dirichlet draws with {listed(drawn)}"
     elif len(results.sites) == 1:
         where = "from one site"
     else:
@@ -167,6 +171,8 @@ def training(results: RunResults) -> list[str]:
     method = method_title(settings["method"])
     if option := _OPTIONS.get(settings["method"]):
         method += f" ({option[1]} = {settings[option[0]]:g})"
+    elif own := [f"{n} = {v}" for n, v in settings.items() if n not in Study.model_fields]:
+        method += f" ({', '.join(own)})"  # the options of a user's method
     patience = settings["patience"]
     frozen: Any = "all" if results.data.bags else settings["frozen_stages"]
     trained = (

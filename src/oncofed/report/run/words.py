@@ -85,6 +85,11 @@ def verdict(results: OfOneModel) -> str:
     if auc.value is None or auc.interval is None or auc.interval[0] <= 0.5:
         task = "the classes apart" if classes else "cancer from the rest"
         text = f"These test {noun}s do not show that it tells {task} better than chance."
+        if results.has_noisy_scores:
+            text = (
+                "Here the noise leaves the AUC too unsure to tell a good model from chance. Each "
+                "site's own report has exact scores."
+            )
     else:
         low, high = auc.interval
         pair = f"with cancer and one without{alike}, it ranks the cancer higher"
@@ -197,7 +202,7 @@ def site_check(results: OfOneModel) -> str:
     sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
     if results.has_noisy_scores:
         sentences.append("So nothing here shows how much comes from recognising the site.")
-    if by_site is not None:
+    if by_site is not None and len(results.sites) > 1:
         sentences.append(
             f"Knowing only which site each {noun} came from would give an AUC of {by_site:.3f}."
         )
