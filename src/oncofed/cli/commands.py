@@ -384,11 +384,14 @@ def report(
 ) -> None:
     """Draw a run's report again."""
     from oncofed.report import draw_report
-    from oncofed.runs.folder import RunFolder
+    from oncofed.runs.folder import EVALUATIONS, RunFolder
 
-    path = draw_report(
-        RunFolder(absolute(run)), images=checked(ReportSettings, settings).report_images
-    )
+    images = checked(ReportSettings, settings).report_images
+    path = draw_report(RunFolder(absolute(run)), images=images)
+    if not images and any((absolute(run) / EVALUATIONS).glob("*")):
+        log.warning(
+            f"Each evaluation in {run / EVALUATIONS} has a report of its own, left as it is."
+        )
     print(json.dumps({"report": str(path)}) if as_json else f"Report: {path}")
 
 

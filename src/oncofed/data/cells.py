@@ -57,6 +57,11 @@ def cells_in(
             return [getattr(image, field) for image in images], []
         if any(derived := _of_mammograms(images, heading(column))):
             return derived, []
+        if required and heading(column) == BREAST:
+            raise OncofedError(
+                f"{flag} {column} needs each film's patient and side, and no film has both. Give a "
+                "table with the columns patient and laterality, or leave it out."
+            )
         if required:
             headings = dict.fromkeys(name for image in images for name in image.cells if name)
             known = list(headings | dict.fromkeys(("class", "site")))

@@ -234,8 +234,9 @@ def test_a_sweep_of_what_changes_round_0_compares_the_kept_models(hospitals, tmp
 def test_a_tie_of_rounds_that_changed_nothing_is_called_that_under_any_names(hospitals, tmp_path):
     sweep = ["weight_decay=0.000123456,0.000654321", "warmup_steps=100000"]
     asked = TINY | {"methods": "fedavg", "seeds": 1, "rounds": 1, "lr": 1e-9, "sweep": sweep}
+    oncofed.compare(hospitals, out=tmp_path, report_images=False, **asked)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "constrained_layout")
-        oncofed.compare(hospitals, out=tmp_path, report_images=False, **asked)
+        draw_report(RunFolder(tmp_path))
     assert "hardly moved" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "deviation over seeds" in (tmp_path / "tables/all-tables.tex").read_text("utf-8")

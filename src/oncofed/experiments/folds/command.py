@@ -50,7 +50,7 @@ def _after_folds(
     dealt: Partition, found: Survey, folder: RunFolder, workers: WorkerSettings
 ) -> Iterator["Simulation"]:
     from oncofed.experiments.folds.final import FinalModel
-    from oncofed.runs.simulation.forecast import Forecaster, announce_if_long
+    from oncofed.runs.simulation.forecast import Forecaster, announce_if_long, is_slight
 
     for warning in dealt.warnings:
         log.warning(warning)
@@ -60,7 +60,7 @@ def _after_folds(
         folder.begin(dealt.study, dealt.fingerprint())
     if to_run:
         folder.clear_results()
-        if dealt.study.rounds and len(to_run) > 1:
+        if len(to_run) > 1 and not is_slight(dealt, dealt.study.rounds, from_start=True):
             seconds = Forecaster().seconds(dealt, folder) * len(to_run) / len(runs)
             announce_if_long(seconds / min(workers.jobs, len(to_run)), dealt.study)
         _run(to_run, found, folder, workers)

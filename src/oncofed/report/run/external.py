@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, listed
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.folds import pooling_caveat
 from oncofed.report.run.tables import (
@@ -17,6 +17,7 @@ from oncofed.report.run.tables import (
     names_for,
     slope,
 )
+from oncofed.report.run.words import calibration_caution
 from oncofed.report.table import Table
 from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
@@ -30,7 +31,11 @@ class Evaluations:
 
     @property
     def notes(self) -> list[str]:
-        found = [f"{_name(own)}: {alarm}" for own in self.of_the_model for alarm in own.alarms]
+        found = [
+            f"{_name(own)}: {doubt}"
+            for own in self.of_the_model
+            for doubt in filter(None, [*own.alarms, calibration_caution(own)])
+        ]
         if self.others:
             found.append(
                 f"This leaves out {counted(self.others, 'evaluation')} that may be of another "
@@ -91,4 +96,13 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
 
 def _name(results: EvaluationResults) -> str:
     paths = (Path(source.path) for source in results.data.sources)
-    return " + ".join("/".join(path.parts[-2:]) if path.suffix else path.name for path in paths)
+    name = " + ".join("/".join(path.parts[-2:]) if path.suffix else path.name for path in paths)
+    excluded = results.settings.get("exclude")
+    return f"{name}, without {listed(excluded)}" if excluded else name
+
+
+def described(results: EvaluationResults) -> str:
+    """Its name and size, for a manuscript."""
+    size = counted(results.test.images, results.data.noun)
+    cancers = "" if results.classes else f", {results.test.cancers:,} with cancer"
+    return f"{_name(results)} ({size}{cancers})"

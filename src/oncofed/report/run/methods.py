@@ -5,7 +5,7 @@ from typing import Any
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
 from oncofed.report.run import covariates, folds, marks, privacy
-from oncofed.report.run.external import Evaluations
+from oncofed.report.run.external import Evaluations, described
 from oncofed.report.run.words import is_calibrated, method_title, rate_of, unit_of
 from oncofed.runs.results.model import RunResults
 from oncofed.study.schema import Study
@@ -20,7 +20,7 @@ _POOLINGS = {
     "multiscale": "the mean outputs of its last three stages",
     "tokens": "its pooled outputs (for a transformer, the class token and the mean patch token)",
     "peaks": "the means and maxima of two of its middle stages",
-    "lesions": "the features of the patches that a finder suspected, and the mean of all tissue",
+    "lesions": "the features of suspected lesions, and the mean of all tissue",
 }
 _OF_BAGS = (
     "Tiles' features were standardised and pooled by attention, which began as their mean, and "
@@ -32,10 +32,10 @@ _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed"
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     parts = (data, split, preparation, model, training, protection, threshold, statistics)
     found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
-    if sizes := [counted(own.test.images, own.data.noun) for own in evaluations.of_the_model]:
+    if sets := list(map(described, evaluations.of_the_model)):
         found["external"] = (
-            f"With its {'calls' if results.classes else 'threshold'} made as before, the model was "
-            f"also tested on {listed(sizes)} of external data."
+            f"The {'final ' if results.folds else ''}model was also tested on external data, with "
+            f"nothing fitted anew: {'; '.join(sets)}."
         )
     return found
 

@@ -10,6 +10,7 @@ from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
 
 _FEW = 30  # images of a class
+_LEAST_SLOPE, _MOST_INTERCEPT = 0.8, 0.5  # of calibration; a lesser fault goes unremarked
 
 
 def method_title(name: str) -> str:
@@ -106,13 +107,33 @@ def verdict(results: OfOneModel) -> str:
     return text
 
 
+def calibration_caution(results: OfOneModel) -> str:
+    """A sentence, if the test shows that the probabilities cannot be taken at their word."""
+    if not (line := results.calibration):
+        return ""
+    slope, intercept = line.slope.interval, line.intercept.interval
+    faults = {
+        "too sure": slope and slope[1] < _LEAST_SLOPE,
+        "too high": intercept and intercept[1] < -_MOST_INTERCEPT,
+        "too low": intercept and intercept[0] > _MOST_INTERCEPT,
+    }
+    if not (found := [fault for fault, is_there in faults.items() if is_there]):
+        return ""
+    return f"On this test the probabilities are clearly {listed(found)}: do not read them as risks."
+
+
 def _percent(share: float) -> str:
     """A share in words, never rounded up to a perfect score."""
     return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
+def _are_dealt(results: OfOneModel) -> bool:
+    return bool(results.settings.get("sites") or results.settings.get("scenario"))
+
+
 def what_was_done(results: OfOneModel) -> str:
-    settings, sites = results.settings, counted(len(results.sites), "site")
+    settings = results.settings
+    sites = counted(len(results.sites), "simulated site" if _are_dealt(results) else "site")
     model = "slide model" if results.data.bags else shown(settings["model"])
     if results.kind == "evaluate":
         return f"A trained {model}, evaluated at {sites}"
@@ -133,7 +154,8 @@ def what_was_kept(results: RunResults) -> str:
         return f"The model is {_which_round(results)}"
     return (
         "The scores are those of the folds' models. model.safetensors is a final model for use, "
-        f"trained on all {results.data.noun}s and tested on none. It is {_which_round(results)}"
+        f"made from all folds' {results.data.noun}s, so only other data can test it. "
+        f"It is {_which_round(results)}"
     )
 
 
@@ -200,6 +222,8 @@ def leaky_validation(results: CommonResults) -> str:
 def site_check(results: OfOneModel) -> str:
     by_site, within, noun = results.site_only_auc, results.within_site_auc, results.data.noun
     sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
+    if _are_dealt(results):
+        sentences.append("These sites are no real hospitals: the data was dealt out to them.")
     if results.has_noisy_scores:
         sentences.append("So nothing here shows how much comes from recognising the site.")
     if by_site is not None and len(results.sites) > 1:

@@ -59,7 +59,7 @@ def _pace_of_bags(partition: Partition) -> Pace:
     return Pace(1e-3 + 3e-8 * width * min(tiles, TILES_IN_TRAINING), 3e-4 + 1e-8 * width * tiles)
 
 
-def _is_slight(partition: Partition, rounds: int, *, from_start: bool) -> bool:
+def is_slight(partition: Partition, rounds: int, *, from_start: bool) -> bool:
     width, height = partition.study.width_and_height
     work = Pace(width * height, width * height / 3)
     return seconds_for(partition, work, rounds, from_start=from_start) < _SLIGHT
@@ -93,7 +93,7 @@ def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> 
     study, rounds_done = partition.study, last_round_in(folder / CHECKPOINT / STATE)
     width, height = study.width_and_height
     rounds, from_start = study.rounds - (rounds_done or 0), rounds_done is None
-    if partition.signature.bags or _is_slight(partition, rounds, from_start=from_start):
+    if partition.signature.bags or is_slight(partition, rounds, from_start=from_start):
         return
     pace = measure_pace(learner, width, height, partition.cache)
     announce_if_long(seconds_for(partition, pace, rounds, from_start=from_start), study)

@@ -1,0 +1,41 @@
+import pytest
+
+from oncofed.report.run import external, words
+from oncofed.runs.results import parse_results
+
+
+def changed(finished, **changes):
+    return parse_results(finished[1] | changes)
+
+
+def test_dealt_sites_are_not_passed_off_as_hospitals(finished):
+    real, dealt = (
+        changed(finished, settings=finished[1]["settings"] | {"sites": n}) for n in (None, 2)
+    )
+    assert "2 simulated sites" in words.what_was_done(dealt)
+    assert "no real hospitals" in words.site_check(dealt)
+    assert "simulated" not in words.what_was_done(real)
+
+
+@pytest.mark.parametrize(
+    ("slope", "intercept", "said"),
+    [
+        ([0.3, 0.6], [-0.2, 0.2], "clearly too sure:"),
+        ([0.3, 1.2], [-2.0, -1.3], "clearly too high:"),
+        ([0.3, 0.9], [-1.0, 0.1], None),
+        (None, None, None),
+    ],
+)
+def test_only_clear_miscalibration_is_told(finished, slope, intercept, said):
+    line = {
+        "slope": {"value": 1, "interval": slope},
+        "intercept": {"value": 0, "interval": intercept},
+    }
+    caution = words.calibration_caution(changed(finished, calibration=line))
+    assert said in caution if said else not caution
+
+
+def test_two_evaluations_of_one_set_are_told_apart_by_what_they_exclude(finished):
+    part = changed(finished, settings=finished[1]["settings"] | {"exclude": ["normal"]})
+    assert "south, without normal (" in external.described(part)
+    assert "without" not in external.described(changed(finished))
