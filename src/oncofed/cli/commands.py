@@ -389,9 +389,7 @@ def report(
     images = checked(ReportSettings, settings).report_images
     path = draw_report(RunFolder(absolute(run)), images=images)
     if not images and any((absolute(run) / EVALUATIONS).glob("*")):
-        log.warning(
-            f"Each evaluation in {run / EVALUATIONS} has a report of its own, left as it is."
-        )
+        log.warning(f"Each evaluation in {run / EVALUATIONS} has its own report, left as it is.")
     print(json.dumps({"report": str(path)}) if as_json else f"Report: {path}")
 
 
