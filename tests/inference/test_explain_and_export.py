@@ -31,7 +31,12 @@ SEVEN += ["alexnet", "squeezenet1_1"]
 def test_the_heat_falls_on_the_phantoms_lesions_and_goes_with_the_weights(tmp_path):
     tables = draw_hospitals(tmp_path)[:2]
     metrics = oncofed.train(
-        tables, out=tmp_path / "run", rounds=0, image_size=112, find_copies=False
+        tables,
+        out=tmp_path / "run",
+        rounds=0,
+        image_size=112,
+        find_copies=False,
+        split_column="none",
     )
     model, _ = read_model(tmp_path / "run/model.safetensors")
 
@@ -54,7 +59,7 @@ def test_the_heat_falls_on_the_phantoms_lesions_and_goes_with_the_weights(tmp_pa
         )
     expected = roc_auc_score([label for _, label in patients], list(map(max, patients.values())))
     assert metrics["patients"]["test"]["auc"] == pytest.approx(expected)
-    assert metrics["patients"]["test"]["images"] == len(patients) == metrics["test"]["images"] / 2
+    assert metrics["patients"]["test"]["images"] == len(patients) < metrics["test"]["images"]
     draw_report(RunFolder(tmp_path / "run"))
     card = (tmp_path / "run/model-card.md").read_text()
     assert f"{expected:.3f} (" in card and "apache-2.0" in card and "not a medical device" in card

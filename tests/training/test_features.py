@@ -42,7 +42,7 @@ def test_each_image_passes_the_encoder_once_for_all_folds_and_methods(
         return features(model, pixels)
 
     monkeypatch.setattr(ImageClassifier, "features", watched)
-    monkeypatch.setattr("oncofed.runs.simulation.forecast._is_slight", lambda *_, **__: True)
+    monkeypatch.setattr("oncofed.runs.simulation.forecast.is_slight", lambda *_, **__: True)
     monkeypatch.setattr("oncofed.runs.simulation.forecast.Forecaster.seconds", lambda *_: 0)
     settings |= {"report_images": False, "rounds": 1}
     oncofed.train(hospitals, out=tmp_path / "folds", folds=2, **settings)
