@@ -42,13 +42,15 @@ class Advice(Record):
 class _Start:
     """Settings that did well on such data, and the work that they take.
 
-    The work is in billions of a matrix product's multiply-adds, fitted to timed runs.
+    The work is in billions of a matrix product's multiply-adds: from the networks' sizes, with
+    a few timed runs for the rest.
     """
 
     reason: str
     settings: dict[str, Any]
     work: float  # for each image or tile
     work_of_a_model: float  # for each example, in each fold and baseline
+    work_of_a_site: float = 0  # likewise, for its personal head
     is_quick_to_repeat: bool = True
 
 
@@ -58,7 +60,7 @@ _STARTS: dict[str, _Start] = {
         "These look like mammograms, so each is cropped to the breast. With --boxes FILE around "
         "the lesions, a model does clearly better.",
         {"config": "mammography"},
-        work=60,
+        work=35,
         work_of_a_model=0,
         is_quick_to_repeat=False,
     ),
@@ -69,7 +71,11 @@ _STARTS: dict[str, _Start] = {
         work_of_a_model=1,
     ),
     "tiles": _Start(
-        "These look like tiles of stained tissue.", {"config": "histopathology"}, 7, 0.1
+        "These look like tiles of stained tissue.",
+        {"config": "histopathology"},
+        work=7,
+        work_of_a_model=0.1,
+        work_of_a_site=400,
     ),
     "slides": _Start(
         "These are whole slides. An encoder reads each tile once, and attention pools them.",
@@ -77,12 +83,15 @@ _STARTS: dict[str, _Start] = {
         work=9,
         work_of_a_model=0.5,
     ),
-    "features": _Start("These are slides' features, which attention pools.", {}, 0.001, 0.5),
+    "features": _Start(
+        "These are slides' features, which attention pools.", {}, work=0.001, work_of_a_model=0.5
+    ),
     "images": _Start(
         "These look like neither mammograms nor tissue, so start with the head alone.",
         _HEAD_ALONE,
         work=1.5,
         work_of_a_model=0.03,
+        work_of_a_site=10,
     ),
 }
 
@@ -172,7 +181,9 @@ def _seconds(found: Survey, start: _Start, settings: Mapping[str, Any]) -> float
     infos = [image.info for image in found.images]
     instances = sum(info.tiles if isinstance(info, BagInfo) else 1 for info in infos)
     models = 1 + (settings.get("folds", 1) - 1) * (1 + 2 * settings.get("baselines", 0))
-    work = start.work * instances + start.work_of_a_model * models * len(infos)
+    sites = settings.get("sites") or len({image.site for image in found.images})
+    work = start.work * instances
+    work += models * (start.work_of_a_model * len(infos) + start.work_of_a_site * sites)
     pixels = 0 if found.holds_bags else sum(info.width * info.height for info in infos)
     return _START + _SECONDS_A_PIXEL * pixels + work / _speed()
 
@@ -181,7 +192,7 @@ def _speed() -> float:
     """Billions of multiply-adds a second. NumPy says it in a moment; PyTorch is slow to load."""
     side, times = 1000, []
     matrix = np.ones((side, side), np.float32)
-    for _ in range(5):
+    for _ in range(10):
         started = time.perf_counter()
         matrix @ matrix
         times.append(time.perf_counter() - started)
