@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-from making import METRICS_SCHEMA, TINY, class_folders, clinic
+from making import DEVICE, METRICS_SCHEMA, TINY, class_folders, clinic
 
 import oncofed
 from oncofed.base.process import set_up_process
@@ -17,6 +17,8 @@ os.environ |= {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "OMP_NUM_THREADS": "1",
 }
+if DEVICE == "cpu":  # or a command that is given no device would choose a GPU
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,7 +1,7 @@
 """Sites and checks that the tests of real federations share."""
 
 import numpy as np
-from making import TINY, save, texture
+from making import DEVICE, TINY, save, texture
 from safetensors.torch import load_file
 
 from oncofed.deploy import messages
@@ -15,7 +15,7 @@ from oncofed.study.given import Given
 from oncofed.study.schema import Study
 
 MARKER = "Zq7marker"
-OWN = {"threads": 1, "device": "cpu", "find_copies": False, "min_class_images": 0}
+OWN = {"threads": 1, "device": DEVICE, "find_copies": False, "min_class_images": 0}
 
 
 def marked_sites(root, counts=((24, 16), (16, 6), (14, 6))):

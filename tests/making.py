@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -27,13 +28,14 @@ SHARED = Path(__file__).parents[2] / "shared"
 METRICS_SCHEMA = Draft202012Validator(
     json.loads((Path(__file__).parents[1] / "docs/metrics.schema.json").read_bytes())
 )
+DEVICE = os.environ.get("ONCOFED_TEST_DEVICE", "cpu")
 TINY = {
     "model": "test_resnet",
     "weights": "none",
     "image_size": 32,
     "batch_size": 8,
     "rounds": 2,
-    "device": "cpu",
+    "device": DEVICE,
     "threads": 1,
     "arithmetic": "float32",
     "find_copies": False,

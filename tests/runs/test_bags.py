@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 import torch
 from federations import Direct, largest_gap, run
-from making import TINY, in_this_process, rows_of
+from making import DEVICE, TINY, in_this_process, rows_of
 from slides import NAMES, bag, bag_table, write_features
 
 import oncofed
@@ -15,7 +15,7 @@ from oncofed.data.slides.kinds import BagKind
 from oncofed.models.bags import BagClassifier
 
 pytestmark = pytest.mark.usefixtures("no_report")
-QUICK = {"classes": NAMES, "rounds": 1, "threads": 1, "device": "cpu"}
+QUICK = {"classes": NAMES, "rounds": 1, "threads": 1, "device": DEVICE}
 COUNTS = {"a": (20, 16, 0), "b": (0, 16, 20), "c": (10, 10, 10)}
 
 

@@ -2,14 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 NOTICE = 25  # between logging's INFO and WARNING
 Advance = Callable[[int], None]
+Each = Callable[..., Iterable[Any]]  # `map`, or that of a pool of threads
 _is_hushed = ContextVar("is_hushed", default=False)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

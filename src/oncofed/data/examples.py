@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from oncofed.base.progress import Each
 from oncofed.base.seeds import stream
 from oncofed.data.boxes.drawing import filled, outlined
 from oncofed.data.images.augment import augment, draw_changes
@@ -99,10 +100,17 @@ class Examples:
         )
 
     def pixels(
-        self, indices: Sequence[int] | np.ndarray, random: np.random.Generator | None = None
+        self,
+        indices: Sequence[int] | np.ndarray,
+        random: np.random.Generator | None = None,
+        each: Each = map,
     ) -> np.ndarray:
         """uint8 (images, height, width, 3). Without `random`, each image has one fixed draw."""
-        return np.stack([as_rgb(self._one(self.images[index], random)) for index in indices])
+        images = [self.images[index] for index in indices]
+        shifts = (self._shifts.get(image.site, DomainShift()) for image in images)
+        if random and (self._stain or any(shift.distortions for shift in shifts)):
+            each = map  # since they draw from the one stream, in turn
+        return np.stack([*each(lambda image: as_rgb(self._one(image, random)), images)])
 
     def in_boxes(self, index: int) -> np.ndarray:
         """(height, width): whether each pixel of the image's fixed draw lies in a box."""

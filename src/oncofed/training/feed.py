@@ -1,18 +1,20 @@
 """Brings augmented training batches to the device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from oncofed.base.progress import Each
 from oncofed.data.examples import Examples
 from oncofed.data.images.augment import augment, draw_changes
 from oncofed.data.settings import AugmentSettings
 
 # Pixels as uint8 (images, height, width, 3), labels, and covariates.
 Batch = tuple[Tensor, ...]
+_MOST_THREADS = 8
 
 
 def batches(images: int, size: int, random: np.random.Generator) -> list[np.ndarray]:
@@ -21,26 +23,32 @@ def batches(images: int, size: int, random: np.random.Generator) -> list[np.ndar
 
 
 def draw(
-    examples: Examples, size: int, settings: AugmentSettings, random: np.random.Generator
+    examples: Examples,
+    size: int,
+    settings: AugmentSettings,
+    random: np.random.Generator,
+    each: Each = map,
 ) -> Iterator[Batch]:
     """One epoch's augmented batches, which are the same for every device."""
     for batch in batches(len(examples), size, random):
-        pixels = examples.pixels(batch, random)
-        changed = augment(pixels, draw_changes(len(batch), settings, random))
+        pixels = examples.pixels(batch, random, each)
+        changed = augment(pixels, draw_changes(len(batch), settings, random), each)
         parts = changed, examples.labels[batch], examples.covariates[batch]
         yield tuple(map(torch.from_numpy, parts))
 
 
-def on_device(drawn: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
-    """The batches, moved. While an accelerator works, a thread draws the next one."""
+def on_device(drawing: Callable[[Each], Iterator[Batch]], device: torch.device) -> Iterator[Batch]:
+    """The batches, moved. While an accelerator works, threads share out the next one's images."""
     if device.type == "cpu":
-        yield from drawn
+        yield from drawing(map)
         return
 
     def draw_next() -> list[Tensor]:
         return [t.pin_memory() if device.type == "cuda" else t for t in next(drawn, ())]
 
-    with ThreadPoolExecutor(1) as drawer:
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as helpers, ThreadPoolExecutor(1) as drawer:
+        drawn = drawing(helpers.map if threads > 1 else map)
         coming = drawer.submit(draw_next)
         while tensors := coming.result():
             coming = drawer.submit(draw_next)

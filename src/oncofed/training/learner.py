@@ -155,8 +155,8 @@ class Learner:
         if self.settings.frozen_stages == "all":
             drawn, backward = self._stored_batches(examples, random), self._backward_of_head
         else:
-            augmented = feed.draw(examples, self.settings.batch_size, self.settings, random)
-            drawn, backward = feed.on_device(augmented, self.device), self.backward
+            drawing = partial(feed.draw, examples, self.settings.batch_size, self.settings, random)
+            drawn, backward = feed.on_device(drawing, self.device), self.backward
         for inputs, labels, covariates in drawn:
             yield len(labels), partial(backward, inputs, labels, prior, covariates)
             self.advance(len(labels))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from oncofed.base.progress import Each
 from oncofed.data.settings import AugmentSettings
 
 
@@ -27,14 +28,14 @@ def draw_changes(images: int, settings: AugmentSettings, random: np.random.Gener
     return Changes(np.array(maps) * flips[:, None], draws[:, 2] * settings.contrast)
 
 
-def augment(batch: np.ndarray, changes: Changes) -> np.ndarray:
+def augment(batch: np.ndarray, changes: Changes, each: Each = map) -> np.ndarray:
     """A changed copy of uint8 (images, height, width, 3)."""
     _, height, width, _ = batch.shape
     centre = np.array([width - 1, height - 1]) / 2
-    changed = np.empty_like(batch)
-    for pixels, result, linear, contrast in zip(
-        batch, changed, changes.maps, changes.contrasts, strict=True
-    ):
+
+    def changed(pixels: np.ndarray, linear: np.ndarray, contrast: float) -> np.ndarray:
+        if not contrast and np.array_equal(linear, np.eye(2)):
+            return pixels
         # Black corners, or the blur of linear interpolation, would set training images apart.
         moved = cv2.warpAffine(
             pixels,
@@ -44,5 +45,6 @@ def augment(batch: np.ndarray, changes: Changes) -> np.ndarray:
             borderMode=cv2.BORDER_REFLECT_101,
         )
         mean = sum(cv2.mean(moved)) / 3
-        cv2.addWeighted(moved, 1 + contrast, moved, 0, -contrast * mean, dst=result)
-    return changed
+        return cv2.addWeighted(moved, 1 + contrast, moved, 0, -contrast * mean)
+
+    return np.stack([*each(changed, batch, changes.maps, changes.contrasts)])
