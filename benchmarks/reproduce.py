@@ -1,6 +1,6 @@
 """Runs the two published studies at a named budget. Every run is resumable.
 
-    python benchmarks/reproduce.py DATA WORK laptop|full [PART...]
+    python benchmarks/reproduce.py DATA WORK laptop|gpu|full [PART...]
 
 DATA holds ovarian/, colon/, cbis-ddsm/, mias/, inbreast/ and rsna/. Each part prints its figures
 beside the published ones, and leaves its report in WORK/BUDGET/PART. See docs/studies.md.
@@ -46,6 +46,12 @@ SMALL_FILMS = {"weights": "imagenet", "image_size": 64, "seeds": 1}
 UNAUGMENTED = {"rotation": 0, "flips": "none", "zoom": 0, "contrast": 0}
 BUDGETS = {
     "full": {part: {} for part in FULL},
+    "gpu": {
+        "cells": {"models": ["resnet18", "resnet34", "resnet50"], "seeds": 1},
+        "schemes": {"models": ["resnet18"]},
+        "search": {"models": ["resnet18"]},
+        "balanced": {"weights": "imagenet", "methods": ["fedavg"], "seeds": 1},
+    },
     "laptop": {
         "cells": {"only": ("resnet18", "combined"), "head": "random", "seeds": 1},
         "schemes": SMALL_TISSUES | {"local_epochs": 4},

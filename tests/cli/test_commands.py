@@ -89,7 +89,8 @@ def test_predict_writes_its_three_columns_and_spares_other_files(finished, hospi
 
 def test_inspect_fits_one_screen(hospitals):
     result = oncofed_cli("inspect", *hospitals)
-    assert result.returncode == 0 and len(result.stdout.splitlines()) <= 30
+    findings, advice = (part.splitlines() for part in result.stdout.rsplit("\n\n", 1))
+    assert result.returncode == 0 and len(findings) <= 24 and len(advice) <= 6
     assert "70 images in 70 groups" in result.stdout
     *_, time, advised = result.stdout.splitlines()
     assert time.startswith("Next, in about") and advised.startswith("  oncofed train ")

@@ -59,7 +59,9 @@ def test_the_heat_falls_on_the_phantoms_lesions_and_goes_with_the_weights(tmp_pa
         )
     expected = roc_auc_score([label for _, label in patients], list(map(max, patients.values())))
     assert metrics["patients"]["test"]["auc"] == pytest.approx(expected)
-    assert metrics["patients"]["test"]["images"] == len(patients) < metrics["test"]["images"]
+    assert metrics["patients"]["test"]["images"] == len(patients)
+    names = [row["path"] for row in rows_of(tmp_path / "run/predictions.csv")]
+    assert len(patients) == sum(name.endswith("-1.png") for name in names) < len(names)
     draw_report(RunFolder(tmp_path / "run"))
     card = (tmp_path / "run/model-card.md").read_text()
     assert f"{expected:.3f} (" in card and "apache-2.0" in card and "not a medical device" in card

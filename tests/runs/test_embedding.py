@@ -140,14 +140,18 @@ def test_rows_of_tiles_that_share_a_slide_are_one_example(tmp_path):
     assert scored == pytest.approx(sorted(row.probability for row in rows), abs=1e-4)
 
 
-def test_two_sites_slides_of_one_number_stay_two_slides(tmp_path):
-    lines = ["path,label,site,block"]
+@pytest.mark.parametrize(("heading", "own"), [("Site", {}), ("lab", {"site_column": "LAB"})])
+def test_two_sites_slides_of_one_number_stay_two_slides(tmp_path, heading, own):
+    lines = [f"path,label,{heading},block"]
     for number in range(32):
         site, block, is_cancer = "ab"[number // 16], number % 16 // 2, number // 2 % 2
         path = save(tmp_path / f"tiles/{number}.png", tissue(number, is_cancer))
         lines.append(f"{path.name},{is_cancer},{site},{block}")
     (table := tmp_path / "tiles/labels.csv").write_text("\n".join(lines))
-    oncofed.train(table, out=tmp_path / "run", bag="block", **TINY | {"rounds": 0})
+    oncofed.train(table, out=tmp_path / "run", bag="block", **TINY | own | {"rounds": 0})
     trained = {row["path"] for row in rows_of(tmp_path / "run/splits.csv")}
-    predicted = {str(row.path) for row in oncofed.load_model(tmp_path / "run").predict(table)}
+    in_this_process("predict", tmp_path / "run", table, out=tmp_path / "scores.csv", **own)
+    predicted = {row["path"] for row in rows_of(tmp_path / "scores.csv")}
     assert len(trained) == 16 and predicted == trained
+    with pytest.raises(oncofed.OncofedError, match="ward"):
+        oncofed.load_model(tmp_path / "run", site_column="ward").predict(table)

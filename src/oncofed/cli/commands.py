@@ -324,7 +324,7 @@ def adapt(
     app,
     Using,
     only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
-    | {"device", "threads", "fast_layers"},
+    | {"site_column", "device", "threads", "fast_layers"},
     epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )
 def predict(

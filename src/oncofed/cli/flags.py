@@ -54,7 +54,6 @@ def command_with(
     The flags are made only when the command is chosen, since making all would slow every start.
     """
     names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
-    settings: dict[str, Any] = {}  # which go round typer, since it knows nothing of those flags
 
     class Command(TyperCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -73,17 +72,20 @@ def command_with(
             own = _flags_of_own_methods(args) if "method" in names else []
             self.params += options + _as_options(own)
             rest = super().parse_args(ctx, args)
-            settings.clear()
+            ctx.obj = {}  # they go round typer, which knows nothing of these flags
             for flag in flags + own:
                 value = ctx.params.pop(flag.name, None)
                 # A repeatable flag that was never given must not override a study file.
-                settings[flag.name] = None if value in ((), []) else value
+                ctx.obj[flag.name] = None if value in ((), []) else value
             return rest
 
     def add(function: Callable[..., None]) -> None:
         parameters = inspect.signature(function).parameters.values()
-        command = wraps(function)(lambda **own: function(**own, **settings))
-        _set_signature(command, [p for p in parameters if p.kind != p.VAR_KEYWORD])
+        command = wraps(function)(lambda context, **own: function(**own, **context.obj))
+        context = inspect.Parameter(
+            "context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context
+        )
+        _set_signature(command, [context if p.kind == p.VAR_KEYWORD else p for p in parameters])
         app.command(cls=Command, **typer_options)(command)
 
     return add

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.formats import Record
+from oncofed.base.timing import least_seconds
 from oncofed.base.wording import counted, some_of
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.modality import Modality
@@ -114,7 +114,7 @@ def advice_on(
     if len(found.sources) < len(data) or not _settle_labels(plan, found):
         doubt = "Mend what the warnings say of the labels, and inspect the data again."
         return Advice(modality=modality, command=None, reasons=[doubt])
-    if (unusable := len(found.unusable)) and not flags.get("skip_unreadable"):
+    if unusable := len(found.unusable):
         what = counted(unusable, "unusable file or row", "unusable files or rows")
         plan.add(f"It goes on without {what}: better, mend that first.", skip_unreadable=True)
     seconds = None
@@ -190,13 +190,8 @@ def _seconds(found: Survey, start: _Start, settings: Mapping[str, Any]) -> float
 
 def _speed() -> float:
     """Billions of multiply-adds a second. NumPy says it in a moment; PyTorch is slow to load."""
-    side, times = 1000, []
-    matrix = np.ones((side, side), np.float32)
-    for _ in range(10):
-        started = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - started)
-    return side**3 / 1e9 / min(times)
+    matrix = np.ones((1000, 1000), np.float32)  # whose square takes one billion
+    return 1 / least_seconds(lambda: matrix @ matrix, 10)
 
 
 def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -28,7 +27,7 @@ from oncofed.data.slides.bags import (
     is_a_further_level,
     tissue_in,
 )
-from oncofed.data.slides.tile_rows import name_of_slide
+from oncofed.data.slides.tile_rows import paths_of_slides
 from oncofed.data.sources.columns import site_in
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
@@ -126,15 +125,20 @@ class _Slides:
                 f'This model scores the tiles that share a "{column}" together, and {lacking[0]} '
                 "has none. Give a table with that column filled in."
             )
-        rows = [(own, cell or "") for own, cell in zip(listed, cells, strict=True)]
+        sites = (site_in(own.cells, self._loaded.settings) for own in listed)
+        rows = list(zip(listed, sites, (cell or "" for cell in cells), strict=True))
 
-        def slide_of(row: tuple[Listed, str]) -> tuple[object, ...]:
-            own, cell = row
-            site = plain(site_in(own.cells))
-            return own.row.source, site, spelt_plainly(own.row.patient), value_of(cell)
+        def slide_of(row: tuple[Listed, str, str]) -> tuple[object, ...]:
+            own, site, cell = row
+            return own.row.source, plain(site), spelt_plainly(own.row.patient), value_of(cell)
 
-        slides = gather(rows, slide_of)
-        uses = Counter(key[:1] + key[2:] for key in slides)
+        slides = gather(rows, slide_of).values()
+        paths = paths_of_slides(
+            [
+                ((own.row.source or own.row.path).parent, site, own.row.patient, cell)
+                for (own, site, cell), *_ in slides
+            ]
+        )
         embedder, preparation = self._embedder, self._loaded.embedding
 
         def read(path: Path) -> np.ndarray:
@@ -144,12 +148,9 @@ class _Slides:
                 raise UnreadableError(f"its tile {path} cannot be used: {error}") from None
 
         with tempfile.TemporaryDirectory() as folder, bar("Predicting", len(listed)) as advance:
-            for key, held in slides.items():
-                (first, cell), tiles = held[0], [own.row.path for own, _ in held]
-                name = name_of_slide(first.row.patient, cell)
-                if uses[key[:1] + key[2:]] > 1:  # two sites may number their slides alike
-                    name = name_of_slide(site_in(first.cells), name)
-                row = replace(first.row, path=(first.row.source or first.row.path).with_name(name))
+            for path, held in zip(paths, slides, strict=True):
+                first, tiles = held[0][0], [own.row.path for own, *_ in held]
+                row = replace(first.row, path=path)
                 try:
                     batches = embedder.of_tiles(read, tiles, advance)
                     feature_files.write(

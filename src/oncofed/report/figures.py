@@ -65,7 +65,7 @@ def figures_of_cancer(
     figures = {"confusion": _confusion(results.test)}
     if results.test.auc is not None and 0 < labels.sum() < len(labels):
         others, cancers = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
-        figures["roc"] = _roc(results.test, others, cancers)
+        figures["roc"] = _roc(results, others, cancers)
         if not results.has_noisy_scores:
             figures["precision-recall"] = _precision_recall(results.test, others, cancers)
             figures["reliability"] = _reliability(results.test, labels, probabilities)
@@ -140,10 +140,13 @@ def unit_square(across: str, up: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _roc(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
+def _roc(results: OfOneModel, others: np.ndarray, cancers: np.ndarray) -> Figure:
+    test = results.test
+    # Under noise, the AUC allows for it and the curve does not.
+    label = "Model" if results.has_noisy_scores else f"AUC {test.auc:.3f}"
     figure, axes = unit_square("False alarms (1 − specificity)", "Cancers found (sensitivity)")
     curve = np.r_[0, others / others[-1]], np.r_[0, cancers / cancers[-1]]
-    axes.plot(*curve, color=BLUE, lw=2, label=f"AUC {test.auc:.3f}")
+    axes.plot(*curve, color=BLUE, lw=2, label=label)
     axes.plot(test.fp / test.others, test.tp / test.cancers, "o", color=ORANGE, label="Threshold")
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="Chance")
     axes.legend(loc="lower right")

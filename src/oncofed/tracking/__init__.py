@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.formats import Record
 from oncofed.runs.folder import RunFolder
+from oncofed.runs.results import Results
 from oncofed.runs.watching import watching
 from oncofed.study.checking import checked
 from oncofed.study.given import Given
@@ -38,5 +39,5 @@ def tracked(work: Callable[[], _Results], given: Given, folder: RunFolder) -> _R
         tracker.abandon("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
         raise
     if getattr(results, "kind", None) != "plan":
-        tracker.log_results()
+        tracker.log_results(cast(Results, results))
     return results

@@ -92,7 +92,7 @@ def _anonymous(results: Results) -> Results:
         changes |= {"rows": rows, "scenarios": scenarios}
     else:  # a subgroup's column may hold anything, patients' IDs too
         cohort = [part.model_copy(update={"values": {}}) for part in results.cohort]
-        changes |= {"subgroups": {}, "subgroup_tests": {}, "cohort": cohort, "cases": []}
+        changes |= {"subgroups": {}, "subgroup_tests": {}, "cohort": cohort}
     return results.model_copy(update=changes)
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from oncofed.base.progress import announce
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.runs import folder as files
-from oncofed.runs.results import Results, read_results, read_run_results
+from oncofed.runs.results import Results, read_run_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
 from oncofed.tracking import disclosure
@@ -49,11 +49,10 @@ class Tracker:
             self._log_rounds(self._run, history[self._rounds_logged :])
             self._rounds_logged = len(history)
 
-    def log_results(self) -> None:
+    def log_results(self, results: Results) -> None:
         if self._has_failed:
             return
         with self._forgiving():
-            results = read_results(self._folder / files.METRICS)
             logged = results.model_dump(include={"settings", "history", "test", "rows", "trials"})
             digest = sha256(json.dumps(logged, sort_keys=True).encode()).hexdigest()
             same = f"tags.`{_DIGEST}` = '{digest}'"

@@ -3,7 +3,6 @@
 import copy
 import json
 import platform
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.timing import least_seconds
 from oncofed.data.images.cache import Cache
 from oncofed.training.cpu.rewrites import is_rewritten
 from oncofed.training.hardware import seeded
@@ -78,7 +78,7 @@ def _bfloat16_gain() -> float:
             torch.ones(shape, dtype=kind).to(memory_format=torch.channels_last).requires_grad_()
             for shape in ((4, 128, 28, 28), (128, 128, 3, 3))
         )
-        return _least_seconds(lambda: nn.functional.conv2d(maps, weight).sum().backward(), 4)
+        return least_seconds(lambda: nn.functional.conv2d(maps, weight).sum().backward(), 4)
 
     return seconds(torch.float32) / seconds(torch.bfloat16)
 
@@ -102,9 +102,9 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pac
         weights = learner.read()
         with seeded(0, device):
             learner.begin_training(images)
-            training = _least_seconds(lambda: float(learner.backward(pixels, labels)), 2)
+            training = least_seconds(lambda: float(learner.backward(pixels, labels)), 2)
         with torch.no_grad():
-            scoring = _least_seconds(lambda: float(model.eval()(pixels).sum()), 2)
+            scoring = least_seconds(lambda: float(model.eval()(pixels).sum()), 2)
         model.zero_grad()
         learner.load(weights)
         return [training / images, scoring / images]
@@ -159,12 +159,3 @@ def _remembered(cache: Cache, what: list[object], measure: Callable[[], Any]) ->
     if (stored := cache.get(key)) is None:
         cache.put(key, stored := json.dumps(measure()).encode())
     return json.loads(stored)
-
-
-def _least_seconds(work: Callable[[], object], tries: int) -> float:
-    times = []
-    for _ in range(tries):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)

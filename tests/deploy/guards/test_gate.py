@@ -111,6 +111,16 @@ def test_a_cap_needs_patients(tmp_path):
     assert not Ledger(tmp_path / "a").charges()
 
 
+def test_review_lists_its_studies_though_the_ledger_is_damaged(slides, tmp_path, capsys):
+    with pytest.raises(OncofedError, match="until its operator approves"):
+        run(sites_with(slides[:1], tmp_path, hold_studies=True), tmp_path / "run", **HEAD)
+    Ledger(tmp_path / "a").path.write_text("{")
+    with pytest.raises(OncofedError, match=r"ledger\.json is damaged.*Restore"):
+        in_this_process("federation", "review", tmp_path / "a")
+    shown = capsys.readouterr().out
+    assert "waiting" in shown and "spent so far" not in shown
+
+
 def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides, tmp_path, capsys):
     link, study = sites_with(slides[:1], tmp_path, hold_studies=True), HEAD | {"epsilon": 3}
     for _ in range(2):

@@ -33,9 +33,9 @@ def test_the_whole_study_runs_and_no_image_that_chose_a_setting_is_tested(
 ):
     served, pixels = set(), Examples.pixels
 
-    def watched(self, indices, random=None):
+    def watched(self, indices, *rest):
         served.update(str(self.images[index].path) for index in indices)
-        return pixels(self, indices, random)
+        return pixels(self, indices, *rest)
 
     monkeypatch.setattr(Examples, "pixels", watched)
     searched = oncofed.tune(hospitals, out=tmp_path, transfer=False, **SMALL)
@@ -138,3 +138,10 @@ def test_the_preset_runs_all_six_models_from_random_weights(hospitals, tmp_path)
     metrics = oncofed.tune(hospitals[1], out=tmp_path, config=config, **settings)
     assert len({row["model"] for row in metrics["trials"] if row["state"] == "complete"}) == 6
     assert len(metrics["schemes"]) == 6
+
+
+def test_compression_is_for_the_federation_and_changes_no_trial(hospitals, tmp_path):
+    quick = SMALL | {"trials": 1, "transfer": False}
+    for name, is_on in (("plain", False), ("compressed", True)):
+        oncofed.tune(hospitals[:1], out=tmp_path / name, compress=is_on, **quick)
+    assert trials_in(tmp_path / "plain") == trials_in(tmp_path / "compressed")

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
@@ -22,7 +23,7 @@ def slides_among(
             raise OncofedError(f'{tile.path} has no "{column}", so it is in no --bag. Fill it in.')
     keys = [(t.source, t.site, t.patient, value_of(c)) for t, c in zip(tiles, cells, strict=True)]
     tiles = with_groups(tiles, zip(keys, (tile.group for tile in tiles), strict=True))
-    slides = []
+    slides, places = [], []
     for rows in gather(range(len(tiles)), keys.__getitem__).values():
         own = sorted((tiles[row] for row in rows), key=lambda tile: tile.info.picture)
         name, first = cells[rows[0]], max(own, key=lambda tile: tile.label)
@@ -31,19 +32,23 @@ def slides_among(
                 f'The tiles of {column} "{name}" are of both {first.class_name} and '
                 f"{other.class_name}. Give every row its slide's class."
             )
-        path = sources[first.source].folder / name_of_slide(first.patient_id, name)
         split = first.split if all(tile.split == first.split for tile in own) else None
-        slides.append((replace(first, path=path, split=split), own))
-    uses = Counter(slide.path for slide, _ in slides)
-    return [(_with_its_site(s) if uses[s.path] > 1 else s, own) for s, own in slides]
+        slides.append((replace(first, split=split), own))
+        places.append((sources[first.source].folder, first.site, first.patient_id, name))
+    paths = paths_of_slides(places)
+    return [(replace(s, path=path), own) for (s, own), path in zip(slides, paths, strict=True)]
 
 
-def _with_its_site(slide: Image) -> Image:
-    """Two sites may number their slides alike."""
-    return replace(slide, path=slide.path.with_name(name_of_slide(slide.site, slide.path.name)))
+def paths_of_slides(slides: Sequence[tuple[Path, str, str | None, str]]) -> list[Path]:
+    """What stands for the file that they lack, from each one's folder, site, patient and cell."""
+    paths = [folder / _name(patient, cell) for folder, _, patient, cell in slides]
+    uses = Counter(paths)  # two sites may number their slides alike
+    return [
+        path.with_name(_name(site, path.name)) if uses[path] > 1 else path
+        for path, (_, site, *_) in zip(paths, slides, strict=True)
+    ]
 
 
-def name_of_slide(patient: str | None, cell: str) -> str:
-    """What stands for a file's name, since such a slide has no file."""
-    name = " ".join(dict.fromkeys(filter(None, [patient, cell])))
+def _name(*parts: str | None) -> str:
+    name = " ".join(dict.fromkeys(filter(None, parts)))
     return re.sub(r"[/\\\0]", " ", name).strip(". ") or "slide"

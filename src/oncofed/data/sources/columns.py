@@ -91,7 +91,8 @@ def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str
         if bare := _without_header(path):
             return [(number, cells[bare[1]["path"]], None, {}) for number, cells in bare[0].rows]
         raise _no_header(path, settings)
-    roles = _roles(path, sheet, ("path", "patient"), settings)
+    wanted = ["path", "patient", "site"] if settings.site_column else ["path", "patient"]
+    roles = _roles(path, sheet, wanted, settings)
     slides = [c for c, cell in enumerate(sheet.header) if heading(cell) in ("slide", "slideid")]
     if slides and "patient" not in roles and not settings.ignores("patient"):
         roles["patient"] = slides[0]
@@ -198,7 +199,7 @@ def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -
     )
 
 
-def site_in(cells: Cells) -> str:
-    """A row's site, by the usual headings."""
-    names = " ".join(_USUAL["site"]).split()
-    return next((cell for name, cell in cells.items() if heading(name) in names), "")
+def site_in(cells: Cells, settings: SourceSettings) -> str:
+    """The site in a row of `read_paths`."""
+    columns = [] if settings.ignores("site") else _fitting(list(cells), "site", settings)
+    return list(cells.values())[columns[0]] if columns else ""

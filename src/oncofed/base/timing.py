@@ -1,0 +1,8 @@
+"""Times a small piece of work."""
+
+import timeit
+from collections.abc import Callable
+
+
+def least_seconds(work: Callable[[], object], tries: int) -> float:
+    return min(timeit.repeat(work, number=1, repeat=tries))
