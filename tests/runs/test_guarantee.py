@@ -1,5 +1,6 @@
 """Whole runs under ε, simulated and real."""
 
+import numpy as np
 import pytest
 from federations import Direct, holding_marker, largest_gap, marked_sites, run
 from making import TINY, rows_of
@@ -10,8 +11,9 @@ from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.federation import tasks
 from oncofed.report.compare.privacy import series_in
+from oncofed.report.figures import figures_of_cancer
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.results import parse_results
+from oncofed.runs.results import parse_results, read_run_results
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -69,6 +71,9 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, is
     assert not first["privacy"]["simulated"] and first["privacy"]["shared_noise"] == is_masked
     assert not first["data"]["appearances"] and first["test"]["loss"] is None
     assert "Every count here has noise" in (tmp_path / "first/report.html").read_text("utf-8")
+    results = read_run_results(tmp_path / "first/metrics.json")
+    roc = figures_of_cancer(results, np.arange(2), np.arange(2.0))["roc"]
+    assert not any("AUC" in label for label in roc.axes[0].get_legend_handles_labels()[1])
     assert not holding_marker(tmp_path / "first")
     assert "outside their guarantee" in next(tmp_path.glob("a/runs/*/metrics.json")).read_text()
     second = run(link, tmp_path / "second", **settings)
