@@ -122,6 +122,13 @@ def test_help_shows_about_a_dozen_flags_and_help_all_the_rest(name, capsys, monk
     assert few == every or f"--help-all shows {len(every - few)} more" in text
 
 
+def test_no_flag_is_cut_off_at_80_columns(capsys, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 80)
+    in_this_process("train", "--no-baselines", "--help")
+    text = capsys.readouterr().out
+    assert "--secure-aggregation " in text and "…" not in text
+
+
 def test_the_demo_learns_from_five_hospitals_marked_as_synthetic(tmp_path, capsys):
     in_this_process("demo", out=tmp_path, rounds=0)
     shown = capsys.readouterr().out

@@ -153,5 +153,9 @@ def test_two_sites_slides_of_one_number_stay_two_slides(tmp_path, heading, own):
     in_this_process("predict", tmp_path / "run", table, out=tmp_path / "scores.csv", **own)
     predicted = {row["path"] for row in rows_of(tmp_path / "scores.csv")}
     assert len(trained) == 16 and predicted == trained
+    if own:
+        for command in ("predict", "evaluate"):
+            with pytest.raises(oncofed.OncofedError, match="Name it with --site-column"):
+                in_this_process(command, tmp_path / "run", table, out=tmp_path / command)
     with pytest.raises(oncofed.OncofedError, match="ward"):
         oncofed.load_model(tmp_path / "run", site_column="ward").predict(table)

@@ -16,6 +16,7 @@ from oncofed.cli.arguments import (
     DATA,
     OF_A_RUN,
     OF_READING,
+    SWITCH,
     Config,
     DryRun,
     Json,
@@ -254,7 +255,7 @@ def new(
 )
 def embed(
     slides: Annotated[
-        list[Path], typer.Argument(metavar="SLIDES...", help="Files, folders or tables.")
+        list[Path], typer.Argument(metavar="SLIDES", help="Files, folders or tables.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the .h5 files go.")],
     as_json: Json = False,
@@ -330,7 +331,7 @@ def adapt(
 def predict(
     run: Run,
     images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGES...", help="Files, folders or tables.")
+        list[Path], typer.Argument(metavar="IMAGES", help="Files, folders or tables.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write.")],
     patients: Annotated[
@@ -394,7 +395,9 @@ def report(
 
 
 @app.command(epilog="Example: oncofed cache --clear")
-def cache(clear: Annotated[bool, typer.Option("--clear", help="Empty it.")] = False) -> None:
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", metavar=SWITCH, help="Empty it.")] = False,
+) -> None:
     """Show where decoded images are kept, and how much room they take."""
     from oncofed.data.images.cache import Cache
 

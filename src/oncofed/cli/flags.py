@@ -14,6 +14,7 @@ from typer.main import get_command
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.algorithms.settings import MethodSettings
 from oncofed.base.settings import Settings
+from oncofed.cli.arguments import SWITCH
 from oncofed.study.checking import checked, choices
 from oncofed.study.given import given_in
 from oncofed.study.grids import methods_in
@@ -68,6 +69,9 @@ def command_with(
             options = _as_options(flags)
             if common and HELP_ALL not in args:
                 hidden = _hide_all_but(common.split(), options)
+                if {"-h", "--help"} & set(args):
+                    for option in options:  # with its --no- form, a flag is cut off at 80 columns
+                        option.secondary_opts = list(set(option.secondary_opts) & set(args))
                 self.epilog = f"{HELP_ALL} shows {hidden} more flags.\n\n{self.epilog}"
             own = _flags_of_own_methods(args) if "method" in names else []
             self.params += options + _as_options(own)
@@ -165,14 +169,14 @@ def _flag(
     spelling, text = f"--{flag}", help_of(schema, name)
     metavar = "N" if int in types else "X" if float in types else "NAME"
     if bool in types:
-        kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", ""
+        kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", SWITCH
     elif get_origin(field.annotation) in (tuple, dict):
         kind = list[str]
     option = typer.Option(
         spelling,
         help=text
         + (f" Default: {default}." if (default := default or default_of(schema, name)) else ""),
-        metavar=_METAVARS.get(name, metavar) or None,
+        metavar=_METAVARS.get(name, metavar),
         show_default=False,
         rich_help_panel=panel,
     )

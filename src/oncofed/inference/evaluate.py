@@ -141,6 +141,8 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
         raise OncofedError(
             f"This model reads {ours}, but {data[0]} holds {theirs}. Give it {ours}."
         )
+    if settings.bag:
+        loaded.check_sites([image.cells for image in found.images])
     if settings.bag or found.lacks_features:
         found = with_features(found, loaded.embedding, settings, settings)
     if found.bags:

@@ -11,8 +11,9 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.wording import counted, some_of
+from oncofed.data.cells import column_of
 from oncofed.data.images.pixels import prepared
-from oncofed.data.records import ImageInfo
+from oncofed.data.records import Cells, ImageInfo
 from oncofed.data.slides.bags import moments_of
 from oncofed.data.slides.kinds import BagKind, Embedding, common_kind, is_foreign
 from oncofed.models.bags import BagClassifier
@@ -117,6 +118,16 @@ class LoadedModel:
             else {}
         )
         return self.settings.model_copy(update=ours)
+
+    def check_sites(self, rows: Sequence[Cells]) -> None:
+        """Refuses rows of tiles if the column that told the training's slides apart goes unread."""
+        column = self.embedding.site_column
+        if column and not self.settings.site_column and any(column_of(rows, column)):
+            raise OncofedError(
+                f'This model\'s training took its sites from "{column}", which your table has too. '
+                "Name it with --site-column, so that two sites' slides of one number stay apart; "
+                "or give --site-column none."
+            )
 
     def check_kind(self, kinds: Mapping[str, BagKind]) -> list[str]:
         """Refuses features of another encoder, and returns any warning. kinds: by their holder."""

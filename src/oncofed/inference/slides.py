@@ -125,6 +125,7 @@ class _Slides:
                 f'This model scores the tiles that share a "{column}" together, and {lacking[0]} '
                 "has none. Give a table with that column filled in."
             )
+        self._loaded.check_sites([own.cells for own in listed])
         sites = (site_in(own.cells, self._loaded.settings) for own in listed)
         rows = list(zip(listed, sites, (cell or "" for cell in cells), strict=True))
 

@@ -47,6 +47,7 @@ def embedding_of(study: Study) -> Embedding:
     values = study.model_dump(include=set(Embedding.model_fields))
     values["seed"] = study.seed if study.weights == "none" else 0
     values["tile_microns"] = None if study.bag else study.tile_microns
+    values["site_column"] = study.site_column if study.bag else None
     values["arithmetic"] = "bfloat16" if study.arithmetic == "bfloat16" else "float32"
     return Embedding(**values)
 

@@ -27,6 +27,7 @@ class Embedding(Preparation):
     arithmetic: Literal["float32", "bfloat16"]
     tile_microns: float | None  # None for tiles that were cut already
     bag: str | None
+    site_column: str | None = Field(None, exclude_if=lambda name: name is None)  # under `bag`
 
 
 class BagKind(Settings):
