@@ -124,7 +124,7 @@ def test_help_shows_about_a_dozen_flags_and_help_all_the_rest(name, capsys, monk
 
 def test_no_flag_is_cut_off_at_80_columns(capsys, monkeypatch):
     monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 80)
-    in_this_process("train", "--no-baselines", "--help")
+    in_this_process("train", "--no-compress", "--help")
     text = capsys.readouterr().out
     assert "--secure-aggregation " in text and "…" not in text
 
