@@ -15,7 +15,7 @@ def test_each_integer_comes_as_often_as_the_discrete_gaussian_says(deviation):
     expected = np.exp(-(values**2) / 2 / deviation**2)
     expected *= len(drawn) / expected.sum()
     seen, is_common = np.bincount(drawn + 40, minlength=81), expected > 10
-    misfit = ((seen - expected) ** 2 / expected)[is_common].sum()
+    misfit = ((seen - expected)[is_common] ** 2 / expected[is_common]).sum()
     assert stats.chi2.sf(misfit, is_common.sum()) > 0.001
 
 
