@@ -31,3 +31,10 @@ def test_one_seed_or_four_patients_name_no_winner(seeds, groups):
     random = np.random.default_rng(3)
     found = contest([arm(logits(random, skill, seeds), groups)["auc"] for skill in (0, 5)])
     assert (found.best, found.winner) == (1, None)
+
+
+def test_the_interval_of_a_difference_holds_only_possible_values():
+    seeds = ({0: 0.9, 1: 0.5}, {0: 0.4, 1: 0.5})  # Student's t alone gives 0.25 ± 3.2
+    arms = [Sample({s: np.full(9, v) for s, v in x.items()}, MANY) for x in seeds]
+    (gap,) = contest(arms).differences
+    assert gap.mean == pytest.approx(0.25) and gap.interval == (-1, 1)

@@ -24,7 +24,10 @@ def mean_scores(samples: Samples) -> dict[str, MeanScore]:
 
 def gap_between(one: Sample, other: Sample, comparisons: int) -> Gap:
     """The first arm's score less the second's, corrected for so many comparisons."""
-    return Gap(**asdict(summary_of(one - other, comparisons)))
+    summary = summary_of(one - other, comparisons)
+    if interval := summary.interval:  # the scores that arms are ranked by lie between 0 and 1
+        interval = max(-1, interval[0]), min(1, interval[1])
+    return Gap(**asdict(summary) | {"interval": interval})
 
 
 def contest(samples: Sequence[Sample]) -> Contest:
