@@ -86,7 +86,7 @@ def test_a_killed_parallel_search_with_more_trials_is_the_unbroken_serial_one(ho
     assert [row["scheme"] for row in rows_of(whole / "schemes.csv")] == ["north"]
     arguments = command("tune", hospitals[0], out=broken, jobs=2, **settings | {"trials": 11})
     with stopped_after(subprocess.Popen(arguments)) as process:
-        early = until(lambda: next(broken.rglob("trial-5.json"), None))
+        early = until(lambda: next(broken.glob("search/*/*/trial-5.json"), None))
         workers = psutil.Process(process.pid).children()
     until(lambda: not any(map(is_alive, workers)))
     written = early.stat().st_mtime_ns
