@@ -55,8 +55,8 @@ def run_oncofed():
 
     from oncofed.cli.main import main
     from oncofed.data.images import pixels
-    from oncofed.models.classifier import Classifier
     from oncofed.runs import federation
+    from oncofed.training import features
     from oncofed.training.learner import Learner
 
     import_module("oncofed.cli.commands")
@@ -67,7 +67,7 @@ def run_oncofed():
         seen["first_step"] = seen["first_step"] or started - imported
 
     watch(Learner, "backward", computed)  # forward and backward, in training
-    watch(Classifier, "forward", computed)  # in validation
+    watch(features, "of_pixels", computed)  # in validation
     watch(torch.optim.Adam, "step", computed)
     watch(Learner, "backward", stepped)
     watch(federation, "save_state", round_ended)
