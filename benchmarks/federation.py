@@ -93,7 +93,9 @@ def overhead(colon, work):
             settings = {"model": "mobilenet_v2", "weights": "none", "recipe": "paper", "rounds": 6}
             history = train(method, method=method, **settings)["history"]
             logs = [(site / "messages.log").read_text() for site in sites]
-            training = [re.findall(rf"{method}-\w+  Train.* in (\S+) s", log) for log in logs]
+            # A site that first asks for tensors it lacks logs a round twice. The last one trained.
+            line = rf"{method}-\w+  Train round (\d+):.* in (\S+) s"
+            training = [dict(re.findall(line, log)).values() for log in logs]
             beyond = [
                 record["seconds"] - max(map(float, seconds))
                 for record, *seconds in zip(history, *training, strict=True)
