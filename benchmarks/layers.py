@@ -17,9 +17,11 @@ set_up_process()  # before torch is imported
 import torch  # noqa: E402
 
 from oncofed import Study  # noqa: E402
+from oncofed.data.images.cache import Cache  # noqa: E402
 from oncofed.runs.learner import model_for  # noqa: E402
 from oncofed.training.cpu import depthwise, rewrites, winograd  # noqa: E402
 from oncofed.training.learner import Learner  # noqa: E402
+from oncofed.training.probes import choose_arithmetic  # noqa: E402
 
 SERVED = {
     "winograd": ("resnet18", "resnet50"),
@@ -77,7 +79,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=9)
     repeats = parser.parse_args().repeats
-    columns = list(product(RECIPES, ("float32", "bfloat16")))
+    fastest = choose_arithmetic("auto", torch.device("cpu"), Cache())
+    columns = list(product(RECIPES, dict.fromkeys(("float32", fastest))))
     print("| Part | Model |", " | ".join(map(", ".join, columns)), "|")
     for part, models in SERVED.items():
         for model in models:
