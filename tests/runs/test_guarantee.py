@@ -60,7 +60,7 @@ def test_private_gradients_train_a_random_head(slides, tmp_path, monkeypatch, se
 
 
 @pytest.mark.parametrize("is_masked", [False, True])
-def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, is_masked):
+def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, finished, is_masked):
     tables = marked_sites(tmp_path / "data")
     link, settings = Direct(tables, tmp_path).with_roster(), {"epsilon": 3, "rounds": 1}
     settings |= {"secure_aggregation": is_masked, "personal_heads": True}
@@ -71,7 +71,9 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, is
     assert not first["privacy"]["simulated"] and first["privacy"]["shared_noise"] == is_masked
     assert not first["data"]["appearances"] and first["test"]["loss"] is None
     assert "Every count here has noise" in (tmp_path / "first/report.html").read_text("utf-8")
-    results = read_run_results(tmp_path / "first/metrics.json")
+    # Real noise has no seed, and may leave no cancer and so no curve. These scores have both.
+    scores = {"test": read_run_results(finished[0] / "metrics.json").test}
+    results = read_run_results(tmp_path / "first/metrics.json").model_copy(update=scores)
     roc = figures_of_cancer(results, np.arange(2), np.arange(2.0))["roc"]
     assert not any("AUC" in label for label in roc.axes[0].get_legend_handles_labels()[1])
     assert not holding_marker(tmp_path / "first")
