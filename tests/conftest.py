@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -44,6 +45,20 @@ def private_cache(tmp_path_factory):
 def no_waiting_for_the_disk(monkeypatch):
     """Tests write thousands of small files, and none has to outlast a power cut."""
     monkeypatch.setattr(os, "fsync", lambda file: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_at_sites():
+    """Agents in this process reply at once, and score a private model before they do."""
+    from federations import no_report
+
+    from oncofed.deploy.delivery import score_pending
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oncofed.deploy.guards.pacing.sleep", lambda seconds: None)
+        scoring = partial(score_pending, report=no_report)
+        patch.setattr("oncofed.deploy.agent.score_in_background", scoring)
+        yield
 
 
 @pytest.fixture(autouse=True)

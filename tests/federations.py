@@ -6,16 +6,19 @@ from safetensors.torch import load_file
 
 from oncofed.deploy import messages
 from oncofed.deploy.agent import Agent
+from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_sites import train_on_real_sites
-from oncofed.deploy.settings import SiteSettings, study_for_sites
+from oncofed.deploy.real_study import study_for_sites
+from oncofed.deploy.settings import SiteSettings
 from oncofed.federation.coordinator.checkpoint import load_state
-from oncofed.privacy.identity import Keys, line_of
+from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import Given
+from oncofed.study.given import given_in
 from oncofed.study.schema import Study
 
 MARKER = "Zq7marker"
 OWN = {"threads": 1, "device": DEVICE, "find_copies": False, "min_class_images": 0}
+OPEN = {"allow_exact": True, "hold_studies": False}  # the policy of a site that takes any study
 
 
 def marked_sites(root, counts=((24, 16), (16, 6), (14, 6))):
@@ -37,32 +40,39 @@ def no_report(folder):
     (folder / "report.html").write_text("</html>")
 
 
-def pin_roster(*sites):
-    roster = sites[0].parent / "roster.txt"
-    lines = [line_of(site.name, Keys(site).public_key) for site in sites]
-    roster.write_text("\n".join(lines))
+def confirm_roster(*sites):
+    roster = KeyRoster({site.name: Keys(site).public_key for site in sites})
     for site in sites:
-        Keys(site).pin(roster)
+        Keys(site).confirm(roster)
 
 
 class Direct:
     """A link to agents in this process.
 
     With `forgetful`, a new one answers each message, so nothing can rest on a site's memory.
+    Its sites take any study unless told otherwise, or unless `usual` gives them no flags at all.
     """
 
     def __init__(
-        self, tables, folder, change=lambda site, task, reply: reply, forgetful=False, **own
+        self,
+        tables,
+        folder,
+        change=lambda site, task, reply: reply,
+        forgetful=False,
+        usual=False,
+        **own,
     ):
         self.tables = {(path if path.is_dir() else path.parent).name: path for path in tables}
         self.members, self.folder, self.change = list(self.tables), folder, change
-        self.settings, self.replies = SiteSettings(**OWN | own), {}
+        policy = OPEN | {"allow_exact": not own.get("epsilon_cap")}
+        given = {n: OWN[n] for n in OWN.keys() - {"min_class_images"}} if usual else OWN | policy
+        self.settings, self.replies, self.keys = SiteSettings(**given | own), {}, {}
         self.sent, self.received = [], []  # by the sites
         self.posted = []
         self.forgetful, self.agents = forgetful, {}
 
     def with_roster(self):
-        pin_roster(*(self.folder / site for site in self.members))
+        confirm_roster(*(self.folder / site for site in self.members))
         return self
 
     def agent(self, site):
@@ -93,8 +103,25 @@ class Direct:
 
 
 def run(link, out, report=no_report, **settings):
-    study = study_for_sites(Given(TINY | settings, {}))
-    return train_on_real_sites(study, RunFolder(out), link, report).stored()
+    """A tiny study, which is exact and unmasked unless it says otherwise, as a simulation is."""
+    plain = {"exact": "epsilon" not in settings, "secure_aggregation": False}
+    plain |= {"allow_few_patients": True, "validation_share": 0.1, "test_share": 0.2}
+    return run_as_given(link, out, report, **TINY | plain | settings)
+
+
+def run_as_given(link, out, report=no_report, config=None, **settings):
+    """As `oncofed federation train` with these flags alone."""
+    given, folder = given_in(config, settings, for_real_sites=True), RunFolder(out)
+    sites = len(link.members) if link else 3
+    study = study_for_sites(given, sites, folder.definition("federation"))
+    return train_on_real_sites(study, folder, link, report).stored()
+
+
+def approve_all(*sites):
+    for proposals in map(Proposals, sites):
+        for name, proposal in proposals.all().items():
+            if proposal.verdict == "waiting":
+                proposals.decide(name, "approved", "a test")
 
 
 def largest_gap(one, other):

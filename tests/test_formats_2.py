@@ -24,8 +24,8 @@ from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.deploy.flare import identities
 from oncofed.deploy.flare.home import Home
-from oncofed.deploy.guards.policy import last_policy
-from oncofed.deploy.guards.review import HeldStudies
+from oncofed.deploy.guards.policy import stored_policy
+from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import Policy
 from oncofed.federation import tasks
@@ -213,7 +213,7 @@ def test_a_protected_federation_draws_its_report(stored, name):
 def test_the_ledger_the_policy_and_the_held_studies_read_as_they_did(stored, capsys):
     site, out = stored / "private/sites/north", stored / "private"
     spent, held = (read(out / own / "checkpoint/name.json")["name"] for own in ("spent", "held"))
-    assert last_policy(site) == Policy(**CAPPED)
+    assert stored_policy(site) == Policy(**CAPPED)
     assert [(c.run, c.epsilon, c.delta) for c in Ledger(site).charges()] == [(spent, 6, 1e-5)]
     in_this_process("federation", "review", site)
     said = capsys.readouterr().out
@@ -243,7 +243,7 @@ def test_the_held_study_runs_under_its_old_name_once_approved_and_adds_to_the_le
     with pytest.raises(OncofedError, match="holds this study"):
         go_on(out, SITES[:2], **CAPPED)
     for site in sites:
-        HeldStudies(site).decide(name, "approved")
+        Proposals(site).decide(name, "approved", "a test")
     assert not go_on(out, SITES[:2], **CAPPED)[0]["not_reached"]
     for site in sites:
         assert Ledger(site).spent() == (9, 2e-5) and Ledger(site).charges()[-1].run == name

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from federations import holding_marker, largest_gap, marked_sites, pin_roster
+from federations import holding_marker, largest_gap, marked_sites, confirm_roster
 from making import TINY, free_port, is_listening, oncofed_cli, until
 
 import oncofed
@@ -20,7 +20,7 @@ def test_a_superlink_and_three_supernodes_give_trains_weights_under_masks(tmp_pa
     tables = marked_sites(tmp_path / "data")
     settings = TINY | {"method": "scaffold", "recipe": "paper", "rounds": 1}
     settings |= {"secure_aggregation": True}
-    pin_roster(*(tmp_path / name for name in "abc"))
+    confirm_roster(*(tmp_path / name for name in "abc"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     assert oncofed_cli("new", "flower").returncode == 0

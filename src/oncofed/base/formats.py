@@ -52,29 +52,42 @@ class Format:
         write_json(path, self.stamped(values))
 
 
+def _with_terms(enrolment: Stored) -> Stored:
+    """Every site of a version 1 enrolment shared any noise, and left no class out."""
+    terms = {"shares_noise": True, "left_out": []}
+    return enrolment | {"terms": json.dumps(dict.fromkeys(enrolment["sites"].split(), terms))}
+
+
+def _adding(**values: Any) -> Format:
+    """A format whose version 2 has these further keys."""
+    return Format(upgrades=(lambda stored: stored | values,))
+
+
 STUDY_FILE = Format()  # study.toml
 RUN_MARK = Format()  # .oncofed.json
 METRICS = Format()  # metrics.json
 MODEL = Format(upgrades=(dict,))  # model.safetensors. Version 2 only adds a checksum.
 # checkpoint/coordinator.safetensors. Version 2 leaves the frozen tensors to a file beside it.
-CHECKPOINT = Format(upgrades=(lambda stored: stored | {"frozen": False},))
-ENROLMENT = Format()  # checkpoint/enrolment.safetensors
+CHECKPOINT = _adding(frozen=False)
+ENROLMENT = Format(upgrades=(_with_terms,))  # checkpoint/enrolment.safetensors
 SITE_STATE = Format()  # a site's round-N.safetensors
 SITE_RUN = Format()  # a real site's checkpoint/site.json
 TRIAL = Format()  # search/.../trial-N.json
 FAILURE = Format()  # failure.json, in a grid's run
-FEDERATION = Format()  # federation.json
+FEDERATION = _adding(keys={})  # federation.json
 SITE_IDENTITY = Format()  # site.json, beside a site's key
 FEATURES = Format()  # the attribute "oncofed" of a feature file
-ENVELOPE = Format()  # NAME.request and NAME.approval
+ENVELOPE = _adding(key=None)  # NAME.request and NAME.approval
 RUN_NAME = Format()  # a real coordinator's checkpoint/name.json
 ATTEMPTS = Format()  # its checkpoint/attempts.json, under secure aggregation
-JOURNAL = Format()  # a real site's checkpoint/journal/record.json
+JOURNAL = _adding(shares_noise=True)  # a real site's checkpoint/journal/record.json
 SITE_SECRETS = Format()  # its keys/secrets.json
-KEY_ROSTER = Format()  # its keys/roster.json
-LEDGER = Format()  # its ledger.json
-POLICY = Format()  # its policy.json
-HELD_STUDY = Format()  # its studies/NAME.json
+# Its keys/roster.json. In version 1, an officer had confirmed every key that was pinned.
+KEY_ROSTER = Format(upgrades=(lambda stored: stored | {"confirmed": list(stored["keys"])},))
+LEDGER = Format(upgrades=(dict,))  # its ledger.json. Version 2 can say that noise was shared.
+POLICY = Format(upgrades=(dict,))  # its policy.json. Version 2 has further settings.
+HELD_STUDY = _adding(scope=None, roster=[], decisions=[])  # its studies/NAME.json
+DELIVERY = Format()  # its checkpoint/delivery.json, until the delivered model has been scored
 
 
 def damaged(path: Path) -> DamagedError:

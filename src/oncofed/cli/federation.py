@@ -12,11 +12,13 @@ import typer
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import absolute
 from oncofed.cli import site_policy
-from oncofed.cli.arguments import DATA, OF_A_RUN, Config, Json, Out, run_and_show
+from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
 from oncofed.cli.flags import command_with
 from oncofed.cli.site_policy import Site
 from oncofed.data.settings import SlideSettings
-from oncofed.deploy.settings import OF_A_SITE, SiteSettings, study_for_sites, without_local_settings
+from oncofed.deploy.guards.policy import with_stored_policy
+from oncofed.deploy.real_study import study_for_sites, without_local_settings
+from oncofed.deploy.settings import OF_A_SITE, SiteSettings
 from oncofed.study.checking import checked
 from oncofed.study.given import given_in
 from oncofed.study.schema import NEEDS_POOLING, Study
@@ -33,9 +35,15 @@ Approval = Annotated[
 ]
 _AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
 _COMMON_AT_A_SITE = (
-    "classes positive patient_column boxes require_secure_aggregation epsilon_cap hold_studies "
-    "allow_method allow_column device"
+    "classes positive patient_column boxes epsilon_cap allow_exact allow_method allow_column device"
 )
+_REAL_DEFAULTS = {
+    "epsilon": "3",
+    "secure_aggregation": "true, with three sites or more",
+    "rounds": "0 (exact: 10)",
+    "test_share": "0.3 (exact: 0.2)",
+    "on_bad_update": "skip",
+}
 _COORDINATOR, _SITE = "For the coordinator", "For a site"
 
 
@@ -61,8 +69,8 @@ def _home(folder: Path) -> "Home":
 @command_with(
     app,
     Study,
-    common=f"{OF_A_RUN} personal_heads",
-    defaults={"min_class_images": "5", "on_bad_update": "skip"},
+    common="classes positive model exact epsilon method rounds personal_heads",
+    defaults=_REAL_DEFAULTS | {"min_class_images": "5"},
     epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal",
 )
 def rehearse(
@@ -79,7 +87,7 @@ def rehearse(
     from oncofed.runs.folder import RunFolder
     from oncofed.tracking import tracked
 
-    given = given_in(config, {"data": data or None, **settings})
+    given = given_in(config, {"data": data or None, **settings}, for_real_sites=True)
     folder = RunFolder(absolute(out))
     work = partial(run, given, folder, draw_report)
     run_and_show(lambda: tracked(work, given, folder).stored(), out, as_json)
@@ -192,10 +200,10 @@ def status(folder: Federation, as_json: Json = False) -> None:
     app,
     Study,
     only=Study.model_fields.keys() - {*OF_A_SITE, *NEEDS_POOLING, "device", "fast_layers"},
-    common="classes model method rounds personal_heads secure_aggregation epsilon quorum",
-    defaults={"on_bad_update": "skip"},
+    common="classes model exact epsilon method rounds personal_heads quorum",
+    defaults=_REAL_DEFAULTS,
     rich_help_panel=_COORDINATOR,
-    epilog="Example: oncofed federation train fed --config study.toml --out runs/first",
+    epilog="Example: oncofed federation train fed --out runs/first",
 )
 def train(
     folder: Federation,
@@ -207,23 +215,23 @@ def train(
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Train a study on the approved sites. Run it again to resume."""
-    given = given_in(config, settings)
-    study = without_local_settings(study_for_sites(given))
-    home = _home(folder)
-    for name in without or []:
-        home.check_known(name)
-    if home.members and not home.status():
-        log.warning(f"The server is not running. Start it: oncofed federation serve {folder}")
+    """Train a study on the approved sites, privately unless --exact. Run it again to resume."""
+    given, home = given_in(config, settings, for_real_sites=True), _home(folder)
     from oncofed.deploy.flare.engine import only_one
     from oncofed.deploy.flare.mail import MailLink
+    from oncofed.runs.folder import RunFolder
+
+    for name in without or []:
+        home.check_known(name)
+    run, sites = RunFolder(absolute(out)), set(home.members) - set(without or [])
+    study = without_local_settings(study_for_sites(given, len(sites), run.definition("federation")))
+    if home.members and not home.status():
+        log.warning(f"The server is not running. Start it: oncofed federation serve {folder}")
     from oncofed.deploy.real_sites import train_on_real_sites
     from oncofed.report import draw_report
-    from oncofed.runs.folder import RunFolder
     from oncofed.tracking import tracked
 
     with only_one(home.path, "train"):
-        run = RunFolder(absolute(out))
         link = MailLink(home, without=without or [])
         work = partial(train_on_real_sites, study, run, link, draw_report)
         run_and_show(lambda: tracked(work, given, run).stored(), out, as_json)
@@ -253,9 +261,9 @@ def _site(
     from oncofed.deploy.flare import identities
 
     given = given_in(config, flags)
-    return checked(SiteSettings, given.values, given.files), identities.accept(
-        absolute(folder), approval
-    )
+    settings = checked(SiteSettings, given.values, given.files)
+    kit = identities.accept(absolute(folder), approval)
+    return with_stored_policy(absolute(folder), settings), kit
 
 
 @command_with(

@@ -3,6 +3,8 @@
 They work on the site's folder alone, and so under FLARE and Flower alike.
 """
 
+import getpass
+import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -15,19 +17,26 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.wording import counted
 from oncofed.cli.arguments import say
-from oncofed.deploy.guards.policy import last_policy
-from oncofed.deploy.guards.review import HeldStudies
+from oncofed.deploy.guards.policy import stored_policy
+from oncofed.deploy.guards.review import Proposal, Proposals
 from oncofed.deploy.settings import check_name
 
 Site = Annotated[
     Path, typer.Argument(metavar="SITE", help="The site's folder, which holds its key.")
 ]
+_WRAPPER = textwrap.TextWrapper(
+    100,
+    initial_indent="  ",
+    subsequent_indent=" " * 6,
+    break_long_words=False,
+    break_on_hyphens=False,
+)
 
 
 def add_commands(app: typer.Typer, panel: str) -> None:
     examples: dict[Callable[..., None], str] = {
         key: "",
-        trust: " roster.txt",
+        trust: " --fingerprint 3f9a-...-07c2",
         review: "",
         ledger: "",
     }
@@ -42,7 +51,7 @@ def key(
         str | None, typer.Option("--name", metavar="NAME", help="The site's name, under Flower.")
     ] = None,
 ) -> None:
-    """Print this site's line of the roster for secure aggregation. It holds no secret."""
+    """Print this site's public key, as a line for a roster file. It holds no secret."""
     from oncofed.privacy.identity import Keys, line_of
 
     if (record := absolute(folder) / "site.json").is_file():
@@ -60,15 +69,48 @@ def key(
 
 def trust(
     folder: Site,
-    roster: Annotated[Path, typer.Argument(metavar="ROSTER", help="Every site's line, in a file.")],
+    roster: Annotated[
+        Path | None, typer.Argument(metavar="[ROSTER]", help="A file of every site's key.")
+    ] = None,
+    fingerprint: Annotated[
+        str | None,
+        typer.Option(metavar="CODE", help="A study's fingerprint, as the other sites tell it you."),
+    ] = None,
+    forget: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Unpin the key of a site that has a new one.")
+    ] = None,
 ) -> None:
-    """Pin the roster of the sites that this one may be summed with."""
-    from oncofed.privacy.identity import Keys
+    """Confirm the roster of the sites that this one may share its noise with."""
+    from oncofed.privacy.identity import KeyRoster, Keys
 
-    pinned = Keys(_existing(folder)).pin(absolute(roster))
-    print(f"Pinned {counted(len(pinned.keys), 'site')}: {', '.join(sorted(pinned.keys))}.")
-    print(f"Fingerprint: {pinned.fingerprint}")
-    print("Compare it with each of those sites directly, and not through the coordinator.")
+    keys = Keys(_existing(folder))
+    if sum(own is not None for own in (roster, fingerprint, forget)) != 1:
+        raise OncofedError("Give one of --fingerprint CODE, a ROSTER file and --forget NAME.")
+    if forget is not None:
+        keys.forget(forget)
+        say(f"Forgot the key of {forget}. The next study brings its new one, unconfirmed.")
+        return
+    if roster:
+        chosen = KeyRoster.read(absolute(roster))
+    else:
+        rosters = (keys.roster_of(own.roster) for own in Proposals(absolute(folder)).all().values())
+        by_code = {_digits(own.fingerprint): own for own in rosters if own.keys}
+        if _digits(str(fingerprint)) not in by_code:
+            raise OncofedError(
+                f"No study at {folder} has a roster with that fingerprint. Check it against "
+                f"`oncofed federation review {folder}`. If another site's really differs, the "
+                "coordinator has given you different keys: decline the study."
+            )
+        chosen = by_code[_digits(str(fingerprint))]
+    keys.confirm(chosen)
+    print(f"Confirmed {counted(len(chosen.keys), 'site')}: {', '.join(sorted(chosen.keys))}.")
+    print(f"Fingerprint: {chosen.fingerprint}")
+    if roster:
+        print("Compare it with each of those sites directly, and not through the coordinator.")
+
+
+def _digits(fingerprint: str) -> str:
+    return re.sub(r"[\W_]", "", fingerprint).lower()
 
 
 def review(
@@ -77,34 +119,64 @@ def review(
     decline: Annotated[
         str | None, typer.Option(metavar="STUDY", help="Refuse it, even if it has begun.")
     ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Who decides, for the record. Default: your login name."),
+    ] = None,
 ) -> None:
-    """Show what each held study would send; or approve or decline one."""
-    held = HeldStudies(_existing(folder))
+    """Show what each study would send; or approve or decline one."""
+    proposals = Proposals(_existing(folder))
     if approve and approve == decline:
         raise OncofedError(f"{approve} cannot be both approved and declined. Give one flag.")
     if approve:
-        held.decide(approve, "approved")
+        proposals.decide(approve, "approved", by or getpass.getuser())
         print(f"Approved {approve}. Tell the coordinator to run its command again.")
     if decline:
-        held.decide(decline, "declined")
+        proposals.decide(decline, "declined", by or getpass.getuser())
         print(f"Declined {decline}.")
     if approve or decline:
         return
-    studies = held.all()
-    for run, (verdict, description) in studies.items():
-        print(f"{run}: {verdict}")
-        if verdict != "declined":
-            say(textwrap.indent(description, "  "))
-        if verdict == "waiting":
-            print(f"  To take part: oncofed federation review {folder} --approve {run}")
-    if any(verdict == "waiting" for verdict, _ in studies.values()):
+    studies = proposals.all()
+    for name, proposal in studies.items():
+        _show(folder, name, proposal)
+    if any(proposal.verdict == "waiting" for proposal in studies.values()):
         from oncofed.privacy.ledger import Ledger
 
         spent = Ledger(absolute(folder)).spent()
         say("A study's ε and δ add to those spent so far: ε = {:g}, δ = {:g}.".format(*spent))
     if not studies:
-        is_holding = last_policy(absolute(folder)).hold_studies
-        print("No study has come yet." if is_holding else "None is held: join with --hold-studies.")
+        print("No study has come yet.")
+
+
+def _show(folder: Path, name: str, proposal: Proposal) -> None:
+    print(f"{name}: {proposal.verdict}")
+    lines = [f"{own.verdict.title()} by {own.by}, at {own.time}." for own in proposal.decisions]
+    if proposal.verdict != "declined":
+        lines += [*proposal.description.splitlines(), *_roster_lines(folder, proposal)]
+    for line in lines:
+        say(_WRAPPER.fill(line))
+    if proposal.verdict == "waiting":
+        say(f"  To take part: oncofed federation review {folder} --approve {name}")
+    print()
+
+
+def _roster_lines(folder: Path, proposal: Proposal) -> list[str]:
+    from oncofed.privacy.identity import Keys
+
+    if not proposal.roster:
+        return []
+    keys = Keys(absolute(folder))
+    roster = keys.roster_of(proposal.roster)
+    lines = [f"Fingerprint of the roster: {roster.fingerprint}"]
+    if keys.confirmed.includes(roster):
+        return [*lines, "You have confirmed the keys of these sites."]
+    return [
+        *lines,
+        "You have not confirmed it, so this site adds all of any noise itself. To confirm it, ask "
+        "each other site's officer for their fingerprint directly, not through the coordinator. If "
+        "all are the same, run:",
+        f"  oncofed federation trust {folder} --fingerprint CODE",
+    ]
 
 
 def ledger(folder: Site) -> None:
@@ -113,15 +185,17 @@ def ledger(folder: Site) -> None:
 
     own = Ledger(_existing(folder))
     for charge in own.charges():
-        say(f"{charge.time}  {charge.run}  ε = {charge.epsilon:g}, δ = {charge.delta:g}")
+        alone = charge.epsilon_alone
+        shared = f"  (shared noise: ε = {alone:.2g} if all other sites collude)" if alone else ""
+        say(f"{charge.time}  {charge.run}  ε = {charge.epsilon:g}, δ = {charge.delta:g}{shared}")
     say("Spent in all: ε = {:g}, δ = {:g}.".format(*own.spent()))
-    if cap := (policy := last_policy(absolute(folder))).epsilon_cap:
+    if cap := (policy := stored_policy(absolute(folder))).epsilon_cap:
         left = (
             max(0, most - spent)
             for most, spent in zip((cap, policy.delta_cap), own.spent(), strict=True)
         )
-        say("Left, under the caps that it last joined with: ε = {:g}, δ = {:g}.".format(*left))
-    say("Studies without --epsilon are not counted, and nothing bounds what they disclosed.")
+        say("Left, under the site's caps: ε = {:g}, δ = {:g}.".format(*left))
+    say("Exact studies are not counted, and nothing bounds what they disclosed.")
 
 
 def _existing(folder: Path) -> Path:

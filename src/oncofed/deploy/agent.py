@@ -12,19 +12,24 @@ from pathlib import Path
 
 import torch
 
+from oncofed.base import formats
 from oncofed.base.errors import DamagedError, DivergedError, RunFailedError
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
+from oncofed.deploy.delivery import PENDING, score_in_background
 from oncofed.deploy.guards.gate import Gate
-from oncofed.deploy.guards.policy import note_policy
+from oncofed.deploy.guards.masking import as_tensor
+from oncofed.deploy.guards.pacing import wait_out
+from oncofed.deploy.guards.policy import store_policy, with_stored_policy
 from oncofed.deploy.own_encoder import own_parcel
 from oncofed.deploy.parcels import LACKING, Parcel, ParcelKind, Shelf
 from oncofed.deploy.settings import SiteSettings
-from oncofed.deploy.site_run import SiteRun, check_columns, study_at_site
+from oncofed.deploy.site_run import SiteRun, study_at_site
 from oncofed.federation import tasks
 from oncofed.federation.failures import BY_POLICY, Code, RefusalError
 from oncofed.federation.sparse import packed
+from oncofed.privacy.identity import Keys
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 
@@ -39,17 +44,18 @@ class Agent:
     def __init__(
         self, name: str, folder: Path, data: Path, settings: SiteSettings, report: Report
     ) -> None:
-        self._name, self._folder, self._data = name, folder, data
-        self._settings, self._report = settings, report
+        self._name, self._folder, self._data, self._report = name, folder, data, report
+        self._settings = with_stored_policy(folder, settings)
         self._gate: Gate | None = None  # of the latest study, as is the next
         self._run: SiteRun | None = None
-        for warning in note_policy(folder, settings):
-            log.warning(warning)
+        self._needs_pacing = False  # whether the reply under way is private, and has read any data
+        store_policy(folder, self._settings)
 
     def answer(self, encoded: bytes) -> bytes:
         """What `release` let out, or a code. An error's text may hold a patient, and stays here."""
         started, what = time.perf_counter(), "unreadable message"
         reply: Tensors | Code
+        self._needs_pacing = False
         try:
             message = messages.decode_task(encoded)
             what = f"{message.heading.run}  {type(message.task).__name__}"
@@ -60,10 +66,13 @@ class Agent:
             reply = _code_of(error)
             if reply not in LACKING.values():  # which is no fault, but a request
                 cause = error.__cause__ or error if isinstance(error, RefusalError) else error
-                log.warning(f"{what} {'was refused' if reply in BY_POLICY else 'failed'}: {cause}")
+                outcome = "was refused" if reply in BY_POLICY else "failed"
+                log.warning(f"{what} {'is held' if reply == Code.HELD else outcome}: {cause}")
                 if reply not in BY_POLICY:
                     self._note(ERRORS, f"{what}\n{traceback.format_exc()}")
         sent = messages.encode_reply(reply)
+        if self._needs_pacing:
+            wait_out(started)
         line = (
             f"{what}: received {len(encoded):,} bytes, sent {len(sent):,} bytes "
             f"({_contents(reply)}), in {time.perf_counter() - started:.2f} s"
@@ -73,31 +82,38 @@ class Agent:
         return sent if self._note(MESSAGES, line) else messages.encode_reply(Code.DISK)
 
     def _reply_to(self, message: messages.TaskMessage) -> Tensors:
+        if isinstance(message.task, tasks.Identify):
+            return Tensors({"key": as_tensor(bytes.fromhex(Keys(self._folder).public_key))})
         if self._gate is None or self._gate.heading != message.heading:
             self._gate = self._run = None
             study = study_at_site(message.heading, self._data, self._settings)
             self._gate = Gate(self._name, self._folder, message.heading, study, self._settings)
         return self._gate.answer(message, partial(self._computed, message, self._gate))
 
-    def _computed(self, message: messages.TaskMessage, gate: Gate) -> Tensors:
-        heading, task = message.heading, message.task
+    def _computed(self, message: messages.TaskMessage, gate: Gate, task: tasks.Task) -> Tensors:
+        heading, self._needs_pacing = message.heading, bool(gate.study.epsilon)
         folder = RunFolder(self._folder / files.RUNS / heading.run)
         if self._run is None or self._run.has_other_files():
             self._run = None  # lets go of the last model first
             self._run = SiteRun(self._name, gate, folder, task, self._report)
             encoders = folder / files.CHECKPOINT / "encoders"
             self._shelf = Shelf({"frozen": self._folder / _FROZEN, "encoder": encoders})
-        if isinstance(task, tasks.TestSubgroups):
-            check_columns([task.subgroups], self._settings)
         if isinstance(task, tasks.WithWeights):
             parcels = self._with_own_encoder(message, self._run)
             task = replace(task, weights=task.weights | self._shelf.unpack(parcels))
-        reply = self._run.answer(task)
-        if isinstance(task, tasks.Deliver):
-            self._gate = self._run = None
-            self._shelf.clear()
-            torch.cuda.empty_cache()
-        return reply
+        if not isinstance(task, tasks.Deliver):
+            return self._run.answer(task)
+        if gate.study.epsilon:
+            self._run.store_unscored((task.weights, task.metadata))
+            delivery = {"heading": heading.model_dump(), "personal_heads": task.personal_heads}
+            formats.DELIVERY.write(folder / PENDING, delivery)
+            score_in_background(self._name, self._folder, self._data, self._settings)
+        else:
+            self._run.answer(task)
+        self._gate = self._run = None
+        self._shelf.clear()
+        torch.cuda.empty_cache()
+        return Tensors()
 
     def _with_own_encoder(
         self, message: messages.TaskMessage, run: SiteRun

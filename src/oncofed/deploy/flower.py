@@ -14,12 +14,8 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.process import log_to_stderr, set_up_process
 from oncofed.base.progress import announce
-from oncofed.deploy.settings import (
-    SiteSettings,
-    check_name,
-    study_for_sites,
-    without_local_settings,
-)
+from oncofed.deploy.real_study import study_for_sites, without_local_settings
+from oncofed.deploy.settings import SiteSettings, check_name
 from oncofed.federation.failures import Code
 from oncofed.report import draw_report
 from oncofed.runs.folder import RunFolder
@@ -51,7 +47,7 @@ class FlowerLink:
         while len(self._nodes) < sites:
             self._meet()
             time.sleep(1)
-        self.members = sorted(self._nodes)
+        self.members, self.keys = sorted(self._nodes), dict[str, str]()
         self.withdraw()
 
     def _meet(self) -> set[int]:
@@ -110,10 +106,12 @@ def _serve(grid: Grid, context: Context) -> None:
     from oncofed.deploy.real_sites import train_on_real_sites
 
     config = context.run_config
-    given = given_in(str(config["study"]), {})
-    study = without_local_settings(study_for_sites(given))
+    given = given_in(str(config["study"]), {}, for_real_sites=True)
     folder = RunFolder(absolute(str(config["out"])))
-    link = FlowerLink(grid, int(config["sites"]))
+    begun = folder.definition("federation")
+    study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
+    link = FlowerLink(grid, int(config["sites"]))  # which may meet more sites than that
+    study = without_local_settings(study_for_sites(given, len(link.members), begun))
     tracked(lambda: train_on_real_sites(study, folder, link, draw_report), given, folder)
     announce(f"Report: {folder / 'report.html'}")
 

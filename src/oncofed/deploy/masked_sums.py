@@ -12,6 +12,8 @@ from oncofed.deploy.messages import Attempt, digest_of
 from oncofed.deploy.remote import Remote
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import InFixedPoint, Summed, add_replies
+from oncofed.federation.coordinator.cover import lone_classes
+from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import MISSHAPEN, Failure, described
 from oncofed.federation.layouts import Layouts
 from oncofed.federation.transport import Reply
@@ -31,6 +33,7 @@ class MaskedSums(InFixedPoint):
         super().__init__(remote, layouts)
         self._remote, self._frozen, self._study, self._path = remote, roles.frozen, study, path
         self._record: dict[str, Any] = formats.ATTEMPTS.read(path) if path.exists() else _NO_KEYS
+        self.roster = Roster()  # of an exact study, whose totals must each be of several sites
 
     def use_keys(self, offers: Mapping[str, Tensors]) -> None:
         """offers: the sites' replies to `Propose`. Only they can tell whether those are true."""
@@ -64,6 +67,7 @@ class MaskedSums(InFixedPoint):
         must_wait = opened or (is_fixed and not isinstance(task, tasks.Validate))
         while True:
             if not opened:
+                self._check_has_cover(task, chosen)
                 self._note(latest=(number := self._record["latest"] + 1))
             attempt = Attempt(number=number, keys={site: record["keys"][site] for site in chosen})
             summed = add_replies(self._uploads(task, attempt, len(chosen) if must_wait else fewest))
@@ -79,6 +83,18 @@ class MaskedSums(InFixedPoint):
         )
         self._remove_own_masks(summed, number)
         return Summed(summed.sums, chosen, failures)
+
+    def _check_has_cover(self, task: tasks.Task, sites: Sequence[str]) -> None:
+        """Refuses to test without some sites, if a class's total would then be one site's own."""
+        present = {site: member for site, member in self.roster.items() if site in sites}
+        if tasks.family_of(task) != "test" or len(present) == len(self.roster):
+            return
+        if lone := [site for site, _ in lone_classes(present, "test")]:
+            raise OncofedError(
+                f"Without {some_of([site for site in self.roster if site not in present])}, masks "
+                f'could not hide the test of "{lone[0]}". The model is trained: run the same '
+                "command again when every site is back."
+            )
 
     def _uploads(
         self, task: tasks.Task, attempt: Attempt, needed: int

@@ -16,7 +16,9 @@ from oncofed.algorithms.ridge import Heads
 from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import as_chunks, digest_of_tensors
 from oncofed.base.tensors import Tensors
+from oncofed.data.records import Split
 from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
+from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import OF_A_SITE
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, Failure, RefusalError
@@ -43,6 +45,10 @@ class Heading(Settings):
     blueprint: Blueprint | None = None  # of a published encoder, so that a site downloads nothing
     sites: tuple[_Name, ...] = ()  # that it began with
     rounds: int = Field(0, ge=0, le=10**5)  # under ε, whose budget is shared out between them
+    # The rest may change during a run, and so is not in its digest.
+    scope: Scope = Scope()
+    keys: dict[_Name, Digest] = Field({})  # under masks: the sites' public keys, to be pinned
+    left_out: tuple[tuple[Split, int], ...] = ()  # splits and labels that masks could not hide
 
     @classmethod
     def of(
@@ -56,6 +62,7 @@ class Heading(Settings):
             blueprint=blueprint,
             sites=tuple(sites),
             rounds=study.rounds if study.epsilon else 0,
+            scope=Scope.of(study),
         )
 
     @property
@@ -67,8 +74,9 @@ class Heading(Settings):
             for name, value in self.study.items()
             if name not in usual or value != to_jsonable_python(usual[name], fallback=repr)
         }
-        whole = self.model_dump(mode="json", exclude_defaults=True) | {"study": chosen}
-        written = json.dumps(whole, sort_keys=True)
+        changing = {"scope", "keys", "left_out"}
+        whole = self.model_dump(mode="json", exclude=changing, exclude_defaults=True)
+        written = json.dumps(whole | {"study": chosen}, sort_keys=True)
         return hashlib.sha256(written.encode()).hexdigest()
 
 

@@ -15,15 +15,17 @@ from oncofed.data.covariates import listed_covariates
 from oncofed.data.signature import Signature
 from oncofed.deploy.masked_sums import MaskedSums
 from oncofed.deploy.messages import Heading
+from oncofed.deploy.proposal import propose, propose_again, protection_of, public_keys
 from oncofed.deploy.remote import Link, Remote
+from oncofed.deploy.sample_size import check_enough_patients
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import State
+from oncofed.federation.coordinator.cover import left_out_in, without_lone_classes
 from oncofed.federation.coordinator.roster import (
     Roster,
     bags_at,
     enrol,
     load_roster,
-    propose,
     save_roster,
     with_appearances,
 )
@@ -38,7 +40,7 @@ from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import model_for
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.resume import start_or_resume
-from oncofed.runs.scoring.analyses import analysed_from_histogram
+from oncofed.runs.scoring.analyses import analysed_from_histogram, with_coarse_histograms
 from oncofed.runs.scoring.testing import FromSums, Tests, tests_by
 from oncofed.runs.scoring.totals import FromNoisyCounts, FromTotals
 from oncofed.study.schema import Study, method_of
@@ -100,12 +102,16 @@ class RealSites(Federation):
         study, self.model = self.study, model
         self.initial, self.roles = weights_of(model), roles_of(model, study.batchnorm)
         layouts = Layouts(self.method, self.roles, model.signature, study)
-        remote = Remote(self._link, self._heading, study, self.roles, layouts)
+        remote = self._remote = Remote(self._link, self._heading, study, self.roles, layouts)
         self.aggregator = (
             MaskedSums(remote, layouts, self.roles, study, self.checkpoints / _ATTEMPTS)
             if study.secure_aggregation
             else Aggregator(remote, layouts)
         )
+
+    def _tell_sites(self, **changes: Any) -> None:
+        """Changes the heading of every later task."""
+        self._heading = self._remote.heading = self._heading.model_copy(update=changes)
 
     def enrol(self) -> Roster:
         """Only the sites know whether they have slides, which call for another model."""
@@ -120,33 +126,51 @@ class RealSites(Federation):
             )
         if bags:
             self._adopt(model_for(self.study, replace(self.model.signature, bags=bags)))
+        self._tell_sites(left_out=left_out_in(roster))
+        if isinstance(self.aggregator, MaskedSums) and not self.study.epsilon:
+            self.aggregator.roster = roster
         if not self._roster:
+            if self.study.epsilon:
+                check_enough_patients(self.study, roster)
             announce("Training has begun.")
         return roster
 
     def _members(self) -> Roster:
         """The sites that the run began with. They are stored, so that resuming needs no quorum."""
         members = self.aggregator.transport.members
-        if self._roster:
-            if late := [site for site in members if site not in self._roster]:
-                log.warning(
-                    f"{', '.join(late)} joined after this run began, and take no part in it."
-                )
-            return self._roster
-        if not members:
+        if not (members or self._roster):
             raise OncofedError("The federation has no sites. Approve a site's request first.")
-        if self.study.secure_aggregation:
-            check_enough_sites(len(members))
-        offers = propose(self.aggregator)
-        if isinstance(self.aggregator, MaskedSums):
-            self.aggregator.use_keys(offers)
-        elif not self.study.epsilon:  # nothing is lost if this run, should it fail, begins anew
+        announce(f"The study is called {self._name}. {protection_of(self.study)}")
+        if not self._roster:
+            save_roster(self.checkpoints / _ENROLMENT, self._name, roster := self._new_roster())
+            return roster
+        if late := [site for site in members if site not in self._roster]:
+            log.warning(f"{', '.join(late)} joined after this run began, and take no part in it.")
+        propose_again(self._remote, [site for site in self._roster if site in members], self._name)
+        return self._roster
+
+    def _new_roster(self) -> Roster:
+        study, aggregator = self.study, self.aggregator
+        if study.secure_aggregation:
+            check_enough_sites(len(aggregator.transport.members))
+            self._tell_sites(keys=public_keys(aggregator, self._link.keys))
+        terms = propose(aggregator, self._name)
+        if isinstance(aggregator, MaskedSums):
+            aggregator.use_keys(terms)
+        elif not study.epsilon:  # nothing is lost if this run, should it fail, begins anew
             (self.checkpoints / _NAME).unlink()
-        roster = with_appearances(enrol(self.aggregator), self.aggregator, self.study)
-        if self.study.epsilon and self.study.classes and not self.study.validation_share:
+        roster = enrol(aggregator, in_turn=not study.epsilon)
+        if study.secure_aggregation and study.epsilon:
+            roster = {
+                s: replace(m, shares_noise=bool(terms[s]["shares"])) for s, m in roster.items()
+            }
+        elif study.secure_aggregation:
+            roster = without_lone_classes(roster)
+            check_enough_sites(sum(member.trains for member in roster.values()))
+            self._tell_sites(left_out=left_out_in(roster))
+        if study.epsilon and study.classes and not study.validation_share:
             roster = {site: member.without_validation() for site, member in roster.items()}
-        save_roster(self.checkpoints / _ENROLMENT, self._name, roster)
-        return roster
+        return with_appearances(roster, aggregator, study)
 
     def test(self, roster: Roster, state: State) -> Tests:
         study, kept = self.study, state.kept(self.study.keep)
@@ -170,7 +194,7 @@ class RealSites(Federation):
         return found
 
     def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
-        return analysed_from_histogram(results, self.study)
+        return with_coarse_histograms(analysed_from_histogram(results, self.study))
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
         tallies = {name: sum(m.tallies[name] for m in roster.values()) for name in TALLIES}
@@ -193,5 +217,12 @@ class RealSites(Federation):
             synthetic=bool(tallies["synthetic"]),
         )
         if self.study.epsilon:
-            account = account.model_copy(update={"counts_patients": True, "notes": [_TWICE]})
+            with_ids = (m for m in roster.values() if m.tallies["images_with_patient"])
+            changes = {
+                "counts_patients": True,
+                "groups": account.images,
+                "images_with_patient": sum(int(member.counts.sum()) for member in with_ids),
+                "notes": [_TWICE],
+            }
+            account = account.model_copy(update=changes)
         return account, self._warnings

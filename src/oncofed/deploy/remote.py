@@ -1,7 +1,7 @@
 """The transport to real sites, over any engine that can carry bytes."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -29,6 +29,10 @@ class Link(Protocol):
     def members(self) -> list[str]:
         """The sites that belong to the federation now."""
 
+    @property
+    def keys(self) -> Mapping[str, str]:
+        """The public signing keys that came with the sites' requests, where any did."""
+
     def post(self, message: bytes, sites: Sequence[str]) -> None:
         """Sends the message to these sites, in place of any earlier one and its reply."""
 
@@ -47,7 +51,7 @@ class Remote:
         self, link: Link, heading: messages.Heading, study: Study, roles: Roles, layouts: Layouts
     ) -> None:
         self._link, self._study, self._layouts = link, study, layouts
-        self._heading, self._packer = heading, Packer(roles, is_published=bool(heading.blueprint))
+        self.heading, self._packer = heading, Packer(roles, is_published=bool(heading.blueprint))
         self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the task under way
 
     @property
@@ -62,7 +66,7 @@ class Remote:
         needed: int | None = None,
     ) -> Iterator[tuple[str, Reply]]:
         """attempt: at a masked sum. needed: how many replies to wait for, if not as usual."""
-        message = messages.TaskMessage(self._heading, task, attempt=attempt)
+        message = messages.TaskMessage(self.heading, task, attempt=attempt)
         if needed is None:
             needs_all = isinstance(task, tasks.NEEDING_EVERY_SITE)
             needed = len(sites) if needs_all else self._study.quorum_of(len(sites))
@@ -124,7 +128,7 @@ class Remote:
                     for s in sites
                     if s in awaited
                 ]
-                is_first = isinstance(message.task, tasks.Propose | tasks.Enrol)
+                is_first = isinstance(message.task, tasks.Identify | tasks.Propose | tasks.Enrol)
                 hint = " --without NAME begins without one." if is_first else ""
                 announce(f"Waiting for {some_of(names)}, after {duration(waited)}.{hint}")
 

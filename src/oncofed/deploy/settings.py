@@ -1,6 +1,7 @@
-"""What a site decides for itself, and what a study for real sites may not ask."""
+"""What a site decides for itself."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,15 +9,13 @@ from pydantic import BeforeValidator, Field
 
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
-from oncofed.base.progress import announce
-from oncofed.base.settings import Names, Settings
+from oncofed.base.settings import Names, Settings, lower_case
 from oncofed.base.wording import counted
-from oncofed.data.settings import ALL_CLASSES, Paths, SlideSettings, SourceSettings
+from oncofed.data.settings import Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
-from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME
-from oncofed.study.given import Given
+from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME, SMALLEST_GROUP
 from oncofed.study.grids import methods_in
-from oncofed.study.schema import NEEDS_POOLING, Evaluation, Study
+from oncofed.study.schema import Evaluation
 
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey
@@ -29,26 +28,48 @@ def _method_names(value: Any) -> list[Any]:
     return [spelt(name) if isinstance(name, str) else name for name in methods_in(value)]
 
 
-class Policy(Settings):
-    """Which studies a site takes part in."""
+def _none_removes(value: Any) -> Any:
+    return None if lower_case(value) == "none" else value
 
+
+class Policy(Settings):
+    """Which studies a site takes part in. It is stored, so a setting that is left out stays."""
+
+    allow_exact: bool = Field(
+        False,
+        description="Also consider exact studies, which have no noise and show the coordinator "
+        "who the patients are.",
+    )
+    hold_studies: bool = Field(
+        True, description="Hold each new study until `oncofed federation review` approves it."
+    )
+    epsilon_cap: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_none_removes)] = (
+        Field(
+            None,
+            description="Refuse any study that would take the total ε of all studies past this. "
+            "none removes the cap.",
+        )
+    )
+    delta_cap: float = Field(1e-4, gt=0, le=1, description="With a cap on ε, the cap on δ.")
+    share_noise: bool = Field(
+        True,
+        description="Share the noise with the sites of a roster that you have confirmed. If this "
+        "is off, the site always adds all of its own.",
+    )
     require_secure_aggregation: bool = Field(
         False, description="Refuse any study without secure aggregation."
     )
-    fewest_sites: int | None = Field(
+    fewest_sites: Annotated[
+        Annotated[int, Field(ge=FEWEST_SITES)] | None, BeforeValidator(_none_removes)
+    ] = Field(
         None,
-        ge=FEWEST_SITES,
-        description="Require secure aggregation, over so many sites in every sum. A majority of "
-        "the roster is always required.",
+        description="Require secure aggregation, over so many sites in every sum; none removes "
+        "that. A majority of the roster is always required.",
     )
-    epsilon_cap: float | None = Field(
-        None,
-        gt=0,
-        description="Refuse studies without ε, and any that would take its total past this.",
-    )
-    delta_cap: float = Field(1e-4, gt=0, le=1, description="With a cap on ε, the cap on δ.")
-    hold_studies: bool = Field(
-        False, description="Hold each new study until `oncofed federation review` approves it."
+    min_class_images: int = Field(
+        SMALLEST_GROUP,
+        ge=0,
+        description="Leave a class with fewer patients out of all sums, updates and scores.",
     )
 
     @property
@@ -57,9 +78,6 @@ class Policy(Settings):
 
 
 class SiteSettings(Policy, Evaluation):
-    min_class_images: int = Field(
-        5, ge=0, description="Withhold the statistics and scores of a class with fewer patients."
-    )
     allow_method: Annotated[tuple[str, ...], BeforeValidator(_method_names)] = Field(
         (),
         description="Also run this installed method, named as studies will name it: module:Class, "
@@ -86,9 +104,14 @@ def check_is_embedded(found: "Survey", settings: SlideSettings) -> None:
         )
 
 
+def images_without_patient(found: "Survey") -> int:
+    """Counts the images that a private study would read, and that have no patient ID."""
+    return sum(not image.patient for image in chain(found.images, *found.conflicts))
+
+
 def check_has_patients(found: "Survey", policy: Policy) -> None:
     """A cap is a promise to each patient."""
-    if policy.epsilon_cap and (unknown := sum(not image.patient for image in found.images)):
+    if policy.epsilon_cap and (unknown := images_without_patient(found)):
         raise OncofedError(
             f"--epsilon-cap is for each patient, and no patient ID is known for "
             f"{counted(unknown, 'image')}. Give a table with a patient column."
@@ -108,39 +131,6 @@ def check_what_is_named(settings: SiteSettings) -> None:
             find_method(name)
         except ValueError as error:
             raise OncofedError(f"--allow-method {name}: {error}") from None
-
-
-def study_for_sites(given: Given) -> Study:
-    """Checks the settings, and refuses those that a real federation cannot carry out."""
-    study = Given({"on_bad_update": "skip"} | given.values, given.files).study()
-    for name in sorted(NEEDS_POOLING):
-        if getattr(study, name) != Study.model_fields[name].default:
-            raise OncofedError(
-                f"{name} needs all the data in one place, which a real federation never has. "
-                "Leave it out, or simulate with `oncofed train`."
-            )
-    if study.subgroup and study.epsilon:
-        raise OncofedError(
-            "--epsilon cannot be combined with --subgroup at real sites: the test's whole budget "
-            "goes to its total. Leave one of them out."
-        )
-    if study.subgroup:
-        from oncofed.data.subgroups import check_listed  # which imports numpy
-
-        check_listed(study.subgroup)
-    return study
-
-
-def without_local_settings(study: Study) -> Study:
-    """Drops the data and columns that a simulation's file names, since each site has its own."""
-    defaults: dict[str, Any] = SourceSettings().model_dump(include=OF_A_SITE) | {"data": ()}
-    if study.classes == ALL_CLASSES:
-        raise OncofedError(
-            "A coordinator cannot see which classes the sites have. List them: --classes A,B,C."
-        )
-    if local := [name for name, value in defaults.items() if getattr(study, name) != value]:
-        announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")
-    return study.model_copy(update=defaults)
 
 
 def check_name(name: str) -> str:

@@ -14,13 +14,11 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.account import account_of, survey_warnings
-from oncofed.data.cells import columns_in
 from oncofed.data.covariates import listed_covariates, with_covariates
 from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.signature import Signature
 from oncofed.data.slides.kinds import as_integers
-from oncofed.data.sources.sheet import heading as as_heading
 from oncofed.data.splits.keyed import split_by_key
 from oncofed.data.splits.split import split
 from oncofed.deploy import messages
@@ -29,7 +27,7 @@ from oncofed.deploy.guards.journal import Release
 from oncofed.deploy.settings import SiteSettings, check_has_patients, check_is_embedded
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
-from oncofed.federation.layouts import TALLIES
+from oncofed.federation.layouts import TALLIES, layout_of
 from oncofed.federation.site.private_work import PrivateSite, patients_in
 from oncofed.federation.site.release import Disclosure, SplitImages
 from oncofed.federation.site.work import Site
@@ -37,6 +35,7 @@ from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.file import Metadata, StoredModel, write_model
 from oncofed.models.hub.names import is_published
+from oncofed.models.names import weights_of
 from oncofed.privacy.budget import SiteNoise, noisy_counts
 from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
@@ -61,8 +60,9 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
     """The coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(heading, settings)
     own = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
-    if heading.study["epsilon"] is not None:
-        own["rounds"] = heading.rounds
+    scope, is_private = heading.scope, heading.study["epsilon"] is not None
+    own["rounds"] = heading.rounds if is_private else scope.rounds
+    own |= {"subgroup": scope.subgroups, "personal_heads": scope.personal_heads}
     if heading.study["pooling"] != "lesions":
         own["boxes"] = ()
     if heading.study["classes"]:
@@ -74,21 +74,12 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
         minimum = max(study.min_class_images, int(heading.study["min_class_images"]))
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
-    if study.classes == ALL_CLASSES:
+    if study.classes == ALL_CLASSES or (study.epsilon and study.subgroup):
         raise RefusalError(Code.BAD_MESSAGE)
-    check_columns(study.covariate, settings)
     model = str(heading.study["model"])  # as it came, and so never a folder of this machine's
     if is_published(model) and not heading.blueprint:
         raise RefusalError(Code.BAD_MESSAGE)
     return study.model_copy(update={"min_class_images": minimum, "model": model})
-
-
-def check_columns(requests: Iterable[str], settings: SiteSettings) -> None:
-    """Refuses a column that the site has not allowed."""
-    for column in columns_in(requests):
-        if as_heading(column) not in map(as_heading, settings.allow_column):
-            cause = f"a study asks for the column {column!a:.100}, which is not allowed here"
-            raise RefusalError(Code.COLUMN, cause)
 
 
 def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> MethodName:
@@ -131,7 +122,10 @@ class SiteRun:
             learner = learner_for(
                 study, device, dealt.cache, stored.get("arithmetic"), dealt.signature, blueprint
             )
-            batch = min(study.batch_size, len(images["train"]))
+            # Under ε, whether a batch fits must not tell how many images there are.
+            batch = min(
+                study.batch_size, study.batch_size if study.epsilon else len(images["train"])
+            )
             check_memory(learner, *study.width_and_height, batch)
         formats.SITE_RUN.write(
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
@@ -139,6 +133,7 @@ class SiteRun:
         tallies = {tally: int(getattr(dealt.account, tally)) for tally in TALLIES}
         if noise := self._noise(images):
             tallies = _without_counts(dealt, int(noise.counts.sum()))
+        left_out = () if study.epsilon else gate.heading.left_out
         self._site = (PrivateSite if noise else Site)(
             name,
             images,
@@ -146,7 +141,7 @@ class SiteRun:
             method_of(study),
             folder / files.CHECKPOINT,
             study,
-            Disclosure(study.min_class_images, noise=noise),
+            Disclosure(study.min_class_images, noise=noise, left_out=left_out),
             dealt.signature,
             keep_model=self._keep,
             tallies=[tallies[name] for name in TALLIES],
@@ -166,15 +161,16 @@ class SiteRun:
         return _stamps(self._watched) != self._watched
 
     def answer(self, task: tasks.Task) -> Tensors:
-        try:
-            with using(self._study):
-                return self._site.answer(task)
-        except Exception as error:
-            if not (self._study.epsilon and isinstance(task, tasks.Deliver)):
-                raise
-            # A model can be made to fail on one chosen patient, so the coordinator is not told.
-            log.warning(f"The model of {self._folder.path} could not be kept or scored: {error}")
-            return Tensors()
+        with using(self._study):
+            return self._site.answer(task)
+
+    def store_unscored(self, model: StoredModel) -> None:
+        """Stores a delivered model without running it on any image."""
+        weights, metadata = model
+        if layout_of(weights) != layout_of(weights_of(self._site.learner.model)):
+            raise RefusalError(Code.BAD_MESSAGE)
+        self._check_is_of_the_study(metadata)
+        self._store(self._folder, weights, metadata)
 
     def _noise(self, images: SplitImages) -> SiteNoise | None:
         if not (self._study.epsilon and (journal := self._gate.journal)):
@@ -221,33 +217,41 @@ class SiteRun:
 
     def _keep(self, model: StoredModel, personal: StoredModel | None) -> None:
         """Stores the final models, each with a report on the site's own test images."""
-        folder, dealt, study, (weights, metadata) = self._folder, self._dealt, self._study, model
+        folder, (weights, metadata) = self._folder, model
+        self._check_is_of_the_study(metadata)
+        if self._site.learner.roles.has_site_models:
+            metadata = metadata.model_copy(update={"role": f"for {self._name} only"})
+        self._store(folder, weights, metadata)
+        self._score(folder)
+        announce(f"The model and this site's own report are in {folder.path}.")
+        if personal:
+            self._store(own := RunFolder(folder / _PERSONAL), *personal)
+            self._score(own)
+            announce(f"The one with this site's personal head, and its report, are in {own.path}.")
+
+    def _check_is_of_the_study(self, metadata: Metadata) -> None:
         architecture, blueprint = metadata.architecture, self._site.learner.model.blueprint
-        is_ours = (architecture.model, architecture.blueprint) == (study.model, blueprint)
-        is_ours = is_ours and metadata.preprocessing.preparation == study.preparation
+        is_ours = (architecture.model, architecture.blueprint) == (self._study.model, blueprint)
+        is_ours = is_ours and metadata.preprocessing.preparation == self._study.preparation
         ours, theirs = (
             (own.covariates, own.classes, as_integers(own.bags)[0])
-            for own in (dealt.signature, metadata.signature)
+            for own in (self._dealt.signature, metadata.signature)
         )
         if ours != theirs or not (is_ours or self.has_bags):
             raise RefusalError(Code.BAD_MESSAGE)
-        if self._site.learner.roles.has_site_models:
-            metadata = metadata.model_copy(update={"role": f"for {self._name} only"})
-        self._write(folder, weights, metadata)
-        announce(f"The model and this site's own report are in {folder.path}.")
-        if personal:
-            self._write(own := RunFolder(folder / _PERSONAL), *personal)
-            announce(f"The one with this site's personal head, and its report, are in {own.path}.")
 
-    def _write(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
-        dealt, study = self._dealt, self._study
-        warnings = dealt.warnings + ([_UNPROTECTED] if self._gate.journal else [])
+    def _store(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
+        dealt = self._dealt
         folder.set_mark("evaluate", seen=dealt.seen)
         own = metadata.model_copy(
             update={"class_names": dealt.account.class_names, "bags": dealt.signature.bags}
         )
         write_model(folder / files.MODEL, weights, own)
         dealt.write_splits(folder / files.SPLITS)
+
+    def _score(self, folder: RunFolder) -> None:
+        dealt, study = self._dealt, self._study
+        warnings = dealt.warnings + ([_UNPROTECTED] if self._gate.journal else [])
         if tested := [image for image in dealt.images if image.split == "test"]:
             settings = checked(Scoring, study.model_dump(include=set(Evaluation.model_fields)))
             loaded = LoadedModel(folder / files.MODEL, settings)

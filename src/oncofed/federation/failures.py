@@ -31,6 +31,7 @@ class Code(StrEnum):
     HELD = "held"
     DECLINED = "declined"
     ROSTER = "roster"
+    KEY_CHANGED = "key-changed"
     TOO_FEW_SITES = "too-few-sites"
     ANSWERED = "answered"
     TOO_LARGE = "too-large"
@@ -58,18 +59,22 @@ _ADVICE = {
     Code.DISK: "cannot write to its disk. Its engineer must make room",
     Code.LACKS_FROZEN: "cannot keep the weights that it is sent. Its engineer must check its disk",
     Code.LACKS_ENCODER: "cannot keep the weights that it is sent. Its engineer must check its disk",
-    Code.NEEDS_MASKS: "takes part only under secure aggregation. Add --secure-aggregation",
-    Code.NEEDS_NOISE: "caps what its patients disclose, and so needs a guarantee. Add --epsilon",
-    Code.CLASSES: "takes part under --epsilon only with the classes that it named itself. Its "
-    "engineer must join with the study's own list as --classes, or with none if it has none",
-    Code.OVER_CAP: "would pass its cap on ε or δ with this study. Ask its operator what is left, "
+    Code.NEEDS_MASKS: "takes part only under secure aggregation. Bring three sites or more, and "
+    "leave --no-secure-aggregation out",
+    Code.NEEDS_NOISE: "refuses exact studies. Leave --exact out, with a new --out if the run has "
+    "begun; or ask its officer to allow them, by joining with --allow-exact",
+    Code.CLASSES: "joined to tell other classes apart than this study's. The study and the site "
+    "must give the same list as --classes, or both none for cancer against the rest",
+    Code.OVER_CAP: "would pass its cap on ε or δ with this study. Ask its officer what is left, "
     "and lower --epsilon or --delta",
     Code.LEDGER: "has a damaged privacy ledger. Its engineer must restore that",
-    Code.HELD: "holds this study until its operator approves it, with `oncofed federation review`. "
+    Code.HELD: "holds this study until its officer approves it, with `oncofed federation review`. "
     "The same command then goes on",
-    Code.DECLINED: "has declined this study. Ask its operator why, or leave it out with --without",
-    Code.ROSTER: "cannot check the other sites' keys. All must pin one roster that lists them "
-    "all, under their exact names, with `oncofed federation trust`",
+    Code.DECLINED: "has declined this study. Ask its officer why, or leave it out with --without",
+    Code.ROSTER: "does not accept this study's roster of keys. Its own log says why, and its "
+    "officer may have to confirm the roster, with `oncofed federation trust`",
+    Code.KEY_CHANGED: "knows another key for one of the study's sites. If that site has really "
+    "changed its key, each officer unpins the old one with `oncofed federation trust --forget`",
     Code.TOO_FEW_SITES: "will not be in a sum over so few sites. Bring more of its roster",
     Code.ANSWERED: "has answered this otherwise before, and a second answer could give its own "
     "numbers away. Use a new --out",

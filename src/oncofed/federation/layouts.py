@@ -49,8 +49,10 @@ class Layouts:
         named, classes = len(self.signature.classes), self.signature.outputs
         width = task.weights[HEAD_WEIGHT].shape[1] if isinstance(task, _OF_FEATURES) else 0
         match task:
+            case tasks.Identify():
+                return _bytes(key=32)
             case tasks.Propose() if self.is_masked:
-                return _bytes(key=32, signature=64) | _integers(fewest=())
+                return _bytes(key=32, signature=64) | _integers(fewest=(), shares=())
             case tasks.Unmask():
                 return _bytes(seed=32)
             case tasks.Enrol():

@@ -44,7 +44,8 @@ class FederationSettings(PrivacySettings, DecisionSettings):
     min_class_images: int = Field(
         0,
         ge=0,
-        description="A site withholds the statistics and scores of a class with fewer patients.",
+        description="A site leaves a class with fewer patients out of its sums, updates and "
+        "scores.",
     )
 
     def quorum_of(self, sites: int) -> int:

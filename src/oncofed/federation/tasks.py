@@ -21,8 +21,13 @@ Accepted = Mapping[str, int]
 
 
 @dataclass(frozen=True)
+class Identify:
+    """Asks a real site for its public signing key, if that did not come with its request."""
+
+
+@dataclass(frozen=True)
 class Propose:
-    """Asks whether a real site will take part; and under secure aggregation, for its key."""
+    """Asks whether a real site will take part; and under secure aggregation, on what terms."""
 
 
 @dataclass(frozen=True)
@@ -253,11 +258,11 @@ WithWeights = (
     | Deliver
 )
 _WithoutWeights = Propose | Enrol | DescribeAppearance | SumDescriptions | SumCovariates | SumTiles
-Task = _WithoutWeights | Unmask | WithWeights
-NEVER_MASKED = Propose | Unmask | Enrol | Deliver | Predicting
+Task = Identify | _WithoutWeights | Unmask | WithWeights
+NEVER_MASKED = Identify | Propose | Unmask | Enrol | Deliver | Predicting
 # No quorum will do for these.
 NEEDING_EVERY_SITE = (
-    _WithoutWeights | Unmask | _OfTheInputs | SumFeatures | OfTheNoisyHead | TryHeads
+    Identify | _WithoutWeights | Unmask | _OfTheInputs | SumFeatures | OfTheNoisyHead | TryHeads
 )
 
 

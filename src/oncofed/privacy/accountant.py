@@ -1,13 +1,11 @@
 """How much noise a guarantee takes. Every deviation here is for a sensitivity of 1."""
 
+import math
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_ndtr
-
-from oncofed.base.errors import missing_extra
 
 _STEPS_IN_EPSILON = 5000  # of the accountant's grid, which errs on the safe side
 
@@ -24,22 +22,25 @@ def deviation_for(epsilon: float, delta: float) -> float:
     return (1 + 1e-7) * brentq(lambda own: _excess(epsilon, own, delta), 1e-3, 1e5)
 
 
+def most_found(epsilon: float, delta: float, false_hits: float = 0.01) -> float:
+    """The largest share of patients that any test of membership can find under this guarantee.
+
+    false_hits: the share of other people whom that test takes for patients.
+    """
+    inverse = math.exp(-min(epsilon, 100))
+    return min(1.0, false_hits / inverse + delta, 1 - inverse * (1 - false_hits - delta))
+
+
 def _excess(epsilon: float, deviation: float, delta: float) -> float:
     """The true δ less the allowed one: Balle and Wang, 2018, arXiv:1805.06530, theorem 8."""
     near, far = log_ndtr(np.array([0.5, -0.5]) / deviation - epsilon * deviation)
     return float(np.exp(near) - np.exp(epsilon + far)) - delta
 
 
-def check_can_sample() -> None:
-    if not find_spec("dp_accounting"):
-        raise missing_extra("Rounds of training under --epsilon", "privacy")
-
-
 def epsilon_of_steps(
     deviation: float, rate: float, steps: int, delta: float, beside: float = 0, grid: float = 1e-4
 ) -> float:
     """Of steps that each sample patients at this rate. beside: the 1/σ² of other releases."""
-    check_can_sample()
     from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
     from dp_accounting.pld import PLDAccountant
 

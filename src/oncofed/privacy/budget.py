@@ -4,6 +4,7 @@ A patient is in one split, so training, validation and the test can each spend a
 of 1/σ², which is what adds up over Gaussian releases.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -48,6 +49,12 @@ class Budget:
         left = self.share("gradients") * self.rounds
         beside = (1 - left) / deviation_for(self.epsilon, self.delta) ** 2
         return deviation_for_steps(self.epsilon, self.delta, rate, steps * self.rounds, beside)
+
+    @property
+    def epsilon_of_counts(self) -> float:
+        """What a run has spent if it ends after the counts, rounded up to two decimals."""
+        spent = epsilon_of(self.deviation("counts"), self.delta)
+        return min(self.epsilon, math.ceil(100 * spent) / 100)
 
     def epsilon_alone(self, sharers: int) -> float:
         """The guarantee that a site's own part of the noise gives, whatever the others do."""

@@ -1,25 +1,28 @@
-"""A site's signing key, and the roster of everyone's, which sites compare with each other.
+"""A site's signing key, and the other sites' public keys, which come with each masked study.
 
-The coordinator's certificates prove nothing here, since it can make one for any name.
+The coordinator passes those keys on, and could make some up. So a site pins each key on first use,
+and relies on the other sites only once its officer has compared the roster's fingerprint with them.
 """
 
 import hashlib
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from filelock import FileLock
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
-from oncofed.base.wording import counted, printable
+from oncofed.base.wording import counted, did_you_mean, printable
 from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME
 
 _ENTRY = re.compile(rf"({SITE_NAME})\s+ed25519:([0-9a-fA-F]{{64}})")
+_ROSTER = "roster.json"
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class KeyRoster:
     def majority(self) -> int:
         return max(FEWEST_SITES, len(self.keys) // 2 + 1)
 
+    def includes(self, other: "KeyRoster") -> bool:
+        return self.keys.items() >= other.keys.items()
+
     def has_signed(self, site: str, message: bytes, signature: bytes) -> bool:
         try:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.keys[site]))
@@ -89,23 +95,62 @@ class Keys:
         return bytes.fromhex(self._secrets["split"])
 
     @property
-    def roster(self) -> KeyRoster | None:
-        path = self._folder / "roster.json"
-        return KeyRoster(formats.KEY_ROSTER.read(path)["keys"]) if path.exists() else None
+    def pinned(self) -> dict[str, str]:
+        """Every site's public key that this one has met, by the site's name."""
+        return self._known["keys"]
+
+    @property
+    def confirmed(self) -> KeyRoster:
+        """The roster that the site's officer last confirmed. It is empty until they do."""
+        return self.roster_of(self._known["confirmed"])
+
+    def roster_of(self, sites: Collection[str]) -> KeyRoster:
+        """The pinned keys of these sites, as far as they are known."""
+        return KeyRoster({site: key for site, key in self.pinned.items() if site in sites})
 
     def sign(self, message: bytes) -> bytes:
         return self._signer.sign(message)
 
-    def pin(self, path: Path) -> KeyRoster:
-        """Trusts the roster in this file from now on."""
-        roster = KeyRoster.read(path)
+    def pin(self, roster: KeyRoster) -> list[str]:
+        """Pins the keys that are new. If any has changed, it pins none, and returns whose have."""
+        with self._lock:
+            pinned = self.pinned
+            changed = [site for site, key in roster.keys.items() if pinned.get(site, key) != key]
+            if not changed and roster.keys.keys() - pinned.keys():
+                self._store(keys=pinned | dict(roster.keys))
+        return changed
+
+    def confirm(self, roster: KeyRoster) -> None:
+        """Trusts this roster from now on, in the place of any other. Its keys are pinned anew."""
         if self.public_key not in roster.keys.values():
             raise OncofedError(
-                f"{path} does not hold the key of {self.site_folder}. Do not trust it: ask for one "
-                "with the line that `oncofed federation key` prints here."
+                f"That roster does not hold the key of {self.site_folder}. Do not trust it: ask "
+                "for one with the line that `oncofed federation key` prints here."
             )
-        formats.KEY_ROSTER.write(self._folder / "roster.json", {"keys": roster.keys})
-        return roster
+        with self._lock:
+            self._store(keys=self.pinned | dict(roster.keys), confirmed=sorted(roster.keys))
+
+    def forget(self, site: str) -> None:
+        """Unpins a site's key, so that the next study can bring another."""
+        with self._lock:
+            if site not in (pinned := self.pinned):
+                hint = did_you_mean(site, pinned) or " Check the name."
+                raise OncofedError(f'{self.site_folder} has pinned no key of "{site}".{hint}')
+            del pinned[site]
+            self._store(keys=pinned, confirmed=sorted(self.confirmed.keys.keys() - {site}))
+
+    @property
+    def _known(self) -> formats.Stored:
+        path = self._folder / _ROSTER
+        return formats.KEY_ROSTER.read(path) if path.exists() else {"keys": {}, "confirmed": []}
+
+    def _store(self, **changes: object) -> None:
+        formats.KEY_ROSTER.write(self._folder / _ROSTER, self._known | changes)
+
+    @property
+    def _lock(self) -> FileLock:
+        """An officer's command and the running site may both change the keys."""
+        return FileLock(self.site_folder / ".keys.lock")
 
     @property
     def _folder(self) -> Path:

@@ -23,6 +23,7 @@ class Charge(Record):
     time: str
     epsilon: float
     delta: float
+    epsilon_alone: float | None = None  # with shared noise: what holds if all other sites collude
 
 
 _CHARGES = TypeAdapter(list[Charge])
@@ -65,18 +66,30 @@ class Ledger:
         return all(spent + own <= cap * (1 + 1e-9) for spent, own, cap in totals)
 
     def charge(
-        self, key: str, run: str, cost: tuple[float, float], caps: tuple[float, float]
+        self,
+        key: str,
+        run: str,
+        cost: tuple[float, float],
+        caps: tuple[float, float],
+        epsilon_alone: float | None = None,
     ) -> bool:
-        """Records a whole run durably, once. False if there is no room for it."""
+        """Durably raises a run's charge to this cost. Returns False if there is no room for it."""
         with FileLock(self.site_folder / ".ledger.lock"):
-            charges = self.charges()
-            if all(charge.key != key for charge in charges):
+            charges = {charge.key: charge for charge in self.charges()}
+            if key not in charges or charges[key].epsilon < cost[0]:
                 if not self.has_room(key, cost, caps):
                     return False
-                time = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-                charges.append(Charge(key=key, run=run, time=time, epsilon=cost[0], delta=cost[1]))
-                stored = [charge.stored() for charge in charges]
-                formats.LEDGER.write(self.path, {"charges": stored, "checksum": _checksum(charges)})
+                charges[key] = Charge(
+                    key=key,
+                    run=run,
+                    time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+                    epsilon=cost[0],
+                    delta=cost[1],
+                    epsilon_alone=epsilon_alone,
+                )
+                stored = [charge.stored() for charge in charges.values()]
+                checksum = _checksum(list(charges.values()))
+                formats.LEDGER.write(self.path, {"charges": stored, "checksum": checksum})
             self._receipts.mkdir(exist_ok=True)
             (self._receipts / key).touch()
         return True
@@ -88,4 +101,4 @@ class Ledger:
 
 
 def _checksum(charges: list[Charge]) -> str:
-    return hashlib.sha256(_CHARGES.dump_json(charges)).hexdigest()
+    return hashlib.sha256(_CHARGES.dump_json(charges, exclude_none=True)).hexdigest()

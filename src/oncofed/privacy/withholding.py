@@ -49,7 +49,7 @@ def with_common_covariates(
 ) -> Examples:
     """The images, with each category that few patients of a class have made its commonest.
 
-    The head's sums hold those of each category. Being blank, or not, is a category of a number.
+    Sums and updates would show each category's own part. A number has two: blank, and not.
     """
     if not (covariates and examples and minimum):
         return examples
@@ -75,7 +75,7 @@ def _patients(examples: Examples, chosen: np.ndarray) -> int:
 def too_few_to_train(site: str, images: int, minimum: int) -> str:
     return (
         f'Site "{site}" did not train: it has {counted(images, "training image")}, and its minimum '
-        f"is {counted(minimum, 'patient')}."
+        f"is {counted(minimum, 'patient')} of a class."
     )
 
 

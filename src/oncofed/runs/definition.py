@@ -105,6 +105,7 @@ ADDED_SINCE: Stored = {
     "delta": 1e-5,
     "clip_norm": 1.0,
 }
+WHEN_ABSENT = FORMAT_1 | ADDED_SINCE
 
 
 def definition_of(study: Study) -> Stored:
@@ -139,10 +140,9 @@ def definition_of(study: Study) -> Stored:
 
 def check_unchanged(folder: Path, stored: Stored, now: Stored, method: MethodName) -> None:
     """Refuses a definition that differs from the stored one, even by a key that either lacks."""
-    when_absent = FORMAT_1 | ADDED_SINCE
     changes = []
     for key in stored | now:
-        before, after = (values.get(key, when_absent.get(key)) for values in (stored, now))
+        before, after = (values.get(key, WHEN_ABSENT.get(key)) for values in (stored, now))
         if before != after and matters_to(method, key):
             changes.append(f"{key} = {before} (now {after})")
     if changes:

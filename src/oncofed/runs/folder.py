@@ -16,6 +16,7 @@ from oncofed.base.files import PARTIAL, write_text
 from oncofed.data.sources.listing import RUN_MARK
 from oncofed.runs.definition import (
     ELSEWHERE,
+    WHEN_ABSENT,
     check_not_shortened,
     check_same_data,
     check_unchanged,
@@ -105,6 +106,13 @@ class RunFolder:
         if (self / METRICS).exists():
             check_not_shortened(self.path, read_run_results(self / METRICS).last_round.round, study)
 
+    def definition(self, kind: str) -> dict[str, Any] | None:
+        """The settings that the work in this folder was done with, if it holds any."""
+        mark = self.mark(kind) or {}
+        return (
+            WHEN_ABSENT | mark["definition"] if self._has_work() and "definition" in mark else None
+        )
+
     def _has_work(self) -> bool:
         return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/coordinator.*"))
 
@@ -132,7 +140,10 @@ class RunFolder:
             return None
         has_rounds = results.stopped_early or results.last_round.round == study.rounds
         # A study file with more rounds is of an extension that was interrupted.
-        was_extended = read_study_file(self / STUDY).get("rounds") != results.settings["rounds"]
+        rounds = read_study_file(self / STUDY).get(
+            "rounds", 0
+        )  # which ε implies, and so is left out
+        was_extended = rounds != results.settings["rounds"]
         is_finished = has_rounds and not was_extended and self._has_whole_models(results)
         return results if is_finished else None
 

@@ -1,7 +1,8 @@
 """A study's budget under ε, and the guarantee that its results then state."""
 
 from oncofed.data.account import DataAccount
-from oncofed.privacy.accountant import check_can_sample, deviation_for, epsilon_of
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.privacy.accountant import deviation_for, epsilon_of
 from oncofed.privacy.budget import Budget
 from oncofed.runs.results.model import Privacy
 from oncofed.study.schema import Study
@@ -12,14 +13,8 @@ def budget_of(study: Study) -> Budget:
     return Budget(study.epsilon, study.delta, study.rounds, study.head == "closed-form")
 
 
-def check_can_add_noise(study: Study) -> None:
-    """For a machine that is to train, before it sends anything."""
-    if study.rounds and not study.secure_aggregation:
-        check_can_sample()
-
-
 def guarantee_of(
-    study: Study, account: DataAccount, sites: int, *, is_simulated: bool
+    study: Study, account: DataAccount, roster: Roster, *, is_simulated: bool
 ) -> tuple[Privacy, list[str]]:
     """With any warnings."""
     budget, warnings = budget_of(study), []
@@ -34,12 +29,13 @@ def guarantee_of(
             f"--delta {study.delta:g} is not below one in {account.groups:,} patients, and would "
             "allow some of them to be exposed. Lower it."
         )
+    is_shared = study.secure_aggregation and any(m.shares_noise for m in roster.values())
     privacy = Privacy(
         epsilon=round(epsilon_of(deviation_for(budget.epsilon, study.delta), study.delta), 4),
         delta=study.delta,
         unit="patient" if has_patients else "image",
-        shared_noise=study.secure_aggregation,
-        epsilon_alone=round(budget.epsilon_alone(sites if study.secure_aggregation else 1), 4),
+        shared_noise=is_shared,
+        epsilon_alone=round(budget.epsilon_alone(len(roster) if is_shared else 1), 4),
         simulated=is_simulated,
     )
     return privacy, warnings

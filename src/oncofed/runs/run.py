@@ -3,14 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
-from oncofed.base.wording import kinds_of, some_of
 from oncofed.data.account import DataAccount
-from oncofed.data.records import SPLITS
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.coordinator.cover import lone_class_warnings
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import described
 from oncofed.models.backbones import licence_of
@@ -83,10 +81,10 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         f"{f} It lacks the model until you run this again." for f in described(undelivered)
     ]
     if study.secure_aggregation and not study.epsilon:
-        warnings += _exposed(roster, classes)
+        warnings += lone_class_warnings(roster, classes)
     if study.epsilon:
         is_simulated = federation.kind == "train"
-        privacy, doubts = guarantee_of(study, account, len(roster), is_simulated=is_simulated)
+        privacy, doubts = guarantee_of(study, account, roster, is_simulated=is_simulated)
         own_results, warnings = own_results | {"privacy": privacy}, warnings + doubts
     for warning in warnings:
         log.warning(warning)
@@ -124,11 +122,11 @@ def _warnings_of_sites(
 ) -> list[str]:
     warnings = []
     for site, member in roster.items():
-        if member.images and not member.trains:
-            warnings.append(too_few_to_train(site, member.images, member.minimum))
+        if not member.trains and (images := int(member.below_minimum_in("train").sum())):
+            warnings.append(too_few_to_train(site, images, member.minimum))
         warnings += withheld(
             site,
-            {"test scores": member.withheld_in("test")},
+            {"test scores": member.below_minimum_in("test")},
             member.minimum,
             classes,
             are_noisy=are_noisy,
@@ -136,22 +134,6 @@ def _warnings_of_sites(
         if site not in present:
             warnings.append(f'Site "{site}" was removed or left out, and is in no score.')
     return warnings
-
-
-def _exposed(roster: Roster, classes: Sequence[str]) -> list[str]:
-    """A warning, if a total's part for some class is all one site's."""
-    parts = []
-    for split, (label, kind) in product(SPLITS, enumerate(kinds_of(classes))):
-        holders = [
-            s for s, m in roster.items() if (m.counts_in(split) - m.withheld_in(split))[label]
-        ]
-        if len(holders) == 1:
-            parts.append(f'the {split} images {kind} (site "{holders[0]}")')
-    return (
-        [f"Masks could not hide the sums of {some_of(parts, 3)}, which one site alone gave."]
-        if parts
-        else []
-    )
 
 
 def _metadata(

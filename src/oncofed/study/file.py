@@ -85,7 +85,20 @@ def _respelt(written: Any, path: Path, *, are_names: bool = False) -> Any:
     return values
 
 
-def read_study_file(path: Path, flags: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def _without_simulated_defaults(resolved: dict[str, Any]) -> dict[str, Any]:
+    """Drops a simulation's defaults where a real study has others, since nobody chose them."""
+    if resolved.get("exact"):
+        return resolved
+    names = {"exact", "secure_aggregation", "test_share", "validation_share"}
+    names |= set() if "epsilon" in resolved else {"rounds"}
+    return {
+        k: v for k, v in resolved.items() if k not in names or v != Study.model_fields[k].default
+    }
+
+
+def read_study_file(
+    path: Path, flags: Mapping[str, Any] | None = None, *, for_real_sites: bool = False
+) -> dict[str, Any]:
     """The settings that the file chooses, unchecked, with its paths made absolute.
 
     flags: that will be laid over them, and may call for its section [with_boxes].
@@ -133,5 +146,7 @@ def read_study_file(path: Path, flags: Mapping[str, Any] | None = None) -> dict[
         values["model"] = model_name(values["model"], path.parent)
     if isinstance(values.get("models"), list):
         values["models"] = [model_name(model, path.parent) for model in values["models"]]
+    if is_ours and for_real_sites:
+        values = _without_simulated_defaults(values)
     # A grid's file holds only what was chosen; a single run's holds its recipe's values too.
     return _without_recipe(values) if is_ours and "seeds" not in values else values

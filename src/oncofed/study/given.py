@@ -62,7 +62,7 @@ class Given:
         return checked(Study, given.values, given.files)
 
 
-def given_in(config: Config, flags: Mapping[str, Any]) -> Given:
+def given_in(config: Config, flags: Mapping[str, Any], *, for_real_sites: bool = False) -> Given:
     """The settings of `config` with the flags on top. A flag that is None was not given."""
     if isinstance(config, Study):
         given = Given(config.model_dump(exclude_unset=True), {})
@@ -72,7 +72,8 @@ def given_in(config: Config, flags: Mapping[str, Any]) -> Given:
         given = Given({}, {})
     else:
         path = study_file(config)
-        values = _without_imports(read_study_file(path, flags), flags, path)
+        values = read_study_file(path, flags, for_real_sites=for_real_sites)
+        values = _without_imports(values, flags, path)
         given = Given(values, dict.fromkeys(values, path))
     return given.with_flags(flags)
 

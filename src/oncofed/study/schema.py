@@ -56,6 +56,8 @@ EXECUTING = frozenset(
         "round_timeout",
         "report_images",
         "track",
+        "allow_few_patients",
+        "exact",  # which only says that `epsilon` is left out on purpose
     }
 )
 # Settings that need every site's images on one machine.

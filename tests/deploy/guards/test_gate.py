@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from federations import Direct, pin_roster, run
+from federations import Direct, confirm_roster, run
 from making import class_folders, in_this_process
 from slides import NAMES, bag_table
 
@@ -61,7 +61,7 @@ def test_a_refusal_comes_as_advice_before_any_site_tells_anything(
 
 
 def test_a_site_outside_the_roster_is_refused_by_all(slides, tmp_path):
-    pin_roster(*(tmp_path / name for name in "abc"))
+    confirm_roster(*(tmp_path / name for name in "abc"))
     with pytest.raises(OncofedError, match=r'"a" cannot check.*federation trust'):
         run(link := sites_with(slides, tmp_path), tmp_path / "run", **HEAD, secure_aggregation=True)
     assert told_nothing(link) and "the roster lacks d" in (tmp_path / "a/errors.log").read_text()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from federations import pin_roster
+from federations import confirm_roster
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -34,7 +34,7 @@ class Sites:
 
     def __init__(self, root, names=NAMES):
         self.root, self.values, self.draws = root, {}, count(1)
-        pin_roster(*(root / name for name in names))
+        confirm_roster(*(root / name for name in names))
         self.keys = {name: signed(self.masker(name).offer()) for name in names}
 
     def masker(self, site, run="run"):

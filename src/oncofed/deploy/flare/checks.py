@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import ssl
 from collections.abc import Iterator
 from contextlib import closing
@@ -19,13 +20,14 @@ from oncofed.data.account import survey_warnings
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
-from oncofed.data.survey import survey
+from oncofed.data.survey import Survey, survey
 from oncofed.deploy.flare import identities
 from oncofed.deploy.settings import (
     SiteSettings,
     check_has_patients,
     check_is_embedded,
     check_what_is_named,
+    images_without_patient,
 )
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
@@ -59,11 +61,6 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
 
 def check_data(data: Path, settings: SiteSettings) -> str:
     check_what_is_named(settings)
-    if settings.epsilon_cap and settings.classes == ALL_CLASSES:
-        raise OncofedError(
-            "--epsilon-cap allows only studies under ε, and for those --classes all will not do. "
-            "List the study's classes: --classes A,B,C."
-        )
     if settings.device not in ("auto", "cpu"):
         from oncofed.training.hardware import choose_device
 
@@ -73,6 +70,7 @@ def check_data(data: Path, settings: SiteSettings) -> str:
     )
     check_is_embedded(found, settings)
     check_has_patients(found, settings)
+    _check_suits_private_studies(found, settings)
     for warning in survey_warnings(found):
         log.warning(warning)
     if len({image.site for image in found.images}) > 1:
@@ -87,22 +85,36 @@ def check_data(data: Path, settings: SiteSettings) -> str:
     return f"Data: {held}{f', with {found.bags}' if found.bags else ''}."
 
 
-def check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
-    if roster := Keys(folder).roster:
-        yield f"Roster: {counted(len(roster.keys), 'site')}, with fingerprint {roster.fingerprint}."
-    elif policy.needs_masks:
-        log.warning(
-            f"Secure aggregation is required, so every study is refused until {folder} has a "
-            "roster. Pin one with `oncofed federation trust`."
+def _check_suits_private_studies(found: Survey, settings: SiteSettings) -> None:
+    if settings.classes == ALL_CLASSES:
+        problem = (
+            "--classes all will not do for a private study, where a refusal would show that some "
+            "patient has another class. List the study's classes, such as --classes "
+            f"{shlex.quote(','.join(found.classes))}."
         )
+        if not settings.allow_exact:
+            raise OncofedError(problem)
+        log.warning(problem)
+    if unknown := images_without_patient(found):
+        log.warning(
+            f"No patient ID is known for {counted(unknown, 'image')}. A private study protects "
+            "each such image, but not a patient who has several. Give a table with a patient "
+            "column."
+        )
+
+
+def check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
+    exact = "are considered too" if policy.allow_exact else "are refused"
+    held = f"each is held until `oncofed federation review {folder}` approves it"
+    yield f"Studies: {held if policy.hold_studies else 'none is held'}; exact ones {exact}."
+    if (roster := Keys(folder).confirmed).keys:
+        yield f"Roster: {counted(len(roster.keys), 'site')}, with fingerprint {roster.fingerprint}."
     if policy.epsilon_cap:
         epsilon, delta = Ledger(folder).spent()
         yield (
             f"Ledger: ε = {epsilon:g} of {policy.epsilon_cap:g} and δ = {delta:g} of "
             f"{policy.delta_cap:g} are spent."
         )
-    if policy.hold_studies:
-        yield f"Studies: each is held until `oncofed federation review {folder}` approves it."
     if warning := identities.ending_soon(
         identities.kit_in(folder / "flare") / "startup/client.crt"
     ):

@@ -32,7 +32,7 @@ class Home:
 
     @property
     def record(self) -> dict[str, Any]:
-        """`host`, `port`, `sites` (each one's request, in the order approved) and `removed`."""
+        """`host`, `port`, `sites` (their requests, in the order approved), `keys` and `removed`."""
         if not (path := self.path / "federation.json").is_file():
             raise OncofedError(
                 f"{self.path} is not a federation's folder. Check the path, or make one with "

@@ -25,9 +25,12 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text, write_bytes, write_json
+from oncofed.base.progress import announce
 from oncofed.deploy.flare import policy
+from oncofed.deploy.flare.engine import only_one
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.settings import check_name
+from oncofed.privacy.identity import Keys
 
 PROJECT, ADMIN = "oncofed", "coordinator@oncofed.invalid"
 SITE = "site.json"
@@ -53,7 +56,7 @@ def create(home: Home, host: str, port: int) -> None:
     for role, who in roles.items():
         _package(home.flare / role, _sign(home, _request(home.flare / role, who)))
     policy.of_server(kit_in(home.flare / "server"))
-    home.update(host=host, port=port, sites={}, removed=[])
+    home.update(host=host, port=port, sites={}, keys={}, removed=[])
 
 
 def renew(home: Home) -> tuple[datetime, bool]:
@@ -109,20 +112,46 @@ def _certificate(path: Path) -> x509.Certificate:
 
 
 def request(folder: Path, name: str) -> Path:
-    """Makes the site's key in `folder`, and returns the file to send to the coordinator."""
+    """Makes the site's keys in `folder`, and returns the file to send to the coordinator.
+
+    A site's folder can take a new name, so that its ledger and its policy stay with its patients.
+    """
     check_name(name)
-    if (folder / SITE).is_file() and name_of(folder) == name:  # to renew, with the same key
+    if not (folder / SITE).is_file():
+        _make_private(folder)
+    elif name_of(folder) != name:
+        _set_aside(folder, name)
+    if any(folder.glob("flare/request/*.request.zip")):  # to renew, with the same key
         made = _request_in(folder / "flare")
-        return _write_envelope(folder / f"{name}.request", "request", name, made)
-    _make_private(folder)
-    made = _request(folder / "flare", {"name": name, "type": "client"})
-    formats.SITE_IDENTITY.write(folder / SITE, {"name": name})
-    return _write_envelope(folder / f"{name}.request", "request", name, made)
+    else:
+        made = _request(folder / "flare", {"name": name, "type": "client"})
+    if not (folder / SITE).is_file():
+        formats.SITE_IDENTITY.write(folder / SITE, {"name": name})
+    return _write_envelope(
+        folder / f"{name}.request", "request", name, made, Keys(folder).public_key
+    )
+
+
+def _set_aside(folder: Path, new_name: str) -> None:
+    """Keeps the certificate of the site's present name, and brings back any of its new name."""
+    old, new = (folder / "former-names" / name for name in (name_of(folder), new_name))
+    with only_one(folder, "join"):
+        old.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for part in ("flare", SITE):
+            (folder / part).rename(old / part)
+            if (new / part).exists():
+                (new / part).rename(folder / part)
+        (folder / "flare").mkdir(mode=0o700, exist_ok=True)
+    announce(
+        f'{folder} was the site "{old.name}", and is now "{new_name}". It keeps its ledger and its '
+        f"policy. To undo that, request again with --name {old.name}."
+    )
 
 
 def code_of(request: Path) -> str:
     """A digest of a request, for the site and the coordinator to compare."""
-    return hashlib.sha256(_read_envelope(request, "request")[1]).digest()[:16].hex("-", 2)
+    envelope, content = _read_envelope(request, "request")
+    return hashlib.sha256(content + (envelope["key"] or "").encode()).digest()[:16].hex("-", 2)
 
 
 def approve(home: Home, request: Path) -> tuple[str, Path]:
@@ -139,8 +168,14 @@ def approve(home: Home, request: Path) -> tuple[str, Path]:
             f'The name "{name}" is taken: a certificate for it exists, and cannot be revoked. '
             "Ask the site for a new request under another --name."
         )
+    keys = {name: envelope["key"]} if envelope["key"] else {}
+    if any(record["keys"].get(name, key) != key for key in keys.values()):
+        raise OncofedError(
+            f'{request} has another signing key than "{name}" had, which the other sites have '
+            "pinned. Ask the site to restore its keys/ folder, or to request under a new --name."
+        )
     signed = _sign(home, content, as_site=name)
-    home.update(sites=record["sites"] | {name: digest})
+    home.update(sites=record["sites"] | {name: digest}, keys=record["keys"] | keys)
     return name, _write_envelope(
         home.path / "approvals" / f"{name}.approval", "approval", name, signed
     )
@@ -202,12 +237,15 @@ def versions() -> dict[str, str]:
     return {name: version(name) for name in ("oncofed", "nvflare")}
 
 
-def _write_envelope(path: Path, kind: str, name: str, content: bytes) -> Path:
+def _write_envelope(
+    path: Path, kind: str, name: str, content: bytes, key: str | None = None
+) -> Path:
     """Writes a request or an approval as text, which mail filters let through."""
     envelope = {
         "kind": kind,
         "name": name,
         "versions": versions(),
+        "key": key,
     }
     formats.ENVELOPE.write(path, envelope | {"content": base64.b64encode(content).decode()})
     return path
@@ -218,6 +256,8 @@ def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
         envelope = formats.ENVELOPE.upgraded(json.loads(read_text(path, most_bytes=2**20)), path)
         content, theirs = base64.b64decode(envelope["content"]), dict(envelope["versions"])
         if envelope["kind"] != kind or not isinstance(envelope["name"], str):
+            raise ValueError
+        if envelope["key"] is not None and not re.fullmatch("[0-9a-f]{64}", envelope["key"]):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise OncofedError(

@@ -9,12 +9,12 @@ from pathlib import Path
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes
 from oncofed.base.progress import announce
+from oncofed.deploy.delivery import score_in_background
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.checks import UnreachableError, check_connection, check_data, check_policy
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
-from oncofed.deploy.settings import (
-    SiteSettings,
-)
+from oncofed.deploy.guards.policy import store_policy
+from oncofed.deploy.settings import SiteSettings
 from oncofed.runs.folder import Report
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,8 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
     with engine.only_one(folder, "join"):
         for line in (check_data(data, settings), *check_policy(folder, settings)):
             announce(line)
+        store_policy(folder, settings)
+        score_in_background(name, folder, data, settings)  # any that a stop cut short
         shutil.rmtree(mail, ignore_errors=True)
         mail.mkdir(mode=0o700)
         agent = None
@@ -45,7 +47,9 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
                                 write_bytes(reply, agent.answer(letter.read_bytes()), durable=False)
             if f"Client '{name}' is disabled" in engine.log_of(mail).read_text(errors="replace"):
                 raise OncofedError(
-                    f"The coordinator has removed {name}. To come back, request under a new name."
+                    f"The coordinator has removed {name}. Keep this folder, since its ledger goes "
+                    f"with your patients. To come back: oncofed federation request {folder} "
+                    "--name NEW"
                 )
             log.warning(
                 f"FLARE's client stopped; {engine.log_of(mail)} says why. Starting it again."

@@ -25,15 +25,19 @@ _GRACE = 10  # seconds that a site may be away before it counts as disconnected
 
 class MailLink:
     def __init__(
-        self, home: Home, watch: Callable[[], None] = lambda: None, without: Sequence[str] = ()
+        self, home: Home, watch: Callable[[], None] | None = None, without: Sequence[str] = ()
     ) -> None:
-        """watch: called while waiting, to raise if there is no hope."""
+        """watch: raises if a site is gone for good. With it, no site counts as disconnected."""
         self._home, self._watch, self._without = home, watch, without
         self.withdraw()
 
     @property
     def members(self) -> list[str]:
         return [site for site in self._home.members if site not in self._without]
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return self._home.record["keys"]
 
     def post(self, message: bytes, sites: Sequence[str]) -> None:
         folder = self._home.mail / secrets.token_hex(8)
@@ -47,9 +51,11 @@ class MailLink:
 
     def poll(self) -> tuple[set[str], set[str]]:
         time.sleep(PAUSE)
-        self._watch()
-        away = (self._home.status() or {}).get("away_since", {})
         replied = {site for site, path in self._replies.items() if path.exists()}
+        if self._watch:
+            self._watch()
+            return replied, set()
+        away = (self._home.status() or {}).get("away_since", {})
         return replied, {site for site, since in away.items() if time.time() - since > _GRACE}
 
     def take(self, site: str, most_bytes: int) -> bytes | None:

@@ -18,19 +18,27 @@ from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv, write_text
 from oncofed.base.process import PARENT
-from oncofed.base.progress import announce
+from oncofed.base.progress import announce, hushed
 from oncofed.base.seeds import derive
 from oncofed.data.cells import columns_in
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
+from oncofed.deploy.delivery import score_pending
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import Home
 from oncofed.deploy.flare.mail import MailLink
-from oncofed.deploy.settings import RESERVED, SiteSettings, check_is_embedded, study_for_sites
-from oncofed.privacy.identity import Keys, line_of
-from oncofed.privacy.settings import FEWEST_SITES, check_enough_sites
+from oncofed.deploy.guards.review import Proposals
+from oncofed.deploy.real_study import study_for_sites
+from oncofed.deploy.settings import RESERVED, SiteSettings, check_is_embedded
+from oncofed.privacy.identity import KeyRoster, Keys
+from oncofed.privacy.settings import (
+    FEWEST_SITES,
+    SMALLEST_GROUP,
+    PrivacySettings,
+    check_enough_sites,
+)
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import read_data
 from oncofed.runs.results.model import RunResults
@@ -41,8 +49,9 @@ from oncofed.study.schema import Study
 
 
 def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
-    minimum = SiteSettings.model_fields["min_class_images"].default
-    study = study_for_sites(Given({"min_class_images": minimum} | given.values, given.files))
+    given = Given({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
+    count = len(given.without(PrivacySettings.model_fields).study().data)
+    study = study_for_sites(given, count, folder.definition("federation"))
     if study.classes != ALL_CLASSES:
         folder.check(study, kind="federation")
     found = read_data(study)
@@ -70,12 +79,14 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
         announce("Making certificates, and starting the server and the sites.")
         home, sites = set_up(work, _names(found))
         processes = {home.path: stack.enter_context(started(home.path, "serve"))}
+        settings = {}
         for number, site in enumerate(sites):
             own = _own(study, found, number) | {"boxes": _own_boxes(found, number, site)}
             write_text(config := site / "site.toml", as_toml(own, "This site's settings."))
             arguments = [study.data[number], "--config", config]
-            if study.method not in SHIPPED:  # whoever rehearses is every site's operator
+            if study.method not in SHIPPED:  # whoever rehearses is every site's engineer
                 arguments += ["--allow-method", study.method]
+            settings[site] = SiteSettings(**own, allow_method=(study.method,))
             processes[site] = stack.enter_context(started(site, "join", *arguments))
 
         def watch() -> None:
@@ -84,11 +95,29 @@ def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
                     said = (place / "output.log").read_text(errors="replace").strip()[-300:]
                     raise OncofedError(f"The process of {place} ended: {said or 'it was killed.'}")
 
+        from oncofed.deploy.proposal import HeldError
         from oncofed.deploy.real_sites import train_on_real_sites
 
-        results = train_on_real_sites(study, folder, MailLink(home, watch), report, fingerprint)
+        link = MailLink(home, watch)
+        try:
+            results = train_on_real_sites(study, folder, link, report, fingerprint)
+        except HeldError:
+            _approve(sites)
+            results = train_on_real_sites(study, folder, link, report, fingerprint)
+        with hushed():  # or the sites would be stopped before they had written their reports
+            for site, data in zip(sites, study.data, strict=True):
+                score_pending(site.name, site, data, settings[site], report)
     announce(f"Each site's own model, report and message log are under {work / 'sites'}.")
     return results
+
+
+def _approve(sites: list[Path]) -> None:
+    """Stands in for each site's officer."""
+    announce("Approving the study at each site, as its officer would.")
+    for proposals in map(Proposals, sites):
+        for name, proposal in proposals.all().items():
+            if proposal.verdict == "waiting":
+                proposals.decide(name, "approved", "the rehearsal")
 
 
 def set_up(work: Path, names: list[str]) -> tuple[Home, list[Path]]:
@@ -102,13 +131,8 @@ def set_up(work: Path, names: list[str]) -> tuple[Home, list[Path]]:
         shutil.rmtree(site / "flare", ignore_errors=True)
         (site / identities.SITE).unlink(missing_ok=True)
         identities.accept(site, identities.approve(home, identities.request(site, site.name))[1])
-    if len(sites) >= FEWEST_SITES:
-        write_text(
-            roster := work / "roster.txt",
-            "\n".join(line_of(s.name, Keys(s).public_key) for s in sites),
-        )
-        for site in sites:
-            Keys(site).pin(roster)
+    for site in sites if len(sites) >= FEWEST_SITES else ():
+        Keys(site).confirm(KeyRoster(home.record["keys"]))
     return home, sites
 
 
@@ -145,6 +169,7 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     )
     present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
+    values["allow_exact"] = study.exact
     values["allow_column"] = columns_in([*study.covariate, *study.subgroup])
     for side, flag in enumerate(() if study.classes else ("negative", "positive")):
         values[flag] = [name for name, label in found.labels[number].items() if label == side]

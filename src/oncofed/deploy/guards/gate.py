@@ -1,19 +1,20 @@
-"""Holds one study to a site's policy, and passes its replies through the journal and the masks."""
+"""Holds one study to a site's consent, and passes its replies through the journal and the masks."""
 
 import hashlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import torch
 
 from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
-from oncofed.data.sources.labels import plain
-from oncofed.deploy.guards.description import description_of
+from oncofed.deploy.guards.consent import check_is_approved, check_is_in_scope, check_policy
 from oncofed.deploy.guards.journal import Journal, Release
-from oncofed.deploy.guards.masking import Masker
-from oncofed.deploy.guards.review import HeldStudies
+from oncofed.deploy.guards.masking import Masker, pin_keys
 from oncofed.deploy.messages import Heading, TaskMessage, digest_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
@@ -21,8 +22,10 @@ from oncofed.federation.failures import Code, RefusalError
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs import folder as files
-from oncofed.runs.guarantee import check_can_add_noise
+from oncofed.runs.guarantee import budget_of
 from oncofed.study.schema import Study
+
+Compute = Callable[[tasks.Task], Tensors]  # gives the reply that `release` lets out
 
 
 class Gate:
@@ -30,64 +33,76 @@ class Gate:
         self, site: str, folder: Path, heading: Heading, study: Study, policy: SiteSettings
     ) -> None:
         """folder: the site's. Raises `RefusalError` for a study that its policy rules out."""
-        self.heading, self.study, self._folder, self.policy = heading, study, folder, policy
-        self.keys = Keys(folder)
-        if policy.needs_masks and not study.secure_aggregation:
-            raise RefusalError(Code.NEEDS_MASKS, "this site requires secure aggregation")
-        if policy.epsilon_cap and not study.epsilon:
-            raise RefusalError(Code.NEEDS_NOISE, "this site caps ε, and the study has none")
-        if study.epsilon and set(map(plain, study.classes)) != set(map(plain, policy.classes)):
-            # Whether the data suits a list of classes would show whether one patient has another.
-            raise RefusalError(
-                Code.CLASSES, "under ε, a study's classes must be this site's --classes"
-            )
+        self.heading, self.study, self.policy = heading, study, policy
+        self._site, self._folder, self.keys = site, folder, Keys(folder)
+        check_policy(study, policy)
         self.journal: Journal | None = None
-        self._masker: Masker | None = None
         if study.epsilon or study.secure_aggregation:
             place = folder / files.RUNS / heading.run / files.CHECKPOINT / "journal"
             self.journal = Journal(place, heading.digest)
-        if self.journal and study.secure_aggregation:
-            self._masker = Masker(site, self.keys, self.journal, policy.fewest_sites or 0)
-            if strangers := set(heading.sites) - self._masker.roster.keys.keys():
-                raise RefusalError(Code.ROSTER, f"the roster lacks {', '.join(sorted(strangers))}")
-            if len(heading.sites) < self._masker.fewest:
-                raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {self._masker.fewest} sites")
         if study.epsilon:
-            check_can_add_noise(study)
-            self._spend(is_final=False)
+            self._charge(None)
 
-    def answer(self, message: TaskMessage, compute: Callable[[], Tensors]) -> Tensors:
-        """compute: gives the reply that `release` lets out."""
-        task, attempt, masker = message.task, message.attempt, self._masker
-        self._check_is_approved()
+    def answer(self, message: TaskMessage, compute: Compute) -> Tensors:
+        task, attempt, study = message.task, message.attempt, self.study
+        masker = self._masker()
+        check_is_approved(self._folder, self.heading, study, self.policy)
+        if masker and self.policy.needs_masks:
+            masker.check_has_no_strangers()
         if isinstance(task, tasks.Propose):
-            return masker.offer() if masker else Tensors()
-        if not self.journal:
-            return compute()
-        kinds = tasks.answered(is_masked=bool(masker), is_noised=bool(self.study.epsilon))
-        if type(task) not in kinds:
+            return self._terms(masker) if masker else Tensors()
+        if type(task) not in tasks.answered(is_masked=bool(masker), is_noised=bool(study.epsilon)):
             raise RefusalError(Code.BAD_MESSAGE, "this kind of run has no such task")
+        check_is_in_scope(task, study)
+        if not self.journal:
+            return compute(task)
         if masker and isinstance(task, tasks.Unmask):
             return masker.unmask(task.attempt)
         if isinstance(task, tasks.Deliver):
-            self.journal.discard()
-            return compute()
-        if isinstance(task, tasks.Noised) and task.sharers != (
-            len(attempt.keys) if masker and attempt else 1
-        ):
-            raise RefusalError(Code.BAD_MESSAGE, "the noise would be shared by sites that add none")
-        release = self._release_of(message)
-        if self.study.epsilon:
-            compute = partial(self._paid_for, release, compute)
+            return self._receive(message, task, compute)
+        if isinstance(task, tasks.Noised):
+            if task.sharers != (len(attempt.keys) if masker and attempt else 1):
+                raise RefusalError(Code.BAD_MESSAGE, "it counts on noise that no site adds")
+            task = task if self.journal.record["shares_noise"] else replace(task, sharers=1)
+        release, reply = self._release_of(message), partial(compute, task)
+        if study.epsilon:
+            reply = partial(self._paid_for, task, release, reply)
         if isinstance(task, tasks.SumContrasts) and task.replaces_products:
             self.journal.reply(Release(tasks.SumProducts.__name__, release.question), Tensors)
         if not masker or isinstance(task, tasks.Enrol):
-            return self.journal.reply(release, compute)
-        if not attempt or not attempt.keys.keys() <= set(self.heading.sites):
-            raise RefusalError(
-                Code.BAD_MESSAGE, "a sum must be masked, among the study's own sites"
-            )
-        return masker.mask(release, attempt, compute)
+            return self.journal.reply(release, reply)
+        if not attempt:
+            raise RefusalError(Code.BAD_MESSAGE, "a sum must be masked")
+        return masker.mask(release, attempt, reply)
+
+    def _masker(self) -> Masker | None:
+        """Made for each task, since the officer may confirm or forget a key at any time."""
+        if not (self.journal and self.study.secure_aggregation):
+            return None
+        roster = pin_keys(self._site, self.keys, self.heading.sites, self.heading.keys)
+        masker = Masker(self._site, self.keys, roster, self.journal, self.policy.fewest_sites or 0)
+        if len(roster.keys) < masker.fewest:
+            raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {masker.fewest} sites")
+        return masker
+
+    def _terms(self, masker: Masker) -> Tensors:
+        """The site's key for this run, and whether it shares noise: which its first sum settles."""
+        assert self.journal
+        if not self.journal.record["attempts"]:
+            self.journal.note(shares_noise=masker.is_confirmed and self.policy.share_noise)
+        return masker.offer() | {"shares": torch.tensor(int(self.journal.record["shares_noise"]))}
+
+    def _receive(self, message: TaskMessage, task: tasks.Deliver, compute: Compute) -> Tensors:
+        """Under ε a run has one model, which the site stores and scores once."""
+        assert self.journal
+        self.journal.discard()
+        if not self.study.epsilon:
+            return compute(task)
+        model = self._release_of(replace(message, task=replace(task, personal_heads=False)))
+        if not task.personal_heads:
+            return self.journal.reply(model, partial(compute, task))
+        self.journal.reply(model, Tensors)  # refuses another model than the one before
+        return self.journal.reply(replace(model, name="Personal"), partial(compute, task))
 
     def _release_of(self, message: TaskMessage) -> Release:
         task, family = message.task, tasks.family_of(message.task)
@@ -99,33 +114,44 @@ class Gate:
             return Release(f"round-{task.round}", question, same_model, task.round)
         # Under ε each kind has one share of the budget, and so is answered once.
         name = type(task).__name__ + ("" if self.study.epsilon else f"-{question[:32]}")
-        is_lasting = family == "test" or isinstance(task, tasks.Enrol | tasks.CountScores)
+        lasting = tasks.Enrol | tasks.CountScores | tasks.Deliver
+        is_lasting = family == "test" or isinstance(task, lasting)
         return Release(name, question, family, is_lasting=is_lasting)
 
-    def _paid_for(self, release: Release, compute: Callable[[], Tensors]) -> Tensors:
+    def _paid_for(
+        self, task: tasks.Task, release: Release, reply: Callable[[], Tensors]
+    ) -> Tensors:
         """A failure that the noise may have had a part in is an answer too, and is not retried."""
         assert self.journal
         try:
-            reply = compute()
+            computed = reply()
         except Exception as error:
             if not _is_of_the_setup(error):
                 self.journal.forfeit(release)
-                self._spend(is_final=True)
+                self._charge(task)
             raise
-        self._spend(is_final=True)
-        return reply
+        self._charge(task)
+        return computed
 
-    def _spend(self, *, is_final: bool) -> None:
-        """Charges the whole run, before its first reply leaves; or only looks whether it could."""
-        assert self.journal and self.study.epsilon
+    def _charge(self, task: tasks.Task | None) -> None:
+        """Charges for a reply before it leaves: the counts' small part of ε, or else all of it.
+
+        Without a task, it only checks that the whole study would fit under the cap.
+        """
+        assert self.journal
         ledger, policy, key = Ledger(self._folder), self.policy, self.journal.record["charge"]
-        cost = self.study.epsilon, self.study.delta
+        budget, is_counts = budget_of(self.study), isinstance(task, tasks.Enrol)
+        cost = budget.epsilon_of_counts if is_counts else budget.epsilon, budget.delta
         caps = (
             (policy.epsilon_cap, policy.delta_cap) if policy.epsilon_cap else (math.inf, math.inf)
         )
+        is_shared = self.journal.record["shares_noise"] and self.study.secure_aggregation
+        alone = (
+            budget.epsilon_alone(len(self.heading.sites)) if is_shared and not is_counts else None
+        )
         try:
-            if is_final:
-                has_room = ledger.charge(key, self.heading.run, cost, caps)
+            if task:
+                has_room = ledger.charge(key, self.heading.run, cost, caps, alone)
             else:
                 has_room = ledger.has_room(key, cost, caps)
         except DamagedError as error:
@@ -136,16 +162,6 @@ class Gate:
                 "ε = {:g} and δ = {:g}, beside the ε = {:g} and δ = {:g} that are spent, would "
                 "pass the cap".format(*cost, *ledger.spent(leaving_out=key)),
             )
-
-    def _check_is_approved(self) -> None:
-        if not self.policy.hold_studies:
-            return
-        heading, described = self.heading, description_of(self.heading, self.study)
-        verdict = HeldStudies(self._folder).verdict_on(heading.run, heading.digest, described)
-        if verdict == "waiting":
-            raise RefusalError(Code.HELD, f"it awaits `oncofed federation review {self._folder}`")
-        if verdict == "declined":
-            raise RefusalError(Code.DECLINED, "it was declined, or is not the study that was held")
 
 
 def _is_of_the_setup(error: Exception) -> bool:

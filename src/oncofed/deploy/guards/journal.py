@@ -38,6 +38,7 @@ class Journal:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             own = {name: secrets.token_hex(32) for name in ("key", "charge")}
             self.record = {"run": run, "round": 0, "releases": {}, "attempts": {}, "sets": {}} | own
+            self.record["shares_noise"] = False
             formats.JOURNAL.write(self._path, self.record)
         if self.record["run"] != run:
             raise RefusalError(Code.ANSWERED)

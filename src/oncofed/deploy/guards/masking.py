@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 import torch
 
@@ -12,27 +12,45 @@ from oncofed.deploy.guards.journal import Journal, Release
 from oncofed.deploy.messages import Attempt
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.privacy import fixed_point, masks
-from oncofed.privacy.identity import Keys
+from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.privacy.keystream import KEY_BYTES
 
 
+def pin_keys(site: str, keys: Keys, sites: Collection[str], given: Mapping[str, str]) -> KeyRoster:
+    """Pins the keys that came with a study, and returns the roster of its sites."""
+    if given.keys() - set(sites) or given.get(site, keys.public_key) != keys.public_key:
+        raise RefusalError(Code.ROSTER, "the study's roster has a wrong key for this site")
+    if changed := keys.pin(KeyRoster(given)):
+        raise RefusalError(
+            Code.KEY_CHANGED, f"the key of {', '.join(changed)} is not the pinned one"
+        )
+    roster = keys.roster_of(sites)
+    if len(set(roster.keys.values())) < len(sites) or roster.keys.get(site) != keys.public_key:
+        raise RefusalError(Code.ROSTER, "not every site of the study has a key of its own")
+    return roster
+
+
 class Masker:
-    def __init__(self, site: str, keys: Keys, journal: Journal, fewest: int = 0) -> None:
-        """fewest: sites in any sum, if the site wants more than a majority of its roster."""
-        if not (roster := keys.roster) or roster.keys.get(site) != keys.public_key:
-            raise RefusalError(
-                Code.ROSTER,
-                f"no pinned roster lists this site as {site}: see `oncofed federation trust`",
-            )
-        self._site, self._keys, self.roster, self._journal = site, keys, roster, journal
-        self._private_key = bytes.fromhex(journal.record["key"])
-        self.fewest = max(fewest, roster.majority)
+    def __init__(
+        self, site: str, keys: Keys, roster: KeyRoster, journal: Journal, fewest: int = 0
+    ) -> None:
+        """roster: the study's. fewest: sites in any sum, if the site wants more than a majority."""
+        self._site, self._keys, self._roster, self._journal = site, keys, roster, journal
+        self._private_key, self._confirmed = bytes.fromhex(journal.record["key"]), keys.confirmed
+        self.is_confirmed = self._confirmed.includes(roster)
+        self.fewest = max(fewest, (self._confirmed if self.is_confirmed else roster).majority)
+
+    def check_has_no_strangers(self) -> None:
+        """Refuses a site outside the confirmed roster, if the officer has confirmed one."""
+        if self._confirmed.keys and not self.is_confirmed:
+            strangers = ", ".join(sorted(self._roster.keys.keys() - self._confirmed.keys.keys()))
+            raise RefusalError(Code.ROSTER, f"the confirmed roster lacks {strangers}")
 
     def offer(self) -> Tensors:
         """The site's key for this run, signed."""
         key = masks.public_key_of(self._private_key)
         signature = self._keys.sign(self._claim(self._site, key))
-        parts = {"key": _as_tensor(key), "signature": _as_tensor(signature)}
+        parts = {"key": as_tensor(key), "signature": as_tensor(signature)}
         return Tensors(parts | {"fewest": torch.tensor(self.fewest)})
 
     def mask(self, release: Release, attempt: Attempt, compute: Callable[[], Tensors]) -> Tensors:
@@ -74,14 +92,14 @@ class Masker:
                     attempts=record["attempts"] | {name: attempt | {"is_open": True}},
                     sets=record["sets"] | {attempt["family"]: attempt["sites"]},
                 )
-                return Tensors({"seed": _as_tensor(bytes.fromhex(attempt["seed"]))})
+                return Tensors({"seed": as_tensor(bytes.fromhex(attempt["seed"]))})
         raise RefusalError(Code.ANSWERED)
 
     def _verified(self, attempt: Attempt) -> dict[str, bytes]:
         keys = {site: bytes.fromhex(signed.key) for site, signed in attempt.keys.items()}
         for site, signed in attempt.keys.items():
             claim = self._claim(site, keys[site])
-            if not self.roster.has_signed(site, claim, bytes.fromhex(signed.signature)):
+            if not self._roster.has_signed(site, claim, bytes.fromhex(signed.signature)):
                 raise RefusalError(
                     Code.ROSTER,
                     f"the key given for {site!a:.60} is not signed by that site of the roster",
@@ -107,5 +125,5 @@ def _in_hex(keys: dict[str, bytes]) -> list[tuple[str, str]]:
     return sorted((site, key.hex()) for site, key in keys.items())
 
 
-def _as_tensor(raw: bytes) -> torch.Tensor:
+def as_tensor(raw: bytes) -> torch.Tensor:
     return torch.tensor(list(raw), dtype=torch.uint8)

@@ -1,41 +1,93 @@
-"""Studies that a site holds until its operator has read what they would send."""
+"""The studies that a site has been proposed, and what its officer decided about each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field, ValidationError
+
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
+from oncofed.base.formats import Record
 from oncofed.base.wording import did_you_mean
+from oncofed.deploy.scope import Scope
 
 Verdict = Literal["waiting", "approved", "declined"]
+_EXTENSION = "+"  # parts a run's name from the number of its proposal. No run's name holds one.
+
+
+class Decision(Record):
+    verdict: Verdict
+    by: str
+    time: str
+
+
+class Proposal(Record):
+    """What one run asked of the site. Only its verdict ever changes."""
+
+    digest: str  # of the study
+    description: str
+    # Version 1 stored none. That is whole only under ε, where the digest holds all that is asked.
+    scope: Scope | None
+    roster: list[str]  # the sites of a masked study
+    verdict: Verdict = "waiting"
+    decisions: list[Decision] = Field([])  # the oldest first
 
 
 @dataclass(frozen=True)
-class HeldStudies:
+class Proposals:
     site_folder: Path
 
-    def verdict_on(self, run: str, digest: str, description: str) -> Verdict:
-        """Notes a study that is new. Its name then stands for it alone, so that none can be
-        swapped for another between being read and being approved."""
-        if not (path := self._file(run)).exists():
-            new = {"digest": digest, "description": description, "verdict": "waiting"}
-            formats.HELD_STUDY.write(path, new)
-        held = formats.HELD_STUDY.read(path)
-        return held["verdict"] if held["digest"] == digest else "declined"
+    def name_for(
+        self, run: str, digest: str, scope: Scope, *, is_private: bool, new: Callable[[], Proposal]
+    ) -> str:
+        """Returns the name of the proposal that decides this request, and stores a new one if none.
 
-    def all(self) -> dict[str, tuple[Verdict, str]]:
-        """Each one's verdict and description, the oldest first."""
-        paths = sorted(self._file("*").parent.glob("*.json"), key=lambda path: path.stat().st_mtime)
-        each = {path.stem: formats.HELD_STUDY.read(path) for path in paths}
-        return {run: (held["verdict"], held["description"]) for run, held in each.items()}
+        A name stands for one request alone, so that none can be swapped for another between being
+        read and being approved. A run that asks for more gets a further name.
+        """
+        of_run = self._matching(run) | self._matching(f"{run}{_EXTENSION}*")
+        if (first := of_run.get(run)) and (first.digest != digest or first.verdict == "declined"):
+            return run
+        for name, own in of_run.items():
+            is_covered = own.scope.covers(scope) if own.scope else is_private
+            if is_covered and own.verdict == "approved":
+                return name
+        for name, own in of_run.items():
+            if own.scope == scope or (is_private and not own.scope):
+                return name
+        name = f"{run}{_EXTENSION}{len(of_run) + 1}" if of_run else run
+        self._write(name, new())
+        return name
 
-    def decide(self, run: str, verdict: Verdict) -> None:
-        if run not in (known := self.all()):
-            hint = did_you_mean(run, known) or " `oncofed federation review` lists them."
-            raise OncofedError(f'{self.site_folder} holds no study "{run}".{hint}')
-        held = formats.HELD_STUDY.read(self._file(run))
-        formats.HELD_STUDY.write(self._file(run), held | {"verdict": verdict})
+    def all(self) -> dict[str, Proposal]:
+        """Returns every proposal by its name, the one that changed longest ago first."""
+        return self._matching("*")
 
-    def _file(self, run: str) -> Path:
-        return self.site_folder / "studies" / f"{run}.json"
+    def get(self, name: str) -> Proposal:
+        stored = formats.HELD_STUDY.read(path := self._folder / f"{name}.json")
+        try:
+            return Proposal(**{key: stored[key] for key in stored.keys() - {"format_version"}})
+        except ValidationError as error:
+            raise formats.damaged(path) from error
+
+    def decide(self, name: str, verdict: Verdict, by: str) -> None:
+        if name not in (known := self.all()):
+            hint = did_you_mean(name, known) or " `oncofed federation review` lists them."
+            raise OncofedError(f'{self.site_folder} holds no study "{name}".{hint}')
+        decision = Decision(verdict=verdict, by=by, time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")
+        changes = {"verdict": verdict, "decisions": [*known[name].decisions, decision]}
+        self._write(name, known[name].model_copy(update=changes))
+
+    def _matching(self, pattern: str) -> dict[str, Proposal]:
+        paths = sorted(self._folder.glob(f"{pattern}.json"), key=lambda path: path.stat().st_mtime)
+        return {path.stem: self.get(path.stem) for path in paths}
+
+    def _write(self, name: str, proposal: Proposal) -> None:
+        formats.HELD_STUDY.write(self._folder / f"{name}.json", proposal.model_dump(mode="json"))
+
+    @property
+    def _folder(self) -> Path:
+        return self.site_folder / "studies"

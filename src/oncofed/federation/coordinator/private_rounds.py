@@ -1,6 +1,6 @@
 """The round loop under ε: noisy sums, nothing chosen on validation, and one look at it, last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from oncofed.federation import tasks
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import total_of_all
 from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.federation.coordinator.roster import noise_in_total
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.coordinator.validation import OfCancer, Validation, no_validation
 from oncofed.federation.failures import round_failed
@@ -113,14 +114,15 @@ class PrivateCoordinator(Coordinator):
         task = tasks.CountScores(model.weights, self._sharers, Decision(), noisy.FINE)
         self._go_on_without(summed := self._aggregator.total(task, sites), model.round)
         total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
-        deviation = self._deviation("scores", len(summed.sites))
+        deviation = self._deviation("scores", summed.sites)
         counts = noisy.as_histogram(total, deviation, self._class_totals.clip(1))
         absent = [site for site in self.trainers if site not in summed.sites]
         return OfCancer(counts, counts, loss=float("nan"), leeway=NOISY), absent
 
-    def _deviation(self, purpose: Purpose, sites: int | None = None) -> float:
-        """Of the noise in a total."""
-        return self._budget.deviation(purpose, self._sharers) * (sites or len(self.trainers)) ** 0.5
+    def _deviation(self, purpose: Purpose, sites: Sequence[str] = ()) -> float:
+        """The standard deviation of the noise in a total over these sites, or over all."""
+        members = [self.trainers[site] for site in sites or self.trainers]
+        return noise_in_total(self._budget, purpose, members, self._sharers)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """What the coordinator knows of each site, from its enrolment."""
 
-from collections.abc import Sequence
+import json
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import DAMAGED
 from oncofed.federation.failures import Failure, described
 from oncofed.federation.layouts import TALLIES
+from oncofed.privacy.budget import Budget, Purpose
 from oncofed.privacy.settings import PrivacySettings
 from oncofed.privacy.withholding import ALL
 
@@ -35,6 +38,8 @@ class Member:
     split_remainders: Tensor
     bags: BagKind | None  # of its features, if it has slides
     appearance: Appearance | None = None
+    shares_noise: bool = True  # under masks and ε; otherwise it adds all of its own
+    left_out: tuple[tuple[Split, int], ...] = ()  # splits and labels that only this site discloses
 
     @classmethod
     def of(cls, reply: Tensors) -> "Member":
@@ -66,7 +71,17 @@ class Member:
 
     def withheld_in(self, split: Split) -> np.ndarray:
         """How many images of each class are in none of its sums."""
+        counts = self.counts_in(split)
+        is_left_out = [(split, label) in self.left_out for label in range(len(counts))]
+        return np.where(is_left_out, counts, self.below_minimum_in(split))
+
+    def below_minimum_in(self, split: Split) -> np.ndarray:
+        """How many images of each class it withholds because they are of too few patients."""
         return self.counts_in(split) * self.too_few[SPLITS.index(split), :ALL]
+
+    def disclosed_in(self, split: Split) -> np.ndarray:
+        """How many images of each class count in its sums."""
+        return self.counts_in(split) - self.withheld_in(split)
 
     def named_counts(self, classes: Sequence[str]) -> SplitCounts:
         by_split = zip(SPLITS, self.counts.tolist(), strict=True)
@@ -75,12 +90,12 @@ class Member:
     @property
     def disclosed_training(self) -> np.ndarray:
         """The training images of each class that count in its sums."""
-        return self.counts_in("train") - self.withheld_in("train")
+        return self.disclosed_in("train")
 
     @property
     def images(self) -> int:
         """How many it trains on."""
-        return int(self.counts_in("train").sum())
+        return int(self.disclosed_training.sum())
 
     @property
     def trains(self) -> bool:
@@ -91,20 +106,35 @@ class Member:
 Roster = dict[str, Member]  # by site, in the order of enrolment
 
 
-def enrol(aggregator: Aggregator) -> Roster:
-    """Asks every member of the federation to take part in a run."""
+def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
+    """Asks every member of the federation to take part in a run.
+
+    in_turn: each site's split makes up for what rounding left over at the sites before it.
+    """
     roster, classes = Roster(), aggregator.layouts.signature.outputs
     remainders = torch.zeros(len(SPLITS), classes, dtype=torch.float64)
-    for site in aggregator.transport.members:
-        (reply,) = _from_all(aggregator, tasks.Enrol(remainders), [site])
-        roster[site] = Member.of(reply)
-        remainders = roster[site].split_remainders
+    members = list(aggregator.transport.members)
+    for sites in [[site] for site in members] if in_turn else [members]:
+        replies = from_all(aggregator, tasks.Enrol(remainders), sites)
+        roster.update(zip(sites, map(Member.of, replies), strict=True))
+        remainders = roster[sites[-1]].split_remainders
     if not any(member.trains for member in roster.values()):
         raise OncofedError(
             "No site has as many training patients as its minimum. Add images, or lower "
             "--min-class-images."
         )
     return roster
+
+
+def noise_in_total(
+    budget: Budget, purpose: Purpose, members: Collection[Member], sharers: int
+) -> float:
+    """The standard deviation of the noise in a total over these sites."""
+    sharing = sum(member.shares_noise for member in members)
+    return math.hypot(
+        budget.deviation(purpose, sharers) * sharing**0.5,
+        budget.deviation(purpose) * (len(members) - sharing) ** 0.5,
+    )
 
 
 def bags_at(roster: Roster) -> tuple[BagKind | None, list[str]]:
@@ -118,18 +148,12 @@ def bags_at(roster: Roster) -> tuple[BagKind | None, list[str]]:
     return common_kind(kinds) if kinds else (None, [])
 
 
-def propose(aggregator: Aggregator) -> dict[str, Tensors]:
-    """Asks real sites whether they will take part, before any of them tells anything."""
-    sites = list(aggregator.transport.members)
-    return dict(zip(sites, _from_all(aggregator, tasks.Propose(), sites), strict=True))
-
-
 def with_appearances(roster: Roster, aggregator: Aggregator, settings: PrivacySettings) -> Roster:
     if settings.epsilon:
         return roster
     if settings.secure_aggregation:
         return _with_totals(roster, aggregator)
-    replies = _from_all(aggregator, tasks.DescribeAppearance(), list(roster))
+    replies = from_all(aggregator, tasks.DescribeAppearance(), list(roster))
     return {
         site: member.with_appearance(reply["appearance"])
         for (site, member), reply in zip(roster.items(), replies, strict=True)
@@ -150,7 +174,8 @@ def _with_totals(roster: Roster, aggregator: Aggregator) -> Roster:
     return roster | {site: replace(first, tallies=tallies).with_appearance(look)}
 
 
-def _from_all(aggregator: Aggregator, task: tasks.Task, sites: list[str]) -> list[Tensors]:
+def from_all(aggregator: Aggregator, task: tasks.Task, sites: list[str]) -> list[Tensors]:
+    """Returns each site's own reply, and raises if any site has none."""
     replies = dict(aggregator.singles(task, sites))
     if failures := {site: r for site, r in replies.items() if isinstance(r, Failure)}:
         raise OncofedError(some_of(described(failures), 5, "\n"))
@@ -175,7 +200,13 @@ def save_roster(path: Path, run: str, roster: Roster) -> None:
         )
         for site, member in roster.items()
     }
-    metadata = formats.ENROLMENT.stamped({"run": run, "sites": " ".join(roster)})
+    terms = {
+        site: {"shares_noise": member.shares_noise, "left_out": member.left_out}
+        for site, member in roster.items()
+    }
+    metadata = formats.ENROLMENT.stamped(
+        {"run": run, "sites": " ".join(roster), "terms": json.dumps(terms)}
+    )
     write_tensors(path, Tensors.join(**parts), {key: str(v) for key, v in metadata.items()})
 
 
@@ -185,12 +216,15 @@ def load_roster(path: Path) -> tuple[str, Roster]:
     try:
         version = int(metadata.get("format_version", 1))
         stored = formats.ENROLMENT.upgraded({**metadata, "format_version": version}, path)
-        parts = {site: tensors.part(site) for site in stored["sites"].split()}
-        return stored["run"], {
-            site: Member.of(part | {"split_remainders": part["ahead"]}).with_appearance(
-                part["appearance"]
+        roster = Roster()
+        for site, terms in json.loads(stored["terms"]).items():
+            part = tensors.part(site)
+            member = Member.of(part | {"split_remainders": part["ahead"]})
+            roster[site] = replace(
+                member.with_appearance(part["appearance"]),
+                shares_noise=terms["shares_noise"],
+                left_out=tuple((split, label) for split, label in terms["left_out"]),
             )
-            for site, part in parts.items()
-        }
+        return stored["run"], roster
     except (KeyError, ValueError) as error:
         raise formats.damaged(path) from error

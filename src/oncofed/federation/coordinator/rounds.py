@@ -15,7 +15,7 @@ from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.quantised import Stepped, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
-from oncofed.base.wording import some_of
+from oncofed.base.wording import kinds_of, some_of
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
@@ -52,11 +52,17 @@ class Coordinator:
         # A site that is removed later stays here, and so keeps its share of a method's memory.
         self.trainers = {site: member for site, member in roster.items() if member.trains}
         self._class_totals = np.sum([m.counts_in("train") for m in self.trainers.values()], axis=0)
-        self._balance = Balance.of(np.array([m.disclosed_training for m in self.trainers.values()]))
+        disclosed = np.array([member.disclosed_training for member in self.trainers.values()])
+        self._balance = Balance.of(disclosed)
+        mixed_sites = np.count_nonzero(np.count_nonzero(disclosed, axis=1) > 1)
+        if settings.secure_aggregation and not settings.epsilon and mixed_sites == 1:
+            # A site with one class would weigh nothing, and each total would be one site's own.
+            self._balance = replace(self._balance, within_sites=False)
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
     def start(self, weights: Tensors) -> State:
         """Round 0: solves the head in closed form, unless it is to start at random."""
+        self._check_classes_are_disclosed()
         self._begin_round(held={})
         signature, weights = self._aggregator.layouts.signature, self._with_inputs(weights)
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
@@ -65,20 +71,19 @@ class Coordinator:
         state = State(first, first, memory, history=[], warnings=[])
         are_noisy = bool(self._settings.epsilon)
         for site, member in self.trainers.items():
-            counts = {"head statistics": member.withheld_in("train")} if is_solved else {}
+            counts = {"sums and updates": member.below_minimum_in("train")}
             if not (are_noisy and signature.classes):  # which are never validated
-                counts["validation scores"] = member.withheld_in("validation")
+                counts["validation scores"] = member.below_minimum_in("validation")
             self._warnings += withheld(
                 site, counts, member.minimum, signature.classes, are_noisy=are_noisy
             )
-        if is_solved and np.count_nonzero(self._balance.totals) < np.count_nonzero(
-            self._class_totals
+        for kind, held, disclosed in zip(
+            kinds_of(signature.classes), self._class_totals, self._balance.totals, strict=True
         ):
-            problem = "Every site withheld the head statistics of a class"
-            if not self._settings.rounds:
-                raise OncofedError(f"{problem}, so --rounds 0 would learn nothing. Raise --rounds.")
-            self._warnings.append(f"{problem}, so training starts from a random head.")
-            is_solved = False
+            if held and not disclosed:
+                self._warnings.append(
+                    f"All training images {kind} were withheld, so that class cannot be learnt."
+                )
         if not is_solved:
             return replace(state, warnings=self._warnings)
         weights, validation, strength = self._with_head(weights)
@@ -93,6 +98,15 @@ class Coordinator:
         if not validation:
             record = partial(record, absent=list(self.trainers))
         return self._end_round(state, Snapshot(0, weights), validation, record)
+
+    def _check_classes_are_disclosed(self) -> None:
+        if np.count_nonzero(self._balance.totals) < 2 <= np.count_nonzero(self._class_totals):
+            why = "too few patients"
+            why += ", or that one site alone has" * self._settings.secure_aggregation
+            raise OncofedError(
+                f"There is nothing to learn, since the sites withhold each class that has {why}. "
+                "Bring sites with more patients, or lower --min-class-images."
+            )
 
     def can_go_on_from(self, state: State) -> bool:
         """Whether the method's stored memory is of the weights that are trained now."""
@@ -205,7 +219,7 @@ class Coordinator:
                 summed.sums.part(part),
                 sites=len(summed.sites),
                 images=images,
-                enrolled_images=int(np.sum(self._class_totals)),
+                enrolled_images=sum(member.images for member in self.trainers.values()),
                 singles=tuple(
                     Single(r.part(part), self.trainers[s].images) for s, r in singles.items()
                 ),

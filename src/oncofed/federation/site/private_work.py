@@ -19,6 +19,7 @@ from oncofed.federation.site.work import Site
 from oncofed.metrics import noisy
 from oncofed.models.names import weights_of
 from oncofed.privacy.budget import SiteNoise, shares_of
+from oncofed.privacy.withholding import ALL
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
 from oncofed.training.local import Step
@@ -99,7 +100,7 @@ class PrivateSite(Site):
         noise, random = self._noise, stream(self._seed(round, "batches"))
         source, clip_norm = noise.source(f"steps {round}"), self.settings.clip_norm
         steps = private_steps(self.learner, examples, noise, clip_norm, source, random)
-        return steps, int(noise.counts[0].sum())
+        return steps, int(noise.counts[0] @ ~self._withheld("train")[:ALL])
 
     def _seed(self, round: int, purpose: str) -> int:
         """Not from the pictures, or one patient would change every other's draws."""

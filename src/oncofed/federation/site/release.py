@@ -1,10 +1,11 @@
 """The one door out of a site. docs/privacy.md describes what passes it, and a test holds it so."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from oncofed.algorithms.ridge import STRENGTHS
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS, Split
@@ -26,27 +27,41 @@ from oncofed.privacy.withholding import (
 from oncofed.training.lesions import boxed, showing_a_box
 
 SplitImages = Mapping[Split, Examples]
+_CLEARLY = 2  # standard deviations of a noisy count
 
 
 @dataclass(frozen=True)
 class Disclosure:
     """What a site lets out."""
 
-    minimum: int = 0  # patients of a class, below which it is left out of sums and scores
+    minimum: int = 0  # patients of a class, below which that class is in no sum, update or score
     predictions: bool = False  # of single images, which only a simulated site gives
     noise: SiteNoise | None = None  # under ε
+    # Splits and labels that no other site would add to, so that masks could not hide them.
+    left_out: Collection[tuple[Split, int]] = ()
 
-    def too_few(self, images: SplitImages, split: Split, classes: int = 2) -> np.ndarray:
-        """Whether each class, and then all, are below the minimum. Under ε, by noisy counts."""
-        if not self.noise:
-            return too_few(images[split], self.minimum, classes)
-        counts = self.noise.counts[SPLITS.index(split)]
-        return np.append(counts, counts.sum()) < self.minimum
+    def withheld(self, images: SplitImages, split: Split, classes: int = 2) -> np.ndarray:
+        """Whether the site withholds each class of a split, and then whether it withholds all.
 
-    def trains(self, images: SplitImages) -> bool:
+        Under ε the noise protects even a single patient, and the true counts may not be used. So
+        a class is withheld only if its noisy count is clearly below the minimum.
+        """
+        if self.noise:
+            counts = self.noise.counts[SPLITS.index(split)]
+            margin = _CLEARLY * self.noise.budget.deviation("counts")
+            return np.append(counts, counts.sum()) + margin < self.minimum
+        is_left_out = [(split, label) in self.left_out for label in range(classes)]
+        return too_few(images[split], self.minimum, classes) | np.append(is_left_out, False)
+
+    def disclosed(self, images: SplitImages, split: Split, classes: int) -> Examples:
+        """The images of a split that a reply may rest on."""
+        return images[split].only(~self.withheld(images, split, classes)[images[split].labels])
+
+    def has_enough_to_train(self, images: SplitImages) -> bool:
+        """Whether the training patients of all classes together reach the minimum."""
         if not self.noise:
             return trains(images["train"], self.minimum)
-        return not self.too_few(images, "train")[ALL]
+        return not self.withheld(images, "train")[ALL]
 
 
 def release(
@@ -87,51 +102,53 @@ def _is_budgeted(task: tasks.Task, budget: Budget) -> bool:
 def _images_for(
     task: tasks.Task, images: SplitImages, disclosure: Disclosure, signature: Signature
 ) -> Examples:
-    """This alone hands test images to a task, and withholds what few patients have."""
+    """Chooses the images of a task. It alone hands out test images, and never a withheld one."""
 
-    def without_rare_classes(split: Split) -> Examples:
-        is_rare = disclosure.too_few(images, split, signature.outputs)
-        return images[split].only(~is_rare[images[split].labels])
+    def disclosed(split: Split) -> Examples:
+        return disclosure.disclosed(images, split, signature.outputs)
 
     def if_enough(examples: Examples) -> Examples:
         return none if too_few(examples, disclosure.minimum)[ALL] else examples
 
-    training, covariates = images["train"], signature.covariates
-    none = training.only(np.zeros(0, bool))
-    may_train = disclosure.trains(images)
+    def training() -> Examples:
+        return with_common_covariates(disclosed("train"), signature.covariates, disclosure.minimum)
+
+    none = images["train"].of([])
+    has_a_class = not disclosure.withheld(images, "train", signature.outputs)[:ALL].all()
+    may_train = has_a_class and disclosure.has_enough_to_train(images)
     match task:
         case tasks.Enrol() | tasks.Deliver():
             return none
         case tasks.DescribeAppearance() | tasks.SumDescriptions():
-            return training if may_train and not signature.bags else none
+            return training() if may_train and not signature.bags else none
         case tasks.MeasureStatistics() | tasks.Train() | tasks.SumGradients() if may_train:
-            return training
-        case tasks.SumCovariates(asked) if asked != covariates:
+            return training()
+        case tasks.SumCovariates(asked) if asked != signature.covariates:
             pass
         case tasks.SumCovariates() | tasks.SumFeatures() | tasks.SumClasses():
-            return with_common_covariates(
-                without_rare_classes("train"), covariates, disclosure.minimum
-            )
+            return training()
         case tasks.SumTiles() if signature.bags:
-            return without_rare_classes("train")
+            return training()
         case tasks.SumDirections() | tasks.SumProducts() | tasks.SumContrasts():
-            return without_rare_classes("train")
+            return training()
         case tasks.SumPatches():
-            return if_enough(showing_a_box(without_rare_classes("train")))
+            return if_enough(showing_a_box(training()))
         case tasks.TestMarks():
-            return if_enough(boxed(without_rare_classes("test")))
+            return if_enough(boxed(disclosed("test")))
         case tasks.CountTestScores():
-            return without_rare_classes("test")
+            return disclosed("test")
+        case tasks.TryHeads() if max(map(len, vars(task.heads).values())) > len(STRENGTHS):
+            pass
         case tasks.TryHeads() | tasks.Validate() | tasks.CountScores():
-            return without_rare_classes("validation")
+            return disclosed("validation")
         case tasks.Test() if task.edges.numel() > sums.MOST_EDGES:
             pass
         case tasks.TestSubgroups():
-            tested = without_rare_classes("test")
+            tested = disclosed("test")
             places = places_among_listed(tested.images, task.subgroups)
             return tested.only(in_large_subgroups(tested, places, disclosure.minimum))
         case tasks.Test():
-            return without_rare_classes("test")
+            return disclosed("test")
         case tasks.Predict() if disclosure.predictions:
             return images["test"]
     raise RefusalError(Code.BAD_MESSAGE)

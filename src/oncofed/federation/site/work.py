@@ -36,7 +36,6 @@ from oncofed.models.classifier import LesionClassifier
 from oncofed.models.file import StoredModel
 from oncofed.models.finder import FINDER
 from oncofed.models.names import HEAD_WEIGHT
-from oncofed.privacy.withholding import ALL
 from oncofed.training import outputs
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
@@ -95,8 +94,8 @@ class Site:
 
     def _personal_head(self, weights: Tensors) -> PersonalHead | None:
         """None for a site with only one class to fit it to, which keeps the shared head."""
-        learner, training = self.learner, self.images["train"]
-        if np.count_nonzero(self._counts("train")) < 2:
+        learner, training = self.learner, self._disclosed["train"]
+        if len(np.unique(training.labels)) < 2:
             return None
         learner.load(weights)
         key = learner.identity, digest_of_tensors(weights.only([HEAD_WEIGHT]))
@@ -105,7 +104,7 @@ class Site:
                 learner.model,
                 self._head_inputs,
                 training,
-                [(training, self.images["validation"])],
+                [(training, self._disclosed["validation"])],
                 self.settings,
                 self.settings.head_strength,
             )
@@ -132,6 +131,12 @@ class Site:
         )
 
     @cached_property
+    def _disclosed(self) -> SplitImages:
+        """The images that are not withheld. No other may shape a reply, even through a seed."""
+        classes = self.signature.outputs
+        return {split: self.disclosure.disclosed(self.images, split, classes) for split in SPLITS}
+
+    @cached_property
     def _layouts(self) -> Layouts:
         return Layouts(self.method, self.learner.roles, self.signature, self.settings)
 
@@ -149,7 +154,7 @@ class Site:
                 return from_numpy(
                     counts=[self._counts(split) for split in SPLITS],
                     minimum=self.disclosure.minimum,
-                    withheld=np.array([self._too_few(split) for split in SPLITS], np.int64),
+                    withheld=np.array([self._withheld(split) for split in SPLITS], np.int64),
                     tallies=np.multiply(self.tallies, not self.settings.secure_aggregation),
                     split_remainders=np.zeros((len(SPLITS), self.signature.outputs))
                     + self.split_remainders,
@@ -186,18 +191,18 @@ class Site:
                 logits = [heads.logits(heads.weights.new_zeros(0, heads.weights.shape[-1])).numpy()]
                 for _, batch in self._head_inputs(examples):
                     logits.append(heads.logits(batch).numpy())
-                return self._validation(np.hstack(logits), examples.labels, within_sites)
+                return self._validation(np.hstack(logits), examples, within_sites)
             case tasks.Train():
                 return self._train(task, examples)
             case tasks.Validate(weights, accepted, within_sites):
                 learner.load(self.own_model(weights, accepted))
                 stored_as = self._stored_as(accepted)
                 own_head = outputs.logits(learner.model, examples, stored_as=stored_as)[None]
-                return self._validation(own_head, examples.labels, within_sites)
+                return self._validation(own_head, examples, within_sites)
             case tasks.TestSubgroups():
                 return self._subgroup_sums(task, examples)
             case tasks.Test():
-                seed = derive(self.settings.seed, self.images["test"].identity)
+                seed = derive(self.settings.seed, self._disclosed["test"].identity)
                 predictions = self.predict(task, examples)
                 added = sums.add_up(predictions, task.edges.numpy(), seed)
                 if self.settings.secure_aggregation:
@@ -314,16 +319,23 @@ class Site:
         ]
         return from_numpy(**sums.stacked(each))
 
-    def _validation(self, logits: np.ndarray, labels: np.ndarray, within_sites: bool) -> Tensors:
-        disclosed = self._counts("train") * ~self._too_few("train")[:ALL]
-        how = {"within_sites": within_sites, "is_masked": self.settings.secure_aggregation}
-        return from_numpy(**validation_sums(logits, labels, disclosed, **how))
+    def _validation(self, logits: np.ndarray, examples: Examples, within_sites: bool) -> Tensors:
+        training = np.bincount(self._disclosed["train"].labels, minlength=self.signature.outputs)
+        found = validation_sums(
+            logits,
+            examples,
+            training,
+            self.disclosure.minimum,
+            within_sites=within_sites,
+            is_masked=self.settings.secure_aggregation,
+        )
+        return from_numpy(**found)
 
     def _counts(self, split: Split) -> np.ndarray:
         return np.bincount(self.images[split].labels, minlength=self.signature.outputs)
 
-    def _too_few(self, split: Split) -> np.ndarray:
-        return self.disclosure.too_few(self.images, split, self.signature.outputs)
+    def _withheld(self, split: Split) -> np.ndarray:
+        return self.disclosure.withheld(self.images, split, self.signature.outputs)
 
     def _seed(self, round: int, purpose: str) -> int:
-        return derive(self.settings.seed, self.images["train"].identity, round, purpose)
+        return derive(self.settings.seed, self._disclosed["train"].identity, round, purpose)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from oncofed.metrics.operating import operating_point, predictive_values
 from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import OperatingSettings
+from oncofed.privacy.microaggregation import coarsened
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results.model import CohortPart, ModelResults, SubgroupTest
 from oncofed.study.analyses import AnalysisSettings
@@ -56,7 +58,10 @@ def analysed(
 
 
 def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _Results:
-    """For a real federation. It cannot tell one patient's images, which the intervals need."""
+    """For a real federation. It cannot tell one patient's images, which the intervals need.
+
+    What the results hold already stays, since it came from finer bins than are stored.
+    """
 
     def made_up(histogram: Sequence[tuple[float, int, int]] | None) -> Predictions:
         labels, probabilities = unbinned(histogram or [])
@@ -75,12 +80,31 @@ def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _
         return results.model_copy(update={"at_prevalence": values})
     if results.classes:
         lines = (
-            honest_line(calibration_line(made_up(c.histogram))) for c in results.classes.values()
+            own.calibration or honest_line(calibration_line(made_up(own.histogram)))
+            for own in results.classes.values()
         )
         return results.model_copy(update=_with_lines(results, lines))
     found = _operating(results, made_up(results.histogram), settings, 0)
-    found["operating_points"] = list(map(honest, found["operating_points"]))
-    return results.model_copy(update=found | {"calibration": honest_line(found["calibration"])})
+    known = {(point.fixed, point.at): point for point in results.operating_points}
+    found["operating_points"] = [
+        known.get((point.fixed, point.at)) or honest(point) for point in found["operating_points"]
+    ]
+    found["calibration"] = results.calibration or honest_line(found["calibration"])
+    return results.model_copy(update=found)
+
+
+def with_coarse_histograms(results: _Results) -> _Results:
+    """Merges the bins of a real test, so that the stored results single no patient out."""
+    if results.has_noisy_scores:
+        return results
+    coarse = partial(coarsened, images_per_patient=results.test.images / (results.test.groups or 1))
+    if not results.classes:
+        return results.model_copy(update={"histogram": coarse(results.histogram or [])})
+    classes = {
+        name: own.model_copy(update={"histogram": coarse(own.histogram or [])})
+        for name, own in results.classes.items()
+    }
+    return results.model_copy(update={"classes": classes})
 
 
 def _with_lines(results: ModelResults, lines: Iterable[CalibrationLine]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Scores a model on real sites that hide their own scores: behind masks, or under noise."""
 
+from functools import partial
+
 import numpy as np
 
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import Snapshot
-from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.coordinator.roster import Roster, noise_in_total
 from oncofed.metrics import noisy
 from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions, as_number, concatenate, mean_of_defined, ratio
@@ -29,8 +31,7 @@ class FromTotals(FromSums):
 
     def _labels_at(self, site: str) -> Predictions:
         """Its counts, as predictions that say nothing."""
-        member = self._roster[site]
-        counts = member.counts_in("test") - member.withheld_in("test")
+        counts = self._roster[site].disclosed_in("test")
         labels = np.repeat(np.arange(len(counts)), counts)
         nothing = np.zeros((len(labels), len(counts)) if self._classes else len(labels))
         return Predictions(
@@ -51,12 +52,12 @@ class FromNoisyCounts(FromSums):
     def summary(self, model: Snapshot) -> TestSummary:
         study, asked = self._study, self._sites
         sharers = len(asked) if study.secure_aggregation else 1
-        at_each = budget_of(study).deviation("scores", sharers)
+        noise_of = partial(noise_in_total, budget_of(study), "scores", sharers=sharers)
         patients = np.sum([member.counts_in("test") for member in self._roster.values()], axis=0)
-        bins = noisy.bins_for(patients, at_each * len(self._roster) ** 0.5)
+        bins = noisy.bins_for(patients, noise_of(self._roster.values()))
         task = tasks.CountTestScores(model.weights, sharers, model.decision, bins)
         total = self._sums_in(summed := self._aggregator.total(task, asked))
-        deviation = at_each * len(summed.sites) ** 0.5
+        deviation = noise_of([self._roster[site] for site in summed.sites])
         pooled, each = noisy.scored(total, deviation, len(self._classes), study.seed)
         histograms = noisy.occupied(total, model.decision)
         classes = {

@@ -22,14 +22,14 @@ from oncofed.training.solvers import solver_for
 if TYPE_CHECKING:
     from oncofed.runs.simulation.federation import Simulation
 
-_PLAIN = {"compress": False, "secure_aggregation": False, "epsilon": None}
+_PLAIN = {"compress": False, "secure_aggregation": False, "epsilon": None, "min_class_images": 0}
 
 
 def baselines(federation: "Simulation") -> dict[str, Tested]:
     """Is it worth joining? Each site trained alone, and all data pooled.
 
     Where sites get personal heads, so does a site alone: the two then differ only in joining.
-    Nothing leaves a site that is alone, and so no baseline has masks or noise.
+    Nothing leaves a site that is alone, and so no baseline masks, noises or withholds anything.
     """
     personal = federation.study.personal_heads
     minimum = federation.study.min_class_images

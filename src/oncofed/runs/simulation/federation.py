@@ -35,7 +35,7 @@ from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Federation
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.guarantee import budget_of, check_can_add_noise
+from oncofed.runs.guarantee import budget_of
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
 from oncofed.runs.pictures import write_cases
@@ -75,7 +75,7 @@ class Simulation(Federation):
             for place, (name, own) in enumerate(images.items())
         }
         # Stored states and models go by the numbers of the sites that train.
-        trainers = [name for name, own in images.items() if disclosures[name].trains(own)]
+        trainers = [n for n, own in images.items() if disclosures[n].has_enough_to_train(own)]
         self.numbers = {name: number for number, name in enumerate(trainers, start=1)}
         self._site_models: dict[str, str] = {}  # whom each of their files is for
         self.sites = {
@@ -100,7 +100,6 @@ class Simulation(Federation):
         study = self.study
         if not study.epsilon:
             return None
-        check_can_add_noise(study)
 
         def source(purpose: str) -> Keystream:
             return Keystream.seeded(derive(study.seed, study.fold or 0, place, purpose))

@@ -1,0 +1,84 @@
+"""Scores a private study's model at the site, after the site has replied that it has it.
+
+A model can be made to fail, or to run slowly, on one chosen patient. So the site only stores it
+before replying. Another process then scores it, and no later reply waits for that.
+"""
+
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from oncofed.base import formats
+from oncofed.base.process import log_to_stderr, set_up_process
+from oncofed.deploy.settings import SiteSettings
+from oncofed.runs import folder as files
+from oncofed.runs.folder import Report, RunFolder
+
+PENDING = f"{files.CHECKPOINT}/delivery.json"  # in a run's folder, until its model is scored
+log = logging.getLogger("oncofed.delivery")
+
+
+def _pending_at(site_folder: Path) -> list[Path]:
+    return sorted(site_folder.glob(f"{files.RUNS}/*/{PENDING}"))
+
+
+def score_in_background(name: str, folder: Path, data: Path, settings: SiteSettings) -> None:
+    """Starts a process that scores any pending models, and does not wait for it."""
+    if _pending_at(folder):
+        arguments = name, folder, data, settings.model_dump_json(exclude_unset=True)
+        command = [sys.executable, "-P", "-m", __spec__.name, *map(str, arguments)]
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+
+
+def score_pending(
+    name: str, folder: Path, data: Path, settings: SiteSettings, report: Report
+) -> None:
+    """Writes the site's own report, and any personal model, for each pending model."""
+    with FileLock(folder / ".scoring.lock"):
+        for path in _pending_at(folder):
+            run, delivery = RunFolder(path.parents[1]), formats.DELIVERY.read(path)
+            try:
+                _score(name, folder, data, settings, report, run, delivery)
+            except Exception as error:  # whatever a coordinator's model may cause
+                log.warning(
+                    f"The model in {run.path} could not be scored: {error.__cause__ or error}"
+                )
+            if formats.DELIVERY.read(path) == delivery:  # or more has been asked for meanwhile
+                path.unlink()
+
+
+def _score(
+    name: str,
+    folder: Path,
+    data: Path,
+    settings: SiteSettings,
+    report: Report,
+    run: RunFolder,
+    delivery: formats.Stored,
+) -> None:
+    # These import torch, which `join` does without until its first task.
+    from oncofed.deploy.guards.gate import Gate
+    from oncofed.deploy.messages import Heading
+    from oncofed.deploy.site_run import SiteRun, study_at_site
+    from oncofed.federation import tasks
+    from oncofed.models.file import read_model
+    from oncofed.models.names import weights_of
+
+    heading = Heading(**delivery["heading"])
+    gate = Gate(name, folder, heading, study_at_site(heading, data, settings), settings)
+    model, metadata = read_model(run / files.MODEL)
+    task = tasks.Deliver(weights_of(model), {}, metadata, delivery["personal_heads"])
+    SiteRun(name, gate, run, task, report).answer(task)
+
+
+if __name__ == "__main__":
+    from oncofed.report import draw_report
+
+    set_up_process()
+    log_to_stderr()
+    site, site_folder, site_data, given = sys.argv[1:]
+    own = SiteSettings.model_validate_json(given)
+    score_pending(site, Path(site_folder), Path(site_data), own, draw_report)

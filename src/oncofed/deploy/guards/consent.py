@@ -1,0 +1,83 @@
+"""Decides whether a site takes part in a study: by its policy, and by its officer's word."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from oncofed.data.cells import columns_in
+from oncofed.data.settings import ALL_CLASSES
+from oncofed.data.sources.labels import plain
+from oncofed.data.sources.sheet import heading as as_heading
+from oncofed.deploy.guards.description import description_of
+from oncofed.deploy.guards.review import Proposal, Proposals
+from oncofed.deploy.messages import Heading
+from oncofed.deploy.scope import Scope
+from oncofed.deploy.settings import SiteSettings
+from oncofed.federation import tasks
+from oncofed.federation.failures import Code, RefusalError
+from oncofed.study.schema import Study
+
+_BY_POLICY = "the site's policy (--no-hold-studies)"
+
+
+def check_policy(study: Study, policy: SiteSettings) -> None:
+    """Refuses a study that the site's policy rules out, so that its officer is never asked."""
+    if not (study.epsilon or policy.allow_exact):
+        raise RefusalError(
+            Code.NEEDS_NOISE, "the study is exact, and this site lacks --allow-exact"
+        )
+    if policy.needs_masks and not study.secure_aggregation:
+        raise RefusalError(Code.NEEDS_MASKS, "this site requires secure aggregation")
+    # Under ε, whether the data suits a list of classes would show whether one patient has another.
+    takes_any_list = policy.classes == ALL_CLASSES and study.classes and not study.epsilon
+    if not takes_any_list and set(map(plain, study.classes)) != set(map(plain, policy.classes)):
+        asked, own = (",".join(each.classes) or "cancer or not" for each in (study, policy))
+        raise RefusalError(Code.CLASSES, f"the study is of {asked!a:.200}, and this site of {own}")
+    _check_columns([*study.covariate, *study.subgroup], policy)
+
+
+def _check_columns(requests: Iterable[str], policy: SiteSettings) -> None:
+    for column in columns_in(requests):
+        if as_heading(column) not in map(as_heading, policy.allow_column):
+            cause = f"a study asks for the column {column!a:.100}, which is not allowed here"
+            raise RefusalError(Code.COLUMN, cause)
+
+
+def check_is_approved(folder: Path, heading: Heading, study: Study, policy: SiteSettings) -> None:
+    """Stores a new request for the site's officer, and refuses until it is approved."""
+    proposals, scope = Proposals(folder), Scope.of(study)
+
+    def new() -> Proposal:
+        return Proposal(
+            digest=heading.digest,
+            description=description_of(heading, study),
+            scope=scope,
+            roster=list(heading.sites) if study.secure_aggregation else [],
+        )
+
+    name = proposals.name_for(
+        heading.run, heading.digest, scope, is_private=bool(study.epsilon), new=new
+    )
+    proposal = proposals.get(name)
+    if proposal.digest != heading.digest or proposal.verdict == "declined":
+        raise RefusalError(Code.DECLINED, "it was declined, or is not the study that was held")
+    if proposal.verdict == "waiting" and not policy.hold_studies:
+        proposals.decide(name, "approved", _BY_POLICY)
+    elif proposal.verdict == "waiting":
+        raise RefusalError(Code.HELD, f"it awaits `oncofed federation review {folder}`")
+
+
+def check_is_in_scope(task: tasks.Task, study: Study) -> None:
+    """Refuses a task that asks for more than the approved study says."""
+    match task:
+        case tasks.Train() | tasks.SumGradients():
+            is_in_scope = 1 <= task.round <= study.rounds
+        case tasks.TestSubgroups():
+            is_in_scope = task.subgroups in study.subgroup
+        case tasks.TestPersonal() | tasks.Deliver(personal_heads=True):
+            is_in_scope = study.personal_heads
+        case tasks.CountScores() if not isinstance(task, tasks.CountTestScores):
+            is_in_scope = not study.classes
+        case _:
+            is_in_scope = True
+    if not is_in_scope:
+        raise RefusalError(Code.BAD_MESSAGE, "the task asks for more than the study does")

@@ -1,0 +1,89 @@
+"""Judges from the noisy counts whether a private study is worth the rest of its budget.
+
+Noise of a given size swamps few patients, and not many. So what counts is the ratio of the patients
+in a class to the standard deviation of the noise in a total. `benchmarks/sample_size.py` measures
+what each ratio gives.
+"""
+
+import logging
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.progress import announce
+from oncofed.base.wording import kinds_of, listed
+from oncofed.federation.coordinator.roster import Roster, noise_in_total
+from oncofed.runs.guarantee import budget_of
+from oncofed.study.schema import Study
+
+LEAST_TO_TRAIN = 10  # below this ratio, the noise takes a large part of a model's lead over chance
+LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is seldom told from chance
+_AMPLE_TO_TEST = 20  # and from this one on, nearly always
+log = logging.getLogger(__name__)
+
+
+def check_enough_patients(study: Study, roster: Roster) -> None:
+    """Says how many patients there seem to be, and stops the study if they are too few."""
+    budget, members = budget_of(study), roster.values()
+    sharers = len(roster) if study.secure_aggregation else 1
+    training, _, test = _patients(study, roster)
+    to_train = LEAST_TO_TRAIN * noise_in_total(
+        budget, "both" if budget.solves_head else "scores", members, sharers
+    )
+    noise = noise_in_total(budget, "scores", members, sharers)
+    each = zip(training, kinds_of(study.classes), strict=True)
+    found = (
+        f"By the noisy counts, training has about {listed(f'{n:.0f} patients {k}' for n, k in each)}"
+        f", and the test about {listed(f'{n:.0f}' for n in test)}."
+    )
+    if _effective(training) >= to_train and _effective(test) >= LEAST_TO_TEST * noise:
+        rough = ", but the joint test will be rough" * (_effective(test) < _AMPLE_TO_TEST * noise)
+        announce(f"{found} That is enough to go on{rough}.")
+        return
+    problem = (
+        f"{found} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "
+        f"about {to_train:.0f} of each class in training, and a useful test "
+        f"{LEAST_TO_TEST * noise:.0f}."
+    )
+    if study.allow_few_patients:
+        log.warning(problem)
+        return
+    raise OncofedError(
+        f"{problem} The study has stopped, and has spent only ε = {budget.epsilon_of_counts:g}, "
+        "on those counts. You can:\n" + "\n".join(f"  - {own}" for own in _choices(study, roster))
+    )
+
+
+def _patients(study: Study, roster: Roster) -> np.ndarray:
+    """Estimates the (splits, classes) patients of all sites together.
+
+    The test's own counts are small beside their noise, so all three splits inform each, by least
+    squares. That fails for sites whose tables give a split of their own, which shows as a misfit.
+    """
+    counts = np.sum([member.counts for member in roster.values()], axis=0)
+    held_out = study.validation_share, study.test_share
+    shares = np.array([1 - sum(held_out), *held_out])
+    fitted = np.outer(shares, shares @ counts / (shares @ shares))
+    noise = budget_of(study).deviation("counts") * len(roster) ** 0.5
+    return fitted if np.abs(fitted - counts)[[0, 2]].max() <= 3 * noise + 1 else counts
+
+
+def _effective(patients: np.ndarray) -> float:
+    """The size of two equal classes that noise would disturb as much as the two largest here."""
+    largest = np.sort(patients)[-2:].clip(1e-9)
+    return float(np.mean(largest**-2.0) ** -0.5)
+
+
+def _choices(study: Study, roster: Roster) -> list[str]:
+    alone = [site for site, member in roster.items() if not member.shares_noise]
+    sharing = (
+        f"have the officers of {listed(alone)} confirm the roster, so that the sites share the "
+        "noise, and run this command again;"
+    )
+    return [
+        *[sharing] * bool(alone),
+        "bring more sites or more patients;",
+        "raise --epsilon, which protects each patient less;",
+        "add --exact, which protects no patient, and which each site must allow;",
+        "or spend the rest all the same, with --allow-few-patients.",
+    ]

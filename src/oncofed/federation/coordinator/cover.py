@@ -1,0 +1,50 @@
+"""Finds the classes that masks cannot hide, because only one site would add to their total."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from oncofed.base.wording import kinds_of, some_of
+from oncofed.data.records import SPLITS, Split
+from oncofed.federation.coordinator.roster import Roster
+
+
+def lone_classes(roster: Roster, split: Split) -> Iterator[tuple[str, int]]:
+    """Yields the site and the label of each class that one site alone discloses in a split."""
+    asked = {s: m.disclosed_in(split) for s, m in roster.items() if m.trains or split == "test"}
+    for label, counts in enumerate(zip(*asked.values(), strict=True)):
+        holders = [site for site, count in zip(asked, counts, strict=True) if count]
+        if len(holders) == 1:
+            yield holders[0], label
+
+
+def without_lone_classes(roster: Roster) -> Roster:
+    """Leaves every such class out. Training goes first, since it decides which sites validate."""
+    roster = dict(roster)
+    for split in SPLITS:
+        for site, label in list(lone_classes(roster, split)):
+            roster[site] = replace(roster[site], left_out=(*roster[site].left_out, (split, label)))
+    return roster
+
+
+def left_out_in(roster: Roster) -> tuple[tuple[Split, int], ...]:
+    """Returns the splits and labels that the sites are to leave out."""
+    return tuple(part for member in roster.values() for part in member.left_out)
+
+
+def lone_class_warnings(roster: Roster, classes: Sequence[str]) -> list[str]:
+    """Says which classes a real study leaves out for want of cover, or a simulated one kept."""
+    kinds = kinds_of(classes)
+
+    def named(parts: list[tuple[str, Split, int]]) -> str:
+        return some_of([f'the {s} images {kinds[n]} (site "{site}")' for site, s, n in parts], 9)
+
+    left_out = [(site, *part) for site, member in roster.items() for part in member.left_out]
+    kept = [(site, split, n) for split in SPLITS for site, n in lone_classes(roster, split)]
+    warnings = [
+        (
+            left_out,
+            "Masks cannot hide what one site alone adds to a total, so the study leaves out",
+        ),
+        (kept, "Masks could not hide what one site alone added to a total:"),
+    ]
+    return [f"{text} {named(parts)}." for parts, text in warnings if parts]
