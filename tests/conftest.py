@@ -1,8 +1,10 @@
 import gc
 import json
 import os
+import random
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -59,6 +61,17 @@ def no_waiting_at_sites():
         scoring = partial(score_pending, report=no_report)
         patch.setattr("oncofed.deploy.agent.score_in_background", scoring)
         yield
+
+
+@pytest.fixture(autouse=True)
+def repeatable_secrets(request, monkeypatch):
+    """A real site's secrets differ from draw to draw, but not from one pytest to the next."""
+    draws = random.Random(request.node.nodeid)
+    stand_in = SimpleNamespace(
+        token_bytes=draws.randbytes, token_hex=lambda size: draws.randbytes(size).hex()
+    )
+    for module in ("keystream", "identity"):
+        monkeypatch.setattr(f"oncofed.privacy.{module}.secrets", stand_in)
 
 
 @pytest.fixture(autouse=True)

@@ -240,7 +240,7 @@ def test_sites_under_epsilon_repeat_their_noisy_answers_and_are_not_charged_agai
 def test_the_held_study_runs_under_its_old_name_once_approved_and_adds_to_the_ledger(stored):
     out, sites = stored / "private/held", [stored / "private/sites" / name for name in SITES[:2]]
     name = read(out / "checkpoint/name.json")["name"]
-    with pytest.raises(OncofedError, match="holds this study"):
+    with pytest.raises(OncofedError, match=f"{name} awaits approval"):
         go_on(out, SITES[:2], **CAPPED)
     for site in sites:
         Proposals(site).decide(name, "approved", "a test")

@@ -38,9 +38,10 @@ def test_a_finished_federation_gains_subgroups_less_the_small_ones(clinics, tmp_
     link = Direct(clinics, tmp_path, allow_column="marker", min_class_images=5)
     settings = {"rounds": 0, "test_share": 0.4, "validation_share": 0}
     run(link, tmp_path / "run", **settings)
-    metrics = run(link, tmp_path / "run", subgroup=["marker:492,505", "side:L,R"], **settings)
+    with pytest.raises(OncofedError, match="--allow-column"):
+        run(link, tmp_path / "run", subgroup=["marker:492,505", "side:L,R"], **settings)
+    metrics = run(link, tmp_path / "run", subgroup="marker:492,505", **settings)
     found = metrics["subgroups"]["marker"]
-    assert "side" not in metrics["subgroups"] and "--allow-column" in " ".join(metrics["warnings"])
     assert 0 < sum(own["test"]["images"] for own in found.values()) < metrics["test"]["images"]
     assert all(own["test"]["groups"] >= 5 for own in found.values())
 

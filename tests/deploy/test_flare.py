@@ -18,6 +18,7 @@ import psutil
 import pytest
 from federations import (
     MARKER,
+    OPEN,
     OWN,
     assert_memories_are_in_step,
     holding_marker,
@@ -33,6 +34,7 @@ from making import (
     is_alive,
     is_listening,
     oncofed_cli,
+    rows_of,
     stopped_after,
     until,
 )
@@ -93,7 +95,9 @@ class Federation:
             process = started(self.home.path, "serve")
         else:
             number = "abc".index(name)
-            process = started(self.sites[number], "join", self.tables[number], *command(**OWN)[3:])
+            process = started(
+                self.sites[number], "join", self.tables[number], *command(**OWN | OPEN)[3:]
+            )
         self.processes[name] = psutil.Process(self.stack.enter_context(process).pid)
 
     def mend(self):
@@ -158,6 +162,7 @@ def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_p
     checked = oncofed_cli("federation", "check", federation.sites[0], federation.tables[0], **OWN)
     assert [line.split(":")[0] for line in checked.stdout.splitlines()] == [
         "Data",
+        "Studies",
         "Roster",
         "Version",
         "Fingerprint",
@@ -168,6 +173,7 @@ def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_p
     seen = json.loads(oncofed_cli("federation", "status", federation.home.path, "--json").stdout)
     assert seen["sites"] == dict.fromkeys("abc", "connected")
     shared = {name: value for name, value in TINY.items() if name not in OWN}
+    shared |= {"exact": True, "secure_aggregation": False}
     done = oncofed_cli("federation", "train", federation.home.path, out=tmp_path / "real", **shared)
     assert "Round 2" in done.stderr and "report.html" in done.stdout, done.stderr
     oncofed.train(federation.tables, out=tmp_path / "simulated", **TINY)
@@ -177,6 +183,23 @@ def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_p
         assert largest_gap(own, tmp_path / "real") == 0 and (own / "report.html").exists()
     keys = {path.read_bytes() for path in federation.home.path.rglob("*.key")}
     assert not keys & {path.read_bytes() for path in federation.sites[0].rglob("*.key")}
+
+
+def test_a_study_without_flags_is_private_and_each_site_scores_its_model_afterwards(
+    federation, tmp_path
+):
+    small = {name: TINY[name] for name in ("model", "weights", "image_size")}
+    arguments = "federation", "train", federation.home.path, "--allow-few-patients", "--json"
+    done = oncofed_cli(*arguments, out=tmp_path / "private", **small)
+    assert (
+        json.loads(done.stdout)["privacy"].items() >= {"epsilon": 3, "shared_noise": True}.items()
+    )
+    for site in federation.sites:
+        (own,) = site.glob("runs/private-*")
+        assert largest_gap(own, tmp_path / "private") == 0
+        until(lambda own=own: not (own / "checkpoint/delivery.json").exists())
+        has_a_test = any(row["split"] == "test" for row in rows_of(own / "splits.csv"))
+        assert (own / "report.html").exists() == has_a_test
 
 
 def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_path):
@@ -420,7 +443,7 @@ def test_sites_refuse_code_other_classes_and_commands_that_a_lax_server_passes_o
 def test_a_rehearsal_gives_trains_model_and_leaves_no_process(hospitals, tmp_path):
     settings = TINY | {"method": "fednova", "min_class_images": 0}
     arguments = command(
-        "federation", "rehearse", *hospitals, "--json", out=tmp_path / "real", **settings
+        "federation", "rehearse", *hospitals, "--json", "--exact", out=tmp_path / "real", **settings
     )
     with stopped_after(subprocess.Popen(arguments, stdout=subprocess.PIPE)) as rehearsal:
         until(lambda: (tmp_path / "real/checkpoint/enrolment.safetensors").exists())

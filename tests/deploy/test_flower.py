@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from federations import holding_marker, largest_gap, marked_sites, confirm_roster
+from federations import confirm_roster, holding_marker, largest_gap, marked_sites
 from making import TINY, free_port, is_listening, oncofed_cli, until
 
 import oncofed

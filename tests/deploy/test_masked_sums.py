@@ -49,7 +49,7 @@ def opened_sums(link):
         {"method": "scaffold", "batchnorm": "local"},
         {"method": "fednova", "recipe": "paper"},
         {"method": "feddyn", "recipe": "paper"},
-        {"method": "fedadam", "min_class_images": 2},
+        {"method": "fedadam", "min_class_images": 2, "validation_share": 0.3, "test_share": 0.3},
     ],
     ids=str,
 )
@@ -85,7 +85,7 @@ def test_only_counts_keys_and_seeds_leave_unmasked_whatever_the_study_asks(tmp_p
         parts[type(task)] |= (sent := messages._decode(reply)[0]).keys()
         assert not isinstance(task, tasks.Enrol) or not sent["tallies"].any()
     unmasked = {kind for kind, own in parts.items() if own - {"masked"}}
-    assert unmasked == {tasks.Propose, tasks.Enrol, tasks.Unmask}
+    assert unmasked == {tasks.Identify, tasks.Propose, tasks.Enrol, tasks.Unmask}
     stored = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert not showing_an_update(stored + [reply for *_, reply in link.sent], plain)
     assert showing_an_update([messages.encode_reply(plain[0])], plain)
@@ -127,7 +127,7 @@ def test_a_crash_of_both_ends_at_every_step_changes_nothing_and_opens_no_sum_twi
         return reply
 
     crashed, settings = set(), {"classes": NAMES, "method": "scaffold", "rounds": 1} | MASKED
-    link = Direct(slides[:3], tmp_path, change).with_roster()
+    link = Direct(slides[:3], tmp_path, change, classes=NAMES).with_roster()
     for _ in range(40):
         link.agents.clear()
         try:
@@ -149,7 +149,7 @@ def test_no_two_totals_differ_by_a_site_that_comes_and_goes(slides, tmp_path):
         return b"" if is_lost else reply
 
     away, settings = [], {"classes": NAMES} | MASKED
-    link = Direct(slides, tmp_path, change).with_roster()
+    link = Direct(slides, tmp_path, change, classes=NAMES).with_roster()
     metrics = run(link, tmp_path / "run", rounds=2, **settings)
     assert ["".join(record["sites"]) for record in metrics["history"]] == ["abcd", "abcd", "abc"]
     assert metrics["history"][2]["validation"]["auc"] is None and metrics["selected_round"] < 2
@@ -176,7 +176,7 @@ def test_a_sum_that_began_to_open_needs_its_site_or_ends_the_run_at_its_checkpoi
         return b"" if site == "d" and 2 in asked else reply
 
     asked, settings = [], {"classes": NAMES} | MASKED
-    link = Direct(slides, tmp_path, once_it_opens).with_roster()
+    link = Direct(slides, tmp_path, once_it_opens, classes=NAMES).with_roster()
     for _ in range(2):
         with pytest.raises(OncofedError, match=r'"d".*needs each of its sites'):
             run(link, tmp_path / "run", rounds=2, **settings)
@@ -188,7 +188,7 @@ def test_a_sum_that_began_to_open_needs_its_site_or_ends_the_run_at_its_checkpoi
 def test_a_value_too_large_for_the_sum_is_refused_and_never_clipped(slides, tmp_path):
     settings = {"classes": NAMES, "lr": 1e12, "on_bad_update": "stop"} | MASKED
     with pytest.raises(OncofedError, match="too large for a masked sum"):
-        run(Direct(slides, tmp_path).with_roster(), tmp_path / "real", **settings)
+        run(Direct(slides, tmp_path, classes=NAMES).with_roster(), tmp_path / "real", **settings)
     with pytest.raises(OncofedError, match="too large for a masked sum"):
         oncofed.train(slides, out=tmp_path / "simulated", **TINY | settings)
 
@@ -202,14 +202,71 @@ def test_a_wrong_term_stops_the_run(slides, tmp_path):
 
     with pytest.raises(OncofedError, match="masks hide which"):
         run(
-            Direct(slides, tmp_path, change).with_roster(),
+            Direct(slides, tmp_path, change, classes=NAMES).with_roster(),
             tmp_path / "run",
             classes=NAMES,
             **MASKED,
         )
 
 
-def test_a_class_that_one_site_alone_has_is_warned_of(tmp_path):
+def test_a_class_that_one_real_site_alone_discloses_is_in_no_sum(tmp_path, monkeypatch):
+    def noting(site, task):
+        plain.append((site.name, task, answer(site, task)))
+        return plain[-1][-1]
+
+    plain, answer = [], Site.answer
+    monkeypatch.setattr(Site, "answer", noting)
+    sizes = {"a": (20, 20, 20), "b": (20, 20, 4), "c": (20, 20, 0)}
+    data = [bag_table(tmp_path / "data" / s, sizes[s], seed) for seed, s in enumerate(sizes)]
+    link = Direct(data, tmp_path, classes=NAMES, min_class_images=4)
+    metrics = run(link, tmp_path / "run", classes=NAMES, rounds=0, **MASKED)
+    sums = {type(task): reply for site, task, reply in plain if site == "a"}
+    assert [bool(row.any()) for row in sums[tasks.SumClasses]["sums"]] == [True, True, False]
+    assert sums[tasks.Test]["confusion"].sum(dim=1).tolist() == [4, 4, 0]
+    assert f'leaves out the train images of {NAMES[2]} (site "a")' in " ".join(metrics["warnings"])
+
+
+def test_a_minimum_that_makes_each_class_one_sites_own_is_refused_before_any_sum(tmp_path):
+    sizes = {"a": (30, 9), "b": (9, 30), "c": (30, 9)}
+    names = "benign", "malignant"
+    data = [bag_table(tmp_path / s, sizes[s], n, names=names) for n, s in enumerate(sizes)]
+    with pytest.raises(OncofedError, match=r"needs 3 sites or more in every sum, and only 2"):
+        run(link := Direct(data, tmp_path / "at"), tmp_path / "run", min_class_images=15, **MASKED)
+    assert not any(message.attempt for _, message, _ in link.received)
+
+
+def test_no_total_is_the_only_mixed_sites_own(tmp_path, monkeypatch):
+    """Balancing within sites gives a site with one class no weight."""
+
+    def noting(site, task):
+        terms.extend([reply := answer(site, task)] * (type(task) is tasks.SumClasses))
+        return reply
+
+    terms, answer, names = [], Site.answer, ("benign", "malignant")
+    monkeypatch.setattr(Site, "answer", noting)
+    sizes = {"a": (20, 20), "b": (20, 0), "c": (0, 20)}
+    data = [bag_table(tmp_path / s, sizes[s], n, names=names) for n, s in enumerate(sizes)]
+    run(Direct(data, tmp_path / "at"), tmp_path / "run", rounds=0, **MASKED)
+    assert sum(term["sums"].any(dim=1).int() for term in terms).tolist() == [2, 2]
+
+
+def test_a_test_waits_for_a_site_whose_absence_would_leave_a_class_without_cover(tmp_path):
+    def change(site, task, reply):
+        return b"" if site in away and isinstance(task, tasks.Test) else reply
+
+    away = ["d"]
+    data = [bag_table(tmp_path / s, (9, 9, 9 * (s in "ad")), n) for n, s in enumerate("abcd")]
+    link = Direct(data, tmp_path / "at", change, classes=NAMES)
+    with pytest.raises(OncofedError, match='Without d, masks could not hide the test of "a"'):
+        run(link, tmp_path / "run", classes=NAMES, rounds=0, **MASKED)
+    assert not any(isinstance(task, tasks.Test) for task, _ in opened_sums(link))
+    away.clear()
+    assert sum(
+        run(link, tmp_path / "run", classes=NAMES, rounds=0, **MASKED)["test"]["confusion"][2]
+    )
+
+
+def test_a_simulation_warns_of_a_class_that_one_site_alone_has(tmp_path):
     data = [bag_table(tmp_path / s, (8, 8, 8 * (s == "a")), seed) for seed, s in enumerate("abc")]
     metrics = oncofed.train(data, out=tmp_path / "run", classes=NAMES, rounds=0, **MASKED)
     assert f'the train images of {NAMES[2]} (site "a")' in " ".join(metrics["warnings"])
@@ -217,7 +274,12 @@ def test_a_class_that_one_site_alone_has_is_warned_of(tmp_path):
 
 def test_two_sites_are_refused_before_anything_is_sent(slides, tmp_path):
     with pytest.raises(OncofedError, match="needs 3 sites or more"):
-        run(link := Direct(slides[:2], tmp_path), tmp_path / "real", classes=NAMES, **MASKED)
+        run(
+            link := Direct(slides[:2], tmp_path, classes=NAMES),
+            tmp_path / "real",
+            classes=NAMES,
+            **MASKED,
+        )
     with pytest.raises(OncofedError, match="needs 3 sites or more"):
         oncofed.train(slides[:2], out=tmp_path / "simulated", classes=NAMES, **MASKED)
     assert not link.posted

@@ -62,8 +62,8 @@ def test_a_sites_report_says_how_many_of_its_images_it_scores(tables, tmp_path):
     assert f"is of the {tested} test images among them" in draw_report(RunFolder(own)).read_text()
 
 
-def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_path):
-    link = Direct(tables, tmp_path, min_class_images=9)
+def test_a_run_without_scores_says_that_they_were_withheld(tables, tmp_path):
+    link = Direct(tables, tmp_path, min_class_images=5)
     metrics = run(link, tmp_path / "run", draw_report)
     scores = [
         reply for _, task, reply in link.sent if isinstance(task, tasks.Validate | tasks.Test)
@@ -72,7 +72,6 @@ def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_p
     assert sent and not any(tensor.any() for tensor in sent)
     page = (tmp_path / "run/report.html").read_text()
     for said in (
-        "from a random head",
         "last round is kept",
         "is the model&#39;s own",
         "No site gave",
@@ -80,8 +79,14 @@ def test_a_rare_class_is_withheld_and_the_run_falls_back_saying_so(tables, tmp_p
         "which were withheld",
     ):
         assert said in page
-    assert metrics["selected_round"] == 2 and "withheld the head statistics" in page
+    assert metrics["selected_round"] == 2 and "withheld the sums and updates" in page
     assert "Classes counted as" not in page  # the coordinator is not told the sites' class names
+
+
+def test_a_run_is_refused_if_every_site_withholds_one_of_its_two_classes(tables, tmp_path):
+    with pytest.raises(OncofedError, match=r"nothing to learn.*lower --min-class-images"):
+        run(link := Direct(tables, tmp_path, min_class_images=8), tmp_path / "run")
+    assert not any(isinstance(task, tasks.WithWeights) for _, task, _ in link.sent)
 
 
 def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(tables, tmp_path):
@@ -157,15 +162,14 @@ def test_malformed_histograms_are_left_out(tables, tmp_path, bins):
     assert metrics["history"][-1]["absent"] == ["a"]
 
 
-def test_a_site_with_too_few_training_images_sends_no_update(tables, tmp_path):
-    link = Direct(tables, tmp_path, min_class_images=11)
+def test_a_site_with_too_few_training_images_sends_no_update(tmp_path):
+    tables = marked_sites(tmp_path / "data", ((30, 30), (8, 8)))
+    link = Direct(tables, tmp_path, min_class_images=5)
     metrics = run(link, tmp_path / "run", recipe="paper")
     assert [record["sites"] for record in metrics["history"]] == [["a"], ["a"]]
     assert '"b" did not train' in str(metrics["warnings"])
-    task = next(task for _, task, _ in link.sent if isinstance(task, tasks.Train))
-    (name,) = (path.name for path in tmp_path.glob("b/runs/*"))
-    message = encoded(task, name, recipe="paper")
-    assert "may not" in messages.decode_reply(link.agent("b").answer(message)).words
+    train = next(own for _, own, _ in link.received if isinstance(own.task, tasks.Train))
+    assert link.code_for("b", messages.encode_task(train)) == "bad-message"
 
 
 def test_a_run_ends_without_sites_that_were_removed(tables, tmp_path):
@@ -225,7 +229,12 @@ def test_a_study_cannot_name_a_path_or_a_download(tables, tmp_path, change, code
     change(written)
     reply = Direct(tables, tmp_path).agent("a").answer(messages._encode(tensors, written))
     assert messages.decode_reply(reply).code == code
-    assert {path.name for path in tmp_path.rglob("*")} == {"a", "messages.log", "errors.log"}
+    assert {path.name for path in tmp_path.rglob("*")} == {
+        "a",
+        "policy.json",
+        "messages.log",
+        "errors.log",
+    }
 
 
 def test_a_study_cannot_lower_a_sites_minimum(tables, tmp_path):

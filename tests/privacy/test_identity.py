@@ -20,9 +20,9 @@ def test_sites_see_one_fingerprint_however_the_roster_was_saved(lines, tmp_path,
     for name in "abc":
         in_this_process("federation", "trust", tmp_path / name, tmp_path / f"{name}.txt")
     one, other, forged = (said for said in capsys.readouterr().out.splitlines() if "print:" in said)
-    assert one == other != forged and Keys(tmp_path / "a").roster.fingerprint in one
+    assert one == other != forged and Keys(tmp_path / "a").confirmed.fingerprint in one
     with pytest.raises(OncofedError, match="does not hold the key of"):
-        Keys(tmp_path / "a").pin(tmp_path / "c.txt")
+        Keys(tmp_path / "a").confirm(KeyRoster.read(tmp_path / "c.txt"))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -25,3 +28,9 @@ def test_noise_is_normal_and_leaves_nothing_below_the_grid():
     assert stats.kstest(found, stats.norm(1 / 3, 2.5).cdf).pvalue > 0.001
     steps = found * 2**24
     assert (steps % 1 == 0).all() and (steps % 2).mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_real_sites_noise_is_keyed_by_the_operating_system():
+    program = "from oncofed.privacy.keystream import Keystream; print(Keystream.secret().words(2))"
+    one, other = (subprocess.check_output([sys.executable, "-c", program]) for _ in range(2))
+    assert one != other

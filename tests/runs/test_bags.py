@@ -85,7 +85,7 @@ def test_attention_finds_a_few_tiles_that_the_mean_drowns(tmp_path):
 )
 def test_real_sites_that_lack_classes_give_the_simulators_model(tables, tmp_path, settings):
     settings = QUICK | settings | {"keep": "last", "personal_heads": True, "subgroup": "ward:A,B"}
-    link = Direct(tables, tmp_path, forgetful=True, allow_column=["age", "ward"])
+    link = Direct(tables, tmp_path, forgetful=True, classes="all", allow_column=["age", "ward"])
     real = run(link, tmp_path / "real", oncofed.report.draw_report, **settings)
     simulated = oncofed.train(tables, out=tmp_path / "simulated", **TINY | settings)
     assert largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
@@ -110,7 +110,7 @@ def test_sites_whose_encoders_differ_are_refused(tmp_path, other, said):
     with pytest.raises(OncofedError, match=said):
         oncofed.train(tables, out=tmp_path / "simulated", **QUICK)
     with pytest.raises(OncofedError, match=said):
-        run(Direct(tables, tmp_path / "sites"), tmp_path / "real", **QUICK)
+        run(Direct(tables, tmp_path / "sites", classes="all"), tmp_path / "real", **QUICK)
     oncofed.train(tables[0], out=tmp_path / "one", **QUICK)
     with pytest.raises(OncofedError, match=said):
         oncofed.load_model(tmp_path / "one").predict(tables[1])

@@ -65,7 +65,7 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, fi
     link, settings = Direct(tables, tmp_path).with_roster(), {"epsilon": 3, "rounds": 1}
     settings |= {"secure_aggregation": is_masked, "personal_heads": True}
     first = run(link, tmp_path / "first", draw_report, **settings)
-    kinds = {type(task) for _, task, _ in link.sent}
+    kinds = {type(task) for _, task, _ in link.sent} - {tasks.Identify}
     assert kinds <= set(tasks.answered(is_masked=is_masked, is_noised=True))
     assert {tasks.SumDirections, tasks.CountScores, tasks.CountTestScores} < kinds
     assert not first["privacy"]["simulated"] and first["privacy"]["shared_noise"] == is_masked
@@ -99,7 +99,7 @@ def test_real_sites_score_named_classes_from_noisy_counts(slides, tmp_path):
 def test_a_large_epsilon_does_not_lift_a_sites_minimum(tmp_path):
     link = Direct(marked_sites(tmp_path / "data", ((200, 4),)), tmp_path, min_class_images=5)
     in_training = {"validation_share": 0, "test_share": 1e-6}  # whatever the site's secret key
-    with pytest.raises(OncofedError, match="Every site withheld"):
+    with pytest.raises(OncofedError, match="nothing to learn"):
         run(link, tmp_path / "run", epsilon=1000, rounds=0, **in_training)
     assert {type(task) for _, task, _ in link.sent} == {tasks.Propose, tasks.Enrol}
 
@@ -142,7 +142,8 @@ def test_every_series_of_a_sweep_is_set_against_the_run_without_noise(slides, tm
         ({"epsilon": 3, "covariate": "age"}, "--covariate"),
         ({"epsilon": 3, "subgroup": "age:50"}, "--subgroup"),
         ({"epsilon": 3, "method": "scaffold", "control": "full-gradient"}, "has no noise"),
-        ({"delta": 1e-6}, "Add --epsilon"),
+        ({"delta": 1e-6}, "either it or --exact"),
+        ({"epsilon": 3, "exact": True}, "Keep one"),
         ({"epsilon": 0}, "epsilon = 0"),
     ],
     ids=str,

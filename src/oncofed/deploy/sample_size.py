@@ -32,10 +32,9 @@ def check_enough_patients(study: Study, roster: Roster) -> None:
     )
     noise = noise_in_total(budget, "scores", members, sharers)
     each = zip(training, kinds_of(study.classes), strict=True)
-    found = (
-        f"By the noisy counts, training has about {listed(f'{n:.0f} patients {k}' for n, k in each)}"
-        f", and the test about {listed(f'{n:.0f}' for n in test)}."
-    )
+    in_training = listed(f"{number:.0f} patients {kind}" for number, kind in each)
+    in_test = listed(f"{number:.0f}" for number in test)
+    found = f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
     if _effective(training) >= to_train and _effective(test) >= LEAST_TO_TEST * noise:
         rough = ", but the joint test will be rough" * (_effective(test) < _AMPLE_TO_TEST * noise)
         announce(f"{found} That is enough to go on{rough}.")

@@ -89,7 +89,7 @@ def _without_simulated_defaults(resolved: dict[str, Any]) -> dict[str, Any]:
     """Drops a simulation's defaults where a real study has others, since nobody chose them."""
     if resolved.get("exact"):
         return resolved
-    names = {"exact", "secure_aggregation", "test_share", "validation_share"}
+    names = {"exact", "secure_aggregation", "test_share", "validation_share", "on_bad_update"}
     names |= set() if "epsilon" in resolved else {"rounds"}
     return {
         k: v for k, v in resolved.items() if k not in names or v != Study.model_fields[k].default

@@ -39,10 +39,9 @@ def check_protections(study: "Study") -> None:
         raise OncofedError("--exact means no noise, and --epsilon asks for noise. Keep one.")
     for name in ("delta", "clip_norm"):
         if not study.epsilon and getattr(study, name) != PrivacySettings.model_fields[name].default:
-            cure = "Leave --exact out" if study.exact else "Add --epsilon"
+            cure = "Keep either it or --exact" if study.exact else "Add --epsilon, or leave it out"
             raise OncofedError(
-                f"--{name.replace('_', '-')} is a setting of differential privacy. {cure}, "
-                "or leave it out."
+                f"--{name.replace('_', '-')} is a setting of differential privacy. {cure}."
             )
     conflicts: dict[Protection, list[Conflict]] = {
         "epsilon": _with_noise(study) if study.epsilon else [],

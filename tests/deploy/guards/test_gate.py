@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from federations import Direct, confirm_roster, run
-from making import class_folders, in_this_process
+from making import class_folders, in_this_process, pictures
 from slides import NAMES, bag_table
 
 from oncofed import OncofedError
@@ -35,17 +35,23 @@ def sites_with(slides, folder, *given, **own):
 
 
 def told_nothing(link):
-    return link.sent and all(isinstance(task, tasks.Propose) for _, task, _ in link.sent)
+    return link.sent and all(
+        isinstance(task, tasks.Identify | tasks.Propose) for _, task, _ in link.sent
+    )
 
 
 @pytest.mark.parametrize(
     ("policy", "settings", "advice"),
     [
-        ({"require_secure_aggregation": True}, {"epsilon": 1}, "Add --secure-aggregation"),
-        ({"fewest_sites": 4}, {}, "Add --secure-aggregation"),
+        ({"require_secure_aggregation": True}, {"epsilon": 1}, "only under secure aggregation"),
+        ({"fewest_sites": 4}, {}, "only under secure aggregation"),
         ({"fewest_sites": 4}, {"secure_aggregation": True}, "so few sites"),
-        ({"epsilon_cap": 2}, {"secure_aggregation": True}, "Add --epsilon"),
-        ({"classes": NAMES[:2]}, {"epsilon": 1}, "the study's own list as --classes"),
+        ({"epsilon_cap": 2}, {"secure_aggregation": True}, "refuses exact studies"),
+        ({"classes": NAMES[:2]}, {"epsilon": 1}, "the same list as --classes"),
+        ({"classes": "all"}, {"epsilon": 1}, "the same list as --classes"),
+        ({"classes": ()}, {}, "the same list as --classes"),
+        ({}, {"classes": ()}, "the same list as --classes"),
+        ({}, {"subgroup": "age:50"}, "--allow-column"),
         ({"epsilon_cap": 2}, {"epsilon": 2.5}, "would pass its cap"),
         ({"epsilon_cap": 2}, {"epsilon": 1, "delta": 1e-3}, "would pass its cap"),
     ],
@@ -56,15 +62,19 @@ def test_a_refusal_comes_as_advice_before_any_site_tells_anything(
 ):
     link = sites_with(slides[:3], tmp_path, **policy).with_roster()
     with pytest.raises(OncofedError, match=f'Site "a".*{advice}'):
-        run(link, tmp_path / "run", **HEAD, **settings)
+        run(link, tmp_path / "run", **HEAD | settings)
     assert told_nothing(link) and not Ledger(tmp_path / "a").charges()
 
 
-def test_a_site_outside_the_roster_is_refused_by_all(slides, tmp_path):
+def test_sites_that_require_masks_refuse_one_outside_their_confirmed_roster(slides, tmp_path):
     confirm_roster(*(tmp_path / name for name in "abc"))
-    with pytest.raises(OncofedError, match=r'"a" cannot check.*federation trust'):
-        run(link := sites_with(slides, tmp_path), tmp_path / "run", **HEAD, secure_aggregation=True)
-    assert told_nothing(link) and "the roster lacks d" in (tmp_path / "a/errors.log").read_text()
+    link = sites_with(slides, tmp_path, require_secure_aggregation=True)
+    with pytest.raises(OncofedError, match=r'"a" does not accept.*federation trust'):
+        run(link, tmp_path / "run", **HEAD, secure_aggregation=True)
+    assert (
+        told_nothing(link)
+        and "the confirmed roster lacks d" in (tmp_path / "a/errors.log").read_text()
+    )
 
 
 def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, capsys):
@@ -88,19 +98,23 @@ def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, 
     assert "counts" in messages.decode_reply(link.agent("a").answer(again))
     in_this_process("federation", "ledger", tmp_path / "a")
     shown = capsys.readouterr().out
-    assert "Spent in all: ε = 4, δ = 2e-05." in shown and "with: ε = 1, δ = 8e-05." in shown
+    assert "Spent in all: ε = 2.3, δ = 2e-05." in shown and "caps: ε = 2.7, δ = 8e-05." in shown
     with pytest.raises(OncofedError, match="would pass its cap"):
-        run(link, tmp_path / "second", **HEAD, epsilon=2)
+        run(link, tmp_path / "second", **HEAD, epsilon=3)
     Ledger(tmp_path / "a").path.unlink()
     with pytest.raises(OncofedError, match="damaged privacy ledger"):
         run(link, tmp_path / "second", **HEAD, epsilon=2)
 
 
-def test_a_policy_that_is_dropped_is_warned_of(slides, tmp_path, caplog):
-    for policy in ({"epsilon_cap": 5, "hold_studies": True}, {"hold_studies": True}):
-        sites_with(slides, tmp_path, **policy).agent("a")
-    (warning,) = caplog.messages
-    assert "last joined with --epsilon-cap" in warning
+def test_a_cap_needs_the_patient_of_a_picture_that_is_labelled_both_ways(tmp_path):
+    pictures(tmp_path / "a", *(f"{number}.png" for number in range(8)))
+    shutil.copy(tmp_path / "a/0.png", tmp_path / "a/copy.png")
+    rows = [f"{n}.png,{n % 2},{n}" for n in range(8)]
+    (table := tmp_path / "a/labels.csv").write_text(
+        "\n".join(["path,label,patient", *rows, "copy.png,1,"])
+    )
+    with pytest.raises(OncofedError, match="no patient ID is known for 1 image"):
+        check_data(table, SiteSettings(epsilon_cap=4, find_copies=False))
 
 
 def test_a_cap_needs_patients(tmp_path):
@@ -112,7 +126,7 @@ def test_a_cap_needs_patients(tmp_path):
 
 
 def test_review_lists_its_studies_though_the_ledger_is_damaged(slides, tmp_path, capsys):
-    with pytest.raises(OncofedError, match="until its operator approves"):
+    with pytest.raises(OncofedError, match="awaits approval"):
         run(sites_with(slides[:1], tmp_path, hold_studies=True), tmp_path / "run", **HEAD)
     Ledger(tmp_path / "a").path.write_text("{")
     with pytest.raises(OncofedError, match=r"ledger\.json is damaged.*Restore"):
@@ -124,7 +138,7 @@ def test_review_lists_its_studies_though_the_ledger_is_damaged(slides, tmp_path,
 def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides, tmp_path, capsys):
     link, study = sites_with(slides[:1], tmp_path, hold_studies=True), HEAD | {"epsilon": 3}
     for _ in range(2):
-        with pytest.raises(OncofedError, match="until its operator approves"):
+        with pytest.raises(OncofedError, match="awaits approval"):
             run(link, tmp_path / "run", **study)
     assert told_nothing(link)
     in_this_process("federation", "review", tmp_path / "a")
@@ -206,7 +220,7 @@ def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_p
     run(link := sites_with(slides[:1], tmp_path), tmp_path / "head", **HEAD, epsilon=1)
     heading, delivery = link.received[-1][1].heading, link.received[-1][1].task
     overflowing = weights | {"tile_deviation": 1e-45 * weights["tile_deviation"]}
-    assert reply_to(replace(delivery, weights=overflowing)) == {}
+    assert reply_to(replace(delivery, weights=overflowing)).code == "answered"
 
 
 def test_a_run_goes_on_after_a_crash_in_its_one_validation_though_a_site_has_come_back(tmp_path):
@@ -241,7 +255,7 @@ def test_a_private_head_that_crashed_before_its_last_step_has_the_unbroken_thres
 
 @pytest.mark.parametrize("is_masked", [False, True])
 @pytest.mark.parametrize("is_noised", [False, True])
-def test_an_operator_is_told_of_every_kind_of_reply(is_masked, is_noised):
+def test_an_officer_is_told_of_every_kind_of_reply(is_masked, is_noised):
     untold = {tasks.Propose, tasks.Unmask, tasks.Deliver}  # which hold nothing of the data
     untold |= {tasks.SumSquares, tasks.SumProducts, tasks.SumContrasts}  # told with the head's sums
     untold |= {tasks.TryHeads}  # and with the histograms of validation
@@ -258,6 +272,6 @@ def test_under_noise_no_validation_is_made_up_and_a_wide_interval_is_laid_to_it(
     assert verdict(parse_results(found)).startswith("Here the noise leaves the AUC too unsure")
 
 
-def test_a_site_that_caps_epsilon_is_told_at_once_to_list_its_classes(slides):
-    with pytest.raises(OncofedError, match="List the study's classes"):
-        check_data(slides[0], SiteSettings(classes="all", epsilon_cap=4))
+def test_a_site_that_allows_no_exact_study_is_told_at_once_to_list_its_classes(slides):
+    with pytest.raises(OncofedError, match="--classes chromophobe,clear,papillary"):
+        check_data(slides[0], SiteSettings(classes="all"))

@@ -38,7 +38,8 @@ class Sites:
         self.keys = {name: signed(self.masker(name).offer()) for name in names}
 
     def masker(self, site, run="run"):
-        return Masker(site, Keys(self.root / site), Journal(self.root / site / run, run))
+        keys = Keys(self.root / site)
+        return Masker(site, keys, keys.confirmed, Journal(self.root / site / run, run))
 
     def mask(self, site, release, number, chosen, **forged):
         def compute():  # never the same twice, as with noise

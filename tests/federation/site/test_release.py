@@ -1,23 +1,27 @@
 import re
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import get_args
 
 import pytest
 import torch
-from federations import Direct, encoded, run
+from federations import Direct, encoded, marked_sites, run
 from films import OF_FILMS, screening_unit
-from making import TINY
+from making import TINY, save, texture
 from safetensors.torch import load_file
 from slides import NAMES, bag_table
 
 import oncofed
+from oncofed.algorithms.ridge import Heads
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code
 from oncofed.federation.site.work import Site
 from oncofed.models.roles import roles_of
+from oncofed.privacy.identity import Keys
+from oncofed.privacy.keystream import Keystream
 
 PAGE = (Path(__file__).parents[3] / "docs/privacy.md").read_text(encoding="utf-8")
 ASKED = {"method": "scaffold", "covariate": "marker"}
@@ -48,7 +52,10 @@ def under_masks(folder):
 
 def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_path, monkeypatch):
     of_slides = Direct(
-        [bag_table(tmp_path / "east", (9, 9, 9))], tmp_path / "at", allow_column="ward"
+        [bag_table(tmp_path / "east", (9, 9, 9))],
+        tmp_path / "at",
+        allow_column="ward",
+        classes=NAMES,
     )
     run(
         of_slides,
@@ -104,12 +111,54 @@ def test_a_real_site_gives_no_single_predictions_and_no_finer_bins(link):
     (name,) = (path.name for path in link.folder.glob("east/runs/*"))
 
     def asking(task):
-        return encoded(replace(task, weights=weights), name, **ASKED)
+        return encoded(replace(task, weights=weights), name, link.members, rounds=1, **ASKED)
 
     assert "histogram" in messages.decode_reply(link.agent("east").answer(asking(test)))
     predict = tasks.Predict(weights, test.accepted, test.decision)
-    for task in (predict, replace(test, edges=torch.arange(4000))):
+    tried = next(task for _, task, _ in link.sent if isinstance(task, tasks.TryHeads))
+    more = Heads(*(torch.cat([own, own[:1]]) for own in vars(tried.heads).values()))
+    assert len(more.biases) == 8 and "losses" in messages.decode_reply(
+        link.agent("east").answer(asking(tried))
+    )
+    for task in (predict, replace(test, edges=torch.arange(4000)), replace(tried, heads=more)):
         assert link.code_for("east", asking(task)) == "bad-message"
+
+
+@pytest.mark.parametrize("settings", [{}, {"epsilon": 500}, {"batchnorm": "shared"}], ids=str)
+def test_no_reply_changes_with_the_images_of_a_withheld_patient(tmp_path, monkeypatch, settings):
+    def replies(name, seed):
+        rows = ["path,label,patient,split"]
+        for n in range(49):  # the last is the site's one cancer
+            save(tmp_path / name / f"a/{n}.png", texture([n, seed * (n == 48)]))
+            rows.append(f"{n}.png,{int(n == 48)},{n},{('train', 'validation', 'test')[n % 3]}")
+        (table := tmp_path / name / "a/labels.csv").write_text("\n".join(rows))
+        link = Direct([table, other], tmp_path / name / "sites", min_class_images=5)
+        draws = count()
+        monkeypatch.setattr(Keystream, "secret", lambda: Keystream.seeded(next(draws)))
+        run(link, tmp_path / name / "run", rounds=1, keep="last", personal_heads=True, **settings)
+        assert any(isinstance(task, tasks.Train) for site, task, _ in link.sent if site == "a")
+        return [reply for site, _, reply in link.sent if site == "a"]
+
+    other = marked_sites(tmp_path / "other", ((2, 2), (40, 40)))[1]
+    monkeypatch.setattr(Keys, "split_key", bytes(32))
+    assert replies("one", 1) == replies("another", 2)
+
+
+def test_no_validation_histogram_and_no_stored_result_shows_a_patients_own_score(tmp_path):
+    names = "benign", "malignant"
+    table = bag_table(tmp_path / "a", (40, 40), names=names, strength=0.3)
+    found = {}
+    for minimum in (0, 5):
+        link = Direct([table], tmp_path / f"{minimum}", min_class_images=minimum)
+        metrics = run(link, tmp_path / f"run-{minimum}", rounds=0, validation_share=0.3)
+        (found[minimum],) = (
+            messages.decode_reply(reply)["histograms"]
+            for _, task, reply in link.sent
+            if isinstance(task, tasks.TryHeads)
+        )
+        assert min(others + cancers for _, others, cancers in metrics["histogram"]) >= 5
+    true, sent = found.values()
+    assert true.sum() == sent.sum() > 7 * 20 and torch.minimum(true, sent).sum() < 0.2 * true.sum()
 
 
 def test_a_part_that_is_not_listed_never_leaves(hospitals, tmp_path, monkeypatch):

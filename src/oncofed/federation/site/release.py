@@ -113,7 +113,7 @@ def _images_for(
     def training() -> Examples:
         return with_common_covariates(disclosed("train"), signature.covariates, disclosure.minimum)
 
-    none = images["train"].of([])
+    none = images["train"].only(np.zeros(0, bool))
     has_a_class = not disclosure.withheld(images, "train", signature.outputs)[:ALL].all()
     may_train = has_a_class and disclosure.has_enough_to_train(images)
     match task:

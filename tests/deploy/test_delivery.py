@@ -1,0 +1,82 @@
+"""Under ε, neither what a site replies nor when may tell of a patient."""
+
+from dataclasses import replace
+
+import pytest
+from federations import Direct, no_report, run
+from making import until
+from slides import NAMES
+
+from oncofed.deploy import delivery, messages
+from oncofed.deploy.guards import pacing
+from oncofed.federation import tasks
+from oncofed.training import features
+
+STUDY = {"classes": NAMES[:2], "rounds": 0, "epsilon": 3}
+
+
+@pytest.fixture
+def link(cohort, tmp_path, monkeypatch):
+    """Its site leaves delivered models unscored."""
+    monkeypatch.setattr("oncofed.deploy.agent.score_in_background", lambda *given: None)
+    return Direct(cohort[:1], tmp_path, classes=NAMES[:2])
+
+
+def site_of(link):
+    return "a", link.folder / "a", link.tables["a"], link.settings
+
+
+def test_a_site_replies_to_a_delivery_without_running_the_model(link, tmp_path, monkeypatch):
+    def noting(*given, **options):
+        during.append(type(messages.decode_task(link.posted[-1]).task))
+        return of_examples(*given, **options)
+
+    during, of_examples = [], features.of_examples
+    monkeypatch.setattr(features, "of_examples", noting)
+    run(link, tmp_path / "run", personal_heads=True, **STUDY)
+    (own,) = tmp_path.glob("a/runs/*")
+    assert tasks.CountTestScores in during and tasks.Deliver not in during
+    assert (own / "model.safetensors").exists() and not (own / "metrics.json").exists()
+    delivery.score_pending(*site_of(link), no_report)
+    assert (own / "metrics.json").exists() and (own / "personal/metrics.json").exists()
+    assert not (own / delivery.PENDING).exists()
+
+
+def test_a_model_that_overflows_gets_the_usual_reply_and_no_other_can_follow(link, tmp_path):
+    def overflowing(message, sites):
+        decoded = messages.decode_task(message)
+        if isinstance(task := decoded.task, tasks.Deliver):
+            honest.append(message)
+            weights = task.weights.map(lambda own: own * 0 + 3e38)
+            message = messages.encode_task(replace(decoded, task=replace(task, weights=weights)))
+        post(message, sites)
+
+    honest, post, link.post = [], link.post, overflowing
+    assert not run(link, tmp_path / "run", **STUDY)["not_reached"]
+    assert link.sent[-1][2] == messages.encode_reply(messages.Tensors())
+    assert link.code_for("a", honest[-1]) == "answered"
+
+
+def test_a_process_of_its_own_scores_the_model(link, tmp_path):
+    run(link, tmp_path / "run", **STUDY)
+    delivery.score_in_background(*site_of(link))
+    (own,) = tmp_path.glob("a/runs/*")
+    until(lambda: not (own / delivery.PENDING).exists())
+    assert "falls outside their guarantee" in (own / "report.html").read_text("utf-8")
+
+
+def test_a_reply_leaves_only_at_a_power_of_two_seconds():
+    taken = (0, 0.1, 1, 1.01, 3.9, 4.1, 1000)
+    assert list(map(pacing.padded, taken)) == [1, 1, 1, 2, 4, 8, 1024]
+
+
+@pytest.mark.parametrize(
+    "settings", [STUDY, {"classes": NAMES[:2], "rounds": 0}], ids=["ε", "exact"]
+)
+def test_every_private_reply_that_read_the_data_is_paced(link, tmp_path, monkeypatch, settings):
+    paced = set()
+    monkeypatch.setattr(pacing, "sleep", lambda _: paced.add(len(link.posted)))
+    run(link, tmp_path / "run", **settings)
+    asked = enumerate((task for _, task, _ in link.sent), start=1)
+    expected = {number for number, task in asked if not isinstance(task, tasks.Propose)}
+    assert paced == (expected if "epsilon" in settings else set())
