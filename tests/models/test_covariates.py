@@ -76,7 +76,7 @@ def test_a_missing_column_or_a_word_for_a_number_is_refused_and_a_new_category_i
     with pytest.raises(OncofedError, match=r'0\.png: its marker is "high"'):
         model.predict(edited(table, tmp_path / "worded.csv", "NA", "high"))
     new, blank = (model.predict(edited(table, tmp_path / "t.csv", ",B", c)) for c in (",C", ","))
-    assert new == blank and "was not trained on it: C." in caplog.text
+    assert new == blank and "was not trained on it. Details: C." in caplog.text
     assert "is far from" not in caplog.text
     model.predict(edited(table, tmp_path / "scaled.csv", "NA", "0.5"))
     assert "The marker of 8 images, such as 0.5, is far from" in caplog.text

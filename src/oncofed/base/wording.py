@@ -4,9 +4,19 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
+DETAILS = " Details: "
 _UNPRINTABLE = re.compile(
     r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+
+
+def with_details(message: str, details: object) -> str:
+    """A warning or a note, followed by the files, folders, IDs or cells that it is about.
+
+    Reports leave the details out (see `report/sharing.py`), so the message must be whole without
+    them, and must itself name no file or patient. It may hold the path of a DATA.
+    """
+    return f"{message}{DETAILS}{str(details).removesuffix('.')}."
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

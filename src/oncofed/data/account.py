@@ -8,12 +8,12 @@ from pydantic import Field
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.appearance import Appearance
 from oncofed.data.audit import audit
 from oncofed.data.groups import class_counts
 from oncofed.data.phantoms import holds_phantoms
-from oncofed.data.records import Image, Split
+from oncofed.data.records import Image, Source, Split
 from oncofed.data.slides.kinds import BagKind
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
@@ -109,7 +109,9 @@ def survey_warnings(found: Survey) -> list[str]:
     warnings = audit(found)
     if skipped := found.unusable:
         number = counted(len(skipped), "unusable file or row", "unusable files or rows")
-        warnings.append(f"--skip-unreadable left out {number}: {some_of(skipped, 3, ' ')}")
+        warnings.append(
+            with_details(f"--skip-unreadable left out {number}.", some_of(skipped, 3, " "))
+        )
     return warnings
 
 
@@ -134,9 +136,19 @@ def account_of(found: Survey, searched: bool) -> DataAccount:
         skipped=[str(problem) for problem in found.unusable],
         conflicts=[[str(image.path) for image in copies] for copies in found.conflicts],
         left_out=_left_out(found),
-        notes=[f"{s.path.name}: {note}" for s in found.sources for note in s.notes] + found.notes,
+        notes=_notes_of(found.sources) + found.notes,
         synthetic=any(map(holds_phantoms, {image.path.parent for image in images})),
     )
+
+
+def _notes_of(sources: Sequence[Source]) -> list[str]:
+    """Each note follows its DATA's file name, or the whole path if another DATA has that name."""
+    names = [source.path.name for source in sources]
+    return [
+        f"{name if names.count(name) == 1 else source.path}: {note}"
+        for source, name in zip(sources, names, strict=True)
+        for note in source.notes
+    ]
 
 
 def task_of(classes: tuple[str, ...], bags: BagKind | None) -> dict[str, Any]:

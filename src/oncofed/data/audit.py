@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.groups import class_counts
 from oncofed.data.records import Image
 from oncofed.data.survey import UNKNOWN, Survey
@@ -37,28 +37,29 @@ def _left_out(found: Survey) -> Iterator[str]:
             p for p in source.ignored if p.parent in with_images and not _PAPERWORK.search(p.name)
         ]
         if strays:
-            yield (
-                f"{source.path}: left out as not images: {counted(len(strays), 'file')}, "
-                f"such as {strays[0].name}."
+            yield with_details(
+                f"{source.path}: left out as not images: {counted(len(strays), 'file')}.",
+                some_of([path.name for path in strays], 3),
             )
         if masks := source.not_scans:
-            yield (
+            yield with_details(
                 f"{source.path}: left out as masks, segmentations or overlays, and not scans: "
-                f"{counted(len(masks), 'file')} ({some_of([path.name for path in masks], 3)})."
+                f"{counted(len(masks), 'file')}.",
+                some_of([path.name for path in masks], 3),
             )
         if files := source.files_without_row:
-            yield (
-                f"{source.path}: left out for want of a label: {counted(len(files), 'image')}, "
-                f"such as {files[0].name}."
+            yield with_details(
+                f"{source.path}: left out for want of a label: {counted(len(files), 'image')}.",
+                some_of([path.name for path in files], 3),
             )
         if source.may_be_partial and (rows := source.rows_without_file):
             yield f"{source.path}: no file was found for {counted(len(rows), 'listed image')}."
     if found.conflicts:
         named = [" = ".join(str(image.path) for image in copies) for copies in found.conflicts]
-        yield (
+        yield with_details(
             f"{sum(map(len, found.conflicts))} images are left out because copies of one picture "
-            f"are labelled {'differently' if found.classes else 'both cancer and not'}: "
-            f"{some_of(named, 5, '; ')}."
+            f"are labelled {'differently' if found.classes else 'both cancer and not'}.",
+            some_of(named, 5, "; "),
         )
 
 
@@ -66,10 +67,11 @@ def _flaws(found: Survey) -> Iterator[str]:
     for flaw, held in gather(found.images, lambda image: image.info.flaw).items():
         if flaw:
             looks = "like masks" if flaw == "drawn" else flaw
-            yield (
+            yield with_details(
                 f"{counted(len(held), 'picture comes', 'pictures come')} out {looks}, and will be "
-                f"used: {some_of([image.path for image in held])}. Look with `oncofed inspect "
-                "--preview`, and remove or export again any that should show tissue."
+                "used. Look with `oncofed inspect --preview`, and remove or export again any that "
+                "should show tissue.",
+                some_of([image.path for image in held]),
             )
 
 
@@ -77,9 +79,9 @@ def _across_sites(found: Survey) -> Iterator[str]:
     groups = gather(found.images, lambda image: image.group).values()
     if shared := [group for group in groups if len({image.site for image in group}) > 1]:
         number = counted(len(shared), "patient or picture", "patients or pictures")
-        yield (
-            f"The sites as given share {number}"
-            f", such as that of {shared[0][0].path}. Each is kept in one split."
+        yield with_details(
+            f"The sites as given share {number}. Each is kept in one split.",
+            some_of([group[0].path for group in shared], 3),
         )
     patients = gather((image for image in found.images if image.patient), lambda i: i.patient)
     if repeated := sum(len({image.group for image in held}) > 1 for held in patients.values()):

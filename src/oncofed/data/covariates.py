@@ -7,7 +7,7 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Settings
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.cells import (
     FEW_NUMBERS,
     MOST_VALUES,
@@ -49,9 +49,10 @@ class Covariate(Settings):
                 f"{self.column} takes numbers. Correct it, or leave it blank. For a column of "
                 f"words, list them when you train, as in {self.column}:A,B."
             )
-        warning = (
+        warning = with_details(
             f"The {self.column} of {counted(len(odd), 'image')} counts as blank, since the model "
-            f"was not trained on it: {some_of(sorted({cells[r] for r in odd}))}."
+            "was not trained on it.",
+            some_of(sorted({cells[row] for row in odd})),
         )
         return values, [warning] if odd else []
 
@@ -82,9 +83,23 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
                 raise too_many_values(FLAG, column, len(categories))
             if not categories:
                 raise no_values(column)
+            if _are_identifiers(cells, images):
+                raise OncofedError(
+                    f"{FLAG} {column} names single patients or files. That says nothing of a new "
+                    "patient, and the model file would list them. Leave it out."
+                )
             covariate = Covariate(column=column, categories=tuple(sorted(categories)))
         found.append(covariate)
     return tuple(found)
+
+
+def _are_identifiers(cells: Sequence[str], images: Sequence[Image]) -> bool:
+    """Whether each value is its image's patient or file, or there are many that none share."""
+    filled = [(cell, image) for cell, image in zip(cells, images, strict=True) if cell]
+    if all(cell == image.patient_id or cell.endswith(image.path.name) for cell, image in filled):
+        return True
+    values = {cell for cell, _ in filled}
+    return FEW_NUMBERS < len(values) == len({(cell, image.group) for cell, image in filled})
 
 
 def _is_the_label(cells: Sequence[str | None], images: Sequence[Image]) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.copies.matching import share_a_texture
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.flaws import is_graphic
@@ -74,9 +74,11 @@ def only_scans(images: Sequence[Image], source: Source, cache: Cache) -> list[Im
     kept = [image for image in images if image.path not in left_out]
     if unmarked and (doubtful := [i.path.name for i in kept if i.path in marked and is_sure(i)]):
         source.warnings.append(
-            f"{counted(len(doubtful), 'file')} named like masks or overlays will be used, since "
-            f"they look like scans of their own: {some_of(doubtful, 3)}. "
-            "Move any that are not out of DATA."
+            with_details(
+                f"{counted(len(doubtful), 'file')} named like masks or overlays will be used, "
+                "since they look like scans of their own. Move any that are not out of DATA.",
+                some_of(doubtful, 3),
+            )
         )
     return kept
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, printable, some_of
+from oncofed.base.wording import counted, printable, some_of, with_details
 from oncofed.data.boxes.formats import BoxFile, read_box_file
 from oncofed.data.boxes.matching import Matcher
 from oncofed.data.copies.search import find_copies
@@ -72,9 +72,17 @@ class Survey:
             for i in self.images
             if isinstance(i.info, BagInfo) and i.info.kind
         }
-        if kinds:
-            self.bags, warnings = common_kind(kinds)
-            self.warnings += [warning for warning in warnings if warning not in self.warnings]
+        if not kinds:
+            return
+        self.bags, is_in_doubt = common_kind(kinds)
+        unnamed = [path for path, kind in kinds.items() if not kind.identity]
+        warning = with_details(
+            f"The encoder is not named in {counted(len(unnamed), 'feature file')}. Check that "
+            f"each has {self.bags}, as the others do.",
+            some_of(unnamed, 3),
+        )
+        if is_in_doubt and warning not in self.warnings:
+            self.warnings.append(warning)
 
     @property
     def unusable(self) -> list[Problem]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from oncofed.base import formats
 from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.account import digest_of_pictures
 from oncofed.data.appearance import alarm_on, measures_of
 from oncofed.data.copies.search import find_copies
@@ -34,8 +34,11 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
     is_copy, warnings = is_seen, []
     if digest_of_pictures(seen) != loaded.metadata.trained_on:
         warnings.append(
-            f"These images were checked against the training images of {run} only, and this model "
-            "learnt from others."
+            with_details(
+                "These images were checked only against the training images of the run folder "
+                "that holds the model, and this model learnt from others.",
+                run,
+            )
         )
     if loaded.settings.find_copies and not loaded.metadata.bags and same < len(images):
         earlier = _still_there(run, seen, images[0], loaded.settings.reading_threads)
@@ -53,10 +56,10 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
     altered = (
         f" ({copies - same:,} as a turned, zoomed or overlapping copy)" if copies > same else ""
     )
-    alarm = (
+    alarm = with_details(
         f"{copies:,} of these {len(images):,} images were used to train or tune this model"
-        f"{altered}, so the scores are inflated: {some_of(names)}. Evaluate on images that it has "
-        "not seen."
+        f"{altered}, so the scores are inflated. Evaluate on images that it has not seen.",
+        some_of(names),
     )
     return [alarm] if copies else [], warnings
 

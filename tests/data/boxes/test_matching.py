@@ -118,7 +118,8 @@ def test_mias_circles_are_measured_from_the_bottom(tmp_path):
         "mdb005.pgm": [],
     }
     assert found.notes == [
-        "Info.txt gives 1 box on 1 image. Left over, as DATA does not use their images: 1."
+        "--boxes gives 1 box on 1 image. Left over, as DATA does not use their images: 1. "
+        "Details: Info.txt."
     ]
 
 
@@ -189,7 +190,8 @@ def test_boxes_that_miss_the_breast_are_warned_of(tmp_path, caplog):
     beyond, on_air = "images/0-0_LEFT_CC.png,50,0,9,9", "images/0-1_LEFT_CC.png,74,25,9,9"
     written(boxes, "\n".join([boxes.read_text(), beyond, on_air]))
     in_this_process("inspect", labels, boxes=boxes, crop_breast=True)
-    assert "no tissue in 2 of 6 boxes, on 0-0_LEFT_CC.png, 0-1_LEFT_CC.png" in caplog.text
+    assert "no tissue in 2 of 6 boxes." in caplog.text
+    assert "Details: 0-0_LEFT_CC.png, 0-1_LEFT_CC.png." in caplog.text
 
 
 @pytest.fixture(scope="module")

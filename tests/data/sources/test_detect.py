@@ -80,7 +80,7 @@ def test_a_table_explains_folders_that_are_not_classes(tmp_path):
     (tmp_path / "README.txt").write_text("Two patients.")
     (tmp_path / "truth.csv").write_text("file,class\na.png,0\nb.png,1\n")
     assert labels_of(tmp_path) == {"a.png": 0, "b.png": 1}
-    assert "want of a label: 1 image, such as c.png" in audit(surveyed(tmp_path))[0]
+    assert "want of a label: 1 image. Details: c.png" in audit(surveyed(tmp_path))[0]
 
 
 def test_a_pattern_finds_patients_in_paths(tmp_path):
@@ -139,7 +139,8 @@ def test_a_table_beside_class_folders_is_read_when_a_column_is_named_and_else_is
     pictures(tmp_path, "benign/a.png", "malignant/b.png")
     (tmp_path / "t.csv").write_text("path,label,woman\na,0,x\nb,1,x\n")
     (tmp_path / "README.txt").write_text('"Deep learning for\nbreast cancer", 2020.')
-    assert "t.csv is not read" in audit(surveyed(tmp_path))[0]
+    warning = audit(surveyed(tmp_path))[0]
+    assert "1 table is not read" in warning and warning.endswith("Details: t.csv.")
     assert [image.patient for image in surveyed(tmp_path, patient_column="woman").images] == [
         "x",
         "x",
@@ -149,7 +150,7 @@ def test_a_table_beside_class_folders_is_read_when_a_column_is_named_and_else_is
 def test_stray_files_among_images_are_a_warning(tmp_path):
     pictures(tmp_path, "benign/a.png")
     (tmp_path / "benign/b.dcm.gz").write_bytes(b"\x1f\x8b")
-    assert "not images: 1 file, such as b.dcm.gz" in audit(surveyed(tmp_path))[0]
+    assert "not images: 1 file. Details: b.dcm.gz" in audit(surveyed(tmp_path))[0]
 
 
 def test_a_look_at_the_data_goes_on_past_a_bad_data(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, digest_of
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.boxes.drawing import is_on_air
 from oncofed.data.boxes.formats import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
@@ -54,11 +54,14 @@ class Matcher:
             window, seen = window_of(image, self._cache, view), load(image, self._cache, view)
             missing += [path.name for box in boxes if is_on_air(box, window, seen["pixels"])]
         if missing:
+            boxes_in_all = counted(sum(map(len, self._boxes.values())), "box", "boxes")
             self.warnings.append(
-                f"The model sees no tissue in {len(missing):,} of "
-                f"{counted(sum(map(len, self._boxes.values())), 'box', 'boxes')}, on "
-                f"{some_of(sorted(set(missing)), 3)}. If that is many, they may be in another "
-                "size's pixels. Check them with `oncofed inspect --preview`."
+                with_details(
+                    f"The model sees no tissue in {len(missing):,} of {boxes_in_all}. If that is "
+                    "many, they may be in another size's pixels. Check them with "
+                    "`oncofed inspect --preview`.",
+                    some_of(sorted(set(missing)), 3),
+                )
             )
 
     def add(self, file: BoxFile) -> None:
@@ -90,11 +93,14 @@ class Matcher:
             )
         others = f" Left over, as DATA does not use their images: {unused:,}." if unused else ""
         on = f"{counted(len(used), 'box', 'boxes')} on {counted(len(set(used)), 'image')}"
-        self.notes.append(f"{file.path.name} gives {on}.{others}")
+        self.notes.append(with_details(f"--boxes gives {on}.{others}", file.path.name))
         if stretched:
             self.warnings.append(
-                f"The boxes of {some_of(sorted(set(stretched)), 3)} were drawn on images of "
-                "another shape, and are stretched to fit. Check them with `inspect --preview`."
+                with_details(
+                    f"On {counted(len(set(stretched)), 'image')}, the boxes were drawn for another "
+                    "shape, and are stretched to fit. Check them with `inspect --preview`.",
+                    some_of(sorted(set(stretched)), 3),
+                )
             )
 
     def _box_of(self, lesion: Lesion, image: Image) -> Box | None:
@@ -185,7 +191,9 @@ class Matcher:
                 except UnreadableError as error:
                     self.problems.append(Problem(lesion.where, str(error)))
         if blank:
-            self.notes.append(f"{file.path.name} has {counted(blank, 'blank mask')}.")
+            self.notes.append(
+                with_details(f"--boxes has {counted(blank, 'blank mask')}.", file.path.name)
+            )
 
     def _by_case(self, file: BoxFile) -> Placed:
         """A lesion's folder holds its mask and a crop of the film, in either order."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
-from oncofed.base.wording import counted, did_you_mean, some_of
+from oncofed.base.wording import counted, did_you_mean, some_of, with_details
 from oncofed.data.records import Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.folder_tables import likely_tables, read_tables
@@ -69,8 +69,11 @@ def _read_folder(listing: Listing, settings: SourceSettings) -> Source:
     source.ignored, source.tables = listing.others, listing.tables
     if repeats := listing.repeats:
         source.warnings.append(
-            f"{counted(len(repeats), 'link')}, such as {repeats[0]}, lead to folders that are read "
-            "under another name. To read a folder through a link, move it out of DATA."
+            with_details(
+                f"{counted(len(repeats), 'link leads', 'links lead')} to folders that are read "
+                "under another name. To read a folder through a link, move it out of DATA.",
+                some_of(repeats, 3),
+            )
         )
     return source
 
@@ -90,6 +93,10 @@ def _read_any_folder(listing: Listing, settings: SourceSettings) -> Source:
         source.hint = f"{source.hint} It also holds {names}. {cure}".strip()
         if set(unused) & set(near):
             source.warnings.append(
-                f"labels come from the folders' names, and {names} is not read. {cure}"
+                with_details(
+                    "labels come from the folders' names, and "
+                    f"{counted(len(unused), 'table is', 'tables are')} not read. {cure}",
+                    names,
+                )
             )
     return source

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.wording import some_of
+from oncofed.base.wording import some_of, with_details
 from oncofed.data.records import SPLIT_NAMES, Source, Split
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.columns import NoHeaderError
@@ -53,7 +53,10 @@ def read_tables(
     if not tables:
         return None
     source = _joined(tables, splits, listing)
-    source.warnings += [f"a table is not read. {refusal}" for refusal in refusals]
+    source.warnings += [
+        with_details("a table is not read, since it lacks a path or a label column.", refusal)
+        for refusal in refusals
+    ]
     return source
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from oncofed.base.wording import some_of
+from oncofed.base.wording import some_of, with_details
 from oncofed.data.records import SPLIT_NAMES, Entry, Source, Split
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.identifiers import NAMED_FOLDER, SUBFOLDER, kind_of_folder
@@ -49,19 +49,27 @@ def _look_deeper(source: Source, listing: Listing, top: int, settings: SourceSet
         for entry, names, at in zip(source.entries, paths, places, strict=True)
     ]
     lowered = {names[: at + 1] for names, at in zip(paths, places, strict=True) if at}
-    above = min(lowered)[0]
+    first = min(lowered)
+    above = first[0]
     if not level:
         source.warnings.append(
-            f'"{"/".join(min(lowered))}" is taken as "{min(lowered)[-1]}", and not as "{above}". '
-            "If that is wrong, rename the inner folder."
+            with_details(
+                "some images take their class from an inner folder, and not from the outer one. "
+                "If that is wrong, rename the inner folder.",
+                f'"{"/".join(first)}" is taken as "{first[-1]}", and not as "{above}"',
+            )
         )
     elif not (
         settings.patient_pattern or source.identifiers.get(NAMED_FOLDER) or in_barcode(above)
     ):
         parents = {(listing.root.name, *listing.parts(e.path))[top] for e in source.entries}
         source.warnings.append(
-            f'the classes lie below folders such as "{above}". If those are patients, add '
-            f"--patient-pattern '.*/(?:{'|'.join(sorted(map(re.escape, parents)))})/([^/]+)/'."
+            with_details(
+                "the classes lie below other folders. If those are patients, add a "
+                "--patient-pattern that picks them out.",
+                f'for folders such as "{above}", add '
+                f"--patient-pattern '.*/(?:{'|'.join(sorted(map(re.escape, parents)))})/([^/]+)/'",
+            )
         )
 
 

@@ -5,7 +5,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.columns import NoHeaderError, read_with_roles
@@ -37,7 +37,9 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     remarks = _remarks(sheet.rows, found, roles)
     if remarks:
         numbers = some_of(sorted(remarks))
-        source.notes.append(f"{path.name}: no image is named in row {numbers}; read as remarks.")
+        source.notes.append(
+            with_details(f"no image is named in row {numbers}; read as remarks.", path.name)
+        )
     for (number, cells), files in zip(sheet.rows, found, strict=True):
         if number not in remarks:
             values = {role: cells[column] for role, column in roles.items()}
