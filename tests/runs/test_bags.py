@@ -139,7 +139,7 @@ def test_one_odd_file_is_named_and_the_rest_are_scored(tables, tmp_path, caplog)
     paths = [write_features(tmp_path / f"{name}.npy", own) for name, own in files.items()]
     sound, scaled, turned = oncofed.load_model(tmp_path / "run").predict(paths)
     assert sound.predicted == NAMES[1] and scaled.predicted and "50 features" in turned.problem
-    assert "do not trust their scores: scaled.npy. " in caplog.text
+    assert "do not trust their scores" in caplog.text and "Details: scaled.npy." in caplog.text
 
 
 class Payload:

@@ -10,7 +10,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv
 from oncofed.base.formats import Record
 from oncofed.base.progress import bar, unwatched
-from oncofed.base.wording import counted, kinds_of
+from oncofed.base.wording import counted, kinds_of, some_of
 from oncofed.data.account import survey_warnings
 from oncofed.data.appearance import appearance_of
 from oncofed.data.covariates import with_covariates
@@ -76,7 +76,8 @@ def adapt(
             settings,
             strength=None,
         )
-    role = f"adapted to {data[0].name} only, whose head is {head.shared_share:.0%} the shared one"
+    sites = some_of(list(dict.fromkeys(image.site for image in images)), 3)
+    role = f"adapted to {sites} only, whose head is {head.shared_share:.0%} the shared one"
     metadata = metadata.deciding_by(head.decision, role)
     # Its threshold suits these images and no others, so only they are what it knows.
     if not metadata.bags:

@@ -94,7 +94,7 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
             "Train another --model."
         ) from error
     assert program is not None
-    for key, value in loaded.metadata.model_dump().items():
+    for key, value in loaded.metadata.without_paths().model_dump().items():
         program.model.metadata_props[key] = json.dumps(value)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths

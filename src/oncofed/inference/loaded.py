@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +11,7 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.cells import column_of
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import Cells, ImageInfo
@@ -18,7 +19,8 @@ from oncofed.data.slides.bags import moments_of
 from oncofed.data.slides.kinds import BagKind, Embedding, common_kind, is_foreign
 from oncofed.models.bags import BagClassifier
 from oncofed.models.file import read_model
-from oncofed.runs.folder import MODEL
+from oncofed.runs.folder import METRICS, MODEL
+from oncofed.runs.results import read_results
 from oncofed.study.schema import Using
 
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
@@ -97,16 +99,26 @@ class LoadedModel:
                 f"This model reads {bags}, and does not know how to make them. Give feature files "
                 "that were made as its training slides' were."
             )
+        embedding = self._embedding_of_its_run() or embedding
         if own := self.settings.encoder:
             changed = "weights" if absolute(own).is_file() else "model"
             return embedding.model_copy(update={changed: str(absolute(own))})
         for path in map(Path, (embedding.model, embedding.weights)):
             if path.is_absolute() and not path.exists():
                 raise OncofedError(
-                    f"This model's tiles were embedded by {path}, which is not on this machine. "
+                    f"This model's tiles were embedded by {path}, which cannot be found. "
                     "Say where your copy is, with --encoder."
                 )
         return embedding
+
+    def _embedding_of_its_run(self) -> Embedding | None:
+        """A model file does not say where a local encoder lies, but its run's metrics.json does."""
+        for folder in self.path.parents[:2]:  # a site's own model lies one folder down
+            with suppress(OncofedError):
+                bags = read_results(folder / METRICS).data.bags
+                if bags and bags.without_paths() == self.metadata.bags:
+                    return bags.embedding
+        return None
 
     @property
     def slide_settings(self) -> Using:
@@ -144,10 +156,11 @@ class LoadedModel:
 
 
 def alarm_on_slides(unlike: Sequence[Path]) -> list[str]:
-    alarm = (
+    alarm = with_details(
         f"The tiles of {counted(len(unlike), 'slide')} are unlike anything that the model was "
-        f"trained on, so do not trust their scores: {some_of([path.name for path in unlike])}. "
-        "Check the tissue and the stain, and that the same encoder made them, at the same scale."
+        "trained on, so do not trust their scores. Check the tissue and the stain, and that the "
+        "same encoder made them, at the same scale.",
+        some_of([path.name for path in unlike]),
     )
     return [alarm] if unlike else []
 

@@ -120,6 +120,10 @@ class Metadata(Settings):
             threshold=self.threshold, thresholds=self.thresholds, **dict(self.calibration)
         )
 
+    def without_paths(self) -> "Metadata":
+        """What a model file or an ONNX graph holds, since those are made to be shared."""
+        return self.model_copy(update={"bags": self.bags and self.bags.without_paths()})
+
     def deciding_by(self, decision: Decision, role: str) -> "Metadata":
         """That of the same model with another head, for which units have no threshold."""
         return self.model_copy(update=fields_of(decision) | {"role": role, "units": None})
@@ -140,7 +144,9 @@ StoredModel = tuple[Tensors, Metadata]
 
 
 def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:
-    write_versioned(path, formats.MODEL, weights, metadata.model_dump(by_alias=True))
+    write_versioned(
+        path, formats.MODEL, weights, metadata.without_paths().model_dump(by_alias=True)
+    )
 
 
 def read_model(path: Path) -> tuple[Classifier, Metadata]:

@@ -1,6 +1,7 @@
 """Which encoder made a bag's features, and whether two bags' can be mixed."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -42,9 +43,23 @@ class BagKind(Settings):
     )
     embedding: Embedding | None = Field(None, description="Where oncofed made them.")
 
+    def without_paths(self) -> "BagKind":
+        """The same, with only the last part of a local encoder's path, as in /.../uni."""
+        changes: dict[str, object] = {"encoder": _shortened(self.encoder)}
+        if embedding := self.embedding:
+            names = {"model": _shortened(embedding.model), "weights": _shortened(embedding.weights)}
+            changes["embedding"] = embedding.model_copy(update=names)
+        return self.model_copy(update=changes)
+
     def __str__(self) -> str:
         name = self.encoder or (self.identity and f"encoder {self.identity}")
         return f"{self.width:,} features a tile, from {printable(name) or 'an unnamed encoder'}"
+
+
+def _shortened(name: str) -> str:
+    """A path stays absolute, since that is how a local encoder is told from a published one."""
+    path = Path(name)
+    return str(Path(path.anchor, "...", path.name)) if path.is_absolute() else name
 
 
 def as_integers(kind: BagKind | None) -> list[int]:
