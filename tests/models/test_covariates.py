@@ -98,9 +98,7 @@ def test_an_evaluation_joins_the_runs_report_and_model_card(trained, tmp_path):
     assert (
         float(internal["AUC"]) == trained[1]["test"]["auc"] and float(external["AUC"]) == auc > 0.9
     )
-    assert f"abroad/labels.csv | 10 | 40 | 10 | {auc:.3f}" in (run / "model-card.md").read_text(
-        "utf-8"
-    )
+    assert f"abroad | 10 | 40 | 10 | {auc:.3f}" in (run / "model-card.md").read_text("utf-8")
 
 
 def with_column(table, name, cell_of):

@@ -37,5 +37,5 @@ def test_only_clear_miscalibration_is_told(finished, slope, intercept, said):
 
 def test_two_evaluations_of_one_set_are_told_apart_by_what_they_exclude(finished):
     part = changed(finished, settings=finished[1]["settings"] | {"exclude": ["normal"]})
-    assert "south, without normal (" in external.described(part)
-    assert "without" not in external.described(changed(finished))
+    names = list(external.Evaluations([part, changed(finished)]).by_name)
+    assert names == ["north + south, without normal", "north + south"]

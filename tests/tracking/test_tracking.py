@@ -53,7 +53,7 @@ def test_settings_rounds_scores_and_the_report_are_logged_and_nothing_of_a_patie
     }
     found = oncofed.train(tables, out=tmp_path, **asked)
     own = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert MARKER in own and "image/jpeg" in own
+    assert MARKER in str(found["warnings"]) and "image/jpeg" in own
     (run,) = store.runs()
     assert run.info.status == "FINISHED"
     assert run.data.params["method"] == "fedavg" and run.data.params["rounds"] == "2"

@@ -14,11 +14,13 @@ from matplotlib.figure import Figure
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes, write_text
 from oncofed.base.wording import printable
+from oncofed.models.hub import names
 from oncofed.report import latex
 from oncofed.report.compare import content as comparison
 from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
 from oncofed.report.run import content as run
+from oncofed.report.sharing import shareable
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
@@ -38,6 +40,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     results = read_results(folder / files.METRICS)
     if not images:
         results = _without_images(results, folder)
+    results = shareable(results)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables show such names
         try:
@@ -66,6 +69,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     )
     environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
     environment.filters["shown"] = shown
+    environment.filters["model_name"] = names.shown
     environment.filters["text"] = _as_markdown_text
     known = {"results": results, "tables": tables, "figures": figures, **content.helpers}
     known["unused"] = OF_PIXELS + OF_THE_ENCODER if results.data.bags else ()

@@ -12,26 +12,17 @@ from oncofed.data.account import DataAccount
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import Scored
 from oncofed.report import draw_report
+from oncofed.report.sharing import pathless
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, write_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
 
 _UNTOLD = ("data", "boxes", "patient_pattern", "custom_scenarios", "scheduler")
-_A_PATH = "(a local path)"
 
 
 def settings_of(results: Results) -> dict[str, Any]:
-    return {name: None if name in _UNTOLD else _pathless(v) for name, v in results.settings.items()}
-
-
-def _pathless(value: Any) -> Any:
-    """A study holds every path whole."""
-    if isinstance(value, list):
-        return list(map(_pathless, value))
-    if isinstance(value, dict):
-        return {key: _pathless(own) for key, own in value.items()}
-    return _A_PATH if isinstance(value, str) and Path(value).is_absolute() else value
+    return {name: None if name in _UNTOLD else pathless(v) for name, v in results.settings.items()}
 
 
 def numbers_of_round(record: RoundRecord) -> dict[str, float]:

@@ -6,6 +6,7 @@ from statistics import fmean
 from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of
+from oncofed.models.hub.names import shown
 from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import leaky_validation, method_title
 from oncofed.runs.results.grid import Condition, GridResults
@@ -45,7 +46,7 @@ def score_name(results: GridResults) -> str:
 def what_was_done(results: GridResults) -> str:
     settings = results.settings
     parts = [
-        "slide model" if results.data.bags else settings.get("model"),
+        "slide model" if results.data.bags else shown(settings.get("model") or ""),
         counted(len(results.rows), "run"),
     ]
     return " · ".join(filter(None, [*parts, counted(settings["seeds"], "seed")]))

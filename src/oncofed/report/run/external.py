@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
@@ -18,6 +17,7 @@ from oncofed.report.run.tables import (
     slope,
 )
 from oncofed.report.run.words import calibration_caution
+from oncofed.report.sharing import shareable, told_apart
 from oncofed.report.table import Table
 from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
@@ -30,10 +30,16 @@ class Evaluations:
     others: int = 0  # that are damaged, or not known to be of this model file
 
     @property
+    def by_name(self) -> dict[str, EvaluationResults]:
+        """Each under its sites' names, and with a number if another has the same."""
+        names = told_apart(list(map(_name, self.of_the_model)))
+        return dict(zip(names, self.of_the_model, strict=True))
+
+    @property
     def notes(self) -> list[str]:
         found = [
-            f"{_name(own)}: {doubt}"
-            for own in self.of_the_model
+            f"{name}: {doubt}"
+            for name, own in self.by_name.items()
             for doubt in filter(None, [*own.alarms, calibration_caution(own)])
         ]
         if self.others:
@@ -53,7 +59,7 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
     for path in paths:
         with suppress(OncofedError):
             if (own := read_results(path)).kind == "evaluate" and own.model_digest == digest:
-                found.append(own)
+                found.append(shareable(own))
     return Evaluations(found, len(paths) - len(found))
 
 
@@ -66,12 +72,12 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
         else f"held-out {results.data.noun}s"
     )
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
-    for own in evaluations.of_the_model:
+    for name, own in evaluations.by_name.items():
         doubts = ", with an alarm" * bool(own.alarms)
         doubts += ", not searched for copies" * (
             not (own.data.searched_for_copies or own.data.bags)
         )
-        rows.append((f"External{doubts}: {_name(own)}", own))
+        rows.append((f"External{doubts}: {name}", own))
     return Table(
         [
             "Data",
@@ -95,14 +101,14 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
 
 
 def _name(results: EvaluationResults) -> str:
-    paths = (Path(source.path) for source in results.data.sources)
-    name = " + ".join("/".join(path.parts[-2:]) if path.suffix else path.name for path in paths)
+    sites = list(results.sites)
+    name = " + ".join(sites) if len(sites) <= 3 else f"{sites[0]} and {len(sites) - 1} other sites"
     excluded = results.settings.get("exclude")
     return f"{name}, without {listed(excluded)}" if excluded else name
 
 
-def described(results: EvaluationResults) -> str:
+def described(name: str, results: EvaluationResults) -> str:
     """Its name and size, for a manuscript."""
     size = counted(results.test.images, results.data.noun)
     cancers = "" if results.classes else f", {results.test.cancers:,} with cancer"
-    return f"{_name(results)} ({size}{cancers})"
+    return f"{name} ({size}{cancers})"

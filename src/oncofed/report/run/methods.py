@@ -32,7 +32,7 @@ _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed"
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     parts = (data, split, preparation, model, training, protection, threshold, statistics)
     found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
-    if sets := list(map(described, evaluations.of_the_model)):
+    if sets := [described(name, own) for name, own in evaluations.by_name.items()]:
         found["external"] = (
             f"The {'final ' if results.folds else ''}model was also tested on external data, with "
             f"nothing fitted anew: {'; '.join(sets)}."
