@@ -23,7 +23,6 @@ from oncofed.deploy.flare.rehearse import set_up, started
 from oncofed.deploy.messages import decode_task
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import SiteSettings
-from oncofed.privacy.identity import Keys, line_of
 from oncofed.runs import federation as rounds
 from oncofed.runs.folder import RunFolder
 from oncofed.study.grids import FIVE
@@ -53,6 +52,7 @@ def federation(work, data):
     """Yields a function that trains, the sites' folders, and the processes."""
     home, sites = set_up(work, [folder.name for folder in data])
     flags = "--threads", 1, "--no-find-copies", "--min-class-images", 0, "--no-report-images"
+    flags += "--allow-exact", "--no-hold-studies"
     with ExitStack() as stack:
         processes = [stack.enter_context(started(home.path, "serve"))]
         for site, folder in zip(sites, data, strict=True):
@@ -124,11 +124,9 @@ class InTurn:
 
     def __init__(self, work, data):
         self.members, self.seconds = [folder.name for folder in data], []
-        lines = (line_of(site, Keys(work / site).public_key) for site in self.members)
-        (work / "roster.txt").write_text("\n".join(lines))
-        own, self._agents = SiteSettings(min_class_images=0, report_images=False, **OWN), {}
+        policy = {"min_class_images": 0, "allow_exact": True, "hold_studies": False}
+        own, self._agents, self.keys = SiteSettings(report_images=False, **policy, **OWN), {}, {}
         for folder in data:
-            Keys(work / folder.name).pin(work / "roster.txt")
             self._agents[folder.name] = Agent(
                 folder.name, work / folder.name, folder, own, lambda _: None
             )

@@ -37,7 +37,7 @@ COMMANDS = (
     "predict run {colon} --out scores.csv",
     "adapt run a --out adapted",
     "embed slide.tiff --model resnet18 --out features",
-    "federation rehearse a b --rounds 3 --out rehearsed",
+    "federation rehearse a b --exact --rounds 3 --out rehearsed",
 )
 
 

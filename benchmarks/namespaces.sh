@@ -37,9 +37,10 @@ for site in north south; do
     cp "$work/$site/site/$site.request" "$work/coordinator"
     on coordinator approve fed $site.request
     cp "$work/coordinator/fed/approvals/$site.approval" "$work/$site"
-    on $site join site $site --approval $site.approval --threads 1 --min-class-images 0 &
+    on $site join site $site --approval $site.approval --threads 1 --min-class-images 0 \
+        --allow-exact --no-hold-studies &
 done
-on coordinator train fed --out run "$@"
+on coordinator train fed --exact --out run "$@"
 on coordinator status fed
 on north check site north
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from federations import confirm_roster, holding_marker, largest_gap, marked_sites
+from federations import holding_marker, largest_gap, marked_sites
 from making import TINY, free_port, is_listening, oncofed_cli, until
 
 import oncofed
@@ -19,12 +19,10 @@ from oncofed.deploy.flare import engine
 def test_a_superlink_and_three_supernodes_give_trains_weights_under_masks(tmp_path, monkeypatch):
     tables = marked_sites(tmp_path / "data")
     settings = TINY | {"method": "scaffold", "recipe": "paper", "rounds": 1}
-    settings |= {"secure_aggregation": True}
-    confirm_roster(*(tmp_path / name for name in "abc"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     assert oncofed_cli("new", "flower").returncode == 0
-    Path("flower-app/study.toml").write_text(tomli_w.dumps(settings))
+    Path("flower-app/study.toml").write_text(tomli_w.dumps(settings | {"exact": True}))
     port = free_port()
     Path("link").mkdir()
     connection = {
@@ -53,7 +51,8 @@ def test_a_superlink_and_three_supernodes_give_trains_weights_under_masks(tmp_pa
         for table in tables:
             name = table.parent.name
             own = f'name="{name}" folder="{tmp_path / name}" data="{table}" '
-            own += 'threads=1 device="cpu" find-copies=false min-class-images=0'
+            own += 'threads=1 device="cpu" find-copies=false min-class-images=0 '
+            own += "allow-exact=true hold-studies=false"
             start(
                 f"node-{name}",
                 "flower-supernode",
@@ -66,7 +65,7 @@ def test_a_superlink_and_three_supernodes_give_trains_weights_under_masks(tmp_pa
             )
         sites = "--run-config", "sites=3"
         assert start("link", "flwr", "run", "flower-app", "own", "--stream", *sites).wait(600) == 0
-    oncofed.train(tables, out="simulated", **settings)
+    oncofed.train(tables, out="simulated", secure_aggregation=True, **settings)
     assert largest_gap(Path("runs/flower"), Path("simulated")) == 0
     assert Path("runs/flower/report.html").exists() and any(Path("a").glob("runs/*/report.html"))
     assert not holding_marker(Path("link"), Path("runs"))

@@ -16,8 +16,8 @@ from oncofed.federation.coordinator.roster import Roster, noise_in_total
 from oncofed.runs.guarantee import budget_of
 from oncofed.study.schema import Study
 
-LEAST_TO_TRAIN = 10  # below this ratio, the noise takes a large part of a model's lead over chance
-LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is seldom told from chance
+_LEAST_TO_TRAIN = 20  # below this ratio, the noise takes over a third of a model's lead over chance
+_LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is hardly ever told from chance
 _AMPLE_TO_TEST = 20  # and from this one on, nearly always
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def check_enough_patients(study: Study, roster: Roster) -> None:
     budget, members = budget_of(study), roster.values()
     sharers = len(roster) if study.secure_aggregation else 1
     training, _, test = _patients(study, roster)
-    to_train = LEAST_TO_TRAIN * noise_in_total(
+    to_train = _LEAST_TO_TRAIN * noise_in_total(
         budget, "both" if budget.solves_head else "scores", members, sharers
     )
     noise = noise_in_total(budget, "scores", members, sharers)
@@ -35,14 +35,14 @@ def check_enough_patients(study: Study, roster: Roster) -> None:
     in_training = listed(f"{number:.0f} patients {kind}" for number, kind in each)
     in_test = listed(f"{number:.0f}" for number in test)
     found = f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
-    if _effective(training) >= to_train and _effective(test) >= LEAST_TO_TEST * noise:
+    if _effective(training) >= to_train and _effective(test) >= _LEAST_TO_TEST * noise:
         rough = ", but the joint test will be rough" * (_effective(test) < _AMPLE_TO_TEST * noise)
         announce(f"{found} That is enough to go on{rough}.")
         return
     problem = (
         f"{found} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "
         f"about {to_train:.0f} of each class in training, and a useful test "
-        f"{LEAST_TO_TEST * noise:.0f}."
+        f"{_LEAST_TO_TEST * noise:.0f}."
     )
     if study.allow_few_patients:
         log.warning(problem)
