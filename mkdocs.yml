@@ -52,5 +52,6 @@ nav:
       - methods.md
       - guarantees.md
       - promises.md
+      - changelog.md
       - architecture.md
       - contributing.md

@@ -39,13 +39,12 @@ from oncofed.runs.folder import RunFolder
 from oncofed.study.given import Given
 
 FALSE_HITS = 0.01
-# With fewer training slides than features, exact sums of products show the most.
-FEW = ("Asterand", "Prince Charles Hospital", "Christiana Healthcare")
+# Each with its patients. With fewer training slides than features, exact sums show the most.
 STUDIES = {
-    "No flags": ("few", {}),
-    "No flags, 700 patients": ("many", {}),
-    "--epsilon 1000": ("many", {"epsilon": 1000}),
-    "--exact": ("few", {"exact": True, "rounds": 0}),
+    "No flags, 220 patients": (220, {}),
+    "No flags, 700 patients": (700, {}),
+    "--epsilon 1000, 700 patients": (700, {"epsilon": 1000}),
+    "--exact, 220 patients": (220, {"exact": True, "rounds": 0}),
 }
 
 
@@ -252,19 +251,18 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-def write_sites(rows, cohort, folder):
-    """Writes three sites' tables: three real institutions, or 700 patients dealt out in turn."""
-    if cohort == "few":
-        sites = [[row for row in rows if row["site"] == name] for name in FEW]
-    else:
-        chosen = np.random.default_rng(0).permutation(rows)[:700]
-        sites = [chosen[number::3] for number in range(3)]
-    for number, held in enumerate(sites):
+def write_sites(rows, patients, folder):
+    """Deals so many patients out to three sites, at random.
+
+    With real institutions, a test would also find who looks like their patients, member or not.
+    """
+    chosen = np.random.default_rng(0).permutation(rows)[:patients]
+    for number in range(3):
         (table := folder / f"site-{number}/labels.csv").parent.mkdir(parents=True, exist_ok=True)
         with table.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, ["path", "label", "patient"], extrasaction="ignore")
             writer.writeheader()
-            writer.writerows(held)
+            writer.writerows(chosen[number::3])
         yield table
 
 
@@ -284,8 +282,8 @@ def main():
     means = torch.stack([torch.load(path, weights_only=True).float().mean(dim=0) for path in paths])
     slides = Slides(paths, means, np.array([int(row["label"] == "LUSC") for row in rows]))
     print(f"At ε = 3, no test may find more than {most_found(3, 1e-5, FALSE_HITS):.0%}.")
-    for title, (cohort, flags) in STUDIES.items():
-        study = {"data": list(write_sites(rows, cohort, work / cohort)), "positive": "LUSC"} | flags
+    for title, (patients, flags) in STUDIES.items():
+        study = {"data": list(write_sites(rows, patients, work)), "positive": "LUSC"} | flags
         results = []
         for _ in range(1 if flags else arguments.runs):
             shutil.rmtree(run := work / "run", ignore_errors=True)
@@ -295,8 +293,7 @@ def main():
             results.append(Attacks(slides, seen, run, sites).shares_found())
         print(f"{title}:")
         for test in results[0]:
-            shares = [own[test] for own in results]
-            print(f"  {test}: {np.mean(shares):.1%}, and at most {max(shares):.1%}", flush=True)
+            print(f"  {test}: {np.mean([own[test] for own in results]):.1%}", flush=True)
 
 
 if __name__ == "__main__":

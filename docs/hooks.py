@@ -1,4 +1,4 @@
-"""Gives MkDocs the two pages that lie above docs/, and mends the links to and from them."""
+"""Gives MkDocs the pages that lie above docs/, and mends the links to and from them."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
 ABOVE = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "LICENSE": "LICENSE.txt"}
+ABOVE["CHANGELOG.md"] = "changelog.md"
 
 
 def on_files(files, config):

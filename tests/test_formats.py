@@ -46,6 +46,7 @@ FILES_OF = {
     "LEDGER": ["ledger.json"],
     "POLICY": ["policy.json"],
     "HELD_STUDY": ["studies/*.json"],
+    "DELIVERY": ["delivery.json"],
 }
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from federations import Direct, assert_memories_are_in_step, no_report
+from federations import Direct, approve_all, assert_memories_are_in_step, no_report, run_as_given
 from making import in_this_process, rows_of
 from safetensors.torch import load_file
 from slides import TILED
@@ -29,6 +29,7 @@ from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import Policy
 from oncofed.federation import tasks
+from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.run import run
@@ -75,7 +76,7 @@ def go_on(out, names, **policy):
     tables = [out.parents[1] / name / "labels.csv" for name in names]
     link, study = (
         Direct(tables, out.with_name("sites"), **policy),
-        load_study(out / "study.toml", {}),
+        load_study(out / "study.toml", {"allow_few_patients": True}),
     )
     return train_on_real_sites(study, RunFolder(out), link, no_report).stored(), link
 
@@ -274,3 +275,30 @@ def test_a_request_and_an_approval_open_and_are_known_as_those_of_before(stored,
         [b"In place of FLARE's request for north"],
         [b"new"],
     )
+
+
+@pytest.mark.parametrize(
+    ("release", "run_name", "sites", "names"),
+    [("1", "federation", "sites", SITES[:2]), ("2", "secure/masked", "secure/sites", SITES)],
+)
+def test_a_run_that_began_exact_resumes_exact_once_its_sites_allow_and_approve_it(
+    tmp_path, release, run_name, sites, names
+):
+    root = shutil.copytree(FROZEN.with_name(release), tmp_path / "stored")
+    data = [own if (own := root / n / "labels.csv").exists() else root / n for n in names]
+
+    def go_on(**policy):
+        link = Direct(data, root / sites, usual=True, min_class_images=0, **policy)
+        return run_as_given(link, root / run_name, config=root / run_name / "study.toml", rounds=2)
+
+    with pytest.raises(OncofedError, match="refuses exact studies"):
+        go_on()
+    with pytest.raises(OncofedError, match="awaits approval"):
+        go_on(allow_exact=True)
+    approve_all(*(root / sites / name for name in names))
+    metrics = go_on()
+    assert "privacy" not in metrics and metrics["history"][-1]["sites"] == list(names)
+
+
+def test_a_roster_that_was_pinned_counts_as_confirmed():
+    assert Keys(FROZEN / "secure/sites/north").confirmed.keys.keys() == set(SITES)

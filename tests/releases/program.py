@@ -1,6 +1,6 @@
 """A user's program. It runs under a release and under the working tree, and writes into OUT.
 
-python program.py WORK OUT make|extend|rehearse
+python program.py WORK OUT make|extend|make-second|extend-second|rehearse
 """
 
 import json
@@ -30,13 +30,27 @@ RUNS = {
     for method in METHODS
     for recipe in ("robust", "paper")
 } | {
-    "too-few-to-train": {"min_class_images": 15, **IMAGES_ALONE, "batchnorm": "local"},
+    "too-few-to-train": {"min_class_images": 13, **IMAGES_ALONE, "batchnorm": "local"},
     "full-gradient": {"method": "scaffold", "control": "full-gradient", "optimizer": "sgd"},
     "fedbn-without-batchnorm": {"batchnorm": "local", "frozen_stages": 5},
     "head-only": {"rounds": 0, "pooling": "peaks"},
     "pretrained": {"model": "resnet18", "weights": "imagenet", "image_size": 96, "keep": "last"},
     "mobilenet": {"model": "mobilenet_v2", "recipe": "paper", "image_size": 64, "rounds": 1},
 }
+# What came with the second release, each in files of a new kind.
+OF_IMAGES = {
+    "compressed": {"compress": True, "method": "scaffold"},
+    "masked": {"secure_aggregation": True, "method": "feddyn"},
+    "private": {"secure_aggregation": True, "epsilon": 3, "rounds": 0},
+    "personal": {"personal_heads": True, "method": "median"},
+}
+ON_BAGS = {"classes": "all", "rounds": 1, "threads": 1, "device": "cpu"}
+OF_BAGS = {
+    "folds": {"folds": 2, "baselines": True},
+    "covariates": {"covariate": ["age", "ward"]},
+    "private-rounds": {"epsilon": 8},
+}
+OF_FILMS = {"image_size": "48x64", "rounds": 1, "report_images": False}
 GRID = {"methods": "fedavg,fedprox", "sweep": "mu=0.1,1e30", "optimizer": "sgd", "seeds": 2}
 GRID |= {"recipes": "robust,paper", "rounds": 1, "test_share": 0.4, "published": True}
 SEARCH = {"recipe": "paper", "trials": 3, "search_rounds": 2, "seeds": 2, "rounds": 1, "sites": 2}
@@ -103,11 +117,31 @@ def extend(data, out):
     oncofed.tune(config=out / "search/study.toml", out=out / "search", seeds=3)
 
 
+def make_second(data, out):
+    draw_only(["folds"])
+    root = data[0].parents[2]
+    bags, films = (sorted(root.glob(f"{kind}/*/labels.csv")) for kind in ("bags", "films"))
+    for name, settings in OF_IMAGES.items():
+        oncofed.train(data, out=out / name, **TINY | settings)
+    for name, settings in OF_BAGS.items():
+        oncofed.train(bags, out=out / name, **ON_BAGS | settings)
+    boxes = [table.with_name("boxes.csv") for table in films]
+    oncofed.train(films, out=out / "lesions", boxes=boxes, **TINY | OF_FILMS)
+
+
+def extend_second(data, out):
+    draw_only([])
+    for name in ("compressed", "masked", "covariates", "lesions"):
+        oncofed.train(config=out / name / "study.toml", out=out / name, rounds=3)
+    oncofed.train(config=out / "private/study.toml", out=out / "private", personal_heads=True)
+
+
 def rehearse(data, out):
-    settings = TINY | {"method": "scaffold", "batchnorm": "local", "min_class_images": 3}
-    settings |= IMAGES_ALONE
+    settings = TINY | {"method": "scaffold", "batchnorm": "local", "min_class_images": 0}
     del settings["find_copies"]
     flags = [word for k, v in settings.items() for word in (f"--{k.replace('_', '-')}", v)]
+    if "exact" in oncofed.Study.model_fields:  # the upgrade step in CHANGELOG.md
+        flags.append("--exact")
     command("federation", "rehearse", *data[:2], "--out", out / "real", "--no-find-copies", *flags)
 
 
@@ -115,4 +149,5 @@ if __name__ == "__main__":
     work, out, part = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
     print(oncofed.__file__)
     parts = {"make": make, "extend": extend, "rehearse": rehearse}
+    parts |= {"make-second": make_second, "extend-second": extend_second}
     parts[part](sorted(work.glob("data/*/labels.csv")), out)

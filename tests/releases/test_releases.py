@@ -19,12 +19,14 @@ from pathlib import Path
 import pytest
 import torch
 from federations import marked_sites
+from films import screening_unit
 from making import rows_of
 from safetensors import safe_open
 from safetensors.torch import load_file
+from slides import bag_table
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ["60136a4"]
+RELEASES = ["60136a4", "bf770e6"]
 # Keys and columns that must still be there, but whose values may differ.
 MOVED = {
     "seconds": "a clock",
@@ -37,17 +39,25 @@ MOVED = {
     "notes": "the same",
     "(gain_)?intervals|.*[ _](low|high)": "they were too narrow on few patients",
     "format_version": "a model file now has a checksum",
+    "alarms": "the wording of a message",
+    "histogram": "a real test's stored bins are now too coarse to single a patient out",
 }
+# Runs whose files must still be there, but whose numbers may differ.
+MOVED_RUNS = dict.fromkeys(
+    ("withheld", "too-few-to-train"), "a class that a site withholds is now in no update either"
+)
 pytestmark = pytest.mark.releases
 
 
 def run_both(work, part, then, now):
-    """The release writes into `then`, and the working tree into `now`, side by side."""
+    """The release writes into `then`, and the working tree into `now` unless that is None."""
 
     def run(source, out):
+        if out is None:
+            return
         environment = os.environ | {"PYTHONPATH": str(source), "COLUMNS": "200"}
         environment["ONCOFED_CACHE"] = f"{out}-cache"
-        command = [sys.executable, Path(__file__).with_name("program.py"), work, out, part]
+        command = [sys.executable, Path(__file__).with_name("program.py"), work.parent, out, part]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-2000:]
         assert done.stdout.startswith(str(source))
@@ -56,23 +66,38 @@ def run_both(work, part, then, now):
         list(pool.map(run, (work / "src", ROOT / "src"), (then, now)))
 
 
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """Holds the data, and what the working tree made of it."""
+    root = tmp_path_factory.mktemp("releases")
+    marked_sites(root / "data", counts=[(30, 24), (24, 14), (14, 6)])
+    for seed, name in enumerate("abc"):
+        bag_table(root / "bags" / name, (14, 12, 10), seed)
+        screening_unit(root / "films" / name, seed, patients=8)
+    return root
+
+
 @pytest.fixture(scope="module", params=RELEASES)
-def work(request, tmp_path_factory):
-    """Holds the release's source, and the data."""
-    work = tmp_path_factory.mktemp("releases")
+def work(request, root):
+    """Holds the release's source, and what it made."""
     archive = subprocess.run(
         ["git", "archive", request.param, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True
     )
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(work, filter="data")
-    marked_sites(work / "data", counts=[(30, 24), (24, 14), (14, 6)])
-    return work
+        tar.extractall(root / request.param, filter="data")
+    return root / request.param
+
+
+def made_by_both(work, part):
+    """The working tree does each part once, for all releases."""
+    then, now = work / part, work.parent / part
+    run_both(work, part, then, None if now.exists() else now)
+    return then, now
 
 
 @pytest.fixture(scope="module")
 def made(work):
-    run_both(work, "make", *(folders := (work / "release", work / "tree")))
-    return folders
+    return made_by_both(work, "make")
 
 
 def differences(then, now, where=""):
@@ -128,7 +153,7 @@ def compare_folders(then, now, leaving_out=()):
     assert sum(name.suffix == ".safetensors" for name in files) >= 2
     found = [f"{name} has gone" for name in files if not (now / name).exists()]
     for name in files:
-        if (now / name).exists():
+        if (now / name).exists() and name.parts[0] not in MOVED_RUNS:
             found += differences(content_of(then / name, then), content_of(now / name, now), name)
     assert not found, "\n".join(map(str, found[:40]))
 
@@ -156,10 +181,19 @@ def test_stored_runs_grids_and_searches_go_on_as_they_would_have(work, made):
     assert then == now  # no run was made again under another name
 
 
+def test_the_second_releases_features_give_what_they_did_and_go_on_from_its_files(work):
+    if work.name == RELEASES[0]:
+        pytest.skip("it has none of them")
+    then, now = made_by_both(work, "make-second")
+    compare_folders(then, now)
+    copies = [shutil.copytree(then, work / f"second-by-{name}") for name in ("release", "tree")]
+    run_both(work, "extend-second", *copies)
+    compare_folders(*copies)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="FLARE")
 def test_a_real_federation_writes_what_it_did(work):
-    run_both(work, "rehearse", work / "real-release", work / "real-tree")
-    then, now = work / "real-release/real", work / "real-tree/real"
+    then, now = (folder / "real" for folder in made_by_both(work, "rehearse"))
     # Keys and the run's name are new each time.
     compare_folders(then, now, leaving_out=["rehearsal", "enrolment.safetensors"])
     for site in "ab":
