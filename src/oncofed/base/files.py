@@ -136,7 +136,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     """Writes a table in which no text can run as a spreadsheet formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
+    writer.writerow(map(_defused, header))
     writer.writerows([_defused(cell) for cell in row] for row in rows)
     write_text(path, text.getvalue())
 

@@ -30,7 +30,7 @@ DryRun = Annotated[
 ]
 # What --help shows of a run's settings, and of those for reading labelled DATA.
 OF_A_RUN = "classes positive model method rounds secure_aggregation epsilon"
-OF_READING = "positive negative exclude label_column patient_column skip_unreadable"
+OF_READING = "positive negative exclude clinical label_column patient_column skip_unreadable"
 log = logging.getLogger(__name__)
 
 

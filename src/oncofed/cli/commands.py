@@ -113,7 +113,8 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
     Inspection,
     only=Inspection.model_fields.keys()
     - {"device", "fast_layers", "skip_unreadable", "report_images", "bag"},
-    common="classes positive negative exclude label_column patient_column boxes crop_breast",
+    common="classes positive negative exclude clinical label_column patient_column boxes "
+    "crop_breast",
     epilog="Example: oncofed inspect hospital-a --preview previews",
 )
 def inspect(
@@ -325,7 +326,7 @@ def adapt(
     app,
     Using,
     only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
-    | {"site_column", "device", "threads", "fast_layers"},
+    | {"site_column", "clinical", "device", "threads", "fast_layers"},
     epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )
 def predict(

@@ -29,6 +29,7 @@ _METAVARS |= {
     "scheduler": "ADDRESS",
     "optima": "FILE",
     "boxes": "FILE",
+    "clinical": "TABLE",
     "folds": "K|sites",
     "encoder": "FOLDER",
     "frozen_stages": "N|all",

@@ -160,6 +160,7 @@ def _left_out(found: Survey) -> dict[str, int]:
     sources = found.sources
     counts = {
         "of an excluded class": sum(source.excluded for source in sources),
+        "with no outcome": sum(len(source.without_outcome) for source in sources),
         "with no row in the table": sum(len(source.files_without_row) for source in sources),
         "in the table, with no file": sum(len(source.rows_without_file) for source in sources),
         "with an unusable row": sum(len(source.unusable_rows) for source in sources),

@@ -8,6 +8,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.groups import class_counts
 from oncofed.data.records import Image
+from oncofed.data.site_names import likely_one_site, pairs_in_words
 from oncofed.data.survey import UNKNOWN, Survey
 
 _PAPERWORK = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
@@ -52,6 +53,11 @@ def _left_out(found: Survey) -> Iterator[str]:
                 f"{source.path}: left out for want of a label: {counted(len(files), 'image')}.",
                 some_of([path.name for path in files], 3),
             )
+        if files := source.without_outcome:
+            yield with_details(
+                f"{source.path}: left out with no outcome: {counted(len(files), 'image')}.",
+                some_of([path.name for path in files], 3),
+            )
         if source.may_be_partial and (rows := source.rows_without_file):
             yield f"{source.path}: no file was found for {counted(len(rows), 'listed image')}."
     if found.conflicts:
@@ -75,7 +81,23 @@ def _flaws(found: Survey) -> Iterator[str]:
             )
 
 
+def classes_of_one_patient(found: Survey) -> list[str]:
+    """A sentence for each named class that could be either learnt or tested, but not both."""
+    held = gather(found.images, lambda image: image.label)
+    return [
+        f'The class "{name}" has only one patient or picture, so it cannot be both learnt and '
+        f'tested. Correct its label, add patients, or leave it out with --exclude "{name}".'
+        for label, name in enumerate(found.classes)
+        if len({image.group for image in held.get(label, [])}) == 1
+    ]
+
+
 def _across_sites(found: Survey) -> Iterator[str]:
+    if pairs := likely_one_site(found.images):
+        yield (
+            f"These sites are kept apart, but may be spellings of one: {pairs_in_words(pairs)}. "
+            "If they are, write each one way."
+        )
     groups = gather(found.images, lambda image: image.group).values()
     if shared := [group for group in groups if len({image.site for image in group}) > 1]:
         number = counted(len(shared), "patient or picture", "patients or pictures")

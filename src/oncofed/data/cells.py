@@ -7,15 +7,12 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.breasts import BREAST, SIDE_COLUMNS, VIEW_COLUMNS, breasts_in, films_of
-from oncofed.data.records import Cells, Image
-from oncofed.data.sources.labels import NO_VALUE, plain
+from oncofed.data.records import Cells, Image, origin_of
 from oncofed.data.sources.sheet import heading
+from oncofed.data.sources.values import is_blank, number_in
 
 MOST_VALUES = 50
 FEW_NUMBERS = 10  # distinct ones, as of a grade or a few scanners
-# A comma before just three digits may part thousands or decimals, so that is no number.
-_NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,(?!\d{3}$)\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
-_BLANKS = NO_VALUE | {"unknown", "missing"}
 _WITHOUT_A_TABLE = {"class": "class_name", "site": "site", "patient": "patient_id"}
 
 
@@ -89,16 +86,20 @@ def column_of(rows: Sequence[Cells], column: str) -> list[str | None]:
     headings = dict.fromkeys(name for row in rows for name in row)
     fitting = [name for name in headings if heading(name) == heading(column) != ""]
     found = (next((row[name] for name in fitting if name in row), None) for row in rows)
-    return [cell and ("" if plain(cell) in _BLANKS else cell) for cell in found]
+    return [cell and ("" if is_blank(cell) else cell) for cell in found]
 
 
-def number_in(cell: str) -> float | None:
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+def where_is(cells: Cells, column: str, otherwise: object) -> str:
+    """The file and the row of a cell, for a message."""
+    names = (name for name in cells if heading(name) == heading(column))
+    return origin_of(cells, next(names, "")) or str(otherwise)
 
 
-def value_of(cell: str) -> float | str:
-    """What two cells share if they say the same, as 2 and 2.0 do, or Left and LEFT."""
-    return cell.casefold() if (number := number_in(cell)) is None else number
+def is_a_measure(column: str, cells: Iterable[str]) -> bool:
+    """Whether the column is a quantity, so that ">89" in it is a masked number and no category."""
+    numbers = {number_in(cell) for cell in set(cells)} - {None}
+    is_an_age = re.search(r"(?i)(\b|_)age(\b|_)", column)
+    return len(numbers) > (1 if is_an_age else FEW_NUMBERS) and not is_a_code(column)
 
 
 def is_a_code(column: str) -> bool:

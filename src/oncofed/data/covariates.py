@@ -13,16 +13,18 @@ from oncofed.data.cells import (
     MOST_VALUES,
     cells_in,
     is_a_code,
-    number_in,
+    is_a_measure,
     requests_in,
     too_many_values,
-    value_of,
+    where_is,
 )
-from oncofed.data.records import Image
+from oncofed.data.records import Cells, Image
 from oncofed.data.sources.labels import plain
+from oncofed.data.sources.values import bound_in, number_in, value_of
 
 FLAG = "--covariate"
 _LARGEST = 1e15  # whose square still fits the model's arithmetic
+_CODES_FOR_BLANKS = (-9999, -999, -99, -9, 999, 9999)
 
 
 class Covariate(Settings):
@@ -34,27 +36,43 @@ class Covariate(Settings):
         """Its inputs to the head: the number, or one for each category; and one for a blank."""
         return max(len(self.categories), 1) + 1
 
-    def values(self, cells: Sequence[str], names: Sequence[object]) -> tuple[np.ndarray, list[str]]:
-        """Each cell's number, or its category's place, or NaN for a blank; and any warning.
+    def values(
+        self, cells: Sequence[str], origins: Sequence[tuple[Cells, object]]
+    ) -> tuple[np.ndarray, list[str]]:
+        """Each cell's number, or its category's place, or NaN for a blank; and any warnings.
 
-        names: where each cell is from, for a message.
+        origins: each cell's row and file, for a message.
         """
         places = {value_of(name): place for place, name in enumerate(self.categories)}
-        found = [places.get(value_of(cell)) if places else number_in(cell) for cell in cells]
-        values = np.array(found, float)
+        # A stored model may have two spellings of one category, each with weights of its own.
+        places |= {name.casefold(): place for place, name in enumerate(self.categories)}
+        masked = {} if places else {c: bound.number for c in set(cells) if (bound := bound_in(c))}
+
+        def read(cell: str) -> float | None:
+            if places:
+                return places.get(cell.casefold(), places.get(value_of(cell))) if cell else None
+            return masked.get(cell, number_in(cell))
+
+        values = np.array(list(map(read, cells)), float)
         odd = [row for row in np.flatnonzero(~(abs(values) < _LARGEST)).tolist() if cells[row]]
         if odd and not places:
+            row, file = origins[odd[0]]
             raise OncofedError(
-                f'{names[odd[0]]}: its {self.column} is "{cells[odd[0]]:.40}", and {FLAG} '
-                f"{self.column} takes numbers. Correct it, or leave it blank. For a column of "
-                f"words, list them when you train, as in {self.column}:A,B."
+                f'{where_is(row, self.column, file)}: its {self.column} is "{cells[odd[0]]:.40}", '
+                f"and {FLAG} {self.column} takes numbers. Correct it, or leave it blank. For a "
+                f"column of words, list them when you train, as in {self.column}:A,B."
             )
         warning = with_details(
             f"The {self.column} of {counted(len(odd), 'image')} counts as blank, since the model "
             "was not trained on it.",
             some_of(sorted({cells[row] for row in odd})),
         )
-        return values, [warning] if odd else []
+        note = with_details(
+            f"The {self.column} of {counted(sum(cell in masked for cell in cells), 'image')} is "
+            "masked, and is taken at its bound.",
+            some_of(sorted(masked)),
+        )
+        return values, [warning] * bool(odd) + [note] * bool(masked)
 
 
 def listed_covariates(asked: Sequence[str]) -> tuple[Covariate, ...]:
@@ -73,10 +91,9 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
         cells, _ = cells_in(images, column, FLAG)
         if _is_the_label(cells, images):
             raise OncofedError(f"{FLAG} {column} is the label itself. Leave it out.")
-        values = set(map(value_of, filter(None, cells)))
-        numbers = sum(isinstance(value, float) for value in values)
-        has_numbers = numbers == len(values) or numbers > FEW_NUMBERS
-        if not covariate.categories and (is_a_code(column) or not has_numbers):
+        if not (covariate.categories or is_a_code(column)) and _has_numbers(column, cells):
+            _refuse_codes_for_blanks(column, cells, images)
+        elif not covariate.categories:
             known = {c for c, i in zip(cells, images, strict=True) if c and i.split == "train"}
             categories = {value_of(cell): cell for cell in sorted(known, reverse=True)}.values()
             if len(categories) > MOST_VALUES:
@@ -91,6 +108,30 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
             covariate = Covariate(column=column, categories=tuple(sorted(categories)))
         found.append(covariate)
     return tuple(found)
+
+
+def _has_numbers(column: str, cells: Sequence[str]) -> bool:
+    """A stray word does not turn numbers into categories, though "4a" or "3+" among a few does."""
+    others = [cell for cell in cells if cell and number_in(cell) is None]
+    are_strays = 2 * len(others) < sum(map(bool, cells)) and not any(
+        letter.isdecimal() for cell in others for letter in cell
+    )
+    return not others or are_strays or is_a_measure(column, cells)
+
+
+def _refuse_codes_for_blanks(column: str, cells: Sequence[str], images: Sequence[Image]) -> None:
+    """Refuses a number such as -999 that lies far from all the others."""
+    numbers = [number_in(cell) for cell in cells]
+    usual = {n for n in numbers if n is not None and n not in _CODES_FOR_BLANKS}
+    low, high = min(usual, default=0), max(usual, default=0)
+    for number, image in zip(numbers, images, strict=True):
+        if number is None or number not in _CODES_FOR_BLANKS or len(usual) < 2:
+            continue
+        if number < 0 <= low or not low - 3 * (high - low) <= number <= high + 3 * (high - low):
+            raise OncofedError(
+                f"{where_is(image.cells, column, image.path)}: its {column} is {number:g}, and the "
+                f"others run from {low:g} to {high:g}. If that stands for unknown, leave it blank."
+            )
 
 
 def _are_identifiers(cells: Sequence[str], images: Sequence[Image]) -> bool:
@@ -116,10 +157,10 @@ def with_covariates(
     """The images, each with its values; and any warnings. required: that some DATA has each."""
     if not covariates:
         return list(images), []
-    columns, warnings, paths = [], [], [image.path for image in images]
+    columns, warnings, origins = [], [], [(image.cells, image.path) for image in images]
     for covariate in covariates:
         cells, lacking = cells_in(images, covariate.column, FLAG, required=required)
-        values, unknown = covariate.values(cells, paths)
+        values, unknown = covariate.values(cells, origins)
         columns.append(values)
         warnings += lacking + unknown
     rows = np.column_stack(columns).tolist()

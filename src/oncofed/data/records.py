@@ -1,6 +1,6 @@
 """The records that describe a data set, from first listing to a place in a split."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,27 @@ SPLIT_NAMES: dict[str, Split] = {
     "testing": "test",
     "holdout": "test",
 }
+
+
+class TableRow(dict[str, str]):
+    """A row's cells by heading, which knows the file and the row that each is from."""
+
+    def __init__(self, cells: Cells | None = None, where: str = "") -> None:
+        super().__init__(cells or {})
+        self._where = where
+        self._elsewhere: dict[str, str] = {}  # of the cells that other rows added
+
+    def add(self, other: Cells, headings: Iterable[str]) -> None:
+        for name in headings:
+            self[name], self._elsewhere[name] = other[name], origin_of(other, name)
+
+    def origin(self, heading: str) -> str:
+        return self._elsewhere.get(heading, self._where)
+
+
+def origin_of(cells: Cells, heading: str) -> str:
+    """Such as "labels.csv, row 7", or nothing if the cells are of no table."""
+    return cells.origin(heading) if isinstance(cells, TableRow) else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +93,8 @@ class Source:
     unusable_rows: list[Problem] = field(default_factory=list)
     rows_without_file: list[Problem] = field(default_factory=list)
     files_without_row: list[Path] = field(default_factory=list)
+    without_outcome: list[Path] = field(default_factory=list)  # whose label is blank
+    clinical_only: dict[str, str] = field(default_factory=dict)  # patients that --clinical adds
     ignored: list[Path] = field(default_factory=list)  # not images
     not_scans: list[Path] = field(default_factory=list)  # masks, segmentations and overlays
     # Other columns that may say which images belong together: each image's cell, by heading.
@@ -95,8 +118,12 @@ class Source:
         rows = self.rows.get(image, [])
         if len(rows) == 1:
             return rows[0]
-        headings = dict.fromkeys(name for row in rows for name in row)
-        return {h: " + ".join(sorted({row[h] for row in rows if row.get(h)})) for h in headings}
+        merged = TableRow()
+        for row in rows:
+            merged.add(row, [name for name in row if not merged.get(name)])
+        for name in merged:
+            merged[name] = " + ".join(sorted({row[name] for row in rows if row.get(name)}))
+        return merged
 
 
 @dataclass(frozen=True, slots=True)

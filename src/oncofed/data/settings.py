@@ -35,6 +35,13 @@ def _absolute(value: Any) -> list[Any]:
     return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
 
 
+def _one_file(value: Any) -> Any:
+    """--clinical none overrules a study file's."""
+    if lower_case(value) == "none":
+        return None
+    return str(absolute(value)) if isinstance(value, str | PathLike) else value
+
+
 def box_files(value: Any) -> Any:
     """--boxes none overrules a study file's."""
     return () if lower_case(value) == "none" or value in (["none"], ("none",)) else value
@@ -65,6 +72,11 @@ class SourceSettings(SlideSettings):
     positive: Names = Field((), description="A class that is cancer. Repeatable.")
     negative: Names = Field((), description="A class that is not cancer. Repeatable.")
     exclude: Names = Field((), description="A class to leave out. Repeatable.")
+    clinical: Annotated[str | None, BeforeValidator(_one_file)] = Field(
+        None,
+        description="A second table, with a row for each patient, to join to DATA by patient. It "
+        "may hold the labels, sites, covariates and subgroups.",
+    )
     path_column: str | None = Field(None, description="The table's column of file names.")
     label_column: str | None = Field(None, description="The table's column of labels.")
     patient_column: str | None = Field(

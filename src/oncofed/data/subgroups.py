@@ -13,12 +13,11 @@ from oncofed.data.cells import (
     MOST_VALUES,
     cells_in,
     is_a_code,
-    number_in,
     requests_in,
     too_many_values,
-    value_of,
 )
 from oncofed.data.records import Image
+from oncofed.data.sources.values import bound_in, number_in, value_of
 
 BLANK, OTHER = "(blank)", "(other)"
 _FLAG = "--subgroup"
@@ -65,8 +64,8 @@ def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
     places = {value_of(name): place for place, name in enumerate(names[:-2])}
 
     def place_of(cell: str) -> int:
-        if edges and (number := number_in(cell)) is not None:
-            return int(np.searchsorted(edges, number, side="right"))
+        if (band := _band_of(cell, edges)) is not None:
+            return band
         return places.get(value_of(cell), len(names) - 2) if cell else len(names) - 1
 
     return np.array(list(map(place_of, cells)), int)
@@ -80,20 +79,19 @@ def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgr
         listed = {names[p]: list(compress(images, places == p)) for p in np.unique(places)}
         return Subgroups(column, listed, warnings)
     numbers = {cell: number for cell in set(cells) if (number := number_in(cell)) is not None}
-    if edges and not numbers:
+    if edges and all(_band_of(cell, edges) is None for cell in set(cells)):
         raise OncofedError(f"{_FLAG} {column} holds no numbers to make bands of. Give no edges.")
     if not edges and len(set(numbers.values())) > FEW_NUMBERS and not is_a_code(column):
         edges = _quartiles([numbers[cell] for cell in cells if cell in numbers])
-    bands, spellings = _names_of_bands(edges), dict[str, str]()
+    bands, spellings = _names_of_bands(edges), dict[float | str, str]()
 
     def place_and_name(cell: str) -> tuple[float, str]:
         """Numbers come first, by their size, and then words."""
-        if cell in numbers and edges:
-            band = int(np.searchsorted(edges, numbers[cell], side="right"))
+        if (band := _band_of(cell, edges)) is not None:
             return band, bands[band]
         if cell in numbers:
             return numbers[cell], _written(numbers[cell])
-        return np.inf, spellings.setdefault(cell.casefold(), printable(cell))
+        return np.inf, spellings.setdefault(value_of(cell), printable(cell))
 
     named = {cell: place_and_name(cell) for cell in sorted(set(cells)) if cell}
     members: dict[str, list[Image]] = {name: [] for _, name in sorted(named.values())}
@@ -102,6 +100,21 @@ def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgr
     for image, cell in zip(images, cells, strict=True):
         members.setdefault(named[cell][1] if cell else BLANK, []).append(image)
     return Subgroups(column, members, warnings)
+
+
+def _band_of(cell: str, edges: list[float]) -> int | None:
+    """The band of a number, or of a masked number that can lie in only one."""
+    if not edges:
+        return None
+    if (number := number_in(cell)) is not None:
+        return int(np.searchsorted(edges, number, side="right"))
+    if not (bound := bound_in(cell)):
+        return None
+    if bound.is_lower:  # ages are whole years, so ">89" is 90 and over
+        step = bound.number.is_integer() and not bound.is_inclusive
+        return len(edges) if bound.number + step >= edges[-1] else None
+    is_below = bound.number < edges[0] if bound.is_inclusive else bound.number <= edges[0]
+    return 0 if is_below else None
 
 
 def _edges_in(values: list[str]) -> list[float]:

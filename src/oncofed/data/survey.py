@@ -20,6 +20,8 @@ from oncofed.data.settings import SourceSettings
 from oncofed.data.slides.bags import examine_bags, is_a_further_level
 from oncofed.data.slides.kinds import BagKind, common_kind
 from oncofed.data.slides.tissue import NO_TISSUE
+from oncofed.data.sources.clinical import refuse_a_pair, tell_of_unjoined
+from oncofed.data.sources.columns import NoHeaderError
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (
     ask_about_unknown,
@@ -33,6 +35,7 @@ from oncofed.data.sources.labels import (
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
+from oncofed.data.sources.spellings import compare_sites, merge_spellings
 from oncofed.data.ties import ties_of, with_barcodes
 
 UNKNOWN = -1  # the label of a class that has to be asked about
@@ -106,6 +109,7 @@ def survey(
     strict: bool,
     learnt: Mapping[str, int] | None = None,
     may_lack_classes: bool = False,
+    is_real_site: bool = False,
 ) -> Survey:
     """Decodes what is new, leaving `views` of it in the cache. The first is the model's.
 
@@ -121,15 +125,20 @@ def survey(
         except OncofedError as error:
             failures.append(str(error))
             kinds.add(type(error))
+    if NoHeaderError in kinds:
+        refuse_a_pair([path for path in paths if path.is_file()], settings)
     if failures and (strict or not sources):
         raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
     box_files = [read_box_file(Path(path)) for path in settings.boxes]
     listings = list(map(_listing_of, sources))  # before any class is excluded
+    questions = merge_spellings(sources, settings, learnt or (), is_real_site=is_real_site)
     if settings.classes:
         found = _with_named_classes(sources, settings, may_lack_classes)
     else:
         found = _with_cancer_or_not(sources, settings, learnt or {})
-    found.warnings[:0] = failures
+    of_sites, doubts = compare_sites(sources, found.labels, settings)
+    found.questions[:0] = questions or of_sites
+    found.warnings[:0] = failures + tell_of_unjoined(sources) + doubts
     if strict and found.questions:
         raise OncofedError("\n".join(found.questions))
     if box_files and any(view.crops_breast for view in views):
@@ -162,7 +171,8 @@ def survey(
 
 
 def _listing_of(source: Source) -> Listing:
-    return Listing(source.folder, [e.path for e in source.entries] + source.files_without_row)
+    unlabelled = source.files_without_row + source.without_outcome
+    return Listing(source.folder, [entry.path for entry in source.entries] + unlabelled)
 
 
 def _with_boxes(

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
-from oncofed.data.cells import cells_in, value_of
+from oncofed.data.cells import cells_in
 from oncofed.data.records import Image
+from oncofed.data.sources.values import value_of
 
 
 @dataclass(frozen=True)

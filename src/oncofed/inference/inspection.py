@@ -9,14 +9,17 @@ from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
-from oncofed.data.audit import audit
+from oncofed.base.wording import some_of
+from oncofed.data.audit import audit, classes_of_one_patient
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.pixels import prepared
+from oncofed.data.images.decoded import BagError
+from oncofed.data.images.pixels import examine_all, prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.modality import modality_of
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
 from oncofed.data.slides.bags import examine_bags, is_a_further_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
+from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.inference.advice import Advice, advice_on
 from oncofed.inference.listing import entries_in
@@ -48,6 +51,7 @@ class SourceFindings(Record):
     unusable_rows: list[Problem]
     rows_without_file: list[Problem]
     files_without_row: list[str]
+    without_outcome: list[str]  # images whose label is blank
     not_images: list[str]
     not_scans: list[str]  # masks, segmentations and overlays
     tied_by: list[str]  # what keeps images together, besides patients
@@ -131,7 +135,10 @@ def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Fi
             problems.append(Problem(str(path), str(info)))
         elif not (info.kind or is_a_further_level(path, info, seen)):
             tiles[path] = info.tiles
-    if not tiles:
+    if not tiles and all(problem.cause != NO_TISSUE for problem in problems):
+        opened = examine_all(paths, cache, [], settings.reading_threads)
+        if problems and any(isinstance(result, BagError) for result in opened):
+            raise OncofedError("No slide can be drawn:\n  " + some_of(problems, 20, "\n  "))
         return None
     _draw_masks(list(tiles), problems, settings, folder)
     return Findings(
@@ -189,7 +196,7 @@ def _findings(found: Survey, settings: Inspection) -> Findings:
         unreadable=found.unreadable,
         boxes=found.notes,
         unusable_boxes=found.unusable_boxes,
-        warnings=found.questions + audit(found),
+        warnings=found.questions + classes_of_one_patient(found) + audit(found),
     )
 
 
@@ -197,7 +204,8 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
     def tally(values: Iterable[object]) -> dict[str, int]:
         return {str(value): count for value, count in Counter(values).most_common() if value}
 
-    classes = gather(images, lambda image: image.class_name)
+    spellings = gather(images, lambda image: plain(image.class_name)).values()
+    classes = {min(image.class_name for image in held): held for held in spellings}
     return SourceFindings(
         path=str(source.path),
         layout=source.layout,
@@ -220,6 +228,7 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
         unusable_rows=source.unusable_rows,
         rows_without_file=source.rows_without_file,
         files_without_row=list(map(str, source.files_without_row)),
+        without_outcome=list(map(str, source.without_outcome)),
         not_images=list(map(str, source.ignored)),
         not_scans=list(map(str, source.not_scans)),
         tied_by=source.tied_by,

@@ -1,17 +1,31 @@
 """Lists the unlabelled files in a folder or a table."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.data.records import Cells, Entry
 from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.clinical import ClinicalTable
 from oncofed.data.sources.columns import read_paths
 from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
 from oncofed.data.sources.locate import Locator
 
+log = logging.getLogger(__name__)
 
-def entries_in(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells]]:
+
+def entries_in(path: Path, settings: SourceSettings) -> list[tuple[Entry, Cells]]:
+    """Each file with its row's cells, and those of its patient in any --clinical table."""
+    listed = list(_listed(path, settings))
+    if settings.clinical:
+        listed, warnings = ClinicalTable(settings).with_cells(path, listed)
+        for warning in warnings:
+            log.warning(f"{path}: {warning}")
+    return listed
+
+
+def _listed(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells]]:
     if path.is_dir():
         if not (images := list_folder(path).images):
             raise OncofedError(f"There are no images in {path}. Check the path.")

@@ -137,7 +137,7 @@ class Model:
                     f'This model reads "{covariate.column}" beside each image, and {item} has no '
                     "such column. Give a table that has it; a cell may be blank."
                 )
-            names = [f"{item}, {entry.path.name}" for entry, _ in rows]
+            names = [(own, f"{item}, {entry.path.name}") for entry, own in rows]
             values, remarks = covariate.values([cell or "" for cell in cells], names)
             columns.append(values)
             for remark in remarks:

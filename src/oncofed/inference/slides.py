@@ -13,7 +13,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.progress import Advance, bar
-from oncofed.data.cells import column_of, value_of
+from oncofed.data.cells import column_of
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
@@ -32,6 +32,7 @@ from oncofed.data.sources.columns import site_in
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 from oncofed.data.sources.patients import spelt_plainly
+from oncofed.data.sources.values import value_of
 from oncofed.inference.heat_maps import write_heat_map
 from oncofed.inference.loaded import LoadedModel, Prediction, alarm_on_slides
 from oncofed.models.bags import BagClassifier

@@ -111,7 +111,8 @@ WHEN_ABSENT = FORMAT_1 | ADDED_SINCE
 def definition_of(study: Study) -> Stored:
     """The settings that decide the model. Files and code count by content, not by place."""
     values = study.model_dump(
-        mode="json", exclude={"data", "boxes", "custom_scenarios", *EXTENDING, *EXECUTING}
+        mode="json",
+        exclude={"data", "boxes", "clinical", "custom_scenarios", *EXTENDING, *EXECUTING},
     )
     values["scenario's sites"] = _digest_of_sites(study)
     values |= {key: sorted(values[key]) for key in ("positive", "negative", "exclude")}

@@ -1,7 +1,7 @@
 """The images of a run on this machine, each with its site and its split."""
 
 import hashlib
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
@@ -16,6 +16,7 @@ from oncofed.data.account import (
     account_of,
     survey_warnings,
 )
+from oncofed.data.audit import classes_of_one_patient
 from oncofed.data.covariates import covariates_of, with_covariates
 from oncofed.data.examples import DomainShift, Examples
 from oncofed.data.groups import class_counts
@@ -23,6 +24,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import SPLITS, Image, Split
 from oncofed.data.signature import PLAIN, Signature
+from oncofed.data.site_names import likely_one_site, pairs_in_words
 from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
@@ -31,6 +33,7 @@ from oncofed.data.splits.plans import SitePlan, site_plans
 from oncofed.data.splits.scenario import deal_scenario
 from oncofed.data.splits.split import split
 from oncofed.data.survey import Survey, survey
+from oncofed.data.target_leakage import leakage_alarms
 from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER, Study
 
 _OVERRULED = (
@@ -49,6 +52,7 @@ class Partition:
     study: Study
     leaky: list[Image]  # what the inflated scores rest on, where a leak was asked for
     signature: Signature = PLAIN
+    alarms: list[str] = field(default_factory=list)  # the warnings that put the scores in doubt
 
     @property
     def images(self) -> list[Image]:
@@ -139,6 +143,7 @@ def read_data(study: Study, *, may_lack_classes: bool = False) -> Survey:
         study.reading_threads,
         strict=True,
         may_lack_classes=may_lack_classes,
+        is_real_site=may_lack_classes,
     )
 
 
@@ -146,6 +151,8 @@ def partition(study: Study, found: Survey) -> Partition:
     """Deals the surveyed images out to sites as the study asks, and splits them."""
     if study.pooling == "lesions" and not study.boxes:
         raise OncofedError("--pooling lesions learns where to look from boxes. Add --boxes FILE.")
+    if too_rare := classes_of_one_patient(found):
+        raise OncofedError("\n".join(too_rare))
     plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
     account, warnings = account_of(found, study.find_copies), survey_warnings(found)
     images, leaky = found.images, list[Image]()
@@ -191,9 +198,23 @@ def partition(study: Study, found: Survey) -> Partition:
         gather(images, lambda image: image.site),
     )
     signature = Signature(covariates, found.classes, found.bags)
-    return Partition(
-        sites, shifts, account, warnings + of_covariates, Cache(), study, leaky, signature
+    alarms = leakage_alarms(images, covariates, found.classes) + _seen_sites(images, study)
+    warnings += of_covariates + alarms
+    return Partition(sites, shifts, account, warnings, Cache(), study, leaky, signature, alarms)
+
+
+def _seen_sites(images: list[Image], study: Study) -> list[str]:
+    """An alarm, if a site that is left out may be trained on under another spelling."""
+    if not study.leaves_sites_out:
+        return []
+    folds = {image.site: image.fold for image in images}
+    pairs = [(one, other) for one, other in likely_one_site(images) if folds[one] != folds[other]]
+    alarm = (
+        f"A site that is left out may still be trained on under another name: "
+        f"{pairs_in_words(pairs)}. If those are one site, its score as an unseen one is inflated: "
+        "write it one way."
     )
+    return [alarm] if pairs else []
 
 
 def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:

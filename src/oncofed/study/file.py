@@ -20,7 +20,7 @@ from oncofed.study.recipes import finds_lesions, recipe_values
 from oncofed.study.schema import Study
 
 # Settings that name a file, unless their value is one of these words.
-_FILES_UNLESS = {"weights": NAMED_WEIGHTS, "optima": (PUBLISHED_OPTIMA,)}
+_FILES_UNLESS = {"weights": NAMED_WEIGHTS, "clinical": ("none",), "optima": (PUBLISHED_OPTIMA,)}
 # Each with the command that it is for.
 PRESETS = {
     "mammography": "train",

@@ -18,7 +18,7 @@ from oncofed.runs.results import Results, write_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
 
-_UNTOLD = ("data", "boxes", "patient_pattern", "custom_scenarios", "scheduler")
+_UNTOLD = ("data", "boxes", "clinical", "patient_pattern", "custom_scenarios", "scheduler")
 
 
 def settings_of(results: Results) -> dict[str, Any]:

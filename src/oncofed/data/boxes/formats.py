@@ -9,12 +9,11 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
-from oncofed.data.cells import number_in
 from oncofed.data.records import Problem
-from oncofed.data.sources.labels import NO_VALUE, plain
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
+from oncofed.data.sources.values import is_blank, number_in
 
 Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
@@ -74,7 +73,7 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
     for number, cells in sheet.rows:
         where, (image, *written) = f"{path}, row {number}", (cells[names.index(c)] for c in columns)
-        if all(plain(cell) in NO_VALUE for cell in written):  # an image without a box
+        if all(map(is_blank, written)):  # an image without a box
             continue
         numbers = [n for cell in written if (n := number_in(cell)) is not None]
         if any(cells[len(names) :]):

@@ -1,5 +1,6 @@
 """Sorts a table's rows of tiles into the slides that they were cut from."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,9 +9,19 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
-from oncofed.data.cells import cells_in, value_of
+from oncofed.data.cells import cells_in, column_of
 from oncofed.data.groups import with_groups
-from oncofed.data.records import Image, Source
+from oncofed.data.records import SPLIT_NAMES, Image, Source
+from oncofed.data.sources.labels import USUAL, plain
+from oncofed.data.sources.sheet import heading
+from oncofed.data.sources.values import value_of
+
+# The headings of columns that cannot differ between the tiles of one slide.
+_OF_A_SLIDE = re.compile(
+    r"(site|hospital|cent(er|re)|institut(e|ion)|clinic|lab(oratory)?|cohort|source|origin|country"
+    r"|dataset|provider|client|scanner|age|sex|gender)(id|name|code)?"
+)
+_COUNTER = re.compile(r"(s|slide|wsi|case|sample)? ?\d{1,4}")  # as any site may number its slides
 
 
 def slides_among(
@@ -23,8 +34,9 @@ def slides_among(
             raise OncofedError(f'{tile.path} has no "{column}", so it is in no --bag. Fill it in.')
     keys = [(t.source, t.site, t.patient, value_of(c)) for t, c in zip(tiles, cells, strict=True)]
     tiles = with_groups(tiles, zip(keys, (tile.group for tile in tiles), strict=True))
-    slides, places = [], []
-    for rows in gather(range(len(tiles)), keys.__getitem__).values():
+    slides, places, bags = [], [], list(gather(range(len(tiles)), keys.__getitem__).values())
+    _refuse_merged_slides([(cells[rows[0]], [tiles[r] for r in rows]) for rows in bags], column)
+    for rows in bags:
         own = sorted((tiles[row] for row in rows), key=lambda tile: tile.info.picture)
         name, first = cells[rows[0]], max(own, key=lambda tile: tile.label)
         if is_named and (other := min(own, key=lambda tile: tile.label)).label != first.label:
@@ -37,6 +49,43 @@ def slides_among(
         places.append((sources[first.source].folder, first.site, first.patient_id, name))
     paths = paths_of_slides(places)
     return [(replace(s, path=path), own) for (s, own), path in zip(slides, paths, strict=True)]
+
+
+def _refuse_merged_slides(slides: Sequence[tuple[str, list[Image]]], column: str) -> None:
+    """Refuses a slide whose tiles seem to be of two, which different sites gave one number."""
+    cure = "Name the column of sites with --site-column, or give each slide a name of its own."
+    owners = Counter(
+        folder
+        for owner in gather(slides, lambda slide: slide[1][0].patient or slide[0]).values()
+        for folder in {folder for _, tiles in owner for t in tiles for folder in t.path.parents}
+    )
+    for name, tiles in slides:
+        rows = [tile.cells for tile in tiles]
+        for other in (title for title in rows[0] if _OF_A_SLIDE.fullmatch(heading(title))):
+            if len(values := {value_of(c): c for c in column_of(rows, other) if c}) > 1:
+                one, another, *_ = values.values()
+                raise OncofedError(
+                    f'The tiles of {column} "{name}" have both "{one}" and "{another}" under '
+                    f'"{other}", so they are of two slides. {cure}'
+                )
+        folders = list({_place_of(tile): tile.path.parent for tile in tiles}.values())
+        # Below a folder that is one slide's or one patient's own, folders are regions or the like.
+        is_apart = len(folders) > 1 and owners[Path(os.path.commonpath(folders))] > 1
+        if is_apart and _COUNTER.fullmatch(plain(name)):
+            raise OncofedError(
+                f'The tiles of {column} "{name}" lie in both {folders[0]} and {folders[1]}, so '
+                f"they may be of two slides. {cure}"
+            )
+
+
+def _place_of(tile: Image) -> tuple[str, ...]:
+    """A tile's folders, less those of its class, split or magnification, which a slide may span."""
+    return tuple(
+        name
+        for name in map(plain, tile.path.parent.parts)
+        if name not in (plain(tile.class_name), *USUAL, *SPLIT_NAMES)
+        and not re.fullmatch(r"[\d.]+x", name)
+    )
 
 
 def paths_of_slides(slides: Sequence[tuple[Path, str, str | None, str]]) -> list[Path]:

@@ -34,13 +34,13 @@ _USUAL = {
     "patient": [
         "patient patientid",
         "subject subjectid participant participantid patientno patientnumber pid mrn",
+        "bcrpatientbarcode patientbarcode casesubmitterid casessubmitterid",  # TCGA's and the GDC's
         "case caseid",
         "group groupid",
     ],
     "site": ["site siteid", "hospital hospitalid centre center institution client clientid"],
     "split": ["split", "set subset partition"],
 }
-_NEEDED = ("path", "label")
 log = logging.getLogger(__name__)
 
 
@@ -50,21 +50,36 @@ class NoHeaderError(OncofedError):
 
 def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[str, int]]:
     """The table, and the column of each role that it has."""
-    sheet = read_sheet(path, lambda cells: all(_fitting(cells, r, settings) for r in _NEEDED))
+    needed = _needed(settings)
+    sheet = read_sheet(path, lambda cells: all(columns_for(cells, r, settings) for r in needed))
     sheet = sheet or _with_class_columns(path, settings)
     if sheet is None:
         if bare := _without_header(path):
             return bare
         raise _no_header(path, settings)
-    return sheet, _roles(path, sheet, _USUAL, settings)
+    return sheet, roles_in(path, sheet, _USUAL, settings)
 
 
-def _roles(
+def _needed(settings: SourceSettings) -> tuple[str, ...]:
+    """The roles without which a table is no DATA. Its labels may be in --clinical."""
+    return ("path",) if settings.clinical and settings.ignores("label") else ("path", "label")
+
+
+def has_column(path: Path, role: str, settings: SourceSettings) -> bool:
+    """Whether the file is a table with a column for that role."""
+    try:
+        return bool(read_sheet(path, lambda cells: bool(columns_for(cells, role, settings))))
+    except OncofedError:
+        return False
+
+
+def roles_in(
     path: Path, sheet: Sheet, wanted: Iterable[str], settings: SourceSettings
 ) -> dict[str, int]:
+    """The column of each wanted role that the table has."""
     roles: dict[str, int] = {}
     for role in wanted:
-        columns = [c for c in _fitting(sheet.header, role, settings) if c not in roles.values()]
+        columns = [c for c in columns_for(sheet.header, role, settings) if c not in roles.values()]
         if any(cells[c] != cells[columns[0]] for c in columns[1:] for _, cells in sheet.rows):
             rivals = some_of([f'"{sheet.header[column]}"' for column in columns], 5, " and ")
             raise OncofedError(
@@ -73,8 +88,10 @@ def _roles(
             )
         if columns:
             roles[role] = columns[0]
-        elif role in _NEEDED or _asked(role, settings) not in (None, "none"):
-            for taken in _fitting(sheet.header, role, settings):
+        elif role == "patient" and settings.clinical:
+            continue  # the flag may name the other table's column
+        elif role in _needed(settings) or _asked(role, settings) not in (None, "none"):
+            for taken in columns_for(sheet.header, role, settings):
                 other = next(name for name, column in roles.items() if column == taken)
                 raise OncofedError(
                     f'{path}: the column "{sheet.header[taken]}" cannot be both the {other} and '
@@ -86,13 +103,13 @@ def _roles(
 
 def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None, Cells]]:
     """The row numbers, file names, patients and cells of a table that need not have labels."""
-    sheet = read_sheet(path, lambda cells: bool(_fitting(cells, "path", settings)))
+    sheet = read_sheet(path, lambda cells: bool(columns_for(cells, "path", settings)))
     if sheet is None:
         if bare := _without_header(path):
             return [(number, cells[bare[1]["path"]], None, {}) for number, cells in bare[0].rows]
         raise _no_header(path, settings)
     wanted = ["path", "patient", "site"] if settings.site_column else ["path", "patient"]
-    roles = _roles(path, sheet, wanted, settings)
+    roles = roles_in(path, sheet, wanted, settings)
     slides = [c for c, cell in enumerate(sheet.header) if heading(cell) in ("slide", "slideid")]
     if slides and "patient" not in roles and not settings.ignores("patient"):
         roles["patient"] = slides[0]
@@ -104,7 +121,7 @@ def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str
             number,
             cells[roles["path"]],
             None if patient is None else cells[patient],
-            sheet.by_heading(cells),
+            sheet.row(number, cells),
         )
         for number, cells in sheet.rows
     ]
@@ -115,10 +132,15 @@ def _asked(role: str, settings: SourceSettings) -> str | None:
     return name and heading(name)
 
 
-def _fitting(cells: list[str], role: str, settings: SourceSettings) -> list[int]:
+def columns_for(cells: list[str], role: str, settings: SourceSettings) -> list[int]:
+    """The columns of a header that could play the role."""
     asked = _asked(role, settings)
     headings = [heading(cell) for cell in cells]
-    for rank in [[asked]] if asked else map(str.split, _USUAL[role]):
+    ranks = [[asked]] if asked else []
+    # Two tables that are joined may head their patients differently.
+    if not asked or (role == "patient" and settings.clinical and asked != "none"):
+        ranks += map(str.split, _USUAL[role])
+    for rank in ranks:
         if columns := [column for column, name in enumerate(headings) if name in rank]:
             return columns
     return []
@@ -137,7 +159,8 @@ def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
                 is_split = all(plain(cells[column]) in SPLIT_NAMES for _, cells in rows)
                 roles.setdefault("split" if is_split else "label", column)
         if len(roles) == width and "label" in roles:
-            return Sheet([f"{n} column" for n in ("first", "second", "third")[:width]], rows), roles
+            header = [f"{place} column" for place in ("first", "second", "third")[:width]]
+            return Sheet(path, header, rows), roles
         raise NoHeaderError(
             f"{path} has no header, so its {width} columns cannot be told apart. Add a first row "
             "that names them, with path and label, and patient, site or split where it has those."
@@ -148,11 +171,11 @@ def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
 def _with_class_columns(path: Path, settings: SourceSettings) -> Sheet | None:
     """A table with a column of ones and zeros for each class, given a label column."""
     sheet = read_sheet(
-        path, lambda cells: len(cells) > 2 and bool(_fitting(cells, "path", settings))
+        path, lambda cells: len(cells) > 2 and bool(columns_for(cells, "path", settings))
     )
     if sheet is None or not sheet.rows or settings.label_column:
         return None
-    named = {column for role in _USUAL for column in _fitting(sheet.header, role, settings)}
+    named = {column for role in _USUAL for column in columns_for(sheet.header, role, settings)}
     classes = [
         column
         for column in range(len(sheet.header))
@@ -165,12 +188,12 @@ def _with_class_columns(path: Path, settings: SourceSettings) -> Sheet | None:
         if len(classes) < 2 or len(marked) != 1:
             return None
         rows.append((number, [*marked, *cells]))
-    return Sheet(["label", *sheet.header], rows)
+    return Sheet(path, ["label", *sheet.header], rows, sheet.totals)
 
 
 def _no_header(path: Path, settings: SourceSettings) -> NoHeaderError:
     def promise(cells: list[str]) -> tuple[int, bool]:
-        return sum(bool(_fitting(cells, role, settings)) for role in _USUAL), len(cells) > 1
+        return sum(bool(columns_for(cells, role, settings)) for role in _USUAL), len(cells) > 1
 
     starts = [cells for _, rows in readings(path) for _, cells in islice(rows, 10)]
     if not starts:
@@ -181,8 +204,15 @@ def _no_header(path: Path, settings: SourceSettings) -> NoHeaderError:
             f"{path} is not a label table. DATA is a folder of class folders, "
             "or a CSV, TSV, xls or xlsx table with path and label columns."
         )
-    role = next(role for role in _NEEDED if not _fitting(header, role, settings))
-    return NoHeaderError(_lacks(path, header, role, settings))
+    role = next(role for role in _needed(settings) if not columns_for(header, role, settings))
+    hint = ""
+    if columns_for(header, "patient", settings) and not settings.clinical:
+        hint = (
+            " If the labels are in a table of patients, add that with --clinical TABLE."
+            if role == "label"
+            else " If its rows are patients, give it as --clinical, and their files as DATA."
+        )
+    return NoHeaderError(_lacks(path, header, role, settings) + hint)
 
 
 def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -> str:
@@ -201,5 +231,5 @@ def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -
 
 def site_in(cells: Cells, settings: SourceSettings) -> str:
     """The site in a row of `read_paths`."""
-    columns = [] if settings.ignores("site") else _fitting(list(cells), "site", settings)
+    columns = [] if settings.ignores("site") else columns_for(list(cells), "site", settings)
     return list(cells.values())[columns[0]] if columns else ""

@@ -11,6 +11,7 @@ from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.columns import NoHeaderError
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import Listing
+from oncofed.data.sources.pipelines import SLIDE_LIST
 from oncofed.data.sources.sheet import heading
 from oncofed.data.sources.table import read_table
 
@@ -18,7 +19,7 @@ from oncofed.data.sources.table import read_table
 def likely_tables(listing: Listing) -> list[Path]:
     """Those at the top or named for a split, but for a contest's form for answers."""
     near = [t for t in listing.tables if t.parent == listing.root or _split_of(t, listing)]
-    return [table for table in near if "submission" not in table.name.lower()]
+    return [t for t in near if "submission" not in t.name.lower() and t.name != SLIDE_LIST]
 
 
 def read_tables(
@@ -43,6 +44,7 @@ def read_tables(
         (source,) = at_the_top
         below = set(_images_of(source.path, _split_of(source.path, listing), listing).images)
         unnamed = set(listing.images) - below - {entry.path for entry in source.entries}
+        unnamed -= set(source.without_outcome)
         return replace(source, files_without_row=sorted(unnamed | set(source.files_without_row)))
     splits = [_split_of(table.path, listing) for table in tables]
     if None in splits or len(set(splits)) < len(splits):
@@ -64,10 +66,11 @@ def _images_of(table: Path, split: Split | None, listing: Listing) -> Listing:
     """The images that a table's bare names may mean: its split's, or those below it, or all."""
     below = [image for image in listing.images if image.is_relative_to(table.parent)]
     if not below:
-        return Listing(listing.root, listing.images)
+        return listing
     folders = {image.parent for image in below} if split else set()
     own = {f for f in folders if split in map(_split_in, f.parts[len(table.parent.parts) :])}
-    return Listing(table.parent, [image for image in below if not own or image.parent in own])
+    images = [image for image in below if not own or image.parent in own]
+    return replace(listing, root=table.parent, images=images)
 
 
 def _split_of(table: Path, listing: Listing) -> Split | None:
@@ -89,11 +92,13 @@ def _joined(tables: list[Source], splits: list[Split | None], listing: Listing) 
         source.entries += [replace(e, split=e.split or given, row=None) for e in table.entries]
         source.unusable_rows += table.unusable_rows
         source.rows_without_file += table.rows_without_file
+        source.without_outcome += table.without_outcome
         source.notes += table.notes
+        source.warnings += table.warnings
         source.rows |= table.rows
         for name, cells in table.identifiers.items():
             first_spelling = headings.setdefault(heading(name), name)
             source.identifiers.setdefault(first_spelling, {}).update(cells)
-        unnamed -= {entry.path for entry in table.entries}
+        unnamed -= {*(entry.path for entry in table.entries), *table.without_outcome}
     source.files_without_row = sorted(unnamed)
     return source

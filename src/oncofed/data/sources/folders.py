@@ -12,12 +12,13 @@ from oncofed.data.sources.labels import USUAL, is_class_name, plain
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import in_barcode
 
+CLASS_FOLDERS = "class folders"
 # Unlike "negative" or "no", which below a class may speak of something else, such as a receptor.
 _DIAGNOSES = ("benign", "normal", "healthy", "malignant", "cancer", "carcinoma")
 
 
 def read_class_folders(listing: Listing, settings: SourceSettings) -> Source:
-    source = Source(listing.root, "class folders")
+    source = Source(listing.root, CLASS_FOLDERS)
     folders = [listing.parts(path)[:-1] for path in listing.images]
     depth = _wrappers(folders, settings)
     by_split = all(plain(f[depth]) in SPLIT_NAMES for f in folders if len(f) > depth)
@@ -38,16 +39,19 @@ def _look_deeper(source: Source, listing: Listing, top: int, settings: SourceSet
     level = _level_of_classes(paths, settings)
     places = [_place_of_class(names, level, settings) for names in paths]
     _note_ties(source, paths, places)
+    # A split's folder may lie above the class or below it, as in benign/train.
+    source.entries = [
+        replace(
+            e, class_name=names[at], split=e.split or _split_among(names[:at] + names[at + 1 :])
+        )
+        for e, names, at in zip(source.entries, paths, places, strict=True)
+    ]
     if not any(places):
         if deeper := sorted({names[1] for names in paths if len(names) > 1}):
             source.hint = (
                 f"If the classes are the folders below those ({some_of(deeper)}), name one."
             )
         return
-    source.entries = [
-        replace(entry, class_name=names[at], split=entry.split or _split_among(names[:at]))
-        for entry, names, at in zip(source.entries, paths, places, strict=True)
-    ]
     lowered = {names[: at + 1] for names, at in zip(paths, places, strict=True) if at}
     first = min(lowered)
     above = first[0]
@@ -83,8 +87,8 @@ def _note_ties(source: Source, paths: list[tuple[str, ...]], places: list[int]) 
         elif any(kinds):  # slide_1 may recur in each of the folders above it
             first = list(map(bool, kinds)).index(True)
             heading, value = NAMED_FOLDER, "/".join(others[: first + 1])
-        elif len(names) > at + 1:
-            heading, value = SUBFOLDER, "/".join(names[: at + 2])
+        elif below := [n for n in range(at + 1, len(names)) if plain(names[n]) not in SPLIT_NAMES]:
+            heading, value = SUBFOLDER, "/".join(names[: below[0] + 1])
         else:
             continue
         source.identifiers.setdefault(heading, {})[entry.path] = value

@@ -17,7 +17,8 @@ _NOT_CANCER = (
     "benign, benign without callback, normal, healthy, negative, neg, false, no, b, 0, "
     "non cancer, noncancer, non cancerous, noncancerous, no cancer, not cancer, non malignant"
 )
-NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?"})
+# A test that could not tell is neither, so these are never taken for the opposite of a named class.
+_UNDECIDED = frozenset({"indeterminate", "equivocal", "inconclusive", "uncertain", "undetermined"})
 USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(", "), 0)
 BARE_NUMBERS = "The labels are bare numbers. oncofed"
 
@@ -27,7 +28,7 @@ def plain(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
     if number := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", name):
         return number[1]
-    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", name).strip()
+    return re.sub(r"[\s_]+|(?<=\w)[-\u2010-\u2014](?=\w)", " ", name).strip()
 
 
 def is_class_name(name: str, settings: SourceSettings) -> bool:
@@ -56,8 +57,10 @@ def assign_labels(
         # One DATA's "1" may be another's "0": a DATA with classes of its own speaks for itself.
         known = (usual | settled if names <= settled.keys() else settled | usual) | named
         guessed = {} if opposite is None else dict.fromkeys(names - known.keys(), opposite)
-        labels.append({name: known[name] for name in names & known.keys()} | guessed)
-        for name in sorted(names - named.keys()) if opposite is not None else []:
+        undecided = _UNDECIDED - named.keys() - set(map(plain, learnt))
+        told = {name: known[name] for name in names & known.keys()} | guessed
+        labels.append({name: label for name, label in told.items() if name not in undecided})
+        for name in sorted(names - named.keys() - undecided) if opposite is not None else []:
             label = labels[-1][name]
             misspelt = name not in usual and difflib.get_close_matches(name, named, cutoff=0.8)
             if misspelt or usual.get(name, label) != label or (name in guessed and len(names) > 1):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
+from oncofed.data.sources.pipelines import by_products, holds_tiles
 
 SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vsi", ".bif", ".isyntax"})
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
@@ -35,6 +36,7 @@ class Listing:
     tables: list[Path] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)
     repeats: list[Path] = field(default_factory=list)  # links to folders that are listed already
+    by_products: list[Path] = field(default_factory=list)  # such as thumbnails beside features
 
     def parts(self, path: Path) -> tuple[str, ...]:
         """The path below the root."""
@@ -50,10 +52,34 @@ def list_folder(root: Path) -> Listing:
             listing.images.append(path)
         else:
             listing.others.append(path)
-    if not listing.images:  # beside images, such a file is more likely a model or their labels
-        listing.images = list(filter(_holds_features, listing.others))
-        listing.others = [path for path in listing.others if not _holds_features(path)]
+    listing.images, listing.by_products = _examples(listing.images, listing.others)
+    taken = {*listing.images, *listing.by_products}
+    listing.others = [path for path in listing.others if path not in taken]
     return listing
+
+
+def _examples(pictures: list[Path], others: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The files that are images or slides' features, and the by-products of those features."""
+    arrays = list(filter(holds_features, others))
+    passed_over = by_products(pictures, arrays)
+    kept = [path for path in pictures if path not in passed_over]
+    features = [path for path in arrays if path not in passed_over]
+    names = {without_ending(path.name) for path in features}
+    # Beside images, such a file is more likely a model or their labels. A stray figure is no image.
+    if not kept or (
+        len(kept) < len(features)
+        and not any(without_ending(path.name) in names for path in kept)
+        and holds_tiles(features[0])
+    ):
+        return sorted(kept + features, key=lambda path: path.parts), sorted(passed_over)
+    return kept, sorted(passed_over)
+
+
+def without_ending(name: str) -> str:
+    """The name less such endings as .svs, .ome.tif and .svs.h5. Any other dots stay."""
+    while names_an_image(name) or Path(name).suffix.lower() == ".ome":
+        name = Path(name).stem
+    return name
 
 
 def names_an_image(cell: str) -> bool:
@@ -63,10 +89,10 @@ def names_an_image(cell: str) -> bool:
 def images_directly_in(folder: Path) -> list[Path]:
     files = [folder / child.name for child in _children(folder) if os.path.isfile(child)]  # noqa: PTH113
     files = [path for path in files if not _is_clutter(path.name)]
-    return list(filter(_is_image, files)) or list(filter(_holds_features, files))
+    return _examples(list(filter(_is_image, files)), files)[0]
 
 
-def _holds_features(path: Path) -> bool:
+def holds_features(path: Path) -> bool:
     return path.suffix.lower() in FEATURE_SUFFIXES
 
 

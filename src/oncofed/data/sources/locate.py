@@ -4,11 +4,19 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 
 from oncofed.base.files import absolute
-from oncofed.data.sources.listing import Listing, list_folder, names_an_image
+from oncofed.base.grouping import gather
+from oncofed.data.sources.listing import (
+    Listing,
+    holds_features,
+    list_folder,
+    names_an_image,
+    without_ending,
+)
 
 
 class Locator:
@@ -31,6 +39,12 @@ class Locator:
         claims = Counter(file for files in (*found.values(), *namesakes.values()) for file in files)
         # A file that another row names is not this row's, however alike their names.
         return [found[cell] or [f for f in namesakes[cell] if claims[f] == 1] for cell in cells]
+
+    def features_beside(self, images: Collection[Path]) -> list[Path]:
+        """The feature files that have the names of these images, if any name was looked up."""
+        names = {without_ending(path.name) for path in images if not holds_features(path)}
+        others = self._listing.others if self._listing else []
+        return [p for p in filter(holds_features, others) if without_ending(p.name) in names]
 
     def images_under(self, cell: str) -> int:
         """How many images lie in a folder of that name, or have a name that starts with it."""
@@ -60,16 +74,25 @@ class Locator:
     def _namesakes(self, cell: str) -> list[Path]:
         """Finds files by name alone, for a path whose folders are on another machine."""
         written = cell.replace("\\", "/")
-        if not re.match(r"/|[A-Za-z]:/", written):
+        if not (re.match(r"/|[A-Za-z]:/", written) or _names_a_picture(written)):
             return []
         folders, same_name = self._look_up(written)
+        if not re.match(r"/|[A-Za-z]:/", written):  # features seldom lie where their slides did
+            same_name = list(filter(holds_features, same_name))
         return [] if folders and folders[-1] in self._folder_names else same_name
 
     def _look_up(self, written: str) -> tuple[list[str], list[Path]]:
         """The path's folders, and the files with its name."""
         parts = [_folded(part) for part in written.split("/") if part not in ("", ".", "..")]
         *folders, name = parts or [""]
-        return folders, self._by_name.get(name) or self._by_name.get(_as_number(name), [])
+        for index in (self._by_name, self._features_by_name):
+            if files := index.get(name) or index.get(_as_number(name)):
+                return folders, files
+        if files := self._by_products_by_name.get(name):
+            return folders, files
+        # The cell may name a slide, of which only the features are here.
+        slide = without_ending(name) if _names_a_picture(name) else ""
+        return folders, self._features_by_name.get(slide, [])
 
     def _ends_alike(self, path: Path, folders: list[str]) -> bool:
         own = [_folded(part) for part in self.listing.parts(path)[:-1]] or [
@@ -80,16 +103,35 @@ class Locator:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in self.listing.images:
-            stem = path.stem if names_an_image(path.name) else path.name
-            for name in {_folded(path.name), _folded(stem), _as_number(stem)}:
-                index[name].append(path)
-        return index
+        return _index(self.listing.images)
+
+    @cached_property
+    def _features_by_name(self) -> dict[str, list[Path]]:
+        """Also those that lie among images, and so are not listed with them."""
+        return _index(filter(holds_features, (*self.listing.images, *self.listing.others)))
+
+    @cached_property
+    def _by_products_by_name(self) -> dict[str, list[Path]]:
+        """Only a cell with the ending means one of these."""
+        return gather(self.listing.by_products, lambda path: _folded(path.name))
 
     @cached_property
     def _folder_names(self) -> set[str]:
         return {_folded(path.parent.name) for path in self.listing.images}
+
+
+def _index(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    index = defaultdict(list)
+    for path in paths:
+        stem = path.stem if names_an_image(path.name) else path.name
+        names = {path.name, stem, without_ending(stem)}
+        for name in {*map(_folded, names), _as_number(stem)}:
+            index[name].append(path)
+    return index
+
+
+def _names_a_picture(cell: str) -> bool:
+    return names_an_image(cell) and not holds_features(Path(cell))
 
 
 def _folded(name: str) -> str:

@@ -7,6 +7,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.data.records import Entry
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
+from oncofed.data.sources.values import is_blank
 
 INBREAST_NAME = re.compile(r"(\d{8})_([0-9a-f]{16})_MG_[LR]_", re.IGNORECASE)
 MIAS_NAME = re.compile(r"mdb(\d{3})(?!\d)", re.IGNORECASE)
@@ -26,10 +27,7 @@ _PUBLISHED_NAMES: list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]] =
 _BARCODE = re.compile(
     r"TCGA[-_.]([A-Z0-9]{2})[-_.]((?=\w{0,3}\d|(?-i:A[A-Z]))[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE
 )
-_PLACEHOLDERS = frozenset(
-    {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "removed"}
-    | {"anon", "anonymous", "anonymized", "anonymised"}
-)
+_PLACEHOLDERS = frozenset({"none", "removed", "anon", "anonymous", "anonymized", "anonymised"})
 
 
 def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
@@ -69,6 +67,6 @@ def in_barcode(text: str) -> str | None:
 
 def spelt_plainly(patient: str | None) -> str | None:
     name = plain(patient or "")
-    if name in _PLACEHOLDERS:
+    if name in _PLACEHOLDERS or is_blank(name):
         return None
     return (name.lstrip("0") or "0") if name.isdecimal() else name

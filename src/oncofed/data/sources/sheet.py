@@ -11,7 +11,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,8 @@ import psutil
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text, undefused
+from oncofed.data.records import TableRow
+from oncofed.data.sources.values import is_blank
 from oncofed.data.sources.workbook import DAMAGED
 
 MOST_ROWS = 1_000_000
@@ -29,17 +31,25 @@ MOST_COLUMNS = 16_384  # as in Excel
 _MOST_MEMORY = 2**30 + 2**29  # bytes, for reading a workbook
 _ROWS_ABOVE_HEADER = 50
 _SEPARATORS = ",;\t| "
+_TOTAL = re.compile(
+    r"((grand |sub ?)?totals?|sum|count|mean|average)( ?[:(=].*| \d.*| (of )?[a-z]+s:?)?", re.I
+)
+_FIGURE = re.compile(r"(n ?= ?)?[-+]?\d[\d.,\s]*(%| [a-z]+)?", re.I)
 
 Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 
 
 @dataclass(frozen=True)
 class Sheet:
+    path: Path
     header: list[str]
     rows: list[Row]  # none empty, and each at least as long as the header
+    totals: list[int] = field(default_factory=list)  # the numbers of rows that were dropped as such
 
-    def by_heading(self, cells: list[str]) -> dict[str, str]:
-        return dict(zip(self.header, cells, strict=False))
+    def row(self, number: int, cells: list[str]) -> TableRow:
+        """The cells by heading. One that says nothing, in whatever words, is empty."""
+        read = ("" if is_blank(cell) else cell for cell in cells)
+        return TableRow(dict(zip(self.header, read, strict=False)), f"{self.path}, row {number}")
 
     def column(self, name: str) -> int:
         return [heading(cell) for cell in self.header].index(heading(name))
@@ -58,7 +68,9 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
             continue
         header = next((c for _, c in islice(rows, _ROWS_ABOVE_HEADER) if is_header(c)), None)
         if header:
-            found[sheet] = Sheet(header, _body(path, rows, header))
+            body = _body(path, rows, header)
+            totals = _totals(body)
+            found[sheet] = Sheet(path, header, [r for r in body if r[0] not in totals], totals)
     if len(found) > 1:
         raise OncofedError(
             f"{path} has a label table on several sheets ({', '.join(found)}). "
@@ -67,14 +79,14 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
     return next(iter(found.values()), None)
 
 
-def read_columns(path: Path, *names: str) -> list[tuple[int, list[str], dict[str, str]]] | None:
+def read_columns(path: Path, *names: str) -> list[tuple[int, list[str], TableRow]] | None:
     """Each row's number, those columns, and all its cells. None if the table lacks any of them."""
     sheet = read_sheet(path, lambda cells: set(map(heading, names)) <= set(map(heading, cells)))
     if sheet is None:
         return None
     columns = [sheet.column(name) for name in names]
     return [
-        (number, [cells[column] for column in columns], sheet.by_heading(cells))
+        (number, [cells[column] for column in columns], sheet.row(number, cells))
         for number, cells in sheet.rows
     ]
 
@@ -111,6 +123,10 @@ def _split(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, 
             yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
+        if any("\0" in line for line in lines):
+            raise OncofedError(
+                f"{path} is not a table: it holds no text. Give a CSV, TSV, xls or xlsx file."
+            ) from error
         raise OncofedError(
             f"{path}, row {number}: not a table ({error}). Look for an unclosed quotation mark."
         ) from error
@@ -164,6 +180,23 @@ def _text(cell: str) -> str:
     if text.startswith('="') and text.endswith('"'):  # how exports guard leading zeros
         return text[2:-1]
     return undefused(text)
+
+
+def _totals(rows: list[Row]) -> list[int]:
+    """The numbers of the rows at the foot that have a word such as "Total", and only figures."""
+    totals: dict[int, tuple[int, str]] = {}
+    for number, cells in reversed(rows):
+        first, *others = filter(None, cells)
+        if _TOTAL.fullmatch(first) and all(_FIGURE.fullmatch(c) or is_blank(c) for c in others):
+            totals[number] = cells.index(first), first
+        elif others:  # and so not a footnote
+            break
+    return sorted(
+        number
+        for number, (column, word) in totals.items()
+        # "Total" may be a value like any other, as of a resection.
+        if not any(cells[column : column + 1] == [word] for n, cells in rows if n not in totals)
+    )
 
 
 def _body(path: Path, rows: Iterable[Row], header: list[str]) -> list[Row]:

@@ -7,14 +7,21 @@ from pathlib import Path
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source
-from oncofed.data.settings import SourceSettings
+from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.columns import NoHeaderError, read_with_roles
 from oncofed.data.sources.identifiers import identifiers_in
-from oncofed.data.sources.labels import NO_VALUE, USUAL, plain
-from oncofed.data.sources.listing import Listing, images_directly_in, names_an_image
+from oncofed.data.sources.labels import USUAL, is_class_name, plain
+from oncofed.data.sources.listing import (
+    Listing,
+    holds_features,
+    images_directly_in,
+    names_an_image,
+    without_ending,
+)
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.sheet import Row, readings
+from oncofed.data.sources.values import is_blank
 
 _SAMPLED_ROWS = 200
 _SUMMARY = re.compile(r"(grand )?(total|sum|count|mean|average)\b", re.IGNORECASE)
@@ -35,8 +42,8 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
         _refuse_rows_of_folders(path, locator)
     unlabelled = [c for c, name in enumerate(sheet.header) if name == "Unlabeled"]  # by Roboflow
     remarks = _remarks(sheet.rows, found, roles)
-    if remarks:
-        numbers = some_of(sorted(remarks))
+    if remarks or sheet.totals:
+        numbers = some_of(sorted({*remarks, *sheet.totals}))
         source.notes.append(
             with_details(f"no image is named in row {numbers}; read as remarks.", path.name)
         )
@@ -45,9 +52,16 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
             values = {role: cells[column] for role, column in roles.items()}
             if any(plain(cells[column]) == "1" for column in unlabelled):
                 values["label"] = ""
-            _add(source, number, values, files, overflows=any(cells[len(sheet.header) :]))
+            overflows = any(cells[len(sheet.header) :])
+            if "label" not in values or overflows or is_an_outcome(values["label"], settings):
+                _add(source, number, values, files, overflows=overflows)
+            else:
+                source.without_outcome.append(files[0] if files else path.parent / values["path"])
     source.entries = list(dict.fromkeys(source.entries))
-    rows = [(f[0], sheet.by_heading(c)) for (_, c), f in zip(sheet.rows, found, strict=True) if f]
+    labelled = {entry.path for entry in source.entries}
+    source.without_outcome = [f for f in dict.fromkeys(source.without_outcome) if f not in labelled]
+    _check_dashes(path, sheet.rows, roles, settings)
+    rows = [(f[0], sheet.row(*row)) for row, f in zip(sheet.rows, found, strict=True) if f]
     for file, row in rows:
         source.rows.setdefault(file, []).append(row)
     others = (name for column, name in enumerate(sheet.header) if column not in roles.values())
@@ -55,9 +69,45 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     named = {file for files in found for file in files}
     # A table that was given by itself speaks only of the folders that its own images lie in.
     folders = sorted({file.parent for file in named if file.is_relative_to(path.parent)})
-    near = listing.images if listing else chain.from_iterable(map(images_directly_in, folders))
-    source.files_without_row = [file for file in near if file not in named]
+    near = listing.images if listing else list(chain(*map(images_directly_in, folders)))
+    # A table may name the other file of a slide, such as its .pt file and not its .h5 file.
+    others_named = {without_ending(f.name) for f in named - set(near)}
+    source.files_without_row = [
+        file
+        for file in near
+        if file not in named
+        and not (holds_features(file) and without_ending(file.name) in others_named)
+    ]
+    if unread := locator.features_beside(labelled):
+        source.warnings.append(unread_features(unread))
     return source
+
+
+def is_an_outcome(label: str, settings: SourceSettings) -> bool:
+    """A blank is none, unless it is named as a class, or is the "-" beside a named "+"."""
+    is_a_sign = label == "-" and is_class_name("+", settings)
+    return not is_blank(label) or is_a_sign or bool(label and is_class_name(label, settings))
+
+
+def unread_features(files: list[Path]) -> str:
+    return with_details(
+        f"{counted(len(files), 'feature file is', 'feature files are')} not read, since images or "
+        "slides of the same names are. To use features, list them with their endings in a table.",
+        some_of(files, 3),
+    )
+
+
+def _check_dashes(
+    path: Path, rows: list[Row], roles: dict[str, int], settings: SourceSettings
+) -> None:
+    """Refuses "-" as a label beside "+", where it may be a blank or a negative result."""
+    if settings.classes == ALL_CLASSES and "label" in roles:
+        labels = {cells[roles["label"]]: number for number, cells in reversed(rows)}
+        if {"+", "-"} <= labels.keys() and not is_an_outcome("-", settings):
+            raise OncofedError(
+                f'{path}, row {labels["-"]}: the label "-" may be a class or a blank. List the '
+                "classes, as in --classes=+,-."
+            )
 
 
 def _less_masks(namesakes: list[Path], root: Path) -> list[Path]:
@@ -97,14 +147,13 @@ def _add(
         source.rows_without_file.append(Problem(where, cause))
         return
     if len(files) > 1:
-        cause = f'"{name}" could be {some_of(files, 2, " or ")}. Give its folder and extension.'
+        cause = f'"{name}" could be {some_of(files, 2, " or ")}. Give its folder and extension'
+        cause += ", or put the table in the one folder that you mean."
     elif overflows:
         cause = "it has more cells than the header. Put quotation marks around text with commas."
-    elif plain(values["label"]) in NO_VALUE:
-        cause = f'"{name}" has no label. Fill it in, or remove the row.'
-    elif values.get("site") == "":
+    elif "site" in values and is_blank(values["site"]):
         cause = f'"{name}" has no site. Fill it in, or pass --site-column none.'
-    elif split not in NO_VALUE and split not in SPLIT_NAMES:
+    elif not is_blank(split) and split not in SPLIT_NAMES:
         cause = (
             f'the split "{values["split"]}" is not train, validation or test. '
             "Correct it, or pass --split-column none."
@@ -112,7 +161,7 @@ def _add(
     if cause:
         source.unusable_rows.append(Problem(where, cause))
         return
-    label, patient, site = values["label"], values.get("patient"), values.get("site")
+    label, patient, site = values.get("label", ""), values.get("patient"), values.get("site")
     source.entries.append(Entry(files[0], label, patient, site, SPLIT_NAMES.get(split), number))
 
 
@@ -120,7 +169,8 @@ def _remarks(rows: list[Row], found: list[list[Path]], roles: dict[str, int]) ->
     """The rows, such as totals and comments, that do not claim to be a labelled image."""
     remarks = set()
     for (number, cells), files in zip(rows, found, strict=True):
-        name, label = cells[roles["path"]], cells[roles["label"]]
+        # A table whose labels are in --clinical has patients in their place.
+        name, label = (cells[roles.get(r, roles.get("patient", 0))] for r in ("path", "label"))
         first = next(cell for cell in cells if cell)
         is_labelled = label and (name or plain(label) in USUAL) and not _SUMMARY.match(first)
         is_claim = is_labelled or names_an_image(name)

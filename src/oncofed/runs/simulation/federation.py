@@ -178,6 +178,7 @@ class Simulation(Federation):
     def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
         self.outcomes.write(folder)
         changes: dict[str, Any] = {"models": results.models | self._site_models}
+        changes["alarms"] = results.alarms + self.partition.alarms
         if self.study.report_images:
             changes["cases"] = self.cases(state.kept(self.study.keep), folder)
         self.partition.cache.trim()

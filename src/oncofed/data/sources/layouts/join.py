@@ -82,9 +82,9 @@ def _named_columns(
 
 def _with_columns(finding: Finding, columns: Mapping[str, str]) -> Finding:
     cells = {role: finding.row.get(name, "") for role, name in columns.items()}
-    for role in ("label", "site", "split"):
+    for role in ("site", "split"):
         is_unknown_split = role == "split" and plain(cells.get(role, "test")) not in SPLIT_NAMES
-        if cells.get(role) == "" or is_unknown_split:
+        if (role == "site" and cells.get(role) == "") or is_unknown_split:
             raise OncofedError(
                 f'{finding.where}: "{cells[role]}" under "{columns[role]}" is no {role}. '
                 f"Mend it, or choose another --{role}-column."

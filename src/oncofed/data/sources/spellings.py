@@ -1,0 +1,170 @@
+"""Makes sites' class names mean the same: merges spellings of one name, or asks about them."""
+
+import difflib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from oncofed.base.grouping import gather
+from oncofed.base.wording import some_of
+from oncofed.data.records import Source
+from oncofed.data.settings import ALL_CLASSES, MOST_CLASSES, SourceSettings
+from oncofed.data.sources.labels import USUAL, plain
+
+_ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
+_RANKED = re.compile(
+    r"(?:(grade|g|stage|type|class|group|bi ?rads|gleason|isup) ?)?(\d+|iv|v|i{1,3}) ?([a-c]?)"
+)
+
+
+def merge_spellings(
+    sources: Sequence[Source],
+    settings: SourceSettings,
+    learnt: Iterable[str],
+    *,
+    is_real_site: bool,
+) -> list[str]:
+    """Renames "G2" and "grade II" to "Grade 2", and returns questions on what is in doubt.
+
+    A bare "2" is that grade only if the bare numbers are exactly the named ones, since a site may
+    count from 0. At a real site no row may decide how another is read, so it is asked about.
+    """
+    named = {plain(name): name for name in (*learnt, *_named(settings))}
+    counts = Counter(entry.class_name for source in sources for entry in source.entries)
+    usual = [] if settings.classes else [name for name in USUAL if not name.isdecimal()]
+    spellings = [*named.values(), *usual, *sorted(counts, key=lambda name: (-counts[name], name))]
+    keys, questions = {name: _key(name) for name in spellings}, []
+    scales = {scale for scale, _ in keys.values() if scale}
+    bare = {name: rank for name, (scale, rank) in keys.items() if scale == ""}
+    ranks = {rank for scale, rank in keys.values() if scale}
+    are_settled = all(plain(name) in named for name in bare) and (
+        not settings.classes or all(plain(name) in named for name in keys if keys[name][0])
+    )
+    are_usual = not settings.classes and all(plain(name) in USUAL for name in bare)
+    if len(scales) == 1 and ranks & set(bare.values()) and not are_usual:
+        if ranks == set(bare.values()) and not is_real_site:
+            keys |= {name: (min(scales), rank) for name, rank in bare.items()}
+        elif not (are_settled or (settings.positive and settings.negative)):
+            worded = sorted({plain(name): name for name in keys if keys[name][0]}.values())
+            questions.append(
+                f"Some labels are {some_of(worded)}, and others are {some_of(sorted(bare))}, which "
+                "may or may not be the same classes. Write each class one way in every table."
+            )
+    first = {
+        key: min(names, key=lambda name: (plain(name) not in named, name in bare))
+        for key, names in gather(spellings, keys.__getitem__).items()
+    }
+    for source in sources:
+        renamed = {
+            name: first[keys[name]]
+            for name in sorted({entry.class_name for entry in source.entries})
+            if plain(name) not in (*named, *USUAL.keys() - {"0", "1"}, plain(first[keys[name]]))
+            if not (source.meanings or (are_usual and name in bare))
+        }
+        source.entries = [
+            replace(e, class_name=renamed[e.class_name]) if e.class_name in renamed else e
+            for e in source.entries
+        ]
+        if renamed:
+            pairs = some_of([f'"{old}" as "{new}"' for old, new in renamed.items()], 12)
+            source.notes.append(f"Spellings of one class are merged: {pairs}.")
+    return questions
+
+
+def compare_sites(
+    sources: Sequence[Source], labels: Sequence[Mapping[str, int]], settings: SourceSettings
+) -> tuple[list[str], list[str]]:
+    """Questions and warnings on sites that seem to have other names for the same classes."""
+    sites: dict[str, dict[str, int | None]] = defaultdict(dict)  # each class's label
+    written: dict[str, str] = {}
+    for source, own in zip(sources, labels, strict=True):
+        for site, name in sorted({(e.site or "", e.class_name) for e in source.entries}):
+            title = f'the site "{site}"' if site else str(source.path)
+            if not source.meanings:
+                sites[title][plain(name)] = own.get(plain(name))
+                written.setdefault(plain(name), name)
+    # A site of one class shows nothing of what it would call the others.
+    mixed = {title: classes for title, classes in sites.items() if len(classes) > 1}
+    if len(written) > 2 * MOST_CLASSES:
+        return [], []
+
+    def shown(names: Collection[str]) -> str:
+        return some_of([f'"{written[name]}"' for name in sorted(names)])
+
+    if settings.classes == ALL_CLASSES:
+        cure = "Write each class one way; or, if they do differ, list them all in --classes."
+        questions, warnings = _among_all_classes(mixed, written, cure)
+        if mixed and (lone := written.keys() - {name for own in mixed.values() for name in own}):
+            warnings.append(
+                f"Only sites of one class have {shown(lone)}, which may be their name for another "
+                f"class. {cure}"
+            )
+        return questions, warnings
+    named = set(map(plain, _named(settings)))
+    if settings.classes or bool(settings.positive) == bool(settings.negative):
+        return [], []
+    flag, other = ("positive", "negative") if settings.positive else ("negative", "positive")
+    known = {name for own in sites.values() if named & own.keys() for name in own} | USUAL.keys()
+    questions, warnings = [], []
+    for title, classes in mixed.items():
+        if named.isdisjoint(classes) and len(set(classes.values())) == 1:
+            strange = classes.keys() - known
+            doubt = (
+                f"No class of {title} is under --{flag}, and no site that has such a class has "
+                f"{shown(strange)}. If that is another spelling, add it to --{flag}; if not, name "
+                f"the other classes with --{other}."
+            )
+            if strange:
+                (questions if strange == classes.keys() else warnings).append(doubt)
+    return questions, warnings
+
+
+def _among_all_classes(
+    sites: Mapping[str, Collection[str]], written: Mapping[str, str], cure: str
+) -> tuple[list[str], list[str]]:
+    def described(title: str) -> str:
+        return f"{title} has {some_of([written[name] for name in sorted(sites[title])])}"
+
+    pairs = {pair for classes in sites.values() for pair in combinations(sorted(classes), 2)}
+    linked = DisjointSet(name for pair in sorted(pairs) for name in pair)
+    for pair in pairs:
+        linked.merge(*pair)
+    if linked.n_subsets > 1:
+        one, other, *_ = gather(sites, lambda title: linked[min(sites[title])]).values()
+        apart = f"{described(one[0])}, and {described(other[0])}"
+        return [f"Some sites share no class with the others: {apart}. {cure}"], []
+    never_met = [pair for pair in combinations(sorted(linked), 2) if pair not in pairs]
+    alike = [pair for pair in never_met if _look_alike(*pair)]
+    listed = some_of([f'"{written[a]}" and "{written[b]}"' for a, b in alike or never_met], 4, "; ")
+    doubt = f"No site has both {listed}, so those may be two names of one class. {cure}"
+    return [doubt] * bool(alike), [doubt] * bool(never_met and not alike)
+
+
+def _named(settings: SourceSettings) -> tuple[str, ...]:
+    classes = () if settings.classes == ALL_CLASSES else settings.classes
+    return (*settings.positive, *settings.negative, *settings.exclude, *classes)
+
+
+def _key(name: str) -> tuple[str | None, str]:
+    """The scale and the rank of a name such as "Grade II". Any other name has no scale."""
+    if not (match := _RANKED.fullmatch(text := plain(name))):
+        text = text.replace("tumour", "tumor")
+        return None, re.sub(r"(?<=[^\W\d]) | (?=[^\W\d])", "", text)  # "3 4" is not "34"
+    scale = "grade" if match[1] == "g" else (match[1] or "").replace(" ", "")
+    return scale, _ROMAN.get(match[2], match[2]) + match[3]
+
+
+def _look_alike(one: str, other: str) -> bool:
+    """Whether one is the other misspelt, cut short, or given by its initials."""
+    short, long = sorted((one, other), key=len)
+    if re.findall(r"\d+|\b\w\b|[-+]", short) != re.findall(r"\d+|\b\w\b|[-+]", long):
+        return False
+    return (
+        (len(short) > 3 and long.startswith(short))
+        or short == "".join(word[0] for word in long.split())
+        or (difflib.SequenceMatcher(None, short, long).ratio() > 0.9 and short[0] == long[0])
+    )
