@@ -30,8 +30,7 @@ def test_many_numbers_fall_into_quarters_or_into_the_bands_that_were_asked_for()
         ("under 50", 10),
         ("50 to under 60", 10),
         ("60 to under 70", 10),
-        ("70 and over", 10),
-        (">89", 1),
+        ("70 and over", 11),
     ]
     assert sizes(ages[:-1], "AGE:65, 42.5") == [
         ("under 42.5", 3),

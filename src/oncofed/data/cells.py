@@ -9,7 +9,7 @@ from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.breasts import BREAST, SIDE_COLUMNS, VIEW_COLUMNS, breasts_in, films_of
 from oncofed.data.records import Cells, Image, origin_of
 from oncofed.data.sources.sheet import heading
-from oncofed.data.sources.values import is_blank, number_in
+from oncofed.data.sources.values import DOUBTFUL, doubtful_numbers, is_blank, number_in
 
 MOST_VALUES = 50
 FEW_NUMBERS = 10  # distinct ones, as of a grade or a few scanners
@@ -93,6 +93,17 @@ def where_is(cells: Cells, column: str, otherwise: object) -> str:
     """The file and the row of a cell, for a message."""
     names = (name for name in cells if heading(name) == heading(column))
     return origin_of(cells, next(names, "")) or str(otherwise)
+
+
+def refuse_doubtful(
+    column: str, cells: Sequence[str], origins: Iterable[tuple[Cells, object]]
+) -> None:
+    """Refuses a number that can be read in two ways. origins: each cell's row and file."""
+    if doubtful := doubtful_numbers(cells):
+        cell, (row, file) = next(
+            own for own in zip(cells, origins, strict=True) if own[0] in doubtful
+        )
+        raise OncofedError(f'{where_is(row, column, file)}: its {column}, "{cell}", {DOUBTFUL}')
 
 
 def is_a_measure(column: str, cells: Iterable[str]) -> bool:

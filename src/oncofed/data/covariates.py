@@ -14,6 +14,7 @@ from oncofed.data.cells import (
     cells_in,
     is_a_code,
     is_a_measure,
+    refuse_doubtful,
     requests_in,
     too_many_values,
     where_is,
@@ -43,6 +44,7 @@ class Covariate(Settings):
 
         origins: each cell's row and file, for a message.
         """
+        refuse_doubtful(self.column, cells, origins)
         places = {value_of(name): place for place, name in enumerate(self.categories)}
         # A stored model may have two spellings of one category, each with weights of its own.
         places |= {name.casefold(): place for place, name in enumerate(self.categories)}

@@ -13,6 +13,7 @@ from oncofed.data.cells import (
     MOST_VALUES,
     cells_in,
     is_a_code,
+    refuse_doubtful,
     requests_in,
     too_many_values,
 )
@@ -73,6 +74,7 @@ def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
 
 def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgroups:
     (cells, warnings), edges = cells_in(images, column, _FLAG), _edges_in(values)
+    refuse_doubtful(column, cells, ((image.cells, image.path) for image in images))
     if values and not edges:
         request = f"{column}:{','.join(values)}"
         names, places = listed_subgroups(request)[1], places_among_listed(images, request)

@@ -13,7 +13,7 @@ from oncofed.data.records import Problem
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
-from oncofed.data.sources.values import is_blank, number_in
+from oncofed.data.sources.values import DOUBTFUL, doubtful_numbers, is_blank, number_in
 
 Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
@@ -71,6 +71,7 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
     columns = next(name for name in _PATHS if name in names), *four
     if repeated := [name for name in columns if names.count(name) > 1]:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
+    doubtful = doubtful_numbers(cells[names.index(c)] for _, cells in sheet.rows for c in four)
     for number, cells in sheet.rows:
         where, (image, *written) = f"{path}, row {number}", (cells[names.index(c)] for c in columns)
         if all(map(is_blank, written)):  # an image without a box
@@ -79,6 +80,8 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
         if any(cells[len(names) :]):
             cause = "it has more cells than the header. Put quotation marks around any commas."
             found.problems.append(Problem(where, cause))
+        elif unclear := doubtful.intersection(written):
+            found.problems.append(Problem(where, f'"{min(unclear)}" {DOUBTFUL}'))
         elif len(numbers) < len(four):
             cause = f"its {', '.join(four)} are not four numbers. Correct or remove the row."
             found.problems.append(Problem(where, cause))

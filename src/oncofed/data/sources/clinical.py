@@ -34,7 +34,7 @@ class ClinicalTable:
                 f"--clinical {self.path} has no column of patients to join by. Head it "
                 '"patient", or name it with --patient-column NAME.'
             )
-        self._sheet = sheet
+        self._sheet, self._blank_row = sheet, TableRow(dict.fromkeys(sheet.header, ""))
         patient = roles_in(self.path, sheet, ["patient"], settings)["patient"]
         files = columns_for(sheet.header, "path", SourceSettings())[:1]
         self.patient_column = sheet.header[patient]
@@ -49,7 +49,7 @@ class ClinicalTable:
                     f"{self.path}, row {number}: it has more cells than the header. Put quotation "
                     "marks around text with commas."
                 )
-            if (key := _key(cells[patient])) and not cells[0].startswith("#"):
+            if heading(key := _key(cells[patient])) and not cells[0].startswith("#"):
                 self._rows[key].append(number)
                 self._patient_in[number] = key
                 self.patients.setdefault(key, cells[patient])
@@ -89,7 +89,7 @@ class ClinicalTable:
                 disputed.update(name for row in rows for name in _disputed(own, row))
             else:
                 unjoined.append(patient or entry.path.name)
-                rows = [TableRow(dict.fromkeys(self._sheet.header, ""))]
+                rows = [self._blank_row]
             source.rows[entry.path] = [_beside(own, row) for row in rows]
             values = {role: self._values(own, numbers, name) for role, name in columns.items()}
             where = f"{self.path}, row {numbers[0]}" if numbers else str(entry.path)
@@ -118,7 +118,7 @@ class ClinicalTable:
         for entry, own in listed:
             patient, numbers = self._rows_for(entry)
             unjoined += [] if numbers else [patient or entry.path.name]
-            rows = [self._row(n) for n in numbers] or [TableRow.fromkeys(self._sheet.header, "")]
+            rows = [self._row(number) for number in numbers] or [self._blank_row]
             source.rows[entry.path] = [_beside(own, row) for row in rows]
             found.append((replace(entry, patient=patient), source.cells_of(entry.path)))
         if listed and len(unjoined) == len(listed):

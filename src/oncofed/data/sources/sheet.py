@@ -176,7 +176,7 @@ def _tidy(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _text(cell: str) -> str:
-    text = cell.strip().strip("\ufeff\u200b")
+    text = cell.strip().strip("\ufeff\u200b\0")
     if text.startswith('="') and text.endswith('"'):  # how exports guard leading zeros
         return text[2:-1]
     return undefused(text)

@@ -54,10 +54,13 @@ def merge_spellings(
                 f"Some labels are {some_of(worded)}, and others are {some_of(sorted(bare))}, which "
                 "may or may not be the same classes. Write each class one way in every table."
             )
-    first = {
-        key: min(names, key=lambda name: (plain(name) not in named, name in bare))
-        for key, names in gather(spellings, keys.__getitem__).items()
-    }
+
+    def oddness(name: str) -> tuple[bool, bool, bool]:
+        """The user's own spelling comes first, and then one such as "Grade 2"."""
+        scale, rank = keys[name]
+        return plain(name) not in named, name in bare, plain(name) != f"{scale} {rank}"
+
+    first = {key: min(own, key=oddness) for key, own in gather(spellings, keys.__getitem__).items()}
     for source in sources:
         renamed = {
             name: first[keys[name]]

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +21,11 @@ _BLANK = re.compile(
 _BRACKETED_BLANKS = ("[discrepancy]", "[completed]", "[redacted]")  # TCGA's
 # A comma before just three digits may part thousands or decimals, so that is no number.
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,(?!\d{3}$)\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
+# Thousands that are parted beyond doubt: by spaces, more than once, or before decimals.
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?P<gap>[ ,.'’])\d{3}((?P=gap)\d{3}){0,3}((?!(?P=gap))[.,]\d+)?"
+)
+_ONE_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _MASKED = re.compile(r"(?P<before>[^\d.,-]*)(?P<number>-?[\d.,]+) ?(y|yrs?|years?)?(?P<after>\D*)")
 # The words around a masked number, with whether the value lies above it, and may equal it.
 _MASKS = {
@@ -28,6 +34,9 @@ _MASKS = {
     (False, False): r"(<|under|below|youngerthan|lessthan)#",
     (False, True): r"(<=|=<|≤)#|#(or|and)(younger|under|below|less)",
 }
+
+
+DOUBTFUL = "may have thousands or decimals, among numbers with decimal commas. Write it plainly."
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,18 @@ def is_blank(cell: str) -> bool:
 
 def number_in(cell: str) -> float | None:
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if (grouped := _GROUPED.fullmatch(text)) and not _ONE_GROUP.fullmatch(text):
+        text = text.replace(grouped["gap"], "")
+        return float(text.replace(",", "."))
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def doubtful_numbers(cells: Iterable[str]) -> set[str]:
+    """Such as 1.200 among numbers with decimal commas, where its point may part thousands."""
+    numbers = {cell for cell in set(cells) if number_in(cell) is not None}
+    if not any(re.fullmatch(r"[^,]*,\d+", cell) for cell in numbers):
+        return set()
+    return set(filter(_ONE_GROUP.fullmatch, numbers))
 
 
 def bound_in(cell: str) -> Bound | None:
