@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def test_every_setting_either_defines_a_run_or_is_known_not_to():
     """A new one goes into ADDED_SINCE or EXECUTING. A new method's options need neither."""
     placed = {*FORMAT_1, *ADDED_SINCE, *EXECUTING, *EXTENDING, *READ_BY, "data", "custom_scenarios"}
-    placed.add("boxes")  # which count as data do, by their content
+    placed |= {"boxes", "clinical"}  # which count as data do, by their content
     assert not Study.model_fields.keys() - placed
 
 

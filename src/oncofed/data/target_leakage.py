@@ -11,6 +11,7 @@ from oncofed.data.records import Image
 
 _AUC = 0.95  # that nothing known before a diagnosis reaches alone
 _BY_CHANCE = 0.002
+_FEWEST = 5  # patients of a class, for its AUC to be taken
 
 
 def leakage_alarms(
@@ -61,7 +62,9 @@ def _signs(
                 if p < level:
                     yield f'{what} {"almost " * (hits < size)}only where the class is "{name}"'
         known = is_class[~is_blank]
-        if len(distinct) < 2 or known.all() or not known.any():
+        # With too few of a class, some of many categories hold them all by chance.
+        fewest = max(_FEWEST, len(distinct) * are_few)
+        if len(distinct) < 2 or min(known.sum(), (~known).sum()) < fewest:
             continue
         scores = values[~is_blank]
         if are_few:  # each value stands for the share of its patients who are of the class
