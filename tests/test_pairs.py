@@ -2,18 +2,23 @@
 
 import re
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from federations import Direct, run
 from films import film
-from making import TINY, save
+from making import TINY, rows_of, save
 from plugins import FAIR
 from safetensors.numpy import load_file
+from sklearn.metrics import accuracy_score, roc_auc_score
 from slides import NAMES, bag, write_features
 
 import oncofed
+from oncofed.base.tensors import Tensors
+from oncofed.deploy import messages
 from oncofed.federation import tasks
 from oncofed.models.file import read_model
+from oncofed.privacy import fixed_point
 
 pytestmark = pytest.mark.usefixtures("no_report")
 PAGE = (Path(__file__).parents[1] / "docs/pairs.md").read_text(encoding="utf-8")
@@ -38,9 +43,12 @@ FEATURES = {
     "secure aggregation": (
         {"secure_aggregation": True},
         "secure-aggregation",
-        lambda found: found["is_masked"],
+        lambda found: found["fixed_point_sums"] > 0,
     ),
     "ε": ({"epsilon": 8}, "epsilon", lambda found: 7 < found["privacy"]["epsilon"] <= 8),
+    "subgroups": ({"subgroup": "age:49"}, "subgroup", lambda found: found["subgroups"]["age"]),
+    "units": ({"unit": "exam"}, "unit", lambda found: found["units"]["test"]["images"]),
+    "baselines": ({"baselines": True}, "baselines", lambda found: found["baselines"]["pooled"]),
 }
 
 
@@ -58,9 +66,9 @@ def root(tmp_path_factory):
         (root / "films" / site / "boxes.csv").write_text("\n".join(boxes))
         for kind, suffix in (("films", "png"), ("bags", "npy")):
             for table, labels in (("labels.csv", "010"), ("data.csv", NAMES)):
-                rows = [f"{n}.{suffix},{labels[n % 3]},{site}{n},{40 + n}" for n in range(18)]
+                rows = [f"{n}.{suffix},{labels[n % 3]},{site}{n},{40 + n},1" for n in range(18)]
                 (root / kind / site / table).write_text(
-                    "\n".join(["path,label,patient,age", *rows])
+                    "\n".join(["path,label,patient,age,exam", *rows])
                 )
     return root
 
@@ -78,14 +86,16 @@ class Sites(Direct):
 
 def test_the_table_has_every_pair_and_a_reason_for_each_refusal():
     assert [name for name, _ in ROWS] == list(FEATURES)
-    assert len(CELLS) == 55 and set(CELLS.values()) == {"yes", "sim", "no"}
+    assert len(CELLS) == 91 and set(CELLS.values()) == {"yes", "sim", "no"}
     explained = {frozenset(pair) for pair in re.findall(r"^\| (.*?) and (.*?) \|", PAGE, re.M)}
     assert {frozenset(pair) for pair, cell in CELLS.items() if cell == "no"} <= explained
 
 
 @pytest.mark.parametrize("where", ["simulated", "real"])
 @pytest.mark.parametrize("pair", CELLS, ids=" + ".join)
-def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(root, own_folder, pair, where):
+def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
+    root, own_folder, monkeypatch, pair, where
+):
     (own_folder / "fair.py").write_text(FAIR)
     settings, out = QUICK | FEATURES[pair[0]][0] | FEATURES[pair[1]][0], own_folder / "run"
     table = "data.csv" if "subtypes" in pair else "labels.csv"
@@ -94,6 +104,9 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(root, own_folder, 
     own = {"allow_method": "fair:Fair", "allow_column": "age", "report_images": False}
     link = Sites(tables, own_folder / "sites", classes=settings.get("classes", ()), **own)
     link.boxes = [] if "bags" in pair else boxes
+
+    encodings, encode = [], fixed_point.encoded
+    monkeypatch.setattr(fixed_point, "encoded", lambda own: encodings.append(0) or encode(own))
 
     def train():
         if where == "simulated":
@@ -104,25 +117,65 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(root, own_folder, 
         with pytest.raises(oncofed.OncofedError) as refusal:
             train()
         named = [FEATURES[name][1] in str(refusal.value) for name in pair]
-        assert all(named) if CELLS[pair] == "no" else "in one place" in str(refusal.value)
+        needs_pooling = where == "real" and {"folds", "units", "baselines"} & set(pair)
+        assert "in one place" in str(refusal.value) if needs_pooling else all(named)
         assert not list(own_folder.rglob("coordinator.safetensors"))
         assert not any(isinstance(task, tasks.WithWeights) for _, task, _ in link.sent)
         return
     found = train()
     assert found["last_round"]["round"] == 1 and found["history"][-1]["sites"] == list("abc")
-    found |= traces_in(own_folder, found, where)
+    found |= traces_in(own_folder) | {"fixed_point_sums": len(encodings)}
     assert all(FEATURES[name][2](found) for name in pair)
+    sent = [
+        messages.decode_reply(r) for _, task, r in link.sent if isinstance(task, tasks.OfARound)
+    ]
+    masked = {list(reply) == ["masked"] for reply in sent if isinstance(reply, Tensors)}
+    assert masked == ({"secure aggregation" in pair} if where == "real" else set())
+    if where == "simulated" or "ε" not in pair:  # whose real scores have noise
+        assert_scores_are_those_of_the_predictions(found, own_folder, where)
 
 
-def traces_in(folder, found, where):
+def assert_scores_are_those_of_the_predictions(found, folder, where):
+    """By scikit-learn. A real federation's predictions lie at its sites."""
+    place = "run" if where == "simulated" else "sites/*/runs/*"
+    rows = [row for path in folder.glob(f"{place}/predictions.csv") for row in rows_of(path)]
+    expected = [(found, rows)]
+    for band, scored in found.get("subgroups", {}).get("age", {}).items():
+        is_young = "under" in band
+        expected.append((scored, [r for r in rows if (int(Path(r["path"]).stem) < 9) == is_young]))
+    if found.get("units"):
+        expected.append((found["units"], rows_of(folder / "run/unit-predictions.csv")))
+    if found["baselines"]:
+        pooled = rows_of(folder / "run/other-predictions/pooled.csv")
+        expected.append((found["baselines"]["pooled"], pooled))
+    for scored, own in expected:
+        labels, calls = ([row[column] for row in own] for column in ("label", "predicted"))
+        assert scored["test"]["images"] == len(own)
+        assert scored["test"]["accuracy"] == (
+            pytest.approx(accuracy_score(labels, calls)) if own else None
+        )
+        if where == "simulated" and len(set(labels)) > 1:
+            assert scored["test"]["auc"] == pytest.approx(auc_of(own, labels))
+
+
+def auc_of(rows, labels):
+    """Of cancer, or the mean of each class that is there against the rest."""
+    columns = {name: f"probability_{name}" for name in set(labels) & set(NAMES)} or {
+        "1": "probability"
+    }
+    return fmean(
+        roc_auc_score([label == name for label in labels], [float(row[column]) for row in rows])
+        for name, column in columns.items()
+    )
+
+
+def traces_in(folder):
     """What features leave in files, and not in the results."""
     heads = [*folder.glob("run/site-models/*"), *folder.glob("sites/*/runs/*/personal/model.*")]
     states = [load_file(path) for path in folder.glob("**/checkpoint/**/round-1.safetensors")]
     metadata = read_model(folder / "run/model.safetensors")[1]
-    is_masked = any(folder.glob("run/checkpoint/attempts.json"))
     return {
         "heads": len(heads),
         "read": [covariate.column for covariate in metadata.covariates],
         "keeps_its_error": any(name.startswith("lost/") for state in states for name in state),
-        "is_masked": is_masked if where == "real" else found["settings"]["secure_aggregation"],
     }

@@ -8,7 +8,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
 from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
-from oncofed.runs.folder import RunFolder
+from oncofed.runs.folder import STUDY, RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.given import Config, given_in
 from oncofed.study.grids import WorkerSettings
@@ -30,14 +30,18 @@ def train(
     """Trains one federation into the folder `out`, and returns what its metrics.json holds.
 
     Each item of `data` is a site. `settings` override `config`, a `Study` or a study file.
-    `method` may be a class of your own. Calling it again resumes an unfinished run.
+    `method` may be a class of your own. Calling it again resumes an unfinished run, for which
+    `out` alone will do.
     """
     from oncofed.experiments.folds.command import train_or_cross_validate as run
     from oncofed.experiments.grid import split_settings
 
+    folder = RunFolder(absolute(out))
+    if not (data or config) and (folder / STUDY).is_file():
+        config = folder / STUDY
     given = given_in(config, {"data": data or None, **settings})
     workers, given = split_settings(given, WorkerSettings)
-    study, folder = given.study(), RunFolder(absolute(out))
+    study = given.study()
     return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
 
 

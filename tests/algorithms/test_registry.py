@@ -1,6 +1,9 @@
+import re
+
+from making import oncofed_cli
+
 """A researcher's own method, from every door that it can come in by."""
 
-import re
 import shlex
 import shutil
 import subprocess
@@ -211,3 +214,15 @@ def test_neither_a_trial_nor_a_sites_file_imports_a_module(hospitals):
     with pytest.raises(OncofedError, match="add: --allow-method fair:Fair"):
         given_in("site.toml", {})
     assert not Path("fair.py.imported").exists()
+
+
+def test_an_exception_in_a_users_method_is_one_message_with_its_line(hospitals, own_folder):
+    Path("faulty.py").write_text(
+        "from oncofed.methods import Method\n\nclass Faulty(Method):\n"
+        "    def step(self, server, total):\n        return {}['absent']\n"
+    )
+    done = oncofed_cli("train", *hospitals, out="run", method="faulty:Faulty", **TINY)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert re.search(
+        r"failed in step, at line 5 of .*faulty\.py \(KeyError: 'absent'\)", done.stderr
+    )

@@ -16,11 +16,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from federations import (
     MARKER,
     OPEN,
     OWN,
     assert_memories_are_in_step,
+    encoded,
     holding_marker,
     largest_gap,
     marked_sites,
@@ -41,8 +43,9 @@ from making import (
 
 import oncofed
 from oncofed import OncofedError
+from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.deploy.flare import engine, identities, policy
+from oncofed.deploy.flare import engine, identities, policy, relay
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
 from oncofed.federation import tasks
@@ -332,8 +335,8 @@ def test_rounds_go_on_without_a_late_or_dead_site_and_it_comes_back_in_step(
         federation.start("c")
     metrics = run(federation.link({}), out, rounds=3, quorum=1, **settings)
     assert ["c" in record["sites"] for record in metrics["history"]] == [True, False, True]
-    assert not metrics["not_reached"] and 'round 2 site "c" did not answer' in str(
-        metrics["warnings"]
+    assert not metrics["not_reached"] and re.search(
+        'round 2 site "c" (did not answer|was not connected)', str(metrics["warnings"])
     )
     assert_memories_are_in_step(out, federation.sites, metrics)
 
@@ -393,6 +396,15 @@ def test_the_server_deletes_a_killed_runs_replies_and_bounds_its_audit_log(feder
     with stopped_after(subprocess.Popen([sys.executable, "-c", program, federation.home.path])):
         until(lambda: any(federation.home.mail.glob("*/a.reply")))
     until(lambda: not any(federation.home.mail.iterdir()) and audit.stat().st_size < 2**20, 60)
+
+
+def test_a_message_larger_than_one_part_arrives_whole(federation):
+    link, weights = MailLink(federation.home), torch.arange(relay.PART_BYTES // 4 + 9)
+    link.post(message := encoded(tasks.MeasureStatistics(Tensors({"x": weights}))), ["a", "b"])
+    until(lambda: link.poll()[0] == {"a", "b"})
+    link.withdraw()
+    for site in federation.sites[:2]:
+        assert [path.read_bytes() == message for path in site.glob("mail/*.letter")] == [True]
 
 
 def test_a_removed_site_is_refused(federation, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 import torch
 from federations import MARKER, Direct, encoded, holding_marker, largest_gap, marked_sites, run
 from making import TINY, pictures, rows_of, save, texture
+from slides import bag_table
 
 import oncofed
 from oncofed import OncofedError
@@ -284,3 +285,46 @@ def test_a_running_site_stops_once_an_image_is_withdrawn(tmp_path, withdraw):
     metrics = run(Direct(tables, tmp_path, change), tmp_path / "run", recipe="paper")
     assert [record["sites"] for record in metrics["history"]] == [["a", "b", "c"], ["b", "c"]]
     assert metrics["not_reached"] == ["a"]
+
+
+def test_a_validation_that_withholding_has_confounded_chooses_nothing(tmp_path):
+    names = "benign", "malignant"
+    sizes = {"a": (40, 12), "b": (40, 12), "c": (12, 40)}
+    data = [bag_table(tmp_path / s, sizes[s], n, names=names) for n, s in enumerate(sizes)]
+    link = Direct(data, tmp_path / "at", min_class_images=5)
+    metrics = run(link, tmp_path / "run", validation_share=0.2)
+    assert not any(isinstance(task, tasks.TryHeads | tasks.Validate) for _, task, _ in link.sent)
+    assert metrics["selected_round"] == 2 and metrics["history"][0]["head_strength"] == 1e-3
+    assert sum("alidation would set one site's class" in own for own in metrics["warnings"]) == 1
+
+
+def test_a_site_that_stays_away_is_told_of_once(tables, tmp_path):
+    def change(site, task, reply):
+        return b"" if site == "c" and isinstance(task, tasks.Train) else reply
+
+    metrics = run(Direct(tables, tmp_path, change), tmp_path / "run", recipe="paper", rounds=3)
+    (warning,) = (own for own in metrics["warnings"] if "went on" in own)
+    assert warning.startswith('In rounds 1, 2 and 3 site "c" sent a reply that cannot be read.')
+
+
+def test_a_coordinator_of_slides_fetches_no_weights(tmp_path):
+    link = Direct(
+        [bag_table(tmp_path / "a", (9, 9), names=("benign", "malignant"))], tmp_path / "at"
+    )
+    # No such weights exist for this model, so fetching them would fail.
+    assert run(link, tmp_path / "run", weights="torchvision", rounds=0)["test"]["images"]
+
+
+def test_a_subgroup_that_every_site_withholds_is_said_to_be(clinics, tmp_path):
+    link = Direct(clinics, tmp_path, allow_column="scanner", min_class_images=3)
+    metrics = run(link, tmp_path / "run", rounds=0, test_share=0.5, subgroup="scanner:A,B,old")
+    assert "every site withheld them or has nobody in them" in str(metrics["warnings"])
+
+
+def test_noisy_counts_are_not_told_as_facts(tmp_path):
+    names = "benign", "malignant"
+    data = [bag_table(tmp_path / s, (6, 6), n, names=names) for n, s in enumerate("abc")]
+    said = " ".join(
+        run(Direct(data, tmp_path / "at"), tmp_path / "run", epsilon=1, rounds=0)["warnings"]
+    )
+    assert "is empty" not in said and "one class each" not in said and "through the noise" in said

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import chi2_contingency, f_oneway
 from sklearn.metrics import roc_auc_score
 
 from oncofed.metrics import sums
 from oncofed.metrics.heterogeneity import TESTED, heterogeneity, heterogeneity_of_sums, terms_of
+from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions
 
 
@@ -68,3 +70,31 @@ def test_from_sums_alone_the_test_is_an_analysis_of_variance_over_patients():
         p == pytest.approx(f_oneway(*(own * 1.0 for own in hits)).pvalue, rel=0.2)
         and len(compared) == 3
     )
+
+
+def three_classes(random, images, gap):
+    labels = np.arange(images) % 3
+    probabilities = softmax(gap * np.eye(3)[labels] + random.normal(size=(images, 3)), axis=1)
+    rows = np.arange(images)
+    return Predictions(labels, probabilities, probabilities.argmax(1), rows, 0 * rows, tuple("xyz"))
+
+
+@pytest.mark.parametrize("score", ["auc", "sensitivity", "specificity"])
+def test_macro_scores_of_alike_subgroups_differ_one_time_in_twenty_and_unlike_ones_mostly(score):
+    def rejected(other_gap):
+        pairs = (
+            {"a": three_classes(random, 90, 1), "b": three_classes(random, 150, other_gap)}
+            for _ in range(400)
+        )
+        return np.mean([heterogeneity(score, own)[0] < 0.05 for own in pairs])
+
+    random = np.random.default_rng(0)
+    assert 0.025 < rejected(1) < 0.08 and rejected(2) > 0.85
+
+
+def test_a_subgroup_of_one_class_has_no_macro_score_and_is_in_no_test():
+    whole = three_classes(np.random.default_rng(0), 90, 9)
+    single = whole.only(whole.labels == 0)
+    found = scored(single, 0).test
+    assert (found.sensitivity, found.f1, found.accuracy) == (None, None, 1)
+    assert heterogeneity("sensitivity", {"a": whole, "b": whole, "c": single})[1] == ["a", "b"]

@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 
+from oncofed.metrics.intervals import scored
+from oncofed.metrics.scores import Predictions
 from oncofed.report.run import external, words
-from oncofed.runs.results import parse_results
+from oncofed.report.run.words import verdict
+from oncofed.runs.results import parse_results, read_run_results
 
 
 def changed(finished, **changes):
@@ -39,3 +43,12 @@ def test_two_evaluations_of_one_set_are_told_apart_by_what_they_exclude(finished
     part = changed(finished, settings=finished[1]["settings"] | {"exclude": ["normal"]})
     names = list(external.Evaluations([part, changed(finished)]).by_name)
     assert names == ["north + south, without normal", "north + south"]
+
+
+def test_a_flawless_small_test_is_not_said_to_be_no_better_than_chance(finished):
+    results = read_run_results(finished[0] / "metrics.json")
+    labels = np.repeat([0, 1], [20, 5])
+    flawless = scored(Predictions(labels, 0.1 + 0.8 * labels, labels, np.arange(25), 0 * labels), 0)
+    assert flawless.intervals.auc[0] < 0.5
+    said = verdict(results.model_copy(update=flawless.given | {"site_only_auc": 0.5}))
+    assert "higher 100% of the time" in said and "chance" not in said

@@ -7,6 +7,7 @@ import logging
 import re
 import sys
 import textwrap
+import traceback
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -39,6 +40,7 @@ _SHIPPED = {
 SHIPPED: dict[str, type[Method]] = {
     name: resolve_name(f"oncofed.algorithms.{place}") for name, place in _SHIPPED.items()
 }
+_OWN_MODULES: dict[str, str] = {}  # of each user's method that was found, with its name
 log = logging.getLogger(__name__)
 
 
@@ -82,7 +84,26 @@ def find_method(given: Any) -> MethodName:
         raise ValueError(f"{name} is not a subclass of oncofed.methods.Method. Make it one")
     _warn_if_it_changes_nothing(found)
     name.implementation, name.code = found, None if name in SHIPPED else _code_digest(found)
+    if name not in SHIPPED:
+        _OWN_MODULES[found.__module__] = name
     return name
+
+
+def fault_of_own_method(error: BaseException) -> str | None:
+    """Words an exception that was raised within a user's method, by the line that led to it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [
+        (frame, line) for frame, line in frames if frame.f_globals.get("__name__") in _OWN_MODULES
+    ]
+    if not own:
+        return None
+    frame, line = own[-1]
+    cause = str(error).partition("\n")[0].rstrip(".")
+    return (
+        f"The method {_OWN_MODULES[frame.f_globals['__name__']]} failed in {frame.f_code.co_name}, "
+        f"at line {line} of {frame.f_code.co_filename} ({type(error).__name__}: {cause}). Mend "
+        "it; `oncofed.testing.check_method` shows the whole traceback."
+    )
 
 
 @cache

@@ -28,6 +28,7 @@ from oncofed.cli.arguments import (
 )
 from oncofed.cli.flags import HELP_ALL, command_with
 from oncofed.cli.presets import write_preset
+from oncofed.cli.repeats import App
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
@@ -41,7 +42,7 @@ from oncofed.study.schema import (
     Using,
 )
 
-app = typer.Typer(
+app = App(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -14,6 +14,7 @@ from oncofed.base.files import absolute
 from oncofed.cli import site_policy
 from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
 from oncofed.cli.flags import command_with
+from oncofed.cli.repeats import App
 from oncofed.cli.site_policy import Site
 from oncofed.data.settings import SlideSettings
 from oncofed.deploy.guards.policy import with_stored_policy
@@ -26,7 +27,7 @@ from oncofed.study.schema import NEEDS_POOLING, Study
 if TYPE_CHECKING:
     from oncofed.deploy.flare.home import Home
 
-app = typer.Typer(no_args_is_help=True)
+app = App(no_args_is_help=True)
 log = logging.getLogger(__name__)
 Federation = Annotated[Path, typer.Argument(metavar="FEDERATION", help="The coordinator's folder.")]
 OneData = Annotated[Path, typer.Argument(metavar="DATA", help="This site's images.")]

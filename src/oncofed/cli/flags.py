@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
-from typer.core import TyperCommand
 from typer.main import get_command
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.algorithms.settings import MethodSettings
 from oncofed.base.settings import Settings
 from oncofed.cli.arguments import SWITCH
+from oncofed.cli.repeats import StrictCommand
 from oncofed.study.checking import checked, choices
 from oncofed.study.given import given_in
 from oncofed.study.grids import methods_in
@@ -56,7 +56,7 @@ def command_with(
     """
     names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
 
-    class Command(TyperCommand):
+    class Command(StrictCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
             flags = [_flag(grid, name, "Many runs") for name in own_first(grid)]
             panels = {name: title for title, section in SECTIONS.items() for name in section}
@@ -69,10 +69,11 @@ def command_with(
             options = _as_options(flags)
             if common and HELP_ALL not in args:
                 hidden = _hide_all_but(common.split(), options)
-                if {"-h", "--help"} & set(args):
-                    for option in options:  # with its --no- form, a flag is cut off at 80 columns
-                        option.secondary_opts = list(set(option.secondary_opts) & set(args))
                 self.epilog = f"{HELP_ALL} shows {hidden} more flags.\n\n{self.epilog}"
+            if {"-h", "--help", HELP_ALL} & set(args):
+                for option in options:  # with its --no- form, a flag is cut off at 80 columns
+                    if option.secondary_opts and not set(option.secondary_opts) & set(args):
+                        option.help += f" Off with {option.secondary_opts.pop()}."
             own = _flags_of_own_methods(args) if "method" in names else []
             self.params += options + _as_options(own)
             rest = super().parse_args(ctx, args)

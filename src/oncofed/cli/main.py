@@ -32,6 +32,7 @@ def _interruptible() -> Iterator[None]:
 
 
 def main() -> None:
+    from oncofed.algorithms.registry import fault_of_own_method
     from oncofed.cli.commands import app
 
     set_up_process()
@@ -50,3 +51,7 @@ def main() -> None:
     except OSError as error:
         place = printable(f"{error.filename}: ") if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}. Mend that, and run the command again.")
+    except Exception as error:
+        if not (fault := fault_of_own_method(error)):
+            raise
+        sys.exit(printable(f"Error: {fault}"))

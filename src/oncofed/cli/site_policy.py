@@ -151,7 +151,7 @@ def review(
 def _show(folder: Path, name: str, proposal: Proposal) -> None:
     print(f"{name}: {proposal.verdict}")
     lines = [f"{own.verdict.title()} by {own.by}, at {own.time}." for own in proposal.decisions]
-    if proposal.verdict != "declined":
+    if proposal.verdict in ("waiting", "approved"):
         lines += [*proposal.description.splitlines(), *_roster_lines(folder, proposal)]
     for line in lines:
         say(_WRAPPER.fill(line))

@@ -27,7 +27,7 @@ from oncofed.report.run import (
     tables,
     use,
 )
-from oncofed.report.run.words import what_is_unscored, what_was_kept
+from oncofed.report.run.words import headline_auc, what_is_unscored, what_was_kept, why_within_sites
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS
@@ -66,6 +66,12 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
         gap = Estimate(found.difference[name], found.intervals[name], signed=True)
         scores = (tables.estimate(own, name) for own in (found.first, found.second))
         rows.append([tables.NAMES[name], *scores, gap, found.p.get(name)])
+    gap, by = Estimate(found.difference.auc, found.intervals.auc), "AUC"
+    if within := found.auc_within_sites:
+        gap, by = tables.measured(within.gain, signed=True), "AUC within sites"
+        rows.insert(
+            0, [by, tables.measured(within.ours), tables.measured(within.theirs), gap, None]
+        )
     say(f"\nFirst: {first}\nSecond: {second}")
     kinds = "with macro scores" if test.confusion else f"{test.cancers:,} with cancer"
     print(f"On {counted(test.images, 'shared image')}, {kinds}; 95% intervals")
@@ -75,9 +81,8 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
         0: "Neither is clearly better",
         -1: "The second is clearly better",
     }
-    gap = Estimate(found.difference.auc, found.intervals.auc)
     caution = "That holds for these two models. To compare methods over seeds, use `compare`."
-    print("", *found.notes, f"{verdicts[gap.sign]} by AUC. {caution}", sep="\n")
+    print("", *found.notes, f"{verdicts[gap.sign]} by {by}. {caution}", sep="\n")
 
 
 def show_table(table: Table, digits: int = 2) -> None:
@@ -98,6 +103,8 @@ def show_table(table: Table, digits: int = 2) -> None:
 
 def _show_scores(results: OfOneModel) -> None:
     synthetic = " (synthetic images)" if results.data.synthetic else ""
+    if results.leads_within_sites:
+        say(f"\nAUC within sites: {headline_auc(results).text(2)}\n{why_within_sites(results)}")
     print(f"\nTest scores, with 95% intervals{synthetic}")
     sites = (
         results.sites if 1 < len(results.sites) <= _MOST_SITES and results.scores_each_site else {}

@@ -47,6 +47,7 @@ class Heading(Settings):
     rounds: int = Field(0, ge=0, le=10**5)  # under ε, whose budget is shared out between them
     # The rest may change during a run, and so is not in its digest.
     scope: Scope = Scope()
+    supersedes: str = ""  # the name of an earlier proposal for the same run folder
     keys: dict[_Name, Digest] = Field({})  # under masks: the sites' public keys, to be pinned
     left_out: tuple[tuple[Split, int], ...] = ()  # splits and labels that masks could not hide
 
@@ -74,7 +75,7 @@ class Heading(Settings):
             for name, value in self.study.items()
             if name not in usual or value != to_jsonable_python(usual[name], fallback=repr)
         }
-        changing = {"scope", "keys", "left_out"}
+        changing = {"scope", "supersedes", "keys", "left_out"}
         whole = self.model_dump(mode="json", exclude=changing, exclude_defaults=True)
         written = json.dumps(whole | {"study": chosen}, sort_keys=True)
         return hashlib.sha256(written.encode()).hexdigest()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import listed, some_of
+from oncofed.deploy.meanings import check_meanings_agree
 from oncofed.deploy.remote import Remote
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -41,7 +42,9 @@ def propose(aggregator: Aggregator, run: str) -> dict[str, Tensors]:
     """Returns each site's terms for a new run, which needs the consent of all."""
     replies = dict(aggregator.singles(tasks.Propose(), list(aggregator.transport.members)))
     _raise_if_any({site: own for site, own in replies.items() if isinstance(own, Failure)}, run)
-    return {site: own for site, own in replies.items() if isinstance(own, Tensors)}
+    terms = {site: own for site, own in replies.items() if isinstance(own, Tensors)}
+    check_meanings_agree({site: own["meanings"] for site, own in terms.items()})
+    return terms
 
 
 def propose_again(remote: Remote, sites: Sequence[str], run: str) -> None:

@@ -31,6 +31,7 @@ from oncofed.federation.coordinator.roster import (
 )
 from oncofed.federation.layouts import TALLIES, Layouts
 from oncofed.models.classifier import Classifier
+from oncofed.models.hub.names import is_published
 from oncofed.models.names import weights_of
 from oncofed.models.roles import roles_of
 from oncofed.privacy.settings import check_enough_sites
@@ -78,20 +79,26 @@ class RealSites(Federation):
         self.checkpoints = folder / files.CHECKPOINT
         self._roster: Roster | None = None
         signature = Signature(listed_covariates(study.covariate), study.classes)
-        model = model_for(study, signature)
+        # Sites with slides need no encoder, so its weights are fetched only after enrolment.
+        self._lacks_weights = not is_published(study.model)
+        bare = study.model_copy(update={"weights": "none"}) if self._lacks_weights else study
+        model, self._superseded = model_for(bare, signature), ""
         if all((self.checkpoints / name).exists() for name in (_ENROLMENT, files.STATE)):
             self._name, self._roster = load_roster(self.checkpoints / _ENROLMENT)
         else:
             unnamed = Heading.of("run", study, model.blueprint, link.members)
             self._name = self._name_for(f"{unnamed.digest} {fingerprint}", folder)
         self._heading = Heading.of(self._name, study, model.blueprint, self._roster or link.members)
+        self._heading = self._heading.model_copy(update={"supersedes": self._superseded})
         self._adopt(model)
 
     def _name_for(self, proposal: str, folder: RunFolder) -> str:
         """The same as last time for the same proposal, since sites approve and charge by name."""
         path = self.checkpoints / _NAME
-        if path.exists() and (stored := formats.RUN_NAME.read(path))["proposal"] == proposal:
-            return stored["name"]
+        if path.exists():
+            if (stored := formats.RUN_NAME.read(path))["proposal"] == proposal:
+                return stored["name"]
+            self._superseded = stored["name"]
         plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
         name = f"{plain}-{secrets.token_hex(4)}"
         (self.checkpoints / _ATTEMPTS).unlink(missing_ok=True)
@@ -124,7 +131,7 @@ class RealSites(Federation):
                 "--pooling lesions learns from boxes on single images, and these sites hold "
                 "slides. Leave it out, with a new --out."
             )
-        if bags:
+        if bags or self._lacks_weights:
             self._adopt(model_for(self.study, replace(self.model.signature, bags=bags)))
         self._tell_sites(left_out=left_out_in(roster))
         if isinstance(self.aggregator, MaskedSums) and not self.study.epsilon:

@@ -53,6 +53,7 @@ class Remote:
         self._link, self._study, self._layouts = link, study, layouts
         self.heading, self._packer = heading, Packer(roles, is_published=bool(heading.blueprint))
         self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the task under way
+        self._disconnected: set[str] = set()
 
     @property
     def members(self) -> Sequence[str]:
@@ -111,6 +112,7 @@ class Remote:
         started, remarks = time.monotonic(), 0
         while True:
             replied, disconnected = self._link.poll()
+            self._disconnected = disconnected
             for site in replied - failures.keys():
                 failure = self._failure_at(site)
                 if not self._send_what_is_lacking(message, site, failure):
@@ -155,4 +157,8 @@ class Remote:
         return messages.decode_reply(encoded)
 
     def _silence(self, site: str) -> Failure:
-        return Failure("did not answer in time" if site in self._link.members else "was removed")
+        if site not in self._link.members:
+            return Failure("was removed")
+        return Failure(
+            "was not connected" if site in self._disconnected else "did not answer in time"
+        )

@@ -9,6 +9,8 @@ from oncofed.base.files import write_csv
 from oncofed.base.grouping import gather
 from oncofed.experiments.contest import Samples, contest, mean_scores
 from oncofed.experiments.grid import Cell, Grid, dealing_of
+from oncofed.metrics import scores
+from oncofed.metrics.intervals import Scorer
 from oncofed.metrics.paired import samples_of
 from oncofed.runs import folder as files
 from oncofed.runs.pictures import write_samples
@@ -31,6 +33,7 @@ from oncofed.study.schema import OF_ROUND_ZERO
 
 SHOWN = ("auc", "sensitivity", "specificity", "balanced_accuracy", "accuracy", "precision", "f1")
 SHOWN_TOO = ("average_precision", "weighted_precision", "weighted_recall", "weighted_f1", "loss")
+_WITHIN_SITES = ("auc", "balanced_accuracy")
 _FIRST = ("scenario", "method", "recipe", "seed")
 
 
@@ -127,11 +130,17 @@ def _condition(
     at_zero = sum(0 in done[c.place].kept_rounds for c in cells if c.place in done)
     if cells[0].arm.keys() & OF_ROUND_ZERO:
         at_zero = 0
-    arms, compared = [], []
+    score, table = grid.settings.score, files.LAST_PREDICTIONS if at_zero else files.PREDICTIONS
+    is_within = score in _WITHIN_SITES and _do_sites_predict(cells, done)
+    arms, compared, contending = [], [], []
     for held in gather(cells, lambda cell: json.dumps(cell.arm)).values():
         finished = [cell for cell in held if cell.place in done]
         kept = _samples(grid, finished, files.PREDICTIONS)
-        compared.append(_samples(grid, finished, files.LAST_PREDICTIONS) if at_zero else kept)
+        compared.append(_samples(grid, finished, table) if at_zero else kept)
+        within = is_within and _samples(
+            grid, finished, table, _WITHIN_SITES, scores.scores_within_sites
+        )
+        contending.append((within or compared[-1])[score])
         arms.append(
             Arm(
                 arm=held[0].arm,
@@ -141,14 +150,30 @@ def _condition(
                 curves=[_curve(done[cell.place]) for cell in finished],
             )
         )
-    verdict = contest([each[grid.settings.score] for each in compared])
+    verdict = contest(contending)
     condition = Condition(
-        **verdict.given, condition=cells[0].condition, arms=arms, kept_round_0=at_zero
+        **verdict.given,
+        condition=cells[0].condition,
+        arms=arms,
+        kept_round_0=at_zero,
+        within_sites=is_within,
     )
     return condition, compared
 
 
-def _samples(grid: Grid, cells: list[Cell], table: str) -> Samples:
+def _do_sites_predict(cells: list[Cell], done: Mapping[str, RunResults]) -> bool:
+    """Whether real sites predict the label, so that an arm could win by recognising them."""
+    runs = [done[c.place] for c in cells if c.place in done and dealing_of(c.study) == "as-given"]
+    return 2 * sum(run.leads_within_sites for run in runs) > len(runs)
+
+
+def _samples(
+    grid: Grid,
+    cells: list[Cell],
+    table: str,
+    names: Sequence[str] = SHOWN + SHOWN_TOO,
+    scorer: Scorer = scores.score,
+) -> Samples:
     runs, folds = {}, {}
     for cell in cells:
         home = grid.home(cell)
@@ -157,7 +182,7 @@ def _samples(grid: Grid, cells: list[Cell], table: str) -> Samples:
         runs[cell.study.seed] = stored.predictions
         if cell.study.cross_validates:
             folds[cell.study.seed] = stored.folds
-    return samples_of(runs, SHOWN + SHOWN_TOO, folds)
+    return samples_of(runs, names, folds, scorer)
 
 
 def _curve(run: RunResults) -> list[CurvePoint]:

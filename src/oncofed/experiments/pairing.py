@@ -18,6 +18,7 @@ from oncofed.metrics.significance import paired_p
 from oncofed.runs import folder as files
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.predictions import StoredPredictions, read_predictions
+from oncofed.runs.results.model import AucWithinSites
 from oncofed.runs.scoring.others import compared
 
 
@@ -30,6 +31,7 @@ class Pairing(Record):
     intervals: Intervals
     p: dict[str, float | None]
     notes: list[str]
+    auc_within_sites: AucWithinSites | None = None  # if the first run has several sites
 
 
 def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
@@ -59,7 +61,7 @@ def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
             "both the same labels and classes."
         )
     groups = _joined(one.groups, other.groups)
-    one, other = replace(one, groups=groups), replace(other, groups=groups)
+    one, other = replace(one, groups=groups), replace(other, groups=groups, sites=one.sites)
     if any(len(own.paths) > len(groups) for own in stored):
         totals = " and ".join(f"{len(own.paths):,}" for own in stored)
         notes.append(
@@ -73,6 +75,7 @@ def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
         intervals=theirs.gain_intervals,
         p={score: paired_p(score, one, other) for score in TESTED},
         notes=notes,
+        auc_within_sites=theirs.auc_within_sites,
     )
 
 

@@ -1,11 +1,12 @@
 """What takes the place of a reply. All that a site ever says of a failure is one of these codes."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from oncofed.base.errors import DivergedError, RunFailedError
-from oncofed.base.wording import some_of
+from oncofed.base.wording import listed, some_of
 
 
 class Code(StrEnum):
@@ -131,6 +132,18 @@ def round_failed(round: int, failures: Mapping[str, Failure], more: str = "") ->
     if all(failure.code == Code.NOT_FINITE for failure in failures.values()):
         return DivergedError(f"{problem} {DIVERGED}")
     return RunFailedError(f"{problem} The last good checkpoint is kept.")
+
+
+def with_rounds_joined(warnings: Sequence[str]) -> list[str]:
+    """Makes one warning of those that differ only in their round."""
+    rounds: dict[str, list[str]] = {}
+    for warning in warnings:
+        match = re.fullmatch(r"In round (\d+) (site .*)", warning, re.DOTALL)
+        rounds.setdefault(match[2] if match else warning, []).extend([match[1]] if match else [])
+    return [
+        f"In round{'s' * (len(own) > 1)} {listed(own)} {text}" if own else text
+        for text, own in rounds.items()
+    ]
 
 
 def in_round(round: int, failures: Mapping[str, Failure]) -> list[str]:

@@ -10,6 +10,7 @@ from oncofed.algorithms.triangles import triangle_size
 from oncofed.base.quantised import quantised, shapes_in
 from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
+from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.signature import Signature
 from oncofed.data.subgroups import listed_subgroups
 from oncofed.federation import tasks
@@ -52,7 +53,10 @@ class Layouts:
             case tasks.Identify():
                 return _bytes(key=32)
             case tasks.Propose() if self.is_masked:
-                return _bytes(key=32, signature=64) | _integers(fewest=(), shares=())
+                terms = _integers(meanings=(2, MOST_CLASSES), fewest=(), shares=())
+                return _bytes(key=32, signature=64) | terms
+            case tasks.Propose():
+                return _integers(meanings=(2, MOST_CLASSES))
             case tasks.Unmask():
                 return _bytes(seed=32)
             case tasks.Enrol():
@@ -126,7 +130,7 @@ class Layouts:
             case tasks.Predict():
                 whole = dict.fromkeys(("labels", "predicted", "groups"), (_ANY,))
                 return _integers(**whole) | _doubles(probabilities=(_ANY,))
-            case tasks.Propose() | tasks.Deliver():
+            case tasks.Deliver():
                 return {}
 
     def fits(self, task: tasks.Task, reply: Tensors) -> bool:

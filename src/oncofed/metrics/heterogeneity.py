@@ -6,12 +6,13 @@ patient's images. For sensitivity and one image a patient, this is Pearson's chi
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 from scipy.stats import rankdata
 
-from oncofed.metrics import sums
+from oncofed.metrics import scores, sums
 from oncofed.metrics.scores import Predictions
 
 TESTED = ("auc", "sensitivity", "specificity")
@@ -24,23 +25,39 @@ def heterogeneity(
     score: str, subgroups: Mapping[str, Predictions]
 ) -> tuple[float | None, list[str]]:
     """The p-value, and the subgroups that were large enough to be compared."""
-    classes = CLASSES_READ[score]
-    large = {
-        name: own
-        for name, own in subgroups.items()
-        if all(len(np.unique(own.groups[own.labels == c])) >= FEWEST_PATIENTS for c in classes)
-    }
+    terms = {name: _terms_by_class(score, own) for name, own in subgroups.items()}
+    large = [
+        name
+        for name, own in terms.items()
+        if all(len(np.unique(patients)) >= FEWEST_PATIENTS for _, patients in own)
+    ]
     if len(large) < 2:
         return None, []
     variances = np.zeros(len(large))
-    for label in classes:
-        terms = [terms_of(score, own, label) for own in large.values()]
-        variances += _variances(terms, [own.groups[own.labels == label] for own in large.values()])
+    for of_class in zip(*(terms[name] for name in large), strict=True):
+        variances += _variances(*zip(*of_class, strict=True))
     if not variances.all():  # every image has the same outcome
-        return 1.0, list(large)
-    means = np.array([own.mean() for own in terms])  # the same for either class's placements
+        return 1.0, large
+    means = np.array([scores.score(subgroups[name])[score] for name in large])
     q = ((means - np.average(means, weights=1 / variances)) ** 2 / variances).sum()
-    return float(chdtrc(len(large) - 1, q)), list(large)
+    return float(chdtrc(len(large) - 1, q)), large
+
+
+def _terms_by_class(score: str, predictions: Predictions) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each class that the score reads, its images' terms and their patients.
+
+    The score varies as the sum of those classes' mean terms does. A macro score is a mean of scores
+    against the rest, so an image's term adds up its weighted parts in all of them.
+    """
+    labels, groups = predictions.labels, predictions.groups
+    if not predictions.classes:
+        return [(terms_of(score, predictions, c), groups[labels == c]) for c in CLASSES_READ[score]]
+    classes, terms = len(predictions.classes), np.zeros(len(labels))
+    if len(np.unique(labels)) == classes:
+        for own, side in product(predictions.against_the_rest(), CLASSES_READ[score]):
+            rows = own.labels == side
+            terms[rows] += terms_of(score, own, side) / rows.sum() / classes
+    return [(terms[labels == c] * (labels == c).sum(), groups[labels == c]) for c in range(classes)]
 
 
 def heterogeneity_of_sums(

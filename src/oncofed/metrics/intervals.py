@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.classes import as_two_sizes
@@ -29,7 +29,8 @@ FEWEST_PATIENTS = 5  # for resampling alone to be trusted
 _WEIGHTS_AT_ONCE = 500_000
 # The scores that are plain shares of images.
 _SHARES = ("sensitivity", "specificity", "precision", "npv", "accuracy", "weighted_recall")
-_UNBOUNDED = ("loss", "brier")  # whose intervals are the resamples' own
+# The mean losses, each with that of a confident mistake, which a small test may happen to lack.
+_LOSSES = {"loss": 2.0, "brier": 0.5}
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,30 @@ def from_resamples(
     resamples: Scores, values: dict[str, float | None], support: Support
 ) -> dict[str, Interval]:
     """Intervals that cover as they claim, which the resamples' own do not on few patients."""
-    return {
-        name: percentiles(resamples[name])
-        if value is None or name in _UNBOUNDED
-        else _covering(
-            value, resamples[name], support.patients_behind(name), support.images_behind(name)
-        )
-        for name, value in values.items()
-    }
+
+    def interval(name: str, value: float | None) -> Interval:
+        if value is None:
+            return percentiles(resamples[name])
+        if name in _LOSSES:
+            return _of_a_loss(value, resamples[name], int(support.patients.max()), _LOSSES[name])
+        behind = support.patients_behind(name), support.images_behind(name)
+        return _covering(value, resamples[name], *behind)
+
+    return {name: interval(name, value) for name, value in values.items()}
+
+
+def _of_a_loss(value: float, resamples: np.ndarray, patients: int, mistake: float) -> Interval:
+    """The gamma interval of Fay and Feuer (1997), for a mean that a few large terms can lead.
+
+    Its upper end allows for one more patient with the loss of a mistake.
+    """
+    if not percentiles(resamples):
+        return None
+    error = np.nanstd(resamples) * stdtrit(patients - 1, 1 - _TAIL) / ndtri(1 - _TAIL)
+    means = np.array([max(value, 1e-12), value + mistake / patients])
+    variances = np.array([max(error, 1e-6 * means[0]), np.hypot(error, mistake / patients)]) ** 2
+    low, high = gammaincinv(means**2 / variances, [_TAIL, 1 - _TAIL]) * variances / means
+    return min(float(low), value), float(high)
 
 
 def _covering(value: float, resamples: np.ndarray, patients: int, images: int | None) -> Interval:
@@ -153,7 +170,7 @@ def differences(
     def covering(name: str, resampled: Interval) -> Interval:
         if not resampled or support.patients_behind(name) < FEWEST_PATIENTS:
             return None
-        if name in _UNBOUNDED or (gap := observed[name]) is None:
+        if name in _LOSSES or (gap := observed[name]) is None:
             return resampled
         # Two models that agree on every patient here may yet differ on one who is not here.
         each = [_unseen_share(part.patients_behind(name)) for part in parts]

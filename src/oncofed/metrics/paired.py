@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from oncofed.base.seeds import stream
-from oncofed.metrics.intervals import FEWEST_PATIENTS
+from oncofed.metrics.intervals import FEWEST_PATIENTS, Scorer
 from oncofed.metrics.scores import Predictions, score
 
 _RESAMPLES = 500
@@ -43,6 +43,7 @@ def samples_of(
     runs: Mapping[int, Predictions],
     names: Sequence[str],
     folds: Mapping[int, np.ndarray] | None = None,
+    score: Scorer = score,
 ) -> dict[str, Sample]:
     """Resamples each seed's predictions, by score. A seed with an undefined score is left out.
 

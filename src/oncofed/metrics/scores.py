@@ -87,15 +87,18 @@ def mean_of_defined(values: np.ndarray, weights: np.ndarray | float = 1) -> np.n
 
 
 def over_classes(each: Scores, sizes: np.ndarray) -> Scores:
-    """Macro scores: the means of each class's against the rest, over the classes that have images.
+    """Macro scores: the means of each class's against the rest, over the classes that have images,
+    if there are several.
 
     each: scores as (..., classes). sizes: each class's images, likewise.
     """
     each = each | {"precision": np.nan_to_num(each["precision"])}  # of a class never called
-    means = {name: mean_of_defined(values, sizes > 0) for name, values in each.items()}
+    # With one class, a mean over classes would pass that class's score off as all of theirs.
+    counted = (sizes > 0) & ((sizes > 0).sum(axis=-1, keepdims=True) > 1)
+    means = {name: mean_of_defined(values, counted) for name, values in each.items()}
     accuracy = mean_of_defined(each["sensitivity"], sizes)
     return means | {
-        "balanced_accuracy": np.where((sizes > 0).sum(axis=-1) > 1, means["sensitivity"], np.nan),
+        "balanced_accuracy": means["sensitivity"],
         "accuracy": accuracy,
         "weighted_recall": accuracy,
         "weighted_precision": mean_of_defined(each["precision"], sizes),
@@ -141,6 +144,14 @@ def within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
         own = counts[0].sum(axis=-1) * counts[1].sum(axis=-1)
         right, pairs = right + np.nan_to_num(from_ranks(*counts)["auc"]) * own, pairs + own
     return {"auc": ratio(right, pairs)}
+
+
+def scores_within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
+    """The AUC and the balanced accuracy within sites. The second is the AUC of the calls."""
+    calls = predictions.predicted
+    as_scores = np.eye(len(predictions.classes))[calls] if predictions.classes else calls * 1.0
+    of_calls = within_sites(replace(predictions, probabilities=as_scores), weights)["auc"]
+    return within_sites(predictions, weights) | {"balanced_accuracy": of_calls}
 
 
 def mean_of_sites(predictions: Predictions, weights: np.ndarray) -> Scores:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from oncofed.metrics.records import TestScores
+from oncofed.base.wording import some_of
+from oncofed.metrics.records import Scored, TestScores
 from oncofed.metrics.scores import Predictions, as_number, auc, mean_of_defined, within_sites
 
 _SOME_SKILL = 0.6  # an AUC
@@ -42,6 +43,22 @@ def site_aucs(
     ]
     by_site, within = mean_of_defined(np.array(aucs).T)
     return as_number(by_site), as_number(within)
+
+
+def does_site_predict(site_only_auc: float | None) -> bool:
+    """Whether knowing the site alone goes some way towards knowing the label."""
+    return site_only_auc is not None and site_only_auc >= _SOME_SKILL
+
+
+def reversal_warning(sites: Mapping[str, Scored]) -> str | None:
+    """An alarm for each site at which the model is clearly worse than chance."""
+    intervals = {site: own.intervals.auc for site, own in sites.items()}
+    if not (backwards := [site for site, ends in intervals.items() if ends and ends[1] < 0.5]):
+        return None
+    return (
+        f"At {some_of(backwards)} the model is clearly worse than chance. The labels there may "
+        "mean the opposite of the other sites'. Check them before you trust any score."
+    )
 
 
 def site_warning(

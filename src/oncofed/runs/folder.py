@@ -36,6 +36,7 @@ TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "
 FOLDS, OTHER_PREDICTIONS, UNIT_PREDICTIONS = "folds", "other-predictions", "unit-predictions.csv"
 EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod-ai.md"
 STATE = "coordinator.safetensors"  # in a checkpoint folder
+_DRAFT, _OUTDATED = ".draft", ".report-is-outdated"
 _OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
 _OURS += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
 _OURS += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST]
@@ -70,6 +71,7 @@ class RunFolder:
                 *self.path.glob(f"{CHECKPOINT}/**/.*{PARTIAL}"),
             ]:
                 leftover.unlink()
+            shutil.rmtree(self.draft.path, ignore_errors=True)
             yield
         finally:
             lock.release()
@@ -125,9 +127,8 @@ class RunFolder:
         write_text(self / STUDY, to_toml(study))
 
     def has_its_report(self, study: Study) -> bool:
-        return self._is_whole(REPORT, b"</html>") and (
-            study.report_images or not (self / PICTURES).exists()
-        )
+        is_current = self._is_whole(REPORT, b"</html>") and not self._has(_OUTDATED)
+        return is_current and (study.report_images or not self._has(PICTURES))
 
     def finished(self, study: Study) -> RunResults | None:
         """The results, if they already answer all that the study asks."""
@@ -163,12 +164,33 @@ class RunFolder:
             return False
         return True
 
-    def clear_results(self) -> None:
-        """Deletes metrics.json first. It comes back last, so a folder that has one is whole."""
-        for stale in (METRICS, REPORT, LAST_MODEL, LAST_PREDICTIONS, UNIT_PREDICTIONS):
+    @property
+    def draft(self) -> "RunFolder":
+        """Where new results are written, so that finished ones stay until those are whole."""
+        return RunFolder(self / _DRAFT)
+
+    def adopt_draft(self) -> None:
+        """Moves the draft into place. metrics.json goes first and comes back last."""
+        self.outdate_report()
+        for stale in (METRICS, LAST_MODEL, LAST_PREDICTIONS, UNIT_PREDICTIONS):
             (self / stale).unlink(missing_ok=True)
         for stale in (PICTURES, OTHER_PREDICTIONS, SITE_MODELS):
             shutil.rmtree(self / stale, ignore_errors=True)
+        for path in sorted(self.draft.path.iterdir(), key=lambda path: path.name == METRICS):
+            path.replace(self / path.name)
+        self.draft.path.rmdir()
+
+    def outdate_report(self) -> None:
+        """Notes that the report is of earlier results. It stays until a new one replaces it."""
+        (self / _OUTDATED).touch()
+
+    def draw(self, report: "Report") -> None:
+        """Draws the report. If none is drawn, as for a fold, an outdated one goes."""
+        before = self._has(REPORT) and (self / REPORT).stat().st_mtime_ns
+        report(self)
+        if before and self._has(_OUTDATED) and (self / REPORT).stat().st_mtime_ns == before:
+            (self / REPORT).unlink()
+        (self / _OUTDATED).unlink(missing_ok=True)
 
     def _is_whole(self, name: str, ending: bytes = b"") -> bool:
         """False for a text that is gone, empty or zeroed in part. Its owner may have edited it."""

@@ -48,7 +48,7 @@ def start_or_resume(
         if not folder.has_its_report(study):
             if not study.report_images:
                 shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
-            report(folder)
+            folder.draw(report)
     return results
 
 
@@ -69,7 +69,7 @@ def _amended(
     chosen = AnalysisSettings(**{name: settings[name] for name in names & settings.keys()})
     amended = analyse(results.model_copy(update={"settings": settings}), chosen)
     if amended.stored() != results.stored():
-        (folder / files.REPORT).unlink(missing_ok=True)
+        folder.outdate_report()
         as_run = {name: settings[name] for name in EXTENDING & settings.keys()}
         as_run = {k: tuple(v) if isinstance(v, list) else v for k, v in as_run.items()}
         write_text(folder / files.STUDY, to_toml(study.model_copy(update=as_run)))

@@ -10,7 +10,7 @@ from oncofed.federation import tasks
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.cover import lone_class_warnings
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.failures import described
+from oncofed.federation.failures import described, with_rounds_joined
 from oncofed.models.backbones import licence_of
 from oncofed.models.classifier import Classifier, ImageClassifier
 from oncofed.models.file import (
@@ -61,11 +61,10 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
     models = {files.MODEL: (kept, role)}
     if kept.round != last.round:
         models[files.LAST_MODEL] = last, f"the last round's, {role}"
-    folder.clear_results()
     for name, (snapshot, whose) in models.items():
         units = own_results.get("units") if snapshot is kept else None
         metadata = _metadata(study, model, account, snapshot, whose, units)
-        write_model(folder / name, snapshot.weights, metadata)
+        write_model(folder.draft / name, snapshot.weights, metadata)
     present = [site for site in roster if site in federation.aggregator.transport.members]
     delivery = tasks.Deliver(
         kept.weights,
@@ -106,14 +105,20 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
         else _OF_FEATURES,
         not_reached=sorted({*(() if study.secure_aggregation else tests.failures), *undelivered}),
         data=account,
-        warnings=[*tests.kept.alarms, *state.warnings, *data_warnings, *warnings],
+        warnings=[
+            *tests.kept.alarms,
+            *with_rounds_joined(state.warnings),
+            *data_warnings,
+            *warnings,
+        ],
         settings=study.model_dump(mode="json"),
         seconds=0,
         **{"baselines": None, "inflated": None} | own_results,
     )
-    results = federation.write_own_files(results, state, folder)
+    results = federation.write_own_files(results, state, folder.draft)
     results = results.model_copy(update={"seconds": time.perf_counter() - started})
-    write_results(folder / files.METRICS, results)
+    write_results(folder.draft / files.METRICS, results)
+    folder.adopt_draft()
     return results
 
 

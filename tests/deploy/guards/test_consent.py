@@ -41,7 +41,8 @@ def held(link, **settings):
     with pytest.raises(OncofedError, match="awaits approval"):
         run(link, link.folder / "run", **STUDY | settings)
     assert {type(task) for _, task, _ in link.sent} == {tasks.Propose}
-    return list(Proposals(link.folder / "a").all())[-1]
+    proposals = Proposals(link.folder / "a").all()
+    return [name for name, own in proposals.items() if own.verdict == "waiting"][-1]
 
 
 def test_the_review_of_an_exact_study_says_what_it_shows_and_all_that_it_asks(link, review):
@@ -118,3 +119,9 @@ def test_a_site_that_holds_nothing_still_records_each_study(cohort, tmp_path, re
         rounds=0,
     )
     assert "Approved by the site's policy (--no-hold-studies)" in review()
+
+
+def test_a_waiting_study_is_superseded_by_the_next_for_the_same_folder(link):
+    first, _ = held(link), held(link, seed=1)
+    verdicts = {name: own.verdict for name, own in Proposals(link.folder / "a").all().items()}
+    assert verdicts.pop(first) == "superseded" and list(verdicts.values()) == ["waiting"]

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from oncofed.deploy.guards.policy import store_policy
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs.folder import Report
 
+_BETWEEN_LOOKS = 30  # seconds
 log = logging.getLogger(__name__)
 
 
@@ -31,8 +33,9 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
         shutil.rmtree(mail, ignore_errors=True)
         mail.mkdir(mode=0o700)
         agent = None
+        _wait_for_server(kit)
+        threading.Thread(target=_watch_server, args=[kit], daemon=True).start()
         while True:
-            _wait_for_server(kit)
             with engine.running(kit, mail, name) as client:
                 from oncofed.deploy.agent import Agent
 
@@ -55,14 +58,25 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
                 f"FLARE's client stopped; {engine.log_of(mail)} says why. Starting it again."
             )
             time.sleep(3)
+            _wait_for_server(kit)
 
 
-def _wait_for_server(kit: Path) -> None:
+def _watch_server(kit: Path) -> None:
+    """Says when the server goes away and comes back, which FLARE's client does not."""
+    while True:
+        time.sleep(_BETWEEN_LOOKS)
+        with suppress(OncofedError, OSError):
+            if _wait_for_server(kit):
+                announce("The server answers again.")
+
+
+def _wait_for_server(kit: Path) -> bool:
+    """Returns whether it had to wait."""
     has_warned = False
     while True:
         try:
             check_connection(kit)
-            return
+            return has_warned
         except UnreachableError as error:
             if not has_warned:
                 log.warning(f"{error} Waiting for it.")

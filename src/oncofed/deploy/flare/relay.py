@@ -22,6 +22,9 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_bytes
 from oncofed.deploy.flare.mail import LETTER, MAIL, PAUSE, REPLY, WANTED
 
+PART_BYTES = 64 * 2**20
+_ARRIVED = "arrived"  # how many bytes of a letter the site has, while it lacks some
+
 
 class Dispatcher(Controller):  # type: ignore[misc]
     def __init__(self) -> None:
@@ -47,21 +50,31 @@ class Dispatcher(Controller):  # type: ignore[misc]
                         self.cancel_task(task)
                     task.data.clear()  # FLARE's records keep the task, and so its megabytes
                 present = {client.name for client in fl_ctx.get_engine().get_clients()}
-                for marker in wanted - sent.keys():
-                    if marker.stem in present and not marker.with_suffix(REPLY).exists():
-                        letter = {
-                            "id": marker.parent.name,
-                            "bytes": marker.with_name(LETTER).read_bytes(),
-                        }
-                        task = Task(
-                            "letter", Shareable(letter), result_received_cb=partial(_keep, marker)
-                        )
+                for marker in wanted:
+                    start = sent[marker].props.get(_ARRIVED) if marker in sent else 0
+                    is_due = start is not None and not marker.with_suffix(REPLY).exists()
+                    if is_due and marker.stem in present:
+                        keep = partial(_keep, marker)
+                        task = Task("letter", _part_of(marker, start), result_received_cb=keep)
                         self.broadcast(task, fl_ctx, [marker.stem], min_responses=0)
                         sent[marker] = task
 
 
+def _part_of(marker: Path, start: int) -> Any:
+    """A letter goes in parts, since FLARE's job dies of a message of 4 GiB."""
+    with marker.with_name(LETTER).open("rb") as letter:
+        size = letter.seek(0, os.SEEK_END)
+        letter.seek(start)
+        part = letter.read(PART_BYTES)
+    return Shareable({"id": marker.parent.name, "size": size, "start": start, "bytes": part})
+
+
 def _keep(marker: Path, client_task: Any, fl_ctx: Any) -> None:
-    reply, client_task.result = client_task.result.get("bytes"), None
+    result, client_task.result = client_task.result, None
+    if isinstance(arrived := result.get(_ARRIVED), int) and arrived >= 0:
+        client_task.task.data.clear()
+        client_task.task.props[_ARRIVED] = arrived
+    reply = result.get("bytes")
     if isinstance(reply, bytes | bytearray | memoryview) and marker.exists():
         with suppress(OncofedError):
             write_bytes(marker.with_suffix(REPLY), memoryview(reply), durable=False)
@@ -78,7 +91,13 @@ class Courier(Executor):  # type: ignore[misc]
                 if old.stem != name:
                     old.unlink(missing_ok=True)
             if not letter.exists():  # else it is under way since an earlier job
-                write_bytes(letter, shareable["bytes"], durable=False)
+                with (coming := letter.with_suffix(".coming")).open("ab") as file:
+                    if file.tell() == shareable["start"]:
+                        file.write(shareable["bytes"])
+                    arrived = file.tell()
+                if arrived < shareable["size"]:
+                    return Shareable({_ARRIVED: arrived})
+                coming.replace(letter)
             while not letter.with_suffix(REPLY).exists():
                 if abort_signal.triggered:
                     return make_reply(ReturnCode.TASK_ABORTED)

@@ -47,6 +47,7 @@ def check_is_approved(folder: Path, heading: Heading, study: Study, policy: Site
     proposals, scope = Proposals(folder), Scope.of(study)
 
     def new() -> Proposal:
+        proposals.supersede(heading.supersedes)
         return Proposal(
             digest=heading.digest,
             description=description_of(heading, study),
@@ -60,10 +61,11 @@ def check_is_approved(folder: Path, heading: Heading, study: Study, policy: Site
     proposal = proposals.get(name)
     if proposal.digest != heading.digest or proposal.verdict == "declined":
         raise RefusalError(Code.DECLINED, "it was declined, or is not the study that was held")
-    if proposal.verdict == "waiting" and not policy.hold_studies:
-        proposals.decide(name, "approved", _BY_POLICY)
-    elif proposal.verdict == "waiting":
+    if proposal.verdict == "approved":
+        return
+    if policy.hold_studies:
         raise RefusalError(Code.HELD, f"it awaits `oncofed federation review {folder}`")
+    proposals.decide(name, "approved", _BY_POLICY)
 
 
 def check_is_in_scope(task: tasks.Task, study: Study) -> None:

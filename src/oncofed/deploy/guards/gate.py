@@ -15,6 +15,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.deploy.guards.consent import check_is_approved, check_is_in_scope, check_policy
 from oncofed.deploy.guards.journal import Journal, Release
 from oncofed.deploy.guards.masking import Masker, pin_keys
+from oncofed.deploy.meanings import meanings_of
 from oncofed.deploy.messages import Heading, TaskMessage, digest_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
@@ -50,7 +51,8 @@ class Gate:
         if masker and self.policy.needs_masks:
             masker.check_has_no_strangers()
         if isinstance(task, tasks.Propose):
-            return self._terms(masker) if masker else Tensors()
+            meanings = Tensors({"meanings": meanings_of(study)})
+            return meanings | self._terms(masker) if masker else meanings
         if type(task) not in tasks.answered(is_masked=bool(masker), is_noised=bool(study.epsilon)):
             raise RefusalError(Code.BAD_MESSAGE, "this kind of run has no such task")
         check_is_in_scope(task, study)

@@ -14,7 +14,7 @@ from oncofed.base.formats import Record
 from oncofed.base.wording import did_you_mean
 from oncofed.deploy.scope import Scope
 
-Verdict = Literal["waiting", "approved", "declined"]
+Verdict = Literal["waiting", "approved", "declined", "superseded"]
 _EXTENSION = "+"  # parts a run's name from the number of its proposal. No run's name holds one.
 
 
@@ -80,6 +80,11 @@ class Proposals:
         decision = Decision(verdict=verdict, by=by, time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")
         changes = {"verdict": verdict, "decisions": [*known[name].decisions, decision]}
         self._write(name, known[name].model_copy(update=changes))
+
+    def supersede(self, name: str) -> None:
+        """Notes that the coordinator has proposed another study in the place of a waiting one."""
+        if (proposal := self.all().get(name)) and proposal.verdict == "waiting":
+            self._write(name, proposal.model_copy(update={"verdict": "superseded"}))
 
     def _matching(self, pattern: str) -> dict[str, Proposal]:
         paths = sorted(self._folder.glob(f"{pattern}.json"), key=lambda path: path.stat().st_mtime)

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.survey import Survey
 from oncofed.experiments.folds.plan import FoldRun, runs_of
 from oncofed.experiments.workers import Job, threads_each, workers_for
+from oncofed.federation.failures import DIVERGED
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import Partition, partition, survey_for
 from oncofed.runs.results.model import RunResults
@@ -59,7 +60,6 @@ def _after_folds(
     if folder.mark("train") is None:
         folder.begin(dealt.study, dealt.fingerprint())
     if to_run:
-        folder.clear_results()
         if len(to_run) > 1 and not is_slight(dealt, dealt.study.rounds, from_start=True):
             seconds = Forecaster().seconds(dealt, folder) * len(to_run) / len(runs)
             announce_if_long(seconds / min(workers.jobs, len(to_run)), dealt.study)
@@ -81,7 +81,8 @@ def _run(runs: list[FoldRun], found: Survey, folder: RunFolder, settings: Worker
             else:
                 announce(f"Finished {number} of {counted(len(runs), 'fold')}: {job.tag}")
     if failures:
-        raise RunFailedError(f"{counted(len(failures), 'fold')} failed. {failures[0]}")
+        kind = DivergedError if any(DIVERGED in own for own in failures) else RunFailedError
+        raise kind(f"{counted(len(failures), 'fold')} failed. {failures[0]}")
 
 
 def _no_report(_folder: RunFolder) -> None:

@@ -15,7 +15,7 @@ from oncofed.data.slides.kinds import is_foreign
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.coordinator.validation import Validation, validations_in
+from oncofed.federation.coordinator.validation import Validation, no_validation, validations_in
 from oncofed.federation.failures import Failure, round_failed
 from oncofed.metrics.histogram import first_unless_beaten
 from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
@@ -112,6 +112,8 @@ def fit_head(
     roles: Roles,
     balance: Balance,
     strength: float | None,
+    *,
+    validates: bool,
 ) -> tuple[Tensors, Validation, float]:
     """Returns the weights with the new head, how they validate, and the strength chosen."""
     sites, images = list(trainers), sum(member.images for member in trainers.values())
@@ -137,7 +139,9 @@ def fit_head(
         heads = rule.solver(counts, means, squares).heads(strengths)
     else:
         heads = solver_for(signature, moments_and_counts(), balance, images).heads(strengths)
-    tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
+    tried = [no_validation(len(signature.classes))]
+    if validates:
+        tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
     chosen = first_unless_beaten([own.selection_score for own in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], strengths[chosen]

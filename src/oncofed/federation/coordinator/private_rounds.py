@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from oncofed.algorithms.contract import Server
 from oncofed.algorithms.private_head import PrivateHead
+from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
@@ -26,6 +28,10 @@ from oncofed.training.settings import TrainingSettings
 
 _BETAS, _ADAMS_EPSILON = (0.9, 0.999), 1e-8
 _TOTALS = "class_totals"
+_DROWNED = (
+    "Validation has too few patients to be read through the noise, so the threshold is the model's "
+    "own."
+)
 
 
 class PrivateCoordinator(Coordinator):
@@ -61,6 +67,15 @@ class PrivateCoordinator(Coordinator):
             return last.model_copy(update=scores | spent | {"absent": absent})
 
         return self._end_round(replace(state, history=earlier), state.last, validation, record)
+
+    def _do_sites_hold_one_class_each(self) -> bool:
+        """Only if that holds even where the noise has taken much off every count."""
+        counts = np.array([member.disclosed_training for member in self.trainers.values()])
+        return not Balance.of(counts + 2 * self._budget.deviation("counts")).within_sites
+
+    def _reworded(self, warnings: list[str]) -> list[str]:
+        """The noise may hide validation's patients, so nothing says that there are none."""
+        return [_DROWNED] if warnings else []
 
     def _with_inputs(self, weights: Tensors) -> Tensors:
         """Tiles stay as they are: the head needs no standard, and one would cost budget."""

@@ -27,13 +27,24 @@ from oncofed.federation.coordinator.first_head import (
 )
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.coordinator.validation import Validation, no_validation, validations_in
+from oncofed.federation.coordinator.validation import (
+    Validation,
+    is_validation_confounded,
+    no_validation,
+    validations_in,
+)
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
 from oncofed.federation.settings import FederationSettings
 from oncofed.models.finder import FINDER
 from oncofed.models.roles import Roles
 from oncofed.privacy.withholding import withheld
 from oncofed.training.hardware import seeded
+
+_CONFOUNDED = (
+    "After what sites withheld, validation would set one site's class against another site's, and "
+    "so reward recognising the site. It chooses nothing: the head has its usual penalty, the last "
+    "round is kept, and the threshold is the model's own. A larger --validation-share cures that."
+)
 
 
 class Coordinator:
@@ -58,6 +69,7 @@ class Coordinator:
         if settings.secure_aggregation and not settings.epsilon and mixed_sites == 1:
             # A site with one class would weigh nothing, and each total would be one site's own.
             self._balance = replace(self._balance, within_sites=False)
+        self._is_confounded = not settings.epsilon and is_validation_confounded(self.trainers)
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
     def start(self, weights: Tensors) -> State:
@@ -84,10 +96,12 @@ class Coordinator:
                 self._warnings.append(
                     f"All training images {kind} were withheld, so that class cannot be learnt."
                 )
+        if self._is_confounded:
+            self._warnings.append(_CONFOUNDED)
         if not is_solved:
             return replace(state, warnings=self._warnings)
         weights, validation, strength = self._with_head(weights)
-        if not self._balance.within_sites and len(self.trainers) > 1:
+        if len(self.trainers) > 1 and self._do_sites_hold_one_class_each():
             self._warnings.append(
                 "Sites hold almost only one class each, so the model cannot be kept from "
                 f"telling {'the class' if signature.classes else 'cancer'} by a site's look."
@@ -98,6 +112,9 @@ class Coordinator:
         if not validation:
             record = partial(record, absent=list(self.trainers))
         return self._end_round(state, Snapshot(0, weights), validation, record)
+
+    def _do_sites_hold_one_class_each(self) -> bool:
+        return not self._balance.within_sites
 
     def _check_classes_are_disclosed(self) -> None:
         if np.count_nonzero(self._balance.totals) < 2 <= np.count_nonzero(self._class_totals):
@@ -180,9 +197,8 @@ class Coordinator:
     def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:
         """The weights with the closed-form head, how they validate, and the strength chosen."""
         strength = self._settings.head_strength
-        return fit_head(
-            self._aggregator, self.trainers, weights, self._roles, self._balance, strength
-        )
+        given = self._aggregator, self.trainers, weights, self._roles, self._balance, strength
+        return fit_head(*given, validates=not self._is_confounded)
 
     def _train(self, state: State, round: int) -> tuple[Server, list[str], float | None]:
         """The tensors that a round changes, the sites that trained them, and their loss."""
@@ -232,6 +248,8 @@ class Coordinator:
         self, model: Snapshot, round: int, sites: list[str]
     ) -> tuple[Validation | None, list[str]]:
         """Validates a model, and returns any scores and the sites that are not in them."""
+        if self._is_confounded:
+            return no_validation(len(self._aggregator.layouts.signature.classes)), []
         task = tasks.Validate(model.weights, model.accepted, self._balance.within_sites)
         is_masked = self._settings.secure_aggregation
         summed = self._aggregator.total(task, list(self.trainers) if is_masked else sites)
@@ -254,7 +272,7 @@ class Coordinator:
         if len(summed.sites) < self._settings.quorum_of(len(summed.sites) + len(summed.failures)):
             raise round_failed(round, summed.failures, "Too few sites are left for the quorum.")
         for failure in in_round(round, summed.failures):
-            self._warnings.append(f"{failure} The round went on without it.")
+            self._warnings.append(f"{failure} Training went on without it.")
 
     def _with_comparable_best(self, state: State, round: int, absent: list[str]) -> State:
         """Validates the best round again if need be: scores compare only on the same images."""
@@ -272,6 +290,14 @@ class Coordinator:
         return replace(
             state, best=replace(best, selection_score=again.selection_score), history=history
         )
+
+    def _reworded(self, warnings: list[str]) -> list[str]:
+        """Says why validation fell short, where that is not for want of patients."""
+        if self._is_confounded:  # which has its own warning
+            return []
+        if any(member.withheld_in("validation").any() for member in self.trainers.values()):
+            return [f"After what sites withheld, {w[0].lower()}{w[1:]}" for w in warnings]
+        return warnings
 
     def _begin_round(self, held: Mapping[str, Tensors]) -> None:
         self._started, self._warnings = time.perf_counter(), []
@@ -302,9 +328,7 @@ class Coordinator:
         is_best = to_beat is None or (is_validated if score is None else score > to_beat)
         if score is None and self._settings.keep == "best" and model.round and is_validated:
             warnings.append("Validation lacks a class, so the last round is kept, not the best.")
-        if any(member.withheld_in("validation").any() for member in self.trainers.values()):
-            warnings = [f"After what sites withheld, {w[0].lower()}{w[1:]}" for w in warnings]
-        self._warnings += warnings
+        self._warnings += self._reworded(warnings)
         recorded = record(
             round=model.round,
             validation=scores,

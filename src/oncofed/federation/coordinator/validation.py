@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
+from oncofed.federation.coordinator.roster import Roster
 from oncofed.metrics.classes import (
     SCALES,
     UNSCALED,
@@ -93,6 +95,14 @@ class OfClasses:
 
 
 Validation = OfCancer | OfClasses
+
+
+def is_validation_confounded(trainers: Roster) -> bool:
+    """Whether withholding has left validation with classes that lie at different sites."""
+    disclosed = np.array([member.disclosed_in("validation") for member in trainers.values()])
+    has_withheld = any(member.withheld_in("validation").any() for member in trainers.values())
+    has_classes = np.count_nonzero(disclosed.sum(axis=0)) > 1
+    return bool(has_withheld and has_classes and not Balance.of(disclosed).within_sites)
 
 
 def validations_in(total: Tensors) -> list[Validation]:

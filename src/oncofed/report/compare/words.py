@@ -5,7 +5,7 @@ from statistics import fmean
 
 from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, listed, some_of
 from oncofed.models.hub.names import shown
 from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import leaky_validation, method_title
@@ -82,6 +82,24 @@ def rule(results: GridResults) -> str:
     )
 
 
+def methods(results: GridResults) -> str:
+    """A paragraph for a manuscript, on what all runs share."""
+    settings, conditions = results.settings, results.conditions
+    arms = listed(dict.fromkeys(name for own in conditions for name in arm_names(own)))
+    tested = "by cross-validation" if settings.get("folds") else "on held-out test patients"
+    within = " within sites" * any(condition.within_sites for condition in conditions)
+    return (
+        f"We compared {arms} in a federation that was simulated on one machine, on "
+        f"{counted(results.data.images, results.data.noun)}. The conditions were: "
+        f"{'; '.join(title_of(own.condition) for own in conditions)}. Each was run with "
+        f"{counted(settings['seeds'], 'seed')}, and within a seed all shared the partition, the "
+        f"first weights and the batch order. The main score was the {score_name(results)}{within}, "
+        f"measured {tested}. Differences were paired by seed and by patient. Their 95% intervals "
+        "allow for both, and have Bonferroni's correction for the number of pairs. We used oncofed "
+        f"{results.versions['oncofed']} with PyTorch {results.versions['torch']}."
+    )
+
+
 def verdict(results: GridResults, condition: Condition) -> str:
     names, best, behind = arm_names(condition), condition.best, condition.behind
     if best is None:
@@ -144,6 +162,12 @@ def cautions(results: GridResults) -> list[str]:
         found.append(
             "These runs simulate differential privacy, and protect nobody: their noise came from "
             "the seeds, and their scores are exact."
+        )
+    if any(condition.within_sites for condition in results.conditions):
+        found.append(
+            "Knowing only the site goes some way towards knowing the label. So the differences and "
+            f"the verdict are of the {score_name(results)} within sites, which no model can raise "
+            "by recognising the site. The means beside them are over all sites."
         )
     if failed := sum(bool(row["problem"]) for row in rows):
         found.append(

@@ -3,9 +3,9 @@
 from oncofed.base.wording import listed
 from oncofed.data.covariates import listed_covariates
 from oncofed.metrics.heterogeneity import TESTED
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Table
-from oncofed.runs.results.model import OfOneModel, RunResults, WithoutEach
+from oncofed.runs.results.model import Baseline, OfOneModel, RunResults, WithoutEach
 
 
 def named(results: OfOneModel) -> str:
@@ -23,6 +23,9 @@ def table(results: RunResults, without: WithoutEach) -> Table:
         ]
         for name in (*TESTED, "brier")
     ]
+    if len(within := [own.auc_within_sites for own in others if own.auc_within_sites]) == 2:
+        aucs = map(measured, (*(own.theirs for own in within), within[0].ours))
+        rows.append(["AUC within sites", *aucs, *(auc_gain(own)[0] for own in others)])
     header = [
         "Score",
         "Image alone",
@@ -35,13 +38,14 @@ def table(results: RunResults, without: WithoutEach) -> Table:
 
 
 def finding(results: RunResults, without: WithoutEach) -> str:
-    def effect(what: str, sign: int) -> str:
-        verb = {1: "clearly raises", 0: "shows no clear effect on", -1: "clearly lowers"}[sign]
-        return f"Adding {what} {verb} the AUC."
+    def effect(what: str, baseline: Baseline) -> str:
+        gap, where = auc_gain(baseline)
+        verb = {1: "clearly raises", 0: "shows no clear effect on", -1: "clearly lowers"}[gap.sign]
+        return f"Adding {what} {verb} the AUC{where}."
 
     return " ".join(
         [
-            effect(f"{named(results)} to the image", gain(without.image_alone, "auc").sign),
-            effect("the image to the covariates", gain(without.covariates_alone, "auc").sign),
+            effect(f"{named(results)} to the image", without.image_alone),
+            effect("the image to the covariates", without.covariates_alone),
         ]
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from oncofed.base.wording import counted, some_of
 from oncofed.metrics.records import Measured, Scored
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, gain, measured
+from oncofed.report.run.tables import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import Baselines, Gain, RunResults
 
@@ -42,7 +42,7 @@ def table(results: RunResults) -> Table:
 
 def brief(results: RunResults) -> Table:
     """Each site's AUCs, narrow enough for a terminal. The gain is of the last model named."""
-    alone = results.baselines.alone if results.baselines else {}
+    alone = results.baselines.alone if results.baselines and len(results.sites) > 1 else {}
     shared = results.seen.sites if results.seen and results.personal else results.sites
     models: dict[str, Mapping[str, Scored]] = {"AUC alone": alone, "Shared": shared}
     models = {title: own for title, own in (models | {"Personal": results.personal}).items() if own}
@@ -57,6 +57,8 @@ def brief(results: RunResults) -> Table:
 
 def findings(results: RunResults) -> str:
     """For whom joining paid, with the best model that it gives a site."""
+    if len(results.sites) == 1:
+        return "There is only one site, so there is no federation to compare with training alone."
     sentences = []
     if gains := {site: own.over_alone for site, own in results.personal.items() if own.over_alone}:
         sentences += _for_whom("With personal heads, joining", gains)
@@ -96,11 +98,14 @@ def _for_whom(what: str, gains: dict[str, Gain]) -> list[str]:
 
 
 def _against_pooling(baselines: Baselines) -> list[str]:
-    if (gap := gain(pooled := baselines.pooled, "auc")).value is None:
+    gap, where = auc_gain(pooled := baselines.pooled)
+    if gap.value is None:
         return []
+    within = pooled.auc_within_sites
+    auc = measured(within.theirs) if within else estimate(pooled, "auc")
     return [
-        f"Pooling all data in one place gave an AUC of {estimate(pooled, 'auc').number()}; "
-        f"the federation differs from that by {gap.number()} ({gap.range()})."
+        f"Pooling all data in one place gave an AUC{where} of {auc.number()}; "
+        f"the federation differs from that by {gap.text()}."
     ]
 
 

@@ -299,6 +299,10 @@ def statistics(results: RunResults) -> list[str]:
         f"We report {scores}, with 95% intervals that "
         f"rest on resampling {'patients' if results.data.images_with_patient else 'pictures'}"
         f"{', and the noise' if results.has_noisy_scores else ''}.",
+        f"Since the sites differed in their {rate_of(results)}, the main AUC is that on pairs of "
+        f"{noun}s from one site."
+        if results.leads_within_sites
+        else "",
         f"Predictive values were worked out by Bayes' rule for a cancer rate of {rates}."
         if rates
         else "",

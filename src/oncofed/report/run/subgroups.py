@@ -40,6 +40,12 @@ def findings(results: OfOneModel) -> list[str]:
         }
         said = [f"{verb} {listed(scores)}" for verb, scores in parts.items() if scores]
         sentences.append(f"By {printable(column)}, the model {'; it '.join(said)}.")
+        scored = results.subgroups[column].items()
+        if single := [value for value, own in scored if sum(map(bool, own.test.sizes)) == 1]:
+            sentences[-1] += (
+                f" Only one class was scored in {listed(map(printable, single))}, so a score that "
+                "takes several is left out there."
+            )
     return sentences
 
 

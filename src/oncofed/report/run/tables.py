@@ -7,7 +7,7 @@ from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.common import CommonResults
-from oncofed.runs.results.model import Baselines, Gain, OfOneModel, RunResults
+from oncofed.runs.results.model import Baseline, Baselines, Gain, OfOneModel, RunResults
 
 WITH_INTERVALS = ", with 95% intervals."
 # In the order of scores.csv, where released rows keep their places.
@@ -104,6 +104,16 @@ def slope(line: CalibrationLine | None) -> Estimate:
 
 def gain(baseline: Gain, name: str) -> Estimate:
     return Estimate(baseline.gain[name], baseline.gain_intervals[name], signed=True)
+
+
+def auc_gain(baseline: Baseline) -> tuple[Estimate, str]:
+    """The gain in AUC that compares two models fairly, and the words that follow "the AUC".
+
+    Over several sites that is within them, or a model would gain by recognising the site.
+    """
+    if within := baseline.auc_within_sites:
+        return measured(within.gain, signed=True), " within sites"
+    return gain(baseline, "auc"), ""
 
 
 def tables_of(results: OfOneModel) -> dict[str, Table]:

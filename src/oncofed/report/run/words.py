@@ -9,6 +9,7 @@ from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
 
+_CLEARLY, _GOOD = 1.96, 0.9  # standard errors; and an AUC
 _FEW = 30  # images of a class
 _LEAST_SLOPE, _MOST_INTERCEPT = 0.8, 0.5  # of calibration; a lesser fault goes unremarked
 
@@ -70,37 +71,68 @@ def what_is_unscored(results: OfOneModel) -> str:
     return f"The scores leave out {' and '.join(parts)}, which {why}."
 
 
+def headline_auc(results: OfOneModel) -> Estimate:
+    """The AUC within sites, wherever a model could gain by recognising the site."""
+    if isinstance(results, RunResults) and results.seen and results.within_site_auc is not None:
+        return Estimate(results.within_site_auc, results.seen.within_sites.unseen.interval)
+    if results.leads_within_sites:
+        return Estimate(results.within_site_auc, results.within_site_interval)
+    return estimate(results, "auc")
+
+
+def why_within_sites(results: OfOneModel) -> str:
+    if not results.leads_within_sites:
+        return ""
+    return (
+        f"This is the headline, because the sites differ in their {rate_of(results)}: knowing only "
+        f"the site gives an AUC of {results.site_only_auc:.2f}. The AUC over all sites, "
+        f"{estimate(results, 'auc').number(2)}, also rewards a model for recognising the site."
+    )
+
+
+def _beats_chance(results: OfOneModel, auc: Estimate) -> bool:
+    """By its interval; or by the Mann–Whitney test, which a flawless small test passes sooner."""
+    if auc.interval and auc.interval[0] > 0.5:
+        return True
+    if results.has_noisy_scores or results.leads_within_sites or auc.value is None:
+        return False
+    test = results.test
+    fewer, more = sorted(size * test.groups / test.images for size in test.sizes if size)[:2]
+    return auc.value - 0.5 > _CLEARLY * ((fewer + more + 1) / (12 * fewer * more)) ** 0.5
+
+
 def verdict(results: OfOneModel) -> str:
-    test, auc = results.test, estimate(results, "auc")
+    test, auc = results.test, headline_auc(results)
     noun, classes = results.data.noun, results.data.classes
     if not test.images:
         return "The model is trained, but nothing here says how good it is."
-    if auc.value is None:
+    if test.auc is None or auc.value is None:
         return (
             f"The scored {noun}s are of one class, so they cannot show whether it tells them apart."
         )
-    alike = ""
+    alike = ", both from one site" if results.leads_within_sites else ""
     if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
-        auc = Estimate(results.within_site_auc, results.seen.within_sites.unseen.interval)
         alike = ", both from one unseen site"
-    if auc.value is None or auc.interval is None or auc.interval[0] <= 0.5:
-        task = "the classes apart" if classes else "cancer from the rest"
-        text = f"These test {noun}s do not show that it tells {task} better than chance."
-        if results.has_noisy_scores:
-            text = (
-                "Here the noise leaves the AUC too unsure to tell a good model from chance. Each "
-                "site's own report has exact scores."
-            )
-    else:
-        low, high = auc.interval
-        pair = f"with cancer and one without{alike}, it ranks the cancer higher"
-        if classes:
-            pair = f"of a class and one of another{alike}, it ranks the first higher for that class"
+    pair = f"with cancer and one without{alike}, it ranks the cancer higher"
+    if classes:
+        pair = f"of a class and one of another{alike}, it ranks the first higher for that class"
+    text = f"Given one {noun} {pair} {_percent(auc.value)} of the time"
+    if results.kind == "federation" and results.leads_within_sites:
+        text += ". The sites' sums give that figure no interval."
+    elif auc.interval and _beats_chance(results, auc):
+        low, high = map(_percent, auc.interval)
+        text += f"; on other patients like these, that could be from {low} to {high}."
+    elif results.has_noisy_scores:
         text = (
-            f"Given one {noun} {pair} "
-            f"{_percent(auc.value)} of the time; on other patients like these, that could be "
-            f"from {_percent(low)} to {_percent(high)}."
+            "Here the noise leaves the AUC too unsure to tell a good model from chance. Each "
+            "site's own report has exact scores."
         )
+    elif auc.value >= _GOOD:
+        text += f", but there are too few test {noun}s to be sure of that."
+    else:
+        task = "the classes apart" if classes else "cancer from the rest"
+        where = " within a site" if alike else ""
+        text = f"These test {noun}s do not show that it tells {task}{where} better than chance."
     scarce, kind = min(zip(test.sizes, kinds_of(classes), strict=True))
     if scarce < _FEW:
         text += f" With only {counted(scarce, f'scored {noun}')} {kind}, every score is rough."

@@ -64,6 +64,7 @@ class Condition(Contest):
     condition: Coordinates
     arms: list[Arm]
     kept_round_0: int = Field(description="How many of its runs did.")
+    within_sites: bool = Field(False, description="Whether the differences are of scores there.")
 
 
 class CountedSite(Record):

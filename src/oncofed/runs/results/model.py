@@ -11,6 +11,7 @@ from oncofed.data.records import Split
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import (
     CalibrationLine,
+    Interval,
     Intervals,
     Measured,
     OperatingPoint,
@@ -18,6 +19,7 @@ from oncofed.metrics.records import (
     Scored,
     ScoreValues,
 )
+from oncofed.metrics.shortcuts import does_site_predict
 from oncofed.runs.results.common import CommonResults
 
 if TYPE_CHECKING:
@@ -44,10 +46,16 @@ class TestSummary(Scored):
     classes: dict[str, ClassScores] = Field({}, description="If named. `test` has their means.")
     site_only_auc: float | None = Field(description="What knowing only the site would give.")
     within_site_auc: float | None = Field(description="On pairs of images from the same site.")
+    within_site_interval: Interval = Field(None, description="Where that AUC is the headline.")
     alarms: list[str] = Field(description="The warnings that put the scores in doubt.")
     histogram: list[tuple[float, int, int]] | None = Field(
         None, description="Of a real federation: a probability, and images without and with cancer."
     )
+
+    @property
+    def leads_within_sites(self) -> bool:
+        """Whether the headline is the AUC within sites, since the site predicts the label."""
+        return does_site_predict(self.site_only_auc) and self.within_site_auc is not None
 
 
 class Case(Record):
@@ -148,8 +156,18 @@ class Gain(Record):
     gain_intervals: Intervals
 
 
+class AucWithinSites(Record):
+    """Two models' AUCs on pairs of images from one site, and the first less the second."""
+
+    ours: Measured
+    theirs: Measured
+    gain: Measured
+
+
 class Baseline(Gain, Scored):
     """A model trained without federation. A gain is the federation's score less this one's."""
+
+    auc_within_sites: AucWithinSites | None = Field(None, description="If there are several.")
 
 
 class PooledBaseline(Baseline):

@@ -11,6 +11,7 @@ from oncofed.metrics.scores import Predictions, as_number, mean_of_sites, score,
 from oncofed.runs.predictions import Tested
 from oncofed.runs.results.model import (
     AgainstAlone,
+    AucWithinSites,
     Baseline,
     Baselines,
     Gain,
@@ -69,7 +70,17 @@ def beside_others(
 
 
 def compared(ours: Predictions, theirs: Predictions, seed: int) -> Baseline:
-    return Baseline(**scored(theirs, seed).given, **_gain(ours, theirs, seed).given)
+    """Scores another model, and our gain over it: also within sites, if there are several."""
+    found = Baseline(**scored(theirs, seed).given, **_gain(ours, theirs, seed).given)
+    if len(np.unique(ours.sites)) < 2:
+        return found
+    within = AucWithinSites(
+        ours=_auc(within_sites, ours, seed),
+        theirs=_auc(within_sites, theirs, seed),
+        gain=_change(within_sites, ours, theirs, seed),
+    )
+    is_defined = within.gain.value is not None
+    return found.model_copy(update={"auc_within_sites": within}) if is_defined else found
 
 
 def _gain(ours: Predictions, theirs: Predictions, seed: int) -> Gain:

@@ -9,10 +9,10 @@ from oncofed.base.grouping import gather
 from oncofed.data.account import SplitCounts
 from oncofed.data.records import Image, Split
 from oncofed.metrics import classes as named_classes
-from oncofed.metrics.intervals import scored
+from oncofed.metrics.intervals import intervals, scored
 from oncofed.metrics.records import Scored
-from oncofed.metrics.scores import Predictions
-from oncofed.metrics.shortcuts import collapse_warning, site_aucs, site_warning
+from oncofed.metrics.scores import Predictions, within_sites
+from oncofed.metrics.shortcuts import collapse_warning, reversal_warning, site_aucs, site_warning
 from oncofed.runs.results.model import ClassScores, SiteScores, TestSummary
 
 
@@ -26,7 +26,11 @@ def summary_of_predictions(
     each = predictions.against_the_rest()
     named = zip(predictions.classes, each, strict=False)
     classes = {name: ClassScores(**scored(own, seed).given) for name, own in named}
-    return checked_summary(pooled, sites, classes, *aucs_of_sites(sites, each))
+    summary = checked_summary(pooled, sites, classes, *aucs_of_sites(sites, each))
+    if not summary.leads_within_sites:
+        return summary
+    interval = intervals(predictions, seed, within_sites)["auc"]
+    return summary.model_copy(update={"within_site_interval": interval})
 
 
 def aucs_of_sites(
@@ -42,20 +46,19 @@ def checked_summary(
     sites: dict[str, SiteScores],
     classes: dict[str, ClassScores],
     site_only: float | None,
-    within_sites: float | None,
+    within: float | None,
 ) -> TestSummary:
     """Adds the checks for a model that calls one class only, or only recognises the site."""
     tested = np.sum([own.counts["test"].by_label for own in sites.values()], axis=0)
     is_a_class_withheld = np.count_nonzero(tested) > np.count_nonzero(pooled.test.sizes)
     collapse = None if is_a_class_withheld else collapse_warning(pooled.test, list(classes))
+    alarms = [collapse, site_warning(pooled.test.auc, site_only, within), reversal_warning(sites)]
     summary = TestSummary(
         **pooled.given,
         sites=sites,
         site_only_auc=site_only,
-        within_site_auc=within_sites,
-        alarms=list(
-            filter(None, [collapse, site_warning(pooled.test.auc, site_only, within_sites)])
-        ),
+        within_site_auc=within,
+        alarms=list(filter(None, alarms)),
     )
     return summary.model_copy(update={"classes": classes}) if classes else summary
 

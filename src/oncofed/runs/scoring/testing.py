@@ -160,6 +160,11 @@ class FromSums:
             if summed.sites:
                 each = zip(names, sums.unstacked(_as_arrays(summed.sums)), strict=True)
                 parts[column] = {name: own for name, own in each if own["patients"].any()}
+                if empty := [name for name in names[:-2] if name not in parts[column]]:
+                    warnings.append(
+                        f"By {column}, these subgroups are not scored, since every site withheld "
+                        f"them or has nobody in them: {', '.join(empty)}."
+                    )
         parts = {column: own for column, own in parts.items() if own}
         return of_subgroups(parts, sums.scored, heterogeneity_of_sums), warnings
 

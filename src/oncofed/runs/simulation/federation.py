@@ -211,7 +211,7 @@ class Simulation(Federation):
             weights, metadata = personal or model
             name = f"{files.SITE_MODELS}/{self.numbers.get(site, 0)}-{safe_name(site)}.safetensors"
             role = self._site_models[name] = metadata.role if personal else f"for {site} only"
-            path = self.checkpoints.parent / name
+            path = RunFolder(self.checkpoints.parent).draft / name
             write_model(path, weights, metadata.model_copy(update={"role": role}))
 
 

@@ -40,6 +40,11 @@ def with_columns_checked(dealt: Partition) -> Partition:
     """Refuses a wrong column before training, and adds the columns' warnings."""
     study, images = dealt.study, dealt.images
     warnings = [w for column in subgroups_of(images, study.subgroup) for w in column.warnings]
+    if study.baselines and len(dealt.sites) == 1:
+        warnings.append(
+            "There is only one site, so --baselines has nothing to compare. Give several DATA, or "
+            "deal this one out with --sites N."
+        )
     if study.unit:
         warnings += units_of(images, study.unit).warnings
     return replace(dealt, warnings=dealt.warnings + warnings)

@@ -1,0 +1,39 @@
+"""Refuses a flag that is given twice, where the last would silently win."""
+
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.wording import listed
+
+
+class StrictCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = {flag: own for own in self.params for flag in (*own.opts, *own.secondary_opts)}
+        given: dict[Any, list[str]] = {}
+        words = iter(args)
+        for word in words:
+            if word == "--":
+                break
+            flag, equals, value = word.partition("=")
+            if flag.startswith("--") and (option := options.get(flag)):
+                if not (equals or getattr(option, "is_flag", False)):
+                    value = next(words, "")
+                given.setdefault(option, []).append(f"{flag} {value}".strip())
+        for option, uses in given.items():
+            if len(set(uses)) > 1 and not option.multiple:
+                raise OncofedError(
+                    f"{option.opts[0]} takes one value, and was given as {listed(uses)}. Keep one."
+                )
+        return super().parse_args(ctx, args)
+
+
+class App(typer.Typer):
+    """An application whose commands are all strict."""
+
+    def command(self, *given: Any, **options: Any) -> Callable[..., Any]:
+        options.setdefault("cls", StrictCommand)
+        return super().command(*given, **options)
