@@ -1,9 +1,6 @@
-import re
-
-from making import oncofed_cli
-
 """A researcher's own method, from every door that it can come in by."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from federations import Direct, largest_gap, run
-from making import TINY, command, in_this_process, rows_of
+from making import TINY, command, in_this_process, oncofed_cli, rows_of
 from plugins import FAIR, PAGE, PROGRAM, TELLING, install
 
 import oncofed

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from federations import Direct, no_report, run
 from making import until
+from scipy.stats import kstest
 from slides import NAMES
 
 from oncofed.deploy import delivery, messages
@@ -65,9 +67,10 @@ def test_a_process_of_its_own_scores_the_model(link, tmp_path):
     assert "falls outside their guarantee" in (own / "report.html").read_text("utf-8")
 
 
-def test_a_reply_leaves_only_at_a_power_of_two_seconds():
-    taken = (0, 0.1, 1, 1.01, 3.9, 4.1, 1000)
-    assert list(map(pacing.padded, taken)) == [1, 1, 1, 2, 4, 8, 1024]
+def test_a_reply_leaves_after_one_to_two_times_its_work_and_at_least_a_second():
+    for taken, least in ((0.1, 1), (0.9, 1), (50, 50)):
+        doublings = np.log2([pacing.padded(taken) / least for _ in range(500)])
+        assert kstest(doublings, "uniform").pvalue > 0.001
 
 
 @pytest.mark.parametrize(

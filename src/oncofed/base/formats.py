@@ -80,13 +80,13 @@ FEATURES = Format()  # the attribute "oncofed" of a feature file
 ENVELOPE = _adding(key=None)  # NAME.request and NAME.approval
 RUN_NAME = Format()  # a real coordinator's checkpoint/name.json
 ATTEMPTS = Format()  # its checkpoint/attempts.json, under secure aggregation
-JOURNAL = _adding(shares_noise=True)  # a real site's checkpoint/journal/record.json
+JOURNAL = _adding(shares_noise=True, tries={})  # a real site's checkpoint/journal/record.json
 SITE_SECRETS = Format()  # its keys/secrets.json
 # Its keys/roster.json. In version 1, an officer had confirmed every key that was pinned.
 KEY_ROSTER = Format(upgrades=(lambda stored: stored | {"confirmed": list(stored["keys"])},))
 LEDGER = Format(upgrades=(dict,))  # its ledger.json. Version 2 can say that noise was shared.
 POLICY = Format(upgrades=(dict,))  # its policy.json. Version 2 has further settings.
-HELD_STUDY = _adding(scope=None, roster=[], decisions=[])  # its studies/NAME.json
+HELD_STUDY = _adding(scope=None, roster={}, decisions=[])  # its studies/NAME.json
 DELIVERY = Format()  # its checkpoint/delivery.json, until the delivered model has been scored
 
 

@@ -93,7 +93,7 @@ def trust(
     if roster:
         chosen = KeyRoster.read(absolute(roster))
     else:
-        rosters = (keys.roster_of(own.roster) for own in Proposals(absolute(folder)).all().values())
+        rosters = (KeyRoster(own.roster) for own in Proposals(absolute(folder)).all().values())
         by_code = {_digits(own.fingerprint): own for own in rosters if own.keys}
         if _digits(str(fingerprint)) not in by_code:
             raise OncofedError(
@@ -161,12 +161,12 @@ def _show(folder: Path, name: str, proposal: Proposal) -> None:
 
 
 def _roster_lines(folder: Path, proposal: Proposal) -> list[str]:
-    from oncofed.privacy.identity import Keys
+    from oncofed.privacy.identity import KeyRoster, Keys
 
     if not proposal.roster:
         return []
     keys = Keys(absolute(folder))
-    roster = keys.roster_of(proposal.roster)
+    roster = KeyRoster(proposal.roster)
     lines = [f"Fingerprint of the roster: {roster.fingerprint}"]
     if keys.confirmed.includes(roster):
         return [*lines, "You have confirmed the keys of these sites."]

@@ -49,13 +49,14 @@ class Agent:
         self._gate: Gate | None = None  # of the latest study, as is the next
         self._run: SiteRun | None = None
         self._needs_pacing = False  # whether the reply under way is private, and has read any data
+        self._has_delivery = False  # whether it has brought a model that is still to be scored
         store_policy(folder, self._settings)
 
     def answer(self, encoded: bytes) -> bytes:
         """What `release` let out, or a code. An error's text may hold a patient, and stays here."""
         started, what = time.perf_counter(), "unreadable message"
         reply: Tensors | Code
-        self._needs_pacing = False
+        self._needs_pacing = self._has_delivery = False
         try:
             message = messages.decode_task(encoded)
             what = f"{message.heading.run}  {type(message.task).__name__}"
@@ -73,6 +74,8 @@ class Agent:
         sent = messages.encode_reply(reply)
         if self._needs_pacing:
             wait_out(started)
+        if self._has_delivery:
+            score_in_background(self._name, self._folder, self._data, self._settings)
         line = (
             f"{what}: received {len(encoded):,} bytes, sent {len(sent):,} bytes "
             f"({_contents(reply)}), in {time.perf_counter() - started:.2f} s"
@@ -107,7 +110,7 @@ class Agent:
             self._run.store_unscored((task.weights, task.metadata))
             delivery = {"heading": heading.model_dump(), "personal_heads": task.personal_heads}
             formats.DELIVERY.write(folder / PENDING, delivery)
-            score_in_background(self._name, self._folder, self._data, self._settings)
+            self._has_delivery = True
         else:
             self._run.answer(task)
         self._gate = self._run = None

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 from filelock import FileLock
 
 from oncofed.base import formats
@@ -77,6 +78,8 @@ def _score(
 if __name__ == "__main__":
     from oncofed.report import draw_report
 
+    # At the lowest priority, so that it does not slow the site's replies.
+    psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
     set_up_process()
     log_to_stderr()
     site, site_folder, site_data, given = sys.argv[1:]

@@ -110,6 +110,10 @@ class Shelf:
         for kind, parcel in parcels.items():
             if not (tensors := parcel.tensors or self.find(kind, parcel.digest)):
                 raise RefusalError(LACKING[kind])
+            if (
+                weights.keys() & tensors.keys()
+            ):  # or their order would decide, which no digest holds
+                raise RefusalError(Code.BAD_MESSAGE)
             weights |= tensors
             if kind == "frozen":
                 self._frozen.clear()

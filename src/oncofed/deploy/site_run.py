@@ -10,7 +10,7 @@ import numpy as np
 
 from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base import formats
-from oncofed.base.errors import OncofedError
+from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.account import account_of, survey_warnings
@@ -46,6 +46,7 @@ from oncofed.runs.partition import Partition, read_data
 from oncofed.study.checking import checked
 from oncofed.study.schema import Evaluation, Scoring, Study, method_of
 from oncofed.training.hardware import using
+from oncofed.training.private import mixes_images
 from oncofed.training.probes import check_memory
 
 _RECORD, _PERSONAL = "site.json", "personal"
@@ -77,7 +78,7 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
     if study.classes == ALL_CLASSES or (study.epsilon and study.subgroup):
         raise RefusalError(Code.BAD_MESSAGE)
     model = str(heading.study["model"])  # as it came, and so never a folder of this machine's
-    if is_published(model) and not heading.blueprint:
+    if is_published(model) != bool(heading.blueprint):  # which would overrule a name of timm's
         raise RefusalError(Code.BAD_MESSAGE)
     return study.model_copy(update={"min_class_images": minimum, "model": model})
 
@@ -126,7 +127,12 @@ class SiteRun:
             batch = min(
                 study.batch_size, study.batch_size if study.epsilon else len(images["train"])
             )
-            check_memory(learner, *study.width_and_height, batch)
+            try:
+                check_memory(learner, *study.width_and_height, batch)
+            except RunFailedError as error:  # which no image had a part in
+                raise RefusalError(Code.OUT_OF_MEMORY) from error
+        if study.epsilon and mixes_images(learner.model):
+            raise RefusalError(Code.BAD_MESSAGE, "its model normalises each image by the others")
         formats.SITE_RUN.write(
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
         )

@@ -111,14 +111,11 @@ class Keys:
     def sign(self, message: bytes) -> bytes:
         return self._signer.sign(message)
 
-    def pin(self, roster: KeyRoster) -> list[str]:
-        """Pins the keys that are new. If any has changed, it pins none, and returns whose have."""
-        with self._lock:
-            pinned = self.pinned
-            changed = [site for site, key in roster.keys.items() if pinned.get(site, key) != key]
-            if not changed and roster.keys.keys() - pinned.keys():
-                self._store(keys=pinned | dict(roster.keys))
-        return changed
+    def pin(self, roster: KeyRoster) -> None:
+        """Pins the keys that are new. One that is pinned already stays as it is."""
+        if roster.keys.keys() - self.pinned.keys():
+            with self._lock:
+                self._store(keys=dict(roster.keys) | self.pinned)
 
     def confirm(self, roster: KeyRoster) -> None:
         """Trusts this roster from now on, in the place of any other. Its keys are pinned anew."""

@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from oncofed.base.grouping import gather
 from oncofed.base.tensors import Tensors
@@ -19,6 +20,11 @@ from oncofed.privacy.keystream import Keystream
 from oncofed.privacy.noise import noised
 from oncofed.training.learner import Learner
 from oncofed.training.local import Step, gradient_of
+
+
+def mixes_images(model: nn.Module) -> bool:
+    """Whether an image's features depend on the rest of its batch, even outside training."""
+    return any(isinstance(m, _BatchNorm) and m.running_var is None for m in model.modules())
 
 
 def by_patient(examples: Examples) -> list[Examples]:
@@ -36,9 +42,15 @@ def clipped_sum(
     parameters = Tensors(learner.parameters(learner.roles.shared))
     total = parameters.map(lambda weight: torch.zeros(weight.shape, dtype=torch.float64))
     learner.begin_training(1)
+    # Some layers keep running statistics, through which a patient would move others' results.
+    buffers = [(buffer, buffer.clone()) for buffer in learner.model.buffers()]
     for own in patients:
         learner.model.zero_grad()
-        learner.backward_of_patient(own, counts, random)
+        try:
+            learner.backward_of_patient(own, counts, random)
+        finally:
+            for buffer, before in buffers:
+                buffer.copy_(before)
         gradient = parameters.map(gradient_of).map(Tensor.cpu)
         length = math.hypot(*(t.norm(dtype=torch.float64) for t in gradient.values()))
         if math.isfinite(length):  # or else it counts as zero, since an error would tell of it

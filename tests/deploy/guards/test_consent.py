@@ -59,7 +59,7 @@ def test_the_review_of_an_exact_study_says_what_it_shows_and_all_that_it_asks(li
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "said"), [(3, "at most 20% of"), (30, "promises almost nothing")]
+    ("epsilon", "said"), [(3, "at most 20.1% of"), (30, "promises almost nothing")]
 )
 def test_the_review_of_a_private_study_says_what_its_epsilon_means(link, review, epsilon, said):
     held(link, epsilon=epsilon, subgroup=())

@@ -17,6 +17,7 @@ from oncofed.deploy.guards.description import _SENT
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
+from oncofed.models.hub.blueprint import Blueprint
 from oncofed.privacy.ledger import Ledger
 from oncofed.report.run.words import verdict
 from oncofed.runs.results import parse_results
@@ -275,3 +276,67 @@ def test_under_noise_no_validation_is_made_up_and_a_wide_interval_is_laid_to_it(
 def test_a_site_that_allows_no_exact_study_is_told_at_once_to_list_its_classes(slides):
     with pytest.raises(OncofedError, match="--classes chromophobe,clear,papillary"):
         check_data(slides[0], SiteSettings(classes="all"))
+
+
+def stopped_at(kind, slides, folder, **study):
+    """A link whose private run ended just before a task of this kind, and that task."""
+    link = sites_with(slides, folder)
+    post = link.post
+
+    def stop(message, sites):
+        if isinstance((decoded := messages.decode_task(message)).task, kind):
+            raise KeyboardInterrupt(decoded)
+        post(message, sites)
+
+    link.post = stop
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        run(link, folder / "run", **HEAD | {"epsilon": 3} | study)
+    return link, stopped.value.args[0]
+
+
+def test_more_shrinks_than_a_study_tries_are_refused(slides, tmp_path):
+    link, message = stopped_at(tasks.SumContrasts, slides[:1], tmp_path)
+    rows = replace(message.task, shrinks=message.task.shrinks.repeat(14, 1))
+    assert link.code_for("a", messages.encode_task(replace(message, task=rows))) == "bad-message"
+
+
+def test_running_out_of_memory_is_an_answer_that_cannot_be_asked_for_twice(
+    slides, tmp_path, monkeypatch
+):
+    def too_large(*given):
+        raise MemoryError
+
+    link, message = stopped_at(tasks.SumContrasts, slides[:1], tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("oncofed.algorithms.private_head.contrasts", too_large)
+        assert link.code_for("a", messages.encode_task(message)) == "out-of-memory"
+    assert link.code_for("a", messages.encode_task(message)) == "answered"
+
+
+def test_a_release_cannot_be_polled_for_a_change_of_the_data(slides, tmp_path):
+    link, message = stopped_at(tasks.CountTestScores, slides[:1], tmp_path)
+    malformed = messages.encode_task(replace(message, task=replace(message.task, bins=3)))
+    assert [link.code_for("a", malformed) for _ in range(11)] == ["bad-message"] * 10 + ["answered"]
+
+
+def test_a_blueprint_cannot_hide_behind_the_name_of_another_model(slides, tmp_path):
+    link, message = stopped_at(tasks.Propose, slides[:1], tmp_path)
+    blueprint = Blueprint(architecture="test_vit", mean=(0, 0, 0), std=(1, 1, 1))
+    heading = message.heading.model_copy(update={"blueprint": blueprint})
+    assert (
+        link.code_for("a", messages.encode_task(replace(message, heading=heading))) == "bad-message"
+    )
+
+
+def test_sites_that_were_told_to_leave_out_different_classes_open_no_total(slides, tmp_path):
+    def post(message, sites):
+        if isinstance((decoded := messages.decode_task(message)).task, tasks.Test):
+            heading = decoded.heading.model_copy(update={"left_out": (("test", 0),)})
+            honest(message, sites[:1])
+            return honest(messages.encode_task(replace(decoded, heading=heading)), sites[1:])
+        return honest(message, sites)
+
+    link = sites_with(slides[:3], tmp_path)
+    honest, link.post = link.post, post
+    with pytest.raises(OncofedError, match="numbers that no images could give"):
+        run(link, tmp_path / "run", secure_aggregation=True, **HEAD)

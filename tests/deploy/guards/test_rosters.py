@@ -2,13 +2,16 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
-from federations import Direct, run
+from federations import Direct, approve_all, run
 from making import in_this_process
 from slides import NAMES
 
 from oncofed import OncofedError
+from oncofed.deploy import messages
+from oncofed.federation import tasks
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.federation.site import release
 from oncofed.privacy.accountant import deviation_for
@@ -90,6 +93,32 @@ def test_a_changed_key_is_refused_until_the_officer_forgets_the_old_one(link, tm
     for site in "ab":
         in_this_process("federation", "trust", tmp_path / site, forget="c")
     assert not run(link, tmp_path / "second", **STUDY)["privacy"]["shared_noise"]
+
+
+def test_a_site_stops_sharing_noise_as_soon_as_its_officer_takes_the_trust_back(
+    link, tmp_path, noises
+):
+    def forget(site, task, reply):
+        if site == "a" and isinstance(task, tasks.Enrol):
+            Keys(tmp_path / "a").forget("b")
+        return reply
+
+    link.change = forget
+    run(link.with_roster(), tmp_path / "run", **STUDY)
+    assert noises[:3] == pytest.approx([WHOLE, WHOLE / 2**0.5, WHOLE / 2**0.5])
+
+
+def test_only_an_approved_study_pins_keys_and_only_those_that_were_reviewed(cohort, tmp_path):
+    link = Direct(cohort, tmp_path, usual=True, classes=NAMES[:2])
+    with pytest.raises(OncofedError, match="awaits approval"):
+        run(link, tmp_path / "run", **STUDY)
+    assert not Keys(tmp_path / "a").pinned
+    approve_all(*(tmp_path / site for site in "abc"))
+    message = messages.decode_task(link.posted[-1])
+    swapped = message.heading.model_copy(update={"keys": message.heading.keys | {"c": "0" * 64}})
+    assert link.code_for("a", messages.encode_task(replace(message, heading=swapped))) == "held"
+    run(link, tmp_path / "run", **STUDY)
+    assert Keys(tmp_path / "a").pinned == message.heading.keys
 
 
 def test_a_site_refuses_a_roster_that_gives_it_another_key(link, tmp_path):

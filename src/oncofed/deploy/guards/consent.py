@@ -14,6 +14,7 @@ from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
+from oncofed.privacy.identity import KeyRoster
 from oncofed.study.schema import Study
 
 _BY_POLICY = "the site's policy (--no-hold-studies)"
@@ -42,7 +43,9 @@ def _check_columns(requests: Iterable[str], policy: SiteSettings) -> None:
             raise RefusalError(Code.COLUMN, cause)
 
 
-def check_is_approved(folder: Path, heading: Heading, study: Study, policy: SiteSettings) -> None:
+def check_is_approved(
+    folder: Path, heading: Heading, study: Study, policy: SiteSettings, roster: KeyRoster
+) -> None:
     """Stores a new request for the site's officer, and refuses until it is approved."""
     proposals, scope = Proposals(folder), Scope.of(study)
 
@@ -52,11 +55,11 @@ def check_is_approved(folder: Path, heading: Heading, study: Study, policy: Site
             digest=heading.digest,
             description=description_of(heading, study),
             scope=scope,
-            roster=list(heading.sites) if study.secure_aggregation else [],
+            roster=dict(roster.keys),
         )
 
     name = proposals.name_for(
-        heading.run, heading.digest, scope, is_private=bool(study.epsilon), new=new
+        heading.run, heading.digest, scope, roster.keys, is_private=bool(study.epsilon), new=new
     )
     proposal = proposals.get(name)
     if proposal.digest != heading.digest or proposal.verdict == "declined":

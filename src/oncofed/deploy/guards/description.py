@@ -1,5 +1,6 @@
 """What a study would have a site send, in the site's own words, for its officer to approve."""
 
+import math
 from datetime import UTC, datetime
 
 from oncofed.base.wording import counted, listed, printable
@@ -58,7 +59,7 @@ def description_of(heading: Heading, study: Study) -> str:
         "Secure aggregation": _masks(study, len(heading.sites)),
         "Sites": ", ".join(heading.sites),
         "Task": f"tell apart {listed(study.classes)}" if study.classes else "cancer or not",
-        "Model": f"{study.model} for single images; slides keep their own features",
+        "Model": f"{study.model}{_built_as(heading)} for single images; slides keep their features",
         "Training": training if study.rounds else "only the last layer, solved once from sums",
         "Held out": f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test",
         "Withheld": f"any class of under {counted(study.min_class_images, 'patient')}"
@@ -71,6 +72,14 @@ def description_of(heading: Heading, study: Study) -> str:
     lines = [f"{title}: {printable(' '.join(text.split()))}" for title, text in facts.items()]
     sent = [f"  - {part}" for part in _parts_sent(study)]
     return "\n".join([*lines, f"It would send{', with noise' if study.epsilon else ''}:", *sent])
+
+
+def _built_as(heading: Heading) -> str:
+    """A published encoder's name says nothing sure of the layers that the site is to build."""
+    if not (blueprint := heading.blueprint):
+        return ""
+    arguments = "".join(f", {name} = {value}" for name, value in blueprint.arguments.items())
+    return f" (built as {blueprint.architecture}{arguments})"
 
 
 def _guarantee(study: Study) -> str:
@@ -89,7 +98,7 @@ def _in_plain_words(epsilon: float, delta: float) -> str:
         return "That is so weak that it promises almost nothing: judge it as an exact study."
     return (
         "A test of whether someone is a patient here, which wrongly says yes for 1% of other "
-        f"people, finds at most {share:.0%} of the patients."
+        f"people, finds at most {math.ceil(1000 * share) / 10:g}% of the patients."
     )
 
 

@@ -9,18 +9,18 @@ from pathlib import Path
 
 import torch
 
-from oncofed.base.errors import DamagedError, OncofedError
+from oncofed.base.errors import DamagedError, OncofedError, RunFailedError
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.deploy.guards.consent import check_is_approved, check_is_in_scope, check_policy
 from oncofed.deploy.guards.journal import Journal, Release
-from oncofed.deploy.guards.masking import Masker, pin_keys
+from oncofed.deploy.guards.masking import Masker, roster_of_study
 from oncofed.deploy.meanings import meanings_of
 from oncofed.deploy.messages import Heading, TaskMessage, digest_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
-from oncofed.privacy.identity import Keys
+from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs import folder as files
 from oncofed.runs.guarantee import budget_of
@@ -38,6 +38,7 @@ class Gate:
         self._site, self._folder, self.keys = site, folder, Keys(folder)
         check_policy(study, policy)
         self.journal: Journal | None = None
+        self._shares_noise = False  # in the reply under way
         if study.epsilon or study.secure_aggregation:
             place = folder / files.RUNS / heading.run / files.CHECKPOINT / "journal"
             self.journal = Journal(place, heading.digest)
@@ -46,8 +47,7 @@ class Gate:
 
     def answer(self, message: TaskMessage, compute: Compute) -> Tensors:
         task, attempt, study = message.task, message.attempt, self.study
-        masker = self._masker()
-        check_is_approved(self._folder, self.heading, study, self.policy)
+        masker = self._approved_masker()
         if masker and self.policy.needs_masks:
             masker.check_has_no_strangers()
         if isinstance(task, tasks.Propose):
@@ -65,7 +65,8 @@ class Gate:
         if isinstance(task, tasks.Noised):
             if task.sharers != (len(attempt.keys) if masker and attempt else 1):
                 raise RefusalError(Code.BAD_MESSAGE, "it counts on noise that no site adds")
-            task = task if self.journal.record["shares_noise"] else replace(task, sharers=1)
+            self._shares_noise = self.journal.record["shares_noise"] and self._trusts(masker)
+            task = task if self._shares_noise else replace(task, sharers=1)
         release, reply = self._release_of(message), partial(compute, task)
         if study.epsilon:
             reply = partial(self._paid_for, task, release, reply)
@@ -77,21 +78,32 @@ class Gate:
             raise RefusalError(Code.BAD_MESSAGE, "a sum must be masked")
         return masker.mask(release, attempt, reply)
 
-    def _masker(self) -> Masker | None:
-        """Made for each task, since the officer may confirm or forget a key at any time."""
-        if not (self.journal and self.study.secure_aggregation):
-            return None
-        roster = pin_keys(self._site, self.keys, self.heading.sites, self.heading.keys)
-        masker = Masker(self._site, self.keys, roster, self.journal, self.policy.fewest_sites or 0)
-        if len(roster.keys) < masker.fewest:
-            raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {masker.fewest} sites")
+    def _approved_masker(self) -> Masker | None:
+        """Refuses a study that is not approved, and pins the keys of a masked one that is.
+
+        It is done for each task, since the officer may decline, confirm or forget at any time.
+        """
+        heading, masker, roster = self.heading, None, KeyRoster({})
+        if self.journal and self.study.secure_aggregation:
+            roster = roster_of_study(self._site, self.keys, heading.sites, heading.keys)
+            masker = Masker(
+                self._site, self.keys, roster, self.journal, self.policy.fewest_sites or 0
+            )
+            if len(roster.keys) < masker.fewest:
+                raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {masker.fewest} sites")
+        check_is_approved(self._folder, heading, self.study, self.policy, roster)
+        self.keys.pin(roster)
         return masker
+
+    def _trusts(self, masker: Masker | None) -> bool:
+        """Whether the site may rely on the others' noise now. Its officer can take that back."""
+        return bool(masker and masker.is_confirmed and self.policy.share_noise)
 
     def _terms(self, masker: Masker) -> Tensors:
         """The site's key for this run, and whether it shares noise: which its first sum settles."""
         assert self.journal
         if not self.journal.record["attempts"]:
-            self.journal.note(shares_noise=masker.is_confirmed and self.policy.share_noise)
+            self.journal.note(shares_noise=self._trusts(masker))
         return masker.offer() | {"shares": torch.tensor(int(self.journal.record["shares_noise"]))}
 
     def _receive(self, message: TaskMessage, task: tasks.Deliver, compute: Compute) -> Tensors:
@@ -101,15 +113,20 @@ class Gate:
         if not self.study.epsilon:
             return compute(task)
         model = self._release_of(replace(message, task=replace(task, personal_heads=False)))
-        if not task.personal_heads:
-            return self.journal.reply(model, partial(compute, task))
-        self.journal.reply(model, Tensors)  # refuses another model than the one before
-        return self.journal.reply(replace(model, name="Personal"), partial(compute, task))
+        if task.personal_heads:
+            self.journal.reply(model, Tensors)  # refuses another model than the one before
+            model = replace(model, name="Personal")
+        if model.name not in self.journal.record["releases"]:
+            self.journal.count_try(model)
+        return self.journal.reply(model, partial(compute, task))
 
     def _release_of(self, message: TaskMessage) -> Release:
         task, family = message.task, tasks.family_of(message.task)
         parcels = sorted(own.digest for kind, own in message.parcels.items() if kind != "step")
-        question = hashlib.sha256(" ".join([digest_of(task), *parcels]).encode()).hexdigest()
+        # Masks cancel only between sites that were asked the same, and so left the same out.
+        left_out = [f"{split}/{label}" for split, label in sorted(set(self.heading.left_out))]
+        asked = " ".join([digest_of(task), *parcels, *left_out])
+        question = hashlib.sha256(asked.encode()).hexdigest()
         if isinstance(task, tasks.OfARound):
             model = " ".join([digest_of_tensors(task.weights), *parcels])
             same_model = hashlib.sha256(model.encode()).hexdigest()
@@ -123,8 +140,9 @@ class Gate:
     def _paid_for(
         self, task: tasks.Task, release: Release, reply: Callable[[], Tensors]
     ) -> Tensors:
-        """A failure that the noise may have had a part in is an answer too, and is not retried."""
+        """A failure that the data may have had a part in is an answer too, and is not retried."""
         assert self.journal
+        self.journal.count_try(release)
         try:
             computed = reply()
         except Exception as error:
@@ -147,7 +165,7 @@ class Gate:
         caps = (
             (policy.epsilon_cap, policy.delta_cap) if policy.epsilon_cap else (math.inf, math.inf)
         )
-        is_shared = self.journal.record["shares_noise"] and self.study.secure_aggregation
+        is_shared = self._shares_noise
         alone = (
             budget.epsilon_alone(len(self.heading.sites)) if is_shared and not is_counts else None
         )
@@ -167,7 +185,7 @@ class Gate:
 
 
 def _is_of_the_setup(error: Exception) -> bool:
-    """Such as weights that are lacking, or a full disk."""
+    """Such as weights that are lacking, or a full disk. A lack of memory may rest on the images."""
     if isinstance(error, RefusalError):
         return error.code not in (Code.NOT_FINITE, Code.WRONG_LAYOUT)
-    return isinstance(error, OncofedError)
+    return isinstance(error, OncofedError) and not isinstance(error, RunFailedError)

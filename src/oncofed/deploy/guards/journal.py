@@ -16,6 +16,8 @@ from oncofed.base.tensor_file import read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.federation.failures import Code, RefusalError
 
+MOST_TRIES = 10
+
 
 @dataclass(frozen=True)
 class Release:
@@ -38,7 +40,7 @@ class Journal:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             own = {name: secrets.token_hex(32) for name in ("key", "charge")}
             self.record = {"run": run, "round": 0, "releases": {}, "attempts": {}, "sets": {}} | own
-            self.record["shares_noise"] = False
+            self.record |= {"shares_noise": False, "tries": {}}
             formats.JOURNAL.write(self._path, self.record)
         if self.record["run"] != run:
             raise RefusalError(Code.ANSWERED)
@@ -63,6 +65,13 @@ class Journal:
             round=max(release.round, self.record["round"]),
         )
         return reply
+
+    def count_try(self, release: Release) -> None:
+        """Allows only a few failed tries at a release, or its errors could be polled for free."""
+        tries = self.record["tries"].get(release.name, 0) + 1
+        if tries > MOST_TRIES:
+            raise RefusalError(Code.ANSWERED, f"it has been tried {MOST_TRIES} times")
+        self.note(tries=self.record["tries"] | {release.name: tries})
 
     def forfeit(self, release: Release) -> None:
         """Notes a release whose failure was its answer."""

@@ -16,18 +16,19 @@ from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.privacy.keystream import KEY_BYTES
 
 
-def pin_keys(site: str, keys: Keys, sites: Collection[str], given: Mapping[str, str]) -> KeyRoster:
-    """Pins the keys that came with a study, and returns the roster of its sites."""
-    if given.keys() - set(sites) or given.get(site, keys.public_key) != keys.public_key:
-        raise RefusalError(Code.ROSTER, "the study's roster has a wrong key for this site")
-    if changed := keys.pin(KeyRoster(given)):
+def roster_of_study(
+    site: str, keys: Keys, sites: Collection[str], given: Mapping[str, str]
+) -> KeyRoster:
+    """Returns the keys of a study's sites: those that came with it, and else the pinned ones."""
+    pinned = keys.pinned
+    if changed := [name for name, key in given.items() if pinned.get(name, key) != key]:
         raise RefusalError(
             Code.KEY_CHANGED, f"the key of {', '.join(changed)} is not the pinned one"
         )
-    roster = keys.roster_of(sites)
-    if len(set(roster.keys.values())) < len(sites) or roster.keys.get(site) != keys.public_key:
-        raise RefusalError(Code.ROSTER, "not every site of the study has a key of its own")
-    return roster
+    roster = {name: key for name, key in (pinned | dict(given)).items() if name in sites}
+    if len(set(roster.values())) < len(sites) or roster.get(site) != keys.public_key:
+        raise RefusalError(Code.ROSTER, "its roster lacks a key, or has a wrong one for this site")
+    return KeyRoster(roster)
 
 
 class Masker:

@@ -1,17 +1,19 @@
 """Keeps the time that a private reply takes from telling of a patient.
 
-A site's work takes longer with every image, and a model can be made to run slowly on a chosen one.
-So a reply leaves only after 1, 2, 4, 8 or more seconds, whichever is next: the doubling scheme of
-Askarov, Zhang and Myers, 2010, "Predictive black-box mitigation of timing channels".
+A site's work takes a little longer with every image. So each reply is held for a secret, random
+multiple of that time, from one to two, and for at least a second. A patient who adds 1% to the work
+then changes the chance of any observation by at most 1.5%. Fixed marks would not do, since a
+coordinator could size its task so that one patient tips the work over a mark.
 """
 
-import math
 from time import perf_counter, sleep
+
+from oncofed.privacy.keystream import Keystream
 
 
 def padded(seconds: float) -> float:
-    """The time at which a reply leaves, if its work took so long."""
-    return 2.0 ** math.ceil(math.log2(max(seconds, 1)))
+    """Draws the time at which a reply leaves, if its work took so long."""
+    return max(seconds, 1) * 2 ** float(Keystream.secret().uniform(1)[0])
 
 
 def wait_out(started: float) -> None:

@@ -1,6 +1,6 @@
 """The studies that a site has been proposed, and what its officer decided about each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,7 +31,7 @@ class Proposal(Record):
     description: str
     # Version 1 stored none. That is whole only under ε, where the digest holds all that is asked.
     scope: Scope | None
-    roster: list[str]  # the sites of a masked study
+    roster: dict[str, str]  # the public keys of a masked study's sites
     verdict: Verdict = "waiting"
     decisions: list[Decision] = Field([])  # the oldest first
 
@@ -41,7 +41,14 @@ class Proposals:
     site_folder: Path
 
     def name_for(
-        self, run: str, digest: str, scope: Scope, *, is_private: bool, new: Callable[[], Proposal]
+        self,
+        run: str,
+        digest: str,
+        scope: Scope,
+        roster: Mapping[str, str],
+        *,
+        is_private: bool,
+        new: Callable[[], Proposal],
     ) -> str:
         """Returns the name of the proposal that decides this request, and stores a new one if none.
 
@@ -51,11 +58,12 @@ class Proposals:
         of_run = self._matching(run) | self._matching(f"{run}{_EXTENSION}*")
         if (first := of_run.get(run)) and (first.digest != digest or first.verdict == "declined"):
             return run
-        for name, own in of_run.items():
+        alike = {name: own for name, own in of_run.items() if own.roster == roster or not own.scope}
+        for name, own in alike.items():
             is_covered = own.scope.covers(scope) if own.scope else is_private
             if is_covered and own.verdict == "approved":
                 return name
-        for name, own in of_run.items():
+        for name, own in alike.items():
             if own.scope == scope or (is_private and not own.scope):
                 return name
         name = f"{run}{_EXTENSION}{len(of_run) + 1}" if of_run else run

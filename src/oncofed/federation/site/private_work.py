@@ -81,6 +81,7 @@ class PrivateSite(Site):
         checks = [layout_of(task.weights) == layout_of(weights_of(self.learner.model))]
         if isinstance(task, tasks.SumProducts | tasks.SumContrasts):
             checks += [task.shrinks.shape[1:] == (width,), task.shrinks.dtype == torch.float64]
+            checks += [task.shrinks.numel() <= (width + 1) * width]
         if isinstance(task, tasks.SumContrasts):
             checks += [task.rates.shape == (named or 2,), task.rates.dtype == torch.float64]
         if isinstance(task, tasks.CountScores):
