@@ -25,6 +25,7 @@ SCORES = (
     "f1",
     "average_precision",
     "loss",
+    "brier",
 )
 
 
