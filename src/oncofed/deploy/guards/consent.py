@@ -14,6 +14,7 @@ from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.failures import Code, RefusalError
+from oncofed.privacy.identity import KeyRoster
 from oncofed.study.schema import Study
 
 _BY_POLICY = "the site's policy (--no-hold-studies)"
@@ -42,28 +43,32 @@ def _check_columns(requests: Iterable[str], policy: SiteSettings) -> None:
             raise RefusalError(Code.COLUMN, cause)
 
 
-def check_is_approved(folder: Path, heading: Heading, study: Study, policy: SiteSettings) -> None:
+def check_is_approved(
+    folder: Path, heading: Heading, study: Study, policy: SiteSettings, roster: KeyRoster
+) -> None:
     """Stores a new request for the site's officer, and refuses until it is approved."""
     proposals, scope = Proposals(folder), Scope.of(study)
 
     def new() -> Proposal:
+        proposals.supersede(heading.supersedes)
         return Proposal(
             digest=heading.digest,
             description=description_of(heading, study),
             scope=scope,
-            roster=list(heading.sites) if study.secure_aggregation else [],
+            roster=dict(roster.keys),
         )
 
     name = proposals.name_for(
-        heading.run, heading.digest, scope, is_private=bool(study.epsilon), new=new
+        heading.run, heading.digest, scope, roster.keys, is_private=bool(study.epsilon), new=new
     )
     proposal = proposals.get(name)
     if proposal.digest != heading.digest or proposal.verdict == "declined":
         raise RefusalError(Code.DECLINED, "it was declined, or is not the study that was held")
-    if proposal.verdict == "waiting" and not policy.hold_studies:
-        proposals.decide(name, "approved", _BY_POLICY)
-    elif proposal.verdict == "waiting":
+    if proposal.verdict == "approved":
+        return
+    if policy.hold_studies:
         raise RefusalError(Code.HELD, f"it awaits `oncofed federation review {folder}`")
+    proposals.decide(name, "approved", _BY_POLICY)
 
 
 def check_is_in_scope(task: tasks.Task, study: Study) -> None:
