@@ -1,6 +1,7 @@
 """Reads the lesions that a file of boxes lists. Its content tells the format."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
+from oncofed.data.boxes.columns import BoxColumns, Corners, Unit, unit_named
 from oncofed.data.cells import number_in
 from oncofed.data.records import Problem
 from oncofed.data.sources.labels import NO_VALUE, plain
@@ -17,10 +19,8 @@ from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
 
 Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
-_PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
-_BY_CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
-_BY_SIZE = (("x", "y", "w", "h"), ("x", "y", "width", "height"))
 _OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
+_REMARK = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
 _MIAS_SIDE = 1024
 _FORMATS = (
     "Give a table with the columns path, x, y, width and height, a COCO .json file, a folder of "
@@ -32,9 +32,10 @@ _FORMATS = (
 class Lesion:
     where: str  # for messages
     image: str  # as the file names it
-    corners: tuple[float, float, float, float] | None = None  # left, top, right, bottom, in pixels
+    corners: Corners | None = None
     drawn_on: tuple[int, int] | None = None  # the width and height of that image, where stated
     mask: str = ""  # in place of corners: its path, or in CBIS-DDSM the folders that may hold it
+    unit: Unit | None = None  # of the corners, where stated
 
 
 @dataclass
@@ -43,6 +44,8 @@ class BoxFile:
     kind: Kind
     lesions: list[Lesion] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    may_be_centred: bool = False  # if its numbers turn out to be shares
+    is_like_label_studios: bool = False  # whose numbers are per cent
 
 
 def read_box_file(path: Path) -> BoxFile:
@@ -60,34 +63,59 @@ def read_box_file(path: Path) -> BoxFile:
 
 
 def _is_header(cells: list[str]) -> bool:
-    names = set(map(heading, cells))
-    has_a_box = any(set(four) <= names for four in _BY_CORNERS + _BY_SIZE)
-    return set(_OF_CBIS) <= names or (has_a_box and not names.isdisjoint(_PATHS))
+    return set(_OF_CBIS) <= set(map(heading, cells)) or bool(BoxColumns.of(cells))
 
 
 def _table(path: Path, sheet: Sheet) -> BoxFile:
-    names, found = list(map(heading, sheet.header)), BoxFile(path, "table")
-    # Width and height come last: beside any of the others, they are the image's.
-    four = next(own for own in _BY_CORNERS + _BY_SIZE if set(own) <= set(names))
-    columns = next(name for name in _PATHS if name in names), *four
-    if repeated := [name for name in columns if names.count(name) > 1]:
+    columns = BoxColumns.of(sheet.header)
+    assert columns
+    found = BoxFile(path, "table", [], [], columns.may_be_centred, columns.are_label_studios)
+    needed = columns.image, *columns.four, *columns.size
+    if repeated := [name for name in needed if columns.names.count(name) > 1]:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
     for number, cells in sheet.rows:
-        where, (image, *written) = f"{path}, row {number}", (cells[names.index(c)] for c in columns)
-        if all(plain(cell) in NO_VALUE for cell in written):  # an image without a box
+        where, image = f"{path}, row {number}", columns.cell(cells, columns.image)
+        if _is_blank(columns.cell(cells, name) for name in columns.four):  # an image without a box
             continue
-        numbers = [n for cell in written if (n := number_in(cell)) is not None]
-        if any(cells[len(names) :]):
-            cause = "it has more cells than the header. Put quotation marks around any commas."
-            found.problems.append(Problem(where, cause))
-        elif len(numbers) < len(four):
-            cause = f"its {', '.join(four)} are not four numbers. Correct or remove the row."
-            found.problems.append(Problem(where, cause))
-        else:
-            x, y, a, b = numbers
-            corners = (x, y, a, b) if four in _BY_CORNERS else (x, y, x + a, y + b)
-            found.lesions.append(Lesion(where, image, corners))
+        if _REMARK.fullmatch(image or next(filter(None, cells))):
+            continue
+        try:
+            found.lesions.append(_lesion_in(cells, columns, where))
+        except ValueError as error:
+            found.problems.append(Problem(where, str(error)))
     return found
+
+
+def _is_blank(cells: Iterable[str]) -> bool:
+    return all(plain(cell) in NO_VALUE for cell in cells)
+
+
+def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
+    """Raises `ValueError`, with the cause and the cure."""
+    if any(cells[len(columns.names) :]):
+        raise ValueError(
+            "it has more cells than the header. Put quotation marks around any commas."
+        )
+    written = [columns.cell(cells, name) for name in columns.four]
+    numbers = [n for cell in written if (n := number_in(cell.rstrip("% "))) is not None]
+    if len(numbers) < len(written):
+        raise ValueError(
+            f"its {', '.join(columns.four)} are not four numbers. Correct or remove the row."
+        )
+    if number_in(columns.cell(cells, "rotation")):
+        raise ValueError("the box is rotated. Give an upright one around the lesion.")
+    named = columns.cell(cells, "unit", "units")
+    if not (_is_blank([named]) or unit_named(named)):
+        raise ValueError(f'its unit is "{named}". Give it in pixels, percent or shares.')
+    unit = "per cent" if "%" in "".join(written) else unit_named(named) or columns.unit
+    sides = [columns.cell(cells, name) for name in columns.size]
+    size = [round(side) for cell in sides if (side := number_in(cell)) and side >= 1]
+    if len(size) < len(sides) and not _is_blank(sides):
+        raise ValueError(
+            f"its {' and '.join(columns.size)} are not an image's size in pixels. Correct them."
+        )
+    image, drawn_on = columns.cell(cells, columns.image), (size[0], size[1]) if size else None
+    return Lesion(where, image, columns.corners(numbers), drawn_on, unit=unit)
 
 
 class _CocoImage(BaseModel):

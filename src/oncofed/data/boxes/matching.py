@@ -12,12 +12,15 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, digest_of
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
+from oncofed.data.boxes import mirroring
 from oncofed.data.boxes.drawing import is_on_air
 from oncofed.data.boxes.formats import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
+from oncofed.data.boxes.units import in_pixels
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.pixels import View, load, window_of
+from oncofed.data.modality import modality_of
 from oncofed.data.records import Box, Image, Problem
 from oncofed.data.sources import marks
 from oncofed.data.sources.listing import Listing, list_folder
@@ -47,19 +50,23 @@ class Matcher:
         return [replace(i, boxes=tuple(sorted(self._boxes.get(i.path, ())))) for i in images]
 
     def check_they_show(self, view: View) -> None:
-        """Warns of boxes that miss the tissue, as those in another size's pixels do."""
-        missing = []
-        for path, boxes in self._boxes.items():
-            image = self._images[path]
-            window, seen = window_of(image, self._cache, view), load(image, self._cache, view)
-            missing += [path.name for box in boxes if is_on_air(box, window, seen["pixels"])]
+        """Warns of boxes that miss the tissue, and of those that seem to be mirrored."""
+        missing, trials = [], list[mirroring.Trial]()
+        marked = [self._images[path] for path in self._boxes]
+        are_films = view.crops_breast or modality_of(marked, self._cache, view) == "mammograms"
+        for image in marked:
+            window, boxes = window_of(image, self._cache, view), self._boxes[image.path]
+            pixels = load(image, self._cache, view)["pixels"]
+            missing += [image.path.name for box in boxes if is_on_air(box, window, pixels)]
+            trials += mirroring.trials_of(image.path, boxes, window, pixels) if are_films else ()
+        self.warnings += mirroring.warnings_of(trials)
         if missing:
             boxes_in_all = counted(sum(map(len, self._boxes.values())), "box", "boxes")
             self.warnings.append(
                 with_details(
                     f"The model sees no tissue in {len(missing):,} of {boxes_in_all}. If that is "
-                    "many, they may be in another size's pixels. Check them with "
-                    "`oncofed inspect --preview`.",
+                    "many, they may be in another size's pixels, or drawn on mirrored copies. "
+                    "Check them with `oncofed inspect --preview`.",
                     some_of(sorted(set(missing)), 3),
                 )
             )
@@ -73,11 +80,13 @@ class Matcher:
             "mini-MIAS": self._by_number,
             "CBIS-DDSM": self._by_case,
         }[file.kind]
-        used, unused, stretched = list[Path](), 0, []
-        for path, lesion in place(file):
-            if not (image := self._images.get(path) if path else None):
-                unused += 1
-            elif box := self._box_of(lesion, image):
+        placed = list(place(file))
+        images = [self._images[path] for path, _ in placed if path in self._images]
+        lesions = [lesion for path, lesion in placed if path in self._images]
+        sizes = [(image.info.width, image.info.height) for image in images]
+        used, unused, stretched = list[Path](), len(placed) - len(images), []
+        for image, lesion in zip(images, in_pixels(file, lesions, sizes), strict=True):
+            if box := self._box_of(lesion, image):
                 self._boxes.setdefault(image.path, set()).add(box)
                 used.append(image.path)
                 stretched += [image.path.name] * _has_another_shape(lesion, image)
@@ -110,9 +119,10 @@ class Matcher:
         if right - left < 1 or bottom - top < 1:
             cause = "the box is less than a pixel wide or high. Give its size in pixels."
         elif _overhangs(left, right, width) or _overhangs(top, bottom, height):
+            being = "is stated to be" if lesion.drawn_on else "is"
             cause = (
-                f"the box lies beyond {image.path.name}, which is {width} × {height}. Give it in "
-                "that file's pixels, from the top left corner."
+                f"the box lies beyond {image.path.name}, which {being} {width} × {height}. Give it "
+                "in those pixels, from the top left corner."
             )
         else:
             shares = left / width, top / height, right / width, bottom / height

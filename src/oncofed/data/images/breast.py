@@ -37,9 +37,7 @@ def crop_to_breast(image: np.ndarray) -> np.ndarray:
 
 def breast_in(image: np.ndarray) -> tuple[np.ndarray, Window]:
     """That crop, and where it lies."""
-    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    if _has_white_background(_shrink(grey)):
-        grey = 255 - grey
+    grey = with_dark_air(image)
     outline = _outline(_shrink(grey))
     if not outline.any():
         return grey, Window()
@@ -53,6 +51,12 @@ def breast_in(image: np.ndarray) -> tuple[np.ndarray, Window]:
     down, across = grey.shape
     placed = Window(left / across, top / down, width / across, height / down)
     return np.ascontiguousarray(breast), placed
+
+
+def with_dark_air(image: np.ndarray) -> np.ndarray:
+    """The film in grey, inverted if its background is white."""
+    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    return 255 - grey if _has_white_background(_shrink(grey)) else grey
 
 
 def _shrink(grey: np.ndarray) -> np.ndarray:

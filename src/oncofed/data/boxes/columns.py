@@ -1,0 +1,107 @@
+"""Which columns of a table hold its boxes, and what their headings say of the numbers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from oncofed.data.sources.sheet import heading
+
+Unit = Literal["pixels", "per cent", "shares"]
+Form = Literal["corners", "corner and size", "centre and size"]
+Corners = tuple[float, float, float, float]  # left, top, right, bottom
+_UNITS: dict[Unit, str] = {
+    "pixels": "px|pixels?",
+    "per cent": "pct|perc|percent(?:age)?s?",
+    "shares": "norm(?:ali[sz]ed)?|rel(?:ative)?|frac(?:tion)?s?|shares?",
+}
+_ANY_UNIT = "|".join(_UNITS.values())
+_AFFIXED = re.compile(rf"(?:{_ANY_UNIT})?(b?box|boundingbox|roi|lesion)?(.+?)(?:{_ANY_UNIT})?")
+_PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
+_SIZES = (("w", "h"), ("width", "height"))
+_CORNERS = (
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("minx", "miny", "maxx", "maxy"),
+    ("x0", "y0", "x1", "y1"),
+    ("x1", "y1", "x2", "y2"),
+    ("left", "top", "right", "bottom"),
+)
+_CENTRES = (
+    ("xcenter", "ycenter"),
+    ("xcentre", "ycentre"),
+    ("centerx", "centery"),
+    ("centrex", "centrey"),
+    ("cx", "cy"),
+    ("xc", "yc"),
+)
+_STARTS = (("x", "y"), *(four[:2] for four in _CORNERS))
+# Width and height come last: beside any of the others, they are the image's.
+_FORMS: dict[tuple[str, ...], Form] = dict.fromkeys(_CORNERS, "corners")
+_FORMS |= {(*xy, *size): "corner and size" for size in _SIZES for xy in _STARTS}
+_FORMS |= {(*xy, *size): "centre and size" for size in _SIZES for xy in _CENTRES}
+_OF_AN_IMAGE = ("original", "orig", "image", "img", "im", "source", "src", "canvas", "size")
+_IMAGE_SIZES = (
+    *((f"{own}{w}", f"{own}{h}") for own in (*_OF_AN_IMAGE, "originalimage") for w, h in _SIZES),
+    *((f"{w}{own}", f"{h}{own}") for own in _OF_AN_IMAGE for w, h in _SIZES),
+    ("width", "height"),
+    ("columns", "rows"),
+    ("cols", "rows"),
+)
+
+
+@dataclass(frozen=True)
+class BoxColumns:
+    names: list[str]  # of all columns, spelt plainly
+    image: str
+    four: tuple[str, ...]
+    size: tuple[str, ...]  # of the image that a box was drawn on, or none
+    unit: Unit | None
+
+    @classmethod
+    def of(cls, header: Sequence[str]) -> "BoxColumns | None":
+        """None unless the header names an image and a box."""
+        names = list(map(_name_of, header))
+        image = next((name for name in _PATHS if name in names), None)
+        four = next((own for own in _FORMS if set(own) <= set(names)), None)
+        if not (image and four):
+            return None
+        size = next((own for own in _IMAGE_SIZES if set(own) <= set(names) - set(four)), ())
+        return cls(names, image, four, size, _unit_of_heading(header[names.index(four[0])]))
+
+    @property
+    def may_be_centred(self) -> bool:
+        """YOLO calls a box's centre x and y, and most others its top left corner."""
+        return self.four[0] == "x"
+
+    @property
+    def are_label_studios(self) -> bool:
+        return (*self.four, *self.size[:1]) == ("x", "y", "width", "height", "originalwidth")
+
+    def cell(self, cells: Sequence[str], *names: str) -> str:
+        """The row's cell under the first of these names that the table has, or nothing."""
+        return next((cells[self.names.index(name)] for name in names if name in self.names), "")
+
+    def corners(self, numbers: Sequence[float]) -> Corners:
+        x, y, a, b = numbers
+        if (form := _FORMS[self.four]) == "centre and size":
+            return x - a / 2, y - b / 2, x + a / 2, y + b / 2
+        return (x, y, a, b) if form == "corners" else (x, y, x + a, y + b)
+
+
+def unit_named(text: str) -> Unit | None:
+    word = heading(text.replace("%", "pct"))
+    return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, word)), None)
+
+
+def _unit_of_heading(cell: str) -> Unit | None:
+    word = heading(cell.replace("%", "pct"))
+    return next(
+        (u for u, names in _UNITS.items() if re.search(f"^({names})|({names})$", word)), None
+    )
+
+
+def _name_of(cell: str) -> str:
+    """A heading without its unit, or a word such as bbox. A box's own width is `w`."""
+    if not (parts := _AFFIXED.fullmatch(heading(cell))):
+        return ""
+    return parts[2][0] if parts[1] and parts[2] in ("width", "height") else parts[2]
