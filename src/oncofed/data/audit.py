@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
+from oncofed.data.breasts import disputed_sides
 from oncofed.data.groups import class_counts
 from oncofed.data.records import Image
 from oncofed.data.survey import UNKNOWN, Survey
@@ -21,6 +22,7 @@ _TELLTALES: dict[str, Callable[[Image], object]] = {
 def audit(found: Survey) -> list[str]:
     """Warnings, in plain sentences."""
     warnings = [*found.warnings, *_left_out(found), *_flaws(found), *_across_sites(found)]
+    warnings += disputed_sides(found.images)
     for number, images in gather(found.images, lambda image: image.source).items():
         path = found.sources[number].path
         warnings += [

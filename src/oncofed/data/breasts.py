@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oncofed.base.grouping import gather
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.records import Cells, Image
 from oncofed.data.sources.sheet import heading
 
@@ -33,8 +34,8 @@ class Film:
         columns = SIDE_COLUMNS + VIEW_COLUMNS
         written = " ".join(cell for name, cell in cells.items() if heading(name) in columns)
         # A lone L or R in a name may mean anything, and so counts only beside a view.
-        named = [_position_in(name, needs_view=True) for name in reversed(path.parts[-4:])]
-        sides, views = zip(_position_in(written), _position_in(tags), *named, strict=True)
+        named = [position_in(name, needs_view=True) for name in reversed(path.parts[-4:])]
+        sides, views = zip(position_in(written), position_in(tags), *named, strict=True)
         return cls(patient, study, next(filter(None, sides), ""), next(filter(None, views), ""))
 
 
@@ -43,6 +44,21 @@ def films_of(images: Iterable[Image]) -> list[Film]:
         Film.of(i.patient and (i.source, i.patient), i.info.study, i.path, i.cells, i.info.position)
         for i in images
     ]
+
+
+def disputed_sides(images: Iterable[Image]) -> list[str]:
+    """A warning, if a table gives any film another side than its DICOM header does."""
+
+    def is_disputed(image: Image) -> bool:
+        written = " ".join(c for name, c in image.cells.items() if heading(name) in SIDE_COLUMNS)
+        return {position_in(written)[0], position_in(image.info.position)[0]} == {"left", "right"}
+
+    names = [image.path.name for image in images if image.info.position and is_disputed(image)]
+    warning = (
+        f"The table and the DICOM header give opposite sides for {counted(len(names), 'film')}. "
+        "The table's is used: check that its rows name the right files."
+    )
+    return [with_details(warning, some_of(names, 3))] if names else []
 
 
 def breasts_in(films: Sequence[Film]) -> list[str]:
@@ -61,7 +77,7 @@ def breasts_in(films: Sequence[Film]) -> list[str]:
     return names
 
 
-def _position_in(text: str, *, needs_view: bool = False) -> tuple[str, str]:
+def position_in(text: str, *, needs_view: bool = False) -> tuple[str, str]:
     """The side and the view that it names. Each is empty unless it names just one."""
     words = _FUSED.sub(r"\1 \2", " ".join(re.findall(r"[^\W\d_]+", text.casefold()))).split()
     views = {_VIEWS[word] for word in words if word in _VIEWS}

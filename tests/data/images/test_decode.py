@@ -133,3 +133,12 @@ def test_partial_transparency_blends_as_pillow_does(tmp_path):
     white = PIL.Image.new("RGBA", (1000, 1100), "white")
     expected = PIL.Image.alpha_composite(white, PIL.Image.fromarray(rgba)).convert("RGB")
     assert np.array_equal(decode(save(tmp_path / "a.png", rgba)).pixels, expected)
+
+
+@pytest.mark.parametrize(
+    ("brand", "said"), [(b"heix", "HEIC"), (b"mif1", "HEIC"), (b"avif", "AVIF")]
+)
+def test_a_phones_format_is_named_whatever_the_file_is_called(tmp_path, brand, said):
+    (tmp_path / "a.jpg").write_bytes(b"\0\0\0\x1cftyp" + brand + bytes(200))
+    with pytest.raises(UnreadableError, match=f"{said}.*Export it as JPEG"):
+        decode(tmp_path / "a.jpg")

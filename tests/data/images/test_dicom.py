@@ -2,12 +2,14 @@ import io
 
 import cv2
 import gdcm
+import imagecodecs
 import numpy as np
 import PIL.Image
 import pydicom
 import pytest
 from making import dataset, dicom, surveyed, texture
 from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from oncofed.data.images.decode import decode
 from oncofed.data.images.decoded import UnreadableError
@@ -261,3 +263,16 @@ def test_a_window_that_turns_the_tissue_white_gives_way_to_the_next(tmp_path, ai
     values[:, :20] = np.random.default_rng(0).integers(air + 1, size=(64, 20))
     path = dicom(tmp_path / "a.dcm", values, WindowCenter=[centre, 1512], WindowWidth=[width, 1024])
     np.testing.assert_allclose(decode(path).pixels[:, 20:], texture(0, 64)[:, 20:], atol=1)
+
+
+def test_12_bit_jpeg_is_read_unless_it_is_cut_short(tmp_path):
+    values = np.add.outer(np.arange(48) * 40, np.arange(64) * 33).astype(np.uint16)
+    stream = bytes(imagecodecs.jpeg8_encode(values, level=95, bitspersample=12))
+    for name, held in (("whole", stream), ("cut", stream[: len(stream) * 3 // 4])):
+        file = dataset(values, 12)
+        file.file_meta.TransferSyntaxUID = uid.JPEGExtended12Bit
+        file.PixelData = encapsulate([held])
+        file.save_as(tmp_path / name, enforce_file_format=True)
+    assert abs(decode(tmp_path / "whole").pixels - values / 4095 * 255).max() < 1.5
+    with pytest.raises(UnreadableError, match="cut short"):
+        decode(tmp_path / "cut")

@@ -18,7 +18,7 @@ import safetensors.numpy
 from oncofed.base.errors import OncofedError
 
 # Raise this when decoding, preparation or the search for copies would give other values.
-_VERSION = 2
+_VERSION = 3
 _DEFAULT_GIGABYTES = 20
 _CHECKSUM_BYTES = 4
 

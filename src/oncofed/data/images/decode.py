@@ -31,6 +31,10 @@ from oncofed.data.sources.listing import (
 
 # Named, so that no file reaches a plug-in that runs another program.
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "WEBP", "GIF", "JPEG2000")
+# By the start of the brand that such a file opens with.
+_PHONE_FORMATS = {b"hei": "HEIC", b"hev": "HEIC", b"avi": "AVIF"} | dict.fromkeys(
+    (b"mif", b"msf"), "HEIF (HEIC)"
+)
 _PNG_DEPTH = 24  # the byte that holds it
 
 
@@ -79,6 +83,11 @@ def _decode(path: Path) -> Decoded:
         from oncofed.data.images.tiff import decode_tiff
 
         return decode_tiff(path)
+    if start[4:8] == b"ftyp" and (name := _PHONE_FORMATS.get(start[8:11])):
+        raise UnreadableError(
+            f"it is a picture in {name}, as phones save them, whatever its name says. Export it as "
+            "JPEG or PNG; renaming it is not enough."
+        )
     with Image.open(path, formats=_FORMATS) as image:
         kind = {"MPO": "JPEG", "PPM": "PGM"}.get(str(image.format), str(image.format))
         # A camera's extra frames are previews.

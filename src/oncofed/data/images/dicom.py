@@ -6,12 +6,13 @@ import sys
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import generate_frames
-from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels import pixel_array
 
 from oncofed.data.images.decoded import (
     MOST_PIXELS,
@@ -23,6 +24,7 @@ from oncofed.data.images.decoded import (
     UnreadableError,
     check_size,
 )
+from oncofed.data.images.dicom_breast import is_of_tomosynthesis, position_of
 from oncofed.data.images.dicom_display import displayed, text_of
 
 _DRAWN = ("Segmentation", "Parametric Map", "RT Dose")  # in the name of a SOP class
@@ -34,13 +36,7 @@ def decode_dicom(path: Path) -> Decoded:
     _check_header(dataset)
     pixels = displayed(_stored_values(path, dataset), dataset)
     patient, study = (str(dataset.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
-    return Decoded(pixels, "DICOM", patient or None, study or None, _position(dataset))
-
-
-def _position(dataset: pydicom.Dataset) -> str:
-    side = text_of(dataset, "ImageLaterality") or text_of(dataset, "Laterality")
-    coded = (text_of(item, "CodeMeaning") for item in dataset.get("ViewCodeSequence") or ())
-    return f"{side} {text_of(dataset, 'ViewPosition') or next(coded, '')}".strip()
+    return Decoded(pixels, "DICOM", patient or None, study or None, position_of(dataset))
 
 
 def _check_inflated_size(path: Path) -> None:
@@ -74,6 +70,11 @@ def _check_header(dataset: pydicom.Dataset) -> None:
             f"it holds {frames} frames, as tomosynthesis does. "
             "Export the 2D or synthetic 2D view instead."
         )
+    if is_of_tomosynthesis(dataset):
+        raise UnreadableError(
+            "it is part of a tomosynthesis (a slice, a projection or a capture that holds them), "
+            "and no 2D mammogram. Leave it out, and use the exam's 2D or synthetic 2D view."
+        )
     if text_of(dataset, "PresentationIntentType") == "FOR PROCESSING" or (
         kind == uid.DigitalMammographyXRayImageStorageForProcessing
     ):
@@ -91,21 +92,26 @@ def _stored_values(path: Path, dataset: pydicom.Dataset) -> np.ndarray:
             uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         )
     syntax = meta.TransferSyntaxUID
-    if syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8:
-        if "pylibjpeg" not in get_decoder(syntax).available_plugins:
-            raise UnreadableError(
-                "it is 12-bit lossy JPEG, whose only decoder is under the GPL. "
-                "Export it uncompressed, or run: pip install pylibjpeg-libjpeg"
-            )
-    elif syntax in (uid.JPEG2000, uid.JPEG2000Lossless):
+    if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
+        return _from_deep_jpeg(dataset) if dataset.BitsStored > 8 else _from_jpeg(dataset)
+    if syntax in (uid.JPEG2000, uid.JPEG2000Lossless):
         return pixel_array(dataset, decoding_plugin="pylibjpeg")
-    elif syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
-        return _from_jpeg(dataset)
-    elif syntax == uid.RLELossless:
+    if syntax == uid.RLELossless:
         return pixel_array(dataset, decoding_plugin="pydicom")
-    elif syntax.is_compressed:
-        return _unpacked_apart(path, syntax)
-    return pixel_array(dataset)
+    return _unpacked_apart(path, syntax) if syntax.is_compressed else pixel_array(dataset)
+
+
+def _from_deep_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
+    """Decodes 12-bit lossy JPEG into the size that the header states, which has been checked."""
+    stream = next(generate_frames(dataset.PixelData, number_of_frames=1))
+    if b"\xff\xd9" not in stream[-16:]:  # the decoder would fill the rest with grey
+        raise ValueError("its JPEG data is cut short")
+    shape = (dataset.Rows, dataset.Columns) + (3,) * (dataset.get("SamplesPerPixel") == 3)
+    values = imagecodecs.jpeg8_decode(stream, out=np.empty(shape, np.uint16))
+    if dataset.get("PixelRepresentation"):
+        unused = 16 - dataset.BitsStored
+        return (values << unused).view(np.int16) >> unused
+    return values
 
 
 def _from_jpeg(dataset: pydicom.Dataset) -> np.ndarray:

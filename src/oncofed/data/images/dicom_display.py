@@ -47,7 +47,7 @@ def _grey(stored: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarr
     values = _modality_values(stored, dataset)
     tissue = ~padding if padding.any() and not padding.all() else slice(None)
     low, high = values[tissue].min(), values[tissue].max()
-    places = _places(dataset, "FrameVOILUTSequence")
+    places = places_of(dataset, "FrameVOILUTSequence")
     for place in places:
         for unit in _views(values, place, dataset):
             if low == high or (
@@ -73,7 +73,7 @@ def _is_washed_out(unit: np.ndarray, values: np.ndarray, dataset: Dataset) -> bo
     return bool(is_white.mean() > 0.6 or ((shown > 0) & (shown < 1)).mean() < 0.01)
 
 
-def _places(dataset: Dataset, macro: str) -> list[Dataset]:
+def places_of(dataset: Dataset, macro: str) -> list[Dataset]:
     """Where a frame's attributes may stand: an enhanced object's groups, then the top level."""
     groups = [group for keyword in _FUNCTIONAL_GROUPS for group in dataset.get(keyword) or []]
     return [*(item for group in groups for item in group.get(macro) or []), dataset]
@@ -101,7 +101,7 @@ def _padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 
 
 def _modality_values(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    place = _places(dataset, "PixelValueTransformationSequence")[0]
+    place = places_of(dataset, "PixelValueTransformationSequence")[0]
     if any("LUTData" in table for table in dataset.get("ModalityLUTSequence") or []):
         return apply_modality_lut(stored, dataset).astype(np.float32)
     slope, intercept = (
