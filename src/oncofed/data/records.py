@@ -131,6 +131,8 @@ class BagInfo(ImageInfo):
     tiles: int = 0
     features: Path | None = None  # their file, which a slide lacks until it is embedded
     kind: "BagKind | None" = None
+    magnitude: float = field(default=0, compare=False)  # the root mean square of its features
+    caveat: str = field(default="", compare=False)  # on a slide's resolution
 
     @property
     def size(self) -> str:

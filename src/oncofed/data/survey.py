@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, printable, some_of, with_details
+from oncofed.base.wording import counted, printable, some_of
 from oncofed.data.boxes.formats import BoxFile, read_box_file
 from oncofed.data.boxes.matching import Matcher
 from oncofed.data.copies.search import find_copies
@@ -17,8 +17,8 @@ from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.masks import only_scans, set_aside_by_name
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.slides.bags import examine_bags, is_a_further_level
-from oncofed.data.slides.kinds import BagKind, common_kind
+from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_a_further_level
+from oncofed.data.slides.kinds import BagKind, common_kind, doubt_about
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (
@@ -75,12 +75,8 @@ class Survey:
         if not kinds:
             return
         self.bags, is_in_doubt = common_kind(kinds)
-        unnamed = [path for path, kind in kinds.items() if not kind.identity]
-        warning = with_details(
-            f"The encoder is not named in {counted(len(unnamed), 'feature file')}. Check that "
-            f"each has {self.bags}, as the others do.",
-            some_of(unnamed, 3),
-        )
+        check_magnitudes(self.images)
+        warning = doubt_about(kinds, self.bags)
         if is_in_doubt and warning not in self.warnings:
             self.warnings.append(warning)
 
@@ -235,7 +231,8 @@ def _open(
             source.entries, source.name, is_alone=len(found.sources) == 1
         )
     ]
-    results = _examined([entry.path for _, entry, _ in listed], settings, cache, views, threads)
+    paths = [entry.path for _, entry, _ in listed]
+    results = _examined(found, paths, settings, cache, views, threads)
     images = []
     for (number, entry, site), info in zip(listed, results, strict=True):
         if isinstance(info, NotAScanError) or (
@@ -264,14 +261,20 @@ def _open(
 
 
 def _examined(
-    paths: list[Path], settings: SourceSettings, cache: Cache, views: list[View], threads: int
+    found: Survey,
+    paths: list[Path],
+    settings: SourceSettings,
+    cache: Cache,
+    views: list[View],
+    threads: int,
 ) -> Sequence[ImageInfo | UnreadableError]:
     """A run is of single images or of slides, whichever are more. The others cannot be used."""
     results = examine_all(paths, cache, views, threads)
     bags = [path for path, own in zip(paths, results, strict=True) if isinstance(own, BagError)]
     if not bags or len(bags) < sum(isinstance(own, ImageInfo) for own in results):
         return results
-    examined = dict(zip(bags, examine_bags(bags, settings, cache, threads), strict=True))
+    infos = examine_bags(bags, settings, cache, threads, found.warnings.append)
+    examined = dict(zip(bags, infos, strict=True))
     stray = UnreadableError("it is a single image, among slides. Move it out of DATA.")
     return [
         examined.get(path, stray if isinstance(own, ImageInfo) else own)

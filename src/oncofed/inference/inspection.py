@@ -9,13 +9,14 @@ from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
+from oncofed.base.wording import some_of
 from oncofed.data.audit import audit
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.modality import modality_of
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
-from oncofed.data.slides.bags import examine_bags, is_a_further_level, tissue_in
+from oncofed.data.slides.bags import examine_bags, is_a_further_level, is_a_slide, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.inference.advice import Advice, advice_on
@@ -132,6 +133,8 @@ def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Fi
         elif not (info.kind or is_a_further_level(path, info, seen)):
             tiles[path] = info.tiles
     if not tiles:
+        if slides := [own for own in problems if is_a_slide(Path(own.where))]:
+            raise OncofedError(f"No slide could be used. {some_of(slides, 5, ' ')}")
         return None
     _draw_masks(list(tiles), problems, settings, folder)
     return Findings(

@@ -1,19 +1,24 @@
 """Examines slides and feature files once, and serves a bag's tiles."""
 
 import json
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
 from oncofed.base.progress import in_parallel
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.images.cache import Arrays, Cache, Key
-from oncofed.data.images.decoded import UnreadableError, stamp_of
-from oncofed.data.records import BagInfo, ImageInfo
+from oncofed.data.images.decode import decode
+from oncofed.data.images.decoded import WHOLE_SLIDE, UnreadableError, stamp_of
+from oncofed.data.records import BagInfo, Image, ImageInfo
 from oncofed.data.settings import SlideSettings
 from oncofed.data.slides import feature_files, reading
 from oncofed.data.slides.feature_files import FeatureFile
@@ -23,18 +28,52 @@ from oncofed.data.sources.listing import FEATURE_SUFFIXES
 
 _SMALL, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at most
 _MOST_READERS = 4  # each may hold a few hundred megabytes
+_FAR_LARGER = 30  # times the median slide's features, as a root mean square
+log = logging.getLogger(__name__)
 
 
 def examine_bags(
-    paths: Sequence[Path], settings: SlideSettings, cache: Cache, threads: int
+    paths: Sequence[Path],
+    settings: SlideSettings,
+    cache: Cache,
+    threads: int,
+    warn: Callable[[str], None] = log.warning,
 ) -> list[BagInfo | UnreadableError]:
+    """Examines each, and warns of resolutions that are nominal or that the flag contradicts."""
+
     def attempt(path: Path) -> BagInfo | UnreadableError:
         try:
             return examine_bag(path, settings, cache)
         except UnreadableError as error:
             return UnreadableError(str(error))  # without the traceback, which holds pixels
 
-    return list(in_parallel("Reading slides", attempt, paths, min(threads, _MOST_READERS)))
+    found = list(in_parallel("Reading slides", attempt, paths, min(threads, _MOST_READERS)))
+    caveats = {p: i.caveat for p, i in zip(paths, found, strict=True) if isinstance(i, BagInfo)}
+    for caveat, slides in gather(caveats, caveats.__getitem__).items():
+        if caveat:
+            names = some_of([slide.name for slide in slides], 3)
+            warn(with_details(caveat.format(counted(len(slides), "slide")), names))
+    return found
+
+
+def check_magnitudes(bags: Iterable[Image]) -> None:
+    """Refuses features that are far larger or smaller than the rest, which they would swamp."""
+    sizes = {b.path: b.info.magnitude for b in bags if isinstance(b.info, BagInfo)}
+    usual = median_low([size for size in sizes.values() if size] or [1])
+    odd = [
+        f"{path} ({size / usual:,.0f} times)" if size > usual else f"{path} (1/{usual / size:,.0f})"
+        for path, size in sizes.items()
+        if size and not 1 / _FAR_LARGER < size / usual < _FAR_LARGER
+    ]
+    if odd:
+        raise OncofedError(
+            with_details(
+                f"The features of {counted(len(odd), 'slide')} are far larger or smaller than "
+                "most slides', and would distort the model. Extract them again, as the others "
+                "were, or take them out of DATA.",
+                some_of(odd, 10),
+            )
+        )
 
 
 def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
@@ -50,11 +89,21 @@ def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
         tiles = len(tissue_in(path, settings, cache).checked().places)
         with reading.opened(path, settings) as slide:
             digest, size = slide.digest(), (slide.width, slide.height)
-            info = BagInfo(digest, digest, slide.format, *size, True, None, tiles=tiles)
+            known = digest, digest, slide.format, *size, True, None
+            info = BagInfo(*known, tiles=tiles, caveat=slide.caveat)
     fields = asdict(info) | {"kind": info.kind and info.kind.model_dump(mode="json")}
     del fields["features"]
     cache.put(key, json.dumps(fields).encode())
     return info
+
+
+def is_a_slide(path: Path) -> bool:
+    """Whether it is a whole slide, be it usable or not."""
+    try:
+        decode(path)
+    except UnreadableError as error:
+        return str(error) == WHOLE_SLIDE
+    return False
 
 
 def is_a_further_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:

@@ -16,9 +16,12 @@ from oncofed.base.files import replacing
 from oncofed.data.images.decoded import UnreadableError, damaged
 from oncofed.data.records import BagInfo
 from oncofed.data.slides.kinds import MOST_FEATURES, BagKind
+from oncofed.data.slides.scales import MICROMETRES, Scale, number_under
+from oncofed.data.sources.sheet import heading
 
 MOST_TILES = 2_000_000
 _KEYS = ("features", "feats", "patch_embeddings")
+_ENCODER_KEYS = ("encoder", "extractor", "patch_encoder", "encoder_name", "model_name")
 _VALUES_AT_ONCE = 2**22
 _LARGEST = 1e15  # so that squares stay finite
 _AGAIN = "Copy it again, or extract its features anew."
@@ -38,9 +41,10 @@ class FeatureFile:
     _matrix: Any  # (tiles, features), which reads only the rows that are asked for
     _coords: Any
     stated: Mapping[str, Any]  # its attributes
+    _augmented: int = 0  # the last rows, where STAMP 1 may repeat the tiles with distortions
 
     def __len__(self) -> int:
-        return len(self._matrix)
+        return len(self._matrix) - self._augmented
 
     @property
     def width(self) -> int:
@@ -48,6 +52,8 @@ class FeatureFile:
 
     def rows(self, chosen: slice | np.ndarray) -> np.ndarray:
         """chosen: in rising order."""
+        if isinstance(chosen, slice):
+            chosen = slice(*chosen.indices(len(self)))
         found = self._matrix[chosen]
         return np.array(
             found if isinstance(found, np.ndarray) else found.float().numpy(), np.float32
@@ -58,36 +64,52 @@ class FeatureFile:
         return (self.rows(slice(start, start + size)) for start in range(0, len(self), size))
 
     def positions(self) -> Positions | None:
-        if self._coords is None or self._coords.shape != (len(self), 2):
+        if self._coords is None or tuple(np.shape(self._coords))[-2:] != (len(self._matrix), 2):
             return None
-        corners = np.array(self._coords, float)
+        corners = np.array(self._coords[:], float).reshape(-1, 2)[: len(self)]
         if not np.isfinite(corners).all():
             return None
-        # CLAM does not state the side here, but tiles lie next to each other.
-        steps = np.concatenate([np.diff(np.unique(column)) for column in corners.T])
-        side = self.stated.get("patch_size_level0") or (np.median(steps) if len(steps) else 1)
-        return Positions(corners, float(side), "extractor" not in self.stated)
+        stated = self.stated
+        if heading(str(stated.get("unit"))) in MICROMETRES or "tile_size_um" in stated:
+            return Positions(corners, Scale.stated_in(stated).microns or _stride(corners), False)
+        side = number_under(stated, "patchsizelevel0")
+        if not side and "patch_level" in stated:  # CLAM's, whose tiles may overlap
+            shrunk = number_under(stated, "downsample") or number_under(stated, "patchlevel") == 0
+            side = (number_under(stated, "patchsize") or 0) * int(shrunk)
+        # STAMP 1 counts the pixels of a shrunken slide.
+        return Positions(corners, side or _stride(corners), "extractor" not in stated)
 
     def kind(self) -> BagKind:
         stated = self.stated
         if "oncofed" in stated:
             return BagKind.model_validate(_ours(stated)["kind"])
-        if not (name := str(stated.get("encoder") or stated.get("extractor") or "")):
-            return BagKind(width=self.width)
-        if microns := stated.get("tile_size_um"):
-            name += f" on {float(microns):g} µm"
-        elif (side := stated.get("patch_size")) and (power := stated.get("target_magnification")):
-            name += f" on {float(side):g} pixels at {float(power):g}×"
-        identity = hashlib.sha256(ascii(name.casefold()).encode()).hexdigest()[:12]
-        return BagKind(width=self.width, encoder=name[:200], identity=identity)
+        names = (str(stated.get(key) or "") for key in _ENCODER_KEYS)
+        name = next((name for name in names if name not in ("", "None")), "")  # TRIDENT's blank
+        return BagKind.stated(self.width, name, Scale.stated_in(stated))
+
+
+def _stride(corners: np.ndarray) -> float:
+    """The commonest step between tiles of one row or column.
+
+    CLAM states no side here, and starts a grid of its own at each piece of tissue.
+    """
+    steps = []
+    for line, place in (corners.T, corners.T[::-1]):
+        order = np.lexsort((place, line))
+        steps.append(np.diff(place[order])[np.diff(line[order]) == 0])
+    sizes, counts = np.unique(np.concatenate(steps).round(2), return_counts=True)
+    if (sizes > 0).any():
+        return float(sizes[np.argmax(counts * (sizes > 0))])
+    gaps = abs(np.diff(corners, axis=0)).max(axis=1)
+    return float(gaps[gaps > 0].min()) if gaps.any() else 1.0
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[FeatureFile]:
     """Raises `UnreadableError`, also for damage that shows only while it is read."""
     try:
-        with _contents(path) as (matrix, coords, stated):
-            yield FeatureFile(_checked(matrix), coords, stated)
+        with _contents(path) as file:
+            yield file
     except (FileNotFoundError, PermissionError) as error:
         raise UnreadableError(f"{error.strerror}. Check the path and its permissions.") from error
     except pickle.UnpicklingError as error:
@@ -100,9 +122,9 @@ def opened(path: Path) -> Iterator[FeatureFile]:
 
 
 @contextmanager
-def _contents(path: Path) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
+def _contents(path: Path) -> Iterator[FeatureFile]:
     if path.suffix.lower() == ".npy":
-        yield np.lib.format.open_memmap(path, "r"), None, {}
+        yield FeatureFile(_checked(np.lib.format.open_memmap(path, "r")), None, {})
     elif path.suffix.lower() == ".pt":
         import zipfile
 
@@ -110,7 +132,12 @@ def _contents(path: Path) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
 
         held = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         matrix = _features_in(held) if isinstance(held, dict) else held
-        yield matrix.detach() if isinstance(matrix, torch.Tensor) else matrix, None, {}
+        matrix = matrix.detach() if isinstance(matrix, torch.Tensor) else matrix
+        beside = held if isinstance(held, dict) else {}
+        stated = {str(k): v for k, v in beside.items() if isinstance(v, str | int | float)}
+        coords = beside.get("coords")
+        corners = coords.detach().double().numpy() if isinstance(coords, torch.Tensor) else None
+        yield FeatureFile(_checked(matrix), corners, stated)
     else:
         import h5py
 
@@ -118,10 +145,15 @@ def _contents(path: Path) -> Iterator[tuple[Any, Any, Mapping[str, Any]]]:
             matrix, coords = _features_in(file), file.get("coords")
             attributes = (own.attrs.items() for own in (file, coords, matrix) if own is not None)
             stated = {name: _as_text(value) for own in attributes for name, value in own}
-            yield matrix, coords, stated
+            matrix, is_copy = _checked(matrix), np.array(file.get("augmented", ()), bool)
+            copies = int(is_copy.sum())
+            are_last = len(is_copy) == len(matrix) > copies and is_copy[-copies:].all()
+            yield FeatureFile(matrix, coords, stated, copies if are_last else 0)
 
 
 def _as_text(value: Any) -> Any:
+    if isinstance(value, np.ndarray):  # of one value, or of one for each axis
+        value = value.flat[0] if value.size else None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
@@ -139,6 +171,8 @@ def _checked(matrix: Any) -> Any:
         matrix = matrix[:][None]
     elif len(shape) == 3 and shape[0] == 1:
         matrix = matrix[0]
+    elif len(shape) == 3 and shape[1] == 1:  # stacked from batches of one tile
+        matrix = matrix[:, 0]
     if 0 in shape:
         raise UnreadableError("it holds no tiles. Check the slide's tissue, or leave it out.")
     if len(getattr(matrix, "shape", ())) != 2 or "float" not in str(matrix.dtype):
@@ -159,14 +193,25 @@ def examine(path: Path) -> BagInfo:
     """Reads every value. Raises `UnreadableError`."""
     with opened(path) as file:
         digest = hashlib.sha256(f"{file.width}".encode())
+        squares, extremes = 0.0, set()
         for chunk in file.chunks():
             if not (abs(chunk) < _LARGEST).all():
                 raise UnreadableError(f"some of its features are not numbers, or vast. {_AGAIN}")
             digest.update(np.ascontiguousarray(chunk).data)
+            squares += float(np.einsum("ij,ij->", chunk, chunk, dtype=float))
+            extremes |= {float(chunk.min()), float(chunk.max())}
+        if extremes == {0} or (len(extremes) == 1 and file.width > 1):
+            raise UnreadableError(
+                f"it is blank: every feature of every tile is {extremes.pop():g}. Extract its "
+                "features anew, or leave it out."
+            )
+        magnitude = (squares / len(file) / file.width) ** 0.5
         values = digest.hexdigest()[:32]
         picture = _ours(file.stated)["slide"] if "oncofed" in file.stated else values
         known = values, str(picture), path.suffix[1:].upper(), 0, 0, True, None
-        return BagInfo(*known, tiles=len(file), features=path, kind=file.kind())
+        return BagInfo(
+            *known, tiles=len(file), features=path, kind=file.kind(), magnitude=magnitude
+        )
 
 
 def source_of(path: Path) -> object:

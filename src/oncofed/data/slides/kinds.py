@@ -1,6 +1,9 @@
 """Which encoder made a bag's features, and whether two bags' can be mixed."""
 
+import hashlib
+import re
 from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
@@ -10,10 +13,17 @@ from pydantic import Field
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.settings import Settings
-from oncofed.base.wording import printable
+from oncofed.base.wording import counted, printable, some_of, with_details
 from oncofed.data.settings import Preparation
+from oncofed.data.slides.scales import Scale
 
 MOST_FEATURES = 8192  # of a tile
+_UNNAMED = "an unnamed encoder"
+_OF_STAMP = re.compile(
+    r"(?:stamp-extract-[^_]+_)?(?:mahmood-|xiyuewang-)?"
+    r"((?:chief-)?ctranspath|conch(?:1_5)?|uni2?|dino-?bloom|gigapath|h-optimus-[01]"
+    r"|virchow(?:2|-full)?|musk|mstar|plip)(?:-[0-9a-f]{8}){0,2}"
+)
 
 
 class Embedding(Preparation):
@@ -43,6 +53,54 @@ class BagKind(Settings):
     )
     embedding: Embedding | None = Field(None, description="Where oncofed made them.")
 
+    @classmethod
+    def stated(cls, width: int, name: str, scale: Scale) -> "BagKind":
+        """The kind of another tool's file, which may state its encoder, its scale or neither."""
+        if not (name or str(scale)):
+            return cls(width=width)
+        identity = _digest(f"{_bare(name) or _UNNAMED}{scale}")
+        return cls(width=width, encoder=f"{name[:150] or _UNNAMED}{scale}", identity=identity)
+
+    @property
+    def parts(self) -> tuple[str, Scale]:
+        """The encoder's name, which is empty if it is not stated, and the scale."""
+        name, scale = Scale.ending(self.encoder)
+        return "" if name == _UNNAMED else name, scale
+
+    @property
+    def detail(self) -> tuple[bool, bool, bool, bool]:
+        """Orders kinds by how much they state."""
+        name, scale = self.parts
+        return bool(self.identity), bool(name), bool(scale.side or self.embedding), bool(str(scale))
+
+    def is_vaguer_than(self, other: "BagKind") -> bool:
+        is_the_same = self.identity == other.identity
+        return not is_the_same and any(
+            b > a for a, b in zip(self.detail, other.detail, strict=True)
+        )
+
+    def contradicts(self, other: "BagKind") -> bool:
+        """Whether they differ in anything that both state."""
+        if self.width != other.width:
+            return True
+        if self.identity == other.identity or not (self.identity and other.identity):
+            return False
+        if not (self.encoder and other.encoder):  # a site tells only its digest
+            return self.identity not in other._digests() and other.identity not in self._digests()
+        (ours, our_scale), (theirs, their_scale) = self._compared(), other._compared()
+        return bool(ours and theirs and ours != theirs) or our_scale.contradicts(their_scale)
+
+    def _compared(self) -> tuple[str, Scale]:
+        if self.embedding:  # whose digest covers its weights
+            return self.identity, Scale(self.embedding.tile_microns)
+        return _bare(self.parts[0]), self.parts[1]
+
+    def _digests(self) -> set[str]:
+        """Those of every file that states the same, or only a part of it."""
+        name, scale = self.parts
+        names = name, _bare(name), _UNNAMED
+        return {_digest(f"{own}{ending}") for own in names for ending in (scale, "")}
+
     def without_paths(self) -> "BagKind":
         """The same, with only the last part of a local encoder's path, as in /.../uni."""
         changes: dict[str, object] = {"encoder": _shortened(self.encoder)}
@@ -53,7 +111,17 @@ class BagKind(Settings):
 
     def __str__(self) -> str:
         name = self.encoder or (self.identity and f"encoder {self.identity}")
-        return f"{self.width:,} features a tile, from {printable(name) or 'an unnamed encoder'}"
+        return f"{self.width:,} features a tile, from {printable(name) or _UNNAMED}"
+
+
+def _digest(words: str) -> str:
+    return hashlib.sha256(ascii(words.casefold()).encode()).hexdigest()[:12]
+
+
+def _bare(name: str) -> str:
+    """An encoder's name, without what one version of STAMP or another puts around it."""
+    found = _OF_STAMP.fullmatch(name.casefold())
+    return found[1] if found else name.casefold()
 
 
 def _shortened(name: str) -> str:
@@ -74,20 +142,32 @@ def from_integers(width: int, high: int, low: int) -> BagKind | None:
 
 def common_kind(kinds: Mapping[str, BagKind]) -> tuple[BagKind, list[str]]:
     """The one kind of all, and any warning. Refuses unlike encoders. kinds: by their holder."""
-    named = [holder for holder, kind in kinds.items() if kind.identity]
-    widths = gather(kinds, lambda holder: kinds[holder].width)
-    for alike in (widths, gather(named, lambda holder: kinds[holder].identity)):
-        if len(alike) > 1:
-            (one, *_), (other, *_), *_ = alike.values()
+    alike = gather(kinds, lambda holder: (kinds[holder].width, kinds[holder].identity))
+    holders = [first for first, *_ in alike.values()]
+    for one, other in combinations(holders, 2):
+        if kinds[one].contradicts(kinds[other]):
             raise OncofedError(
                 f"{one} has {kinds[one]}, but {other} has {kinds[other]}. Features of different "
                 "encoders or scales mean different things: make all with the same, as `oncofed "
                 "embed` does under the same settings."
             )
-    kind = kinds[next(iter(named or kinds))]
-    if named and (unnamed := [holder for holder in kinds if not kinds[holder].identity]):
-        return kind, [f"{unnamed[0]} does not name its encoder. Check that it too has {kind}."]
-    return kind, []
+    kind = max((kinds[holder] for holder in holders), key=lambda own: own.detail)
+    vague = [holder for holder in holders if kinds[holder].is_vaguer_than(kind)]
+    return kind, [
+        f"{holder} does not name its encoder or its scale. Check that it too has {kind}."
+        for holder in vague[:1]
+    ]
+
+
+def doubt_about(kinds: Mapping[str, BagKind], common: BagKind) -> str:
+    """The warning on files that state less than the others. kinds: by their file."""
+    vague = [path for path, kind in kinds.items() if kind.is_vaguer_than(common)]
+    what = "scale" if all(kinds[path].parts[0] for path in vague) else "encoder"
+    return with_details(
+        f"The {what} is not named in {counted(len(vague), 'feature file')}. Check that "
+        f"each has {common}, as the others do.",
+        some_of(vague, 3),
+    )
 
 
 def is_foreign(mean: np.ndarray, known: np.ndarray, deviation: np.ndarray) -> bool:

@@ -13,8 +13,9 @@ from oncofed.base.errors import missing_extra
 from oncofed.base.files import digest_of
 from oncofed.data.images.decoded import UnreadableError, damaged
 from oncofed.data.images.prepare import resize
-from oncofed.data.settings import COARSEST, FINEST, SlideSettings
+from oncofed.data.settings import SlideSettings
 from oncofed.data.slides.feature_files import MOST_TILES
+from oncofed.data.slides.resolution import resolution_of
 
 _THUMBNAIL = 2048  # pixels across, or more where tiles would get too few
 _LEAST_CELL, _MOST_CELL = 4, 32  # pixels of the thumbnail for a tile
@@ -26,7 +27,8 @@ class Slide:
     def __init__(self, handle: Any, path: Path, settings: SlideSettings) -> None:
         self._handle, self._path = handle, path
         self.format = str(handle.properties.get("openslide.vendor", "slide")).upper()
-        self.microns_per_pixel = _resolution(handle.properties, settings.microns_per_pixel)
+        resolution = resolution_of(handle.properties, settings.microns_per_pixel)
+        self.microns_per_pixel, self.caveat = resolution.microns_per_pixel, resolution.caveat
         self.side = round(settings.tile_microns / self.microns_per_pixel)  # at the finest level
         self.width, self.height = handle.dimensions
         self.columns, self.rows = self.width // self.side, self.height // self.side
@@ -114,19 +116,3 @@ def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
         ) from error
     except openslide.OpenSlideError as error:
         raise damaged(error, "Copy or scan it again.") from error
-
-
-def _resolution(properties: Any, given: float | None) -> float:
-    stated = float(properties.get("openslide.mpp-x", 0))
-    if FINEST <= stated <= COARSEST:
-        return stated
-    if given:
-        return given
-    says = (
-        f"claims {stated:.3g} µm a pixel, which no scanner gives"
-        if stated
-        else "states no resolution"
-    )
-    raise UnreadableError(
-        f"it {says}. Give the true one with --microns-per-pixel: about 0.25 at 40×, and 0.5 at 20×."
-    )

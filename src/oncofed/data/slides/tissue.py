@@ -12,6 +12,9 @@ from oncofed.data.slides.reading import Slide
 _LEAST_COLOUR = 12  # between the strongest channel and the weakest
 _DARKEST = 60
 _LEAST_TISSUE, _MOST_INK = 0.3, 0.1  # of a tile
+_CLOSE_UP, _WINDOW = 64, (7, 7)  # pixels of a tile, and of a place in it whose grain is measured
+_LEAST_GRAIN = 4  # a standard deviation
+_MOSTLY = 0.7  # of a tile's blue
 NO_TISSUE = (
     "no tissue was found on it. Look with `oncofed inspect --preview`, and scan it again or leave "
     "it out."
@@ -51,9 +54,27 @@ def tissue_of(slide: Slide) -> Tissue:
         return pixels.reshape(slide.rows, -1, slide.columns, len(pixels) // slide.rows).mean((1, 3))
 
     stained, ink = stain_and_ink(thumbnail)
-    return Tissue(
-        thumbnail, (share_of_tiles(stained) >= _LEAST_TISSUE) & (share_of_tiles(ink) <= _MOST_INK)
-    )
+    kept = (share_of_tiles(stained) >= _LEAST_TISSUE) & (share_of_tiles(ink) <= _MOST_INK)
+    for row, column in np.argwhere(kept & (share_of_tiles(_is_blue(thumbnail)) > _MOST_INK)):
+        tile = slide.tile(int(column), int(row), _CLOSE_UP, _CLOSE_UP)
+        kept[row, column] = not is_blue_ink(tile)
+    return Tissue(thumbnail, kept)
+
+
+def is_blue_ink(tile: np.ndarray) -> bool:
+    """Blue and violet inks have haematoxylin's colour, but lack the grain of nuclei."""
+    green = cv2.GaussianBlur(tile[..., 1].astype(np.float32), (0, 0), 0.7)
+    variance = cv2.blur(green**2, _WINDOW) - cv2.blur(green, _WINDOW) ** 2
+    is_blue = _is_blue(tile)
+    ink = is_blue & (variance < _LEAST_GRAIN**2)
+    # The edges of a stroke are not smooth, and so it grows back to them.
+    stroke = is_blue & (cv2.dilate(ink.astype(np.uint8), np.ones(_WINDOW, np.uint8)) > 0)
+    return bool(stroke.mean() > _MOST_INK and stroke.sum() > _MOSTLY * is_blue.sum())
+
+
+def _is_blue(pixels: np.ndarray) -> np.ndarray:
+    red, green, blue = (plane.astype(np.int16) for plane in cv2.split(pixels))
+    return (blue - red > np.maximum(35, 1.2 * (red - green))) & (blue - green > 20)
 
 
 def stain_and_ink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,5 +85,6 @@ def stain_and_ink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_black = (strongest < _DARKEST) | ((strongest < 2 * _DARKEST) & (colour < 2 * _LEAST_COLOUR))
     is_green_or_blue = (green - red > 25) | ((blue - red > 100) & (red < 80))
     is_red = (red - np.maximum(green, blue) > 130) & (green < 70)
-    ink = is_black | is_green_or_blue | is_red
+    is_yellow_or_orange = (green - blue > 90) & (red - blue > 130)
+    ink = is_black | is_green_or_blue | is_red | is_yellow_or_orange
     return (colour >= _LEAST_COLOUR) & ~ink, ink

@@ -9,11 +9,13 @@ from pathlib import Path
 from oncofed.base.errors import OncofedError
 
 SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vsi", ".bif", ".isyntax"})
+SLIDE_SUFFIXES |= {".czi", ".vmu", ".svslide"}
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
 # Kinds that cannot be decoded are here too, so that they are refused rather than passed over.
 IMAGE_SUFFIXES = (
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2"}
-    | {".pgm", ".ppm", ".pnm", ".heic", ".avif", ".ljpeg", ".nii", ".j2k", ".czi"}
+    | {".pgm", ".ppm", ".pnm", ".heic", ".avif", ".ljpeg", ".nii", ".j2k", ".heif", ".hif"}
+    | {".qptiff", ".btf", ".tf2", ".tf8"}
     | SLIDE_SUFFIXES
     | DICOM_SUFFIXES
 )

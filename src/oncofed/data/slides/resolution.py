@@ -1,0 +1,120 @@
+"""The size of a whole slide's pixels: from its file, wherever that states it, or from the flag."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.settings import COARSEST, FINEST
+from oncofed.data.slides.scales import MICROMETRES, MICRONS_AT_1X
+from oncofed.data.sources.sheet import heading
+
+_IN_MICRONS = dict.fromkeys((*MICROMETRES, "u00b5m"), 1.0) | {
+    "pm": 1e-6,
+    "å": 1e-4,
+    "nm": 1e-3,
+    "mm": 1e3,
+    "cm": 1e4,
+    "centimeter": 1e4,
+    "dm": 1e5,
+    "m": 1e6,
+    "in": 25_400,
+    "inch": 25_400,
+}
+_NUMBER = r"[\"']?\s*[=:>]\s*[\"']?(\d*[.,]?\d+)"
+_MPP = re.compile(
+    rf"\b(?:mpp(?:[-_]?x)?|microns?[ _]?per[ _]?pixel|PixelSizeMicrons){_NUMBER}", re.I
+)
+_POWER = re.compile(rf"\b(?:AppMag|(?:Nominal)?Magnification|objective[-_ ]?power){_NUMBER}", re.I)
+_SLACK = 0.1  # between two resolutions that mean the same
+_NOMINAL_SLACK = 0.25  # scanners' 40× runs from about 0.2 to 0.3 µm
+
+
+@dataclass(frozen=True)
+class Resolution:
+    microns_per_pixel: float
+    caveat: str = ""  # a warning, with {} where the number of slides goes
+
+
+def resolution_of(properties: Mapping[str, str], given: float | None) -> Resolution:
+    """A stated resolution comes first, then the given one, and then a stated magnification.
+
+    properties: OpenSlide's. Raises `UnreadableError`.
+    """
+    claims = list(filter(None, _claims(properties)))
+    if stated := next(filter(_is_plausible, claims), None):
+        if given and not math.isclose(given, stated, rel_tol=_SLACK):
+            return Resolution(
+                stated,
+                f"--microns-per-pixel {given:g} contradicts the {stated:.2g} µm a pixel stated in "
+                "{}. The files' own resolution is used.",
+            )
+        return Resolution(stated)
+    power = _number(properties.get("openslide.objective-power")) or _found(_POWER, properties)
+    if power and _is_plausible(nominal := MICRONS_AT_1X / power):
+        if not given:
+            return Resolution(
+                nominal,
+                f"No resolution is stated in {{}}, but a magnification of {power:g}×, which is "
+                f"taken as {nominal:.2g} µm a pixel. --microns-per-pixel gives the exact one.",
+            )
+        if not math.isclose(given, nominal, rel_tol=_NOMINAL_SLACK):
+            return Resolution(
+                given,
+                f"--microns-per-pixel {given:g} contradicts the magnification of {power:g}× stated "
+                f"in {{}}, which means about {nominal:.2g} µm a pixel. The flag is used: leave it "
+                "out if the files are right.",
+            )
+    if given:
+        return Resolution(given)
+    says = (
+        f"claims {claims[0]:.3g} µm a pixel, which no scanner gives"
+        if claims
+        else "states no resolution"
+    )
+    raise UnreadableError(
+        f"it {says}. Give the true one with --microns-per-pixel: about 0.25 at 40×, and 0.5 at 20×."
+    )
+
+
+def _ome_pixels(properties: Mapping[str, str]) -> Mapping[str, str]:
+    """The attributes of the first image's `Pixels` element, if the slide is an OME-TIFF."""
+    description = properties.get("tiff.ImageDescription", "")
+    try:
+        pixels = ElementTree.fromstring(description).find("{*}Image/{*}Pixels")
+    except ElementTree.ParseError:
+        return {}
+    return {} if pixels is None else pixels.attrib
+
+
+def _claims(properties: Mapping[str, str]) -> Iterator[float]:
+    """Micrometres a pixel, by each place that can state them, and 0 where one does not."""
+    ome = _ome_pixels(properties)
+    yield _number(ome.get("PhysicalSizeX")) * _unit(ome.get("PhysicalSizeXUnit", "µm"))
+    yield _number(properties.get("openslide.mpp-x"))
+    yield _found(_MPP, properties)
+    if per_unit := _number(properties.get("tiff.XResolution")):
+        of_imagej = re.search(r"^unit=(.+)", properties.get("tiff.ImageDescription", ""), re.M)
+        yield _unit(of_imagej[1] if of_imagej else properties.get("tiff.ResolutionUnit")) / per_unit
+
+
+def _is_plausible(microns: float) -> bool:
+    return FINEST <= microns <= COARSEST
+
+
+def _unit(name: str | None) -> float:
+    return _IN_MICRONS.get(heading(name or ""), 0)
+
+
+def _found(pattern: re.Pattern[str], properties: Mapping[str, str]) -> float:
+    found = pattern.search(properties.get("tiff.ImageDescription", ""))
+    return _number(found[1]) if found else 0
+
+
+def _number(text: str | None) -> float:
+    try:
+        return float((text or "0").replace(",", "."))  # as a scanner's locale may have it
+    except ValueError:
+        return 0
