@@ -165,6 +165,7 @@ def _left_out(found: Survey) -> dict[str, int]:
         "with an unusable row": sum(len(source.unusable_rows) for source in sources),
         "unreadable": len(found.unreadable),
         "as masks or overlays": sum(len(source.not_scans) for source in sources),
+        "as placeholders": len(found.placeholders),
         "copies under both labels": sum(map(len, found.conflicts)),
     }
     return {reason: count for reason, count in counts.items() if count}

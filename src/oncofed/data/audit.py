@@ -56,6 +56,12 @@ def _left_out(found: Survey) -> Iterator[str]:
             )
         if source.may_be_partial and (rows := source.rows_without_file):
             yield f"{source.path}: no file was found for {counted(len(rows), 'listed image')}."
+    if found.placeholders:
+        yield with_details(
+            f"Left out as placeholders: {counted(len(found.placeholders), 'image')}, since the "
+            "same picture is listed for three or more patients. Export their real ones.",
+            some_of([image.path for image in found.placeholders], 3),
+        )
     if found.conflicts:
         named = [" = ".join(str(image.path) for image in copies) for copies in found.conflicts]
         yield with_details(

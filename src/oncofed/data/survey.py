@@ -9,6 +9,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, printable, some_of
 from oncofed.data.boxes.formats import BoxFile, read_box_file
 from oncofed.data.boxes.matching import Matcher
+from oncofed.data.copies.placeholders import placeholders_among
 from oncofed.data.copies.search import find_copies
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
@@ -50,6 +51,7 @@ class Survey:
     copies: list[list[Image]] = field(default_factory=list)
     conflicts: list[list[Image]] = field(default_factory=list)  # copies under two labels
     neighbours: list[list[Image]] = field(default_factory=list)  # tiles that overlap
+    placeholders: list[Image] = field(default_factory=list)  # one picture under many patients
     classes: tuple[str, ...] = ()  # to tell apart, if not cancer from the rest
     bags: BagKind | None = None  # of its feature files
     unusable_boxes: list[Problem] = field(default_factory=list)
@@ -320,6 +322,9 @@ def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: 
     """Finds copies and ties, and fills in the survey's images, copies and conflicts."""
     search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
     likeness, conflicted = find_copies(images, cache, search=search), set()
+    stand_ins = placeholders_among(images, likeness.families, cache)
+    standing_in = [family in stand_ins for family in likeness.families]
+    likeness = likeness.parted(standing_in)
     for family, members in gather(range(len(images)), likeness.families.__getitem__).items():
         copies = [images[index] for index in members]
         if len({image.label for image in copies} - {UNKNOWN}) > 1:
@@ -337,6 +342,6 @@ def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: 
     ]
     # Grouped before any are left out: a picture under two patients still ties them together.
     grouped = with_groups(images, ([*t, f] for t, f in zip(ties, likeness.fields, strict=True)))
-    found.images = [
-        i for i, f in zip(grouped, likeness.families, strict=True) if f not in conflicted
-    ]
+    for image, family, is_a_stand_in in zip(grouped, likeness.families, standing_in, strict=True):
+        if family not in conflicted:
+            (found.placeholders if is_a_stand_in else found.images).append(image)

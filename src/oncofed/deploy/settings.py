@@ -106,7 +106,9 @@ def check_is_embedded(found: "Survey", settings: SlideSettings) -> None:
 
 def images_without_patient(found: "Survey") -> int:
     """Counts the images that a private study would read, and that have no patient ID."""
-    return sum(not image.patient for image in chain(found.images, *found.conflicts))
+    return sum(
+        not image.patient for image in chain(found.images, found.placeholders, *found.conflicts)
+    )
 
 
 def check_has_patients(found: "Survey", policy: Policy) -> None:

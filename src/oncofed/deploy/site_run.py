@@ -193,8 +193,8 @@ class SiteRun:
             check_is_embedded(found, study)
             check_has_patients(found, self._gate.policy)
             if study.epsilon:  # or one patient's wrong label would take another's image out
-                found.images += chain.from_iterable(found.conflicts)
-                found.conflicts = []
+                found.images += chain(found.placeholders, *found.conflicts)
+                found.conflicts, found.placeholders = [], []
             covariates = listed_covariates(study.covariate)
             images, of_covariates = with_covariates(found.images, covariates, required=False)
         except OncofedError as error:

@@ -30,6 +30,8 @@ def as_jpeg(pixels):
         (np.dstack([DISC * 128, DISC.T * 128, 0 * DISC]), "drawn"),
         (as_jpeg(255 * DISC), "drawn"),
         (cv2.resize(255 * DISC, (150, 150)), "drawn"),
+        (np.pad(np.diag([1, 3, 5, 4]), 60).astype(np.uint8), "nearly flat"),
+        (3 * DISC, "drawn"),
         (FILM, None),
         (cv2.putText(FILM.copy(), "L MLO", (90, 190), 0, 1, 255, 3), None),
         (texture(0, colour=True) // 4 + 180, None),

@@ -26,6 +26,14 @@ class Likeness:
     families: list[int]  # with its copies
     fields: list[int]  # with its copies and overlapping neighbours, and theirs in turn
 
+    def parted(self, alone: Sequence[bool]) -> "Likeness":
+        """The same, but that each of these images is like no other."""
+
+        def renumbered(numbers: list[int]) -> list[int]:
+            return [-1 - place if alone[place] else n for place, n in enumerate(numbers)]
+
+        return Likeness(renumbered(self.families), renumbered(self.fields))
+
 
 def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> Likeness:
     """Identical pictures need no search. A featureless one is like no other."""

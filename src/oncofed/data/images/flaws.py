@@ -67,13 +67,20 @@ def _is_drawn(sample: np.ndarray) -> bool:
     levels = np.bincount(brightest.ravel(), minlength=256)
     if np.count_nonzero(levels) <= _MOST_REGIONS:
         borders = (sample[1:] != sample[:-1]).any(axis=2).sum()
-        stands_out = levels[0] or np.ptp(sample, axis=(0, 1)).max() >= 64
+        stands_out = np.ptp(sample, axis=(0, 1)).max() >= 64 or (levels[0] and _is_solid(brightest))
         return bool(stands_out and borders < 0.2 * brightest.size)
     # Black and white with soft edges, after JPEG or resizing.
     black, white = levels[: _RINGING + 1].sum(), levels[255 - _RINGING :].sum()
     between = levels.sum() - black - white
     is_clean = levels[:3].sum() + levels[-3:].sum() >= 0.8 * levels.sum()
     return bool(is_clean and between < min(black, white, 0.05 * levels.sum()))
+
+
+def _is_solid(values: np.ndarray) -> bool:
+    """Whether what is above zero forms regions, as in a label map, and not a black film's specks."""
+    raised = (values > 0).astype(np.uint8)
+    inner = cv2.morphologyEx(raised, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
+    return bool(values.max() == 1 or inner.sum() > raised.sum() / 2)
 
 
 @lru_cache(maxsize=16)
