@@ -11,12 +11,11 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
 from oncofed.data.boxes.columns import BoxColumns, Corners, Unit, unit_named
-from oncofed.data.cells import number_in
 from oncofed.data.records import Problem
-from oncofed.data.sources.labels import NO_VALUE, plain
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
+from oncofed.data.sources.values import is_blank, number_in
 
 Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 _OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
@@ -75,7 +74,7 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
     for number, cells in sheet.rows:
         where, image = f"{path}, row {number}", columns.cell(cells, columns.image)
-        if _is_blank(columns.cell(cells, name) for name in columns.four):  # an image without a box
+        if _are_blank(columns.cell(cells, name) for name in columns.four):  # an image without a box
             continue
         if _REMARK.fullmatch(image or next(filter(None, cells))):
             continue
@@ -86,8 +85,8 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
     return found
 
 
-def _is_blank(cells: Iterable[str]) -> bool:
-    return all(plain(cell) in NO_VALUE for cell in cells)
+def _are_blank(cells: Iterable[str]) -> bool:
+    return all(map(is_blank, cells))
 
 
 def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
@@ -105,12 +104,12 @@ def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
     if number_in(columns.cell(cells, "rotation")):
         raise ValueError("the box is rotated. Give an upright one around the lesion.")
     named = columns.cell(cells, "unit", "units")
-    if not (_is_blank([named]) or unit_named(named)):
+    if not (is_blank(named) or unit_named(named)):
         raise ValueError(f'its unit is "{named}". Give it in pixels, percent or shares.')
     unit = "per cent" if "%" in "".join(written) else unit_named(named) or columns.unit
     sides = [columns.cell(cells, name) for name in columns.size]
     size = [round(side) for cell in sides if (side := number_in(cell)) and side >= 1]
-    if len(size) < len(sides) and not _is_blank(sides):
+    if len(size) < len(sides) and not _are_blank(sides):
         raise ValueError(
             f"its {' and '.join(columns.size)} are not an image's size in pixels. Correct them."
         )

@@ -16,8 +16,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.progress import in_parallel
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.images.cache import Arrays, Cache, Key
-from oncofed.data.images.decode import decode
-from oncofed.data.images.decoded import WHOLE_SLIDE, UnreadableError, stamp_of
+from oncofed.data.images.decoded import UnreadableError, stamp_of
 from oncofed.data.records import BagInfo, Image, ImageInfo
 from oncofed.data.settings import SlideSettings
 from oncofed.data.slides import feature_files, reading
@@ -95,15 +94,6 @@ def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
     del fields["features"]
     cache.put(key, json.dumps(fields).encode())
     return info
-
-
-def is_a_slide(path: Path) -> bool:
-    """Whether it is a whole slide, be it usable or not."""
-    try:
-        decode(path)
-    except UnreadableError as error:
-        return str(error) == WHOLE_SLIDE
-    return False
 
 
 def is_a_further_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:
