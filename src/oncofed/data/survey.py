@@ -7,7 +7,8 @@ from pathlib import Path
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, printable, some_of
-from oncofed.data.boxes.formats import BoxFile, read_box_file
+from oncofed.data.boxes.formats import read_box_file
+from oncofed.data.boxes.lesions import BoxFile
 from oncofed.data.boxes.matching import Matcher
 from oncofed.data.copies.placeholders import placeholders_among
 from oncofed.data.copies.search import find_copies

@@ -1,5 +1,6 @@
 """Boxes in every unit and spelling, and on mirrored copies, against where they were drawn."""
 
+import json
 from dataclasses import astuple
 
 import numpy as np
@@ -67,6 +68,28 @@ def test_an_ambiguous_table_is_refused(data, header, row, said):
 def test_a_stated_unit_settles_it(data):
     found = surveyed(data, boxes=table(data, "x,y,width,height,unit", "40,40,40,40,px"))
     assert astuple(found.images[0].boxes[0]) == (0.1, 0.05, 0.2, 0.1)
+
+
+@pytest.mark.parametrize("tool", ["ls.json", "voc/1.xml", "yolo/1.txt"])
+def test_a_labelling_tools_export_is_read_as_it_is(data, tool):
+    value = {"x": 12.5, "y": 50, "width": 25, "height": 25, "rotation": 0}
+    results = [{"type": "rectanglelabels", "value": value}, {"type": "choices", "value": {}}]
+    task = {
+        "data": {"image": "/data/upload/3/0a1b2c3d-1.png"},
+        "annotations": [{"result": results}],
+    }
+    exports = {
+        "ls.json": json.dumps([task]),
+        "voc/1.xml": "<annotation><size><width>80</width><height>160</height></size><object>"
+        "<bndbox><xmin>10</xmin><ymin>80</ymin><xmax>30</xmax><ymax>120</ymax></bndbox>"
+        "</object></annotation>",
+        "yolo/1.txt": "0 0.25 0.625 0.25 0.25\n",
+    }
+    (path := data.parent / tool).parent.mkdir(exist_ok=True)
+    path.write_text(exports[tool])
+    (path.parent / "classes.txt").write_text("mass")
+    found = surveyed(data, boxes=data.parent / tool.partition("/")[0])
+    assert [list(map(astuple, image.boxes)) for image in found.images] == [[], [BOX], []]
 
 
 @pytest.mark.parametrize("crop_breast", [True, False])

@@ -129,3 +129,11 @@ def test_ink_is_left_out_and_haematoxylin_of_its_colour_is_kept(tmp_path, ink):
             cv2.circle(tile, centre, 2, (90, 95, 160), cv2.FILLED)
     path = described(tmp_path / "a.tif", pixels, description="mpp=2")
     assert tissue_in(path, SETTINGS, Cache()).kept.tolist() == [[False, False, True, True]]
+
+
+def test_an_ome_slide_with_a_page_for_each_colour_is_not_read_as_grey(tmp_path):
+    planes, path = np.moveaxis(picture(PLAN), 2, 0), tmp_path / "a.ome.tif"
+    stated = {"axes": "CYX", "PhysicalSizeX": 2}
+    tifffile.imwrite(path, planes, tile=(64, 64), photometric="minisblack", metadata=stated)
+    with pytest.raises(UnreadableError, match="each colour on a page"):
+        examine_bag(path, SETTINGS, Cache())

@@ -2,57 +2,42 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
-from oncofed.data.boxes.columns import BoxColumns, Corners, Unit, unit_named
+from oncofed.data.boxes import tools
+from oncofed.data.boxes.columns import BoxColumns, unit_named
+from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.records import Problem
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
 from oncofed.data.sources.values import is_blank, number_in
 
-Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 _OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
 _REMARK = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
 _MIAS_SIDE = 1024
 _FORMATS = (
-    "Give a table with the columns path, x, y, width and height, a COCO .json file, a folder of "
-    "masks, mini-MIAS's Info.txt, or one of CBIS-DDSM's case descriptions."
+    "Give a table with the columns path, x, y, width and height, a .json file of COCO or Label "
+    "Studio, a folder of masks or of VOC's or YOLO's files, mini-MIAS's Info.txt, or one of "
+    "CBIS-DDSM's case descriptions."
 )
-
-
-@dataclass(frozen=True)
-class Lesion:
-    where: str  # for messages
-    image: str  # as the file names it
-    corners: Corners | None = None
-    drawn_on: tuple[int, int] | None = None  # the width and height of that image, where stated
-    mask: str = ""  # in place of corners: its path, or in CBIS-DDSM the folders that may hold it
-    unit: Unit | None = None  # of the corners, where stated
-
-
-@dataclass
-class BoxFile:
-    path: Path
-    kind: Kind
-    lesions: list[Lesion] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    may_be_centred: bool = False  # if its numbers turn out to be shares
-    is_like_label_studios: bool = False  # whose numbers are per cent
 
 
 def read_box_file(path: Path) -> BoxFile:
     if path.is_dir():
-        masks = list_folder(path).images
+        listing = list_folder(path)
+        if exported := tools.voc(listing) or tools.yolo(listing):
+            return exported
+        masks = listing.images
         return BoxFile(path, "masks", [Lesion(str(m), m.stem, mask=str(m)) for m in masks])
     if path.suffix.lower() == ".json":
-        return _coco(path)
+        text = read_text(path, MOST_BYTES)
+        return (tools.label_studio if text.lstrip().startswith("[") else _coco)(path, text)
     if sheet := read_sheet(path, _is_header):
         is_cbis = set(_OF_CBIS) <= set(map(heading, sheet.header))
         return _cbis(path, sheet) if is_cbis else _table(path, sheet)
@@ -102,7 +87,7 @@ def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
             f"its {', '.join(columns.four)} are not four numbers. Correct or remove the row."
         )
     if number_in(columns.cell(cells, "rotation")):
-        raise ValueError("the box is rotated. Give an upright one around the lesion.")
+        raise ValueError(tools.ROTATED)
     named = columns.cell(cells, "unit", "units")
     if not (is_blank(named) or unit_named(named)):
         raise ValueError(f'its unit is "{named}". Give it in pixels, percent or shares.')
@@ -134,12 +119,11 @@ class _Coco(BaseModel):
     annotations: list[_CocoAnnotation]
 
 
-def _coco(path: Path) -> BoxFile:
+def _coco(path: Path, text: str) -> BoxFile:
     try:
-        coco = _Coco.model_validate_json(read_text(path, MOST_BYTES))
+        coco = _Coco.model_validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
-        why = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+        why = tools.why_not(error)
         raise OncofedError(
             f"--boxes {path} is not a COCO file ({why}). It needs images with an id and a "
             "file_name, and annotations with an image_id and a bbox."

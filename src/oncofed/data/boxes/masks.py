@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from oncofed.data.boxes.formats import Lesion
+from oncofed.data.boxes.lesions import Lesion
 from oncofed.data.images.cache import Arrays, Cache
 from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.flaws import is_graphic

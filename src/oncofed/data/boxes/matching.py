@@ -14,7 +14,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.boxes import mirroring
 from oncofed.data.boxes.drawing import is_on_air
-from oncofed.data.boxes.formats import BoxFile, Lesion
+from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
 from oncofed.data.boxes.units import in_pixels
 from oncofed.data.images.cache import Cache

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from oncofed.base.errors import OncofedError
 from oncofed.data.boxes.columns import Unit
-from oncofed.data.boxes.formats import BoxFile, Lesion
+from oncofed.data.boxes.lesions import BoxFile, Lesion
 
 Size = tuple[int, int]
 _WHOLE = {"per cent": 100, "shares": 1}

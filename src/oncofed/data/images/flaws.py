@@ -77,7 +77,7 @@ def _is_drawn(sample: np.ndarray) -> bool:
 
 
 def _is_solid(values: np.ndarray) -> bool:
-    """Whether what is above zero forms regions, as in a label map, and not a black film's specks."""
+    """Whether what is above zero forms a label map's regions, and not a black film's specks."""
     raised = (values > 0).astype(np.uint8)
     inner = cv2.morphologyEx(raised, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
     return bool(values.max() == 1 or inner.sum() > raised.sum() / 2)

@@ -8,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import tifffile
 
 from oncofed.base.errors import missing_extra
 from oncofed.base.files import digest_of
@@ -15,7 +16,7 @@ from oncofed.data.images.decoded import UnreadableError, damaged
 from oncofed.data.images.prepare import resize
 from oncofed.data.settings import SlideSettings
 from oncofed.data.slides.feature_files import MOST_TILES
-from oncofed.data.slides.resolution import resolution_of
+from oncofed.data.slides.resolution import ome_pixels, resolution_of
 
 _THUMBNAIL = 2048  # pixels across, or more where tiles would get too few
 _LEAST_CELL, _MOST_CELL = 4, 32  # pixels of the thumbnail for a tile
@@ -27,6 +28,11 @@ class Slide:
     def __init__(self, handle: Any, path: Path, settings: SlideSettings) -> None:
         self._handle, self._path = handle, path
         self.format = str(handle.properties.get("openslide.vendor", "slide")).upper()
+        if ome_pixels(handle.properties).get("SizeC", "1") != "1" and _is_grey(path):
+            raise UnreadableError(
+                "it keeps each colour on a page of its own, of which OpenSlide reads only the "
+                "first. Export it as RGB, as `raw2ometiff --rgb` does."
+            )
         resolution = resolution_of(handle.properties, settings.microns_per_pixel)
         self.microns_per_pixel, self.caveat = resolution.microns_per_pixel, resolution.caveat
         self.side = round(settings.tile_microns / self.microns_per_pixel)  # at the finest level
@@ -93,6 +99,11 @@ class Slide:
         if (alpha := rgba[..., 3:]).min() < 255:  # what was never scanned is glass
             pixels = (255 - (255 - pixels) * (alpha / np.float32(255))).round().astype(np.uint8)
         return resize(pixels, width, height)
+
+
+def _is_grey(path: Path) -> bool:
+    with tifffile.TiffFile(path) as file:
+        return file.pages.first.samplesperpixel == 1
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def resolution_of(properties: Mapping[str, str], given: float | None) -> Resolut
     )
 
 
-def _ome_pixels(properties: Mapping[str, str]) -> Mapping[str, str]:
+def ome_pixels(properties: Mapping[str, str]) -> Mapping[str, str]:
     """The attributes of the first image's `Pixels` element, if the slide is an OME-TIFF."""
     description = properties.get("tiff.ImageDescription", "")
     try:
@@ -91,7 +91,7 @@ def _ome_pixels(properties: Mapping[str, str]) -> Mapping[str, str]:
 
 def _claims(properties: Mapping[str, str]) -> Iterator[float]:
     """Micrometres a pixel, by each place that can state them, and 0 where one does not."""
-    ome = _ome_pixels(properties)
+    ome = ome_pixels(properties)
     yield _number(ome.get("PhysicalSizeX")) * _unit(ome.get("PhysicalSizeXUnit", "µm"))
     yield _number(properties.get("openslide.mpp-x"))
     yield _found(_MPP, properties)
