@@ -16,7 +16,8 @@ from oncofed.data.boxes.drawing import filled
 from oncofed.data.images.breast import Window, with_dark_air
 from oncofed.data.records import Box
 
-_MOST, _BY_CHANCE = 0.75, 0.02  # of the boxes, and the sign test's p-value
+_MOST, _BY_CHANCE = 0.6, 0.002  # of the boxes, and the binomial test's p-value
+_OF_TRUE_BOXES = 0.3  # the share that may gain all the same; in CBIS-DDSM it is about a tenth
 _CLEARLY = 5  # grey levels
 
 
@@ -72,5 +73,5 @@ def warnings_of(trials: Sequence[Trial]) -> list[str]:
 def _gainers(gains: Mapping[Trial, float]) -> list[Trial]:
     """Those that gain, if they are most, and more than chance would make them."""
     gainers = [trial for trial, gain in gains.items() if gain > _CLEARLY]
-    is_sure = binom.sf(len(gainers) - 1, len(gains), 0.5) < _BY_CHANCE
+    is_sure = binom.sf(len(gainers) - 1, len(gains), _OF_TRUE_BOXES) < _BY_CHANCE
     return gainers if is_sure and len(gainers) >= _MOST * len(gains) else []
