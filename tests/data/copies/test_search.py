@@ -9,6 +9,7 @@ from making import SHARED, rows_of, save, surveyed, texture
 from oncofed import Study
 from oncofed.base.grouping import gather
 from oncofed.data.audit import audit
+from oncofed.data.copies.matching import relation_of, sketch
 from oncofed.data.groups import shuffled_groups
 from oncofed.data.images.prepare import equalise
 from oncofed.data.phantoms import HOSPITALS, phantom
@@ -121,3 +122,44 @@ def test_a_featureless_tile_joins_nothing_and_is_named(tmp_path, find_copies):
     assert "6 pictures come out blank" in blank and "01.png" in blank and "nearly flat" in flat
     orders = {tuple(g[0].patient for g in shuffled_groups(found.images, s, "")) for s in range(4)}
     assert len(orders) == 4
+
+
+def test_a_label_that_two_films_share_joins_neither_as_a_strip_nor_as_a_copy():
+    def film(tissue, left):
+        pixels = np.zeros((448, 448), np.uint8)
+        pixels[120:440, tissue] = texture(left, 448, blur=2)[120:440, tissue]
+        return sketch(cv2.putText(pixels, "R MLO 24", (left, 60), 0, 1, 255, 2))
+
+    left, right, empty = film(np.s_[:90], 200), film(np.s_[360:], 100), film(np.s_[:0], 200)
+    assert relation_of(left, right) is None
+    assert relation_of(film(np.s_[:300], 200), empty) is None
+
+
+@pytest.mark.parametrize(("change", "relation"), [(0, "neighbours"), (0.45, "copies")])
+def test_a_second_photograph_is_no_overlapping_tile(change, relation):
+    scene, light = (texture(seed, 240, blur=2).astype(float) for seed in (0, 1))
+    again = ((scene + change * light) / (1 + change)).astype(np.uint8)
+    pictures = scene[:224, :224].astype(np.uint8), again[8:232, :224]
+    assert relation_of(*map(sketch, pictures)) == relation
+
+
+@pytest.mark.parametrize(("suffix", "find_copies"), [("png", False), ("png", True), ("jpg", True)])
+def test_a_textured_placeholder_joins_no_patients(tmp_path, suffix, find_copies):
+    lines = ["path,label,patient"]
+    for patient in range(5):
+        save(tmp_path / f"{patient}.png", texture(patient, 224, blur=2.5))
+        save(tmp_path / f"{patient}x.{suffix}", texture(9, 224, blur=2.5), quality=70 + patient)
+        lines += [f"{patient}{end},{patient % 2},{patient}" for end in (".png", f"x.{suffix}")]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    found = surveyed(tmp_path / "t.csv", find_copies=find_copies)
+    assert families(found) == [[str(patient)] for patient in range(5)] and not found.conflicts
+    assert "placeholders: 5 images" in audit(found)[0]
+
+
+def test_one_person_under_three_ids_is_still_joined(tmp_path):
+    lines = ["path,label,patient"]
+    for patient, view in itertools.product(range(3), range(2)):
+        save(tmp_path / f"{patient}{view}.png", texture(view))
+        lines.append(f"{patient}{view}.png,0,{patient}")
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    assert list(map(len, families(surveyed(tmp_path / "t.csv")))) == [6]

@@ -20,6 +20,9 @@ _LEAST_CORRELATION = 0.7
 _FEWEST_PIXELS = 2000
 _LEAST_OF_A_STRIP = 0.85  # the correlation that a smaller overlap needs
 _LEAST_OF_A_SLIVER = 0.93
+_LEAST_SHARED = 1 / 3  # of a strip; or for copies, of all texture in the field that both show
+# A second photograph of one thing shows nearly the same field, but not the very same pixels.
+_RETAKEN, _SAME_PIXELS = 0.9, 0.95
 _LEAST_STEP = 3  # pixels of the square
 _SLACK = 0.03  # in a map's scale and angle
 _LARGEST_ZOOM = 3.0
@@ -77,7 +80,9 @@ def relation_of(one: Arrays, other: Arrays) -> Literal["copies", "neighbours"] |
             continue
         share, correlation = _agreement(one, other, affine)
         if share >= _LEAST_OVERLAP and correlation >= _LEAST_CORRELATION:
-            return "neighbours" if _is_a_step(affine, one["size"], other["size"]) else "copies"
+            is_retaken = share > _RETAKEN and correlation < _SAME_PIXELS
+            is_a_step = _is_a_step(affine, one["size"], other["size"])
+            return "neighbours" if is_a_step and not is_retaken else "copies"
     return "neighbours" if _share_a_strip(one, other, *plain) else None
 
 
@@ -91,7 +96,7 @@ def _share_a_strip(one: Arrays, other: Arrays, i: np.ndarray, j: np.ndarray) -> 
     if (best := agreeing[agreeing.sum(axis=1).argmax()]).sum() < _FEWEST_MATCHES:
         return False
     affine = np.column_stack([np.diag(scale), np.median(shifts[best], axis=0)])
-    share, correlation = _agreement(one, other, affine)
+    share, correlation = _agreement(one, other, affine, is_a_strip=True)
     needed = _LEAST_OF_A_STRIP if share > 1 / 8 else _LEAST_OF_A_SLIVER
     return correlation >= needed and _is_a_step(affine, one["size"], other["size"])
 
@@ -133,13 +138,22 @@ def _is_plausible(affine: np.ndarray) -> bool:
     return bool(stretches[0] < _LARGEST_ZOOM and stretches[1] > 1 / _LARGEST_ZOOM)
 
 
-def _agreement(one: Arrays, other: Arrays, affine: np.ndarray) -> tuple[float, float]:
-    """The share of the smaller texture that the map lays on the other, and their correlation."""
+def _agreement(
+    one: Arrays, other: Arrays, affine: np.ndarray, *, is_a_strip: bool = False
+) -> tuple[float, float]:
+    """The share of the smaller texture that the map lays on the other, and their correlation.
+
+    Both are zero where little but a film's label or a scale bar meets, in an empty background.
+    """
+
+    def moved(mask: np.ndarray) -> np.ndarray:
+        return cv2.warpAffine(mask, affine, (SIDE, SIDE), flags=cv2.INTER_NEAREST)
+
     ours, theirs = (np.unpackbits(s["has_texture"]).reshape(SIDE, SIDE) for s in (one, other))
-    moved = cv2.warpAffine(ours, affine, (SIDE, SIDE), flags=cv2.INTER_NEAREST)
-    overlap = np.logical_and(moved, theirs)
+    overlap, field = np.logical_and(moved(ours), theirs), moved(np.ones_like(ours))
+    shown = field if is_a_strip else field & (moved(ours) | theirs)
     smaller = min(ours.sum() * abs(np.linalg.det(affine[:, :2])), theirs.sum())
-    if overlap.sum() < _FEWEST_PIXELS:
+    if overlap.sum() < max(_FEWEST_PIXELS, _LEAST_SHARED * shown.sum()):
         return 0.0, 0.0
     a = cv2.warpAffine(one["texture"].astype(np.float32), affine, (SIDE, SIDE))[overlap]
     b = other["texture"][overlap].astype(np.float32)

@@ -192,7 +192,7 @@ def how_it_was_split(results: Results) -> str:
     if data.tied_by:
         text += f"{noun.title()}s stay together if they share {some_of(data.tied_by, 5, ' or ')}. "
     if tiles := data.images_with_neighbours:
-        text += f"{tiles:,} tiles overlap another, and share its group. "
+        text += f"{tiles:,} images overlap another, and share its group. "
     if known < data.images:
         text += (
             f"Only {known:,} {noun}s have a patient ID" if known else "No patient IDs were given"
