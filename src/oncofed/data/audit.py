@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
+from oncofed.data.breasts import disputed_sides
 from oncofed.data.groups import class_counts
 from oncofed.data.records import Image
 from oncofed.data.site_names import likely_one_site, pairs_in_words
@@ -22,6 +23,7 @@ _TELLTALES: dict[str, Callable[[Image], object]] = {
 def audit(found: Survey) -> list[str]:
     """Warnings, in plain sentences."""
     warnings = [*found.warnings, *_left_out(found), *_flaws(found), *_across_sites(found)]
+    warnings += disputed_sides(found.images)
     for number, images in gather(found.images, lambda image: image.source).items():
         path = found.sources[number].path
         warnings += [
@@ -60,6 +62,12 @@ def _left_out(found: Survey) -> Iterator[str]:
             )
         if source.may_be_partial and (rows := source.rows_without_file):
             yield f"{source.path}: no file was found for {counted(len(rows), 'listed image')}."
+    if found.placeholders:
+        yield with_details(
+            f"Left out as placeholders: {counted(len(found.placeholders), 'image')}, since the "
+            "same picture is listed for three or more patients. Export their real ones.",
+            some_of([image.path for image in found.placeholders], 3),
+        )
     if found.conflicts:
         named = [" = ".join(str(image.path) for image in copies) for copies in found.conflicts]
         yield with_details(

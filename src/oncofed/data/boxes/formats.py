@@ -1,55 +1,43 @@
 """Reads the lesions that a file of boxes lists. Its content tells the format."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
+from oncofed.data.boxes import tools
+from oncofed.data.boxes.columns import BoxColumns, unit_named
+from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.records import Problem
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
 from oncofed.data.sources.values import DOUBTFUL, doubtful_numbers, is_blank, number_in
 
-Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
-_PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid")
-_BY_CORNERS = (("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
-_BY_SIZE = (("x", "y", "w", "h"), ("x", "y", "width", "height"))
 _OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
+_REMARK = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
 _MIAS_SIDE = 1024
 _FORMATS = (
-    "Give a table with the columns path, x, y, width and height, a COCO .json file, a folder of "
-    "masks, mini-MIAS's Info.txt, or one of CBIS-DDSM's case descriptions."
+    "Give a table with the columns path, x, y, width and height, a .json file of COCO or Label "
+    "Studio, a folder of masks or of VOC's or YOLO's files, mini-MIAS's Info.txt, or one of "
+    "CBIS-DDSM's case descriptions."
 )
-
-
-@dataclass(frozen=True)
-class Lesion:
-    where: str  # for messages
-    image: str  # as the file names it
-    corners: tuple[float, float, float, float] | None = None  # left, top, right, bottom, in pixels
-    drawn_on: tuple[int, int] | None = None  # the width and height of that image, where stated
-    mask: str = ""  # in place of corners: its path, or in CBIS-DDSM the folders that may hold it
-
-
-@dataclass
-class BoxFile:
-    path: Path
-    kind: Kind
-    lesions: list[Lesion] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
 
 
 def read_box_file(path: Path) -> BoxFile:
     if path.is_dir():
-        masks = list_folder(path).images
+        listing = list_folder(path)
+        if exported := tools.voc(listing) or tools.yolo(listing):
+            return exported
+        masks = listing.images
         return BoxFile(path, "masks", [Lesion(str(m), m.stem, mask=str(m)) for m in masks])
     if path.suffix.lower() == ".json":
-        return _coco(path)
+        text = read_text(path, MOST_BYTES)
+        return (tools.label_studio if text.lstrip().startswith("[") else _coco)(path, text)
     if sheet := read_sheet(path, _is_header):
         is_cbis = set(_OF_CBIS) <= set(map(heading, sheet.header))
         return _cbis(path, sheet) if is_cbis else _table(path, sheet)
@@ -59,37 +47,63 @@ def read_box_file(path: Path) -> BoxFile:
 
 
 def _is_header(cells: list[str]) -> bool:
-    names = set(map(heading, cells))
-    has_a_box = any(set(four) <= names for four in _BY_CORNERS + _BY_SIZE)
-    return set(_OF_CBIS) <= names or (has_a_box and not names.isdisjoint(_PATHS))
+    return set(_OF_CBIS) <= set(map(heading, cells)) or bool(BoxColumns.of(cells))
 
 
 def _table(path: Path, sheet: Sheet) -> BoxFile:
-    names, found = list(map(heading, sheet.header)), BoxFile(path, "table")
-    # Width and height come last: beside any of the others, they are the image's.
-    four = next(own for own in _BY_CORNERS + _BY_SIZE if set(own) <= set(names))
-    columns = next(name for name in _PATHS if name in names), *four
-    if repeated := [name for name in columns if names.count(name) > 1]:
+    columns = BoxColumns.of(sheet.header)
+    assert columns
+    found = BoxFile(path, "table", [], [], columns.may_be_centred, columns.are_label_studios)
+    needed = columns.image, *columns.four, *columns.size
+    if repeated := [name for name in needed if columns.names.count(name) > 1]:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
-    doubtful = doubtful_numbers(cells[names.index(c)] for _, cells in sheet.rows for c in four)
+    doubtful = doubtful_numbers(columns.cell(row, c) for _, row in sheet.rows for c in columns.four)
     for number, cells in sheet.rows:
-        where, (image, *written) = f"{path}, row {number}", (cells[names.index(c)] for c in columns)
-        if all(map(is_blank, written)):  # an image without a box
+        where, image = f"{path}, row {number}", columns.cell(cells, columns.image)
+        if _are_blank(columns.cell(cells, name) for name in columns.four):  # an image without a box
             continue
-        numbers = [n for cell in written if (n := number_in(cell)) is not None]
-        if any(cells[len(names) :]):
-            cause = "it has more cells than the header. Put quotation marks around any commas."
-            found.problems.append(Problem(where, cause))
-        elif unclear := doubtful.intersection(written):
+        if _REMARK.fullmatch(image or next(filter(None, cells))):
+            continue
+        if unclear := doubtful.intersection(columns.cell(cells, name) for name in columns.four):
             found.problems.append(Problem(where, f'"{min(unclear)}" {DOUBTFUL}'))
-        elif len(numbers) < len(four):
-            cause = f"its {', '.join(four)} are not four numbers. Correct or remove the row."
-            found.problems.append(Problem(where, cause))
-        else:
-            x, y, a, b = numbers
-            corners = (x, y, a, b) if four in _BY_CORNERS else (x, y, x + a, y + b)
-            found.lesions.append(Lesion(where, image, corners))
+            continue
+        try:
+            found.lesions.append(_lesion_in(cells, columns, where))
+        except ValueError as error:
+            found.problems.append(Problem(where, str(error)))
     return found
+
+
+def _are_blank(cells: Iterable[str]) -> bool:
+    return all(map(is_blank, cells))
+
+
+def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
+    """Raises `ValueError`, with the cause and the cure."""
+    if any(cells[len(columns.names) :]):
+        raise ValueError(
+            "it has more cells than the header. Put quotation marks around any commas."
+        )
+    written = [columns.cell(cells, name) for name in columns.four]
+    numbers = [n for cell in written if (n := number_in(cell.rstrip("% "))) is not None]
+    if len(numbers) < len(written):
+        raise ValueError(
+            f"its {', '.join(columns.four)} are not four numbers. Correct or remove the row."
+        )
+    if number_in(columns.cell(cells, "rotation")):
+        raise ValueError(tools.ROTATED)
+    named = columns.cell(cells, "unit", "units")
+    if not (is_blank(named) or unit_named(named)):
+        raise ValueError(f'its unit is "{named}". Give it in pixels, percent or shares.')
+    unit = "per cent" if "%" in "".join(written) else unit_named(named) or columns.unit
+    sides = [columns.cell(cells, name) for name in columns.size]
+    size = [round(side) for cell in sides if (side := number_in(cell)) and side >= 1]
+    if len(size) < len(sides) and not _are_blank(sides):
+        raise ValueError(
+            f"its {' and '.join(columns.size)} are not an image's size in pixels. Correct them."
+        )
+    image, drawn_on = columns.cell(cells, columns.image), (size[0], size[1]) if size else None
+    return Lesion(where, image, columns.corners(numbers), drawn_on, unit=unit)
 
 
 class _CocoImage(BaseModel):
@@ -109,12 +123,11 @@ class _Coco(BaseModel):
     annotations: list[_CocoAnnotation]
 
 
-def _coco(path: Path) -> BoxFile:
+def _coco(path: Path, text: str) -> BoxFile:
     try:
-        coco = _Coco.model_validate_json(read_text(path, MOST_BYTES))
+        coco = _Coco.model_validate_json(text)
     except ValidationError as error:
-        first = error.errors()[0]
-        why = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+        why = tools.why_not(error)
         raise OncofedError(
             f"--boxes {path} is not a COCO file ({why}). It needs images with an id and a "
             "file_name, and annotations with an image_id and a bbox."
