@@ -73,7 +73,7 @@ def test_a_missing_column_or_a_word_for_a_number_is_refused_and_a_new_category_i
     model, table = oncofed.load_model(trained[0]), clinics[0]
     with pytest.raises(OncofedError, match='reads "marker" beside each image'):
         model.predict(table.parent)
-    with pytest.raises(OncofedError, match=r'0\.png: its marker is "high"'):
+    with pytest.raises(OncofedError, match=r'worded\.csv, row 2: its marker is "high"'):
         model.predict(edited(table, tmp_path / "worded.csv", "NA", "high"))
     new, blank = (model.predict(edited(table, tmp_path / "t.csv", ",B", c)) for c in (",C", ","))
     assert new == blank and "was not trained on it. Details: C." in caplog.text
