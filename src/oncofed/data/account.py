@@ -160,11 +160,13 @@ def _left_out(found: Survey) -> dict[str, int]:
     sources = found.sources
     counts = {
         "of an excluded class": sum(source.excluded for source in sources),
+        "with no outcome": sum(len(source.without_outcome) for source in sources),
         "with no row in the table": sum(len(source.files_without_row) for source in sources),
         "in the table, with no file": sum(len(source.rows_without_file) for source in sources),
         "with an unusable row": sum(len(source.unusable_rows) for source in sources),
         "unreadable": len(found.unreadable),
         "as masks or overlays": sum(len(source.not_scans) for source in sources),
+        "as placeholders": len(found.placeholders),
         "copies under both labels": sum(map(len, found.conflicts)),
     }
     return {reason: count for reason, count in counts.items() if count}

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, printable, some_of, with_details
-from oncofed.data.boxes.formats import BoxFile, read_box_file
+from oncofed.base.wording import counted, printable, some_of
+from oncofed.data.boxes.formats import read_box_file
+from oncofed.data.boxes.lesions import BoxFile
 from oncofed.data.boxes.matching import Matcher
+from oncofed.data.copies.placeholders import placeholders_among
 from oncofed.data.copies.search import find_copies
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
@@ -17,9 +19,11 @@ from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.masks import only_scans, set_aside_by_name
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.slides.bags import examine_bags, is_a_further_level
-from oncofed.data.slides.kinds import BagKind, common_kind
+from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_a_further_level
+from oncofed.data.slides.kinds import BagKind, common_kind, doubt_about
 from oncofed.data.slides.tissue import NO_TISSUE
+from oncofed.data.sources.clinical import refuse_a_pair, tell_of_unjoined
+from oncofed.data.sources.columns import NoHeaderError
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (
     ask_about_unknown,
@@ -33,6 +37,7 @@ from oncofed.data.sources.labels import (
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.marks import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
+from oncofed.data.sources.spellings import compare_sites, merge_spellings
 from oncofed.data.ties import ties_of, with_barcodes
 
 UNKNOWN = -1  # the label of a class that has to be asked about
@@ -50,6 +55,7 @@ class Survey:
     copies: list[list[Image]] = field(default_factory=list)
     conflicts: list[list[Image]] = field(default_factory=list)  # copies under two labels
     neighbours: list[list[Image]] = field(default_factory=list)  # tiles that overlap
+    placeholders: list[Image] = field(default_factory=list)  # one picture under many patients
     classes: tuple[str, ...] = ()  # to tell apart, if not cancer from the rest
     bags: BagKind | None = None  # of its feature files
     unusable_boxes: list[Problem] = field(default_factory=list)
@@ -75,12 +81,8 @@ class Survey:
         if not kinds:
             return
         self.bags, is_in_doubt = common_kind(kinds)
-        unnamed = [path for path, kind in kinds.items() if not kind.identity]
-        warning = with_details(
-            f"The encoder is not named in {counted(len(unnamed), 'feature file')}. Check that "
-            f"each has {self.bags}, as the others do.",
-            some_of(unnamed, 3),
-        )
+        check_magnitudes(self.images)
+        warning = doubt_about(kinds, self.bags)
         if is_in_doubt and warning not in self.warnings:
             self.warnings.append(warning)
 
@@ -106,6 +108,7 @@ def survey(
     strict: bool,
     learnt: Mapping[str, int] | None = None,
     may_lack_classes: bool = False,
+    is_real_site: bool = False,
 ) -> Survey:
     """Decodes what is new, leaving `views` of it in the cache. The first is the model's.
 
@@ -121,15 +124,20 @@ def survey(
         except OncofedError as error:
             failures.append(str(error))
             kinds.add(type(error))
+    if NoHeaderError in kinds:
+        refuse_a_pair([path for path in paths if path.is_file()], settings)
     if failures and (strict or not sources):
         raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
     box_files = [read_box_file(Path(path)) for path in settings.boxes]
     listings = list(map(_listing_of, sources))  # before any class is excluded
+    questions = merge_spellings(sources, settings, learnt or (), is_real_site=is_real_site)
     if settings.classes:
         found = _with_named_classes(sources, settings, may_lack_classes)
     else:
         found = _with_cancer_or_not(sources, settings, learnt or {})
-    found.warnings[:0] = failures
+    of_sites, doubts = compare_sites(sources, found.labels, settings)
+    found.questions[:0] = questions or of_sites
+    found.warnings[:0] = failures + tell_of_unjoined(sources) + doubts
     if strict and found.questions:
         raise OncofedError("\n".join(found.questions))
     if box_files and any(view.crops_breast for view in views):
@@ -162,7 +170,8 @@ def survey(
 
 
 def _listing_of(source: Source) -> Listing:
-    return Listing(source.folder, [e.path for e in source.entries] + source.files_without_row)
+    unlabelled = source.files_without_row + source.without_outcome
+    return Listing(source.folder, [entry.path for entry in source.entries] + unlabelled)
 
 
 def _with_boxes(
@@ -235,7 +244,8 @@ def _open(
             source.entries, source.name, is_alone=len(found.sources) == 1
         )
     ]
-    results = _examined([entry.path for _, entry, _ in listed], settings, cache, views, threads)
+    paths = [entry.path for _, entry, _ in listed]
+    results = _examined(found, paths, settings, cache, views, threads)
     images = []
     for (number, entry, site), info in zip(listed, results, strict=True):
         if isinstance(info, NotAScanError) or (
@@ -264,14 +274,20 @@ def _open(
 
 
 def _examined(
-    paths: list[Path], settings: SourceSettings, cache: Cache, views: list[View], threads: int
+    found: Survey,
+    paths: list[Path],
+    settings: SourceSettings,
+    cache: Cache,
+    views: list[View],
+    threads: int,
 ) -> Sequence[ImageInfo | UnreadableError]:
     """A run is of single images or of slides, whichever are more. The others cannot be used."""
     results = examine_all(paths, cache, views, threads)
     bags = [path for path, own in zip(paths, results, strict=True) if isinstance(own, BagError)]
     if not bags or len(bags) < sum(isinstance(own, ImageInfo) for own in results):
         return results
-    examined = dict(zip(bags, examine_bags(bags, settings, cache, threads), strict=True))
+    infos = examine_bags(bags, settings, cache, threads, found.warnings.append)
+    examined = dict(zip(bags, infos, strict=True))
     stray = UnreadableError("it is a single image, among slides. Move it out of DATA.")
     return [
         examined.get(path, stray if isinstance(own, ImageInfo) else own)
@@ -317,6 +333,9 @@ def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: 
     """Finds copies and ties, and fills in the survey's images, copies and conflicts."""
     search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
     likeness, conflicted = find_copies(images, cache, search=search), set()
+    stand_ins = placeholders_among(images, likeness.families, cache)
+    standing_in = [family in stand_ins for family in likeness.families]
+    likeness = likeness.parted(standing_in)
     for family, members in gather(range(len(images)), likeness.families.__getitem__).items():
         copies = [images[index] for index in members]
         if len({image.label for image in copies} - {UNKNOWN}) > 1:
@@ -334,6 +353,6 @@ def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: 
     ]
     # Grouped before any are left out: a picture under two patients still ties them together.
     grouped = with_groups(images, ([*t, f] for t, f in zip(ties, likeness.fields, strict=True)))
-    found.images = [
-        i for i, f in zip(grouped, likeness.families, strict=True) if f not in conflicted
-    ]
+    for image, family, is_a_stand_in in zip(grouped, likeness.families, standing_in, strict=True):
+        if family not in conflicted:
+            (found.placeholders if is_a_stand_in else found.images).append(image)

@@ -8,13 +8,15 @@ from typing import Any
 
 import cv2
 import numpy as np
+import tifffile
 
 from oncofed.base.errors import missing_extra
 from oncofed.base.files import digest_of
 from oncofed.data.images.decoded import UnreadableError, damaged
 from oncofed.data.images.prepare import resize
-from oncofed.data.settings import COARSEST, FINEST, SlideSettings
+from oncofed.data.settings import SlideSettings
 from oncofed.data.slides.feature_files import MOST_TILES
+from oncofed.data.slides.resolution import ome_pixels, resolution_of
 
 _THUMBNAIL = 2048  # pixels across, or more where tiles would get too few
 _LEAST_CELL, _MOST_CELL = 4, 32  # pixels of the thumbnail for a tile
@@ -26,7 +28,13 @@ class Slide:
     def __init__(self, handle: Any, path: Path, settings: SlideSettings) -> None:
         self._handle, self._path = handle, path
         self.format = str(handle.properties.get("openslide.vendor", "slide")).upper()
-        self.microns_per_pixel = _resolution(handle.properties, settings.microns_per_pixel)
+        if ome_pixels(handle.properties).get("SizeC", "1") != "1" and _is_grey(path):
+            raise UnreadableError(
+                "it keeps each colour on a page of its own, of which OpenSlide reads only the "
+                "first. Export it as RGB, as `raw2ometiff --rgb` does."
+            )
+        resolution = resolution_of(handle.properties, settings.microns_per_pixel)
+        self.microns_per_pixel, self.caveat = resolution.microns_per_pixel, resolution.caveat
         self.side = round(settings.tile_microns / self.microns_per_pixel)  # at the finest level
         self.width, self.height = handle.dimensions
         self.columns, self.rows = self.width // self.side, self.height // self.side
@@ -93,6 +101,11 @@ class Slide:
         return resize(pixels, width, height)
 
 
+def _is_grey(path: Path) -> bool:
+    with tifffile.TiffFile(path) as file:
+        return file.pages.first.samplesperpixel == 1
+
+
 @contextmanager
 def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
     """Raises `UnreadableError`, also for damage that shows only while it is read."""
@@ -114,19 +127,3 @@ def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
         ) from error
     except openslide.OpenSlideError as error:
         raise damaged(error, "Copy or scan it again.") from error
-
-
-def _resolution(properties: Any, given: float | None) -> float:
-    stated = float(properties.get("openslide.mpp-x", 0))
-    if FINEST <= stated <= COARSEST:
-        return stated
-    if given:
-        return given
-    says = (
-        f"claims {stated:.3g} µm a pixel, which no scanner gives"
-        if stated
-        else "states no resolution"
-    )
-    raise UnreadableError(
-        f"it {says}. Give the true one with --microns-per-pixel: about 0.25 at 40×, and 0.5 at 20×."
-    )
