@@ -10,8 +10,9 @@ from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
 from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
-from oncofed.study.given import Config, given_in
+from oncofed.study.given import Config, Given, given_in
 from oncofed.study.grids import WorkerSettings
+from oncofed.study.makers import as_it_began
 from oncofed.study.schema import OF_EMBEDDING, Adaptation, Scoring, Using
 from oncofed.study.schema import Study as Study
 from oncofed.tracking import tracked
@@ -35,9 +36,9 @@ def train(
     from oncofed.experiments.folds.command import train_or_cross_validate as run
     from oncofed.experiments.grid import split_settings
 
-    given = given_in(config, {"data": data or None, **settings})
+    given, folder = _given_for(out, config, {"data": data or None, **settings})
     workers, given = split_settings(given, WorkerSettings)
-    study, folder = given.study(), RunFolder(absolute(out))
+    study = given.study()
     return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
 
 
@@ -56,7 +57,7 @@ def compare(
     """
     from oncofed.experiments.compare.command import compare as run
 
-    given, folder = given_in(config, {"data": data or None, **settings}), RunFolder(absolute(out))
+    given, folder = _given_for(out, config, {"data": data or None, **settings})
     return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
 
 
@@ -74,8 +75,13 @@ def tune(
     """
     from oncofed.experiments.tune.command import tune as run
 
-    given, folder = given_in(config, {"data": data or None, **settings}), RunFolder(absolute(out))
+    given, folder = _given_for(out, config, {"data": data or None, **settings})
     return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
+
+
+def _given_for(out: PathLike, config: Config, flags: dict[str, Any]) -> tuple[Given, RunFolder]:
+    folder = RunFolder(absolute(out))
+    return as_it_began(given_in(config, flags), folder.first_definition()), folder
 
 
 def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any) -> dict[str, Any]:
@@ -84,10 +90,11 @@ def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any)
     It takes the settings of `oncofed embed`. Calling it again makes only what is missing.
     """
     from oncofed.experiments.embed import embed as run
+    from oncofed.experiments.embed import settings_in
     from oncofed.experiments.grid import split_settings
 
     workers, given = split_settings(given_in(None, settings), WorkerSettings)
-    study = given.study(data=slides)
+    study = as_it_began(given, settings_in(absolute(out))).study(data=slides)
     if others := sorted(given.values.keys() - OF_EMBEDDING):
         raise OncofedError(f"{others[0]} is no setting of embed. Leave it out.")
     return run(study, absolute(out), workers).stored()

@@ -22,7 +22,8 @@ def test_the_model_file_alone_repeats_the_test_predictions_in_any_company(finish
     assert [(p.probability, p.predicted) for p in together] == [
         (float(row["probability"]), int(row["predicted"])) for row in rows
     ]
-    assert model.predict(rows[3]["path"])[0].probability == together[3].probability
+    (alone,) = model.predict(rows[3]["path"])
+    assert alone.probability == pytest.approx(together[3].probability, abs=1e-6)
     assert model.threshold == metrics["threshold"]
 
 

@@ -138,7 +138,8 @@ def test_one_odd_file_is_named_and_the_rest_are_scored(tables, tmp_path, caplog)
     files = {"sound": tiles, "scaled": 100 * tiles, "turned": tiles.T}
     paths = [write_features(tmp_path / f"{name}.npy", own) for name, own in files.items()]
     sound, scaled, turned = oncofed.load_model(tmp_path / "run").predict(paths)
-    assert sound.predicted == NAMES[1] and scaled.predicted and "50 features" in turned.problem
+    assert sound.predicted == NAMES[1] and "50 features" in turned.problem
+    assert scaled.predicted is None and "times larger" in scaled.problem
     assert "do not trust their scores" in caplog.text and "Details: scaled.npy." in caplog.text
 
 

@@ -149,10 +149,10 @@ def test_two_sites_slides_of_one_number_stay_two_slides(tmp_path, heading, own):
         lines.append(f"{path.name},{is_cancer},{site},{block}")
     (table := tmp_path / "tiles/labels.csv").write_text("\n".join(lines))
     oncofed.train(table, out=tmp_path / "run", bag="block", **TINY | own | {"rounds": 0})
-    trained = {row["path"] for row in rows_of(tmp_path / "run/splits.csv")}
+    assert len({row["path"] for row in rows_of(tmp_path / "run/splits.csv")}) == 16
     in_this_process("predict", tmp_path / "run", table, out=tmp_path / "scores.csv", **own)
-    predicted = {row["path"] for row in rows_of(tmp_path / "scores.csv")}
-    assert len(trained) == 16 and predicted == trained
+    predicted = [(row["path"], row["site"], row["bag"]) for row in rows_of(tmp_path / "scores.csv")]
+    assert predicted == [(str(table), site, str(block)) for site in "ab" for block in range(8)]
     if own:
         for command in ("predict", "evaluate"):
             with pytest.raises(oncofed.OncofedError, match="Name it with --site-column"):

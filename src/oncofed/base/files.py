@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import platform
 import re
 import secrets
 import time
@@ -68,13 +69,22 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def this_machine() -> str:
+    return hashlib.sha256(platform.node().encode()).hexdigest()[:6]
+
+
+def partial_beside(path: Path) -> Path:
+    """A temporary name that says which machine and process write to it."""
+    return path.with_name(f".{this_machine()}-{os.getpid()}-{secrets.token_hex(6)}{PARTIAL}")
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` once it is complete.
 
     A durable file also outlasts a power cut.
     """
-    partial = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+    partial = partial_beside(path)
     try:
         missing = list(takewhile(lambda folder: not folder.exists(), path.parents))
         path.parent.mkdir(parents=True, exist_ok=True)

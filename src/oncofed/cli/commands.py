@@ -313,10 +313,11 @@ def adapt(
     if as_json:
         print(json.dumps(found, indent=2))
         return
+    examples = counted(found["images"], found["example"])
     cancers = "" if found["cancers"] is None else f", {found['cancers']:,} with cancer"
     say(
-        f"Wrote {found['model']}, fitted to {found['images']:,} images{cancers}. "
-        f"Its head is {found['shared_share']:.0%} the shared one.\nNo image is left to "
+        f"Wrote {found['model']}, fitted to {examples}{cancers}. "
+        f"Its head is {found['shared_share']:.0%} the shared one.\nNone is left to "
         f"score it. Do that on other patients: oncofed evaluate {out} OTHER-DATA"
     )
 
@@ -325,7 +326,7 @@ def adapt(
     app,
     Using,
     only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
-    | {"site_column", "device", "threads", "fast_layers"},
+    | {"site_column", "device", "threads", "fast_layers", "batch_size"},
     epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )
 def predict(
@@ -346,11 +347,12 @@ def predict(
     **settings: Any,
 ) -> None:
     """Score unlabelled images or slides."""
-    from oncofed.cli.predictions import check_outputs, write_and_show
+    from oncofed.cli.predictions import check_outputs, prepare_outputs, write_and_show
 
+    prepare_outputs(out, patients, explain)
     model = oncofed.load_model(run, **settings)
     check_outputs(out, patients, images, model.classes)
-    write_and_show(model.predict(images, explain), model.classes, out, patients, as_json)
+    write_and_show(model.predict(images, explain), model, out, patients, as_json)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")
@@ -360,10 +362,17 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
-    from oncofed.inference.export import export_onnx, graph_in_words
+    from oncofed.inference.export import (
+        check_destination,
+        export_onnx,
+        external_data_of,
+        graph_in_words,
+    )
     from oncofed.inference.loaded import LoadedModel
 
+    check_destination(onnx)
     loaded = LoadedModel(absolute(run), Using())
+    data = external_data_of(loaded, absolute(onnx))
     gap, preparation = export_onnx(loaded, onnx), loaded.metadata.preprocessing
     if preparation.crop_breast or preparation.clahe:
         log.warning(
@@ -371,9 +380,12 @@ def export(
         )
     if as_json:
         written = {"onnx": str(absolute(onnx)), "largest_difference": gap}
+        written |= {"external_data": str(data)} if data else {}
         print(json.dumps(written | preparation.preparation.model_dump()))
         return
     print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
+    if data:
+        say(f"Its weights are in {data.name}. Keep that beside it, under that name.")
     say("\n".join(graph_in_words(loaded.metadata)))
 
 

@@ -48,7 +48,11 @@ class SlideSettings(Settings):
         None, description="A table's column, such as slide: tiles that share it are one example."
     )
     tile_microns: float = Field(
-        256, ge=8, le=4096, description="The side of a whole slide's tiles, in micrometres."
+        256,
+        ge=8,
+        le=4096,
+        description="The side of a whole slide's tiles, in micrometres. A known pathology encoder "
+        "gets the scale that its makers state.",
     )
     microns_per_pixel: float | None = Field(
         None,

@@ -1,5 +1,6 @@
 """Turns a coordinator's settings into a study for real sites, which is private by default."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from oncofed.deploy.settings import OF_A_SITE
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
 from oncofed.study.given import Given
+from oncofed.study.makers import as_it_began, departures_from_makers
 from oncofed.study.protections import Conflict, ConflictError
 from oncofed.study.schema import NEEDS_POOLING, Study
 
@@ -23,6 +25,7 @@ def study_for_sites(given: Given, sites: int, begun: Mapping[str, Any] | None = 
     sites: how many take part. begun: the definition of the run to resume, if there is one.
     """
     _check_needs_no_pooling(given.without(PrivacySettings.model_fields).study())
+    given = as_it_began(given, begun)
     defaults = _as_it_began(begun) if begun else _defaults(given, sites)
     if given.values.keys() & {"exact", "epsilon"}:
         defaults.pop("exact", None)
@@ -118,6 +121,9 @@ def without_local_settings(study: Study) -> Study:
         raise OncofedError(
             "A coordinator cannot see which classes the sites have. List them: --classes A,B,C."
         )
-    if local := [name for name, value in defaults.items() if getattr(study, name) != value]:
+    for warning in departures_from_makers(study, cuts_slides=False):
+        logging.getLogger(__name__).warning(warning)
+    chosen = [name for name in defaults if name in study.model_fields_set]
+    if local := [name for name in chosen if getattr(study, name) != defaults[name]]:
         announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")
     return study.model_copy(update=defaults)

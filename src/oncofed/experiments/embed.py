@@ -1,14 +1,17 @@
 """`oncofed embed`: a feature file for each slide, each made as a job of its own."""
 
 import logging
+import os
 from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
+from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import Advance, announce, bar, unwatched
 from oncofed.base.wording import counted, some_of
 from oncofed.data.images.cache import Cache
@@ -21,6 +24,7 @@ from oncofed.experiments.workers import Job, threads_each, workers_for
 from oncofed.inference.listing import entries_in
 from oncofed.runs.embedding import embedder_for, embedding_of
 from oncofed.study.grids import WorkerSettings
+from oncofed.study.makers import departures_from_makers
 from oncofed.study.schema import Study
 
 log = logging.getLogger(__name__)
@@ -35,17 +39,19 @@ class Embedded(Record):
 
 def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
     """Skips the slides whose files are there already, and names those that cannot be used."""
+    prepare_folder(out, "--out")
+    for warning in departures_from_makers(study, cuts_slides=True):
+        log.warning(warning)
     slides, problems = _slides_in(study)
     files = _files_for(slides, out)
+    for folder in {file.parent for file in files.values()} - {out}:
+        prepare_folder(folder, "--out")
+    if taken := [file for file in files.values() if file.is_dir()]:
+        raise OncofedError(f"{taken[0]} is a folder. Move it, or choose another --out.")
     with embedder_for(embedding_of(study), study) as embedder:
         made_from = {slide: embedder.made_from(info, study) for slide, info in slides.items()}
     to_do = [slide for slide in slides if not _is_done(files[slide], made_from[slide])]
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OncofedError(
-            f"Cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from error
+    out.mkdir(parents=True, exist_ok=True)
     each = study.model_copy(update={"threads": threads_each(workers, study)})
     is_here = workers.jobs == 1 and not workers.scheduler
     with (
@@ -74,6 +80,15 @@ def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
         encoder=str(embedder.kind),
         problems=problems,
     )
+
+
+def settings_in(out: Path) -> dict[str, Any] | None:
+    """Returns the settings that made the features which the folder holds already, if any."""
+    for path in out.glob("*.h5") if os.path.isdir(out) else ():  # noqa: PTH112
+        with suppress(UnreadableError), feature_files.opened(path) as file:
+            if embedding := file.kind().embedding:
+                return embedding.model_dump()
+    return None
 
 
 def _slides_in(study: Study) -> tuple[dict[Path, BagInfo], list[Problem]]:

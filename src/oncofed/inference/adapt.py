@@ -9,6 +9,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv
 from oncofed.base.formats import Record
+from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import bar, unwatched
 from oncofed.base.wording import counted, kinds_of, some_of
 from oncofed.data.account import survey_warnings
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 class Adapted(Record):
     model: str
     images: int
+    example: str  # what those are: "image" or "slide"
     cancers: int | None  # None for named classes, as is the threshold
     shared_share: float
     threshold: float | None
@@ -48,6 +50,7 @@ def adapt(
     """Every image fits the head, so none is left to score it."""
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
+    prepare_folder(folder.path, "--out")
     if folder.mark("adapt") and (folder / files.MODEL).exists():
         raise OncofedError(f"{folder.path} already holds an adapted model. Choose another --out.")
     metadata, found = loaded.metadata, survey_for_model(loaded, data)
@@ -59,12 +62,17 @@ def adapt(
     ]
     if overlap_with_training(found.images, loaded)[0]:
         warnings.append(
-            "Some of these images trained the model, so they flatter its head and bias the new "
-            "threshold. A site that took part has --personal-heads instead."
+            f"Some of these {loaded.example}s trained the model, so they flatter its head and bias "
+            "the new threshold. A site that took part has --personal-heads instead."
         )
     weights = weights_of(loaded.classifier).map(lambda tensor: tensor.clone())
     with using(settings) as device:
-        model = place(loaded.classifier, device, fast_layers=settings.fast_layers)
+        model = place(
+            loaded.classifier,
+            device,
+            fast_layers=settings.fast_layers,
+            batch_size=settings.batch_size,
+        )
         stored_as = features.identity(model)
         with bar("Adapting", len(examples)) as advance:
             features.of_examples(model, examples, range(len(examples)), stored_as, advance)
@@ -96,6 +104,7 @@ def adapt(
     return Adapted(
         model=str(folder / files.MODEL),
         images=len(examples),
+        example=loaded.example,
         cancers=None if metadata.classes else int(examples.labels.sum()),
         shared_share=head.shared_share,
         threshold=None if metadata.classes else head.decision.threshold,

@@ -13,6 +13,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.formats import for_naming
 from oncofed.base.grouping import gather
+from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
 from oncofed.base.wording import listed
@@ -84,6 +85,7 @@ def evaluate(
     what = _what_is_asked(loaded, data)
     default = loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{what[:6]}"
     folder = files.RunFolder(out or default)
+    prepare_folder(folder.path, "--out")
     if (mark := folder.mark("evaluate")) and mark.get("what") != what:
         raise OncofedError(
             f"{folder.path} holds an evaluation of another model, or on other data. Choose another "
@@ -186,7 +188,12 @@ def write_evaluation(
 ) -> EvaluationResults:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
-        model = place(loaded.classifier, device, fast_layers=loaded.settings.fast_layers)
+        model = place(
+            loaded.classifier,
+            device,
+            fast_layers=loaded.settings.fast_layers,
+            batch_size=loaded.settings.batch_size,
+        )
         # Counting hits needs the patches again.
         stored_as = identity(model) if any(image.boxes for image in images) else None
         predictions = predict_images(model, loaded.decision, examples, advance, stored_as)

@@ -3,9 +3,10 @@
 import json
 import logging
 import os
+import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
@@ -16,7 +17,8 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, missing_extra
-from oncofed.base.files import write_bytes
+from oncofed.base.files import partial_beside, replacing
+from oncofed.base.outputs import prepare_file
 from oncofed.base.seeds import stream
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.bags import BagClassifier
@@ -25,6 +27,7 @@ from oncofed.models.covariates import Covariates
 from oncofed.models.file import Metadata
 
 TOLERANCE = 1e-4
+_MOST_BYTES = 1536 * 2**20  # of weights inside the graph's file, which protobuf limits to 2 GiB
 
 
 class _Whole(nn.Module):
@@ -50,12 +53,25 @@ class _Whole(nn.Module):
         return probability, (probability >= decision.threshold).long()
 
 
-def export_onnx(loaded: LoadedModel, path: Path) -> float:
-    """Returns the largest gap between ONNX Runtime's probabilities and PyTorch's."""
+def external_data_of(loaded: LoadedModel, path: Path) -> Path | None:
+    """The file beside the graph that holds its weights, if they are too many for one file."""
+    size = sum(tensor.nbytes for tensor in loaded.classifier.state_dict().values())
+    return path.with_name(f"{path.name}.data") if size > _MOST_BYTES else None
+
+
+def check_destination(path: Path) -> None:
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("--onnx", "onnx")
-    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
+    if os.path.exists(path) and (path.is_dir() or path.suffix.lower() != ".onnx"):  # noqa: PTH110
         raise OncofedError(f"--onnx {path} would replace something of yours. Name a .onnx file.")
+    prepare_file(path, "--onnx")
+
+
+def export_onnx(loaded: LoadedModel, path: Path) -> float:
+    """Returns the largest gap between ONNX Runtime's probabilities and PyTorch's."""
+    check_destination(path)
+    if data := external_data_of(loaded, path):
+        prepare_file(data, "--onnx")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -98,18 +114,36 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
         program.model.metadata_props[key] = json.dumps(value)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    graph = program.model_proto.SerializeToString()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     with torch.no_grad():
         expected = whole(*map(torch.from_numpy, trial.values()))[0].numpy()
-    gap = float(abs(session.run(["probability"], trial)[0] - expected).max())
-    if not gap <= TOLERANCE:
-        raise OncofedError(
-            f"ONNX Runtime differs from PyTorch by {gap:.2g}, more than {TOLERANCE}, so nothing "
-            "was written. Upgrade onnxruntime and onnxscript."
-        )
-    write_bytes(path, graph)
+    with _staged(path, data) as graph:
+        program.save(graph, external_data=bool(data))
+        session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        gap = float(abs(session.run(["probability"], trial)[0] - expected).max())
+        del session  # Windows cannot move a file that is open
+        if not gap <= TOLERANCE:
+            raise OncofedError(
+                f"ONNX Runtime differs from PyTorch by {gap:.2g}, more than {TOLERANCE}, so "
+                "nothing was written. Upgrade onnxruntime and onnxscript."
+            )
     return gap
+
+
+@contextmanager
+def _staged(path: Path, data: Path | None) -> Iterator[Path]:
+    """Yields where to write the graph: in a temporary folder, since it refers to `data` by name."""
+    folder = partial_beside(path)
+    try:
+        with replacing(path) as partial:
+            folder.mkdir()
+            yield folder / path.name
+            if data:
+                path.unlink(missing_ok=True)  # an earlier graph must never read these weights
+                with replacing(data) as weights:
+                    (folder / data.name).replace(weights)
+            (folder / path.name).replace(partial)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _trial_images(width: int, height: int) -> np.ndarray:

@@ -11,13 +11,11 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.base.wording import counted, some_of, with_details
+from oncofed.base.wording import counted
 from oncofed.data.cells import column_of
 from oncofed.data.images.pixels import prepared
-from oncofed.data.records import Cells, ImageInfo
-from oncofed.data.slides.bags import moments_of
-from oncofed.data.slides.kinds import BagKind, Embedding, common_kind, is_foreign
-from oncofed.models.bags import BagClassifier
+from oncofed.data.records import Cells
+from oncofed.data.slides.kinds import BagKind, Embedding, common_kind
 from oncofed.models.file import read_model
 from oncofed.runs.folder import METRICS, MODEL
 from oncofed.runs.results import read_results
@@ -25,17 +23,16 @@ from oncofed.study.schema import Using
 
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _FAR = 6  # standard deviations
-_FAR_TILES = 3  # the same, as the root mean square over features. TCGA's slides reach 1.2.
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """One image's result. If it could not be read, `problem` says why and the scores are None.
+    """One image's or slide's result. `problem` says why its scores are None, or not to be trusted.
 
     A model of named classes predicts a name, and `probability` is then that class's.
     """
 
-    path: Path
+    path: Path  # for a bag of tiles, which is no file, the table that lists them
     probability: float | None
     predicted: int | str | None
     problem: str | None = None
@@ -50,15 +47,30 @@ class Prediction:
     breast: str | None = None
     breast_probability: float | None = None
     breast_predicted: int | None = None
+    site: str | None = None  # as its table names it
+    head: str | None = None  # where sites have their own: the site whose head scored it, or shared
+    bag: str | None = None  # the cell that its tiles share
+
+    @property
+    def name(self) -> str:
+        """What messages call it, within its folder or table."""
+        parts = (self.site, self.patient, self.bag) if self.bag else (self.path.name,)
+        return " ".join(dict.fromkeys(filter(None, parts)))
 
 
 class LoadedModel:
     """A model file, loaded and ready to run."""
 
     def __init__(self, path: Path, settings: Using) -> None:
-        self.path, self.settings = path / MODEL if path.is_dir() else path, settings
+        self.named, self.settings = path, settings  # a run's folder, or a file
+        self.path = path / MODEL if path.is_dir() else path
         self.classifier, self.metadata = read_model(self.path)
         self.view, self.decision = prepared(self.metadata.preprocessing), self.metadata.decision
+
+    @property
+    def example(self) -> str:
+        """The word for what it scores."""
+        return "slide" if self.metadata.bags else "image"
 
     def far_covariates(self, values: np.ndarray) -> list[str]:
         """Warns of numbers unlike those of training. values: (images, covariates)."""
@@ -68,9 +80,9 @@ class LoadedModel:
             far = values[:, at][abs(values[:, at] - mean) > _FAR * deviation]
             if len(far) and not covariate.categories:
                 found.append(
-                    f"The {covariate.column} of {counted(len(far), 'image')}, such as {far[0]:g}, "
-                    f"is far from that of training ({mean:.3g} ± {deviation:.3g}), and may sway "
-                    "the result. Check that it is in the same unit."
+                    f"The {covariate.column} of {counted(len(far), self.example)}, such as "
+                    f"{far[0]:g}, is far from that of training ({mean:.3g} ± {deviation:.3g}), and "
+                    "may sway the result. Check that it is in the same unit."
                 )
         return found
 
@@ -145,24 +157,6 @@ class LoadedModel:
         """Refuses features of another encoder, and returns any warning. kinds: by their holder."""
         assert self.metadata.bags
         return common_kind({"The model": self.metadata.bags, **kinds})[1]
-
-    def is_unlike_training(self, bag: ImageInfo) -> bool:
-        """Whether its tiles lie far from those of training, or seem to be another encoder's."""
-        model, (mean, square) = self.classifier, moments_of(bag)
-        assert isinstance(model, BagClassifier)
-        known, deviation = (own.cpu().numpy() for own in (model.tile_mean, model.tile_deviation))
-        distance = np.mean((square - 2 * mean * known + known**2) / deviation**2) ** 0.5
-        return bool(distance > _FAR_TILES) or is_foreign(mean, known, deviation)
-
-
-def alarm_on_slides(unlike: Sequence[Path]) -> list[str]:
-    alarm = with_details(
-        f"The tiles of {counted(len(unlike), 'slide')} are unlike anything that the model was "
-        "trained on, so do not trust their scores. Check the tissue and the stain, and that the "
-        "same encoder made them, at the same scale.",
-        some_of([path.name for path in unlike]),
-    )
-    return [alarm] if unlike else []
 
 
 def as_one_patient(rows: list[Prediction]) -> Prediction:

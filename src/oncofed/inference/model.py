@@ -12,8 +12,10 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
-from oncofed.base.progress import in_parallel
-from oncofed.base.wording import counted
+from oncofed.base.grouping import gather
+from oncofed.base.outputs import prepare_folder
+from oncofed.base.progress import announce, in_parallel
+from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.appearance import alarm_on, measured, sample_of
 from oncofed.data.cells import column_of
 from oncofed.data.images.decode import decode
@@ -23,10 +25,12 @@ from oncofed.data.images.pixels import MOST_DECODERS
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.images.preview import claim_folder, overlay_name, write_png
 from oncofed.data.records import Cells, Entry
+from oncofed.data.sources.columns import site_in
 from oncofed.data.sources.patients import patient_as_written, spelt_plainly
 from oncofed.inference.listing import entries_in
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
 from oncofed.inference.mammograms import WholeFilm, with_breasts, with_its_mark
+from oncofed.inference.site_models import SHARED, SiteModels
 from oncofed.inference.slides import Listed, predict_slides
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
 from oncofed.models.gradcam import heat_of
@@ -50,7 +54,7 @@ class Model:
     """What `oncofed.load_model` returns."""
 
     def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded = loaded
+        self._loaded, self._site_models = loaded, SiteModels.in_run(loaded.named)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -62,6 +66,11 @@ class Model:
         """Cancer is called at or above this probability. None for named classes."""
         return None if self.classes else self._loaded.metadata.threshold
 
+    @property
+    def example(self) -> str:
+        """What it scores: "image" or "slide"."""
+        return self._loaded.example
+
     def predict(
         self, images: PathLike | Iterable[PathLike], explain: PathLike | None = None
     ) -> list[Prediction]:
@@ -69,25 +78,68 @@ class Model:
 
         `explain` names a folder for a map of each. No image is cached.
         A model of slides takes slides or their features, and explains each by a heat map.
+        A row whose site has a head of its own in the run's folder is scored by that head.
         """
-        settings, listed = self._loaded.settings, list[Listed]()
-        given = [images] if isinstance(images, str | os.PathLike) else images
-        # Before any work, since a pattern that misses one path is an error.
-        for item in map(absolute, given):
-            rows = list(entries_in(item, settings))
-            for (entry, cells), known in zip(rows, self._covariates_in(item, rows), strict=True):
-                patient = patient_as_written(entry, None, settings)
-                source = item if item != entry.path else None
-                row = Prediction(entry.path, None, None, patient=patient, source=source)
-                listed.append(Listed(row, cells, known))
         maps = None if explain is None else absolute(explain)
+        if maps:
+            prepare_folder(maps, "--explain")
+        listed = self._listed([images] if isinstance(images, str | os.PathLike) else images)
+        by_owner = self._by_owner(listed)
         if maps:
             claim_folder(maps, "--explain")
         if self._loaded.metadata.synthetic:
             log.warning(SYNTHETIC)
-        if isinstance(model := self._loaded.classifier, ImageClassifier):
-            return self._of_images(model, listed, maps)
-        return predict_slides(self._loaded, listed, maps)
+        found: dict[int, Prediction] = {}
+        for owner, held in by_owner.items():  # one site's model in memory at a time
+            path, settings = self._site_models.files.get(owner or ""), self._loaded.settings
+            found |= (Model(LoadedModel(path, settings)) if path else self)._of_listed(held, maps)
+        return [found[place] for place in sorted(found)]
+
+    def _listed(self, given: Iterable[PathLike]) -> list[Listed]:
+        """Lists all before any work, since a pattern that misses one path is an error."""
+        settings, listed = self._loaded.settings, list[Listed]()
+        for item in map(absolute, given):
+            rows = list(entries_in(item, settings))
+            for (entry, cells), known in zip(rows, self._covariates_in(item, rows), strict=True):
+                row = Prediction(
+                    entry.path,
+                    None,
+                    None,
+                    patient=patient_as_written(entry, None, settings),
+                    source=item if item != entry.path else None,
+                    site=site_in(cells, settings) or None,
+                )
+                listed.append(Listed(len(listed), row, cells, known))
+        return listed
+
+    def _by_owner(self, listed: list[Listed]) -> dict[str | None, list[Listed]]:
+        """Sorts the rows by the site whose own model scores them. None is the shared model."""
+        models = self._site_models
+        if not models.files or self._loaded.settings.ignores("site"):
+            return {None: listed}
+        if not (sites := {own.row.site: own.row.source for own in listed if own.row.site}):
+            announce(
+                f"The shared head scores these. For the own head of {some_of(list(models.files))}, "
+                "give a table with a site column, or that site's model file."
+            )
+            return {None: listed}
+        owners = {site: models.owner_for(site, table) for site, table in sites.items()}
+        if others := [site for site, owner in owners.items() if not owner]:
+            log.warning(
+                f"The shared head scores {some_of(others)}, since only "
+                f"{some_of(list(models.files))} have their own."
+                + did_you_mean(others[0], models.files)
+            )
+        return {
+            owner: [replace(own, row=replace(own.row, head=owner or SHARED)) for own in held]
+            for owner, held in gather(listed, lambda own: owners.get(own.row.site or "")).items()
+        }
+
+    def _of_listed(self, listed: list[Listed], maps: Path | None) -> dict[int, Prediction]:
+        if not isinstance(model := self._loaded.classifier, ImageClassifier):
+            return predict_slides(self._loaded, listed, maps)
+        rows = self._of_images(model, listed, maps)
+        return {own.place: row for own, row in zip(listed, rows, strict=True)}
 
     def _of_images(
         self, model: ImageClassifier, listed: list[Listed], maps: Path | None
@@ -97,7 +149,7 @@ class Model:
         sample, measures, films = set(sample_of(len(listed))), [], {}
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
-            place(model, device, fast_layers=settings.fast_layers)
+            place(model, device, fast_layers=settings.fast_layers, batch_size=settings.batch_size)
             read = in_parallel("Predicting", self._read, listed, threads)
             while batch := list(islice(read, _BATCH)):
                 scored = self._scored(model, [own for own in batch if isinstance(own, _Read)], maps)
@@ -134,8 +186,8 @@ class Model:
             cells = column_of([own for _, own in rows], covariate.column)
             if None in cells:
                 raise OncofedError(
-                    f'This model reads "{covariate.column}" beside each image, and {item} has no '
-                    "such column. Give a table that has it; a cell may be blank."
+                    f'This model reads "{covariate.column}" beside each {self.example}, and '
+                    f"{item} has no such column. Give a table that has it; a cell may be blank."
                 )
             names = [f"{item}, {entry.path.name}" for entry, _ in rows]
             values, remarks = covariate.values([cell or "" for cell in cells], names)

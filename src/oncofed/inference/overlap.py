@@ -16,7 +16,9 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import SKETCH, examine_all
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.sources.listing import RUN_MARK
-from oncofed.inference.loaded import LoadedModel, alarm_on_slides
+from oncofed.inference.loaded import LoadedModel
+from oncofed.inference.plausibility import alarm_on_slides, doubts_on, summary_of
+from oncofed.models.bags import BagClassifier
 from oncofed.runs import folder as files
 
 
@@ -78,8 +80,9 @@ def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[I
 
 
 def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
-    if loaded.metadata.bags:
-        return alarm_on_slides([i.path for i in images if loaded.is_unlike_training(i.info)])
+    if isinstance(model := loaded.classifier, BagClassifier):
+        doubts = doubts_on(model, [summary_of(model, image.info) for image in images])
+        return alarm_on_slides([image.path.name for image in compress(images, doubts)])
     alarms: list[str | None] = []
     for site, held in gather(images, lambda image: image.site).items():
         measures = measures_of(Examples(held, {}, Cache(), loaded.view, 0))

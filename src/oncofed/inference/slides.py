@@ -28,12 +28,18 @@ from oncofed.data.slides.bags import (
     tissue_in,
 )
 from oncofed.data.slides.tile_rows import paths_of_slides
-from oncofed.data.sources.columns import site_in
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 from oncofed.data.sources.patients import spelt_plainly
 from oncofed.inference.heat_maps import write_heat_map
-from oncofed.inference.loaded import LoadedModel, Prediction, alarm_on_slides
+from oncofed.inference.loaded import LoadedModel, Prediction
+from oncofed.inference.plausibility import (
+    Doubt,
+    TileSummary,
+    alarm_on_slides,
+    doubts_on,
+    summary_of,
+)
 from oncofed.models.bags import BagClassifier
 from oncofed.runs.embedding import Embedder, embedded, embedder_for
 from oncofed.training.hardware import using
@@ -44,6 +50,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Listed:
+    place: int  # among all that were given
     row: Prediction  # without its scores
     cells: Cells
     covariates: np.ndarray
@@ -51,15 +58,23 @@ class Listed:
 
 def predict_slides(
     loaded: LoadedModel, listed: list[Listed], maps: Path | None
-) -> list[Prediction]:
+) -> dict[int, Prediction]:
+    """Returns each slide's result, by the place of its file or of its first tile."""
     with ExitStack() as stack:
         slides, bags = _Slides(loaded, maps, stack), loaded.metadata.bags
         has_tiles = all(own.row.path.suffix.lower() not in FEATURE_SUFFIXES for own in listed)
         column = has_tiles and bags and bags.embedding and bags.embedding.bag
-        found = list(slides.of_tile_rows(listed, column) if column else slides.of_files(listed))
-    for alarm in alarm_on_slides(slides.unlike):
+        found = dict(slides.of_tile_rows(listed, column) if column else slides.of_files(listed))
+        doubts = slides.doubts()
+    for alarm in alarm_on_slides([found[place].name for place in doubts]):
         log.warning(alarm)
-    return found
+    return found | {place: _doubted(found[place], doubt) for place, doubt in doubts.items()}
+
+
+def _doubted(row: Prediction, doubt: Doubt) -> Prediction:
+    if doubt.voids_the_score:
+        row = replace(row, probability=None, predicted=None, probabilities=None)
+    return replace(row, problem=doubt.problem)
 
 
 class _Slides:
@@ -67,7 +82,12 @@ class _Slides:
         assert isinstance(loaded.classifier, BagClassifier)
         self._loaded, self._maps, self._stack = loaded, maps, stack
         self._model = loaded.classifier.to(stack.enter_context(using(loaded.settings)))
-        self.unlike: list[Path] = []  # slides that are unlike those of training
+        self._summaries: dict[int, TileSummary] = {}
+
+    def doubts(self) -> dict[int, Doubt]:
+        """Those on the slides that were scored, by their places."""
+        doubts = doubts_on(self._model, list(self._summaries.values()))
+        return {place: own for place, own in zip(self._summaries, doubts, strict=True) if own}
 
     @cached_property
     def _embedder(self) -> Embedder:
@@ -76,7 +96,7 @@ class _Slides:
         loaded.check_kind({"the encoder here": embedder.kind})
         return embedder
 
-    def of_files(self, listed: list[Listed]) -> Iterator[Prediction]:
+    def of_files(self, listed: list[Listed]) -> Iterator[tuple[int, Prediction]]:
         settings, seen = self._loaded.slide_settings, set[object]()
         paths = [own.row.path for own in listed]
         infos = self._fitting(examine_bags(paths, settings, Cache(), settings.reading_threads))
@@ -90,9 +110,9 @@ class _Slides:
         with bar("Predicting", sum(info.tiles for info in sound.values())) as advance:
             for own, info in zip(listed, infos, strict=True):
                 if isinstance(info, UnreadableError):
-                    yield replace(own.row, problem=str(info))
+                    yield own.place, replace(own.row, problem=str(info))
                 elif not is_a_further_level(own.row.path, info, seen):
-                    yield self._of_file(own, info, settings, advance)
+                    yield own.place, self._of_file(own, info, settings, advance)
 
     def _fitting(self, infos: list[BagInfo | UnreadableError]) -> list[BagInfo | UnreadableError]:
         """Among files that fit the model, one of another width is that file's fault alone."""
@@ -118,7 +138,7 @@ class _Slides:
         except UnreadableError as error:
             return replace(own.row, problem=str(error))
 
-    def of_tile_rows(self, listed: list[Listed], column: str) -> Iterator[Prediction]:
+    def of_tile_rows(self, listed: list[Listed], column: str) -> Iterator[tuple[int, Prediction]]:
         cells = column_of([own.cells for own in listed], column)
         if lacking := [own.row.path for own, cell in zip(listed, cells, strict=True) if not cell]:
             raise OncofedError(
@@ -126,7 +146,7 @@ class _Slides:
                 "has none. Give a table with that column filled in."
             )
         self._loaded.check_sites([own.cells for own in listed])
-        sites = (site_in(own.cells, self._loaded.settings) for own in listed)
+        sites = (own.row.site or "" for own in listed)
         rows = list(zip(listed, sites, (cell or "" for cell in cells), strict=True))
 
         def slide_of(row: tuple[Listed, str, str]) -> tuple[object, ...]:
@@ -134,7 +154,7 @@ class _Slides:
             return own.row.source, plain(site), spelt_plainly(own.row.patient), value_of(cell)
 
         slides = gather(rows, slide_of).values()
-        paths = paths_of_slides(
+        titles = paths_of_slides(
             [
                 ((own.row.source or own.row.path).parent, site, own.row.patient, cell)
                 for (own, site, cell), *_ in slides
@@ -149,18 +169,19 @@ class _Slides:
                 raise UnreadableError(f"its tile {path} cannot be used: {error}") from None
 
         with tempfile.TemporaryDirectory() as folder, bar("Predicting", len(listed)) as advance:
-            for path, held in zip(paths, slides, strict=True):
-                first, tiles = held[0][0], [own.row.path for own, *_ in held]
-                row = replace(first.row, path=path)
+            for title, held in zip(titles, slides, strict=True):
+                (first, _, cell), tiles = held[0], [own.row.path for own, *_ in held]
+                row = replace(first.row, path=first.row.source or first.row.path, bag=cell)
                 try:
                     batches = embedder.of_tiles(read, tiles, advance)
                     feature_files.write(
                         file := Path(folder, "tiles.h5"), batches, embedder.kind, ""
                     )
-                    info = feature_files.examine(file)
-                    yield self._scored(replace(first, row=row), info, names=list(map(str, tiles)))
+                    info, names = feature_files.examine(file), list(map(str, tiles))
+                    row = self._scored(replace(first, row=row), info, names=names, title=title)
                 except UnreadableError as error:
-                    yield replace(row, problem=str(error))
+                    row = replace(row, problem=str(error))
+                yield first.place, row
 
     def _scored(
         self,
@@ -168,16 +189,19 @@ class _Slides:
         info: BagInfo,
         thumbnail: np.ndarray | None = None,
         names: list[str] | None = None,
+        title: Path | None = None,
     ) -> Prediction:
+        """names, title: of a bag's tiles, and what its heat map is named after."""
         pooled = self._model.pooled(chunks_of(info))[None]
         row = self._loaded.scored(
             own.row, logits_from(self._model, pooled, own.covariates[None])[0]
         )
-        if self._loaded.is_unlike_training(info):
-            self.unlike.append(row.path)
+        self._summaries[own.place] = summary_of(self._model, info)
         if not self._maps or row.problem:
             return row
         parts = self._model.parts(chunks_of(info), self._loaded.toward(row))
         toward = row.predicted if isinstance(row.predicted, str) else "cancer"
-        drawn = write_heat_map(self._maps, row.path, info, *parts, toward, thumbnail, names)
+        drawn = write_heat_map(
+            self._maps, title or row.path, info, *parts, toward, thumbnail, names
+        )
         return replace(row, explanation=drawn)

@@ -14,11 +14,11 @@ from oncofed.base.tensor_file import read_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import did_you_mean, some_of
 from oncofed.models.classic import STAGE_ENDS, TORCHVISION_WEIGHTS, Classic
+from oncofed.models.encoder import Backbone
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import shown
 from oncofed.models.hub.published import load_published
 
-Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
 _TIMM_NAMES = {"mobilenet_v2": "mobilenetv2_100"}
 # The same layers in the same order as timm's, under other names.
 _ALSO_IN_TORCHVISION = {"mobilenetv2_100": "mobilenet_v2", "efficientnet_b0": "efficientnet_b0"}

@@ -9,13 +9,11 @@ from torch import Tensor, nn
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.data.images.breast import BLACK
 from oncofed.data.signature import PLAIN, Signature
-from oncofed.models.backbones import Backbone, build_backbone, build_published, load_weights
 from oncofed.models.covariates import Covariates
-from oncofed.models.encoder import has_tokens, shows_stages
+from oncofed.models.encoder import Backbone, has_tokens, shows_stages
 from oncofed.models.finder import Finder
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
-from oncofed.models.hub.published import blueprint_of
 from oncofed.models.pooling import POOLINGS, Pooling, on_grid
 from oncofed.models.seeding import drawn_from
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
@@ -28,6 +26,7 @@ class Classifier(nn.Module):
     """All that follows the features, whether those are of an image or of a bag of tiles."""
 
     blueprint: Blueprint | None = None  # of a published encoder
+    batch_size: int | None = None  # the most images that pass the encoder at once
 
     def __init__(self, signature: Signature) -> None:
         super().__init__()
@@ -73,8 +72,9 @@ class ImageClassifier(Classifier):
     ) -> None:
         super().__init__(signature)
         self.encoder, self.pooling = pooling.encoder_of(backbone), pooling
+        self.input_shape = 1, height, width, 3
         with torch.no_grad():
-            blank = torch.zeros(1, height, width, 3, dtype=torch.uint8)
+            blank = torch.zeros(self.input_shape, dtype=torch.uint8)
             features = self.eval()._set_up(blank)
         self.add_head(features)
 
@@ -123,6 +123,10 @@ def build_classifier(
 
     blueprint: of a published encoder, which saves reading its files.
     """
+    # These import timm, which takes seconds, and which a model of slides never needs.
+    from oncofed.models.backbones import build_backbone, build_published, load_weights
+    from oncofed.models.hub.published import blueprint_of
+
     name, pooling = settings.model, settings.pooling
     if blueprint is None and is_published(name):
         blueprint = blueprint_of(name)

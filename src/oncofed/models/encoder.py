@@ -4,14 +4,14 @@ import inspect
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError
-from oncofed.models.backbones import Backbone
 
+Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
 log = logging.getLogger(__name__)
 
 

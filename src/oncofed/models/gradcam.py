@@ -3,9 +3,12 @@
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import interpolate
 
 from oncofed.models.classifier import ImageClassifier
+
+_VIT = "VisionTransformer"  # timm's class
 
 
 def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.ndarray | None:
@@ -14,19 +17,47 @@ def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.n
     Each stage that the head reads adds its own map. The sum is shown above its median, because
     the head's bias leaves zero without meaning.
     """
-    with torch.no_grad():
-        found = model.eval().encoder(torch.from_numpy(pixels[None]).to(model.device))
-    maps = [stage.float().clone().requires_grad_() for stage in found]
-    if maps[0].ndim != 4 or model.encoder.layout != "NCHW":
+    image = torch.from_numpy(pixels[None]).to(model.eval().device)
+    is_of_tokens = model.pooling.name == "last" and type(model.encoder.backbone).__name__ == _VIT
+    if not (stages := (_of_last_block if is_of_tokens else _of_stages)(model, image, toward)):
         return None
-    with torch.enable_grad():
-        (logit,) = model.evidence(model.pooling(maps, model.encoder), toward)
-        gradients = torch.autograd.grad(logit, maps)
     heat = torch.zeros(pixels.shape[:2])
-    for stage, gradient in zip(maps, gradients, strict=True):
+    for stage, gradient in stages:
         evidence = (gradient.sum((2, 3), keepdim=True) * stage.detach()).sum(1, keepdim=True)
         heat += interpolate(evidence.cpu(), pixels.shape[:2], mode="bilinear")[0, 0]
     # Early stages are speckled; a lesion is not.
     smooth = cv2.GaussianBlur(heat.numpy(), (0, 0), max(pixels.shape[:2]) / 40)
     above = (smooth - np.median(smooth)).clip(0)
     return above / (above.max() or 1)
+
+
+def _of_stages(model: ImageClassifier, image: Tensor, toward: int) -> list[tuple[Tensor, Tensor]]:
+    """Each map that the head reads, with the gradient of the evidence."""
+    with torch.no_grad():
+        maps = [stage.float().clone().requires_grad_() for stage in model.encoder(image)]
+    if maps[0].ndim != 4 or model.encoder.layout != "NCHW":
+        return []
+    with torch.enable_grad():
+        (logit,) = model.evidence(model.pooling(maps, model.encoder), toward)
+        return list(zip(maps, torch.autograd.grad(logit, maps), strict=True))
+
+
+def _of_last_block(
+    model: ImageClassifier, image: Tensor, toward: int
+) -> list[tuple[Tensor, Tensor]]:
+    """As `_of_stages`, for the patches that a transformer's class token last attends to."""
+    backbone, seen = model.encoder.backbone, list[Tensor]()
+
+    def record(_module: object, _given: object, tokens: Tensor) -> Tensor:
+        torch.set_grad_enabled(True)  # only from here on, so that no earlier block is kept
+        seen.append(tokens.detach().requires_grad_())
+        return seen[0]
+
+    def as_map(tokens: Tensor) -> Tensor:
+        patches = tokens[:, backbone.num_prefix_tokens :]
+        return patches.mT.unflatten(2, backbone.patch_embed.grid_size)
+
+    with torch.no_grad(), backbone.blocks[-1].norm1.register_forward_hook(record):
+        (logit,) = model.evidence(model.pooling(model.encoder(image), model.encoder), toward)
+        (gradient,) = torch.autograd.grad(logit, seen)
+    return [(as_map(seen[0]), as_map(gradient))]

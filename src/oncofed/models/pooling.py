@@ -5,8 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from oncofed.models.backbones import Backbone
-from oncofed.models.encoder import Encoder, PatchEncoder, TokenEncoder, has_tokens
+from oncofed.models.encoder import Backbone, Encoder, PatchEncoder, TokenEncoder, has_tokens
 from oncofed.models.settings import PoolingName
 
 _NARROW = 512

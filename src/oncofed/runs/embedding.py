@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.outputs import remove_abandoned
 from oncofed.base.progress import Advance, announce, bar
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.wording import counted
@@ -31,11 +32,10 @@ from oncofed.models.hub.names import shown
 from oncofed.models.names import OF_THE_HEAD, weights_of
 from oncofed.models.settings import ModelSettings
 from oncofed.study.checking import checked
-from oncofed.study.schema import Study
+from oncofed.study.schema import Study, Using
 from oncofed.training import features
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
-from oncofed.training.settings import HardwareSettings
 
 _TILES_AT_ONCE, _MOST_READERS = 64, 8
 _Tile = TypeVar("_Tile")
@@ -107,15 +107,16 @@ class Embedder:
         with suppress(UnreadableError):
             if cache.has(key) and feature_files.examine(cache.file(key)):
                 return cache.file(key)
+        remove_abandoned(cache.file(key).parent)  # a killed command left this slide's there
         write(cache.file(key))
         return cache.file(key)
 
 
 @contextmanager
-def embedder_for(embedding: Embedding, hardware: HardwareSettings) -> Iterator[Embedder]:
+def embedder_for(embedding: Embedding, hardware: Study | Using) -> Iterator[Embedder]:
     with using(hardware) as device:
         model = _encoder(embedding, hardware.fast_layers)
-        place(model, device, fast_layers=hardware.fast_layers)
+        place(model, device, fast_layers=hardware.fast_layers, batch_size=hardware.batch_size)
         yield Embedder(model, embedding, hardware.reading_threads)
 
 
@@ -148,7 +149,7 @@ def _kind_of(model: ImageClassifier, embedding: Embedding) -> BagKind:
 
 
 def with_features(
-    found: Survey, embedding: Embedding, settings: SourceSettings, hardware: HardwareSettings
+    found: Survey, embedding: Embedding, settings: SourceSettings, hardware: Study | Using
 ) -> Survey:
     """The survey with every example a bag of features, whether it held slides or rows of tiles."""
     if found.holds_bags:

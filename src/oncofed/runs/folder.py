@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -112,6 +112,14 @@ class RunFolder:
         return (
             WHEN_ABSENT | mark["definition"] if self._has_work() and "definition" in mark else None
         )
+
+    def first_definition(self) -> dict[str, Any] | None:
+        """The settings of the work in this folder, or else of a fold's or a grid's run in it."""
+        for path in self.path.rglob(RUN_MARK) if (self / RUN_MARK).is_file() else ():
+            if RunFolder(path.parent)._has_work():
+                with suppress(OncofedError, KeyError):  # `check` explains a damaged mark
+                    return WHEN_ABSENT | formats.RUN_MARK.read(path)["definition"]
+        return None
 
     def _has_work(self) -> bool:
         return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/coordinator.*"))

@@ -31,6 +31,7 @@ from oncofed.data.splits.plans import SitePlan, site_plans
 from oncofed.data.splits.scenario import deal_scenario
 from oncofed.data.splits.split import split
 from oncofed.data.survey import Survey, survey
+from oncofed.study.makers import departures_from_makers
 from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER, Study
 
 _OVERRULED = (
@@ -105,6 +106,9 @@ def survey_for(study: Study) -> Survey:
 
 def ready_for(study: Study, found: Survey) -> Survey:
     """With the features of any slides, made now unless the cache has them."""
+    if found.lacks_features or not found.holds_bags:  # so that the encoder runs
+        departures = departures_from_makers(study, cuts_slides=found.holds_bags)
+        found = replace(found, warnings=found.warnings + departures)
     if not (found.holds_bags or study.bag):
         return found
     from oncofed.runs.embedding import embedding_of, with_features  # which imports torch

@@ -1,10 +1,12 @@
 """The recipes: two sets of defaults for the settings that have none of their own."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from oncofed.base.settings import lower_case
-from oncofed.data.settings import Preparation, box_files
+from oncofed.data.settings import Preparation, SlideSettings, box_files
+from oncofed.models.hub.known import known_encoder
 from oncofed.models.hub.names import is_published, model_name
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -52,7 +54,7 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
     def word(key: str) -> str:
         return str(given.get(key) or "").strip().lower()
 
-    values = _without_epsilon(given, word)
+    values = _without_epsilon(given, word) | _of_its_makers(given, word)
     if box_files(given.get("boxes")):
         values = values | {"pooling": "lesions"}
     if finds_lesions(given):
@@ -66,6 +68,18 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def finds_lesions(given: Mapping[str, Any]) -> bool:
     return bool(box_files(given.get("boxes"))) or lower_case(given.get("pooling")) == "lesions"
+
+
+def _of_its_makers(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
+    """The size, scale and pooling that the makers of a known encoder state."""
+    if not (known := known_encoder(str(model_name(given.get("model"))))):
+        return {"tile_microns": SlideSettings.model_fields["tile_microns"].default}
+    width = known.image_size
+    with suppress(KeyError, ValueError):  # a malformed size is left for validation to explain
+        width = Preparation(image_size=given["image_size"]).width_and_height[0]
+    microns = round(known.microns_per_pixel * width, 2)
+    values = {"image_size": known.image_size, "tile_microns": microns}
+    return values if word("recipe") == "paper" else values | {"pooling": known.pooling}
 
 
 def _without_epsilon(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:

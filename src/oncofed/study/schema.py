@@ -96,6 +96,7 @@ class Using(Evaluation):
     encoder: Annotated[str | None, BeforeValidator(_as_text)] = Field(
         None, description="For a model of slides: where its tiles' encoder lies on this machine."
     )
+    batch_size: int = Field(32, ge=1, description="The most images that pass the encoder at once.")
 
 
 class Scoring(Using, UnitSettings, AnalysisSettings):
@@ -239,7 +240,8 @@ _OF_CANCER = (
 # The settings of `oncofed embed`.
 OF_EMBEDDING = frozenset(
     {"model", "weights", "pooling", "views", "scaling", "image_size", "seed", "arithmetic"}
-    | {"tile_microns", "microns_per_pixel", "path_column", *HardwareSettings.model_fields}
+    | {"tile_microns", "microns_per_pixel", "path_column", "batch_size"}
+    | HardwareSettings.model_fields.keys()
 )
 # Those that a run on slides has no use for, and those that at most make its tiles' features.
 OF_PIXELS = (*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages")

@@ -31,6 +31,12 @@ def chunk_size(shape: Sequence[int], device: torch.device, trained: int = 0) -> 
     return int(np.clip(of_224 * 224**2 // (height * width), 1, 64))
 
 
+def images_at_once(model: Classifier, shape: Sequence[int]) -> int:
+    """As `chunk_size`, but never more than the user's batch size."""
+    size = chunk_size(shape, model.device)
+    return min(size, model.batch_size or size)
+
+
 def of_pixels(model: Classifier, pixels: np.ndarray, arithmetic: str = "float32") -> np.ndarray:
     return _in_chunks(model, model.features, pixels, arithmetic)
 
@@ -60,29 +66,37 @@ def patches_of(
     def key(index: int) -> Key:
         return "patches", of_encoder, arithmetic, *examples.describe(index)
 
-    size = chunk_size(examples.pixels([0]).shape, model.device) if len(indices) else 1
+    size = images_at_once(model, model.input_shape)
     for chunk in (indices[start : start + size] for start in range(0, len(indices), size)):
         stored = {i: examples.cache.get_arrays(key(i)) if of_encoder else None for i in chunk}
         found = {i: arrays["patches"] for i, arrays in stored.items() if arrays}
         if missing := [index for index in chunk if index not in found]:
-            computed = patches_of_pixels(model, examples.pixels(missing), arithmetic)
-            for index, patches in zip(missing, computed, strict=True):
+            computed = patches_of_pixels(model, _padded(examples, missing, size), arithmetic)
+            for index, patches in zip(missing, computed[: len(missing)], strict=True):
                 found[index] = np.ascontiguousarray(patches)
                 if of_encoder:
                     examples.cache.put_arrays(key(index), {"patches": found[index]})
         yield from (found[index] for index in chunk)
 
 
+def _padded(examples: Examples, indices: Sequence[int], size: int) -> np.ndarray:
+    """Their pixels, and blank images up to `size`.
+
+    One shape means the same kernels, so no feature's last bit depends on which others were cached.
+    """
+    return np.pad(examples.pixels(indices), [(0, size - len(indices)), (0, 0), (0, 0), (0, 0)])
+
+
 def _in_chunks(
     model: Classifier, run: Callable[[Tensor], Tensor], pixels: np.ndarray, arithmetic: str
 ) -> np.ndarray:
     device = model.eval().device
-    size = chunk_size(pixels.shape, device)
-    # Always the same shape, and so the same kernels: no output depends on its neighbours.
-    padded = torch.from_numpy(np.pad(pixels, [(0, -len(pixels) % size), (0, 0), (0, 0), (0, 0)]))
+    # Of like sizes, since PyTorch runs a lone image on other kernels, which round otherwise.
+    count = -(-len(pixels) // images_at_once(model, pixels.shape))
+    chunks = torch.tensor(pixels).tensor_split(count)
     with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, arithmetic == "bfloat16"):
-        parts = [run(chunk.to(device)).float().cpu() for chunk in padded.split(size)]
-    return torch.cat(parts)[: len(pixels)].numpy()
+        parts = [run(chunk.to(device)).float().cpu() for chunk in chunks]
+    return torch.cat(parts).numpy()
 
 
 def of_examples(
@@ -105,12 +119,12 @@ def of_examples(
     missing = [index for index, row in rows.items() if not row]
     advance(len(indices) - len(missing))
     if missing:
-        size = chunk_size(examples.pixels([0]).shape, model.device)
+        size = images_at_once(model, examples.pixels([0]).shape)
         for chunk in (missing[start : start + size] for start in range(0, len(missing), size)):
             computed = (
                 pooled(model, patches_of(model, examples, chunk, stored_as, arithmetic))
                 if isinstance(model, LesionClassifier)
-                else of_pixels(model, examples.pixels(chunk), arithmetic)
+                else of_pixels(model, _padded(examples, chunk, size), arithmetic)[: len(chunk)]
             )
             for index, row in zip(chunk, computed, strict=True):
                 rows[index] = row.tobytes()
@@ -130,6 +144,7 @@ def identity(model: Classifier) -> str:
         torch.__version__,
         is_rewritten(model),
         model.views,
+        images_at_once(model, model.input_shape),
     )
     digest = hashlib.sha256(f"{how}{model.encoder}{model.pooling}{model.blueprint}".encode())
     weights = weights_of(model).without([*OF_THE_HEAD, FINDER])

@@ -25,9 +25,15 @@ from oncofed.training.settings import TrainingSettings
 TILES_IN_TRAINING = 512  # of a bag, drawn anew for each step. Scores use all.
 
 
-def place(model: Classifier, device: torch.device, *, fast_layers: bool) -> Classifier:
-    """Moves the model to the device, laid out as it runs fastest there."""
-    if device.type == "cpu" and fast_layers:
+def place(
+    model: Classifier, device: torch.device, *, fast_layers: bool, batch_size: int | None = None
+) -> Classifier:
+    """Moves the model to the device, laid out as it runs fastest there.
+
+    batch_size: the most images that may pass its encoder at once.
+    """
+    model.batch_size = batch_size
+    if device.type == "cpu" and fast_layers and not model.signature.bags:
         rewrite(model)
     return model.to(device, memory_format=layout_for(device))  # type: ignore[call-overload]
 
@@ -44,7 +50,7 @@ class Learner:
     ) -> None:
         self.arithmetic = arithmetic  # of training steps; scores are always computed in float32
         self.of_features = arithmetic  # that of the training images' stored features
-        self.model = place(model, device, fast_layers=fast_layers)
+        self.model = place(model, device, fast_layers=fast_layers, batch_size=settings.batch_size)
         self.settings, self.device = settings, device
         self.roles = roles_of(model, settings.batchnorm)
         self.advance: Advance = unwatched  # counts images

@@ -8,6 +8,7 @@ import torch
 from encoders import MEAN, SMALL, STD, normalised, shaken, timm_folder
 from making import TINY, rows_of
 from timm.layers import SwiGLUPacked
+from torchvision.transforms import Normalize
 
 import oncofed
 from oncofed import OncofedError, Study
@@ -20,6 +21,7 @@ from oncofed.study.schema import Evaluation
 
 LAYERS = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}
 LAYERS |= {"image_size": 48}
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 RUN = TINY | {"weights": "imagenet"}
 
 
@@ -79,16 +81,25 @@ def test_a_resnets_features_are_those_of_transformers(tmp_path, layer):
     torch.testing.assert_close(features(tmp_path, pixels()), expected, atol=1e-3, rtol=1e-4)
 
 
-def test_a_folder_gets_the_arguments_that_its_publisher_gives_only_on_the_card(tmp_path):
+@pytest.mark.parametrize(("name", "registers"), [("Virchow", 0), ("Virchow2", 4)])
+def test_a_folder_gets_the_arguments_that_its_publisher_gives_only_on_the_card(
+    tmp_path, name, registers
+):
     unstated = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU, "init_values": 1e-5}
-    unstated |= {"reg_tokens": 4, "mlp_ratio": 5.3375}
-    theirs = timm_folder(folder := tmp_path / "Virchow2", unstated=unstated)
+    unstated |= {"reg_tokens": registers, "mlp_ratio": 5.3375}
+    theirs = timm_folder(folder := tmp_path / name, unstated=unstated)
     with torch.no_grad():
-        tokens = theirs.forward_features(normalised(pixels()))
-    expected = torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1)
+        images = Normalize(*IMAGENET)(pixels().permute(0, 3, 1, 2) / 255)
+        tokens = theirs.forward_features(images)
+    expected = torch.cat([tokens[:, 0], tokens[:, 1 + registers :].mean(1)], 1)
     torch.testing.assert_close(features(folder, pixels())[:, -64:], expected, atol=1e-5, rtol=1e-4)
     with pytest.raises(OncofedError, match=r"do not fit.*the model's own name"):
-        features(folder.rename(tmp_path / "renamed"), pixels())
+        features(renamed := folder.rename(tmp_path / "renamed"), pixels())
+    config = json.loads((renamed / "config.json").read_text())
+    config["model_args"] |= unstated | {"mlp_layer": "SwiGLUPacked", "act_layer": "torch.nn.SiLU"}
+    config["pretrained_cfg"] |= dict(zip(("mean", "std"), IMAGENET, strict=True))
+    (renamed / "config.json").write_text(json.dumps(config))  # as the message advises
+    torch.testing.assert_close(features(renamed, pixels())[:, -64:], expected, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +107,8 @@ def test_a_folder_gets_the_arguments_that_its_publisher_gives_only_on_the_card(t
     [
         ("UNI", "vit_large_patch16_224", 303, 1024),
         ("UNI2-h", "vit_giant_patch14_224", 681, 1536),
-        ("Virchow2", "vit_huge_patch14_224", 631, 1280),
+        ("Virchow", "vit_huge_patch14_224", 631, 2560),
+        ("Virchow2", "vit_huge_patch14_224", 631, 2560),
         ("H-optimus-0", "vit_giant_patch14_reg4_dinov2", 1135, 1536),
     ],
 )
@@ -109,7 +121,7 @@ def test_pathology_encoders_have_their_published_sizes(
     with torch.device("meta"):
         model = model_for(Study(model=folder, weights="none", frozen_stages="all"))
     assert round(sum(p.numel() for p in model.encoder.parameters()) / 1e6) == millions
-    assert model.head.in_features == 2 * width
+    assert model.head.in_features == width
 
 
 def test_a_size_that_patches_do_not_fill_loses_no_edge(tmp_path):

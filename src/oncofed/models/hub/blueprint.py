@@ -4,9 +4,7 @@ import re
 from functools import partial
 from typing import Any, Literal
 
-import timm
 from pydantic import Field
-from timm.layers import SwiGLUPacked
 from torch import nn
 
 from oncofed.base.settings import Settings
@@ -52,6 +50,9 @@ class Blueprint(Settings):
 
     def build(self, width: int, height: int) -> Any:
         """The backbone, with random weights."""
+        import timm  # slow, and reading a model's metadata does without it
+        from timm.layers import SwiGLUPacked
+
         options: dict[str, Any] = {str(name): value for name, value in self.arguments.items()}
         if self.swiglu:
             options |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}

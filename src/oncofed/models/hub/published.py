@@ -2,10 +2,7 @@
 
 import inspect
 import logging
-import tomllib
 from functools import cache
-from importlib.resources import files
-from pathlib import Path
 from typing import Any, get_args
 
 import timm
@@ -16,7 +13,8 @@ from oncofed.base.tensors import Tensors
 from oncofed.base.wording import listed, some_of
 from oncofed.models.hub import source, transformers_format
 from oncofed.models.hub.blueprint import Argument, Blueprint
-from oncofed.models.hub.names import CONFIG, is_folder
+from oncofed.models.hub.known import known_encoder
+from oncofed.models.hub.names import CONFIG
 
 # Arguments of timm's that we set ourselves, or that leave the features as they are.
 _OURS = {"img_size", "dynamic_img_size", "dynamic_img_pad", "strict_img_size", "num_classes"}
@@ -27,7 +25,8 @@ log = logging.getLogger(__name__)
 
 def blueprint_of(model: str) -> Blueprint:
     source.check_there(model)
-    config, known = source.read_config(model) or {}, _known(model)
+    config, encoder = source.read_config(model) or {}, known_encoder(model)
+    known = encoder.layers if encoder else {}
     try:
         if config.get("auto_map"):
             raise ValueError("it needs code of its own, which oncofed never runs")
@@ -71,7 +70,8 @@ def _unfit(model: str, names: list[str]) -> OncofedError:
     return OncofedError(
         f'The weights of --model "{model}" do not fit its {CONFIG}: they differ in '
         f"{some_of(names, 3)}. Give its folder the model's own name, such as UNI2-h, or add the "
-        f'arguments on its card to "model_args" in {CONFIG}.'
+        f'arguments on its card to "model_args" in {CONFIG}, with a layer by its name, as in '
+        '"mlp_layer": "SwiGLUPacked".'
     )
 
 
@@ -80,12 +80,18 @@ def _of_timm(config: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"this timm has no {architecture!a:.80}")
     given = {"global_pool": config.get("global_pool")} | (config.get("model_args") or {})
     arguments = {k: v for k, v in given.items() if k not in _OURS and v not in (None, "")}
+    swiglu = str(arguments.get("mlp_layer")).endswith("SwiGLUPacked")
+    if swiglu:
+        del arguments["mlp_layer"]
+        if not str(arguments.pop("act_layer", "silu")).lower().endswith("silu"):
+            raise ValueError("oncofed builds SwiGLUPacked only with SiLU")
     if unknown := sorted(arguments.keys() - set(get_args(Argument))):
         raise ValueError(f"oncofed does not pass on its {some_of(unknown, 3)}")
     trained = config.get("pretrained_cfg", config)
     return {
         "architecture": architecture,
         "arguments": arguments,
+        "swiglu": swiglu,
         "mean": trained["mean"],
         "std": trained["std"],
         "licence": trained.get("license"),
@@ -109,17 +115,6 @@ def _of_transformers(model: str, config: dict[str, Any], *, is_normalised: bool)
         for values in (steps.get("image_mean", usual[0]), steps.get("image_std", usual[1]))
     )
     return transformers_format.layers_of(config) | {"mean": mean, "std": std, "licence": None}
-
-
-def _known(model: str) -> dict[str, Any]:
-    table = tomllib.loads((files("oncofed.models.hub") / "known.toml").read_text("utf-8"))
-    if not is_folder(model):
-        return table.get(model.lower().removeprefix("hf-hub:").partition("@")[0], {})
-    folders = [part.lower() for part in Path(model).parts]
-    for name, known in table.items():  # the second is a folder of the Hub's own cache
-        if name.endswith(f"/{folders[-1]}") or f"models--{name.replace('/', '--')}" in folders:
-            return known
-    return {}
 
 
 @cache

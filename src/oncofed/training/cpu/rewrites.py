@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
-from oncofed.training.cpu import depthwise, resnet, winograd
+from oncofed.training.cpu import depthwise, winograd
 
 # Each convolution of timm's inverted residual block, and the BatchNorm that follows it.
 _PAIRS = {"conv_pw": "bn1", "conv_dw": "bn2", "conv_pwl": "bn3"}
@@ -20,6 +19,10 @@ _NARROW = 64  # input channels, beyond which their covariance costs more than Ba
 
 def rewrite(model: nn.Module) -> None:
     """Changes how layers run on a processor, and none of their names or weights."""
+    from timm.layers import BatchNormAct2d  # slow, and a model of slides is never rewritten
+
+    from oncofed.training.cpu import resnet
+
     if is_rewritten(model):
         return
     for module in model.modules():

@@ -1,0 +1,59 @@
+"""Finds the models that a run's sites have of their own, and the one that serves a named site."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from oncofed.base.errors import DamagedError, OncofedError
+from oncofed.base.wording import listed
+from oncofed.data.sources.labels import plain
+from oncofed.runs.folder import MODEL, SITE_MODELS
+
+SHARED = "shared"  # names the head of a row whose site has none of its own
+_AT_A_REAL_SITE = f"personal/{MODEL}"
+_ROLE = re.compile(r"for (.+) only(, whose head is \d+% the shared one)?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class SiteModels:
+    files: dict[str, Path]  # by the site's name in its run
+
+    @classmethod
+    def in_run(cls, run: Path) -> "SiteModels":
+        """run: a folder. A model file that is named by itself has none."""
+        paths = [*sorted(run.glob(f"{SITE_MODELS}/*.safetensors")), *run.glob(_AT_A_REAL_SITE)]
+        return cls({site: path for path in paths if (site := _site_of(path))})
+
+    def owner_for(self, site: str, table: Path | None) -> str | None:
+        """Returns the run's name for the site in a table's cell, if that has a model of its own.
+
+        A run on several DATA calls its sites "DATA: SITE", and a table may give either form.
+        """
+        if not (wanted := plain(site)):
+            return None
+        found = [name for name in self.files if plain(name) == wanted] or [
+            name for name in self.files if plain(name.partition(": ")[2]) == wanted
+        ]
+        if len(found) > 1:
+            names = listed(f'"{name}"' for name in found)
+            raise OncofedError(
+                f'{table}: site "{site}" fits {names}, which each have their own head. Write the '
+                "whole name in the table, or give --site-column none for the shared head."
+            )
+        return found[0] if found else None
+
+
+def _site_of(path: Path) -> str | None:
+    """Reads the file's header alone, whose role says whom the model is for."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            named = _ROLE.fullmatch(json.loads(file.metadata()["role"]))
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise DamagedError(
+            f"{path} is damaged, or is not a model that oncofed wrote. Copy it again, or name "
+            f"{MODEL} in the place of the run's folder, for the shared head."
+        ) from error
+    return named[1] if named else None

@@ -1,0 +1,28 @@
+"""Sets a study against what the makers of its encoder state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oncofed.models.hub.known import known_encoder
+from oncofed.models.hub.names import model_name
+from oncofed.study.given import Given
+from oncofed.study.schema import Study
+
+# What every published encoder got from the releases that knew only its layers.
+_FORMER_DEFAULTS = {"pooling": "tokens", "tile_microns": 256}
+
+
+def departures_from_makers(study: Study, *, cuts_slides: bool) -> list[str]:
+    """Returns a warning for each setting that contradicts the makers of a known encoder."""
+    if not (known := known_encoder(study.model)):
+        return []
+    microns = study.tile_microns if cuts_slides else None
+    return known.departures(study.width_and_height, study.pooling, study.scaling, microns)
+
+
+def as_it_began(given: Given, begun: Mapping[str, Any] | None) -> Given:
+    """Keeps the former defaults for work that began under them. begun: that work's settings."""
+    if not (begun and known_encoder(str(model_name(given.values.get("model"))))):
+        return given
+    kept = {name: value for name, value in _FORMER_DEFAULTS.items() if begun.get(name) == value}
+    return Given(kept | given.values, given.files)
