@@ -108,6 +108,13 @@ def test_an_output_that_cannot_be_written_is_refused_before_any_data_is_read(
     assert os.listdir(tmp_path) == ["file"]  # noqa: PTH208
 
 
+def test_a_table_of_patients_that_would_be_empty_is_refused_first(finished, hospitals, tmp_path):
+    outputs = {"out": tmp_path / "scores.csv", "patients": tmp_path / "patients.csv"}
+    with pytest.raises(OncofedError, match="found no patient"):
+        in_this_process("predict", finished[0], hospitals[0], **outputs)
+    assert not outputs["out"].exists()
+
+
 def test_a_killed_writers_partial_file_goes_and_a_living_ones_stays(tmp_path):
     code = (
         "import os, pathlib, sys; from oncofed.base.files import replacing\n"

@@ -352,7 +352,8 @@ def predict(
     prepare_outputs(out, patients, explain)
     model = oncofed.load_model(run, **settings)
     check_outputs(out, patients, images, model.classes)
-    write_and_show(model.predict(images, explain), model, out, patients, as_json)
+    found = model.predict(images, explain, needs_patients=bool(patients))
+    write_and_show(found, model, out, patients, as_json)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")

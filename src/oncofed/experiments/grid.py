@@ -18,6 +18,7 @@ from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.survey import Survey
 from oncofed.experiments.folds.command import train_or_cross_validate
 from oncofed.experiments.workers import Job, Workers
+from oncofed.models.hub.known import known_encoder
 from oncofed.models.settings import ModelSettings
 from oncofed.runs import folder as files
 from oncofed.runs.definition import definition_of
@@ -93,7 +94,8 @@ class Partitions:
         if key not in self._surveys:
             self._surveys[key] = read_data(study)
         found = self._surveys[key]
-        if found.holds_bags or study.bag:  # whose features follow the model
+        # Features follow the model, and so do the warnings on a known encoder's settings.
+        if found.holds_bags or study.bag or known_encoder(study.model):
             seed = study.seed if study.weights == "none" else None
             key += f"{seed}{study.model_dump_json(include=set(ModelSettings.model_fields))}"
             if key not in self._surveys:

@@ -39,6 +39,7 @@ from oncofed.training.learner import place
 from oncofed.training.outputs import logits_of
 
 _BATCH = 64  # images in memory at once
+_NEVER_DICOM = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".webp", ".heic")
 log = logging.getLogger(__name__)
 
 
@@ -72,18 +73,28 @@ class Model:
         return self._loaded.example
 
     def predict(
-        self, images: PathLike | Iterable[PathLike], explain: PathLike | None = None
+        self,
+        images: PathLike | Iterable[PathLike],
+        explain: PathLike | None = None,
+        *,
+        needs_patients: bool = False,
     ) -> list[Prediction]:
         """Scores image files, and the images in folders and tables, in the order given.
 
         `explain` names a folder for a map of each. No image is cached.
         A model of slides takes slides or their features, and explains each by a heat map.
         A row whose site has a head of its own in the run's folder is scored by that head.
+        `needs_patients` refuses, before any work, files of which none can have a patient.
         """
         maps = None if explain is None else absolute(explain)
         if maps:
             prepare_folder(maps, "--explain")
         listed = self._listed([images] if isinstance(images, str | os.PathLike) else images)
+        if needs_patients and not any(self._may_have_a_patient(own.row) for own in listed):
+            raise OncofedError(
+                "--patients found no patient. Give a table with a patient column, or "
+                "--patient-pattern."
+            )
         by_owner = self._by_owner(listed)
         if maps:
             claim_folder(maps, "--explain")
@@ -111,6 +122,12 @@ class Model:
                 )
                 listed.append(Listed(len(listed), row, cells, known))
         return listed
+
+    def _may_have_a_patient(self, row: Prediction) -> bool:
+        """A DICOM image, which may have any name, tells its patient only once it is read."""
+        return bool(row.patient) or not (
+            self._loaded.metadata.bags or row.path.suffix.lower() in _NEVER_DICOM
+        )
 
     def _by_owner(self, listed: list[Listed]) -> dict[str | None, list[Listed]]:
         """Sorts the rows by the site whose own model scores them. None is the shared model."""

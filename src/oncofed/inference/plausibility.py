@@ -15,7 +15,7 @@ from oncofed.models.bags import BagClassifier
 
 _FAR_TILES = 3  # deviations, as the root mean square over features. TCGA's slides reach 1.2.
 _UNLIKE_SIZE, _IMPOSSIBLE_SIZE = 3, 10  # times larger or smaller than is usual
-_IMPOSSIBLE_LOGIT = 200  # a private head sets the classes' means at most 12 apart
+_IMPOSSIBLE_LOGIT = 100  # a private head sets the classes' means at most 12 apart
 _FEWEST_SLIDES = 3  # whose median can stand for the usual size
 _CURE = "Check that the same encoder made them, at the same scale, and that nothing rescaled them."
 

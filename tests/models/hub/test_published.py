@@ -109,6 +109,7 @@ def test_a_folder_gets_the_arguments_that_its_publisher_gives_only_on_the_card(
         ("UNI2-h", "vit_giant_patch14_224", 681, 1536),
         ("Virchow", "vit_huge_patch14_224", 631, 2560),
         ("Virchow2", "vit_huge_patch14_224", 631, 2560),
+        ("prov-gigapath", "vit_giant_patch14_dinov2", 1135, 1536),
         ("H-optimus-0", "vit_giant_patch14_reg4_dinov2", 1135, 1536),
     ],
 )
