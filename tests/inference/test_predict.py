@@ -81,6 +81,14 @@ def test_features_of_another_size_get_a_problem_and_no_score(runs, tmp_path, run
         assert oncofed.load_model(runs / run).predict(paths[-1])[0].probability is None
 
 
+def test_features_that_never_vary_do_not_make_sound_slides_seem_small(tmp_path, no_report):
+    table = bag_table(tmp_path / "data", (12, 12), **BINARY)
+    for path in table.parent.glob("*.npy"):
+        np.save(path, np.pad(np.load(path) / 1000, [(0, 0), (0, 20)]))
+    oncofed.train(table, out=tmp_path / "run", rounds=0)
+    assert not any(row.problem for row in oncofed.load_model(tmp_path / "run").predict(table))
+
+
 def test_tiles_far_from_training_keep_their_score_but_are_marked(runs, tmp_path):
     path = write_features(tmp_path / "a.npy", -bag(0, 0))
     (row,) = oncofed.load_model(runs / "exact").predict(path)

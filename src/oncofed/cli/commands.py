@@ -353,7 +353,7 @@ def predict(
     model = oncofed.load_model(run, **settings)
     check_outputs(out, patients, images, model.classes)
     found = model.predict(images, explain, needs_patients=bool(patients))
-    write_and_show(found, model, out, patients, as_json)
+    write_and_show(found, model.classes, out, patients, as_json, model.example)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")

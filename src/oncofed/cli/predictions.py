@@ -16,7 +16,6 @@ from oncofed.data.sources.patients import spelt_plainly
 
 if TYPE_CHECKING:
     from oncofed.inference.loaded import Prediction
-    from oncofed.inference.model import Model
 
 Classes = tuple[str, ...]
 _OF_LESIONS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
@@ -58,9 +57,13 @@ def check_outputs(out: Path, patients: Path | None, inputs: list[Path], classes:
 
 
 def write_and_show(
-    found: list["Prediction"], model: "Model", out: Path, patients: Path | None, as_json: bool
+    found: list["Prediction"],
+    classes: Classes,
+    out: Path,
+    patients: Path | None,
+    as_json: bool,
+    example: str = "image",
 ) -> None:
-    classes, example = model.classes, model.example
     failed = [
         f"{row.path}{f', {row.name}' if row.bag else ''}: {row.problem}"
         for row in found

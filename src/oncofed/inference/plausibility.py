@@ -74,10 +74,11 @@ def alarm_on_slides(names: Sequence[str]) -> list[str]:
 
 
 def _training_size(model: BagClassifier) -> float | None:
-    """None if the model still has the mean of 0 and the deviation of 1 that it was built with."""
-    if not model.tile_mean.any() and bool((model.tile_deviation == 1).all()):
-        return None
-    return float((model.tile_mean.double() ** 2 + model.tile_deviation.double() ** 2).mean() ** 0.5)
+    """The root mean square of the training tiles' features, or None if that was never measured."""
+    mean, deviation = model.tile_mean.double(), model.tile_deviation.double()
+    # A deviation of 1 stands in for a constant feature's, and the least for all below a floor.
+    is_measured = (deviation != 1) & (deviation > deviation.min())
+    return float((mean**2 + is_measured * deviation**2).mean().sqrt()) or None
 
 
 def _by_size(slide: TileSummary, usual: float, whose: str) -> Doubt | None:
