@@ -33,7 +33,7 @@ def test_sharing_the_noise_lets_a_stopped_study_go_on_without_new_counts(cohort,
         run_as_given(link, tmp_path / "run", **study)
     caplog.set_level("INFO", "oncofed")
     assert run_as_given(link.with_roster(), tmp_path / "run", **study)["privacy"]["shared_noise"]
-    assert "enough to go on, but the joint test will be rough" in caplog.text
+    assert "enough to go on, but" in caplog.text and "the joint test will be rough" in caplog.text
     assert len(Ledger(tmp_path / "a").charges()) == 1
 
 

@@ -39,13 +39,19 @@ MOVED = {
     "notes": "the same",
     "(gain_)?intervals|.*[ _](low|high)": "they were too narrow on few patients",
     "format_version": "a model file now has a checksum",
+    "oncofed_crc32": "the checksum covers the clock's readings too",
     "alarms": "the wording of a message",
     "histogram": "a real test's stored bins are now too coarse to single a patient out",
+    "by the model": "the same, since a real test's decision curve is drawn from those bins",
 }
 # Runs whose files must still be there, but whose numbers may differ.
 MOVED_RUNS = dict.fromkeys(
     ("withheld", "too-few-to-train"), "a class that a site withholds is now in no update either"
 )
+# Places whose values may differ.
+MOVED_PLACES = {
+    r"folds/.*/alone-2/.*/validation/(sensitivity|precision|f1)": "one class has no macro scores",
+}
 pytestmark = pytest.mark.releases
 
 
@@ -155,6 +161,7 @@ def compare_folders(then, now, leaving_out=()):
     for name in files:
         if (now / name).exists() and name.parts[0] not in MOVED_RUNS:
             found += differences(content_of(then / name, then), content_of(now / name, now), name)
+    found = [own for own in found if not any(re.match(place, str(own)) for place in MOVED_PLACES)]
     assert not found, "\n".join(map(str, found[:40]))
 
 

@@ -40,6 +40,7 @@ def test_a_later_setting_changes_a_definition_only_when_it_is_used(monkeypatch, 
         layers: int = 1
 
     monkeypatch.setitem(ADDED_SINCE, "layers", 1)
+    monkeypatch.setitem(definition.WHEN_ABSENT, "layers", 1)
     stored, layered = definition_of(Study()), Later(layers=5)
     assert definition_of(Later()) == stored
     with pytest.raises(OncofedError, match=r"layers = 1 \(now 5\)"):

@@ -43,7 +43,7 @@ def products(batches: Batches, shrinks: Tensor) -> Tensors:
     """shrinks: (axes, features), as `_shrunk` takes them."""
     square = shrinks.new_zeros(shrinks.shape[1], shrinks.shape[1])
     for _, weights, features in batches:
-        rows = _unit(_shrunk(features, shrinks))
+        rows = _unit(_each_shrunk(features, shrinks))
         square.addmm_(rows.T * weights, rows)
     return Tensors({"products": triangle_of(square) * _twice_off_the_diagonal(len(square))})
 
@@ -55,7 +55,7 @@ def contrasts(batches: Batches, shrinks: Tensor, rates: Tensor) -> Tensors:
     found = shrinks.new_zeros(len(rates), shrinks.shape[1])
     total, lengths = shrinks.new_zeros(shrinks.shape[1]), torch.zeros_like(OCTAVES)
     for labels, weights, features in batches:
-        rows = _unit(shrunk := _shrunk(features, shrinks))
+        rows = _unit(shrunk := _each_shrunk(features, shrinks))
         found.addmm_(residuals[labels].T * weights, rows)
         total += weights @ rows
         gaps = (shrunk.norm(dim=1).log2()[:, None] - OCTAVES).abs() / OCTAVES.diff()[0]
@@ -140,6 +140,14 @@ def _usual_length(counts: Tensor) -> Tensor:
 def _shrunk(rows: Tensor, shrinks: Tensor) -> Tensor:
     """Each row of `shrinks` is an axis, whose squared length is the share to take off along it."""
     return rows - rows @ shrinks.T @ shrinks
+
+
+def _each_shrunk(rows: Tensor, shrinks: Tensor) -> Tensor:
+    """One row at a time, since a matrix product rounds a row by its place among the others.
+
+    Axes that leave nothing but that rounding would let one patient change every other's term.
+    """
+    return torch.cat([_shrunk(row[None].clone(), shrinks) for row in rows])
 
 
 def _unit(rows: Tensor) -> Tensor:

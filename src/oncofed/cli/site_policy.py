@@ -105,6 +105,7 @@ def trust(
     keys.confirm(chosen)
     print(f"Confirmed {counted(len(chosen.keys), 'site')}: {', '.join(sorted(chosen.keys))}.")
     print(f"Fingerprint: {chosen.fingerprint}")
+    print("In a study among them, this site now adds only its share of the noise.")
     if roster:
         print("Compare it with each of those sites directly, and not through the coordinator.")
 
@@ -143,7 +144,8 @@ def review(
         from oncofed.privacy.ledger import Ledger
 
         spent = Ledger(absolute(folder)).spent()
-        say("A study's ε and δ add to those spent so far: ε = {:g}, δ = {:g}.".format(*spent))
+        so_far = "So far this site has spent ε = {:g} and δ = {:g}.".format(*spent)
+        say(f"{so_far} Each study that you approve adds its own to that.")
     if not studies:
         print("No study has come yet.")
 

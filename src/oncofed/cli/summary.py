@@ -27,7 +27,13 @@ from oncofed.report.run import (
     tables,
     use,
 )
-from oncofed.report.run.words import headline_auc, what_is_unscored, what_was_kept, why_within_sites
+from oncofed.report.run.words import (
+    headline_auc,
+    verdict,
+    what_is_unscored,
+    what_was_kept,
+    why_within_sites,
+)
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS
@@ -125,6 +131,8 @@ def _show_scores(results: OfOneModel) -> None:
     if results.classes:
         print()
         show_table(classes.table(results, _SHOWN))
+    if results.has_noisy_scores:
+        say(f"\n{verdict(results)}")
     if unscored := what_is_unscored(results):
         print(unscored)
     if units := results.units:

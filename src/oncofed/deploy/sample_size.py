@@ -17,6 +17,7 @@ from oncofed.runs.guarantee import budget_of
 from oncofed.study.schema import Study
 
 _LEAST_TO_TRAIN = 20  # below this ratio, the noise takes over a third of a model's lead over chance
+_AMPLE_TO_TRAIN = 2  # times that
 _LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is hardly ever told from chance
 _AMPLE_TO_TEST = 20  # and from this one on, nearly always
 log = logging.getLogger(__name__)
@@ -36,8 +37,12 @@ def check_enough_patients(study: Study, roster: Roster) -> None:
     in_test = listed(f"{number:.0f}" for number in test)
     found = f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
     if _effective(training) >= to_train and _effective(test) >= _LEAST_TO_TEST * noise:
-        rough = ", but the joint test will be rough" * (_effective(test) < _AMPLE_TO_TEST * noise)
-        announce(f"{found} That is enough to go on{rough}.")
+        is_short = {
+            "the noise will weaken the model": _effective(training) < _AMPLE_TO_TRAIN * to_train,
+            "the joint test will be rough": _effective(test) < _AMPLE_TO_TEST * noise,
+        }
+        doubts = listed(doubt for doubt, holds in is_short.items() if holds)
+        announce(f"{found} That is enough to go on{f', but {doubts}' if doubts else ''}.")
         return
     problem = (
         f"{found} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "

@@ -33,6 +33,7 @@ from oncofed.federation.site.release import Disclosure, SplitImages
 from oncofed.federation.site.work import Site
 from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.loaded import LoadedModel
+from oncofed.models.classifier import ImageClassifier
 from oncofed.models.file import Metadata, StoredModel, write_model
 from oncofed.models.hub.names import is_published
 from oncofed.models.names import weights_of
@@ -133,6 +134,8 @@ class SiteRun:
                 raise RefusalError(Code.OUT_OF_MEMORY) from error
         if study.epsilon and mixes_images(learner.model):
             raise RefusalError(Code.BAD_MESSAGE, "its model normalises each image by the others")
+        if study.epsilon and isinstance(learner.model, ImageClassifier):
+            learner.model.batch_size = 1  # a batch may round an image by its place among others
         formats.SITE_RUN.write(
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
         )
@@ -261,9 +264,11 @@ class SiteRun:
         if tested := [image for image in dealt.images if image.split == "test"]:
             settings = checked(Scoring, study.model_dump(include=set(Evaluation.model_fields)))
             loaded = LoadedModel(folder / files.MODEL, settings)
-            write_evaluation(
+            results = write_evaluation(
                 loaded, tested, dealt.account, warnings, [], settings, folder, self._report
             )
+            for alarm in results.alarms:
+                log.warning(f"On this site's test: {alarm} Only this site can see that.")
 
 
 def _without_counts(dealt: Partition, patients: int) -> dict[str, int]:

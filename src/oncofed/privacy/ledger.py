@@ -18,7 +18,7 @@ from oncofed.base.formats import Record
 
 
 class Charge(Record):
-    key: str  # made by the site, anew whenever it has to compute a run's replies anew
+    key: str  # made by the site, with the run's journal
     run: str
     time: str
     epsilon: float
@@ -76,7 +76,8 @@ class Ledger:
         """Durably raises a run's charge to this cost. Returns False if there is no room for it."""
         with FileLock(self.site_folder / ".ledger.lock"):
             charges = {charge.key: charge for charge in self.charges()}
-            if key not in charges or charges[key].epsilon < cost[0]:
+            held = charges.get(key)
+            if not held or (held.epsilon, held.epsilon_alone or 0) < (cost[0], epsilon_alone or 0):
                 if not self.has_room(key, cost, caps):
                     return False
                 charges[key] = Charge(

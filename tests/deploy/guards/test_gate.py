@@ -96,12 +96,12 @@ def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, 
 
     shutil.rmtree(tmp_path / "a/runs")
     again = next(m for m in link.posted if isinstance(messages.decode_task(m).task, tasks.Enrol))
-    assert "counts" in messages.decode_reply(link.agent("a").answer(again))
+    assert link.code_for("a", again) == "state-lost"  # and not a second answer, with new noise
     in_this_process("federation", "ledger", tmp_path / "a")
     shown = capsys.readouterr().out
-    assert "Spent in all: ε = 2.3, δ = 2e-05." in shown and "caps: ε = 2.7, δ = 8e-05." in shown
+    assert "Spent in all: ε = 2, δ = 1e-05." in shown and "caps: ε = 3, δ = 9e-05." in shown
     with pytest.raises(OncofedError, match="would pass its cap"):
-        run(link, tmp_path / "second", **HEAD, epsilon=3)
+        run(link, tmp_path / "second", **HEAD, epsilon=3.5)
     Ledger(tmp_path / "a").path.unlink()
     with pytest.raises(OncofedError, match="damaged privacy ledger"):
         run(link, tmp_path / "second", **HEAD, epsilon=2)
@@ -133,7 +133,7 @@ def test_review_lists_its_studies_though_the_ledger_is_damaged(slides, tmp_path,
     with pytest.raises(OncofedError, match=r"ledger\.json is damaged.*Restore"):
         in_this_process("federation", "review", tmp_path / "a")
     shown = capsys.readouterr().out
-    assert "waiting" in shown and "spent so far" not in shown
+    assert "waiting" in shown and "has spent" not in shown
 
 
 def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides, tmp_path, capsys):

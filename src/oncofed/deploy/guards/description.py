@@ -11,7 +11,7 @@ from oncofed.privacy.accountant import most_found
 from oncofed.runs.guarantee import budget_of
 from oncofed.study.schema import Study
 
-_HEAD = "sums of the training images' features, and of their products, for the first model"
+_HEAD = "sums of the training images' features, and maybe of their products, for the first model"
 _VALIDATION = "histograms of the model's outputs on the validation images"
 _TEST = "histograms, and counts of right and wrong calls, on the test images"
 _UPDATES = "in each round, what the training images change in the model"

@@ -65,7 +65,9 @@ class Gate:
         if isinstance(task, tasks.Noised):
             if task.sharers != (len(attempt.keys) if masker and attempt else 1):
                 raise RefusalError(Code.BAD_MESSAGE, "it counts on noise that no site adds")
-            self._shares_noise = self.journal.record["shares_noise"] and self._trusts(masker)
+            if self.journal.record["shares_noise"] and not self._trusts(masker):
+                self.journal.note(shares_noise=False)
+            self._shares_noise = self.journal.record["shares_noise"]
             task = task if self._shares_noise else replace(task, sharers=1)
         release, reply = self._release_of(message), partial(compute, task)
         if study.epsilon:
@@ -170,6 +172,9 @@ class Gate:
             budget.epsilon_alone(len(self.heading.sites)) if is_shared and not is_counts else None
         )
         try:
+            keys = {charge.key for charge in ledger.charges() if charge.run == self.heading.run}
+            if keys and key not in keys:  # or one approval would be spent twice
+                raise RefusalError(Code.STATE_LOST, "it was charged, and its journal is gone")
             if task:
                 has_room = ledger.charge(key, self.heading.run, cost, caps, alone)
             else:

@@ -54,11 +54,10 @@ def _by_site(results: OfOneModel) -> Table:
     ]
     if not patients:  # which a real site does not count by split
         header, rows = header[:2] + header[3:], [row[:2] + row[3:] for row in rows]
-    return Table(
-        header,
-        rows,
-        f"The cohort, by site and split. A patient includes copies of their {results.data.noun}s.",
-    )
+    note = f"A patient includes copies of their {results.data.noun}s."
+    if results.has_noisy_scores:
+        note = "These counts have noise, and a small one may be far from the truth."
+    return Table(header, rows, f"The cohort, by site and split. {note}")
 
 
 def _characteristics(results: OfOneModel) -> Table:

@@ -94,8 +94,9 @@ def split(results: RunResults) -> list[str]:
             name: sum(site.counts[name].images for site in results.sites.values())
             for name in ("train", "validation", "test")
         }
+        were = "By noisy counts, there were about" if results.has_noisy_scores else "There were"
         design = (
-            f"There were {totals['train']:,} {noun}s for training, {totals['validation']:,} for "
+            f"{were} {totals['train']:,} {noun}s for training, {totals['validation']:,} for "
             f"validation and {totals['test']:,} for the test."
         )
     return [design, together, lacking]
