@@ -113,7 +113,7 @@ def test_help_shows_about_a_dozen_flags_and_help_all_the_rest(name, capsys, monk
     def flags_in(asked):
         in_this_process(*name.split(), asked)
         text = capsys.readouterr().out
-        return set(re.findall(r"^│[ *]+(--[a-z-]+)", text, re.MULTILINE)) - {"--help"}, text
+        return set(re.findall(r"^│[ *]{1,6}(--[a-z-]+)", text, re.M)) - {"--help"}, text
 
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)

@@ -29,7 +29,10 @@ def advised(capsys):
 def followed(advice, folder, **quicker):
     """The results of the advised command."""
     _, *words = shlex.split(advice["command"])
-    in_this_process(*words, **TINY | {"rounds": 0} | quicker)
+    settings = TINY | {"rounds": 0} | quicker
+    for flag in {f"--{name.replace('_', '-')}" for name in settings} & set(words):
+        del words[words.index(flag) : words.index(flag) + 2]
+    in_this_process(*words, **settings)
     return json.loads((folder / words[-1] / "metrics.json").read_text())
 
 

@@ -329,6 +329,7 @@ def adapt(
     Using,
     only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
     | {"site_column", "clinical", "device", "threads", "fast_layers", "batch_size"},
+    common="patient_column site_column microns_per_pixel encoder device batch_size",
     epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )
 def predict(

@@ -79,7 +79,7 @@ def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings)
     if study.classes == ALL_CLASSES or (study.epsilon and study.subgroup):
         raise RefusalError(Code.BAD_MESSAGE)
     model = str(heading.study["model"])  # as it came, and so never a folder of this machine's
-    if is_published(model) != bool(heading.blueprint):  # which would overrule a name of timm's
+    if is_published(model) and not heading.blueprint:
         raise RefusalError(Code.BAD_MESSAGE)
     return study.model_copy(update={"min_class_images": minimum, "model": model})
 

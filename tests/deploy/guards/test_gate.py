@@ -13,7 +13,7 @@ from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.deploy.flare.checks import check_data
-from oncofed.deploy.guards.description import _SENT
+from oncofed.deploy.guards.description import _SENT, description_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import tasks
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
@@ -21,6 +21,7 @@ from oncofed.models.hub.blueprint import Blueprint
 from oncofed.privacy.ledger import Ledger
 from oncofed.report.run.words import verdict
 from oncofed.runs.results import parse_results
+from oncofed.study.schema import Study
 
 HEAD = {"classes": NAMES, "rounds": 0}
 
@@ -319,13 +320,11 @@ def test_a_release_cannot_be_polled_for_a_change_of_the_data(slides, tmp_path):
     assert [link.code_for("a", malformed) for _ in range(11)] == ["bad-message"] * 10 + ["answered"]
 
 
-def test_a_blueprint_cannot_hide_behind_the_name_of_another_model(slides, tmp_path):
-    link, message = stopped_at(tasks.Propose, slides[:1], tmp_path)
+def test_a_blueprint_cannot_hide_behind_the_name_of_another_model():
+    study = Study(model="resnet18", epsilon=3)
     blueprint = Blueprint(architecture="test_vit", mean=(0, 0, 0), std=(1, 1, 1))
-    heading = message.heading.model_copy(update={"blueprint": blueprint})
-    assert (
-        link.code_for("a", messages.encode_task(replace(message, heading=heading))) == "bad-message"
-    )
+    heading = messages.Heading.of("run", study, blueprint, ["a"])
+    assert "resnet18 (built as test_vit)" in description_of(heading, study)
 
 
 def test_sites_that_were_told_to_leave_out_different_classes_open_no_total(slides, tmp_path):

@@ -47,6 +47,12 @@ def site_with(root, extreme, size=1e4, **settings):
 
 
 @pytest.fixture(autouse=True)
+def taking_extreme_slides(monkeypatch):
+    """The guarantee must not lean on the check that would refuse them."""
+    monkeypatch.setattr("oncofed.data.slides.bags._FAR_LARGER", np.inf)
+
+
+@pytest.fixture(autouse=True)
 def repeatable(monkeypatch):
     """The system's secrets become a fixed series, so that an audit always ends alike."""
     monkeypatch.setattr("secrets.token_bytes", np.random.default_rng(0).bytes)
