@@ -51,6 +51,8 @@ def test_real_sites_give_the_simulators_model_and_scores(tables, finished, tmp_p
         [r | {"group": ""} for r in rows_of(next(tmp_path.glob(place))) if r["site"] == "a"]
         for place in ("a/runs/*/predictions.csv", "simulated/predictions.csv")
     )
+    ours, simulators = ([float(r.pop("probability")) for r in rows] for rows in (own, theirs))
+    assert ours == pytest.approx(simulators, abs=1e-6)  # batches of other sizes round otherwise
     assert own == theirs and own[0]["patient"].startswith(f"{MARKER}-")
     assert not holding_marker(tmp_path / "real")
     assert not any(MARKER.encode() in reply for *_, reply in link.sent)
