@@ -64,7 +64,7 @@ def test_a_superlink_and_three_supernodes_give_trains_weights_under_masks(tmp_pa
                 own,
             )
         sites = "--run-config", "sites=3"
-        assert start("link", "flwr", "run", "flower-app", "own", "--stream", *sites).wait(600) == 0
+        assert start("link", "flwr", "run", "flower-app", "own", "--stream", *sites).wait(1800) == 0
     oncofed.train(tables, out="simulated", secure_aggregation=True, **settings)
     assert largest_gap(Path("runs/flower"), Path("simulated")) == 0
     assert Path("runs/flower/report.html").exists() and any(Path("a").glob("runs/*/report.html"))

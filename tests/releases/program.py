@@ -12,6 +12,14 @@ from pathlib import Path
 import oncofed
 import oncofed.api
 
+IS_WORKING_TREE = "exact" in oncofed.Study.model_fields
+if IS_WORKING_TREE:
+    from oncofed.training import features
+
+    # The releases pass 64 such images through the encoder at once, whatever the batch size. Another
+    # number rounds the last bit otherwise, and training from random weights would magnify that.
+    features.images_at_once = lambda model, shape: features.chunk_size(shape, model.device)
+
 METHODS = ["fedavg", "fedprox", "fednova", "feddyn", "scaffold", "fedavgm", "fedadam", "fedyogi"]
 METHODS += ["fednova-printed", "feddyn-printed", "scaffold-printed"]
 TINY = {"model": "test_resnet", "weights": "none", "image_size": 32, "batch_size": 8, "rounds": 2}
@@ -138,9 +146,10 @@ def extend_second(data, out):
 
 def rehearse(data, out):
     settings = TINY | {"method": "scaffold", "batchnorm": "local", "min_class_images": 0}
+    settings["batch_size"] = 64  # so that the sites' own processes pass 64 at once too
     del settings["find_copies"]
     flags = [word for k, v in settings.items() for word in (f"--{k.replace('_', '-')}", v)]
-    if "exact" in oncofed.Study.model_fields:  # the upgrade step in CHANGELOG.md
+    if IS_WORKING_TREE:  # the upgrade step in CHANGELOG.md
         flags.append("--exact")
     command("federation", "rehearse", *data[:2], "--out", out / "real", "--no-find-copies", *flags)
 
