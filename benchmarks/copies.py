@@ -19,7 +19,7 @@ from oncofed.base.process import set_up_process
 from oncofed.data.images.cache import Cache
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.survey import survey
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 
 def multiplied(folder, work, times):

@@ -20,7 +20,7 @@ from oncofed.base.process import set_up_process
 from oncofed.deploy.agent import Agent
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
-from oncofed.deploy.messages import decode_task
+from oncofed.deploy.messages import decode_query
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs import federation as rounds
@@ -135,7 +135,7 @@ class InTurn:
     def post(self, message, sites):
         started = time.perf_counter()
         self._replies |= {site: self._agents[site].answer(message) for site in sites}
-        self.seconds.append((decode_task(message).task, time.perf_counter() - started))
+        self.seconds.append((decode_query(message).query, time.perf_counter() - started))
 
     def poll(self):
         return set(self._replies), set()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import oncofed.inference.inspection
 from oncofed.base.files import write_csv
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 
 def ranked(names, salt="holdout"):

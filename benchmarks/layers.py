@@ -18,8 +18,12 @@ import torch  # noqa: E402
 
 from oncofed import Study  # noqa: E402
 from oncofed.data.images.cache import Cache  # noqa: E402
+from oncofed.models.cpu import (  # noqa: E402
+    depthwise,
+    rewrites,
+    winograd,
+)
 from oncofed.runs.learner import model_for  # noqa: E402
-from oncofed.training.cpu import depthwise, rewrites, winograd  # noqa: E402
 from oncofed.training.learner import Learner  # noqa: E402
 from oncofed.training.probes import choose_arithmetic  # noqa: E402
 

@@ -29,7 +29,7 @@ from oncofed.base.process import set_up_process
 from oncofed.base.progress import hushed
 from oncofed.deploy.flare.rehearse import rehearse
 from oncofed.deploy.masked_sums import MaskedSums
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.coordinator.roster import load_roster
 from oncofed.metrics import noisy
 from oncofed.metrics.histogram import bins_of
@@ -59,12 +59,12 @@ class Slides:
 
 @contextmanager
 def recording():
-    """Yields each masked total that the coordinator opens, with its task, by the task's type."""
+    """Yields each masked total that the coordinator opens, with its query, by the query's type."""
     seen, total = {}, MaskedSums.total
 
-    def noting(aggregator, task, sites):
-        summed = total(aggregator, task, sites)
-        seen[type(task)] = task, summed.sums
+    def noting(aggregator, query, sites):
+        summed = total(aggregator, query, sites)
+        seen[type(query)] = query, summed.sums
         return summed
 
     with patch.object(MaskedSums, "total", noting):
@@ -75,7 +75,7 @@ class Attacks:
     """Each test gives every slide a score, which is the higher the likelier it is a member."""
 
     def __init__(self, slides, seen, run, site_folders):
-        self.slides, self.seen, self.is_private = slides, seen, tasks.SumContrasts in seen
+        self.slides, self.seen, self.is_private = slides, seen, queries.SumContrasts in seen
         self.model = load_file(run / "model.safetensors")
         self.metrics = json.loads((run / "metrics.json").read_bytes())
         self.roster = load_roster(run / "checkpoint/enrolment.safetensors")[1]
@@ -129,17 +129,17 @@ class Attacks:
     def validation_histogram(self):
         """A member's own score falls in an occupied bin, under every head that is tried."""
         if self.is_private:
-            return self._noisy_histogram(tasks.CountScores, "validation")
-        task, total = self.seen[tasks.TryHeads]
-        bins = bins_of(task.heads.logits(self.features).numpy())
+            return self._noisy_histogram(queries.CountScores, "validation")
+        query, total = self.seen[queries.TryHeads]
+        bins = bins_of(query.heads.logits(self.features).numpy())
         heads = np.arange(len(bins))[:, None]
         return (total["histograms"].numpy()[heads, self.slides.labels, bins] > 0).sum(axis=0)
 
     def test_histogram(self):
         if self.is_private:
-            return self._noisy_histogram(tasks.CountTestScores, "test")
-        task, total = self.seen[tasks.Test]
-        bins = bins_of(logit(task.decision.probabilities(self.logits)))
+            return self._noisy_histogram(queries.CountTestScores, "test")
+        query, total = self.seen[queries.Test]
+        bins = bins_of(logit(query.decision.probabilities(self.logits)))
         return total["histogram"].numpy()[self.slides.labels, bins] > 0
 
     def model_file(self):
@@ -152,7 +152,9 @@ class Attacks:
 
     def stored_histogram(self):
         """A test slide's score lies next to a stored bin that holds a slide of its class."""
-        decision = self.seen[tasks.CountTestScores if self.is_private else tasks.Test][0].decision
+        decision = self.seen[queries.CountTestScores if self.is_private else queries.Test][
+            0
+        ].decision
         stored, own = np.array(self.metrics["histogram"]), decision.probabilities(self.logits)
         gaps = np.abs(logit(own)[:, None] - logit(stored[:, 0])).clip(max=99)
         return -np.where(stored[:, 1:].T[self.slides.labels] > 0, gaps, 99).min(axis=1)
@@ -166,17 +168,17 @@ class Attacks:
 
     def _exact_gram(self):
         """Undoes the centring of the features, which would make them linearly dependent."""
-        task, total = self.seen[tasks.SumSquares]
+        query, total = self.seen[queries.SumSquares]
         shift = (self.model["tile_mean"] / self.model["tile_deviation"]).double()
-        cross = self.seen[tasks.SumClasses][1]["sums"].sum(dim=0).outer(shift)
-        gram = mirrored(total["squares"]) + cross + cross.T + task.images * shift.outer(shift)
+        cross = self.seen[queries.SumClasses][1]["sums"].sum(dim=0).outer(shift)
+        gram = mirrored(total["squares"]) + cross + cross.T + query.images * shift.outer(shift)
         return self.features + shift, gram
 
     def _private_gram(self):
         """With few patients no products are sent, and the sums of features stand in for them."""
-        task, total = self.seen.get(tasks.SumProducts) or self.seen[tasks.SumContrasts]
+        query, total = self.seen.get(queries.SumProducts) or self.seen[queries.SumContrasts]
         rows = torch.nn.functional.normalize(
-            self.features - self.features @ task.shrinks.T @ task.shrinks
+            self.features - self.features @ query.shrinkage_axes.T @ query.shrinkage_axes
         )
         if "products" not in total:
             vectors = torch.vstack([total["contrasts"], total["sums"]])
@@ -185,48 +187,52 @@ class Attacks:
         return rows, gram + (2**0.5 - 1) * gram.diag().diag()
 
     def _exact_weights(self):
-        task = self.seen[tasks.SumClasses][0]
-        by_site = {s: task.balance.weights(m.disclosed_training) for s, m in self.roster.items()}
+        query = self.seen[queries.SumClasses][0]
+        by_site = {s: query.balance.weights(m.disclosed_training) for s, m in self.roster.items()}
         weights = [
             by_site[s][label] for s, label in zip(self.sites, self.slides.labels, strict=True)
         ]
-        return task.images * torch.tensor(weights)
+        return query.images * torch.tensor(weights)
 
     def _exact_terms(self):
         """Each slide's term of the sums, and their total."""
         of_class = torch.eye(2)[self.slides.labels] * self._exact_weights()[:, None]
         terms = of_class[:, :, None] * self.features[:, None]
-        return terms.flatten(1), self.seen[tasks.SumClasses][1]["sums"].flatten()
+        return terms.flatten(1), self.seen[queries.SumClasses][1]["sums"].flatten()
 
     def _private_terms(self):
         """The same of all three noisy sums, each divided by its noise, which is the best weight."""
         budget = Budget(self.metrics["settings"]["epsilon"], 1e-5, 0, solves_head=True)
         terms, totals = [], []
-        for kind in self.seen.keys() & {tasks.SumDirections, tasks.SumProducts, tasks.SumContrasts}:
-            task, total = self.seen[kind]
-            noise = budget.deviation(tasks.purpose_of(task))
-            each = (self._private_term(task, row, budget) for row in range(len(self.sites)))
+        for kind in self.seen.keys() & {
+            queries.SumDirections,
+            queries.SumProducts,
+            queries.SumContrasts,
+        }:
+            query, total = self.seen[kind]
+            noise = budget.deviation(query.purpose)
+            each = (self._private_term(query, row, budget) for row in range(len(self.sites)))
             terms.append(torch.stack(list(map(_flat, each))) / noise)
             totals.append(_flat(total) / noise)
         return torch.hstack(terms), torch.cat(totals)
 
-    def _private_term(self, task, row, budget):
+    def _private_term(self, query, row, budget):
         batch = [
             (torch.tensor(self.slides.labels[[row]]), torch.ones(1).double(), self.features[[row]])
         ]
-        if isinstance(task, tasks.SumDirections):
+        if isinstance(query, queries.SumDirections):
             return private_head.directions(batch, self.features.shape[1], 2)
-        if isinstance(task, tasks.SumProducts):
-            return private_head.products(batch, task.shrinks)
+        if isinstance(query, queries.SumProducts):
+            return private_head.products(batch, query.shrinkage_axes)
         counts = torch.tensor(self.roster[self.sites[row]].counts_in("train"))
-        rates = private_head.rates_at_site(task.rates, counts, budget.deviation("counts"))
-        return private_head.contrasts(batch, task.shrinks, rates)
+        rates = private_head.rates_at_site(query.rates, counts, budget.deviation("counts"))
+        return private_head.contrasts(batch, query.shrinkage_axes, rates)
 
     def _noisy_histogram(self, kind, split):
         """Few bins single nobody out, so here too the attacker knows all other patients."""
-        task, total = self.seen[kind]
+        query, total = self.seen[kind]
         pairs = zip(self.logits[:, None], self.slides.labels[:, None], strict=True)
-        each = (noisy.counted(*pair, np.ones(1), task.decision, task.bins) for pair in pairs)
+        each = (noisy.counted(*pair, np.ones(1), query.decision, query.bins) for pair in pairs)
         terms = torch.tensor(np.array([own["histograms"].ravel() for own in each]))
         return _informed(terms, _flat(total), self.splits == split)
 

@@ -16,18 +16,17 @@ import holdouts
 import oncofed
 from oncofed.base.process import set_up_process
 from oncofed.base.tensors import Tensors
-from oncofed.federation import tasks
-from oncofed.federation.site.work import Site
+from oncofed.federation import queries, release
 
 SETTINGS = {"sites": 5, "head": "random", "keep": "last", "rounds": 5, "patience": 0}
 SETTINGS |= {"image_size": 64, "find_copies": False, "report_images": False, "threads": 1}
 POISON = -10  # times its honest update
-honest_answer = Site.answer
+honest_answer = release.answer
 
 
-def poisoned_answer(site, task):
-    reply = honest_answer(site, task)
-    if isinstance(task, tasks.Train) and site.name == "site-1":
+def poisoned_answer(site, query):
+    reply = honest_answer(site, query)
+    if isinstance(query, queries.Train) and site.name == "site-1":
         return reply | Tensors.join(upload=POISON * reply.part("upload"))
     return reply
 
@@ -42,7 +41,7 @@ def main():
     table = holdouts.write(arguments.work / "colon.csv", rest)
     for method, is_poisoned in product(("fedavg", "median"), (False, True)):
         name, aucs = f"{method}-{'poisoned' if is_poisoned else 'honest'}", []
-        with patch.object(Site, "answer", poisoned_answer) if is_poisoned else nullcontext():
+        with patch.object(release, "answer", poisoned_answer) if is_poisoned else nullcontext():
             for seed in range(3):
                 out = arguments.work / f"{name}-{seed}"
                 found = oncofed.train(table, out=out, method=method, seed=seed, **SETTINGS)

@@ -1,7 +1,7 @@
 """Measures how good the models are. Every run is resumable, and finished ones are reused.
 
     python benchmarks/quality.py DATA WORK heads|rounds|tuning|weights     ablations, on no holdout
-    python benchmarks/quality.py DATA WORK folds     each task cross-validated, on all its images
+    python benchmarks/quality.py DATA WORK folds     each query cross-validated, on all its images
 
 DATA holds colon/, colon-tiles.csv, ovarian/ and cbis-ddsm/. See docs/results.md.
 """
@@ -89,7 +89,7 @@ class Bench:
         tissues = [self.data / "ovarian", self.data / "colon"]
         two_cancers = {"match_sizes": True, **UNLIKE_SITES}
         films = {"config": PRESETS / "mammography.toml", "sites": 5}
-        tasks = {
+        queries = {
             "two cancers, histopathology": (tissues, HISTOPATHOLOGY | two_cancers),
             "two cancers, round 0": (tissues, {"rounds": 0} | two_cancers),
             "rare colon": (self.table("rare-colon", rare), {"scenario": "distorted", "rounds": 0}),
@@ -97,7 +97,7 @@ class Bench:
         }
         scores = ("auc", "sensitivity", "specificity", "weighted_f1")
         print(row_of("Task", "Cancers", "Images", *scores))
-        for title, (data, settings) in tasks.items():
+        for title, (data, settings) in queries.items():
             _, found = self.train(f"folds {title}", data, folds=5, **settings)
             test, cells = found["test"], (with_interval(found, name) for name in scores)
             print(row_of(title, test["tp"] + test["fn"], test["images"], *cells), flush=True)
@@ -139,17 +139,19 @@ class Bench:
                 cells.append(f"{np.mean(gains):+.3f} ± {sem(gains):.3f}")
             print(row_of(weights, *cells), flush=True)
 
-    def ablation(self, rows, tasks):
+    def ablation(self, rows, queries):
         """Cross-validation on what is left beside the holdouts."""
-        print(row_of("Setting", *(f"{task} {score}" for task in tasks for score in SHOWN[task])))
+        print(
+            row_of("Setting", *(f"{query} {score}" for query in queries for score in SHOWN[query]))
+        )
         for title, settings in rows.items():
             cells = []
-            for task in tasks:
-                run = getattr(self, f"fold_of_{task.lower()}")
+            for query in queries:
+                run = getattr(self, f"fold_of_{query.lower()}")
                 found = [
-                    run(f"{task} {title} {fold}".lower(), fold, settings) for fold in self.seeds
+                    run(f"{query} {title} {fold}".lower(), fold, settings) for fold in self.seeds
                 ]
-                cells += [mean(found, score) for score in SHOWN[task]]
+                cells += [mean(found, score) for score in SHOWN[query]]
             print(row_of(title, *cells), flush=True)
 
     def fold_of_colon(self, name, fold, settings):

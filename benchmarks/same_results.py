@@ -125,10 +125,9 @@ def make_runs(work, names):
     from oncofed import api
     from oncofed.base.process import log_to_stderr, set_up_process
     from oncofed.deploy import agent, delivery
-    from oncofed.deploy.guards import pacing
 
     set_up_process()
-    os.fsync, pacing.sleep = lambda _: None, lambda _: None
+    os.fsync, agent.wait_out = lambda _: None, lambda _: None
     agent.score_in_background = partial(delivery.score_pending, report=no_report)
     data, draw_report = draw_data(work / "data"), api.draw_report
     for name in names:

@@ -2,7 +2,7 @@
 
     python benchmarks/sample_size.py DATA
 
-DATA holds tcga-lung/. `deploy/sample_size.py` takes its limits from this.
+DATA holds tcga-lung/. `runs/protections/sample_size.py` takes its limits from this.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def auc_of_a_model(features, labels, ratio, trial):
     batch = [(torch.tensor(labels[rows]), torch.ones(len(rows)).double(), features[rows])]
     directions = private_head.directions(batch, features.shape[1], 2)
     head = private_head.PrivateHead(noised(directions, noise("directions"), source))
-    contrasts = private_head.contrasts(batch, head.shrinks, head.rates)
+    contrasts = private_head.contrasts(batch, head.shrinkage_axes, head.rates)
     weights, _ = head.solve(noised(contrasts, noise("both"), source), noise("both"))
     others = np.setdiff1d(np.arange(len(labels)), rows)
     return roc_auc_score(labels[others], features[others] @ (weights[1] - weights[0]))

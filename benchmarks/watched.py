@@ -55,8 +55,8 @@ def run_oncofed():
 
     from oncofed.cli.main import main
     from oncofed.data.images import pixels
-    from oncofed.runs import federation
-    from oncofed.training import features
+    from oncofed.modalities import image
+    from oncofed.runs import fit
     from oncofed.training.learner import Learner
 
     import_module("oncofed.cli.commands")
@@ -67,10 +67,10 @@ def run_oncofed():
         seen["first_step"] = seen["first_step"] or started - imported
 
     watch(Learner, "backward", computed)  # forward and backward, in training
-    watch(features, "of_pixels", computed)  # in validation
+    watch(image, "of_pixels", computed)  # in validation
     watch(torch.optim.Adam, "step", computed)
     watch(Learner, "backward", stepped)
-    watch(federation, "save_state", round_ended)
+    watch(fit, "save_state", round_ended)
     watch(pixels, "decode", lambda _: seen.update(decoded=seen["decoded"] + 1))
     try:
         main()

@@ -1,9 +1,12 @@
-"""Writes settings.md and metrics.schema.json from the code."""
+"""Writes settings.md, metrics.schema.json and the tables of privacy.md from the code."""
 
 import json
+import re
 from pathlib import Path
 
 from oncofed.cli.flags import default_of, help_of, own_first
+from oncofed.federation.queries import QUERIES
+from oncofed.privacy.settings import ProtectionKind
 from oncofed.runs.results import json_schema
 from oncofed.study.grids import GRIDS, WorkerSettings
 from oncofed.study.schema import SECTIONS, Study
@@ -35,9 +38,35 @@ def settings_page():
     return "\n".join(lines)
 
 
+def studies_with(query):
+    """Says in which of the privacy page's tables a query stands."""
+    kinds = query.answered_under
+    if not (kinds and query.is_summed):
+        return "all"
+    return "exact" if kinds & ProtectionKind.WITHOUT_NOISE else "private"
+
+
+def privacy_page():
+    def table(match):
+        rows = ["| Query | When | Parts | What they are |", "|---|---|---|---|"]
+        for query in QUERIES:
+            notice = query.notice
+            if studies_with(query) == match[2]:
+                parts = ", ".join(f"`{part}`" for part in notice.parts.split())
+                rows.append(f"| `{query.__name__}` | {notice.when} | {parts} | {notice.meaning} |")
+        return match[1] + "\n".join(rows) + "\n"
+
+    page = Path(__file__).with_name("privacy.md").read_text(encoding="utf-8")
+    return re.sub(r"(<!-- The queries of (\w+) studies.*\n\n)(?:\|.*\n)+", table, page)
+
+
 def generated():
     schema = json.dumps(json_schema(), indent=1, ensure_ascii=False) + "\n"
-    return {"settings.md": settings_page(), "metrics.schema.json": schema}
+    return {
+        "settings.md": settings_page(),
+        "metrics.schema.json": schema,
+        "privacy.md": privacy_page(),
+    }
 
 
 if __name__ == "__main__":

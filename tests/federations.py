@@ -57,7 +57,7 @@ class Direct:
         self,
         tables,
         folder,
-        change=lambda site, task, reply: reply,
+        change=lambda site, query, reply: reply,
         forgetful=False,
         usual=False,
         **own,
@@ -82,11 +82,11 @@ class Direct:
         return self.agents[site]
 
     def post(self, message, sites):
-        decoded = messages.decode_task(message)
+        decoded = messages.decode_query(message)
         self.posted.append(message)
         for site in sites:
-            self.replies[site] = self.change(site, decoded.task, self.agent(site).answer(message))
-            self.sent.append((site, decoded.task, self.replies[site]))
+            self.replies[site] = self.change(site, decoded.query, self.agent(site).answer(message))
+            self.sent.append((site, decoded.query, self.replies[site]))
             self.received.append((site, decoded, len(message)))
 
     def code_for(self, site, message):
@@ -163,6 +163,6 @@ def showing_an_update(files, updates):
     return [own for own in files if any(pattern in own for pattern in patterns)]
 
 
-def encoded(task, run="run", sites=(), **settings):
+def encoded(query, run="run", sites=(), **settings):
     heading = messages.Heading.of(run, Study(**TINY | settings), sites=sites)
-    return messages.encode_task(messages.TaskMessage(heading, task))
+    return messages.encode_query(messages.QueryMessage(heading, query))

@@ -22,7 +22,7 @@ from oncofed.cli.commands import app
 from oncofed.data.images.cache import Cache
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.survey import survey
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 SHARED = Path(__file__).parents[2] / "shared"
 METRICS_SCHEMA = Draft202012Validator(

@@ -1,7 +1,7 @@
 """Problems of one weight, x, whose limits under each method are known in closed form."""
 
 from oncofed.base.tensors import Tensors
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.testing.quadratics import Bowl, Quadratics
 
 
@@ -39,7 +39,7 @@ class Scripted:
     def __init__(self, inner, change):
         self.inner, self.change, self.members = inner, change, inner.members
 
-    def ask(self, task, sites):
-        for site, reply in self.inner.ask(task, sites):
-            changed = self.change(site, task, reply) if isinstance(task, tasks.Train) else reply
+    def ask(self, query, sites):
+        for site, reply in self.inner.ask(query, sites):
+            changed = self.change(site, query, reply) if isinstance(query, queries.Train) else reply
             yield site, Tensors(changed)

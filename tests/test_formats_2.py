@@ -28,7 +28,7 @@ from oncofed.deploy.guards.policy import stored_policy
 from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import Policy
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs.folder import RunFolder
@@ -192,7 +192,7 @@ def test_a_masked_run_that_was_cut_off_while_a_sum_opened_ends_as_it_would_have(
     opened = read(out / "checkpoint/attempts.json")["latest"]
     now, link = go_on(out, SITES, require_secure_aggregation=True)
     asked = {
-        (own.task.round, own.attempt.number) for _, own, _ in link.received if is_training(own)
+        (own.query.round, own.attempt.number) for _, own, _ in link.received if is_training(own)
     }
     assert asked == {(2, opened)}
     assert [own["train_loss"] for own in now["history"]] == [
@@ -203,7 +203,7 @@ def test_a_masked_run_that_was_cut_off_while_a_sum_opened_ends_as_it_would_have(
 
 
 def is_training(message):
-    return isinstance(message.task, tasks.Train)
+    return isinstance(message.query, queries.Train)
 
 
 @pytest.mark.parametrize("name", ["secure/ended", "private/spent"])

@@ -11,8 +11,8 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
+from oncofed.modalities import features
 from oncofed.runs.learner import learner_for
-from oncofed.training import features
 from oncofed.training.hardware import using
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_report")]

@@ -16,7 +16,7 @@ from slides import NAMES, bag, write_features
 import oncofed
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.models.file import read_model
 from oncofed.privacy import fixed_point
 
@@ -120,15 +120,13 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
         needs_pooling = where == "real" and {"folds", "units", "baselines"} & set(pair)
         assert "in one place" in str(refusal.value) if needs_pooling else all(named)
         assert not list(own_folder.rglob("coordinator.safetensors"))
-        assert not any(isinstance(task, tasks.WithWeights) for _, task, _ in link.sent)
+        assert not any(isinstance(query, queries.WithWeights) for _, query, _ in link.sent)
         return
     found = train()
     assert found["last_round"]["round"] == 1 and found["history"][-1]["sites"] == list("abc")
     found |= traces_in(own_folder) | {"fixed_point_sums": len(encodings)}
     assert all(FEATURES[name][2](found) for name in pair)
-    sent = [
-        messages.decode_reply(r) for _, task, r in link.sent if isinstance(task, tasks.OfARound)
-    ]
+    sent = [messages.decode_reply(r) for _, query, r in link.sent if query.round_number]
     masked = {list(reply) == ["masked"] for reply in sent if isinstance(reply, Tensors)}
     assert masked == ({"secure aggregation" in pair} if where == "real" else set())
     if where == "simulated" or "ε" not in pair:  # whose real scores have noise

@@ -13,8 +13,9 @@ from oncofed.study.checking import checked
 from oncofed.study.given import Config, Given, given_in
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.makers import as_it_began
-from oncofed.study.schema import OF_EMBEDDING, Adaptation, Scoring, Using
+from oncofed.study.schema import OF_EMBEDDING
 from oncofed.study.schema import Study as Study
+from oncofed.study.settings import Adaptation, Scoring, Using
 from oncofed.tracking import tracked
 
 if TYPE_CHECKING:
@@ -34,8 +35,8 @@ def train(
     `method` may be a class of your own. Calling it again resumes an unfinished run, for which
     `out` alone will do.
     """
-    from oncofed.experiments.folds.command import train_or_cross_validate as run
     from oncofed.experiments.grid import split_settings
+    from oncofed.experiments.train import train_study as run
 
     if not (data or config) and (stored := absolute(out) / STUDY).is_file():
         config = stored

@@ -5,8 +5,7 @@ from scipy.linalg import block_diag
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from oncofed.algorithms import discriminant
-from oncofed.algorithms.discriminant import Discriminant
-from oncofed.algorithms.ridge import moments
+from oncofed.algorithms.discriminant import Discriminant, DiscriminantSolver
 
 
 def site(counts, seed, offset=0.0, width=5):
@@ -16,7 +15,7 @@ def site(counts, seed, offset=0.0, width=5):
 
 
 def head_of(*sites, classes=3, strength=1e-12):
-    sums = (moments([own], own[1].shape[1], classes) for own in sites)
+    sums = (DiscriminantSolver(classes).moments([own], own[1].shape[1]) for own in sites)
     return Discriminant.of_sites(sums).heads([strength])
 
 

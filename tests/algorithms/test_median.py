@@ -11,7 +11,7 @@ from oncofed.algorithms.contract import Server, Single, Total
 from oncofed.algorithms.median import Median
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.testing.quadratics import Bowl
 
 
@@ -30,16 +30,16 @@ def test_the_step_is_numpys_median_whatever_the_sites_sizes(sites):
 def test_two_liars_in_five_cannot_move_it_past_the_honest_sites(tmp_path):
     bowls = [Bowl(1, 5, centre, 10) for centre in (1, 2, 3, 0, 0)]
     federation = Federation(tmp_path, bowls, method="median")
-    federation.tamper(lambda site, task, reply: reply + 1e9 if site in "34" else reply)
+    federation.tamper(lambda site, query, reply: reply + 1e9 if site in "34" else reply)
     assert federation.path(50)[-1] == pytest.approx(3)
 
 
 def test_the_median_survives_a_poisoned_site_that_ruins_fedavg(tmp_path):
     sites = [class_folders(tmp_path / name, ord(name), benign=20, malignant=20) for name in "abcd"]
 
-    def poison(site, task, reply):
+    def poison(site, query, reply):
         sent = messages.decode_reply(reply)
-        if site == "d" and isinstance(task, tasks.Train) and isinstance(sent, Tensors):
+        if site == "d" and isinstance(query, queries.Train) and isinstance(sent, Tensors):
             return messages.encode_reply(sent | Tensors.join(upload=-10 * sent.part("upload")))
         return reply
 

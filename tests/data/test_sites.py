@@ -17,7 +17,8 @@ from oncofed.data.slides.tile_rows import slides_among
 from oncofed.data.target_leakage import leakage_alarms
 from oncofed.inference.inspection import inspect
 from oncofed.runs.partition import partition, read_data
-from oncofed.study.schema import Inspection, Study
+from oncofed.study.schema import Study
+from oncofed.study.settings import Inspection
 
 GRADES = ["Grade 1", "Grade 2", "Grade 3"]
 
@@ -47,7 +48,7 @@ def test_spellings_of_a_grade_are_one_class_in_training_and_in_inspect(tmp_path,
 def test_at_a_real_site_no_row_decides_how_another_is_read(tmp_path):
     study = Study(data=table(tmp_path, {"A": [*GRADES, "1", "2", "3"]}), positive="Grade 3")
     with pytest.raises(OncofedError, match="may or may not be the same"):
-        read_data(study, may_lack_classes=True)
+        read_data(study, is_real_site=True)
 
 
 @pytest.mark.parametrize(

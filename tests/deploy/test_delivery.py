@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from federations import Direct, no_report, run
+from federations import Direct, encoded, no_report, run
 from making import until
 from scipy.stats import kstest
 from slides import NAMES
 
 from oncofed.deploy import delivery, messages
 from oncofed.deploy.guards import pacing
-from oncofed.federation import tasks
-from oncofed.training import features
+from oncofed.federation import queries
+from oncofed.modalities.bag import Bags
 
 STUDY = {"classes": NAMES[:2], "rounds": 0, "epsilon": 3}
 
@@ -30,14 +30,14 @@ def site_of(link):
 
 def test_a_site_replies_to_a_delivery_without_running_the_model(link, tmp_path, monkeypatch):
     def noting(*given, **options):
-        during.append(type(messages.decode_task(link.posted[-1]).task))
+        during.append(type(messages.decode_query(link.posted[-1]).query))
         return of_examples(*given, **options)
 
-    during, of_examples = [], features.of_examples
-    monkeypatch.setattr(features, "of_examples", noting)
+    during, of_examples = [], Bags.features
+    monkeypatch.setattr(Bags, "features", noting)
     run(link, tmp_path / "run", personal_heads=True, **STUDY)
     (own,) = tmp_path.glob("a/runs/*")
-    assert tasks.CountTestScores in during and tasks.Deliver not in during
+    assert queries.CountTestScores in during and queries.Deliver not in during
     assert (own / "model.safetensors").exists() and not (own / "metrics.json").exists()
     delivery.score_pending(*site_of(link), no_report)
     assert (own / "metrics.json").exists() and (own / "personal/metrics.json").exists()
@@ -46,11 +46,11 @@ def test_a_site_replies_to_a_delivery_without_running_the_model(link, tmp_path, 
 
 def test_a_model_that_overflows_gets_the_usual_reply_and_no_other_can_follow(link, tmp_path):
     def overflowing(message, sites):
-        decoded = messages.decode_task(message)
-        if isinstance(task := decoded.task, tasks.Deliver):
+        decoded = messages.decode_query(message)
+        if isinstance(query := decoded.query, queries.Deliver):
             honest.append(message)
-            weights = task.weights.map(lambda own: own * 0 + 3e38)
-            message = messages.encode_task(replace(decoded, task=replace(task, weights=weights)))
+            weights = query.weights.map(lambda own: own * 0 + 3e38)
+            message = messages.encode_query(replace(decoded, query=replace(query, weights=weights)))
         post(message, sites)
 
     honest, post, link.post = [], link.post, overflowing
@@ -76,10 +76,17 @@ def test_a_reply_leaves_after_one_to_two_times_its_work_and_at_least_a_second():
 @pytest.mark.parametrize(
     "settings", [STUDY, {"classes": NAMES[:2], "rounds": 0}], ids=["ε", "exact"]
 )
-def test_every_private_reply_that_read_the_data_is_paced(link, tmp_path, monkeypatch, settings):
+def test_every_reply_is_paced_but_those_of_an_exact_study(link, tmp_path, monkeypatch, settings):
     paced = set()
     monkeypatch.setattr(pacing, "sleep", lambda _: paced.add(len(link.posted)))
     run(link, tmp_path / "run", **settings)
-    asked = enumerate((task for _, task, _ in link.sent), start=1)
-    expected = {number for number, task in asked if not isinstance(task, tasks.Propose)}
-    assert paced == (expected if "epsilon" in settings else set())
+    assert paced == (set(range(1, len(link.sent) + 1)) if "epsilon" in settings else set())
+
+
+def test_no_refusal_is_quick_enough_to_show_whether_the_site_is_busy(cohort, tmp_path, monkeypatch):
+    link, waits = Direct(cohort[:1], tmp_path, usual=True, allow_exact=True), []
+    monkeypatch.setattr(pacing, "sleep", waits.append)
+    polls = [b"", *(encoded(query) for query in (queries.Propose(), queries.Identify()))]
+    for message in polls:
+        link.agent("a").answer(message)
+    assert len(waits) == len(polls)

@@ -48,8 +48,7 @@ from oncofed.deploy import messages
 from oncofed.deploy.flare import engine, identities, policy, relay
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
-from oncofed.federation import tasks
-from oncofed.federation.site.work import Site
+from oncofed.federation import queries, release
 
 pytestmark = [
     pytest.mark.servers,
@@ -129,8 +128,8 @@ class Federation:
         post = link.post
 
         def post_with_fault(message, sites):
-            task = messages.decode_task(message).task
-            if not (isinstance(task, tasks.Train) and task.round in faults):
+            task = messages.decode_query(message).query
+            if not (isinstance(task, queries.Train) and task.round in faults):
                 return post(message, sites)
             self.until_ready()
             (held := self.processes["c"]).suspend()
@@ -243,16 +242,16 @@ def test_killing_each_end_at_each_step_of_a_masked_sum_changes_nothing_and_shows
     federation, tmp_path, monkeypatch
 ):
     """Each dies while the sites hold an update's task, and again while they open that sum."""
-    link, plain, stored, answer = MailLink(federation.home), [], [], Site.answer
+    link, plain, stored, answer = MailLink(federation.home), [], [], release.answer
     post, withdraw, rounds = link.post, link.withdraw, [0]
     faults = {
         (number, kind): name
         for number, name in ((1, "c"), (2, "server"), (3, "train"))
-        for kind in (tasks.Train, tasks.Unmask)
+        for kind in (queries.Train, queries.Unmask)
     }
 
     def post_with_fault(message, sites):
-        task = messages.decode_task(message).task
+        task = messages.decode_query(message).query
         rounds.append(getattr(task, "round", rounds[-1]))
         name = faults.pop((rounds[-1], type(task)), None)
         post(message, sites)
@@ -275,10 +274,10 @@ def test_killing_each_end_at_each_step_of_a_masked_sum_changes_nothing_and_shows
     metrics = run(link, tmp_path / "real", **settings)
 
     def noting(site, task):
-        plain.extend([reply := answer(site, task)] * isinstance(task, tasks.Train))
+        plain.extend([reply := answer(site, task)] * isinstance(task, queries.Train))
         return reply
 
-    monkeypatch.setattr(Site, "answer", noting)
+    monkeypatch.setattr(release, "answer", noting)
     oncofed.train(federation.tables, out=tmp_path / "simulated", **TINY | settings)
     assert not faults and largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
     assert [len(record["sites"]) for record in metrics["history"]] == [3, 3, 3]
@@ -400,7 +399,7 @@ def test_the_server_deletes_a_killed_runs_replies_and_bounds_its_audit_log(feder
 
 def test_a_message_larger_than_one_part_arrives_whole(federation):
     link, weights = MailLink(federation.home), torch.arange(relay.PART_BYTES // 4 + 9)
-    link.post(message := encoded(tasks.MeasureStatistics(Tensors({"x": weights}))), ["a", "b"])
+    link.post(message := encoded(queries.MeasureStatistics(Tensors({"x": weights}))), ["a", "b"])
     until(lambda: link.poll()[0] == {"a", "b"})
     link.withdraw()
     for site in federation.sites[:2]:

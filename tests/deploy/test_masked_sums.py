@@ -13,8 +13,7 @@ from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.federation import tasks
-from oncofed.federation.site.work import Site
+from oncofed.federation import queries, release
 
 pytestmark = pytest.mark.usefixtures("no_report")
 MASKED = {"secure_aggregation": True}
@@ -33,13 +32,13 @@ def slides(tmp_path_factory):
 
 
 def opened_sums(link):
-    """Each task that was opened, with the sites that it was over."""
+    """Each query that was opened, with the sites that it was over."""
     attempts, opened = {}, {}
     for _, message, _ in link.received:
         if message.attempt:
-            attempts[message.attempt.number] = message.task, "".join(message.attempt.keys)
-        elif isinstance(message.task, tasks.Unmask):
-            opened[message.task.attempt] = attempts[message.task.attempt]
+            attempts[message.attempt.number] = message.query, "".join(message.attempt.keys)
+        elif isinstance(message.query, queries.Unmask):
+            opened[message.query.attempt] = attempts[message.query.attempt]
     return list(opened.values())
 
 
@@ -69,34 +68,36 @@ def test_masked_sums_give_the_simulators_model_bit_for_bit(tables, tmp_path, set
 
 
 def test_only_counts_keys_and_seeds_leave_unmasked_whatever_the_study_asks(tmp_path, monkeypatch):
-    plain, answer = [], Site.answer
+    plain, answer = [], release.answer
 
-    def noting(site, task):
-        plain.extend([reply := answer(site, task)] * isinstance(task, tasks.Train))
+    def noting(site, query):
+        plain.extend([reply := answer(site, query)] * isinstance(query, queries.Train))
         return reply
 
-    monkeypatch.setattr(Site, "answer", noting)
+    monkeypatch.setattr(release, "answer", noting)
     clinics = [clinic(tmp_path / "data" / name, seed, 10) for seed, name in enumerate("abc")]
     link = Direct(clinics, tmp_path, allow_column=["marker", "side"]).with_roster()
     asked = {"covariate": "marker", "subgroup": "side:L,R", "personal_heads": True, "rounds": 1}
     metrics = run(link, tmp_path / "run", draw_report, **asked, **MASKED)
     parts = defaultdict(set)
-    for _, task, reply in link.sent:
-        parts[type(task)] |= (sent := messages._decode(reply)[0]).keys()
-        assert not isinstance(task, tasks.Enrol) or not sent["tallies"].any()
+    for _, query, reply in link.sent:
+        parts[type(query)] |= (sent := messages._decode(reply)[0]).keys()
+        assert not isinstance(query, queries.Enrol) or not sent["tallies"].any()
     unmasked = {kind for kind, own in parts.items() if own - {"masked"}}
-    assert unmasked == {tasks.Identify, tasks.Propose, tasks.Enrol, tasks.Unmask}
+    assert unmasked == {queries.Identify, queries.Propose, queries.Enrol, queries.Unmask}
     stored = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert not showing_an_update(stored + [reply for *_, reply in link.sent], plain)
     assert showing_an_update([messages.encode_reply(plain[0])], plain)
     assert metrics["subgroups"]["side"] and any(tmp_path.glob("a/runs/*/personal/model.*"))
     assert "only totals over sites" in (tmp_path / "run/report.html").read_text("utf-8")
 
-    (message,) = (m for s, m, _ in link.received if s == "a" and type(m.task) is tasks.SumClasses)
-    weights = message.task.weights
-    for task in (message.task, tasks.SumFeatures(weights), tasks.DescribeAppearance()):
-        bare = messages.TaskMessage(message.heading, task, message.parcels)
-        assert link.code_for("a", messages.encode_task(bare)) == "bad-message"
+    (message,) = (
+        m for s, m, _ in link.received if s == "a" and type(m.query) is queries.SumClasses
+    )
+    weights = message.query.weights
+    for query in (message.query, queries.SumFeatures(weights), queries.DescribeAppearance()):
+        bare = messages.QueryMessage(message.heading, query, message.parcels)
+        assert link.code_for("a", messages.encode_query(bare)) == "bad-message"
 
 
 def test_the_head_from_totals_is_the_usual_one(slides, tables, tmp_path):
@@ -119,9 +120,9 @@ def test_a_crash_of_both_ends_at_every_step_changes_nothing_and_opens_no_sum_twi
     class CrashError(Exception):
         pass
 
-    def change(site, task, reply):
+    def change(site, query, reply):
         """The site has answered, and the coordinator dies before the next is asked."""
-        if site == "b" and (step := (type(task), messages.digest_of(task))) not in crashed:
+        if site == "b" and (step := (type(query), messages.digest_of(query))) not in crashed:
             crashed.add(step)
             raise CrashError
         return reply
@@ -137,15 +138,15 @@ def test_a_crash_of_both_ends_at_every_step_changes_nothing_and_opens_no_sum_twi
             continue
     oncofed.train(slides[:3], out=tmp_path / "simulated", **TINY | settings)
     assert len(crashed) > 20 and largest_gap(tmp_path / "real", tmp_path / "simulated") == 0
-    questions = [messages.digest_of(task) for task, _ in opened_sums(link)]
+    questions = [messages.digest_of(query) for query, _ in opened_sums(link)]
     assert len(questions) == len(set(questions)) == 9
 
 
 def test_no_two_totals_differ_by_a_site_that_comes_and_goes(slides, tmp_path):
-    def change(site, task, reply):
-        if isinstance(task, tasks.Train):
-            away[:] = ["d"] * (task.round == 2)
-        is_lost = site in away and not isinstance(task, tasks.Unmask)
+    def change(site, query, reply):
+        if isinstance(query, queries.Train):
+            away[:] = ["d"] * (query.round == 2)
+        is_lost = site in away and not isinstance(query, queries.Unmask)
         return b"" if is_lost else reply
 
     away, settings = [], {"classes": NAMES} | MASKED
@@ -161,17 +162,17 @@ def test_no_two_totals_differ_by_a_site_that_comes_and_goes(slides, tmp_path):
     assert later["test"]["images"] == metrics["test"]["images"]
     assert '"d" was away when' in str(later["warnings"])
     sets = defaultdict(set)
-    for task, sites in opened_sums(link):
-        sets[tasks.family_of(task), getattr(task, "round", 0)].add(sites)
+    for query, sites in opened_sums(link):
+        sets[query.family, getattr(query, "round", 0)].add(sites)
     assert sets["training", 0] == {"abcd"} and sets["test", 0] == sets["round", 2] == {"abc"}
 
 
 def test_a_sum_that_began_to_open_needs_its_site_or_ends_the_run_at_its_checkpoint(
     slides, tmp_path
 ):
-    def once_it_opens(site, task, reply):
-        if isinstance(task, tasks.Train):
-            asked.append(task.round)
+    def once_it_opens(site, query, reply):
+        if isinstance(query, queries.Train):
+            asked.append(query.round)
             return reply
         return b"" if site == "d" and 2 in asked else reply
 
@@ -181,7 +182,7 @@ def test_a_sum_that_began_to_open_needs_its_site_or_ends_the_run_at_its_checkpoi
         with pytest.raises(OncofedError, match=r'"d".*needs each of its sites'):
             run(link, tmp_path / "run", rounds=2, **settings)
     assert run(link, tmp_path / "run", rounds=1, **settings)["last_round"]["round"] == 1
-    rounds = [(task.round, sites) for task, sites in opened_sums(link) if hasattr(task, "round")]
+    rounds = [(query.round, sites) for query, sites in opened_sums(link) if hasattr(query, "round")]
     assert rounds == [(1, "abcd"), (2, "abcd")]
 
 
@@ -194,9 +195,9 @@ def test_a_value_too_large_for_the_sum_is_refused_and_never_clipped(slides, tmp_
 
 
 def test_a_wrong_term_stops_the_run(slides, tmp_path):
-    def change(site, task, reply):
+    def change(site, query, reply):
         sent = messages.decode_reply(reply)
-        if site != "a" or not isinstance(task, tasks.Train) or not isinstance(sent, Tensors):
+        if site != "a" or not isinstance(query, queries.Train) or not isinstance(sent, Tensors):
             return reply
         return messages.encode_reply(sent.map(torch.Tensor.neg))
 
@@ -210,19 +211,19 @@ def test_a_wrong_term_stops_the_run(slides, tmp_path):
 
 
 def test_a_class_that_one_real_site_alone_discloses_is_in_no_sum(tmp_path, monkeypatch):
-    def noting(site, task):
-        plain.append((site.name, task, answer(site, task)))
+    def noting(site, query):
+        plain.append((site.name, query, answer(site, query)))
         return plain[-1][-1]
 
-    plain, answer = [], Site.answer
-    monkeypatch.setattr(Site, "answer", noting)
+    plain, answer = [], release.answer
+    monkeypatch.setattr(release, "answer", noting)
     sizes = {"a": (20, 20, 20), "b": (20, 20, 4), "c": (20, 20, 0)}
     data = [bag_table(tmp_path / "data" / s, sizes[s], seed) for seed, s in enumerate(sizes)]
     link = Direct(data, tmp_path, classes=NAMES, min_class_images=4)
     metrics = run(link, tmp_path / "run", classes=NAMES, rounds=0, **MASKED)
-    sums = {type(task): reply for site, task, reply in plain if site == "a"}
-    assert [bool(row.any()) for row in sums[tasks.SumClasses]["sums"]] == [True, True, False]
-    assert sums[tasks.Test]["confusion"].sum(dim=1).tolist() == [4, 4, 0]
+    sums = {type(query): reply for site, query, reply in plain if site == "a"}
+    assert [bool(row.any()) for row in sums[queries.SumClasses]["sums"]] == [True, True, False]
+    assert sums[queries.Test]["confusion"].sum(dim=1).tolist() == [4, 4, 0]
     assert f'leaves out the train images of {NAMES[2]} (site "a")' in " ".join(metrics["warnings"])
 
 
@@ -238,12 +239,12 @@ def test_a_minimum_that_makes_each_class_one_sites_own_is_refused_before_any_sum
 def test_no_total_is_the_only_mixed_sites_own(tmp_path, monkeypatch):
     """Balancing within sites gives a site with one class no weight."""
 
-    def noting(site, task):
-        terms.extend([reply := answer(site, task)] * (type(task) is tasks.SumClasses))
+    def noting(site, query):
+        terms.extend([reply := answer(site, query)] * (type(query) is queries.SumClasses))
         return reply
 
-    terms, answer, names = [], Site.answer, ("benign", "malignant")
-    monkeypatch.setattr(Site, "answer", noting)
+    terms, answer, names = [], release.answer, ("benign", "malignant")
+    monkeypatch.setattr(release, "answer", noting)
     sizes = {"a": (20, 20), "b": (20, 0), "c": (0, 20)}
     data = [bag_table(tmp_path / s, sizes[s], n, names=names) for n, s in enumerate(sizes)]
     run(Direct(data, tmp_path / "at"), tmp_path / "run", rounds=0, **MASKED)
@@ -251,15 +252,15 @@ def test_no_total_is_the_only_mixed_sites_own(tmp_path, monkeypatch):
 
 
 def test_a_test_waits_for_a_site_whose_absence_would_leave_a_class_without_cover(tmp_path):
-    def change(site, task, reply):
-        return b"" if site in away and isinstance(task, tasks.Test) else reply
+    def change(site, query, reply):
+        return b"" if site in away and isinstance(query, queries.Test) else reply
 
     away = ["d"]
     data = [bag_table(tmp_path / s, (9, 9, 9 * (s in "ad")), n) for n, s in enumerate("abcd")]
     link = Direct(data, tmp_path / "at", change, classes=NAMES)
     with pytest.raises(OncofedError, match='Without d, masks could not hide the test of "a"'):
         run(link, tmp_path / "run", classes=NAMES, rounds=0, **MASKED)
-    assert not any(isinstance(task, tasks.Test) for task, _ in opened_sums(link))
+    assert not any(isinstance(query, queries.Test) for query, _ in opened_sums(link))
     away.clear()
     assert sum(
         run(link, tmp_path / "run", classes=NAMES, rounds=0, **MASKED)["test"]["confusion"][2]

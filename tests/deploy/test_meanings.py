@@ -5,7 +5,7 @@ from slides import bag_table
 from oncofed import OncofedError
 from oncofed.data.settings import SourceSettings
 from oncofed.deploy.meanings import check_meanings_agree, meanings_of
-from oncofed.federation import tasks
+from oncofed.federation import queries
 
 
 def check(*sites):
@@ -57,4 +57,4 @@ def test_opposite_labels_are_refused_before_any_count_leaves(tmp_path):
     data = [bag_table(tmp_path / s, (9, 9), n, names=("LUAD", "LUSC")) for n, s in enumerate("abc")]
     with pytest.raises(OncofedError, match='Sites "a" and "c"'):
         run(link := Sites(data, tmp_path / "at"), tmp_path / "run", epsilon=3, rounds=0)
-    assert {type(task) for _, task, _ in link.sent} == {tasks.Propose}
+    assert {type(query) for _, query, _ in link.sent} == {queries.Propose}

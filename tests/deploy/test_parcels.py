@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from federations import Direct, largest_gap, run
 
-from oncofed.federation import tasks
+from oncofed.federation import queries
 
 
 @pytest.fixture
@@ -27,14 +27,14 @@ def test_frozen_tensors_reach_a_site_once_for_all_runs_and_others_once_a_round(
     assert list(arrivals(link, "encoder").values()) == [1] * 2 * 3
     run(link, tmp_path / "second", **settings, seed=1)
     assert list(arrivals(link, "frozen").values()) == [1, 1]
-    loose = {name for _, task, _ in link.sent for name in getattr(task, "weights", ())}
+    loose = {name for _, query, _ in link.sent for name in getattr(query, "weights", ())}
     assert loose == {"head.weight", "head.bias"}
     assert not list(tmp_path.glob("north/runs/*/checkpoint/encoders"))
 
 
 def test_a_site_that_loses_or_damages_its_weights_gets_them_again(hospitals, tmp_path, settings):
-    def spoil(site, task, reply):
-        if isinstance(task, tasks.Train) and task.round == 2 and not spoilt[site]:
+    def spoil(site, query, reply):
+        if isinstance(query, queries.Train) and query.round == 2 and not spoilt[site]:
             spoilt[site] += 1
             (frozen,) = tmp_path.glob(f"{site}/frozen-weights/*")
             frozen.write_bytes(frozen.read_bytes()[:-4] + b"spot")

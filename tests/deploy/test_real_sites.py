@@ -12,7 +12,7 @@ from oncofed import OncofedError
 from oncofed.api import draw_report
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.runs.folder import RunFolder
 from oncofed.study.grids import FIVE
 
@@ -69,7 +69,7 @@ def test_a_run_without_scores_says_that_they_were_withheld(tables, tmp_path):
     link = Direct(tables, tmp_path, min_class_images=5)
     metrics = run(link, tmp_path / "run", draw_report)
     scores = [
-        reply for _, task, reply in link.sent if isinstance(task, tasks.Validate | tasks.Test)
+        reply for _, query, reply in link.sent if isinstance(query, queries.Validate | queries.Test)
     ]
     sent = [t for reply in scores for t in messages._decode(reply)[0].values()]
     assert sent and not any(tensor.any() for tensor in sent)
@@ -89,7 +89,7 @@ def test_a_run_without_scores_says_that_they_were_withheld(tables, tmp_path):
 def test_a_run_is_refused_if_every_site_withholds_one_of_its_two_classes(tables, tmp_path):
     with pytest.raises(OncofedError, match=r"nothing to learn.*lower --min-class-images"):
         run(link := Direct(tables, tmp_path, min_class_images=8), tmp_path / "run")
-    assert not any(isinstance(task, tasks.WithWeights) for _, task, _ in link.sent)
+    assert not any(isinstance(query, queries.WithWeights) for _, query, _ in link.sent)
 
 
 def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(tables, tmp_path):
@@ -97,8 +97,8 @@ def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(t
     metrics = run(link, tmp_path / "run", rounds=0)
     sums = {
         s: messages.decode_reply(r)
-        for s, task, r in link.sent
-        if isinstance(task, tasks.SumFeatures)
+        for s, query, r in link.sent
+        if isinstance(query, queries.SumFeatures)
     }
     assert all(tensor[0].any() and not tensor[1].any() for tensor in sums["b"].values())
     assert all(tensor[1].any() for tensor in sums["a"].values())
@@ -117,9 +117,9 @@ def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(t
     ],
 )
 def test_a_bad_update_is_named_and_the_round_goes_on(tables, tmp_path, spoil, fault):
-    def change(site, task, reply):
+    def change(site, query, reply):
         is_update = isinstance(messages.decode_reply(reply), Tensors)
-        if not is_update or (site, getattr(task, "round", 0)) != ("b", 1):
+        if not is_update or (site, getattr(query, "round", 0)) != ("b", 1):
             return reply
         return messages.encode_reply(spoil(messages.decode_reply(reply))) if spoil else b"\x80junk"
 
@@ -135,16 +135,16 @@ def test_a_bad_update_is_named_and_the_round_goes_on(tables, tmp_path, spoil, fa
 @pytest.mark.parametrize(
     ("kind", "part", "factor"),
     [
-        (tasks.Validate, "balanced", -1),
-        (tasks.Validate, "histograms", 0),
-        (tasks.Test, "histogram", 1e30),
-        (tasks.Test, "cells", 3),
+        (queries.Validate, "balanced", -1),
+        (queries.Validate, "histograms", 0),
+        (queries.Test, "histogram", 1e30),
+        (queries.Test, "cells", 3),
     ],
 )
 def test_impossible_counts_are_named_and_left_out(tables, tmp_path, kind, part, factor):
-    def change(site, task, reply):
+    def change(site, query, reply):
         sent = messages.decode_reply(reply)
-        if site != "a" or not isinstance(task, kind) or not isinstance(sent, Tensors):
+        if site != "a" or not isinstance(query, kind) or not isinstance(sent, Tensors):
             return reply
         return messages.encode_reply(sent | {part: factor * sent[part]})
 
@@ -154,8 +154,8 @@ def test_impossible_counts_are_named_and_left_out(tables, tmp_path, kind, part, 
 
 @pytest.mark.parametrize("bins", [None, torch.tensor([10**9]), torch.zeros(0)])
 def test_malformed_histograms_are_left_out(tables, tmp_path, bins):
-    def change(site, task, reply):
-        if site != "a" or not isinstance(task, tasks.Validate):
+    def change(site, query, reply):
+        if site != "a" or not isinstance(query, queries.Validate):
             return reply
         sent = {"histograms": torch.ones(2), "balanced": torch.ones(3), "losses": torch.ones(1)}
         sent |= {} if bins is None else {"bins": bins}
@@ -171,8 +171,8 @@ def test_a_site_with_too_few_training_images_sends_no_update(tmp_path):
     metrics = run(link, tmp_path / "run", recipe="paper")
     assert [record["sites"] for record in metrics["history"]] == [["a"], ["a"]]
     assert '"b" did not train' in str(metrics["warnings"])
-    train = next(own for _, own, _ in link.received if isinstance(own.task, tasks.Train))
-    assert link.code_for("b", messages.encode_task(train)) == "bad-message"
+    train = next(own for _, own, _ in link.received if isinstance(own.query, queries.Train))
+    assert link.code_for("b", messages.encode_query(train)) == "bad-message"
 
 
 def test_a_run_ends_without_sites_that_were_removed(tables, tmp_path):
@@ -184,14 +184,16 @@ def test_a_run_ends_without_sites_that_were_removed(tables, tmp_path):
 
 
 def test_a_round_that_a_site_did_not_validate_is_ranked_on_the_same_sites(tables, tmp_path):
-    def change(site, task, reply):
-        is_lost = isinstance(task, tasks.Validate) and site == "a"
+    def change(site, query, reply):
+        is_lost = isinstance(query, queries.Validate) and site == "a"
         return b"" if is_lost else reply
 
     link = Direct(tables, tmp_path, change)
     first, second = run(link, tmp_path / "run", rounds=1, validation_share=0.3)["history"]
     validated = [
-        (site, task.accepted) for site, task, _ in link.sent if isinstance(task, tasks.Validate)
+        (site, query.accepted)
+        for site, query, _ in link.sent
+        if isinstance(query, queries.Validate)
     ]
     assert [site for site, accepted in validated if not accepted] == ["b", "c"]  # round 0, again
     assert first["absent"] == second["absent"] == ["a"]
@@ -227,8 +229,8 @@ def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):
     ],
 )
 def test_a_study_cannot_name_a_path_or_a_download(tables, tmp_path, change, code):
-    task = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
-    tensors, written = messages._decode(encoded(task))
+    query = queries.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    tensors, written = messages._decode(encoded(query))
     change(written)
     reply = Direct(tables, tmp_path).agent("a").answer(messages._encode(tensors, written))
     assert messages.decode_reply(reply).code == code
@@ -241,8 +243,8 @@ def test_a_study_cannot_name_a_path_or_a_download(tables, tmp_path, change, code
 
 
 def test_a_study_cannot_lower_a_sites_minimum(tables, tmp_path):
-    task = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
-    message = encoded(task, min_class_images=1)
+    query = queries.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    message = encoded(query, min_class_images=1)
     reply = Direct(tables, tmp_path, min_class_images=5).agent("a").answer(message)
     assert messages.decode_reply(reply)["minimum"] == 5
 
@@ -271,8 +273,8 @@ def test_one_patients_many_tiles_do_not_reach_the_minimum(tmp_path):
 def test_a_running_site_stops_once_an_image_is_withdrawn(tmp_path, withdraw):
     tables = marked_sites(tmp_path / "data")
 
-    def change(site, task, reply):
-        if site == "a" and isinstance(task, tasks.Validate) and not changed:
+    def change(site, query, reply):
+        if site == "a" and isinstance(query, queries.Validate) and not changed:
             changed.append(image := tables[0].with_name(f"{MARKER}-0.png"))
             tables[1].touch()  # which changes nothing
             if withdraw == "file":
@@ -295,14 +297,16 @@ def test_a_validation_that_withholding_has_confounded_chooses_nothing(tmp_path):
     data = [bag_table(tmp_path / s, sizes[s], n, names=names) for n, s in enumerate(sizes)]
     link = Direct(data, tmp_path / "at", min_class_images=5)
     metrics = run(link, tmp_path / "run", validation_share=0.2)
-    assert not any(isinstance(task, tasks.TryHeads | tasks.Validate) for _, task, _ in link.sent)
+    assert not any(
+        isinstance(query, queries.TryHeads | queries.Validate) for _, query, _ in link.sent
+    )
     assert metrics["selected_round"] == 2 and metrics["history"][0]["head_strength"] == 1e-3
     assert sum("alidation would set one site's class" in own for own in metrics["warnings"]) == 1
 
 
 def test_a_site_that_stays_away_is_told_of_once(tables, tmp_path):
-    def change(site, task, reply):
-        return b"" if site == "c" and isinstance(task, tasks.Train) else reply
+    def change(site, query, reply):
+        return b"" if site == "c" and isinstance(query, queries.Train) else reply
 
     metrics = run(Direct(tables, tmp_path, change), tmp_path / "run", recipe="paper", rounds=3)
     (warning,) = (own for own in metrics["warnings"] if "went on" in own)

@@ -7,7 +7,7 @@ from slides import NAMES
 import oncofed
 from oncofed import OncofedError
 from oncofed.deploy.real_study import study_for_sites
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.privacy.ledger import Ledger
 from oncofed.study.given import given_in
 
@@ -80,14 +80,14 @@ def test_with_no_flag_at_either_end_a_study_is_held_masked_and_charged(cohort, t
     link = Direct(cohort, tmp_path, usual=True, classes=NAMES[:2])
     with pytest.raises(OncofedError, match="awaits approval at a, b and c"):
         run_as_given(link, tmp_path / "run", **TWO)
-    assert {type(task) for _, task, _ in link.sent} == {tasks.Identify, tasks.Propose}
+    assert {type(query) for _, query, _ in link.sent} == {queries.Identify, queries.Propose}
     approve_all(*(tmp_path / site for site in "abc"))
     metrics = run_as_given(link, tmp_path / "run", **TWO)
     assert metrics["test"]["auc"] > 0.85 and not metrics["warnings"]
     assert (
         metrics["privacy"].items() >= {"epsilon": 3, "epsilon_alone": 3, "unit": "patient"}.items()
     )
-    assert all(own.attempt for _, own, _ in link.received if isinstance(own.task, tasks.Noised))
+    assert all(own.attempt for _, own, _ in link.received if isinstance(own.query, queries.Noised))
     assert Ledger(tmp_path / "a").spent() == (3, 1e-5)
     asked = len(link.sent)
     assert run_as_given(link, tmp_path / "run", **TWO) == metrics and len(link.sent) == asked

@@ -3,7 +3,7 @@ from federations import Direct, run_as_given
 from slides import NAMES, bag_table
 
 from oncofed import OncofedError
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.privacy.accountant import deviation_for, epsilon_of
 from oncofed.privacy.ledger import Ledger
 
@@ -18,8 +18,8 @@ def test_a_study_of_too_few_patients_stops_after_the_counts_and_can_go_on(tmp_pa
             run_as_given(link, tmp_path / "run", **TWO)
     for choice in ("a, b and c confirm the roster", "--epsilon", "--exact", "--allow-few-patients"):
         assert choice in str(refusal.value)
-    assert not any(isinstance(task, tasks.Noised) for _, task, _ in link.sent)
-    assert len({reply for site, task, reply in link.sent if isinstance(task, tasks.Enrol)}) == 3
+    assert not any(isinstance(query, queries.Noised) for _, query, _ in link.sent)
+    assert len({reply for site, query, reply in link.sent if isinstance(query, queries.Enrol)}) == 3
     of_counts = epsilon_of(deviation_for(3, 1e-5) / 0.03**0.5, 1e-5)
     assert of_counts <= Ledger(tmp_path / "a").spent()[0] <= of_counts + 0.01 < 0.5
 

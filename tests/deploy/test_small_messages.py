@@ -14,7 +14,7 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.federation import tasks
+from oncofed.federation import queries
 
 pytestmark = pytest.mark.usefixtures("no_report")
 COMPRESSED = {"compress": True, "keep": "last", "rounds": 3, "batchnorm": "frozen"}
@@ -23,11 +23,11 @@ COMPRESSED = {"compress": True, "keep": "last", "rounds": 3, "batchnorm": "froze
 def bytes_of_round(link, number):
     """To and from the site north."""
     sizes = [
-        (task, size, len(reply))
-        for (site, task, reply), (*_, size) in zip(link.sent, link.received, strict=True)
+        (query, size, len(reply))
+        for (site, query, reply), (*_, size) in zip(link.sent, link.received, strict=True)
         if site == "north"
-        and isinstance(task, tasks.Train | tasks.Validate)
-        and task.accepted.get(site, 0) == number - isinstance(task, tasks.Train)
+        and isinstance(query, queries.Train | queries.Validate)
+        and query.accepted.get(site, 0) == number - isinstance(query, queries.Train)
     ]
     assert len(sizes) == 2
     return torch.tensor([own[1:] for own in sizes]).sum(dim=0)
@@ -72,16 +72,16 @@ def test_what_was_not_sent_is_held_back_and_nothing_is_lost(hospitals, tmp_path)
 
 
 def test_a_site_that_misses_a_round_or_loses_its_weights_catches_up(hospitals, tmp_path):
-    def absent(site, task, reply):
-        is_round_two = max(getattr(task, "accepted", {}).values(), default=0) == 2 - isinstance(
-            task, tasks.Train
+    def absent(site, query, reply):
+        is_round_two = max(getattr(query, "accepted", {}).values(), default=0) == 2 - isinstance(
+            query, queries.Train
         )
         return b"" if site == "south" and is_round_two else reply
 
-    def also_forgets(site, task, reply):
-        if site == "north" and isinstance(task, tasks.Train) and task.round == 2:
+    def also_forgets(site, query, reply):
+        if site == "north" and isinstance(query, queries.Train) and query.round == 2:
             shutil.rmtree(next(tmp_path.glob("north/runs/second-*/checkpoint/encoders")))
-        return absent(site, task, reply)
+        return absent(site, query, reply)
 
     for name, change in (("first", absent), ("second", also_forgets)):
         metrics = run(Direct(hospitals, tmp_path, change), tmp_path / name, **COMPRESSED)
@@ -90,9 +90,9 @@ def test_a_site_that_misses_a_round_or_loses_its_weights_catches_up(hospitals, t
 
 
 def test_a_quantised_update_that_states_another_shape_is_left_out(hospitals, tmp_path):
-    def change(site, task, reply):
+    def change(site, query, reply):
         sent = messages.decode_reply(reply)
-        if site == "north" or not isinstance(task, tasks.Train) or not isinstance(sent, Tensors):
+        if site == "north" or not isinstance(query, queries.Train) or not isinstance(sent, Tensors):
             return reply
         return messages.encode_reply(sent | {n: 2 * t for n, t in sent.items() if "#shape" in n})
 

@@ -7,8 +7,9 @@ from safetensors.torch import load_file
 
 import oncofed
 from oncofed import OncofedError
+from oncofed.federation import release
 from oncofed.federation.coordinator.checkpoint import load_state
-from oncofed.federation.site.in_process import InProcess
+from oncofed.federation.in_process import InProcess
 from oncofed.models.classifier import build_classifier
 from oncofed.models.names import weights_of
 from oncofed.runs.simulation import federation as simulate
@@ -73,7 +74,7 @@ def test_batchnorm_statistics_are_a_plain_weighted_mean(tmp_path, monkeypatch, m
         class_folders(tmp_path / "b", 2, malignant=12),
     ]
 
-    def change(site, task, reply):
+    def change(site, query, reply):
         images, mean = {"a": (30, 0), "b": (10, 4)}[site]
         return reply | {
             name: torch.full_like(tensor, images * (mean if name.endswith("mean") else 0.1))
@@ -102,7 +103,9 @@ def test_batchnorm_statistics_are_a_plain_weighted_mean(tmp_path, monkeypatch, m
 def test_a_bad_update_stops_the_run_and_keeps_the_last_good_round(
     tmp_path, hospitals, monkeypatch, spoil, fault
 ):
-    tamper(monkeypatch, lambda site, task, r: spoil(r) if (site, task.round) == ("south", 2) else r)
+    tamper(
+        monkeypatch, lambda site, query, r: spoil(r) if (site, query.round) == ("south", 2) else r
+    )
     with pytest.raises(OncofedError, match=f'round 2 site "south" sent a reply that {fault}'):
         oncofed.train(hospitals, out=tmp_path, method="scaffold", **PAPER)
     state = load_state(tmp_path / "checkpoint/coordinator.safetensors")
@@ -119,7 +122,7 @@ def test_real_divergence_is_an_error_that_names_the_round(tmp_path, hospitals):
 def test_a_site_whose_update_was_refused_keeps_its_old_memory(tmp_path, method):
     federation = Federation(tmp_path, problem("A"), method=method, on_bad_update="skip")
     federation.tamper(
-        lambda site, task, reply: reply * np.inf if (site, task.round) == ("1", 2) else reply,
+        lambda site, query, reply: reply * np.inf if (site, query.round) == ("1", 2) else reply,
     )
     federation.run(1)
     before = federation.memories()[1]
@@ -134,21 +137,21 @@ def test_a_site_whose_update_was_refused_keeps_its_old_memory(tmp_path, method):
 
 def test_a_task_that_comes_late_spares_the_sites_newer_memory(tmp_path):
     federation, sent = Federation(tmp_path, problem("A"), method="scaffold"), []
-    federation.tamper(lambda site, task, reply: sent.append(task) or reply)
+    federation.tamper(lambda site, query, reply: sent.append(query) or reply)
     federation.run(3)
     before = federation.memories()
-    federation.sites[0].answer(sent[0])
+    release.answer(federation.sites[0], sent[0])
     assert federation.memories() == before
 
 
 def test_a_round_that_does_harm_is_not_kept_and_training_stops_early(
     tmp_path, hospitals, monkeypatch
 ):
-    def erase_head(site, task, reply):
+    def erase_head(site, query, reply):
         names = ("head.weight", "head.bias")
         images = {"north": 28, "south": 21}[site]
         return reply | {
-            f"upload/delta/{name}": -2 * images * task.weights[name] * (task.round == 1)
+            f"upload/delta/{name}": -2 * images * query.weights[name] * (query.round == 1)
             for name in names
         }
 

@@ -8,9 +8,9 @@ from making import SHARED, TINY, class_folders, in_this_process, save, surveyed
 from slides import bag_table, slide_folders, tissue
 
 import oncofed
+from oncofed.data.image_kind import kind_of_images
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
-from oncofed.data.modality import modality_of
 from oncofed.data.settings import Preparation
 
 pytestmark = pytest.mark.usefixtures("no_report", "own_folder")
@@ -99,4 +99,4 @@ def test_real_sets_are_known_by_their_pixels_alone(tmp_path, name, modality):
     chosen = np.random.default_rng(1).choice(paths, 25, replace=False)
     (tmp_path / "t.csv").write_text("path,label\n" + "".join(f"{path},0\n" for path in chosen))
     images = surveyed(tmp_path / "t.csv").images
-    assert modality_of(images, Cache(), prepared(Preparation())) == modality
+    assert kind_of_images(images, Cache(), prepared(Preparation())) == modality

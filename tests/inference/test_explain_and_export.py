@@ -20,7 +20,7 @@ from oncofed.models.classifier import build_classifier
 from oncofed.models.file import read_model
 from oncofed.models.gradcam import heat_of
 from oncofed.runs.folder import RunFolder
-from oncofed.study.schema import Evaluation
+from oncofed.study.settings import Evaluation
 from oncofed.training.learner import place
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -21,7 +21,7 @@ from oncofed.inference import export
 from oncofed.inference.loaded import LoadedModel
 from oncofed.inference.site_models import SiteModels
 from oncofed.models.classifier import ImageClassifier
-from oncofed.study.schema import Using
+from oncofed.study.settings import Using
 
 BINARY = {"names": ("benign", "cancer")}
 

@@ -11,7 +11,7 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.base.tensor_file import read_tensors, write_tensors
 from oncofed.inference.inspection import inspect
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 
 def test_the_model_file_alone_repeats_the_test_predictions_in_any_company(finished, tmp_path):

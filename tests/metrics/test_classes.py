@@ -5,11 +5,12 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 
 from oncofed.metrics import sums
-from oncofed.metrics.classes import decide_on, pooled
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.metrics.shortcuts import collapse_warning
+from oncofed.modalities.features import pooled
+from oncofed.targets import target_for
 
 NAMES = ("a", "b", "c", "d")
 
@@ -68,6 +69,11 @@ def test_the_intervals_of_macro_scores_cover_the_truth():
     for name, value in values.items():
         assert sum(own[name][0] <= value <= own[name][1] for own in each) >= 27
         assert np.mean([own[name][1] - own[name][0] for own in each]) < 0.45
+
+
+def decide_on(logits, labels, settings, counts):
+    target = target_for([str(label) for label in range(len(counts))])
+    return target.validation_of(logits, labels).decision(settings, counts, is_prior_free=True)
 
 
 def test_calibration_undoes_a_wrong_scale_and_brings_the_classes_shares_in():

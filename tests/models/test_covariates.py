@@ -10,7 +10,7 @@ from oncofed import OncofedError
 from oncofed.data.covariates import covariates_of
 from oncofed.inference.export import export_onnx
 from oncofed.inference.loaded import LoadedModel
-from oncofed.study.schema import Evaluation
+from oncofed.study.settings import Evaluation
 
 SMALL = TINY | {"rounds": 1, "report_images": False, "test_share": 0.4, "keep": "last"}
 BOTH = ["marker", "scanner"]

@@ -14,11 +14,12 @@ import oncofed.api
 
 IS_WORKING_TREE = "exact" in oncofed.Study.model_fields
 if IS_WORKING_TREE:
-    from oncofed.training import features
+    from oncofed.modalities import features, image, lesions
 
     # The releases pass 64 such images through the encoder at once, whatever the batch size. Another
     # number rounds the last bit otherwise, and training from random weights would magnify that.
-    features.images_at_once = lambda model, shape: features.chunk_size(shape, model.device)
+    for module in (features, image, lesions):
+        module.images_at_once = lambda model, shape: features.chunk_size(shape, model.device)
 
 METHODS = ["fedavg", "fedprox", "fednova", "feddyn", "scaffold", "fedavgm", "fedadam", "fedyogi"]
 METHODS += ["fednova-printed", "feddyn-printed", "scaffold-printed"]

@@ -10,9 +10,9 @@ from slides import NAMES, bag, bag_table, write_features
 
 import oncofed
 from oncofed import OncofedError
-from oncofed.data.signature import Signature
 from oncofed.data.slides.kinds import BagKind
 from oncofed.models.bags import BagClassifier
+from oncofed.models.signature import Signature
 
 pytestmark = pytest.mark.usefixtures("no_report")
 QUICK = {"classes": NAMES, "rounds": 1, "threads": 1, "device": DEVICE}

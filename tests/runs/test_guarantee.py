@@ -9,7 +9,8 @@ from slides import NAMES, bag_table
 import oncofed
 from oncofed import OncofedError
 from oncofed.api import draw_report
-from oncofed.federation import tasks
+from oncofed.federation import queries
+from oncofed.privacy.settings import ProtectionKind
 from oncofed.report.compare.privacy import series_in
 from oncofed.report.figures import figures_of_cancer
 from oncofed.runs.folder import RunFolder
@@ -65,9 +66,9 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, fi
     link, settings = Direct(tables, tmp_path).with_roster(), {"epsilon": 3, "rounds": 1}
     settings |= {"secure_aggregation": is_masked, "personal_heads": True}
     first = run(link, tmp_path / "first", draw_report, **settings)
-    kinds = {type(task) for _, task, _ in link.sent} - {tasks.Identify}
-    assert kinds <= set(tasks.answered(is_masked=is_masked, is_noised=True))
-    assert {tasks.SumDirections, tasks.CountScores, tasks.CountTestScores} < kinds
+    kinds = {type(query) for _, query, _ in link.sent} - {queries.Identify}
+    assert kinds <= {q for q in queries.QUERIES if q.answered_under & ProtectionKind.WITH_NOISE}
+    assert {queries.SumDirections, queries.CountScores, queries.CountTestScores} < kinds
     assert not first["privacy"]["simulated"] and first["privacy"]["shared_noise"] == is_masked
     assert not first["data"]["appearances"] and first["test"]["loss"] is None
     assert "Every count here has noise" in (tmp_path / "first/report.html").read_text("utf-8")
@@ -101,7 +102,7 @@ def test_a_large_epsilon_does_not_lift_a_sites_minimum(tmp_path):
     in_training = {"validation_share": 0, "test_share": 1e-6}  # whatever the site's secret key
     with pytest.raises(OncofedError, match="nothing to learn"):
         run(link, tmp_path / "run", epsilon=1000, rounds=0, **in_training)
-    assert {type(task) for _, task, _ in link.sent} == {tasks.Propose, tasks.Enrol}
+    assert {type(query) for _, query, _ in link.sent} == {queries.Propose, queries.Enrol}
 
 
 def test_without_patients_the_guarantee_is_said_to_be_for_images(hospitals, tmp_path):

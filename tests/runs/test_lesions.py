@@ -19,7 +19,7 @@ from oncofed.cli.presets import write_preset
 from oncofed.data.images.decode import decode
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.deploy.settings import SiteSettings
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.models.file import read_model
 from oncofed.runs.learner import model_for
 from oncofed.study.given import load_study
@@ -136,7 +136,7 @@ def test_a_site_with_boxes_on_too_few_patients_sends_nothing_of_them(units, tmp_
     link = WithBoxes([site / "labels.csv"], tmp_path, min_class_images=5)
     metrics = run(link, tmp_path / "run", pooling="lesions", **OF_FILMS)
     assert "marks nothing" in " ".join(metrics["warnings"]) and not metrics["marks"]
-    assert not any(isinstance(task, tasks.TestMarks) for _, task, _ in link.sent)
+    assert not any(isinstance(query, queries.TestMarks) for _, query, _ in link.sent)
     assert oncofed.load_model(tmp_path / "run").predict(site / "images")[0].mark_x is None
     run(link, tmp_path / "other", **OF_FILMS)  # a study that has no use for them
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import oncofed
 from oncofed import OncofedError
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.metrics.intervals import differences
 from oncofed.metrics.scores import Predictions, mean_of_sites
 
@@ -114,7 +114,7 @@ def test_real_sites_make_the_simulators_heads_after_fine_tuning_and_keep_them(si
         load_file(tmp_path / "simulated/site-models/2-odd.safetensors")["head.weight"]
     )
     assert not any(head[1].numpy().tobytes()[:32] in reply for *_, reply in link.sent)
-    assert any(isinstance(task, tasks.TestPersonal) for _, task, _ in link.sent)
+    assert any(isinstance(query, queries.TestPersonal) for _, query, _ in link.sent)
     assert not (tmp_path / "real/site-models").exists()
 
 

@@ -5,19 +5,67 @@ are the generalised least squares estimate with random offsets. So no large site
 for its commonest class, and yet two classes that no site has together can still be told apart.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.ridge import Heads, deviations_in
+from oncofed.algorithms.heads import RIDGE_PENALTIES, Heads, HeadSolver, deviations_in
+from oncofed.algorithms.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
+from oncofed.metrics.balance import Balance
 
 # In order of preference, for so few features. The penalty grows with them, faster than suits.
-STRENGTHS_OF_FEW, FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
+_PENALTIES_OF_FEW, _FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
 _OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
 _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left
 _NEVER = -20.0  # the logit of a class that no site has
+
+
+class DiscriminantSolver(HeadSolver):
+    """Solves the head of named classes, which has a logit for each."""
+
+    n_second_moments = 1
+
+    def ridge_penalties(self, tile_width: int) -> Sequence[float]:
+        return _PENALTIES_OF_FEW if 0 < tile_width <= _FEW else RIDGE_PENALTIES
+
+    def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Discriminant":
+        return Discriminant.of_sites((moments for moments, _ in sites), self.n_covariates)
+
+    def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
+        return less_offset(counts, sums)
+
+    def class_means(self, counts: np.ndarray, total: Tensor, balance: Balance) -> Tensor:
+        return class_means(torch.tensor(counts).double(), total)
+
+    def square_term(self, moments: Tensors, means: Tensor, balance: Balance) -> Tensor:
+        return triangle_of(scatter_about(means, moments))
+
+    def fit_totals(
+        self, counts: np.ndarray, means: Tensor, total: Tensor, balance: Balance
+    ) -> "Discriminant":
+        of_classes = torch.tensor(counts.sum(axis=0)).double()
+        return Discriminant(of_classes, means, mirrored(total), self.n_covariates)
+
+    def personal_candidates(
+        self, moments: Tensors, ridge_penalties: Sequence[float], weight: Tensor, bias: Tensor
+    ) -> Heads:
+        """A site's own heads only tell apart the classes that it has.
+
+        Those classes together, and each of the others, keep the shared head's logit.
+        """
+        alone = Discriminant.of_sites([moments], self.n_covariates).heads(ridge_penalties)
+        has = moments["counts"] > 0
+
+        def joined(ours: Tensor, shared: Tensor) -> Tensor:
+            heads = shared.expand(len(ours) + 1, *shared.shape).clone()
+            among = ours[:, has] - ours[:, has].mean(dim=1, keepdim=True)
+            heads[:-1, has] = among + heads[-1, has].mean(dim=0)
+            return heads
+
+        return Heads(joined(alone.weights, weight), joined(alone.biases, bias))
 
 
 def less_offset(counts: Tensor, sums: Tensor) -> Tensor:

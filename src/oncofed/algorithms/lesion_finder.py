@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.ridge import deviations_in
+from oncofed.algorithms.heads import deviations_in
 from oncofed.algorithms.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
 

@@ -39,23 +39,23 @@ def directions(batches: Batches, width: int, classes: int) -> Tensors:
     return _scaled(counts=counts, directions=total)
 
 
-def products(batches: Batches, shrinks: Tensor) -> Tensors:
+def products(batches: Batches, shrinkage_axes: Tensor) -> Tensors:
     """shrinks: (axes, features), as `_shrunk` takes them."""
-    square = shrinks.new_zeros(shrinks.shape[1], shrinks.shape[1])
+    square = shrinkage_axes.new_zeros(shrinkage_axes.shape[1], shrinkage_axes.shape[1])
     for _, weights, features in batches:
-        rows = _unit(_each_shrunk(features, shrinks))
+        rows = _unit(_each_shrunk(features, shrinkage_axes))
         square.addmm_(rows.T * weights, rows)
     return Tensors({"products": triangle_of(square) * _twice_off_the_diagonal(len(square))})
 
 
-def contrasts(batches: Batches, shrinks: Tensor, rates: Tensor) -> Tensors:
+def contrasts(batches: Batches, shrinkage_axes: Tensor, rates: Tensor) -> Tensors:
     """rates: of the classes, which each label is set against."""
     residuals = torch.eye(len(rates)) - rates
     residuals = (residuals / residuals.norm(dim=1).max().clamp(min=1e-6)).nan_to_num(0)
-    found = shrinks.new_zeros(len(rates), shrinks.shape[1])
-    total, lengths = shrinks.new_zeros(shrinks.shape[1]), torch.zeros_like(OCTAVES)
+    found = shrinkage_axes.new_zeros(len(rates), shrinkage_axes.shape[1])
+    total, lengths = shrinkage_axes.new_zeros(shrinkage_axes.shape[1]), torch.zeros_like(OCTAVES)
     for labels, weights, features in batches:
-        rows = _unit(shrunk := _each_shrunk(features, shrinks))
+        rows = _unit(shrunk := _each_shrunk(features, shrinkage_axes))
         found.addmm_(residuals[labels].T * weights, rows)
         total += weights @ rows
         gaps = (shrunk.norm(dim=1).log2()[:, None] - OCTAVES).abs() / OCTAVES.diff()[0]
@@ -78,8 +78,8 @@ class PrivateHead:
         total = _unscaled(total)
         self.counts = total["counts"].clamp(min=1)
         self.rates = self.counts / self.counts.sum()
-        self.shrinks = _unit(total["directions"][None])
-        self._patients, self._width = float(self.counts.sum()), self.shrinks.shape[1]
+        self.shrinkage_axes = _unit(total["directions"][None])
+        self._patients, self._width = float(self.counts.sum()), self.shrinkage_axes.shape[1]
         self._covariance: Tensor | None = None  # of the shrunken features, at length 1
 
     def gains_from_products(self, deviation: float) -> bool:
@@ -94,7 +94,9 @@ class PrivateHead:
         variances = (variances[is_real] + (variances[is_real] ** 2 - edge**2).sqrt()) / 2
         penalty = edge / 2 + 1e-3 * self._patients
         kept = (penalty / (variances + penalty)).sqrt()
-        self.shrinks = torch.cat([self.shrinks, (axes[:, is_real] * (1 - kept).sqrt()).T])
+        self.shrinkage_axes = torch.cat(
+            [self.shrinkage_axes, (axes[:, is_real] * (1 - kept).sqrt()).T]
+        )
         remaining = self._patients - float((variances * (1 - kept**2)).sum())
         self._covariance = self._shrunk_square(square) / max(remaining, 0.01 * self._patients)
 
@@ -112,7 +114,7 @@ class PrivateHead:
         fit = means / max(self._variance_along(means), gap / _LARGEST_GAP)
         biases = -(fit * (means / 2 + total["sums"] / self._patients)).sum(dim=1)
         # A linear head cannot divide each image by its own length, so it takes the usual one.
-        return _shrunk(fit, self.shrinks) / _usual_length(total["lengths"]), biases
+        return _shrunk(fit, self.shrinkage_axes) / _usual_length(total["lengths"]), biases
 
     def _variance_along(self, means: Tensor) -> float:
         """Within the classes, along the axes in which they differ."""
@@ -124,7 +126,7 @@ class PrivateHead:
         return max(float((total - between).mean()), 1 / self._width)
 
     def _shrunk_square(self, square: Tensor) -> Tensor:
-        return _shrunk(_shrunk(square, self.shrinks).T, self.shrinks)
+        return _shrunk(_shrunk(square, self.shrinkage_axes).T, self.shrinkage_axes)
 
     def _noise_edge(self, deviation: float) -> float:
         """The largest eigenvalue of a symmetric matrix of noise."""
@@ -137,17 +139,17 @@ def _usual_length(counts: Tensor) -> Tensor:
     return 2 ** (pair @ OCTAVES[first : first + 2] / pair.sum())
 
 
-def _shrunk(rows: Tensor, shrinks: Tensor) -> Tensor:
+def _shrunk(rows: Tensor, shrinkage_axes: Tensor) -> Tensor:
     """Each row of `shrinks` is an axis, whose squared length is the share to take off along it."""
-    return rows - rows @ shrinks.T @ shrinks
+    return rows - rows @ shrinkage_axes.T @ shrinkage_axes
 
 
-def _each_shrunk(rows: Tensor, shrinks: Tensor) -> Tensor:
+def _each_shrunk(rows: Tensor, shrinkage_axes: Tensor) -> Tensor:
     """One row at a time, since a matrix product rounds a row by its place among the others.
 
     Axes that leave nothing but that rounding would let one patient change every other's term.
     """
-    return torch.cat([_shrunk(row[None].clone(), shrinks) for row in rows])
+    return torch.cat([_shrunk(row[None].clone(), shrinkage_axes) for row in rows])
 
 
 def _unit(rows: Tensor) -> Tensor:

@@ -1,103 +1,67 @@
 """A class-balanced ridge head, solved from sums alone, as in Fed3R (Fanì et al., 2024)."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from oncofed.base.errors import OncofedError
+from oncofed.algorithms.heads import Heads, HeadSolver, deviations_in
+from oncofed.algorithms.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
+from oncofed.metrics.balance import Balance
 
-# In order of preference: the first serves unless validation clearly favours another.
-STRENGTHS = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
 _SIGNS = torch.tensor([-1.0, 1.0], dtype=torch.float64)
-_LEAST_COMPARABLE = 0.1  # share of the evidence that must lie within sites
-_FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay small
-_COVARIATE_PENALTY = 10  # times the strength, on a standardised number or a category
 _LARGEST_SCALE = 6.0  # of logits: beyond it, fine-tuning would start with no gradient left
 
 
-def moments(batches: Iterable[tuple[np.ndarray, Tensor]], width: int, named: int = 0) -> Tensors:
-    """A site's count, sum and second moment of each class, from batches of (labels, features).
+class RidgeSolver(HeadSolver):
+    """Solves the head of a yes-or-no outcome, which has one logit.
 
-    named: how many classes, if they are named. Those share one second moment.
-    """
-    counts = torch.zeros(named or 2, dtype=torch.float64)
-    sums = counts.new_zeros(len(counts), width)
-    squares = counts.new_zeros(1 if named else 2, width, width)
-    for labels, features in batches:
-        for label in range(len(counts)):
-            rows = features[torch.from_numpy(labels == label)]
-            counts[label] += len(rows)
-            sums[label] += rows.sum(dim=0)
-            squares[0 if named else label].addmm_(rows.T, rows)
-    return Tensors({"counts": counts, "sums": sums, "squares": squares})
-
-
-@dataclass(frozen=True)
-class Balance:
-    """Weights for images, which add up to 1 over the federation, and half to each class.
-
-    If both classes weigh the same within every site, a site's appearance says nothing of the label.
-    A site then counts by n₀·n₁/(n₀+n₁), the precision of its difference between classes, which
-    is zero with one class. Where that leaves almost nothing, classes balance across sites.
+    From totals, it takes each site's classes to lie where the federation's do. That changes only
+    its small correction for rare classes. Terms of totals are scaled by the number of all images,
+    to keep their precision in fixed point.
     """
 
-    within_sites: bool
-    evidence: float  # the sum of n₀·n₁/(n₀+n₁) over sites
-    totals: tuple[int, ...]  # images of each class, over sites
+    n_second_moments = 2
 
-    @classmethod
-    def of(cls, counts: np.ndarray) -> "Balance":
-        """The balance of a federation with these (sites, classes) counts."""
-        evidence, totals = _evidence(counts).sum(), counts.sum(axis=0)
-        within_sites = evidence > _LEAST_COMPARABLE * _evidence(totals)
-        return cls(bool(within_sites), float(evidence), tuple(totals.tolist()))
+    def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Ridge":
+        weighted = ((moments, balance.weights(counts)) for moments, counts in sites)
+        return Ridge.of_sites(weighted, balance.images, self.n_covariates)
 
-    def weights(self, counts: np.ndarray) -> np.ndarray:
-        """The weight of one image of each class, at a site with these counts."""
-        if self.within_sites:
-            return _evidence(counts) / self.evidence / 2 / np.maximum(counts, 1)
-        return 0.5 / np.maximum(self.totals, 1)
+    def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
+        return balance.images * torch.tensor(balance.weights(counts.numpy()))[:, None] * sums
 
+    def class_means(self, counts: np.ndarray, total: Tensor, balance: Balance) -> Tensor:
+        return 2 * total / balance.images  # each class weighs a half
 
-def relative_weights(counts: np.ndarray, within_sites: bool) -> np.ndarray:
-    """`Balance.weights` up to a factor for each class, which would tell of other sites' counts."""
-    if not within_sites:
-        return np.ones(counts.shape)
-    return _evidence(counts)[..., None] / np.maximum(counts, 1)
+    def square_term(self, moments: Tensors, means: Tensor, balance: Balance) -> Tensor:
+        per_image = balance.weights(moments["counts"].numpy())
+        return balance.images * triangle_of(weighted_square(moments, per_image, balance.images))
 
+    def fit_totals(
+        self, counts: np.ndarray, means: Tensor, total: Tensor, balance: Balance
+    ) -> "Ridge":
+        per_image = torch.tensor(np.array([balance.weights(at_site) for at_site in counts]))
+        at_sites = means.expand(len(counts), -1, -1)
+        square = mirrored(total) / balance.images
+        return Ridge(square, at_sites, torch.tensor(counts), per_image, self.n_covariates)
 
-def _evidence(counts: np.ndarray) -> np.ndarray:
-    """The pairs of images that differ in class, over the images."""
-    images = counts.sum(axis=-1)
-    return (images**2 - (counts**2).sum(axis=-1)) / 2 / np.maximum(images, 1)
+    def personal_candidates(
+        self, moments: Tensors, ridge_penalties: Sequence[float], weight: Tensor, bias: Tensor
+    ) -> Heads:
+        """The shared head is centred between the site's two classes."""
+        counts = moments["counts"].long().numpy()
+        alone = self.fit([(moments, counts)], Balance.of(counts[None])).heads(ridge_penalties)
+        midpoint = (moments["sums"] / moments["counts"][:, None]).mean(dim=0)
+        shared = self.from_class_rows(weight)[None]
+        return Heads(
+            torch.cat([alone.weights, shared]), torch.cat([alone.biases, -shared @ midpoint])
+        )
 
-
-@dataclass(frozen=True)
-class Heads:
-    """One linear head a strength: logit = weights · features + bias."""
-
-    weights: Tensor  # (strengths, features), or (strengths, classes, features) for named ones
-    biases: Tensor
-
-    def logits(self, features: Tensor) -> Tensor:
-        """(heads, images), or (heads, images, classes)."""
-        return (self.weights @ features.T + self.biases[..., None]).movedim(-1, 1)
-
-
-def deviations_in(covariance: Tensor, covariates: int) -> Tensor:
-    """What each input is divided by, so that one penalty suits all. covariates: the last ones."""
-    if not covariance.isfinite().all():
-        raise OncofedError("The backbone's features are not finite. Choose other --weights.")
-    deviation = covariance.diagonal().clamp(min=0).sqrt()
-    deviation += _FLOOR * deviation.mean() + 1e-12
-    if covariates:  # which the penalty that suits hundreds of features would all but erase
-        deviation[-covariates:] = (_COVARIATE_PENALTY / len(deviation)) ** 0.5
-    return deviation
+    def from_class_rows(self, rows: Tensor) -> Tensor:
+        return rows[1] - rows[0]
 
 
 def weighted_square(site: Tensors, per_image: np.ndarray, all_images: int) -> Tensor:

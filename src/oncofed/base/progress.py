@@ -1,4 +1,4 @@
-"""Progress on stderr: bars on a terminal, and only a few notices when it is piped."""
+"""What a command prints. Progress goes to stderr: bars on a terminal, or else a few notices."""
 
 import logging
 import sys
@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from oncofed.base.wording import printable
 
 NOTICE = 25  # between logging's INFO and WARNING
 Advance = Callable[[int], None]
@@ -77,3 +79,8 @@ def in_parallel(
             for result in pool.map(function, items[start : start + batch]):
                 advance(1)
                 yield result
+
+
+def say(text: str) -> None:
+    """Prints a result to stdout. Its text may hold a user's names."""
+    print(printable(text))

@@ -45,11 +45,6 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def kinds_of(classes: Sequence[str]) -> list[str]:
-    """What follows "images" for each label."""
-    return [f"of {name}" for name in classes] or ["without cancer", "with cancer"]
-
-
 def duration(seconds: float) -> str:
     for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 1.5 * size:

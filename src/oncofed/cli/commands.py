@@ -10,37 +10,19 @@ import typer
 
 import oncofed
 from oncofed.base.files import absolute
+from oncofed.base.progress import say
 from oncofed.base.wording import counted
 from oncofed.cli import federation
-from oncofed.cli.arguments import (
-    DATA,
-    OF_A_RUN,
-    OF_READING,
-    SWITCH,
-    Config,
-    DryRun,
-    Json,
-    Out,
-    Run,
-    run_and_show,
-    say,
-    show,
-)
+from oncofed.cli.arguments import DATA, OF_A_RUN, OF_READING, SWITCH, Config, DryRun, Json, Out, Run
 from oncofed.cli.flags import HELP_ALL, command_with
 from oncofed.cli.presets import write_preset
 from oncofed.cli.repeats import App
+from oncofed.cli.terminal import run_and_show, show
 from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
-from oncofed.study.schema import (
-    OF_EMBEDDING,
-    Adaptation,
-    Inspection,
-    ReportSettings,
-    Scoring,
-    Study,
-    Using,
-)
+from oncofed.study.schema import OF_EMBEDDING, Study
+from oncofed.study.settings import Adaptation, Inspection, ReportSettings, Scoring, Using
 
 app = App(
     no_args_is_help=True,

@@ -12,10 +12,11 @@ import typer
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import absolute
 from oncofed.cli import site_policy
-from oncofed.cli.arguments import DATA, Config, Json, Out, run_and_show
+from oncofed.cli.arguments import DATA, Config, Json, Out
 from oncofed.cli.flags import command_with
 from oncofed.cli.repeats import App
-from oncofed.cli.site_policy import Site
+from oncofed.cli.site_policy import SiteFolder
+from oncofed.cli.terminal import run_and_show
 from oncofed.data.settings import SlideSettings
 from oncofed.deploy.guards.policy import with_stored_policy
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
@@ -240,7 +241,7 @@ def train(
 
 @app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation request site --name north")
 def request(
-    folder: Site,
+    folder: SiteFolder,
     name: Annotated[
         str, typer.Option("--name", metavar="NAME", help="The site's name in reports.")
     ],
@@ -276,7 +277,11 @@ def _site(
     epilog="Example: oncofed federation check site images --approval north.approval",
 )
 def check(
-    folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any
+    folder: SiteFolder,
+    data: OneData,
+    approval: Approval = None,
+    config: Config = None,
+    **settings: Any,
 ) -> None:
     """Check this site's data, clock, version and connection. Nothing of the data is sent."""
     own, kit = _site(folder, approval, config, settings)
@@ -296,7 +301,11 @@ def check(
     epilog="Example: oncofed federation join site images",
 )
 def join(
-    folder: Site, data: OneData, approval: Approval = None, config: Config = None, **settings: Any
+    folder: SiteFolder,
+    data: OneData,
+    approval: Approval = None,
+    config: Config = None,
+    **settings: Any,
 ) -> None:
     """Take part in the federation's studies with one DATA, until it is stopped."""
     own, kit = _site(folder, approval, config, settings)

@@ -1,7 +1,7 @@
 """What `inspect` found, in one screen."""
 
+from oncofed.base.progress import say
 from oncofed.base.wording import counted, duration, some_of
-from oncofed.cli.arguments import say
 from oncofed.data.records import Problem
 from oncofed.inference.advice import Advice
 from oncofed.inference.inspection import Findings, SourceFindings

@@ -10,8 +10,8 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_file, prepare_folder
+from oncofed.base.progress import say
 from oncofed.base.wording import counted, listed, some_of
-from oncofed.cli.arguments import say
 from oncofed.data.sources.patients import spelt_plainly
 
 if TYPE_CHECKING:

@@ -15,13 +15,13 @@ import typer
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
+from oncofed.base.progress import say
 from oncofed.base.wording import counted
-from oncofed.cli.arguments import say
 from oncofed.deploy.guards.policy import stored_policy
 from oncofed.deploy.guards.review import Proposal, Proposals
 from oncofed.deploy.settings import check_name
 
-Site = Annotated[
+SiteFolder = Annotated[
     Path, typer.Argument(metavar="SITE", help="The site's folder, which holds its key.")
 ]
 _WRAPPER = textwrap.TextWrapper(
@@ -46,7 +46,7 @@ def add_commands(app: typer.Typer, panel: str) -> None:
 
 
 def key(
-    folder: Site,
+    folder: SiteFolder,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The site's name, under Flower.")
     ] = None,
@@ -68,7 +68,7 @@ def key(
 
 
 def trust(
-    folder: Site,
+    folder: SiteFolder,
     roster: Annotated[
         Path | None, typer.Argument(metavar="[ROSTER]", help="A file of every site's key.")
     ] = None,
@@ -115,7 +115,7 @@ def _digits(fingerprint: str) -> str:
 
 
 def review(
-    folder: Site,
+    folder: SiteFolder,
     approve: Annotated[str | None, typer.Option(metavar="STUDY", help="Take part in it.")] = None,
     decline: Annotated[
         str | None, typer.Option(metavar="STUDY", help="Refuse it, even if it has begun.")
@@ -181,7 +181,7 @@ def _roster_lines(folder: Path, proposal: Proposal) -> list[str]:
     ]
 
 
-def ledger(folder: Site) -> None:
+def ledger(folder: SiteFolder) -> None:
     """Show the ε and δ that this site's studies have spent."""
     from oncofed.privacy.ledger import Ledger
 

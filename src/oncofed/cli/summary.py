@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from oncofed.base.formats import Stored
+from oncofed.base.progress import say
 from oncofed.base.wording import counted, duration, listed
-from oncofed.cli.arguments import say
 from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.experiments.pairing import Pairing
 from oncofed.metrics.settings import OperatingSettings

@@ -18,6 +18,15 @@ from oncofed.data.slides.kinds import BagKind
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 
+# The fields of a `DataAccount` that a real site tells. Enrolments store them in this order.
+TALLIES = (
+    "groups",
+    "images_with_patient",
+    "images_with_copies",
+    "searched_for_copies",
+    "synthetic",
+)
+
 
 class ClassCounts(Record):
     """Numbers of images: without and with cancer, or else of each named class."""

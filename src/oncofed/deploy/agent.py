@@ -26,7 +26,7 @@ from oncofed.deploy.own_encoder import own_parcel
 from oncofed.deploy.parcels import LACKING, Parcel, ParcelKind, Shelf
 from oncofed.deploy.settings import SiteSettings
 from oncofed.deploy.site_run import SiteRun, study_at_site
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.failures import BY_POLICY, Code, RefusalError
 from oncofed.federation.sparse import packed
 from oncofed.privacy.identity import Keys
@@ -48,7 +48,6 @@ class Agent:
         self._settings = with_stored_policy(folder, settings)
         self._gate: Gate | None = None  # of the latest study, as is the next
         self._run: SiteRun | None = None
-        self._needs_pacing = False  # whether the reply under way is private, and has read any data
         self._has_delivery = False  # whether it has brought a model that is still to be scored
         store_policy(folder, self._settings)
 
@@ -56,13 +55,15 @@ class Agent:
         """What `release` let out, or a code. An error's text may hold a patient, and stays here."""
         started, what = time.perf_counter(), "unreadable message"
         reply: Tensors | Code
-        self._needs_pacing = self._has_delivery = False
+        self._has_delivery, is_exact = False, False
         try:
-            message = messages.decode_task(encoded)
-            what = f"{message.heading.run}  {type(message.task).__name__}"
-            if isinstance(message.task, tasks.OfARound):
-                what += f" round {message.task.round}"
+            message = messages.decode_query(encoded)
+            what = f"{message.heading.run}  {type(message.query).__name__}"
+            if message.query.round_number is not None:
+                what += f" round {message.query.round_number}"
             reply = self._reply_to(message)
+            is_approved = not isinstance(message.query, queries.Identify)
+            is_exact = is_approved and message.heading.study["epsilon"] is None
         except Exception as error:
             reply = _code_of(error)
             if reply not in LACKING.values():  # which is no fault, but a request
@@ -72,7 +73,7 @@ class Agent:
                 if reply not in BY_POLICY:
                     self._note(ERRORS, f"{what}\n{traceback.format_exc()}")
         sent = messages.encode_reply(reply)
-        if self._needs_pacing:
+        if not is_exact:  # even a refusal's time could show that a model is still being scored
             wait_out(started)
         if self._has_delivery:
             score_in_background(self._name, self._folder, self._data, self._settings)
@@ -84,8 +85,8 @@ class Agent:
         # What cannot be logged is not sent.
         return sent if self._note(MESSAGES, line) else messages.encode_reply(Code.DISK)
 
-    def _reply_to(self, message: messages.TaskMessage) -> Tensors:
-        if isinstance(message.task, tasks.Identify):
+    def _reply_to(self, message: messages.QueryMessage) -> Tensors:
+        if isinstance(message.query, queries.Identify):
             return Tensors({"key": as_tensor(bytes.fromhex(Keys(self._folder).public_key))})
         if self._gate is None or self._gate.heading != message.heading:
             self._gate = self._run = None
@@ -93,33 +94,35 @@ class Agent:
             self._gate = Gate(self._name, self._folder, message.heading, study, self._settings)
         return self._gate.answer(message, partial(self._computed, message, self._gate))
 
-    def _computed(self, message: messages.TaskMessage, gate: Gate, task: tasks.Task) -> Tensors:
-        heading, self._needs_pacing = message.heading, bool(gate.study.epsilon)
+    def _computed(
+        self, message: messages.QueryMessage, gate: Gate, query: queries.Query
+    ) -> Tensors:
+        heading = message.heading
         folder = RunFolder(self._folder / files.RUNS / heading.run)
         if self._run is None or self._run.has_other_files():
             self._run = None  # lets go of the last model first
-            self._run = SiteRun(self._name, gate, folder, task, self._report)
+            self._run = SiteRun(self._name, gate, folder, query, self._report)
             encoders = folder / files.CHECKPOINT / "encoders"
             self._shelf = Shelf({"frozen": self._folder / _FROZEN, "encoder": encoders})
-        if isinstance(task, tasks.WithWeights):
+        if isinstance(query, queries.WithWeights):
             parcels = self._with_own_encoder(message, self._run)
-            task = replace(task, weights=task.weights | self._shelf.unpack(parcels))
-        if not isinstance(task, tasks.Deliver):
-            return self._run.answer(task)
+            query = replace(query, weights=query.weights | self._shelf.unpack(parcels))
+        if not isinstance(query, queries.Deliver):
+            return self._run.answer(query)
         if gate.study.epsilon:
-            self._run.store_unscored((task.weights, task.metadata))
-            delivery = {"heading": heading.model_dump(), "personal_heads": task.personal_heads}
+            self._run.store_unscored((query.weights, query.metadata))
+            delivery = {"heading": heading.model_dump(), "personal_heads": query.personal_heads}
             formats.DELIVERY.write(folder / PENDING, delivery)
             self._has_delivery = True
         else:
-            self._run.answer(task)
+            self._run.answer(query)
         self._gate = self._run = None
         self._shelf.clear()
         torch.cuda.empty_cache()
         return Tensors()
 
     def _with_own_encoder(
-        self, message: messages.TaskMessage, run: SiteRun
+        self, message: messages.QueryMessage, run: SiteRun
     ) -> Mapping[ParcelKind, Parcel]:
         frozen, blueprint = message.parcels.get("frozen"), message.heading.blueprint
         folders = () if run.has_bags else self._settings.encoder

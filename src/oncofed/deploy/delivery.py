@@ -60,19 +60,19 @@ def _score(
     run: RunFolder,
     delivery: formats.Stored,
 ) -> None:
-    # These import torch, which `join` does without until its first task.
+    # These import torch, which `join` does without until its first query.
     from oncofed.deploy.guards.gate import Gate
     from oncofed.deploy.messages import Heading
     from oncofed.deploy.site_run import SiteRun, study_at_site
-    from oncofed.federation import tasks
+    from oncofed.federation import queries
     from oncofed.models.file import read_model
     from oncofed.models.names import weights_of
 
     heading = Heading(**delivery["heading"])
     gate = Gate(name, folder, heading, study_at_site(heading, data, settings), settings)
     model, metadata = read_model(run / files.MODEL)
-    task = tasks.Deliver(weights_of(model), {}, metadata, delivery["personal_heads"])
-    SiteRun(name, gate, run, task, report).answer(task)
+    query = queries.Deliver(weights_of(model), {}, metadata, delivery["personal_heads"])
+    SiteRun(name, gate, run, query, report).answer(query)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ class FlowerLink:
         for reply in self._grid.pull_messages(list(self._sent)) if self._sent else ():
             site = self._sent.pop(reply.metadata.reply_to_message_id)
             if reply.has_error():
-                announce(f"Flower could not run {site}'s task; its log says why. Trying again.")
+                announce(f"Flower could not run {site}'s query; its log says why. Trying again.")
                 self._due[site] = time.monotonic() + _RETRY
             else:
                 self._replies[site] = _unpacked(reply)

@@ -1,5 +1,6 @@
 """The coordinator's side of secure aggregation. docs/guarantees.md has the protocol."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,13 @@ from oncofed.base.tensors import Tensors
 from oncofed.base.wording import counted, some_of
 from oncofed.deploy.messages import Attempt, digest_of
 from oncofed.deploy.remote import Remote
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import InFixedPoint, Summed, add_replies
 from oncofed.federation.coordinator.cover import lone_classes
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import MISSHAPEN, Failure, described
-from oncofed.federation.layouts import Layouts
+from oncofed.federation.layouts import RunContext, integers, layout_of
 from oncofed.federation.transport import Reply
-from oncofed.models.roles import Roles
 from oncofed.privacy.masks import add_mask
 from oncofed.study.schema import Study
 
@@ -27,11 +27,14 @@ _NO_KEYS = {"keys": {}, "fewest": 0, "latest": 0, "opened": {}, "sets": {}}
 class MaskedSums(InFixedPoint):
     """It notes each attempt before it opens it, so that after a crash it asks for the same one."""
 
-    def __init__(
-        self, remote: Remote, layouts: Layouts, roles: Roles, study: Study, path: Path
-    ) -> None:
-        super().__init__(remote, layouts)
-        self._remote, self._frozen, self._study, self._path = remote, roles.frozen, study, path
+    def __init__(self, remote: Remote, context: RunContext, study: Study, path: Path) -> None:
+        super().__init__(remote, context)
+        self._remote, self._frozen, self._study, self._path = (
+            remote,
+            context.roles.frozen,
+            study,
+            path,
+        )
         self._record: dict[str, Any] = formats.ATTEMPTS.read(path) if path.exists() else _NO_KEYS
         self.roster = Roster()  # of an exact study, whose totals must each be of several sites
 
@@ -43,8 +46,8 @@ class MaskedSums(InFixedPoint):
         }
         self._note(keys=keys, fewest=max(int(offer["fewest"]) for offer in offers.values()))
 
-    def _sum_of(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
-        name, family, record = self._name_of(task), tasks.family_of(task), self._record
+    def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+        name, family, record = self._name_of(query), query.family, self._record
         failures: dict[str, Failure] = {}
         if opened := record["opened"].get(name):
             number, chosen, is_fixed = opened["number"], opened["sites"], True
@@ -64,13 +67,15 @@ class MaskedSums(InFixedPoint):
             )
         fewest = max(record["fewest"], self._study.quorum_of(len(sites)))
         # A round can do without its validation, and so need not wait for a site that has gone.
-        must_wait = opened or (is_fixed and not isinstance(task, tasks.Validate))
+        must_wait = opened or (is_fixed and not isinstance(query, queries.Validate))
         while True:
             if not opened:
-                self._check_has_cover(task, chosen)
+                self._check_has_cover(query, chosen)
                 self._note(latest=(number := self._record["latest"] + 1))
             attempt = Attempt(number=number, keys={site: record["keys"][site] for site in chosen})
-            summed = add_replies(self._uploads(task, attempt, len(chosen) if must_wait else fewest))
+            summed = add_replies(
+                self._uploads(query, attempt, len(chosen) if must_wait else fewest)
+            )
             if not summed.failures:
                 break
             failures, chosen = failures | summed.failures, summed.sites
@@ -84,10 +89,10 @@ class MaskedSums(InFixedPoint):
         self._remove_own_masks(summed, number)
         return Summed(summed.sums, chosen, failures)
 
-    def _check_has_cover(self, task: tasks.Task, sites: Sequence[str]) -> None:
+    def _check_has_cover(self, query: queries.Query, sites: Sequence[str]) -> None:
         """Refuses to test without some sites, if a class's total would then be one site's own."""
         present = {site: member for site, member in self.roster.items() if site in sites}
-        if tasks.family_of(task) != "test" or len(present) == len(self.roster):
+        if query.family != "test" or len(present) == len(self.roster):
             return
         if lone := [site for site, _ in lone_classes(present, "test")]:
             raise OncofedError(
@@ -97,16 +102,17 @@ class MaskedSums(InFixedPoint):
             )
 
     def _uploads(
-        self, task: tasks.Task, attempt: Attempt, needed: int
+        self, query: queries.Query, attempt: Attempt, needed: int
     ) -> Iterator[tuple[str, Reply]]:
-        for site, reply in self._remote.ask(task, list(attempt.keys), attempt, needed):
-            if isinstance(reply, Tensors) and not self.layouts.fits_masked(task, reply):
+        values = sum(math.prod(shape) for shape, _ in query.layout(self.context).values())
+        for site, reply in self._remote.ask(query, list(attempt.keys), attempt, needed):
+            if isinstance(reply, Tensors) and layout_of(reply) != integers(masked=(values + 1,)):
                 reply = MISSHAPEN
-            self.traffic.count(site, task, reply)
+            self.traffic.count(site, query, reply)
             yield site, reply
 
     def _remove_own_masks(self, summed: Summed, attempt: int) -> None:
-        seeds = dict(self.singles(tasks.Unmask(attempt), summed.sites))
+        seeds = dict(self.singles(queries.Unmask(attempt), summed.sites))
         if lost := {site: seed for site, seed in seeds.items() if isinstance(seed, Failure)}:
             way_out = (
                 ""
@@ -121,8 +127,8 @@ class MaskedSums(InFixedPoint):
             assert isinstance(seed, Tensors)
             add_mask(summed.sums["masked"], seed["seed"].numpy().tobytes(), -1)
 
-    def _name_of(self, task: tasks.Task) -> str:
-        return digest_of(task, leaving_out=self._frozen)
+    def _name_of(self, query: queries.Query) -> str:
+        return digest_of(query, leaving_out=self._frozen)
 
     def _note(self, **changes: Any) -> None:
         self._record = self._record | changes

@@ -5,14 +5,14 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from importlib.metadata import version
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import safetensors.torch
 from pydantic import Field, TypeAdapter
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
-from oncofed.algorithms.ridge import Heads
+from oncofed.algorithms.heads import Heads
 from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import as_chunks, digest_of_tensors
 from oncofed.base.tensors import Tensors
@@ -20,7 +20,7 @@ from oncofed.data.records import Split
 from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import OF_A_SITE
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.failures import Code, Failure, RefusalError
 from oncofed.federation.sparse import packed, unpacked
 from oncofed.models.hub.blueprint import Blueprint
@@ -29,7 +29,8 @@ from oncofed.privacy.settings import SITE_NAME
 from oncofed.study.schema import EXECUTING, EXTENDING, NEEDS_POOLING, Study
 
 _VERSION = version("oncofed")
-_KINDS = {kind.__name__: kind for kind in get_args(tasks.Task)}
+# Sites store digests of their queries, so these fields keep their first names in messages.
+_SENT_AS = {"n_sharing_sites": "sharers", "shrinkage_axes": "shrinks"}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
 UNSENT = {"data", "weights", "custom_scenarios", *OF_A_SITE}
 UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
@@ -37,7 +38,7 @@ _Name = Annotated[str, Field(pattern=f"^{SITE_NAME}$")]
 
 
 class Heading(Settings):
-    """What every task of one run says of that run."""
+    """What every query of one run says of that run."""
 
     run: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,70}$")  # names a folder at the site
     study: dict[str, Any]
@@ -94,26 +95,26 @@ class Attempt(Settings):
 
 
 @dataclass(frozen=True)
-class TaskMessage:
+class QueryMessage:
     heading: Heading
-    task: tasks.Task  # whose weights lack those of the parcels
+    query: queries.Query  # whose weights lack those of the parcels
     parcels: Mapping[ParcelKind, Parcel] = field(default_factory=dict)
     attempt: Attempt | None = None
 
 
-def digest_of(task: tasks.Task, leaving_out: Collection[str] = ()) -> str:
+def digest_of(query: queries.Query, leaving_out: Collection[str] = ()) -> str:
     """leaving_out: some of its weights."""
-    if isinstance(task, tasks.WithWeights):
-        task = replace(task, weights=task.weights.without(leaving_out))
-    tensors, plain = _parts_of(task)
-    written = json.dumps([type(task).__name__, plain, digest_of_tensors(tensors)], sort_keys=True)
+    if isinstance(query, queries.WithWeights):
+        query = replace(query, weights=query.weights.without(leaving_out))
+    tensors, plain = _parts_of(query)
+    written = json.dumps([type(query).__name__, plain, digest_of_tensors(tensors)], sort_keys=True)
     return hashlib.sha256(written.encode()).hexdigest()
 
 
-def _parts_of(task: tasks.Task) -> tuple[Tensors, dict[str, Any]]:
+def _parts_of(query: queries.Query) -> tuple[Tensors, dict[str, Any]]:
     tensors, plain = Tensors(), {}
-    for each in fields(task):
-        name, value = each.name, getattr(task, each.name)
+    for each in fields(query):
+        name, value = _SENT_AS.get(each.name, each.name), getattr(query, each.name)
         if isinstance(value, Tensor):
             tensors |= {name: value}
         elif isinstance(value, Tensors):
@@ -125,12 +126,12 @@ def _parts_of(task: tasks.Task) -> tuple[Tensors, dict[str, Any]]:
     return tensors, plain
 
 
-def encode_task(message: TaskMessage) -> bytes:
-    tensors, plain = _parts_of(message.task)
+def encode_query(message: QueryMessage) -> bytes:
+    tensors, plain = _parts_of(message.query)
     tensors |= Tensors.join(**{kind: parcel.tensors for kind, parcel in message.parcels.items()})
     written = {
         "heading": message.heading.model_dump(),
-        "kind": type(message.task).__name__,
+        "kind": type(message.query).__name__,
         "plain": plain,
         "parcels": {kind: parcel.digest for kind, parcel in message.parcels.items()},
         "attempt": message.attempt and message.attempt.model_dump(),
@@ -138,13 +139,14 @@ def encode_task(message: TaskMessage) -> bytes:
     return _encode(tensors, written)
 
 
-def decode_task(encoded: bytes) -> TaskMessage:
-    """Raises `RefusalError` for anything but a well-formed task of this version."""
+def decode_query(encoded: bytes) -> QueryMessage:
+    """Raises `RefusalError` for anything but a well-formed query of this version."""
     try:
         tensors, written = _decode(encoded)
         if written["version"] != _VERSION:
             raise RefusalError(Code.VERSION)
-        heading, kind = Heading(**written["heading"]), _KINDS[written["kind"]]
+        heading = Heading(**written["heading"])
+        (kind,) = (kind for kind in queries.QUERIES if kind.__name__ == written["kind"])
         if (
             heading.study.keys() & UNSENT
             or Study.model_fields.keys() - UNSENT - heading.study.keys()
@@ -160,9 +162,9 @@ def decode_task(encoded: bytes) -> TaskMessage:
 
         digests = TypeAdapter(dict[ParcelKind, Digest]).validate_python(written["parcels"])
         parcels = {name: Parcel(digest, tensors.part(name)) for name, digest in digests.items()}
-        task = kind(*(value_of(f.name, f.type) for f in fields(kind)))
+        query = kind(*(value_of(_SENT_AS.get(f.name, f.name), f.type) for f in fields(kind)))
         attempt = None if written["attempt"] is None else Attempt(**written["attempt"])
-        return TaskMessage(heading, task, parcels, attempt)
+        return QueryMessage(heading, query, parcels, attempt)
     except RefusalError:
         raise
     except Exception as error:  # whatever a peer's bytes may cause

@@ -1,7 +1,7 @@
 """Weights that travel to a site once, and are then known by their digest.
 
-A task's weights are cut into three. The head and the BatchNorm statistics are small, and go with
-every task. The frozen tensors are one parcel, which a site keeps for all its runs. The encoder's
+A query's weights are cut into three. The head and the BatchNorm statistics are small, and go with
+every query. The frozen tensors are one parcel, which a site keeps for all its runs. The encoder's
 trained tensors are another, of which a site keeps the latest two, until it has the final model.
 Under `compress`, a site that has the one before is sent only the step from it.
 """
@@ -61,7 +61,7 @@ class Packer:
         self._encoders_at: dict[str, list[str]] = {}
 
     def pack(self, weights: Tensors) -> tuple[Tensors, dict[ParcelKind, Parcel]]:
-        """The weights that go with every task, and the parcels of the rest."""
+        """The weights that go with every query, and the parcels of the rest."""
         for kind, names in self._names.items():
             last = self._packed.get(kind)
             if names and not (last and all(last.tensors[n] is weights[n] for n in names)):
@@ -82,7 +82,7 @@ class Packer:
         return frozenset(["step"]) if step and step.digest in held else frozenset(["encoder"])
 
     def note_arrival(self, site: str) -> None:
-        """Notes that the site has answered a task with the parcels just packed."""
+        """Notes that the site has answered a query with the parcels just packed."""
         if encoder := self._packed.get("encoder"):
             others = [d for d in self._encoders_at.get(site, []) if d != encoder.digest]
             self._encoders_at[site] = [*others, encoder.digest][-_LATEST:]

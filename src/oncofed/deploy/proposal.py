@@ -7,11 +7,10 @@ from oncofed.base.tensors import Tensors
 from oncofed.base.wording import listed, some_of
 from oncofed.deploy.meanings import check_meanings_agree
 from oncofed.deploy.remote import Remote
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import from_all
 from oncofed.federation.failures import Code, Failure, described
-from oncofed.study.schema import Study
 
 # A run that has begun can go on without a site that fails. These refusals have a cure, so it waits.
 _CURABLE = (Code.HELD, Code.NEEDS_NOISE, Code.COLUMN, Code.CLASSES)
@@ -21,26 +20,18 @@ class HeldError(OncofedError):
     """Some sites' officers have yet to approve the study, and no site has refused it."""
 
 
-def protection_of(study: Study) -> str:
-    """Says how a study protects the patients, in a sentence."""
-    masks = "masked" if study.secure_aggregation else "not masked"
-    if study.epsilon:
-        return f"It is private, at ε = {study.epsilon:g} for each patient, and {masks}."
-    return f"It is exact, so nothing bounds what it shows of a patient, and it is {masks}."
-
-
 def public_keys(aggregator: Aggregator, known: Mapping[str, str]) -> dict[str, str]:
     """Returns every site's signing key, and asks for those that did not come with a request."""
     sites = list(aggregator.transport.members)
     unknown = [site for site in sites if site not in known]
-    replies = from_all(aggregator, tasks.Identify(), unknown) if unknown else []
+    replies = from_all(aggregator, queries.Identify(), unknown) if unknown else []
     asked = {s: own["key"].numpy().tobytes().hex() for s, own in zip(unknown, replies, strict=True)}
     return {site: known.get(site) or asked[site] for site in sites}
 
 
 def propose(aggregator: Aggregator, run: str) -> dict[str, Tensors]:
     """Returns each site's terms for a new run, which needs the consent of all."""
-    replies = dict(aggregator.singles(tasks.Propose(), list(aggregator.transport.members)))
+    replies = dict(aggregator.singles(queries.Propose(), list(aggregator.transport.members)))
     _raise_if_any({site: own for site, own in replies.items() if isinstance(own, Failure)}, run)
     terms = {site: own for site, own in replies.items() if isinstance(own, Tensors)}
     check_meanings_agree({site: own["meanings"] for site, own in terms.items()})
@@ -49,7 +40,7 @@ def propose(aggregator: Aggregator, run: str) -> dict[str, Tensors]:
 
 def propose_again(remote: Remote, sites: Sequence[str], run: str) -> None:
     """Checks that the sites which are connected consent to all that a resumed run asks."""
-    replies = remote.ask(tasks.Propose(), sites, needed=0)
+    replies = remote.ask(queries.Propose(), sites, needed=0)
     _raise_if_any({s: r for s, r in replies if isinstance(r, Failure) and r.code in _CURABLE}, run)
 
 

@@ -10,44 +10,34 @@ from typing import Any
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import NOTICE, announce
-from oncofed.data.account import DataAccount, task_of
+from oncofed.data.account import TALLIES, DataAccount, task_of
 from oncofed.data.covariates import listed_covariates
-from oncofed.data.signature import Signature
 from oncofed.deploy.masked_sums import MaskedSums
 from oncofed.deploy.messages import Heading
-from oncofed.deploy.proposal import propose, propose_again, protection_of, public_keys
+from oncofed.deploy.proposal import propose, propose_again, public_keys
 from oncofed.deploy.remote import Link, Remote
-from oncofed.deploy.sample_size import check_enough_patients
 from oncofed.federation.coordinator.aggregation import Aggregator
-from oncofed.federation.coordinator.checkpoint import State
-from oncofed.federation.coordinator.cover import left_out_in, without_lone_classes
-from oncofed.federation.coordinator.roster import (
-    Roster,
-    bags_at,
-    enrol,
-    load_roster,
-    save_roster,
-    with_appearances,
-)
-from oncofed.federation.layouts import TALLIES, Layouts
+from oncofed.federation.coordinator.cover import left_out_in
+from oncofed.federation.coordinator.roster import Roster, bags_at, enrol, load_roster, save_roster
+from oncofed.federation.layouts import RunContext
 from oncofed.models.classifier import Classifier
 from oncofed.models.hub.names import is_published
 from oncofed.models.names import weights_of
 from oncofed.models.roles import roles_of
+from oncofed.models.signature import Signature
 from oncofed.privacy.settings import check_enough_sites
 from oncofed.runs import folder as files
-from oncofed.runs.federation import Federation
+from oncofed.runs.evaluation.analyses import analysed_from_histogram, with_coarse_histograms
+from oncofed.runs.evaluation.evidence.contract import TestResults
+from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import model_for
-from oncofed.runs.results.model import RunResults
+from oncofed.runs.results.model import FurtherScores, RunResults
 from oncofed.runs.resume import start_or_resume
-from oncofed.runs.scoring.analyses import analysed_from_histogram, with_coarse_histograms
-from oncofed.runs.scoring.testing import FromSums, Tests, tests_by
-from oncofed.runs.scoring.totals import FromNoisyCounts, FromTotals
 from oncofed.study.schema import Study, method_of
+from oncofed.targets import target_for
 
 _ENROLMENT, _NAME, _ATTEMPTS = "enrolment.safetensors", "name.json", "attempts.json"
-_TWICE = "A patient at two sites goes unnoticed, counts twice, and is protected less."
 log = logging.getLogger(__name__)
 
 
@@ -108,16 +98,16 @@ class RealSites(Federation):
     def _adopt(self, model: Classifier) -> None:
         study, self.model = self.study, model
         self.initial, self.roles = weights_of(model), roles_of(model, study.batchnorm)
-        layouts = Layouts(self.method, self.roles, model.signature, study)
-        remote = self._remote = Remote(self._link, self._heading, study, self.roles, layouts)
+        context = RunContext(self.method, self.roles, model.signature, study)
+        remote = self._remote = Remote(self._link, self._heading, context)
         self.aggregator = (
-            MaskedSums(remote, layouts, self.roles, study, self.checkpoints / _ATTEMPTS)
+            MaskedSums(remote, context, study, self.checkpoints / _ATTEMPTS)
             if study.secure_aggregation
-            else Aggregator(remote, layouts)
+            else Aggregator(remote, context)
         )
 
     def _tell_sites(self, **changes: Any) -> None:
-        """Changes the heading of every later task."""
+        """Changes the heading of every later query."""
         self._heading = self._remote.heading = self._heading.model_copy(update=changes)
 
     def enrol(self) -> Roster:
@@ -137,8 +127,7 @@ class RealSites(Federation):
         if isinstance(self.aggregator, MaskedSums) and not self.study.epsilon:
             self.aggregator.roster = roster
         if not self._roster:
-            if self.study.epsilon:
-                check_enough_patients(self.study, roster)
+            self.protection.check_sample_size(roster)
             announce("Training has begun.")
         return roster
 
@@ -147,7 +136,7 @@ class RealSites(Federation):
         members = self.aggregator.transport.members
         if not (members or self._roster):
             raise OncofedError("The federation has no sites. Approve a site's request first.")
-        announce(f"The study is called {self._name}. {protection_of(self.study)}")
+        announce(f"The study is called {self._name}. {self.protection.summary}")
         if not self._roster:
             save_roster(self.checkpoints / _ENROLMENT, self._name, roster := self._new_roster())
             return roster
@@ -157,7 +146,7 @@ class RealSites(Federation):
         return self._roster
 
     def _new_roster(self) -> Roster:
-        study, aggregator = self.study, self.aggregator
+        study, aggregator, protection = self.study, self.aggregator, self.protection
         if study.secure_aggregation:
             check_enough_sites(len(aggregator.transport.members))
             self._tell_sites(keys=public_keys(aggregator, self._link.keys))
@@ -166,41 +155,27 @@ class RealSites(Federation):
             aggregator.use_keys(terms)
         elif not study.epsilon:  # nothing is lost if this run, should it fail, begins anew
             (self.checkpoints / _NAME).unlink()
-        roster = enrol(aggregator, in_turn=not study.epsilon)
-        if study.secure_aggregation and study.epsilon:
-            roster = {
-                s: replace(m, shares_noise=bool(terms[s]["shares"])) for s, m in roster.items()
-            }
-        elif study.secure_aggregation:
-            roster = without_lone_classes(roster)
-            check_enough_sites(sum(member.trains for member in roster.values()))
-            self._tell_sites(left_out=left_out_in(roster))
-        if study.epsilon and study.classes and not study.validation_share:
-            roster = {site: member.without_validation() for site, member in roster.items()}
-        return with_appearances(roster, aggregator, study)
+        roster = protection.with_terms(enrol(aggregator, in_turn=protection.enrols_in_turn), terms)
+        self._tell_sites(left_out=left_out_in(roster))
+        return protection.with_appearances(roster, aggregator)
 
-    def test(self, roster: Roster, state: State) -> Tests:
-        study, kept = self.study, state.kept(self.study.keep)
-        kind = FromTotals if study.secure_aggregation else FromSums
-        self._tester = (
-            FromNoisyCounts(self.aggregator, roster, study)
-            if study.epsilon
-            else kind(self.aggregator, roster)
-        )
-        return tests_by(self._tester, kept, state.last, has_site_models=self.roles.has_site_models)
+    def test(self, fitted: Fit) -> TestResults:
+        self._evidence = self.protection.evidence(self.aggregator, fitted.roster)
+        models = fitted.kept, fitted.state.last
+        return TestResults.of(self._evidence, *models, has_site_models=self.roles.has_site_models)
 
-    def own_results(self, state: State) -> dict[str, Any]:
-        kept, found = state.kept(self.study.keep), dict[str, Any]()
+    def further_scores(self, fitted: Fit) -> FurtherScores:
+        scores: FurtherScores = {}
         if self.study.subgroup:
-            found, warnings = self._tester.subgroups(kept, self.study.subgroup)
+            scores, warnings = self._evidence.subgroups(fitted.kept, self.study.subgroup)
             for warning in warnings:
                 log.warning(warning)
             self._warnings += warnings
-        if self.study.personal_heads and not (self.study.secure_aggregation or self.study.epsilon):
-            found["personal"] = self._tester.personal(kept)
-        return found
+        if self.study.personal_heads and self.protection.shows_each_site:
+            scores["personal"] = self._evidence.personal(fitted.kept)
+        return scores
 
-    def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
+    def write_own_files(self, results: RunResults, fitted: Fit, folder: RunFolder) -> RunResults:
         return with_coarse_histograms(analysed_from_histogram(results, self.study))
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
@@ -208,9 +183,7 @@ class RealSites(Federation):
         classes = self.study.classes
         account = DataAccount(
             sources=[],
-            class_names={
-                name: label for label, name in enumerate(classes or ("not cancer", "cancer"))
-            },
+            class_names={name: n for n, name in enumerate(target_for(classes).label_names)},
             **task_of(classes, self.model.signature.bags),
             images=sum(int(member.counts.sum()) for member in roster.values()),
             groups=tallies["groups"],
@@ -223,13 +196,4 @@ class RealSites(Federation):
             ],
             synthetic=bool(tallies["synthetic"]),
         )
-        if self.study.epsilon:
-            with_ids = (m for m in roster.values() if m.tallies["images_with_patient"])
-            changes = {
-                "counts_patients": True,
-                "groups": account.images,
-                "images_with_patient": sum(int(member.counts.sum()) for member in with_ids),
-                "notes": [_TWICE],
-            }
-            account = account.model_copy(update=changes)
-        return account, self._warnings
+        return self.protection.real_account(account, roster), self._warnings

@@ -10,9 +10,9 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.deploy.settings import OF_A_SITE
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
+from oncofed.study.conflicts import Conflict, ConflictError
 from oncofed.study.given import Given
 from oncofed.study.makers import as_it_began, departures_from_makers
-from oncofed.study.protections import Conflict, ConflictError
 from oncofed.study.schema import NEEDS_POOLING, Study
 
 # The noise in a test's counts is the same however many patients it has, so it needs more of them.

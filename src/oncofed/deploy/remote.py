@@ -11,12 +11,10 @@ from oncofed.base.tensors import Tensors
 from oncofed.base.wording import duration, some_of
 from oncofed.deploy import messages
 from oncofed.deploy.parcels import LACKING, Packer, Parcel, ParcelKind
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.failures import Failure
-from oncofed.federation.layouts import Layouts
+from oncofed.federation.layouts import RunContext
 from oncofed.federation.transport import Reply
-from oncofed.models.roles import Roles
-from oncofed.study.schema import Study
 
 _ERROR_BYTES = 256  # no error code takes more
 _PATIENCE = 30  # seconds, before saying whom it waits for
@@ -47,12 +45,13 @@ class Link(Protocol):
 
 
 class Remote:
-    def __init__(
-        self, link: Link, heading: messages.Heading, study: Study, roles: Roles, layouts: Layouts
-    ) -> None:
-        self._link, self._study, self._layouts = link, study, layouts
-        self.heading, self._packer = heading, Packer(roles, is_published=bool(heading.blueprint))
-        self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the task under way
+    def __init__(self, link: Link, heading: messages.Heading, context: RunContext) -> None:
+        self._link, self._settings, self._context = link, context.settings, context
+        self.heading, self._packer = (
+            heading,
+            Packer(context.roles, is_published=bool(heading.blueprint)),
+        )
+        self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the query under way
         self._disconnected: set[str] = set()
 
     @property
@@ -61,30 +60,29 @@ class Remote:
 
     def ask(
         self,
-        task: tasks.Task,
+        query: queries.Query,
         sites: Sequence[str],
         attempt: messages.Attempt | None = None,
         needed: int | None = None,
     ) -> Iterator[tuple[str, Reply]]:
         """attempt: at a masked sum. needed: how many replies to wait for, if not as usual."""
-        message = messages.TaskMessage(self.heading, task, attempt=attempt)
+        message = messages.QueryMessage(self.heading, query, attempt=attempt)
         if needed is None:
-            needs_all = isinstance(task, tasks.NEEDING_EVERY_SITE)
-            needed = len(sites) if needs_all else self._study.quorum_of(len(sites))
+            needed = len(sites) if query.needs_every_site else self._settings.quorum_of(len(sites))
         self._sent = {site: set() for site in sites}
         lacking: dict[frozenset[ParcelKind], list[str]] = {frozenset(): list(sites)}
-        if isinstance(task, tasks.WithWeights):
-            loose, parcels = self._packer.pack(task.weights)
-            message = replace(message, task=replace(task, weights=loose), parcels=parcels)
+        if isinstance(query, queries.WithWeights):
+            loose, parcels = self._packer.pack(query.weights)
+            message = replace(message, query=replace(query, weights=loose), parcels=parcels)
             lacking = gather(sites, self._packer.lacking_at)
-        elif isinstance(task, tasks.Enrol):
+        elif isinstance(query, queries.Enrol):
             announce(f"Enrolling {some_of(sites)}.")
         try:
             for enclosed, alike in lacking.items():
                 self._post(message, alike, enclosed)
             replied = self._wait(message, sites, needed)
             for site in sites:
-                reply = self._take(site, task) if site in replied else self._silence(site)
+                reply = self._take(site, query) if site in replied else self._silence(site)
                 if message.parcels and isinstance(reply, Tensors):
                     self._packer.note_arrival(site)
                 yield site, reply
@@ -92,18 +90,18 @@ class Remote:
             self._link.withdraw()
 
     def _post(
-        self, message: messages.TaskMessage, sites: list[str], enclosed: Collection[ParcelKind]
+        self, message: messages.QueryMessage, sites: list[str], enclosed: Collection[ParcelKind]
     ) -> None:
-        """Sends the task with the enclosed parcels, and only the digests of the others."""
+        """Sends the query with the enclosed parcels, and only the digests of the others."""
         parcels = {
             kind: parcel if kind in enclosed else Parcel(parcel.digest)
             for kind, parcel in message.parcels.items()
         }
-        self._link.post(messages.encode_task(replace(message, parcels=parcels)), sites)
+        self._link.post(messages.encode_query(replace(message, parcels=parcels)), sites)
         for site in sites:
             self._sent[site].update(enclosed)
 
-    def _wait(self, message: messages.TaskMessage, sites: Sequence[str], needed: int) -> set[str]:
+    def _wait(self, message: messages.QueryMessage, sites: Sequence[str], needed: int) -> set[str]:
         """Returns the sites that replied.
 
         Without a quorum it waits on, so that restarting a dead process is all that it takes.
@@ -119,7 +117,7 @@ class Remote:
                     failures[site] = failure
             awaited = set(sites) & set(self._link.members) - failures.keys()
             waited = time.monotonic() - started
-            is_over = waited > self._study.round_timeout or awaited <= disconnected
+            is_over = waited > self._settings.round_timeout or awaited <= disconnected
             has_quorum = sum(failure is None for failure in failures.values()) >= needed
             if not awaited or (is_over and has_quorum):
                 return set(failures)
@@ -130,14 +128,16 @@ class Remote:
                     for s in sites
                     if s in awaited
                 ]
-                is_first = isinstance(message.task, tasks.Identify | tasks.Propose | tasks.Enrol)
+                is_first = isinstance(
+                    message.query, queries.Identify | queries.Propose | queries.Enrol
+                )
                 hint = " --without NAME begins without one." if is_first else ""
                 announce(f"Waiting for {some_of(names)}, after {duration(waited)}.{hint}")
 
     def _send_what_is_lacking(
-        self, message: messages.TaskMessage, site: str, failure: Failure | None
+        self, message: messages.QueryMessage, site: str, failure: Failure | None
     ) -> bool:
-        """Sends the task again if the site asks for a parcel not yet sent with it. True if so."""
+        """Sends the query again if the site asks for a parcel not yet sent with it. True if so."""
         for kind in (message.parcels.keys() & LACKING.keys()) - self._sent[site]:
             if failure and failure.code == LACKING[kind]:
                 self._post(message, [site], {kind})
@@ -150,8 +150,8 @@ class Remote:
         reply = None if short is None else messages.decode_reply(short)
         return reply if isinstance(reply, Failure) else None
 
-    def _take(self, site: str, task: tasks.Task) -> Reply:
-        encoded = self._link.take(site, most_bytes=2 * self._layouts.size(task) + 2**20)
+    def _take(self, site: str, query: queries.Query) -> Reply:
+        encoded = self._link.take(site, most_bytes=2 * query.reply_bytes(self._context) + 2**20)
         if encoded is None:
             return Failure("sent a reply that is too large")
         return messages.decode_reply(encoded)

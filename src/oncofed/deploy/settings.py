@@ -15,7 +15,7 @@ from oncofed.data.settings import Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
 from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME, SMALLEST_GROUP
 from oncofed.study.grids import methods_in
-from oncofed.study.schema import Evaluation
+from oncofed.study.settings import Evaluation
 
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey

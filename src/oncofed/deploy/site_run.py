@@ -1,7 +1,7 @@
 """A real site's part in one run: its own split, its `Site`, and its own model and report."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -12,40 +12,39 @@ from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.progress import announce
-from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.account import account_of, survey_warnings
+from oncofed.base.tensors import Tensors
+from oncofed.data.account import TALLIES, account_of, survey_warnings
 from oncofed.data.covariates import listed_covariates, with_covariates
 from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
-from oncofed.data.signature import Signature
 from oncofed.data.slides.kinds import as_integers
 from oncofed.data.splits.keyed import split_by_key
 from oncofed.data.splits.split import split
+from oncofed.data.target_leakage import leakage_alarms
 from oncofed.deploy import messages
 from oncofed.deploy.guards.gate import Gate
 from oncofed.deploy.guards.journal import Release
 from oncofed.deploy.settings import SiteSettings, check_has_patients, check_is_embedded
-from oncofed.federation import tasks
+from oncofed.federation import queries, release
 from oncofed.federation.failures import Code, RefusalError
-from oncofed.federation.layouts import TALLIES, layout_of
-from oncofed.federation.site.private_work import PrivateSite, patients_in
-from oncofed.federation.site.release import Disclosure, SplitImages
-from oncofed.federation.site.work import Site
+from oncofed.federation.layouts import layout_of
 from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.classifier import ImageClassifier
 from oncofed.models.file import Metadata, StoredModel, write_model
 from oncofed.models.hub.names import is_published
 from oncofed.models.names import weights_of
-from oncofed.privacy.budget import SiteNoise, noisy_counts
+from oncofed.models.signature import Signature
 from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.guarantee import budget_of
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition, read_data
+from oncofed.runs.protections import protection_for
+from oncofed.runs.protections.contract import Randomness
 from oncofed.study.checking import checked
-from oncofed.study.schema import Evaluation, Scoring, Study, method_of
+from oncofed.study.schema import Study, method_of
+from oncofed.study.settings import Evaluation, Scoring
 from oncofed.training.hardware import using
 from oncofed.training.private import mixes_images
 from oncofed.training.probes import check_memory
@@ -102,16 +101,16 @@ def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> Method
 
 class SiteRun:
     def __init__(
-        self, name: str, gate: Gate, folder: RunFolder, first_task: tasks.Task, report: Report
+        self, name: str, gate: Gate, folder: RunFolder, first_query: queries.Query, report: Report
     ) -> None:
-        """first_task: `Enrol` begins a run. Any other finds the run's record on disk."""
+        """first_query: `Enrol` begins a run. Any other finds the run's record on disk."""
         study, blueprint, self._gate = gate.study, gate.heading.blueprint, gate
         self._name, self._study, self._folder, self._report = name, study, folder, report
         record = folder / files.CHECKPOINT / _RECORD
         if record.exists():
             stored = formats.SITE_RUN.read(record)
-        elif isinstance(first_task, tasks.Enrol):
-            stored = {"ahead": first_task.split_remainders.tolist()}
+        elif isinstance(first_query, queries.Enrol):
+            stored = {"ahead": first_query.split_remainders.tolist()}
         else:
             raise RefusalError(Code.STATE_LOST)
         remainders = np.array(stored["ahead"], float)
@@ -140,18 +139,23 @@ class SiteRun:
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
         )
         tallies = {tally: int(getattr(dealt.account, tally)) for tally in TALLIES}
-        if noise := self._noise(images):
-            tallies = _without_counts(dealt, int(noise.counts.sum()))
-        left_out = () if study.epsilon else gate.heading.left_out
-        self._site = (PrivateSite if noise else Site)(
+        protection, secret = (
+            protection_for(study),
+            Randomness(lambda _: Keystream.secret(), self._once),
+        )
+        disclosure = protection.disclosure(
+            images, dealt.signature.outputs, secret, gate.heading.left_out
+        )
+        if disclosure.noise:
+            tallies = _without_counts(dealt, int(disclosure.noise.counts.sum()))
+        self._site = protection.site_type(
             name,
             images,
             learner,
             method_of(study),
             folder / files.CHECKPOINT,
             study,
-            Disclosure(study.min_class_images, noise=noise, left_out=left_out),
-            dealt.signature,
+            disclosure,
             keep_model=self._keep,
             tallies=[tallies[name] for name in TALLIES],
             split_remainders=remainders,
@@ -169,9 +173,9 @@ class SiteRun:
         """Whether an image or a table has changed, come or gone since the data was read."""
         return _stamps(self._watched) != self._watched
 
-    def answer(self, task: tasks.Task) -> Tensors:
+    def answer(self, query: queries.Query) -> Tensors:
         with using(self._study):
-            return self._site.answer(task)
+            return release.answer(self._site, query)
 
     def store_unscored(self, model: StoredModel) -> None:
         """Stores a delivered model without running it on any image."""
@@ -181,24 +185,15 @@ class SiteRun:
         self._check_is_of_the_study(metadata)
         self._store(self._folder, weights, metadata)
 
-    def _noise(self, images: SplitImages) -> SiteNoise | None:
-        if not (self._study.epsilon and (journal := self._gate.journal)):
-            return None
-        budget, patients = (
-            budget_of(self._study),
-            patients_in(images, self._dealt.signature.outputs),
-        )
-        drawn = journal.reply(
-            Release("counts", "drawn once", is_lasting=True),
-            lambda: from_numpy(counts=noisy_counts(patients, budget, Keystream.secret())),
-        )
-        return SiteNoise(budget, drawn["counts"].numpy(), lambda _: Keystream.secret())
+    def _once(self, draw: Callable[[], Tensors]) -> Tensors:
+        assert self._gate.journal
+        return self._gate.journal.reply(Release("counts", "drawn once", is_lasting=True), draw)
 
     def _partition(self, remainders: np.ndarray) -> Partition:
         """Splits the site's images, and adds what rounding left over to `remainders`."""
         study = self._study
         try:
-            found = read_data(study, may_lack_classes=True)
+            found = read_data(study, is_real_site=True)
             check_is_embedded(found, study)
             check_has_patients(found, self._gate.policy)
             if study.epsilon:  # or one patient's wrong label would take another's image out
@@ -222,6 +217,8 @@ class SiteRun:
         account = account_of(found, study.find_copies)
         warnings = survey_warnings(found) + warnings + of_covariates
         signature = Signature(covariates, found.classes, found.bags)
+        for alarm in leakage_alarms(images, covariates, found.classes):
+            log.warning(f"{alarm} Only this site can see that: tell the coordinator.")
         return Partition({self._name: images}, {}, account, warnings, Cache(), study, [], signature)
 
     def _keep(self, model: StoredModel, personal: StoredModel | None) -> None:

@@ -16,7 +16,7 @@ from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.data.survey import Survey
-from oncofed.experiments.folds.command import train_or_cross_validate
+from oncofed.experiments.train import train_study
 from oncofed.experiments.workers import Job, Workers
 from oncofed.models.hub.known import known_encoder
 from oncofed.models.settings import ModelSettings
@@ -174,7 +174,7 @@ def _diverged_under(study: Study) -> list[Any]:
 
 def _run(home: files.RunFolder, report: files.Report, keep_checkpoint: bool, study: Study) -> None:
     try:
-        train_or_cross_validate(study, home, report)
+        train_study(study, home, report)
     except DivergedError as error:
         record = {"cause": str(error), "under": _diverged_under(study)}
         formats.FAILURE.write(home / FAILURE, record)

@@ -16,10 +16,10 @@ from oncofed.metrics.records import Intervals, Scored, ScoreValues
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.significance import paired_p
 from oncofed.runs import folder as files
+from oncofed.runs.evaluation.others import compared
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.predictions import StoredPredictions, read_predictions
 from oncofed.runs.results.model import AucWithinSites
-from oncofed.runs.scoring.others import compared
 
 
 class Pairing(Record):

@@ -1,1 +1,1 @@
-"""A site, the coordinator, and the tasks and replies that pass between them."""
+"""A site, the coordinator, and the queries and replies that pass between them."""

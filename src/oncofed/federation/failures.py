@@ -97,7 +97,7 @@ DIVERGED = "The last good checkpoint is kept. A lower --lr, with a new --out, us
 
 
 class RefusalError(Exception):
-    """Raised at a site that will not, or cannot, answer a task."""
+    """Raised at a site that will not, or cannot, answer a query."""
 
     def __init__(self, code: Code, cause: str = "") -> None:
         """cause: for the site's own log."""

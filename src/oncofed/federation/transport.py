@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from oncofed.base.tensors import Tensors
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.failures import Failure
 
 Reply = Tensors | Failure
@@ -15,5 +15,5 @@ class Transport(Protocol):
     def members(self) -> Sequence[str]:
         """The sites that belong to the federation now, in a fixed order."""
 
-    def ask(self, task: tasks.Task, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
+    def ask(self, query: queries.Query, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
         """Each site's reply, in the order given, since a sum's last bits depend on it."""

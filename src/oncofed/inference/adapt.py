@@ -11,7 +11,7 @@ from oncofed.base.files import write_csv
 from oncofed.base.formats import Record
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import bar, unwatched
-from oncofed.base.wording import counted, kinds_of, some_of
+from oncofed.base.wording import counted, some_of
 from oncofed.data.account import survey_warnings
 from oncofed.data.appearance import appearance_of
 from oncofed.data.covariates import with_covariates
@@ -20,11 +20,12 @@ from oncofed.data.images.cache import Cache
 from oncofed.inference.evaluate import survey_for_model
 from oncofed.inference.loaded import LoadedModel
 from oncofed.inference.overlap import overlap_with_training
+from oncofed.modalities import modality_of
 from oncofed.models.file import write_model
 from oncofed.models.names import weights_of
 from oncofed.runs import folder as files
-from oncofed.study.schema import Adaptation
-from oncofed.training import features
+from oncofed.study.settings import Adaptation
+from oncofed.targets.contract import Target
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import head_inputs
@@ -54,11 +55,11 @@ def adapt(
     if folder.mark("adapt") and (folder / files.MODEL).exists():
         raise OncofedError(f"{folder.path} already holds an adapted model. Choose another --out.")
     metadata, found = loaded.metadata, survey_for_model(loaded, data)
+    target = metadata.signature.target
     images, warnings = with_covariates(found.images, metadata.covariates)
     examples = Examples(images, {}, Cache(), loaded.view, seed=0)
     trials = [
-        (examples.only(~held), examples.only(held))
-        for held in _folds_of(examples, data, metadata.classes)
+        (examples.only(~held), examples.only(held)) for held in _folds_of(examples, data, target)
     ]
     if overlap_with_training(found.images, loaded)[0]:
         warnings.append(
@@ -73,9 +74,9 @@ def adapt(
             fast_layers=settings.fast_layers,
             batch_size=settings.batch_size,
         )
-        stored_as = features.identity(model)
+        stored_as = modality_of(model).identity()
         with bar("Adapting", len(examples)) as advance:
-            features.of_examples(model, examples, range(len(examples)), stored_as, advance)
+            modality_of(model).features(examples, range(len(examples)), stored_as, advance)
         head = personal_head(
             model,
             lambda own: head_inputs(model, own, unwatched, stored_as),
@@ -92,10 +93,7 @@ def adapt(
         metadata = metadata.model_copy(update={"appearances": [appearance_of(examples)]})
     with folder.locked():
         folder.set_mark("adapt", seen=sorted({image.info.picture for image in images}))
-        rows = [
-            (str(image.path), "train", (metadata.classes or (0, 1))[image.label])
-            for image in images
-        ]
+        rows = [(str(image.path), "train", target.stored_labels[image.label]) for image in images]
         write_csv(folder / files.SPLITS, ("path", "split", "label"), rows)
         write_model(folder / files.MODEL, weights | head.tensors, metadata)
     warnings += survey_warnings(found)
@@ -105,22 +103,22 @@ def adapt(
         model=str(folder / files.MODEL),
         images=len(examples),
         example=loaded.example,
-        cancers=None if metadata.classes else int(examples.labels.sum()),
+        cancers=int(examples.labels.sum()) if target.has_threshold else None,
         shared_share=head.shared_share,
-        threshold=None if metadata.classes else head.decision.threshold,
+        threshold=head.decision.threshold if target.has_threshold else None,
         warnings=warnings,
     )
 
 
-def _folds_of(examples: Examples, data: Sequence[Path], classes: Sequence[str]) -> list[np.ndarray]:
+def _folds_of(examples: Examples, data: Sequence[Path], target: Target) -> list[np.ndarray]:
     """Masks of whole patients. Each class is dealt out in turn, so no fold takes all of one."""
     kinds = {
         group: frozenset(examples.labels[examples.groups == group].tolist())
         for group in dict.fromkeys(examples.groups)
     }
     present = sorted(set(examples.labels.tolist()))
-    for label in present if len(present) > 1 else range(len(classes) or 2):
-        name = kinds_of(classes)[label]
+    for label in present if len(present) > 1 else range(target.n_outputs):
+        name = target.label_phrases[label]
         if (count := sum(label in kind for kind in kinds.values())) < _FEWEST_PATIENTS:
             raise OncofedError(
                 f"{data[0]} has {counted(count, 'patient')} {name}, counting copies as one. "

@@ -17,7 +17,7 @@ from oncofed.base.formats import Record
 from oncofed.base.timing import least_seconds
 from oncofed.base.wording import counted, some_of
 from oncofed.data.boxes.formats import read_box_file
-from oncofed.data.modality import Modality
+from oncofed.data.image_kind import ImageKind
 from oncofed.data.records import BagInfo
 from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.sources.labels import plain
@@ -32,7 +32,7 @@ _SECONDS_A_PIXEL = 1e-8  # to decode an image again, for another size
 class Advice(Record):
     """What to run next."""
 
-    modality: Modality
+    modality: ImageKind
     command: str | None  # None while the labels are in doubt
     reasons: list[str]
     seconds: float | None = None  # on this machine's processor; None for a user's own study file
@@ -107,7 +107,7 @@ class _Plan:
 
 
 def advice_on(
-    found: Survey, modality: Modality, data: Sequence[Path], flags: Mapping[str, Any]
+    found: Survey, modality: ImageKind, data: Sequence[Path], flags: Mapping[str, Any]
 ) -> Advice:
     """data and flags: as the user typed them. The command keeps both."""
     plan = _Plan({name: value for name, value in flags.items() if value is not None})

@@ -27,28 +27,29 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.subgroups import subgroups_of
 from oncofed.data.survey import Survey, survey
+from oncofed.data.target_leakage import leakage_alarms
 from oncofed.data.units import units_of
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
-from oncofed.models.classifier import LesionClassifier
+from oncofed.modalities import modality_of
 from oncofed.models.file import Metadata
+from oncofed.models.names import weights_of
 from oncofed.runs import folder as files
 from oncofed.runs.embedding import with_features
+from oncofed.runs.evaluation.analyses import analysed
+from oncofed.runs.evaluation.marks import has_fitted_finder, marks_from
+from oncofed.runs.evaluation.summary import per_patient, summary_of_predictions
+from oncofed.runs.evaluation.units import as_units, units_for
 from oncofed.runs.pictures import write_cases
-from oncofed.runs.predictions import Tested
+from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults, thresholds_of
-from oncofed.runs.scoring.analyses import analysed
-from oncofed.runs.scoring.marks import marks_from
-from oncofed.runs.scoring.summary import per_patient, summary_of_predictions
-from oncofed.runs.scoring.units import as_units, units_for
 from oncofed.study.analyses import UnitSettings
-from oncofed.study.schema import Scoring, Using, refuse_what_needs_cancer
-from oncofed.training.features import identity
+from oncofed.study.schema import refuse_what_needs_cancer
+from oncofed.study.settings import Scoring, Using
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
-from oncofed.training.lesions import hits_among
 from oncofed.training.outputs import predict_images
 
 _FIRST_KEYS = (
@@ -195,17 +196,17 @@ def write_evaluation(
             batch_size=loaded.settings.batch_size,
         )
         # Counting hits needs the patches again.
-        stored_as = identity(model) if any(image.boxes for image in images) else None
+        modality = modality_of(model)
+        stored_as = modality.identity() if any(image.boxes for image in images) else None
         predictions = predict_images(model, loaded.decision, examples, advance, stored_as)
-        marks = None
-        if isinstance(model, LesionClassifier) and model.finder.weight.any():
-            marks = marks_from(hits_among(model, examples, stored_as))
+        has_finder = has_fitted_finder(weights_of(model))
+        marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
     sites = gather(images, lambda image: image.site)
     counts: dict[str, SplitCounts] = {
         site: {"test": ClassCounts.of(held, metadata.classes)} for site, held in sites.items()
     }
     summary = summary_of_predictions(predictions, counts, seed=0)
-    alarms = summary.alarms + alarms
+    alarms = summary.alarms + alarms + leakage_alarms(images, metadata.covariates, metadata.classes)
     settings = {"model_file": str(loaded.path), "role": metadata.role}
     of_images = () if metadata.bags else (metadata.architecture, metadata.preprocessing.preparation)
     for part in (*of_images, scoring):
@@ -223,7 +224,7 @@ def write_evaluation(
         folder=str(folder.path),
         model_digest=digest_of(loaded.path),
     )
-    tested, units = Tested(examples.images, predictions), None
+    tested, units = ImagePredictions(examples.images, predictions), None
     results = analysed(results, tested, images, scoring, 0, [c.column for c in metadata.covariates])
     if (asked := units_for(scoring, metadata.architecture.pooling, images)).unit:
         own = _own_unit_threshold(metadata, asked)

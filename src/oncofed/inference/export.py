@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -19,10 +18,8 @@ from torch import Tensor, nn
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.files import partial_beside, replacing
 from oncofed.base.outputs import prepare_file
-from oncofed.base.seeds import stream
 from oncofed.inference.loaded import LoadedModel
-from oncofed.models.bags import BagClassifier
-from oncofed.models.classifier import LesionClassifier
+from oncofed.modalities import modality_of
 from oncofed.models.covariates import Covariates
 from oncofed.models.file import Metadata
 
@@ -36,11 +33,8 @@ class _Whole(nn.Module):
         self.classifier, self.decision = loaded.classifier, loaded.decision
 
     def forward(self, given: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, ...]:
-        if not isinstance(model := self.classifier, LesionClassifier):
-            return self._decided(model(given.float(), covariates))
-        patches = model.patches(given.float())
-        outputs = model.head(model.inputs(model.finder(patches), covariates))
-        return *self._decided(outputs), model.finder.attention(patches)
+        logits, *further = modality_of(self.classifier).graph(given.float(), covariates)
+        return *self._decided(logits), *further
 
     def _decided(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         decision = self.decision
@@ -77,21 +71,15 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
 
     onnxruntime.disable_telemetry_events()
     whole = _Whole(loaded).eval()
-    model, varying = loaded.classifier, list[dict[int, str] | None]()
-    is_of_bags = bool(loaded.metadata.bags)
-    if isinstance(model, BagClassifier):
-        noise = stream(0, "export").normal(size=(7, len(model.tile_mean)))
-        tiles = model.tile_mean.numpy() + model.tile_deviation.numpy() * noise
-        trial = {"features": tiles.astype(np.float32)}
-    else:
-        trial = {"pixels": _trial_images(*loaded.metadata.preprocessing.width_and_height)}
-    varying.append({0: "tiles" if is_of_bags else "images"})
-    if loaded.metadata.covariates:
-        trial["covariates"] = _trial_covariates(model.covariates, 7)[: 1 if is_of_bags else None]
-        varying.append(None if is_of_bags else varying[0])
-    outputs = ["probability", "predicted"]
-    if isinstance(model, LesionClassifier):
-        outputs.append("suspicion")
+    model, modality = loaded.classifier, modality_of(loaded.classifier)
+    name, axis, values = modality.trial_input()
+    trial, varying = {name: values}, list[dict[int, str] | None]([{0: axis}])
+    if loaded.metadata.covariates:  # a bag's tiles are one example, with one row of them
+        is_one_example = bool(loaded.metadata.bags)
+        rows = _trial_covariates(model.covariates, len(values))
+        trial["covariates"] = rows[:1] if is_one_example else rows
+        varying.append(None if is_one_example else varying[0])
+    outputs = ["probability", "predicted", *modality.further_outputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
@@ -144,16 +132,6 @@ def _staged(path: Path, data: Path | None) -> Iterator[Path]:
             (folder / path.name).replace(partial)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _trial_images(width: int, height: int) -> np.ndarray:
-    """Makes noise images of several grains, so that not every probability is 0 or 1."""
-    random = stream(0, "export")
-    fields = (
-        random.integers(256, size=(side, side, 3), dtype=np.uint8)
-        for side in (1, 2, 4, 8, 16, 32, 64)
-    )
-    return np.stack([cv2.resize(field, (width, height)) for field in fields])
 
 
 def _trial_covariates(covariates: Covariates, images: int) -> np.ndarray:

@@ -11,11 +11,11 @@ from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.base.wording import some_of
 from oncofed.data.audit import audit, classes_of_one_patient
+from oncofed.data.image_kind import kind_of_images
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decoded import BagError
 from oncofed.data.images.pixels import examine_all, prepared
 from oncofed.data.images.preview import write_pictures, write_previews
-from oncofed.data.modality import modality_of
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
 from oncofed.data.slides.bags import examine_bags, is_a_further_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
@@ -23,7 +23,7 @@ from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.inference.advice import Advice, advice_on
 from oncofed.inference.listing import entries_in
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 _MANIFEST = ("path", "label", "group")
 
@@ -120,7 +120,7 @@ def inspect(
     findings = _findings(found, settings)
     if not found.images:
         return findings
-    advice = advice_on(found, modality_of(found.images, cache, view), typed, flags or {})
+    advice = advice_on(found, kind_of_images(found.images, cache, view), typed, flags or {})
     return findings.model_copy(update={"advice": advice})
 
 

@@ -19,7 +19,7 @@ from oncofed.data.slides.kinds import BagKind, Embedding, common_kind
 from oncofed.models.file import read_model
 from oncofed.runs.folder import METRICS, MODEL
 from oncofed.runs.results import read_results
-from oncofed.study.schema import Using
+from oncofed.study.settings import Using
 
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _FAR = 6  # standard deviations

@@ -16,10 +16,10 @@ from oncofed.data.images.preview import overlay_name, write_png
 from oncofed.data.records import Cells
 from oncofed.data.sources.patients import spelt_plainly
 from oncofed.inference.loaded import LoadedModel, Prediction
+from oncofed.modalities.features import patches_of_pixels, pooled
+from oncofed.modalities.marks import attention_on, marks_on, with_marks
 from oncofed.models.classifier import LesionClassifier
-from oncofed.runs.scoring.units import pooled_probability
-from oncofed.training.features import patches_of_pixels, pooled
-from oncofed.training.lesions import attention_on, marks_on, with_marks
+from oncofed.runs.evaluation.units import pooled_probability
 from oncofed.training.outputs import logits_from
 
 log = logging.getLogger(__name__)

@@ -45,7 +45,7 @@ def decide(
     *,
     neutral_logit: float,
     prior_odds: float,
-    leeway: tuple[float, float] = LOOSE,
+    prior_std: tuple[float, float] = LOOSE,
 ) -> tuple[Decision, str | None]:
     """The decision, and a warning if validation could not give the one that was asked for.
 
@@ -55,7 +55,7 @@ def decide(
     calibrated = Decision()
     if settings.calibrate:
         prior = np.array([1.0, np.log(prior_odds) - neutral_logit])
-        calibrated = _calibration(counts, prior, np.array(leeway))
+        calibrated = _calibration(counts, prior, np.array(prior_std))
     has_target = settings.target_sensitivity or settings.target_specificity
     if settings.threshold == "half" and not has_target:
         return calibrated, None
@@ -114,9 +114,11 @@ def _calibration(counts: np.ndarray, prior: np.ndarray, deviations: np.ndarray) 
     inputs = np.column_stack([CENTRES[used], np.ones(used.sum())])
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        z, strain = inputs @ parameters, (parameters - prior) / deviations
-        value = others @ np.logaddexp(0, z) + cancers @ np.logaddexp(0, -z) + strain @ strain / 2
-        return value, ((others + cancers) * expit(z) - cancers) @ inputs + strain / deviations
+        z, z_scores = inputs @ parameters, (parameters - prior) / deviations
+        value = (
+            others @ np.logaddexp(0, z) + cancers @ np.logaddexp(0, -z) + z_scores @ z_scores / 2
+        )
+        return value, ((others + cancers) * expit(z) - cancers) @ inputs + z_scores / deviations
 
     fitted = minimize(loss, prior, jac=True, bounds=[(_LEAST_SCALE, None), (None, None)])
     return Decision(*fitted.x.tolist())

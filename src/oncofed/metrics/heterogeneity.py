@@ -88,6 +88,8 @@ def terms_of(score: str, predictions: Predictions, label: int) -> np.ndarray:
     is_own = predictions.labels == label
     if score != "auc":
         return (predictions.predicted[is_own] == label).astype(float)
+    if is_own.all():  # with no other class, no image has a placement
+        return np.full(len(is_own), np.nan)
     values = predictions.probabilities if label else -predictions.probabilities
     return (rankdata(values)[is_own] - rankdata(values[is_own])) / (~is_own).sum()
 

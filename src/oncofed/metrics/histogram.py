@@ -24,7 +24,7 @@ def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.bincount(places, minlength=2 * BINS).reshape(2, BINS).astype(float)
 
 
-def bell(mean: float, deviation: float) -> np.ndarray:
+def normal_histogram(mean: float, deviation: float) -> np.ndarray:
     """One class's shares of the bins, if its logits are normal."""
     logits = mean + deviation * ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     return np.bincount(bins_of(logits), minlength=BINS) / _QUANTILES

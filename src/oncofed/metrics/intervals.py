@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from oncofed.base.seeds import stream
-from oncofed.metrics.classes import as_two_sizes
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     CELLS,
     Predictions,
     Scores,
     as_numbers,
+    as_two_sizes,
     confusion_matrix,
     mean_of_sites,
     score,

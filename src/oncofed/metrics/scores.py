@@ -29,6 +29,12 @@ class Predictions:
     def only(self, chosen: np.ndarray) -> "Predictions":
         return replace(self, **{name: getattr(self, name)[chosen] for name in _COLUMNS})
 
+    def probability_of(self, labels: np.ndarray) -> np.ndarray:
+        """Returns each example's probability of the label given for it."""
+        if not self.classes:
+            return np.where(labels, self.probabilities, 1 - self.probabilities)
+        return self.probabilities[np.arange(len(labels)), labels]
+
     def against_the_rest(self) -> list["Predictions"]:
         """For each class, predictions in which it stands where cancer would."""
         if not self.classes:
@@ -106,6 +112,12 @@ def over_classes(each: Scores, sizes: np.ndarray) -> Scores:
     }
 
 
+def as_two_sizes(sizes: np.ndarray) -> np.ndarray:
+    """Returns two class sizes on which an AUC is about as sure as these classes' macro AUC."""
+    present = sizes[sizes > 0]
+    return np.full(2, len(present) ** 2 / (1 / present).sum() / 2 if len(present) else 0)
+
+
 def from_ranks(others: np.ndarray, cancers: np.ndarray) -> Scores:
     """AUC and average precision, from each class's counts at each score, the highest first."""
     false, true = others.cumsum(axis=-1), cancers.cumsum(axis=-1)
@@ -178,14 +190,13 @@ def logits_in(probabilities: np.ndarray) -> np.ndarray:
 
 def losses(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
     """Each image's cross-entropy and squared error."""
-    given = predictions.probabilities
-    of_truth = np.where(predictions.labels, given, 1 - given).clip(_EPSILON, 1 - _EPSILON)
+    of_truth = predictions.probability_of(predictions.labels).clip(_EPSILON, 1 - _EPSILON)
     return -np.log(of_truth), (1 - of_truth) ** 2
 
 
 def of_own_class(predictions: Predictions) -> Predictions:
     """Named classes as one whose probability is each image's own. Only its loss means anything."""
-    given = predictions.probabilities[np.arange(len(predictions.labels)), predictions.labels]
+    given = predictions.probability_of(predictions.labels)
     return replace(predictions, labels=np.ones(len(given), int), probabilities=given, classes=())
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oncofed.data.signature import Signature
 from oncofed.models.classifier import Classifier
 from oncofed.models.seeding import drawn_from
+from oncofed.models.signature import Signature
 
 TILE_MEAN, TILE_DEVIATION = "tile_mean", "tile_deviation"  # as they are stored
 _HIDDEN = 64

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.data.images.breast import BLACK
-from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.covariates import Covariates
 from oncofed.models.encoder import Backbone, has_tokens, shows_stages
 from oncofed.models.finder import Finder
@@ -17,6 +16,7 @@ from oncofed.models.hub.names import is_published
 from oncofed.models.pooling import POOLINGS, Pooling, on_grid
 from oncofed.models.seeding import drawn_from
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
+from oncofed.models.signature import PLAIN, Signature
 
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
 log = logging.getLogger(__name__)

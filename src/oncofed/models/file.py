@@ -16,7 +16,6 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.appearance import MEASURES
 from oncofed.data.covariates import Covariate
 from oncofed.data.settings import Preparation
-from oncofed.data.signature import Signature
 from oncofed.data.slides.kinds import BagKind
 from oncofed.data.sources.sheet import heading
 from oncofed.metrics.decision import Decision
@@ -26,6 +25,7 @@ from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
 from oncofed.models.names import weights_of
 from oncofed.models.settings import ModelSettings, PoolingName
+from oncofed.models.signature import Signature
 
 _CURE = "Give a finished run's folder, or its model.safetensors."
 _MEND = "Copy the model again, or repeat the command that trained it, which writes it anew."

@@ -38,11 +38,11 @@ class Budget:
         shares |= {"gradients": (rest - head) / self.rounds if self.rounds else 0}
         return (shares | {"counts": _COUNTS, "scores": rest})[purpose]
 
-    def deviation(self, purpose: Purpose, sharers: int = 1) -> float:
+    def deviation(self, purpose: Purpose, n_sharing_sites: int = 1) -> float:
         """Of one site's noise. Where sites share it, all but one of them suffice: each site knows
         its own, and may tell the coordinator."""
         whole = deviation_for(self.epsilon, self.delta)
-        return whole / (self.share(purpose) * max(1, sharers - 1)) ** 0.5
+        return whole / (self.share(purpose) * max(1, n_sharing_sites - 1)) ** 0.5
 
     def deviation_of_steps(self, rate: float, steps: int) -> float:
         """Of each of a site's own steps, of which every round has so many."""
@@ -56,9 +56,9 @@ class Budget:
         spent = epsilon_of(self.deviation("counts"), self.delta)
         return min(self.epsilon, math.ceil(100 * spent) / 100)
 
-    def epsilon_alone(self, sharers: int) -> float:
+    def epsilon_alone(self, n_sharing_sites: int) -> float:
         """The guarantee that a site's own part of the noise gives, whatever the others do."""
-        precision = _COUNTS + (1 - _COUNTS) * max(1, sharers - 1)
+        precision = _COUNTS + (1 - _COUNTS) * max(1, n_sharing_sites - 1)
         return epsilon_of(deviation_for(self.epsilon, self.delta) / precision**0.5, self.delta)
 
 

@@ -1,5 +1,7 @@
 """Settings for what the coordinator may learn."""
 
+from enum import Flag, auto
+
 from pydantic import Field
 
 from oncofed.base.errors import OncofedError
@@ -11,6 +13,20 @@ SITE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}"
 FEWEST_SITES = 3  # in a masked sum: of two, each could subtract its own term and read the other's
 SMALLEST_GROUP = 5  # patients: a real site's usual minimum for any sum or score
 USUAL_EPSILON = 3.0  # of a real study
+
+
+class ProtectionKind(Flag):
+    """How a study protects its patients: by noise, by masks, by both, or by neither."""
+
+    EXACT = auto()
+    MASKED = auto()
+    PRIVATE = auto()
+    PRIVATE_MASKED = auto()
+
+    WITHOUT_NOISE = EXACT | MASKED
+    WITH_NOISE = PRIVATE | PRIVATE_MASKED
+    WITH_MASKS = MASKED | PRIVATE_MASKED
+    ANY = WITHOUT_NOISE | WITH_NOISE
 
 
 class PrivacySettings(Settings):
@@ -46,6 +62,13 @@ class PrivacySettings(Settings):
         le=1e6,
         description="In rounds under epsilon, the length to which a patient's gradient is cut.",
     )
+
+    @property
+    def protection(self) -> ProtectionKind:
+        kind = ProtectionKind
+        if self.epsilon:
+            return kind.PRIVATE_MASKED if self.secure_aggregation else kind.PRIVATE
+        return kind.MASKED if self.secure_aggregation else kind.EXACT
 
 
 def check_enough_sites(sites: int) -> None:

@@ -9,9 +9,10 @@ from itertools import product
 
 import numpy as np
 
-from oncofed.base.wording import counted, kinds_of
+from oncofed.base.wording import counted
 from oncofed.data.covariates import Covariate
 from oncofed.data.examples import Examples
+from oncofed.targets.contract import Target
 
 ALL = -1  # the place, after the classes, of all together
 
@@ -83,14 +84,14 @@ def withheld(
     site: str,
     counts: Mapping[str, np.ndarray],
     minimum: int,
-    classes: Sequence[str] = (),
+    target: Target,
     *,
     are_noisy: bool = False,
 ) -> list[str]:
     """A warning, if the site withholds anything. counts: of each class's images, by their use."""
     parts = []
     for use, held in counts.items():
-        kinds = zip(kinds_of(classes), held.tolist(), strict=True)
+        kinds = zip(target.label_phrases, held.tolist(), strict=True)
         if few := [
             f"{'images' if are_noisy else counted(n, 'image')} {kind}" for kind, n in kinds if n
         ]:

@@ -27,13 +27,14 @@ from oncofed.data.slides.bags import tissue_in
 from oncofed.data.slides.kinds import MOST_FEATURES, BagKind, Embedding
 from oncofed.data.slides.tile_rows import slides_among
 from oncofed.data.survey import Survey, refuse_unusable
+from oncofed.modalities import features
 from oncofed.models.classifier import ImageClassifier, build_classifier
 from oncofed.models.hub.names import shown
 from oncofed.models.names import OF_THE_HEAD, weights_of
 from oncofed.models.settings import ModelSettings
 from oncofed.study.checking import checked
-from oncofed.study.schema import Study, Using
-from oncofed.training import features
+from oncofed.study.schema import Study
+from oncofed.study.settings import Using
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 

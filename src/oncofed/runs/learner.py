@@ -3,11 +3,11 @@
 import torch
 
 from oncofed.data.images.cache import Cache
-from oncofed.data.signature import PLAIN, Signature
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.seeding import drawn_from
+from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.schema import Study
 from oncofed.training.learner import Learner
 from oncofed.training.probes import choose_arithmetic, safe_arithmetic

@@ -23,24 +23,20 @@ from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import SPLITS, Image, Split
-from oncofed.data.signature import PLAIN, Signature
-from oncofed.data.site_names import likely_one_site, pairs_in_words
 from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
-from oncofed.data.splits.folds import split_for_fold, with_folds
 from oncofed.data.splits.plans import SitePlan, site_plans
 from oncofed.data.splits.scenario import deal_scenario
 from oncofed.data.splits.split import split
+from oncofed.data.splits.splitters import splitter_for
+from oncofed.data.splits.splitters.contract import Splitter
 from oncofed.data.survey import Survey, survey
 from oncofed.data.target_leakage import leakage_alarms
+from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.makers import departures_from_makers
 from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER, Study
-
-_OVERRULED = (
-    "--folds tests and trains on every image in turn, whatever split DATA gives it. To keep a test "
-    "set apart, leave it out of DATA, and score it with `oncofed evaluate`."
-)
+from oncofed.targets import target_for
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ class Partition:
 
     def write_splits(self, path: Path) -> None:
         header = ["path", "site", "split", "label", "group", *["fold"] * bool(self.study.folds)]
-        labels = self.signature.classes or (0, 1)
+        labels = self.signature.target.stored_labels
         rows = [
             (str(i.path), i.site, i.split, labels[i.label], i.group, i.fold) for i in self.images
         ]
@@ -134,7 +130,7 @@ def _without_effect(study: Study, found: Survey) -> list[str]:
     return [f"{why}, so these have no effect: {', '.join(idle)}."] if idle else []
 
 
-def read_data(study: Study, *, may_lack_classes: bool = False) -> Survey:
+def read_data(study: Study, *, is_real_site: bool = False) -> Survey:
     if not study.data:
         raise OncofedError(
             "No DATA was given. Name a folder or a label table, or set data = [...]."
@@ -146,8 +142,8 @@ def read_data(study: Study, *, may_lack_classes: bool = False) -> Survey:
         [prepared(study)],
         study.reading_threads,
         strict=True,
-        may_lack_classes=may_lack_classes,
-        is_real_site=may_lack_classes,
+        may_lack_classes=is_real_site,
+        is_real_site=is_real_site,
     )
 
 
@@ -180,11 +176,9 @@ def partition(study: Study, found: Survey) -> Partition:
         account.notes.append(how_much_leaks(images, leaky))
     else:
         images, split_warnings = _placed(images, study)
-    if study.folds:
-        is_overruled = any(image.split for image in found.images)
-        split_warnings = [_OVERRULED] if is_overruled else []
-        images, notes = split_for_fold(with_folds(images, study, split_seed), study, split_seed)
-        account.notes.extend(notes)
+    splitter = splitter_for(study)
+    images, notes = splitter.split(images, split_seed)
+    account.notes.extend(notes)
     if study.fill_with_copies:
         images, leaky = fill_with_copies(images, plans, study, study.seed)
         images.sort(key=lambda image: image.site)
@@ -194,7 +188,9 @@ def partition(study: Study, found: Survey) -> Partition:
         name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
         for name, plan in plans.items()
     }
-    warnings += split_warnings + _check(images, study, found.classes)
+    warnings += splitter.warnings(found.images, split_warnings) + _check(
+        images, splitter, found.classes
+    )
     covariates = covariates_of(images, study.covariate)
     images, of_covariates = with_covariates(images, covariates)
     leaky, sites = (
@@ -202,23 +198,9 @@ def partition(study: Study, found: Survey) -> Partition:
         gather(images, lambda image: image.site),
     )
     signature = Signature(covariates, found.classes, found.bags)
-    alarms = leakage_alarms(images, covariates, found.classes) + _seen_sites(images, study)
+    alarms = leakage_alarms(images, covariates, found.classes) + splitter.alarms(images)
     warnings += of_covariates + alarms
     return Partition(sites, shifts, account, warnings, Cache(), study, leaky, signature, alarms)
-
-
-def _seen_sites(images: list[Image], study: Study) -> list[str]:
-    """An alarm, if a site that is left out may be trained on under another spelling."""
-    if not study.leaves_sites_out:
-        return []
-    folds = {image.site: image.fold for image in images}
-    pairs = [(one, other) for one, other in likely_one_site(images) if folds[one] != folds[other]]
-    alarm = (
-        f"A site that is left out may still be trained on under another name: "
-        f"{pairs_in_words(pairs)}. If those are one site, its score as an unseen one is inflated: "
-        "write it one way."
-    )
-    return [alarm] if pairs else []
 
 
 def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:
@@ -257,10 +239,10 @@ def _asked_and_dealt(
     }
 
 
-def _check(everything: list[Image], study: Study, classes: tuple[str, ...]) -> list[str]:
+def _check(everything: list[Image], splitter: Splitter, classes: tuple[str, ...]) -> list[str]:
     sites = gather(everything, lambda image: image.site)
     by_split = gather(everything, lambda image: image.split)
-    for needed in ("train",) if study.cross_validates else ("train", "test"):
+    for needed in splitter.needed_splits:
         if needed not in by_split:
             groups = counted(
                 len({image.group for image in everything}),
@@ -273,12 +255,12 @@ def _check(everything: list[Image], study: Study, classes: tuple[str, ...]) -> l
                 "and split columns with `oncofed inspect`."
             )
     warnings = []
-    counts = class_counts(by_split["train"], len(classes) or 2)
+    counts = class_counts(by_split["train"], target_for(classes).n_outputs)
     if (counts > 0).sum() < 2:
         warnings.append("The training images are all of one class, so there is nothing to learn.")
     elif lacking := [name for name, count in zip(classes, counts, strict=False) if not count]:
         warnings.append(f"No training image is of {some_of(lacking)}, so that cannot be learnt.")
     idle = [name for name, held in sites.items() if all(i.split != "train" for i in held)]
-    if idle and not study.leaves_sites_out:
+    if idle and not splitter.leaves_sites_out:
         warnings.append(f"With no training images, these sites are only tested: {some_of(idle)}.")
     return warnings

@@ -9,19 +9,18 @@ import numpy as np
 from oncofed.base.files import write_bytes
 from oncofed.base.grouping import gather
 from oncofed.data.examples import Examples
-from oncofed.data.images.heat import overlaid
 from oncofed.metrics.scores import Predictions
 from oncofed.runs.folder import PICTURES, RunFolder
 from oncofed.runs.partition import Partition
 from oncofed.runs.results.grid import SamplePicture
 from oncofed.runs.results.model import Case
+from oncofed.targets import target_for
 
 if TYPE_CHECKING:
-    from oncofed.models.classifier import Classifier, ImageClassifier
+    from oncofed.models.classifier import Classifier
 
 _MOST_SITES, _EACH = 10, 2
 CASES = 3  # of each kind
-_KINDS = ((1, 1), (1, 0), (0, 0), (0, 1))  # label and call
 _LONGEST_SIDE = 448
 
 
@@ -34,20 +33,6 @@ def write_picture(pixels: np.ndarray, folder: RunFolder, name: str) -> str:
     return place
 
 
-def surest(cases: Sequence[tuple[int, int, float]], classes: int) -> list[list[int]]:
-    """The places of each kind of case, the most confident first.
-
-    cases: label, call, and the probability of cancer or of the call. classes: how many are named.
-    """
-    if not classes:
-        kinds = [[n for n, case in enumerate(cases) if case[:2] == kind] for kind in _KINDS]
-        return [sorted(own, key=lambda n: cases[n][2] * (-1) ** cases[n][1]) for own in kinds]
-    places = sorted(
-        range(len(cases)), key=lambda n: (cases[n][0], cases[n][0] != cases[n][1], -cases[n][2])
-    )
-    return list(gather(places, lambda n: (cases[n][0], cases[n][0] == cases[n][1])).values())
-
-
 def write_cases(
     tests: Sequence[Examples],
     found: Predictions,
@@ -58,20 +43,21 @@ def write_cases(
 
     tests: the images, in the order of the predictions.
     """
-    from oncofed.models.classifier import ImageClassifier
+    from oncofed.modalities import modality_of  # imports torch
 
     examples = [(held, index) for held in tests for index in range(len(held))]
     cases: list[Case] = []
-    given = found.probabilities
-    given = given[np.arange(len(given)), found.predicted] if found.classes else given
+    target = target_for(found.classes)
+    explained = target.explained_labels(found.predicted)
+    given = found.probability_of(explained)
     calls = list(zip(found.labels.tolist(), found.predicted.tolist(), given.tolist(), strict=True))
-    for rows in surest(calls, len(found.classes)):
+    for rows in target.most_confident(calls):
         for row, *_ in list(gather(rows, found.groups.__getitem__).values())[:CASES]:
             (held, index), (label, call, probability) = examples[row], calls[row]
             image = held.images[index]
-            if not isinstance(model := model_for(image.site), ImageClassifier):
+            both = modality_of(model_for(image.site)).explanation(held, index, int(explained[row]))
+            if both is None:
                 return []  # a slide's map is for `predict --explain`
-            both = _explained(model, held, index, call if found.classes else 1)
             place = write_picture(both, folder, f"case-{len(cases) + 1}")
             cases.append(
                 Case(
@@ -83,20 +69,6 @@ def write_cases(
                 )
             )
     return cases
-
-
-def _explained(model: "ImageClassifier", held: Examples, index: int, toward: int) -> np.ndarray:
-    from oncofed.models.classifier import LesionClassifier
-    from oncofed.models.gradcam import heat_of
-    from oncofed.training.features import patches_of_pixels
-    from oncofed.training.lesions import attention_on, with_marks
-
-    pixels = held.pixels([index])[0]
-    if isinstance(model, LesionClassifier):
-        attention = attention_on(model, patches_of_pixels(model, pixels[None])[0])
-        return with_marks(*held.whole(index), pixels, attention)
-    heat = heat_of(model, pixels, toward)
-    return pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
 
 
 def write_samples(partition: Partition, folder: RunFolder, prefix: str) -> list[SamplePicture]:

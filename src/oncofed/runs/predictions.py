@@ -13,44 +13,40 @@ from oncofed.base.wording import printable
 from oncofed.data.records import Image
 from oncofed.metrics.scores import Predictions, concatenate
 from oncofed.runs.folder import METRICS, SPLITS
+from oncofed.targets import target_for
+from oncofed.targets.classes import OF_CLASS
 
-OF_CLASS = "probability_"  # and its name: the heading of a named class's column
 
-
-def columns_of(found: Predictions) -> dict[str, list[Any]]:
-    """The label, the probability and the call, as a table holds them."""
-    if not found.classes:
-        columns = found.labels, found.probabilities, found.predicted
-        return {
-            n: c.tolist()
-            for n, c in zip(("label", "probability", "predicted"), columns, strict=True)
-        }
-    names = np.array(found.classes)
-    each = zip(found.classes, found.probabilities.T.tolist(), strict=True)
+def columns_of(predictions: Predictions) -> dict[str, list[Any]]:
+    """Returns the label, the probabilities and the call, as a table holds them."""
+    target = target_for(predictions.classes)
+    labels = np.array(target.stored_labels)
     return {
-        "label": names[found.labels].tolist(),
-        **{OF_CLASS + name: column for name, column in each},
-        "predicted": names[found.predicted].tolist(),
+        "label": labels[predictions.labels].tolist(),
+        **target.probability_columns(predictions.probabilities),
+        "predicted": labels[predictions.predicted].tolist(),
     }
 
 
 @dataclass(frozen=True)
-class Tested:
+class ImagePredictions:
     images: Sequence[Image]
     predictions: Predictions  # in the same order
 
     @classmethod
-    def joined(cls, parts: Iterable["Tested"]) -> "Tested":
+    def joined(cls, parts: Iterable["ImagePredictions"]) -> "ImagePredictions":
         parts = list(parts)
         images = [image for part in parts for image in part.images]
         return cls(images, concatenate([part.predictions for part in parts]))
 
-    def only(self, rows: np.ndarray) -> "Tested":
+    def only(self, rows: np.ndarray) -> "ImagePredictions":
         """rows: a mask, or places."""
         places = np.arange(len(self.images))[rows]
-        return Tested([self.images[place] for place in places], self.predictions.only(places))
+        return ImagePredictions(
+            [self.images[place] for place in places], self.predictions.only(places)
+        )
 
-    def in_order(self) -> "Tested":
+    def in_order(self) -> "ImagePredictions":
         """By site and path, so that two models' rows pair up."""
         keys = [_key(image) for image in self.images]
         return self.only(np.array(sorted(range(len(keys)), key=keys.__getitem__), int))
@@ -104,7 +100,7 @@ def read_predictions(path: Path) -> StoredPredictions:
         ) from error
 
 
-def read_tested(path: Path, images: Iterable[Image]) -> Tested:
+def read_image_predictions(path: Path, images: Iterable[Image]) -> ImagePredictions:
     """Pairs a predictions.csv with the test images at its sites, which may have moved."""
     stored = read_predictions(path)
     rows = list(zip(map(printable, stored.predictions.sites), stored.paths, strict=True))
@@ -117,7 +113,9 @@ def read_tested(path: Path, images: Iterable[Image]) -> Tested:
             f"delete {METRICS} in its run to have them scored anew."
         )
     found = stored.predictions.only(np.array(places))
-    return Tested(ours, replace(found, sites=np.array([image.site for image in ours], str)))
+    return ImagePredictions(
+        ours, replace(found, sites=np.array([image.site for image in ours], str))
+    )
 
 
 def _key(image: Image) -> tuple[str, str]:

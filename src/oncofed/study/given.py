@@ -14,7 +14,8 @@ from oncofed.base.errors import OncofedError
 from oncofed.study.checking import checked
 from oncofed.study.file import read_study_file, study_file
 from oncofed.study.grids import by_setting, methods_in
-from oncofed.study.schema import Inspection, Study
+from oncofed.study.schema import Study
+from oncofed.study.settings import Inspection
 
 Config = Study | str | os.PathLike[str] | None
 

@@ -1,15 +1,11 @@
 """The one schema behind the flags, the study file and the Python API."""
 
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
-    BeforeValidator,
     ConfigDict,
-    Field,
     ValidationError,
     field_validator,
     model_validator,
@@ -20,7 +16,7 @@ from oncofed.algorithms.registry import SHIPPED, MethodName
 from oncofed.algorithms.settings import READ_BY, MethodSettings
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.settings import Settings
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import AugmentSettings, PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
@@ -30,9 +26,10 @@ from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.privacy.settings import OF_NOISE, PrivacySettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
+from oncofed.study.conflicts import check_protections
 from oncofed.study.grids import GRIDS
-from oncofed.study.protections import check_protections
 from oncofed.study.recipes import recipe_values
+from oncofed.study.settings import ReportSettings, RunSettings, StudySettings, TrackingSettings
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # Settings that add to a finished run.
@@ -68,89 +65,7 @@ NEEDS_POOLING = frozenset(
 )
 
 
-def _as_text(path: Any) -> Any:
-    return os.fspath(path) if isinstance(path, os.PathLike) else path
-
-
-class ReportSettings(Settings):
-    report_images: bool = Field(
-        True, description="Show patients' images in the report. Switch it off for one to be shared."
-    )
-
-
-class TrackingSettings(Settings):
-    track: Annotated[Literal["mlflow", "none"], AnyCase] = Field(
-        "none",
-        description="mlflow logs the settings, rounds, scores and report to the store that "
-        "MLFLOW_TRACKING_URI names; none does not.",
-    )
-
-
-class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
-    """The settings of a job that only reads images and runs a model on them."""
-
-
-class Using(Evaluation):
-    """The settings of a job that runs a stored model."""
-
-    encoder: Annotated[str | None, BeforeValidator(_as_text)] = Field(
-        None, description="For a model of slides: where its tiles' encoder lies on this machine."
-    )
-    batch_size: int = Field(32, ge=1, description="The most images that pass the encoder at once.")
-
-
-class Scoring(Using, UnitSettings, AnalysisSettings):
-    """The settings of `oncofed evaluate`."""
-
-
-class Adaptation(Using, DecisionSettings):
-    """The settings of `oncofed adapt`."""
-
-    threshold: Literal["balanced"] = "balanced"
-    calibrate: bool = True
-
-
-class Inspection(Evaluation, Preparation):
-    """The settings of `oncofed inspect`."""
-
-
-class RunSettings(Settings):
-    data: tuple[Path, ...] = Field((), description="Folders or label tables; each is a site.")
-    recipe: Annotated[Literal["robust", "paper"], AnyCase] = Field(
-        "robust", description="A set of defaults: robust, or paper as the studies trained."
-    )
-    baselines: bool = Field(
-        False, description="Also train each site alone and all data pooled, to compare."
-    )
-    personal_heads: bool = Field(
-        False, description="Also give each site a head, threshold and calibration of its own."
-    )
-
-    @field_validator("data", mode="before")
-    @classmethod
-    def _absolute(cls, data: Any) -> Any:
-        paths = [data] if isinstance(data, str | os.PathLike) else data
-        try:
-            return [absolute(path) for path in paths]
-        except TypeError:
-            raise ValueError("give a path, or a list of paths") from None
-
-
-class Study(
-    HardwareSettings,
-    FederationSettings,
-    TrainingSettings,
-    MethodSettings,
-    ModelSettings,
-    Preparation,
-    PartitionSettings,
-    UnitSettings,
-    AnalysisSettings,
-    TrackingSettings,
-    ReportSettings,
-    SourceSettings,
-    RunSettings,
-):
+class Study(StudySettings):
     """Every setting of a run, such as `Study(method="scaffold", rounds=3)`.
 
     docs/settings.md lists them. One that is left out takes its recipe's value.

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
-from oncofed.data.signature import PLAIN
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.federation.coordinator.rounds import Coordinator
-from oncofed.federation.layouts import Layouts
-from oncofed.federation.site.in_process import InProcess
-from oncofed.federation.site.release import SplitImages
-from oncofed.federation.site.work import Site
+from oncofed.federation.in_process import InProcess
+from oncofed.federation.layouts import RunContext
+from oncofed.federation.site.disclosure import SplitImages
+from oncofed.federation.site.site import Site
 from oncofed.models.classifier import Classifier
+from oncofed.models.signature import PLAIN
 from oncofed.study.schema import Study, method_of
 from oncofed.training.learner import Learner
 from oncofed.training.local import Step
@@ -93,16 +93,9 @@ class Quadratics:
                 Site(str(number), images, learner, method, folder / str(number), study)
             )
         self.aggregator = Aggregator(
-            InProcess(self.sites), Layouts(method, learner.roles, PLAIN, study)
+            InProcess(self.sites), RunContext(method, learner.roles, PLAIN, study)
         )
-        self.coordinator = Coordinator(
-            self.aggregator,
-            enrol(self.aggregator),
-            method,
-            learner.roles,
-            study,
-            adjusted_loss=False,
-        )
+        self.coordinator = Coordinator(self.aggregator, enrol(self.aggregator), adjusted_loss=False)
         self.state = self.coordinator.start(learner.read())
 
     def run(self, rounds: int) -> list[Tensors]:

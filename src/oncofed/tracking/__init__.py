@@ -12,7 +12,7 @@ from oncofed.runs.results import Results
 from oncofed.runs.watching import watching
 from oncofed.study.checking import checked
 from oncofed.study.given import Given
-from oncofed.study.schema import TrackingSettings
+from oncofed.study.settings import TrackingSettings
 
 _Results = TypeVar("_Results", bound=Record)
 

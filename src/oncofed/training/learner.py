@@ -13,12 +13,13 @@ from oncofed.base.progress import Advance, unwatched
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.data.slides.bags import sample_of
+from oncofed.modalities import features, modality_of
 from oncofed.models.classifier import Classifier
+from oncofed.models.cpu.rewrites import rewrite
 from oncofed.models.encoder import layout_for
 from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
 from oncofed.models.roles import live_norms, roles_of
-from oncofed.training import features, feed
-from oncofed.training.cpu.rewrites import rewrite
+from oncofed.training import feed
 from oncofed.training.local import Step, gradient_of
 from oncofed.training.settings import TrainingSettings
 
@@ -67,7 +68,7 @@ class Learner:
     @property
     def identity(self) -> str:
         """That of the features which the present weights give."""
-        self._identity = self._identity or features.identity(self.model)
+        self._identity = self._identity or modality_of(self.model).identity()
         return self._identity
 
     def load(self, weights: Tensors) -> None:
@@ -172,8 +173,8 @@ class Learner:
     ) -> Iterator[feed.Batch]:
         """As `feed.draw`, with features in the place of pixels."""
         for batch in feed.batches(len(examples), self.settings.batch_size, random):
-            found = features.of_examples(
-                self.model, examples, batch.tolist(), self.identity, arithmetic=self.of_features
+            found = modality_of(self.model).features(
+                examples, batch.tolist(), self.identity, arithmetic=self.of_features
             )
             parts = found, examples.labels[batch], examples.covariates[batch]
             yield tuple(torch.from_numpy(part).to(self.device) for part in parts)

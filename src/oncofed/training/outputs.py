@@ -1,6 +1,6 @@
 """Runs a model over images without training it.
 
-`stored_as` is the model's `features.identity`, if its features are worth keeping.
+`stored_as` is the model's `Modality.identity`, if its features are worth keeping.
 """
 
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from oncofed.base.progress import Advance, unwatched
 from oncofed.data.examples import Examples
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
+from oncofed.modalities import features, modality_of
 from oncofed.models.classifier import Classifier
-from oncofed.training import features
 
 _FEATURES_AT_ONCE = 256  # images
 
@@ -26,11 +26,11 @@ def logits(
     advance: Advance = unwatched,
     stored_as: str | None = None,
 ) -> np.ndarray:
-    """Each image's cancer output less its other output; or (images, classes), for named ones."""
+    """Returns each example's logits, in the shape that the model's target gives them."""
     batches = head_inputs(model, examples, advance, stored_as)
     if not len(examples):
-        return np.zeros((0, len(classes)) if (classes := model.signature.classes) else 0)
-    return np.concatenate([_margins(model, inputs) for _, inputs in batches])
+        return model.signature.target.no_logits
+    return np.concatenate([_logits_of_inputs(model, inputs) for _, inputs in batches])
 
 
 def logits_of(
@@ -41,16 +41,13 @@ def logits_of(
 
 def logits_from(model: Classifier, found: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
     """found: (examples, features)."""
-    return _margins(model, _inputs(model, found, covariates))
+    return _logits_of_inputs(model, _inputs(model, found, covariates))
 
 
-def _margins(model: Classifier, inputs: Tensor) -> np.ndarray:
+def _logits_of_inputs(model: Classifier, inputs: Tensor) -> np.ndarray:
     weights, biases = (t.detach().cpu().double().numpy() for t in model.head.parameters())
     with np.errstate(invalid="ignore"):  # the caller refuses what is not finite
-        # Summed row by row, so that no output depends on its neighbours.
-        if model.signature.classes:
-            return np.column_stack([(inputs.numpy() * row).sum(axis=1) for row in weights]) + biases
-        return (inputs.numpy() * (weights[1] - weights[0])).sum(axis=1) + biases[1] - biases[0]
+        return model.signature.target.logits(inputs.numpy(), weights, biases)
 
 
 def predict_images(
@@ -86,7 +83,7 @@ def head_inputs(
     """Batches of labels, and of float64 (images, inputs)."""
     for start in range(0, len(examples), _FEATURES_AT_ONCE):
         indices = range(start, min(start + _FEATURES_AT_ONCE, len(examples)))
-        matrix = features.of_examples(model, examples, indices, stored_as, advance, arithmetic)
+        matrix = modality_of(model).features(examples, indices, stored_as, advance, arithmetic)
         yield examples.labels[indices], _inputs(model, matrix, examples.covariates[indices])
 
 

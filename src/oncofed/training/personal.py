@@ -4,20 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from oncofed.algorithms.discriminant import Discriminant
-from oncofed.algorithms.ridge import Balance, Heads, Ridge, moments
+from oncofed.algorithms.heads import Heads
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
-from oncofed.metrics.classes import as_two_sizes, decide_on, expected_macro_auc, histograms_of
 from oncofed.metrics.decision import Decision
-from oncofed.metrics.histogram import expected_auc, first_unless_beaten, histogram
+from oncofed.metrics.histogram import first_unless_beaten
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.models.classifier import Classifier
 from oncofed.models.names import as_head
-from oncofed.training.solvers import strengths_for
+from oncofed.targets.contract import Validation
 
 Inputs = Callable[[Examples], Iterator[tuple[np.ndarray, Tensor]]]  # as `outputs.head_inputs`
 _MIXES = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)  # the shared head's share
@@ -46,64 +43,35 @@ def personal_head(
     trials: pairs of images to fit to, and others that the model has never seen. Those others
     choose the penalty, the mix, the calibration and the threshold.
     """
-    strengths = strengths_for(model.signature, strength)
-    candidates = _candidates_for_classes if model.signature.classes else _candidates
-    final = candidates(model, inputs_of, training, strengths)
-    columns = [final.logits(final.weights.new_zeros(0, model.head.in_features)).numpy()]
+    signature, width = model.signature, model.head.in_features
+    target, solver = signature.target, signature.head_solver
+    shared_head = [tensor.detach().cpu().double() for tensor in model.head.parameters()]
+
+    def candidates(examples: Examples) -> Heads:
+        moments = solver.moments(inputs_of(examples), width)
+        return solver.personal_candidates(
+            moments, signature.ridge_penalties(strength), *shared_head
+        )
+
+    final = candidates(training)
+    columns = [final.logits_of([])]
     for fitted, held_out in trials:
-        heads = final if fitted is training else candidates(model, inputs_of, fitted, strengths)
-        columns += [heads.logits(batch).numpy() for _, batch in inputs_of(held_out)]
-    *own, shared = np.hstack(columns)
+        heads = final if fitted is training else candidates(fitted)
+        columns.append(heads.logits_of(inputs_of(held_out)))
+    *alone, shared = np.hstack(columns)
     labels = np.concatenate([np.zeros(0, int), *(held_out.labels for _, held_out in trials)])
 
-    def best_of(logits: Sequence[np.ndarray]) -> int:
-        sizes = np.bincount(labels, minlength=model.signature.outputs)
-        if model.signature.classes:
-            aucs = [expected_macro_auc(histograms_of(row, labels)) for row in logits]
-            return first_unless_beaten(aucs, as_two_sizes(sizes))
-        return first_unless_beaten([expected_auc(histogram(row, labels)) for row in logits], sizes)
+    def best_of(logits: Sequence[np.ndarray]) -> tuple[int, Validation]:
+        tried = [target.validation_of(row, labels) for row in logits]
+        best = first_unless_beaten([each.selection_score for each in tried], tried[0].sizes)
+        return best, tried[best]
 
-    penalty, mixes = best_of(own), _by_preference(training)
-    mixed = [mix * shared + (1 - mix) * own[penalty] for mix in mixes]
-    mix, logits = mixes[chosen := best_of(mixed)], mixed[chosen]
-    counts = np.bincount(training.labels, minlength=model.signature.outputs)
-    decision, warning = decide_on(logits, labels, settings, counts, is_personal=True)
+    (penalty, _), mixes = best_of(alone), _by_preference(training)
+    chosen, validation = best_of([mix * shared + (1 - mix) * alone[penalty] for mix in mixes])
+    mix, counts = mixes[chosen], np.bincount(training.labels, minlength=signature.outputs)
+    decision, warning = validation.decision(settings, counts, is_prior_free=True, is_personal=True)
     parts = (mix * part[-1] + (1 - mix) * part[penalty] for part in (final.weights, final.biases))
     return PersonalHead(as_head(*parts), decision, mix, warning)
-
-
-def _candidates(
-    model: Classifier, inputs_of: Inputs, examples: Examples, strengths: Sequence[float]
-) -> Heads:
-    """The images' own head at each strength, and last the shared one, centred on their classes."""
-    sums = moments(inputs_of(examples), model.head.in_features)
-    counts = np.bincount(examples.labels)
-    site = sums, Balance.of(counts[None]).weights(counts)
-    own = Ridge.of_sites([site], len(examples), model.covariates.width).heads(strengths)
-    others, cancer = model.head.weight.detach().cpu().double()
-    midpoint = (sums["sums"] / sums["counts"][:, None]).mean(dim=0)
-    shared = (cancer - others)[None]
-    return Heads(torch.cat([own.weights, shared]), torch.cat([own.biases, -shared @ midpoint]))
-
-
-def _candidates_for_classes(
-    model: Classifier, inputs_of: Inputs, examples: Examples, strengths: Sequence[float]
-) -> Heads:
-    """As `_candidates`. The images' own heads only tell apart the classes that they have: those
-    together, and each of the others, keep the shared head's logit."""
-    sums = moments(inputs_of(examples), model.head.in_features, model.signature.outputs)
-    own, has = (
-        Discriminant.of_sites([sums], model.covariates.width).heads(strengths),
-        sums["counts"] > 0,
-    )
-
-    def joined(ours: Tensor, of_model: Tensor) -> Tensor:
-        heads = of_model.detach().cpu().double().expand(len(ours) + 1, *of_model.shape).clone()
-        among = ours[:, has] - ours[:, has].mean(dim=1, keepdim=True)
-        heads[:-1, has] = among + heads[-1, has].mean(dim=0)
-        return heads
-
-    return Heads(joined(own.weights, model.head.weight), joined(own.biases, model.head.bias))
 
 
 def _by_preference(training: Examples) -> list[float]:

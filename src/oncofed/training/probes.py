@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.timing import least_seconds
 from oncofed.data.images.cache import Cache
-from oncofed.training.cpu.rewrites import is_rewritten
+from oncofed.models.cpu.rewrites import is_rewritten
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 

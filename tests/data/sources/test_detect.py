@@ -16,7 +16,7 @@ from oncofed import OncofedError
 from oncofed.data.audit import audit
 from oncofed.data.images.cache import Cache
 from oncofed.data.survey import survey
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from oncofed.data.account import survey_warnings
 from oncofed.data.settings import SourceSettings
 from oncofed.inference.inspection import inspect
 from oncofed.inference.listing import entries_in
-from oncofed.study.schema import Inspection
+from oncofed.study.settings import Inspection
 
 NAMES = ("A.1.x", "B.2.x")
 COORDS = np.zeros((9, 2))

@@ -13,7 +13,7 @@ from slides import NAMES
 from oncofed import OncofedError
 from oncofed.deploy import messages
 from oncofed.deploy.guards.review import Proposals
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.privacy.accountant import most_found
 
 STUDY = {"classes": NAMES[:2], "rounds": 1, "subgroup": "age:65"}
@@ -40,7 +40,7 @@ def held(link, **settings):
     link.sent.clear()
     with pytest.raises(OncofedError, match="awaits approval"):
         run(link, link.folder / "run", **STUDY | settings)
-    assert {type(task) for _, task, _ in link.sent} == {tasks.Propose}
+    assert {type(query) for _, query, _ in link.sent} == {queries.Propose}
     proposals = Proposals(link.folder / "a").all()
     return [name for name, own in proposals.items() if own.verdict == "waiting"][-1]
 
@@ -97,16 +97,18 @@ def test_a_task_beyond_the_approved_study_is_refused(link):
     held(link)
     approve_all(link.folder / "a")
     run(link, link.folder / "run", **STUDY)
-    asked = {type(message.task): message for _, message, _ in link.received}
-    train, test, delivery = (asked[kind].task for kind in (tasks.Train, tasks.Test, tasks.Deliver))
-    for kind, task in [
-        (tasks.Train, replace(train, round=2)),
-        (tasks.Test, tasks.TestSubgroups(**vars(test), subgroups="age:55,65,75")),
-        (tasks.Test, tasks.TestPersonal(**vars(test) | {"edges": torch.zeros(0).long()})),
-        (tasks.Deliver, replace(delivery, personal_heads=True)),
+    asked = {type(message.query): message for _, message, _ in link.received}
+    train, test, delivery = (
+        asked[kind].query for kind in (queries.Train, queries.Test, queries.Deliver)
+    )
+    for kind, query in [
+        (queries.Train, replace(train, round=2)),
+        (queries.Test, queries.TestSubgroups(**vars(test), subgroups="age:55,65,75")),
+        (queries.Test, queries.TestPersonal(**vars(test) | {"edges": torch.zeros(0).long()})),
+        (queries.Deliver, replace(delivery, personal_heads=True)),
     ]:
         assert (
-            link.code_for("a", messages.encode_task(replace(asked[kind], task=task)))
+            link.code_for("a", messages.encode_query(replace(asked[kind], query=query)))
             == "bad-message"
         )
 

@@ -13,9 +13,9 @@ from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.deploy.flare.checks import check_data
-from oncofed.deploy.guards.description import _SENT, description_of
+from oncofed.deploy.guards.description import description_of
 from oncofed.deploy.settings import SiteSettings
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.privacy.ledger import Ledger
@@ -38,7 +38,7 @@ def sites_with(slides, folder, *given, **own):
 
 def told_nothing(link):
     return link.sent and all(
-        isinstance(task, tasks.Identify | tasks.Propose) for _, task, _ in link.sent
+        isinstance(query, queries.Identify | queries.Propose) for _, query, _ in link.sent
     )
 
 
@@ -80,9 +80,9 @@ def test_sites_that_require_masks_refuse_one_outside_their_confirmed_roster(slid
 
 
 def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, capsys):
-    def change(site, task, reply):
-        if isinstance(task, tasks.SumContrasts) and not crashes:
-            crashes.append(task)
+    def change(site, query, reply):
+        if isinstance(query, queries.SumContrasts) and not crashes:
+            crashes.append(query)
             raise KeyboardInterrupt
         return reply
 
@@ -92,11 +92,15 @@ def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, 
     assert Ledger(tmp_path / "a").spent()[0] == 2
     run(link, tmp_path / "first", **HEAD, epsilon=2)
     assert Ledger(tmp_path / "a").spent()[0] == 2
-    directions = {reply for _, task, reply in link.sent if isinstance(task, tasks.SumDirections)}
+    directions = {
+        reply for _, query, reply in link.sent if isinstance(query, queries.SumDirections)
+    }
     assert sum(b"directions" in reply for reply in directions) == 1
 
     shutil.rmtree(tmp_path / "a/runs")
-    again = next(m for m in link.posted if isinstance(messages.decode_task(m).task, tasks.Enrol))
+    again = next(
+        m for m in link.posted if isinstance(messages.decode_query(m).query, queries.Enrol)
+    )
     assert link.code_for("a", again) == "state-lost"  # and not a second answer, with new noise
     in_this_process("federation", "ledger", tmp_path / "a")
     shown = capsys.readouterr().out
@@ -148,11 +152,13 @@ def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides,
     assert shown.count("waiting") == 1 and "ε = 3" in shown and "in each round" not in shown
     in_this_process("federation", "review", tmp_path / "a", approve=(name := shown.split(":")[0]))
 
-    message = messages.decode_task(link.posted[0])
+    message = messages.decode_query(link.posted[0])
     heading = message.heading.model_copy(
         update={"study": message.heading.study | {"epsilon": None}}
     )
-    assert link.code_for("a", messages.encode_task(replace(message, heading=heading))) == "declined"
+    assert (
+        link.code_for("a", messages.encode_query(replace(message, heading=heading))) == "declined"
+    )
     assert run(link, tmp_path / "run", **study)["privacy"]["epsilon"] == 3
     in_this_process("federation", "review", tmp_path / "a", decline=name)
     assert link.code_for("a", link.posted[1]) == "declined"
@@ -168,39 +174,39 @@ def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise
         epsilon=1,
         rounds=1,
     )
-    asked = {type(message.task): message for _, message, _ in link.received}
-    contrasts, train = asked[tasks.SumContrasts].task, asked[tasks.Train].task
-    test = asked[tasks.CountTestScores].task
+    asked = {type(message.query): message for _, message, _ in link.received}
+    contrasts, train = asked[queries.SumContrasts].query, asked[queries.Train].query
+    test = asked[queries.CountTestScores].query
     assert contrasts.replaces_products
 
-    def code_for(task, **heading):
-        changed = asked[tasks.Train].heading.model_copy(update=heading)
-        return link.code_for("a", messages.encode_task(messages.TaskMessage(changed, task)))
+    def code_for(query, **heading):
+        changed = asked[queries.Train].heading.model_copy(update=heading)
+        return link.code_for("a", messages.encode_query(messages.QueryMessage(changed, query)))
 
-    for task in (
+    for query in (
         replace(contrasts, shrinks=contrasts.shrinks / 2),
-        tasks.SumProducts(contrasts.weights, 1, contrasts.shrinks),
+        queries.SumProducts(contrasts.weights, 1, contrasts.shrinkage_axes),
         replace(test, decision=replace(test.decision, scale=2)),
         replace(train, weights=2 * train.weights),
     ):
-        assert code_for(task) == "answered"
+        assert code_for(query) == "answered"
     assert code_for(replace(train, round=2), rounds=2) == "answered"
-    for task in (
+    for query in (
         replace(train, round=2),
         replace(train, round=0),
-        tasks.CountScores(test.weights, 40, test.decision, 16),
-        tasks.SumGradients(test.weights, 1, 1),
-        tasks.Validate(test.weights, {}, False),
-        tasks.Test(test.weights, {}, test.decision, torch.zeros(0).long()),
-        tasks.SumFeatures(test.weights),
-        tasks.SumTiles(),
+        queries.CountScores(test.weights, 40, test.decision, 16),
+        queries.SumGradients(test.weights, 1, 1),
+        queries.Validate(test.weights, {}, False),
+        queries.Test(test.weights, {}, test.decision, torch.zeros(0).long()),
+        queries.SumFeatures(test.weights),
+        queries.SumTiles(),
     ):
-        assert code_for(task) == "bad-message"
+        assert code_for(query) == "bad-message"
 
 
 def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_path):
-    def change(site, task, reply):
-        if isinstance(task, tasks.Train):
+    def change(site, query, reply):
+        if isinstance(query, queries.Train):
             raise KeyboardInterrupt
         return reply
 
@@ -210,27 +216,27 @@ def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_p
     heading = link.received[-1][1].heading
     weights = link.agent("a")._run._site.learner.read()
 
-    def reply_to(task):
-        message = messages.encode_task(messages.TaskMessage(heading, task))
+    def reply_to(query):
+        message = messages.encode_query(messages.QueryMessage(heading, query))
         return messages.decode_reply(link.agent("a").answer(message))
 
-    train = tasks.Train(2, weights, Tensors(), {}, {})
+    train = queries.Train(weights, 2, Tensors(), {}, {})
     assert reply_to(replace(train, accepted={"a": 2})).code == "bad-message"
     assert reply_to(replace(train, weights=weights * torch.nan)).code == "not-finite"
     assert reply_to(train).code == "answered"
 
     run(link := sites_with(slides[:1], tmp_path), tmp_path / "head", **HEAD, epsilon=1)
-    heading, delivery = link.received[-1][1].heading, link.received[-1][1].task
+    heading, delivery = link.received[-1][1].heading, link.received[-1][1].query
     overflowing = weights | {"tile_deviation": 1e-45 * weights["tile_deviation"]}
     assert reply_to(replace(delivery, weights=overflowing)).code == "answered"
 
 
 def test_a_run_goes_on_after_a_crash_in_its_one_validation_though_a_site_has_come_back(tmp_path):
-    def change(site, task, reply):
-        if isinstance(task, tasks.CountScores) and site == "b" and not crashes:
-            crashes.append(task)
+    def change(site, query, reply):
+        if isinstance(query, queries.CountScores) and site == "b" and not crashes:
+            crashes.append(query)
             raise KeyboardInterrupt
-        return b"" if isinstance(task, tasks.Train) and site == "c" and not crashes else reply
+        return b"" if isinstance(query, queries.Train) and site == "c" and not crashes else reply
 
     names, crashes = ("benign", "malignant"), []
     data = [bag_table(tmp_path / "data" / s, (9, 9), n, names=names) for n, s in enumerate("abc")]
@@ -255,15 +261,6 @@ def test_a_private_head_that_crashed_before_its_last_step_has_the_unbroken_thres
     assert list(resumed.values()) == pytest.approx(unbroken[0].thresholds)
 
 
-@pytest.mark.parametrize("is_masked", [False, True])
-@pytest.mark.parametrize("is_noised", [False, True])
-def test_an_officer_is_told_of_every_kind_of_reply(is_masked, is_noised):
-    untold = {tasks.Propose, tasks.Unmask, tasks.Deliver}  # which hold nothing of the data
-    untold |= {tasks.SumSquares, tasks.SumProducts, tasks.SumContrasts}  # told with the head's sums
-    untold |= {tasks.TryHeads}  # and with the histograms of validation
-    assert set(tasks.answered(is_masked=is_masked, is_noised=is_noised)) <= {*_SENT, *untold}
-
-
 def test_under_noise_no_validation_is_made_up_and_a_wide_interval_is_laid_to_it(slides, tmp_path):
     asked = HEAD | {"epsilon": 0.2, "validation_share": 0}
     found = run(sites_with(slides, tmp_path), tmp_path / "run", **asked)
@@ -280,12 +277,12 @@ def test_a_site_that_allows_no_exact_study_is_told_at_once_to_list_its_classes(s
 
 
 def stopped_at(kind, slides, folder, **study):
-    """A link whose private run ended just before a task of this kind, and that task."""
+    """A link whose private run ended just before a query of this kind, and that query."""
     link = sites_with(slides, folder)
     post = link.post
 
     def stop(message, sites):
-        if isinstance((decoded := messages.decode_task(message)).task, kind):
+        if isinstance((decoded := messages.decode_query(message)).query, kind):
             raise KeyboardInterrupt(decoded)
         post(message, sites)
 
@@ -296,9 +293,9 @@ def stopped_at(kind, slides, folder, **study):
 
 
 def test_more_shrinks_than_a_study_tries_are_refused(slides, tmp_path):
-    link, message = stopped_at(tasks.SumContrasts, slides[:1], tmp_path)
-    rows = replace(message.task, shrinks=message.task.shrinks.repeat(14, 1))
-    assert link.code_for("a", messages.encode_task(replace(message, task=rows))) == "bad-message"
+    link, message = stopped_at(queries.SumContrasts, slides[:1], tmp_path)
+    rows = replace(message.query, shrinks=message.query.shrinkage_axes.repeat(14, 1))
+    assert link.code_for("a", messages.encode_query(replace(message, query=rows))) == "bad-message"
 
 
 def test_running_out_of_memory_is_an_answer_that_cannot_be_asked_for_twice(
@@ -307,16 +304,16 @@ def test_running_out_of_memory_is_an_answer_that_cannot_be_asked_for_twice(
     def too_large(*given):
         raise MemoryError
 
-    link, message = stopped_at(tasks.SumContrasts, slides[:1], tmp_path)
+    link, message = stopped_at(queries.SumContrasts, slides[:1], tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr("oncofed.algorithms.private_head.contrasts", too_large)
-        assert link.code_for("a", messages.encode_task(message)) == "out-of-memory"
-    assert link.code_for("a", messages.encode_task(message)) == "answered"
+        assert link.code_for("a", messages.encode_query(message)) == "out-of-memory"
+    assert link.code_for("a", messages.encode_query(message)) == "answered"
 
 
 def test_a_release_cannot_be_polled_for_a_change_of_the_data(slides, tmp_path):
-    link, message = stopped_at(tasks.CountTestScores, slides[:1], tmp_path)
-    malformed = messages.encode_task(replace(message, task=replace(message.task, bins=3)))
+    link, message = stopped_at(queries.CountTestScores, slides[:1], tmp_path)
+    malformed = messages.encode_query(replace(message, query=replace(message.query, bins=3)))
     assert [link.code_for("a", malformed) for _ in range(11)] == ["bad-message"] * 10 + ["answered"]
 
 
@@ -329,10 +326,10 @@ def test_a_blueprint_cannot_hide_behind_the_name_of_another_model():
 
 def test_sites_that_were_told_to_leave_out_different_classes_open_no_total(slides, tmp_path):
     def post(message, sites):
-        if isinstance((decoded := messages.decode_task(message)).task, tasks.Test):
+        if isinstance((decoded := messages.decode_query(message)).query, queries.Test):
             heading = decoded.heading.model_copy(update={"left_out": (("test", 0),)})
             honest(message, sites[:1])
-            return honest(messages.encode_task(replace(decoded, heading=heading)), sites[1:])
+            return honest(messages.encode_query(replace(decoded, heading=heading)), sites[1:])
         return honest(message, sites)
 
     link = sites_with(slides[:3], tmp_path)

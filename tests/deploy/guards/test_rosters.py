@@ -11,9 +11,8 @@ from slides import NAMES
 
 from oncofed import OncofedError
 from oncofed.deploy import messages
-from oncofed.federation import tasks
+from oncofed.federation import queries, release
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
-from oncofed.federation.site import release
 from oncofed.privacy.accountant import deviation_for
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
@@ -98,8 +97,8 @@ def test_a_changed_key_is_refused_until_the_officer_forgets_the_old_one(link, tm
 def test_a_site_stops_sharing_noise_as_soon_as_its_officer_takes_the_trust_back(
     link, tmp_path, noises
 ):
-    def forget(site, task, reply):
-        if site == "a" and isinstance(task, tasks.Enrol):
+    def forget(site, query, reply):
+        if site == "a" and isinstance(query, queries.Enrol):
             Keys(tmp_path / "a").forget("b")
         return reply
 
@@ -114,9 +113,9 @@ def test_only_an_approved_study_pins_keys_and_only_those_that_were_reviewed(coho
         run(link, tmp_path / "run", **STUDY)
     assert not Keys(tmp_path / "a").pinned
     approve_all(*(tmp_path / site for site in "abc"))
-    message = messages.decode_task(link.posted[-1])
+    message = messages.decode_query(link.posted[-1])
     swapped = message.heading.model_copy(update={"keys": message.heading.keys | {"c": "0" * 64}})
-    assert link.code_for("a", messages.encode_task(replace(message, heading=swapped))) == "held"
+    assert link.code_for("a", messages.encode_query(replace(message, heading=swapped))) == "held"
     run(link, tmp_path / "run", **STUDY)
     assert Keys(tmp_path / "a").pinned == message.heading.keys
 

@@ -28,9 +28,9 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture
 def trained(monkeypatch):
     """The folders that are trained into."""
-    folders, train = [], grid.train_or_cross_validate
+    folders, train = [], grid.train_study
     monkeypatch.setattr(
-        grid, "train_or_cross_validate", lambda s, f, r: (folders.append(f.path), train(s, f, r))
+        grid, "train_study", lambda s, f, r: (folders.append(f.path), train(s, f, r))
     )
     return folders
 

@@ -1,6 +1,7 @@
 """Audits of a real site's releases, with and without one extreme patient of many slides."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,10 +13,9 @@ from slides import write_features
 
 from oncofed.base.tensors import Tensors
 from oncofed.data.records import SPLITS
-from oncofed.federation import tasks
+from oncofed.federation import queries, release
 from oncofed.federation.failures import RefusalError
-from oncofed.federation.site import private_work
-from oncofed.federation.site.release import release
+from oncofed.federation.site.private import count_patients
 from oncofed.metrics.decision import Decision
 from oncofed.privacy import noise
 from oncofed.privacy.budget import Budget
@@ -41,7 +41,7 @@ def site_with(root, extreme, size=1e4, **settings):
     if settings.get("secure_aggregation"):
         link.members += ["b", "c"]
         link.with_roster()
-    enrol = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    enrol = queries.Enrol(torch.zeros(3, 2, dtype=torch.float64))
     link.agent("a").answer(encoded(enrol, sites=link.members, **STUDY | settings))
     return link.agent("a")._run._site
 
@@ -62,14 +62,16 @@ def repeatable(monkeypatch):
 def tasks_for(site):
     weights = site.learner.read()
     weights |= {"head.weight": torch.tensor([[-1.0] * WIDTH, [1.0] * WIDTH])}
-    shrinks, rates = torch.eye(WIDTH).double()[:1], torch.tensor([0.9, 0.1]).double()
+    shrinkage_axes, rates = torch.eye(WIDTH).double()[:1], torch.tensor([0.9, 0.1]).double()
     return {
-        "directions": tasks.SumDirections(weights, 1),
-        "products": tasks.SumProducts(weights, 1, shrinks),
-        "contrasts": tasks.SumContrasts(weights, 1, shrinks, rates, replaces_products=True),
-        "validation": tasks.CountScores(weights, 1, Decision(), 16),
-        "test": tasks.CountTestScores(weights, 1, Decision(), 16),
-        "gradients": tasks.SumGradients(weights | -weights.only(["head.weight"]), 1, 1),
+        "directions": queries.SumDirections(weights, 1),
+        "products": queries.SumProducts(weights, 1, shrinkage_axes),
+        "contrasts": queries.SumContrasts(
+            weights, 1, shrinkage_axes, rates, replaces_products=True
+        ),
+        "validation": queries.CountScores(weights, 1, Decision(), 16),
+        "test": queries.CountTestScores(weights, 1, Decision(), 16),
+        "gradients": queries.SumGradients(weights | -weights.only(["head.weight"]), 1, 1),
     }
 
 
@@ -77,17 +79,11 @@ def flat(tensors):
     return torch.cat([tensor.flatten() for tensor in tensors.values()]).double().numpy()
 
 
-def releases(site, task, times):
+def releases(site, query, times):
     """The clean sum, which is computed once, and what leaves the site each time."""
-    clean = []
-
-    def compute(task, examples):
-        clean[:] = clean or [site._compute(task, examples)]
-        return clean[0]
-
-    given = site.images, compute, site.disclosure, site._layouts, site.signature
-    sent = np.array([flat(release(task, *given)) for _ in range(times)])
-    return flat(clean[0]), sent
+    clean = query.compute(site, query.examples(site))
+    with patch.object(type(query), "compute", lambda *given: clean):
+        return flat(clean), np.array([flat(release.answer(site, query)) for _ in range(times)])
 
 
 def separation(without, among):
@@ -100,8 +96,9 @@ def separation(without, among):
 
 
 def by_image(monkeypatch):
-    monkeypatch.setattr(private_work, "shares_of", lambda patients: np.ones(len(patients)))
-    for module in (private_work, private):
+    for module in (queries.private_head, queries.noisy_scores):
+        monkeypatch.setattr(module, "shares_of", lambda patients: np.ones(len(patients)))
+    for module in (queries.training, private):
         monkeypatch.setattr(module, "by_patient", lambda own: [own.of([i]) for i in own.images])
 
 
@@ -126,9 +123,9 @@ def test_the_audit_passes_the_real_release_and_fails_each_fault(tmp_path, monkey
     split = "test" if name == "test" else "train"
     both = [site_with(tmp_path / str(n), [split] * n, **settings) for n in (0, 1)]
     both = [with_counts_of(both[0], site) for site in both]
-    task, times = tasks_for(both[0])[name], RUNS if fault in (None, too_little_noise) else 100
-    allowed = 1 / both[0].disclosure.noise.budget.deviation(tasks.purpose_of(task))
-    found = separation(*(releases(site, task, times) for site in both))
+    query, times = tasks_for(both[0])[name], RUNS if fault in (None, too_little_noise) else 100
+    allowed = 1 / both[0].disclosure.noise.budget.deviation(query.purpose)
+    found = separation(*(releases(site, query, times) for site in both))
     assert (found > allowed) == bool(fault) and found > allowed / 3
 
 
@@ -145,21 +142,21 @@ def test_a_patient_moves_no_other_patient_and_no_sum_by_more_than_one(tmp_path, 
     for split in SPLITS:
         ours, theirs = ({i.patient for i in site.images[split].images} for site in (without, among))
         assert ours < theirs and len(theirs - ours) == 1
-    counts = [private_work.patients_in(site.images, 2) for site in (among, without)]
+    counts = [count_patients(site.images, 2) for site in (among, without)]
     np.testing.assert_allclose(counts[0] - counts[1], [[0, 1]] * 3, atol=1e-9)
-    for name, task in tasks_for(without).items():
+    for name, query in tasks_for(without).items():
         if name != "gradients":
-            moved = releases(among, task, 1)[0] - releases(without, task, 1)[0]
+            moved = releases(among, query, 1)[0] - releases(without, query, 1)[0]
             assert 0.5 < np.linalg.norm(moved) <= 1 + 1e-9, name
 
 
 def test_weights_that_overflow_give_no_error_that_would_tell_of_a_patient(tmp_path):
     site = site_with(tmp_path, SPLITS, rounds=1)
-    for name, task in tasks_for(site).items():
-        weights = task.weights | {"tile_deviation": torch.full((WIDTH,), 1e-36)}
+    for name, query in tasks_for(site).items():
+        weights = query.weights | {"tile_deviation": torch.full((WIDTH,), 1e-36)}
         if name != "gradients":
-            assert site.answer(replace(task, weights=weights)).is_finite()
-    assert site.answer(tasks.Train(1, weights, Tensors(), {}, {})).is_finite()
+            assert release.answer(site, replace(query, weights=weights)).is_finite()
+    assert release.answer(site, queries.Train(weights, 1, Tensors(), {}, {})).is_finite()
 
 
 def test_local_steps_sample_patients_and_add_the_accountants_noise(tmp_path, monkeypatch):
@@ -174,7 +171,7 @@ def test_local_steps_sample_patients_and_add_the_accountants_noise(tmp_path, mon
     asked = {"rounds": 2, "head": "random", "optimizer": "sgd", "lr": 1, "clip_norm": 0.5}
     site = site_with(tmp_path, [], **asked, batch_size=10, local_epochs=50)
     site.disclosure.noise.counts[0] = 20, 20
-    reply = site.answer(tasks.Train(1, site.learner.read(), Tensors(), {}, {}))
+    reply = release.answer(site, queries.Train(site.learner.read(), 1, Tensors(), {}, {}))
     patients = len(set(site.images["train"].groups))
     assert len(sizes) == 200 and np.mean(sizes) == pytest.approx(patients / 4, rel=0.1)
     assert np.var(sizes) == pytest.approx(patients * 3 / 16, rel=0.3) and reply["loss"] == 0
@@ -185,12 +182,12 @@ def test_local_steps_sample_patients_and_add_the_accountants_noise(tmp_path, mon
 def test_a_question_whose_shapes_could_count_a_patient_twice_is_refused(tmp_path):
     asked = tasks_for(site := site_with(tmp_path, []))
     test, contrasts = asked["test"], asked["contrasts"]
-    for task in (
+    for query in (
         replace(test, decision=Decision(thresholds=(0.5,) * 100)),
         replace(test, decision=Decision(shifts=(0.0,))),
         replace(test, weights=test.weights | {"head.bias": torch.zeros(1)}),
-        replace(contrasts, shrinks=contrasts.shrinks[None]),
+        replace(contrasts, shrinks=contrasts.shrinkage_axes[None]),
         replace(contrasts, rates=contrasts.rates.repeat(2)),
     ):
         with pytest.raises(RefusalError, match="bad-message"):
-            site.answer(task)
+            release.answer(site, query)

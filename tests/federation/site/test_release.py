@@ -2,7 +2,6 @@ import re
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import torch
@@ -13,12 +12,11 @@ from safetensors.torch import load_file
 from slides import NAMES, bag_table
 
 import oncofed
-from oncofed.algorithms.ridge import Heads
+from oncofed.algorithms.heads import Heads
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.federation import tasks
+from oncofed.federation import queries, release
 from oncofed.federation.failures import Code
-from oncofed.federation.site.work import Site
 from oncofed.models.roles import roles_of
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.keystream import Keystream
@@ -68,13 +66,13 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     films, boxes = screening_unit(tmp_path / "films/east", patients=8)
     of_films = Direct([films], tmp_path / "films-at", boxes=boxes)
     run(of_films, tmp_path / "lesions", pooling="lesions", **OF_FILMS)
-    protected, before_masks, answer = under_masks(tmp_path), [], Site.answer
+    protected, before_masks, answer = under_masks(tmp_path), [], release.answer
 
-    def noting(site, task):
-        before_masks.append((task, answer(site, task)))
+    def noting(site, query):
+        before_masks.append((query, answer(site, query)))
         return before_masks[-1][1]
 
-    monkeypatch.setattr(Site, "answer", noting)
+    monkeypatch.setattr(release, "answer", noting)
     for name, settings in {"masks": {"rounds": 1}, "noise": {"rounds": 1, "epsilon": 100}}.items():
         run(protected, tmp_path / name, secure_aggregation=True, **settings)
     named = "benign", "malignant", "absent"
@@ -82,23 +80,23 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     protected.agents.clear()
     run(protected, tmp_path / "named", classes=named, rounds=0, epsilon=1)
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
-    listed = {task: quoted(parts) for task, parts in rows}
-    assert listed.keys() == {task.__name__ for task in get_args(tasks.Task)}
+    listed = {query: quoted(parts) for query, parts in rows}
+    assert listed.keys() == {query.__name__ for query in queries.QUERIES}
     sent, logged = ({"Predict": set(), "PredictPersonal": set()} for _ in range(2))
-    for _, task, reply in link.sent + of_slides.sent + of_films.sent + protected.sent:
+    for _, query, reply in link.sent + of_slides.sent + of_films.sent + protected.sent:
         tensors, heading = messages._decode(reply)
         assert heading.keys() == {"version", "code"}
-        sent.setdefault(type(task).__name__, set()).update(name.split("/")[0] for name in tensors)
+        sent.setdefault(type(query).__name__, set()).update(name.split("/")[0] for name in tensors)
     log = "".join(
         (own.folder / "east/messages.log").read_text()
         for own in (link, of_slides, of_films, protected)
     )
-    for task, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
-        logged.setdefault(task, set()).update(set(parts.split(", ")) - {"nothing"})
+    for query, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
+        logged.setdefault(query, set()).update(set(parts.split(", ")) - {"nothing"})
     assert sent == logged
-    for task, reply in before_masks:
-        sent[type(task).__name__].update(name.split("/")[0] for name in reply)
-    assert {task: parts - {"masked"} for task, parts in sent.items()} == listed
+    for query, reply in before_masks:
+        sent[type(query).__name__].update(name.split("/")[0] for name in reply)
+    assert {query: parts - {"masked"} for query, parts in sent.items()} == listed
 
 
 def test_the_privacy_page_lists_every_code():
@@ -106,22 +104,22 @@ def test_the_privacy_page_lists_every_code():
 
 
 def test_a_real_site_gives_no_single_predictions_and_no_finer_bins(link):
-    test = next(task for _, task, _ in link.sent if isinstance(task, tasks.Test))
+    test = next(query for _, query, _ in link.sent if isinstance(query, queries.Test))
     weights = Tensors(load_file(link.folder / "run/model.safetensors"))
     (name,) = (path.name for path in link.folder.glob("east/runs/*"))
 
-    def asking(task):
-        return encoded(replace(task, weights=weights), name, link.members, rounds=1, **ASKED)
+    def asking(query):
+        return encoded(replace(query, weights=weights), name, link.members, rounds=1, **ASKED)
 
     assert "histogram" in messages.decode_reply(link.agent("east").answer(asking(test)))
-    predict = tasks.Predict(weights, test.accepted, test.decision)
-    tried = next(task for _, task, _ in link.sent if isinstance(task, tasks.TryHeads))
+    predict = queries.Predict(weights, test.accepted, test.decision)
+    tried = next(query for _, query, _ in link.sent if isinstance(query, queries.TryHeads))
     more = Heads(*(torch.cat([own, own[:1]]) for own in vars(tried.heads).values()))
     assert len(more.biases) == 8 and "losses" in messages.decode_reply(
         link.agent("east").answer(asking(tried))
     )
-    for task in (predict, replace(test, edges=torch.arange(4000)), replace(tried, heads=more)):
-        assert link.code_for("east", asking(task)) == "bad-message"
+    for query in (predict, replace(test, edges=torch.arange(4000)), replace(tried, heads=more)):
+        assert link.code_for("east", asking(query)) == "bad-message"
 
 
 @pytest.mark.parametrize("settings", [{}, {"epsilon": 500}, {"batchnorm": "shared"}], ids=str)
@@ -136,7 +134,7 @@ def test_no_reply_changes_with_the_images_of_a_withheld_patient(tmp_path, monkey
         draws = count()
         monkeypatch.setattr(Keystream, "secret", lambda: Keystream.seeded(next(draws)))
         run(link, tmp_path / name / "run", rounds=1, keep="last", personal_heads=True, **settings)
-        assert any(isinstance(task, tasks.Train) for site, task, _ in link.sent if site == "a")
+        assert any(isinstance(query, queries.Train) for site, query, _ in link.sent if site == "a")
         return [reply for site, _, reply in link.sent if site == "a"]
 
     other = marked_sites(tmp_path / "other", ((2, 2), (40, 40)))[1]
@@ -153,8 +151,8 @@ def test_no_validation_histogram_and_no_stored_result_shows_a_patients_own_score
         metrics = run(link, tmp_path / f"run-{minimum}", rounds=0, validation_share=0.3)
         (found[minimum],) = (
             messages.decode_reply(reply)["histograms"]
-            for _, task, reply in link.sent
-            if isinstance(task, tasks.TryHeads)
+            for _, query, reply in link.sent
+            if isinstance(query, queries.TryHeads)
         )
         assert min(others + cancers for _, others, cancers in metrics["histogram"]) >= 5
     true, sent = found.values()
@@ -162,9 +160,9 @@ def test_no_validation_histogram_and_no_stored_result_shows_a_patients_own_score
 
 
 def test_a_part_that_is_not_listed_never_leaves(hospitals, tmp_path, monkeypatch):
-    compute, labels = Site._compute, {"labels": torch.ones(3)}
-    monkeypatch.setattr(Site, "_compute", lambda *given: compute(*given) | labels)
-    enrol = tasks.Enrol(torch.zeros(3, 2, dtype=torch.float64))
+    compute, labels = queries.Enrol.compute, {"labels": torch.ones(3)}
+    monkeypatch.setattr(queries.Enrol, "compute", lambda *given: compute(*given) | labels)
+    enrol = queries.Enrol(torch.zeros(3, 2, dtype=torch.float64))
     assert Direct(hospitals, tmp_path).code_for("north", encoded(enrol)) == "wrong-layout"
 
 

@@ -17,7 +17,7 @@ from oncofed.inference.loaded import LoadedModel
 from oncofed.models.hub.published import blueprint_of
 from oncofed.runs.learner import model_for
 from oncofed.study.given import load_study
-from oncofed.study.schema import Evaluation
+from oncofed.study.settings import Evaluation
 
 LAYERS = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}
 LAYERS |= {"image_size": 48}

@@ -17,10 +17,10 @@ from oncofed.data.boxes.drawing import is_on_air
 from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
 from oncofed.data.boxes.units import in_pixels
+from oncofed.data.image_kind import kind_of_images
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.pixels import View, load, window_of
-from oncofed.data.modality import modality_of
 from oncofed.data.records import Box, Image, Problem
 from oncofed.data.sources import marks
 from oncofed.data.sources.listing import Listing, list_folder
@@ -53,7 +53,7 @@ class Matcher:
         """Warns of boxes that miss the tissue, and of those that seem to be mirrored."""
         missing, trials = [], list[mirroring.Trial]()
         marked = [self._images[path] for path in self._boxes]
-        are_films = view.crops_breast or modality_of(marked, self._cache, view) == "mammograms"
+        are_films = view.crops_breast or kind_of_images(marked, self._cache, view) == "mammograms"
         for image in marked:
             window, boxes = window_of(image, self._cache, view), self._boxes[image.path]
             pixels = load(image, self._cache, view)["pixels"]

@@ -51,7 +51,7 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
     if approved != ours:
         log.warning(
             f"The coordinator had {approved} when it approved this site, and this machine now has "
-            f"{ours}. Make sure that it has changed too, or each task will be refused."
+            f"{ours}. Make sure that it has changed too, or each query will be refused."
         )
     agreement = ", as the coordinator had at approval" if approved == ours else ""
     yield f"Version: oncofed {ours['oncofed']} and FLARE {ours['nvflare']}{agreement}."

@@ -12,7 +12,7 @@ from oncofed.deploy.guards.review import Proposal, Proposals
 from oncofed.deploy.messages import Heading
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SiteSettings
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.privacy.identity import KeyRoster
 from oncofed.study.schema import Study
@@ -71,18 +71,9 @@ def check_is_approved(
     proposals.decide(name, "approved", _BY_POLICY)
 
 
-def check_is_in_scope(task: tasks.Task, study: Study) -> None:
-    """Refuses a task that asks for more than the approved study says."""
-    match task:
-        case tasks.Train() | tasks.SumGradients():
-            is_in_scope = 1 <= task.round <= study.rounds
-        case tasks.TestSubgroups():
-            is_in_scope = task.subgroups in study.subgroup
-        case tasks.TestPersonal() | tasks.Deliver(personal_heads=True):
-            is_in_scope = study.personal_heads
-        case tasks.CountScores() if not isinstance(task, tasks.CountTestScores):
-            is_in_scope = not study.classes
-        case _:
-            is_in_scope = True
-    if not is_in_scope:
-        raise RefusalError(Code.BAD_MESSAGE, "the task asks for more than the study does")
+def check_is_in_scope(query: queries.Query, study: Study) -> None:
+    """Refuses a query that asks for more than the approved study says."""
+    if study.protection not in query.answered_under:
+        raise RefusalError(Code.BAD_MESSAGE, "this kind of run has no such query")
+    if not query.is_in_scope(study):
+        raise RefusalError(Code.BAD_MESSAGE, "the query asks for more than the study does")

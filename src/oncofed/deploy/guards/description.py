@@ -1,64 +1,30 @@
 """What a study would have a site send, in the site's own words, for its officer to approve."""
 
-import math
 from datetime import UTC, datetime
 
-from oncofed.base.wording import counted, listed, printable
+from oncofed.base.wording import counted, printable
 from oncofed.data.cells import columns_in
 from oncofed.deploy.messages import Heading
-from oncofed.federation import tasks
-from oncofed.privacy.accountant import most_found
-from oncofed.runs.guarantee import budget_of
+from oncofed.federation import queries
+from oncofed.runs.protections import protection_for
 from oncofed.study.schema import Study
+from oncofed.targets import target_for
 
-_HEAD = "sums of the training images' features, and maybe of their products, for the first model"
-_VALIDATION = "histograms of the model's outputs on the validation images"
-_TEST = "histograms, and counts of right and wrong calls, on the test images"
-_UPDATES = "in each round, what the training images change in the model"
-_SENT: dict[type, str] = {
-    tasks.Enrol: "how many of each class are in training, validation and the test",
-    **dict.fromkeys(
-        (tasks.DescribeAppearance, tasks.SumDescriptions),
-        "the numbers of patients and of copies; the images' average brightness, colour and detail",
-    ),
-    tasks.SumCovariates: "the count, sum and sum of squares of each column that the model reads",
-    tasks.SumTiles: "the sum of tiles' features and of their squares, if this site has slides",
-    tasks.MeasureStatistics: "averages of the signals inside the network, if the model needs them",
-    **dict.fromkeys((tasks.SumFeatures, tasks.SumClasses, tasks.SumDirections), _HEAD),
-    tasks.SumPatches: "such sums within and outside any boxes around lesions",
-    **dict.fromkeys((tasks.Train, tasks.SumGradients), _UPDATES),
-    **dict.fromkeys((tasks.Validate, tasks.CountScores), _VALIDATION),
-    **dict.fromkeys((tasks.Test, tasks.CountTestScores), _TEST),
-    tasks.TestSubgroups: "the same for each of the subgroups above",
-    tasks.TestPersonal: "the same under this site's personal head",
-    tasks.TestMarks: "how many test images have boxes, and on how many a lesion finder hits one",
-}
 # The settings that a description words in a line of their own.
 _WORDED = {"classes", "model", "method", "validation_share", "test_share", "covariate"}
 _WORDED |= {"secure_aggregation", "epsilon", "delta", "min_class_images"}
-_EXACT = (
-    "NONE. This study is exact. A coordinator who has a person's image can tell whether that "
-    "person is a patient here, and with what diagnosis. In trials that worked for every patient. "
-    "From several runs it can rebuild the numbers that describe a patient's image. Whoever gets "
-    "the model can learn some of this too. Approve it only if you would trust the coordinator "
-    "with your list of patients and diagnoses."
-)
-_MASKS_OF_EXACT = (
-    "Yes. The coordinator sees this site's counts, and of the rest only totals. That hides no "
-    "patient, and a total can still show which site a patient is from. If no other site has boxes, "
-    "or patients of some subgroup, that total is this site's own."
-)
 
 
 def description_of(heading: Heading, study: Study) -> str:
     """study: as the site has checked it."""
+    protection = protection_for(study)
     training = f"{study.method}, for up to {counted(study.rounds, 'round')}"
     facts = {
         "Proposed": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        "Protection of patients": _guarantee(study),
-        "Secure aggregation": _masks(study, len(heading.sites)),
+        "Protection of patients": protection.noise_for_officer,
+        "Secure aggregation": protection.masks_for_officer(len(heading.sites)),
         "Sites": ", ".join(heading.sites),
-        "Task": f"tell apart {listed(study.classes)}" if study.classes else "cancer or not",
+        "Task": target_for(study.classes).question,
         "Model": f"{study.model}{_built_as(heading)} for single images; slides keep their features",
         "Training": training if study.rounds else "only the last layer, solved once from sums",
         "Held out": f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test",
@@ -82,39 +48,6 @@ def _built_as(heading: Heading) -> str:
     return f" (built as {blueprint.architecture}{arguments})"
 
 
-def _guarantee(study: Study) -> str:
-    if not study.epsilon:
-        return _EXACT
-    return (
-        f"Differential privacy, at ε = {study.epsilon:g} and δ = {study.delta:g}. "
-        f"{_in_plain_words(study.epsilon, study.delta)} An image without a patient ID is protected "
-        "only by itself."
-    )
-
-
-def _in_plain_words(epsilon: float, delta: float) -> str:
-    """Says what a guarantee means for a patient."""
-    if (share := most_found(epsilon, delta)) > 0.9:
-        return "That is so weak that it promises almost nothing: judge it as an exact study."
-    return (
-        "A test of whether someone is a patient here, which wrongly says yes for 1% of other "
-        f"people, finds at most {math.ceil(1000 * share) / 10:g}% of the patients."
-    )
-
-
-def _masks(study: Study, sites: int) -> str:
-    if not study.secure_aggregation:
-        return f"No. The coordinator sees this site's own{' noisy' * bool(study.epsilon)} numbers."
-    if not study.epsilon:
-        return _MASKS_OF_EXACT
-    return (
-        "Yes. The coordinator sees this site's noisy counts, and of the rest only noisy totals. "
-        "If you confirm the roster, the sites share the noise, which gives a better model. The "
-        "guarantee then holds unless two other sites collude with the coordinator; if all did, ε "
-        f"would be {budget_of(study).epsilon_alone(sites):.2g}."
-    )
-
-
 def _other_settings(heading: Heading, study: Study) -> str:
     usual = Study(epsilon=study.epsilon).model_dump(mode="json")
     changed = {n: v for n, v in heading.study.items() if n not in _WORDED and v != usual.get(n)}
@@ -123,13 +56,7 @@ def _other_settings(heading: Heading, study: Study) -> str:
 
 
 def _parts_sent(study: Study) -> list[str]:
-    is_asked: dict[type, object] = {
-        **dict.fromkeys((tasks.Train, tasks.SumGradients), study.rounds),
-        **dict.fromkeys((tasks.SumPatches, tasks.TestMarks), study.pooling == "lesions"),
-        tasks.SumCovariates: study.covariate,
-        tasks.TestSubgroups: study.subgroup,
-        tasks.TestPersonal: study.personal_heads,
-        tasks.CountScores: not study.classes,
-    }
-    kinds = tasks.answered(is_masked=study.secure_aggregation, is_noised=bool(study.epsilon))
-    return [text for kind, text in _SENT.items() if kind in kinds and is_asked.get(kind, True)]
+    asked = (
+        q for q in queries.QUERIES if study.protection in q.answered_under and q.is_part_of(study)
+    )
+    return [query.notice.in_review for query in asked if query.notice.in_review]

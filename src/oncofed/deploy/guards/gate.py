@@ -16,17 +16,17 @@ from oncofed.deploy.guards.consent import check_is_approved, check_is_in_scope, 
 from oncofed.deploy.guards.journal import Journal, Release
 from oncofed.deploy.guards.masking import Masker, roster_of_study
 from oncofed.deploy.meanings import meanings_of
-from oncofed.deploy.messages import Heading, TaskMessage, digest_of
+from oncofed.deploy.messages import Heading, QueryMessage, digest_of
 from oncofed.deploy.settings import SiteSettings
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs import folder as files
-from oncofed.runs.guarantee import budget_of
+from oncofed.runs.protections.private import budget_of
 from oncofed.study.schema import Study
 
-Compute = Callable[[tasks.Task], Tensors]  # gives the reply that `release` lets out
+Compute = Callable[[queries.Query], Tensors]  # gives the reply that `release` lets out
 
 
 class Gate:
@@ -45,36 +45,34 @@ class Gate:
         if study.epsilon:
             self._charge(None)
 
-    def answer(self, message: TaskMessage, compute: Compute) -> Tensors:
-        task, attempt, study = message.task, message.attempt, self.study
+    def answer(self, message: QueryMessage, compute: Compute) -> Tensors:
+        query, attempt, study = message.query, message.attempt, self.study
         masker = self._approved_masker()
         if masker and self.policy.needs_masks:
             masker.check_has_no_strangers()
-        if isinstance(task, tasks.Propose):
+        if isinstance(query, queries.Propose):
             meanings = Tensors({"meanings": meanings_of(study)})
             return meanings | self._terms(masker) if masker else meanings
-        if type(task) not in tasks.answered(is_masked=bool(masker), is_noised=bool(study.epsilon)):
-            raise RefusalError(Code.BAD_MESSAGE, "this kind of run has no such task")
-        check_is_in_scope(task, study)
+        check_is_in_scope(query, study)
         if not self.journal:
-            return compute(task)
-        if masker and isinstance(task, tasks.Unmask):
-            return masker.unmask(task.attempt)
-        if isinstance(task, tasks.Deliver):
-            return self._receive(message, task, compute)
-        if isinstance(task, tasks.Noised):
-            if task.sharers != (len(attempt.keys) if masker and attempt else 1):
+            return compute(query)
+        if masker and isinstance(query, queries.Unmask):
+            return masker.unmask(query.attempt)
+        if isinstance(query, queries.Deliver):
+            return self._receive(message, query, compute)
+        if isinstance(query, queries.Noised):
+            if query.n_sharing_sites != (len(attempt.keys) if masker and attempt else 1):
                 raise RefusalError(Code.BAD_MESSAGE, "it counts on noise that no site adds")
             if self.journal.record["shares_noise"] and not self._trusts(masker):
                 self.journal.note(shares_noise=False)
             self._shares_noise = self.journal.record["shares_noise"]
-            task = task if self._shares_noise else replace(task, sharers=1)
-        release, reply = self._release_of(message), partial(compute, task)
+            query = query if self._shares_noise else replace(query, n_sharing_sites=1)
+        release, reply = self._release_of(message), partial(compute, query)
         if study.epsilon:
-            reply = partial(self._paid_for, task, release, reply)
-        if isinstance(task, tasks.SumContrasts) and task.replaces_products:
-            self.journal.reply(Release(tasks.SumProducts.__name__, release.question), Tensors)
-        if not masker or isinstance(task, tasks.Enrol):
+            reply = partial(self._paid_for, query, release, reply)
+        if isinstance(query, queries.Noised) and query.also_spends:
+            self.journal.reply(Release(query.also_spends.__name__, release.question), Tensors)
+        if not (masker and query.is_summed):
             return self.journal.reply(release, reply)
         if not attempt:
             raise RefusalError(Code.BAD_MESSAGE, "a sum must be masked")
@@ -83,7 +81,7 @@ class Gate:
     def _approved_masker(self) -> Masker | None:
         """Refuses a study that is not approved, and pins the keys of a masked one that is.
 
-        It is done for each task, since the officer may decline, confirm or forget at any time.
+        It is done for each query, since the officer may decline, confirm or forget at any time.
         """
         heading, masker, roster = self.heading, None, KeyRoster({})
         if self.journal and self.study.secure_aggregation:
@@ -108,39 +106,37 @@ class Gate:
             self.journal.note(shares_noise=self._trusts(masker))
         return masker.offer() | {"shares": torch.tensor(int(self.journal.record["shares_noise"]))}
 
-    def _receive(self, message: TaskMessage, task: tasks.Deliver, compute: Compute) -> Tensors:
+    def _receive(self, message: QueryMessage, query: queries.Deliver, compute: Compute) -> Tensors:
         """Under ε a run has one model, which the site stores and scores once."""
         assert self.journal
         self.journal.discard()
         if not self.study.epsilon:
-            return compute(task)
-        model = self._release_of(replace(message, task=replace(task, personal_heads=False)))
-        if task.personal_heads:
+            return compute(query)
+        model = self._release_of(replace(message, query=replace(query, personal_heads=False)))
+        if query.personal_heads:
             self.journal.reply(model, Tensors)  # refuses another model than the one before
             model = replace(model, name="Personal")
         if model.name not in self.journal.record["releases"]:
             self.journal.count_try(model)
-        return self.journal.reply(model, partial(compute, task))
+        return self.journal.reply(model, partial(compute, query))
 
-    def _release_of(self, message: TaskMessage) -> Release:
-        task, family = message.task, tasks.family_of(message.task)
+    def _release_of(self, message: QueryMessage) -> Release:
+        query = message.query
         parcels = sorted(own.digest for kind, own in message.parcels.items() if kind != "step")
         # Masks cancel only between sites that were asked the same, and so left the same out.
         left_out = [f"{split}/{label}" for split, label in sorted(set(self.heading.left_out))]
-        asked = " ".join([digest_of(task), *parcels, *left_out])
+        asked = " ".join([digest_of(query), *parcels, *left_out])
         question = hashlib.sha256(asked.encode()).hexdigest()
-        if isinstance(task, tasks.OfARound):
-            model = " ".join([digest_of_tensors(task.weights), *parcels])
+        if isinstance(query, queries.WithWeights) and query.round_number:
+            model = " ".join([digest_of_tensors(query.weights), *parcels])
             same_model = hashlib.sha256(model.encode()).hexdigest()
-            return Release(f"round-{task.round}", question, same_model, task.round)
+            return Release(f"round-{query.round_number}", question, same_model, query.round_number)
         # Under ε each kind has one share of the budget, and so is answered once.
-        name = type(task).__name__ + ("" if self.study.epsilon else f"-{question[:32]}")
-        lasting = tasks.Enrol | tasks.CountScores | tasks.Deliver
-        is_lasting = family == "test" or isinstance(task, lasting)
-        return Release(name, question, family, is_lasting=is_lasting)
+        name = type(query).__name__ + ("" if self.study.epsilon else f"-{question[:32]}")
+        return Release(name, question, query.family, is_lasting=query.is_lasting)
 
     def _paid_for(
-        self, task: tasks.Task, release: Release, reply: Callable[[], Tensors]
+        self, query: queries.Query, release: Release, reply: Callable[[], Tensors]
     ) -> Tensors:
         """A failure that the data may have had a part in is an answer too, and is not retried."""
         assert self.journal
@@ -150,19 +146,19 @@ class Gate:
         except Exception as error:
             if not _is_of_the_setup(error):
                 self.journal.forfeit(release)
-                self._charge(task)
+                self._charge(query)
             raise
-        self._charge(task)
+        self._charge(query)
         return computed
 
-    def _charge(self, task: tasks.Task | None) -> None:
+    def _charge(self, query: queries.Query | None) -> None:
         """Charges for a reply before it leaves: the counts' small part of ε, or else all of it.
 
-        Without a task, it only checks that the whole study would fit under the cap.
+        Without a query, it only checks that the whole study would fit under the cap.
         """
         assert self.journal
         ledger, policy, key = Ledger(self._folder), self.policy, self.journal.record["charge"]
-        budget, is_counts = budget_of(self.study), isinstance(task, tasks.Enrol)
+        budget, is_counts = budget_of(self.study), isinstance(query, queries.Enrol)
         cost = budget.epsilon_of_counts if is_counts else budget.epsilon, budget.delta
         caps = (
             (policy.epsilon_cap, policy.delta_cap) if policy.epsilon_cap else (math.inf, math.inf)
@@ -175,7 +171,7 @@ class Gate:
             keys = {charge.key for charge in ledger.charges() if charge.run == self.heading.run}
             if keys and key not in keys:  # or one approval would be spent twice
                 raise RefusalError(Code.STATE_LOST, "it was charged, and its journal is gone")
-            if task:
+            if query:
                 has_room = ledger.charge(key, self.heading.run, cost, caps, alone)
             else:
                 has_room = ledger.has_room(key, cost, caps)

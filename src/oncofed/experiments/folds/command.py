@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
+from oncofed.base.errors import DivergedError, RunFailedError
 from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.survey import Survey
@@ -27,17 +27,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def train_or_cross_validate(
-    study: Study, folder: RunFolder, report: Report, workers: WorkerSettings | None = None
+def cross_validate(
+    study: Study, folder: RunFolder, report: Report, workers: WorkerSettings
 ) -> RunResults:
-    """Starts, resumes or extends a run, with its folds if it has any."""
-    workers = workers or WorkerSettings()
-    if not study.cross_validates:
-        if workers.jobs > 1 or workers.scheduler:
-            raise OncofedError(
-                "--jobs and --scheduler run folds side by side. Add --folds K, or leave them out."
-            )
-        return train(study, folder, report)
+    """Starts, resumes or extends a run of folds."""
     folder.check(study)  # before reading any image
     found = survey_for(study)
     dealt = with_columns_checked(partition(study, found))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,19 +10,20 @@ from oncofed.base.files import write_bytes
 from oncofed.base.grouping import gather
 from oncofed.data.account import ClassCounts, DataAccount, SplitCounts
 from oncofed.experiments.folds.plan import FoldRun
-from oncofed.federation.coordinator.checkpoint import Snapshot, State
+from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.metrics.intervals import scored
 from oncofed.runs import folder as files
+from oncofed.runs.evaluation.evidence.contract import TestResults
+from oncofed.runs.evaluation.marks import pooled_marks
+from oncofed.runs.evaluation.others import ALONE, AVERAGED, PERSONAL, SEEN
+from oncofed.runs.evaluation.summary import summary_of_predictions
+from oncofed.runs.federation import Fit
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.pictures import CASES, surest
-from oncofed.runs.predictions import Tested
+from oncofed.runs.pictures import CASES
+from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results import read_run_results
-from oncofed.runs.results.model import Case, Fold, RunResults
-from oncofed.runs.scoring.marks import pooled_marks
-from oncofed.runs.scoring.others import ALONE, AVERAGED, PERSONAL, SEEN
-from oncofed.runs.scoring.summary import summary_of_predictions
-from oncofed.runs.scoring.testing import Tests
+from oncofed.runs.results.model import Case, Fold, FurtherScores, RunResults
 from oncofed.runs.simulation.federation import Simulation
 from oncofed.runs.simulation.outcomes import Outcomes
 
@@ -32,7 +32,7 @@ from oncofed.runs.simulation.outcomes import Outcomes
 class FinalModel(Simulation):
     runs: list[FoldRun]
 
-    def test(self, roster: Roster, state: State) -> Tests:
+    def test(self, fitted: Fit) -> TestResults:
         outcomes = self.outcomes = _pooled([run for run, _ in self._folds])
         if seen := [run for run in self.runs if run.is_seen]:
             by_patient = _pooled(seen)
@@ -45,7 +45,7 @@ class FinalModel(Simulation):
         }
         seed, averaged = self.study.seed, outcomes.others.get(AVERAGED)
         summary = summary_of_predictions(outcomes.kept.predictions, counts, seed)
-        return Tests(
+        return TestResults(
             kept=summary,
             last=scored(outcomes.last.predictions, seed) if outcomes.last else summary,
             averaged=scored(averaged.predictions, seed) if averaged else None,
@@ -70,7 +70,7 @@ class FinalModel(Simulation):
         notes = list(dict.fromkeys(account.notes + notes))
         return account.model_copy(update={"notes": notes}), warnings + of_folds
 
-    def own_results(self, state: State) -> dict[str, Any]:
+    def further_scores(self, fitted: Fit) -> FurtherScores:
         folds = [
             Fold(
                 test=own.test,
@@ -86,7 +86,7 @@ class FinalModel(Simulation):
             for number, (run, own) in enumerate(self._folds, start=1)
         ]
         marks = pooled_marks(own.marks for _, own in self._folds)
-        return super().own_results(state) | {"folds": folds, "marks": marks}
+        return super().further_scores(fitted) | {"folds": folds, "marks": marks}
 
     def unit_thresholds(self, own: float | None) -> np.ndarray | None:
         """Each fold's, since the final model's validation images are some fold's test images."""
@@ -107,7 +107,7 @@ class FinalModel(Simulation):
         ]
         cases: list[Case] = []
         calls = [(case.label, case.predicted, case.probability) for case, _ in drawn]
-        for alike in surest(calls, len(self.partition.signature.classes)):
+        for alike in self.partition.signature.target.most_confident(calls):
             for case, path in map(drawn.__getitem__, alike[:CASES]):
                 place = f"{files.PICTURES}/case-{len(cases) + 1}.jpg"
                 write_bytes(folder / place, path.read_bytes(), durable=False)
@@ -122,9 +122,11 @@ class FinalModel(Simulation):
 
 def _pooled(runs: list[FoldRun]) -> Outcomes:
     parts = [Outcomes.read(run.home, run.tested) for run in runs]
-    pooled = Outcomes(Tested.joined(part.kept for part in parts))
+    pooled = Outcomes(ImagePredictions.joined(part.kept for part in parts))
     if any(part.last for part in parts):
-        pooled.last = Tested.joined(part.last or part.kept for part in parts)
+        pooled.last = ImagePredictions.joined(part.last or part.kept for part in parts)
     for name in dict.fromkeys(name for part in parts for name in part.others):
-        pooled.others[name] = Tested.joined(p.others[name] for p in parts if name in p.others)
+        pooled.others[name] = ImagePredictions.joined(
+            p.others[name] for p in parts if name in p.others
+        )
     return pooled

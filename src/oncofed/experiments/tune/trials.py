@@ -104,7 +104,7 @@ def _try(
     """Trains one trial centrally, and records it. ceilings: the losses above which it is pruned."""
     from oncofed.federation.coordinator.checkpoint import State
     from oncofed.federation.coordinator.roster import enrol
-    from oncofed.runs.federation import train_model
+    from oncofed.runs.fit import train_model
     from oncofed.runs.simulation.federation import simulating
 
     def losses(state: State) -> list[float]:

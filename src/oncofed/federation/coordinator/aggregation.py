@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from oncofed.base.errors import RunFailedError
 from oncofed.base.quantised import Stepped, restored
 from oncofed.base.tensors import Tensors
-from oncofed.federation import tasks
-from oncofed.federation.coordinator.plausibility import is_possible
+from oncofed.federation import queries
 from oncofed.federation.failures import MISSHAPEN, Code, Failure
-from oncofed.federation.layouts import Layouts
+from oncofed.federation.layouts import RunContext
 from oncofed.federation.sparse import packed
 from oncofed.federation.transport import Reply, Transport
 from oncofed.privacy import fixed_point
@@ -18,7 +17,7 @@ from oncofed.privacy.settings import FEWEST_SITES, check_enough_sites
 
 @dataclass(frozen=True)
 class Summed:
-    """The sum of the replies to one task."""
+    """The sum of the replies to one query."""
 
     sums: Tensors
     sites: list[str]  # whose replies are in it
@@ -28,28 +27,28 @@ class Summed:
 class Aggregator:
     """Adds replies in the clear."""
 
-    def __init__(self, transport: Transport, layouts: Layouts) -> None:
-        self.transport, self.layouts = transport, layouts
+    def __init__(self, transport: Transport, context: RunContext) -> None:
+        self.transport, self.context = transport, context
         self.traffic = Traffic()
 
-    def total(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
-        return add_replies(self.singles(task, sites))
+    def total(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+        return add_replies(self.singles(query, sites))
 
-    def singles(self, task: tasks.Task, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
+    def singles(self, query: queries.Query, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
         """Each site's own reply, checked. That discloses more than a total does."""
-        for site, reply in self.transport.ask(task, sites):
-            checked = reply if isinstance(reply, Failure) else self._checked(task, reply)
-            self.traffic.count(site, task, checked if isinstance(checked, Failure) else reply)
+        for site, reply in self.transport.ask(query, sites):
+            checked = reply if isinstance(reply, Failure) else self._checked(query, reply)
+            self.traffic.count(site, query, checked if isinstance(checked, Failure) else reply)
             yield site, checked
 
-    def _checked(self, task: tasks.Task, reply: Tensors) -> Reply:
+    def _checked(self, query: queries.Query, reply: Tensors) -> Reply:
         """A site checks its own reply, but the coordinator cannot know that it did."""
-        if not self.layouts.fits(task, reply):
+        if not query.fits(reply, self.context):
             return MISSHAPEN
         reply = restored(reply)
         if not reply.is_finite():
             return Failure("sent a reply that is not finite", Code.NOT_FINITE)
-        if not is_possible(task, reply):
+        if not query.is_plausible(reply):
             return Failure("sent counts or sums that no images could give")
         return reply
 
@@ -58,16 +57,16 @@ class InFixedPoint(Aggregator):
     """Adds replies as integers, as secure aggregation does. A simulation needs no more than that:
     masks cancel exactly, so its totals have the same bits as a real federation's."""
 
-    def total(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
-        if isinstance(task, tasks.NEVER_MASKED):
-            return super().total(task, sites)
+    def total(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+        if not query.is_summed:
+            return super().total(query, sites)
         check_enough_sites(len(sites))
-        summed = self._sum_of(task, sites)
+        summed = self._sum_of(query, sites)
         if len(summed.sites) < FEWEST_SITES:
             return Summed(Tensors(), [], summed.failures)
         vector = summed.sums["masked"]
-        total = fixed_point.decoded(vector, self.layouts.of(task))
-        if vector[-1] != len(summed.sites) or not is_possible(task, total):
+        total = fixed_point.decoded(vector, query.layout(self.context))
+        if vector[-1] != len(summed.sites) or not query.is_plausible(total):
             raise RunFailedError(
                 "A masked sum came out as numbers that no images could give. Some site sent a "
                 "wrong term, and masks hide which. Have the sites check their installs, and train "
@@ -75,7 +74,7 @@ class InFixedPoint(Aggregator):
             )
         return Summed(total, summed.sites, summed.failures)
 
-    def _sum_of(self, task: tasks.Task, sites: Sequence[str]) -> Summed:
+    def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> Summed:
         """Of the replies as `fixed_point.encoded` gives them."""
 
         def encoded(site: str, reply: Reply) -> tuple[str, Reply]:
@@ -83,10 +82,10 @@ class InFixedPoint(Aggregator):
                 fits = fixed_point.fits(reply, len(sites))
                 vector = Tensors({"masked": fixed_point.encoded(reply)})
                 reply = vector if fits else Failure.of(Code.TOO_LARGE)
-            self.traffic.count(site, task, reply)
+            self.traffic.count(site, query, reply)
             return site, reply
 
-        return add_replies(encoded(*own) for own in self.transport.ask(task, sites))
+        return add_replies(encoded(*own) for own in self.transport.ask(query, sites))
 
 
 def add_replies(replies: Iterable[tuple[str, Reply]]) -> Summed:
@@ -111,12 +110,12 @@ class Traffic:
         """Counts from zero. held: the weights that each site has already."""
         self.bytes, self._held = 0, dict(held)
 
-    def count(self, site: str, task: tasks.Task, reply: Reply) -> None:
+    def count(self, site: str, query: queries.Query, reply: Reply) -> None:
         self.bytes += packed(reply).nbytes if isinstance(reply, Tensors) else 0
-        self.bytes += task.broadcast.nbytes if isinstance(task, tasks.Train) else 0
-        if isinstance(task, tasks.WithWeights):
-            held, self._held[site] = self._held.get(site, Tensors()), task.weights
-            sent = task.weights
+        self.bytes += query.broadcast.nbytes if isinstance(query, queries.Train) else 0
+        if isinstance(query, queries.WithWeights):
+            held, self._held[site] = self._held.get(site, Tensors()), query.weights
+            sent = query.weights
             if isinstance(sent, Stepped) and sent.follows(held):
                 sent = sent.without(sent.before) | sent.code
             self.bytes += sum(t.nbytes for n, t in sent.items() if held.get(n) is not t)

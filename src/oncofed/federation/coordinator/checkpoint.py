@@ -11,7 +11,7 @@ from oncofed.base.formats import Stored
 from oncofed.base.tensor_file import read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.federation.coordinator.history import RoundRecord
-from oncofed.federation.tasks import Accepted
+from oncofed.federation.queries import Accepted
 from oncofed.metrics.decision import Decision
 
 DAMAGED = "The run's checkpoint is damaged. Delete its checkpoint folder to train from the start."

@@ -1,11 +1,12 @@
 """Finds the classes that masks cannot hide, because only one site would add to their total."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from oncofed.base.wording import kinds_of, some_of
+from oncofed.base.wording import some_of
 from oncofed.data.records import SPLITS, Split
 from oncofed.federation.coordinator.roster import Roster
+from oncofed.targets.contract import Target
 
 
 def lone_classes(roster: Roster, split: Split) -> Iterator[tuple[str, int]]:
@@ -31,9 +32,9 @@ def left_out_in(roster: Roster) -> tuple[tuple[Split, int], ...]:
     return tuple(part for member in roster.values() for part in member.left_out)
 
 
-def lone_class_warnings(roster: Roster, classes: Sequence[str]) -> list[str]:
+def lone_class_warnings(roster: Roster, target: Target) -> list[str]:
     """Says which classes a real study leaves out for want of cover, or a simulated one kept."""
-    kinds = kinds_of(classes)
+    kinds = target.label_phrases
 
     def named(parts: list[tuple[str, Split, int]]) -> str:
         return some_of([f'the {s} images {kinds[n]} (site "{site}")' for site, s, n in parts], 9)

@@ -7,16 +7,15 @@ import numpy as np
 from torch import Tensor
 
 from oncofed.algorithms.lesion_finder import FITS, solve_finder
-from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import counted, some_of
 from oncofed.data.covariates import Covariate, no_values
 from oncofed.data.slides.kinds import is_foreign
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.coordinator.validation import Validation, no_validation, validations_in
 from oncofed.federation.failures import Failure, round_failed
+from oncofed.metrics.balance import Balance
 from oncofed.metrics.histogram import first_unless_beaten
 from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
@@ -25,7 +24,7 @@ from oncofed.models.names import as_head
 from oncofed.models.roles import Roles
 from oncofed.privacy.fixed_point import SCALE
 from oncofed.privacy.settings import FEWEST_SITES
-from oncofed.training.solvers import InTotals, solver_for, strengths_for
+from oncofed.targets.contract import Validation
 
 _LEAST_DEVIATION = 0.4  # of the median feature's
 _FEW_FILMS = 50
@@ -39,20 +38,20 @@ def standardisation(
     aggregator: Aggregator, trainers: Roster, covariates: tuple[Covariate, ...]
 ) -> Tensors:
     """Each covariate's mean and deviation, over all sites' training images."""
-    total = total_of_all(aggregator, trainers, tasks.SumCovariates(covariates))
+    total = total_of_all(aggregator, trainers, queries.SumCovariates(covariates))
     for covariate, count in zip(covariates, total["counts"], strict=True):
         if not count:
             raise no_values(covariate.column)
-    rounding = len(trainers) / SCALE if aggregator.layouts.is_masked else 0
+    rounding = len(trainers) / SCALE if aggregator.context.settings.secure_aggregation else 0
     return Tensors(dict(zip((MEAN, DEVIATION), _mean_and_deviation(total, rounding), strict=True)))
 
 
 def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[Tensors, list[str]]:
     """The same of tiles' features, with each slide counting alike; and any warning."""
-    if aggregator.layouts.is_masked:
-        total, odd = total_of_all(aggregator, trainers, tasks.SumTiles()), []
+    if aggregator.context.settings.secure_aggregation:
+        total, odd = total_of_all(aggregator, trainers, queries.SumTiles()), []
     else:
-        replies = list(aggregator.singles(tasks.SumTiles(), list(trainers)))
+        replies = list(aggregator.singles(queries.SumTiles(), list(trainers)))
         total = _complete(add_replies(replies))
         sites = {site: own for site, own in replies if isinstance(own, Tensors) and own["counts"]}
         odd = [site for site, own in sites.items() if _stands_out(own, total - own)]
@@ -89,7 +88,7 @@ def fit_finder(
 ) -> tuple[Tensors, list[str]]:
     """Returns the weights with the lesion finder's, and any warning."""
     for fit in range(FITS):
-        total = total_of_all(aggregator, trainers, tasks.SumPatches(weights, fit))
+        total = total_of_all(aggregator, trainers, queries.SumPatches(weights, fit))
         films, sites = map(int, total["counts"].tolist())
         if not films:
             return weights, [_NO_BOXES]
@@ -97,7 +96,7 @@ def fit_finder(
     warnings = []
     if films < _FEW_FILMS:
         warnings.append(f"Only {counted(films, 'image')} taught the model where to look.")
-    if aggregator.layouts.is_masked and sites < FEWEST_SITES:
+    if aggregator.context.settings.secure_aggregation and sites < FEWEST_SITES:
         warnings.append(
             f"Only {counted(sites, 'site')} gave boxes, so secure aggregation hides "
             f"little of the sums over them. That takes {FEWEST_SITES}."
@@ -121,34 +120,36 @@ def fit_head(
 
     def moments_and_counts() -> Iterator[tuple[Tensors, np.ndarray]]:
         """Asks site by site, since the head allows for how each differs from the rest."""
-        for site, reply in aggregator.singles(tasks.SumFeatures(weights), sites):
+        for site, reply in aggregator.singles(queries.SumFeatures(weights), sites):
             if isinstance(reply, Failure):
                 raise round_failed(0, {site: reply})
             yield reply, trainers[site].disclosed_training
 
     if roles.averaged:
         # Training will normalise by these images' statistics, so the head must be fitted to them.
-        weights |= total(tasks.MeasureStatistics(weights)).part("averaged") / images
-    signature = aggregator.layouts.signature
-    strengths = strengths_for(signature, strength)
-    if aggregator.layouts.is_masked:
+        weights |= total(queries.MeasureStatistics(weights)).part("averaged") / images
+    signature = aggregator.context.signature
+    solver, penalties = signature.head_solver, signature.ridge_penalties(strength)
+    if aggregator.context.settings.secure_aggregation:
         counts = np.array([member.disclosed_training for member in trainers.values()])
-        rule = InTotals(signature, balance, images)
-        means = rule.means(counts, total(tasks.SumClasses(weights, balance, images))["sums"])
-        squares = total(tasks.SumSquares(weights, balance, images, means))["squares"]
-        heads = rule.solver(counts, means, squares).heads(strengths)
+        means = solver.class_means(
+            counts, total(queries.SumClasses(weights, balance, images))["sums"], balance
+        )
+        squares = total(queries.SumSquares(weights, balance, images, means))["squares"]
+        heads = solver.fit_totals(counts, means, squares, balance).heads(penalties)
     else:
-        heads = solver_for(signature, moments_and_counts(), balance, images).heads(strengths)
-    tried = [no_validation(len(signature.classes))]
+        heads = solver.fit(moments_and_counts(), balance).heads(penalties)
+    tried = [signature.target.no_validation()]
     if validates:
-        tried = validations_in(total(tasks.TryHeads(weights, heads, balance.within_sites)))
-    chosen = first_unless_beaten([own.selection_score for own in tried], tried[0].sizes)
+        query = queries.TryHeads(weights, heads, balance.within_sites)
+        tried = query.validations(total(query), signature.target)
+    chosen = first_unless_beaten([each.selection_score for each in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
-    return weights | head, tried[chosen], strengths[chosen]
+    return weights | head, tried[chosen], penalties[chosen]
 
 
-def total_of_all(aggregator: Aggregator, trainers: Roster, task: tasks.Task) -> Tensors:
-    return _complete(aggregator.total(task, list(trainers)))
+def total_of_all(aggregator: Aggregator, trainers: Roster, query: queries.Query) -> Tensors:
+    return _complete(aggregator.total(query, list(trainers)))
 
 
 def _complete(summed: Summed) -> Tensors:

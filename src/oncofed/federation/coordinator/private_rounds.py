@@ -10,20 +10,22 @@ import torch
 
 from oncofed.algorithms.contract import Server
 from oncofed.algorithms.private_head import PrivateHead
-from oncofed.algorithms.ridge import Balance
 from oncofed.base.tensors import Tensors
-from oncofed.federation import tasks
+from oncofed.federation import queries
+from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import total_of_all
 from oncofed.federation.coordinator.history import RoundRecord
-from oncofed.federation.coordinator.roster import noise_in_total
+from oncofed.federation.coordinator.roster import Roster, noise_in_total
 from oncofed.federation.coordinator.rounds import Coordinator
-from oncofed.federation.coordinator.validation import OfCancer, Validation, no_validation
 from oncofed.federation.failures import round_failed
 from oncofed.metrics import noisy
+from oncofed.metrics.balance import Balance
 from oncofed.metrics.decision import NOISY, Decision
 from oncofed.models.names import as_head
 from oncofed.privacy.budget import Budget, Purpose
+from oncofed.targets.binary import BinaryValidation
+from oncofed.targets.contract import Validation
 from oncofed.training.settings import TrainingSettings
 
 _BETAS, _ADAMS_EPSILON = (0.9, 0.999), 1e-8
@@ -35,10 +37,12 @@ _DROWNED = (
 
 
 class PrivateCoordinator(Coordinator):
-    def __init__(self, *given: Any, budget: Budget, training: TrainingSettings) -> None:
-        super().__init__(*given, adjusted_loss=training.loss == "adjusted")
+    def __init__(
+        self, aggregator: Aggregator, roster: Roster, budget: Budget, training: TrainingSettings
+    ) -> None:
+        super().__init__(aggregator, roster, adjusted_loss=training.loss == "adjusted")
         self._budget, self._training = budget, training
-        self._sharers = len(self.trainers) if self._settings.secure_aggregation else 1
+        self._n_sharing_sites = len(self.trainers) if self._settings.secure_aggregation else 1
 
     def start(self, weights: Tensors) -> State:
         """With no rounds, `finish` needs the head's counts, which must outlast a crash."""
@@ -82,21 +86,25 @@ class PrivateCoordinator(Coordinator):
         return weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, None, None]:
-        def total(task: tasks.Task) -> Tensors:
-            return total_of_all(self._aggregator, self.trainers, task)
+        def total(query: queries.Query) -> Tensors:
+            return total_of_all(self._aggregator, self.trainers, query)
 
-        head = PrivateHead(total(tasks.SumDirections(weights, self._sharers)))
+        head = PrivateHead(total(queries.SumDirections(weights, self._n_sharing_sites)))
         if has_products := head.gains_from_products(noise := self._deviation("products")):
-            products = total(tasks.SumProducts(weights, self._sharers, head.shrinks))
+            products = total(
+                queries.SumProducts(weights, self._n_sharing_sites, head.shrinkage_axes)
+            )
             with _one_thread():
                 head.whiten(products, noise)
-        task = tasks.SumContrasts(
-            weights, self._sharers, head.shrinks, head.rates, replaces_products=not has_products
+        query = queries.SumContrasts(
+            weights,
+            self._n_sharing_sites,
+            head.shrinkage_axes,
+            head.rates,
+            replaces_products=not has_products,
         )
-        rows, biases = head.solve(total(task), self._deviation(tasks.purpose_of(task)))
-        if not self._aggregator.layouts.signature.classes:
-            rows, biases = rows[1] - rows[0], biases[1] - biases[0]
-        weights |= as_head(rows, biases)
+        rows, biases = head.solve(total(query), self._deviation(query.purpose))
+        weights |= as_head(*map(self._target.head_solver().from_class_rows, (rows, biases)))
         if not self._settings.rounds:  # with less noise than the sum of the sites' own counts
             self._class_totals = head.counts.numpy()
         return weights, None, None
@@ -104,10 +112,10 @@ class PrivateCoordinator(Coordinator):
     def _train(self, state: State, round: int) -> tuple[Server, list[str], None]:
         """A site that adds only its share of the noise may take no step: that would build on too
         little. So where noise is shared, a round is one step of the coordinator's."""
-        if self._sharers == 1:
+        if self._n_sharing_sites == 1:
             return *super()._train(state, round)[:2], None
-        task = tasks.SumGradients(state.last.weights, self._sharers, round)
-        summed = self._aggregator.total(task, list(self.trainers))
+        query = queries.SumGradients(state.last.weights, self._n_sharing_sites, round)
+        summed = self._aggregator.total(query, list(self.trainers))
         if summed.failures:
             raise round_failed(round, summed.failures)
         mean = summed.sums.part("gradient") * (self._settings.clip_norm / self._class_totals.sum())
@@ -123,21 +131,21 @@ class PrivateCoordinator(Coordinator):
 
     def _look_once(self, model: Snapshot) -> tuple[Validation, list[str]]:
         """Validates a model, and returns its scores and the sites that are not in them."""
-        if named := len(self._aggregator.layouts.signature.classes):
-            return no_validation(named), []  # their calls need no threshold
+        if not self._target.has_threshold:
+            return self._target.no_validation(), []
         sites = list(self.trainers) if self._settings.secure_aggregation else self._present
-        task = tasks.CountScores(model.weights, self._sharers, Decision(), noisy.FINE)
-        self._go_on_without(summed := self._aggregator.total(task, sites), model.round)
+        query = queries.CountScores(model.weights, self._n_sharing_sites, Decision(), noisy.FINE)
+        self._go_on_without(summed := self._aggregator.total(query, sites), model.round)
         total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
         deviation = self._deviation("scores", summed.sites)
         counts = noisy.as_histogram(total, deviation, self._class_totals.clip(1))
         absent = [site for site in self.trainers if site not in summed.sites]
-        return OfCancer(counts, counts, loss=float("nan"), leeway=NOISY), absent
+        return BinaryValidation(counts, counts, loss=float("nan"), prior_std=NOISY), absent
 
     def _deviation(self, purpose: Purpose, sites: Sequence[str] = ()) -> float:
         """The standard deviation of the noise in a total over these sites, or over all."""
         members = [self.trainers[site] for site in sites or self.trainers]
-        return noise_in_total(self._budget, purpose, members, self._sharers)
+        return noise_in_total(self._budget, purpose, members, self._n_sharing_sites)
 
 
 @contextmanager

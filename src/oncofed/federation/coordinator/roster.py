@@ -15,17 +15,15 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.tensor_file import read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
-from oncofed.data.account import ClassCounts, SplitCounts
+from oncofed.data.account import TALLIES, ClassCounts, SplitCounts
 from oncofed.data.appearance import MEASURES, Appearance
 from oncofed.data.records import SPLITS, Split
 from oncofed.data.slides.kinds import BagKind, as_integers, common_kind, from_integers
-from oncofed.federation import tasks
+from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import DAMAGED
 from oncofed.federation.failures import Failure, described
-from oncofed.federation.layouts import TALLIES
 from oncofed.privacy.budget import Budget, Purpose
-from oncofed.privacy.settings import PrivacySettings
 from oncofed.privacy.withholding import ALL
 
 
@@ -111,11 +109,11 @@ def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
 
     in_turn: each site's split makes up for what rounding left over at the sites before it.
     """
-    roster, classes = Roster(), aggregator.layouts.signature.outputs
+    roster, classes = Roster(), aggregator.context.signature.outputs
     remainders = torch.zeros(len(SPLITS), classes, dtype=torch.float64)
     members = list(aggregator.transport.members)
     for sites in [[site] for site in members] if in_turn else [members]:
-        replies = from_all(aggregator, tasks.Enrol(remainders), sites)
+        replies = from_all(aggregator, queries.Enrol(remainders), sites)
         roster.update(zip(sites, map(Member.of, replies), strict=True))
         remainders = roster[sites[-1]].split_remainders
     if not any(member.trains for member in roster.values()):
@@ -127,12 +125,12 @@ def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
 
 
 def noise_in_total(
-    budget: Budget, purpose: Purpose, members: Collection[Member], sharers: int
+    budget: Budget, purpose: Purpose, members: Collection[Member], n_sharing_sites: int
 ) -> float:
     """The standard deviation of the noise in a total over these sites."""
     sharing = sum(member.shares_noise for member in members)
     return math.hypot(
-        budget.deviation(purpose, sharers) * sharing**0.5,
+        budget.deviation(purpose, n_sharing_sites) * sharing**0.5,
         budget.deviation(purpose) * (len(members) - sharing) ** 0.5,
     )
 
@@ -148,35 +146,9 @@ def bags_at(roster: Roster) -> tuple[BagKind | None, list[str]]:
     return common_kind(kinds) if kinds else (None, [])
 
 
-def with_appearances(roster: Roster, aggregator: Aggregator, settings: PrivacySettings) -> Roster:
-    if settings.epsilon:
-        return roster
-    if settings.secure_aggregation:
-        return _with_totals(roster, aggregator)
-    replies = from_all(aggregator, tasks.DescribeAppearance(), list(roster))
-    return {
-        site: member.with_appearance(reply["appearance"])
-        for (site, member), reply in zip(roster.items(), replies, strict=True)
-    }
-
-
-def _with_totals(roster: Roster, aggregator: Aggregator) -> Roster:
-    """All sites' tallies and their common look. They stand with the first site, as if its own."""
-    summed = aggregator.total(tasks.SumDescriptions(), list(roster))
-    if summed.failures:
-        raise OncofedError(some_of(described(summed.failures), 3, " "))
-    images, sums, squares = summed.sums["appearance"]
-    means = sums / images.clamp(min=1)
-    deviations = (squares / images.clamp(min=1) - means**2).clamp(min=0).sqrt()
-    tallies = dict(zip(TALLIES, summed.sums["tallies"].long().tolist(), strict=True))
-    site, first = next(iter(roster.items()))
-    look = torch.stack([means, deviations]).round(decimals=3)
-    return roster | {site: replace(first, tallies=tallies).with_appearance(look)}
-
-
-def from_all(aggregator: Aggregator, task: tasks.Task, sites: list[str]) -> list[Tensors]:
+def from_all(aggregator: Aggregator, query: queries.Query, sites: list[str]) -> list[Tensors]:
     """Returns each site's own reply, and raises if any site has none."""
-    replies = dict(aggregator.singles(task, sites))
+    replies = dict(aggregator.singles(query, sites))
     if failures := {site: r for site, r in replies.items() if isinstance(r, Failure)}:
         raise OncofedError(some_of(described(failures), 5, "\n"))
     return [reply for reply in replies.values() if isinstance(reply, Tensors)]

@@ -9,14 +9,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from oncofed.algorithms.contract import Method, Server, Single, Total
-from oncofed.algorithms.ridge import Balance
+from oncofed.algorithms.contract import Server, Single, Total
 from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.quantised import Stepped, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
-from oncofed.base.wording import kinds_of, some_of
-from oncofed.federation import tasks
+from oncofed.base.wording import some_of
+from oncofed.federation import queries
+from oncofed.federation.coordinator import shortfalls
 from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import (
@@ -27,38 +27,18 @@ from oncofed.federation.coordinator.first_head import (
 )
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.coordinator.validation import (
-    Validation,
-    is_validation_confounded,
-    no_validation,
-    validations_in,
-)
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
-from oncofed.federation.settings import FederationSettings
+from oncofed.metrics.balance import Balance
 from oncofed.models.finder import FINDER
-from oncofed.models.roles import Roles
-from oncofed.privacy.withholding import withheld
+from oncofed.targets.contract import Validation
 from oncofed.training.hardware import seeded
-
-_CONFOUNDED = (
-    "After what sites withheld, validation would set one site's class against another site's, and "
-    "so reward recognising the site. It chooses nothing: the head has its usual penalty, the last "
-    "round is kept, and the threshold is the model's own. A larger --validation-share cures that."
-)
 
 
 class Coordinator:
-    def __init__(
-        self,
-        aggregator: Aggregator,
-        roster: Roster,
-        method: Method,
-        roles: Roles,
-        settings: FederationSettings,
-        *,
-        adjusted_loss: bool,
-    ) -> None:
-        self._aggregator, self._method, self._roles = aggregator, method, roles
+    def __init__(self, aggregator: Aggregator, roster: Roster, *, adjusted_loss: bool) -> None:
+        context, settings = aggregator.context, aggregator.context.settings
+        self._aggregator, self._method, self._roles = aggregator, context.method, context.roles
+        self._target = context.signature.target
         self._settings, self._adjusted_loss = settings, adjusted_loss
         # A site that is removed later stays here, and so keeps its share of a method's memory.
         self.trainers = {site: member for site, member in roster.items() if member.trains}
@@ -69,42 +49,30 @@ class Coordinator:
         if settings.secure_aggregation and not settings.epsilon and mixed_sites == 1:
             # A site with one class would weigh nothing, and each total would be one site's own.
             self._balance = replace(self._balance, within_sites=False)
-        self._is_confounded = not settings.epsilon and is_validation_confounded(self.trainers)
+        self._is_confounded = not settings.epsilon and shortfalls.is_validation_confounded(
+            self.trainers
+        )
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
     def start(self, weights: Tensors) -> State:
         """Round 0: solves the head in closed form, unless it is to start at random."""
-        self._check_classes_are_disclosed()
+        shortfalls.check_classes_are_disclosed(self.trainers, self._settings)
         self._begin_round(held={})
-        signature, weights = self._aggregator.layouts.signature, self._with_inputs(weights)
+        weights = self._with_inputs(weights)
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
         state = State(first, first, memory, history=[], warnings=[])
-        are_noisy = bool(self._settings.epsilon)
-        for site, member in self.trainers.items():
-            counts = {"sums and updates": member.below_minimum_in("train")}
-            if not (are_noisy and signature.classes):  # which are never validated
-                counts["validation scores"] = member.below_minimum_in("validation")
-            self._warnings += withheld(
-                site, counts, member.minimum, signature.classes, are_noisy=are_noisy
-            )
-        for kind, held, disclosed in zip(
-            kinds_of(signature.classes), self._class_totals, self._balance.totals, strict=True
-        ):
-            if held and not disclosed:
-                self._warnings.append(
-                    f"All training images {kind} were withheld, so that class cannot be learnt."
-                )
+        self._warnings += shortfalls.of_withholding(self.trainers, self._target, self._settings)
         if self._is_confounded:
-            self._warnings.append(_CONFOUNDED)
+            self._warnings.append(shortfalls.CONFOUNDED)
         if not is_solved:
             return replace(state, warnings=self._warnings)
         weights, validation, strength = self._with_head(weights)
         if len(self.trainers) > 1 and self._do_sites_hold_one_class_each():
             self._warnings.append(
                 "Sites hold almost only one class each, so the model cannot be kept from "
-                f"telling {'the class' if signature.classes else 'cancer'} by a site's look."
+                f"telling {self._target.outcome_in_words} by a site's look."
             )
         record = partial(
             RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=strength
@@ -115,15 +83,6 @@ class Coordinator:
 
     def _do_sites_hold_one_class_each(self) -> bool:
         return not self._balance.within_sites
-
-    def _check_classes_are_disclosed(self) -> None:
-        if np.count_nonzero(self._balance.totals) < 2 <= np.count_nonzero(self._class_totals):
-            why = "too few patients"
-            why += ", or that one site alone has" * self._settings.secure_aggregation
-            raise OncofedError(
-                f"There is nothing to learn, since the sites withhold each class that has {why}. "
-                "Bring sites with more patients, or lower --min-class-images."
-            )
 
     def can_go_on_from(self, state: State) -> bool:
         """Whether the method's stored memory is of the weights that are trained now."""
@@ -184,7 +143,7 @@ class Coordinator:
 
     def _with_inputs(self, weights: Tensors) -> Tensors:
         """With the means and deviations of any covariates and tiles, and any lesion finder."""
-        signature = self._aggregator.layouts.signature
+        signature = self._aggregator.context.signature
         if signature.covariates:
             weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
         if signature.bags:
@@ -208,7 +167,7 @@ class Coordinator:
         broadcast = self._method.broadcast(server)
         broadcast = quantised(broadcast) if self._settings.compress else broadcast
         updates = self._updates(
-            tasks.Train(round, last.weights, broadcast, last.accepted, still_needed)
+            queries.Train(last.weights, round, broadcast, last.accepted, still_needed)
         )
         server = self._method.step(server, updates.uploads)
         if not isinstance(server, Server):
@@ -219,15 +178,15 @@ class Coordinator:
         weights = Tensors(server.weights) | self._method.average(updates.statistics)
         return Server(weights, server.memory), updates.sites, updates.loss
 
-    def _updates(self, task: tasks.Train) -> "_Updates":
-        sites, singles = self.participants(task.round), {}
+    def _updates(self, query: queries.Train) -> "_Updates":
+        sites, singles = self.participants(query.round), {}
         if self._method.needs_single_updates:
-            replies = list(self._aggregator.singles(task, sites))
+            replies = list(self._aggregator.singles(query, sites))
             summed = add_replies(replies)
             singles = {site: reply for site, reply in replies if isinstance(reply, Tensors)}
         else:
-            summed = self._aggregator.total(task, sites)
-        self._go_on_without(summed, task.round)
+            summed = self._aggregator.total(query, sites)
+        self._go_on_without(summed, query.round)
         images = sum(self.trainers[site].images for site in summed.sites)
 
         def total_of(part: str) -> Total:
@@ -249,10 +208,10 @@ class Coordinator:
     ) -> tuple[Validation | None, list[str]]:
         """Validates a model, and returns any scores and the sites that are not in them."""
         if self._is_confounded:
-            return no_validation(len(self._aggregator.layouts.signature.classes)), []
-        task = tasks.Validate(model.weights, model.accepted, self._balance.within_sites)
+            return self._target.no_validation(), []
+        query = queries.Validate(model.weights, model.accepted, self._balance.within_sites)
         is_masked = self._settings.secure_aggregation
-        summed = self._aggregator.total(task, list(self.trainers) if is_masked else sites)
+        summed = self._aggregator.total(query, list(self.trainers) if is_masked else sites)
         if is_masked and summed.failures and self._settings.on_bad_update == "skip":
             self._warnings.append(
                 f"{some_of(in_round(round, summed.failures), 3, ' ')} So the round was not "
@@ -261,7 +220,7 @@ class Coordinator:
             return None, list(self.trainers)
         self._go_on_without(summed, round)
         absent = [site for site in self.trainers if site not in summed.sites]
-        return validations_in(summed.sums)[0], absent
+        return query.validations(summed.sums, self._target)[0], absent
 
     def _go_on_without(self, summed: Summed, round: int) -> None:
         """Notes the sites that failed, or ends the run if the round cannot do without them."""
@@ -315,7 +274,7 @@ class Coordinator:
         A round that was not validated keeps the calibration of the one before.
         """
         is_prior_free, is_validated = self._adjusted_loss or model.round == 0, bool(validation)
-        validation = validation or no_validation(len(self._aggregator.layouts.signature.classes))
+        validation = validation or self._target.no_validation()
         decision, warning = validation.decision(
             self._settings, self._class_totals, is_prior_free=is_prior_free
         )

@@ -1,7 +1,7 @@
 """What a site keeps between rounds: the method's memory, and the tensors that are its own."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from oncofed.base import formats
 from oncofed.base.tensor_file import read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
 
+# For each site, the last round whose update was accepted. It tells a site which state is its own.
+Accepted = Mapping[str, int]
 _DAMAGED = "A site's state is damaged. Train again, with a new --out."
 
 
@@ -21,7 +23,7 @@ class SiteState:
 
 @dataclass(frozen=True)
 class StateFolder:
-    """A file for each round. One counts only once a task names its round as accepted."""
+    """A file for each round. One counts only once a query names its round as accepted."""
 
     path: Path
 
@@ -33,7 +35,7 @@ class StateFolder:
     def propose(self, round: int, state: SiteState, keeping: Iterable[int]) -> None:
         """Stores a round's state, and deletes those of earlier rounds that are not to be kept."""
         for path in set(self.path.glob("round-*")) - set(map(self._file, keeping)):
-            if int(path.stem.removeprefix("round-")) < round:  # a task may come late
+            if int(path.stem.removeprefix("round-")) < round:  # a query may come late
                 path.unlink()
         tensors = Tensors.join(memory=state.memory, local=state.own_weights, lost=state.lost)
         write_versioned(self._file(round), formats.SITE_STATE, tensors, {})

@@ -26,9 +26,9 @@ from oncofed.report.run import (
 from oncofed.report.run.forest import forest
 from oncofed.report.run.tables import estimate, names_for, tables_of
 from oncofed.runs import folder as files
+from oncofed.runs.evaluation.analyses import unbinned
 from oncofed.runs.predictions import read_predictions
 from oncofed.runs.results.model import Case, OfOneModel
-from oncofed.runs.scoring.analyses import unbinned
 
 
 def content(results: OfOneModel, folder: files.RunFolder) -> Content:

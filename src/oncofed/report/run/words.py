@@ -1,13 +1,14 @@
 """The report's findings, in plain sentences."""
 
 from oncofed.algorithms.registry import SHIPPED
-from oncofed.base.wording import counted, kinds_of, listed, some_of
+from oncofed.base.wording import counted, listed, some_of
 from oncofed.models.hub.names import shown
 from oncofed.report.run.tables import estimate
 from oncofed.report.table import Estimate
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
+from oncofed.targets import target_for
 
 _CLEARLY, _GOOD = 1.96, 0.9  # standard errors; and an AUC
 _FEW = 30  # images of a class
@@ -58,7 +59,9 @@ def what_is_unscored(results: OfOneModel) -> str:
         return ""
     tested = [site.counts["test"] for site in results.sites.values()]
     totals = map(sum, zip(*(counts.by_label for counts in tested), strict=True))
-    each = zip(kinds_of(results.data.classes), totals, results.test.sizes, strict=True)
+    each = zip(
+        target_for(results.data.classes).label_phrases, totals, results.test.sizes, strict=True
+    )
     noun = f"test {results.data.noun}"
     parts = [f"{counted(n - scored, noun)} {kind}" for kind, n, scored in each if n > scored][::-1]
     if not parts:
@@ -133,7 +136,7 @@ def verdict(results: OfOneModel) -> str:
         task = "the classes apart" if classes else "cancer from the rest"
         where = " within a site" if alike else ""
         text = f"These test {noun}s do not show that it tells {task}{where} better than chance."
-    scarce, kind = min(zip(test.sizes, kinds_of(classes), strict=True))
+    scarce, kind = min(zip(test.sizes, target_for(list(classes)).label_phrases, strict=True))
     if scarce < _FEW:
         text += f" With only {counted(scarce, f'scored {noun}')} {kind}, every score is rough."
     return text

@@ -1,7 +1,7 @@
 """The results of one model: a run's, or an evaluation's."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from pydantic import Field
 
@@ -252,6 +252,26 @@ class Privacy(Record):
     shared_noise: bool
     epsilon_alone: float = Field(description="If all other sites collude with the coordinator.")
     simulated: bool = Field(description="Its noise then came from the seed, and protects nobody.")
+
+
+class FurtherScores(TypedDict, total=False):
+    """The fields of `RunResults` that only some runs have."""
+
+    marks: Marks | None
+    patients: Scored | None
+    units: UnitScores | None
+    subgroups: dict[str, dict[str, Scored]]
+    subgroup_tests: dict[str, dict[str, SubgroupTest]]
+    baselines: Baselines | None
+    inflated: Scored | None
+    personal: dict[str, PersonalScores]
+    mean_of_sites: MeanOfSites
+    covariates: WithoutEach
+    folds: list[Fold]
+    seen: Seen
+    privacy: Privacy
+    device: str
+    arithmetic: str
 
 
 class RunResults(ModelResults):

@@ -1,31 +1,41 @@
 """Trains the models that a federation is measured against, on its split and with its recipe."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from oncofed.algorithms.fedavg import FedAvg
-from oncofed.algorithms.ridge import STRENGTHS, Balance, moments
+from oncofed.algorithms.heads import RIDGE_PENALTIES
 from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.roster import enrol
-from oncofed.metrics.classes import decide_on
+from oncofed.metrics.balance import Balance
 from oncofed.metrics.scores import Predictions
 from oncofed.privacy.withholding import trains
-from oncofed.runs.federation import train_model
+from oncofed.runs.evaluation.evidence.contract import TestResults
+from oncofed.runs.evaluation.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
+from oncofed.runs.federation import Fit
+from oncofed.runs.fit import train_model
 from oncofed.runs.learner import learner_for
-from oncofed.runs.predictions import Tested
-from oncofed.runs.scoring.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
-from oncofed.training.solvers import solver_for
-
-if TYPE_CHECKING:
-    from oncofed.runs.simulation.federation import Simulation
+from oncofed.runs.predictions import ImagePredictions
+from oncofed.runs.simulation.federation import Simulation
 
 _PLAIN = {"compress": False, "secure_aggregation": False, "epsilon": None, "min_class_images": 0}
 
 
-def baselines(federation: "Simulation") -> dict[str, Tested]:
+class WithBaselines(Simulation):
+    """A simulation whose test also fits the models that the study sets it against."""
+
+    def test(self, fitted: Fit) -> TestResults:
+        tests = super().test(fitted)
+        if self.study.baselines:
+            self.outcomes.others |= baselines(self)
+        if self.partition.signature.covariates:
+            self.outcomes.others |= without_each(self)
+        return tests
+
+
+def baselines(federation: Simulation) -> dict[str, ImagePredictions]:
     """Is it worth joining? Each site trained alone, and all data pooled.
 
     Where sites get personal heads, so does a site alone: the two then differ only in joining.
@@ -42,10 +52,10 @@ def baselines(federation: "Simulation") -> dict[str, Tested]:
         if site in trainers and federation.sites[site].images["test"]
     ]
     pooled = _as_one_site(federation, "All data pooled", trainers, "pooled", list(federation.sites))
-    return {POOLED: pooled} | ({ALONE: Tested.joined(alone)} if alone else {})
+    return {POOLED: pooled} | ({ALONE: ImagePredictions.joined(alone)} if alone else {})
 
 
-def without_each(federation: "Simulation") -> dict[str, Tested]:
+def without_each(federation: Simulation) -> dict[str, ImagePredictions]:
     """What do the covariates add? The same federation without them, and a head on them alone."""
     learner = federation.learner
     signature = replace(learner.model.signature, covariates=())
@@ -61,17 +71,20 @@ def without_each(federation: "Simulation") -> dict[str, Tested]:
     )
     kept = train_model(plain, enrol(plain.aggregator), about=plain.title).kept(plain.study.keep)
     tested = (plain.predict(name, kept, site.images["test"]) for name, site in plain.sites.items())
-    return {IMAGE_ALONE: Tested.joined(tested), COVARIATES_ALONE: _covariates_alone(federation)}
+    return {
+        IMAGE_ALONE: ImagePredictions.joined(tested),
+        COVARIATES_ALONE: _covariates_alone(federation),
+    }
 
 
 def _as_one_site(
-    federation: "Simulation",
+    federation: Simulation,
     title: str,
     sites: list[str],
     place: str,
     tested: list[str],
     personal: bool = False,
-) -> Tested:
+) -> ImagePredictions:
     """Trains some sites' images as one site, and predicts the test images of `tested`."""
     partition = federation.partition
     alone = replace(
@@ -88,10 +101,10 @@ def _as_one_site(
         model = kept if site in sites else replace(kept, accepted={})
         test = alone.partition.examples([site], "test")
         parts.append(alone.predict(title, model, test, personal=personal))
-    return Tested.joined(parts)
+    return ImagePredictions.joined(parts)
 
 
-def _covariates_alone(federation: "Simulation") -> Tested:
+def _covariates_alone(federation: Simulation) -> ImagePredictions:
     """The closed-form head, with a calibration and a threshold of its own."""
     partition, encode = federation.partition, federation.model.covariates
     signature = partition.signature
@@ -102,22 +115,20 @@ def _covariates_alone(federation: "Simulation") -> Tested:
 
     training = [federation.sites[site].images["train"] for site in federation.numbers]
     counts = np.array([np.bincount(own.labels, minlength=signature.outputs) for own in training])
-    balance, totals = Balance.of(counts), counts.sum(axis=0)
-    sums = (
-        moments([(own.labels, inputs_of(own))], encode.width, len(signature.classes))
-        for own in training
-    )
-    solver = solver_for(signature, zip(sums, counts, strict=True), balance, totals.sum())
-    head = solver.heads(STRENGTHS[:1])
+    solver = signature.head_solver
+    moments = (solver.moments([(part.labels, inputs_of(part))], encode.width) for part in training)
+    fit = solver.fit(zip(moments, counts, strict=True), Balance.of(counts))
+    head = fit.heads(RIDGE_PENALTIES[:1])
 
     def logits(examples: Examples) -> np.ndarray:
         return head.logits(inputs_of(examples))[0].numpy()
 
     validation = partition.examples(list(federation.numbers), "validation")
     test = partition.examples(list(federation.sites), "test")
-    decision, _ = decide_on(logits(validation), validation.labels, federation.study, totals)
+    validated = signature.target.validation_of(logits(validation), validation.labels)
+    decision, _ = validated.decision(federation.study, counts.sum(axis=0), is_prior_free=True)
     found, sites = logits(test), np.array([image.site for image in test.images], str)
     calls = decision.probabilities(found), decision.calls(found)
-    return Tested(
+    return ImagePredictions(
         test.images, Predictions(test.labels, *calls, test.groups, sites, signature.classes)
     )

@@ -18,34 +18,29 @@ from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount, digest_of_pictures
 from oncofed.data.examples import Examples
-from oncofed.federation import tasks
-from oncofed.federation.coordinator.aggregation import Aggregator, InFixedPoint
-from oncofed.federation.coordinator.checkpoint import Snapshot, State
-from oncofed.federation.coordinator.roster import Member, Roster, enrol, with_appearances
-from oncofed.federation.layouts import Layouts
-from oncofed.federation.site.in_process import InProcess
-from oncofed.federation.site.private_work import PrivateSite, patients_in
-from oncofed.federation.site.release import Disclosure, SplitImages
-from oncofed.federation.site.work import Site
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.coordinator.roster import Member, Roster, enrol
+from oncofed.federation.in_process import InProcess
+from oncofed.federation.layouts import RunContext
+from oncofed.federation.site.disclosure import Disclosure, SplitImages
 from oncofed.metrics.intervals import scored
 from oncofed.models.classifier import Classifier
 from oncofed.models.file import StoredModel, write_model
-from oncofed.privacy.budget import SiteNoise, noisy_counts
 from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
-from oncofed.runs.federation import Federation
+from oncofed.runs.evaluation.evidence.contract import TestResults
+from oncofed.runs.evaluation.evidence.predictions import FromPredictions
+from oncofed.runs.evaluation.others import AVERAGED, PERSONAL, beside_others
+from oncofed.runs.evaluation.summary import per_patient
+from oncofed.runs.evaluation.units import as_units, unit_threshold, units_for
+from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.guarantee import budget_of
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
 from oncofed.runs.pictures import write_cases
-from oncofed.runs.predictions import Tested
-from oncofed.runs.results.model import Case, RunResults
-from oncofed.runs.scoring.others import AVERAGED, PERSONAL, beside_others
-from oncofed.runs.scoring.summary import per_patient
-from oncofed.runs.scoring.testing import FromPredictions, Tests, tests_by
-from oncofed.runs.scoring.units import as_units, unit_threshold, units_for
-from oncofed.runs.simulation.baselines import baselines, without_each
+from oncofed.runs.predictions import ImagePredictions
+from oncofed.runs.protections.contract import Randomness
+from oncofed.runs.results.model import Case, FurtherScores, RunResults
 from oncofed.runs.simulation.outcomes import Outcomes, analysed_run
 from oncofed.study.schema import method_of
 from oncofed.training.hardware import using
@@ -71,15 +66,14 @@ class Simulation(Federation):
         self.model, self.roles = self.learner.model, self.learner.roles
         images = {name: self.partition.by_split(held) for name, held in self.members.items()}
         disclosures = {
-            name: Disclosure(study.min_class_images, True, self._noise(place, own))
-            for place, (name, own) in enumerate(images.items())
+            name: self._disclosure(place, own) for place, (name, own) in enumerate(images.items())
         }
         # Stored states and models go by the numbers of the sites that train.
         trainers = [n for n, own in images.items() if disclosures[n].has_enough_to_train(own)]
         self.numbers = {name: number for number, name in enumerate(trainers, start=1)}
         self._site_models: dict[str, str] = {}  # whom each of their files is for
         self.sites = {
-            name: (PrivateSite if study.epsilon else Site)(
+            name: self.protection.site_type(
                 name,
                 own,
                 self.learner,
@@ -87,48 +81,44 @@ class Simulation(Federation):
                 self.checkpoints / f"site-{self.numbers.get(name, 0)}",
                 study,
                 disclosures[name],
-                self.model.signature,
                 keep_model=partial(self._write_site_model, name),
             )
             for name, own in images.items()
         }
-        layouts = Layouts(self.method, self.roles, self.model.signature, study)
-        kind = InFixedPoint if study.secure_aggregation else Aggregator
-        self.aggregator = kind(InProcess(self.sites.values()), layouts)
+        context = RunContext(self.method, self.roles, self.model.signature, study)
+        self.aggregator = self.protection.simulated_aggregator(
+            InProcess(self.sites.values()), context
+        )
 
-    def _noise(self, place: int, images: SplitImages) -> SiteNoise | None:
-        study = self.study
-        if not study.epsilon:
-            return None
-
+    def _disclosure(self, place: int, images: SplitImages) -> Disclosure:
         def source(purpose: str) -> Keystream:
-            return Keystream.seeded(derive(study.seed, study.fold or 0, place, purpose))
+            return Keystream.seeded(derive(self.study.seed, self.study.fold or 0, place, purpose))
 
-        budget, counts = budget_of(study), patients_in(images, self.model.signature.outputs)
-        return SiteNoise(budget, noisy_counts(counts, budget, source("counts")), source)
+        n_classes = self.model.signature.outputs
+        disclosure = self.protection.disclosure(images, n_classes, Randomness(source))
+        return replace(disclosure, predictions=True)
 
     def enrol(self) -> Roster:
-        return with_appearances(enrol(self.aggregator), self.aggregator, self.study)
+        return self.protection.with_appearances(enrol(self.aggregator), self.aggregator)
 
-    def test(self, roster: Roster, state: State) -> Tests:
-        kept, has_site_models = state.kept(self.study.keep), self.roles.has_site_models
+    def test(self, fitted: Fit) -> TestResults:
+        roster, kept, last = fitted.roster, fitted.kept, fitted.state.last
+        has_site_models = self.roles.has_site_models
         if self.study.epsilon:  # what noise costs is measured without noise
             roster = {name: self._as_it_is(name, member) for name, member in roster.items()}
-        tester = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
-        tests = tests_by(tester, kept, state.last, has_site_models=has_site_models)
+        evidence = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
+        tests = TestResults.of(evidence, kept, last, has_site_models=has_site_models)
         images = [image for site in self.sites.values() for image in site.images["test"].images]
-        self.outcomes = Outcomes(Tested(images, tester.predictions(kept)))
-        if kept.round != state.last.round:
-            self.outcomes.last = Tested(images, tester.predictions(state.last))
+        self.outcomes = Outcomes(ImagePredictions(images, evidence.predictions(kept)))
+        if kept.round != last.round:
+            self.outcomes.last = ImagePredictions(images, evidence.predictions(last))
         if has_site_models:
-            averaged = tester.predictions(replace(kept, accepted={}))
-            self.outcomes.others[AVERAGED] = Tested(images, averaged)
+            averaged = evidence.predictions(replace(kept, accepted={}))
+            self.outcomes.others[AVERAGED] = ImagePredictions(images, averaged)
         if self.study.personal_heads:
-            self.outcomes.others[PERSONAL] = Tested(images, tester.predictions(kept, personal=True))
-        if self.study.baselines:
-            self.outcomes.others |= baselines(self)
-        if self.partition.signature.covariates:
-            self.outcomes.others |= without_each(self)
+            self.outcomes.others[PERSONAL] = ImagePredictions(
+                images, evidence.predictions(kept, personal=True)
+            )
         return tests
 
     def _as_it_is(self, site: str, member: Member) -> Member:
@@ -146,8 +136,8 @@ class Simulation(Federation):
             yield
         self.learner.advance = unwatched
 
-    def own_results(self, state: State) -> dict[str, Any]:
-        kept, partition, outcomes = state.kept(self.study.keep), self.partition, self.outcomes
+    def further_scores(self, fitted: Fit) -> FurtherScores:
+        kept, partition, outcomes = fitted.kept, self.partition, self.outcomes
         tested, seed = outcomes.kept, self.study.seed
         found = beside_others(tested, outcomes.others, list(self.sites), seed) | {
             "patients": per_patient(tested.images, tested.predictions, seed),
@@ -156,13 +146,13 @@ class Simulation(Federation):
         }
         if partition.leaky:
             by_site = gather(partition.leaky, lambda image: image.site)
-            leaky = Tested.joined(
+            leaky = ImagePredictions.joined(
                 self.predict(site, kept, partition.served(images, is_held_out=True))
                 for site, images in by_site.items()
             )
             found["inflated"] = scored(leaky.predictions, seed)
         if (asked := units_for(self.study, self.study.pooling, partition.images)).unit:
-            validation = Tested.joined(
+            validation = ImagePredictions.joined(
                 self.predict(name, kept, site.images["validation"])
                 for name, site in self.sites.items()
             )
@@ -175,12 +165,12 @@ class Simulation(Federation):
         """What the test's units are called at, given this model's own threshold."""
         return own
 
-    def write_own_files(self, results: RunResults, state: State, folder: RunFolder) -> RunResults:
+    def write_own_files(self, results: RunResults, fitted: Fit, folder: RunFolder) -> RunResults:
         self.outcomes.write(folder)
         changes: dict[str, Any] = {"models": results.models | self._site_models}
         changes["alarms"] = results.alarms + self.partition.alarms
         if self.study.report_images:
-            changes["cases"] = self.cases(state.kept(self.study.keep), folder)
+            changes["cases"] = self.cases(fitted.kept, folder)
         self.partition.cache.trim()
         return analysed_run(
             results.model_copy(update=changes), self.study, self.outcomes.kept, self.partition
@@ -198,11 +188,12 @@ class Simulation(Federation):
 
     def predict(
         self, site: str, model: Snapshot, examples: Examples, *, personal: bool = False
-    ) -> Tested:
+    ) -> ImagePredictions:
         """Predicts any images with one site's own model."""
-        kind = tasks.PredictPersonal if personal else tasks.Predict
-        task = kind(model.weights, model.accepted, model.decision)
-        return Tested(examples.images, self.sites[site].predict(task, examples))
+        given = model.weights, model.accepted, model.decision
+        return ImagePredictions(
+            examples.images, self.sites[site].predict(examples, *given, personal=personal)
+        )
 
     def _write_site_model(
         self, site: str, model: StoredModel, personal: StoredModel | None

@@ -5,6 +5,7 @@ from collections import Counter
 from oncofed.base.progress import announce
 from oncofed.base.wording import duration
 from oncofed.data.records import BagInfo
+from oncofed.data.splits.splitters import splitter_for
 from oncofed.federation.coordinator.checkpoint import last_round_in
 from oncofed.runs.folder import CHECKPOINT, STATE, RunFolder
 from oncofed.runs.learner import learner_for
@@ -43,11 +44,8 @@ def seconds_for(partition: Partition, pace: Pace, rounds: int, *, from_start: bo
     if from_start and study.head == "closed-form":
         scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
     models = 1 + 2 * study.baselines + bool(study.covariate)
-    if (
-        study.cross_validates
-    ):  # together, a set of folds trains on each image once less than it has folds
-        folds = max(image.fold for image in partition.images)
-        models = 1 + models * (folds - 1 + study.leaves_sites_out * (study.folds_by_patient - 1))
+    if study.cross_validates:
+        models = 1 + models * splitter_for(study).passes(partition.images)
     return models * trained * pace.training + (models if rounds else 1) * scored * pace.scoring
 
 

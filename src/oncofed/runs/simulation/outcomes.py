@@ -5,21 +5,23 @@ from dataclasses import dataclass, field, replace
 
 from oncofed.data.records import Image
 from oncofed.runs import folder as files
+from oncofed.runs.evaluation.analyses import analysed
+from oncofed.runs.evaluation.units import UnitPredictions
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.partition import Partition
-from oncofed.runs.predictions import Tested, read_tested
+from oncofed.runs.predictions import ImagePredictions, read_image_predictions
 from oncofed.runs.results.model import RunResults
-from oncofed.runs.scoring.analyses import analysed
-from oncofed.runs.scoring.units import TestedUnits
 from oncofed.study.analyses import AnalysisSettings
 
 
 @dataclass
 class Outcomes:
-    kept: Tested
-    last: Tested | None = None  # if another round was kept
-    others: dict[str, Tested] = field(default_factory=dict)  # of the baselines and the like
-    units: TestedUnits | None = None
+    kept: ImagePredictions
+    last: ImagePredictions | None = None  # if another round was kept
+    others: dict[str, ImagePredictions] = field(
+        default_factory=dict
+    )  # of the baselines and the like
+    units: UnitPredictions | None = None
 
     def write(self, folder: RunFolder) -> None:
         self.kept.write(folder / files.PREDICTIONS)
@@ -35,14 +37,17 @@ class Outcomes:
         """images: those that the folder's run tested."""
         last, others = folder / files.LAST_PREDICTIONS, folder / files.OTHER_PREDICTIONS
         return cls(
-            read_tested(folder / files.PREDICTIONS, images),
-            read_tested(last, images) if last.exists() else None,
-            {path.stem: read_tested(path, images) for path in sorted(others.glob("*.csv"))},
+            read_image_predictions(folder / files.PREDICTIONS, images),
+            read_image_predictions(last, images) if last.exists() else None,
+            {
+                path.stem: read_image_predictions(path, images)
+                for path in sorted(others.glob("*.csv"))
+            },
         )
 
 
 def analysed_run(
-    results: RunResults, settings: AnalysisSettings, tested: Tested, dealt: Partition
+    results: RunResults, settings: AnalysisSettings, tested: ImagePredictions, dealt: Partition
 ) -> RunResults:
     cohort = dealt.images
     if dealt.study.cross_validates:

@@ -13,7 +13,7 @@ from oncofed.data.units import units_of
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import Partition, partition, survey_for
-from oncofed.runs.predictions import read_tested
+from oncofed.runs.predictions import read_image_predictions
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.resume import start_or_resume
 from oncofed.runs.simulation.outcomes import analysed_run
@@ -57,7 +57,9 @@ def analysed_again(
         for warning in column.warnings:
             log.warning(warning)
     images = [i for i in dealt.images if i.split == "test" or dealt.study.cross_validates]
-    return analysed_run(results, settings, read_tested(folder / files.PREDICTIONS, images), dealt)
+    return analysed_run(
+        results, settings, read_image_predictions(folder / files.PREDICTIONS, images), dealt
+    )
 
 
 @contextmanager
@@ -77,11 +79,11 @@ def simulated(
 
 @contextmanager
 def _ordinary(dealt: Partition, folder: RunFolder) -> Iterator["Simulation"]:
-    from oncofed.runs.simulation.federation import Simulation
+    from oncofed.runs.simulation.baselines import WithBaselines
     from oncofed.runs.simulation.forecast import announce_time
 
     for warning in dealt.warnings:
         log.warning(warning)
-    with simulated(dealt, folder, "Federation", Simulation) as simulation:
+    with simulated(dealt, folder, "Federation", WithBaselines) as simulation:
         announce_time(dealt, simulation.learner, folder)
         yield simulation

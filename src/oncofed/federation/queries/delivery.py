@@ -1,0 +1,43 @@
+"""The query that ends a run."""
+
+from dataclasses import dataclass
+
+from oncofed.base.tensors import Tensors
+from oncofed.data.examples import Examples
+from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
+from oncofed.federation.site.site import Site
+from oncofed.federation.site.state import Accepted
+from oncofed.models.file import Metadata
+from oncofed.privacy.settings import ProtectionKind
+
+
+@dataclass(frozen=True)
+class Deliver(WithWeights):
+    """Gives the site the final model."""
+
+    notice = Notice(
+        when="At the end",
+        parts="",
+        meaning="Nothing: the site receives the model. In a private study it takes one model only, "
+        "and its reply does not wait for that to be run on any image.",
+    )
+    answered_under = ProtectionKind.ANY
+    is_summed = False
+    needs_every_site = False
+    is_lasting = True
+
+    accepted: Accepted
+    metadata: Metadata
+    personal_heads: bool = False  # the site also keeps a model with its own
+
+    def is_in_scope(self, study: ApprovedStudy) -> bool:
+        return study.personal_heads or not self.personal_heads
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        weights, personal = site.own_model(self.weights, self.accepted), None
+        if self.personal_heads and (head := site.personal_head(weights)):
+            role = f"for {site.name} only, whose head is {head.shared_share:.0%} the shared one"
+            personal = weights | head.tensors, self.metadata.deciding_by(head.decision, role)
+        if site.keep_model:
+            site.keep_model((weights, self.metadata), personal)
+        return Tensors()

@@ -1,0 +1,104 @@
+"""The queries from which an exact study solves its head. `algorithms/heads.py` explains them."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from oncofed.algorithms.heads import LabelledFeatures
+from oncofed.algorithms.triangles import triangle_size
+from oncofed.base.tensors import Tensors
+from oncofed.data.examples import Examples
+from oncofed.federation.layouts import Layout, RunContext, doubles
+from oncofed.federation.queries.bounds import are_amounts, are_counts, are_moderate
+from oncofed.federation.queries.contract import Notice, WithWeights
+from oncofed.federation.site.site import Site
+from oncofed.metrics.balance import Balance
+from oncofed.privacy.settings import ProtectionKind
+
+
+class _OfFeatures(WithWeights):
+    def examples(self, site: Site) -> Examples:
+        return site.training_images
+
+    def features(self, site: Site, examples: Examples) -> LabelledFeatures:
+        site.learner.load(self.weights)
+        return site.head_inputs(examples.stained(site.learner.settings.stain))
+
+
+@dataclass(frozen=True)
+class SumFeatures(_OfFeatures):
+    """Asks for the moments of the training images' features."""
+
+    notice = Notice(
+        when="Round 0",
+        parts="counts sums squares",
+        meaning="The network turns each training image into hundreds or thousands of numbers. For "
+        "each class: how many images there are, the sum of each number, and the sum of the product "
+        "of each pair",
+        in_review="sums of the training images' features, and maybe of their products, for the "
+        "first model",
+    )
+    answered_under = ProtectionKind.EXACT
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        return site.signature.head_solver.moments(self.features(site, examples), self.width)
+
+    def layout(self, run: RunContext) -> Layout:
+        solver, width = run.signature.head_solver, self.width
+        return doubles(
+            counts=(solver.n_classes,),
+            sums=(solver.n_classes, width),
+            squares=(solver.n_second_moments, width, width),
+        )
+
+    def is_plausible(self, reply: Tensors) -> bool:
+        squares = reply["squares"].diagonal(dim1=1, dim2=2)
+        return (
+            are_moderate(*reply.values()) and are_counts(reply["counts"]) and are_amounts(squares)
+        )
+
+
+@dataclass(frozen=True)
+class SumClasses(_OfFeatures):
+    """Asks for a term of the first of two totals, which give the same head under masks."""
+
+    notice = Notice(
+        when="Under masks, for `SumFeatures`",
+        parts="sums",
+        meaning="The sum of each number, for each class",
+        in_review="sums of the training images' features, and maybe of their products, for the "
+        "first model",
+    )
+    answered_under = ProtectionKind.MASKED
+
+    balance: Balance
+    images: int
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        solver = site.signature.head_solver
+        counts, sums = solver.class_sums(self.features(site, examples), self.width)
+        return Tensors({"sums": solver.class_term(counts, sums, self.balance)})
+
+    def layout(self, run: RunContext) -> Layout:
+        return doubles(sums=(run.signature.outputs, self.width))
+
+
+@dataclass(frozen=True)
+class SumSquares(SumClasses):
+    """Asks for a term of the second total."""
+
+    notice = Notice(
+        when="Under masks, for `SumFeatures`",
+        parts="squares",
+        meaning="The sum of the product of each pair",
+    )
+
+    means: Tensor  # of each class, from the first total
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        solver = site.signature.head_solver
+        moments = solver.moments(self.features(site, examples), self.width)
+        return Tensors({"squares": solver.square_term(moments, self.means, self.balance)})
+
+    def layout(self, run: RunContext) -> Layout:
+        return doubles(squares=(triangle_size(self.width),))

@@ -1,0 +1,181 @@
+"""One site, simulated or real: its images, its model, and what it keeps between queries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from oncofed.algorithms.contract import Method, dry_round
+from oncofed.base.seeds import derive, stream
+from oncofed.base.tensor_file import digest_of_tensors
+from oncofed.base.tensors import Tensors
+from oncofed.data.account import TALLIES
+from oncofed.data.examples import Examples
+from oncofed.data.records import SPLITS, Split
+from oncofed.federation.layouts import RunContext
+from oncofed.federation.settings import FederationSettings
+from oncofed.federation.site.disclosure import Disclosure, SplitImages
+from oncofed.federation.site.state import Accepted, SiteState, StateFolder
+from oncofed.metrics.decision import Decision
+from oncofed.metrics.scores import Predictions
+from oncofed.models.file import StoredModel
+from oncofed.models.names import HEAD_WEIGHT
+from oncofed.models.signature import Signature
+from oncofed.privacy.withholding import ALL, too_few, with_common_covariates
+from oncofed.training import outputs
+from oncofed.training.hardware import seeded
+from oncofed.training.learner import Learner
+from oncofed.training.local import Step
+from oncofed.training.personal import PersonalHead, personal_head
+
+# Stores a site's final model, and the one with its personal head if it has that.
+KeepModel = Callable[[StoredModel, StoredModel | None], None]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Between queries, all of a site's state is on disk."""
+
+    name: str
+    images: SplitImages
+    learner: Learner
+    method: Method
+    folder: Path  # for its state
+    settings: FederationSettings
+    disclosure: Disclosure = field(default_factory=Disclosure)
+    keep_model: KeepModel | None = None
+    # A real site surveys and splits its images by itself, and so has these two to tell.
+    tallies: Sequence[int] = (0,) * len(TALLIES)
+    split_remainders: np.ndarray | float = 0.0
+    _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
+
+    @property
+    def signature(self) -> Signature:
+        return self.learner.model.signature
+
+    @cached_property
+    def context(self) -> RunContext:
+        return RunContext(self.method, self.learner.roles, self.signature, self.settings)
+
+    # The images that a reply may rest on
+
+    @cached_property
+    def disclosed(self) -> SplitImages:
+        """The images that are not withheld. No other may shape a reply, even through a seed."""
+        classes = self.signature.outputs
+        return {split: self.disclosure.disclosed(self.images, split, classes) for split in SPLITS}
+
+    @property
+    def training_images(self) -> Examples:
+        """The disclosed training images, with no rare category of a covariate."""
+        covariates, minimum = self.signature.covariates, self.disclosure.minimum
+        return with_common_covariates(self.disclosed["train"], covariates, minimum)
+
+    @property
+    def no_images(self) -> Examples:
+        return self.images["train"].only(np.zeros(0, bool))
+
+    @property
+    def may_train(self) -> bool:
+        has_a_class = not self.withheld("train")[:ALL].all()
+        return has_a_class and self.disclosure.has_enough_to_train(self.images)
+
+    def if_enough(self, examples: Examples) -> Examples:
+        """Returns those images, or none if they are of too few patients."""
+        return self.no_images if too_few(examples, self.disclosure.minimum)[ALL] else examples
+
+    def withheld(self, split: Split) -> np.ndarray:
+        return self.disclosure.withheld(self.images, split, self.signature.outputs)
+
+    def reported_counts(self) -> np.ndarray:
+        """Returns the (splits, classes) counts that the site tells when it enrols."""
+        labels = (self.images[split].labels for split in SPLITS)
+        return np.array([np.bincount(each, minlength=self.signature.outputs) for each in labels])
+
+    def reported_tallies(self) -> np.ndarray:
+        """Returns the tallies that it tells then. Under masks they go into a total instead."""
+        return np.multiply(self.tallies, not self.settings.secure_aggregation)
+
+    # Training
+
+    def seed(self, round: int, purpose: str) -> int:
+        return derive(self.settings.seed, self.disclosed["train"].identity, round, purpose)
+
+    def steps(self, examples: Examples, round: int) -> tuple[Iterator[Step], int]:
+        """Returns a round's optimiser steps, and the images that its update counts for."""
+        return self.learner.steps(examples, stream(self.seed(round, "batches"))), len(examples)
+
+    def full_gradient(self, weights: Tensors, examples: Examples, round: int) -> Tensors:
+        self.learner.load(weights)
+        return self.learner.full_gradient(examples, stream(self.seed(round, "gradient")))
+
+    @cached_property
+    def has_state(self) -> bool:
+        """Whether the site must keep anything from one round to the next."""
+        roles = self.learner.roles
+        memory, _ = dry_round(self.method, self.learner.read(roles.shared))
+        return bool(memory or roles.kept_at_sites or self.settings.compress)
+
+    def state(self, weights: Tensors, accepted: Accepted) -> SiteState:
+        """Returns the site's state, as its last accepted round left it."""
+        if self.name in accepted and self.has_state:
+            return StateFolder(self.folder).read(accepted[self.name])
+        with seeded(self.seed(0, "memory"), torch.device("cpu")):
+            return SiteState(self.method.start_site(weights.only(self.learner.roles.shared)))
+
+    # Running the model
+
+    def own_model(self, weights: Tensors, accepted: Accepted) -> Tensors:
+        """Returns the global model, with any tensors that this site keeps for itself."""
+        if not self.learner.roles.kept_at_sites:
+            return weights
+        return weights | self.state(weights, accepted).own_weights
+
+    def cache_key(self, accepted: Accepted) -> str | None:
+        """Features are cached while the encoder is the one that other runs start from too."""
+        return self.learner.identity if self.learner.has_frozen_encoder or not accepted else None
+
+    def head_inputs(self, examples: Examples) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        learner, is_training = self.learner, all(i.split == "train" for i in examples.images)
+        arithmetic = learner.of_features if is_training else "float32"
+        return outputs.head_inputs(
+            learner.model, examples, learner.advance, learner.identity, arithmetic
+        )
+
+    def predict(
+        self,
+        examples: Examples,
+        weights: Tensors,
+        accepted: Accepted,
+        decision: Decision,
+        *,
+        personal: bool = False,
+    ) -> Predictions:
+        """Predicts with the site's own model. personal: with its personal head, if it has one."""
+        weights = self.own_model(weights, accepted)
+        if personal and (head := self.personal_head(weights)):
+            weights, decision = weights | head.tensors, head.decision
+        self.learner.load(weights)
+        model, key = self.learner.model, self.cache_key(accepted)
+        return outputs.predict_images(model, decision, examples, self.learner.advance, key)
+
+    def personal_head(self, weights: Tensors) -> PersonalHead | None:
+        """Fits the site's personal head. A site with only one class keeps the shared head."""
+        learner, training = self.learner, self.disclosed["train"]
+        if len(np.unique(training.labels)) < 2:
+            return None
+        learner.load(weights)
+        key = learner.identity, digest_of_tensors(weights.only([HEAD_WEIGHT]))
+        if key not in self._personal_heads:
+            self._personal_heads[key] = personal_head(
+                learner.model,
+                self.head_inputs,
+                training,
+                [(training, self.disclosed["validation"])],
+                self.settings,
+                self.settings.head_strength,
+            )
+        return self._personal_heads[key]

@@ -1,0 +1,49 @@
+"""Slides, each a bag of its tiles' features, which attention pools."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from oncofed.base.progress import Advance, unwatched
+from oncofed.base.seeds import stream
+from oncofed.base.tensor_file import digest_of_tensors
+from oncofed.data.examples import Examples
+from oncofed.data.settings import Preparation
+from oncofed.data.slides.bags import chunks_of
+from oncofed.modalities.contract import Modality
+from oncofed.models.bags import BagClassifier
+from oncofed.models.file import OF_BAGS
+from oncofed.models.names import OF_THE_HEAD, weights_of
+
+
+class Bags(Modality[BagClassifier]):
+    def features(
+        self,
+        examples: Examples,
+        indices: Sequence[int],
+        stored_as: str | None,
+        advance: Advance = unwatched,
+        arithmetic: str = "float32",
+    ) -> np.ndarray:
+        bags = [self.model.pooled(chunks_of(examples.images[index].info)) for index in indices]
+        advance(len(indices))
+        return np.stack(bags)
+
+    def identity(self) -> str:
+        return digest_of_tensors(weights_of(self.model).without(OF_THE_HEAD).map(Tensor.cpu))
+
+    def metadata(self, name: str, preparation: Preparation) -> dict[str, Any]:
+        return OF_BAGS
+
+    def licence(self, weights: str) -> str:
+        return (
+            "The model holds none. The licence of the encoder that made the features may still "
+            "apply."
+        )
+
+    def trial_input(self) -> tuple[str, str, np.ndarray]:
+        noise = stream(0, "export").normal(size=(7, len(self.model.tile_mean)))
+        tiles = self.model.tile_mean.numpy() + self.model.tile_deviation.numpy() * noise
+        return "features", "tiles", tiles.astype(np.float32)

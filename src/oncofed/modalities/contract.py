@@ -1,0 +1,67 @@
+"""What a modality is: all that depends on the kind of example that a model reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from oncofed.base.progress import Advance, unwatched
+from oncofed.data.examples import Examples
+from oncofed.data.settings import Preparation
+from oncofed.models.classifier import Classifier
+
+_Model = TypeVar("_Model", bound=Classifier)
+
+
+@dataclass(frozen=True)
+class Modality(ABC, Generic[_Model]):
+    model: _Model
+
+    passes_to_set_up: ClassVar[int] = 0  # over the training images, before the head is solved
+    # In an ONNX graph: the outputs after the probability and the call.
+    further_outputs: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def features(
+        self,
+        examples: Examples,
+        indices: Sequence[int],
+        stored_as: str | None,
+        advance: Advance = unwatched,
+        arithmetic: str = "float32",
+    ) -> np.ndarray:
+        """Returns what the head reads of these examples, as (examples, features).
+
+        stored_as: the model's `identity`, if the cache is to keep them under that.
+        """
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Returns a digest of all that decides the features' values, to the last bit."""
+
+    def explanation(self, examples: Examples, index: int, label: int) -> np.ndarray | None:
+        """Draws an example beside the evidence for a label, if a report can show that."""
+        return None
+
+    def count_hits(self, examples: Examples, stored_as: str | None) -> np.ndarray:
+        """Counts the images with boxes, those whose first mark lies in one, and their patients."""
+        return np.zeros(3)
+
+    @abstractmethod
+    def metadata(self, name: str, preparation: Preparation) -> dict[str, Any]:
+        """Returns the architecture and the preprocessing, for the model's file."""
+
+    @abstractmethod
+    def licence(self, weights: str) -> str:
+        """Says under which licence the encoder's weights came."""
+
+    @abstractmethod
+    def trial_input(self) -> tuple[str, str, np.ndarray]:
+        """Returns the name of an ONNX graph's input, that of its first axis, and made-up values."""
+
+    def graph(self, given: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
+        """Returns the logits, and then the `further_outputs`."""
+        return (self.model(given, covariates),)

@@ -1,0 +1,111 @@
+"""Single images, each of which an encoder reads as a whole."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+import torch
+
+from oncofed.base.progress import Advance, unwatched
+from oncofed.base.seeds import stream
+from oncofed.data.examples import Examples
+from oncofed.data.images.heat import overlaid
+from oncofed.data.settings import Preparation
+from oncofed.modalities.contract import Modality
+from oncofed.modalities.features import images_at_once, of_pixels, padded
+from oncofed.models.classifier import ImageClassifier
+from oncofed.models.cpu.rewrites import is_rewritten
+from oncofed.models.file import Architecture, Preprocessing
+from oncofed.models.finder import FINDER
+from oncofed.models.gradcam import heat_of
+from oncofed.models.names import OF_THE_HEAD, weights_of
+
+_Model = TypeVar("_Model", bound=ImageClassifier)
+
+
+class Images(Modality[_Model]):
+    def features(
+        self,
+        examples: Examples,
+        indices: Sequence[int],
+        stored_as: str | None,
+        advance: Advance = unwatched,
+        arithmetic: str = "float32",
+    ) -> np.ndarray:
+        keys = {i: ("features", stored_as, arithmetic, *examples.describe(i)) for i in indices}
+        rows = {
+            i: (examples.cache.get(key) if stored_as else None) or b"" for i, key in keys.items()
+        }
+        missing = [index for index, row in rows.items() if not row]
+        advance(len(indices) - len(missing))
+        size = images_at_once(self.model, examples.pixels([0]).shape) if missing else 1
+        for chunk in (missing[start : start + size] for start in range(0, len(missing), size)):
+            computed = self._computed(examples, chunk, size, stored_as, arithmetic)
+            for index, row in zip(chunk, computed, strict=True):
+                rows[index] = row.tobytes()
+                if stored_as:
+                    examples.cache.put(keys[index], row.tobytes())
+            advance(len(chunk))
+        return np.stack([np.frombuffer(rows[index], np.float32) for index in indices])
+
+    def _computed(
+        self,
+        examples: Examples,
+        chunk: list[int],
+        size: int,
+        stored_as: str | None,
+        arithmetic: str,
+    ) -> np.ndarray:
+        return of_pixels(self.model, padded(examples, chunk, size), arithmetic)[: len(chunk)]
+
+    def identity(self) -> str:
+        model = self.model
+        how = (
+            model.device.type,
+            torch.get_num_threads(),
+            torch.__version__,
+            is_rewritten(model),
+            model.views,
+            images_at_once(model, model.input_shape),
+        )
+        digest = hashlib.sha256(f"{how}{model.encoder}{model.pooling}{model.blueprint}".encode())
+        weights = weights_of(model).without([*OF_THE_HEAD, FINDER])
+        for tensor in (model.encoder.mean, model.encoder.deviation, *weights.values()):
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def explanation(self, examples: Examples, index: int, label: int) -> np.ndarray | None:
+        pixels = examples.pixels([index])[0]
+        heat = heat_of(self.model, pixels, label)
+        return pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
+
+    def metadata(self, name: str, preparation: Preparation) -> dict[str, Any]:
+        model = self.model
+        return {
+            "architecture": Architecture(
+                model=name, pooling=model.pooling.name, views=model.views, blueprint=model.blueprint
+            ),
+            "preprocessing": Preprocessing(
+                **dict(preparation),
+                mean=model.encoder.mean.tolist(),
+                deviation=model.encoder.deviation.tolist(),
+            ),
+        }
+
+    def licence(self, weights: str) -> str:
+        from oncofed.models.backbones import licence_of  # imports timm, which slides never need
+
+        return licence_of(self.model.encoder.backbone, weights)
+
+    def trial_input(self) -> tuple[str, str, np.ndarray]:
+        """The images are noise of several grains, so that not every probability is 0 or 1."""
+        (_, height, width, _), random = self.model.input_shape, stream(0, "export")
+        sides = 1, 2, 4, 8, 16, 32, 64
+        fields = (random.integers(256, size=(side, side, 3), dtype=np.uint8) for side in sides)
+        return (
+            "pixels",
+            "images",
+            np.stack([cv2.resize(noise, (width, height)) for noise in fields]),
+        )

@@ -1,0 +1,106 @@
+"""Images in which a finder first locates the lesion, which the head then judges."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.algorithms.lesion_finder import FITS
+from oncofed.base.progress import Advance
+from oncofed.base.tensor_file import digest_of_tensors
+from oncofed.data.examples import Examples
+from oncofed.data.images.cache import Key
+from oncofed.modalities.features import images_at_once, padded, patches_of_pixels, pooled
+from oncofed.modalities.image import Images
+from oncofed.modalities.marks import attention_on, marks_on, with_marks
+from oncofed.models.classifier import LesionClassifier
+from oncofed.models.finder import FINDER
+from oncofed.models.names import weights_of
+
+_AND_FINDER = "+"  # parts the two digests of an identity
+
+
+class Lesions(Images[LesionClassifier]):
+    passes_to_set_up = FITS
+    further_outputs = ("suspicion",)
+
+    def _computed(
+        self,
+        examples: Examples,
+        chunk: list[int],
+        size: int,
+        stored_as: str | None,
+        arithmetic: str,
+    ) -> np.ndarray:
+        return pooled(self.model, self.patches(examples, chunk, stored_as, arithmetic))
+
+    def identity(self) -> str:
+        finder = digest_of_tensors(weights_of(self.model).only([FINDER]).map(Tensor.cpu))
+        return super().identity() + _AND_FINDER + finder
+
+    def explanation(self, examples: Examples, index: int, label: int) -> np.ndarray:
+        pixels = examples.pixels([index])
+        attention = attention_on(self.model, patches_of_pixels(self.model, pixels)[0])
+        return with_marks(*examples.whole(index), pixels[0], attention)
+
+    def count_hits(self, examples: Examples, stored_as: str | None) -> np.ndarray:
+        examples, hits = boxed(examples), 0
+        for index, patches in enumerate(self.patches(examples, range(len(examples)), stored_as)):
+            inside = examples.in_boxes(index)
+            for x, y in marks_on(attention_on(self.model, patches))[:1]:
+                hits += inside[int(y * inside.shape[0]), int(x * inside.shape[1])]
+        return np.array([len(examples), hits, len(np.unique(examples.groups))], float)
+
+    def graph(self, given: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
+        model, patches = self.model, self.model.patches(given)
+        logits = model.head(model.inputs(model.finder(patches), covariates))
+        return logits, model.finder.attention(patches)
+
+    def patches(
+        self,
+        examples: Examples,
+        indices: Sequence[int],
+        stored_as: str | None,
+        arithmetic: str = "float32",
+    ) -> Iterator[np.ndarray]:
+        """Yields each image's patches. They are cached apart from the finder, which folds refit."""
+        model, of_encoder = self.model, stored_as and stored_as.partition(_AND_FINDER)[0]
+
+        def key(index: int) -> Key:
+            return "patches", of_encoder, arithmetic, *examples.describe(index)
+
+        size = images_at_once(model, model.input_shape)
+        for chunk in (indices[start : start + size] for start in range(0, len(indices), size)):
+            stored = {i: examples.cache.get_arrays(key(i)) if of_encoder else None for i in chunk}
+            by_index = {i: arrays["patches"] for i, arrays in stored.items() if arrays}
+            if missing := [index for index in chunk if index not in by_index]:
+                computed = patches_of_pixels(model, padded(examples, missing, size), arithmetic)
+                for index, patches in zip(missing, computed[: len(missing)], strict=True):
+                    by_index[index] = np.ascontiguousarray(patches)
+                    if of_encoder:
+                        examples.cache.put_arrays(key(index), {"patches": by_index[index]})
+            yield from (by_index[index] for index in chunk)
+
+    def films_to_fit(
+        self, examples: Examples, stored_as: str, arithmetic: str, advance: Advance
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yields each film as `patch_sums` takes it."""
+        each = self.patches(examples, range(len(examples)), stored_as, arithmetic)
+        for index, patches in enumerate(each):
+            inside, grid = examples.in_boxes(index).astype(np.float32), patches.shape[:0:-1]
+            shares = cv2.resize(inside, grid, interpolation=cv2.INTER_AREA)
+            rows = torch.tensor(patches).flatten(1)
+            yield rows[1:].T, torch.from_numpy(shares).flatten(), rows[0]
+            advance(1)
+
+
+def boxed(examples: Examples) -> Examples:
+    return examples.only(np.array([bool(image.boxes) for image in examples.images], bool))
+
+
+def showing_a_box(examples: Examples) -> Examples:
+    """Those with a box that the crop has left in the picture."""
+    examples = boxed(examples)
+    return examples.only(np.array([examples.in_boxes(i).any() for i in range(len(examples))], bool))

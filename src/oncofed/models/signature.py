@@ -1,0 +1,44 @@
+"""What a model reads and what it tells, as far as the data decides that and not the settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from oncofed.data.covariates import Covariate
+from oncofed.data.slides.kinds import BagKind
+from oncofed.targets import target_for
+from oncofed.targets.contract import Target
+
+if TYPE_CHECKING:
+    from oncofed.algorithms.heads import HeadSolver
+
+
+@dataclass(frozen=True)
+class Signature:
+    covariates: tuple[Covariate, ...] = ()
+    classes: tuple[str, ...] = ()  # none, for cancer against the rest
+    bags: BagKind | None = None  # None, for single images
+
+    @property
+    def target(self) -> Target:
+        return target_for(self.classes)
+
+    @property
+    def outputs(self) -> int:
+        return self.target.n_outputs
+
+    @property
+    def tile_width(self) -> int:
+        """The number of features that describe a slide's tile; 0 for single images."""
+        return self.bags.width if self.bags else 0
+
+    @property
+    def head_solver(self) -> "HeadSolver":
+        return self.target.head_solver(sum(covariate.width for covariate in self.covariates))
+
+    def ridge_penalties(self, given: float | None) -> Sequence[float]:
+        """Lists the penalties to try, in order of preference."""
+        return [given] if given else self.head_solver.ridge_penalties(self.tile_width)
+
+
+PLAIN = Signature()  # cancer against the rest, from an image alone

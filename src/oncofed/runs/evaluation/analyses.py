@@ -1,0 +1,185 @@
+"""Adds what needs only the predictions to a model's results, so a finished run can gain it too."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
+from oncofed.data.records import Image
+from oncofed.data.sources.sheet import heading
+from oncofed.data.subgroups import BLANK, OTHER, Subgroups, subgroups_of
+from oncofed.metrics.calibration import calibration_line
+from oncofed.metrics.heterogeneity import TESTED, heterogeneity
+from oncofed.metrics.intervals import scored
+from oncofed.metrics.operating import operating_point, predictive_values
+from oncofed.metrics.records import CalibrationLine, Measured, Scored
+from oncofed.metrics.scores import Predictions
+from oncofed.metrics.settings import OperatingSettings
+from oncofed.privacy.microaggregation import coarsened
+from oncofed.runs.predictions import ImagePredictions
+from oncofed.runs.results.model import CohortPart, FurtherScores, ModelResults, SubgroupTest
+from oncofed.study.analyses import AnalysisSettings
+
+_Results = TypeVar("_Results", bound=ModelResults)
+_Data = TypeVar("_Data")
+_Measured = TypeVar("_Measured", bound=Measured)
+
+
+def analysed(
+    results: _Results,
+    tested: ImagePredictions,
+    cohort: Sequence[Image],
+    settings: AnalysisSettings,
+    seed: int,
+    covariates: Sequence[str] = (),
+) -> _Results:
+    """cohort: the images of every split. covariates: columns that describe it, beside subgroups."""
+    # A class that its site withholds is in no score.
+    counts = {site: own.test.sizes for site, own in results.sites.items()}
+    tested = tested.only(np.array([counts[i.site][i.label] > 0 for i in tested.images], bool))
+    columns = subgroups_of(cohort, settings.subgroup)
+    parts = {column.column: _by_value(column, tested) for column in columns}
+    if results.classes:
+        found = _with_lines(results, map(calibration_line, tested.predictions.against_the_rest()))
+    else:
+        found = _operating(results, tested.predictions, settings, seed)
+    found |= of_subgroups(parts, lambda own: scored(own, seed), heterogeneity)
+    for column in covariates:
+        if heading(column) not in map(heading, parts):
+            with suppress(OncofedError):  # which a real site raises for a column that it lacks
+                columns += subgroups_of(cohort, [column])
+    found["cohort"] = _cohort(cohort, columns)
+    return results.model_copy(update=found)
+
+
+def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _Results:
+    """For a real federation. It cannot tell one patient's images, which the intervals need.
+
+    What the results hold already stays, since it came from finer bins than are stored.
+    """
+
+    def made_up(histogram: Sequence[tuple[float, int, int]] | None) -> Predictions:
+        labels, probabilities = unbinned(histogram or [])
+        rows = np.arange(len(labels))
+        return Predictions(labels, probabilities, labels, rows, rows)
+
+    def honest(measured: _Measured) -> _Measured:
+        is_sound = results.test.groups >= results.test.images
+        return measured if is_sound else measured.model_copy(update={"interval": None})
+
+    def honest_line(line: CalibrationLine) -> CalibrationLine:
+        return line.model_copy(update={name: honest(own) for name, own in line})
+
+    if results.has_noisy_scores:  # whose few bins bear no curve's fine points
+        values = [predictive_values(results, share) for share in settings.prevalence]
+        return results.model_copy(update={"at_prevalence": values})
+    if results.classes:
+        lines = (
+            own.calibration or honest_line(calibration_line(made_up(own.histogram)))
+            for own in results.classes.values()
+        )
+        return results.model_copy(update=_with_lines(results, lines))
+    found = _operating(results, made_up(results.histogram), settings, 0)
+    known = {(point.fixed, point.at): point for point in results.operating_points}
+    found["operating_points"] = [
+        known.get((point.fixed, point.at)) or honest(point) for point in found["operating_points"]
+    ]
+    found["calibration"] = results.calibration or honest_line(found["calibration"])
+    return results.model_copy(update=found)
+
+
+def with_coarse_histograms(results: _Results) -> _Results:
+    """Merges the bins of a real test, so that the stored results single no patient out."""
+    if results.has_noisy_scores:
+        return results
+    coarse = partial(coarsened, images_per_patient=results.test.images / (results.test.groups or 1))
+    if not results.classes:
+        return results.model_copy(update={"histogram": coarse(results.histogram or [])})
+    classes = {
+        name: own.model_copy(update={"histogram": coarse(own.histogram or [])})
+        for name, own in results.classes.items()
+    }
+    return results.model_copy(update={"classes": classes})
+
+
+def _with_lines(results: ModelResults, lines: Iterable[CalibrationLine]) -> dict[str, Any]:
+    pairs = zip(results.classes.items(), lines, strict=True)
+    return {
+        "classes": {n: own.model_copy(update={"calibration": line}) for (n, own), line in pairs}
+    }
+
+
+def unbinned(histogram: Sequence[tuple[float, int, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """A label and a probability for each image."""
+    given, *counts = np.reshape(histogram, (-1, 3)).T
+    repeats = np.concatenate(counts).astype(int)
+    return np.repeat([0, 1], len(given)).repeat(repeats), np.tile(given, 2).repeat(repeats)
+
+
+def of_subgroups(
+    parts: Mapping[str, Mapping[str, _Data]],
+    score: Callable[[_Data], Scored],
+    test: Callable[[str, Mapping[str, _Data]], tuple[float | None, list[str]]],
+) -> FurtherScores:
+    """The results' fields on subgroups. parts: predictions or sums, by column and value."""
+    found = {}
+    for column, own in parts.items():
+        known = {value: data for value, data in own.items() if value not in (BLANK, OTHER)}
+        found[column] = {name: test(name, known) for name in TESTED}
+    made = sum(p is not None for own in found.values() for p, _ in own.values())
+    tests = {
+        column: {
+            name: SubgroupTest(p=None if p is None else min(1.0, p * made), compared=compared)
+            for name, (p, compared) in own.items()
+        }
+        for column, own in found.items()
+    }
+    scores = {column: {v: score(data) for v, data in own.items()} for column, own in parts.items()}
+    return {"subgroups": scores, "subgroup_tests": tests} if parts else {}
+
+
+def _operating(
+    results: Scored, predictions: Predictions, settings: OperatingSettings, seed: int
+) -> dict[str, Any]:
+    asked: dict[Literal["specificity", "sensitivity"], tuple[float, ...]] = {
+        "specificity": settings.at_specificity,
+        "sensitivity": settings.at_sensitivity,
+    }
+    return {
+        "operating_points": [
+            operating_point(predictions, fixed, at, seed) for fixed in asked for at in asked[fixed]
+        ],
+        "calibration": calibration_line(predictions),
+        "at_prevalence": [predictive_values(results, share) for share in settings.prevalence],
+    }
+
+
+def _by_value(subgroups: Subgroups, tested: ImagePredictions) -> dict[str, Predictions]:
+    value_of = _value_of(subgroups)
+    values = np.array([value_of[(image.source, image.path)] for image in tested.images], object)
+    return {value: tested.predictions.only(values == value) for value in subgroups.members}
+
+
+def _value_of(subgroups: Subgroups) -> dict[object, str]:
+    return {
+        (image.source, image.path): value
+        for value, own in subgroups.members.items()
+        for image in own
+    }
+
+
+def _cohort(images: Sequence[Image], columns: Sequence[Subgroups]) -> list[CohortPart]:
+    parts, values = [], list(map(_value_of, columns))
+    for (site, split), own in gather(images, lambda image: (image.site, image.split)).items():
+        counts = {}
+        for subgroups, value_of in zip(columns, values, strict=True):
+            counted = Counter(value_of[(image.source, image.path)] for image in own)
+            counts[subgroups.column] = {value: counted[value] for value in subgroups.members}
+        patients = len({image.group for image in own})
+        parts.append(CohortPart(site=site, split=split or "test", patients=patients, values=counts))
+    return parts

@@ -1,0 +1,41 @@
+"""What evidence is: whatever sites disclose of their test images, added up into scores."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.failures import Failure
+from oncofed.metrics.records import Scored
+from oncofed.runs.results.model import TestSummary
+
+
+class Evidence(Protocol):
+    failures: dict[str, Failure]  # of the sites that some or all scores lack
+
+    def pooled(self, model: Snapshot) -> Scored:
+        """Scores a model on all sites' images together, with intervals."""
+
+    def summary(self, model: Snapshot) -> TestSummary:
+        """Returns the pooled scores and each site's, and the checks that rest on them."""
+
+
+@dataclass(frozen=True)
+class TestResults:
+    """The scores that every run has."""
+
+    kept: TestSummary
+    last: Scored
+    averaged: Scored | None  # of the model for new sites, where each site has its own
+    failures: dict[str, Failure]
+
+    @classmethod
+    def of(
+        cls, evidence: Evidence, kept: Snapshot, last: Snapshot, *, has_site_models: bool
+    ) -> "TestResults":
+        summary = evidence.summary(kept)
+        return cls(
+            kept=summary,
+            last=summary if kept.round == last.round else evidence.pooled(last),
+            averaged=evidence.pooled(replace(kept, accepted={})) if has_site_models else None,
+            failures=evidence.failures,
+        )

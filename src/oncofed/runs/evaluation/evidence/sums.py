@@ -1,0 +1,135 @@
+"""Scores a model from the sums that each real site of an exact study sends."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.tensors import Tensors
+from oncofed.base.wording import some_of
+from oncofed.data.subgroups import listed_subgroups
+from oncofed.federation import queries
+from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.failures import Failure, described
+from oncofed.metrics import sums
+from oncofed.metrics.heterogeneity import heterogeneity_of_sums
+from oncofed.metrics.records import Scored
+from oncofed.metrics.scores import concatenate
+from oncofed.runs.evaluation.analyses import of_subgroups
+from oncofed.runs.evaluation.summary import aucs_of_sites, checked_summary
+from oncofed.runs.results.model import (
+    ClassScores,
+    FurtherScores,
+    PersonalScores,
+    SiteScores,
+    TestSummary,
+)
+
+_NO_EDGES = torch.zeros(0).long()
+
+
+class FromSums:
+    """Tests on real sites, which disclose only sums. One that fails once is not asked again."""
+
+    def __init__(self, aggregator: Aggregator, roster: Roster) -> None:
+        self._aggregator, self._roster = aggregator, roster
+        self._classes = aggregator.context.signature.classes
+        self.failures: dict[str, Failure] = {}
+
+    def pooled(self, model: Snapshot) -> Scored:
+        return sums.scored(self._sums_in(self._aggregator.total(self._task(model), self._sites)))
+
+    def summary(self, model: Snapshot) -> TestSummary:
+        query = self._task(model)
+        replies = list(self._aggregator.singles(query, self._sites))
+        total = self._sums_in(add_replies(replies))
+        by_site = {site: _as_arrays(r) for site, r in replies if isinstance(r, Tensors)}
+        sites = self._site_scores(by_site)
+        each = (
+            [sums.as_predictions(one, site) for one in sums.against_the_rest(own)]
+            for site, own in by_site.items()
+        )
+        binned = [concatenate(list(of_class)) for of_class in zip(*each, strict=True)]
+        return self._summary_of(total, sites, *aucs_of_sites(sites, binned))
+
+    def personal(self, model: Snapshot) -> dict[str, PersonalScores]:
+        """Each site's scores under its personal head. Sums cannot be paired, so it has no gains."""
+        found = {}
+        for site in self._sites:  # each with bins of its own, as its probabilities are
+            query = queries.TestPersonal(model.weights, model.accepted, model.decision, _NO_EDGES)
+            if (summed := self._aggregator.total(query, [site])).sites:
+                edges = torch.from_numpy(sums.edges_for(_as_arrays(summed.sums)))
+                summed = self._aggregator.total(replace(query, edges=edges), [site])
+            self.failures |= summed.failures
+            if summed.sites:
+                found[site] = PersonalScores(**sums.scored(_as_arrays(summed.sums)).given)
+        return found
+
+    def subgroups(self, model: Snapshot, asked: Sequence[str]) -> tuple[FurtherScores, list[str]]:
+        """The results' fields on subgroups, and warnings of what they lack."""
+        query, parts, warnings = self._task(model), {}, []
+        for request in asked:
+            column, names = listed_subgroups(request)
+            question = queries.TestSubgroups(**vars(query), subgroups=request)
+            summed = self._aggregator.total(question, self._sites)
+            warnings += [
+                f"{f} The subgroups by {column} lack it." for f in described(summed.failures)
+            ]
+            if summed.sites:
+                each = zip(names, sums.unstacked(_as_arrays(summed.sums)), strict=True)
+                parts[column] = {name: own for name, own in each if own["patients"].any()}
+                if empty := [name for name in names[:-2] if name not in parts[column]]:
+                    warnings.append(
+                        f"By {column}, these subgroups are not scored, since every site withheld "
+                        f"them or has nobody in them: {', '.join(empty)}."
+                    )
+        parts = {column: own for column, own in parts.items() if own}
+        return of_subgroups(parts, sums.scored, heterogeneity_of_sums), warnings
+
+    def _site_scores(self, by_site: Mapping[str, sums.Sums]) -> dict[str, SiteScores]:
+        """With empty ones for the sites that lack sums."""
+        none = sums.scored(sums.zeros(_NO_EDGES.numpy(), len(self._classes)))
+        return {
+            site: SiteScores(
+                **(sums.scored(by_site[site]) if site in by_site else none).given,
+                counts=member.named_counts(self._classes),
+            )
+            for site, member in self._roster.items()
+        }
+
+    def _summary_of(
+        self, total: sums.Sums, sites: dict[str, SiteScores], *aucs: float | None
+    ) -> TestSummary:
+        classes = {
+            name: ClassScores(**sums.scored(own).given, histogram=sums.occupied(own))
+            for name, own in zip(self._classes, sums.against_the_rest(total), strict=False)
+        }
+        summary = checked_summary(sums.scored(total), sites, classes, *aucs)
+        return (
+            summary if classes else summary.model_copy(update={"histogram": sums.occupied(total)})
+        )
+
+    @property
+    def _sites(self) -> list[str]:
+        members = self._aggregator.transport.members
+        return [site for site in self._roster if site in members and site not in self.failures]
+
+    def _task(self, model: Snapshot) -> queries.Test:
+        """A first pass finds where the scores lie, so that the second can resample few bins."""
+        query = queries.Test(model.weights, model.accepted, model.decision, _NO_EDGES)
+        edges = sums.edges_for(self._sums_in(self._aggregator.total(query, self._sites)))
+        return replace(query, edges=torch.from_numpy(edges))
+
+    def _sums_in(self, summed: Summed) -> sums.Sums:
+        self.failures |= summed.failures
+        if not summed.sites:
+            why = some_of(described(summed.failures), 3, " ")
+            raise OncofedError(f"The model is trained, but no site could test it. {why}")
+        return _as_arrays(summed.sums)
+
+
+def _as_arrays(tensors: Tensors) -> sums.Sums:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}

@@ -1,0 +1,30 @@
+"""Scores a model from masked sums, of which only the total over sites is seen."""
+
+import numpy as np
+
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.metrics.scores import Predictions, as_number, concatenate, mean_of_defined, ratio
+from oncofed.runs.evaluation.evidence.sums import FromSums
+from oncofed.runs.evaluation.summary import aucs_of_sites
+from oncofed.runs.results.model import TestSummary
+
+
+class FromTotals(FromSums):
+    """Under secure aggregation."""
+
+    def summary(self, model: Snapshot) -> TestSummary:
+        summed = self._aggregator.total(self._task(model), self._sites)
+        total, sites = self._sums_in(summed), self._site_scores({})
+        labels = concatenate([self._labels_at(site) for site in summed.sites])
+        site_only, _ = aucs_of_sites(sites, labels.against_the_rest())
+        within_sites = as_number(mean_of_defined(ratio(*total["pairs"].T)))
+        return self._summary_of(total, sites, site_only, within_sites)
+
+    def _labels_at(self, site: str) -> Predictions:
+        """Its counts, as predictions that say nothing."""
+        counts = self._roster[site].disclosed_in("test")
+        labels = np.repeat(np.arange(len(counts)), counts)
+        nothing = np.zeros((len(labels), len(counts)) if self._classes else len(labels))
+        return Predictions(
+            labels, nothing, labels, labels, np.full(len(labels), site), self._classes
+        )

@@ -1,0 +1,130 @@
+"""Differential privacy without masks: each site adds all of its own noise."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from oncofed.base.tensors import Tensors, from_numpy
+from oncofed.data.account import DataAccount
+from oncofed.data.records import Split
+from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.coordinator.rounds import Coordinator
+from oncofed.federation.site.disclosure import Disclosure, SplitImages
+from oncofed.federation.site.private import PrivateSite, count_patients
+from oncofed.privacy.accountant import deviation_for, epsilon_of, most_found
+from oncofed.privacy.budget import Budget, SiteNoise, noisy_counts
+from oncofed.runs.evaluation.evidence.noisy_counts import FromNoisyCounts
+from oncofed.runs.evaluation.evidence.sums import FromSums
+from oncofed.runs.protections.contract import Protection, Randomness
+from oncofed.runs.protections.sample_size import check_enough_patients
+from oncofed.runs.results.model import FurtherScores, Privacy
+from oncofed.study.schema import Study
+from oncofed.targets import target_for
+
+_TWICE = "A patient at two sites goes unnoticed, counts twice, and is protected less."
+
+
+def budget_of(study: Study) -> Budget:
+    assert study.epsilon
+    return Budget(study.epsilon, study.delta, study.rounds, study.head == "closed-form")
+
+
+class Private(Protection):
+    site_type = PrivateSite
+    passes_for_the_head = 3
+    enrols_in_turn = False
+
+    @property
+    def budget(self) -> Budget:
+        return budget_of(self.study)
+
+    def disclosure(
+        self,
+        images: SplitImages,
+        n_classes: int,
+        randomness: Randomness,
+        left_out: Collection[tuple[Split, int]] = (),
+    ) -> Disclosure:
+        """The noise hides even a class that one site alone has, so none is left out."""
+        patients, budget = count_patients(images, n_classes), self.budget
+        drawn = randomness.once(
+            lambda: from_numpy(counts=noisy_counts(patients, budget, randomness.source("counts")))
+        )
+        noise = SiteNoise(budget, drawn["counts"].numpy(), randomness.source)
+        return Disclosure(self.study.min_class_images, noise=noise)
+
+    def coordinator(self, aggregator: Aggregator, roster: Roster) -> Coordinator:
+        return PrivateCoordinator(aggregator, roster, self.budget, self.study)
+
+    def with_terms(self, roster: Roster, terms: Mapping[str, Tensors]) -> Roster:
+        if self.study.validation_share or target_for(self.study.classes).has_threshold:
+            return roster
+        return {site: member.without_validation() for site, member in roster.items()}
+
+    def check_sample_size(self, roster: Roster) -> None:
+        check_enough_patients(self.study, self.budget, roster)
+
+    def evidence(self, aggregator: Aggregator, roster: Roster) -> FromSums:
+        return FromNoisyCounts(aggregator, roster, self.budget)
+
+    def real_account(self, account: DataAccount, roster: Roster) -> DataAccount:
+        with_ids = (member for member in roster.values() if member.tallies["images_with_patient"])
+        changes = {
+            "counts_patients": True,
+            "groups": account.images,
+            "images_with_patient": sum(int(member.counts.sum()) for member in with_ids),
+            "notes": [_TWICE],
+        }
+        return account.model_copy(update=changes)
+
+    def guarantee(
+        self, account: DataAccount, roster: Roster, *, is_simulated: bool
+    ) -> tuple[FurtherScores, list[str]]:
+        budget, delta, warnings = self.budget, self.study.delta, []
+        has_patients = account.images_with_patient == account.images
+        if not has_patients:
+            warnings.append(
+                "Some images have no patient ID, so the guarantee holds for each of those images, "
+                "and not for its patient. Give a table with a patient column."
+            )
+        if delta * account.groups >= 1:
+            warnings.append(
+                f"--delta {delta:g} is not below one in {account.groups:,} patients, and would "
+                "allow some of them to be exposed. Lower it."
+            )
+        is_shared = self._is_noise_shared(roster)
+        privacy = Privacy(
+            epsilon=round(epsilon_of(deviation_for(budget.epsilon, delta), delta), 4),
+            delta=delta,
+            unit="patient" if has_patients else "image",
+            shared_noise=is_shared,
+            epsilon_alone=round(budget.epsilon_alone(len(roster) if is_shared else 1), 4),
+            simulated=is_simulated,
+        )
+        return {"privacy": privacy}, warnings
+
+    def _is_noise_shared(self, roster: Roster) -> bool:
+        return False
+
+    @property
+    def summary(self) -> str:
+        return f"It is private, at ε = {self.budget.epsilon:g} for each patient, and not masked."
+
+    @property
+    def noise_for_officer(self) -> str:
+        epsilon, delta = self.budget.epsilon, self.budget.delta
+        share = most_found(epsilon, delta)
+        meaning = (
+            "That is so weak that it promises almost nothing: judge it as an exact study."
+            if share > 0.9
+            else "A test of whether someone is a patient here, which wrongly says yes for 1% of "
+            f"other people, finds at most {math.ceil(1000 * share) / 10:g}% of the patients."
+        )
+        return (
+            f"Differential privacy, at ε = {epsilon:g} and δ = {delta:g}. {meaning} An image "
+            "without a patient ID is protected only by itself."
+        )
+
+    def masks_for_officer(self, n_sites: int) -> str:
+        return "No. The coordinator sees this site's own noisy numbers."

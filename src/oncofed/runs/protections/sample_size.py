@@ -1,0 +1,94 @@
+"""Judges from the noisy counts whether a private study is worth the rest of its budget.
+
+Noise of a given size swamps few patients, and not many. So what counts is the ratio of the patients
+in a class to the standard deviation of the noise in a total. `benchmarks/sample_size.py` measures
+what each ratio gives.
+"""
+
+import logging
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.progress import announce
+from oncofed.base.wording import listed
+from oncofed.federation.coordinator.roster import Roster, noise_in_total
+from oncofed.privacy.budget import Budget
+from oncofed.study.schema import Study
+from oncofed.targets import target_for
+
+_LEAST_TO_TRAIN = 20  # below this ratio, the noise takes over a third of a model's lead over chance
+_AMPLE_TO_TRAIN = 2  # times that
+_LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is hardly ever told from chance
+_AMPLE_TO_TEST = 20  # and from this one on, nearly always
+log = logging.getLogger(__name__)
+
+
+def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
+    """Says how many patients there seem to be, and stops the study if they are too few."""
+    members = roster.values()
+    n_sharing_sites = len(roster) if study.secure_aggregation else 1
+    training, _, test = _patients(study, budget, roster)
+    to_train = _LEAST_TO_TRAIN * noise_in_total(
+        budget, "both" if budget.solves_head else "scores", members, n_sharing_sites
+    )
+    noise = noise_in_total(budget, "scores", members, n_sharing_sites)
+    each = zip(training, target_for(study.classes).label_phrases, strict=True)
+    in_training = listed(f"{number:.0f} patients {kind}" for number, kind in each)
+    in_test = listed(f"{number:.0f}" for number in test)
+    found = f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
+    if _effective(training) >= to_train and _effective(test) >= _LEAST_TO_TEST * noise:
+        is_short = {
+            "the noise will weaken the model": _effective(training) < _AMPLE_TO_TRAIN * to_train,
+            "the joint test will be rough": _effective(test) < _AMPLE_TO_TEST * noise,
+        }
+        doubts = listed(doubt for doubt, holds in is_short.items() if holds)
+        announce(f"{found} That is enough to go on{f', but {doubts}' if doubts else ''}.")
+        return
+    problem = (
+        f"{found} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "
+        f"about {to_train:.0f} of each class in training, and a useful test "
+        f"{_LEAST_TO_TEST * noise:.0f}."
+    )
+    if study.allow_few_patients:
+        log.warning(problem)
+        return
+    raise OncofedError(
+        f"{problem} The study has stopped, and has spent only ε = {budget.epsilon_of_counts:g}, "
+        "on those counts. You can:\n" + "\n".join(f"  - {own}" for own in _choices(study, roster))
+    )
+
+
+def _patients(study: Study, budget: Budget, roster: Roster) -> np.ndarray:
+    """Estimates the (splits, classes) patients of all sites together.
+
+    The test's own counts are small beside their noise, so all three splits inform each, by least
+    squares. That fails for sites whose tables give a split of their own, which shows as a misfit.
+    """
+    counts = np.sum([member.counts for member in roster.values()], axis=0)
+    held_out = study.validation_share, study.test_share
+    shares = np.array([1 - sum(held_out), *held_out])
+    fitted = np.outer(shares, shares @ counts / (shares @ shares))
+    noise = budget.deviation("counts") * len(roster) ** 0.5
+    return fitted if np.abs(fitted - counts)[[0, 2]].max() <= 3 * noise + 1 else counts
+
+
+def _effective(patients: np.ndarray) -> float:
+    """The size of two equal classes that noise would disturb as much as the two largest here."""
+    largest = np.sort(patients)[-2:].clip(1e-9)
+    return float(np.mean(largest**-2.0) ** -0.5)
+
+
+def _choices(study: Study, roster: Roster) -> list[str]:
+    alone = [site for site, member in roster.items() if not member.shares_noise]
+    sharing = (
+        f"have the officers of {listed(alone)} confirm the roster, so that the sites share the "
+        "noise, and run this command again;"
+    )
+    return [
+        *[sharing] * bool(alone),
+        "bring more sites or more patients;",
+        "raise --epsilon, which protects each patient less;",
+        "add --exact, which protects no patient, and which each site must allow;",
+        "or spend the rest all the same, with --allow-few-patients.",
+    ]

@@ -1,1 +1,0 @@
-"""From predictions, or sums of them, to the scores of a model's results."""

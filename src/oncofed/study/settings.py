@@ -1,0 +1,103 @@
+"""The settings of each command, put together from those of the layers."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from oncofed.algorithms.settings import MethodSettings
+from oncofed.base.files import absolute
+from oncofed.base.settings import AnyCase, Settings
+from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
+from oncofed.federation.settings import FederationSettings
+from oncofed.metrics.settings import DecisionSettings
+from oncofed.models.settings import ModelSettings
+from oncofed.study.analyses import AnalysisSettings, UnitSettings
+from oncofed.training.settings import HardwareSettings, TrainingSettings
+
+
+def _as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+class ReportSettings(Settings):
+    report_images: bool = Field(
+        True, description="Show patients' images in the report. Switch it off for one to be shared."
+    )
+
+
+class TrackingSettings(Settings):
+    track: Annotated[Literal["mlflow", "none"], AnyCase] = Field(
+        "none",
+        description="mlflow logs the settings, rounds, scores and report to the store that "
+        "MLFLOW_TRACKING_URI names; none does not.",
+    )
+
+
+class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
+    """The settings of a job that only reads images and runs a model on them."""
+
+
+class Using(Evaluation):
+    """The settings of a job that runs a stored model."""
+
+    encoder: Annotated[str | None, BeforeValidator(_as_text)] = Field(
+        None, description="For a model of slides: where its tiles' encoder lies on this machine."
+    )
+    batch_size: int = Field(32, ge=1, description="The most images that pass the encoder at once.")
+
+
+class Scoring(Using, UnitSettings, AnalysisSettings):
+    """The settings of `oncofed evaluate`."""
+
+
+class Adaptation(Using, DecisionSettings):
+    """The settings of `oncofed adapt`."""
+
+    threshold: Literal["balanced"] = "balanced"
+    calibrate: bool = True
+
+
+class Inspection(Evaluation, Preparation):
+    """The settings of `oncofed inspect`."""
+
+
+class RunSettings(Settings):
+    data: tuple[Path, ...] = Field((), description="Folders or label tables; each is a site.")
+    recipe: Annotated[Literal["robust", "paper"], AnyCase] = Field(
+        "robust", description="A set of defaults: robust, or paper as the studies trained."
+    )
+    baselines: bool = Field(
+        False, description="Also train each site alone and all data pooled, to compare."
+    )
+    personal_heads: bool = Field(
+        False, description="Also give each site a head, threshold and calibration of its own."
+    )
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _absolute(cls, data: Any) -> Any:
+        paths = [data] if isinstance(data, str | os.PathLike) else data
+        try:
+            return [absolute(path) for path in paths]
+        except TypeError:
+            raise ValueError("give a path, or a list of paths") from None
+
+
+class StudySettings(
+    HardwareSettings,
+    FederationSettings,
+    TrainingSettings,
+    MethodSettings,
+    ModelSettings,
+    Preparation,
+    PartitionSettings,
+    UnitSettings,
+    AnalysisSettings,
+    TrackingSettings,
+    ReportSettings,
+    SourceSettings,
+    RunSettings,
+):
+    """The fields of a `Study`, which fills in their defaults and checks them together."""

@@ -1,0 +1,14 @@
+"""The kinds of outcome that a model can predict. To add one, write its file and list it here."""
+
+from collections.abc import Sequence
+
+from oncofed.targets.binary import Binary
+from oncofed.targets.classes import Classes
+from oncofed.targets.contract import Target
+
+TARGETS: list[type[Target]] = [Binary, Classes]  # the first that suits an outcome serves it
+
+
+def target_for(classes: Sequence[str]) -> Target:
+    """Returns the target of a study, model or result that names these classes, or none."""
+    return next(kind for kind in TARGETS if kind.suits(classes))(tuple(classes))

@@ -1,0 +1,124 @@
+"""Cancer or not: one logit, one probability, and one threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oncofed.metrics.decision import LOOSE, TIGHT, Decision, decide
+from oncofed.metrics.histogram import CENTRES, expected_auc
+from oncofed.metrics.records import ValidationScores
+from oncofed.metrics.scores import Predictions, as_numbers, from_confusion, from_ranks, ratio
+from oncofed.metrics.settings import DecisionSettings
+from oncofed.targets.contract import Summarise, Target
+
+if TYPE_CHECKING:
+    from oncofed.algorithms.heads import HeadSolver
+
+
+class Binary(Target):
+    has_threshold = True
+    outcome_in_words = "cancer"
+
+    @staticmethod
+    def suits(classes: Sequence[str]) -> bool:
+        return not classes
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return "not cancer", "cancer"
+
+    @property
+    def stored_labels(self) -> Sequence[int]:
+        return 0, 1
+
+    @property
+    def label_phrases(self) -> list[str]:
+        return ["without cancer", "with cancer"]
+
+    @property
+    def question(self) -> str:
+        return "cancer or not"
+
+    def head_solver(self, n_covariates: int = 0) -> "HeadSolver":
+        from oncofed.algorithms.ridge import RidgeSolver
+
+        return RidgeSolver(2, n_covariates)
+
+    def logits(self, inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        """An example's one logit is cancer's output less the other's."""
+        return (inputs * (weight[1] - weight[0])).sum(axis=1) + bias[1] - bias[0]
+
+    def one_vs_rest(
+        self, summarise: Summarise, logits: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        return summarise(logits, labels)
+
+    def one_vs_rest_counts(self, counts: np.ndarray) -> np.ndarray:
+        return counts
+
+    def validation_sums(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {"losses": np.logaddexp(0, logits * (1 - 2 * labels)).sum() + 0 * logits.sum()}
+
+    def validation(self, total: Mapping[str, np.ndarray]) -> "BinaryValidation":
+        return BinaryValidation(total["histograms"], total["balanced"], float(total["losses"]))
+
+    def probability_columns(self, probabilities: np.ndarray) -> dict[str, list[float]]:
+        return {"probability": probabilities.tolist()}
+
+    def explained_labels(self, calls: np.ndarray) -> np.ndarray:
+        return np.ones_like(calls)
+
+    def by_patient(self, predictions: Predictions, rows: Sequence[Sequence[int]]) -> Predictions:
+        """A patient has cancer if any image has, and is as suspicious as the worst image."""
+        worst = [max(images, key=predictions.probabilities.__getitem__) for images in rows]
+        labels = [predictions.labels[list(images)].max() for images in rows]
+        return replace(predictions.only(np.array(worst)), labels=np.array(labels))
+
+    def most_confident(self, cases: Sequence[tuple[int, int, float]]) -> list[list[int]]:
+        places = sorted(range(len(cases)), key=lambda n: cases[n][2] * (-1) ** cases[n][1])
+        outcomes = (1, 1), (1, 0), (0, 0), (0, 1)
+        return [[n for n in places if cases[n][:2] == outcome] for outcome in outcomes]
+
+
+@dataclass(frozen=True)
+class BinaryValidation:
+    counts: np.ndarray  # (2, BINS)
+    balanced: np.ndarray  # weighted so that a site's appearance says nothing of the label
+    loss: float  # summed
+    prior_std: tuple[float, float] = LOOSE  # of its calibration's scale and shift
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.counts.sum(axis=1)
+
+    @property
+    def selection_score(self) -> float | None:
+        within_sites = expected_auc(self.counts, self.balanced)
+        return expected_auc(self.counts) if within_sites is None else within_sites
+
+    def decision(
+        self,
+        settings: DecisionSettings,
+        training: np.ndarray,
+        *,
+        is_prior_free: bool,
+        is_personal: bool = False,
+    ) -> tuple[Decision, str | None]:
+        others, cancers = training.clip(1)
+        odds = float(cancers / others)
+        return decide(
+            self.counts,
+            settings,
+            neutral_logit=0.0 if is_prior_free else float(np.log(odds)),
+            prior_odds=odds,
+            prior_std=TIGHT if is_personal else self.prior_std,
+        )
+
+    def scores(self, decision: Decision) -> ValidationScores:
+        called = decision.calls(CENTRES) == 1
+        (tn, fn), (fp, tp) = self.counts[:, ~called].sum(axis=1), self.counts[:, called].sum(axis=1)
+        scores = from_ranks(*self.counts[:, ::-1]) | from_confusion(tn, fp, fn, tp)
+        scores["loss"] = ratio(np.array(self.loss), self.counts.sum())
+        return ValidationScores(**as_numbers(scores), selection_score=self.selection_score)
