@@ -66,6 +66,18 @@ def test_labels_that_may_mean_the_same_are_refused(tmp_path, one, other, setting
     assert len(surveyed(path, classes=sorted({*one, *other})).classes) == len({*one, *other})
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{"positive": "1"}, {"positive": "2"}, {"positive": "1", "negative": "2"}, {"classes": "all"}],
+)
+def test_sites_that_count_from_different_numbers_are_refused(tmp_path, settings):
+    path = table(tmp_path, {"A": "01", "B": "12"})
+    with pytest.raises(OncofedError, match='"A" are 0, 1, and those of the site "B" are 1, 2'):
+        surveyed(path, **settings)
+    assert surveyed(path, positive="2", negative=["0", "1"]).images
+    assert surveyed(table(tmp_path, {"A": "01", "B": "12", "C": "012"}), classes="all").images
+
+
 def test_a_class_of_one_patient_is_refused_before_training(tmp_path):
     study = Study(data=table(tmp_path, {"A": [*"aaabbbc"]}), classes="all")
     with pytest.raises(OncofedError, match=r'"c" has only one patient.*--exclude "c"'):

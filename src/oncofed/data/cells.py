@@ -9,10 +9,18 @@ from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.breasts import BREAST, SIDE_COLUMNS, VIEW_COLUMNS, breasts_in, films_of
 from oncofed.data.records import Cells, Image, origin_of
 from oncofed.data.sources.sheet import heading
-from oncofed.data.sources.values import DOUBTFUL, doubtful_numbers, is_blank, number_in
+from oncofed.data.sources.values import (
+    DOUBTFUL,
+    doubtful_numbers,
+    in_years,
+    is_blank,
+    number_in,
+    with_commas_settled,
+)
 
 MOST_VALUES = 50
 FEW_NUMBERS = 10  # distinct ones, as of a grade or a few scanners
+_CODES_FOR_BLANKS = (-9999, -999, -99, -9, -1, 999, 9999)
 _WITHOUT_A_TABLE = {"class": "class_name", "site": "site", "patient": "patient_id"}
 
 
@@ -106,11 +114,42 @@ def refuse_doubtful(
         raise OncofedError(f'{where_is(row, column, file)}: its {column}, "{cell}", {DOUBTFUL}')
 
 
+def as_numbers(column: str, cells: Sequence[str]) -> list[str]:
+    """Rewrites the cells that are numbers only in this column, such as the age 045Y."""
+    is_in_years = is_an_age(column)
+    return with_commas_settled([in_years(cell, is_an_age=is_in_years) for cell in cells])
+
+
+def refuse_codes_for_blanks(column: str, cells: Sequence[str], images: Sequence[Image]) -> None:
+    """Refuses a number such as -999 that lies far from all the others."""
+    numbers = [number_in(cell) for cell in cells]
+    usual = {n for n in numbers if n is not None and n not in _CODES_FOR_BLANKS}
+    low, high = min(usual, default=0), max(usual, default=0)
+    for number, image in zip(numbers, images, strict=True):
+        if number is None or number not in _CODES_FOR_BLANKS or len(usual) < 2:
+            continue
+        is_far = not low - 3 * (high - low) <= number <= high + 3 * (high - low)
+        # Beside 0, a -1 may be a value, as of a copy number or a day.
+        if is_far or (number < 0 <= low and (number < -1 or low > 0 or is_an_age(column))):
+            raise OncofedError(
+                f"{where_is(image.cells, column, image.path)}: its {column} is {number:g}, and the "
+                f"others run from {low:g} to {high:g}. If that stands for unknown, leave it blank."
+            )
+
+
+def is_an_unknown_age(column: str, cell: str) -> bool:
+    """Tells a code such as -999 from an age, without regard to any other cell."""
+    return number_in(cell) in _CODES_FOR_BLANKS and is_an_age(column)
+
+
+def is_an_age(column: str) -> bool:
+    return bool(re.search(r"(?i:(\b|_|patient)age(\b|_))|[a-z]Age(?![a-z])|\b[Aa]ge[A-Z]", column))
+
+
 def is_a_measure(column: str, cells: Iterable[str]) -> bool:
     """Whether the column is a quantity, so that ">89" in it is a masked number and no category."""
     numbers = {number_in(cell) for cell in set(cells)} - {None}
-    is_an_age = re.search(r"(?i)(\b|_)age(\b|_)", column)
-    return len(numbers) > (1 if is_an_age else FEW_NUMBERS) and not is_a_code(column)
+    return len(numbers) > (1 if is_an_age(column) else FEW_NUMBERS) and not is_a_code(column)
 
 
 def is_a_code(column: str) -> bool:

@@ -11,21 +11,24 @@ from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.cells import (
     FEW_NUMBERS,
     MOST_VALUES,
+    as_numbers,
     cells_in,
     is_a_code,
     is_a_measure,
+    refuse_codes_for_blanks,
     refuse_doubtful,
     requests_in,
     too_many_values,
     where_is,
 )
+from oncofed.data.column_checks import unlike_categories, unlike_units
 from oncofed.data.records import Cells, Image
+from oncofed.data.sources.categories import first_spellings, places_among
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.values import bound_in, number_in, value_of
 
 FLAG = "--covariate"
 _LARGEST = 1e15  # whose square still fits the model's arithmetic
-_CODES_FOR_BLANKS = (-9999, -999, -99, -9, 999, 9999)
 
 
 class Covariate(Settings):
@@ -45,19 +48,15 @@ class Covariate(Settings):
         origins: each cell's row and file, for a message.
         """
         refuse_doubtful(self.column, cells, origins)
-        places = {value_of(name): place for place, name in enumerate(self.categories)}
-        # A stored model may have two spellings of one category, each with weights of its own.
-        places |= {name.casefold(): place for place, name in enumerate(self.categories)}
-        masked = {} if places else {c: bound.number for c in set(cells) if (bound := bound_in(c))}
-
-        def read(cell: str) -> float | None:
-            if places:
-                return places.get(cell.casefold(), places.get(value_of(cell))) if cell else None
-            return masked.get(cell, number_in(cell))
-
-        values = np.array(list(map(read, cells)), float)
+        read: Sequence[float | None]
+        if self.categories:
+            masked, read = {}, list(map(places_among(self.categories, cells).get, cells))
+        else:
+            masked = {cell: bound.number for cell in set(cells) if (bound := bound_in(cell))}
+            read = [masked.get(cell, number_in(cell)) for cell in as_numbers(self.column, cells)]
+        values = np.array(read, float)
         odd = [row for row in np.flatnonzero(~(abs(values) < _LARGEST)).tolist() if cells[row]]
-        if odd and not places:
+        if odd and not self.categories:
             row, file = origins[odd[0]]
             raise OncofedError(
                 f'{where_is(row, self.column, file)}: its {self.column} is "{cells[odd[0]]:.40}", '
@@ -93,11 +92,10 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
         cells, _ = cells_in(images, column, FLAG)
         if _is_the_label(cells, images):
             raise OncofedError(f"{FLAG} {column} is the label itself. Leave it out.")
-        if not (covariate.categories or is_a_code(column)) and _has_numbers(column, cells):
-            _refuse_codes_for_blanks(column, cells, images)
-        elif not covariate.categories:
+        is_a_number = not is_a_code(column) and _has_numbers(column, as_numbers(column, cells))
+        if not (covariate.categories or is_a_number):
             known = {c for c, i in zip(cells, images, strict=True) if c and i.split == "train"}
-            categories = {value_of(cell): cell for cell in sorted(known, reverse=True)}.values()
+            categories = set(first_spellings(known).values())
             if len(categories) > MOST_VALUES:
                 raise too_many_values(FLAG, column, len(categories))
             if not categories:
@@ -119,21 +117,6 @@ def _has_numbers(column: str, cells: Sequence[str]) -> bool:
         letter.isdecimal() for cell in others for letter in cell
     )
     return not others or are_strays or is_a_measure(column, cells)
-
-
-def _refuse_codes_for_blanks(column: str, cells: Sequence[str], images: Sequence[Image]) -> None:
-    """Refuses a number such as -999 that lies far from all the others."""
-    numbers = [number_in(cell) for cell in cells]
-    usual = {n for n in numbers if n is not None and n not in _CODES_FOR_BLANKS}
-    low, high = min(usual, default=0), max(usual, default=0)
-    for number, image in zip(numbers, images, strict=True):
-        if number is None or number not in _CODES_FOR_BLANKS or len(usual) < 2:
-            continue
-        if number < 0 <= low or not low - 3 * (high - low) <= number <= high + 3 * (high - low):
-            raise OncofedError(
-                f"{where_is(image.cells, column, image.path)}: its {column} is {number:g}, and the "
-                f"others run from {low:g} to {high:g}. If that stands for unknown, leave it blank."
-            )
 
 
 def _are_identifiers(cells: Sequence[str], images: Sequence[Image]) -> bool:
@@ -163,6 +146,12 @@ def with_covariates(
     for covariate in covariates:
         cells, lacking = cells_in(images, covariate.column, FLAG, required=required)
         values, unknown = covariate.values(cells, origins)
+        if covariate.categories:
+            warnings += unlike_categories(covariate.column, cells, images)
+        else:
+            numbers = as_numbers(covariate.column, cells)
+            refuse_codes_for_blanks(covariate.column, numbers, images)
+            warnings += unlike_units(covariate.column, numbers, images)
         columns.append(values)
         warnings += lacking + unknown
     rows = np.column_stack(columns).tolist()

@@ -11,13 +11,18 @@ from oncofed.base.wording import printable
 from oncofed.data.cells import (
     FEW_NUMBERS,
     MOST_VALUES,
+    as_numbers,
     cells_in,
     is_a_code,
+    is_an_unknown_age,
+    refuse_codes_for_blanks,
     refuse_doubtful,
     requests_in,
     too_many_values,
 )
+from oncofed.data.column_checks import unlike_categories, unlike_units
 from oncofed.data.records import Image
+from oncofed.data.sources.categories import first_spellings, places_among
 from oncofed.data.sources.values import bound_in, number_in, value_of
 
 BLANK, OTHER = "(blank)", "(other)"
@@ -58,16 +63,17 @@ def check_listed(asked: Sequence[str]) -> None:
 
 
 def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
-    """Each image's place among the `listed_subgroups`."""
+    """Finds each image's place among the `listed_subgroups`, from its own cell alone."""
     ((column, values),) = requests_in([request], _FLAG)
     cells, _ = cells_in(images, column, _FLAG, required=False)
     names, edges = listed_subgroups(request)[1], _edges_in(values)
-    places = {value_of(name): place for place, name in enumerate(names[:-2])}
+    places = places_among(names[:-2], cells)
 
     def place_of(cell: str) -> int:
-        if (band := _band_of(cell, edges)) is not None:
-            return band
-        return places.get(value_of(cell), len(names) - 2) if cell else len(names) - 1
+        if not cell or is_an_unknown_age(column, cell):
+            return len(names) - 1
+        band = _band_of(as_numbers(column, [cell])[0], edges)
+        return places.get(cell, len(names) - 2) if band is None else band
 
     return np.array(list(map(place_of, cells)), int)
 
@@ -79,13 +85,17 @@ def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgr
         request = f"{column}:{','.join(values)}"
         names, places = listed_subgroups(request)[1], places_among_listed(images, request)
         listed = {names[p]: list(compress(images, places == p)) for p in np.unique(places)}
-        return Subgroups(column, listed, warnings)
+        return Subgroups(column, listed, warnings + unlike_categories(column, cells, images))
+    cells = as_numbers(column, cells)
     numbers = {cell: number for cell in set(cells) if (number := number_in(cell)) is not None}
     if edges and all(_band_of(cell, edges) is None for cell in set(cells)):
         raise OncofedError(f"{_FLAG} {column} holds no numbers to make bands of. Give no edges.")
     if not edges and len(set(numbers.values())) > FEW_NUMBERS and not is_a_code(column):
         edges = _quartiles([numbers[cell] for cell in cells if cell in numbers])
-    bands, spellings = _names_of_bands(edges), dict[float | str, str]()
+    if edges:
+        refuse_codes_for_blanks(column, cells, images)
+    warnings += (unlike_units if edges else unlike_categories)(column, cells, images)
+    bands, spellings = _names_of_bands(edges), first_spellings(cells)
 
     def place_and_name(cell: str) -> tuple[float, str]:
         """Numbers come first, by their size, and then words."""
@@ -93,9 +103,9 @@ def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgr
             return band, bands[band]
         if cell in numbers:
             return numbers[cell], _written(numbers[cell])
-        return np.inf, spellings.setdefault(value_of(cell), printable(cell))
+        return np.inf, printable(cell)
 
-    named = {cell: place_and_name(cell) for cell in sorted(set(cells)) if cell}
+    named = {cell: place_and_name(spellings[cell]) for cell in sorted(set(cells)) if cell}
     members: dict[str, list[Image]] = {name: [] for _, name in sorted(named.values())}
     if len(members) > MOST_VALUES:
         raise too_many_values(_FLAG, column, len(members))

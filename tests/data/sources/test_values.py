@@ -11,7 +11,7 @@ from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.covariates import Covariate, covariates_of, with_covariates
 from oncofed.data.sources.values import is_blank
-from oncofed.data.subgroups import subgroups_of
+from oncofed.data.subgroups import places_among_listed, subgroups_of
 from oncofed.report.table import Table
 
 BLANKS = ["", "[Not Available]", "'--", "[Not Evaluated]", "not reported", "<NA>", "#VALUE!", "."]
@@ -63,6 +63,35 @@ def test_an_equivocal_result_is_not_taken_for_a_negative_one(tmp_path):
     with pytest.raises(OncofedError, match='row 4: "Equivocal"'):
         surveyed(path, positive="Positive")
     assert labels_of(path, negative=["Negative", "Equivocal"])["2.png"] == 0
+
+
+def test_several_blanks_in_one_cell_are_a_blank():
+    cells = ["Unknown/Not Reported", "[Not Available]|[Not Available]", "NA (not tested)", "TBD"]
+    cells += ["Performed but Not Available", "Blank(s)", "Cannot be determined", "N/A / unknown"]
+    assert all(map(is_blank, cells))
+    assert not any(map(is_blank, ["-/-", "Positive|[Not Available]", "Borderline/Unknown"]))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        *(("Positive", "Negative", third) for third in ("999", "-1", "Insufficient tissue")),
+        *(("G3", "G1", third) for third in ("GX", "ND", "Equivocal (2+)")),
+        ("1", "0", "9"),
+    ],
+)
+def test_a_lone_positive_does_not_sweep_in_what_may_be_no_result(tmp_path, labels):
+    path = table(tmp_path, "label", *labels)
+    with pytest.raises(OncofedError, match=r"row 4: .* is not a known label"):
+        surveyed(path, positive=labels[0])
+    assert labels_of(path, positive=labels[0], exclude=labels[2]) == {"0.png": 1, "1.png": 0}
+
+
+def test_the_classes_that_a_lone_positive_sweeps_in_are_named(tmp_path):
+    rare = surveyed(table(tmp_path, "label", *"aaaaabbbbb", "999"), positive="a")
+    assert '"999" (1), "b" (5)' in rare.warnings[0]
+    common = surveyed(table(tmp_path, "label", *"abc"), positive="a")
+    assert not common.warnings and '"b" (1), "c" (1)' in common.sources[0].notes[0]
 
 
 def test_blank_patients_are_not_one_person(tmp_path):
@@ -119,9 +148,70 @@ def test_a_category_is_one_however_it_is_typed():
     assert len(subgroups_of(with_cells("sex", cells), ["sex"])[0].members) == 2
 
 
+def test_ages_are_read_with_their_units():
+    cells = ["045Y", "018M", "50 years", ">89 years", ">89 yrs", "<18 years", "90 years or older"]
+    assert read("PatientAge", cells)[:2] == ((), [45, 1.5, 50, 89, 89, 18, 90])
+    images = with_cells("age", cells)
+    (bands,) = subgroups_of(images, ["age:50,65"])
+    assert [len(members) for members in bands.members.values()] == [3, 1, 3]
+    assert places_among_listed(images, "age:50,65").tolist() == [0, 0, 1, 2, 2, 0, 2]
+
+
+@pytest.mark.parametrize("code", [-999, 999, -1])
+def test_a_code_for_an_unknown_age_is_no_age(code):
+    images = with_cells("age", [40, 60, 79, code])
+    with pytest.raises(OncofedError, match="stands for unknown"):
+        subgroups_of(images, ["age:50,65"])
+    with pytest.raises(OncofedError, match="stands for unknown"):
+        with_covariates(images, [Covariate(column="age")])
+    assert places_among_listed(images, "age:50,65").tolist() == [0, 1, 2, 4]
+    assert read("copies", [-1, 0, 1, 2])[1] == [-1, 0, 1, 2]
+
+
+def test_decimal_commas_are_read_where_they_are_beyond_doubt():
+    assert read("size", ["0,125", "410,125", "2,5"])[1] == [0.125, 410.125, 2.5]
+    with pytest.raises(OncofedError, match="takes numbers"):
+        read("age", ["1,200", "3", "4"])
+
+
+def warnings_of(column, north, south):
+    images = with_cells(column, [*north, *south])
+    images = [replace(i, site="north" if n < len(north) else "south") for n, i in enumerate(images)]
+    warnings = with_covariates(images, covariates_of(images, [column]))[1]
+    assert subgroups_of(images, [column])[0].warnings == warnings
+    return " ".join(warnings)
+
+
+def test_sites_that_write_a_column_differently_are_told_of():
+    years = range(40, 80, 5)
+    assert "365 times as large" in warnings_of("age", years, [365 * age for age in years])
+    assert not warnings_of("age", years, range(20, 40, 3))
+    assert "share no value" in warnings_of("sex", "MF", ["Mann", "Frau"])
+    assert "3 and G3" in warnings_of("grade", ["G1", "G3"], ["Grade 1", "3"])
+    assert not warnings_of("sex", "MF", ["male", "female"])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["G1", "G2", "Grade I", "grade 2"], ["F", "M", "female", "Male"], ["1", "2", "I", "II"]],
+)
+def test_spellings_of_a_category_are_merged(cells):
+    images = with_cells("kind", cells)
+    (subgroups,) = subgroups_of(images, ["kind"])
+    assert list(subgroups.members.values()) == [images[::2], images[1::2]]
+    listed = Covariate(column="kind", categories=tuple(cells[:2]))
+    assert listed.values(cells, [])[0].tolist() == [0, 1, 0, 1]
+    if not cells[0].isdecimal():
+        assert read("kind", cells)[:2] == (listed.categories, [0, 1, 0, 1])
+        assert places_among_listed(images, f"kind:{cells[2]},{cells[3]}").tolist() == [0, 1, 0, 1]
+
+
 def test_a_stored_model_keeps_its_two_spellings_apart():
     stored = Covariate(column="sex", categories=("male", "male."))
     assert stored.values(["Male", "male."], [])[0].tolist() == [0, 1]
+    stored = Covariate(column="grade", categories=("G1", "Grade 1"))
+    values = stored.values(["g1", "grade_1", "Grade I"], [])[0]
+    assert values == pytest.approx([0, 1, float("nan")], nan_ok=True)
 
 
 @pytest.mark.parametrize("bad", ["many", "-999"])

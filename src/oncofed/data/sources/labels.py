@@ -18,7 +18,11 @@ _NOT_CANCER = (
     "non cancer, noncancer, non cancerous, noncancerous, no cancer, not cancer, non malignant"
 )
 # A test that could not tell is neither, so these are never taken for the opposite of a named class.
-_UNDECIDED = frozenset({"indeterminate", "equivocal", "inconclusive", "uncertain", "undetermined"})
+_UNDECIDED = re.compile(
+    r"\b(indeterminate|equivocal|inconclusive|uncertain|undetermined)\b"
+    r"|^(nd|(g|grade|stage|[cp]?[tnm]) ?x)$"  # ND is "not done" or "not detected"
+)
+_RARE = 0.1  # of a DATA's images
 USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(", "), 0)
 BARE_NUMBERS = "The labels are bare numbers. oncofed"
 
@@ -49,15 +53,19 @@ def assign_labels(
     sides = set(named.values())
     opposite = 1 - min(sides) if len(sides) == 1 else None
     settled = {plain(name): label for name, label in learnt.items()}
+    beside_named = {name for names in classes if names & named.keys() for name in names}
     if opposite is not None:
-        settled |= {name: opposite for names in classes if names & named.keys() for name in names}
+        settled |= dict.fromkeys(beside_named, opposite)
+    stated = {*named, *map(plain, learnt)}
     labels, warnings = [], []
     for source, names in zip(sources, classes, strict=True):
         usual = USUAL | {plain(name): label for name, label in source.meanings.items()}
         # One DATA's "1" may be another's "0": a DATA with classes of its own speaks for itself.
         known = (usual | settled if names <= settled.keys() else settled | usual) | named
         guessed = {} if opposite is None else dict.fromkeys(names - known.keys(), opposite)
-        undecided = _UNDECIDED - named.keys() - set(map(plain, learnt))
+        undecided = set(filter(_UNDECIDED.search, names - stated))
+        if opposite is not None and _has_a_usual_opposite(names | beside_named, named, opposite):
+            undecided |= names - stated - usual.keys()
         told = {name: known[name] for name in names & known.keys()} | guessed
         labels.append({name: label for name, label in told.items() if name not in undecided})
         for name in sorted(names - named.keys() - undecided) if opposite is not None else []:
@@ -69,7 +77,42 @@ def assign_labels(
                     f'{source.path}: class "{name}" counts as {meaning}, as every class without '
                     f"--{flag} does. If that is wrong, name it with --{flag} too."
                 )
+        if opposite == 0 and names & named.keys():
+            others = labels[-1].keys() - stated - set(map(plain, source.meanings))
+            warnings += _tell_of_the_rest(source, others)
     return labels, warnings
+
+
+def _has_a_usual_opposite(names: set[str], named: Mapping[str, int], opposite: int) -> bool:
+    """Tells whether a class such as "Negative" is the other side, so that a third is in doubt.
+
+    "0" and "B" may be one of many grades or types, and so count only beside a named "1" or "M".
+    """
+    is_usual = all(USUAL.get(name) == label for name, label in named.items())
+    return any(USUAL.get(name) == opposite and (len(name) > 1 or is_usual) for name in names)
+
+
+def _tell_of_the_rest(source: Source, others: set[str]) -> list[str]:
+    """Notes the classes that --positive leaves as not cancer, or warns if a rare one is among them.
+
+    A rare class may be a word for a missing result.
+    """
+    if len(others) < 2 or others <= USUAL.keys():
+        return []
+    written = {plain(entry.class_name): entry.class_name for entry in source.entries}
+    counts = Counter(plain(entry.class_name) for entry in source.entries)
+    listed = [
+        f'"{written[n]}" ({counts[n]:,})' for n in sorted(sorted(others), key=counts.__getitem__)
+    ]
+    message = (
+        f"{len(others)} classes count as not cancer, since --positive does not name them: "
+        f"{some_of(listed, 12)}. Leave out any that is no result with --exclude, or confirm them "
+        "with --negative."
+    )
+    if min(counts[name] for name in others) < _RARE * len(source.entries):
+        return [f"{source.path}: {message}"]
+    source.notes.append(message)
+    return []
 
 
 def _named(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int]:

@@ -13,12 +13,8 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import some_of
 from oncofed.data.records import Source
 from oncofed.data.settings import ALL_CLASSES, MOST_CLASSES, SourceSettings
+from oncofed.data.sources.categories import scale_and_rank
 from oncofed.data.sources.labels import USUAL, plain
-
-_ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
-_RANKED = re.compile(
-    r"(?:(grade|g|stage|type|class|group|bi ?rads|gleason|isup) ?)?(\d+|iv|v|i{1,3}) ?([a-c]?)"
-)
 
 
 def merge_spellings(
@@ -37,7 +33,7 @@ def merge_spellings(
     counts = Counter(entry.class_name for source in sources for entry in source.entries)
     usual = [] if settings.classes else [name for name in USUAL if not name.isdecimal()]
     spellings = [*named.values(), *usual, *sorted(counts, key=lambda name: (-counts[name], name))]
-    keys, questions = {name: _key(name) for name in spellings}, []
+    keys, questions = {name: scale_and_rank(name) for name in spellings}, []
     scales = {scale for scale, _ in keys.values() if scale}
     bare = {name: rank for name, (scale, rank) in keys.items() if scale == ""}
     ranks = {rank for scale, rank in keys.values() if scale}
@@ -98,6 +94,9 @@ def compare_sites(
     def shown(names: Collection[str]) -> str:
         return some_of([f'"{written[name]}"' for name in sorted(names)])
 
+    named = set(map(plain, _named(settings)))
+    if shifted := _shifted_numbers(mixed, named):
+        return [shifted], []
     if settings.classes == ALL_CLASSES:
         cure = "Write each class one way; or, if they do differ, list them all in --classes."
         questions, warnings = _among_all_classes(mixed, written, cure)
@@ -107,7 +106,6 @@ def compare_sites(
                 f"class. {cure}"
             )
         return questions, warnings
-    named = set(map(plain, _named(settings)))
     if settings.classes or bool(settings.positive) == bool(settings.negative):
         return [], []
     flag, other = ("positive", "negative") if settings.positive else ("negative", "positive")
@@ -124,6 +122,37 @@ def compare_sites(
             if strange:
                 (questions if strange == classes.keys() else warnings).append(doubt)
     return questions, warnings
+
+
+def _shifted_numbers(sites: Mapping[str, Mapping[str, int | None]], named: set[str]) -> str | None:
+    """Asks about two sites that seem to count the same classes from different numbers.
+
+    sites: the label of each one's classes. named: the classes that the user's flags name.
+    """
+    # 9 and above are left out, as codes for unknown that every site may share.
+    numbers = {
+        title: tuple(sorted(int(name) for name in classes if re.fullmatch("[0-8]", name)))
+        for title, classes in sites.items()
+    }
+    labels = {title: tuple(sites[title][str(n)] for n in numbers[title]) for title in sites}
+    alike = gather(sites, lambda title: (numbers[title], labels[title])).values()
+    for one, other in combinations([first for first, *_ in alike if len(numbers[first]) > 1], 2):
+        ours, theirs = numbers[one], numbers[other]
+        both, shift = {*ours, *theirs}, theirs[0] - ours[0]
+        if (
+            shift
+            and theirs == tuple(number + shift for number in ours)
+            and labels[one] != labels[other]
+            and not set(map(str, both)) <= named
+            and not any(both <= set(held) for held in numbers.values())
+        ):
+            return (
+                f"The labels of {one} are {some_of(ours, 9)}, and those of {other} are "
+                f"{some_of(theirs, 9)}, so one number may mean different classes. Number them "
+                "alike; or, if each number means the same at both, name every one with --positive "
+                "and --negative, or in --classes."
+            )
+    return None
 
 
 def _among_all_classes(
@@ -150,15 +179,6 @@ def _among_all_classes(
 def _named(settings: SourceSettings) -> tuple[str, ...]:
     classes = () if settings.classes == ALL_CLASSES else settings.classes
     return (*settings.positive, *settings.negative, *settings.exclude, *classes)
-
-
-def _key(name: str) -> tuple[str | None, str]:
-    """The scale and the rank of a name such as "Grade II". Any other name has no scale."""
-    if not (match := _RANKED.fullmatch(text := plain(name))):
-        text = text.replace("tumour", "tumor")
-        return None, re.sub(r"(?<=[^\W\d]) | (?=[^\W\d])", "", text)  # "3 4" is not "34"
-    scale = "grade" if match[1] == "g" else (match[1] or "").replace(" ", "")
-    return scale, _ROMAN.get(match[2], match[2]) + match[3]
 
 
 def _look_alike(one: str, other: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,25 +12,32 @@ from oncofed.data.sources.labels import plain
 # among them, since it is as often an answer, as under "treatment".
 _BLANK = re.compile(
     r"[-\u2010-\u2015\u2212?.\s]*|n[/.]a|na|nan|nat|null|\\n|n[/.][dk]|k\.a"
-    r"|unk(nown)?|missing|blank|pending|unavailable|unspecified|unreported"
-    r"|no (data|value|information|result)"
-    r"|not ?(available|applicable|reported|evaluated|evaluable|assessed|known|specified|stated"
-    r"|recorded|done|tested|performed|provided|collected|determined|allowed to collect)"
+    r"|unk(nown)?|missing|blanks?|blank\(s|pending|unavailable|unspecified|unreported|undefined"
+    r"|no (data|value|information|result)|tbd|to be determined|performed but not available"
+    r"|(not|cannot be) ?(available|applicable|reported|evaluated|evaluable|assessed|known|specified"
+    r"|stated|recorded|done|tested|performed|provided|collected|determined|allowed to collect)"
+    r"( yet)?"
     r"|#(n/a( n/a)?|na|value!|div/0!|null!|ref!|num!|name\?)"
 )
 _BRACKETED_BLANKS = ("[discrepancy]", "[completed]", "[redacted]")  # TCGA's
-# A comma before just three digits may part thousands or decimals, so that is no number.
-_NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,(?!\d{3}$)\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
+_BETWEEN_BLANKS = re.compile(r"[|;,()]|(?<!\bn)/| (?:or|-) ")  # but not the stroke of N/A
+# A comma before just three digits may part thousands or decimals, as in 1,200 but not in 0,125.
+_NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
 # Thousands that are parted beyond doubt: by spaces, more than once, or before decimals.
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<gap>[ ,.'’])\d{3}((?P=gap)\d{3}){0,3}((?!(?P=gap))[.,]\d+)?"
 )
 _ONE_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_MASKED = re.compile(r"(?P<before>[^\d.,-]*)(?P<number>-?[\d.,]+) ?(y|yrs?|years?)?(?P<after>\D*)")
+_MASKED = re.compile(r"(?P<before>[^\d.,-]*)(?P<number>-?[\d.,]+)(?P<after>\D*)")
+_YEARS = r"(?:years?|yrs?|y)\.?(?: ?old| of age|[/.]?o\.?)?"
+_AGE_WORDS = re.compile(rf"(?<![a-z])({_YEARS}|aged?)(?![a-z])")
+_IN_YEARS = re.compile(rf"([\d.,]+) ?{_YEARS}", re.IGNORECASE)
+_DICOM_AGE = re.compile(r"(\d{3})([DWMY])")
+_IN_A_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
 # The words around a masked number, with whether the value lies above it, and may equal it.
 _MASKS = {
     (True, False): r"(>|over|above|olderthan|morethan|greaterthan)#",
-    (True, True): r"(>=|=>|≥)#|#(\+|plus|(or|and)(older|over|above|more|greater))(years?)?",
+    (True, True): r"(>=|=>|≥)#|#(\+|plus|(or|and)(older|over|above|more|greater|up))",
     (False, False): r"(<|under|below|youngerthan|lessthan)#",
     (False, True): r"(<=|=<|≤)#|#(or|and)(younger|under|below|less)",
 }
@@ -52,23 +59,53 @@ class Bound:
 def is_blank(cell: str) -> bool:
     """Whether the cell says nothing, as NA, [Not Available] and '-- do."""
     text = plain(cell)
-    return text in _BRACKETED_BLANKS or bool(_BLANK.fullmatch(text.strip("[]<>()'\" ")))
+    parts = _BETWEEN_BLANKS.split(text) if text.islower() else [text]  # -/- is a result
+    return _is_one_blank(text) or all(map(_is_one_blank, parts))
+
+
+def _is_one_blank(text: str) -> bool:
+    return text.strip() in _BRACKETED_BLANKS or bool(_BLANK.fullmatch(text.strip("[]<>()'\" ")))
 
 
 def number_in(cell: str) -> float | None:
     text = unicodedata.normalize("NFKC", cell).replace("−", "-")
-    if (grouped := _GROUPED.fullmatch(text)) and not _ONE_GROUP.fullmatch(text):
-        text = text.replace(grouped["gap"], "")
-        return float(text.replace(",", "."))
+    if _ONE_GROUP.fullmatch(text):
+        return None if "," in text else float(text)
+    if grouped := _GROUPED.fullmatch(text):
+        return float(text.replace(grouped["gap"], "").replace(",", "."))
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def doubtful_numbers(cells: Iterable[str]) -> set[str]:
-    """Such as 1.200 among numbers with decimal commas, where its point may part thousands."""
-    numbers = {cell for cell in set(cells) if number_in(cell) is not None}
-    if not any(re.fullmatch(r"[^,]*,\d+", cell) for cell in numbers):
-        return set()
-    return set(filter(_ONE_GROUP.fullmatch, numbers))
+    """Finds those such as 1.200 among decimal commas, where the point may part thousands."""
+    distinct = set(cells)
+    grouped = {cell for cell in distinct if _ONE_GROUP.fullmatch(cell) and "." in cell}
+    return grouped if grouped and _has_decimals(distinct, ",") else set()
+
+
+def with_commas_settled(cells: Sequence[str]) -> list[str]:
+    """Rewrites 410,125 as a plain number, if the other cells have decimal commas and no points."""
+    distinct = set(cells)
+    if not _has_decimals(distinct, ",") or _has_decimals(distinct, "."):
+        return list(cells)
+    # A fourth decimal leaves no doubt.
+    return [f"{cell}0" if has_an_unclear_comma(cell) else cell for cell in cells]
+
+
+def has_an_unclear_comma(cell: str) -> bool:
+    return "," in cell and bool(_ONE_GROUP.fullmatch(cell))
+
+
+def _has_decimals(cells: Iterable[str], mark: str) -> bool:
+    pattern = re.compile(rf"[^{mark}]*[{mark}]\d+")
+    return any(pattern.fullmatch(cell) and number_in(cell) is not None for cell in cells)
+
+
+def in_years(cell: str, *, is_an_age: bool) -> str:
+    """Rewrites an age such as "45 years", or DICOM's 045Y or 018M, as a bare number of years."""
+    if (coded := _DICOM_AGE.fullmatch(cell)) and (is_an_age or coded[2] == "Y"):
+        return f"{int(coded[1]) / _IN_A_YEAR[coded[2]]:.4g}"
+    return worded[1] if is_an_age and (worded := _IN_YEARS.fullmatch(cell)) else cell
 
 
 def bound_in(cell: str) -> Bound | None:
@@ -76,7 +113,7 @@ def bound_in(cell: str) -> Bound | None:
     match = _MASKED.fullmatch(unicodedata.normalize("NFKC", cell).casefold())
     if not match or (number := number_in(match["number"])) is None:
         return None
-    words = re.sub(r"[\s_]", "", f"{match['before']}#{match['after']}")
+    words = re.sub(r"[\s_]", "", _AGE_WORDS.sub("", f"{match['before']}#{match['after']}"))
     fitting = (sides for sides, pattern in _MASKS.items() if re.fullmatch(pattern, words))
     return next((Bound(number, *sides) for sides in fitting), None)
 
