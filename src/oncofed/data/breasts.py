@@ -13,7 +13,7 @@ from oncofed.data.sources.sheet import heading
 BREAST = "breast"  # as a unit
 SIDE_COLUMNS = ("laterality", "imagelaterality", "side", "leftorrightbreast", BREAST)
 VIEW_COLUMNS = ("view", "viewposition", "imageview", "projection")
-_SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
+_SIDES = dict.fromkeys(("l", "lt", "left"), "left") | dict.fromkeys(("r", "rt", "right"), "right")
 _VIEWS = {"cc": "CC", "mlo": "MLO", "ml": "ML", "lm": "LM", "xccl": "XCCL"}
 _SPELT_OUT = {"craniocaudal": "CC", "mediolateraloblique": "MLO"}
 _FUSED = re.compile(rf"\b(left|right|l|r)({'|'.join(_VIEWS)})\b")  # as in LMLO
@@ -82,7 +82,7 @@ def position_in(text: str, *, needs_view: bool = False) -> tuple[str, str]:
     words = _FUSED.sub(r"\1 \2", " ".join(re.findall(r"[^\W\d_]+", text.casefold()))).split()
     views = {_VIEWS[word] for word in words if word in _VIEWS}
     views |= {view for name, view in _SPELT_OUT.items() if name in "".join(words)}
-    sides = {_SIDES[w] for w in words if w in _SIDES and (views or len(w) > 1 or not needs_view)}
+    sides = {_SIDES[w] for w in words if w in _SIDES and (views or len(w) > 2 or not needs_view)}
     return _only(sides), _only(views)
 
 

@@ -95,6 +95,8 @@ class Source:
     files_without_row: list[Path] = field(default_factory=list)
     without_outcome: list[Path] = field(default_factory=list)  # whose label is blank
     clinical_only: dict[str, str] = field(default_factory=dict)  # patients that --clinical adds
+    # Each row of --clinical that joined by an ID which is not unique: its patient, and DATA's site.
+    clinical_rows: dict[int, tuple[str, str]] = field(default_factory=dict)
     ignored: list[Path] = field(default_factory=list)  # not images
     not_scans: list[Path] = field(default_factory=list)  # masks, segmentations and overlays
     # Other columns that may say which images belong together: each image's cell, by heading.

@@ -22,7 +22,7 @@ from oncofed.data.settings import SourceSettings
 from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_a_further_level
 from oncofed.data.slides.kinds import BagKind, common_kind, doubt_about
 from oncofed.data.slides.tissue import NO_TISSUE
-from oncofed.data.sources.clinical import refuse_a_pair, tell_of_unjoined
+from oncofed.data.sources.clinical import refuse_a_pair, refuse_shared_rows, tell_of_unjoined
 from oncofed.data.sources.columns import NoHeaderError
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (
@@ -128,6 +128,7 @@ def survey(
         refuse_a_pair([path for path in paths if path.is_file()], settings)
     if failures and (strict or not sources):
         raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
+    refuse_shared_rows(sources, settings)
     box_files = [read_box_file(Path(path)) for path in settings.boxes]
     listings = list(map(_listing_of, sources))  # before any class is excluded
     questions = merge_spellings(sources, settings, learnt or (), is_real_site=is_real_site)

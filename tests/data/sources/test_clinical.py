@@ -2,7 +2,7 @@
 
 import pytest
 from federations import Direct, run
-from making import labels_of, pictures, rows_of, surveyed
+from making import dicom, labels_of, pictures, rows_of, surveyed, texture
 from slides import bag, write_features
 
 import oncofed
@@ -10,6 +10,9 @@ from oncofed import OncofedError
 from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.cells import cells_in
 from oncofed.data.covariates import Covariate, with_covariates
+from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.detect import read_source
+from oncofed.inference.listing import entries_in
 from oncofed.study.file import read_study_file
 
 SLIDES = "PATIENT,FILENAME\nP 1,a.png\nP 1,b.png\n007,c.png\nP3,d.png\nP4,e.png"
@@ -74,6 +77,105 @@ def test_a_bare_folder_joins_by_the_names_of_its_files(tmp_path):
     pictures(tmp_path / "d", "s1.png", "s2.png", "p2.png")
     clam = written(tmp_path / "t.csv", "case_id,slide_id,label\np1,s1.svs,0\np1,s2.svs,1\np2,s3,1")
     assert labels_of(tmp_path / "d", clinical=clam) == {"s1.png": 0, "s2.png": 1, "p2.png": 1}
+
+
+def joined(data, text, **settings):
+    """Lists DATA beside a --clinical table, and returns each file's class and any warnings."""
+    clinical = written(data.parent / "clinical.csv", text)
+    source = read_source(data, SourceSettings(clinical=clinical, **settings))
+    assert not source.unusable_rows
+    return {e.path.stem: e.class_name for e in source.entries}, " ".join(source.warnings)
+
+
+def features(folder, *names):
+    for seed, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_features(folder / name, bag(seed, 0))
+    return folder
+
+
+@pytest.mark.parametrize("first", ["id", "name"])
+def test_a_column_of_row_numbers_names_no_files(tmp_path, first):
+    data = features(tmp_path / "d", "1.npy", "2.npy")
+    assert joined(data, f"{first},patient,label\n1,2,b\n2,1,a") == ({"1": "a", "2": "b"}, "")
+
+
+def test_rows_are_comments_only_among_rows_without_a_hash(tmp_path):
+    data = features(tmp_path / "d", "p1.npy", "p2.npy")
+    assert joined(data, "#,patient,label\n#1,p1,a\n#2,p2,b")[0] == {"p1": "a", "p2": "b"}
+    assert joined(data, "patient,label\np1,a\n#p2,b")[0] == {"p1": "a"}
+
+
+def test_two_sites_patients_of_one_id_get_their_own_rows(tmp_path):
+    pictures(tmp_path, "d/north/1.png", "d/south/1.png")
+    folders = tmp_path / "d/north", tmp_path / "d/south"
+    table = written(
+        tmp_path / "t.csv", "path,patient,site\nd/north/1.png,1,north\nd/south/1.png,1,south"
+    )
+    clinical = written(tmp_path / "c.csv", "patient,hospital,label\n1,South,1\n1,North,0")
+    for data in (folders, [table], [tmp_path / "d"]):
+        images = surveyed(*data, clinical=clinical).images
+        assert [(i.path.parent.name, i.label) for i in images] == [("north", 0), ("south", 1)]
+    listed = entries_in(table, SourceSettings(clinical=clinical))
+    assert [cells["label"] for _, cells in listed] == ["0", "1"]
+
+    written(clinical, "patient,hospital,label\n1,north,0")
+    result = surveyed(table, clinical=clinical)
+    assert [image.path.parent.name for image in result.images] == ["north"]
+    assert "only under another site" in " ".join(survey_warnings(result))
+    with pytest.raises(OncofedError, match="outside that site's folder"):
+        surveyed(tmp_path / "d", clinical=clinical)
+    for text in ("patient,hospital,label\n1,north,0", "patient,label\n1,0"):
+        with pytest.raises(OncofedError, match=r"row 2: both .* may be two people"):
+            surveyed(*folders, clinical=written(clinical, text))
+    with pytest.raises(OncofedError, match="DATA does not say which"):
+        surveyed(folders[0], clinical=written(clinical, "patient,site,label\n1,X,0\n1,Y,0"))
+
+
+def test_a_barcode_joins_any_data(tmp_path):
+    pictures(tmp_path, "a/TCGA-AA-0001-01Z.png", "b/TCGA-AA-0001-01A.png")
+    clinical = written(tmp_path / "c.csv", "patient,label\nTCGA-AA-0001,1")
+    assert len(surveyed(tmp_path / "a", tmp_path / "b", clinical=clinical).images) == 2
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"), [("slide_id", "TCGA-05-4200-01Z-00-DX1"), ("sample", "TCGA-05-4200-01")]
+)
+def test_a_row_about_a_tumour_slide_does_not_label_the_normal_one(tmp_path, column, cell):
+    tumour = "TCGA-05-4200-01Z-00-DX1.90f67fdf-dff9-46ca-af71-0978d7c221ba"
+    data = features(tmp_path / "d", f"{tumour}.npy", "TCGA-05-4200-11A-01-TS1.npy")
+    classes, warnings = joined(data, f"case_id,{column},label\nTCGA-05-4200,{cell},LUAD")
+    assert classes == {tumour: "LUAD"} and "no row for 1 image" in warnings
+
+
+def test_a_row_about_a_slide_labels_its_tiles(tmp_path):
+    pictures(tmp_path, "s1/a.png", "b.png", "c.png")
+    data = written(tmp_path / "t.csv", "path,patient,slide\ns1/a.png,p,\nb.png,p,s2\nc.png,p,s3")
+    assert joined(data, "patient,slide,label\np,s1,x\np,s2,y")[0] == {"a": "x", "b": "y"}
+
+
+def test_a_row_about_a_breast_labels_that_side_wherever_it_is_stated(tmp_path):
+    pictures(tmp_path, "a.png", "b_R_CC.png", "d.png")
+    dicom(tmp_path / "c.dcm", texture(9), bits=8, ImageLaterality="R")
+    rows = "path,patient,side\na.png,p,Left\nb_R_CC.png,p,\nc.dcm,p,\nd.png,p,"
+    data, left = written(tmp_path / "t.csv", rows), "patient,laterality,label,age\np,L,x,50"
+    assert joined(data, f"{left}\np,R,y,50")[0] == {"a": "x", "b_R_CC": "y", "c": "y"}
+    assert joined(data, left)[0] == {"a": "x"}
+    listed = entries_in(data, SourceSettings(clinical=tmp_path / "clinical.csv"))
+    read = [(cells["laterality"], cells["age"]) for _, cells in listed]
+    assert read == [("L", "50"), ("", "50"), ("", "50"), ("", "50")]
+
+
+def test_a_tumours_side_does_not_keep_its_slides_from_joining(tmp_path):
+    data = features(tmp_path / "d", "p1.npy")
+    assert joined(data, "patient,laterality,label\np1,Left,x") == ({"p1": "x"}, "")
+
+
+def test_two_encoders_features_do_not_both_join(tmp_path):
+    data = features(tmp_path / "clam", "resnet50/h5_files/s1.h5", "uni/h5_files/s1.h5")
+    with pytest.raises(OncofedError, match=r"resnet50.* and .*uni.*two encoders"):
+        joined(data, "case_id,slide_id,label\nc1,s1,x")
+    assert joined(data / "uni", "case_id,slide_id,label\nc1,s1,x")[0] == {"s1": "x"}
 
 
 def test_a_study_file_names_it_relative_to_itself(pair):

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import warnings
 import zlib
 from pathlib import Path
 
@@ -37,6 +38,18 @@ def decode_dicom(path: Path) -> Decoded:
     pixels = displayed(_stored_values(path, dataset), dataset)
     patient, study = (str(dataset.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
     return Decoded(pixels, "DICOM", patient or None, study or None, position_of(dataset))
+
+
+def position_in_file(path: Path, *, is_dicom: bool) -> str:
+    """Reads a side and view from the header alone. is_dicom: even if it lacks the preamble."""
+    try:
+        _check_inflated_size(path)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # on harmless oddities of headers
+            header = pydicom.dcmread(path, "1 MB", stop_before_pixels=True, force=is_dicom)
+            return position_of(header)
+    except Exception:  # it is no DICOM file, or decoding it will name the damage
+        return ""
 
 
 def _check_inflated_size(path: Path) -> None:

@@ -1,23 +1,41 @@
 """Joins a table of patients, given as --clinical, to the images of a DATA."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, did_you_mean, some_of, with_details
+from oncofed.data.cells import is_an_age
 from oncofed.data.records import SPLIT_NAMES, Cells, Entry, Problem, Source, TableRow
 from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.categories import category_of
+from oncofed.data.sources.clinical_rows import (
+    ClinicalRow,
+    ClinicalRows,
+    Match,
+    is_unique,
+    patient_key,
+)
 from oncofed.data.sources.columns import columns_for, has_column, roles_in
 from oncofed.data.sources.labels import plain
-from oncofed.data.sources.listing import without_ending
-from oncofed.data.sources.patients import in_barcode, patient_as_written, spelt_plainly
+from oncofed.data.sources.listing import holds_features, without_ending
 from oncofed.data.sources.sheet import heading, read_sheet
 from oncofed.data.sources.table import is_an_outcome
 from oncofed.data.sources.values import is_blank, value_of
 
 _ROLES = ("label", "site", "split")
+_OF_A_PERSON = ("sex", "gender", "race", "ethnicity")
+_OF_ANOTHER_SITE = (
+    "--clinical has the patient of {} only under another site. Write each site as DATA does, or "
+    "rename that column if it names no hospital."
+)
+_OF_OTHER_FILES = (
+    "--clinical has no row for {}, though it has rows on the same patient's other files, samples "
+    "or sides. If those hold for the whole patient, remove the column that names them."
+)
 
 
 class ClinicalTable:
@@ -34,28 +52,17 @@ class ClinicalTable:
                 f"--clinical {self.path} has no column of patients to join by. Head it "
                 '"patient", or name it with --patient-column NAME.'
             )
-        self._sheet, self._blank_row = sheet, TableRow(dict.fromkeys(sheet.header, ""))
         patient = roles_in(self.path, sheet, ["patient"], settings)["patient"]
-        files = columns_for(sheet.header, "path", SourceSettings())[:1]
+        self._sheet, self._cells = sheet, dict(sheet.rows)
         self.patient_column = sheet.header[patient]
-        self._cells = dict(sheet.rows)
-        self._rows: dict[str, list[int]] = defaultdict(list)  # their numbers, by patient
-        self._rows_of_file: dict[str, list[int]] = defaultdict(list)
-        self.patients: dict[str, str] = {}  # as they are written here
-        self._patient_in: dict[int, str] = {}
-        for number, cells in sheet.rows:
-            if any(cells[len(sheet.header) :]):
-                raise OncofedError(
-                    f"{self.path}, row {number}: it has more cells than the header. Put quotation "
-                    "marks around text with commas."
-                )
-            if heading(key := _key(cells[patient])) and not cells[0].startswith("#"):
-                self._rows[key].append(number)
-                self._patient_in[number] = key
-                self.patients.setdefault(key, cells[patient])
-                for column in files:
-                    name = without_ending(cells[column].replace("\\", "/").split("/")[-1])
-                    self._rows_of_file[plain(name)].append(number)
+        self._rows = ClinicalRows(sheet, patient, settings)
+        self.patients = {row.person: row.patient for row in self._rows.rows}  # as they are written
+        roles = [c for role in ("site", "split") for c in columns_for(sheet.header, role, settings)]
+        self._of_the_patient = {  # the columns that hold for each of a patient's files
+            name
+            for column, name in enumerate(sheet.header)
+            if column in (patient, *roles) or heading(name) in _OF_A_PERSON or is_an_age(name)
+        }
 
     def has(self, role: str) -> bool:
         """Whether it has the column that is named for that role, or else a usual one."""
@@ -79,51 +86,57 @@ class ClinicalTable:
         """Gives each image its patient's cells, and any label, site and split that DATA lacks."""
         settings, columns = self._settings, self._columns_for(source, labels=labels)
         listed, source.entries = source.entries, []
-        joined, unjoined, disputed = set[str](), list[str](), set[str]()
-        for entry in listed:
-            patient, numbers = self._rows_for(entry)
-            own = source.cells_of(entry.path)
-            if numbers:
-                joined.add(self._patient_in[numbers[0]])
-                rows = [self._row(number) for number in numbers]
-                disputed.update(name for row in rows for name in _disputed(own, row))
-            else:
-                unjoined.append(patient or entry.path.name)
-                rows = [self._blank_row]
-            source.rows[entry.path] = [_beside(own, row) for row in rows]
-            values = {role: self._values(own, numbers, name) for role, name in columns.items()}
-            where = f"{self.path}, row {numbers[0]}" if numbers else str(entry.path)
+        matches = [(e, self._rows.match(source.path, e, source.cells_of(e.path))) for e in listed]
+        if labels:
+            self._refuse_joining_nothing(source.path, matches)
+        _refuse_two_folders(source.path, matches)
+        _refuse_two_encoders(source.path, matches)
+        disputed = set[str]()
+        for entry, match in matches:
+            cells, rows = source.cells_of(entry.path), self._cells_for(match)
+            disputed.update(name for row in rows for name in _disputed(cells, row))
+            source.rows[entry.path] = [_beside(cells, row) for row in rows]
+            fitting = match.of_image or match.of_patient
+            values = {
+                role: self._values(cells, match.of_image if role == "label" else fitting, name)
+                for role, name in columns.items()
+            }
+            where = f"{self.path}, row {fitting[0].number}" if fitting else str(entry.path)
             outcomes = [v for v in values.get("label", []) if is_an_outcome(v, settings)]
             values = {role: [v for v in held if not is_blank(v)] for role, held in values.items()}
+            values["label"] = outcomes
             if labels and not outcomes:
                 source.without_outcome.append(entry.path)
-            elif cause := _fault(entry, values | {"label": outcomes}, columns):
+            elif cause := _of_two_sites(fitting) or _fault(entry, values, columns):
                 source.unusable_rows.append(Problem(where, cause))
             else:
-                source.entries.append(_filled(entry, patient, values | {"label": outcomes}))
-        if listed and not joined and labels:
-            raise self._joins_nobody(source.path, unjoined)
+                source.entries.append(_filled(entry, match.patient, values))
+            source.clinical_rows |= {
+                row.number: (row.patient, match.site)
+                for row in match.of_image
+                if not is_unique(row.patient)
+            }
+        joined = {row.person for _, match in matches for row in match.of_image or match.of_patient}
         source.columns |= {role: f"{name} (--clinical)" for role, name in columns.items()}
         source.tables = [*source.tables, self.path]
         source.clinical_only = {k: name for k, name in self.patients.items() if k not in joined}
         source.notes.append(f"--clinical joins {counted(len(joined), 'patient')}.")
-        source.warnings += _warnings(unjoined, disputed)
+        source.warnings += _warnings(matches, disputed)
 
     def with_cells(
         self, data: Path, listed: Sequence[tuple[Entry, Cells]]
     ) -> tuple[list[tuple[Entry, Cells]], list[str]]:
         """Images that need no labels, each with its patient's cells; and any warnings."""
-        source = Source(data, "", [entry for entry, _ in listed])
-        found, unjoined = list[tuple[Entry, Cells]](), list[str]()
-        for entry, own in listed:
-            patient, numbers = self._rows_for(entry)
-            unjoined += [] if numbers else [patient or entry.path.name]
-            rows = [self._row(number) for number in numbers] or [self._blank_row]
-            source.rows[entry.path] = [_beside(own, row) for row in rows]
-            found.append((replace(entry, patient=patient), source.cells_of(entry.path)))
-        if listed and len(unjoined) == len(listed):
-            raise self._joins_nobody(data, unjoined)
-        return found, _warnings(unjoined, set())
+        source, joined = Source(data, ""), []
+        matches = [(entry, self._rows.match(data, entry, cells)) for entry, cells in listed]
+        if not any(match.of_patient for _, match in matches):
+            self._refuse_joining_nothing(data, matches)
+        for (entry, cells), (_, match) in zip(listed, matches, strict=True):
+            if cause := _of_two_sites(rows := match.of_image or match.of_patient):
+                raise OncofedError(f"{self.path}, row {rows[0].number}: {cause}")
+            source.rows[entry.path] = [_beside(cells, row) for row in self._cells_for(match)]
+            joined.append((replace(entry, patient=match.patient), source.cells_of(entry.path)))
+        return joined, _warnings(matches, set())
 
     def _columns_for(self, source: Source, *, labels: bool) -> dict[str, str]:
         """The heading of each role that this table fills."""
@@ -140,33 +153,48 @@ class ClinicalTable:
         roles = roles_in(self.path, self._sheet, wanted, settings)
         return {role: header[column] for role, column in roles.items()}
 
-    def _rows_for(self, entry: Entry) -> tuple[str | None, list[int]]:
-        """The image's patient, and the rows that are about it: its own if it has any."""
-        name = without_ending(entry.path.name)
-        of_file = self._rows_of_file.get(plain(name), [])
-        if not (patient := patient_as_written(entry, None, self._settings)):
-            keys = {self._patient_in[number] for number in of_file} or {
-                key for text in (name, entry.path.parent.name) if (key := _key(text)) in self._rows
-            }
-            patient = self.patients[min(keys)] if len(keys) == 1 else None
-        numbers = self._rows.get(_key(patient or ""), [])
-        return patient, [number for number in numbers if number in of_file] or numbers
+    def _cells_for(self, match: Match) -> list[Cells]:
+        """Returns the image's rows. Of rows about other files, it gets only such cells as age."""
+        if match.of_image:
+            return [row.cells for row in match.of_image]
+        blank = dict.fromkeys(self._sheet.header, "")
+        rows = [TableRow(blank) for _ in match.of_patient]
+        for kept, row in zip(rows, match.of_patient, strict=True):
+            kept.add(row.cells, self._of_the_patient)
+        return [*rows] or [TableRow(blank)]
 
-    def _row(self, number: int) -> TableRow:
-        return self._sheet.row(number, self._cells[number])
-
-    def _values(self, own: Cells, numbers: list[int], name: str) -> list[str]:
+    def _values(self, of_data: Cells, rows: list[ClinicalRow], name: str) -> list[str]:
         """What the two tables write in a column, with one spelling of each value."""
-        cells = [cell for other, cell in own.items() if heading(other) == heading(name)]
-        cells += [self._cells[number][self._sheet.header.index(name)] for number in numbers]
+        cells = [cell for other, cell in of_data.items() if heading(other) == heading(name)]
+        cells += [self._cells[row.number][self._sheet.header.index(name)] for row in rows]
         return list({value_of(cell): cell for cell in cells}.values())
 
-    def _joins_nobody(self, data: Path, unjoined: list[str]) -> OncofedError:
-        return OncofedError(
-            f"No patient of {data} ({some_of(unjoined, 2)}) is under "
+    def _refuse_joining_nothing(self, data: Path, matches: list[tuple[Entry, Match]]) -> None:
+        if not matches or any(match.of_image for _, match in matches):
+            return
+        if any(match.of_patient or match.is_at_another_site for _, match in matches):
+            why = " ".join(_warnings(matches, set()))
+            raise OncofedError(f"No row of {self.path} is about an image of {data}. {why}")
+        names = [match.patient or entry.path.name for entry, match in matches]
+        raise OncofedError(
+            f"No patient of {data} ({some_of(names, 2)}) is under "
             f'"{self.patient_column}" in {self.path} ({some_of(list(self.patients.values()), 2)}). '
-            "Write the IDs alike in both, or find them with --patient-column or --patient-pattern."
+            "Write the IDs alike in both, or find them with --patient-column or --patient-pattern. "
+            'A column that names the files must be headed "file" or "slide".'
         )
+
+
+def refuse_shared_rows(sources: Sequence[Source], settings: SourceSettings) -> None:
+    """Refuses a row of --clinical that joins two DATA, whose patients may only share an ID."""
+    for one, other in combinations(sources, 2):
+        for number in sorted(one.clinical_rows.keys() & other.clinical_rows.keys()):
+            patient, site = one.clinical_rows[number]
+            if not site or site != other.clinical_rows[number][1]:
+                raise OncofedError(
+                    f"{settings.clinical}, row {number}: both {one.path} and {other.path} have a "
+                    f'patient "{patient}", who may be two people. Give each a row, with a site '
+                    "column that names its DATA; or, if they are one, list all files in one table."
+                )
 
 
 def tell_of_unjoined(sources: Sequence[Source]) -> list[str]:
@@ -191,8 +219,45 @@ def refuse_a_pair(paths: Sequence[Path], settings: SourceSettings) -> None:
         )
 
 
-def _key(patient: str) -> str:
-    return spelt_plainly(in_barcode(patient) or patient) or ""
+def _refuse_two_folders(data: Path, matches: list[tuple[Entry, Match]]) -> None:
+    """Refuses a row that joins files both in its site's folder and outside it."""
+    inside = {row.number for _, m in matches for row in m.of_image if row.site == m.site != ""}
+    for entry, match in matches:
+        for row in () if match.site else match.of_image:
+            if row.number in inside and not is_unique(row.patient):
+                raise OncofedError(
+                    f'{data}: row {row.number} of --clinical is about a patient of "{row.site}", '
+                    f"and also fits {entry.path}, which is outside that site's folder. Give that "
+                    "file's patient a row, with its folder's name as the site."
+                )
+
+
+def _refuse_two_encoders(data: Path, matches: list[tuple[Entry, Match]]) -> None:
+    """Refuses feature files of one name that join one row, unless a table lists each."""
+    joins = [
+        (entry.path, (without_ending(entry.path.name), match.of_image[0].number))
+        for entry, match in matches
+        if match.of_image and entry.row is None and holds_features(entry.path)
+        if not _of_two_sites(match.of_image)
+    ]
+    for (_, number), alike in gather(joins, lambda join: join[1]).items():
+        if len(alike) > 1:
+            raise OncofedError(
+                f"{data}: {alike[0][0]} and {alike[1][0]} both join row {number} of --clinical, "
+                "and may be one slide's features from two encoders. Give the folder of one encoder "
+                "as DATA; or, if they are different slides, list them in a table."
+            )
+
+
+def _of_two_sites(rows: list[ClinicalRow]) -> str | None:
+    """Says why an image cannot join these rows, if they may be of two sites' patients."""
+    sites = sorted({row.site for row in rows if row.site and not is_unique(row.patient)})
+    if len(sites) < 2:
+        return None
+    return (
+        f'both "{sites[0]}" and "{sites[1]}" have a patient "{rows[0].patient}", and DATA does not '
+        f"say which is meant. Give DATA a site column, or name its folder after its site."
+    )
 
 
 def _beside(own: Cells, clinical: Cells) -> TableRow:
@@ -209,7 +274,7 @@ def _disputed(own: Cells, clinical: Cells) -> Iterable[str]:
     ours = {heading(name): cell for name, cell in own.items() if cell}
     for name, cell in clinical.items():
         other = ours.get(heading(name))
-        if cell and other and value_of(other) != value_of(cell) and _key(other) != _key(cell):
+        if cell and other and all(key(other) != key(cell) for key in (category_of, patient_key)):
             yield name
 
 
@@ -239,11 +304,25 @@ def _filled(entry: Entry, patient: str | None, values: dict[str, list[str]]) -> 
     )
 
 
-def _warnings(unjoined: list[str], disputed: set[str]) -> list[str]:
-    warnings = []
-    if unjoined:
-        message = f"--clinical has no row for the patient of {counted(len(unjoined), 'image')}."
-        warnings.append(with_details(message, some_of(list(dict.fromkeys(unjoined)), 10)))
+def _warnings(matches: list[tuple[Entry, Match]], disputed: set[str]) -> list[str]:
+    unjoined: dict[str, list[str]] = {}  # their names, under the message with {} for their number
+    for entry, match in matches:
+        name = match.patient or entry.path.name
+        if match.is_at_another_site:
+            message = _OF_ANOTHER_SITE
+        elif not match.of_patient:
+            message = "--clinical has no row for the patient of {}."
+        elif not match.of_image:
+            name, message = entry.path.name, _OF_OTHER_FILES
+        else:
+            continue
+        unjoined.setdefault(message, []).append(name)
+    warnings = [
+        with_details(
+            message.format(counted(len(names), "image")), some_of(list(dict.fromkeys(names)), 10)
+        )
+        for message, names in unjoined.items()
+    ]
     if disputed:
         warnings.append(
             f"--clinical and DATA disagree under {some_of(sorted(disputed))}. Where a subgroup or "

@@ -146,6 +146,12 @@ def columns_for(cells: list[str], role: str, settings: SourceSettings) -> list[i
     return []
 
 
+def file_columns(header: list[str]) -> list[int]:
+    """Finds the columns that surely name files or slides. One headed id may hold row numbers."""
+    names = set(" ".join(_USUAL["path"]).split()) - {"name", "id", "images"}
+    return [column for column, cell in enumerate(header) if heading(cell) in names]
+
+
 def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
     """A bare list of image names, with labels and perhaps splits. More would be guesswork."""
     for _, reading in readings(path):

@@ -65,6 +65,13 @@ def in_barcode(text: str) -> str | None:
     return f"TCGA-{match[1]}-{match[2]}".upper() if match else None
 
 
+def sample_in_barcode(text: str) -> str:
+    """Finds the type of sample in a TCGA barcode, such as 01 for a tumour, or returns nothing."""
+    match = _BARCODE.search(text)
+    sample = match and re.match(r"[-_.](\d\d)(?!\d)", text[match.end() :])
+    return sample[1] if sample else ""
+
+
 def spelt_plainly(patient: str | None) -> str | None:
     name = plain(patient or "")
     if name in _PLACEHOLDERS or is_blank(name):
