@@ -9,6 +9,7 @@ from films import HEIGHT, WIDTH, film
 from making import in_this_process, save, surveyed, texture
 
 from oncofed import OncofedError
+from oncofed.data.boxes.formats import read_box_file
 
 BOX = (0.125, 0.5, 0.375, 0.75)  # of a picture of 400 × 800
 
@@ -43,6 +44,15 @@ def table(data, header, row):
         ("cx,cy,w,h", "100,500,100,200"),
         ("left,top,width,height", "0.125,0.5,0.25,0.25"),
         ("x0,y0,x1,y1", "50,400,150,600"),
+        ("x,y,w,h,resized_width,resized_height", "35,280,70,140,280,560"),
+        ("xmin,ymin,xmax,ymax,w,h", "35,280,105,420,280,560"),
+        ("xmin,ymin,xmax,ymax,width,height", "50,400,150,600,100,200"),
+        ("xmin,ymin,xmax,ymax,lesion_width,lesion_height", "50,400,150,600,7,14"),
+        ("x,y,w,h,format", "100,500,100,200,cxcywh"),
+        ("x,y,w,h,coord_unit", "12.5,50,25,25,percent"),
+        ("x,y,w,h,orig_w,orig_h,image_width,image_height", "25,200,50,100,200,400,200,400"),
+        ("x,y,w,h,format,scale,tumor_size,shape,file_size", "50,400,100,200,PNG,1,12,oval,9000"),
+        ("xmin,ymin,xmax,ymax", '"0,125","0,5","0,375","0,75"'),
     ],
 )
 def test_a_box_lands_in_one_place_however_it_is_written(data, header, row):
@@ -58,11 +68,45 @@ def test_a_box_lands_in_one_place_however_it_is_written(data, header, row):
         ("x,y,w,h,width,height", "50,400,100,200,4000,8000", "shrunk already"),
         ("x,y,width,height,unit", "12,50,25,25,mm", 'row 2: its unit is "mm"'),
         ("x,y,width,height,rotation", "120,50,25,25,30", "row 2: the box is rotated"),
+        ("x,y,w,h,image_size", "35,280,70,140,280x560", '"image_size".*image_width'),
+        ("x,y,w,h,scale", "35,280,70,140,0.7", '"scale"'),
+        ("x,y,w,h,image_width", "35,280,70,140,280", '"image_width"'),
+        ("x,y,w,h,displayWidth,displayHeight", "35,280,70,140,280,560", '"displayWidth"'),
+        ("x,y,w,h,coord_unit", "35,280,70,140,mm", 'its unit is "mm"'),
+        ("x,y,w,h,bbox_format", "35,280,70,340,xyxy", '"bbox_format"'),
+        ("x,y,w,h,orig_w,orig_h,img_w,img_h", "35,280,70,140,800,1600,280,560", "two sizes"),
+        ("x,y,w,h", '"110,125",400,100,200', 'the comma in "110,125"'),
     ],
 )
 def test_an_ambiguous_table_is_refused(data, header, row, said):
     with pytest.raises(OncofedError, match=said):
         surveyed(data, boxes=table(data, header, row))
+
+
+def test_decimal_commas_and_rows_of_zeros_are_read(tmp_path):
+    (path := tmp_path / "b.csv").write_text("path;x;y;w;h\na;410,125;2,5;10;20\nb;0;0;0;0")
+    file = read_box_file(path)
+    assert [lesion.corners for lesion in file.lesions] == [(410.125, 2.5, 420.125, 22.5)]
+    assert not file.problems
+
+
+def test_every_shape_of_label_studio_is_a_box_or_a_problem(tmp_path):
+    results = [
+        {"type": "polygonlabels", "value": {"points": [[10, 40], [30, 20], [20, 60]]}},
+        {"type": "ellipselabels", "value": {"x": 20, "y": 40, "radiusX": 10, "radiusY": 20}},
+        {"type": "brushlabels", "value": {"rle": [0]}},
+    ]
+    task = {"data": {"image": "a.png"}, "annotations": [{"result": results}]}
+    (path := tmp_path / "ls.json").write_text(json.dumps([task]))
+    file = read_box_file(path)
+    assert [lesion.corners for lesion in file.lesions] == [(10, 20, 30, 60)] * 2
+    assert "brush" in file.problems[0].cause
+
+
+@pytest.mark.parametrize("kind", ["0.0", "1.000000000000000000e+00"])
+def test_a_yolo_class_may_be_written_as_a_float(tmp_path, kind):
+    (tmp_path / "a.txt").write_text(f"{kind} 2.5e-01 0.625 0.25 0.25")
+    assert [lesion.corners for lesion in read_box_file(tmp_path).lesions] == [BOX]
 
 
 def test_a_stated_unit_settles_it(data):

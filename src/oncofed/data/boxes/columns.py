@@ -39,13 +39,30 @@ _STARTS = (("x", "y"), *(four[:2] for four in _CORNERS))
 _FORMS: dict[tuple[str, ...], Form] = dict.fromkeys(_CORNERS, "corners")
 _FORMS |= {(*xy, *size): "corner and size" for size in _SIZES for xy in _STARTS}
 _FORMS |= {(*xy, *size): "centre and size" for size in _SIZES for xy in _CENTRES}
-_OF_AN_IMAGE = ("original", "orig", "image", "img", "im", "source", "src", "canvas", "size")
+_OF_AN_IMAGE: tuple[str, ...] = (
+    "original",
+    "orig",
+    "image",
+    "img",
+    "im",
+    "source",
+    "src",
+    "canvas",
+    "size",
+)
+_OF_AN_IMAGE += ("originalimage", "resized", "resize", "scaled")
 _IMAGE_SIZES = (
-    *((f"{own}{w}", f"{own}{h}") for own in (*_OF_AN_IMAGE, "originalimage") for w, h in _SIZES),
-    *((f"{w}{own}", f"{h}{own}") for own in _OF_AN_IMAGE for w, h in _SIZES),
+    *((f"{word}{w}", f"{word}{h}") for word in _OF_AN_IMAGE for w, h in _SIZES),
+    *((f"{w}{word}", f"{h}{word}") for word in _OF_AN_IMAGE for w, h in _SIZES),
     ("width", "height"),
+    ("w", "h"),
     ("columns", "rows"),
     ("cols", "rows"),
+)
+UNIT_COLUMNS = tuple(
+    f"{word}{unit}"
+    for word in ("", "coord", "coords", "coordinate", "coordinates", "xy")
+    for unit in ("unit", "units")
 )
 
 
@@ -54,8 +71,9 @@ class BoxColumns:
     names: list[str]  # of all columns, spelt plainly
     image: str
     four: tuple[str, ...]
-    size: tuple[str, ...]  # of the image that a box was drawn on, or none
+    sizes: tuple[tuple[str, str], ...]  # the width and height of the image that a box was drawn on
     unit: Unit | None
+    stated_form: Form | None = None  # by a column such as `format`
 
     @classmethod
     def of(cls, header: Sequence[str]) -> "BoxColumns | None":
@@ -65,17 +83,28 @@ class BoxColumns:
         four = next((own for own in _FORMS if set(own) <= set(names)), None)
         if not (image and four):
             return None
-        size = next((own for own in _IMAGE_SIZES if set(own) <= set(names) - set(four)), ())
-        return cls(names, image, four, size, _unit_of_heading(header[names.index(four[0])]))
+        # A lesion_width is spelt `w` here too, and is no image's.
+        others = {
+            name
+            for name, cell in zip(names, header, strict=True)
+            if name not in four and (name != "w" or heading(cell) in ("w", "wpx"))
+        }
+        sizes = tuple(pair for pair in _IMAGE_SIZES if set(pair) <= others)
+        return cls(names, image, four, sizes, _unit_of_heading(header[names.index(four[0])]))
+
+    @property
+    def form(self) -> Form:
+        return self.stated_form or _FORMS[self.four]
 
     @property
     def may_be_centred(self) -> bool:
         """YOLO calls a box's centre x and y, and most others its top left corner."""
-        return self.four[0] == "x"
+        return self.four[0] == "x" and not self.stated_form
 
     @property
     def are_label_studios(self) -> bool:
-        return (*self.four, *self.size[:1]) == ("x", "y", "width", "height", "originalwidth")
+        has_its_size = ("originalwidth", "originalheight") in self.sizes
+        return self.four == ("x", "y", "width", "height") and has_its_size
 
     def cell(self, cells: Sequence[str], *names: str) -> str:
         """The row's cell under the first of these names that the table has, or nothing."""
@@ -83,9 +112,9 @@ class BoxColumns:
 
     def corners(self, numbers: Sequence[float]) -> Corners:
         x, y, a, b = numbers
-        if (form := _FORMS[self.four]) == "centre and size":
+        if self.form == "centre and size":
             return x - a / 2, y - b / 2, x + a / 2, y + b / 2
-        return (x, y, a, b) if form == "corners" else (x, y, x + a, y + b)
+        return (x, y, a, b) if self.form == "corners" else (x, y, x + a, y + b)
 
 
 def unit_named(text: str) -> Unit | None:

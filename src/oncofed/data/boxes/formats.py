@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,21 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
 from oncofed.data.boxes import tools
-from oncofed.data.boxes.columns import BoxColumns, unit_named
+from oncofed.data.boxes.columns import UNIT_COLUMNS, BoxColumns, unit_named
 from oncofed.data.boxes.lesions import BoxFile, Lesion
+from oncofed.data.boxes.other_columns import settled
 from oncofed.data.records import Problem
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
-from oncofed.data.sources.values import DOUBTFUL, doubtful_numbers, is_blank, number_in
+from oncofed.data.sources.values import (
+    DOUBTFUL,
+    doubtful_numbers,
+    has_an_unclear_comma,
+    is_blank,
+    number_in,
+    with_commas_settled,
+)
 
 _OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
 _REMARK = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
@@ -29,6 +38,13 @@ _FORMATS = (
 
 
 def read_box_file(path: Path) -> BoxFile:
+    file = _read(path)
+    # Four zeros stand for an image without a lesion.
+    file.lesions = [lesion for lesion in file.lesions if lesion.corners != (0, 0, 0, 0)]
+    return file
+
+
+def _read(path: Path) -> BoxFile:
     if path.is_dir():
         listing = list_folder(path)
         if exported := tools.voc(listing) or tools.yolo(listing):
@@ -53,10 +69,12 @@ def _is_header(cells: list[str]) -> bool:
 def _table(path: Path, sheet: Sheet) -> BoxFile:
     columns = BoxColumns.of(sheet.header)
     assert columns
-    found = BoxFile(path, "table", [], [], columns.may_be_centred, columns.are_label_studios)
-    needed = columns.image, *columns.four, *columns.size
+    needed = columns.image, *columns.four, *(name for pair in columns.sizes for name in pair)
     if repeated := [name for name in needed if columns.names.count(name) > 1]:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
+    sheet = _with_commas_settled(sheet, [columns.names.index(name) for name in needed[1:]])
+    columns = settled(columns, sheet)
+    found = BoxFile(path, "table", [], [], columns.may_be_centred, columns.are_label_studios)
     doubtful = doubtful_numbers(columns.cell(row, c) for _, row in sheet.rows for c in columns.four)
     for number, cells in sheet.rows:
         where, image = f"{path}, row {number}", columns.cell(cells, columns.image)
@@ -74,6 +92,16 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
     return found
 
 
+def _with_commas_settled(sheet: Sheet, places: list[int]) -> Sheet:
+    """Reads the numbers of those columns together, since a table has one kind of decimal mark."""
+    numbers = iter(with_commas_settled([cells[p] for _, cells in sheet.rows for p in places]))
+    rows = [(number, cells.copy()) for number, cells in sheet.rows]
+    for _, cells in rows:
+        for place in places:
+            cells[place] = next(numbers)
+    return replace(sheet, rows=rows)
+
+
 def _are_blank(cells: Iterable[str]) -> bool:
     return all(map(is_blank, cells))
 
@@ -86,24 +114,42 @@ def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
         )
     written = [columns.cell(cells, name) for name in columns.four]
     numbers = [n for cell in written if (n := number_in(cell.rstrip("% "))) is not None]
+    if unclear := next(filter(has_an_unclear_comma, written), None):
+        raise ValueError(
+            f'the comma in "{unclear}" may part thousands or decimals. Write it without a comma.'
+        )
     if len(numbers) < len(written):
         raise ValueError(
             f"its {', '.join(columns.four)} are not four numbers. Correct or remove the row."
         )
-    if number_in(columns.cell(cells, "rotation")):
+    if number_in(columns.cell(cells, "rotation", "angle")):
         raise ValueError(tools.ROTATED)
-    named = columns.cell(cells, "unit", "units")
+    named = columns.cell(cells, *UNIT_COLUMNS)
     if not (is_blank(named) or unit_named(named)):
         raise ValueError(f'its unit is "{named}". Give it in pixels, percent or shares.')
     unit = "per cent" if "%" in "".join(written) else unit_named(named) or columns.unit
-    sides = [columns.cell(cells, name) for name in columns.size]
-    size = [round(side) for cell in sides if (side := number_in(cell)) and side >= 1]
-    if len(size) < len(sides) and not _are_blank(sides):
-        raise ValueError(
-            f"its {' and '.join(columns.size)} are not an image's size in pixels. Correct them."
-        )
-    image, drawn_on = columns.cell(cells, columns.image), (size[0], size[1]) if size else None
+    image, drawn_on = columns.cell(cells, columns.image), _size_in(cells, columns)
     return Lesion(where, image, columns.corners(numbers), drawn_on, unit=unit)
+
+
+def _size_in(cells: list[str], columns: BoxColumns) -> tuple[int, int] | None:
+    """Reads the size of the image that a row's box was drawn on. Raises `ValueError`."""
+    sizes = {}
+    for pair in columns.sizes:
+        sides = [columns.cell(cells, name) for name in pair]
+        size = [round(side) for cell in sides if (side := number_in(cell)) and side >= 1]
+        if len(size) == 2:
+            sizes[size[0], size[1]] = f"{size[0]} × {size[1]} ({' and '.join(pair)})"
+        elif not _are_blank(sides):
+            raise ValueError(
+                f"its {' and '.join(pair)} are not an image's size in pixels. Correct them."
+            )
+    if len(sizes) > 1:
+        raise ValueError(
+            f"it states two sizes, {' and '.join(sizes.values())}. Keep only the columns of the "
+            "one that the box was drawn on."
+        )
+    return next(iter(sizes), None)
 
 
 class _CocoImage(BaseModel):

@@ -6,10 +6,11 @@ from typing import Any
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-from pydantic import BaseModel, FiniteFloat, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, TypeAdapter, ValidationError
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import read_text
+from oncofed.data.boxes.columns import Corners
 from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.records import Problem
 from oncofed.data.sources.listing import Listing, names_an_image
@@ -17,7 +18,7 @@ from oncofed.data.sources.sheet import MOST_BYTES
 from oncofed.data.sources.values import number_in
 
 ROTATED = "the box is rotated. Give an upright one around the lesion."
-_YOLO_ROW = re.compile(r"\d+(\s+[01]?\.?\d+([eE]-\d+)?){4}")
+_NO_OUTLINE = "it is marked by a brush or a point. Draw a rectangle, a polygon or an ellipse."
 _UPLOADED = re.compile(r"^/data/upload/\d+/[0-9a-f]{8}-|^/data/local-files/\?d=")
 
 
@@ -26,7 +27,17 @@ class _Rectangle(BaseModel):
     y: FiniteFloat
     width: FiniteFloat
     height: FiniteFloat
-    rotation: float = 0
+
+
+class _Ellipse(BaseModel):
+    x: FiniteFloat
+    y: FiniteFloat
+    across: FiniteFloat = Field(alias="radiusX")
+    down: FiniteFloat = Field(alias="radiusY")
+
+
+class _Polygon(BaseModel):
+    points: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=1)
 
 
 class _Result(BaseModel):
@@ -54,14 +65,14 @@ def label_studio(path: Path, text: str) -> BoxFile:
             address = next(filter(names_an_image, map(str, task.data.values())), "")
             where, image = f"{path}, task {number}", unquote(_UPLOADED.sub("", address))
             results = (r for own in task.annotations if not own.was_cancelled for r in own.result)
-            for result in (own for own in results if own.type.startswith("rectangle")):
-                box = _Rectangle.model_validate(result.value)
-                corners = box.x, box.y, box.x + box.width, box.y + box.height
+            for result in results:
                 width, height = result.original_width, result.original_height
                 size = (width, height) if width and height else None
-                if box.rotation:
+                if result.type.startswith(("brush", "bitmask", "keypoint", "vector")):
+                    found.problems.append(Problem(where, _NO_OUTLINE))
+                elif (corners := _corners_of(result)) and result.value.get("rotation"):
                     found.problems.append(Problem(where, ROTATED))
-                else:
+                elif corners:
                     found.lesions.append(Lesion(where, image, corners, size, unit="per cent"))
     except ValidationError as error:
         raise OncofedError(
@@ -69,6 +80,20 @@ def label_studio(path: Path, text: str) -> BoxFile:
             "again, as COCO or as Label Studio's full JSON."
         ) from None
     return found
+
+
+def _corners_of(result: _Result) -> Corners | None:
+    """Returns the box around a shape, or None for a result such as a choice or a note."""
+    if result.type.startswith("rectangle"):
+        box = _Rectangle.model_validate(result.value)
+        return box.x, box.y, box.x + box.width, box.y + box.height
+    if result.type.startswith("ellipse"):
+        oval = _Ellipse.model_validate(result.value)
+        return oval.x - oval.across, oval.y - oval.down, oval.x + oval.across, oval.y + oval.down
+    if result.type.startswith("polygon"):
+        across, down = zip(*_Polygon.model_validate(result.value).points, strict=True)
+        return min(across), min(down), max(across), max(down)
+    return None
 
 
 def why_not(error: ValidationError) -> str:
@@ -105,13 +130,14 @@ def yolo(listing: Listing) -> BoxFile | None:
     """A folder with a text file for each image: a class, then a centre and a size in shares."""
     found = BoxFile(listing.root, "table")
     for path in (own for own in listing.tables if own.suffix.lower() == ".txt"):
-        lines = [line.strip() for line in read_text(path, MOST_BYTES).splitlines()]
-        if not any(re.fullmatch(r"\d+(\s+[-\d.eE]+){4,}", line) for line in lines):
+        lines = [line.split() for line in read_text(path, MOST_BYTES).splitlines()]
+        rows = [[n for n in map(number_in, words) if n is not None] for words in lines]
+        if all(len(numbers) < 4 for numbers in rows):
             continue  # such as the list of classes
-        for number, line in enumerate(lines, start=1):
+        for number, (line, numbers) in enumerate(zip(lines, rows, strict=True), start=1):
             where = f"{path}, row {number}"
-            if _YOLO_ROW.fullmatch(line):
-                x, y, width, height = map(float, line.split()[1:])
+            if len(line) == len(numbers) == 5 and numbers[0].is_integer() and max(numbers[1:]) < 2:
+                x, y, width, height = numbers[1:]
                 corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
                 found.lesions.append(Lesion(where, path.stem, corners, unit="shares"))
             elif line:
