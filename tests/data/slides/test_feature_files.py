@@ -13,6 +13,7 @@ from oncofed import OncofedError
 from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.slides import feature_files
 from oncofed.data.slides.kinds import BagKind, as_integers, common_kind, from_integers
+from oncofed.data.slides.resolution import resolution_of
 
 CLASSES = {"classes": "all"}
 
@@ -31,7 +32,19 @@ SPELLINGS = {
     "at level 0": lambda um: {"patch_size_level0": 4 * um, "level0_magnification": 40},
     "Slideflow": lambda um: {"tile_px": 299, "tile_um": um},
     "a resolution": lambda um: {"patch_size": 256, "mpp": 0.99 * um / 256},
+    "an objective": lambda um: {"patch_size": 256, "objective_power": 2560 / um},
+    "an exponent": lambda um: {"patch_size": 256, "mpp": f"{um / 256:e}"},
 }
+for name in (
+    "mpp_x",
+    "pixel_size",
+    "pixel_size_um",
+    "resolution",
+    "um_per_px",
+    "microns_per_px",
+    "target_spacing_um",
+):
+    SPELLINGS[name] = lambda um, name=name: {"patch_size": 256, name: um / 256}
 
 
 @pytest.mark.parametrize("ours", SPELLINGS)
@@ -52,6 +65,30 @@ def test_tiles_of_128_and_512_microns_are_never_mixed(tmp_path, ours, theirs):
 def test_a_part_of_a_scale_is_compared_too(tmp_path, name, values):
     with pytest.raises(OncofedError, match="or scales"):
         common_kind({str(value): kind_of(tmp_path, **{name: value}) for value in values})
+
+
+@pytest.mark.parametrize("name", ["magnification", "objective_power", "target_magnification"])
+def test_levels_count_unless_the_tiles_own_magnification_is_stated(tmp_path, name):
+    kinds = {str(n): kind_of(tmp_path, patch_level=n, **{name: 40}) for n in (0, 2)}
+    assert kinds["0"].contradicts(kinds["2"]) == (name != "target_magnification")
+
+
+def test_a_model_that_recorded_a_part_of_the_scale_still_takes_its_files(tmp_path):
+    for recorded, now_read in [("patch_size", "mpp_x"), ("magnification", "patch_level")]:
+        model = from_integers(*as_integers(kind_of(tmp_path, **{recorded: 40})))
+        assert not model.contradicts(kind_of(tmp_path, **{recorded: 40, now_read: 1}))
+
+
+def test_a_resolution_in_a_description_keeps_its_exponent():
+    assert resolution_of({"tiff.ImageDescription": "mpp=2.5e-01"}, None).microns_per_pixel == 0.25
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".npy"])
+def test_rows_of_zeros_that_pad_a_bag_are_no_tiles(tmp_path, suffix):
+    matrix = bag(0, 0, tiles=9)
+    path = write_features(tmp_path / f"a{suffix}", np.pad(matrix, ((0, 600), (0, 0))))
+    with feature_files.opened(path) as file:
+        assert np.array_equal(np.vstack(list(file.chunks())), matrix)
 
 
 def test_one_encoder_is_the_same_under_every_version_of_stamp(tmp_path):

@@ -28,6 +28,7 @@ from oncofed.data.sources.listing import FEATURE_SUFFIXES
 _SMALL, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at most
 _MOST_READERS = 4  # each may hold a few hundred megabytes
 _FAR_LARGER = 30  # times the median slide's features, as a root mean square
+_READER_VERSION = 2  # raised when a file would be described otherwise, which spares its embedding
 log = logging.getLogger(__name__)
 
 
@@ -77,7 +78,7 @@ def check_magnitudes(bags: Iterable[Image]) -> None:
 
 def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
     """Raises `UnreadableError`."""
-    key = "bag", *_stamp(path, settings)
+    key = "bag", _READER_VERSION, *_stamp(path, settings)
     if stored := cache.get(key):
         fields = json.loads(stored)
         kind = BagKind(**of_kind) if (of_kind := fields.pop("kind")) else None

@@ -5,7 +5,7 @@ import json
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ MOST_TILES = 2_000_000
 _KEYS = ("features", "feats", "patch_embeddings")
 _ENCODER_KEYS = ("encoder", "extractor", "patch_encoder", "encoder_name", "model_name")
 _VALUES_AT_ONCE = 2**22
+_ROWS_AT_ONCE = 256
 _LARGEST = 1e15  # so that squares stay finite
 _AGAIN = "Copy it again, or extract its features anew."
 
@@ -41,10 +42,10 @@ class FeatureFile:
     _matrix: Any  # (tiles, features), which reads only the rows that are asked for
     _coords: Any
     stated: Mapping[str, Any]  # its attributes
-    _augmented: int = 0  # the last rows, where STAMP 1 may repeat the tiles with distortions
+    _surplus: int = 0  # the last rows, which are padding or STAMP 1's distorted copies of tiles
 
     def __len__(self) -> int:
-        return len(self._matrix) - self._augmented
+        return len(self._matrix) - self._surplus
 
     @property
     def width(self) -> int:
@@ -62,6 +63,16 @@ class FeatureFile:
     def chunks(self) -> Iterator[np.ndarray]:
         size = _VALUES_AT_ONCE // self.width
         return (self.rows(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def without_padding(self) -> "FeatureFile":
+        """Leaves out the rows of zeros at the end, by which some tools give all bags one length."""
+        end, step = len(self), 1
+        while end and self.width > 1 and "oncofed" not in self.stated:
+            start = max(end - step, 0)
+            if len(filled := np.flatnonzero(self.rows(slice(start, end)).any(axis=1))):
+                return replace(self, _surplus=len(self._matrix) - start - int(filled[-1]) - 1)
+            end, step = start, _ROWS_AT_ONCE
+        return self
 
     def positions(self) -> Positions | None:
         if self._coords is None or tuple(np.shape(self._coords))[-2:] != (len(self._matrix), 2):
@@ -109,7 +120,7 @@ def opened(path: Path) -> Iterator[FeatureFile]:
     """Raises `UnreadableError`, also for damage that shows only while it is read."""
     try:
         with _contents(path) as file:
-            yield file
+            yield file.without_padding()
     except (FileNotFoundError, PermissionError) as error:
         raise UnreadableError(f"{error.strerror}. Check the path and its permissions.") from error
     except pickle.UnpicklingError as error:

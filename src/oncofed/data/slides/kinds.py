@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Literal
@@ -99,7 +100,8 @@ class BagKind(Settings):
         """Those of every file that states the same, or only a part of it."""
         name, scale = self.parts
         names = name, _bare(name), _UNNAMED
-        return {_digest(f"{own}{ending}") for own in names for ending in (scale, "")}
+        endings = scale, replace(scale, level=None), replace(scale, magnification=None), ""
+        return {_digest(f"{encoder}{ending}") for encoder in names for ending in endings}
 
     def without_paths(self) -> "BagKind":
         """The same, with only the last part of a local encoder's path, as in /.../uni."""

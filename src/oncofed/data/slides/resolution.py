@@ -23,7 +23,7 @@ _IN_MICRONS = dict.fromkeys((*MICROMETRES, "u00b5m"), 1.0) | {
     "in": 25_400,
     "inch": 25_400,
 }
-_NUMBER = r"[\"']?\s*[=:>]\s*[\"']?(\d*[.,]?\d+)"
+_NUMBER = r"[\"']?\s*[=:>]\s*[\"']?(\d*[.,]?\d+(?:e[-+]?\d{1,2})?)"
 _MPP = re.compile(
     rf"\b(?:mpp(?:[-_]?x)?|microns?[ _]?per[ _]?pixel|PixelSizeMicrons){_NUMBER}", re.I
 )

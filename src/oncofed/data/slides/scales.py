@@ -13,9 +13,15 @@ MICROMETRES = frozenset({"um", "μm", "micron", "microns", "micrometer", "microm
 _TILE = "(tile|patch)(size|width)?"
 _MICRONS = rf"{_TILE}(um|μm|microns?)|microns"
 _PIXELS = rf"{_TILE}(px|pixels)|(tile|patch)(size|width)"
-_POWER = "(target|tile|patch)?(mag|magnification)"
-_RESOLUTION = "(target|tile|patch)?(mpp|micronsperpixel|umperpixel|spacing)"
-_FINEST_POWER = "(level0|base|source|src)(mag|magnification)|objectivepower"
+_OF_A_TILE = "(target|tile|patch)"  # without which, a value may be the whole slide's
+_POWER = "(mag|magnification|power)"
+_RESOLUTION = (
+    "(mpp|(um|μm|microns?|micromet(er|re)s?)(per)?(px|pixel)|(pixel)?spacing|pixelsize|resolution)"
+    "x?(um|μm|microns?|mpp)?x?"
+)
+_FINEST_POWER = "(level0|base|source|src|objective|app|native|scan|slide)(mag|magnification|power)"
+_FINEST_RESOLUTION = f"(level0|base|source|src|native|scan|slide){_RESOLUTION}"
+_COARSEST = 32  # micrometres a pixel. A larger "resolution" is a number of pixels.
 _OBJECTIVES = (1.25, 2.5, 5, 10, 20, 40, 80)
 _TOLERANCE = 0.1  # by which scanners miss their nominal magnification
 _WORDS = re.compile(
@@ -41,17 +47,19 @@ class Scale:
             microns = microns or number_under(attributes, "tilesize")
         if microns:
             return cls(microns)
-        power = number_under(attributes, _POWER)
-        if not power and (resolution := number_under(attributes, _RESOLUTION)):
-            power = _nominal(MICRONS_AT_1X / resolution)
         level = number_under(attributes, "(patch|tile)?level")
-        if not power and (finest := number_under(attributes, _FINEST_POWER)):
-            if side := number_under(attributes, "patchsizelevel0"):
-                pixels = pixels or side
-                power = _nominal(finest * pixels / side)
-            elif shrunk := number_under(attributes, "downsample") or level == 0:
-                power = _nominal(finest / shrunk)
-        return cls(None, pixels or None, power or None, None if power else level)
+        if power := _power_under(attributes, _OF_A_TILE + _POWER, _OF_A_TILE + _RESOLUTION):
+            return cls(None, pixels or None, power)
+        power = number_under(attributes, _POWER)
+        finest = _power_under(attributes, _FINEST_POWER, _FINEST_RESOLUTION)
+        if finest and (side := number_under(attributes, "patchsizelevel0")) and not power:
+            pixels = pixels or side
+            return cls(None, pixels, _nominal(finest * pixels / side))
+        if finest and (shrunk := number_under(attributes, "downsample")) and not power:
+            return cls(None, pixels or None, _nominal(finest / shrunk))
+        # This may be the scanner's magnification and not the tiles', so the level still counts.
+        power = _power_under(attributes, _POWER, _RESOLUTION) or finest
+        return cls(None, pixels or None, power, level)
 
     @classmethod
     def ending(cls, words: str) -> tuple[str, "Scale"]:
@@ -68,7 +76,7 @@ class Scale:
     @property
     def side(self) -> float | None:
         """In micrometres, where that follows from what is stated."""
-        if self.pixels and self.magnification:
+        if self.pixels and self.magnification and not self.level:
             return self.pixels * MICRONS_AT_1X / self.magnification
         return self.microns
 
@@ -90,9 +98,19 @@ def number_under(attributes: Mapping[str, Any], names: str) -> float | None:
     return next((n for n in map(_number, fitting) if n is not None), None)
 
 
+def _power_under(attributes: Mapping[str, Any], powers: str, resolutions: str) -> float | None:
+    """Reads a magnification, or else works it out from a resolution."""
+    if power := number_under(attributes, powers):
+        return power
+    resolution = number_under(attributes, resolutions)
+    if resolution in (10, 20, 40):  # a magnification, under a name such as "resolution"
+        return resolution
+    return _nominal(MICRONS_AT_1X / resolution) if resolution and resolution < _COARSEST else None
+
+
 def _number(value: object) -> float | None:
     """Of 20, "20x", [256, 256] and the like."""
-    found = re.match(r"[\s\[(xX]*(\d{1,9}(\.\d+)?)", str(value))
+    found = re.match(r"[\s\[(xX]*(\d{1,9}(\.\d+)?([eE][-+]?\d{1,2})?)", str(value))
     return float(found[1]) if found else None
 
 
