@@ -66,6 +66,11 @@ def test_a_table_that_contradicts_the_header_is_told_of(tmp_path):
         {"SOPClassUID": uid.CTImageStorage},
         {"SOPClassUID": uid.BreastProjectionXRayImageStorageForPresentation},
         {"SeriesDescription": "L MLO Tomosynthesis Reconstruction"},
+        VOLUME,
+        {"ImageType": ["ORIGINAL", "PRIMARY", "TOMO_SCAN"]},
+        {"SeriesDescription": "R CC Breast Tomosynthesis Image"},
+        {"SeriesDescription": "ROUTINE3D_VOL_LCC"},
+        {"SeriesDescription": "L-CC DBT"},
     ],
 )
 def test_one_frame_of_a_tomosynthesis_is_refused(tmp_path, tags):
@@ -92,6 +97,10 @@ def test_a_capture_with_private_slices_is_refused(tmp_path):
         {"ImageType": ["DERIVED", "PRIMARY", "VOLUME"], "SeriesDescription": "V-Preview"},
         {"ImageType": ["ORIGINAL", "PRIMARY", "VOLUME"], "Modality": "CT"},
         {"SeriesDescription": "L CC Tomosynthesis Combo"},
+        {"SeriesDescription": "R CC Tomosynthesis C-View"} | VOLUME,
+        {"SeriesDescription": "DBT INSIGHT 2D"},
+        {"SeriesDescription": "ROUTINE3D_V-Preview_LCC"},
+        {"SeriesDescription": "L CC 2D+3D"},
     ],
 )
 def test_synthetic_views_and_other_scans_stay_usable(tmp_path, tags):

@@ -9,13 +9,17 @@ from oncofed.data.breasts import position_in
 from oncofed.data.images.dicom_display import places_of, text_of
 
 _DESCRIPTIONS = ("SeriesDescription", "ProtocolName", "AcquisitionDeviceProcessingDescription")
-_PROJECTIONS = (
+_CLASSES_OF_TOMOSYNTHESIS = (
+    uid.BreastTomosynthesisImageStorage,
     uid.BreastProjectionXRayImageStorageForPresentation,
     uid.BreastProjectionXRayImageStorageForProcessing,
 )
 # The makers' names for a 2D view that is computed from the slices.
 _SYNTHETIC = re.compile(r"SYNTH(ETI|ESIZ|ESIS[E])|\b[CSV][- ]?(PRE)?VIEW|(INSIGHT|INTELLIGENT).?2D")
-_OF_A_VOLUME = re.compile(r"\b(TOMO(SYNTHESIS)?|DBT)[ _](RECON|PROJ|SLICE|SLAB|PLANE)")
+_OF_A_VOLUME = re.compile(r"(\bTOMO(SYNTHESIS)?|\bDBT|3D) (RECON|PROJ|SLICE|SLAB|PLANE|VOL)")
+# These also stand in the name of an exam that has a 2D view beside the slices.
+_OF_AN_EXAM = re.compile(r"\b(TOMO(SYNTHESIS)?|DBT)\b|3D\b")
+_WITH_2D = re.compile("COMBO|2D")
 _HOLOGIC_GROUP = 0x7E01
 
 
@@ -53,15 +57,21 @@ def is_of_tomosynthesis(dataset: Dataset) -> bool:
     frames = places_of(dataset, "XRay3DFrameTypeSequence")
     written = [text_of(dataset, "ImageType"), *(text_of(own, "FrameType") for own in frames)]
     types = set(re.findall(r"\w+", " ".join(written)))
-    series, kind = text_of(dataset, "SeriesDescription"), dataset.get("SOPClassUID")
+    series, kind = (
+        text_of(dataset, "SeriesDescription").replace("_", " "),
+        dataset.get("SOPClassUID"),
+    )
     if any(word.endswith("2D") for word in types) or _SYNTHETIC.search(series):
         return False
     is_mammogram = text_of(dataset, "Modality") == "MG"
+    is_described = _OF_A_VOLUME.search(series) or (
+        _OF_AN_EXAM.search(series) and not _WITH_2D.search(series)
+    )
     return bool(
-        types & {"TOMOSYNTHESIS", "TOMO_PROJ"}
-        or kind in _PROJECTIONS
+        types & {"TOMOSYNTHESIS", "TOMO_PROJ", "TOMO_SCAN"}
+        or kind in _CLASSES_OF_TOMOSYNTHESIS
         or (is_mammogram and types & {"TOMO", "VOLUME", "PROJECTION", "DBT"})
-        or (is_mammogram and (kind == uid.CTImageStorage or _OF_A_VOLUME.search(series)))
+        or (is_mammogram and (kind == uid.CTImageStorage or is_described))
         or (kind == uid.SecondaryCaptureImageStorage and _holds_private_slices(dataset))
     )
 

@@ -24,6 +24,7 @@ from oncofed.data.records import Image, ImageInfo
 from oncofed.data.settings import Preparation
 
 MOST_DECODERS = 8  # each may hold a few hundred megabytes
+_CHECKS_VERSION = 2  # raised when more files are refused, which spares all that is cached of others
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def examine_all(
 
 def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
     """Describes the file, with the views left in the cache. Raises `UnreadableError`."""
-    key = "described", *stamp_of(path)
+    key = "described", _CHECKS_VERSION, *stamp_of(path)
     if stored := cache.get(key):
         info = ImageInfo(**json.loads(stored))
         if all(cache.has(view.key(info)) for view in views):
