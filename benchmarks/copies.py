@@ -19,7 +19,7 @@ from oncofed.base.process import set_up_process
 from oncofed.data.images.cache import Cache
 from oncofed.data.sources.listing import list_folder
 from oncofed.data.survey import survey
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 
 def multiplied(folder, work, times):
@@ -55,7 +55,7 @@ def main():
             print(multiplied(folder, Path(work, "images"), arguments.times), "pictures were made")
             folder = Path(work, "images")
         wall, processor = time.perf_counter(), time.process_time()
-        found = survey([folder], Inspection(), Cache(), [], arguments.threads, strict=True)
+        found = survey([folder], InspectSettings(), Cache(), [], arguments.threads, strict=True)
         print(
             f"{len(found.images)} images in {len({image.group for image in found.images})} groups: "
             f"{time.perf_counter() - wall:.0f} s, {time.process_time() - processor:.0f} CPU seconds"

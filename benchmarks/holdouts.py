@@ -9,7 +9,7 @@ from pathlib import Path
 
 import oncofed.inference.inspection
 from oncofed.base.files import write_csv
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 
 def ranked(names, salt="holdout"):
@@ -69,7 +69,7 @@ def ovarian(data: Path, work: Path):
     """(rest, holdout): a fifth of each class's groups of copies."""
     manifest = work / "ovarian-groups.csv"
     if not manifest.exists():
-        oncofed.inference.inspection.inspect([data / "ovarian"], Inspection(), manifest, None)
+        oncofed.inference.inspection.inspect([data / "ovarian"], InspectSettings(), manifest, None)
     found = read(manifest)
     name = {row["group"]: "/".join(Path(row["path"]).parts[-2:]) for row in found}
     rows = [(row["path"], int(row["label"]), name[row["group"]]) for row in found]

@@ -23,8 +23,8 @@ from safetensors.torch import load_file
 from scipy.special import logit, ndtri
 from sklearn.metrics import roc_curve
 
-from oncofed.algorithms import private_head
-from oncofed.algorithms.triangles import mirrored
+from oncofed.algorithms.heads import private_head
+from oncofed.algorithms.heads.triangles import mirrored
 from oncofed.base.process import set_up_process
 from oncofed.base.progress import hushed
 from oncofed.deploy.flare.rehearse import rehearse
@@ -36,7 +36,7 @@ from oncofed.metrics.histogram import bins_of
 from oncofed.privacy.accountant import most_found
 from oncofed.privacy.budget import Budget
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 
 FALSE_HITS = 0.01
 # Each with its patients. With fewer training slides than features, exact sums show the most.
@@ -210,7 +210,7 @@ class Attacks:
             queries.SumContrasts,
         }:
             query, total = self.seen[kind]
-            noise = budget.deviation(query.purpose)
+            noise = budget.noise_std(query.purpose)
             each = (self._private_term(query, row, budget) for row in range(len(self.sites)))
             terms.append(torch.stack(list(map(_flat, each))) / noise)
             totals.append(_flat(total) / noise)
@@ -225,7 +225,7 @@ class Attacks:
         if isinstance(query, queries.SumProducts):
             return private_head.products(batch, query.shrinkage_axes)
         counts = torch.tensor(self.roster[self.sites[row]].counts_in("train"))
-        rates = private_head.rates_at_site(query.rates, counts, budget.deviation("counts"))
+        rates = private_head.rates_at_site(query.rates, counts, budget.noise_std("counts"))
         return private_head.contrasts(batch, query.shrinkage_axes, rates)
 
     def _noisy_histogram(self, kind, split):
@@ -294,7 +294,7 @@ def main():
         for _ in range(1 if flags else arguments.runs):
             shutil.rmtree(run := work / "run", ignore_errors=True)
             with recording() as seen, hushed():
-                rehearse(Given(study, {}), RunFolder(run), lambda folder: None)
+                rehearse(GivenSettings(study, {}), RunFolder(run), lambda folder: None)
             sites = sorted(run.glob("rehearsal/sites/*"))
             results.append(Attacks(slides, seen, run, sites).shares_found())
         print(f"{title}:")

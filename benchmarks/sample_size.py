@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 
-from oncofed.algorithms import private_head
+from oncofed.algorithms.heads import private_head
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
 from oncofed.privacy.budget import Budget
@@ -27,7 +27,7 @@ GAP = 1.81  # between two normal classes whose AUC is 0.9
 
 def noise(purpose):
     """In a total over sites that each add all of their own."""
-    return BUDGET.deviation(purpose) * SITES**0.5
+    return BUDGET.noise_std(purpose) * SITES**0.5
 
 
 def auc_of_a_model(features, labels, ratio, trial):

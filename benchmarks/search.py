@@ -12,9 +12,9 @@ from hyperopt import hp
 
 from oncofed.experiments.tune.sampler import Trial, propose
 from oncofed.experiments.tune.space import PUBLISHED, space_of
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 
-SPACE = space_of(PUBLISHED, Given({}, {}))
+SPACE = space_of(PUBLISHED, GivenSettings({}, {}))
 
 
 def objective(repeat):

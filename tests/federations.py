@@ -164,5 +164,5 @@ def showing_an_update(files, updates):
 
 
 def encoded(query, run="run", sites=(), **settings):
-    heading = messages.Heading.of(run, Study(**TINY | settings), sites=sites)
-    return messages.encode_query(messages.QueryMessage(heading, query))
+    header = messages.RunHeader.of(run, Study(**TINY | settings), sites=sites)
+    return messages.encode_query(messages.QueryMessage(header, query))

@@ -22,7 +22,7 @@ from oncofed.cli.commands import app
 from oncofed.data.images.cache import Cache
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.survey import survey
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 SHARED = Path(__file__).parents[2] / "shared"
 METRICS_SCHEMA = Draft202012Validator(
@@ -100,7 +100,7 @@ def record(number, label, group, site="a", split=None, source=0):
 
 
 def surveyed(*paths, strict=True, **settings):
-    chosen = Inspection(**{"find_copies": False} | settings)
+    chosen = InspectSettings(**{"find_copies": False} | settings)
     return survey(paths, chosen, Cache(), [], 2, strict=strict)
 
 

@@ -23,7 +23,7 @@ from oncofed.base.quantised import with_feedback
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.deploy.flare import identities
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.guards.policy import stored_policy
 from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_sites import train_on_real_sites
@@ -254,11 +254,11 @@ def test_the_federations_folder_knows_its_address_and_its_sites_in_their_order(c
     in_this_process("federation", "status", FROZEN / "flare/federation", "--json")
     status = json.loads(capsys.readouterr().out)
     assert status["address"] == "coordinator.invalid:8002" and status["sites"]["west"] == "removed"
-    assert Home(FROZEN / "flare/federation").members == ["south", "north"]
+    assert CoordinatorFolder(FROZEN / "flare/federation").members == ["south", "north"]
 
 
 def test_a_request_and_an_approval_open_and_are_known_as_those_of_before(stored, monkeypatch):
-    home, site = Home(stored / "flare/federation"), stored / "flare/north"
+    home, site = CoordinatorFolder(stored / "flare/federation"), stored / "flare/north"
     signed, packaged = [], []
     # Envelopes pass only between machines of the same version.
     monkeypatch.setattr(identities, "versions", lambda: {"oncofed": "0.2.0", "nvflare": "2.9.0"})

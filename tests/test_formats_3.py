@@ -15,7 +15,7 @@ from making import in_this_process
 
 from oncofed.deploy.delivery import score_pending
 from oncofed.deploy.flare import identities
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.guards.policy import stored_policy, with_stored_policy
 from oncofed.deploy.settings import Policy
 from oncofed.privacy.identity import Keys
@@ -60,4 +60,8 @@ def test_a_request_and_the_federations_folder_hold_the_sites_key(monkeypatch):
     monkeypatch.setattr(identities, "versions", lambda: {"oncofed": "0.3.0", "nvflare": "2.9.0"})
     envelope, _ = identities._read_envelope(FROZEN / "flare/north.request", "request")
     key = Keys(FROZEN / "sites/north").public_key
-    assert Home(FROZEN / "flare").record["keys"] == {"north": envelope["key"]} == {"north": key}
+    assert (
+        CoordinatorFolder(FROZEN / "flare").record["keys"]
+        == {"north": envelope["key"]}
+        == {"north": key}
+    )

@@ -10,18 +10,20 @@ from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
 from oncofed.runs.folder import STUDY, RunFolder
 from oncofed.study.checking import checked
-from oncofed.study.given import Config, Given, given_in
+from oncofed.study.given import Config, GivenSettings, given_in
 from oncofed.study.grids import WorkerSettings
+from oncofed.study.keywords import as_keywords
 from oncofed.study.makers import as_it_began
 from oncofed.study.schema import OF_EMBEDDING
 from oncofed.study.schema import Study as Study
-from oncofed.study.settings import Adaptation, Scoring, Using
+from oncofed.study.settings import AdaptSettings, EvaluateSettings, InferenceSettings
 from oncofed.tracking import tracked
 
 if TYPE_CHECKING:
     from oncofed.inference.model import Model
 
 
+@as_keywords()
 def train(
     data: PathLike | Iterable[PathLike] | None = None,
     *,
@@ -46,6 +48,7 @@ def train(
     return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
 
 
+@as_keywords()
 def compare(
     data: PathLike | Iterable[PathLike] | None = None,
     *,
@@ -65,6 +68,7 @@ def compare(
     return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
 
 
+@as_keywords()
 def tune(
     data: PathLike | Iterable[PathLike] | None = None,
     *,
@@ -83,11 +87,14 @@ def tune(
     return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
 
 
-def _given_for(out: PathLike, config: Config, flags: dict[str, Any]) -> tuple[Given, RunFolder]:
+def _given_for(
+    out: PathLike, config: Config, flags: dict[str, Any]
+) -> tuple[GivenSettings, RunFolder]:
     folder = RunFolder(absolute(out))
     return as_it_began(given_in(config, flags), folder.first_definition()), folder
 
 
+@as_keywords()
 def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any) -> dict[str, Any]:
     """Writes a file of tiles' features for each slide into `out`, and returns where they are.
 
@@ -104,6 +111,7 @@ def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any)
     return run(study, absolute(out), workers).stored()
 
 
+@as_keywords()
 def evaluate(
     run: PathLike,
     data: PathLike | Iterable[PathLike],
@@ -118,13 +126,14 @@ def evaluate(
     from oncofed.inference.loaded import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    chosen = checked(Scoring, settings)
+    chosen = checked(EvaluateSettings, settings)
     loaded, folder = LoadedModel(absolute(run), chosen), absolute(out) if out else None
     return score(
         loaded, list(map(absolute, paths)), chosen, folder, draw_report, redraw_report
     ).stored()
 
 
+@as_keywords()
 def adapt(
     run: PathLike, data: PathLike | Iterable[PathLike], out: PathLike, **settings: Any
 ) -> dict[str, Any]:
@@ -136,11 +145,12 @@ def adapt(
     from oncofed.inference.loaded import LoadedModel
 
     paths = [data] if isinstance(data, str | os.PathLike) else data
-    chosen = checked(Adaptation, settings)
+    chosen = checked(AdaptSettings, settings)
     loaded = LoadedModel(absolute(run), chosen)
     return fit(loaded, list(map(absolute, paths)), chosen, RunFolder(absolute(out))).stored()
 
 
+@as_keywords()
 def compare_runs(first: PathLike, second: PathLike) -> dict[str, Any]:
     """Compares two finished runs or evaluations, on the test images that they share.
 
@@ -151,9 +161,10 @@ def compare_runs(first: PathLike, second: PathLike) -> dict[str, Any]:
     return run(RunFolder(absolute(first)), RunFolder(absolute(second))).stored()
 
 
+@as_keywords()
 def load_model(run: PathLike, **settings: Any) -> "Model":
     """The model of a run folder or a model file. It takes the settings of `oncofed predict`."""
     from oncofed.inference.loaded import LoadedModel
     from oncofed.inference.model import Model
 
-    return Model(LoadedModel(absolute(run), checked(Using, settings)))
+    return Model(LoadedModel(absolute(run), checked(InferenceSettings, settings)))

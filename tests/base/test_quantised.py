@@ -25,10 +25,10 @@ def test_weights_shrink_to_a_seventh_and_counts_stay_exact():
 
 
 def test_feedback_delivers_in_time_what_rounding_alone_would_always_drop():
-    update, lost, total = Tensors({"w": torch.tensor([1.0] + [0.01] * 127)}), Tensors(), 0
+    update, residual, total = Tensors({"w": torch.tensor([1.0] + [0.01] * 127)}), Tensors(), 0
     assert not restored(quantised(update))["w"][1:].any()
     for _ in range(200):
-        code, lost = with_feedback(update, lost)
+        code, residual = with_feedback(update, residual)
         total += restored(code)["w"]
     torch.testing.assert_close(total, 200 * update["w"], atol=1 / 14 + 1e-3, rtol=0)
 

@@ -8,7 +8,7 @@ import pytest
 
 from oncofed import OncofedError
 from oncofed.deploy.flare import identities
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="FLARE")
 
 @pytest.fixture
 def home(tmp_path):
-    identities.create(home := Home(tmp_path / "fed"), "127.0.0.1", 8002)
+    identities.create(home := CoordinatorFolder(tmp_path / "fed"), "127.0.0.1", 8002)
     return home
 
 

@@ -96,7 +96,7 @@ def test_only_counts_keys_and_seeds_leave_unmasked_whatever_the_study_asks(tmp_p
     )
     weights = message.query.weights
     for query in (message.query, queries.SumFeatures(weights), queries.DescribeAppearance()):
-        bare = messages.QueryMessage(message.heading, query, message.parcels)
+        bare = messages.QueryMessage(message.header, query, message.bundles)
         assert link.code_for("a", messages.encode_query(bare)) == "bad-message"
 
 

@@ -4,7 +4,7 @@ from slides import NAMES, bag_table
 
 from oncofed import OncofedError
 from oncofed.federation import queries
-from oncofed.privacy.accountant import deviation_for, epsilon_of
+from oncofed.privacy.accountant import epsilon_of, noise_std_for
 from oncofed.privacy.ledger import Ledger
 
 TWO = {"classes": NAMES[:2], "model": "test_resnet", "weights": "none"}
@@ -20,7 +20,7 @@ def test_a_study_of_too_few_patients_stops_after_the_counts_and_can_go_on(tmp_pa
         assert choice in str(refusal.value)
     assert not any(isinstance(query, queries.Noised) for _, query, _ in link.sent)
     assert len({reply for site, query, reply in link.sent if isinstance(query, queries.Enrol)}) == 3
-    of_counts = epsilon_of(deviation_for(3, 1e-5) / 0.03**0.5, 1e-5)
+    of_counts = epsilon_of(noise_std_for(3, 1e-5) / 0.03**0.5, 1e-5)
     assert of_counts <= Ledger(tmp_path / "a").spent()[0] <= of_counts + 0.01 < 0.5
 
     run_as_given(link, tmp_path / "run", allow_few_patients=True, **TWO)

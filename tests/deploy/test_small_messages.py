@@ -115,7 +115,7 @@ def test_a_site_with_its_own_copy_is_never_sent_the_frozen_encoder(
     own = shutil.copytree(published["model"], tmp_path / "own")
     link = Direct(hospitals, tmp_path, encoder=[tmp_path / "another", own])
     run(link, tmp_path / "real", **published)
-    sent = Counter(k for _, m, _ in link.received for k, p in m.parcels.items() if p.tensors)
+    sent = Counter(k for _, m, _ in link.received for k, p in m.bundles.items() if p.tensors)
     assert sent == {"encoder": 2 if frozen == "all" else 6}
     assert not any(str(tmp_path).encode() in message for message in link.posted)
     oncofed.train(hospitals, out=tmp_path / "simulated", **TINY | published)

@@ -8,7 +8,7 @@ from making import SHARED, TINY, class_folders, in_this_process, save, surveyed
 from slides import bag_table, slide_folders, tissue
 
 import oncofed
-from oncofed.data.image_kind import kind_of_images
+from oncofed.data.checks.image_kind import kind_of_images
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.settings import Preparation

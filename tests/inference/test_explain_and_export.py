@@ -20,7 +20,7 @@ from oncofed.models.classifier import build_classifier
 from oncofed.models.file import read_model
 from oncofed.models.gradcam import heat_of
 from oncofed.runs.folder import RunFolder
-from oncofed.study.settings import Evaluation
+from oncofed.study.settings import ReadingSettings
 from oncofed.training.learner import place
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -152,7 +152,7 @@ def test_a_report_can_leave_every_image_out(finished, hospitals, tmp_path):
 
 
 def test_onnx_runtime_gives_predicts_probabilities_and_calls(finished, hospitals, tmp_path):
-    assert export_onnx(LoadedModel(finished[0], Evaluation()), tmp_path / "m.onnx") <= 1e-4
+    assert export_onnx(LoadedModel(finished[0], ReadingSettings()), tmp_path / "m.onnx") <= 1e-4
     found = oncofed.load_model(finished[0]).predict(hospitals[1])
     pixels = np.stack([resize(cv2.imread(str(row.path)), 32, 32) for row in found])
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")

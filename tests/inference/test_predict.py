@@ -14,14 +14,14 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.base.files import partial_beside
 from oncofed.base.outputs import prepare_folder
-from oncofed.data.images.decode import decode
+from oncofed.data.decoding.decode import decode
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.settings import Preparation
 from oncofed.inference import export
 from oncofed.inference.loaded import LoadedModel
 from oncofed.inference.site_models import SiteModels
 from oncofed.models.classifier import ImageClassifier
-from oncofed.study.settings import Using
+from oncofed.study.settings import InferenceSettings
 
 BINARY = {"names": ("benign", "cancer")}
 
@@ -179,7 +179,7 @@ def test_a_large_graph_keeps_its_weights_in_a_file_beside_it(finished, tmp_path,
     import onnxruntime
 
     monkeypatch.setattr(export, "_MOST_BYTES", 1000)
-    export.export_onnx(LoadedModel(finished[0], Using()), tmp_path / "out/m.onnx")
+    export.export_onnx(LoadedModel(finished[0], InferenceSettings()), tmp_path / "out/m.onnx")
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert {path.name for path in moved.iterdir()} == {"m.onnx", "m.onnx.data"}
     row = rows_of(finished[0] / "predictions.csv")[0]

@@ -11,7 +11,7 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.base.tensor_file import read_tensors, write_tensors
 from oncofed.inference.inspection import inspect
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 
 def test_the_model_file_alone_repeats_the_test_predictions_in_any_company(finished, tmp_path):
@@ -99,7 +99,7 @@ def test_inspect_lists_every_problem_and_its_manifest_is_data(tmp_path):
     (data / "t.csv").write_text(
         "path,label\n" + "".join(f"{n}.png,{n.split('/')[0]}\n" for n in names)
     )
-    found = inspect([data / "t.csv"], Inspection(), tmp_path / "manifest.csv", None).stored()
+    found = inspect([data / "t.csv"], InspectSettings(), tmp_path / "manifest.csv", None).stored()
     (source,) = found["sources"]
     assert found["copies"] == [[str(data / "benign/0.png"), str(data / "benign/copy.png")]]
     assert found["conflicts"] == [
@@ -115,7 +115,7 @@ def test_inspect_lists_every_problem_and_its_manifest_is_data(tmp_path):
 def test_previews_show_the_models_input_under_unique_names(tmp_path):
     save(tmp_path / "data/odd/a.png", texture(0, 64))
     save(tmp_path / "data/odder/A.bmp", texture(1, 64))
-    found = inspect([tmp_path / "data"], Inspection(image_size=64), None, tmp_path / "seen")
+    found = inspect([tmp_path / "data"], InspectSettings(image_size=64), None, tmp_path / "seen")
     assert "--positive" in found.warnings[0]
     assert {p.name for p in (tmp_path / "seen").glob("*.png")} == {
         "a.png",
@@ -126,7 +126,7 @@ def test_previews_show_the_models_input_under_unique_names(tmp_path):
     with pytest.raises(OncofedError, match="would replace"):
         inspect(
             [tmp_path / "data"],
-            Inspection(),
+            InspectSettings(),
             None,
             shutil.copytree(tmp_path / "data/odd", tmp_path / "mine"),
         )
@@ -136,6 +136,6 @@ def test_inspects_outputs_neither_replace_nor_join_the_data(tmp_path):
     pictures(tmp_path, "images/a.png", "images/b.png")
     (tmp_path / "labels.csv").write_text("path,label\na,0\nb,1\n")
     with pytest.raises(OncofedError, match="would replace a file of yours"):
-        inspect([tmp_path], Inspection(), tmp_path / "labels.csv", None)
+        inspect([tmp_path], InspectSettings(), tmp_path / "labels.csv", None)
     for _ in range(2):
-        assert inspect([tmp_path], Inspection(), None, tmp_path / "previews").images == 2
+        assert inspect([tmp_path], InspectSettings(), None, tmp_path / "previews").images == 2

@@ -7,10 +7,10 @@ from safetensors.numpy import load_file
 
 import oncofed
 from oncofed import OncofedError
-from oncofed.data.covariates import covariates_of
+from oncofed.data.columns.covariates import covariates_of
 from oncofed.inference.export import export_onnx
 from oncofed.inference.loaded import LoadedModel
-from oncofed.study.settings import Evaluation
+from oncofed.study.settings import ReadingSettings
 
 SMALL = TINY | {"rounds": 1, "report_images": False, "test_share": 0.4, "keep": "last"}
 BOTH = ["marker", "scanner"]
@@ -52,7 +52,7 @@ def test_predict_and_onnx_take_them_and_agree_with_the_run(trained, clinics, tmp
     found = {str(r.path): r.probability for r in oncofed.load_model(run).predict(clinics)}
     for row in rows_of(run / "predictions.csv"):
         assert found[row["path"]] == pytest.approx(float(row["probability"]), abs=1e-5)
-    export_onnx(loaded := LoadedModel(run, Evaluation()), tmp_path / "model.onnx")
+    export_onnx(loaded := LoadedModel(run, ReadingSettings()), tmp_path / "model.onnx")
     import cv2
     import onnxruntime
 

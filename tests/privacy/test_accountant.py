@@ -24,7 +24,7 @@ def test_the_accountant_gives_the_reference_values(deviation, rate, steps, delta
 
 
 def test_one_release_takes_the_known_noise():
-    found = [accountant.deviation_for(epsilon, 1e-5) for epsilon in (1, 3, 8)]
+    found = [accountant.noise_std_for(epsilon, 1e-5) for epsilon in (1, 3, 8)]
     assert found == pytest.approx([3.731, 1.391, 0.600], abs=5e-4)
 
 
@@ -45,16 +45,16 @@ def test_all_releases_on_one_split_together_spend_the_budget_and_no_more(rounds,
         PLDAccountant(value_discretization_interval=1e-3),
     )
     for purpose in ["counts", *head, *["gradients"] * (0 if rate else rounds)]:
-        judge.compose(GaussianDpEvent(budget.deviation(purpose)))
+        judge.compose(GaussianDpEvent(budget.noise_std(purpose)))
     if rate:
-        step = GaussianDpEvent(budget.deviation_of_steps(rate, 5))
+        step = GaussianDpEvent(budget.noise_std_of_steps(rate, 5))
         judge.compose(PoissonSampledDpEvent(rate, step), 5 * rounds)
     assert 2.97 < judge.get_epsilon(1e-5) < 3.001
 
 
 def test_shared_noise_is_whole_without_any_one_site_and_its_part_alone_is_stated():
     budget, judge = Budget(3, 1e-5, 0, True), PLDAccountant(value_discretization_interval=1e-3)
-    assert budget.deviation("scores", 5) * 4**0.5 == pytest.approx(budget.deviation("scores"))
-    judge.compose(GaussianDpEvent(budget.deviation("counts")))
-    judge.compose(GaussianDpEvent(budget.deviation("scores", 5)))
+    assert budget.noise_std("scores", 5) * 4**0.5 == pytest.approx(budget.noise_std("scores"))
+    judge.compose(GaussianDpEvent(budget.noise_std("counts")))
+    judge.compose(GaussianDpEvent(budget.noise_std("scores", 5)))
     assert budget.epsilon_alone(5) == pytest.approx(judge.get_epsilon(1e-5), abs=2e-3)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from making import record
 
-from oncofed.data.covariates import Covariate
+from oncofed.data.columns.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.privacy.withholding import in_large_subgroups, with_common_covariates
 

@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 import oncofed
 from oncofed import OncofedError, Study
 from oncofed.cli.presets import write_preset
-from oncofed.data.images.decode import decode
+from oncofed.data.decoding.decode import decode
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries

@@ -12,7 +12,7 @@ import oncofed
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.real_study import study_for_sites
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.tracking import tracked
 
 TRACKED = TINY | {"track": "mlflow"}
@@ -98,7 +98,7 @@ def test_a_real_federations_rounds_are_logged_as_they_end_and_a_stop_is_told(
             raise KeyboardInterrupt
         return reply
 
-    given, folder = Given(TRACKED | {"exact": True}, {}), RunFolder(tmp_path / "run")
+    given, folder = GivenSettings(TRACKED | {"exact": True}, {}), RunFolder(tmp_path / "run")
     link, study = Direct(tables[1:], tmp_path, stop_in_round_2), study_for_sites(given, 2)
     with pytest.raises(KeyboardInterrupt):
         tracked(lambda: train_on_real_sites(study, folder, link, no_report), given, folder)

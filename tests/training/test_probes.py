@@ -9,7 +9,7 @@ from oncofed import OncofedError
 from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import build_classifier
 from oncofed.runs.learner import learner_for
-from oncofed.runs.simulation import forecast
+from oncofed.runs.simulation import time_estimate as forecast
 from oncofed.training import probes
 
 pytestmark = pytest.mark.usefixtures("empty_cache", "no_report")

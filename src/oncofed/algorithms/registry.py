@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import inspect
-import logging
 import re
 import sys
 import textwrap
@@ -18,6 +17,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from oncofed.algorithms.contract import Method
+from oncofed.base.events import log
 from oncofed.base.settings import lower_case
 from oncofed.base.wording import did_you_mean
 
@@ -41,7 +41,6 @@ SHIPPED: dict[str, type[Method]] = {
     name: resolve_name(f"oncofed.algorithms.{place}") for name, place in _SHIPPED.items()
 }
 _OWN_MODULES: dict[str, str] = {}  # of each user's method that was found, with its name
-log = logging.getLogger(__name__)
 
 
 class MethodName(str):

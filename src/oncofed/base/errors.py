@@ -1,8 +1,24 @@
 """The errors that users see."""
 
+from oncofed.base.mentions import mentions_in, reworded
+
 
 class OncofedError(Exception):
     """Something that the user can put right. The message names the cause and the cure."""
+
+    _worded: str | None = None
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        """The settings that the message names, such as `("min_class_images",)`."""
+        return tuple(dict.fromkeys(mention.setting for mention in mentions_in(super().__str__())))
+
+    def reword(self) -> None:
+        """Words those settings for the front end that the error is about to leave."""
+        self._worded = reworded(super().__str__())
+
+    def __str__(self) -> str:
+        return self._worded or super().__str__()
 
 
 class RunFailedError(OncofedError):

@@ -53,9 +53,21 @@ class Format:
 
 
 def _with_terms(enrolment: Stored) -> Stored:
-    """Every site of a version 1 enrolment shared any noise, and left no class out."""
-    terms = {"shares_noise": True, "left_out": []}
-    return enrolment | {"terms": json.dumps(dict.fromkeys(enrolment["sites"].split(), terms))}
+    """Every site of a version 1 enrolment shared any noise, and left no class out.
+
+    The first release also stored fewer tallies and no slides, and withheld by counts of images.
+    """
+    import torch  # which whoever reads an enrolment has imported
+
+    sites, tensors = enrolment["sites"].split(), enrolment["tensors"]
+    for site in sites:
+        counts, tallies = tensors[f"{site}/counts"], tensors[f"{site}/tallies"]
+        too_few = torch.column_stack([counts, counts.sum(dim=1)]) < tensors[f"{site}/minimum"]
+        lacking = {f"{site}/withheld": too_few.long(), f"{site}/bags": counts.new_zeros(3)}
+        tensors |= {name: tensor for name, tensor in lacking.items() if name not in tensors}
+        tensors |= {f"{site}/tallies": torch.nn.functional.pad(tallies, (0, 5 - len(tallies)))}
+    terms = {site: {"shares_noise": True, "left_out": []} for site in sites}
+    return enrolment | {"terms": json.dumps(terms), "tensors": tensors}
 
 
 def _adding(**values: Any) -> Format:

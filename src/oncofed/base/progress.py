@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from oncofed.base.events import log
 from oncofed.base.wording import printable
 
 NOTICE = 25  # between logging's INFO and WARNING
@@ -21,7 +22,6 @@ _Result = TypeVar("_Result")
 @contextmanager
 def hushed() -> Iterator[None]:
     """Hides the bars and remarks of one run among many, which would bury those of the whole."""
-    log = logging.getLogger("oncofed")
     level, token = log.level, _is_hushed.set(True)
     log.setLevel(logging.ERROR)
     try:
@@ -32,7 +32,7 @@ def hushed() -> Iterator[None]:
 
 
 def announce(text: str) -> None:
-    logging.getLogger("oncofed").log(NOTICE, text)
+    log.log(NOTICE, text)
 
 
 def unwatched(_amount: int) -> None:

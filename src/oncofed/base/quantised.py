@@ -50,14 +50,14 @@ def shapes_in(code: Tensors) -> dict[str, tuple[int, ...]]:
     return {name: tuple(tensor.tolist()) for name, tensor in code.items() if name.endswith(_SHAPE)}
 
 
-def with_feedback(tensors: Tensors, lost: Tensors) -> tuple[Tensors, Tensors]:
-    """The code of the tensors and of what was `lost` before, and what that code loses in turn."""
-    wanted = tensors + lost if lost else tensors
+def with_feedback(tensors: Tensors, residual: Tensors) -> tuple[Tensors, Tensors]:
+    """Quantises the tensors plus the last residual, and returns the code and the new residual."""
+    wanted = tensors + residual if residual else tensors
     code = quantised(wanted)
     return code, wanted - restored(code)
 
 
-class Stepped(Tensors):
+class SteppedWeights(Tensors):
     """Weights of which some are `before + restored(code)`. With those, the code is enough."""
 
     def __init__(self, others: Tensors, before: Tensors, code: Tensors) -> None:

@@ -1,7 +1,6 @@
 """The commands. Each parses its arguments, calls one function and shows the result."""
 
 import json
-import logging
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import oncofed
+from oncofed.base.events import log
 from oncofed.base.files import absolute
 from oncofed.base.progress import say
 from oncofed.base.wording import counted
@@ -22,7 +22,13 @@ from oncofed.study.checking import checked
 from oncofed.study.given import inspection_in
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
 from oncofed.study.schema import OF_EMBEDDING, Study
-from oncofed.study.settings import Adaptation, Inspection, ReportSettings, Scoring, Using
+from oncofed.study.settings import (
+    AdaptSettings,
+    EvaluateSettings,
+    InferenceSettings,
+    InspectSettings,
+    ReportSettings,
+)
 
 app = App(
     no_args_is_help=True,
@@ -32,7 +38,6 @@ app = App(
     context_settings={"help_option_names": ["-h", "--help", HELP_ALL]},
 )
 app.add_typer(federation.app, name="federation")
-log = logging.getLogger(__name__)
 
 # No phantom is a copy of another.
 _DEMO = {"rounds": 3, "image_size": 112, "baselines": True, "find_copies": False}
@@ -93,8 +98,8 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
 
 @command_with(
     app,
-    Inspection,
-    only=Inspection.model_fields.keys()
+    InspectSettings,
+    only=InspectSettings.model_fields.keys()
     - {"device", "fast_layers", "skip_unreadable", "report_images", "bag"},
     common="classes positive negative exclude clinical label_column patient_column boxes "
     "crop_breast",
@@ -120,7 +125,7 @@ def inspect(
     from oncofed.inference.inspection import inspect as inspect_data
 
     manifest, preview = (absolute(path) if path else None for path in (manifest, preview))
-    chosen = inspection_in(config, settings) if config else checked(Inspection, settings)
+    chosen = inspection_in(config, settings) if config else checked(InspectSettings, settings)
     found = inspect_data(data, chosen, manifest, preview, settings | {"config": config})
     if as_json:
         print(json.dumps(found.stored(), indent=2))
@@ -257,8 +262,8 @@ def embed(
 
 @command_with(
     app,
-    Scoring,
-    only=Scoring.model_fields.keys() - {"tile_microns"},
+    EvaluateSettings,
+    only=EvaluateSettings.model_fields.keys() - {"tile_microns"},
     common=f"{OF_READING} boxes subgroup unit prevalence",
     epilog="Example: oncofed evaluate runs/first hospital-c",
 )
@@ -279,8 +284,8 @@ def evaluate(
 
 @command_with(
     app,
-    Adaptation,
-    only=Adaptation.model_fields.keys()
+    AdaptSettings,
+    only=AdaptSettings.model_fields.keys()
     - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"},
     common=f"{OF_READING} target_sensitivity",
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
@@ -308,7 +313,7 @@ def adapt(
 
 @command_with(
     app,
-    Using,
+    InferenceSettings,
     only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
     | {"site_column", "clinical", "device", "threads", "fast_layers", "batch_size"},
     common="patient_column site_column microns_per_pixel encoder device batch_size",
@@ -357,7 +362,7 @@ def export(
     from oncofed.inference.loaded import LoadedModel
 
     check_destination(onnx)
-    loaded = LoadedModel(absolute(run), Using())
+    loaded = LoadedModel(absolute(run), InferenceSettings())
     data = external_data_of(loaded, absolute(onnx))
     gap, preparation = export_onnx(loaded, onnx), loaded.metadata.preprocessing
     if preparation.crop_breast or preparation.clahe:

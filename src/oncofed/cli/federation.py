@@ -1,7 +1,6 @@
 """`oncofed federation`: the coordinator's commands, and a site's."""
 
 import json
-import logging
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from oncofed.base.errors import OncofedError, missing_extra
+from oncofed.base.events import log
 from oncofed.base.files import absolute
 from oncofed.cli import site_policy
 from oncofed.cli.arguments import DATA, Config, Json, Out
@@ -26,10 +26,9 @@ from oncofed.study.given import given_in
 from oncofed.study.schema import NEEDS_POOLING, Study
 
 if TYPE_CHECKING:
-    from oncofed.deploy.flare.home import Home
+    from oncofed.deploy.flare.home import CoordinatorFolder
 
 app = App(no_args_is_help=True)
-log = logging.getLogger(__name__)
 Federation = Annotated[Path, typer.Argument(metavar="FEDERATION", help="The coordinator's folder.")]
 OneData = Annotated[Path, typer.Argument(metavar="DATA", help="This site's images.")]
 Approval = Annotated[
@@ -61,11 +60,11 @@ def _needs_flare() -> None:
         raise missing_extra("oncofed federation", "flare")
 
 
-def _home(folder: Path) -> "Home":
+def _home(folder: Path) -> "CoordinatorFolder":
     _needs_flare()
-    from oncofed.deploy.flare.home import Home
+    from oncofed.deploy.flare.home import CoordinatorFolder
 
-    return Home(absolute(folder))
+    return CoordinatorFolder(absolute(folder))
 
 
 @command_with(

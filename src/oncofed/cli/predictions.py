@@ -1,12 +1,12 @@
 """The tables that `predict` writes."""
 
 import json
-import logging
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_file, prepare_folder
@@ -21,7 +21,6 @@ Classes = tuple[str, ...]
 _OF_LESIONS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
 _OF_BAGS = ("site", "patient", "bag")  # which together tell one bag of tiles from another
 _IF_ANY = (*_OF_BAGS, "head", *_OF_LESIONS, "explanation", "problem")
-log = logging.getLogger(__name__)
 
 
 def _scores(classes: Classes) -> list[str]:

@@ -1,4 +1,4 @@
-"""Refuses a flag that is given twice, where the last would silently win."""
+"""The kind of command that all are. It refuses a repeated flag, whose last use would win."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.mentions import as_flag, worded_as
 from oncofed.base.wording import listed
 
 
@@ -29,6 +30,10 @@ class StrictCommand(TyperCommand):
                     f"{option.opts[0]} takes one value, and was given as {listed(uses)}. Keep one."
                 )
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with worded_as(as_flag):
+            return super().invoke(ctx)
 
 
 class App(typer.Typer):

@@ -1,14 +1,13 @@
 """Prints a command's result."""
 
 import json
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import typer
 
-log = logging.getLogger(__name__)
+from oncofed.base.events import log
 
 
 def run_and_show(work: Callable[[], dict[str, Any]], folder: Path, as_json: bool) -> None:

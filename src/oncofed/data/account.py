@@ -9,8 +9,8 @@ from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.base.seeds import derive
 from oncofed.base.wording import counted, some_of, with_details
-from oncofed.data.appearance import Appearance
-from oncofed.data.audit import audit
+from oncofed.data.checks.appearance import Appearance
+from oncofed.data.checks.audit import audit
 from oncofed.data.groups import class_counts
 from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.records import Image, Source, Split

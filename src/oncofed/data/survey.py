@@ -10,20 +10,19 @@ from oncofed.base.wording import counted, printable, some_of
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.boxes.lesions import BoxFile
 from oncofed.data.boxes.matching import Matcher
+from oncofed.data.checks.masks import only_scans, set_aside_by_name
 from oncofed.data.copies.placeholders import placeholders_among
 from oncofed.data.copies.search import find_copies
+from oncofed.data.decoding.decoded import BagError, NotAnImageError, NotAScanError, UnreadableError
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import BagError, NotAnImageError, NotAScanError, UnreadableError
 from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
-from oncofed.data.masks import only_scans, set_aside_by_name
+from oncofed.data.linkage import ties_of, with_barcodes
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_a_further_level
 from oncofed.data.slides.kinds import BagKind, common_kind, doubt_about
 from oncofed.data.slides.tissue import NO_TISSUE
-from oncofed.data.sources.clinical import refuse_a_pair, refuse_shared_rows, tell_of_unjoined
-from oncofed.data.sources.columns import NoHeaderError
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (
     ask_about_unknown,
@@ -35,10 +34,11 @@ from oncofed.data.sources.labels import (
     tell_of_merging,
 )
 from oncofed.data.sources.listing import Listing
-from oncofed.data.sources.marks import is_marked
+from oncofed.data.sources.mask_names import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
 from oncofed.data.sources.spellings import compare_sites, merge_spellings
-from oncofed.data.ties import ties_of, with_barcodes
+from oncofed.data.tables.clinical import refuse_a_pair, refuse_shared_rows, tell_of_unjoined
+from oncofed.data.tables.columns import NoHeaderError
 
 UNKNOWN = -1  # the label of a class that has to be asked about
 _GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "metadata", "info"})

@@ -1,7 +1,6 @@
 """The site's end of a real run: it turns each message into a reply, and logs both."""
 
 import errno
-import logging
 import time
 import traceback
 from collections.abc import Mapping
@@ -14,18 +13,19 @@ import torch
 
 from oncofed.base import formats
 from oncofed.base.errors import DamagedError, DivergedError, RunFailedError
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.deploy.delivery import PENDING, score_in_background
-from oncofed.deploy.guards.gate import Gate
+from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.masking import as_tensor
 from oncofed.deploy.guards.pacing import wait_out
 from oncofed.deploy.guards.policy import store_policy, with_stored_policy
-from oncofed.deploy.own_encoder import own_parcel
-from oncofed.deploy.parcels import LACKING, Parcel, ParcelKind, Shelf
+from oncofed.deploy.own_encoder import own_bundle
 from oncofed.deploy.settings import SiteSettings
 from oncofed.deploy.site_run import SiteRun, study_at_site
+from oncofed.deploy.weight_bundles import LACKING, BundleKind, BundleStore, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import BY_POLICY, Code, RefusalError
 from oncofed.federation.sparse import packed
@@ -35,7 +35,6 @@ from oncofed.runs.folder import Report, RunFolder
 
 MESSAGES, ERRORS = "messages.log", "errors.log"
 _FROZEN = "frozen-weights"
-log = logging.getLogger(__name__)
 
 
 class Agent:
@@ -46,7 +45,7 @@ class Agent:
     ) -> None:
         self._name, self._folder, self._data, self._report = name, folder, data, report
         self._settings = with_stored_policy(folder, settings)
-        self._gate: Gate | None = None  # of the latest study, as is the next
+        self._gate: StudyGate | None = None  # of the latest study, as is the next
         self._run: SiteRun | None = None
         self._has_delivery = False  # whether it has brought a model that is still to be scored
         store_policy(folder, self._settings)
@@ -58,12 +57,12 @@ class Agent:
         self._has_delivery, is_exact = False, False
         try:
             message = messages.decode_query(encoded)
-            what = f"{message.heading.run}  {type(message.query).__name__}"
+            what = f"{message.header.run}  {type(message.query).__name__}"
             if message.query.round_number is not None:
                 what += f" round {message.query.round_number}"
             reply = self._reply_to(message)
             is_approved = not isinstance(message.query, queries.Identify)
-            is_exact = is_approved and message.heading.study["epsilon"] is None
+            is_exact = is_approved and message.header.study["epsilon"] is None
         except Exception as error:
             reply = _code_of(error)
             if reply not in LACKING.values():  # which is no fault, but a request
@@ -88,49 +87,53 @@ class Agent:
     def _reply_to(self, message: messages.QueryMessage) -> Tensors:
         if isinstance(message.query, queries.Identify):
             return Tensors({"key": as_tensor(bytes.fromhex(Keys(self._folder).public_key))})
-        if self._gate is None or self._gate.heading != message.heading:
+        if self._gate is None or self._gate.header != message.header:
             self._gate = self._run = None
-            study = study_at_site(message.heading, self._data, self._settings)
-            self._gate = Gate(self._name, self._folder, message.heading, study, self._settings)
+            study = study_at_site(message.header, self._data, self._settings)
+            self._gate = StudyGate(self._name, self._folder, message.header, study, self._settings)
         return self._gate.answer(message, partial(self._computed, message, self._gate))
 
     def _computed(
-        self, message: messages.QueryMessage, gate: Gate, query: queries.Query
+        self, message: messages.QueryMessage, gate: StudyGate, query: queries.Query
     ) -> Tensors:
-        heading = message.heading
-        folder = RunFolder(self._folder / files.RUNS / heading.run)
+        header = message.header
+        folder = RunFolder(self._folder / files.RUNS / header.run)
         if self._run is None or self._run.has_other_files():
             self._run = None  # lets go of the last model first
             self._run = SiteRun(self._name, gate, folder, query, self._report)
             encoders = folder / files.CHECKPOINT / "encoders"
-            self._shelf = Shelf({"frozen": self._folder / _FROZEN, "encoder": encoders})
+            self._bundle_store = BundleStore(
+                {"frozen": self._folder / _FROZEN, "encoder": encoders}
+            )
         if isinstance(query, queries.WithWeights):
-            parcels = self._with_own_encoder(message, self._run)
-            query = replace(query, weights=query.weights | self._shelf.unpack(parcels))
+            bundles = self._with_own_encoder(message, self._run)
+            query = replace(query, weights=query.weights | self._bundle_store.unpack(bundles))
         if not isinstance(query, queries.Deliver):
             return self._run.answer(query)
         if gate.study.epsilon:
             self._run.store_unscored((query.weights, query.metadata))
-            delivery = {"heading": heading.model_dump(), "personal_heads": query.personal_heads}
+            delivery = {"heading": header.model_dump(), "personal_heads": query.personal_heads}
             formats.DELIVERY.write(folder / PENDING, delivery)
             self._has_delivery = True
         else:
             self._run.answer(query)
         self._gate = self._run = None
-        self._shelf.clear()
+        self._bundle_store.clear()
         torch.cuda.empty_cache()
         return Tensors()
 
     def _with_own_encoder(
         self, message: messages.QueryMessage, run: SiteRun
-    ) -> Mapping[ParcelKind, Parcel]:
-        frozen, blueprint = message.parcels.get("frozen"), message.heading.blueprint
+    ) -> Mapping[BundleKind, WeightBundle]:
+        frozen, blueprint = message.bundles.get("frozen"), message.header.blueprint
         folders = () if run.has_bags else self._settings.encoder
-        if not (frozen and blueprint and folders) or self._shelf.find("frozen", frozen.digest):
-            return message.parcels
+        if not (frozen and blueprint and folders) or self._bundle_store.find(
+            "frozen", frozen.digest
+        ):
+            return message.bundles
         return {
-            **message.parcels,
-            "frozen": own_parcel(folders, run.study, blueprint, frozen.digest),
+            **message.bundles,
+            "frozen": own_bundle(folders, run.study, blueprint, frozen.digest),
         }
 
     def _note(self, name: str, text: str) -> bool:

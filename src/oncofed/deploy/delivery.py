@@ -4,7 +4,6 @@ A model can be made to fail, or to run slowly, on one chosen patient. So the sit
 before replying. Another process then scores it, and no later reply waits for that.
 """
 
-import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -13,13 +12,13 @@ import psutil
 from filelock import FileLock
 
 from oncofed.base import formats
+from oncofed.base.events import log
 from oncofed.base.process import log_to_stderr, set_up_process
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 
 PENDING = f"{files.CHECKPOINT}/delivery.json"  # in a run's folder, until its model is scored
-log = logging.getLogger("oncofed.delivery")
 
 
 def _pending_at(site_folder: Path) -> list[Path]:
@@ -61,15 +60,15 @@ def _score(
     delivery: formats.Stored,
 ) -> None:
     # These import torch, which `join` does without until its first query.
-    from oncofed.deploy.guards.gate import Gate
-    from oncofed.deploy.messages import Heading
+    from oncofed.deploy.guards.gate import StudyGate
+    from oncofed.deploy.messages import RunHeader
     from oncofed.deploy.site_run import SiteRun, study_at_site
     from oncofed.federation import queries
     from oncofed.models.file import read_model
     from oncofed.models.names import weights_of
 
-    heading = Heading(**delivery["heading"])
-    gate = Gate(name, folder, heading, study_at_site(heading, data, settings), settings)
+    header = RunHeader(**delivery["heading"])
+    gate = StudyGate(name, folder, header, study_at_site(header, data, settings), settings)
     model, metadata = read_model(run / files.MODEL)
     query = queries.Deliver(weights_of(model), {}, metadata, delivery["personal_heads"])
     SiteRun(name, gate, run, query, report).answer(query)

@@ -12,7 +12,7 @@ from oncofed.base.wording import counted, some_of
 from oncofed.deploy.messages import Attempt, digest_of
 from oncofed.deploy.remote import Remote
 from oncofed.federation import queries
-from oncofed.federation.coordinator.aggregation import InFixedPoint, Summed, add_replies
+from oncofed.federation.coordinator.aggregation import InFixedPoint, ReplyTotal, add_replies
 from oncofed.federation.coordinator.cover import lone_classes
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import MISSHAPEN, Failure, described
@@ -46,7 +46,7 @@ class MaskedSums(InFixedPoint):
         }
         self._note(keys=keys, fewest=max(int(offer["fewest"]) for offer in offers.values()))
 
-    def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+    def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> ReplyTotal:
         name, family, record = self._name_of(query), query.family, self._record
         failures: dict[str, Failure] = {}
         if opened := record["opened"].get(name):
@@ -81,13 +81,13 @@ class MaskedSums(InFixedPoint):
             failures, chosen = failures | summed.failures, summed.sites
             is_strict = family == "round" and self._study.on_bad_update == "stop"
             if is_fixed or is_strict or len(chosen) < fewest:
-                return Summed(Tensors(), [], failures)
+                return ReplyTotal(Tensors(), [], failures)
         self._note(
             opened=record["opened"] | {name: {"number": number, "sites": chosen}},
             sets=record["sets"] | ({} if family == "round" else {family: chosen}),
         )
         self._remove_own_masks(summed, number)
-        return Summed(summed.sums, chosen, failures)
+        return ReplyTotal(summed.sums, chosen, failures)
 
     def _check_has_cover(self, query: queries.Query, sites: Sequence[str]) -> None:
         """Refuses to test without some sites, if a class's total would then be one site's own."""
@@ -111,7 +111,7 @@ class MaskedSums(InFixedPoint):
             self.traffic.count(site, query, reply)
             yield site, reply
 
-    def _remove_own_masks(self, summed: Summed, attempt: int) -> None:
+    def _remove_own_masks(self, summed: ReplyTotal, attempt: int) -> None:
         seeds = dict(self.singles(queries.Unmask(attempt), summed.sites))
         if lost := {site: seed for site, seed in seeds.items() if isinstance(seed, Failure)}:
             way_out = (

@@ -12,14 +12,14 @@ from pydantic import Field, TypeAdapter
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
-from oncofed.algorithms.heads import Heads
+from oncofed.algorithms.heads.contract import Heads
 from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import as_chunks, digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.data.records import Split
-from oncofed.deploy.parcels import Digest, Parcel, ParcelKind
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import OF_A_SITE
+from oncofed.deploy.weight_bundles import BundleKind, Digest, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import Code, Failure, RefusalError
 from oncofed.federation.sparse import packed, unpacked
@@ -37,7 +37,7 @@ UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
 _Name = Annotated[str, Field(pattern=f"^{SITE_NAME}$")]
 
 
-class Heading(Settings):
+class RunHeader(Settings):
     """What every query of one run says of that run."""
 
     run: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,70}$")  # names a folder at the site
@@ -55,7 +55,7 @@ class Heading(Settings):
     @classmethod
     def of(
         cls, run: str, study: Study, blueprint: Blueprint | None = None, sites: Collection[str] = ()
-    ) -> "Heading":
+    ) -> "RunHeader":
         shared = study.model_dump(mode="json", exclude=UNSENT) | {"model": shown(study.model)}
         return cls(
             run=run,
@@ -96,9 +96,9 @@ class Attempt(Settings):
 
 @dataclass(frozen=True)
 class QueryMessage:
-    heading: Heading
+    header: RunHeader
     query: queries.Query  # whose weights lack those of the parcels
-    parcels: Mapping[ParcelKind, Parcel] = field(default_factory=dict)
+    bundles: Mapping[BundleKind, WeightBundle] = field(default_factory=dict)
     attempt: Attempt | None = None
 
 
@@ -128,12 +128,12 @@ def _parts_of(query: queries.Query) -> tuple[Tensors, dict[str, Any]]:
 
 def encode_query(message: QueryMessage) -> bytes:
     tensors, plain = _parts_of(message.query)
-    tensors |= Tensors.join(**{kind: parcel.tensors for kind, parcel in message.parcels.items()})
+    tensors |= Tensors.join(**{kind: bundle.tensors for kind, bundle in message.bundles.items()})
     written = {
-        "heading": message.heading.model_dump(),
+        "heading": message.header.model_dump(),
         "kind": type(message.query).__name__,
         "plain": plain,
-        "parcels": {kind: parcel.digest for kind, parcel in message.parcels.items()},
+        "parcels": {kind: bundle.digest for kind, bundle in message.bundles.items()},
         "attempt": message.attempt and message.attempt.model_dump(),
     }
     return _encode(tensors, written)
@@ -145,12 +145,9 @@ def decode_query(encoded: bytes) -> QueryMessage:
         tensors, written = _decode(encoded)
         if written["version"] != _VERSION:
             raise RefusalError(Code.VERSION)
-        heading = Heading(**written["heading"])
+        header = RunHeader(**written["heading"])
         (kind,) = (kind for kind in queries.QUERIES if kind.__name__ == written["kind"])
-        if (
-            heading.study.keys() & UNSENT
-            or Study.model_fields.keys() - UNSENT - heading.study.keys()
-        ):
+        if header.study.keys() & UNSENT or Study.model_fields.keys() - UNSENT - header.study.keys():
             raise RefusalError(Code.BAD_MESSAGE)
 
         def value_of(name: str, value_type: Any) -> Any:
@@ -160,11 +157,13 @@ def decode_query(encoded: bytes) -> QueryMessage:
                 return tensors.part(name) if value_type is Tensors else Heads(**tensors.part(name))
             return TypeAdapter(value_type).validate_python(written["plain"][name])
 
-        digests = TypeAdapter(dict[ParcelKind, Digest]).validate_python(written["parcels"])
-        parcels = {name: Parcel(digest, tensors.part(name)) for name, digest in digests.items()}
+        digests = TypeAdapter(dict[BundleKind, Digest]).validate_python(written["parcels"])
+        bundles = {
+            name: WeightBundle(digest, tensors.part(name)) for name, digest in digests.items()
+        }
         query = kind(*(value_of(_SENT_AS.get(f.name, f.name), f.type) for f in fields(kind)))
         attempt = None if written["attempt"] is None else Attempt(**written["attempt"])
-        return QueryMessage(heading, query, parcels, attempt)
+        return QueryMessage(header, query, bundles, attempt)
     except RefusalError:
         raise
     except Exception as error:  # whatever a peer's bytes may cause

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensor_file import digest_of_tensors
-from oncofed.deploy.parcels import Parcel, frozen_names
+from oncofed.deploy.weight_bundles import WeightBundle, frozen_names
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.names import weights_of
@@ -13,7 +13,9 @@ from oncofed.runs.learner import model_for
 from oncofed.study.schema import Study
 
 
-def own_parcel(folders: Sequence[str], study: Study, blueprint: Blueprint, digest: str) -> Parcel:
+def own_bundle(
+    folders: Sequence[str], study: Study, blueprint: Blueprint, digest: str
+) -> WeightBundle:
     """The frozen tensors, from whichever folder gives those that the coordinator has."""
     causes = []
     for folder in folders:
@@ -25,6 +27,6 @@ def own_parcel(folders: Sequence[str], study: Study, blueprint: Blueprint, diges
             continue
         names = frozen_names(roles_of(model, study.batchnorm), is_published=True)
         if digest_of_tensors(tensors := weights_of(model).only(names)) == digest:
-            return Parcel(digest, tensors)
+            return WeightBundle(digest, tensors)
         causes.append(f"{folder} holds other weights than the study's {study.model!a:.100}.")
     raise RefusalError(Code.ENCODER, " ".join(causes))

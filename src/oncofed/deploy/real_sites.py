@@ -1,6 +1,5 @@
 """The coordinator's end of a real run: a federation whose sites are reached through a link."""
 
-import logging
 import re
 import secrets
 from contextlib import nullcontext
@@ -9,11 +8,12 @@ from typing import Any
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.progress import NOTICE, announce
 from oncofed.data.account import TALLIES, DataAccount, task_of
-from oncofed.data.covariates import listed_covariates
+from oncofed.data.columns.covariates import listed_covariates
 from oncofed.deploy.masked_sums import MaskedSums
-from oncofed.deploy.messages import Heading
+from oncofed.deploy.messages import RunHeader
 from oncofed.deploy.proposal import propose, propose_again, public_keys
 from oncofed.deploy.remote import Link, Remote
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -38,7 +38,6 @@ from oncofed.study.schema import Study, method_of
 from oncofed.targets import target_for
 
 _ENROLMENT, _NAME, _ATTEMPTS = "enrolment.safetensors", "name.json", "attempts.json"
-log = logging.getLogger(__name__)
 
 
 def train_on_real_sites(
@@ -76,10 +75,12 @@ class RealSites(Federation):
         if all((self.checkpoints / name).exists() for name in (_ENROLMENT, files.STATE)):
             self._name, self._roster = load_roster(self.checkpoints / _ENROLMENT)
         else:
-            unnamed = Heading.of("run", study, model.blueprint, link.members)
+            unnamed = RunHeader.of("run", study, model.blueprint, link.members)
             self._name = self._name_for(f"{unnamed.digest} {fingerprint}", folder)
-        self._heading = Heading.of(self._name, study, model.blueprint, self._roster or link.members)
-        self._heading = self._heading.model_copy(update={"supersedes": self._superseded})
+        self._header = RunHeader.of(
+            self._name, study, model.blueprint, self._roster or link.members
+        )
+        self._header = self._header.model_copy(update={"supersedes": self._superseded})
         self._adopt(model)
 
     def _name_for(self, proposal: str, folder: RunFolder) -> str:
@@ -99,7 +100,7 @@ class RealSites(Federation):
         study, self.model = self.study, model
         self.initial, self.roles = weights_of(model), roles_of(model, study.batchnorm)
         context = RunContext(self.method, self.roles, model.signature, study)
-        remote = self._remote = Remote(self._link, self._heading, context)
+        remote = self._remote = Remote(self._link, self._header, context)
         self.aggregator = (
             MaskedSums(remote, context, study, self.checkpoints / _ATTEMPTS)
             if study.secure_aggregation
@@ -108,7 +109,7 @@ class RealSites(Federation):
 
     def _tell_sites(self, **changes: Any) -> None:
         """Changes the heading of every later query."""
-        self._heading = self._remote.heading = self._heading.model_copy(update=changes)
+        self._header = self._remote.header = self._header.model_copy(update=changes)
 
     def enrol(self) -> Roster:
         """Only the sites know whether they have slides, which call for another model."""

@@ -1,17 +1,17 @@
 """Turns a coordinator's settings into a study for real sites, which is private by default."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.deploy.settings import OF_A_SITE
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
 from oncofed.study.conflicts import Conflict, ConflictError
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.makers import as_it_began, departures_from_makers
 from oncofed.study.schema import NEEDS_POOLING, Study
 
@@ -19,7 +19,9 @@ from oncofed.study.schema import NEEDS_POOLING, Study
 _PRIVATE_TEST_SHARE = 0.3
 
 
-def study_for_sites(given: Given, sites: int, begun: Mapping[str, Any] | None = None) -> Study:
+def study_for_sites(
+    given: GivenSettings, sites: int, begun: Mapping[str, Any] | None = None
+) -> Study:
     """Fills in a real study's defaults, and refuses what a real federation cannot carry out.
 
     sites: how many take part. begun: the definition of the run to resume, if there is one.
@@ -32,7 +34,9 @@ def study_for_sites(given: Given, sites: int, begun: Mapping[str, Any] | None = 
     if _is_exact(given):
         defaults.pop("epsilon", None)
     try:
-        study = Given({"on_bad_update": "skip"} | defaults | given.values, given.files).study()
+        study = GivenSettings(
+            {"on_bad_update": "skip"} | defaults | given.values, given.files
+        ).study()
         _check_at_real_sites(study, is_new_default=not (begun or "epsilon" in given.values))
     except ConflictError as error:
         raise OncofedError(_with_a_way_out(error)) from None
@@ -48,11 +52,11 @@ def _check_needs_no_pooling(study: Study) -> None:
             )
 
 
-def _is_exact(given: Given) -> bool:
+def _is_exact(given: GivenSettings) -> bool:
     return checked(PrivacySettings, {"exact": given.values.get("exact")}, given.files).exact
 
 
-def _defaults(given: Given, sites: int) -> dict[str, Any]:
+def _defaults(given: GivenSettings, sites: int) -> dict[str, Any]:
     defaults: dict[str, Any] = {"secure_aggregation": sites >= FEWEST_SITES}
     if _is_exact(given):
         return defaults
@@ -93,7 +97,7 @@ def _check_at_real_sites(study: Study, *, is_new_default: bool) -> None:
         if conflict.applies:
             raise ConflictError("epsilon", conflict)
     if study.subgroup:
-        from oncofed.data.subgroups import check_listed  # which imports numpy
+        from oncofed.data.columns.subgroups import check_listed  # which imports numpy
 
         check_listed(study.subgroup)
 
@@ -122,7 +126,7 @@ def without_local_settings(study: Study) -> Study:
             "A coordinator cannot see which classes the sites have. List them: --classes A,B,C."
         )
     for warning in departures_from_makers(study, cuts_slides=False):
-        logging.getLogger(__name__).warning(warning)
+        log.warning(warning)
     chosen = [name for name in defaults if name in study.model_fields_set]
     if local := [name for name in chosen if getattr(study, name) != defaults[name]]:
         announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")

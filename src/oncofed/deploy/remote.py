@@ -10,7 +10,7 @@ from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import duration, some_of
 from oncofed.deploy import messages
-from oncofed.deploy.parcels import LACKING, Packer, Parcel, ParcelKind
+from oncofed.deploy.weight_bundles import LACKING, BundleKind, BundlePacker, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import Failure
 from oncofed.federation.layouts import RunContext
@@ -45,13 +45,13 @@ class Link(Protocol):
 
 
 class Remote:
-    def __init__(self, link: Link, heading: messages.Heading, context: RunContext) -> None:
+    def __init__(self, link: Link, header: messages.RunHeader, context: RunContext) -> None:
         self._link, self._settings, self._context = link, context.settings, context
-        self.heading, self._packer = (
-            heading,
-            Packer(context.roles, is_published=bool(heading.blueprint)),
+        self.header, self._packer = (
+            header,
+            BundlePacker(context.roles, is_published=bool(header.blueprint)),
         )
-        self._sent: dict[str, set[ParcelKind]] = {}  # to each site, with the query under way
+        self._sent: dict[str, set[BundleKind]] = {}  # to each site, with the query under way
         self._disconnected: set[str] = set()
 
     @property
@@ -66,14 +66,14 @@ class Remote:
         needed: int | None = None,
     ) -> Iterator[tuple[str, Reply]]:
         """attempt: at a masked sum. needed: how many replies to wait for, if not as usual."""
-        message = messages.QueryMessage(self.heading, query, attempt=attempt)
+        message = messages.QueryMessage(self.header, query, attempt=attempt)
         if needed is None:
             needed = len(sites) if query.needs_every_site else self._settings.quorum_of(len(sites))
         self._sent = {site: set() for site in sites}
-        lacking: dict[frozenset[ParcelKind], list[str]] = {frozenset(): list(sites)}
+        lacking: dict[frozenset[BundleKind], list[str]] = {frozenset(): list(sites)}
         if isinstance(query, queries.WithWeights):
-            loose, parcels = self._packer.pack(query.weights)
-            message = replace(message, query=replace(query, weights=loose), parcels=parcels)
+            loose, bundles = self._packer.pack(query.weights)
+            message = replace(message, query=replace(query, weights=loose), bundles=bundles)
             lacking = gather(sites, self._packer.lacking_at)
         elif isinstance(query, queries.Enrol):
             announce(f"Enrolling {some_of(sites)}.")
@@ -83,21 +83,21 @@ class Remote:
             replied = self._wait(message, sites, needed)
             for site in sites:
                 reply = self._take(site, query) if site in replied else self._silence(site)
-                if message.parcels and isinstance(reply, Tensors):
+                if message.bundles and isinstance(reply, Tensors):
                     self._packer.note_arrival(site)
                 yield site, reply
         finally:
             self._link.withdraw()
 
     def _post(
-        self, message: messages.QueryMessage, sites: list[str], enclosed: Collection[ParcelKind]
+        self, message: messages.QueryMessage, sites: list[str], enclosed: Collection[BundleKind]
     ) -> None:
         """Sends the query with the enclosed parcels, and only the digests of the others."""
-        parcels = {
-            kind: parcel if kind in enclosed else Parcel(parcel.digest)
-            for kind, parcel in message.parcels.items()
+        bundles = {
+            kind: bundle if kind in enclosed else WeightBundle(bundle.digest)
+            for kind, bundle in message.bundles.items()
         }
-        self._link.post(messages.encode_query(replace(message, parcels=parcels)), sites)
+        self._link.post(messages.encode_query(replace(message, bundles=bundles)), sites)
         for site in sites:
             self._sent[site].update(enclosed)
 
@@ -138,7 +138,7 @@ class Remote:
         self, message: messages.QueryMessage, site: str, failure: Failure | None
     ) -> bool:
         """Sends the query again if the site asks for a parcel not yet sent with it. True if so."""
-        for kind in (message.parcels.keys() & LACKING.keys()) - self._sent[site]:
+        for kind in (message.bundles.keys() & LACKING.keys()) - self._sent[site]:
             if failure and failure.code == LACKING[kind]:
                 self._post(message, [site], {kind})
                 return True

@@ -15,7 +15,7 @@ from oncofed.data.settings import Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
 from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME, SMALLEST_GROUP
 from oncofed.study.grids import methods_in
-from oncofed.study.settings import Evaluation
+from oncofed.study.settings import ReadingSettings
 
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey
@@ -77,7 +77,7 @@ class Policy(Settings):
         return bool(self.require_secure_aggregation or self.fewest_sites)
 
 
-class SiteSettings(Policy, Evaluation):
+class SiteSettings(Policy, ReadingSettings):
     allow_method: Annotated[tuple[str, ...], BeforeValidator(_method_names)] = Field(
         (),
         description="Also run this installed method, named as studies will name it: module:Class, "

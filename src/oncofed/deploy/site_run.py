@@ -1,6 +1,5 @@
 """A real site's part in one run: its own split, its `Site`, and its own model and report."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
@@ -11,18 +10,19 @@ import numpy as np
 from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import TALLIES, account_of, survey_warnings
-from oncofed.data.covariates import listed_covariates, with_covariates
+from oncofed.data.columns.covariates import listed_covariates, with_covariates
+from oncofed.data.columns.target_leakage import leakage_alarms
 from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.slides.kinds import as_integers
 from oncofed.data.splits.keyed import split_by_key
 from oncofed.data.splits.split import split
-from oncofed.data.target_leakage import leakage_alarms
 from oncofed.deploy import messages
-from oncofed.deploy.guards.gate import Gate
+from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.journal import Release
 from oncofed.deploy.settings import SiteSettings, check_has_patients, check_is_embedded
 from oncofed.federation import queries, release
@@ -44,7 +44,7 @@ from oncofed.runs.protections import protection_for
 from oncofed.runs.protections.contract import Randomness
 from oncofed.study.checking import checked
 from oncofed.study.schema import Study, method_of
-from oncofed.study.settings import Evaluation, Scoring
+from oncofed.study.settings import EvaluateSettings, ReadingSettings
 from oncofed.training.hardware import using
 from oncofed.training.private import mixes_images
 from oncofed.training.probes import check_memory
@@ -54,45 +54,44 @@ _UNPROTECTED = (
     "This report is the site's own, and exact. The study's masks and noise do not cover it, so "
     "sharing it, or any figure from it, falls outside their guarantee."
 )
-log = logging.getLogger(__name__)
 
 
-def study_at_site(heading: messages.Heading, data: Path, settings: SiteSettings) -> Study:
+def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings) -> Study:
     """The coordinator's study, with what the site decides for itself laid over it."""
-    method = _allowed_method(heading, settings)
+    method = _allowed_method(header, settings)
     own = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
-    scope, is_private = heading.scope, heading.study["epsilon"] is not None
-    own["rounds"] = heading.rounds if is_private else scope.rounds
+    scope, is_private = header.scope, header.study["epsilon"] is not None
+    own["rounds"] = header.rounds if is_private else scope.rounds
     own |= {"subgroup": scope.subgroups, "personal_heads": scope.personal_heads}
-    if heading.study["pooling"] != "lesions":
+    if header.study["pooling"] != "lesions":
         own["boxes"] = ()
-    if heading.study["classes"]:
+    if header.study["classes"]:
         own |= {"positive": (), "negative": ()}
     try:
         study = checked(
-            Study, heading.study | own | {"data": data, "weights": "none", "method": method}
+            Study, header.study | own | {"data": data, "weights": "none", "method": method}
         )
-        minimum = max(study.min_class_images, int(heading.study["min_class_images"]))
+        minimum = max(study.min_class_images, int(header.study["min_class_images"]))
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
     if study.classes == ALL_CLASSES or (study.epsilon and study.subgroup):
         raise RefusalError(Code.BAD_MESSAGE)
-    model = str(heading.study["model"])  # as it came, and so never a folder of this machine's
-    if is_published(model) and not heading.blueprint:
+    model = str(header.study["model"])  # as it came, and so never a folder of this machine's
+    if is_published(model) and not header.blueprint:
         raise RefusalError(Code.BAD_MESSAGE)
     return study.model_copy(update={"min_class_images": minimum, "model": model})
 
 
-def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> MethodName:
+def _allowed_method(header: messages.RunHeader, settings: SiteSettings) -> MethodName:
     """Finds the study's method, if allowed. Nothing is imported on a coordinator's word."""
-    name = str(heading.study["method"])
+    name = str(header.study["method"])
     try:
         if name not in (*SHIPPED, *settings.allow_method):
             raise ValueError(
                 f"a study asks for the method {name!a:.100}, which is not allowed here"
             )
         method = find_method(name)
-        if method.code != heading.method_code:
+        if method.code != header.method_code:
             raise ValueError(f"the code of {name} here is not the coordinator's")
     except ValueError as error:
         raise RefusalError(Code.METHOD) from error
@@ -101,10 +100,15 @@ def _allowed_method(heading: messages.Heading, settings: SiteSettings) -> Method
 
 class SiteRun:
     def __init__(
-        self, name: str, gate: Gate, folder: RunFolder, first_query: queries.Query, report: Report
+        self,
+        name: str,
+        gate: StudyGate,
+        folder: RunFolder,
+        first_query: queries.Query,
+        report: Report,
     ) -> None:
         """first_query: `Enrol` begins a run. Any other finds the run's record on disk."""
-        study, blueprint, self._gate = gate.study, gate.heading.blueprint, gate
+        study, blueprint, self._gate = gate.study, gate.header.blueprint, gate
         self._name, self._study, self._folder, self._report = name, study, folder, report
         record = folder / files.CHECKPOINT / _RECORD
         if record.exists():
@@ -144,7 +148,7 @@ class SiteRun:
             Randomness(lambda _: Keystream.secret(), self._once),
         )
         disclosure = protection.disclosure(
-            images, dealt.signature.outputs, secret, gate.heading.left_out
+            images, dealt.signature.outputs, secret, gate.header.left_out
         )
         if disclosure.noise:
             tallies = _without_counts(dealt, int(disclosure.noise.counts.sum()))
@@ -259,7 +263,9 @@ class SiteRun:
         dealt, study = self._dealt, self._study
         warnings = dealt.warnings + ([_UNPROTECTED] if self._gate.journal else [])
         if tested := [image for image in dealt.images if image.split == "test"]:
-            settings = checked(Scoring, study.model_dump(include=set(Evaluation.model_fields)))
+            settings = checked(
+                EvaluateSettings, study.model_dump(include=set(ReadingSettings.model_fields))
+            )
             loaded = LoadedModel(folder / files.MODEL, settings)
             results = write_evaluation(
                 loaded, tested, dealt.account, warnings, [], settings, folder, self._report

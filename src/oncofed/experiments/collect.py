@@ -8,7 +8,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv
 from oncofed.base.grouping import gather
 from oncofed.experiments.contest import Samples, contest, mean_scores
-from oncofed.experiments.grid import Cell, Grid, dealing_of
+from oncofed.experiments.grid import Grid, GridCell, dealing_of
 from oncofed.metrics import scores
 from oncofed.metrics.intervals import Scorer
 from oncofed.metrics.paired import samples_of
@@ -38,7 +38,7 @@ _FIRST = ("scenario", "method", "recipe", "seed")
 
 
 def collect(
-    grid: Grid, cells: Sequence[Cell], failures: Mapping[str, str]
+    grid: Grid, cells: Sequence[GridCell], failures: Mapping[str, str]
 ) -> tuple[GridResults, list[list[Samples]]]:
     """Returns the grid's results, and the compared samples of each condition's arms."""
     failures = {c.place: f for c in cells if (f := failures.get(c.place) or grid.failure(c))}
@@ -72,7 +72,7 @@ def collect(
     return results, [samples for _, samples in conditions]
 
 
-def warnings_of(grid: Grid, cells: Sequence[Cell]) -> list[str]:
+def warnings_of(grid: Grid, cells: Sequence[GridCell]) -> list[str]:
     """The warnings of the data, as each scenario first deals it."""
     found: list[str] = []
     for cell, *_ in gather(cells, lambda cell: dealing_of(cell.study)).values():
@@ -98,7 +98,7 @@ def write_grid(
         raise OncofedError(f"Every run failed. {rows[0]['folder']}: {rows[0]['problem']}")
 
 
-def _row(cell: Cell, run: RunResults | None, failure: str | None) -> Row:
+def _row(cell: GridCell, run: RunResults | None, failure: str | None) -> Row:
     study = cell.study
     row: Row = {"scenario": dealing_of(study), "method": str(study.method)}
     row |= {"recipe": study.recipe, "seed": study.seed, **cell.condition, **cell.arm}
@@ -124,7 +124,7 @@ def _row(cell: Cell, run: RunResults | None, failure: str | None) -> Row:
 
 
 def _condition(
-    grid: Grid, cells: list[Cell], done: Mapping[str, RunResults]
+    grid: Grid, cells: list[GridCell], done: Mapping[str, RunResults]
 ) -> tuple[Condition, list[Samples]]:
     # Round 0 is the same under every method, so where it was kept, only the last rounds differ.
     at_zero = sum(0 in done[c.place].kept_rounds for c in cells if c.place in done)
@@ -161,7 +161,7 @@ def _condition(
     return condition, compared
 
 
-def _do_sites_predict(cells: list[Cell], done: Mapping[str, RunResults]) -> bool:
+def _do_sites_predict(cells: list[GridCell], done: Mapping[str, RunResults]) -> bool:
     """Whether real sites predict the label, so that an arm could win by recognising them."""
     runs = [done[c.place] for c in cells if c.place in done and dealing_of(c.study) == "as-given"]
     return 2 * sum(run.leads_within_sites for run in runs) > len(runs)
@@ -169,7 +169,7 @@ def _do_sites_predict(cells: list[Cell], done: Mapping[str, RunResults]) -> bool
 
 def _samples(
     grid: Grid,
-    cells: list[Cell],
+    cells: list[GridCell],
     table: str,
     names: Sequence[str] = SHOWN + SHOWN_TOO,
     scorer: Scorer = scores.score,
@@ -192,11 +192,11 @@ def _curve(run: RunResults) -> list[CurvePoint]:
     ]
 
 
-def _scenarios(grid: Grid, cells: Sequence[Cell]) -> list[Dealing]:
+def _scenarios(grid: Grid, cells: Sequence[GridCell]) -> list[Dealing]:
     """Each way of dealing the data, as the first seed dealt it."""
     shutil.rmtree(grid.folder / files.PICTURES, ignore_errors=True)
 
-    def dealing(cell: Cell) -> str:
+    def dealing(cell: GridCell) -> str:
         return json.dumps({k: v for k, v in cell.condition.items() if k not in ("recipe", "model")})
 
     described = []

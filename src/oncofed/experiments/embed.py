@@ -1,6 +1,5 @@
 """`oncofed embed`: a feature file for each slide, each made as a job of its own."""
 
-import logging
 import os
 from collections import Counter
 from contextlib import suppress
@@ -9,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from oncofed.base.errors import OncofedError, RunFailedError
+from oncofed.base.events import log
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import Advance, announce, bar, unwatched
 from oncofed.base.wording import counted, some_of
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.records import BagInfo, Problem
 from oncofed.data.slides import feature_files
 from oncofed.data.slides.bags import examine_bags, is_a_further_level
@@ -26,8 +26,6 @@ from oncofed.runs.embedding import embedder_for, embedding_of
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.makers import departures_from_makers
 from oncofed.study.schema import Study
-
-log = logging.getLogger(__name__)
 
 
 class Embedded(Record):

@@ -1,7 +1,6 @@
 """A grid of ordinary runs: which are done, how long the rest will take, and running them."""
 
 import json
-import logging
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from oncofed.algorithms.registry import find_method
 from oncofed.base import formats
 from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
+from oncofed.base.events import log
 from oncofed.base.files import write_text
 from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
@@ -27,18 +27,17 @@ from oncofed.runs.simulation.train import with_columns_checked
 from oncofed.study.analyses import analyses_in
 from oncofed.study.checking import checked
 from oncofed.study.file import as_toml
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import GridSettings, WorkerSettings
 from oncofed.study.schema import OF_A_SCENARIO, Study
 
 MOST_RUNS = 10_000
 FAILURE = "failure.json"
 _Own = TypeVar("_Own", bound=WorkerSettings)
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridCell:
     """One run. Arms are compared within a condition, whose runs share each seed's partition."""
 
     condition: dict[str, str]
@@ -56,7 +55,7 @@ def dealing_of(study: Study) -> str:
     return study.scenario or ("dealt" if study.sites else "as-given")
 
 
-def split_settings(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
+def split_settings(given: GivenSettings, schema: type[_Own]) -> tuple[_Own, GivenSettings]:
     """Returns the grid's own settings, and those of its runs."""
     own = {key: value for key, value in given.values.items() if key in schema.model_fields}
     settings = checked(schema, own, given.files)
@@ -66,7 +65,7 @@ def split_settings(given: Given, schema: type[_Own]) -> tuple[_Own, Given]:
 
 
 def write_study(
-    folder: files.RunFolder, command: str, own: GridSettings, shared: Given, study: Study
+    folder: files.RunFolder, command: str, own: GridSettings, shared: GivenSettings, study: Study
 ) -> None:
     """Writes what the user chose. What recipes and scenarios fill in is in each run's own file."""
     chosen = study.model_dump(mode="json", include=set(shared.values), exclude_none=True)
@@ -117,10 +116,10 @@ class Grid:
     settings: GridSettings
     partitions: Partitions
 
-    def home(self, cell: Cell) -> files.RunFolder:
+    def home(self, cell: GridCell) -> files.RunFolder:
         return files.RunFolder(self.folder / cell.place)
 
-    def states(self, cells: Sequence[Cell]) -> list[str]:
+    def states(self, cells: Sequence[GridCell]) -> list[str]:
         """Says whether each is finished, failed or to run. Refuses changed settings or data."""
         for cell in cells:
             self.home(cell).check(cell.study)
@@ -137,20 +136,22 @@ class Grid:
             )
         return states
 
-    def failure(self, cell: Cell) -> str | None:
+    def failure(self, cell: GridCell) -> str | None:
         """Why the run diverged before, if it would again."""
         path = self.home(cell) / FAILURE
         record = formats.FAILURE.read(path) if path.exists() else {}
         return record["cause"] if record.get("under") == _diverged_under(cell.study) else None
 
-    def seconds(self, cells: Iterable[Cell]) -> list[float]:
+    def seconds(self, cells: Iterable[GridCell]) -> list[float]:
         """Estimates how long each would take, run by itself on this machine."""
-        from oncofed.runs.simulation.forecast import Forecaster
+        from oncofed.runs.simulation.time_estimate import TimeEstimator
 
-        forecaster = Forecaster()
+        forecaster = TimeEstimator()
         return [forecaster.seconds(self.partitions.of(c.study), self.home(c)) for c in cells]
 
-    def run(self, cells: Sequence[Cell], workers: Workers, report: files.Report) -> dict[str, str]:
+    def run(
+        self, cells: Sequence[GridCell], workers: Workers, report: files.Report
+    ) -> dict[str, str]:
         """Runs the cells, and returns why each failed one failed, by its place."""
         for cell in cells:
             work = partial(_run, self.home(cell), report, self.settings.keep_checkpoints)

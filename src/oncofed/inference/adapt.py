@@ -1,20 +1,20 @@
 """Gives a hospital that never joined a personal head, from a few labelled images of its own."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import write_csv
 from oncofed.base.formats import Record
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import bar, unwatched
 from oncofed.base.wording import counted, some_of
 from oncofed.data.account import survey_warnings
-from oncofed.data.appearance import appearance_of
-from oncofed.data.covariates import with_covariates
+from oncofed.data.checks.appearance import appearance_of
+from oncofed.data.columns.covariates import with_covariates
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
 from oncofed.inference.evaluate import survey_for_model
@@ -24,7 +24,7 @@ from oncofed.modalities import modality_of
 from oncofed.models.file import write_model
 from oncofed.models.names import weights_of
 from oncofed.runs import folder as files
-from oncofed.study.settings import Adaptation
+from oncofed.study.settings import AdaptSettings
 from oncofed.targets.contract import Target
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
@@ -32,7 +32,6 @@ from oncofed.training.outputs import head_inputs
 from oncofed.training.personal import personal_head
 
 _FOLDS, _FEWEST_PATIENTS = 5, 3
-log = logging.getLogger(__name__)
 
 
 class Adapted(Record):
@@ -46,7 +45,7 @@ class Adapted(Record):
 
 
 def adapt(
-    loaded: LoadedModel, data: Sequence[Path], settings: Adaptation, folder: files.RunFolder
+    loaded: LoadedModel, data: Sequence[Path], settings: AdaptSettings, folder: files.RunFolder
 ) -> Adapted:
     """Every image fits the head, so none is left to score it."""
     if not data:
@@ -83,7 +82,7 @@ def adapt(
             examples,
             trials,
             settings,
-            strength=None,
+            ridge_penalty=None,
         )
     sites = some_of(list(dict.fromkeys(image.site for image in images)), 3)
     role = f"adapted to {sites} only, whose head is {head.shared_share:.0%} the shared one"

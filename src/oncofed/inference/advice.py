@@ -17,7 +17,7 @@ from oncofed.base.formats import Record
 from oncofed.base.timing import least_seconds
 from oncofed.base.wording import counted, some_of
 from oncofed.data.boxes.formats import read_box_file
-from oncofed.data.image_kind import ImageKind
+from oncofed.data.checks.image_kind import ImageKind
 from oncofed.data.records import BagInfo
 from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.sources.labels import plain

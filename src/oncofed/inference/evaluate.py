@@ -1,7 +1,6 @@
 """Scores a trained model on other labelled images."""
 
 import json
-import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import digest_of
 from oncofed.base.formats import for_naming
 from oncofed.base.grouping import gather
@@ -18,17 +18,17 @@ from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
 from oncofed.base.wording import listed
 from oncofed.data.account import ClassCounts, DataAccount, SplitCounts, account_of, survey_warnings
-from oncofed.data.covariates import with_covariates
+from oncofed.data.columns.covariates import with_covariates
+from oncofed.data.columns.subgroups import subgroups_of
+from oncofed.data.columns.target_leakage import leakage_alarms
+from oncofed.data.columns.units import units_of
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import Image
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.labels import plain
-from oncofed.data.subgroups import subgroups_of
 from oncofed.data.survey import Survey, survey
-from oncofed.data.target_leakage import leakage_alarms
-from oncofed.data.units import units_of
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import overlap_with_training, unlike_training
 from oncofed.modalities import modality_of
@@ -47,7 +47,7 @@ from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults, thresholds_of
 from oncofed.study.analyses import UnitSettings
 from oncofed.study.schema import refuse_what_needs_cancer
-from oncofed.study.settings import Scoring, Using
+from oncofed.study.settings import EvaluateSettings, InferenceSettings
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import predict_images
@@ -65,13 +65,12 @@ _FIRST_KEYS = (
     "find_copies",
     "skip_unreadable",
 )
-log = logging.getLogger(__name__)
 
 
 def evaluate(
     loaded: LoadedModel,
     data: Sequence[Path],
-    settings: Scoring,
+    settings: EvaluateSettings,
     out: Path | None,
     report: files.Report,
     redraw: files.Report,
@@ -159,7 +158,7 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
     return found
 
 
-def _check_task(settings: Using, metadata: Metadata) -> None:
+def _check_task(settings: InferenceSettings, metadata: Metadata) -> None:
     """Refuses settings for another question than the model's."""
     asked = set(map(plain, settings.classes)) - set(ALL_CLASSES)
     is_named = bool(settings.classes), bool(settings.positive or settings.negative)
@@ -183,7 +182,7 @@ def write_evaluation(
     account: DataAccount,
     warnings: list[str],
     alarms: list[str],
-    scoring: Scoring,
+    scoring: EvaluateSettings,
     folder: files.RunFolder,
     report: files.Report,
 ) -> EvaluationResults:

@@ -10,10 +10,10 @@ from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.base.wording import some_of
-from oncofed.data.audit import audit, classes_of_one_patient
-from oncofed.data.image_kind import kind_of_images
+from oncofed.data.checks.audit import audit, classes_of_one_patient
+from oncofed.data.checks.image_kind import kind_of_images
+from oncofed.data.decoding.decoded import BagError
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import BagError
 from oncofed.data.images.pixels import examine_all, prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
@@ -23,7 +23,7 @@ from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.inference.advice import Advice, advice_on
 from oncofed.inference.listing import entries_in
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 _MANIFEST = ("path", "label", "group")
 
@@ -85,7 +85,7 @@ class Findings(Record):
 
 def inspect(
     typed: Sequence[Path],
-    settings: Inspection,
+    settings: InspectSettings,
     manifest: Path | None = None,
     preview: Path | None = None,
     flags: Mapping[str, Any] | None = None,
@@ -124,7 +124,7 @@ def inspect(
     return findings.model_copy(update={"advice": advice})
 
 
-def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Findings | None:
+def _masks_alone(data: Sequence[Path], settings: InspectSettings, folder: Path) -> Findings | None:
     """For slides that have no labels yet. None if there is no slide to draw."""
     cache, seen = Cache(), set[object]()
     paths = [entry.path for item in data for entry, _ in entries_in(item, settings)]
@@ -160,13 +160,13 @@ def _masks_alone(data: Sequence[Path], settings: Inspection, folder: Path) -> Fi
     )
 
 
-def _write_masks(found: Survey, settings: Inspection, folder: Path) -> None:
+def _write_masks(found: Survey, settings: InspectSettings, folder: Path) -> None:
     slides = [i.path for i in _all_images(found) if isinstance(i.info, BagInfo) and not i.info.kind]
     _draw_masks(slides, found.unreadable, settings, folder)
 
 
 def _draw_masks(
-    sound: list[Path], problems: list[Problem], settings: Inspection, folder: Path
+    sound: list[Path], problems: list[Problem], settings: InspectSettings, folder: Path
 ) -> None:
     """Each slide with its tissue outlined, and those on which none was found."""
     slides = sound + [Path(problem.where) for problem in problems if problem.cause == NO_TISSUE]
@@ -179,7 +179,7 @@ def _all_images(found: Survey) -> list[Image]:
     return found.images + [image for copies in found.conflicts for image in copies]
 
 
-def _findings(found: Survey, settings: Inspection) -> Findings:
+def _findings(found: Survey, settings: InspectSettings) -> Findings:
     by_source = gather(_all_images(found), lambda image: image.source)
     return Findings(
         images=len(found.images),

@@ -1,18 +1,16 @@
 """Lists the unlabelled files in a folder or a table."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.data.records import Cells, Entry
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources.clinical import ClinicalTable
-from oncofed.data.sources.columns import read_paths
 from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
 from oncofed.data.sources.locate import Locator
-
-log = logging.getLogger(__name__)
+from oncofed.data.tables.clinical import ClinicalTable
+from oncofed.data.tables.columns import read_paths
 
 
 def entries_in(path: Path, settings: SourceSettings) -> list[tuple[Entry, Cells]]:

@@ -12,14 +12,14 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.wording import counted
-from oncofed.data.cells import column_of
+from oncofed.data.columns.cells import column_of
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import Cells
 from oncofed.data.slides.kinds import BagKind, Embedding, common_kind
 from oncofed.models.file import read_model
 from oncofed.runs.folder import METRICS, MODEL
 from oncofed.runs.results import read_results
-from oncofed.study.settings import Using
+from oncofed.study.settings import InferenceSettings
 
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _FAR = 6  # standard deviations
@@ -61,7 +61,7 @@ class Prediction:
 class LoadedModel:
     """A model file, loaded and ready to run."""
 
-    def __init__(self, path: Path, settings: Using) -> None:
+    def __init__(self, path: Path, settings: InferenceSettings) -> None:
         self.named, self.settings = path, settings  # a run's folder, or a file
         self.path = path / MODEL if path.is_dir() else path
         self.classifier, self.metadata = read_model(self.path)
@@ -133,7 +133,7 @@ class LoadedModel:
         return None
 
     @property
-    def slide_settings(self) -> Using:
+    def slide_settings(self) -> InferenceSettings:
         """The user's, with slides cut or joined as those that trained the model were."""
         embedding = self.metadata.bags and self.metadata.bags.embedding
         ours = (

@@ -1,16 +1,16 @@
 """What a model of lesions adds to predictions: each film's mark, and each breast's score."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from oncofed.base.events import log
 from oncofed.base.grouping import gather
-from oncofed.data.breasts import BREAST, Film, breasts_in
+from oncofed.data.columns.breasts import BREAST, Film, breasts_in
+from oncofed.data.decoding.decoded import Decoded
 from oncofed.data.images.breast import Window, breast_in
-from oncofed.data.images.decoded import Decoded
 from oncofed.data.images.prepare import thumbnail
 from oncofed.data.images.preview import overlay_name, write_png
 from oncofed.data.records import Cells
@@ -21,8 +21,6 @@ from oncofed.modalities.marks import attention_on, marks_on, with_marks
 from oncofed.models.classifier import LesionClassifier
 from oncofed.runs.evaluation.units import pooled_probability
 from oncofed.training.outputs import logits_from
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

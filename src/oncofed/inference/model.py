@@ -1,6 +1,5 @@
 """A trained model put to use on images or slides without labels."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,36 +10,37 @@ from pathlib import Path
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import PathLike, absolute
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import announce, in_parallel
 from oncofed.base.wording import counted, did_you_mean, some_of
-from oncofed.data.appearance import alarm_on, measured, sample_of
-from oncofed.data.cells import column_of
-from oncofed.data.images.decode import decode
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.checks.appearance import alarm_on, measured, sample_of
+from oncofed.data.columns.cells import column_of
+from oncofed.data.decoding.decode import decode
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.heat import overlaid
 from oncofed.data.images.pixels import MOST_DECODERS
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.images.preview import claim_folder, overlay_name, write_png
 from oncofed.data.records import Cells, Entry
-from oncofed.data.sources.columns import site_in
 from oncofed.data.sources.patients import patient_as_written, spelt_plainly
+from oncofed.data.tables.columns import site_in
 from oncofed.inference.listing import entries_in
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
 from oncofed.inference.mammograms import WholeFilm, with_breasts, with_its_mark
 from oncofed.inference.site_models import SHARED, SiteModels
-from oncofed.inference.slides import Listed, predict_slides
+from oncofed.inference.slides import ListedExample, predict_slides
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
 from oncofed.models.gradcam import heat_of
+from oncofed.study.keywords import as_keywords
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import logits_of
 
 _BATCH = 64  # images in memory at once
 _NEVER_DICOM = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".webp", ".heic")
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ class Model:
         """What it scores: "image" or "slide"."""
         return self._loaded.example
 
+    @as_keywords()
     def predict(
         self,
         images: PathLike | Iterable[PathLike],
@@ -106,9 +107,9 @@ class Model:
             found |= (Model(LoadedModel(path, settings)) if path else self)._of_listed(held, maps)
         return [found[place] for place in sorted(found)]
 
-    def _listed(self, given: Iterable[PathLike]) -> list[Listed]:
+    def _listed(self, given: Iterable[PathLike]) -> list[ListedExample]:
         """Lists all before any work, since a pattern that misses one path is an error."""
-        settings, listed = self._loaded.settings, list[Listed]()
+        settings, listed = self._loaded.settings, list[ListedExample]()
         for item in map(absolute, given):
             rows = list(entries_in(item, settings))
             for (entry, cells), known in zip(rows, self._covariates_in(item, rows), strict=True):
@@ -120,7 +121,7 @@ class Model:
                     source=item if item != entry.path else None,
                     site=site_in(cells, settings) or None,
                 )
-                listed.append(Listed(len(listed), row, cells, known))
+                listed.append(ListedExample(len(listed), row, cells, known))
         return listed
 
     def _may_have_a_patient(self, row: Prediction) -> bool:
@@ -129,7 +130,7 @@ class Model:
             self._loaded.metadata.bags or row.path.suffix.lower() in _NEVER_DICOM
         )
 
-    def _by_owner(self, listed: list[Listed]) -> dict[str | None, list[Listed]]:
+    def _by_owner(self, listed: list[ListedExample]) -> dict[str | None, list[ListedExample]]:
         """Sorts the rows by the site whose own model scores them. None is the shared model."""
         models = self._site_models
         if not models.files or self._loaded.settings.ignores("site"):
@@ -152,14 +153,14 @@ class Model:
             for owner, held in gather(listed, lambda own: owners.get(own.row.site or "")).items()
         }
 
-    def _of_listed(self, listed: list[Listed], maps: Path | None) -> dict[int, Prediction]:
+    def _of_listed(self, listed: list[ListedExample], maps: Path | None) -> dict[int, Prediction]:
         if not isinstance(model := self._loaded.classifier, ImageClassifier):
             return predict_slides(self._loaded, listed, maps)
         rows = self._of_images(model, listed, maps)
         return {own.place: row for own, row in zip(listed, rows, strict=True)}
 
     def _of_images(
-        self, model: ImageClassifier, listed: list[Listed], maps: Path | None
+        self, model: ImageClassifier, listed: list[ListedExample], maps: Path | None
     ) -> list[Prediction]:
         settings = self._loaded.settings
         threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
@@ -216,7 +217,7 @@ class Model:
             log.warning(remark)
         return found
 
-    def _read(self, listed: Listed) -> _Read | Prediction:
+    def _read(self, listed: ListedExample) -> _Read | Prediction:
         """Returns the model's input, or else the row with its problem."""
         row, preparation = listed.row, self._loaded.metadata.preprocessing
         try:

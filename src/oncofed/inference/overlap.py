@@ -9,7 +9,7 @@ from oncofed.base.files import rows_in, undefused
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.account import digest_of_pictures
-from oncofed.data.appearance import alarm_on, measures_of
+from oncofed.data.checks.appearance import alarm_on, measures_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache

@@ -28,7 +28,7 @@ class TileSummary:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class FeatureProblem:
     problem: str
     voids_the_score: bool
 
@@ -44,7 +44,7 @@ def summary_of(model: BagClassifier, bag: ImageInfo) -> TileSummary:
     return TileSummary(float(square.mean() ** 0.5), is_far, float(logits.max() - logits.min()))
 
 
-def doubts_on(model: BagClassifier, slides: Sequence[TileSummary]) -> list[Doubt | None]:
+def doubts_on(model: BagClassifier, slides: Sequence[TileSummary]) -> list[FeatureProblem | None]:
     """Judges each slide against the tiles of training.
 
     A model that was trained under ε does not know those. Its slides are judged by their logits,
@@ -81,24 +81,24 @@ def _training_size(model: BagClassifier) -> float | None:
     return float((mean**2 + is_measured * deviation**2).mean().sqrt()) or None
 
 
-def _by_size(slide: TileSummary, usual: float, whose: str) -> Doubt | None:
+def _by_size(slide: TileSummary, usual: float, whose: str) -> FeatureProblem | None:
     if not slide.size:
-        return Doubt("its features are all 0. Extract them anew.", True)
+        return FeatureProblem("its features are all 0. Extract them anew.", True)
     smaller, larger = sorted((slide.size, usual))
     if larger <= _UNLIKE_SIZE * smaller:
         return None
     how = f"{larger / smaller:,.0f} times {'larger' if slide.size > usual else 'smaller'}"
     problem = f"its features are about {how} than those of {whose}. {_CURE}"
-    return Doubt(problem, larger > _IMPOSSIBLE_SIZE * smaller)
+    return FeatureProblem(problem, larger > _IMPOSSIBLE_SIZE * smaller)
 
 
-def _by_distance(slide: TileSummary) -> Doubt | None:
+def _by_distance(slide: TileSummary) -> FeatureProblem | None:
     problem = "its tiles are unlike those of training, so do not trust its score."
-    return Doubt(f"{problem} {_CURE}", False) if slide.is_far else None
+    return FeatureProblem(f"{problem} {_CURE}", False) if slide.is_far else None
 
 
-def _by_logits(slide: TileSummary) -> Doubt | None:
+def _by_logits(slide: TileSummary) -> FeatureProblem | None:
     if slide.logit_range <= _IMPOSSIBLE_LOGIT:
         return None if slide.size else _by_size(slide, 1, "")
     problem = f"its features give log odds of {slide.logit_range:,.0f}, so they are far too large."
-    return Doubt(f"{problem} {_CURE}", True)
+    return FeatureProblem(f"{problem} {_CURE}", True)

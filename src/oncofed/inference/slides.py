@@ -1,6 +1,5 @@
 """Scores unlabelled slides: whole ones, files of their features, or a table's rows of tiles."""
 
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -11,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.grouping import gather
 from oncofed.base.progress import Advance, bar
-from oncofed.data.cells import column_of
+from oncofed.data.columns.cells import column_of
+from oncofed.data.decoding.decode import decode
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decode import decode
-from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.prepare import prepare
 from oncofed.data.records import BagInfo, Cells
 from oncofed.data.settings import SlideSettings
@@ -31,11 +31,11 @@ from oncofed.data.slides.tile_rows import paths_of_slides
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 from oncofed.data.sources.patients import spelt_plainly
-from oncofed.data.sources.values import value_of
+from oncofed.data.tables.values import value_of
 from oncofed.inference.heat_maps import write_heat_map
 from oncofed.inference.loaded import LoadedModel, Prediction
 from oncofed.inference.plausibility import (
-    Doubt,
+    FeatureProblem,
     TileSummary,
     alarm_on_slides,
     doubts_on,
@@ -46,11 +46,9 @@ from oncofed.runs.embedding import Embedder, embedded, embedder_for
 from oncofed.training.hardware import using
 from oncofed.training.outputs import logits_from
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
-class Listed:
+class ListedExample:
     place: int  # among all that were given
     row: Prediction  # without its scores
     cells: Cells
@@ -58,7 +56,7 @@ class Listed:
 
 
 def predict_slides(
-    loaded: LoadedModel, listed: list[Listed], maps: Path | None
+    loaded: LoadedModel, listed: list[ListedExample], maps: Path | None
 ) -> dict[int, Prediction]:
     """Returns each slide's result, by the place of its file or of its first tile."""
     with ExitStack() as stack:
@@ -72,7 +70,7 @@ def predict_slides(
     return found | {place: _doubted(found[place], doubt) for place, doubt in doubts.items()}
 
 
-def _doubted(row: Prediction, doubt: Doubt) -> Prediction:
+def _doubted(row: Prediction, doubt: FeatureProblem) -> Prediction:
     if doubt.voids_the_score:
         row = replace(row, probability=None, predicted=None, probabilities=None)
     return replace(row, problem=doubt.problem)
@@ -85,7 +83,7 @@ class _Slides:
         self._model = loaded.classifier.to(stack.enter_context(using(loaded.settings)))
         self._summaries: dict[int, TileSummary] = {}
 
-    def doubts(self) -> dict[int, Doubt]:
+    def doubts(self) -> dict[int, FeatureProblem]:
         """Those on the slides that were scored, by their places."""
         doubts = doubts_on(self._model, list(self._summaries.values()))
         return {place: own for place, own in zip(self._summaries, doubts, strict=True) if own}
@@ -97,7 +95,7 @@ class _Slides:
         loaded.check_kind({"the encoder here": embedder.kind})
         return embedder
 
-    def of_files(self, listed: list[Listed]) -> Iterator[tuple[int, Prediction]]:
+    def of_files(self, listed: list[ListedExample]) -> Iterator[tuple[int, Prediction]]:
         settings, seen = self._loaded.slide_settings, set[object]()
         paths = [own.row.path for own in listed]
         infos = self._fitting(examine_bags(paths, settings, Cache(), settings.reading_threads))
@@ -128,7 +126,7 @@ class _Slides:
         ]
 
     def _of_file(
-        self, own: Listed, info: BagInfo, settings: SlideSettings, advance: Advance
+        self, own: ListedExample, info: BagInfo, settings: SlideSettings, advance: Advance
     ) -> Prediction:
         if info.kind:
             advance(info.tiles)
@@ -139,7 +137,9 @@ class _Slides:
         except UnreadableError as error:
             return replace(own.row, problem=str(error))
 
-    def of_tile_rows(self, listed: list[Listed], column: str) -> Iterator[tuple[int, Prediction]]:
+    def of_tile_rows(
+        self, listed: list[ListedExample], column: str
+    ) -> Iterator[tuple[int, Prediction]]:
         cells = column_of([own.cells for own in listed], column)
         if lacking := [own.row.path for own, cell in zip(listed, cells, strict=True) if not cell]:
             raise OncofedError(
@@ -150,7 +150,7 @@ class _Slides:
         sites = (own.row.site or "" for own in listed)
         rows = list(zip(listed, sites, (cell or "" for cell in cells), strict=True))
 
-        def slide_of(row: tuple[Listed, str, str]) -> tuple[object, ...]:
+        def slide_of(row: tuple[ListedExample, str, str]) -> tuple[object, ...]:
             own, site, cell = row
             return own.row.source, plain(site), spelt_plainly(own.row.patient), value_of(cell)
 
@@ -186,7 +186,7 @@ class _Slides:
 
     def _scored(
         self,
-        own: Listed,
+        own: ListedExample,
         info: BagInfo,
         thumbnail: np.ndarray | None = None,
         names: list[str] | None = None,

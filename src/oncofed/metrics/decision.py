@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, softmax
 
-from oncofed.metrics.histogram import CENTRES, forecasts
+from oncofed.metrics.histogram import CENTRES, class_densities
 from oncofed.metrics.settings import DecisionSettings
 
 _ONE_SIDED = 0.95  # the rate to hold for the only class that validation has
@@ -67,7 +67,7 @@ def decide(
 def _cut(
     counts: np.ndarray, settings: DecisionSettings, neutral_logit: float
 ) -> tuple[float, str | None]:
-    others, cancers = forecasts(counts)
+    others, cancers = class_densities(counts)
     if cancers and settings.target_sensitivity:
         return cancers.quantile(1 - settings.target_sensitivity), None
     if others and settings.target_specificity:
@@ -94,7 +94,7 @@ def _cut(
 
 def _balanced_cut(counts: np.ndarray, neutral_logit: float) -> float:
     """Moves from the neutral logit towards equal error rates, as far as the data warrants."""
-    others, cancers = filter(None, forecasts(counts, cautious=False))
+    others, cancers = filter(None, class_densities(counts, cautious=False))
     ends = (*others.span, *cancers.span)
     cut = brentq(lambda z: others.below(z) + cancers.below(z) - 1, min(ends), max(ends))
     # The cut lies about midway between the classes' means, which gives its sampling variance.

@@ -31,7 +31,7 @@ def normal_histogram(mean: float, deviation: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class KernelDensity:
     """Where one class's logits are expected to fall on new images: a blurred histogram.
 
     The fewer the images, the more the blur counts, so five cancers are not taken for all cancers.
@@ -39,26 +39,28 @@ class Forecast:
 
     logits: np.ndarray
     shares: np.ndarray
-    blur: float
+    bandwidth: float
 
     def below(self, logit: float) -> float:
-        return float(self.shares @ ndtr((logit - self.logits) / self.blur))
+        return float(self.shares @ ndtr((logit - self.logits) / self.bandwidth))
 
     def quantile(self, share: float) -> float:
         return brentq(lambda logit: self.below(logit) - share, *self.span)
 
     @property
     def variance(self) -> float:
-        return float(self.shares @ (self.logits - self.shares @ self.logits) ** 2 + self.blur**2)
+        return float(
+            self.shares @ (self.logits - self.shares @ self.logits) ** 2 + self.bandwidth**2
+        )
 
     @property
     def span(self) -> tuple[float, float]:
-        return self.logits[0] - 10 * self.blur, self.logits[-1] + 10 * self.blur
+        return self.logits[0] - 10 * self.bandwidth, self.logits[-1] + 10 * self.bandwidth
 
 
-def forecasts(
+def class_densities(
     counts: np.ndarray, weighted: np.ndarray | None = None, *, cautious: bool = True
-) -> list[Forecast | None]:
+) -> list[KernelDensity | None]:
     """Each class's forecast, or None without images. `weighted` changes shape but not size.
 
     A cautious forecast widens for the uncertainty that few images leave; another is the best guess.
@@ -69,7 +71,7 @@ def forecasts(
     variances = (shares * (CENTRES - (shares @ CENTRES)[:, None]) ** 2).sum(axis=1)
     freedom = np.maximum(images - 1, 0)
     pooled = max(images @ variances / freedom.sum(), 1e-5) if freedom.sum() else 1.0
-    found: list[Forecast | None] = []
+    found: list[KernelDensity | None] = []
     for n, share, variance in zip(images, shares, variances, strict=True):
         if not n:
             found.append(None)
@@ -78,17 +80,17 @@ def forecasts(
         expected = (_PRIOR_IMAGES * pooled + n * variance) / degrees
         if cautious:  # the variance of a normal model's posterior predictive, a Student t
             expected *= degrees / (degrees - 2) * (1 + 1 / n)
-        blur = np.sqrt(max(expected - variance, expected / n))
-        found.append(Forecast(CENTRES[share > 0], share[share > 0], float(blur)))
+        bandwidth = np.sqrt(max(expected - variance, expected / n))
+        found.append(KernelDensity(CENTRES[share > 0], share[share > 0], float(bandwidth)))
     return found
 
 
 def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> float | None:
     """The AUC of the forecasts. Unlike the plain AUC it still ranks models that make no error."""
-    others, cancers = forecasts(counts, weighted)
+    others, cancers = class_densities(counts, weighted)
     if others is None or cancers is None:
         return None
-    gaps = (cancers.logits[:, None] - others.logits) / np.hypot(cancers.blur, others.blur)
+    gaps = (cancers.logits[:, None] - others.logits) / np.hypot(cancers.bandwidth, others.bandwidth)
     return float(cancers.shares @ ndtr(gaps) @ others.shares)
 
 

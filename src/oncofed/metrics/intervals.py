@@ -34,14 +34,14 @@ _LOSSES = {"loss": 2.0, "brier": 0.5}
 
 
 @dataclass(frozen=True)
-class Support:
+class SampleSizes:
     """What the scores rest on. Named classes have a row each, against the rest."""
 
     patients: np.ndarray  # as `patients_in` orders them
     cells: np.ndarray  # tn, fp, fn and tp
 
     @classmethod
-    def of(cls, predictions: Predictions) -> "Support":
+    def of(cls, predictions: Predictions) -> "SampleSizes":
         each = predictions.against_the_rest()
         patients = np.array([patients_in(own) for own in each])
         cells = np.array([np.bincount(2 * o.labels + o.predicted, minlength=4) for o in each])
@@ -66,7 +66,7 @@ class Support:
 def intervals(predictions: Predictions, seed: int, scores: Scorer = score) -> dict[str, Interval]:
     resamples = _bootstrap(partial(scores, predictions), predictions.groups, seed)
     values = as_numbers(scores(predictions, np.ones(len(predictions.labels))))
-    return from_resamples(resamples, values, Support.of(predictions))
+    return from_resamples(resamples, values, SampleSizes.of(predictions))
 
 
 def scored(predictions: Predictions, seed: int) -> Scored:
@@ -89,7 +89,7 @@ def counts_in(matrix: np.ndarray, groups: int, *, is_named: bool) -> dict[str, A
 
 
 def from_resamples(
-    resamples: Scores, values: dict[str, float | None], support: Support
+    resamples: Scores, values: dict[str, float | None], support: SampleSizes
 ) -> dict[str, Interval]:
     """Intervals that cover as they claim, which the resamples' own do not on few patients."""
 
@@ -178,10 +178,10 @@ def differences(
         below, above = np.hypot(np.subtract(resampled, gap), unseen)
         return max(gap - below, -1.0), min(gap + above, 1.0)
 
-    support, observed = Support.of(one), as_numbers(gaps(np.ones(len(one.groups))))
+    support, observed = SampleSizes.of(one), as_numbers(gaps(np.ones(len(one.groups))))
     parts = [support]
     if scores is mean_of_sites:  # in which a site's few patients weigh as much as another's many
-        parts = [Support.of(one.at(site)) for site in np.unique(one.sites)]
+        parts = [SampleSizes.of(one.at(site)) for site in np.unique(one.sites)]
     resamples = _bootstrap(gaps, one.groups, seed)
     return {name: covering(name, percentiles(values)) for name, values in resamples.items()}
 

@@ -8,7 +8,7 @@ from scipy.stats import truncnorm
 from oncofed.base.seeds import stream
 from oncofed.metrics import histogram
 from oncofed.metrics.decision import Decision
-from oncofed.metrics.intervals import RESAMPLES, Support, counts_in, from_resamples, percentiles
+from oncofed.metrics.intervals import RESAMPLES, SampleSizes, counts_in, from_resamples, percentiles
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Scores,
@@ -38,9 +38,9 @@ def shapes_of(classes: int, bins: int) -> dict[str, tuple[int, ...]]:
     return {"histograms": (classes, 2, bins), "confusion": (classes, classes)}
 
 
-def bins_for(patients: np.ndarray, deviation: float) -> int:
+def bins_for(patients: np.ndarray, noise_std: float) -> int:
     """patients: of each class. Coarse bins understate an AUC by about 0.01, and halve its noise."""
-    each = deviation / _factors(len(patients))["histograms"]
+    each = noise_std / _factors(len(patients))["histograms"]
     return FINE if patients.min() > _ENOUGH_FOR_FINE * each else COARSE
 
 
@@ -62,27 +62,29 @@ def counted(
     return {name: own * _factors(classes)[name] for name, own in found.items()}
 
 
-def as_histogram(total: Counts, deviation: float, training: np.ndarray) -> np.ndarray:
+def as_histogram(total: Counts, noise_std: float, training: np.ndarray) -> np.ndarray:
     """Cancer's validation logits as a fine histogram, of only as many as the noise leaves evidence.
 
     training: each class's patients there, whose ratio is surer than that of these few.
     """
     (counts,), bins = total["histograms"], total["histograms"].shape[-1]
     # Noise in the outer bins would pass for gross errors, so only the bins in clear use count.
-    is_clear = counts.sum(axis=0) > _CLEAR * deviation
+    is_clear = counts.sum(axis=0) > _CLEAR * noise_std
     is_within = is_clear.cumsum() * is_clear[::-1].cumsum()[::-1] > 0
     counts = _repaired(counts * is_within) * is_within
     sizes = counts.sum() * training / training.sum()
-    sizes *= sizes.min() / (sizes.min() + bins * deviation**2)
+    sizes *= sizes.min() / (sizes.min() + bins * noise_std**2)
     fine = np.zeros((2, histogram.BINS))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1e-9)
     fine[:, histogram.bins_of(_centres(bins))] = sizes[:, None] * shares
     return fine
 
 
-def scored(total: Counts, deviation: float, named: int, seed: int) -> tuple[Scored, list[Scored]]:
+def scored(
+    total: Counts, noise_std: float, n_classes: int, seed: int
+) -> tuple[Scored, list[Scored]]:
     """The test's scores, and each named class's. Intervals allow for the patients and the noise."""
-    rows = _resampled(total, deviation, seed)
+    rows = _resampled(total, noise_std, seed)
     histograms = rows["histograms"]
     halves = histograms[:, 0].reshape(len(histograms), 2, 2, -1).sum(axis=-1)
     matrices = rows.get("confusion", halves).round().clip(0)
@@ -97,7 +99,7 @@ def scored(total: Counts, deviation: float, named: int, seed: int) -> tuple[Scor
         _with_intervals({name: own[:, label] for name, own in each.items()}, own, own.reshape(2, 2))
         for label, own in enumerate(cells[0])
     ]
-    if not named:
+    if not n_classes:
         return singly[1], []
     macro = _with_intervals(over_classes(each, sizes), cells[0], matrices[0])
     mean = as_number(mean_of_defined(np.array([own.test.auc for own in singly], float)))
@@ -117,7 +119,7 @@ def occupied(total: Counts, decision: Decision) -> list[list[tuple[float, int, i
     ]
 
 
-def _resampled(total: Counts, deviation: float, seed: int) -> Counts:
+def _resampled(total: Counts, noise_std: float, seed: int) -> Counts:
     """Row 0 is as it was observed, row 1 what resampling takes for the truth, and draws follow."""
     factors = _factors(len(total["confusion"]) if "confusion" in total else 2)
     random, rows = stream(seed, "noisy counts"), {}
@@ -125,7 +127,7 @@ def _resampled(total: Counts, deviation: float, seed: int) -> Counts:
         observed = own / factors[name]
         likely = _repaired(observed) if name == "histograms" else observed.clip(0)
         shape = RESAMPLES, *own.shape
-        drawn = random.poisson(likely, shape) + random.normal(0, deviation / factors[name], shape)
+        drawn = random.poisson(likely, shape) + random.normal(0, noise_std / factors[name], shape)
         rows[name] = np.concatenate([observed[None], likely[None], drawn])
     return rows
 
@@ -137,7 +139,7 @@ def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scor
     tn, fp, fn, tp = np.moveaxis(cells.astype(int), -1, 0)
     patients = np.stack([tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn], axis=-1)
     # As if each had several images: a plain share of patients would be taken to be free of noise.
-    ends = from_resamples(resamples, values, Support(patients, 2 * cells))
+    ends = from_resamples(resamples, values, SampleSizes(patients, 2 * cells))
     for name, exact in ends.items():
         if exact and (own := percentiles(resamples[name])):
             # Cutting counts off at zero adds errors, so the truth may lie on the other side.

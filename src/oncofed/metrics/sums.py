@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.histogram import BINS, CENTRES, bins_of, histogram
-from oncofed.metrics.intervals import Support, counts_in, from_resamples, patients_in
+from oncofed.metrics.intervals import SampleSizes, counts_in, from_resamples, patients_in
 from oncofed.metrics.records import Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
     Predictions,
@@ -154,7 +154,7 @@ def resampled(sums: Sums) -> Scores:
 
 def scored(sums: Sums) -> Scored:
     """Every score with its interval, as `intervals.scored` gives them from single images."""
-    scores, support = resampled(sums), Support(sums["patients"].astype(int), sums["cells"][0])
+    scores, support = resampled(sums), SampleSizes(sums["patients"].astype(int), sums["cells"][0])
     values = as_numbers({name: rows[0] for name, rows in scores.items()})
     patients = int(support.patients.max())
     resamples = {name: rows[1:] if patients > 1 else rows[:0] for name, rows in scores.items()}

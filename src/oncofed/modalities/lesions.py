@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.lesion_finder import FITS
+from oncofed.algorithms.heads.lesion_finder import FITS
 from oncofed.base.progress import Advance
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.data.examples import Examples

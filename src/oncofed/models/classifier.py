@@ -1,12 +1,12 @@
 """The classifier: an encoder makes maps, pooling makes a vector of them, and a head judges it."""
 
-import logging
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
+from oncofed.base.events import log
 from oncofed.data.images.breast import BLACK
 from oncofed.models.covariates import Covariates
 from oncofed.models.encoder import Backbone, has_tokens, shows_stages
@@ -19,7 +19,6 @@ from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.models.signature import PLAIN, Signature
 
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
-log = logging.getLogger(__name__)
 
 
 class Classifier(nn.Module):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from oncofed.data.covariates import Covariate
+from oncofed.data.columns.covariates import Covariate
 
 MEAN, DEVIATION = "covariates.mean", "covariates.deviation"  # as they are stored
 

@@ -1,7 +1,6 @@
 """The encoder: it normalises pixels, and gives the feature maps of a backbone's stages."""
 
 import inspect
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -10,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 
 Backbone = Any  # an nn.Module with timm's interface, which has no type of its own
-log = logging.getLogger(__name__)
 
 
 class Encoder(nn.Module):

@@ -13,11 +13,11 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
-from oncofed.data.appearance import MEASURES
-from oncofed.data.covariates import Covariate
+from oncofed.data.checks.appearance import MEASURES
+from oncofed.data.columns.covariates import Covariate
 from oncofed.data.settings import Preparation
 from oncofed.data.slides.kinds import BagKind
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 from oncofed.metrics.decision import Decision
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
@@ -107,8 +107,8 @@ class Metadata(Settings):
 
     def unit_rule(self, columns: Sequence[str]) -> UnitRule | None:
         """The model's own, if it was chosen for units of these columns."""
-        own = self.units and set(map(heading, self.units.columns))
-        return self.units if own == set(map(heading, columns)) else None
+        own = self.units and set(map(column_key, self.units.columns))
+        return self.units if own == set(map(column_key, columns)) else None
 
     @property
     def signature(self) -> Signature:

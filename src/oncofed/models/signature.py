@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from oncofed.data.covariates import Covariate
+from oncofed.data.columns.covariates import Covariate
 from oncofed.data.slides.kinds import BagKind
 from oncofed.targets import target_for
 from oncofed.targets.contract import Target
 
 if TYPE_CHECKING:
-    from oncofed.algorithms.heads import HeadSolver
+    from oncofed.algorithms.heads.contract import HeadSolver
 
 
 @dataclass(frozen=True)

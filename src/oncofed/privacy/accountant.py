@@ -10,15 +10,15 @@ from scipy.special import log_ndtr
 _STEPS_IN_EPSILON = 5000  # of the accountant's grid, which errs on the safe side
 
 
-def epsilon_of(deviation: float, delta: float) -> float:
+def epsilon_of(noise_std: float, delta: float) -> float:
     """Of one Gaussian release. Several compose exactly as one whose 1/σ² is the sum of theirs."""
-    if _excess(0, deviation, delta) <= 0:
+    if _excess(0, noise_std, delta) <= 0:
         return 0.0
-    return brentq(_excess, 0, 1 / deviation**2 + 10 / deviation, args=(deviation, delta))
+    return brentq(_excess, 0, 1 / noise_std**2 + 10 / noise_std, args=(noise_std, delta))
 
 
 @cache
-def deviation_for(epsilon: float, delta: float) -> float:
+def noise_std_for(epsilon: float, delta: float) -> float:
     return (1 + 1e-7) * brentq(lambda own: _excess(epsilon, own, delta), 1e-3, 1e5)
 
 
@@ -31,37 +31,37 @@ def most_found(epsilon: float, delta: float, false_hits: float = 0.01) -> float:
     return min(1.0, false_hits / inverse + delta, 1 - inverse * (1 - false_hits - delta))
 
 
-def _excess(epsilon: float, deviation: float, delta: float) -> float:
+def _excess(epsilon: float, noise_std: float, delta: float) -> float:
     """The true δ less the allowed one: Balle and Wang, 2018, arXiv:1805.06530, theorem 8."""
-    near, far = log_ndtr(np.array([0.5, -0.5]) / deviation - epsilon * deviation)
+    near, far = log_ndtr(np.array([0.5, -0.5]) / noise_std - epsilon * noise_std)
     return float(np.exp(near) - np.exp(epsilon + far)) - delta
 
 
 def epsilon_of_steps(
-    deviation: float, rate: float, steps: int, delta: float, beside: float = 0, grid: float = 1e-4
+    noise_std: float, rate: float, steps: int, delta: float, beside: float = 0, grid: float = 1e-4
 ) -> float:
     """Of steps that each sample patients at this rate. beside: the 1/σ² of other releases."""
     from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
     from dp_accounting.pld import PLDAccountant
 
     accountant = PLDAccountant(value_discretization_interval=grid)
-    accountant.compose(PoissonSampledDpEvent(rate, GaussianDpEvent(deviation)), steps)
+    accountant.compose(PoissonSampledDpEvent(rate, GaussianDpEvent(noise_std)), steps)
     if beside:
         accountant.compose(GaussianDpEvent(beside**-0.5))
     return accountant.get_epsilon(delta)
 
 
 @cache
-def deviation_for_steps(
+def noise_std_for_steps(
     epsilon: float, delta: float, rate: float, steps: int, beside: float
 ) -> float:
     """Within half a percent of the least that suffices, and never below it."""
 
-    def suffices(deviation: float) -> bool:
+    def suffices(noise_std: float) -> bool:
         grid = epsilon / _STEPS_IN_EPSILON
-        return epsilon_of_steps(deviation, rate, steps, delta, beside, grid) <= epsilon
+        return epsilon_of_steps(noise_std, rate, steps, delta, beside, grid) <= epsilon
 
-    enough = (steps / (deviation_for(epsilon, delta) ** -2 - beside)) ** 0.5  # without sampling
+    enough = (steps / (noise_std_for(epsilon, delta) ** -2 - beside)) ** 0.5  # without sampling
     if rate == 1:
         return enough
     while suffices(too_little := enough / 1.5):

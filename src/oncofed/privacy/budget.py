@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from oncofed.base.tensors import Tensors
-from oncofed.privacy.accountant import deviation_for, deviation_for_steps, epsilon_of
+from oncofed.privacy.accountant import epsilon_of, noise_std_for, noise_std_for_steps
 from oncofed.privacy.keystream import Keystream
 from oncofed.privacy.noise import noised
 
@@ -38,28 +38,28 @@ class Budget:
         shares |= {"gradients": (rest - head) / self.rounds if self.rounds else 0}
         return (shares | {"counts": _COUNTS, "scores": rest})[purpose]
 
-    def deviation(self, purpose: Purpose, n_sharing_sites: int = 1) -> float:
+    def noise_std(self, purpose: Purpose, n_sharing_sites: int = 1) -> float:
         """Of one site's noise. Where sites share it, all but one of them suffice: each site knows
         its own, and may tell the coordinator."""
-        whole = deviation_for(self.epsilon, self.delta)
+        whole = noise_std_for(self.epsilon, self.delta)
         return whole / (self.share(purpose) * max(1, n_sharing_sites - 1)) ** 0.5
 
-    def deviation_of_steps(self, rate: float, steps: int) -> float:
+    def noise_std_of_steps(self, rate: float, steps: int) -> float:
         """Of each of a site's own steps, of which every round has so many."""
         left = self.share("gradients") * self.rounds
-        beside = (1 - left) / deviation_for(self.epsilon, self.delta) ** 2
-        return deviation_for_steps(self.epsilon, self.delta, rate, steps * self.rounds, beside)
+        beside = (1 - left) / noise_std_for(self.epsilon, self.delta) ** 2
+        return noise_std_for_steps(self.epsilon, self.delta, rate, steps * self.rounds, beside)
 
     @property
     def epsilon_of_counts(self) -> float:
         """What a run has spent if it ends after the counts, rounded up to two decimals."""
-        spent = epsilon_of(self.deviation("counts"), self.delta)
+        spent = epsilon_of(self.noise_std("counts"), self.delta)
         return min(self.epsilon, math.ceil(100 * spent) / 100)
 
     def epsilon_alone(self, n_sharing_sites: int) -> float:
         """The guarantee that a site's own part of the noise gives, whatever the others do."""
         precision = _COUNTS + (1 - _COUNTS) * max(1, n_sharing_sites - 1)
-        return epsilon_of(deviation_for(self.epsilon, self.delta) / precision**0.5, self.delta)
+        return epsilon_of(noise_std_for(self.epsilon, self.delta) / precision**0.5, self.delta)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def shares_of(patients: np.ndarray) -> np.ndarray:
 def noisy_counts(counts: np.ndarray, budget: Budget, source: Keystream) -> np.ndarray:
     """Whole numbers of patients, from (splits, classes) sums of `shares_of`."""
     clean = Tensors({"counts": torch.from_numpy(counts)})
-    noisy = noised(clean, budget.deviation("counts"), source)["counts"].numpy()
+    noisy = noised(clean, budget.noise_std("counts"), source)["counts"].numpy()
     whole = noisy.round().clip(0).astype(np.int64)
     whole[0, noisy[0].argmax()] += not whole[0].any()  # so that noise alone keeps no site out
     return whole

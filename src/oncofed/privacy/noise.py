@@ -18,13 +18,13 @@ _AT_ONCE = 2**14  # proposals, of which about half are accepted
 _SLACK = 1e-6  # for rounding in the sums that are to be noised
 
 
-def noised(clean: Tensors, deviation: float, source: Keystream) -> Tensors:
+def noised(clean: Tensors, noise_std: float, source: Keystream) -> Tensors:
     """In float64. One patient must not be able to move `clean` further than 1, as one vector."""
     entries = sum(tensor.numel() for tensor in clean.values())
     sensitivity = SCALE * (1 + _SLACK) + math.sqrt(entries)  # each may round the other way
 
     def with_noise(tensor: torch.Tensor) -> torch.Tensor:
-        noise = discrete_gaussian(deviation * sensitivity, tensor.numel(), source)
+        noise = discrete_gaussian(noise_std * sensitivity, tensor.numel(), source)
         steps = (tensor.double() * SCALE).round().long() + torch.from_numpy(noise).view(
             tensor.shape
         )
@@ -33,16 +33,16 @@ def noised(clean: Tensors, deviation: float, source: Keystream) -> Tensors:
     return clean.map(with_noise)
 
 
-def discrete_gaussian(deviation: float, count: int, source: Keystream) -> np.ndarray:
+def discrete_gaussian(noise_std: float, count: int, source: Keystream) -> np.ndarray:
     """Integers, by rejection from a discrete Laplace distribution: the paper's algorithms 2, 3."""
-    scale = 2 ** max(0, round(math.log2(deviation)))
+    scale = 2 ** max(0, round(math.log2(noise_std)))
     drawn, filled = np.empty(count, np.int64), 0
     while filled < count:
         size = min(_AT_ONCE, 3 * (count - filled) + 8)
         words = source.words(size)
         remainders, is_negative = words & (scale - 1), words < 0
         lengths = remainders + scale * (-np.log(source.uniform(size))).astype(np.int64)
-        log_chance = -remainders / scale - (lengths / deviation - deviation / scale) ** 2 / 2
+        log_chance = -remainders / scale - (lengths / noise_std - noise_std / scale) ** 2 / 2
         is_kept = (source.uniform(size) <= np.exp(log_chance)) & ~(is_negative & (lengths == 0))
         kept = np.where(is_negative, -lengths, lengths)[is_kept][: count - filled]
         drawn[filled : filled + len(kept)] = kept

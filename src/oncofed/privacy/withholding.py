@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from oncofed.base.wording import counted
-from oncofed.data.covariates import Covariate
+from oncofed.data.columns.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.targets.contract import Target
 

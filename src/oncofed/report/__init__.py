@@ -1,15 +1,13 @@
 """Figures, tables and pages, drawn from a run folder alone."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 
 if TYPE_CHECKING:
     from oncofed.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 def draw_report(folder: "RunFolder", *, images: bool = True) -> Path:

@@ -9,12 +9,12 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar, cast
 
 from oncofed.base.wording import DETAILS
-from oncofed.data.cells import FEW_NUMBERS, columns_in
+from oncofed.data.columns.cells import FEW_NUMBERS, columns_in
+from oncofed.data.columns.subgroups import BLANK, OTHER
 from oncofed.data.sources.identifiers import kind_of
 from oncofed.data.sources.listing import names_an_image
 from oncofed.data.sources.patients import in_barcode
-from oncofed.data.sources.sheet import heading
-from oncofed.data.subgroups import BLANK, OTHER
+from oncofed.data.tables.sheet import column_key
 from oncofed.models.hub.names import is_folder
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
@@ -173,13 +173,13 @@ def _of_model(results: _Model, aliases: Mapping[str, str]) -> _Model:
 
 def _holds_identifiers(column: str, values: Sequence[str], results: ModelResults) -> bool:
     """Whether a column's subgroups are single patients, slides or files."""
-    if heading(column) in ("site", "class"):
+    if column_key(column) in ("site", "class"):
         return False
     chosen = (results.settings.get(name) for name in ("patient_column", "path_column", "bag"))
     kind, scored = kind_of(column), results.subgroups.get(column, {}).values()
     return (
-        heading(column) in map(heading, filter(None, chosen))
-        or (kind in ("person", "slide") and heading(column) != "group")  # a group may be an arm
+        column_key(column) in map(column_key, filter(None, chosen))
+        or (kind in ("person", "slide") and column_key(column) != "group")  # a group may be an arm
         # Unlike "excision" under specimen, an ID has a digit.
         or (kind is not None and all(re.search(r"\d", value) for value in values))
         or any(names_an_image(value) or _is_a_path(value) or in_barcode(value) for value in values)

@@ -16,8 +16,8 @@ from oncofed.base.outputs import remove_abandoned
 from oncofed.base.progress import Advance, announce, bar
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.base.wording import counted
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.pixels import load, prepared
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.records import BagInfo, Image, Problem
@@ -34,7 +34,7 @@ from oncofed.models.names import OF_THE_HEAD, weights_of
 from oncofed.models.settings import ModelSettings
 from oncofed.study.checking import checked
 from oncofed.study.schema import Study
-from oncofed.study.settings import Using
+from oncofed.study.settings import InferenceSettings
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 
@@ -114,7 +114,7 @@ class Embedder:
 
 
 @contextmanager
-def embedder_for(embedding: Embedding, hardware: Study | Using) -> Iterator[Embedder]:
+def embedder_for(embedding: Embedding, hardware: Study | InferenceSettings) -> Iterator[Embedder]:
     with using(hardware) as device:
         model = _encoder(embedding, hardware.fast_layers)
         place(model, device, fast_layers=hardware.fast_layers, batch_size=hardware.batch_size)
@@ -150,7 +150,10 @@ def _kind_of(model: ImageClassifier, embedding: Embedding) -> BagKind:
 
 
 def with_features(
-    found: Survey, embedding: Embedding, settings: SourceSettings, hardware: Study | Using
+    found: Survey,
+    embedding: Embedding,
+    settings: SourceSettings,
+    hardware: Study | InferenceSettings,
 ) -> Survey:
     """The survey with every example a bag of features, whether it held slides or rows of tiles."""
     if found.holds_bags:

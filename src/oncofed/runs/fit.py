@@ -1,10 +1,10 @@
 """Trains a federation's model, or goes on from its checkpoint."""
 
-import logging
 from collections.abc import Callable
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.federation.coordinator.checkpoint import State, load_state, save_state
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.modalities import modality_of
@@ -12,8 +12,6 @@ from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.watching import tell_of_rounds
-
-log = logging.getLogger(__name__)
 
 
 def fit(federation: Federation) -> Fit:

@@ -1,6 +1,5 @@
 """The run folder: its files' names, its lock, and the rules for using it again."""
 
-import logging
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from oncofed.base import formats
 from oncofed.base.errors import DamagedError, OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import PARTIAL, write_text
 from oncofed.data.sources.listing import RUN_MARK
 from oncofed.runs.definition import (
@@ -40,7 +40,6 @@ _DRAFT, _OUTDATED = ".draft", ".report-is-outdated"
 _OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
 _OURS += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
 _OURS += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST]
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

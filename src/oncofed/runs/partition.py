@@ -16,8 +16,9 @@ from oncofed.data.account import (
     account_of,
     survey_warnings,
 )
-from oncofed.data.audit import classes_of_one_patient
-from oncofed.data.covariates import covariates_of, with_covariates
+from oncofed.data.checks.audit import classes_of_one_patient
+from oncofed.data.columns.covariates import covariates_of, with_covariates
+from oncofed.data.columns.target_leakage import leakage_alarms
 from oncofed.data.examples import DomainShift, Examples
 from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
@@ -32,7 +33,6 @@ from oncofed.data.splits.split import split
 from oncofed.data.splits.splitters import splitter_for
 from oncofed.data.splits.splitters.contract import Splitter
 from oncofed.data.survey import Survey, survey
-from oncofed.data.target_leakage import leakage_alarms
 from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.makers import departures_from_makers
 from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER, Study

@@ -1,13 +1,13 @@
 """Decides whether a folder needs a run, and leaves it with results and a report either way."""
 
-import logging
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from oncofed.base.events import log
 from oncofed.base.files import write_text
-from oncofed.data.cells import latest_requests
+from oncofed.data.columns.cells import latest_requests
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.results import write_results
@@ -18,8 +18,6 @@ from oncofed.study.schema import EXTENDING, Study
 
 if TYPE_CHECKING:
     from oncofed.runs.federation import Federation
-
-log = logging.getLogger(__name__)
 
 
 def start_or_resume(

@@ -1,9 +1,9 @@
 """The one run: it fits a model, evaluates it, and writes the results."""
 
-import logging
 import time
 from collections.abc import Sequence
 
+from oncofed.base.events import log
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import described, with_rounds_joined
 from oncofed.modalities import modality_of
@@ -24,8 +24,6 @@ from oncofed.runs.results.model import (
     thresholds_of,
 )
 from oncofed.targets.contract import Target
-
-log = logging.getLogger(__name__)
 
 
 def run(federation: Federation, folder: RunFolder) -> RunResults:

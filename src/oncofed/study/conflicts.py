@@ -24,12 +24,12 @@ class ConflictError(OncofedError):
     """A study asks for a protection, and for something that it rules out."""
 
     def __init__(self, protection: _Flag, conflict: Conflict) -> None:
-        super().__init__(protection, conflict)
+        other, reason, cure = conflict.other, conflict.reason, conflict.cure
+        super().__init__(f"--{protection} cannot be combined with {other}: {reason} {cure}")
         self.protection, self.conflict = protection, conflict
 
-    def __str__(self) -> str:
-        other, reason, cure = self.conflict.other, self.conflict.reason, self.conflict.cure
-        return f"--{self.protection} cannot be combined with {other}: {reason} {cure}"
+    def __reduce__(self) -> tuple[type, tuple[_Flag, Conflict]]:  # for a worker to send it back
+        return ConflictError, (self.protection, self.conflict)
 
 
 def check_protections(study: StudySettings) -> None:

@@ -15,19 +15,19 @@ from oncofed.study.checking import checked
 from oncofed.study.file import read_study_file, study_file
 from oncofed.study.grids import by_setting, methods_in
 from oncofed.study.schema import Study
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 Config = Study | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
-class Given:
+class GivenSettings:
     """The settings that the user chose, before any recipe fills in the rest."""
 
     values: dict[str, Any]
     files: dict[str, Path]  # of those that came from a file, for the message if one is wrong
 
-    def overridden(self, overrides: Mapping[str, Any]) -> "Given":
+    def overridden(self, overrides: Mapping[str, Any]) -> "GivenSettings":
         """These settings with others on top, which beat a scenario's own settings too."""
         overrides = {key: value for key, value in overrides.items() if value is not None}
         values = dict(self.values)
@@ -43,9 +43,9 @@ class Given:
             with suppress(ValueError):  # left for validation to explain
                 overrides[table] = by_setting(values[table]) | by_setting(overrides[table])
         files = {key: path for key, path in self.files.items() if key not in overrides}
-        return Given(values | overrides, files)
+        return GivenSettings(values | overrides, files)
 
-    def with_flags(self, flags: Mapping[str, Any]) -> "Given":
+    def with_flags(self, flags: Mapping[str, Any]) -> "GivenSettings":
         """As `overridden`, but a flag such as `method` also beats a grid file's `methods`."""
         values = dict(self.values)
         for name in ("method", "scenario", "recipe", "model"):
@@ -53,29 +53,31 @@ class Given:
                 if flags.get(f"{name}s") is not None:
                     raise OncofedError(f"--{name} and --{name}s say the same thing. Give only one.")
                 values.pop(f"{name}s", None)
-        return Given(values, self.files).overridden(flags)
+        return GivenSettings(values, self.files).overridden(flags)
 
-    def without(self, names: Collection[str]) -> "Given":
-        return Given({k: v for k, v in self.values.items() if k not in names}, self.files)
+    def without(self, names: Collection[str]) -> "GivenSettings":
+        return GivenSettings({k: v for k, v in self.values.items() if k not in names}, self.files)
 
     def study(self, **overrides: Any) -> Study:
         given = self.overridden(overrides)
         return checked(Study, given.values, given.files)
 
 
-def given_in(config: Config, flags: Mapping[str, Any], *, for_real_sites: bool = False) -> Given:
+def given_in(
+    config: Config, flags: Mapping[str, Any], *, for_real_sites: bool = False
+) -> GivenSettings:
     """The settings of `config` with the flags on top. A flag that is None was not given."""
     if isinstance(config, Study):
-        given = Given(config.model_dump(exclude_unset=True), {})
+        given = GivenSettings(config.model_dump(exclude_unset=True), {})
         if "method" in given.values:
             given.values["method"] = config.method  # with its class, which a dump lacks
     elif config is None:
-        given = Given({}, {})
+        given = GivenSettings({}, {})
     else:
         path = study_file(config)
         values = read_study_file(path, flags, for_real_sites=for_real_sites)
         values = _without_imports(values, flags, path)
-        given = Given(values, dict.fromkeys(values, path))
+        given = GivenSettings(values, dict.fromkeys(values, path))
     return given.with_flags(flags)
 
 
@@ -105,12 +107,12 @@ def _without_imports(
     return values
 
 
-def inspection_in(config: Path, flags: Mapping[str, Any]) -> Inspection:
+def inspection_in(config: Path, flags: Mapping[str, Any]) -> InspectSettings:
     """How the study of a file reads and prepares images. No method is loaded for that."""
     path = study_file(config)
     values = read_study_file(path, flags)
     if spelt(str(values.get("method", "fedavg"))) not in SHIPPED:
         known = Study.model_fields.keys() - MethodSettings.model_fields.keys()
         values = {key: value for key, value in values.items() if key in known}
-    study = Given(values, dict.fromkeys(values, path)).study(**flags)
-    return checked(Inspection, study.model_dump(include=set(Inspection.model_fields)))
+    study = GivenSettings(values, dict.fromkeys(values, path)).study(**flags)
+    return checked(InspectSettings, study.model_dump(include=set(InspectSettings.model_fields)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from oncofed.models.hub.known import known_encoder
 from oncofed.models.hub.names import model_name
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
 # What every published encoder got from the releases that knew only its layers.
@@ -20,9 +20,9 @@ def departures_from_makers(study: Study, *, cuts_slides: bool) -> list[str]:
     return known.departures(study.width_and_height, study.pooling, study.scaling, microns)
 
 
-def as_it_began(given: Given, begun: Mapping[str, Any] | None) -> Given:
+def as_it_began(given: GivenSettings, begun: Mapping[str, Any] | None) -> GivenSettings:
     """Keeps the former defaults for work that began under them. begun: that work's settings."""
     if not (begun and known_encoder(str(model_name(given.values.get("model"))))):
         return given
     kept = {name: value for name, value in _FORMER_DEFAULTS.items() if begun.get(name) == value}
-    return Given(kept | given.values, given.files)
+    return GivenSettings(kept | given.values, given.files)

@@ -35,11 +35,11 @@ class TrackingSettings(Settings):
     )
 
 
-class Evaluation(HardwareSettings, ReportSettings, SourceSettings):
+class ReadingSettings(HardwareSettings, ReportSettings, SourceSettings):
     """The settings of a job that only reads images and runs a model on them."""
 
 
-class Using(Evaluation):
+class InferenceSettings(ReadingSettings):
     """The settings of a job that runs a stored model."""
 
     encoder: Annotated[str | None, BeforeValidator(_as_text)] = Field(
@@ -48,18 +48,18 @@ class Using(Evaluation):
     batch_size: int = Field(32, ge=1, description="The most images that pass the encoder at once.")
 
 
-class Scoring(Using, UnitSettings, AnalysisSettings):
+class EvaluateSettings(InferenceSettings, UnitSettings, AnalysisSettings):
     """The settings of `oncofed evaluate`."""
 
 
-class Adaptation(Using, DecisionSettings):
+class AdaptSettings(InferenceSettings, DecisionSettings):
     """The settings of `oncofed adapt`."""
 
     threshold: Literal["balanced"] = "balanced"
     calibrate: bool = True
 
 
-class Inspection(Evaluation, Preparation):
+class InspectSettings(ReadingSettings, Preparation):
     """The settings of `oncofed inspect`."""
 
 

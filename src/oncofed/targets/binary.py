@@ -14,7 +14,7 @@ from oncofed.metrics.settings import DecisionSettings
 from oncofed.targets.contract import Summarise, Target
 
 if TYPE_CHECKING:
-    from oncofed.algorithms.heads import HeadSolver
+    from oncofed.algorithms.heads.contract import HeadSolver
 
 
 class Binary(Target):
@@ -42,7 +42,7 @@ class Binary(Target):
         return "cancer or not"
 
     def head_solver(self, n_covariates: int = 0) -> "HeadSolver":
-        from oncofed.algorithms.ridge import RidgeSolver
+        from oncofed.algorithms.heads.ridge import RidgeSolver
 
         return RidgeSolver(2, n_covariates)
 

@@ -26,7 +26,7 @@ from oncofed.metrics.settings import DecisionSettings
 from oncofed.targets.contract import Summarise, Target
 
 if TYPE_CHECKING:
-    from oncofed.algorithms.heads import HeadSolver
+    from oncofed.algorithms.heads.contract import HeadSolver
 
 OF_CLASS = "probability_"  # with a class's name, the heading of its column
 SCALES = 2 ** np.linspace(-3, 3, 25)  # of the logits, which calibration chooses from
@@ -59,7 +59,7 @@ class Classes(Target):
         return f"tell apart {listed(self.classes)}"
 
     def head_solver(self, n_covariates: int = 0) -> "HeadSolver":
-        from oncofed.algorithms.discriminant import DiscriminantSolver
+        from oncofed.algorithms.heads.discriminant import DiscriminantSolver
 
         return DiscriminantSolver(self.n_outputs, n_covariates)
 

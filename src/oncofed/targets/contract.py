@@ -17,7 +17,7 @@ from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import DecisionSettings
 
 if TYPE_CHECKING:
-    from oncofed.algorithms.heads import HeadSolver
+    from oncofed.algorithms.heads.contract import HeadSolver
 
 # Summarises the logits of a yes-or-no question, given with their labels of 0 and 1.
 Summarise = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -11,13 +11,13 @@ from oncofed.runs.folder import RunFolder
 from oncofed.runs.results import Results
 from oncofed.runs.watching import watching
 from oncofed.study.checking import checked
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.settings import TrackingSettings
 
 _Results = TypeVar("_Results", bound=Record)
 
 
-def tracked(work: Callable[[], _Results], given: Given, folder: RunFolder) -> _Results:
+def tracked(work: Callable[[], _Results], given: GivenSettings, folder: RunFolder) -> _Results:
     """Does the work, which writes `folder`, and logs it if that was asked for."""
     asked = {"track": given.values.get("track", "none")}
     if checked(TrackingSettings, asked, given.files).track == "none":

@@ -1,7 +1,6 @@
 """Writes to MLflow's store. After any failure there, it warns once and writes no more."""
 
 import json
-import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.runs import folder as files
@@ -30,7 +30,6 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
 _DIGEST = "oncofed.results"  # a tag, by which the same results are logged only once
-log = logging.getLogger(__name__)
 
 
 class Tracker:

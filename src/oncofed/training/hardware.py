@@ -1,6 +1,5 @@
 """Chooses the device, and sets PyTorch up for a job without leaving it changed."""
 
-import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,10 +9,10 @@ from typing import Any, cast
 import torch
 
 from oncofed.base.errors import OncofedError, RunFailedError, is_out_of_memory
+from oncofed.base.events import log
 from oncofed.training.settings import HardwareSettings
 
 _CURE = "Update its driver, or install a PyTorch that was built for it."
-log = logging.getLogger(__name__)
 
 
 def choose_device(name: str) -> torch.device:

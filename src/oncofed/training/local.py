@@ -32,7 +32,7 @@ def train_locally(
 ) -> LocalResult:
     """Trains parameters in place. The method corrects the `shared` ones, not the site's `own`."""
     weights = list(shared.values())
-    optimizer = _optimizer([*weights, *own], settings)
+    optimizer = optimizer_for([*weights, *own], settings)
     anchors = [weight.detach().clone() for weight in weights] if correction.pull else []
     offsets = _laid_out_like(shared, correction.offset) if correction.offset else []
     totals = [torch.zeros_like(weight) for weight in weights] if track_gradient else []
@@ -71,7 +71,7 @@ def _laid_out_like(weights: Mapping[str, Tensor], values: Tensors) -> list[Tenso
     return [torch.empty_like(weight).copy_(values[name]) for name, weight in weights.items()]
 
 
-def _optimizer(parameters: list[Tensor], settings: TrainingSettings) -> torch.optim.Optimizer:
+def optimizer_for(parameters: list[Tensor], settings: TrainingSettings) -> torch.optim.Optimizer:
     lr, decay = settings.lr, settings.weight_decay
     if settings.optimizer == "adam":
         return torch.optim.Adam(parameters, lr, weight_decay=decay, fused=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from oncofed.algorithms.heads import Heads
+from oncofed.algorithms.heads.contract import Heads
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.metrics.decision import Decision
@@ -36,7 +36,7 @@ def personal_head(
     training: Examples,
     trials: Sequence[tuple[Examples, Examples]],
     settings: DecisionSettings,
-    strength: float | None,
+    ridge_penalty: float | None,
 ) -> PersonalHead:
     """Fits it to `training`, which has two classes or more.
 
@@ -50,7 +50,7 @@ def personal_head(
     def candidates(examples: Examples) -> Heads:
         moments = solver.moments(inputs_of(examples), width)
         return solver.personal_candidates(
-            moments, signature.ridge_penalties(strength), *shared_head
+            moments, signature.ridge_penalties(ridge_penalty), *shared_head
         )
 
     final = candidates(training)

@@ -72,10 +72,10 @@ def private_steps(
     counts, settings, patients = noise.counts[0], learner.settings, by_patient(examples)
     in_an_epoch = max(1, round(counts.sum() / settings.batch_size))
     rate, steps = 1 / in_an_epoch, in_an_epoch * settings.local_epochs
-    deviation = noise.budget.deviation_of_steps(rate, steps)
+    noise_std = noise.budget.noise_std_of_steps(rate, steps)
 
     def step(batch: Iterable[Examples]) -> Tensor:
-        noisy = noised(clipped_sum(learner, batch, counts, clip_norm, random), deviation, source)
+        noisy = noised(clipped_sum(learner, batch, counts, clip_norm, random), noise_std, source)
         mean = noisy * (clip_norm / (rate * counts.sum()))
         for name, weight in learner.parameters(mean).items():
             gradient_of(weight).copy_(mean[name].float())

@@ -84,14 +84,14 @@ def _bfloat16_gain() -> float:
 
 
 @dataclass(frozen=True)
-class Pace:
+class SecondsPerImage:
     """Seconds for each image."""
 
     training: float
     scoring: float
 
 
-def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pace:
+def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> SecondsPerImage:
     model, device = learner.model, learner.device
     images = max(2, _TRIAL_PIXELS // (width * height)) if device.type == "cpu" else 32
     images = min(images, max(2, learner.settings.batch_size))  # more might not fit
@@ -120,7 +120,7 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Pac
         images,
         str(device),
     ]
-    return Pace(*_remembered(cache, what, measure))
+    return SecondsPerImage(*_remembered(cache, what, measure))
 
 
 def check_memory(learner: Learner, width: int, height: int, batch: int) -> None:

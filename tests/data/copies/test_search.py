@@ -8,7 +8,7 @@ from making import SHARED, rows_of, save, surveyed, texture
 
 from oncofed import Study
 from oncofed.base.grouping import gather
-from oncofed.data.audit import audit
+from oncofed.data.checks.audit import audit
 from oncofed.data.copies.matching import relation_of, sketch
 from oncofed.data.groups import shuffled_groups
 from oncofed.data.images.prepare import equalise

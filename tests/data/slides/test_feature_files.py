@@ -10,7 +10,7 @@ from making import surveyed
 from slides import bag, bag_table, write_features
 
 from oncofed import OncofedError
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.slides import feature_files
 from oncofed.data.slides.kinds import BagKind, as_integers, common_kind, from_integers
 from oncofed.data.slides.resolution import resolution_of

@@ -7,8 +7,8 @@ from making import in_this_process, surveyed
 from slides import GLASS, MICRONS, SIDE, picture, slide
 
 from oncofed import OncofedError
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.settings import SlideSettings
 from oncofed.data.slides import reading
 from oncofed.data.slides.bags import examine_bag, tissue_in

@@ -13,10 +13,10 @@ from making import (
 )
 
 from oncofed import OncofedError
-from oncofed.data.audit import audit
+from oncofed.data.checks.audit import audit
 from oncofed.data.images.cache import Cache
 from oncofed.data.survey import survey
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_each_data_keeps_its_own_numbering(tmp_path):
     labels = labels_of(*(tmp_path / site for site in "abc"), positive="2")
     assert labels == {"a1.png": 0, "a2.png": 1, "b0.png": 0, "b1.png": 1, "c1.png": 0}
     evaluated = survey(
-        [tmp_path / "b"], Inspection(), Cache(), [], 1, strict=True, learnt={"1": 0, "2": 1}
+        [tmp_path / "b"], InspectSettings(), Cache(), [], 1, strict=True, learnt={"1": 0, "2": 1}
     )
     assert [image.label for image in evaluated.images] == [0, 1]
 

@@ -10,7 +10,7 @@ from oncofed.data.account import survey_warnings
 from oncofed.data.settings import SourceSettings
 from oncofed.inference.inspection import inspect
 from oncofed.inference.listing import entries_in
-from oncofed.study.settings import Inspection
+from oncofed.study.settings import InspectSettings
 
 NAMES = ("A.1.x", "B.2.x")
 COORDS = np.zeros((9, 2))
@@ -92,7 +92,7 @@ def test_a_preview_of_unlabelled_slides_names_each_ones_own_problem(tmp_path):
     (tmp_path / "slides").mkdir()
     (tmp_path / "slides/cut.svs").write_bytes(slide(tmp_path / "a.svs", ["nn"]).read_bytes()[:99])
     with pytest.raises(OncofedError, match=r"No slide can be drawn:\n.*cut\.svs: "):
-        inspect([tmp_path / "slides"], Inspection(), preview=tmp_path / "preview")
+        inspect([tmp_path / "slides"], InspectSettings(), preview=tmp_path / "preview")
 
 
 def test_splits_may_lie_below_the_classes(tmp_path):

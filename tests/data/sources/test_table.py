@@ -183,7 +183,7 @@ def test_empty_columns_cost_nothing_and_too_many_named_ones_are_refused(folder):
 
 
 def test_a_small_workbook_that_repeats_a_long_text_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("oncofed.data.sources.sheet.MOST_BYTES", 2**20)
+    monkeypatch.setattr("oncofed.data.tables.sheet.MOST_BYTES", 2**20)
     sheet = (book := xlwt.Workbook()).add_sheet("labels")
     for row in range(100):
         sheet.write(row, 0, "x" * 32_000)

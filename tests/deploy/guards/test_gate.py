@@ -153,12 +153,8 @@ def test_a_study_is_held_until_it_is_approved_and_no_other_passes_for_it(slides,
     in_this_process("federation", "review", tmp_path / "a", approve=(name := shown.split(":")[0]))
 
     message = messages.decode_query(link.posted[0])
-    heading = message.heading.model_copy(
-        update={"study": message.heading.study | {"epsilon": None}}
-    )
-    assert (
-        link.code_for("a", messages.encode_query(replace(message, heading=heading))) == "declined"
-    )
+    header = message.header.model_copy(update={"study": message.header.study | {"epsilon": None}})
+    assert link.code_for("a", messages.encode_query(replace(message, header=header))) == "declined"
     assert run(link, tmp_path / "run", **study)["privacy"]["epsilon"] == 3
     in_this_process("federation", "review", tmp_path / "a", decline=name)
     assert link.code_for("a", link.posted[1]) == "declined"
@@ -179,8 +175,8 @@ def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise
     test = asked[queries.CountTestScores].query
     assert contrasts.replaces_products
 
-    def code_for(query, **heading):
-        changed = asked[queries.Train].heading.model_copy(update=heading)
+    def code_for(query, **header):
+        changed = asked[queries.Train].header.model_copy(update=header)
         return link.code_for("a", messages.encode_query(messages.QueryMessage(changed, query)))
 
     for query in (
@@ -213,11 +209,11 @@ def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_p
     study = {"classes": NAMES, "epsilon": 1, "rounds": 2, "head": "random"}
     with pytest.raises(KeyboardInterrupt):
         run(link := sites_with(slides[:1], tmp_path, change), tmp_path / "run", **study)
-    heading = link.received[-1][1].heading
+    header = link.received[-1][1].header
     weights = link.agent("a")._run._site.learner.read()
 
     def reply_to(query):
-        message = messages.encode_query(messages.QueryMessage(heading, query))
+        message = messages.encode_query(messages.QueryMessage(header, query))
         return messages.decode_reply(link.agent("a").answer(message))
 
     train = queries.Train(weights, 2, Tensors(), {}, {})
@@ -226,7 +222,7 @@ def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_p
     assert reply_to(train).code == "answered"
 
     run(link := sites_with(slides[:1], tmp_path), tmp_path / "head", **HEAD, epsilon=1)
-    heading, delivery = link.received[-1][1].heading, link.received[-1][1].query
+    header, delivery = link.received[-1][1].header, link.received[-1][1].query
     overflowing = weights | {"tile_deviation": 1e-45 * weights["tile_deviation"]}
     assert reply_to(replace(delivery, weights=overflowing)).code == "answered"
 
@@ -306,7 +302,7 @@ def test_running_out_of_memory_is_an_answer_that_cannot_be_asked_for_twice(
 
     link, message = stopped_at(queries.SumContrasts, slides[:1], tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr("oncofed.algorithms.private_head.contrasts", too_large)
+        patch.setattr("oncofed.algorithms.heads.private_head.contrasts", too_large)
         assert link.code_for("a", messages.encode_query(message)) == "out-of-memory"
     assert link.code_for("a", messages.encode_query(message)) == "answered"
 
@@ -320,16 +316,16 @@ def test_a_release_cannot_be_polled_for_a_change_of_the_data(slides, tmp_path):
 def test_a_blueprint_cannot_hide_behind_the_name_of_another_model():
     study = Study(model="resnet18", epsilon=3)
     blueprint = Blueprint(architecture="test_vit", mean=(0, 0, 0), std=(1, 1, 1))
-    heading = messages.Heading.of("run", study, blueprint, ["a"])
-    assert "resnet18 (built as test_vit)" in description_of(heading, study)
+    header = messages.RunHeader.of("run", study, blueprint, ["a"])
+    assert "resnet18 (built as test_vit)" in description_of(header, study)
 
 
 def test_sites_that_were_told_to_leave_out_different_classes_open_no_total(slides, tmp_path):
     def post(message, sites):
         if isinstance((decoded := messages.decode_query(message)).query, queries.Test):
-            heading = decoded.heading.model_copy(update={"left_out": (("test", 0),)})
+            header = decoded.header.model_copy(update={"left_out": (("test", 0),)})
             honest(message, sites[:1])
-            return honest(messages.encode_query(replace(decoded, heading=heading)), sites[1:])
+            return honest(messages.encode_query(replace(decoded, header=header)), sites[1:])
         return honest(message, sites)
 
     link = sites_with(slides[:3], tmp_path)

@@ -13,12 +13,12 @@ from oncofed import OncofedError
 from oncofed.deploy import messages
 from oncofed.federation import queries, release
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
-from oncofed.privacy.accountant import deviation_for
+from oncofed.privacy.accountant import noise_std_for
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 
 STUDY = {"classes": NAMES[:2], "rounds": 0, "epsilon": 3, "secure_aggregation": True}
-WHOLE = deviation_for(3, 1e-5) / 0.097**0.5  # of the first sum, which has 9.7% of the budget
+WHOLE = noise_std_for(3, 1e-5) / 0.097**0.5  # of the first sum, which has 9.7% of the budget
 
 
 @pytest.fixture
@@ -114,10 +114,10 @@ def test_only_an_approved_study_pins_keys_and_only_those_that_were_reviewed(coho
     assert not Keys(tmp_path / "a").pinned
     approve_all(*(tmp_path / site for site in "abc"))
     message = messages.decode_query(link.posted[-1])
-    swapped = message.heading.model_copy(update={"keys": message.heading.keys | {"c": "0" * 64}})
-    assert link.code_for("a", messages.encode_query(replace(message, heading=swapped))) == "held"
+    swapped = message.header.model_copy(update={"keys": message.header.keys | {"c": "0" * 64}})
+    assert link.code_for("a", messages.encode_query(replace(message, header=swapped))) == "held"
     run(link, tmp_path / "run", **STUDY)
-    assert Keys(tmp_path / "a").pinned == message.heading.keys
+    assert Keys(tmp_path / "a").pinned == message.header.keys
 
 
 def test_a_site_refuses_a_roster_that_gives_it_another_key(link, tmp_path):

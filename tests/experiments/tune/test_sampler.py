@@ -7,9 +7,9 @@ import pytest
 from oncofed import OncofedError
 from oncofed.experiments.tune.sampler import Trial, ceilings, propose
 from oncofed.experiments.tune.space import Choices, Range, space_of
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 
-NOTHING = Given({}, {})
+NOTHING = GivenSettings({}, {})
 SPACE = space_of({}, NOTHING)
 
 

@@ -14,7 +14,7 @@ from oncofed.deploy.real_study import study_for_sites, without_local_settings
 from oncofed.models.gradcam import heat_of
 from oncofed.runs.definition import definition_of
 from oncofed.runs.learner import model_for
-from oncofed.study.given import Given, load_study
+from oncofed.study.given import GivenSettings, load_study
 from oncofed.study.makers import departures_from_makers
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -123,7 +123,7 @@ def test_another_runs_file_does_not_carry_its_default_scale_over(finished):
 
 
 def test_a_real_study_resumes_as_it_began(caplog):
-    given = Given({"model": "owkin/phikon", "exact": True}, {})
+    given = GivenSettings({"model": "owkin/phikon", "exact": True}, {})
     caplog.set_level("INFO")
     assert without_local_settings(study_for_sites(given, 2)).pooling == "last" and not caplog.text
     begun = {"epsilon": None, "secure_aggregation": False} | definition_of(given.study(**FORMER))

@@ -17,7 +17,7 @@ from oncofed.inference.loaded import LoadedModel
 from oncofed.models.hub.published import blueprint_of
 from oncofed.runs.learner import model_for
 from oncofed.study.given import load_study
-from oncofed.study.settings import Evaluation
+from oncofed.study.settings import ReadingSettings
 
 LAYERS = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}
 LAYERS |= {"image_size": 48}
@@ -238,7 +238,7 @@ def test_a_model_needs_its_encoders_folder_no_more_and_names_no_path(hospitals, 
     (found,) = oncofed.load_model(run).predict(row["path"], explain=tmp_path / "maps")
     assert found.probability == pytest.approx(float(row["probability"]), abs=1e-5)
     assert list((tmp_path / "maps").iterdir())
-    assert export_onnx(LoadedModel(run, Evaluation()), tmp_path / "model.onnx") < 1e-4
+    assert export_onnx(LoadedModel(run, ReadingSettings()), tmp_path / "model.onnx") < 1e-4
 
 
 def test_four_views_give_every_flip_of_an_image_the_same_features(tmp_path):

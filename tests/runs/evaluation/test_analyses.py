@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss, recall_score, roc_auc_score
 import oncofed
 from oncofed import OncofedError
 from oncofed.deploy.real_study import study_for_sites
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 
 SMALL = TINY | {"rounds": 0, "test_share": 0.7, "report_images": False}
 SCANNERS = ("<b>$x$", "=old")
@@ -98,7 +98,7 @@ def test_a_wrong_column_is_refused_before_training_and_real_sites_need_its_value
         oncofed.train(table, out=tmp_path / "run", subgroup="sex", **SMALL)
     assert not (tmp_path / "run").exists()
     with pytest.raises(OncofedError, match="List the values"):
-        study_for_sites(Given({"subgroup": "age", "exact": True}, {}), 2)
+        study_for_sites(GivenSettings({"subgroup": "age", "exact": True}, {}), 2)
 
 
 def test_a_percentage_for_a_share_is_refused_with_the_share():

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import oncofed
 from oncofed.base.grouping import gather
-from oncofed.data.units import units_of
+from oncofed.data.columns.units import units_of
 from oncofed.runs.partition import partition, survey_for
 
 SMALL = TINY | {"rounds": 0, "report_images": False, "validation_share": 0.3, "test_share": 0.3}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 
 Unit = Literal["pixels", "per cent", "shares"]
 Form = Literal["corners", "corner and size", "centre and size"]
@@ -87,7 +87,7 @@ class BoxColumns:
         others = {
             name
             for name, cell in zip(names, header, strict=True)
-            if name not in four and (name != "w" or heading(cell) in ("w", "wpx"))
+            if name not in four and (name != "w" or column_key(cell) in ("w", "wpx"))
         }
         sizes = tuple(pair for pair in _IMAGE_SIZES if set(pair) <= others)
         return cls(names, image, four, sizes, _unit_of_heading(header[names.index(four[0])]))
@@ -118,12 +118,12 @@ class BoxColumns:
 
 
 def unit_named(text: str) -> Unit | None:
-    word = heading(text.replace("%", "pct"))
+    word = column_key(text.replace("%", "pct"))
     return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, word)), None)
 
 
 def _unit_of_heading(cell: str) -> Unit | None:
-    word = heading(cell.replace("%", "pct"))
+    word = column_key(cell.replace("%", "pct"))
     return next(
         (u for u, names in _UNITS.items() if re.search(f"^({names})|({names})$", word)), None
     )
@@ -131,6 +131,6 @@ def _unit_of_heading(cell: str) -> Unit | None:
 
 def _name_of(cell: str) -> str:
     """A heading without its unit, or a word such as bbox. A box's own width is `w`."""
-    if not (parts := _AFFIXED.fullmatch(heading(cell))):
+    if not (parts := _AFFIXED.fullmatch(column_key(cell))):
         return ""
     return parts[2][0] if parts[1] and parts[2] in ("width", "height") else parts[2]

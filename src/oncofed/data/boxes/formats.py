@@ -17,8 +17,8 @@ from oncofed.data.boxes.other_columns import settled
 from oncofed.data.records import Problem
 from oncofed.data.sources.layouts import cbis_ddsm, mias
 from oncofed.data.sources.listing import list_folder
-from oncofed.data.sources.sheet import MOST_BYTES, Sheet, heading, read_sheet
-from oncofed.data.sources.values import (
+from oncofed.data.tables.sheet import MOST_BYTES, Sheet, column_key, read_sheet
+from oncofed.data.tables.values import (
     DOUBTFUL,
     doubtful_numbers,
     has_an_unclear_comma,
@@ -27,7 +27,7 @@ from oncofed.data.sources.values import (
     with_commas_settled,
 )
 
-_OF_CBIS = tuple(map(heading, cbis_ddsm.PATH_COLUMNS))
+_OF_CBIS = tuple(map(column_key, cbis_ddsm.PATH_COLUMNS))
 _REMARK = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
 _MIAS_SIDE = 1024
 _FORMATS = (
@@ -55,7 +55,7 @@ def _read(path: Path) -> BoxFile:
         text = read_text(path, MOST_BYTES)
         return (tools.label_studio if text.lstrip().startswith("[") else _coco)(path, text)
     if sheet := read_sheet(path, _is_header):
-        is_cbis = set(_OF_CBIS) <= set(map(heading, sheet.header))
+        is_cbis = set(_OF_CBIS) <= set(map(column_key, sheet.header))
         return _cbis(path, sheet) if is_cbis else _table(path, sheet)
     if lesions := list(_mias(path)):
         return BoxFile(path, "mini-MIAS", lesions)
@@ -63,7 +63,7 @@ def _read(path: Path) -> BoxFile:
 
 
 def _is_header(cells: list[str]) -> bool:
-    return set(_OF_CBIS) <= set(map(heading, cells)) or bool(BoxColumns.of(cells))
+    return set(_OF_CBIS) <= set(map(column_key, cells)) or bool(BoxColumns.of(cells))
 
 
 def _table(path: Path, sheet: Sheet) -> BoxFile:

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from oncofed.data.boxes.lesions import Lesion
+from oncofed.data.decoding.decoded import UnreadableError
+from oncofed.data.decoding.flaws import is_graphic
 from oncofed.data.images.cache import Arrays, Cache
-from oncofed.data.images.decoded import UnreadableError
-from oncofed.data.images.flaws import is_graphic
 from oncofed.data.images.pixels import View, examine_all, load
 from oncofed.data.records import Image
 

@@ -17,12 +17,12 @@ from oncofed.data.boxes.drawing import is_on_air
 from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
 from oncofed.data.boxes.units import in_pixels
-from oncofed.data.image_kind import kind_of_images
+from oncofed.data.checks.image_kind import kind_of_images
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
-from oncofed.data.images.decoded import UnreadableError
 from oncofed.data.images.pixels import View, load, window_of
 from oncofed.data.records import Box, Image, Problem
-from oncofed.data.sources import marks
+from oncofed.data.sources import mask_names as marks
 from oncofed.data.sources.listing import Listing, list_folder
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.patients import MIAS_NAME

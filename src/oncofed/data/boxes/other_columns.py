@@ -6,8 +6,8 @@ from dataclasses import replace
 from oncofed.base.errors import OncofedError
 from oncofed.data.boxes.columns import UNIT_COLUMNS, BoxColumns, Form
 from oncofed.data.sources.listing import names_an_image
-from oncofed.data.sources.sheet import Sheet, heading
-from oncofed.data.sources.values import is_blank, number_in
+from oncofed.data.tables.sheet import Sheet, column_key
+from oncofed.data.tables.values import is_blank, number_in
 
 _FORM_NAMES: dict[Form, str] = {
     "corners": "xyxy(abs)?|x1y1x2y2|ltrb|(pascal)?voc|corners",
@@ -47,7 +47,7 @@ def _form_in(cells: list[str], columns: BoxColumns) -> Form | None:
     """Reads the one format that the cells name, unless the headings contradict it."""
     for form, names in _FORM_NAMES.items():
         is_possible = form == columns.form or (columns.may_be_centred and form != "corners")
-        if is_possible and all(re.fullmatch(names, heading(cell)) for cell in cells):
+        if is_possible and all(re.fullmatch(names, column_key(cell)) for cell in cells):
             return form
     return None
 

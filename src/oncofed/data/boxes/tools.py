@@ -14,8 +14,8 @@ from oncofed.data.boxes.columns import Corners
 from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.records import Problem
 from oncofed.data.sources.listing import Listing, names_an_image
-from oncofed.data.sources.sheet import MOST_BYTES
-from oncofed.data.sources.values import number_in
+from oncofed.data.tables.sheet import MOST_BYTES
+from oncofed.data.tables.values import number_in
 
 ROTATED = "the box is rotated. Give an upright one around the lesion."
 _NO_OUTLINE = "it is marked by a brush or a point. Draw a rectangle, a polygon or an ellipse."

@@ -55,8 +55,8 @@ def sketch(pixels: np.ndarray) -> Arrays:
 def _band(grey: np.ndarray, fine: float, coarse: float) -> tuple[np.ndarray, np.ndarray]:
     """Detail between two scales at one strength everywhere, and where there is any."""
     band = cv2.GaussianBlur(grey, (0, 0), fine) - cv2.GaussianBlur(grey, (0, 0), coarse)
-    strength = np.sqrt(cv2.GaussianBlur(band * band, (0, 0), 6))
-    return np.clip(_UNIT * band / (strength + 0.2), -127, 127), strength > 0.2
+    ridge_penalty = np.sqrt(cv2.GaussianBlur(band * band, (0, 0), 6))
+    return np.clip(_UNIT * band / (ridge_penalty + 0.2), -127, 127), ridge_penalty > 0.2
 
 
 def unit_descriptors(sketch: Arrays) -> np.ndarray:

@@ -20,22 +20,22 @@ _PASSES = (6, 4, 4)
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Similarity:
     """Two numbers for each image, each of which it shares with some others."""
 
     families: list[int]  # with its copies
     fields: list[int]  # with its copies and overlapping neighbours, and theirs in turn
 
-    def parted(self, alone: Sequence[bool]) -> "Likeness":
+    def parted(self, alone: Sequence[bool]) -> "Similarity":
         """The same, but that each of these images is like no other."""
 
         def renumbered(numbers: list[int]) -> list[int]:
             return [-1 - place if alone[place] else n for place, n in enumerate(numbers)]
 
-        return Likeness(renumbered(self.families), renumbered(self.fields))
+        return Similarity(renumbered(self.families), renumbered(self.fields))
 
 
-def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> Likeness:
+def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> Similarity:
     """Identical pictures need no search. A featureless one is like no other."""
     by_picture = {image.info.picture: image for image in images if not image.info.is_featureless}
     pictures = sorted(by_picture)  # so that neither names nor their order matter
@@ -50,7 +50,7 @@ def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> Liken
         known = dict(zip(pictures, numbers.tolist(), strict=True))
         return [known.get(image.info.picture, -1 - place) for place, image in enumerate(images)]
 
-    return Likeness(by_image(found["families"]), by_image(found["fields"]))
+    return Similarity(by_image(found["families"]), by_image(found["fields"]))
 
 
 def _search(images: list[Image], cache: Cache) -> Arrays:

@@ -10,14 +10,16 @@ from oncofed.data.settings import AugmentSettings
 
 
 @dataclass(frozen=True)
-class Changes:
+class Augmentation:
     """What was drawn for each image of a batch."""
 
     maps: np.ndarray  # (images, 2, 2): linear, about the centre
     contrasts: np.ndarray  # 0 changes nothing
 
 
-def draw_changes(images: int, settings: AugmentSettings, random: np.random.Generator) -> Changes:
+def draw_changes(
+    images: int, settings: AugmentSettings, random: np.random.Generator
+) -> Augmentation:
     may_flip = np.isin(["horizontal", "vertical"], settings.flips) | (settings.flips == "both")
     draws = random.uniform(-1, 1, (images, 5))
     maps = [
@@ -25,10 +27,10 @@ def draw_changes(images: int, settings: AugmentSettings, random: np.random.Gener
         for turn, zoom in draws[:, :2]
     ]
     flips = np.where(may_flip & (draws[:, 3:] < 0), -1, 1)
-    return Changes(np.array(maps) * flips[:, None], draws[:, 2] * settings.contrast)
+    return Augmentation(np.array(maps) * flips[:, None], draws[:, 2] * settings.contrast)
 
 
-def augment(batch: np.ndarray, changes: Changes, each: Each = map) -> np.ndarray:
+def augment(batch: np.ndarray, changes: Augmentation, each: Each = map) -> np.ndarray:
     """A changed copy of uint8 (images, height, width, 3)."""
     _, height, width, _ = batch.shape
     centre = np.array([width - 1, height - 1]) / 2

@@ -1,7 +1,6 @@
 """An on-disk store of things computed from images, safe to share, to interrupt and to delete."""
 
 import hashlib
-import logging
 import os
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ import platformdirs
 import safetensors.numpy
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 
 # Raise this when decoding, preparation or the search for copies would give other values.
 _VERSION = 3
@@ -25,7 +25,6 @@ _CHECKSUM_BYTES = 4
 _DELETED_MEANWHILE = FileNotFoundError, FileExistsError  # mkdir raises either
 Key = tuple[object, ...]
 Arrays = dict[str, np.ndarray]
-log = logging.getLogger(__name__)
 
 
 class Cache:

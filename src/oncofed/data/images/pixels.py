@@ -14,11 +14,11 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.progress import in_parallel
 from oncofed.data.copies.matching import sketch
+from oncofed.data.decoding.decode import decode
+from oncofed.data.decoding.decoded import UnreadableError, stamp_of
+from oncofed.data.decoding.flaws import flaw_of
 from oncofed.data.images.breast import Window, breast_in
 from oncofed.data.images.cache import Arrays, Cache, Key
-from oncofed.data.images.decode import decode
-from oncofed.data.images.decoded import UnreadableError, stamp_of
-from oncofed.data.images.flaws import flaw_of
 from oncofed.data.images.prepare import prepare, thumbnail
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.settings import Preparation

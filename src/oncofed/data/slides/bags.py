@@ -1,7 +1,6 @@
 """Examines slides and feature files once, and serves a bag's tiles."""
 
 import json
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -12,11 +11,12 @@ from statistics import median_low
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.grouping import gather
 from oncofed.base.progress import in_parallel
 from oncofed.base.wording import counted, some_of, with_details
+from oncofed.data.decoding.decoded import UnreadableError, stamp_of
 from oncofed.data.images.cache import Arrays, Cache, Key
-from oncofed.data.images.decoded import UnreadableError, stamp_of
 from oncofed.data.records import BagInfo, Image, ImageInfo
 from oncofed.data.settings import SlideSettings
 from oncofed.data.slides import feature_files, reading
@@ -29,7 +29,6 @@ _SMALL, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at mo
 _MOST_READERS = 4  # each may hold a few hundred megabytes
 _FAR_LARGER = 30  # times the median slide's features, as a root mean square
 _READER_VERSION = 2  # raised when a file would be described otherwise, which spares its embedding
-log = logging.getLogger(__name__)
 
 
 def examine_bags(

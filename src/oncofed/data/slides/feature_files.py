@@ -13,11 +13,11 @@ import numpy as np
 
 from oncofed.base import formats
 from oncofed.base.files import replacing
-from oncofed.data.images.decoded import UnreadableError, damaged
+from oncofed.data.decoding.decoded import UnreadableError, damaged
 from oncofed.data.records import BagInfo
 from oncofed.data.slides.kinds import MOST_FEATURES, BagKind
 from oncofed.data.slides.scales import MICROMETRES, Scale, number_under
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 
 MOST_TILES = 2_000_000
 _KEYS = ("features", "feats", "patch_embeddings")
@@ -81,7 +81,7 @@ class FeatureFile:
         if not np.isfinite(corners).all():
             return None
         stated = self.stated
-        if heading(str(stated.get("unit"))) in MICROMETRES or "tile_size_um" in stated:
+        if column_key(str(stated.get("unit"))) in MICROMETRES or "tile_size_um" in stated:
             return Positions(corners, Scale.stated_in(stated).microns or _stride(corners), False)
         side = number_under(stated, "patchsizelevel0")
         if not side and "patch_level" in stated:  # CLAM's, whose tiles may overlap

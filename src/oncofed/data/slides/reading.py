@@ -12,7 +12,7 @@ import tifffile
 
 from oncofed.base.errors import missing_extra
 from oncofed.base.files import digest_of
-from oncofed.data.images.decoded import UnreadableError, damaged
+from oncofed.data.decoding.decoded import UnreadableError, damaged
 from oncofed.data.images.prepare import resize
 from oncofed.data.settings import SlideSettings
 from oncofed.data.slides.feature_files import MOST_TILES

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.settings import COARSEST, FINEST
 from oncofed.data.slides.scales import MICROMETRES, MICRONS_AT_1X
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 
 _IN_MICRONS = dict.fromkeys((*MICROMETRES, "u00b5m"), 1.0) | {
     "pm": 1e-6,
@@ -105,7 +105,7 @@ def _is_plausible(microns: float) -> bool:
 
 
 def _unit(name: str | None) -> float:
-    return _IN_MICRONS.get(heading(name or ""), 0)
+    return _IN_MICRONS.get(column_key(name or ""), 0)
 
 
 def _found(pattern: re.Pattern[str], properties: Mapping[str, str]) -> float:

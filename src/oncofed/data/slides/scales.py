@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 
 MICRONS_AT_1X = 10  # a pixel, by the convention that 20× is 0.5 µm
 MICROMETRES = frozenset({"um", "μm", "micron", "microns", "micrometer", "micrometre"})
@@ -43,7 +43,7 @@ class Scale:
         """Reads the attributes of STAMP, TRIDENT, CLAM and Slideflow, and their usual variants."""
         pixels = number_under(attributes, _PIXELS)
         microns = number_under(attributes, _MICRONS)
-        if heading(str(attributes.get("unit"))) in MICROMETRES:  # as STAMP 2.0 has it
+        if column_key(str(attributes.get("unit"))) in MICROMETRES:  # as STAMP 2.0 has it
             microns = microns or number_under(attributes, "tilesize")
         if microns:
             return cls(microns)
@@ -94,7 +94,7 @@ class Scale:
 
 def number_under(attributes: Mapping[str, Any], names: str) -> float | None:
     """The first number whose name, without case or punctuation, fits that pattern."""
-    fitting = (value for name, value in attributes.items() if re.fullmatch(names, heading(name)))
+    fitting = (value for name, value in attributes.items() if re.fullmatch(names, column_key(name)))
     return next((n for n in map(_number, fitting) if n is not None), None)
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
-from oncofed.data.cells import cells_in, column_of
+from oncofed.data.columns.cells import cells_in, column_of
 from oncofed.data.groups import with_groups
 from oncofed.data.records import SPLIT_NAMES, Image, Source
 from oncofed.data.sources.labels import USUAL, plain
-from oncofed.data.sources.sheet import heading
-from oncofed.data.sources.values import value_of
+from oncofed.data.tables.sheet import column_key
+from oncofed.data.tables.values import value_of
 
 # The headings of columns that cannot differ between the tiles of one slide.
 _OF_A_SLIDE = re.compile(
@@ -61,7 +61,7 @@ def _refuse_merged_slides(slides: Sequence[tuple[str, list[Image]]], column: str
     )
     for name, tiles in slides:
         rows = [tile.cells for tile in tiles]
-        for other in (title for title in rows[0] if _OF_A_SLIDE.fullmatch(heading(title))):
+        for other in (title for title in rows[0] if _OF_A_SLIDE.fullmatch(column_key(title))):
             if len(values := {value_of(c): c for c in column_of(rows, other) if c}) > 1:
                 one, another, *_ = values.values()
                 raise OncofedError(

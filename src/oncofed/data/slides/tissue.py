@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from oncofed.data.images.decoded import UnreadableError
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.slides.reading import Slide
 
 # On a scale of 255. Fixed, since a threshold fitted to each slide finds tissue on bare glass.

@@ -7,8 +7,6 @@ from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.wording import counted, did_you_mean, some_of, with_details
 from oncofed.data.records import Entry, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources.clinical import ClinicalTable, refuse_a_pair
-from oncofed.data.sources.columns import NoHeaderError, has_column
 from oncofed.data.sources.folder_tables import likely_tables, read_tables
 from oncofed.data.sources.folders import CLASS_FOLDERS, read_class_folders
 from oncofed.data.sources.labels import is_class_name
@@ -17,6 +15,8 @@ from oncofed.data.sources.listing import Listing, list_folder, names_an_image
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.pipelines import SLIDE_LIST
 from oncofed.data.sources.table import is_an_outcome, read_table, unread_features
+from oncofed.data.tables.clinical import ClinicalTable, refuse_a_pair
+from oncofed.data.tables.columns import NoHeaderError, has_column
 
 _WHAT_DATA_IS = (
     "DATA is a folder with one folder of images per class (such as benign/ and malignant/), "

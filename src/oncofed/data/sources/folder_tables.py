@@ -8,12 +8,12 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.wording import some_of, with_details
 from oncofed.data.records import SPLIT_NAMES, Source, Split
 from oncofed.data.settings import SourceSettings
-from oncofed.data.sources.columns import NoHeaderError
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.pipelines import SLIDE_LIST
-from oncofed.data.sources.sheet import heading
 from oncofed.data.sources.table import read_table
+from oncofed.data.tables.columns import NoHeaderError
+from oncofed.data.tables.sheet import column_key
 
 
 def likely_tables(listing: Listing) -> list[Path]:
@@ -97,7 +97,7 @@ def _joined(tables: list[Source], splits: list[Split | None], listing: Listing) 
         source.warnings += table.warnings
         source.rows |= table.rows
         for name, cells in table.identifiers.items():
-            first_spelling = headings.setdefault(heading(name), name)
+            first_spelling = headings.setdefault(column_key(name), name)
             source.identifiers.setdefault(first_spelling, {}).update(cells)
         unnamed -= {*(entry.path for entry in table.entries), *table.without_outcome}
     source.files_without_row = sorted(unnamed)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from oncofed.data.sources.patients import in_barcode, spelt_plainly
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 
 Kind = Literal["person", "slide", "part"]
 # These stand for headings: folders that are named as patients or slides, and any below a class.
@@ -81,4 +81,4 @@ def _is_trait(name: str) -> bool:
 
 def _bare(name: str) -> str:
     """The heading's letters and digits, less any remark in brackets."""
-    return heading(re.sub(r"\(.*?\)", "", name))
+    return column_key(re.sub(r"\(.*?\)", "", name))

@@ -7,7 +7,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.data.records import Entry
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
-from oncofed.data.sources.values import is_blank
+from oncofed.data.tables.values import is_blank
 
 INBREAST_NAME = re.compile(r"(\d{8})_([0-9a-f]{16})_MG_[LR]_", re.IGNORECASE)
 MIAS_NAME = re.compile(r"mdb(\d{3})(?!\d)", re.IGNORECASE)

@@ -13,8 +13,8 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import some_of
 from oncofed.data.records import Source
 from oncofed.data.settings import ALL_CLASSES, MOST_CLASSES, SourceSettings
-from oncofed.data.sources.categories import scale_and_rank
 from oncofed.data.sources.labels import USUAL, plain
+from oncofed.data.tables.categories import scale_and_rank
 
 
 def merge_spellings(

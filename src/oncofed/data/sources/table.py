@@ -8,7 +8,6 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
-from oncofed.data.sources.columns import NoHeaderError, read_with_roles
 from oncofed.data.sources.identifiers import identifiers_in
 from oncofed.data.sources.labels import USUAL, is_class_name, plain
 from oncofed.data.sources.listing import (
@@ -19,9 +18,10 @@ from oncofed.data.sources.listing import (
     without_ending,
 )
 from oncofed.data.sources.locate import Locator
-from oncofed.data.sources.marks import is_marked
-from oncofed.data.sources.sheet import Row, readings
-from oncofed.data.sources.values import is_blank
+from oncofed.data.sources.mask_names import is_marked
+from oncofed.data.tables.columns import NoHeaderError, read_with_roles
+from oncofed.data.tables.sheet import Row, readings
+from oncofed.data.tables.values import is_blank
 
 _SAMPLED_ROWS = 200
 _SUMMARY = re.compile(r"(grand )?(total|sum|count|mean|average)\b", re.IGNORECASE)

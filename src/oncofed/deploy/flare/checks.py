@@ -1,7 +1,6 @@
 """What a site checks before it joins: its data, policy, version, connection and clock."""
 
 import json
-import logging
 import shlex
 import ssl
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from cryptography import x509
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.wording import counted, listed
 from oncofed.data.account import survey_warnings
 from oncofed.data.groups import class_counts
@@ -33,7 +33,6 @@ from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 
 _MOST_SKEW = 120  # seconds between the two clocks
-log = logging.getLogger(__name__)
 
 
 class UnreachableError(OncofedError):

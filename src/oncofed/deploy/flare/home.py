@@ -18,7 +18,7 @@ _STALE = 60  # seconds
 
 
 @dataclass(frozen=True)
-class Home:
+class CoordinatorFolder:
     path: Path
 
     @property

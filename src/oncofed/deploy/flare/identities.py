@@ -28,7 +28,7 @@ from oncofed.base.files import read_text, write_bytes, write_json
 from oncofed.base.progress import announce
 from oncofed.deploy.flare import policy
 from oncofed.deploy.flare.engine import only_one
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.settings import check_name
 from oncofed.privacy.identity import Keys
 
@@ -37,7 +37,7 @@ SITE = "site.json"
 _LIFE, _LIFE_OF_THE_ROOT, _NOTICE = timedelta(1095), timedelta(3650), timedelta(90)  # days
 
 
-def create(home: Home, host: str, port: int) -> None:
+def create(home: CoordinatorFolder, host: str, port: int) -> None:
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,62}[A-Za-z0-9])?", host):
         raise OncofedError(
             f'--host "{host}" is not a host name or an IPv4 address. Give the name by which sites '
@@ -59,7 +59,7 @@ def create(home: Home, host: str, port: int) -> None:
     home.update(host=host, port=port, sites={}, keys={}, removed=[])
 
 
-def renew(home: Home) -> tuple[datetime, bool]:
+def renew(home: CoordinatorFolder) -> tuple[datetime, bool]:
     """Makes the server's certificates anew, for the same keys.
 
     Returns when they end, and whether the root's had to be made anew for that.
@@ -154,7 +154,7 @@ def code_of(request: Path) -> str:
     return hashlib.sha256(content + (envelope["key"] or "").encode()).digest()[:16].hex("-", 2)
 
 
-def approve(home: Home, request: Path) -> tuple[str, Path]:
+def approve(home: CoordinatorFolder, request: Path) -> tuple[str, Path]:
     """Signs a request, and returns the site's name and the file to send back to it."""
     record, (envelope, content) = home.record, _read_envelope(request, "request")
     name, digest = check_name(envelope["name"]), hashlib.sha256(content).hexdigest()
@@ -282,7 +282,7 @@ def _request_in(folder: Path) -> bytes:
     return next((folder / "request").glob("*.request.zip")).read_bytes()
 
 
-def _sign(home: Home, request: bytes, as_site: str | None = None) -> bytes:
+def _sign(home: CoordinatorFolder, request: bytes, as_site: str | None = None) -> bytes:
     with tempfile.TemporaryDirectory(dir=home.flare) as work:
         asked, signed = Path(work, "asked.request.zip"), Path(work, "given.signed.zip")
         write_bytes(asked, request, durable=False)

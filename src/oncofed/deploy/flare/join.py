@@ -1,6 +1,5 @@
 """A site's life in the federation."""
 
-import logging
 import shutil
 import threading
 import time
@@ -8,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import write_bytes
 from oncofed.base.progress import announce
 from oncofed.deploy.delivery import score_in_background
@@ -19,7 +19,6 @@ from oncofed.deploy.settings import SiteSettings
 from oncofed.runs.folder import Report
 
 _BETWEEN_LOOKS = 30  # seconds
-log = logging.getLogger(__name__)
 
 
 def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Report) -> None:

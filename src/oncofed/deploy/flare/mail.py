@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from oncofed.base.files import write_bytes
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 
 MAIL = "ONCOFED_MAIL"  # the variable that tells FLARE's processes where the folder is
 LETTER, WANTED, REPLY = "letter", ".wanted", ".reply"
@@ -25,7 +25,10 @@ _GRACE = 10  # seconds that a site may be away before it counts as disconnected
 
 class MailLink:
     def __init__(
-        self, home: Home, watch: Callable[[], None] | None = None, without: Sequence[str] = ()
+        self,
+        home: CoordinatorFolder,
+        watch: Callable[[], None] | None = None,
+        without: Sequence[str] = (),
     ) -> None:
         """watch: raises if a site is gone for good. With it, no site counts as disconnected."""
         self._home, self._watch, self._without = home, watch, without
@@ -68,7 +71,7 @@ class MailLink:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def delete_abandoned(home: Home) -> None:
+def delete_abandoned(home: CoordinatorFolder) -> None:
     """Deletes the mail of a `train` that was killed, since replies hold single sites' updates."""
     for folder in home.mail.glob("*"):
         try:

@@ -20,14 +20,14 @@ from oncofed.base.files import write_csv, write_text
 from oncofed.base.process import PARENT
 from oncofed.base.progress import announce, hushed
 from oncofed.base.seeds import derive
-from oncofed.data.cells import columns_in
+from oncofed.data.columns.cells import columns_in
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 from oncofed.deploy.delivery import score_pending
 from oncofed.deploy.flare import engine, identities
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_study import study_for_sites
@@ -44,12 +44,12 @@ from oncofed.runs.partition import read_data
 from oncofed.runs.results.model import RunResults
 from oncofed.study.analyses import analyses_in
 from oncofed.study.file import as_toml
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
 
-def rehearse(given: Given, folder: RunFolder, report: Report) -> RunResults:
-    given = Given({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
+def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResults:
+    given = GivenSettings({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
     count = len(given.without(PrivacySettings.model_fields).study().data)
     study = study_for_sites(given, count, folder.definition("federation"))
     if study.classes != ALL_CLASSES:
@@ -120,9 +120,9 @@ def _approve(sites: list[Path]) -> None:
                 proposals.decide(name, "approved", "the rehearsal")
 
 
-def set_up(work: Path, names: list[str]) -> tuple[Home, list[Path]]:
+def set_up(work: Path, names: list[str]) -> tuple[CoordinatorFolder, list[Path]]:
     """New keys and a free port each time. What sites stored of a run stays, so that it resumes."""
-    home, sites = Home(work / "coordinator"), [work / "sites" / name for name in names]
+    home, sites = CoordinatorFolder(work / "coordinator"), [work / "sites" / name for name in names]
     shutil.rmtree(home.path, ignore_errors=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

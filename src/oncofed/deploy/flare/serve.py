@@ -12,18 +12,18 @@ from typing import Any
 from nvflare.fuel.flare_api.flare_api import new_secure_session
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import write_json
 from oncofed.base.progress import announce
 from oncofed.deploy.flare import engine, identities, policy
-from oncofed.deploy.flare.home import Home
+from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.flare.mail import delete_abandoned
 
 _SETTLE = 4  # seconds that a site may be seen without the job before the job is replaced
 _LONGEST_START, _LONGEST_BACKOFF = 180, 600
-log = logging.getLogger(__name__)
 
 
-def serve(home: Home) -> None:
+def serve(home: CoordinatorFolder) -> None:
     """Runs until it is stopped."""
     record = home.record
     logging.getLogger("nvflare").setLevel(logging.CRITICAL)
@@ -42,7 +42,7 @@ def serve(home: Home) -> None:
             home.clear_status()
 
 
-def _keep_serving(home: Home) -> None:
+def _keep_serving(home: CoordinatorFolder) -> None:
     kit, crashes = identities.kit_in(home.flare / "server"), 0
     while True:
         # A job of a killed server would stay RUNNING for good, and holds nothing of worth.
@@ -85,7 +85,7 @@ class _Keeper:
     So whenever a connected site lacks the job, the job is replaced.
     """
 
-    def __init__(self, home: Home, server: subprocess.Popen[bytes]) -> None:
+    def __init__(self, home: CoordinatorFolder, server: subprocess.Popen[bytes]) -> None:
         self._home, self._server = home, server
         self._job: str | None = None
         self._lacking_since: float | None = None

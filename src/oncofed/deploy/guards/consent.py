@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from oncofed.data.cells import columns_in
+from oncofed.data.columns.cells import columns_in
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.labels import plain
-from oncofed.data.sources.sheet import heading as as_heading
+from oncofed.data.tables.sheet import column_key
 from oncofed.deploy.guards.description import description_of
 from oncofed.deploy.guards.review import Proposal, Proposals
-from oncofed.deploy.messages import Heading
+from oncofed.deploy.messages import RunHeader
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries
@@ -38,31 +38,31 @@ def check_policy(study: Study, policy: SiteSettings) -> None:
 
 def _check_columns(requests: Iterable[str], policy: SiteSettings) -> None:
     for column in columns_in(requests):
-        if as_heading(column) not in map(as_heading, policy.allow_column):
+        if column_key(column) not in map(column_key, policy.allow_column):
             cause = f"a study asks for the column {column!a:.100}, which is not allowed here"
             raise RefusalError(Code.COLUMN, cause)
 
 
 def check_is_approved(
-    folder: Path, heading: Heading, study: Study, policy: SiteSettings, roster: KeyRoster
+    folder: Path, header: RunHeader, study: Study, policy: SiteSettings, roster: KeyRoster
 ) -> None:
     """Stores a new request for the site's officer, and refuses until it is approved."""
     proposals, scope = Proposals(folder), Scope.of(study)
 
     def new() -> Proposal:
-        proposals.supersede(heading.supersedes)
+        proposals.supersede(header.supersedes)
         return Proposal(
-            digest=heading.digest,
-            description=description_of(heading, study),
+            digest=header.digest,
+            description=description_of(header, study),
             scope=scope,
             roster=dict(roster.keys),
         )
 
     name = proposals.name_for(
-        heading.run, heading.digest, scope, roster.keys, is_private=bool(study.epsilon), new=new
+        header.run, header.digest, scope, roster.keys, is_private=bool(study.epsilon), new=new
     )
     proposal = proposals.get(name)
-    if proposal.digest != heading.digest or proposal.verdict == "declined":
+    if proposal.digest != header.digest or proposal.verdict == "declined":
         raise RefusalError(Code.DECLINED, "it was declined, or is not the study that was held")
     if proposal.verdict == "approved":
         return

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from oncofed.base.wording import counted, printable
-from oncofed.data.cells import columns_in
-from oncofed.deploy.messages import Heading
+from oncofed.data.columns.cells import columns_in
+from oncofed.deploy.messages import RunHeader
 from oncofed.federation import queries
 from oncofed.runs.protections import protection_for
 from oncofed.study.schema import Study
@@ -15,24 +15,24 @@ _WORDED = {"classes", "model", "method", "validation_share", "test_share", "cova
 _WORDED |= {"secure_aggregation", "epsilon", "delta", "min_class_images"}
 
 
-def description_of(heading: Heading, study: Study) -> str:
+def description_of(header: RunHeader, study: Study) -> str:
     """study: as the site has checked it."""
     protection = protection_for(study)
     training = f"{study.method}, for up to {counted(study.rounds, 'round')}"
     facts = {
         "Proposed": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "Protection of patients": protection.noise_for_officer,
-        "Secure aggregation": protection.masks_for_officer(len(heading.sites)),
-        "Sites": ", ".join(heading.sites),
+        "Secure aggregation": protection.masks_for_officer(len(header.sites)),
+        "Sites": ", ".join(header.sites),
         "Task": target_for(study.classes).question,
-        "Model": f"{study.model}{_built_as(heading)} for single images; slides keep their features",
+        "Model": f"{study.model}{_built_as(header)} for single images; slides keep their features",
         "Training": training if study.rounds else "only the last layer, solved once from sums",
         "Held out": f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test",
         "Withheld": f"any class of under {counted(study.min_class_images, 'patient')}"
         + (", if its noisy count clearly shows that" if study.epsilon else ", but for its count"),
         "Columns that the model reads": ", ".join(columns_in(study.covariate)) or "none",
         "Subgroups that are scored": "; ".join(study.subgroup) or "none",
-        "Other settings": _other_settings(heading, study) or "the usual ones",
+        "Other settings": _other_settings(header, study) or "the usual ones",
     }
     # A line break in a coordinator's text could pass for a line of ours.
     lines = [f"{title}: {printable(' '.join(text.split()))}" for title, text in facts.items()]
@@ -40,17 +40,17 @@ def description_of(heading: Heading, study: Study) -> str:
     return "\n".join([*lines, f"It would send{', with noise' if study.epsilon else ''}:", *sent])
 
 
-def _built_as(heading: Heading) -> str:
+def _built_as(header: RunHeader) -> str:
     """A published encoder's name says nothing sure of the layers that the site is to build."""
-    if not (blueprint := heading.blueprint):
+    if not (blueprint := header.blueprint):
         return ""
     arguments = "".join(f", {name} = {value}" for name, value in blueprint.arguments.items())
     return f" (built as {blueprint.architecture}{arguments})"
 
 
-def _other_settings(heading: Heading, study: Study) -> str:
+def _other_settings(header: RunHeader, study: Study) -> str:
     usual = Study(epsilon=study.epsilon).model_dump(mode="json")
-    changed = {n: v for n, v in heading.study.items() if n not in _WORDED and v != usual.get(n)}
+    changed = {n: v for n, v in header.study.items() if n not in _WORDED and v != usual.get(n)}
     changed |= {"personal_heads": True} if study.personal_heads else {}
     return ", ".join(f"{name} = {value}" for name, value in changed.items())
 

@@ -16,7 +16,7 @@ from oncofed.deploy.guards.consent import check_is_approved, check_is_in_scope, 
 from oncofed.deploy.guards.journal import Journal, Release
 from oncofed.deploy.guards.masking import Masker, roster_of_study
 from oncofed.deploy.meanings import meanings_of
-from oncofed.deploy.messages import Heading, QueryMessage, digest_of
+from oncofed.deploy.messages import QueryMessage, RunHeader, digest_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries
 from oncofed.federation.failures import Code, RefusalError
@@ -29,19 +29,19 @@ from oncofed.study.schema import Study
 Compute = Callable[[queries.Query], Tensors]  # gives the reply that `release` lets out
 
 
-class Gate:
+class StudyGate:
     def __init__(
-        self, site: str, folder: Path, heading: Heading, study: Study, policy: SiteSettings
+        self, site: str, folder: Path, header: RunHeader, study: Study, policy: SiteSettings
     ) -> None:
         """folder: the site's. Raises `RefusalError` for a study that its policy rules out."""
-        self.heading, self.study, self.policy = heading, study, policy
+        self.header, self.study, self.policy = header, study, policy
         self._site, self._folder, self.keys = site, folder, Keys(folder)
         check_policy(study, policy)
         self.journal: Journal | None = None
         self._shares_noise = False  # in the reply under way
         if study.epsilon or study.secure_aggregation:
-            place = folder / files.RUNS / heading.run / files.CHECKPOINT / "journal"
-            self.journal = Journal(place, heading.digest)
+            place = folder / files.RUNS / header.run / files.CHECKPOINT / "journal"
+            self.journal = Journal(place, header.digest)
         if study.epsilon:
             self._charge(None)
 
@@ -83,15 +83,15 @@ class Gate:
 
         It is done for each query, since the officer may decline, confirm or forget at any time.
         """
-        heading, masker, roster = self.heading, None, KeyRoster({})
+        header, masker, roster = self.header, None, KeyRoster({})
         if self.journal and self.study.secure_aggregation:
-            roster = roster_of_study(self._site, self.keys, heading.sites, heading.keys)
+            roster = roster_of_study(self._site, self.keys, header.sites, header.keys)
             masker = Masker(
                 self._site, self.keys, roster, self.journal, self.policy.fewest_sites or 0
             )
             if len(roster.keys) < masker.fewest:
                 raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {masker.fewest} sites")
-        check_is_approved(self._folder, heading, self.study, self.policy, roster)
+        check_is_approved(self._folder, header, self.study, self.policy, roster)
         self.keys.pin(roster)
         return masker
 
@@ -122,13 +122,13 @@ class Gate:
 
     def _release_of(self, message: QueryMessage) -> Release:
         query = message.query
-        parcels = sorted(own.digest for kind, own in message.parcels.items() if kind != "step")
+        bundles = sorted(own.digest for kind, own in message.bundles.items() if kind != "step")
         # Masks cancel only between sites that were asked the same, and so left the same out.
-        left_out = [f"{split}/{label}" for split, label in sorted(set(self.heading.left_out))]
-        asked = " ".join([digest_of(query), *parcels, *left_out])
+        left_out = [f"{split}/{label}" for split, label in sorted(set(self.header.left_out))]
+        asked = " ".join([digest_of(query), *bundles, *left_out])
         question = hashlib.sha256(asked.encode()).hexdigest()
         if isinstance(query, queries.WithWeights) and query.round_number:
-            model = " ".join([digest_of_tensors(query.weights), *parcels])
+            model = " ".join([digest_of_tensors(query.weights), *bundles])
             same_model = hashlib.sha256(model.encode()).hexdigest()
             return Release(f"round-{query.round_number}", question, same_model, query.round_number)
         # Under ε each kind has one share of the budget, and so is answered once.
@@ -165,14 +165,14 @@ class Gate:
         )
         is_shared = self._shares_noise
         alone = (
-            budget.epsilon_alone(len(self.heading.sites)) if is_shared and not is_counts else None
+            budget.epsilon_alone(len(self.header.sites)) if is_shared and not is_counts else None
         )
         try:
-            keys = {charge.key for charge in ledger.charges() if charge.run == self.heading.run}
+            keys = {charge.key for charge in ledger.charges() if charge.run == self.header.run}
             if keys and key not in keys:  # or one approval would be spent twice
                 raise RefusalError(Code.STATE_LOST, "it was charged, and its journal is gone")
             if query:
-                has_room = ledger.charge(key, self.heading.run, cost, caps, alone)
+                has_room = ledger.charge(key, self.header.run, cost, caps, alone)
             else:
                 has_room = ledger.has_room(key, cost, caps)
         except DamagedError as error:

@@ -18,7 +18,7 @@ Verdict = Literal["waiting", "approved", "declined", "superseded"]
 _EXTENSION = "+"  # parts a run's name from the number of its proposal. No run's name holds one.
 
 
-class Decision(Record):
+class OfficerDecision(Record):
     verdict: Verdict
     by: str
     time: str
@@ -33,7 +33,7 @@ class Proposal(Record):
     scope: Scope | None
     roster: dict[str, str]  # the public keys of a masked study's sites
     verdict: Verdict = "waiting"
-    decisions: list[Decision] = Field([])  # the oldest first
+    decisions: list[OfficerDecision] = Field([])  # the oldest first
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class Proposals:
         if name not in (known := self.all()):
             hint = did_you_mean(name, known) or " `oncofed federation review` lists them."
             raise OncofedError(f'{self.site_folder} holds no study "{name}".{hint}')
-        decision = Decision(verdict=verdict, by=by, time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC")
+        decision = OfficerDecision(
+            verdict=verdict, by=by, time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        )
         changes = {"verdict": verdict, "decisions": [*known[name].decisions, decision]}
         self._write(name, known[name].model_copy(update=changes))
 

@@ -1,7 +1,6 @@
 """Carries a comparison out: runs what is new, and gathers all its runs."""
 
-import logging
-
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.wording import counted, duration
 from oncofed.experiments.collect import collect, warnings_of, write_grid
@@ -15,14 +14,12 @@ from oncofed.experiments.grid import (
 from oncofed.experiments.workers import workers_for
 from oncofed.runs import folder as files
 from oncofed.runs.results.grid import ComparisonResults, Plan
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Comparison
-
-log = logging.getLogger(__name__)
 
 
 def compare(
-    given: Given, folder: files.RunFolder, report: files.Report, *, dry_run: bool
+    given: GivenSettings, folder: files.RunFolder, report: files.Report, *, dry_run: bool
 ) -> ComparisonResults | Plan:
     settings, shared = split_settings(given, Comparison)
     planner = Planner(settings, shared)

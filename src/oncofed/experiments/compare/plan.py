@@ -12,12 +12,12 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import safe_name
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, SourceSettings
-from oncofed.experiments.grid import MOST_RUNS, Cell, dealing_of
+from oncofed.experiments.grid import MOST_RUNS, GridCell, dealing_of
 from oncofed.experiments.workers import threads_each
 from oncofed.privacy.settings import OF_NOISE
 from oncofed.runs import folder as files
 from oncofed.study.checking import checked
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import FIVE, Comparison
 from oncofed.study.recipes import UNDER_EPSILON
 from oncofed.study.schema import EXECUTING, EXTENDING, Study
@@ -35,11 +35,11 @@ _FIXED = {
     *SourceSettings.model_fields,
 }
 _NO_NOISE = "inf"  # as a value of epsilon
-Changes = dict[str, Any]  # the settings that set one run apart
+Augmentation = dict[str, Any]  # the settings that set one run apart
 
 
 class Planner:
-    def __init__(self, settings: Comparison, shared: Given) -> None:
+    def __init__(self, settings: Comparison, shared: GivenSettings) -> None:
         """shared: the settings of every run, and the options of every method."""
         if (swept := settings.sweep.get("epsilon")) and _NO_NOISE not in swept:
             sweep = settings.sweep | {"epsilon": (*swept, _NO_NOISE)}  # to set the others against
@@ -51,7 +51,7 @@ class Planner:
         asked = {"methods": self._axis("method", *(FIVE[:1] if has_noise else FIVE))}
         self._methods = checked(Comparison, asked).methods
 
-    def cells(self) -> list[tuple[Cell, Changes]]:
+    def cells(self) -> list[tuple[GridCell, Augmentation]]:
         """A seed's runs come together, so that results come in pairs."""
         settings, sweep = self._settings, self._settings.sweep
         axes = [self._axis("scenario", None), self._axis("recipe", "robust"), self._methods]
@@ -76,7 +76,7 @@ class Planner:
             planned[cell.place] = cell, changes
         return list(planned.values())
 
-    def check_earlier(self, folder: files.RunFolder) -> dict[str, Changes]:
+    def check_earlier(self, folder: files.RunFolder) -> dict[str, Augmentation]:
         """Refuses settings that the folder's runs were not made with, and returns those runs."""
         earlier = (folder.mark("compare") or {}).get("runs", {})
         # A folder never makes anything import a module, so users' other methods are passed over.
@@ -93,7 +93,7 @@ class Planner:
         alone = (self._shared.values[name],) if name in self._shared.values else ()
         return getattr(self._settings, f"{name}s") or alone or default
 
-    def _study(self, changes: Changes) -> Study:
+    def _study(self, changes: Augmentation) -> Study:
         foreign = self._own_options - set(changes["method"].options)
         shared = self._shared.without(foreign)
         if changes.get("epsilon") != _NO_NOISE:
@@ -128,7 +128,7 @@ class Planner:
                 )
 
 
-def _cell(study: Study, swept: Iterable[str]) -> Cell:
+def _cell(study: Study, swept: Iterable[str]) -> GridCell:
     shown = {name: _in_words(getattr(study, name)) for name in swept}
     if "epsilon" in shown and not study.epsilon:
         shown["epsilon"] = _NO_NOISE
@@ -137,7 +137,7 @@ def _cell(study: Study, swept: Iterable[str]) -> Cell:
     arm = {"method": str(study.method)} | {k: v for k, v in shown.items() if k not in dealing}
     variant = ",".join([study.method, *(f"{k}={v}" for k, v in sorted(shown.items()))])
     parts = (condition["scenario"], study.recipe, variant, f"seed-{study.seed}")
-    return Cell(condition, arm, study, "/".join([files.RUNS, *map(safe_name, parts)]))
+    return GridCell(condition, arm, study, "/".join([files.RUNS, *map(safe_name, parts)]))
 
 
 def _in_words(value: Any) -> str:

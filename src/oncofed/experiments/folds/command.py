@@ -1,12 +1,12 @@
 """Runs a study's folds, and then its final model."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from oncofed.base.errors import DivergedError, RunFailedError
+from oncofed.base.events import log
 from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.survey import Survey
@@ -23,8 +23,6 @@ from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
     from oncofed.runs.simulation.federation import Simulation
-
-log = logging.getLogger(__name__)
 
 
 def cross_validate(
@@ -44,7 +42,7 @@ def _after_folds(
     dealt: Partition, found: Survey, folder: RunFolder, workers: WorkerSettings
 ) -> Iterator["Simulation"]:
     from oncofed.experiments.folds.final import FinalModel
-    from oncofed.runs.simulation.forecast import Forecaster, announce_if_long, is_slight
+    from oncofed.runs.simulation.time_estimate import TimeEstimator, announce_if_long, is_slight
 
     for warning in dealt.warnings:
         log.warning(warning)
@@ -54,7 +52,7 @@ def _after_folds(
         folder.begin(dealt.study, dealt.fingerprint())
     if to_run:
         if len(to_run) > 1 and not is_slight(dealt, dealt.study.rounds, from_start=True):
-            seconds = Forecaster().seconds(dealt, folder) * len(to_run) / len(runs)
+            seconds = TimeEstimator().seconds(dealt, folder) * len(to_run) / len(runs)
             announce_if_long(seconds / min(workers.jobs, len(to_run)), dealt.study)
         _run(to_run, found, folder, workers)
     with simulated(dealt, folder, "Final model", partial(FinalModel, runs=runs)) as final:

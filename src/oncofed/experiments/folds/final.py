@@ -25,7 +25,7 @@ from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results import read_run_results
 from oncofed.runs.results.model import Case, Fold, FurtherScores, RunResults
 from oncofed.runs.simulation.federation import Simulation
-from oncofed.runs.simulation.outcomes import Outcomes
+from oncofed.runs.simulation.outcomes import RunPredictions
 
 
 @dataclass(eq=False)
@@ -120,9 +120,9 @@ class FinalModel(Simulation):
         return [(run, read_run_results(run.home / files.METRICS)) for run in own]
 
 
-def _pooled(runs: list[FoldRun]) -> Outcomes:
-    parts = [Outcomes.read(run.home, run.tested) for run in runs]
-    pooled = Outcomes(ImagePredictions.joined(part.kept for part in parts))
+def _pooled(runs: list[FoldRun]) -> RunPredictions:
+    parts = [RunPredictions.read(run.home, run.tested) for run in runs]
+    pooled = RunPredictions(ImagePredictions.joined(part.kept for part in parts))
     if any(part.last for part in parts):
         pooled.last = ImagePredictions.joined(part.last or part.kept for part in parts)
     for name in dict.fromkeys(name for part in parts for name in part.others):

@@ -1,6 +1,5 @@
 """The transfer study's rule for making one setting out of several data sets' optima."""
 
-import logging
 import math
 import statistics
 from collections import Counter
@@ -8,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 
 _NEEDED = ("learning_rate", "batch_size", "optimizer")
-log = logging.getLogger(__name__)
 
 
 def combine(optima: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """Finds each DATA's optimum or takes it as given, and carries the schemes into a federation."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.wording import counted, duration
 from oncofed.experiments.collect import write_grid
@@ -17,19 +17,18 @@ from oncofed.experiments.workers import threads_each, workers_for
 from oncofed.runs import folder as files
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.grid import Plan, TransferResults, TuningResults
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Tuning
 
 _UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
-log = logging.getLogger(__name__)
 
 
 def tune(
-    given: Given, folder: files.RunFolder, report: files.Report, *, dry_run: bool
+    given: GivenSettings, folder: files.RunFolder, report: files.Report, *, dry_run: bool
 ) -> TuningResults | Plan:
     settings, chosen = split_settings(given, Tuning)
     if not chosen.values.get("scenario") and len(chosen.study(sites=2).data) > 1:
-        chosen = Given(_UNLIKE_SITES | chosen.values, chosen.files)
+        chosen = GivenSettings(_UNLIKE_SITES | chosen.values, chosen.files)
     base = chosen.study(split_seed=chosen.values.get("split_seed", chosen.values.get("seed", 0)))
     if base.folds:
         raise OncofedError(
@@ -87,12 +86,12 @@ def tune(
     return results
 
 
-def _plan(optima: Optima, grid: Grid, shared: Given, *, will_transfer: bool) -> Plan:
+def _plan(optima: Optima, grid: Grid, shared: GivenSettings, *, will_transfer: bool) -> Plan:
     """Estimates the work. That tries each model, so one that cannot be built is refused now."""
-    from oncofed.runs.simulation.forecast import Forecaster
+    from oncofed.runs.simulation.time_estimate import TimeEstimator
 
     nowhere = files.RunFolder(grid.folder / files.SEARCH)
-    seconds = partial(Forecaster().seconds, folder=nowhere)
+    seconds = partial(TimeEstimator().seconds, folder=nowhere)
     runs = optima.plan(seconds)
     for model, schemes in optima.schemes_per_model.items() if will_transfer else ():
         count = grid.settings.seeds * schemes

@@ -10,14 +10,14 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import some_of
 from oncofed.experiments.grid import Grid
 from oncofed.experiments.tune.combine import merged, mixed_optimizers
-from oncofed.experiments.tune.optima import Estimate, Found, holds_trials
+from oncofed.experiments.tune.optima import Estimate, SearchResult, holds_trials
 from oncofed.experiments.tune.schemes import MEANS, RULE_NAMES, Scheme
 from oncofed.experiments.tune.space import PUBLISHED, Values
 from oncofed.experiments.tune.table import read_schemes
 from oncofed.experiments.workers import Workers
 from oncofed.runs import folder as files
 from oncofed.runs.results.grid import Row
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import PUBLISHED_OPTIMA, Tuning
 
 _PUBLISHED_TABLE = Path(str(package_files("oncofed.report") / "published" / "transfer.csv"))
@@ -28,7 +28,7 @@ class GivenOptima:
 
     space, has_work, can_transfer = "", False, True
 
-    def __init__(self, settings: Tuning, shared: Given, grid: Grid) -> None:
+    def __init__(self, settings: Tuning, shared: GivenSettings, grid: Grid) -> None:
         is_published = settings.optima == PUBLISHED_OPTIMA
         path = _PUBLISHED_TABLE if is_published else Path(str(settings.optima))
         self._source, self._shared = f"--optima {settings.optima}", shared
@@ -58,8 +58,8 @@ class GivenOptima:
     def plan(self, seconds: Estimate) -> list[Row]:
         return []
 
-    def find(self, workers: Workers) -> Found:
-        return Found(self._schemes, [], [])
+    def find(self, workers: Workers) -> SearchResult:
+        return SearchResult(self._schemes, [], [])
 
     def _completed(self, rows: list[Scheme]) -> dict[str, Scheme]:
         """One model's schemes, by name: each DATA's own, and the rules that were asked for."""

@@ -16,7 +16,7 @@ Estimate = Callable[[Partition], float]  # the seconds that training on it would
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     schemes: list[Scheme]  # model by model, each with the same names in the same order
     trials: list[Row]
     warnings: list[str]
@@ -35,7 +35,7 @@ class Optima(Protocol):
     def plan(self, seconds: Estimate) -> list[Row]:
         """The work that `find` has to do, as rows of a dry run."""
 
-    def find(self, workers: Workers) -> Found:
+    def find(self, workers: Workers) -> SearchResult:
         """Does that work."""
 
 

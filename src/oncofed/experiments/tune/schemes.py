@@ -14,7 +14,7 @@ from oncofed.base.seeds import stream
 from oncofed.experiments.tune.combine import merged
 from oncofed.experiments.tune.sampler import Trial
 from oncofed.experiments.tune.space import Range, Space, Values, applicable
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Rule
 
 Searches = Sequence[Sequence[Trial]]  # each data set's trials
@@ -30,7 +30,7 @@ class Scheme:
     loss: float | None = None  # on validation, of the trial that found it
     f1: float | None = None
 
-    def changes(self, shared: Given) -> Values:
+    def changes(self, shared: GivenSettings) -> Values:
         return applicable(self.values, shared) | {"model": self.model}
 
 

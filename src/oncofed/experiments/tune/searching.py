@@ -1,15 +1,14 @@
 """The first half of `tune`: a search on each DATA, and the schemes that its optima give."""
 
-import logging
-
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.files import safe_name, write_csv
 from oncofed.base.formats import Stored
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
 from oncofed.experiments.grid import Grid
 from oncofed.experiments.tune.combine import mixed_optimizers
-from oncofed.experiments.tune.optima import Estimate, Found, holds_trials
+from oncofed.experiments.tune.optima import Estimate, SearchResult, holds_trials
 from oncofed.experiments.tune.sampler import RANDOM_STARTS
 from oncofed.experiments.tune.schemes import RULE_NAMES, RULES, Scheme, best
 from oncofed.experiments.tune.space import Space, in_words, space_of
@@ -18,20 +17,19 @@ from oncofed.experiments.workers import Workers
 from oncofed.runs import folder as files
 from oncofed.runs.definition import check_same_data, check_unchanged, definition_of
 from oncofed.runs.results.grid import Row
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Tuning
 from oncofed.study.schema import Study
 
 _DEALING = {"sites", "label_skew", "size_skew"}
 _OF_THE_FEDERATION = {*_DEALING, "method", "local_epochs", "participation", "keep", "patience"}
 _OF_THE_SEARCH = {"search_rounds", "search_epochs", "sampler", "prune"}
-log = logging.getLogger(__name__)
 
 
 class SearchedOptima:
     """Makes ready to search, and refuses a folder whose trials were made otherwise."""
 
-    def __init__(self, settings: Tuning, shared: Given, grid: Grid) -> None:
+    def __init__(self, settings: Tuning, shared: GivenSettings, grid: Grid) -> None:
         self._settings, self._shared, self._grid = settings, shared, grid
         self._space, base = space_of(settings.space, shared), shared.study()
         self.space, self.rules = in_words(self._space), settings.schemes
@@ -72,7 +70,7 @@ class SearchedOptima:
             )
         return rows
 
-    def find(self, workers: Workers) -> Found:
+    def find(self, workers: Workers) -> SearchResult:
         folder, schemes, warnings = self._grid.folder, list[Scheme](), []
         run_searches(self._searches, self._space, self._settings, workers, folder.path)
         trials = _write_trials(self._searches, folder)
@@ -82,7 +80,7 @@ class SearchedOptima:
             if mixed and "combined" in self._settings.schemes:
                 warnings.append(f"{model}: {mixed}")
                 log.warning(warnings[-1])
-        return Found(schemes, trials, warnings)
+        return SearchResult(schemes, trials, warnings)
 
     def _schemes_of(self, model: str, searches: list[Search]) -> list[Scheme]:
         schemes = []
@@ -116,7 +114,7 @@ def _check_earlier(
     return mark["data"]
 
 
-def _in_a_trial(settings: Tuning, shared: Given) -> Given:
+def _in_a_trial(settings: Tuning, shared: GivenSettings) -> GivenSettings:
     """A trial's settings. It trains centrally, so the federation's own have no part in it."""
     of_federation = {*_DEALING, "participation", "baselines", "personal_heads", "score_all_images"}
     central = shared.without({*of_federation, "compress"})
@@ -124,7 +122,7 @@ def _in_a_trial(settings: Tuning, shared: Given) -> Given:
     return central.overridden(lengths | {"keep": "last", "patience": 0})
 
 
-def _searches(settings: Tuning, in_a_trial: Given, grid: Grid) -> list[Search]:
+def _searches(settings: Tuning, in_a_trial: GivenSettings, grid: Grid) -> list[Search]:
     study, searches = in_a_trial.study(), []
     sources, dealt = grid.partitions.survey(study).sources, grid.partitions.of(study)
     for number, source in enumerate(sources):
@@ -147,7 +145,7 @@ def _searches(settings: Tuning, in_a_trial: Given, grid: Grid) -> list[Search]:
     return searches
 
 
-def _not_fixed(shared: Given, settings: Tuning, space: Space) -> list[str]:
+def _not_fixed(shared: GivenSettings, settings: Tuning, space: Space) -> list[str]:
     return [
         f"{name} = {shared.values[name]} sets only the default scheme, and the search still varies "
         f"it. To fix it, give --space {name}={shared.values[name]}."

@@ -10,7 +10,7 @@ import numpy as np
 from oncofed.algorithms.settings import READ_BY, matters_to
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import did_you_mean
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.schema import OF_A_SCENARIO
 
 Values = dict[str, Any]  # by setting
@@ -52,11 +52,11 @@ class Choices:
 Space = dict[str, Range | Choices]
 
 
-def searchable_in(shared: Given) -> frozenset[str]:
+def searchable_in(shared: GivenSettings) -> frozenset[str]:
     return _SEARCHABLE | set(shared.study().method.options)
 
 
-def space_of(written: Mapping[str, tuple[str, ...]], shared: Given) -> Space:
+def space_of(written: Mapping[str, tuple[str, ...]], shared: GivenSettings) -> Space:
     """Parses the space. Each value is checked as the setting itself would be."""
     space: Space = {}
     method, searchable = shared.study().method, searchable_in(shared)
@@ -84,7 +84,7 @@ def space_of(written: Mapping[str, tuple[str, ...]], shared: Given) -> Space:
     return space
 
 
-def applicable(values: Values, shared: Given) -> Values:
+def applicable(values: Values, shared: GivenSettings) -> Values:
     """The values, without momentum unless the optimizer is SGD."""
     optimizer = str(values.get("optimizer", shared.values.get("optimizer"))).lower()
     return values if optimizer == "sgd" else values | {"momentum": 0}
@@ -99,7 +99,7 @@ def in_words(space: Space) -> str:
     return "; ".join(f"{name}={words(axis)}" for name, axis in space.items())
 
 
-def value_of(name: str, word: str, shared: Given) -> Any:
+def value_of(name: str, word: str, shared: GivenSettings) -> Any:
     """One setting's value, as a study would parse it."""
     fitting = {"optimizer": "sgd"} if name == "momentum" else {}
     return getattr(shared.study(**applicable(fitting | {name: word}, shared)), name)

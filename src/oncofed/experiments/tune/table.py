@@ -6,11 +6,11 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import some_of
-from oncofed.data.sources.sheet import heading, read_sheet
+from oncofed.data.tables.sheet import column_key, read_sheet
 from oncofed.experiments.tune.schemes import MEANS, RULE_NAMES, Scheme
 from oncofed.experiments.tune.space import searchable_in, value_of
 from oncofed.models.hub.names import model_name
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
 MOST_SCHEMES = 1000
@@ -20,16 +20,16 @@ _SCORES = ("validation_loss", "validation_f1")
 _ALSO_HEADED = {"learningrate": "lr", "optimiser": "optimizer"}
 
 
-def read_schemes(path: Path, shared: Given) -> tuple[list[Scheme], list[str]]:
+def read_schemes(path: Path, shared: GivenSettings) -> tuple[list[Scheme], list[str]]:
     """The table's rows, and the headings that mean nothing to us.
 
     Each value is checked as the setting itself would be. Only a rule's row may have blanks.
     """
-    known = {heading(key): key for key in (*_NAMES, *_SCORES, *searchable_in(shared))}
+    known = {column_key(key): key for key in (*_NAMES, *_SCORES, *searchable_in(shared))}
     known |= _ALSO_HEADED
 
     def keys_of(cells: list[str]) -> list[str | None]:
-        return [known.get(heading(cell)) for cell in cells]
+        return [known.get(column_key(cell)) for cell in cells]
 
     sheet = read_sheet(path, lambda cells: set(_NEEDED) <= set(keys_of(cells)))
     if sheet is None or not 0 < len(sheet.rows) <= MOST_SCHEMES:
@@ -55,7 +55,7 @@ def read_schemes(path: Path, shared: Given) -> tuple[list[Scheme], list[str]]:
     return list(schemes.values()), unread
 
 
-def _scheme(row: dict[str, str], shared: Given) -> Scheme:
+def _scheme(row: dict[str, str], shared: GivenSettings) -> Scheme:
     name = row["scheme"].lower() if row["scheme"].lower() in RULE_NAMES else row["scheme"]
     settings = [key for key in row if key not in (*_NAMES, *_SCORES)]
     if blank := [key for key in (*_NAMES, *(() if name in MEANS else settings)) if not row[key]]:

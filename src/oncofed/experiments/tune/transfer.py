@@ -7,7 +7,7 @@ from oncofed.base.files import safe_name, write_csv, write_text
 from oncofed.base.seeds import derive
 from oncofed.experiments.collect import collect
 from oncofed.experiments.contest import Samples, gap_between, mean_scores
-from oncofed.experiments.grid import Cell, Grid
+from oncofed.experiments.grid import Grid, GridCell
 from oncofed.experiments.tune.schemes import Scheme
 from oncofed.experiments.tune.space import Values
 from oncofed.experiments.workers import Workers
@@ -16,12 +16,14 @@ from oncofed.runs import folder as files
 from oncofed.runs.definition import definition_of
 from oncofed.runs.results.grid import Condition, CurvePoint, Gap, Recommendation, TransferResults
 from oncofed.study.file import to_toml
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 
 _COLUMNS = "model scheme learning_rate batch_size optimizer validation_loss validation_f1"
 
 
-def write_schemes(schemes: list[Scheme], shared: Given, folder: files.RunFolder) -> list[Values]:
+def write_schemes(
+    schemes: list[Scheme], shared: GivenSettings, folder: files.RunFolder
+) -> list[Values]:
     rows = []
     for scheme in schemes:
         name = f"{files.SCHEME_FILES}/{safe_name(f'{scheme.model}-{scheme.name}')}.toml"
@@ -35,7 +37,7 @@ def write_schemes(schemes: list[Scheme], shared: Given, folder: files.RunFolder)
 
 
 def transfer(
-    schemes: list[Scheme], grid: Grid, shared: Given, workers: Workers, report: files.Report
+    schemes: list[Scheme], grid: Grid, shared: GivenSettings, workers: Workers, report: files.Report
 ) -> TransferResults:
     """Trains a federation on each scheme under each seed, and compares the schemes."""
     first, cells = shared.study().seed, []
@@ -46,7 +48,7 @@ def transfer(
             code = f"{derive(0, json.dumps(definition_of(study) | {'seed': 0})):x}"[:6]
             parts = scheme.model, f"{scheme.name}-{code}", f"seed-{seed}"
             place = "/".join([files.RUNS, *map(safe_name, parts)])
-            cells.append(Cell({"model": scheme.model}, {"scheme": scheme.name}, study, place))
+            cells.append(GridCell({"model": scheme.model}, {"scheme": scheme.name}, study, place))
     to_run = [c for c, state in zip(cells, grid.states(cells), strict=True) if state == "to run"]
     collected, samples = collect(grid, cells, grid.run(to_run, workers, report))
     names = [arm.arm["scheme"] for arm in collected.conditions[0].arms]

@@ -17,7 +17,7 @@ from oncofed.experiments.tune.sampler import Trial
 from oncofed.experiments.tune.space import Space, Values, applicable
 from oncofed.experiments.workers import Job, Workers
 from oncofed.runs.partition import Partition, partition, survey_for
-from oncofed.study.given import Given
+from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Tuning
 from oncofed.study.schema import Study
 
@@ -30,7 +30,7 @@ class Search:
     source: int
     name: str  # the DATA's
     folder: Path
-    shared: Given  # every setting but the searched ones
+    shared: GivenSettings  # every setting but the searched ones
     trials: dict[int, Trial] = field(default_factory=dict)
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from oncofed.base.errors import RunFailedError
-from oncofed.base.quantised import Stepped, restored
+from oncofed.base.quantised import SteppedWeights, restored
 from oncofed.base.tensors import Tensors
 from oncofed.federation import queries
 from oncofed.federation.failures import MISSHAPEN, Code, Failure
@@ -16,7 +16,7 @@ from oncofed.privacy.settings import FEWEST_SITES, check_enough_sites
 
 
 @dataclass(frozen=True)
-class Summed:
+class ReplyTotal:
     """The sum of the replies to one query."""
 
     sums: Tensors
@@ -31,7 +31,7 @@ class Aggregator:
         self.transport, self.context = transport, context
         self.traffic = Traffic()
 
-    def total(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+    def total(self, query: queries.Query, sites: Sequence[str]) -> ReplyTotal:
         return add_replies(self.singles(query, sites))
 
     def singles(self, query: queries.Query, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
@@ -57,13 +57,13 @@ class InFixedPoint(Aggregator):
     """Adds replies as integers, as secure aggregation does. A simulation needs no more than that:
     masks cancel exactly, so its totals have the same bits as a real federation's."""
 
-    def total(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+    def total(self, query: queries.Query, sites: Sequence[str]) -> ReplyTotal:
         if not query.is_summed:
             return super().total(query, sites)
         check_enough_sites(len(sites))
         summed = self._sum_of(query, sites)
         if len(summed.sites) < FEWEST_SITES:
-            return Summed(Tensors(), [], summed.failures)
+            return ReplyTotal(Tensors(), [], summed.failures)
         vector = summed.sums["masked"]
         total = fixed_point.decoded(vector, query.layout(self.context))
         if vector[-1] != len(summed.sites) or not query.is_plausible(total):
@@ -72,9 +72,9 @@ class InFixedPoint(Aggregator):
                 "wrong term, and masks hide which. Have the sites check their installs, and train "
                 "into a new --out. The last good checkpoint is kept."
             )
-        return Summed(total, summed.sites, summed.failures)
+        return ReplyTotal(total, summed.sites, summed.failures)
 
-    def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> Summed:
+    def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> ReplyTotal:
         """Of the replies as `fixed_point.encoded` gives them."""
 
         def encoded(site: str, reply: Reply) -> tuple[str, Reply]:
@@ -88,7 +88,7 @@ class InFixedPoint(Aggregator):
         return add_replies(encoded(*own) for own in self.transport.ask(query, sites))
 
 
-def add_replies(replies: Iterable[tuple[str, Reply]]) -> Summed:
+def add_replies(replies: Iterable[tuple[str, Reply]]) -> ReplyTotal:
     sums, sites, failures = Tensors(), list[str](), {}
     for site, reply in replies:
         if isinstance(reply, Failure):
@@ -96,7 +96,7 @@ def add_replies(replies: Iterable[tuple[str, Reply]]) -> Summed:
         else:
             sums = sums + reply if sites else reply
             sites.append(site)
-    return Summed(sums, sites, failures)
+    return ReplyTotal(sums, sites, failures)
 
 
 class Traffic:
@@ -116,6 +116,6 @@ class Traffic:
         if isinstance(query, queries.WithWeights):
             held, self._held[site] = self._held.get(site, Tensors()), query.weights
             sent = query.weights
-            if isinstance(sent, Stepped) and sent.follows(held):
+            if isinstance(sent, SteppedWeights) and sent.follows(held):
                 sent = sent.without(sent.before) | sent.code
             self.bytes += sum(t.nbytes for n, t in sent.items() if held.get(n) is not t)

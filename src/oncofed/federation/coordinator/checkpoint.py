@@ -36,7 +36,7 @@ class State:
     memory: Tensors  # the method's
     history: list[RoundRecord]
     warnings: list[str]
-    lost: Tensors = field(default_factory=Tensors)  # by quantising the global model's steps
+    residual: Tensors = field(default_factory=Tensors)  # by quantising the global model's steps
 
     def kept(self, keep: str) -> Snapshot:
         """The round that becomes the model, by the setting `keep`."""
@@ -69,7 +69,7 @@ def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
         # In a run that an earlier release began, other layers may have been frozen.
         best=best.without(name for name in frozen if best.get(name) is state.last.weights[name]),
         memory=state.memory,
-        lost=state.lost,
+        lost=state.residual,
     )
     write_tensors(path, tensors, {"state": json.dumps(formats.CHECKPOINT.stamped(values))})
 
@@ -95,7 +95,7 @@ def load_state(path: Path) -> State:
             memory=tensors.part("memory"),
             history=list(map(RoundRecord.model_validate, values["history"])),
             warnings=values["warnings"],
-            lost=tensors.part("lost"),
+            residual=tensors.part("lost"),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is not a checkpoint. {DAMAGED}") from error

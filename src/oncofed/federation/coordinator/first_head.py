@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from oncofed.algorithms.lesion_finder import FITS, solve_finder
+from oncofed.algorithms.heads.lesion_finder import FITS, solve_finder
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import counted, some_of
-from oncofed.data.covariates import Covariate, no_values
+from oncofed.data.columns.covariates import Covariate, no_values
 from oncofed.data.slides.kinds import is_foreign
 from oncofed.federation import queries
-from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
+from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, add_replies
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, round_failed
 from oncofed.metrics.balance import Balance
@@ -110,7 +110,7 @@ def fit_head(
     weights: Tensors,
     roles: Roles,
     balance: Balance,
-    strength: float | None,
+    ridge_penalty: float | None,
     *,
     validates: bool,
 ) -> tuple[Tensors, Validation, float]:
@@ -129,13 +129,13 @@ def fit_head(
         # Training will normalise by these images' statistics, so the head must be fitted to them.
         weights |= total(queries.MeasureStatistics(weights)).part("averaged") / images
     signature = aggregator.context.signature
-    solver, penalties = signature.head_solver, signature.ridge_penalties(strength)
+    solver, penalties = signature.head_solver, signature.ridge_penalties(ridge_penalty)
     if aggregator.context.settings.secure_aggregation:
         counts = np.array([member.disclosed_training for member in trainers.values()])
         means = solver.class_means(
-            counts, total(queries.SumClasses(weights, balance, images))["sums"], balance
+            counts, total(queries.SumClasses(weights, balance))["sums"], balance
         )
-        squares = total(queries.SumSquares(weights, balance, images, means))["squares"]
+        squares = total(queries.SumSquares(weights, balance, means))["squares"]
         heads = solver.fit_totals(counts, means, squares, balance).heads(penalties)
     else:
         heads = solver.fit(moments_and_counts(), balance).heads(penalties)
@@ -152,7 +152,7 @@ def total_of_all(aggregator: Aggregator, trainers: Roster, query: queries.Query)
     return _complete(aggregator.total(query, list(trainers)))
 
 
-def _complete(summed: Summed) -> Tensors:
+def _complete(summed: ReplyTotal) -> Tensors:
     if summed.failures:
         raise round_failed(0, summed.failures)
     return summed.sums

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.contract import Server
-from oncofed.algorithms.private_head import PrivateHead
+from oncofed.algorithms.heads.private_head import PrivateHead
 from oncofed.base.tensors import Tensors
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -26,9 +26,14 @@ from oncofed.models.names import as_head
 from oncofed.privacy.budget import Budget, Purpose
 from oncofed.targets.binary import BinaryValidation
 from oncofed.targets.contract import Validation
+from oncofed.training.local import optimizer_for
 from oncofed.training.settings import TrainingSettings
 
-_BETAS, _ADAMS_EPSILON = (0.9, 0.999), 1e-8
+# Each optimiser's running averages: by their names in a checkpoint, and in PyTorch.
+_AVERAGES = {
+    "adam": {"first": "exp_avg", "second": "exp_avg_sq"},
+    "sgd": {"first": "momentum_buffer"},
+}
 _TOTALS = "class_totals"
 _DROWNED = (
     "Validation has too few patients to be read through the noise, so the threshold is the model's "
@@ -75,7 +80,7 @@ class PrivateCoordinator(Coordinator):
     def _do_sites_hold_one_class_each(self) -> bool:
         """Only if that holds even where the noise has taken much off every count."""
         counts = np.array([member.disclosed_training for member in self.trainers.values()])
-        return not Balance.of(counts + 2 * self._budget.deviation("counts")).within_sites
+        return not Balance.of(counts + 2 * self._budget.noise_std("counts")).within_sites
 
     def _reworded(self, warnings: list[str]) -> list[str]:
         """The noise may hide validation's patients, so nothing says that there are none."""
@@ -90,7 +95,7 @@ class PrivateCoordinator(Coordinator):
             return total_of_all(self._aggregator, self.trainers, query)
 
         head = PrivateHead(total(queries.SumDirections(weights, self._n_sharing_sites)))
-        if has_products := head.gains_from_products(noise := self._deviation("products")):
+        if has_products := head.gains_from_products(noise := self._noise_std("products")):
             products = total(
                 queries.SumProducts(weights, self._n_sharing_sites, head.shrinkage_axes)
             )
@@ -103,7 +108,7 @@ class PrivateCoordinator(Coordinator):
             head.rates,
             replaces_products=not has_products,
         )
-        rows, biases = head.solve(total(query), self._deviation(query.purpose))
+        rows, biases = head.solve(total(query), self._noise_std(query.purpose))
         weights |= as_head(*map(self._target.head_solver().from_class_rows, (rows, biases)))
         if not self._settings.rounds:  # with less noise than the sum of the sites' own counts
             self._class_totals = head.counts.numpy()
@@ -137,12 +142,12 @@ class PrivateCoordinator(Coordinator):
         query = queries.CountScores(model.weights, self._n_sharing_sites, Decision(), noisy.FINE)
         self._go_on_without(summed := self._aggregator.total(query, sites), model.round)
         total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
-        deviation = self._deviation("scores", summed.sites)
-        counts = noisy.as_histogram(total, deviation, self._class_totals.clip(1))
+        noise_std = self._noise_std("scores", summed.sites)
+        counts = noisy.as_histogram(total, noise_std, self._class_totals.clip(1))
         absent = [site for site in self.trainers if site not in summed.sites]
         return BinaryValidation(counts, counts, loss=float("nan"), prior_std=NOISY), absent
 
-    def _deviation(self, purpose: Purpose, sites: Sequence[str] = ()) -> float:
+    def _noise_std(self, purpose: Purpose, sites: Sequence[str] = ()) -> float:
         """The standard deviation of the noise in a total over these sites, or over all."""
         members = [self.trainers[site] for site in sites or self.trainers]
         return noise_in_total(self._budget, purpose, members, self._n_sharing_sites)
@@ -160,14 +165,19 @@ def _one_thread() -> Iterator[None]:
 
 
 def _stepped(server: Server, gradient: Tensors, step: int, settings: TrainingSettings) -> Server:
-    """One step of Adam or of SGD, with its averages as the server's memory."""
-    gradient += settings.weight_decay * server.weights
-    first, second = (server.memory.part(name) or gradient.zeros() for name in ("first", "second"))
-    if settings.optimizer == "sgd":
-        first = settings.momentum * first + gradient
-        return Server(server.weights - settings.lr * first, Tensors.join(first=first))
-    first = _BETAS[0] * first + (1 - _BETAS[0]) * gradient
-    second = _BETAS[1] * second + (1 - _BETAS[1]) * gradient * gradient
-    size = (second / (1 - _BETAS[1] ** step)).map(lambda tensor: tensor.sqrt()) + _ADAMS_EPSILON
-    change = settings.lr / (1 - _BETAS[0] ** step) * first / size
-    return Server(server.weights - change, Tensors.join(first=first, second=second))
+    """Takes one step of the study's optimiser, whose averages are the server's memory."""
+    weights = server.weights.map(torch.clone)
+    optimizer, averages = (
+        optimizer_for(list(weights.values()), settings),
+        _AVERAGES[settings.optimizer],
+    )
+    memory = {
+        part: (server.memory.part(part) or weights.zeros()).map(torch.clone) for part in averages
+    }
+    for name, weight in weights.items():
+        weight.grad = gradient[name]
+        optimizer.state[weight] = {key: memory[part][name] for part, key in averages.items()}
+        optimizer.state[weight]["step"] = torch.tensor(step - 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+    return Server(weights, Tensors.join(**memory))

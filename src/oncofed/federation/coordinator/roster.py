@@ -16,7 +16,7 @@ from oncofed.base.tensor_file import read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
 from oncofed.data.account import TALLIES, ClassCounts, SplitCounts
-from oncofed.data.appearance import MEASURES, Appearance
+from oncofed.data.checks.appearance import MEASURES, Appearance
 from oncofed.data.records import SPLITS, Split
 from oncofed.data.slides.kinds import BagKind, as_integers, common_kind, from_integers
 from oncofed.federation import queries
@@ -28,7 +28,7 @@ from oncofed.privacy.withholding import ALL
 
 
 @dataclass(frozen=True)
-class Member:
+class EnrolledSite:
     counts: np.ndarray  # (splits, classes), of images
     minimum: int  # patients of a class, below which the site withholds it
     too_few: np.ndarray  # (splits, classes + 1): whether each class, and all, are below that
@@ -40,25 +40,23 @@ class Member:
     left_out: tuple[tuple[Split, int], ...] = ()  # splits and labels that only this site discloses
 
     @classmethod
-    def of(cls, reply: Tensors) -> "Member":
+    def of(cls, reply: Tensors) -> "EnrolledSite":
         """Reads a site's reply to `Enrol`."""
-        # A stored enrolment lacks any tally that came later.
-        tallies = dict.fromkeys(TALLIES, 0)
-        tallies.update(zip(TALLIES, reply["tallies"].tolist(), strict=False))
-        counts, minimum = reply["counts"].numpy(), int(reply["minimum"])
-        if "withheld" in reply:
-            too_few = reply["withheld"].numpy() > 0
-        else:  # as the first release stored it, which counted images
-            too_few = np.column_stack([counts, counts.sum(axis=1)]) < minimum
-        bags = from_integers(*reply["bags"].tolist()) if "bags" in reply else None
-        return cls(counts, minimum, too_few, tallies, reply["split_remainders"], bags)
+        return cls(
+            reply["counts"].numpy(),
+            int(reply["minimum"]),
+            reply["withheld"].numpy() > 0,
+            dict(zip(TALLIES, reply["tallies"].tolist(), strict=True)),
+            reply["split_remainders"],
+            from_integers(*reply["bags"].tolist()),
+        )
 
-    def with_appearance(self, measures: Tensor) -> "Member":
+    def with_appearance(self, measures: Tensor) -> "EnrolledSite":
         """Adds the site's appearance, unless it withheld that by sending zeros."""
         means, deviations = measures.tolist()
         return replace(self, appearance=(means, deviations)) if measures.any() else self
 
-    def without_validation(self) -> "Member":
+    def without_validation(self) -> "EnrolledSite":
         """For a run that has none, in which those counts are noise alone."""
         counts = self.counts.copy()
         counts[SPLITS.index("validation")] = 0
@@ -101,7 +99,7 @@ class Member:
         return self.images > 0 and not self.too_few[SPLITS.index("train"), ALL]
 
 
-Roster = dict[str, Member]  # by site, in the order of enrolment
+Roster = dict[str, EnrolledSite]  # by site, in the order of enrolment
 
 
 def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
@@ -114,7 +112,7 @@ def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
     members = list(aggregator.transport.members)
     for sites in [[site] for site in members] if in_turn else [members]:
         replies = from_all(aggregator, queries.Enrol(remainders), sites)
-        roster.update(zip(sites, map(Member.of, replies), strict=True))
+        roster.update(zip(sites, map(EnrolledSite.of, replies), strict=True))
         remainders = roster[sites[-1]].split_remainders
     if not any(member.trains for member in roster.values()):
         raise OncofedError(
@@ -125,13 +123,13 @@ def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
 
 
 def noise_in_total(
-    budget: Budget, purpose: Purpose, members: Collection[Member], n_sharing_sites: int
+    budget: Budget, purpose: Purpose, members: Collection[EnrolledSite], n_sharing_sites: int
 ) -> float:
     """The standard deviation of the noise in a total over these sites."""
     sharing = sum(member.shares_noise for member in members)
     return math.hypot(
-        budget.deviation(purpose, n_sharing_sites) * sharing**0.5,
-        budget.deviation(purpose) * (len(members) - sharing) ** 0.5,
+        budget.noise_std(purpose, n_sharing_sites) * sharing**0.5,
+        budget.noise_std(purpose) * (len(members) - sharing) ** 0.5,
     )
 
 
@@ -187,11 +185,12 @@ def load_roster(path: Path) -> tuple[str, Roster]:
     tensors, metadata = read_tensors(path, DAMAGED)
     try:
         version = int(metadata.get("format_version", 1))
-        stored = formats.ENROLMENT.upgraded({**metadata, "format_version": version}, path)
+        as_read = {**metadata, "format_version": version, "tensors": tensors}
+        stored = formats.ENROLMENT.upgraded(as_read, path)
         roster = Roster()
         for site, terms in json.loads(stored["terms"]).items():
-            part = tensors.part(site)
-            member = Member.of(part | {"split_remainders": part["ahead"]})
+            part = stored["tensors"].part(site)
+            member = EnrolledSite.of(part | {"split_remainders": part["ahead"]})
             roster[site] = replace(
                 member.with_appearance(part["appearance"]),
                 shares_noise=terms["shares_noise"],

@@ -11,13 +11,13 @@ import torch
 
 from oncofed.algorithms.contract import Server, Single, Total
 from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
-from oncofed.base.quantised import Stepped, quantised, with_feedback
+from oncofed.base.quantised import SteppedWeights, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
 from oncofed.federation import queries
 from oncofed.federation.coordinator import shortfalls
-from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
+from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import (
     fit_finder,
@@ -68,14 +68,14 @@ class Coordinator:
             self._warnings.append(shortfalls.CONFOUNDED)
         if not is_solved:
             return replace(state, warnings=self._warnings)
-        weights, validation, strength = self._with_head(weights)
+        weights, validation, ridge_penalty = self._with_head(weights)
         if len(self.trainers) > 1 and self._do_sites_hold_one_class_each():
             self._warnings.append(
                 "Sites hold almost only one class each, so the model cannot be kept from "
                 f"telling {self._target.outcome_in_words} by a site's look."
             )
         record = partial(
-            RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=strength
+            RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=ridge_penalty
         )
         if not validation:
             record = partial(record, absent=list(self.trainers))
@@ -105,8 +105,11 @@ class Coordinator:
             raise DivergedError(f"Round {number} gave weights that are not finite. {DIVERGED}")
         if self._settings.compress:
             before = last.weights.only(self._roles.shared_of_the_encoder)
-            code, lost = with_feedback(weights.only(before) - before, state.lost)
-            weights, state = Stepped(weights, before, code), replace(state, lost=lost)
+            code, residual = with_feedback(weights.only(before) - before, state.residual)
+            weights, state = (
+                SteppedWeights(weights, before, code),
+                replace(state, residual=residual),
+            )
 
         model = Snapshot(number, weights, {**last.accepted, **dict.fromkeys(sites, number)})
         validation, absent = self._validate(model, number, self._present)
@@ -155,8 +158,8 @@ class Coordinator:
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:
         """The weights with the closed-form head, how they validate, and the strength chosen."""
-        strength = self._settings.head_strength
-        given = self._aggregator, self.trainers, weights, self._roles, self._balance, strength
+        ridge_penalty = self._settings.head_strength
+        given = self._aggregator, self.trainers, weights, self._roles, self._balance, ridge_penalty
         return fit_head(*given, validates=not self._is_confounded)
 
     def _train(self, state: State, round: int) -> tuple[Server, list[str], float | None]:
@@ -222,7 +225,7 @@ class Coordinator:
         absent = [site for site in self.trainers if site not in summed.sites]
         return query.validations(summed.sums, self._target)[0], absent
 
-    def _go_on_without(self, summed: Summed, round: int) -> None:
+    def _go_on_without(self, summed: ReplyTotal, round: int) -> None:
         """Notes the sites that failed, or ends the run if the round cannot do without them."""
         if not summed.failures:
             return

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.account import TALLIES
-from oncofed.data.appearance import MEASURES, appearance_of
+from oncofed.data.checks.appearance import MEASURES, appearance_of
 from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS
 from oncofed.data.slides.kinds import MOST_FEATURES, as_integers

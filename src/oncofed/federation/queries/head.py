@@ -1,11 +1,11 @@
-"""The queries from which an exact study solves its head. `algorithms/heads.py` explains them."""
+"""The queries that solve an exact study's head. `algorithms/heads/contract.py` explains them."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from oncofed.algorithms.heads import LabelledFeatures
-from oncofed.algorithms.triangles import triangle_size
+from oncofed.algorithms.heads.contract import LabelledFeatures
+from oncofed.algorithms.heads.triangles import triangle_size
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
@@ -72,7 +72,6 @@ class SumClasses(_OfFeatures):
     answered_under = ProtectionKind.MASKED
 
     balance: Balance
-    images: int
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         solver = site.signature.head_solver

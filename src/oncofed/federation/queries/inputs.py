@@ -6,7 +6,7 @@ import numpy as np
 
 from oncofed.base.seeds import stream
 from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.covariates import Covariate
+from oncofed.data.columns.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.data.slides.bags import moments_of
 from oncofed.federation.layouts import Layout, RunContext, doubles, layout_of

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from oncofed.algorithms.lesion_finder import patch_sums
-from oncofed.algorithms.triangles import triangle_size
+from oncofed.algorithms.heads.lesion_finder import patch_sums
+from oncofed.algorithms.heads.triangles import triangle_size
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError

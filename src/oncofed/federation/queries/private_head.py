@@ -1,12 +1,12 @@
-"""The noisy sums that give a private study's head. `algorithms/private_head.py` explains them."""
+"""The noisy sums that give a private study's head, as `algorithms/heads/private_head.py` says."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from oncofed.algorithms import private_head
-from oncofed.algorithms.triangles import triangle_size
+from oncofed.algorithms.heads import private_head
+from oncofed.algorithms.heads.triangles import triangle_size
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
@@ -118,7 +118,7 @@ class SumContrasts(_OfShrunkenFeatures):
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         noise = self.noise_at(site)
-        counts, noise_std = torch.tensor(noise.counts[0]), noise.budget.deviation("counts")
+        counts, noise_std = torch.tensor(noise.counts[0]), noise.budget.noise_std("counts")
         rates = private_head.rates_at_site(self.rates, counts, noise_std)
         return private_head.contrasts(self.features(site, examples), self.shrinkage_axes, rates)
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors, from_numpy
+from oncofed.data.columns.subgroups import listed_subgroups, places_among_listed
 from oncofed.data.examples import Examples
-from oncofed.data.subgroups import listed_subgroups, places_among_listed
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.bounds import are_amounts, are_counts
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights

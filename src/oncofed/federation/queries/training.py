@@ -96,7 +96,7 @@ class Train(_OfARound):
             next_memory = method.remember(state.memory, work)
             upload = method.upload(work, state.memory, next_memory)
         upload, residual = (
-            with_feedback(upload, state.lost) if site.settings.compress else (upload, Tensors())
+            with_feedback(upload, state.residual) if site.settings.compress else (upload, Tensors())
         )
         if site.has_state:
             keeping = self.accepted.get(site.name, 0), self.still_needed.get(site.name, 0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oncofed.algorithms.heads import RIDGE_PENALTIES, Heads
+from oncofed.algorithms.heads.contract import RIDGE_PENALTIES, Heads
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles

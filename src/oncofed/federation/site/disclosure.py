@@ -32,7 +32,7 @@ class Disclosure:
         """
         if self.noise:
             counts = self.noise.counts[SPLITS.index(split)]
-            margin = _CLEARLY * self.noise.budget.deviation("counts")
+            margin = _CLEARLY * self.noise.budget.noise_std("counts")
             return np.append(counts, counts.sum()) + margin < self.minimum
         is_left_out = [(split, label) in self.left_out for label in range(classes)]
         return too_few(images[split], self.minimum, classes) | np.append(is_left_out, False)

@@ -18,7 +18,7 @@ _DAMAGED = "A site's state is damaged. Train again, with a new --out."
 class SiteState:
     memory: Tensors = field(default_factory=Tensors)
     own_weights: Tensors = field(default_factory=Tensors)
-    lost: Tensors = field(default_factory=Tensors)  # by quantising its uploads
+    residual: Tensors = field(default_factory=Tensors)  # by quantising its uploads
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class StateFolder:
         for path in set(self.path.glob("round-*")) - set(map(self._file, keeping)):
             if int(path.stem.removeprefix("round-")) < round:  # a query may come late
                 path.unlink()
-        tensors = Tensors.join(memory=state.memory, local=state.own_weights, lost=state.lost)
+        tensors = Tensors.join(memory=state.memory, local=state.own_weights, lost=state.residual)
         write_versioned(self._file(round), formats.SITE_STATE, tensors, {})
 
     def _file(self, round: int) -> Path:

@@ -1,7 +1,6 @@
 """Makes a blueprint from a published encoder's files, and loads its weights."""
 
 import inspect
-import logging
 from functools import cache
 from typing import Any, get_args
 
@@ -9,6 +8,7 @@ import timm
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import listed, some_of
 from oncofed.models.hub import source, transformers_format
@@ -20,7 +20,6 @@ from oncofed.models.hub.names import CONFIG
 _OURS = {"img_size", "dynamic_img_size", "dynamic_img_pad", "strict_img_size", "num_classes"}
 _OURS |= {"in_chans", "drop_rate", "drop_path_rate"}
 _HEADS = ("fc.", "classifier.", "head.", "head_dist.")
-log = logging.getLogger(__name__)
 
 
 def blueprint_of(model: str) -> Blueprint:

@@ -1,7 +1,7 @@
 """A report's part on covariates: the image alone, the covariates alone, and both."""
 
 from oncofed.base.wording import listed
-from oncofed.data.covariates import listed_covariates
+from oncofed.data.columns.covariates import listed_covariates
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.tables import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Table

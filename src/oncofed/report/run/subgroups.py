@@ -1,7 +1,7 @@
 """A report's part on subgroups: a table, and what their tests found."""
 
 from oncofed.base.wording import listed, printable
-from oncofed.data.subgroups import BLANK, OTHER
+from oncofed.data.columns.subgroups import BLANK, OTHER
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
 from oncofed.report.run.tables import WITH_INTERVALS, count_headings, counts_of, estimate, names_for
 from oncofed.report.table import Table, p_value

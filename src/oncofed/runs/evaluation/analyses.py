@@ -10,9 +10,9 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
+from oncofed.data.columns.subgroups import BLANK, OTHER, Subgroups, subgroups_of
 from oncofed.data.records import Image
-from oncofed.data.sources.sheet import heading
-from oncofed.data.subgroups import BLANK, OTHER, Subgroups, subgroups_of
+from oncofed.data.tables.sheet import column_key
 from oncofed.metrics.calibration import calibration_line
 from oncofed.metrics.heterogeneity import TESTED, heterogeneity
 from oncofed.metrics.intervals import scored
@@ -50,7 +50,7 @@ def analysed(
         found = _operating(results, tested.predictions, settings, seed)
     found |= of_subgroups(parts, lambda own: scored(own, seed), heterogeneity)
     for column in covariates:
-        if heading(column) not in map(heading, parts):
+        if column_key(column) not in map(column_key, parts):
             with suppress(OncofedError):  # which a real site raises for a column that it lacks
                 columns += subgroups_of(cohort, [column])
     found["cohort"] = _cohort(cohort, columns)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from oncofed.base.files import write_csv
-from oncofed.data.breasts import BREAST
+from oncofed.data.columns.breasts import BREAST
+from oncofed.data.columns.units import units_of
 from oncofed.data.records import Image
-from oncofed.data.units import units_of
 from oncofed.metrics.decision import decide
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.intervals import scored

@@ -12,7 +12,7 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
 from oncofed.federation.site.private import PrivateSite, count_patients
-from oncofed.privacy.accountant import deviation_for, epsilon_of, most_found
+from oncofed.privacy.accountant import epsilon_of, most_found, noise_std_for
 from oncofed.privacy.budget import Budget, SiteNoise, noisy_counts
 from oncofed.runs.evaluation.evidence.noisy_counts import FromNoisyCounts
 from oncofed.runs.evaluation.evidence.sums import FromSums
@@ -95,7 +95,7 @@ class Private(Protection):
             )
         is_shared = self._is_noise_shared(roster)
         privacy = Privacy(
-            epsilon=round(epsilon_of(deviation_for(budget.epsilon, delta), delta), 4),
+            epsilon=round(epsilon_of(noise_std_for(budget.epsilon, delta), delta), 4),
             delta=delta,
             unit="patient" if has_patients else "image",
             shared_noise=is_shared,

@@ -5,11 +5,10 @@ in a class to the standard deviation of the noise in a total. `benchmarks/sample
 what each ratio gives.
 """
 
-import logging
-
 import numpy as np
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.wording import listed
 from oncofed.federation.coordinator.roster import Roster, noise_in_total
@@ -21,7 +20,6 @@ _LEAST_TO_TRAIN = 20  # below this ratio, the noise takes over a third of a mode
 _AMPLE_TO_TRAIN = 2  # times that
 _LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is hardly ever told from chance
 _AMPLE_TO_TEST = 20  # and from this one on, nearly always
-log = logging.getLogger(__name__)
 
 
 def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
@@ -69,7 +67,7 @@ def _patients(study: Study, budget: Budget, roster: Roster) -> np.ndarray:
     held_out = study.validation_share, study.test_share
     shares = np.array([1 - sum(held_out), *held_out])
     fitted = np.outer(shares, shares @ counts / (shares @ shares))
-    noise = budget.deviation("counts") * len(roster) ** 0.5
+    noise = budget.noise_std("counts") * len(roster) ** 0.5
     return fitted if np.abs(fitted - counts)[[0, 2]].max() <= 3 * noise + 1 else counts
 
 

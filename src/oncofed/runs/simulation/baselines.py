@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.fedavg import FedAvg
-from oncofed.algorithms.heads import RIDGE_PENALTIES
+from oncofed.algorithms.heads.contract import RIDGE_PENALTIES
 from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.metrics.balance import Balance

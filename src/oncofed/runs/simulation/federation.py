@@ -19,7 +19,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount, digest_of_pictures
 from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.checkpoint import Snapshot
-from oncofed.federation.coordinator.roster import Member, Roster, enrol
+from oncofed.federation.coordinator.roster import EnrolledSite, Roster, enrol
 from oncofed.federation.in_process import InProcess
 from oncofed.federation.layouts import RunContext
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
@@ -41,7 +41,7 @@ from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.protections.contract import Randomness
 from oncofed.runs.results.model import Case, FurtherScores, RunResults
-from oncofed.runs.simulation.outcomes import Outcomes, analysed_run
+from oncofed.runs.simulation.outcomes import RunPredictions, analysed_run
 from oncofed.study.schema import method_of
 from oncofed.training.hardware import using
 from oncofed.training.learner import Learner
@@ -109,7 +109,7 @@ class Simulation(Federation):
         evidence = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
         tests = TestResults.of(evidence, kept, last, has_site_models=has_site_models)
         images = [image for site in self.sites.values() for image in site.images["test"].images]
-        self.outcomes = Outcomes(ImagePredictions(images, evidence.predictions(kept)))
+        self.outcomes = RunPredictions(ImagePredictions(images, evidence.predictions(kept)))
         if kept.round != last.round:
             self.outcomes.last = ImagePredictions(images, evidence.predictions(last))
         if has_site_models:
@@ -121,7 +121,7 @@ class Simulation(Federation):
             )
         return tests
 
-    def _as_it_is(self, site: str, member: Member) -> Member:
+    def _as_it_is(self, site: str, member: EnrolledSite) -> EnrolledSite:
         counts = [own.by_label for own in self.partition.counts(site).values()]
         return replace(member, counts=np.array(counts))
 

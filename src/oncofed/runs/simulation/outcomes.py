@@ -15,7 +15,7 @@ from oncofed.study.analyses import AnalysisSettings
 
 
 @dataclass
-class Outcomes:
+class RunPredictions:
     kept: ImagePredictions
     last: ImagePredictions | None = None  # if another round was kept
     others: dict[str, ImagePredictions] = field(
@@ -33,7 +33,7 @@ class Outcomes:
             self.units.write(folder / files.UNIT_PREDICTIONS)
 
     @classmethod
-    def read(cls, folder: RunFolder, images: Sequence[Image]) -> "Outcomes":
+    def read(cls, folder: RunFolder, images: Sequence[Image]) -> "RunPredictions":
         """images: those that the folder's run tested."""
         last, others = folder / files.LAST_PREDICTIONS, folder / files.OTHER_PREDICTIONS
         return cls(

@@ -1,15 +1,15 @@
 """`oncofed train`: one simulated run, from DATA to a complete run folder."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from oncofed.data.subgroups import subgroups_of
+from oncofed.base.events import log
+from oncofed.data.columns.subgroups import subgroups_of
+from oncofed.data.columns.units import units_of
 from oncofed.data.survey import Survey
-from oncofed.data.units import units_of
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import Partition, partition, survey_for
@@ -22,8 +22,6 @@ from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
     from oncofed.runs.simulation.federation import Simulation
-
-log = logging.getLogger(__name__)
 
 
 def train(
@@ -80,7 +78,7 @@ def simulated(
 @contextmanager
 def _ordinary(dealt: Partition, folder: RunFolder) -> Iterator["Simulation"]:
     from oncofed.runs.simulation.baselines import WithBaselines
-    from oncofed.runs.simulation.forecast import announce_time
+    from oncofed.runs.simulation.time_estimate import announce_time
 
     for warning in dealt.warnings:
         log.warning(warning)

@@ -8,7 +8,7 @@ from oncofed.data.records import Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
-from oncofed.data.sources.sheet import read_columns
+from oncofed.data.tables.sheet import read_columns
 
 _TABLE = re.compile(r"(mass|calc)_case_description_(train|test)_set", re.IGNORECASE)
 PATH_COLUMNS = ("image file path", "ROI mask file path", "cropped image file path")

@@ -11,7 +11,7 @@ from oncofed.data.records import SPLIT_NAMES, Entry, Problem, Source, Split
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import Listing
-from oncofed.data.sources.sheet import heading
+from oncofed.data.tables.sheet import column_key
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,15 @@ def _named_columns(
     listing: Listing, row: Mapping[str, str], settings: SourceSettings
 ) -> dict[str, str]:
     """The heading of each column that the user named in place of the layout's own."""
-    columns, headings = {}, {heading(name): name for name in row}
+    columns, headings = {}, {column_key(name): name for name in row}
     for role in ("label", "patient", "site", "split") if row else ():
         if (name := getattr(settings, f"{role}_column")) and not settings.ignores(role):
-            if heading(name) not in headings:
+            if column_key(name) not in headings:
                 raise OncofedError(
                     f'The table in {listing.root} has no column "{name}" (--{role}-column). '
                     f"It has {some_of(list(row), 15)}.{did_you_mean(name, row)}"
                 )
-            columns[role] = headings[heading(name)]
+            columns[role] = headings[column_key(name)]
     return columns
 
 

@@ -9,7 +9,7 @@ from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import MIAS_NAME
-from oncofed.data.sources.sheet import MOST_BYTES
+from oncofed.data.tables.sheet import MOST_BYTES
 
 # The film's number, B or M, and any circle's x, y and radius.
 ROW = re.compile(

@@ -7,7 +7,7 @@ from oncofed.data.records import Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
-from oncofed.data.sources.sheet import read_columns
+from oncofed.data.tables.sheet import read_columns
 
 # <image>.dcm as published, or <patient>_<image>… as the common conversions name them.
 _NAME = re.compile(r"(?:\d+[_@])?(\d+)(?!\d)")

@@ -7,10 +7,10 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
+from oncofed.data.checks.site_names import likely_one_site, pairs_in_words
 from oncofed.data.groups import class_counts, classes_among
 from oncofed.data.records import Image
 from oncofed.data.settings import MOST_FOLDS
-from oncofed.data.site_names import likely_one_site, pairs_in_words
 from oncofed.data.splits.apportion import apportion
 from oncofed.data.splits.splitters.folds import Folds, as_folds
 

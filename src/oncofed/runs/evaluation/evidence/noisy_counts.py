@@ -34,8 +34,8 @@ class FromNoisyCounts(FromSums):
         bins = noisy.bins_for(patients, noise_of(self._roster.values()))
         query = queries.CountTestScores(model.weights, n_sharing_sites, model.decision, bins)
         total = self._sums_in(summed := self._aggregator.total(query, asked))
-        deviation = noise_of([self._roster[site] for site in summed.sites])
-        pooled, each = noisy.scored(total, deviation, len(self._classes), study.seed)
+        noise_std = noise_of([self._roster[site] for site in summed.sites])
+        pooled, each = noisy.scored(total, noise_std, len(self._classes), study.seed)
         histograms = noisy.occupied(total, model.decision)
         classes = {
             name: ClassScores(**own.given, histogram=histogram)

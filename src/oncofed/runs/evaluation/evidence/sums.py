@@ -8,9 +8,9 @@ import torch
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
-from oncofed.data.subgroups import listed_subgroups
+from oncofed.data.columns.subgroups import listed_subgroups
 from oncofed.federation import queries
-from oncofed.federation.coordinator.aggregation import Aggregator, Summed, add_replies
+from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, add_replies
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, described
@@ -123,7 +123,7 @@ class FromSums:
         edges = sums.edges_for(self._sums_in(self._aggregator.total(query, self._sites)))
         return replace(query, edges=torch.from_numpy(edges))
 
-    def _sums_in(self, summed: Summed) -> sums.Sums:
+    def _sums_in(self, summed: ReplyTotal) -> sums.Sums:
         self.failures |= summed.failures
         if not summed.sites:
             why = some_of(described(summed.failures), 3, " ")

@@ -1,0 +1,125 @@
+"""The closed-form head for named classes: linear discriminant analysis, from sums alone.
+
+An example is taken to be its class's mean, plus its site's offset, plus noise. The classes' means
+are the generalised least squares estimate with random offsets. So no large site's look is taken
+for its commonest class, and yet two classes that no site has together can still be told apart.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.algorithms.heads.contract import RIDGE_PENALTIES, Heads, HeadSolver, deviations_in
+from oncofed.algorithms.heads.triangles import mirrored, triangle_of
+from oncofed.base.tensors import Tensors
+from oncofed.metrics.balance import Balance
+
+# In order of preference, for so few features. The penalty grows with them, faster than suits.
+_PENALTIES_OF_FEW, _FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
+_OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
+_LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left
+_NEVER = -20.0  # the logit of a class that no site has
+
+
+class DiscriminantSolver(HeadSolver):
+    """Solves the head of named classes, which has a logit for each."""
+
+    n_second_moments = 1
+
+    def ridge_penalties(self, tile_width: int) -> Sequence[float]:
+        return _PENALTIES_OF_FEW if 0 < tile_width <= _FEW else RIDGE_PENALTIES
+
+    def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Discriminant":
+        return Discriminant.of_sites((moments for moments, _ in sites), self.n_covariates)
+
+    def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
+        return less_offset(counts, sums)
+
+    def class_means(self, counts: np.ndarray, total: Tensor, balance: Balance) -> Tensor:
+        return class_means(torch.tensor(counts).double(), total)
+
+    def square_term(self, moments: Tensors, means: Tensor, balance: Balance) -> Tensor:
+        return triangle_of(scatter_about(means, moments))
+
+    def fit_totals(
+        self, counts: np.ndarray, means: Tensor, total: Tensor, balance: Balance
+    ) -> "Discriminant":
+        of_classes = torch.tensor(counts.sum(axis=0)).double()
+        return Discriminant(of_classes, means, mirrored(total), self.n_covariates)
+
+    def personal_candidates(
+        self, moments: Tensors, ridge_penalties: Sequence[float], weight: Tensor, bias: Tensor
+    ) -> Heads:
+        """A site's own heads only tell apart the classes that it has.
+
+        Those classes together, and each of the others, keep the shared head's logit.
+        """
+        alone = Discriminant.of_sites([moments], self.n_covariates).heads(ridge_penalties)
+        has = moments["counts"] > 0
+
+        def joined(ours: Tensor, shared: Tensor) -> Tensor:
+            heads = shared.expand(len(ours) + 1, *shared.shape).clone()
+            among = ours[:, has] - ours[:, has].mean(dim=1, keepdim=True)
+            heads[:-1, has] = among + heads[-1, has].mean(dim=0)
+            return heads
+
+        return Heads(joined(alone.weights, weight), joined(alone.biases, bias))
+
+
+def less_offset(counts: Tensor, sums: Tensor) -> Tensor:
+    """One site's sums of each class, less what its own offset is expected to add to them."""
+    return sums - _OF_SITES / (1 + _OF_SITES * counts.sum()) * counts.outer(sums.sum(dim=0))
+
+
+def class_means(counts: Tensor, total: Tensor) -> Tensor:
+    """counts: (sites, classes). total: of the sites' `less_offset`."""
+    precision = sum(less_offset(own, own.diag()) for own in counts)
+    return torch.linalg.solve(precision + (counts.sum(dim=0) == 0).double().diag(), total)
+
+
+def scatter_about(means: Tensor, moments: Tensors) -> Tensor:
+    """About the classes' means, and so with the sites' offsets, which the head learns to ignore."""
+    square, sums, counts = moments["squares"][0], moments["sums"], moments["counts"]
+    return square - sums.T @ means - means.T @ sums + means.T @ (counts[:, None] * means)
+
+
+class Discriminant:
+    @classmethod
+    def of_sites(cls, sites: Iterable[Tensors], covariates: int = 0) -> "Discriminant":
+        """sites: each one's `moments`."""
+        total, counts = Tensors(), []
+        for site in sites:
+            own = site | {"weighted": less_offset(site["counts"], site["sums"])}
+            total = total + own if total else own
+            counts.append(site["counts"])
+        means = class_means(torch.stack(counts), total["weighted"])
+        return cls(total["counts"], means, scatter_about(means, total), covariates)
+
+    def __init__(self, counts: Tensor, means: Tensor, scatter: Tensor, covariates: int) -> None:
+        """counts, means: of each class. covariates: how many last inputs."""
+        self._is_known = counts > 0
+        covariance = scatter / counts.sum().clamp(min=1)
+        self._centre = means.sum(dim=0) / self._is_known.sum().clamp(min=1)
+        gaps = (means - self._centre) * self._is_known[:, None]
+        self._deviation = deviations_in(covariance + gaps.T @ gaps / len(gaps), covariates)
+        variances, self._axes = torch.linalg.eigh(
+            covariance / self._deviation.outer(self._deviation)
+        )
+        self._variances, self._means = variances.clamp(min=0), gaps / self._deviation @ self._axes
+
+    def heads(self, ridge_penalties: Iterable[float]) -> Heads:
+        """Their logits take the classes to be equally common. The penalty is as `Ridge`'s."""
+        weights, biases = [], []
+        for ridge_penalty in ridge_penalties:
+            fit = self._means / (self._variances + ridge_penalty * len(self._variances))
+            products = (fit @ self._means.T)[self._is_known][:, self._is_known]
+            # Mahalanobis's distances between the classes, squared.
+            gaps = products.diag() + products.diag()[:, None] - 2 * products
+            usual = float(gaps.sum()) / max(len(gaps) * (len(gaps) - 1), 1)
+            fit = fit / max(1, usual / _LARGEST_GAP)
+            weights.append(fit @ self._axes.T / self._deviation)
+            bias = -(fit * self._means).sum(dim=1) / 2 - weights[-1] @ self._centre
+            biases.append(bias.masked_fill(~self._is_known, _NEVER))
+        return Heads(torch.stack(weights), torch.stack(biases))

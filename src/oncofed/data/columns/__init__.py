@@ -1,0 +1,1 @@
+"""Reads the further columns of a table: covariates, subgroups, units and a breast's side."""

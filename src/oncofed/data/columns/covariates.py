@@ -1,0 +1,165 @@
+"""Covariates: columns of the table, such as age, that the head reads beside the image."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.settings import Settings
+from oncofed.base.wording import counted, some_of, with_details
+from oncofed.data.columns.cells import (
+    FEW_NUMBERS,
+    MOST_VALUES,
+    as_numbers,
+    cells_in,
+    is_a_code,
+    is_a_measure,
+    refuse_codes_for_blanks,
+    refuse_doubtful,
+    requests_in,
+    too_many_values,
+    where_is,
+)
+from oncofed.data.columns.column_checks import unlike_categories, unlike_units
+from oncofed.data.records import Cells, Image
+from oncofed.data.sources.labels import plain
+from oncofed.data.tables.categories import first_spellings, places_among
+from oncofed.data.tables.values import bound_in, number_in, value_of
+
+FLAG = "--covariate"
+_LARGEST = 1e15  # whose square still fits the model's arithmetic
+
+
+class Covariate(Settings):
+    column: str
+    categories: tuple[str, ...] = ()  # none: it is a number
+
+    @property
+    def width(self) -> int:
+        """Its inputs to the head: the number, or one for each category; and one for a blank."""
+        return max(len(self.categories), 1) + 1
+
+    def values(
+        self, cells: Sequence[str], origins: Sequence[tuple[Cells, object]]
+    ) -> tuple[np.ndarray, list[str]]:
+        """Each cell's number, or its category's place, or NaN for a blank; and any warnings.
+
+        origins: each cell's row and file, for a message.
+        """
+        refuse_doubtful(self.column, cells, origins)
+        read: Sequence[float | None]
+        if self.categories:
+            masked, read = {}, list(map(places_among(self.categories, cells).get, cells))
+        else:
+            masked = {cell: bound.number for cell in set(cells) if (bound := bound_in(cell))}
+            read = [masked.get(cell, number_in(cell)) for cell in as_numbers(self.column, cells)]
+        values = np.array(read, float)
+        odd = [row for row in np.flatnonzero(~(abs(values) < _LARGEST)).tolist() if cells[row]]
+        if odd and not self.categories:
+            row, file = origins[odd[0]]
+            raise OncofedError(
+                f'{where_is(row, self.column, file)}: its {self.column} is "{cells[odd[0]]:.40}", '
+                f"and {FLAG} {self.column} takes numbers. Correct it, or leave it blank. For a "
+                f"column of words, list them when you train, as in {self.column}:A,B."
+            )
+        warning = with_details(
+            f"The {self.column} of {counted(len(odd), 'image')} counts as blank, since the model "
+            "was not trained on it.",
+            some_of(sorted({cells[row] for row in odd})),
+        )
+        note = with_details(
+            f"The {self.column} of {counted(sum(cell in masked for cell in cells), 'image')} is "
+            "masked, and is taken at its bound.",
+            some_of(sorted(masked)),
+        )
+        return values, [warning] * bool(odd) + [note] * bool(masked)
+
+
+def listed_covariates(asked: Sequence[str]) -> tuple[Covariate, ...]:
+    """As real sites take them: each is a number, unless its categories are listed."""
+    return tuple(
+        Covariate(column=column, categories=tuple({value_of(v): v for v in values}.values()))
+        for column, values in requests_in(asked, FLAG)
+    )
+
+
+def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covariate, ...]:
+    """As `listed_covariates`, but a column of words takes its training images' categories."""
+    found = []
+    for covariate in listed_covariates(asked):
+        column = covariate.column
+        cells, _ = cells_in(images, column, FLAG)
+        if _is_the_label(cells, images):
+            raise OncofedError(f"{FLAG} {column} is the label itself. Leave it out.")
+        is_a_number = not is_a_code(column) and _has_numbers(column, as_numbers(column, cells))
+        if not (covariate.categories or is_a_number):
+            known = {c for c, i in zip(cells, images, strict=True) if c and i.split == "train"}
+            categories = set(first_spellings(known).values())
+            if len(categories) > MOST_VALUES:
+                raise too_many_values(FLAG, column, len(categories))
+            if not categories:
+                raise no_values(column)
+            if _are_identifiers(cells, images):
+                raise OncofedError(
+                    f"{FLAG} {column} names single patients or files. That says nothing of a new "
+                    "patient, and the model file would list them. Leave it out."
+                )
+            covariate = Covariate(column=column, categories=tuple(sorted(categories)))
+        found.append(covariate)
+    return tuple(found)
+
+
+def _has_numbers(column: str, cells: Sequence[str]) -> bool:
+    """A stray word does not turn numbers into categories, though "4a" or "3+" among a few does."""
+    others = [cell for cell in cells if cell and number_in(cell) is None]
+    are_strays = 2 * len(others) < sum(map(bool, cells)) and not any(
+        letter.isdecimal() for cell in others for letter in cell
+    )
+    return not others or are_strays or is_a_measure(column, cells)
+
+
+def _are_identifiers(cells: Sequence[str], images: Sequence[Image]) -> bool:
+    """Whether each value is its image's patient or file, or there are many that none share."""
+    filled = [(cell, image) for cell, image in zip(cells, images, strict=True) if cell]
+    if all(cell == image.patient_id or cell.endswith(image.path.name) for cell, image in filled):
+        return True
+    values = {cell for cell, _ in filled}
+    return FEW_NUMBERS < len(values) == len({(cell, image.group) for cell, image in filled})
+
+
+def _is_the_label(cells: Sequence[str | None], images: Sequence[Image]) -> bool:
+    """A public set's reader respells its labels, and relabels a few images."""
+    pairs = [(plain(c or ""), plain(i.class_name)) for c, i in zip(cells, images, strict=True)]
+    are_words = all(name[:1].isalpha() for _, name in pairs)  # a 0 or a 1 may agree by nature
+    agreeing = sum(cell == name or cell.startswith(f"{name} ") for cell, name in pairs)
+    return agreeing >= (0.95 if are_words else 1) * len(pairs)
+
+
+def with_covariates(
+    images: Sequence[Image], covariates: Sequence[Covariate], *, required: bool = True
+) -> tuple[list[Image], list[str]]:
+    """The images, each with its values; and any warnings. required: that some DATA has each."""
+    if not covariates:
+        return list(images), []
+    columns, warnings, origins = [], [], [(image.cells, image.path) for image in images]
+    for covariate in covariates:
+        cells, lacking = cells_in(images, covariate.column, FLAG, required=required)
+        values, unknown = covariate.values(cells, origins)
+        if covariate.categories:
+            warnings += unlike_categories(covariate.column, cells, images)
+        else:
+            numbers = as_numbers(covariate.column, cells)
+            refuse_codes_for_blanks(covariate.column, numbers, images)
+            warnings += unlike_units(covariate.column, numbers, images)
+        columns.append(values)
+        warnings += lacking + unknown
+    rows = np.column_stack(columns).tolist()
+    return [replace(i, covariates=tuple(r)) for i, r in zip(images, rows, strict=True)], warnings
+
+
+def no_values(column: str) -> OncofedError:
+    return OncofedError(
+        f"{FLAG} {column} has no value in any site's training images. Check its name, and that "
+        "the tables fill it in."
+    )

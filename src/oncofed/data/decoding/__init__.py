@@ -1,0 +1,1 @@
+"""Turns image files of every format into 8-bit pixels."""
