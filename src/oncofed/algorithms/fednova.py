@@ -9,7 +9,7 @@ from oncofed.base.tensors import Tensors
 
 
 def effective_steps(steps: float, momentum: float) -> float:
-    """The total weight of a round's gradients in its update.
+    """Returns the total weight of a round's gradients in its update.
 
     Exact for SGD. Adam has no exact value, and the plain count serves as a heuristic.
     """

@@ -26,6 +26,6 @@ class Median(Method):
 
 
 def _median(sets: list[Tensors]) -> Tensors:
-    """The median of each entry. Of an even number, it is the mean of the middle two."""
+    """Returns the median of each entry. Of an even number, it is the mean of the middle two."""
     middle = slice((len(sets) - 1) // 2, len(sets) // 2 + 1)
     return Tensors.stack(sets).map(lambda stack: stack.sort(dim=0).values[middle].mean(dim=0))

@@ -40,7 +40,7 @@ _SHIPPED = {
 SHIPPED: dict[str, type[Method]] = {
     name: resolve_name(f"oncofed.algorithms.{place}") for name, place in _SHIPPED.items()
 }
-_OWN_MODULES: dict[str, str] = {}  # of each user's method that was found, with its name
+_USER_CODE: dict[str, str] = {}  # of each user's method that was found, with its name
 
 
 class MethodName(str):
@@ -55,7 +55,7 @@ class MethodName(str):
 
 
 def options_of(method: type[Method]) -> list[str]:
-    """The fields that have a default. One without is a setting of the run that the method reads."""
+    """Lists the fields with a default. One without is a run's setting that the method reads."""
     return [name for name, field in method.model_fields.items() if not field.is_required()]
 
 
@@ -68,38 +68,38 @@ def spelt(name: str) -> str:
     return name.strip() if names_a_module(name) else lower_case(name)
 
 
-def find_method(given: Any) -> MethodName:
+def find_method(method: Any) -> MethodName:
     """Finds a method by name or class. It imports what it is asked to, and raises ValueError."""
-    if isinstance(given, MethodName):
-        return given
-    if isinstance(given, type):
-        name, found = MethodName(f"{given.__module__}:{given.__qualname__}"), given
-    elif isinstance(given, str):
-        name = MethodName(spelt(given))
-        found = _imported(name) if names_a_module(given) else SHIPPED.get(name) or _installed(name)
+    if isinstance(method, MethodName):
+        return method
+    if isinstance(method, type):
+        name, cls = MethodName(f"{method.__module__}:{method.__qualname__}"), method
+    elif isinstance(method, str):
+        name = MethodName(spelt(method))
+        cls = _imported(name) if names_a_module(method) else SHIPPED.get(name) or _installed(name)
     else:
         raise ValueError("give a method's name or its class, and its options as settings")
-    if not (isinstance(found, type) and issubclass(found, Method)):
+    if not (isinstance(cls, type) and issubclass(cls, Method)):
         raise ValueError(f"{name} is not a subclass of oncofed.methods.Method. Make it one")
-    _warn_if_it_changes_nothing(found)
-    name.implementation, name.code = found, None if name in SHIPPED else _code_digest(found)
+    _warn_if_it_changes_nothing(cls)
+    name.implementation, name.code = cls, None if name in SHIPPED else _code_digest(cls)
     if name not in SHIPPED:
-        _OWN_MODULES[found.__module__] = name
+        _USER_CODE[cls.__module__] = name
     return name
 
 
 def fault_of_own_method(error: BaseException) -> str | None:
-    """Words an exception that was raised within a user's method, by the line that led to it."""
+    """Describes an exception that was raised within a user's method, by the line that led to it."""
     frames = traceback.walk_tb(error.__traceback__)
-    own = [
-        (frame, line) for frame, line in frames if frame.f_globals.get("__name__") in _OWN_MODULES
+    inside = [
+        (frame, line) for frame, line in frames if frame.f_globals.get("__name__") in _USER_CODE
     ]
-    if not own:
+    if not inside:
         return None
-    frame, line = own[-1]
+    frame, line = inside[-1]
     cause = str(error).partition("\n")[0].rstrip(".")
     return (
-        f"The method {_OWN_MODULES[frame.f_globals['__name__']]} failed in {frame.f_code.co_name}, "
+        f"The method {_USER_CODE[frame.f_globals['__name__']]} failed in {frame.f_code.co_name}, "
         f"at line {line} of {frame.f_code.co_filename} ({type(error).__name__}: {cause}). Mend "
         "it; `oncofed.testing.check_method` shows the whole traceback."
     )
@@ -107,15 +107,15 @@ def fault_of_own_method(error: BaseException) -> str | None:
 
 @cache
 def _warn_if_it_changes_nothing(method: type[Method]) -> None:
-    """A step under a wrong name would leave FedAvg running under the method's."""
-    steps, own = (
+    """Warns if no step is overridden: a misnamed one would leave FedAvg running in its place."""
+    steps, defined = (
         [name for name, value in vars(kind).items() if inspect.isfunction(value) and name[0] != "_"]
         for kind in (Method, method)
     )
-    if own and all(getattr(method, step) is getattr(Method, step) for step in steps):
+    if defined and all(getattr(method, step) is getattr(Method, step) for step in steps):
         log.warning(
             f"{method.__name__} overrides none of the steps ({', '.join(steps)}), so it trains as "
-            f"FedAvg. If `{own[0]}` is meant as one, rename it."
+            f"FedAvg. If `{defined[0]}` is meant as one, rename it."
         )
 
 
@@ -164,7 +164,7 @@ def _loaded(place: str) -> Any:
 
 @cache  # its file may be edited later, while the class in use stays as it was
 def _code_digest(method: type[Method]) -> str:
-    """A digest of the functions of a user's class, without their comments."""
+    """Returns a digest of the functions of a user's class, without their comments."""
     digest = hashlib.sha256(f"{method.needs_single_updates}".encode())
     for owner in takewhile(lambda owner: owner is not Method, method.__mro__):
         for _, member in sorted(vars(owner).items()):

@@ -22,7 +22,7 @@ READ_BY = {
 
 
 def _as_setting(option: str) -> tuple[Any, Any]:
-    """The option's type and field, with what it means to each method that reads it."""
+    """Returns the option's type and field, with what it means to each method that reads it."""
     readers = [SHIPPED[name] for name in READ_BY[option]]
     by_meaning = gather(readers, lambda method: method.model_fields[option].description)
     field = readers[0].model_fields[option]
@@ -53,5 +53,5 @@ else:
 
 
 def matters_to(method: MethodName, setting: str) -> bool:
-    """False for an option that only other shipped methods read."""
+    """Says whether a setting matters to the method: not if only other shipped methods read it."""
     return setting in method.options or setting not in READ_BY

@@ -48,8 +48,8 @@ def collect(
         if cell.place not in failures
     }
     conditions = [
-        _condition(grid, held, done)
-        for held in gather(cells, lambda cell: json.dumps(cell.condition)).values()
+        _condition(grid, group, done)
+        for group in gather(cells, lambda cell: json.dumps(cell.condition)).values()
     ]
     first = grid.partitions.of(cells[0].study)
     warnings = warnings_of(grid, cells)
@@ -59,7 +59,7 @@ def collect(
             "--arithmetic float32, with a new --out, makes them alike."
         )
     studies = [cell.study.model_dump(mode="json", exclude={"custom_scenarios"}) for cell in cells]
-    alike = {k: v for k, v in studies[0].items() if all((k, v) in s.items() for s in studies)}
+    common = {k: v for k, v in studies[0].items() if all((k, v) in s.items() for s in studies)}
     results = GridResults(
         **provenance(),
         rows=[_row(cell, done.get(cell.place), failures.get(cell.place)) for cell in cells],
@@ -67,21 +67,21 @@ def collect(
         scenarios=_scenarios(grid, cells),
         data=first.account,
         warnings=warnings,
-        settings=grid.settings.model_dump(mode="json") | alike,
+        settings=grid.settings.model_dump(mode="json") | common,
     )
     return results, [samples for _, samples in conditions]
 
 
 def warnings_of(grid: Grid, cells: Sequence[GridCell]) -> list[str]:
-    """The warnings of the data, as each scenario first deals it."""
-    found: list[str] = []
+    """Returns the warnings on the data, from the first partition of each scenario."""
+    warnings: list[str] = []
     for cell, *_ in gather(cells, lambda cell: dealing_of(cell.study)).values():
-        found += (dealt := grid.partitions.of(cell.study)).warnings
-        if len(dealt.sites) == 1:
-            found.append(
+        warnings += (partition := grid.partitions.of(cell.study)).warnings
+        if len(partition.sites) == 1:
+            warnings.append(
                 "There is only one site, so no method has anything to combine. Add --sites 5."
             )
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(warnings))
 
 
 def write_grid(
@@ -132,25 +132,25 @@ def _condition(
         at_zero = 0
     score, table = grid.settings.score, files.LAST_PREDICTIONS if at_zero else files.PREDICTIONS
     is_within = score in _WITHIN_SITES and _do_sites_predict(cells, done)
-    arms, compared, contending = [], [], []
-    for held in gather(cells, lambda cell: json.dumps(cell.arm)).values():
-        finished = [cell for cell in held if cell.place in done]
+    arms, compared, ranked_by = [], [], []
+    for arm_cells in gather(cells, lambda cell: json.dumps(cell.arm)).values():
+        finished = [cell for cell in arm_cells if cell.place in done]
         kept = _samples(grid, finished, files.PREDICTIONS)
         compared.append(_samples(grid, finished, table) if at_zero else kept)
         within = is_within and _samples(
             grid, finished, table, _WITHIN_SITES, scores.scores_within_sites
         )
-        contending.append((within or compared[-1])[score])
+        ranked_by.append((within or compared[-1])[score])
         arms.append(
             Arm(
-                arm=held[0].arm,
-                runs=[cell.place for cell in held],
+                arm=arm_cells[0].arm,
+                runs=[cell.place for cell in arm_cells],
                 kept=mean_scores(kept),
                 compared=mean_scores(compared[-1]),
                 curves=[_curve(done[cell.place]) for cell in finished],
             )
         )
-    verdict = contest(contending)
+    verdict = contest(ranked_by)
     condition = Condition(
         **verdict.given,
         condition=cells[0].condition,
@@ -162,7 +162,7 @@ def _condition(
 
 
 def _do_sites_predict(cells: list[GridCell], done: Mapping[str, RunResults]) -> bool:
-    """Whether real sites predict the label, so that an arm could win by recognising them."""
+    """Says whether real sites predict the label, so that an arm could win by recognising them."""
     runs = [done[c.place] for c in cells if c.place in done and dealing_of(c.study) == "as-given"]
     return 2 * sum(run.leads_within_sites for run in runs) > len(runs)
 
@@ -193,22 +193,24 @@ def _curve(run: RunResults) -> list[CurvePoint]:
 
 
 def _scenarios(grid: Grid, cells: Sequence[GridCell]) -> list[Dealing]:
-    """Each way of dealing the data, as the first seed dealt it."""
+    """Describes each scenario by its first seed's partition, and draws sample pictures of it."""
     shutil.rmtree(grid.folder / files.PICTURES, ignore_errors=True)
 
-    def dealing(cell: GridCell) -> str:
+    def key_of(cell: GridCell) -> str:
         return json.dumps({k: v for k, v in cell.condition.items() if k not in ("recipe", "model")})
 
     described = []
-    for number, (key, (cell, *_)) in enumerate(gather(cells, dealing).items(), start=1):
-        dealt = grid.partitions.of(cell.study)
+    for number, (key, (cell, *_)) in enumerate(gather(cells, key_of).items(), start=1):
+        partition = grid.partitions.of(cell.study)
         described.append(
             Dealing(
                 condition=json.loads(key),
-                sites={site: CountedSite(counts=dealt.counts(site)) for site in dealt.sites},
-                asked=dealt.account.scenario,
-                notes=dealt.account.notes,
-                pictures=write_samples(dealt, grid.folder, f"scenario-{number}"),
+                sites={
+                    site: CountedSite(counts=partition.counts(site)) for site in partition.sites
+                },
+                asked=partition.account.scenario,
+                notes=partition.account.notes,
+                pictures=write_samples(partition, grid.folder, f"scenario-{number}"),
             )
         )
     return described

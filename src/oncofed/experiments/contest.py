@@ -11,19 +11,19 @@ Samples = dict[str, Sample]  # by score
 
 
 def mean_scores(samples: Samples) -> dict[str, MeanScore]:
-    found = {}
+    means = {}
     for name, sample in samples.items():
         summary = summary_of(sample)
         if interval := summary.interval:
             interval = max(0, interval[0]), interval[1] if name == "loss" else min(1, interval[1])
-        found[name] = MeanScore(
+        means[name] = MeanScore(
             mean=summary.mean, deviation=summary.deviation, interval=interval, seeds=summary.seeds
         )
-    return found
+    return means
 
 
 def gap_between(one: Sample, other: Sample, comparisons: int) -> Gap:
-    """The first arm's score less the second's, corrected for so many comparisons."""
+    """Returns the first arm's score less the second's, corrected for multiple comparisons."""
     summary = summary_of(one - other, comparisons)
     if interval := summary.interval:  # the scores that arms are ranked by lie between 0 and 1
         interval = max(-1, interval[0]), min(1, interval[1])

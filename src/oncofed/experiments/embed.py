@@ -36,7 +36,7 @@ class Embedded(Record):
 
 
 def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
-    """Skips the slides whose files are there already, and names those that cannot be used."""
+    """Writes each slide's feature file, unless it exists, and names the unusable slides."""
     prepare_folder(out, "--out")
     for warning in departures_from_makers(study, cuts_slides=True):
         log.warning(warning)
@@ -50,19 +50,23 @@ def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
         made_from = {slide: embedder.made_from(info, study) for slide, info in slides.items()}
     to_do = [slide for slide in slides if not _is_done(files[slide], made_from[slide])]
     out.mkdir(parents=True, exist_ok=True)
-    each = study.model_copy(update={"threads": threads_each(workers, study)})
-    is_here = workers.jobs == 1 and not workers.scheduler
+    per_worker = study.model_copy(update={"threads": threads_each(workers, study)})
+    in_process = workers.jobs == 1 and not workers.scheduler
     with (
         workers_for(workers) as pool,
         bar("Embedding", sum(slides[s].tiles for s in to_do)) as advance,
     ):
         for slide in to_do:
             work = partial(
-                _one, slide, slides[slide], files[slide], advance if is_here else unwatched
+                _embed_slide,
+                slide,
+                slides[slide],
+                files[slide],
+                advance if in_process else unwatched,
             )
-            pool.add(Job(work, each, out, slide))
+            pool.add(Job(work, per_worker, out, slide))
         for number, (job, failure) in enumerate(pool.results(), start=1):
-            advance(0 if is_here else slides[job.tag].tiles)
+            advance(0 if in_process else slides[job.tag].tiles)
             if failure:
                 problems.append(Problem(str(job.tag), failure))
                 del files[job.tag]
@@ -94,16 +98,18 @@ def _slides_in(study: Study) -> tuple[dict[Path, BagInfo], list[Problem]]:
     paths = [path for path in listed if path.suffix.lower() not in FEATURE_SUFFIXES]
     if not paths:
         raise OncofedError("No slide was given. Name slides, or a folder or a table of them.")
-    found = dict(
+    examined = dict(
         zip(paths, examine_bags(paths, study, Cache(), study.reading_threads), strict=True)
     )
     problems = [
-        Problem(str(p), str(own)) for p, own in found.items() if not isinstance(own, BagInfo)
+        Problem(str(p), str(error))
+        for p, error in examined.items()
+        if not isinstance(error, BagInfo)
     ]
     seen: set[object] = set()
     slides = {
         path: info
-        for path, info in found.items()
+        for path, info in examined.items()
         if isinstance(info, BagInfo) and not is_a_further_level(path, info, seen)
     }
     if not slides:
@@ -112,7 +118,7 @@ def _slides_in(study: Study) -> tuple[dict[Path, BagInfo], list[Problem]]:
 
 
 def _files_for(slides: dict[Path, BagInfo], out: Path) -> dict[Path, Path]:
-    """By each slide's name. Where two share that, by their folders' too."""
+    """Names each feature file after its slide, and after its folder too where names clash."""
     stems = {slide: slide.name if slide.suffix[1:].isdigit() else slide.stem for slide in slides}
     in_folder = Counter(slide.parent for slide in slides)
     for slide, info in slides.items():
@@ -130,7 +136,7 @@ def _files_for(slides: dict[Path, BagInfo], out: Path) -> dict[Path, Path]:
 
 
 def _is_done(file: Path, made_from: object) -> bool:
-    """Refuses to replace a sound file that was made otherwise."""
+    """Says whether the file is complete. Refuses a sound one from another slide or encoder."""
     with suppress(UnreadableError):
         if feature_files.source_of(file) != made_from:
             raise OncofedError(
@@ -141,7 +147,7 @@ def _is_done(file: Path, made_from: object) -> bool:
     return False
 
 
-def _one(slide: Path, info: BagInfo, file: Path, advance: Advance, study: Study) -> None:
+def _embed_slide(slide: Path, info: BagInfo, file: Path, advance: Advance, study: Study) -> None:
     try:
         with embedder_for(embedding_of(study), study) as embedder:
             embedder.of_slide(slide, info, study, file, advance)

@@ -33,7 +33,7 @@ from oncofed.study.schema import OF_A_SCENARIO, Study
 
 MOST_RUNS = 10_000
 FAILURE = "failure.json"
-_Own = TypeVar("_Own", bound=WorkerSettings)
+_Schema = TypeVar("_Schema", bound=WorkerSettings)
 
 
 @dataclass(frozen=True)
@@ -51,36 +51,42 @@ class GridCell:
 
 
 def dealing_of(study: Study) -> str:
-    """Names the way that the study deals its data out, for the scenario column."""
+    """Names how the study partitions its data into sites, for the scenario column."""
     return study.scenario or ("dealt" if study.sites else "as-given")
 
 
-def split_settings(given: GivenSettings, schema: type[_Own]) -> tuple[_Own, GivenSettings]:
+def split_settings(
+    requested: GivenSettings, schema: type[_Schema]
+) -> tuple[_Schema, GivenSettings]:
     """Returns the grid's own settings, and those of its runs."""
-    own = {key: value for key, value in given.values.items() if key in schema.model_fields}
-    settings = checked(schema, own, given.files)
+    values = {key: value for key, value in requested.values.items() if key in schema.model_fields}
+    settings = checked(schema, values, requested.files)
     if settings.scheduler and settings.jobs > 1:
         raise OncofedError("--jobs and --scheduler both say where runs go. Give only one.")
-    return settings, given.without(own)
+    return settings, requested.without(values)
 
 
 def write_study(
-    folder: files.RunFolder, command: str, own: GridSettings, shared: GivenSettings, study: Study
+    folder: files.RunFolder,
+    command: str,
+    settings: GridSettings,
+    shared: GivenSettings,
+    study: Study,
 ) -> None:
     """Writes what the user chose. What recipes and scenarios fill in is in each run's own file."""
     chosen = study.model_dump(mode="json", include=set(shared.values), exclude_none=True)
-    varied = OF_A_SCENARIO | {"seed", "recipe", *getattr(own, "sweep", ())}
+    varied = OF_A_SCENARIO | {"seed", "recipe", *getattr(settings, "sweep", ())}
     varied |= shared.values.keys() - Study.model_fields.keys()  # the options of users' methods
     plain = {key: value for key, value in shared.values.items() if key in varied}
     if "method" in shared.values:
         plain["method"] = str(find_method(shared.values["method"]))
-    values = chosen | plain | own.model_dump(mode="json", exclude_none=True)
+    values = chosen | plain | settings.model_dump(mode="json", exclude_none=True)
     heading = f"The settings of this grid. `oncofed {command} --config` repeats it."
     write_text(folder / files.STUDY, as_toml(values, heading))
 
 
 class Partitions:
-    """Reads the data once for a whole grid, and deals it once for all the arms of a condition."""
+    """Reads the data once for a whole grid, and partitions it once for all arms of a condition."""
 
     def __init__(self) -> None:
         self._surveys: dict[str, Survey] = {}
@@ -92,26 +98,28 @@ class Partitions:
         )
         if key not in self._surveys:
             self._surveys[key] = read_data(study)
-        found = self._surveys[key]
+        dataset = self._surveys[key]
         # Features follow the model, and so do the warnings on a known encoder's settings.
-        if found.holds_bags or study.bag or known_encoder(study.model):
+        if dataset.holds_bags or study.bag or known_encoder(study.model):
             seed = study.seed if study.weights == "none" else None
             key += f"{seed}{study.model_dump_json(include=set(ModelSettings.model_fields))}"
             if key not in self._surveys:
-                self._surveys[key] = ready_for(study, found)
+                self._surveys[key] = ready_for(study, dataset)
         return self._surveys[key]
 
     def of(self, study: Study) -> Partition:
-        found = self.survey(study)
+        dataset = self.survey(study)
         deciding = {*PartitionSettings.model_fields, "seed", "covariate"}
-        key = f"{id(found)}{study.model_dump_json(include=deciding)}"
+        key = f"{id(dataset)}{study.model_dump_json(include=deciding)}"
         if self._last is None or self._last[0] != key:
-            self._last = key, partition(study, found)
+            self._last = key, partition(study, dataset)
         return replace(self._last[1], study=study)
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The folder, settings and data that the runs of a comparison or a tuning share."""
+
     folder: files.RunFolder
     settings: GridSettings
     partitions: Partitions
@@ -126,8 +134,8 @@ class Grid:
         with_columns_checked(self.partitions.of(cells[0].study))
         states = []
         for cell in cells:
-            home, dealt = self.home(cell), self.partitions.of(cell.study)
-            home.check(cell.study, dealt.fingerprint())
+            home, partitioned = self.home(cell), self.partitions.of(cell.study)
+            home.check(cell.study, partitioned.fingerprint())
             results = home.finished(cell.study)
             is_analysed = results and analyses_in(cell.study).items() <= results.settings.items()
             is_finished = is_analysed and home.has_its_report(cell.study)
@@ -137,7 +145,7 @@ class Grid:
         return states
 
     def failure(self, cell: GridCell) -> str | None:
-        """Why the run diverged before, if it would again."""
+        """Returns why the run diverged before, if it would again."""
         path = self.home(cell) / FAILURE
         record = formats.FAILURE.read(path) if path.exists() else {}
         return record["cause"] if record.get("under") == _diverged_under(cell.study) else None
@@ -146,8 +154,8 @@ class Grid:
         """Estimates how long each would take, run by itself on this machine."""
         from oncofed.runs.simulation.time_estimate import TimeEstimator
 
-        forecaster = TimeEstimator()
-        return [forecaster.seconds(self.partitions.of(c.study), self.home(c)) for c in cells]
+        estimator = TimeEstimator()
+        return [estimator.seconds(self.partitions.of(c.study), self.home(c)) for c in cells]
 
     def run(
         self, cells: Sequence[GridCell], workers: Workers, report: files.Report
@@ -169,7 +177,7 @@ class Grid:
 
 
 def _diverged_under(study: Study) -> list[Any]:
-    """The settings that a run diverged under. With any other it is tried again."""
+    """Returns the settings that a run diverged under. With any others it is tried again."""
     return json.loads(json.dumps([definition_of(study), study.rounds, study.on_bad_update]))
 
 

@@ -36,13 +36,13 @@ class Pairing(Record):
 
 def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
     stored = list(map(_predictions_of, (first, second)))
-    places, notes = _shared(*(own.paths for own in stored))
-    if not len(places[0]):
+    shared, notes = _shared_rows(*(run.paths for run in stored))
+    if not len(shared[0]):
         raise OncofedError(
             f"{first.path} and {second.path} share no test image. Train both with the same DATA "
             "and --seed, or with --folds; or evaluate both on the same images."
         )
-    one, other = (own.predictions.only(rows) for own, rows in zip(stored, places, strict=True))
+    one, other = (run.predictions.only(rows) for run, rows in zip(stored, shared, strict=True))
     if sorted(one.classes) != sorted(other.classes):
         raise OncofedError(
             f"{first.path} and {second.path} tell other classes apart, so they answer different "
@@ -54,28 +54,28 @@ def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
         other = Predictions(
             labels, other.probabilities[:, order], calls, other.groups, other.sites, one.classes
         )
-    if (unlike := np.flatnonzero(one.labels != other.labels)).size:
+    if (differing := np.flatnonzero(one.labels != other.labels)).size:
         raise OncofedError(
-            f"The two runs label {counted(len(unlike), 'image')} differently, such as "
-            f"{stored[0].paths[places[0][unlike[0]]]}, so they answer different questions. Give "
+            f"The two runs label {counted(len(differing), 'image')} differently, such as "
+            f"{stored[0].paths[shared[0][differing[0]]]}, so they answer different questions. Give "
             "both the same labels and classes."
         )
-    groups = _joined(one.groups, other.groups)
+    groups = _merged_groups(one.groups, other.groups)
     one, other = replace(one, groups=groups), replace(other, groups=groups, sites=one.sites)
-    if any(len(own.paths) > len(groups) for own in stored):
-        totals = " and ".join(f"{len(own.paths):,}" for own in stored)
+    if any(len(run.paths) > len(groups) for run in stored):
+        totals = " and ".join(f"{len(run.paths):,}" for run in stored)
         notes.append(
             f"They tested {totals} images, and every score here is on the {len(groups):,} in both."
         )
-    theirs = compared(one, other, seed=0)
+    paired = compared(one, other, seed=0)
     return Pairing(
         first=scored(one, seed=0),
-        second=Scored(test=theirs.test, intervals=theirs.intervals),
-        difference=theirs.gain,
-        intervals=theirs.gain_intervals,
+        second=Scored(test=paired.test, intervals=paired.intervals),
+        difference=paired.gain,
+        intervals=paired.gain_intervals,
         p={score: paired_p(score, one, other) for score in TESTED},
         notes=notes,
-        auc_within_sites=theirs.auc_within_sites,
+        auc_within_sites=paired.auc_within_sites,
     )
 
 
@@ -88,8 +88,8 @@ def _predictions_of(folder: RunFolder) -> StoredPredictions:
     return read_predictions(folder / files.PREDICTIONS)
 
 
-def _shared(first: list[str], second: list[str]) -> tuple[np.ndarray, list[str]]:
-    """(2, images): the rows that name the same file; and a note, if DATA must have moved."""
+def _shared_rows(first: list[str], second: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Returns the rows that name the same file, as (2, images), and a note if DATA has moved."""
     notes = []
     if set(first).isdisjoint(second):
         first, second = map(_below_common_folder, (first, second))
@@ -107,11 +107,11 @@ def _below_common_folder(paths: list[str]) -> list[str]:
     common = next(
         (n for n, names in enumerate(zip(*parts, strict=False)) if len(set(names)) > 1), -1
     )
-    return ["/".join(own[common:]) for own in parts]
+    return ["/".join(path_parts[common:]) for path_parts in parts]
 
 
-def _joined(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Groups that keep together what either run kept together."""
-    ours, theirs = (np.unique(groups, return_inverse=True)[1] for groups in (one, other))
-    ties = coo_array((np.ones(len(ours)), (ours, theirs + len(ours))), (2 * len(ours),) * 2)
-    return connected_components(ties, directed=False)[1][ours]
+def _merged_groups(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Returns groups that keep together what either run kept together."""
+    first, second = (np.unique(groups, return_inverse=True)[1] for groups in (one, other))
+    edges = coo_array((np.ones(len(first)), (first, second + len(first))), (2 * len(first),) * 2)
+    return connected_components(edges, directed=False)[1][first]

@@ -26,6 +26,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Job:
+    """One call of `work` on a study, for a worker to make."""
+
     work: Callable[[Study], object]
     study: Study
     home: Path  # the grid's folder, which every worker must see
@@ -33,17 +35,21 @@ class Job:
 
 
 class Pool(Protocol):
+    """Runs jobs in other processes, on this machine or on a cluster."""
+
     def has_room(self) -> bool: ...
 
     def submit(self, job: Job) -> Future[str | None]: ...
 
     def outcome(self, future: Future[str | None]) -> str | None:
-        """Why the job failed, if it did."""
+        """Returns why the job failed, or None if it succeeded."""
 
     def close(self) -> None: ...
 
 
 class Workers:
+    """A queue of jobs, which run in a pool or, without one, in this process."""
+
     def __init__(self, pool: Pool | None) -> None:
         self._pool, self._waiting = pool, deque[Job]()
 
@@ -51,7 +57,7 @@ class Workers:
         self._waiting.append(job)
 
     def results(self) -> Iterator[tuple[Job, str | None]]:
-        """Each job as it ends, and why it failed if it did. More may be added meanwhile."""
+        """Yields each job as it ends, and why it failed if it did. More may be added meanwhile."""
         pool, running = self._pool, dict[Future[str | None], Job]()
         while self._waiting or running:
             if pool is None:
@@ -176,8 +182,8 @@ class _Cluster:
         self._executor, self._running = self._client.get_executor(pure=False), 0
 
     def has_room(self) -> bool:
-        """One run for each worker, so that none lies waiting while a later worker is idle."""
-        return self._running < max(1, len(self._asked(self._client.nthreads)))
+        """Allows one run for each worker, so that none waits while a later worker is idle."""
+        return self._running < max(1, len(self._ask_scheduler(self._client.nthreads)))
 
     def submit(self, job: Job) -> Future[str | None]:
         self._running += 1
@@ -188,7 +194,7 @@ class _Cluster:
 
         self._running -= 1
         try:
-            return self._asked(future.result)
+            return self._ask_scheduler(future.result)
         except KilledWorker:  # on several workers in turn
             return _DIED
         except ModuleNotFoundError as error:
@@ -196,7 +202,7 @@ class _Cluster:
                 f"A Dask worker lacks {error.name}. Start the workers from this environment."
             ) from None
 
-    def _asked(self, question: Callable[[], Any]) -> Any:
+    def _ask_scheduler(self, question: Callable[[], Any]) -> Any:
         try:
             return question()
         except (CancelledError, ConnectionError, TimeoutError):

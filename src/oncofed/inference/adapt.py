@@ -47,20 +47,20 @@ class Adapted(Record):
 def adapt(
     loaded: LoadedModel, data: Sequence[Path], settings: AdaptSettings, folder: files.RunFolder
 ) -> Adapted:
-    """Every image fits the head, so none is left to score it."""
+    """Fits a personal head and writes the model. All images fit it, so none is left to score it."""
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
     prepare_folder(folder.path, "--out")
     if folder.mark("adapt") and (folder / files.MODEL).exists():
         raise OncofedError(f"{folder.path} already holds an adapted model. Choose another --out.")
-    metadata, found = loaded.metadata, survey_for_model(loaded, data)
+    metadata, survey = loaded.metadata, survey_for_model(loaded, data)
     target = metadata.signature.target
-    images, warnings = with_covariates(found.images, metadata.covariates)
+    images, warnings = with_covariates(survey.images, metadata.covariates)
     examples = Examples(images, {}, Cache(), loaded.view, seed=0)
     trials = [
-        (examples.only(~held), examples.only(held)) for held in _folds_of(examples, data, target)
+        (examples.only(~mask), examples.only(mask)) for mask in _folds_of(examples, data, target)
     ]
-    if overlap_with_training(found.images, loaded)[0]:
+    if overlap_with_training(survey.images, loaded)[0]:
         warnings.append(
             f"Some of these {loaded.example}s trained the model, so they flatter its head and bias "
             "the new threshold. A site that took part has --personal-heads instead."
@@ -78,7 +78,7 @@ def adapt(
             modality_of(model).features(examples, range(len(examples)), stored_as, advance)
         head = personal_head(
             model,
-            lambda own: head_inputs(model, own, unwatched, stored_as),
+            lambda part: head_inputs(model, part, unwatched, stored_as),
             examples,
             trials,
             settings,
@@ -95,7 +95,7 @@ def adapt(
         rows = [(str(image.path), "train", target.stored_labels[image.label]) for image in images]
         write_csv(folder / files.SPLITS, ("path", "split", "label"), rows)
         write_model(folder / files.MODEL, weights | head.tensors, metadata)
-    warnings += survey_warnings(found)
+    warnings += survey_warnings(survey)
     for warning in warnings:
         log.warning(warning)
     return Adapted(
@@ -110,19 +110,19 @@ def adapt(
 
 
 def _folds_of(examples: Examples, data: Sequence[Path], target: Target) -> list[np.ndarray]:
-    """Masks of whole patients. Each class is dealt out in turn, so no fold takes all of one."""
-    kinds = {
+    """Returns a mask of whole patients for each fold, stratified so none takes a whole class."""
+    labels_of = {
         group: frozenset(examples.labels[examples.groups == group].tolist())
         for group in dict.fromkeys(examples.groups)
     }
     present = sorted(set(examples.labels.tolist()))
     for label in present if len(present) > 1 else range(target.n_outputs):
         name = target.label_phrases[label]
-        if (count := sum(label in kind for kind in kinds.values())) < _FEWEST_PATIENTS:
+        if (count := sum(label in labels for labels in labels_of.values())) < _FEWEST_PATIENTS:
             raise OncofedError(
                 f"{data[0]} has {counted(count, 'patient')} {name}, counting copies as one. "
                 f"Adapting needs at least {_FEWEST_PATIENTS} of each class, and ten do better."
             )
-    in_turn = sorted(kinds, key=lambda group: np.mean(list(kinds[group])))
+    in_turn = sorted(labels_of, key=lambda group: np.mean(list(labels_of[group])))
     folds = (np.isin(examples.groups, in_turn[first::_FOLDS]) for first in range(_FOLDS))
-    return [held for held in folds if held.any()]
+    return [mask for mask in folds if mask.any()]

@@ -23,9 +23,9 @@ from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey
 
-_FOLDS, _DEALT_SITES = 5, 5
+_FOLDS, _SIMULATED_SITES = 5, 5
 _GROUPS_A_SITE = 20  # the fewest to deal to each
-_START = 15  # seconds to load PyTorch and the model, and to draw the report
+_STARTUP_SECONDS = 15  # seconds to load PyTorch and the model, and to draw the report
 _SECONDS_A_PIXEL = 1e-8  # to decode an image again, for another size
 
 
@@ -39,7 +39,7 @@ class Advice(Record):
 
 
 @dataclass(frozen=True)
-class _Start:
+class _Preset:
     """Settings that did well on such data, and the work that they take.
 
     The work is in billions of a matrix product's multiply-adds: from the networks' sizes, with
@@ -55,8 +55,8 @@ class _Start:
 
 
 _HEAD_ALONE = {"rounds": 0, "personal_heads": True}
-_STARTS: dict[str, _Start] = {
-    "mammograms": _Start(
+_PRESETS: dict[str, _Preset] = {
+    "mammograms": _Preset(
         "These look like mammograms, so each is cropped to the breast. With --boxes FILE around "
         "the lesions, a model does clearly better.",
         {"config": "mammography"},
@@ -64,29 +64,29 @@ _STARTS: dict[str, _Start] = {
         work_of_a_model=0,
         is_quick_to_repeat=False,
     ),
-    "lesions": _Start(
+    "lesions": _Preset(
         "These look like mammograms, and boxes teach the model where to look.",
         {"config": "mammography"},
         work=60,
         work_of_a_model=1,
     ),
-    "tiles": _Start(
+    "tiles": _Preset(
         "These look like tiles of stained tissue.",
         {"config": "histopathology"},
         work=7,
         work_of_a_model=0.1,
         work_of_a_site=400,
     ),
-    "slides": _Start(
+    "slides": _Preset(
         "These are whole slides. An encoder reads each tile once, and attention pools them.",
         {"model": "facebook/dinov2-small"},
         work=9,
         work_of_a_model=0.5,
     ),
-    "features": _Start(
+    "features": _Preset(
         "These are slides' features, which attention pools.", {}, work=0.001, work_of_a_model=0.5
     ),
-    "images": _Start(
+    "images": _Preset(
         "These look like neither mammograms nor tissue, so start with the head alone.",
         _HEAD_ALONE,
         work=1.5,
@@ -107,40 +107,40 @@ class _Plan:
 
 
 def advice_on(
-    found: Survey, modality: ImageKind, data: Sequence[Path], flags: Mapping[str, Any]
+    survey: Survey, modality: ImageKind, data: Sequence[Path], flags: Mapping[str, Any]
 ) -> Advice:
-    """data and flags: as the user typed them. The command keeps both."""
+    """Chooses the `train` command. data, flags: as the user typed them; it keeps both."""
     plan = _Plan({name: value for name, value in flags.items() if value is not None})
-    if len(found.sources) < len(data) or not _settle_labels(plan, found):
+    if len(survey.sources) < len(data) or not _settle_labels(plan, survey):
         doubt = "Mend what the warnings say of the labels, and inspect the data again."
         return Advice(modality=modality, command=None, reasons=[doubt])
-    if unusable := len(found.unusable):
+    if unusable := len(survey.unusable):
         what = counted(unusable, "unusable file or row", "unusable files or rows")
         plan.add(f"It goes on without {what}: better, mend that first.", skip_unreadable=True)
     seconds = None
     if "config" not in plan.settings:
         if modality == "mammograms" and "boxes" not in plan.settings:
-            _add_boxes(plan, found)
+            _add_boxes(plan, survey)
         has_boxes = modality == "mammograms" and "boxes" in plan.settings
-        start = _STARTS["lesions" if has_boxes else modality]
-        plan.settings = start.settings | plan.settings
-        plan.reasons.insert(0, start.reason)
-        _add_design(plan, found, start)
-        seconds = _seconds(found, start, plan.settings)
+        preset = _PRESETS["lesions" if has_boxes else modality]
+        plan.settings = preset.settings | plan.settings
+        plan.reasons.insert(0, preset.reason)
+        _add_design(plan, survey, preset)
+        seconds = _seconds(survey, preset, plan.settings)
     words = ["oncofed", "train", *map(str, data), *_as_flags(plan.settings), "--out", _new_run()]
     command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     return Advice(modality=modality, command=command, reasons=plan.reasons, seconds=seconds)
 
 
-def _settle_labels(plan: _Plan, found: Survey) -> bool:
-    """Tells classes apart where cancer against the rest is not clear. False if that is no cure."""
-    if not found.questions:
-        return len({image.label for image in found.images}) > 1
-    labels = {image.label for image in found.images}
-    names = {plain(image.class_name): image.class_name for image in found.images}
-    if found.classes or {0, 1} <= labels or not 2 <= len(names) <= MOST_CLASSES:
+def _settle_labels(plan: _Plan, survey: Survey) -> bool:
+    """Says whether the labels can be trained on, adding `--classes all` if that makes them so."""
+    if not survey.questions:
+        return len({image.label for image in survey.images}) > 1
+    labels = {image.label for image in survey.images}
+    names = {plain(image.class_name): image.class_name for image in survey.images}
+    if survey.classes or {0, 1} <= labels or not 2 <= len(names) <= MOST_CLASSES:
         return False  # a misspelling, most likely
-    unknown = sorted({image.class_name for image in found.images if image.label == UNKNOWN})
+    unknown = sorted({image.class_name for image in survey.images if image.label == UNKNOWN})
     plan.add(
         f"The labels ({some_of(unknown)}) do not say cancer or not, so it tells the {len(names)} "
         "classes apart. For cancer against the rest, give --positive or --negative instead.",
@@ -149,10 +149,10 @@ def _settle_labels(plan: _Plan, found: Survey) -> bool:
     return not (plan.settings.get("positive") or plan.settings.get("negative"))
 
 
-def _add_boxes(plan: _Plan, found: Survey) -> None:
-    """Those of any table beside the images that is named for them."""
+def _add_boxes(plan: _Plan, survey: Survey) -> None:
+    """Adds the boxes of any table beside the images that has "box" in its name."""
     files = []
-    for source in found.sources:
+    for source in survey.sources:
         for table in sorted(source.folder.glob("*[Bb]ox*.*")):
             with suppress(OncofedError):
                 files += [table] * bool(read_box_file(table).lesions)
@@ -160,36 +160,37 @@ def _add_boxes(plan: _Plan, found: Survey) -> None:
         plan.settings["boxes"] = files
 
 
-def _add_design(plan: _Plan, found: Survey, start: _Start) -> None:
-    sites = len({image.site for image in found.images})
-    groups = len({image.group for image in found.images})
-    if sites == 1 and (dealt := min(_DEALT_SITES, groups // _GROUPS_A_SITE)) > 1:
-        plan.add(f"There is one site, so it is dealt out to {dealt} simulated ones.", sites=dealt)
-    if not start.is_quick_to_repeat:
+def _add_design(plan: _Plan, survey: Survey, preset: _Preset) -> None:
+    """Adds the study design: simulated sites, baselines and folds."""
+    sites = len({image.site for image in survey.images})
+    groups = len({image.group for image in survey.images})
+    if sites == 1 and (parts := min(_SIMULATED_SITES, groups // _GROUPS_A_SITE)) > 1:
+        plan.add(f"There is one site, so it is dealt out to {parts} simulated ones.", sites=parts)
+    if not preset.is_quick_to_repeat:
         plan.add(f"For a paper, add --folds {_FOLDS}, which takes about five times as long.")
         return
     if sites > 1:
         plan.add(f"Each of the {sites} sites also trains alone, to show whom joining pays.")
         plan.settings["baselines"] = True
-    if any(image.split == "test" for image in found.images):
+    if any(image.split == "test" for image in survey.images):
         plan.add("It keeps the test split that the data gives.")
     elif groups >= 2 * _FOLDS:
         plan.add("Folds test every patient, which narrows the intervals.", folds=_FOLDS)
 
 
-def _seconds(found: Survey, start: _Start, settings: Mapping[str, Any]) -> float:
-    infos = [image.info for image in found.images]
+def _seconds(survey: Survey, preset: _Preset, settings: Mapping[str, Any]) -> float:
+    infos = [image.info for image in survey.images]
     instances = sum(info.tiles if isinstance(info, BagInfo) else 1 for info in infos)
     models = 1 + (settings.get("folds", 1) - 1) * (1 + 2 * settings.get("baselines", 0))
-    sites = settings.get("sites") or len({image.site for image in found.images})
-    work = start.work * instances
-    work += models * (start.work_of_a_model * len(infos) + start.work_of_a_site * sites)
-    pixels = 0 if found.holds_bags else sum(info.width * info.height for info in infos)
-    return _START + _SECONDS_A_PIXEL * pixels + work / _speed()
+    sites = settings.get("sites") or len({image.site for image in survey.images})
+    work = preset.work * instances
+    work += models * (preset.work_of_a_model * len(infos) + preset.work_of_a_site * sites)
+    pixels = 0 if survey.holds_bags else sum(info.width * info.height for info in infos)
+    return _STARTUP_SECONDS + _SECONDS_A_PIXEL * pixels + work / _multiply_add_rate()
 
 
-def _speed() -> float:
-    """Billions of multiply-adds a second. NumPy says it in a moment; PyTorch is slow to load."""
+def _multiply_add_rate() -> float:
+    """Measures billions of multiply-adds a second, with NumPy since PyTorch is slow to load."""
     matrix = np.ones((1000, 1000), np.float32)  # whose square takes one billion
     return 1 / least_seconds(lambda: matrix @ matrix, 10)
 
@@ -200,8 +201,8 @@ def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(value, bool):
             yield f"--{flag}" if value else f"--no-{flag}"
             continue
-        for each in map(str, value if isinstance(value, list | tuple) else [value]):
-            yield from [f"--{flag}={each}"] if each.startswith("-") else [f"--{flag}", each]
+        for text in map(str, value if isinstance(value, list | tuple) else [value]):
+            yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
 
 
 def _new_run() -> str:

@@ -82,17 +82,17 @@ def evaluate(
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
     metadata = loaded.metadata
-    what = _what_is_asked(loaded, data)
-    default = loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{what[:6]}"
+    digest = _evaluation_digest(loaded, data)
+    default = loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{digest[:6]}"
     folder = files.RunFolder(out or default)
     prepare_folder(folder.path, "--out")
-    if (mark := folder.mark("evaluate")) and mark.get("what") != what:
+    if (mark := folder.mark("evaluate")) and mark.get("what") != digest:
         raise OncofedError(
             f"{folder.path} holds an evaluation of another model, or on other data. Choose another "
             "--out, or delete that folder."
         )
-    found = survey_for_model(loaded, data)
-    images = [replace(image, split="test") for image in found.images]
+    dataset = survey_for_model(loaded, data)
+    images = [replace(image, split="test") for image in dataset.images]
     images, of_columns = with_covariates(images, metadata.covariates)
     of_columns += loaded.far_covariates(np.array([image.covariates for image in images]))
     of_columns += [w for column in subgroups_of(images, settings.subgroup) for w in column.warnings]
@@ -101,24 +101,25 @@ def evaluate(
         settings = settings.model_copy(update={"unit_pooling": rule.pooling})
     if settings.unit:
         of_columns += units_of(images, settings.unit).warnings
-        if _own_unit_threshold(metadata, settings) is None and not metadata.classes:
+        if _stored_unit_threshold(metadata, settings) is None and not metadata.classes:
             of_columns.append(
                 f"The model has no threshold for the {settings.unit_pooling} of such a unit, so "
                 "the images' serves. For one, add the same --unit and --unit-pooling to its run."
             )
-    alarms, warnings = overlap_with_training(found.images, loaded)
-    alarms += unlike_training(found.images, loaded)
+    alarms, warnings = overlap_with_training(dataset.images, loaded)
+    alarms += unlike_training(dataset.images, loaded)
     if metadata.synthetic:
         warnings.append(SYNTHETIC)
     if not (metadata.appearances or metadata.bags):
         warnings.append(
             "The model does not say how its training images looked, so that was not compared."
         )
-    account, warnings = account_of(found, settings.find_copies), warnings + survey_warnings(found)
+    account = account_of(dataset, settings.find_copies)
+    warnings = warnings + survey_warnings(dataset)
     warnings += of_columns
     for warning in warnings:
         log.warning(warning)
-    folder.set_mark("evaluate", what=what)
+    folder.set_mark("evaluate", what=digest)
     results = write_evaluation(loaded, images, account, warnings, alarms, settings, folder, report)
     if folder.path.parent == default.parent and (loaded.path.parent / files.METRICS).is_file():
         redraw(files.RunFolder(loaded.path.parent))
@@ -132,37 +133,37 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
     settings = settings.model_copy(update={"classes": metadata.classes})
     threads, learnt = settings.reading_threads, metadata.class_names
     view = prepared(loaded.embedding) if settings.bag else loaded.view
-    found = survey(
+    dataset = survey(
         data, settings, Cache(), [view], threads, strict=True, learnt=learnt, may_lack_classes=True
     )
-    if found.holds_bags:
+    if dataset.holds_bags:
         settings = settings.model_copy(update={"bag": None})
-    if bool(metadata.bags) != bool(found.holds_bags or settings.bag):
+    if bool(metadata.bags) != bool(dataset.holds_bags or settings.bag):
         kinds = "slides, or their features", "single images"
-        ours, theirs = kinds if metadata.bags else kinds[::-1]
+        needs, holds = kinds if metadata.bags else kinds[::-1]
         raise OncofedError(
-            f"This model reads {ours}, but {data[0]} holds {theirs}. Give it {ours}."
+            f"This model reads {needs}, but {data[0]} holds {holds}. Give it {needs}."
         )
     if settings.bag:
-        loaded.check_sites([image.cells for image in found.images])
-    if settings.bag or found.lacks_features:
-        found = with_features(found, loaded.embedding, settings, settings)
-    if found.bags:
-        found.warnings += loaded.check_kind({str(data[0]): found.bags})
-    unsure = {plain(i.class_name) for i in found.images} & set(metadata.ambiguous_classes)
+        loaded.check_sites([image.cells for image in dataset.images])
+    if settings.bag or dataset.lacks_features:
+        dataset = with_features(dataset, loaded.embedding, settings, settings)
+    if dataset.bags:
+        dataset.warnings += loaded.check_kind({str(data[0]): dataset.bags})
+    unsure = {plain(i.class_name) for i in dataset.images} & set(metadata.ambiguous_classes)
     if unsure and not (settings.positive or settings.negative):
         raise OncofedError(
             f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
             "another. Say which classes are cancer here, with --positive NAME."
         )
-    return found
+    return dataset
 
 
 def _check_task(settings: InferenceSettings, metadata: Metadata) -> None:
     """Refuses settings for another question than the model's."""
-    asked = set(map(plain, settings.classes)) - set(ALL_CLASSES)
+    requested = set(map(plain, settings.classes)) - set(ALL_CLASSES)
     is_named = bool(settings.classes), bool(settings.positive or settings.negative)
-    if is_named[bool(metadata.classes)] or asked - set(map(plain, metadata.classes)):
+    if is_named[bool(metadata.classes)] or requested - set(map(plain, metadata.classes)):
         task = f"{listed(metadata.classes)} apart" if metadata.classes else "cancer from the rest"
         raise OncofedError(
             f"This model tells {task}. Leave out "
@@ -202,7 +203,7 @@ def write_evaluation(
         marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
     sites = gather(images, lambda image: image.site)
     counts: dict[str, SplitCounts] = {
-        site: {"test": ClassCounts.of(held, metadata.classes)} for site, held in sites.items()
+        site: {"test": ClassCounts.of(group, metadata.classes)} for site, group in sites.items()
     }
     summary = summary_of_predictions(predictions, counts, seed=0)
     alarms = summary.alarms + alarms + leakage_alarms(images, metadata.covariates, metadata.classes)
@@ -225,11 +226,11 @@ def write_evaluation(
     )
     tested, units = ImagePredictions(examples.images, predictions), None
     results = analysed(results, tested, images, scoring, 0, [c.column for c in metadata.covariates])
-    if (asked := units_for(scoring, metadata.architecture.pooling, images)).unit:
-        own = _own_unit_threshold(metadata, asked)
-        threshold = results.threshold if own is None else own
-        units = as_units(tested, asked, threshold)
-        results = results.model_copy(update={"units": units.results(asked, threshold, seed=0)})
+    if (by_unit := units_for(scoring, metadata.architecture.pooling, images)).unit:
+        stored = _stored_unit_threshold(metadata, by_unit)
+        threshold = results.threshold if stored is None else stored
+        units = as_units(tested, by_unit, threshold)
+        results = results.model_copy(update={"units": units.results(by_unit, threshold, seed=0)})
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
         if loaded.settings.report_images:
@@ -244,13 +245,13 @@ def write_evaluation(
     return results
 
 
-def _own_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:
+def _stored_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:
     rule = metadata.unit_rule(settings.unit)
     return rule.threshold if rule and rule.pooling == settings.unit_pooling else None
 
 
-def _what_is_asked(loaded: LoadedModel, data: Sequence[Path]) -> str:
-    """A digest of the model and the data, so that no evaluation replaces another."""
-    own = SourceSettings(**loaded.settings.model_dump(include=set(SourceSettings.model_fields)))
-    reading = json.dumps(for_naming(own, _FIRST_KEYS), separators=(",", ":"), ensure_ascii=False)
+def _evaluation_digest(loaded: LoadedModel, data: Sequence[Path]) -> str:
+    """Returns a digest of the model and the data, so that no evaluation replaces another."""
+    source = SourceSettings(**loaded.settings.model_dump(include=set(SourceSettings.model_fields)))
+    reading = json.dumps(for_naming(source, _FIRST_KEYS), separators=(",", ":"), ensure_ascii=False)
     return f"{derive(0, digest_of(loaded.path), *map(str, data), reading):x}"

@@ -27,20 +27,22 @@ TOLERANCE = 1e-4
 _MOST_BYTES = 1536 * 2**20  # of weights inside the graph's file, which protobuf limits to 2 GiB
 
 
-class _Whole(nn.Module):
+class _EndToEnd(nn.Module):
+    """The classifier followed by its calibration and threshold, as the graph holds them."""
+
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__()
         self.classifier, self.decision = loaded.classifier, loaded.decision
 
-    def forward(self, given: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, ...]:
-        logits, *further = modality_of(self.classifier).graph(given.float(), covariates)
+    def forward(self, inputs: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, ...]:
+        logits, *further = modality_of(self.classifier).graph(inputs.float(), covariates)
         return *self._decided(logits), *further
 
     def _decided(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         decision = self.decision
         if decision.shifts:
-            each = torch.softmax(decision.scale * outputs + outputs.new_tensor(decision.shifts), 1)
-            return each, (each / each.new_tensor(decision.thresholds)).argmax(dim=1)
+            probs = torch.softmax(decision.scale * outputs + outputs.new_tensor(decision.shifts), 1)
+            return probs, (probs / probs.new_tensor(decision.thresholds)).argmax(dim=1)
         probability = torch.sigmoid(
             decision.scale * (outputs[:, 1] - outputs[:, 0]) + decision.shift
         )
@@ -48,7 +50,7 @@ class _Whole(nn.Module):
 
 
 def external_data_of(loaded: LoadedModel, path: Path) -> Path | None:
-    """The file beside the graph that holds its weights, if they are too many for one file."""
+    """Returns the file beside the graph for its weights, if they are too large for one file."""
     size = sum(tensor.nbytes for tensor in loaded.classifier.state_dict().values())
     return path.with_name(f"{path.name}.data") if size > _MOST_BYTES else None
 
@@ -62,7 +64,7 @@ def check_destination(path: Path) -> None:
 
 
 def export_onnx(loaded: LoadedModel, path: Path) -> float:
-    """Returns the largest gap between ONNX Runtime's probabilities and PyTorch's."""
+    """Writes the graph, and returns how far ONNX Runtime's probabilities are from PyTorch's."""
     check_destination(path)
     if data := external_data_of(loaded, path):
         prepare_file(data, "--onnx")
@@ -70,7 +72,7 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    whole = _Whole(loaded).eval()
+    whole = _EndToEnd(loaded).eval()
     model, modality = loaded.classifier, modality_of(loaded.classifier)
     name, axis, values = modality.trial_input()
     trial, varying = {name: values}, list[dict[int, str] | None]([{0: axis}])
@@ -155,7 +157,7 @@ def _trial_covariates(covariates: Covariates, images: int) -> np.ndarray:
 
 
 def graph_in_words(metadata: Metadata) -> Iterator[str]:
-    """What the graph takes and gives, line by line."""
+    """Describes the graph's inputs and outputs, line by line."""
     width, height = metadata.preprocessing.width_and_height
     if bags := metadata.bags:
         yield f"It takes one slide's features as float32 (tiles, {bags.width})."
@@ -163,9 +165,9 @@ def graph_in_words(metadata: Metadata) -> Iterator[str]:
         yield f"It takes RGB pixels as uint8 (images, {height}, {width}, 3)."
     if metadata.covariates:
         yield "And covariates as float32 (images, columns), with NaN for a blank:"
-    for each in metadata.covariates:
-        codes = ", ".join(f"{place} for {name}" for place, name in enumerate(each.categories))
-        yield f"  {each.column}: {codes or 'its number'}"
+    for covariate in metadata.covariates:
+        codes = ", ".join(f"{place} for {name}" for place, name in enumerate(covariate.categories))
+        yield f"  {covariate.column}: {codes or 'its number'}"
     if metadata.architecture.pooling == "lesions":
         yield "A third output, suspicion, is the finder's map over that input's patches."
     if classes := metadata.classes:

@@ -57,28 +57,28 @@ def write_heat_map(
 def _drawn(
     positions: Positions, heat: np.ndarray, thumbnail: np.ndarray | None, info: BagInfo
 ) -> np.ndarray:
-    """The thumbnail beside its map. Without one, the tiles are grey squares."""
+    """Draws the thumbnail beside its heat map. Without one, the tiles are grey squares."""
     corners, side = positions.corners, positions.side
     if thumbnail is None:
         corners = corners - corners.min(axis=0)
         scale = min(_MOST_CELL / side, _LONGEST_SIDE / (corners.max() + side))
         width, height = np.ceil(scale * (corners.max(axis=0) + side)).astype(int)
-        ground = np.full((height, width, 3), 255, np.uint8)
+        canvas = np.full((height, width, 3), 255, np.uint8)
     else:  # which shows whole tiles only
-        scale, ground = thumbnail.shape[1] / (info.width // side * side), thumbnail
-    spread = np.zeros(ground.shape[:2], np.float32)
-    starts, ends = (np.rint(scale * own).astype(int) for own in (corners, corners + side))
+        scale, canvas = thumbnail.shape[1] / (info.width // side * side), thumbnail
+    spread = np.zeros(canvas.shape[:2], np.float32)
+    starts, ends = (np.rint(scale * points).astype(int) for points in (corners, corners + side))
     for tile in np.argsort(heat):
         box = starts[tile].tolist(), np.maximum(ends[tile] - 1, starts[tile]).tolist()
         cv2.rectangle(spread, *box, float(heat[tile]), cv2.FILLED)
         if thumbnail is None:
-            cv2.rectangle(ground, *box, (200, 200, 200), cv2.FILLED)
-    drawn = overlaid(ground, spread)
-    return drawn if thumbnail is None else np.hstack([ground, drawn])
+            cv2.rectangle(canvas, *box, (200, 200, 200), cv2.FILLED)
+    drawn = overlaid(canvas, spread)
+    return drawn if thumbnail is None else np.hstack([canvas, drawn])
 
 
 def _geojson(positions: Positions, measures: dict[str, np.ndarray], toward: str) -> str:
-    """In pixels of the slide's finest level, as QuPath counts them."""
+    """Returns the tiles as GeoJSON, in pixels of the slide's finest level, as QuPath expects."""
     square = positions.side * np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
     colours = colours_of(measures["heat"][None])[0].tolist()
     titles = {"attention": "Attention", "evidence": f"Evidence for {toward}", "heat": "Heat"}
@@ -89,7 +89,7 @@ def _geojson(positions: Positions, measures: dict[str, np.ndarray], toward: str)
             "properties": {
                 "objectType": "tile",
                 "color": colours[tile],
-                "measurements": {titles[name]: float(own[tile]) for name, own in measures.items()},
+                "measurements": {titles[name]: float(v[tile]) for name, v in measures.items()},
             },
         }
         for tile, corner in enumerate(positions.corners)

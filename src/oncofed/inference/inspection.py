@@ -90,7 +90,10 @@ def inspect(
     preview: Path | None = None,
     flags: Mapping[str, Any] | None = None,
 ) -> Findings:
-    """typed and flags: DATA and the flags as the user gave them, for the command to advise."""
+    """Surveys the data, and returns the findings with advice on what to run.
+
+    typed, flags: DATA and the flags as the user gave them, for the advised command.
+    """
     data = list(map(absolute, typed))
     if manifest:
         check_replaceable(manifest, _MANIFEST, "--manifest")
@@ -98,39 +101,45 @@ def inspect(
         raise OncofedError(f"--preview {preview} is a DATA. Name a folder of its own.")
     cache, view = Cache(), prepared(settings)
     try:
-        found = survey(data, settings, cache, [view], settings.reading_threads, strict=False)
+        dataset = survey(data, settings, cache, [view], settings.reading_threads, strict=False)
     except NoLabelsError:
         if preview and not manifest and (drawn := _masks_alone(data, settings, preview)):
             return drawn
         raise
     if manifest:
-        if manifest in {source.path for source in found.sources}:
+        if manifest in {source.path for source in dataset.sources}:
             raise OncofedError(
                 f"--manifest {manifest} would replace the labels. Name another file."
             )
         rows = [
-            (str(i.path), i.class_name if i.label == UNKNOWN or found.classes else i.label, i.group)
-            for i in found.images
+            (
+                str(i.path),
+                i.class_name if i.label == UNKNOWN or dataset.classes else i.label,
+                i.group,
+            )
+            for i in dataset.images
         ]
         write_csv(manifest, _MANIFEST, rows)
-    if preview and (found.holds_bags or not found.images):
-        _write_masks(found, settings, preview)
+    if preview and (dataset.holds_bags or not dataset.images):
+        _write_masks(dataset, settings, preview)
     elif preview:
-        write_previews(_all_images(found), cache, view, preview)
-    findings = _findings(found, settings)
-    if not found.images:
+        write_previews(_all_images(dataset), cache, view, preview)
+    findings = _findings(dataset, settings)
+    if not dataset.images:
         return findings
-    advice = advice_on(found, kind_of_images(found.images, cache, view), typed, flags or {})
+    advice = advice_on(dataset, kind_of_images(dataset.images, cache, view), typed, flags or {})
     return findings.model_copy(update={"advice": advice})
 
 
 def _masks_alone(data: Sequence[Path], settings: InspectSettings, folder: Path) -> Findings | None:
-    """For slides that have no labels yet. None if there is no slide to draw."""
+    """Draws the tissue masks of slides that have no labels yet. Returns None if there is none."""
     cache, seen = Cache(), set[object]()
     paths = [entry.path for item in data for entry, _ in entries_in(item, settings)]
-    each = zip(paths, examine_bags(paths, settings, cache, settings.reading_threads), strict=True)
+    examined = zip(
+        paths, examine_bags(paths, settings, cache, settings.reading_threads), strict=True
+    )
     tiles, problems = {}, []
-    for path, info in each:
+    for path, info in examined:
         if not isinstance(info, BagInfo):
             problems.append(Problem(str(path), str(info)))
         elif not (info.kind or is_a_further_level(path, info, seen)):
@@ -160,43 +169,45 @@ def _masks_alone(data: Sequence[Path], settings: InspectSettings, folder: Path) 
     )
 
 
-def _write_masks(found: Survey, settings: InspectSettings, folder: Path) -> None:
-    slides = [i.path for i in _all_images(found) if isinstance(i.info, BagInfo) and not i.info.kind]
-    _draw_masks(slides, found.unreadable, settings, folder)
+def _write_masks(dataset: Survey, settings: InspectSettings, folder: Path) -> None:
+    slides = [
+        i.path for i in _all_images(dataset) if isinstance(i.info, BagInfo) and not i.info.kind
+    ]
+    _draw_masks(slides, dataset.unreadable, settings, folder)
 
 
 def _draw_masks(
     sound: list[Path], problems: list[Problem], settings: InspectSettings, folder: Path
 ) -> None:
-    """Each slide with its tissue outlined, and those on which none was found."""
+    """Draws each slide with its tissue outlined, and those on which none was found."""
     slides = sound + [Path(problem.where) for problem in problems if problem.cause == NO_TISSUE]
     if not slides:
         raise OncofedError("Feature files hold no pictures to show. Leave out --preview.")
-    write_pictures(slides, lambda at: tissue_in(slides[at], settings, Cache()).outlined(), folder)
+    write_pictures(slides, lambda n: tissue_in(slides[n], settings, Cache()).outlined(), folder)
 
 
-def _all_images(found: Survey) -> list[Image]:
-    return found.images + [image for copies in found.conflicts for image in copies]
+def _all_images(dataset: Survey) -> list[Image]:
+    return dataset.images + [image for copies in dataset.conflicts for image in copies]
 
 
-def _findings(found: Survey, settings: InspectSettings) -> Findings:
-    by_source = gather(_all_images(found), lambda image: image.source)
+def _findings(dataset: Survey, settings: InspectSettings) -> Findings:
+    by_source = gather(_all_images(dataset), lambda image: image.source)
     return Findings(
-        images=len(found.images),
-        groups=len({image.group for image in found.images}),
-        classes=list(found.classes),
-        tiles=[image.info.tiles for image in found.images if isinstance(image.info, BagInfo)],
-        encoder=str(found.bags) if found.bags else None,
-        sources=[_of_source(s, by_source.get(n, [])) for n, s in enumerate(found.sources)],
-        searched_for_copies=settings.find_copies and not found.holds_bags,
-        copies=[[str(image.path) for image in copies] for copies in found.copies],
-        conflicts=[{str(i.path): i.class_name for i in copies} for copies in found.conflicts],
-        neighbours=[[str(image.path) for image in tiles] for tiles in found.neighbours],
-        flaws={str(image.path): image.info.flaw for image in found.images if image.info.flaw},
-        unreadable=found.unreadable,
-        boxes=found.notes,
-        unusable_boxes=found.unusable_boxes,
-        warnings=found.questions + classes_of_one_patient(found) + audit(found),
+        images=len(dataset.images),
+        groups=len({image.group for image in dataset.images}),
+        classes=list(dataset.classes),
+        tiles=[image.info.tiles for image in dataset.images if isinstance(image.info, BagInfo)],
+        encoder=str(dataset.bags) if dataset.bags else None,
+        sources=[_of_source(s, by_source.get(n, [])) for n, s in enumerate(dataset.sources)],
+        searched_for_copies=settings.find_copies and not dataset.holds_bags,
+        copies=[[str(image.path) for image in copies] for copies in dataset.copies],
+        conflicts=[{str(i.path): i.class_name for i in copies} for copies in dataset.conflicts],
+        neighbours=[[str(image.path) for image in tiles] for tiles in dataset.neighbours],
+        flaws={str(image.path): image.info.flaw for image in dataset.images if image.info.flaw},
+        unreadable=dataset.unreadable,
+        boxes=dataset.notes,
+        unusable_boxes=dataset.unusable_boxes,
+        warnings=dataset.questions + classes_of_one_patient(dataset) + audit(dataset),
     )
 
 
@@ -205,7 +216,7 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
         return {str(value): count for value, count in Counter(values).most_common() if value}
 
     spellings = gather(images, lambda image: plain(image.class_name)).values()
-    classes = {min(image.class_name for image in held): held for held in spellings}
+    classes = {min(image.class_name for image in group): group for group in spellings}
     return SourceFindings(
         path=str(source.path),
         layout=source.layout,
@@ -214,12 +225,12 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
         patients=_patients(images),
         classes={
             name: ClassFindings(
-                label=None if held[0].label == UNKNOWN else held[0].label,
-                images=len(held),
-                patients=_patients(held),
-                groups=len({image.group for image in held if image.group}),
+                label=None if group[0].label == UNKNOWN else group[0].label,
+                images=len(group),
+                patients=_patients(group),
+                groups=len({image.group for image in group if image.group}),
             )
-            for name, held in sorted(classes.items())
+            for name, group in sorted(classes.items())
         },
         sites=tally(image.site for image in images),
         splits=tally(image.split for image in images),

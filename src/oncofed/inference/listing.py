@@ -14,7 +14,7 @@ from oncofed.data.tables.columns import read_paths
 
 
 def entries_in(path: Path, settings: SourceSettings) -> list[tuple[Entry, Cells]]:
-    """Each file with its row's cells, and those of its patient in any --clinical table."""
+    """Lists each file with its row's cells, and those of its patient in any --clinical table."""
     listed = list(_listed(path, settings))
     if settings.clinical:
         listed, warnings = ClinicalTable(settings).with_cells(path, listed)
@@ -32,8 +32,8 @@ def _listed(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells
         raise OncofedError(f"{path} does not exist. Check the path.")
     elif path.suffix.lower() in TABLE_SUFFIXES:
         rows = read_paths(path, settings)
-        found = Locator(path.parent).find_all([name for _, name, *_ in rows])
-        for (number, name, patient, cells), files in zip(rows, found, strict=True):
+        matches = Locator(path.parent).find_all([name for _, name, *_ in rows])
+        for (number, name, patient, cells), files in zip(rows, matches, strict=True):
             if len(files) > 1:
                 raise OncofedError(
                     f'{path}, row {number}: "{name}" fits several files. Give its whole path.'

@@ -69,36 +69,39 @@ class LoadedModel:
 
     @property
     def example(self) -> str:
-        """The word for what it scores."""
+        """The word for what the model scores: "image" or "slide"."""
         return "slide" if self.metadata.bags else "image"
 
     def far_covariates(self, values: np.ndarray) -> list[str]:
         """Warns of numbers unlike those of training. values: (images, covariates)."""
-        inputs, found = self.classifier.covariates, []
-        for at, covariate in enumerate(inputs.columns):
-            mean, deviation = float(inputs.mean[at]), float(inputs.deviation[at])
-            far = values[:, at][abs(values[:, at] - mean) > _FAR * deviation]
+        inputs, warnings = self.classifier.covariates, []
+        for index, covariate in enumerate(inputs.columns):
+            mean, deviation = float(inputs.mean[index]), float(inputs.deviation[index])
+            far = values[:, index][abs(values[:, index] - mean) > _FAR * deviation]
             if len(far) and not covariate.categories:
-                found.append(
+                warnings.append(
                     f"The {covariate.column} of {counted(len(far), self.example)}, such as "
                     f"{far[0]:g}, is far from that of training ({mean:.3g} ± {deviation:.3g}), and "
                     "may sway the result. Check that it is in the same unit."
                 )
-        return found
+        return warnings
 
     def scored(self, row: Prediction, logits: np.ndarray) -> Prediction:
         if not np.isfinite(logits).all():
             return replace(row, problem="the model's output is not finite.")
-        given, call = self.decision.probabilities(logits), int(self.decision.calls(logits))
+        calibrated, call = self.decision.probabilities(logits), int(self.decision.calls(logits))
         if not (classes := self.metadata.classes):
-            return replace(row, probability=float(given), predicted=call)
-        each = dict(zip(classes, given.tolist(), strict=True))
+            return replace(row, probability=float(calibrated), predicted=call)
+        by_class = dict(zip(classes, calibrated.tolist(), strict=True))
         return replace(
-            row, probability=float(given[call]), predicted=classes[call], probabilities=each
+            row,
+            probability=float(calibrated[call]),
+            predicted=classes[call],
+            probabilities=by_class,
         )
 
     def toward(self, row: Prediction) -> int:
-        """The label that a map shows the evidence for: cancer, or the class that was called."""
+        """Returns the label that a map shows the evidence for: cancer, or the predicted class."""
         return self.metadata.classes.index(row.predicted) if isinstance(row.predicted, str) else 1
 
     @property
@@ -112,9 +115,9 @@ class LoadedModel:
                 "that were made as its training slides' were."
             )
         embedding = self._embedding_of_its_run() or embedding
-        if own := self.settings.encoder:
-            changed = "weights" if absolute(own).is_file() else "model"
-            return embedding.model_copy(update={changed: str(absolute(own))})
+        if encoder := self.settings.encoder:
+            changed = "weights" if absolute(encoder).is_file() else "model"
+            return embedding.model_copy(update={changed: str(absolute(encoder))})
         for path in map(Path, (embedding.model, embedding.weights)):
             if path.is_absolute() and not path.exists():
                 raise OncofedError(
@@ -124,7 +127,7 @@ class LoadedModel:
         return embedding
 
     def _embedding_of_its_run(self) -> Embedding | None:
-        """A model file does not say where a local encoder lies, but its run's metrics.json does."""
+        """Reads a local encoder's path from the run's metrics.json, as a model file omits it."""
         for folder in self.path.parents[:2]:  # a site's own model lies one folder down
             with suppress(OncofedError):
                 bags = read_results(folder / METRICS).data.bags
@@ -134,14 +137,14 @@ class LoadedModel:
 
     @property
     def slide_settings(self) -> InferenceSettings:
-        """The user's, with slides cut or joined as those that trained the model were."""
+        """The user's settings, with slides cut or joined as those that trained the model were."""
         embedding = self.metadata.bags and self.metadata.bags.embedding
-        ours = (
+        tiling = (
             embedding.model_dump(include={"bag", "tile_microns"}, exclude_none=True)
             if embedding
             else {}
         )
-        return self.settings.model_copy(update=ours)
+        return self.settings.model_copy(update=tiling)
 
     def check_sites(self, rows: Sequence[Cells]) -> None:
         """Refuses rows of tiles if the column that told the training's slides apart goes unread."""
@@ -160,10 +163,10 @@ class LoadedModel:
 
 
 def as_one_patient(rows: list[Prediction]) -> Prediction:
-    """A patient's most suspicious image; or for named classes, the mean and the commonest call."""
-    if not (each := [row.probabilities for row in rows if row.probabilities]):
+    """Returns a patient's most suspicious image; for named classes, the mean and majority call."""
+    if not (scored := [row.probabilities for row in rows if row.probabilities]):
         return max(rows, key=lambda row: -1 if row.probability is None else row.probability)
-    means = {name: fmean(own[name] for own in each) for name in each[0]}
+    means = {name: fmean(image[name] for image in scored) for name in scored[0]}
     calls = Counter(row.predicted for row in rows)
     return replace(
         rows[0], probabilities=means, predicted=max(means, key=lambda n: (calls[n], means[n]))

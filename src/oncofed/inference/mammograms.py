@@ -25,6 +25,8 @@ from oncofed.training.outputs import logits_from
 
 @dataclass(frozen=True)
 class WholeFilm:
+    """A mammogram before cropping, with the window that maps a mark back onto it."""
+
     film: Film
     thumbnail: np.ndarray
     window: Window
@@ -70,22 +72,22 @@ def with_its_mark(
 def with_breasts(
     loaded: LoadedModel, rows: Sequence[Prediction], films: dict[int, Film]
 ) -> list[Prediction]:
-    """films: by the place of their row."""
-    found, metadata = list(rows), loaded.metadata
+    """Adds each breast's pooled score to the rows of its films. films: by their row's index."""
+    scored, metadata = list(rows), loaded.metadata
     if metadata.classes:
-        return found
+        return scored
     rule = metadata.unit_rule([BREAST])
     pooling, threshold = (rule.pooling, rule.threshold) if rule else ("mean", metadata.threshold)
     names = dict(zip(films, breasts_in(list(films.values())), strict=True))
-    known = [at for at in films if names[at] and not rows[at].problem]
+    known = [i for i in films if names[i] and not rows[i].problem]
     if len(films) > 1 and not known:
         log.warning(
             "No breast is scored, since no film has both a patient and a side. Give a table with "
             "the columns patient and laterality, or --patient-pattern."
         )
-    for (_, name), places in gather(known, lambda at: (films[at].patient, names[at])).items():
-        both = pooled_probability(np.array([rows[at].probability for at in places]), pooling)
-        for at in places:
-            row = replace(rows[at], breast=name, breast_probability=both)
-            found[at] = replace(row, breast_predicted=int(both >= threshold))
-    return found
+    for (_, name), places in gather(known, lambda i: (films[i].patient, names[i])).items():
+        pooled_score = pooled_probability(np.array([rows[i].probability for i in places]), pooling)
+        for i in places:
+            row = replace(rows[i], breast=name, breast_probability=pooled_score)
+            scored[i] = replace(row, breast_predicted=int(pooled_score >= threshold))
+    return scored

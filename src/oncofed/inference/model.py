@@ -44,7 +44,7 @@ _NEVER_DICOM = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".webp
 
 
 @dataclass(frozen=True)
-class _Read:
+class _ModelInput:
     row: Prediction
     pixels: np.ndarray
     covariates: np.ndarray
@@ -59,7 +59,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Those that it tells apart. None are named if it tells cancer from the rest."""
+        """The classes that the model tells apart; empty if it tells cancer from the rest."""
         return self._loaded.metadata.classes
 
     @property
@@ -69,7 +69,7 @@ class Model:
 
     @property
     def example(self) -> str:
-        """What it scores: "image" or "slide"."""
+        """The word for what the model scores: "image" or "slide"."""
         return self._loaded.example
 
     @as_keywords()
@@ -91,28 +91,28 @@ class Model:
         if maps:
             prepare_folder(maps, "--explain")
         listed = self._listed([images] if isinstance(images, str | os.PathLike) else images)
-        if needs_patients and not any(self._may_have_a_patient(own.row) for own in listed):
+        if needs_patients and not any(self._may_have_a_patient(item.row) for item in listed):
             raise OncofedError(
                 "--patients found no patient. Give a table with a patient column, or "
                 "--patient-pattern."
             )
-        by_owner = self._by_owner(listed)
+        by_owner = self._by_site_model(listed)
         if maps:
             claim_folder(maps, "--explain")
         if self._loaded.metadata.synthetic:
             log.warning(SYNTHETIC)
-        found: dict[int, Prediction] = {}
-        for owner, held in by_owner.items():  # one site's model in memory at a time
+        rows: dict[int, Prediction] = {}
+        for owner, group in by_owner.items():  # one site's model in memory at a time
             path, settings = self._site_models.files.get(owner or ""), self._loaded.settings
-            found |= (Model(LoadedModel(path, settings)) if path else self)._of_listed(held, maps)
-        return [found[place] for place in sorted(found)]
+            rows |= (Model(LoadedModel(path, settings)) if path else self)._of_listed(group, maps)
+        return [rows[place] for place in sorted(rows)]
 
-    def _listed(self, given: Iterable[PathLike]) -> list[ListedExample]:
-        """Lists all before any work, since a pattern that misses one path is an error."""
+    def _listed(self, paths: Iterable[PathLike]) -> list[ListedExample]:
+        """Lists every example before any work, since a pattern that misses one path is an error."""
         settings, listed = self._loaded.settings, list[ListedExample]()
-        for item in map(absolute, given):
+        for item in map(absolute, paths):
             rows = list(entries_in(item, settings))
-            for (entry, cells), known in zip(rows, self._covariates_in(item, rows), strict=True):
+            for (entry, cells), values in zip(rows, self._covariates_in(item, rows), strict=True):
                 row = Prediction(
                     entry.path,
                     None,
@@ -121,21 +121,21 @@ class Model:
                     source=item if item != entry.path else None,
                     site=site_in(cells, settings) or None,
                 )
-                listed.append(ListedExample(len(listed), row, cells, known))
+                listed.append(ListedExample(len(listed), row, cells, values))
         return listed
 
     def _may_have_a_patient(self, row: Prediction) -> bool:
-        """A DICOM image, which may have any name, tells its patient only once it is read."""
+        """Says whether the row has a patient or may be DICOM, which names one only once read."""
         return bool(row.patient) or not (
             self._loaded.metadata.bags or row.path.suffix.lower() in _NEVER_DICOM
         )
 
-    def _by_owner(self, listed: list[ListedExample]) -> dict[str | None, list[ListedExample]]:
+    def _by_site_model(self, listed: list[ListedExample]) -> dict[str | None, list[ListedExample]]:
         """Sorts the rows by the site whose own model scores them. None is the shared model."""
         models = self._site_models
         if not models.files or self._loaded.settings.ignores("site"):
             return {None: listed}
-        if not (sites := {own.row.site: own.row.source for own in listed if own.row.site}):
+        if not (sites := {item.row.site: item.row.source for item in listed if item.row.site}):
             announce(
                 f"The shared head scores these. For the own head of {some_of(list(models.files))}, "
                 "give a table with a site column, or that site's model file."
@@ -149,75 +149,77 @@ class Model:
                 + did_you_mean(others[0], models.files)
             )
         return {
-            owner: [replace(own, row=replace(own.row, head=owner or SHARED)) for own in held]
-            for owner, held in gather(listed, lambda own: owners.get(own.row.site or "")).items()
+            owner: [replace(item, row=replace(item.row, head=owner or SHARED)) for item in group]
+            for owner, group in gather(listed, lambda item: owners.get(item.row.site or "")).items()
         }
 
     def _of_listed(self, listed: list[ListedExample], maps: Path | None) -> dict[int, Prediction]:
         if not isinstance(model := self._loaded.classifier, ImageClassifier):
             return predict_slides(self._loaded, listed, maps)
         rows = self._of_images(model, listed, maps)
-        return {own.place: row for own, row in zip(listed, rows, strict=True)}
+        return {item.place: row for item, row in zip(listed, rows, strict=True)}
 
     def _of_images(
         self, model: ImageClassifier, listed: list[ListedExample], maps: Path | None
     ) -> list[Prediction]:
         settings = self._loaded.settings
-        threads, found = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
+        threads, rows = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
         sample, measures, films = set(sample_of(len(listed))), [], {}
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
             place(model, device, fast_layers=settings.fast_layers, batch_size=settings.batch_size)
             read = in_parallel("Predicting", self._read, listed, threads)
             while batch := list(islice(read, _BATCH)):
-                scored = self._scored(model, [own for own in batch if isinstance(own, _Read)], maps)
-                for own in batch:
-                    if isinstance(own, _Read) and len(found) in sample:
-                        measures.append(measured(own.pixels))
-                    if isinstance(own, _Read) and own.whole:
-                        films[len(found)] = own.whole.film
-                    found.append(next(scored) if isinstance(own, _Read) else own)
-        known, named = self._loaded.metadata.appearances, f"these {counted(len(found), 'image')}"
-        if len(found) > 1 and (alarm := alarm_on(np.array(measures), known, named)):
+                scored = self._scored(
+                    model, [item for item in batch if isinstance(item, _ModelInput)], maps
+                )
+                for item in batch:
+                    if isinstance(item, _ModelInput) and len(rows) in sample:
+                        measures.append(measured(item.pixels))
+                    if isinstance(item, _ModelInput) and item.whole:
+                        films[len(rows)] = item.whole.film
+                    rows.append(next(scored) if isinstance(item, _ModelInput) else item)
+        known, subject = self._loaded.metadata.appearances, f"these {counted(len(rows), 'image')}"
+        if len(rows) > 1 and (alarm := alarm_on(np.array(measures), known, subject)):
             log.warning(alarm)
-        return with_breasts(self._loaded, found, films)
+        return with_breasts(self._loaded, rows, films)
 
     def _scored(
-        self, model: ImageClassifier, batch: list[_Read], maps: Path | None
+        self, model: ImageClassifier, batch: list[_ModelInput], maps: Path | None
     ) -> Iterator[Prediction]:
         if isinstance(model, LesionClassifier):
-            for own in batch:
-                assert own.whole
-                given = own.row, own.pixels, own.covariates, own.whole
-                yield with_its_mark(self._loaded, *given, maps)
+            for item in batch:
+                assert item.whole
+                film = item.row, item.pixels, item.covariates, item.whole
+                yield with_its_mark(self._loaded, *film, maps)
             return
-        pixels, covariates = [own.pixels for own in batch], [own.covariates for own in batch]
+        pixels, covariates = [item.pixels for item in batch], [item.covariates for item in batch]
         logits = logits_of(model, np.stack(pixels), np.stack(covariates))
-        for own, logit in zip(batch, logits, strict=True):
-            row = self._loaded.scored(own.row, logit)
-            yield self._explained(row, model, own.pixels, maps) if maps else row
+        for item, logit in zip(batch, logits, strict=True):
+            row = self._loaded.scored(item.row, logit)
+            yield self._explained(row, model, item.pixels, maps) if maps else row
 
     def _covariates_in(self, item: Path, rows: list[tuple[Entry, Cells]]) -> np.ndarray:
-        """(rows, covariates), as the model reads them."""
+        """Returns the covariates as the model reads them, as (rows, covariates)."""
         columns = []
         for covariate in self._loaded.metadata.covariates:
-            cells = column_of([own for _, own in rows], covariate.column)
+            cells = column_of([row for _, row in rows], covariate.column)
             if None in cells:
                 raise OncofedError(
                     f'This model reads "{covariate.column}" beside each {self.example}, and '
                     f"{item} has no such column. Give a table that has it; a cell may be blank."
                 )
-            names = [(own, f"{item}, {entry.path.name}") for entry, own in rows]
+            names = [(row, f"{item}, {entry.path.name}") for entry, row in rows]
             values, remarks = covariate.values([cell or "" for cell in cells], names)
             columns.append(values)
             for remark in remarks:
                 log.warning(remark)
-        found = np.array(columns, np.float32).reshape(len(columns), len(rows)).T
-        for remark in self._loaded.far_covariates(found):
+        matrix = np.array(columns, np.float32).reshape(len(columns), len(rows)).T
+        for remark in self._loaded.far_covariates(matrix):
             log.warning(remark)
-        return found
+        return matrix
 
-    def _read(self, listed: ListedExample) -> _Read | Prediction:
+    def _read(self, listed: ListedExample) -> _ModelInput | Prediction:
         """Returns the model's input, or else the row with its problem."""
         row, preparation = listed.row, self._loaded.metadata.preprocessing
         try:
@@ -230,7 +232,9 @@ class Model:
         row, whole = replace(row, patient=patient if spelt_plainly(patient) else None), None
         if isinstance(self._loaded.classifier, LesionClassifier):
             whole = WholeFilm.of(decoded, row, listed.cells, crops=preparation.crop_breast)
-        return _Read(row, as_rgb(prepare(decoded.pixels, preparation)), listed.covariates, whole)
+        return _ModelInput(
+            row, as_rgb(prepare(decoded.pixels, preparation)), listed.covariates, whole
+        )
 
     def _explained(
         self, row: Prediction, model: ImageClassifier, pixels: np.ndarray, folder: Path

@@ -43,7 +43,7 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
             )
         )
     if loaded.settings.find_copies and not loaded.metadata.bags and same < len(images):
-        earlier = _still_there(run, seen, images[0], loaded.settings.reading_threads)
+        earlier = _training_images_on_disk(run, seen, images[0], loaded.settings.reading_threads)
         families = find_copies(earlier + images, Cache(), search=True).fields
         known = set(families[: len(earlier)])
         pairs = zip(is_seen, families[len(earlier) :], strict=True)
@@ -66,7 +66,7 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
     return [alarm] if copies else [], warnings
 
 
-def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[Image]:
+def _training_images_on_disk(run: Path, seen: set[str], like: Image, threads: int) -> list[Image]:
     rows = rows_in(run / files.SPLITS) if (run / files.SPLITS).is_file() else []
     # A damaged row is passed over here, and then counts among the images that have gone.
     cells = (row.get("path") for row in rows if row.get("split") in ("train", "validation"))
@@ -80,12 +80,13 @@ def _still_there(run: Path, seen: set[str], like: Image, threads: int) -> list[I
 
 
 def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
+    """Returns an alarm for each site whose images look unlike the training's, or for slides."""
     if isinstance(model := loaded.classifier, BagClassifier):
         doubts = doubts_on(model, [summary_of(model, image.info) for image in images])
         return alarm_on_slides([image.path.name for image in compress(images, doubts)])
     alarms: list[str | None] = []
-    for site, held in gather(images, lambda image: image.site).items():
-        measures = measures_of(Examples(held, {}, Cache(), loaded.view, 0))
-        named = f"the {counted(len(held), 'image')} of {site}"
-        alarms.append(alarm_on(measures, loaded.metadata.appearances, named))
+    for site, group in gather(images, lambda image: image.site).items():
+        measures = measures_of(Examples(group, {}, Cache(), loaded.view, 0))
+        subject = f"the {counted(len(group), 'image')} of {site}"
+        alarms.append(alarm_on(measures, loaded.metadata.appearances, subject))
     return list(filter(None, alarms))

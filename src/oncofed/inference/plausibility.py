@@ -22,6 +22,8 @@ _CURE = "Check that the same encoder made them, at the same scale, and that noth
 
 @dataclass(frozen=True)
 class TileSummary:
+    """The statistics of one slide's features by which their plausibility is judged."""
+
     size: float  # the root mean square of a slide's features
     is_far: bool  # from the tiles of training, where the model knows those
     logit_range: float  # of its mean tile, before calibration
@@ -35,7 +37,7 @@ class FeatureProblem:
 
 def summary_of(model: BagClassifier, bag: ImageInfo) -> TileSummary:
     (mean, square), is_far = moments_of(bag), False
-    known, deviation = (own.cpu().numpy() for own in (model.tile_mean, model.tile_deviation))
+    known, deviation = (buffer.cpu().numpy() for buffer in (model.tile_mean, model.tile_deviation))
     if _training_size(model):
         distance = np.mean((square - 2 * mean * known + known**2) / deviation**2) ** 0.5
         is_far = bool(distance > _FAR_TILES) or is_foreign(mean, known, deviation)
@@ -51,15 +53,15 @@ def doubts_on(model: BagClassifier, slides: Sequence[TileSummary]) -> list[Featu
     and against each other.
     """
     if usual := _training_size(model):
-        return [_by_size(own, usual, "training") or _by_distance(own) for own in slides]
-    doubts = [_by_logits(own) for own in slides]
-    sizes = [own.size for own, doubt in zip(slides, doubts, strict=True) if not doubt]
+        return [_by_size(slide, usual, "training") or _by_distance(slide) for slide in slides]
+    doubts = [_by_logits(slide) for slide in slides]
+    sizes = [slide.size for slide, doubt in zip(slides, doubts, strict=True) if not doubt]
     if len(sizes) < _FEWEST_SLIDES:
         return doubts
     usual = median(sizes)
     return [
-        _by_size(own, usual, "the other slides") or doubt
-        for own, doubt in zip(slides, doubts, strict=True)
+        _by_size(slide, usual, "the other slides") or doubt
+        for slide, doubt in zip(slides, doubts, strict=True)
     ]
 
 
@@ -74,7 +76,7 @@ def alarm_on_slides(names: Sequence[str]) -> list[str]:
 
 
 def _training_size(model: BagClassifier) -> float | None:
-    """The root mean square of the training tiles' features, or None if that was never measured."""
+    """Returns the root mean square of the training tiles' features, or None if never measured."""
     mean, deviation = model.tile_mean.double(), model.tile_deviation.double()
     # A deviation of 1 stands in for a constant feature's, and the least for all below a floor.
     is_measured = (deviation != 1) & (deviation > deviation.min())

@@ -19,11 +19,13 @@ _ROLE = re.compile(r"for (.+) only(, whose head is \d+% the shared one)?", re.DO
 
 @dataclass(frozen=True)
 class SiteModels:
+    """The model files that a run's sites have of their own."""
+
     files: dict[str, Path]  # by the site's name in its run
 
     @classmethod
     def in_run(cls, run: Path) -> "SiteModels":
-        """run: a folder. A model file that is named by itself has none."""
+        """Finds the sites' models in a run's folder. A model file named by itself has none."""
         paths = [*sorted(run.glob(f"{SITE_MODELS}/*.safetensors")), *run.glob(_AT_A_REAL_SITE)]
         return cls({site: path for path in paths if (site := _site_of(path))})
 
@@ -34,26 +36,26 @@ class SiteModels:
         """
         if not (wanted := plain(site)):
             return None
-        found = [name for name in self.files if plain(name) == wanted] or [
+        matches = [name for name in self.files if plain(name) == wanted] or [
             name for name in self.files if plain(name.partition(": ")[2]) == wanted
         ]
-        if len(found) > 1:
-            names = listed(f'"{name}"' for name in found)
+        if len(matches) > 1:
+            names = listed(f'"{name}"' for name in matches)
             raise OncofedError(
                 f'{table}: site "{site}" fits {names}, which each have their own head. Write the '
                 "whole name in the table, or give --site-column none for the shared head."
             )
-        return found[0] if found else None
+        return matches[0] if matches else None
 
 
 def _site_of(path: Path) -> str | None:
     """Reads the file's header alone, whose role says whom the model is for."""
     try:
         with safe_open(path, framework="numpy") as file:
-            named = _ROLE.fullmatch(json.loads(file.metadata()["role"]))
+            match = _ROLE.fullmatch(json.loads(file.metadata()["role"]))
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(
             f"{path} is damaged, or is not a model that oncofed wrote. Copy it again, or name "
             f"{MODEL} in the place of the run's folder, for the shared head."
         ) from error
-    return named[1] if named else None
+    return match[1] if match else None

@@ -49,6 +49,8 @@ from oncofed.training.outputs import logits_from
 
 @dataclass(frozen=True)
 class ListedExample:
+    """An image, a slide or a tile that is waiting to be scored."""
+
     place: int  # among all that were given
     row: Prediction  # without its scores
     cells: Cells
@@ -60,14 +62,14 @@ def predict_slides(
 ) -> dict[int, Prediction]:
     """Returns each slide's result, by the place of its file or of its first tile."""
     with ExitStack() as stack:
-        slides, bags = _Slides(loaded, maps, stack), loaded.metadata.bags
-        has_tiles = all(own.row.path.suffix.lower() not in FEATURE_SUFFIXES for own in listed)
+        slides, bags = _SlideScorer(loaded, maps, stack), loaded.metadata.bags
+        has_tiles = all(item.row.path.suffix.lower() not in FEATURE_SUFFIXES for item in listed)
         column = has_tiles and bags and bags.embedding and bags.embedding.bag
-        found = dict(slides.of_tile_rows(listed, column) if column else slides.of_files(listed))
+        rows = dict(slides.of_tile_rows(listed, column) if column else slides.of_files(listed))
         doubts = slides.doubts()
-    for alarm in alarm_on_slides([found[place].name for place in doubts]):
+    for alarm in alarm_on_slides([rows[place].name for place in doubts]):
         log.warning(alarm)
-    return found | {place: _doubted(found[place], doubt) for place, doubt in doubts.items()}
+    return rows | {place: _doubted(rows[place], doubt) for place, doubt in doubts.items()}
 
 
 def _doubted(row: Prediction, doubt: FeatureProblem) -> Prediction:
@@ -76,7 +78,7 @@ def _doubted(row: Prediction, doubt: FeatureProblem) -> Prediction:
     return replace(row, problem=doubt.problem)
 
 
-class _Slides:
+class _SlideScorer:
     def __init__(self, loaded: LoadedModel, maps: Path | None, stack: ExitStack) -> None:
         assert isinstance(loaded.classifier, BagClassifier)
         self._loaded, self._maps, self._stack = loaded, maps, stack
@@ -84,9 +86,9 @@ class _Slides:
         self._summaries: dict[int, TileSummary] = {}
 
     def doubts(self) -> dict[int, FeatureProblem]:
-        """Those on the slides that were scored, by their places."""
+        """Returns the problems with the features of the scored slides, by the slides' places."""
         doubts = doubts_on(self._model, list(self._summaries.values()))
-        return {place: own for place, own in zip(self._summaries, doubts, strict=True) if own}
+        return {place: doubt for place, doubt in zip(self._summaries, doubts, strict=True) if doubt}
 
     @cached_property
     def _embedder(self) -> Embedder:
@@ -97,68 +99,70 @@ class _Slides:
 
     def of_files(self, listed: list[ListedExample]) -> Iterator[tuple[int, Prediction]]:
         settings, seen = self._loaded.slide_settings, set[object]()
-        paths = [own.row.path for own in listed]
-        infos = self._fitting(examine_bags(paths, settings, Cache(), settings.reading_threads))
+        paths = [item.row.path for item in listed]
+        infos = self._check_widths(examine_bags(paths, settings, Cache(), settings.reading_threads))
         sound = {
-            str(p): own for p, own in zip(paths, infos, strict=True) if isinstance(own, BagInfo)
+            str(p): bag for p, bag in zip(paths, infos, strict=True) if isinstance(bag, BagInfo)
         }
         for warning in self._loaded.check_kind(
-            {p: own.kind for p, own in sound.items() if own.kind}
+            {p: bag.kind for p, bag in sound.items() if bag.kind}
         ):
             log.warning(warning)
         with bar("Predicting", sum(info.tiles for info in sound.values())) as advance:
-            for own, info in zip(listed, infos, strict=True):
+            for item, info in zip(listed, infos, strict=True):
                 if isinstance(info, UnreadableError):
-                    yield own.place, replace(own.row, problem=str(info))
-                elif not is_a_further_level(own.row.path, info, seen):
-                    yield own.place, self._of_file(own, info, settings, advance)
+                    yield item.place, replace(item.row, problem=str(info))
+                elif not is_a_further_level(item.row.path, info, seen):
+                    yield item.place, self._of_file(item, info, settings, advance)
 
-    def _fitting(self, infos: list[BagInfo | UnreadableError]) -> list[BagInfo | UnreadableError]:
-        """Among files that fit the model, one of another width is that file's fault alone."""
+    def _check_widths(
+        self, infos: list[BagInfo | UnreadableError]
+    ) -> list[BagInfo | UnreadableError]:
+        """Marks a file of the wrong feature width as unreadable, if other files fit the model."""
         width = len(self._model.tile_mean)
-        widths = [own.kind.width if isinstance(own, BagInfo) and own.kind else 0 for own in infos]
+        widths = [bag.kind.width if isinstance(bag, BagInfo) and bag.kind else 0 for bag in infos]
         cure = f"the model reads {width:,}. Check its encoder, and that each row is a tile."
         return [
-            UnreadableError(f"it has {own:,} features a tile, but {cure}")
-            if width in widths and own not in (0, width)
+            UnreadableError(f"it has {actual:,} features a tile, but {cure}")
+            if width in widths and actual not in (0, width)
             else info
-            for info, own in zip(infos, widths, strict=True)
+            for info, actual in zip(infos, widths, strict=True)
         ]
 
     def _of_file(
-        self, own: ListedExample, info: BagInfo, settings: SlideSettings, advance: Advance
+        self, item: ListedExample, info: BagInfo, settings: SlideSettings, advance: Advance
     ) -> Prediction:
         if info.kind:
             advance(info.tiles)
-            return self._scored(own, info)
+            return self._scored(item, info)
         try:
-            info = embedded(own.row.path, info, self._embedder, settings, advance)
-            return self._scored(own, info, tissue_in(own.row.path, settings, Cache()).thumbnail)
+            info = embedded(item.row.path, info, self._embedder, settings, advance)
+            return self._scored(item, info, tissue_in(item.row.path, settings, Cache()).thumbnail)
         except UnreadableError as error:
-            return replace(own.row, problem=str(error))
+            return replace(item.row, problem=str(error))
 
     def of_tile_rows(
         self, listed: list[ListedExample], column: str
     ) -> Iterator[tuple[int, Prediction]]:
-        cells = column_of([own.cells for own in listed], column)
-        if lacking := [own.row.path for own, cell in zip(listed, cells, strict=True) if not cell]:
+        cells = column_of([item.cells for item in listed], column)
+        if lacking := [item.row.path for item, cell in zip(listed, cells, strict=True) if not cell]:
             raise OncofedError(
                 f'This model scores the tiles that share a "{column}" together, and {lacking[0]} '
                 "has none. Give a table with that column filled in."
             )
-        self._loaded.check_sites([own.cells for own in listed])
-        sites = (own.row.site or "" for own in listed)
+        self._loaded.check_sites([item.cells for item in listed])
+        sites = (item.row.site or "" for item in listed)
         rows = list(zip(listed, sites, (cell or "" for cell in cells), strict=True))
 
         def slide_of(row: tuple[ListedExample, str, str]) -> tuple[object, ...]:
-            own, site, cell = row
-            return own.row.source, plain(site), spelt_plainly(own.row.patient), value_of(cell)
+            item, site, cell = row
+            return item.row.source, plain(site), spelt_plainly(item.row.patient), value_of(cell)
 
         slides = gather(rows, slide_of).values()
         titles = paths_of_slides(
             [
-                ((own.row.source or own.row.path).parent, site, own.row.patient, cell)
-                for (own, site, cell), *_ in slides
+                ((item.row.source or item.row.path).parent, site, item.row.patient, cell)
+                for (item, site, cell), *_ in slides
             ]
         )
         embedder, preparation = self._embedder, self._loaded.embedding
@@ -170,8 +174,8 @@ class _Slides:
                 raise UnreadableError(f"its tile {path} cannot be used: {error}") from None
 
         with tempfile.TemporaryDirectory() as folder, bar("Predicting", len(listed)) as advance:
-            for title, held in zip(titles, slides, strict=True):
-                (first, _, cell), tiles = held[0], [own.row.path for own, *_ in held]
+            for title, group in zip(titles, slides, strict=True):
+                (first, _, cell), tiles = group[0], [item.row.path for item, *_ in group]
                 row = replace(first.row, path=first.row.source or first.row.path, bag=cell)
                 try:
                     batches = embedder.of_tiles(read, tiles, advance)
@@ -186,18 +190,21 @@ class _Slides:
 
     def _scored(
         self,
-        own: ListedExample,
+        item: ListedExample,
         info: BagInfo,
         thumbnail: np.ndarray | None = None,
         names: list[str] | None = None,
         title: Path | None = None,
     ) -> Prediction:
-        """names, title: of a bag's tiles, and what its heat map is named after."""
+        """Scores one slide, and writes its heat map if maps are wanted.
+
+        names: of a bag's tiles. title: what its heat map is named after.
+        """
         pooled = self._model.pooled(chunks_of(info))[None]
         row = self._loaded.scored(
-            own.row, logits_from(self._model, pooled, own.covariates[None])[0]
+            item.row, logits_from(self._model, pooled, item.covariates[None])[0]
         )
-        self._summaries[own.place] = summary_of(self._model, info)
+        self._summaries[item.place] = summary_of(self._model, info)
         if not self._maps or row.problem:
             return row
         parts = self._model.parts(chunks_of(info), self._loaded.toward(row))

@@ -19,6 +19,8 @@ from oncofed.models.names import OF_THE_HEAD, weights_of
 
 
 class Bags(Modality[BagClassifier]):
+    """The modality of slides, each a bag of its tiles' features."""
+
     def features(
         self,
         examples: Examples,

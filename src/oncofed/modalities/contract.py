@@ -18,6 +18,8 @@ _Model = TypeVar("_Model", bound=Classifier)
 
 @dataclass(frozen=True)
 class Modality(ABC, Generic[_Model]):
+    """Runs, explains and exports a model, in the way that its kind of example needs."""
+
     model: _Model
 
     passes_to_set_up: ClassVar[int] = 0  # over the training images, before the head is solved
@@ -62,6 +64,6 @@ class Modality(ABC, Generic[_Model]):
     def trial_input(self) -> tuple[str, str, np.ndarray]:
         """Returns the name of an ONNX graph's input, that of its first axis, and made-up values."""
 
-    def graph(self, given: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
+    def graph(self, batch: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
         """Returns the logits, and then the `further_outputs`."""
-        return (self.model(given, covariates),)
+        return (self.model(batch, covariates),)

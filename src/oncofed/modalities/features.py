@@ -11,7 +11,7 @@ from oncofed.models.classifier import Classifier, LesionClassifier
 
 
 def chunk_size(shape: Sequence[int], device: torch.device, trained: int = 0) -> int:
-    """How many images to run at once: on a processor, about as many as its cache holds.
+    """Returns how many images to run at once: on a processor, about as many as its cache holds.
 
     trained: weights, each of whose gradients is a cost of every chunk, so many call for more.
     """
@@ -21,7 +21,7 @@ def chunk_size(shape: Sequence[int], device: torch.device, trained: int = 0) -> 
 
 
 def images_at_once(model: Classifier, shape: Sequence[int]) -> int:
-    """As `chunk_size`, but never more than the user's batch size."""
+    """Returns `chunk_size`, but never more than the user's batch size."""
     size = chunk_size(shape, model.device)
     return min(size, model.batch_size or size)
 
@@ -37,13 +37,13 @@ def patches_of_pixels(
 
 
 def pooled(model: LesionClassifier, patches: Iterable[np.ndarray]) -> np.ndarray:
-    """One image at a time, so that no output depends on its neighbours."""
-    each = (torch.tensor(own[None], device=model.device).contiguous() for own in patches)
-    return torch.cat([model.finder(own).cpu() for own in each]).numpy()
+    """Pools patches by the finder, one image at a time so that none depends on its neighbours."""
+    images = (torch.tensor(image[None], device=model.device).contiguous() for image in patches)
+    return torch.cat([model.finder(image).cpu() for image in images]).numpy()
 
 
 def padded(examples: Examples, indices: Sequence[int], size: int) -> np.ndarray:
-    """Their pixels, and blank images up to `size`.
+    """Returns the examples' pixels, followed by blank images up to `size`.
 
     One shape means the same kernels, so no feature's last bit depends on which others were cached.
     """

@@ -26,6 +26,8 @@ _Model = TypeVar("_Model", bound=ImageClassifier)
 
 
 class Images(Modality[_Model]):
+    """The modality of single images, whose features can be cached."""
+
     def features(
         self,
         examples: Examples,
@@ -62,7 +64,7 @@ class Images(Modality[_Model]):
 
     def identity(self) -> str:
         model = self.model
-        how = (
+        setup = (
             model.device.type,
             torch.get_num_threads(),
             torch.__version__,
@@ -70,7 +72,7 @@ class Images(Modality[_Model]):
             model.views,
             images_at_once(model, model.input_shape),
         )
-        digest = hashlib.sha256(f"{how}{model.encoder}{model.pooling}{model.blueprint}".encode())
+        digest = hashlib.sha256(f"{setup}{model.encoder}{model.pooling}{model.blueprint}".encode())
         weights = weights_of(model).without([*OF_THE_HEAD, FINDER])
         for tensor in (model.encoder.mean, model.encoder.deviation, *weights.values()):
             digest.update(tensor.cpu().contiguous().numpy().data)
@@ -100,7 +102,7 @@ class Images(Modality[_Model]):
         return licence_of(self.model.encoder.backbone, weights)
 
     def trial_input(self) -> tuple[str, str, np.ndarray]:
-        """The images are noise of several grains, so that not every probability is 0 or 1."""
+        """Makes images of noise of several grains, so that not every probability is 0 or 1."""
         (_, height, width, _), random = self.model.input_shape, stream(0, "export")
         sides = 1, 2, 4, 8, 16, 32, 64
         fields = (random.integers(256, size=(side, side, 3), dtype=np.uint8) for side in sides)

@@ -23,6 +23,8 @@ _AND_FINDER = "+"  # parts the two digests of an identity
 
 
 class Lesions(Images[LesionClassifier]):
+    """The modality of images whose patches a lesion finder pools."""
+
     passes_to_set_up = FITS
     further_outputs = ("suspicion",)
 
@@ -53,8 +55,8 @@ class Lesions(Images[LesionClassifier]):
                 hits += inside[int(y * inside.shape[0]), int(x * inside.shape[1])]
         return np.array([len(examples), hits, len(np.unique(examples.groups))], float)
 
-    def graph(self, given: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
-        model, patches = self.model, self.model.patches(given)
+    def graph(self, batch: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
+        model, patches = self.model, self.model.patches(batch)
         logits = model.head(model.inputs(model.finder(patches), covariates))
         return logits, model.finder.attention(patches)
 
@@ -87,8 +89,8 @@ class Lesions(Images[LesionClassifier]):
         self, examples: Examples, stored_as: str, arithmetic: str, advance: Advance
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yields each film as `patch_sums` takes it."""
-        each = self.patches(examples, range(len(examples)), stored_as, arithmetic)
-        for index, patches in enumerate(each):
+        by_image = self.patches(examples, range(len(examples)), stored_as, arithmetic)
+        for index, patches in enumerate(by_image):
             inside, grid = examples.in_boxes(index).astype(np.float32), patches.shape[:0:-1]
             shares = cv2.resize(inside, grid, interpolation=cv2.INTER_AREA)
             rows = torch.tensor(patches).flatten(1)
@@ -101,6 +103,6 @@ def boxed(examples: Examples) -> Examples:
 
 
 def showing_a_box(examples: Examples) -> Examples:
-    """Those with a box that the crop has left in the picture."""
+    """Keeps the examples with a box that the crop has left in the picture."""
     examples = boxed(examples)
     return examples.only(np.array([examples.in_boxes(i).any() for i in range(len(examples))], bool))

@@ -32,7 +32,7 @@ _CONVERT = (
 
 
 def build_backbone(name: str, width: int, height: int, weights: str) -> Backbone:
-    """A network that maps images to one vector each. A file's weights are loaded later."""
+    """Builds a network that maps images to one vector each. A file's weights are loaded later."""
     timm_name, pretrained = _TIMM_NAMES.get(name, name), weights in _DOWNLOADED
     # Names only: timm would also take an address, and fetch whatever it describes.
     if name not in STAGE_ENDS and (":" in name or not timm.is_model(timm_name)):
@@ -65,7 +65,7 @@ def build_backbone(name: str, width: int, height: int, weights: str) -> Backbone
 def build_published(
     name: str, blueprint: Blueprint, width: int, height: int, weights: str
 ) -> Backbone:
-    """As `build_backbone`, for an encoder from the Hub or a folder."""
+    """Builds the backbone of an encoder from the Hub or a folder."""
     if weights == "torchvision":
         raise OncofedError(f'--model "{name}" has weights of its own. Leave --weights out.')
     try:
@@ -82,7 +82,7 @@ def build_published(
 
 
 def _republished_by_timm(name: str) -> str:
-    """timm's name for torchvision's first ImageNet weights, which it has as .safetensors files."""
+    """Returns timm's name for its .safetensors copy of torchvision's first ImageNet weights."""
     architecture, _, tag = name.partition(".")
     if tag not in ("", _TORCHVISION_TAG):
         raise OncofedError(
@@ -100,8 +100,8 @@ def _republished_by_timm(name: str) -> str:
 
 def _from_torchvision(timm_name: str, twin: str) -> Backbone:
     backbone: Backbone = timm.create_model(timm_name, num_classes=0)
-    theirs = torchvision.models.get_model(twin, weights="IMAGENET1K_V1", progress=False).features
-    tensors = theirs.state_dict().values()
+    reference = torchvision.models.get_model(twin, weights="IMAGENET1K_V1", progress=False).features
+    tensors = reference.state_dict().values()
     backbone.load_state_dict(dict(zip(backbone.state_dict(), tensors, strict=True)))
     backbone.pretrained_cfg = backbone.pretrained_cfg | TORCHVISION_WEIGHTS
     return backbone
@@ -149,11 +149,13 @@ def load_weights(backbone: Backbone, path: Path, name: str, unpruned: Sequence[s
     )
     if twin := _ALSO_IN_TORCHVISION.get(_TIMM_NAMES.get(name, name).partition(".")[0]):
         with torch.device("meta"):  # only its names are needed
-            theirs = torchvision.models.get_model(twin).features.state_dict(prefix="features.")
-        renamed = dict(zip(theirs, unpruned, strict=True))
+            reference = torchvision.models.get_model(twin).features.state_dict(prefix="features.")
+        renamed = dict(zip(reference, unpruned, strict=True))
         stored = Tensors({renamed.get(key, key): tensor for key, tensor in stored.items()})
-    own = {key: tensor for key, tensor in backbone.state_dict().items() if tensor.ndim}
-    unfit = [key for key in own if key not in stored or stored[key].shape != own[key].shape]
+    expected = {key: tensor for key, tensor in backbone.state_dict().items() if tensor.ndim}
+    unfit = [
+        key for key in expected if key not in stored or stored[key].shape != expected[key].shape
+    ]
     # A deeper network of the same family holds all of a shallower one's names, and more.
     unfit += [key for key in stored if key not in unpruned and not key.startswith(_HEADS)]
     if unfit:
@@ -163,4 +165,4 @@ def load_weights(backbone: Backbone, path: Path, name: str, unpruned: Sequence[s
         )
     if not stored.is_finite():
         raise OncofedError(f"{path} holds weights that are not finite. Use another file.")
-    backbone.load_state_dict(dict(stored.only(own)), strict=False)
+    backbone.load_state_dict(dict(stored.only(expected)), strict=False)

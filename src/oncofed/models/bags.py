@@ -37,30 +37,30 @@ class BagClassifier(Classifier):
             self.add_head(width)
         nn.init.zeros_(self.attention.weight)
 
-    def tiles(self, given: Tensor) -> tuple[Tensor, Tensor]:
-        """From (tiles, features): what the head reads of each, and its attention before softmax."""
-        standardised = (given - self.tile_mean) / self.tile_deviation
-        seen = torch.cat([standardised, self.hidden(standardised).tanh()], dim=1)
-        return standardised, self.attention(seen)[:, 0] * (_GAIN / seen.shape[1])
+    def tiles(self, bag: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each tile's standardised features and attention logit. bag: (tiles, features)."""
+        standardised = (bag - self.tile_mean) / self.tile_deviation
+        joined = torch.cat([standardised, self.hidden(standardised).tanh()], dim=1)
+        return standardised, self.attention(joined)[:, 0] * (_GAIN / joined.shape[1])
 
-    def features(self, given: Tensor) -> Tensor:
-        """Of one slide, as (1, features)."""
-        described, scores = self.tiles(given)
-        return scores.softmax(dim=0)[None] @ described
+    def features(self, bag: Tensor) -> Tensor:
+        """Pools one slide's tiles by attention, into (1, features)."""
+        standardised, scores = self.tiles(bag)
+        return scores.softmax(dim=0)[None] @ standardised
 
     @torch.no_grad()
     def pooled(self, chunks: Iterable[np.ndarray]) -> np.ndarray:
-        """As `features`, for a slide of any size."""
+        """Pools a slide of any size as `features` does, one chunk of tiles at a time."""
         means, weights = [], []
         for chunk in chunks:
-            described, scores = self.tiles(torch.from_numpy(chunk).to(self.device))
-            means.append(scores.softmax(dim=0) @ described)
+            standardised, scores = self.tiles(torch.from_numpy(chunk).to(self.device))
+            means.append(scores.softmax(dim=0) @ standardised)
             weights.append(scores.logsumexp(dim=0))
         return (torch.stack(weights).softmax(dim=0) @ torch.stack(means)).cpu().numpy()
 
     @torch.no_grad()
     def parts(self, chunks: Iterable[np.ndarray], toward: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each tile's share of the attention, and its `evidence` for a class."""
-        each = (self.tiles(torch.from_numpy(chunk).to(self.device)) for chunk in chunks)
-        found = torch.cat([torch.stack([s, self.evidence(own, toward)], 1) for own, s in each])
-        return found[:, 0].softmax(dim=0).cpu().numpy(), found[:, 1].cpu().numpy()
+        """Returns each tile's share of the attention, and its `evidence` for a class."""
+        by_chunk = (self.tiles(torch.from_numpy(chunk).to(self.device)) for chunk in chunks)
+        columns = torch.cat([torch.stack([s, self.evidence(x, toward)], 1) for x, s in by_chunk])
+        return columns[:, 0].softmax(dim=0).cpu().numpy(), columns[:, 1].cpu().numpy()

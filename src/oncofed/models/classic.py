@@ -56,7 +56,7 @@ class Classic(nn.Module):
 
 
 def _pooled_by_slices(maps: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Adaptive pooling, which MPS refuses unless the size divides the maps' (pytorch#96056)."""
+    """Does adaptive pooling, which MPS refuses unless `size` divides the maps' (pytorch#96056)."""
     for axis, cells in zip((2, 3), size, strict=True):
         length = maps.shape[axis]
         spans = [(i * length // cells, -(-(i + 1) * length // cells)) for i in range(cells)]

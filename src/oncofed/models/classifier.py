@@ -22,7 +22,7 @@ _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
 
 
 class Classifier(nn.Module):
-    """All that follows the features, whether those are of an image or of a bag of tiles."""
+    """A linear head on features and covariates. Subclasses make the features of images or bags."""
 
     blueprint: Blueprint | None = None  # of a published encoder
     batch_size: int | None = None  # the most images that pass the encoder at once
@@ -41,24 +41,24 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.head.weight.device
 
-    def features(self, given: Tensor) -> Tensor:
-        """What the head reads of the examples: (examples, features)."""
+    def features(self, batch: Tensor) -> Tensor:
+        """Returns what the head reads of the examples: (examples, features)."""
         raise NotImplementedError
 
     def inputs(self, features: Tensor, covariates: Tensor | None = None) -> Tensor:
-        """All that the head reads. Covariates that are not given are blank."""
+        """Joins the features and the encoded covariates. Any that are not given are blank."""
         if not self.covariates.columns:
             return features
         if covariates is None:
             covariates = features.new_full((len(features), len(self.covariates.columns)), torch.nan)
         return torch.cat([features, self.covariates(covariates)], dim=1)
 
-    def forward(self, given: Tensor, covariates: Tensor | None = None) -> Tensor:
-        """A logit for each class."""
-        return self.head(self.inputs(self.features(given), covariates))
+    def forward(self, batch: Tensor, covariates: Tensor | None = None) -> Tensor:
+        """Returns a logit for each class."""
+        return self.head(self.inputs(self.features(batch), covariates))
 
     def evidence(self, features: Tensor, toward: int) -> Tensor:
-        """How far each example's logit of one class lies above the mean of its others."""
+        """Returns how far each example's logit of one class lies above the mean of its others."""
         logits = self.head(self.inputs(features))
         return logits[:, toward] - (logits.sum(dim=1) - logits[:, toward]) / (logits.shape[1] - 1)
 
@@ -81,15 +81,15 @@ class ImageClassifier(Classifier):
         """Returns how many features the head reads."""
         return self.features(blank).shape[1]
 
-    def features(self, given: Tensor) -> Tensor:
-        """given: pixels, as uint8 (images, height, width, 3)."""
-        views = [given, *(given.flip(axes) for axes in _FLIPS[: self.views - 1])]
-        each = [self.pooling(self.encoder(view), self.encoder) for view in views]
-        return torch.stack(each).mean(dim=0) if self.views > 1 else each[0]
+    def features(self, batch: Tensor) -> Tensor:
+        """Averages the features of each view. batch: uint8 pixels (images, height, width, 3)."""
+        views = [batch, *(batch.flip(axes) for axes in _FLIPS[: self.views - 1])]
+        by_view = [self.pooling(self.encoder(view), self.encoder) for view in views]
+        return torch.stack(by_view).mean(dim=0) if self.views > 1 else by_view[0]
 
 
 class LesionClassifier(ImageClassifier):
-    """It finds the lesion, and then judges it."""
+    """An image classifier whose finder locates the lesion, which the head then judges."""
 
     def _set_up(self, blank: Tensor) -> int:
         patches = self.patches(blank)
@@ -97,17 +97,17 @@ class LesionClassifier(ImageClassifier):
         return self.finder(patches).shape[1]
 
     def patches(self, pixels: Tensor) -> Tensor:
-        """What the finder reads. Each view's map is flipped back, so that its places agree."""
-        found = self.pooling(self.encoder(pixels), self.encoder)
+        """Returns what the finder reads. Each view's map is flipped back, so that places agree."""
+        summed = self.pooling(self.encoder(pixels), self.encoder)
         for axes in _FLIPS[: self.views - 1]:
             view = self.pooling(self.encoder(pixels.flip(axes)), self.encoder)
-            found = found + view.flip([axis + 1 for axis in axes])
+            summed = summed + view.flip([axis + 1 for axis in axes])
         is_lit = pixels.float().amax(dim=3)[:, None] > BLACK
-        tissue = on_grid(is_lit.float(), found) > 0.5
-        return torch.cat([tissue.float(), found / self.views], dim=1)
+        tissue = on_grid(is_lit.float(), summed) > 0.5
+        return torch.cat([tissue.float(), summed / self.views], dim=1)
 
-    def features(self, given: Tensor) -> Tensor:
-        return self.finder(self.patches(given))
+    def features(self, batch: Tensor) -> Tensor:
+        return self.finder(self.patches(batch))
 
 
 def build_classifier(

@@ -11,7 +11,7 @@ MEAN, DEVIATION = "covariates.mean", "covariates.deviation"  # as they are store
 
 
 class Covariates(nn.Module):
-    """A number is standardised, and a category is one-hot. A blank is all zeros, and a flag."""
+    """Encodes a number standardised, a category as one-hot, and a blank as zeros and a flag."""
 
     mean: Tensor
     deviation: Tensor
@@ -24,14 +24,14 @@ class Covariates(nn.Module):
             self.register_buffer("deviation", torch.ones(len(columns)))
 
     def forward(self, values: Tensor) -> Tensor:
-        """From (examples, columns), with NaN for a blank, to (examples, width)."""
+        """Encodes (examples, columns), with NaN for a blank, as (examples, width)."""
         parts = [values[:, :0]]
         for place, column in enumerate(self.columns):
-            own = values[:, place : place + 1]
+            value = values[:, place : place + 1]
             if column.categories:
-                parts.append((own == torch.arange(len(column.categories)).to(own)).float())
+                parts.append((value == torch.arange(len(column.categories)).to(value)).float())
             else:
-                standardised = (own - self.mean[place]) / self.deviation[place]
-                parts.append(torch.where(own.isnan(), 0, standardised))
-            parts.append(own.isnan().float())
+                standardised = (value - self.mean[place]) / self.deviation[place]
+                parts.append(torch.where(value.isnan(), 0, standardised))
+            parts.append(value.isnan().float())
         return torch.cat(parts, dim=1)

@@ -31,7 +31,7 @@ class Encoder(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        """Maps, from uint8 (images, height, width, 3), which is channels-last as it stands."""
+        """Returns the feature maps of uint8 (images, height, width, 3), which is channels-last."""
         images = self._normalised(pixels)
         if not self._stages:
             return [self.backbone.forward_features(images)]
@@ -77,13 +77,13 @@ class Encoder(nn.Module):
             )
 
     def _maps_of_stage(self, index: int, pixels: Tensor) -> Tensor | None:
-        """A stage's output. timm's name for its last module may be wrong, or that never called."""
+        """Returns a stage's output. timm may misname its last module, or never call that."""
         module = dict(self.backbone.named_modules()).get(
             self.backbone.feature_info[index]["module"]
         )
         outputs: list[object] = []
         if module is not None:
-            with module.register_forward_hook(lambda *given: outputs.append(given[-1])):
+            with module.register_forward_hook(lambda *args: outputs.append(args[-1])):
                 self(pixels)
         if not outputs and shows_stages(self.backbone):
             with suppress(IndexError, AssertionError):
@@ -109,7 +109,7 @@ class Encoder(nn.Module):
 
 
 class TokenEncoder(Encoder):
-    """A transformer's. Each map holds the class token at every place, and then the patches."""
+    """A transformer's encoder. Each map holds the class token at every place, then the patches."""
 
     _reads_norm = True
 
@@ -124,7 +124,7 @@ class TokenEncoder(Encoder):
 
 
 class PatchEncoder(Encoder):
-    """A transformer's, whose maps hold the patches alone."""
+    """A transformer's encoder, whose maps hold the patches alone."""
 
     _reads_norm = True
 
@@ -141,12 +141,15 @@ def has_tokens(backbone: Backbone) -> bool:
 
 
 def layout_for(device: torch.device) -> torch.memory_format:
-    """Channels-last is the faster, but gives BatchNorm wrong gradients on MPS (pytorch#175189)."""
+    """Returns the device's memory format.
+
+    Channels-last is the faster, but gives BatchNorm wrong gradients on MPS (pytorch#175189).
+    """
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def _parameters_behind(maps: Tensor) -> list[Tensor]:
-    """Those that the maps were computed from, whatever the order in which they were defined."""
+    """Returns the parameters that the maps were computed from, by walking the autograd graph."""
     seen, waiting = set(), [maps.grad_fn]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:

@@ -34,8 +34,8 @@ _MEND = "Copy the model again, or repeat the command that trained it, which writ
 _Measures = Annotated[list[float], Field(min_length=MEASURES, max_length=MEASURES)]
 
 
-def _if_any(default: Any) -> Any:
-    """A field that a file holds only where it differs from this."""
+def _omitted_if(default: Any) -> Any:
+    """Returns a field that a file holds only where it differs from this default."""
     return Field(default, exclude_if=lambda value: value == default)
 
 
@@ -45,7 +45,7 @@ class Architecture(Settings):
     model: str
     pooling: PoolingName
     views: int = Field(1, ge=1, le=4, exclude_if=lambda views: views == 1)
-    blueprint: Blueprint | None = _if_any(None)
+    blueprint: Blueprint | None = _omitted_if(None)
 
 
 class Preprocessing(Preparation):
@@ -67,7 +67,7 @@ class Calibration(Settings):
 
     scale: float
     shift: float
-    shifts: tuple[float, ...] = _if_any(())
+    shifts: tuple[float, ...] = _omitted_if(())
 
 
 class UnitRule(Settings):
@@ -94,9 +94,9 @@ class Metadata(Settings):
     appearances: list[tuple[_Measures, _Measures]] = Field([])  # of the sites that trained it
     covariates: tuple[Covariate, ...] = ()
     units: UnitRule | None = None
-    classes: tuple[str, ...] = _if_any(())  # if named. `thresholds` then stand for `threshold`.
-    thresholds: tuple[Annotated[float, Field(gt=0)], ...] = _if_any(())
-    bags: BagKind | None = _if_any(None)
+    classes: tuple[str, ...] = _omitted_if(())  # if named. `thresholds` then stand for `threshold`.
+    thresholds: tuple[Annotated[float, Field(gt=0)], ...] = _omitted_if(())
+    bags: BagKind | None = _omitted_if(None)
 
     @model_validator(mode="after")
     def _fits_its_classes(self) -> Self:
@@ -106,9 +106,9 @@ class Metadata(Settings):
         return self
 
     def unit_rule(self, columns: Sequence[str]) -> UnitRule | None:
-        """The model's own, if it was chosen for units of these columns."""
-        own = self.units and set(map(column_key, self.units.columns))
-        return self.units if own == set(map(column_key, columns)) else None
+        """Returns the model's rule for units, if it was chosen for units of these columns."""
+        stored = self.units and set(map(column_key, self.units.columns))
+        return self.units if stored == set(map(column_key, columns)) else None
 
     @property
     def signature(self) -> Signature:
@@ -121,16 +121,16 @@ class Metadata(Settings):
         )
 
     def without_paths(self) -> "Metadata":
-        """What a model file or an ONNX graph holds, since those are made to be shared."""
+        """Drops local paths, since a model file or an ONNX graph is made to be shared."""
         return self.model_copy(update={"bags": self.bags and self.bags.without_paths()})
 
     def deciding_by(self, decision: Decision, role: str) -> "Metadata":
-        """That of the same model with another head, for which units have no threshold."""
+        """Returns this model's metadata under another head, for which units have no threshold."""
         return self.model_copy(update=fields_of(decision) | {"role": role, "units": None})
 
 
 def fields_of(decision: Decision) -> dict[str, Any]:
-    """Those of `Metadata` that hold it."""
+    """Returns the fields of `Metadata` that hold a decision."""
     return {
         "calibration": Calibration(
             scale=decision.scale, shift=decision.shift, shifts=decision.shifts
@@ -160,10 +160,10 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
     classifier = (
         BagClassifier(metadata.signature, 0) if metadata.bags else _of_images(metadata, path)
     )
-    own = weights_of(classifier)
-    if {n: t.shape for n, t in own.items()} != {n: t.shape for n, t in weights.items()}:
+    expected = weights_of(classifier)
+    if {n: t.shape for n, t in expected.items()} != {n: t.shape for n, t in weights.items()}:
         raise OncofedError(f"The weights in {path} do not fit its architecture. {_CURE}")
-    for name, tensor in own.items():
+    for name, tensor in expected.items():
         tensor.copy_(weights[name])
     if not weights.is_finite():
         raise OncofedError(f"The weights in {path} are not finite. {_CURE}")

@@ -5,33 +5,36 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
 FINDER = "finder.weight"  # its stored name
-_BLUR = 0.5  # patches: a lesion spans several, and a stray score does not
+_SMOOTHING_STD = 0.5  # patches: a lesion spans several, and a stray score does not
 _TEMPERATURE = 0.12  # of scores, on whose scale a lesion's patch lies 1 above the tissue's
-_AIR = -1e4
+_BACKGROUND_LOGIT = -1e4
 
 
 class Finder(nn.Module):
-    """`patches` are (images, 1 + features, rows, columns). The first says which are tissue."""
+    """Attention pooling over an image's patches, by a linear score of each.
+
+    `patches` are (images, 1 + features, rows, columns). The first channel says which are tissue.
+    """
 
     weight: Tensor
 
     def __init__(self, features: int) -> None:
         super().__init__()
         self.register_buffer("weight", torch.zeros(features))
-        bell = torch.exp(-(torch.arange(-2.0, 3) ** 2) / 2 / _BLUR**2)
+        gauss = torch.exp(-(torch.arange(-2.0, 3) ** 2) / 2 / _SMOOTHING_STD**2)
         self._kernel: Tensor
-        self.register_buffer("_kernel", (bell.outer(bell) / bell.sum() ** 2)[None, None], False)
+        self.register_buffer("_kernel", (gauss.outer(gauss) / gauss.sum() ** 2)[None, None], False)
 
     def attention(self, patches: Tensor) -> Tensor:
-        """(images, rows, columns): each patch's share of its image's suspicion."""
+        """Returns each patch's share of its image's suspicion, as (images, rows, columns)."""
         tissue, features = patches[:, :1], patches[:, 1:]
         scores = (features * self.weight[:, None, None]).sum(dim=1, keepdim=True)
         scores = self._blurred(scores * tissue) / self._blurred(tissue).clamp(min=1e-3)
-        logits = scores / _TEMPERATURE + _AIR * (1 - tissue)
+        logits = scores / _TEMPERATURE + _BACKGROUND_LOGIT * (1 - tissue)
         return logits.flatten(1).softmax(dim=1).view_as(tissue[:, 0])
 
     def forward(self, patches: Tensor) -> Tensor:
-        """The features of the suspicious patches, and then the mean of all tissue."""
+        """Returns the features of the suspicious patches, and then the mean of all tissue."""
         tissue, features = patches[:, :1], patches[:, 1:]
         suspicious = (features * self.attention(patches)[:, None]).sum(dim=(2, 3))
         mean = (features * tissue).sum(dim=(2, 3)) / tissue.sum(dim=(2, 3)).clamp(min=1)

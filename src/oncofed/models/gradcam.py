@@ -12,7 +12,7 @@ _VIT = "VisionTransformer"  # timm's class
 
 
 def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.ndarray | None:
-    """One image's heat map, (height, width) from 0 to 1. None if the model has no maps.
+    """Returns an image's heat map, (height, width) from 0 to 1, or None if the model has no maps.
 
     Each stage that the head reads adds its own map. The sum is shown above its median, because
     the head's bias leaves zero without meaning.
@@ -32,7 +32,7 @@ def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.n
 
 
 def _of_stages(model: ImageClassifier, image: Tensor, toward: int) -> list[tuple[Tensor, Tensor]]:
-    """Each map that the head reads, with the gradient of the evidence."""
+    """Returns each map that the head reads, with the gradient of the evidence."""
     with torch.no_grad():
         maps = [stage.float().clone().requires_grad_() for stage in model.encoder(image)]
     if maps[0].ndim != 4 or model.encoder.layout != "NCHW":
@@ -45,13 +45,13 @@ def _of_stages(model: ImageClassifier, image: Tensor, toward: int) -> list[tuple
 def _of_last_block(
     model: ImageClassifier, image: Tensor, toward: int
 ) -> list[tuple[Tensor, Tensor]]:
-    """As `_of_stages`, for the patches that a transformer's class token last attends to."""
-    backbone, seen = model.encoder.backbone, list[Tensor]()
+    """Returns the patches that a transformer's class token last attends to, with their gradient."""
+    backbone, recorded = model.encoder.backbone, list[Tensor]()
 
-    def record(_module: object, _given: object, tokens: Tensor) -> Tensor:
+    def record(_module: object, _inputs: object, tokens: Tensor) -> Tensor:
         torch.set_grad_enabled(True)  # only from here on, so that no earlier block is kept
-        seen.append(tokens.detach().requires_grad_())
-        return seen[0]
+        recorded.append(tokens.detach().requires_grad_())
+        return recorded[0]
 
     def as_map(tokens: Tensor) -> Tensor:
         patches = tokens[:, backbone.num_prefix_tokens :]
@@ -59,5 +59,5 @@ def _of_last_block(
 
     with torch.no_grad(), backbone.blocks[-1].norm1.register_forward_hook(record):
         (logit,) = model.evidence(model.pooling(model.encoder(image), model.encoder), toward)
-        (gradient,) = torch.autograd.grad(logit, seen)
-    return [(as_map(seen[0]), as_map(gradient))]
+        (gradient,) = torch.autograd.grad(logit, recorded)
+    return [(as_map(recorded[0]), as_map(gradient))]

@@ -13,18 +13,18 @@ OF_THE_HEAD = (HEAD_WEIGHT, HEAD_BIAS, MEAN, DEVIATION)  # all that is not the e
 _Value = TypeVar("_Value")
 
 
-def by_stored_name(named: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+def by_stored_name(pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
     """Turns PyTorch's names, as `named_parameters` and the like give them, into stored ones."""
-    return {name.removeprefix("encoder."): value for name, value in named}
+    return {name.removeprefix("encoder."): value for name, value in pairs}
 
 
 def weights_of(model: nn.Module) -> Tensors:
-    """The model's own tensors, and not copies: writing to them changes it."""
+    """Returns the model's own tensors, and not copies: writing to them changes it."""
     return Tensors(by_stored_name(model.state_dict().items()))
 
 
 def as_head(weights: Tensor, bias: Tensor) -> Tensors:
-    """The head with a row for each class; or from one row, two whose outputs lie that apart."""
+    """Returns the head's tensors. A single row becomes two, whose outputs differ by that row's."""
     if weights.ndim > 1:
         return Tensors({HEAD_WEIGHT: weights.float(), HEAD_BIAS: bias.float()})
     halves = weights.new_tensor([-0.5, 0.5])

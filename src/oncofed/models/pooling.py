@@ -12,6 +12,8 @@ _NARROW = 512
 
 
 class Pooling(nn.Module):
+    """Makes one vector for each example from the maps of the stages that it names."""
+
     name: ClassVar[PoolingName]
     stages: ClassVar[tuple[int, ...]]  # of the encoder that it reads, counted back from the end
 
@@ -88,7 +90,7 @@ class Lesions(Pooling):
 
 
 def on_grid(maps: Tensor, coarser: Tensor) -> Tensor:
-    """Their means over the cells of another map."""
+    """Averages the maps over the cells of a coarser map."""
     rows, columns = coarser.shape[2:]
     down, across = -(-maps.shape[2] // rows), -(-maps.shape[3] // columns)
     if (down * rows, across * columns) != maps.shape[2:]:  # ONNX has no adaptive pooling

@@ -10,7 +10,7 @@ from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
 
 @dataclass(frozen=True)
 class Roles:
-    """Every tensor's stored name is in exactly one of the four."""
+    """The model's tensors by how they are federated. Each name is in exactly one of the four."""
 
     shared: tuple[str, ...]  # trained, and combined by the method's rule
     averaged: tuple[str, ...]  # combined but never extrapolated: a variance could turn negative
@@ -21,7 +21,7 @@ class Roles:
 
     @property
     def has_site_models(self) -> bool:
-        """Whether each site ends with a model of its own."""
+        """True if each site ends with a model of its own."""
         return self.sites_keep_averaged or bool(self.personal)
 
     @property
@@ -35,7 +35,7 @@ class Roles:
 
 
 def live_norms(model: nn.Module, batchnorm: str) -> dict[str, _BatchNorm]:
-    """The BatchNorm layers whose statistics move. Found by type: not all are named "bn"."""
+    """Returns the BatchNorm layers whose statistics move, found by type: not all are named "bn"."""
     return {
         name: module
         for name, module in by_stored_name(model.named_modules()).items()

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Signature:
+    """A model's inputs and outputs: its covariates, its classes, and any kind of bag."""
+
     covariates: tuple[Covariate, ...] = ()
     classes: tuple[str, ...] = ()  # none, for cancer against the rest
     bags: BagKind | None = None  # None, for single images
@@ -36,9 +38,9 @@ class Signature:
     def head_solver(self) -> "HeadSolver":
         return self.target.head_solver(sum(covariate.width for covariate in self.covariates))
 
-    def ridge_penalties(self, given: float | None) -> Sequence[float]:
+    def ridge_penalties(self, fixed: float | None) -> Sequence[float]:
         """Lists the penalties to try, in order of preference."""
-        return [given] if given else self.head_solver.ridge_penalties(self.tile_width)
+        return [fixed] if fixed else self.head_solver.ridge_penalties(self.tile_width)
 
 
 PLAIN = Signature()  # cancer against the rest, from an image alone

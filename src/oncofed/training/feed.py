@@ -18,7 +18,7 @@ _MOST_THREADS = 8
 
 
 def batches(images: int, size: int, random: np.random.Generator) -> list[np.ndarray]:
-    """Shuffled indices. A last batch of one image joins the one before, for BatchNorm's sake."""
+    """Splits shuffled indices. A last batch of one joins the one before, for BatchNorm's sake."""
     return np.split(random.permutation(images), range(size, images - (size > 1), size))
 
 
@@ -27,18 +27,18 @@ def draw(
     size: int,
     settings: AugmentSettings,
     random: np.random.Generator,
-    each: Each = map,
+    mapper: Each = map,
 ) -> Iterator[Batch]:
-    """One epoch's augmented batches, which are the same for every device."""
+    """Yields one epoch's augmented batches, which are the same for every device."""
     for batch in batches(len(examples), size, random):
-        pixels = examples.pixels(batch, random, each)
-        changed = augment(pixels, draw_changes(len(batch), settings, random), each)
+        pixels = examples.pixels(batch, random, mapper)
+        changed = augment(pixels, draw_changes(len(batch), settings, random), mapper)
         parts = changed, examples.labels[batch], examples.covariates[batch]
         yield tuple(map(torch.from_numpy, parts))
 
 
 def on_device(drawing: Callable[[Each], Iterator[Batch]], device: torch.device) -> Iterator[Batch]:
-    """The batches, moved. While an accelerator works, threads share out the next one's images."""
+    """Moves batches to the device. While an accelerator works, threads prepare the next one."""
     if device.type == "cpu":
         yield from drawing(map)
         return

@@ -36,7 +36,10 @@ def choose_device(name: str) -> torch.device:
 
 
 def _fault_of(device: str) -> str | None:
-    """PyTorch lists a GPU even if its driver, or the card, is too old for this build."""
+    """Returns why the device cannot compute, if so.
+
+    PyTorch lists a GPU even if its driver, or the card, is too old for this build.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -69,6 +72,7 @@ def _exact_and_repeatable() -> Iterator[None]:
 
 @contextmanager
 def using(settings: HardwareSettings) -> Iterator[torch.device]:
+    """Yields the chosen device, with PyTorch's threads and precision set for the job."""
     device, threads = choose_device(settings.device), torch.get_num_threads()
     torch.set_num_threads(settings.threads or threads)
     try:
@@ -87,7 +91,7 @@ def using(settings: HardwareSettings) -> Iterator[torch.device]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Dropout draws from PyTorch's global generators: seed them, and put them back after."""
+    """Seeds PyTorch's global generators, which dropout draws from, and restores them after."""
     accelerators = [] if device.type == "cpu" else [device.index or 0]
     with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
         (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)

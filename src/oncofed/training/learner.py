@@ -40,6 +40,8 @@ def place(
 
 
 class Learner:
+    """Holds a model on a device, and computes its gradients on the examples of any site."""
+
     def __init__(
         self,
         model: Classifier,
@@ -55,7 +57,7 @@ class Learner:
         self.settings, self.device = settings, device
         self.roles = roles_of(model, settings.batchnorm)
         self.advance: Advance = unwatched  # counts images
-        self._live = list(live_norms(model, settings.batchnorm).values())
+        self._live_norms = list(live_norms(model, settings.batchnorm).values())
         self._state = weights_of(model)
         self._parameters = by_stored_name(model.named_parameters())
         self._loaded: dict[str, tuple[Tensor, int]] = {}  # what it holds, with each one's version
@@ -63,47 +65,47 @@ class Learner:
 
     @property
     def has_frozen_encoder(self) -> bool:
-        return not (self._live or self.roles.shared_of_the_encoder)
+        return not (self._live_norms or self.roles.shared_of_the_encoder)
 
     @property
     def identity(self) -> str:
-        """That of the features which the present weights give."""
+        """The digest under which the features of the present weights are cached."""
         self._identity = self._identity or modality_of(self.model).identity()
         return self._identity
 
     def load(self, weights: Tensors) -> None:
         """Copies only what it does not hold already, since a frozen encoder can be gigabytes."""
-        for name, own in self._state.items():
-            tensor, (held, version) = weights[name], self._loaded.get(name, (None, 0))
-            if tensor is not held or tensor._version != version:
-                own.copy_(tensor)
+        for name, target in self._state.items():
+            tensor, (loaded, version) = weights[name], self._loaded.get(name, (None, 0))
+            if tensor is not loaded or tensor._version != version:
+                target.copy_(tensor)
                 self._loaded[name] = tensor, tensor._version
                 self._identity = self._identity if name in OF_THE_HEAD else None
 
     def read(self, names: Iterable[str] | None = None) -> Tensors:
-        """Copies of the model's tensors, on the CPU."""
+        """Returns copies of the model's tensors, on the CPU."""
         return (self._state if names is None else self._state.only(names)).map(_copied_out)
 
     def parameters(self, names: Iterable[str]) -> dict[str, Tensor]:
         return {name: self._parameters[name] for name in names if name in self._parameters}
 
     def steps(self, examples: Examples, random: np.random.Generator) -> Iterator[Step]:
-        """A round's optimiser steps."""
+        """Yields a round's optimiser steps."""
         for _ in range(self.settings.local_epochs):
             self.begin_training(len(examples))
             for _, step in self._epoch(examples, random):
                 yield step
 
     def backward_of_patient(
-        self, own: Examples, counts: np.ndarray, random: np.random.Generator
+        self, patient: Examples, counts: np.ndarray, random: np.random.Generator
     ) -> None:
         """Adds the mean gradient of a patient's images, or of one batch if they are more."""
-        _, step = next(self._epoch(own, random, counts))
+        _, step = next(self._epoch(patient, random, counts))
         step()
-        self.advance(len(own))
+        self.advance(len(patient))
 
     def full_gradient(self, examples: Examples, random: np.random.Generator) -> Tensors:
-        """The mean gradient over all images, at the model's present weights."""
+        """Returns the mean gradient over all images, at the model's present weights."""
         parameters = self.parameters(self.roles.shared)
         total = self.read(parameters).zeros()
         self.begin_training(len(examples))
@@ -117,16 +119,16 @@ class Learner:
     def measure_statistics(self, examples: Examples, random: np.random.Generator) -> None:
         """Replaces live BatchNorm statistics by those of these images."""
         self.begin_training(len(examples))
-        momenta = [norm.momentum for norm in self._live]
+        momenta = [norm.momentum for norm in self._live_norms]
         seen = 0
         for batch in feed.batches(len(examples), self.settings.batch_size, random):
             seen += len(batch)
-            for norm in self._live:
+            for norm in self._live_norms:
                 norm.momentum = len(batch) / seen  # which makes the running value a plain mean
             with torch.no_grad():
                 self.model(torch.from_numpy(examples.pixels(batch)).to(self.device))
             self.advance(len(batch))
-        for norm, momentum in zip(self._live, momenta, strict=True):
+        for norm, momentum in zip(self._live_norms, momenta, strict=True):
             norm.momentum = momentum
 
     def begin_training(self, images: int) -> None:
@@ -137,12 +139,12 @@ class Learner:
         self.model.train()
         for module in self.model.modules():
             if isinstance(module, _BatchNorm):
-                module.train(module in self._live and images > 1)
+                module.train(module in self._live_norms and images > 1)
 
     def _epoch(
         self, examples: Examples, random: np.random.Generator, counts: np.ndarray | None = None
     ) -> Iterator[tuple[int, Step]]:
-        """counts: of the site's classes, if not those of `examples`."""
+        """Yields each batch's size and step. counts: of the site's classes, if not `examples`'."""
         prior = torch.zeros(self.model.signature.outputs, device=self.device)
         if self.settings.loss == "adjusted":
             # Logit adjustment (Menon et al., 2021). With the site's own prior added, the model
@@ -171,12 +173,12 @@ class Learner:
     def _stored_batches(
         self, examples: Examples, random: np.random.Generator
     ) -> Iterator[feed.Batch]:
-        """As `feed.draw`, with features in the place of pixels."""
+        """Yields batches as `feed.draw` does, with cached features in the place of pixels."""
         for batch in feed.batches(len(examples), self.settings.batch_size, random):
-            found = modality_of(self.model).features(
+            stored = modality_of(self.model).features(
                 examples, batch.tolist(), self.identity, arithmetic=self.of_features
             )
-            parts = found, examples.labels[batch], examples.covariates[batch]
+            parts = stored, examples.labels[batch], examples.covariates[batch]
             yield tuple(torch.from_numpy(part).to(self.device) for part in parts)
 
     def backward(
@@ -190,20 +192,24 @@ class Learner:
         # Without live BatchNorm, a batch run in pieces has the same gradient in far less memory.
         trained = sum(p.numel() for p in self._parameters.values() if p.requires_grad)
         piece = (
-            len(labels) if self._live else features.chunk_size(pixels.shape, self.device, trained)
+            len(labels)
+            if self._live_norms
+            else features.chunk_size(pixels.shape, self.device, trained)
         )
         total = torch.zeros((), device=self.device)
         for rows in (slice(start, start + piece) for start in range(0, len(labels), piece)):
             with torch.autocast(self.device.type, torch.bfloat16, self.arithmetic == "bfloat16"):
-                found = self.model.features(pixels[rows])
-            known = None if covariates is None else covariates[rows]
-            total += self._backward_of_head(found.float(), labels[rows], prior, known, len(labels))
+                encoded = self.model.features(pixels[rows])
+            of_piece = None if covariates is None else covariates[rows]
+            total += self._backward_of_head(
+                encoded.float(), labels[rows], prior, of_piece, len(labels)
+            )
         return total
 
     def _backward_of_bags(
         self, examples: Examples, batch: np.ndarray, prior: Tensor, random: np.random.Generator
     ) -> Tensor:
-        """As `backward`, with one bag in memory at a time."""
+        """Adds a batch's gradient and returns its loss, with one bag in memory at a time."""
         total = torch.zeros((), device=self.device)
         for index in batch:
             tiles = sample_of(examples.images[index].info, TILES_IN_TRAINING, random)
@@ -216,14 +222,17 @@ class Learner:
 
     def _backward_of_head(
         self,
-        found: Tensor,
+        encoded: Tensor,
         labels: Tensor,
         prior: Tensor | float = 0.0,
         covariates: Tensor | None = None,
         batch: int | None = None,
     ) -> Tensor:
-        """As `backward`, from features. batch: its size, if these are only a piece of it."""
-        outputs = self.model.head(self.model.inputs(found, covariates))
+        """Adds the gradient of a batch of features, and returns its loss.
+
+        batch: the whole batch's size, if these are only a piece of it.
+        """
+        outputs = self.model.head(self.model.inputs(encoded, covariates))
         loss = cross_entropy(outputs + prior, labels, reduction="sum") / (batch or len(labels))
         loss.backward()
         return loss.detach()

@@ -23,16 +23,16 @@ class LocalResult:
 
 def train_locally(
     shared: Mapping[str, Tensor],
-    own: Iterable[Tensor],
+    personal: Iterable[Tensor],
     steps: Iterable[Step],
     correction: Correction,
     settings: TrainingSettings,
     *,
     track_gradient: bool,
 ) -> LocalResult:
-    """Trains parameters in place. The method corrects the `shared` ones, not the site's `own`."""
+    """Trains parameters in place. The method corrects the `shared` ones, not the `personal`."""
     weights = list(shared.values())
-    optimizer = optimizer_for([*weights, *own], settings)
+    optimizer = optimizer_for([*weights, *personal], settings)
     anchors = [weight.detach().clone() for weight in weights] if correction.pull else []
     offsets = _laid_out_like(shared, correction.offset) if correction.offset else []
     totals = [torch.zeros_like(weight) for weight in weights] if track_gradient else []
@@ -61,7 +61,7 @@ def train_locally(
 
 
 def gradient_of(weight: Tensor) -> Tensor:
-    """Zero for a weight that the batch did not reach, which still needs its correction."""
+    """Returns the weight's gradient: zero if the batch missed it, as it still needs correcting."""
     if weight.grad is None:
         weight.grad = torch.zeros_like(weight)
     return weight.grad

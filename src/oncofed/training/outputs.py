@@ -39,9 +39,9 @@ def logits_of(
     return logits_from(model, features.of_pixels(model, pixels), covariates)
 
 
-def logits_from(model: Classifier, found: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
-    """found: (examples, features)."""
-    return _logits_of_inputs(model, _inputs(model, found, covariates))
+def logits_from(model: Classifier, matrix: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
+    """Returns the logits of features that are computed already. matrix: (examples, features)."""
+    return _logits_of_inputs(model, _inputs(model, matrix, covariates))
 
 
 def _logits_of_inputs(model: Classifier, inputs: Tensor) -> np.ndarray:
@@ -80,7 +80,7 @@ def head_inputs(
     stored_as: str | None,
     arithmetic: str = "float32",
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Batches of labels, and of float64 (images, inputs)."""
+    """Yields batches of labels, and of the head's float64 inputs as (images, inputs)."""
     for start in range(0, len(examples), _FEATURES_AT_ONCE):
         indices = range(start, min(start + _FEATURES_AT_ONCE, len(examples)))
         matrix = modality_of(model).features(examples, indices, stored_as, advance, arithmetic)
@@ -88,5 +88,5 @@ def head_inputs(
 
 
 def _inputs(model: Classifier, matrix: np.ndarray, covariates: np.ndarray | None) -> Tensor:
-    given = (torch.from_numpy(a).to(model.device) for a in (matrix, covariates) if a is not None)
-    return model.inputs(*given).cpu().double()
+    tensors = (torch.from_numpy(a).to(model.device) for a in (matrix, covariates) if a is not None)
+    return model.inputs(*tensors).cpu().double()

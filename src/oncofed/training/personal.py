@@ -18,7 +18,7 @@ from oncofed.targets.contract import Validation
 
 Inputs = Callable[[Examples], Iterator[tuple[np.ndarray, Tensor]]]  # as `outputs.head_inputs`
 _MIXES = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)  # the shared head's share
-_LEAST_USUAL = 0.3
+_LEAST_PREFERRED_MIX = 0.3
 _SHARED_IS_WORTH = 8  # patients of the site's rarer class
 
 
@@ -38,7 +38,7 @@ def personal_head(
     settings: DecisionSettings,
     ridge_penalty: float | None,
 ) -> PersonalHead:
-    """Fits it to `training`, which has two classes or more.
+    """Fits a personal head to `training`, which has two classes or more.
 
     trials: pairs of images to fit to, and others that the model has never seen. Those others
     choose the penalty, the mix, the calibration and the threshold.
@@ -63,7 +63,7 @@ def personal_head(
 
     def best_of(logits: Sequence[np.ndarray]) -> tuple[int, Validation]:
         tried = [target.validation_of(row, labels) for row in logits]
-        best = first_unless_beaten([each.selection_score for each in tried], tried[0].sizes)
+        best = first_unless_beaten([trial.selection_score for trial in tried], tried[0].sizes)
         return best, tried[best]
 
     (penalty, _), mixes = best_of(alone), _by_preference(training)
@@ -75,9 +75,9 @@ def personal_head(
 
 
 def _by_preference(training: Examples) -> list[float]:
-    """The fewer patients of a class a site has, the more it leans on the shared head."""
+    """Orders the mixes: the fewer patients of a class, the more of the shared head is preferred."""
     patients = min(
         len(set(training.groups[training.labels == label])) for label in set(training.labels)
     )
-    usual = max(_LEAST_USUAL, _SHARED_IS_WORTH / (_SHARED_IS_WORTH + patients))
-    return sorted(_MIXES, key=lambda mix: abs(mix - usual))
+    preferred = max(_LEAST_PREFERRED_MIX, _SHARED_IS_WORTH / (_SHARED_IS_WORTH + patients))
+    return sorted(_MIXES, key=lambda mix: abs(mix - preferred))

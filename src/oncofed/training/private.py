@@ -23,12 +23,12 @@ from oncofed.training.local import Step, gradient_of
 
 
 def mixes_images(model: nn.Module) -> bool:
-    """Whether an image's features depend on the rest of its batch, even outside training."""
+    """Says whether an image's features depend on the rest of its batch, even outside training."""
     return any(isinstance(m, _BatchNorm) and m.running_var is None for m in model.modules())
 
 
 def by_patient(examples: Examples) -> list[Examples]:
-    return [examples.of(own) for own in gather(examples.images, lambda i: i.group).values()]
+    return [examples.of(group) for group in gather(examples.images, lambda i: i.group).values()]
 
 
 def clipped_sum(
@@ -38,16 +38,19 @@ def clipped_sum(
     clip_norm: float,
     random: np.random.Generator,
 ) -> Tensors:
-    """Their gradients' sum, in units of `clip_norm`. counts: the site's noisy ones, by class."""
+    """Returns the sum of the patients' clipped gradients, in units of `clip_norm`.
+
+    counts: the site's noisy ones, by class.
+    """
     parameters = Tensors(learner.parameters(learner.roles.shared))
     total = parameters.map(lambda weight: torch.zeros(weight.shape, dtype=torch.float64))
     learner.begin_training(1)
     # Some layers keep running statistics, through which a patient would move others' results.
     buffers = [(buffer, buffer.clone()) for buffer in learner.model.buffers()]
-    for own in patients:
+    for patient in patients:
         learner.model.zero_grad()
         try:
-            learner.backward_of_patient(own, counts, random)
+            learner.backward_of_patient(patient, counts, random)
         finally:
             for buffer, before in buffers:
                 buffer.copy_(before)
@@ -68,7 +71,7 @@ def private_steps(
     source: Keystream,
     random: np.random.Generator,
 ) -> Iterator[Step]:
-    """A round's steps, whose number and rate of sampling follow the noisy counts alone."""
+    """Yields a round's steps, whose number and rate of sampling follow the noisy counts alone."""
     counts, settings, patients = noise.counts[0], learner.settings, by_patient(examples)
     in_an_epoch = max(1, round(counts.sum() / settings.batch_size))
     rate, steps = 1 / in_an_epoch, in_an_epoch * settings.local_epochs

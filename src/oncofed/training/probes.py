@@ -20,19 +20,19 @@ from oncofed.models.cpu.rewrites import is_rewritten
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 
-_WORTHWHILE = 1.3  # times faster, to make up for bfloat16's coarser numbers
+_LEAST_SPEEDUP = 1.3  # times faster, to make up for bfloat16's coarser numbers
 _TRIAL_PIXELS = 6 * 224**2
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def choose_arithmetic(asked: str, device: torch.device, cache: Cache) -> str:
-    if asked != "auto":
-        return asked
+def choose_arithmetic(requested: str, device: torch.device, cache: Cache) -> str:
+    if requested != "auto":
+        return requested
     if device.type == "cuda":
         is_faster = torch.cuda.get_device_capability(device) >= (8, 0)
     elif device.type == "cpu" and _has_bfloat16():
         # Support may mean emulation, which is many times slower.
-        is_faster = _remembered(cache, ["bfloat16"], _bfloat16_gain) > _WORTHWHILE
+        is_faster = _cached_probe(cache, ["bfloat16"], _bfloat16_gain) > _LEAST_SPEEDUP
     else:
         is_faster = False
     return "bfloat16" if is_faster else "float32"
@@ -46,9 +46,9 @@ def _has_bfloat16() -> bool:
 
 
 def safe_arithmetic(
-    chosen: str, asked: str, model: nn.Module, width: int, height: int, device: torch.device
+    chosen: str, requested: str, model: nn.Module, width: int, height: int, device: torch.device
 ) -> str:
-    """The chosen arithmetic, unless it would give this model a wrong gradient.
+    """Returns the chosen arithmetic, unless it would give this model a wrong gradient.
 
     In bfloat16, oneDNN gets a strided convolution's weight gradient wrong on a map 1 pixel wide.
     """
@@ -64,7 +64,7 @@ def safe_arithmetic(
         model.eval()(torch.zeros(1, height, width, 3, dtype=torch.uint8))
     if 1 not in widths:
         return chosen
-    if asked == "auto":
+    if requested == "auto":
         return "float32"
     raise OncofedError(
         f"On images {width} pixels wide, a processor computes this model's gradient wrongly in "
@@ -85,7 +85,7 @@ def _bfloat16_gain() -> float:
 
 @dataclass(frozen=True)
 class SecondsPerImage:
-    """Seconds for each image."""
+    """The measured time to train on one image, and to score one."""
 
     training: float
     scoring: float
@@ -120,7 +120,7 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Sec
         images,
         str(device),
     ]
-    return SecondsPerImage(*_remembered(cache, what, measure))
+    return SecondsPerImage(*_cached_probe(cache, what, measure))
 
 
 def check_memory(learner: Learner, width: int, height: int, batch: int) -> None:
@@ -153,7 +153,7 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def _remembered(cache: Cache, what: list[object], measure: Callable[[], Any]) -> Any:
+def _cached_probe(cache: Cache, what: list[object], measure: Callable[[], Any]) -> Any:
     processor = platform.node(), platform.processor(), torch.backends.cpu.get_cpu_capability()
     key = ("probe", *processor, torch.__version__, torch.get_num_threads(), *what)
     if (stored := cache.get(key)) is None:

@@ -39,11 +39,13 @@ class Heads:
     def logits_of(self, batches: LabelledFeatures) -> np.ndarray:
         """Returns the logits of all batches, even if there are none."""
         nothing = self.weights.new_zeros(0, self.weights.shape[-1])
-        each = [self.logits(features).numpy() for _, features in batches]
-        return np.hstack([self.logits(nothing).numpy(), *each])
+        by_batch = [self.logits(features).numpy() for _, features in batches]
+        return np.hstack([self.logits(nothing).numpy(), *by_batch])
 
 
 class HeadFit(Protocol):
+    """A solved regression or discriminant, which gives a head for any ridge penalty."""
+
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
         """Returns the head for each penalty."""
 

@@ -20,7 +20,7 @@ from oncofed.metrics.balance import Balance
 _PENALTIES_OF_FEW, _FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
 _OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
 _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left
-_NEVER = -20.0  # the logit of a class that no site has
+_ABSENT_LOGIT = -20.0  # the logit of a class that no site has
 
 
 class DiscriminantSolver(HeadSolver):
@@ -52,53 +52,58 @@ class DiscriminantSolver(HeadSolver):
     def personal_candidates(
         self, moments: Tensors, ridge_penalties: Sequence[float], weight: Tensor, bias: Tensor
     ) -> Heads:
-        """A site's own heads only tell apart the classes that it has.
+        """Returns a site's own heads, which only tell apart the classes that it has.
 
         Those classes together, and each of the others, keep the shared head's logit.
         """
         alone = Discriminant.of_sites([moments], self.n_covariates).heads(ridge_penalties)
-        has = moments["counts"] > 0
+        present = moments["counts"] > 0
 
-        def joined(ours: Tensor, shared: Tensor) -> Tensor:
-            heads = shared.expand(len(ours) + 1, *shared.shape).clone()
-            among = ours[:, has] - ours[:, has].mean(dim=1, keepdim=True)
-            heads[:-1, has] = among + heads[-1, has].mean(dim=0)
+        def joined(local: Tensor, shared: Tensor) -> Tensor:
+            heads = shared.expand(len(local) + 1, *shared.shape).clone()
+            among = local[:, present] - local[:, present].mean(dim=1, keepdim=True)
+            heads[:-1, present] = among + heads[-1, present].mean(dim=0)
             return heads
 
         return Heads(joined(alone.weights, weight), joined(alone.biases, bias))
 
 
 def less_offset(counts: Tensor, sums: Tensor) -> Tensor:
-    """One site's sums of each class, less what its own offset is expected to add to them."""
+    """Returns one site's sums of each class, less what its offset is expected to add to them."""
     return sums - _OF_SITES / (1 + _OF_SITES * counts.sum()) * counts.outer(sums.sum(dim=0))
 
 
 def class_means(counts: Tensor, total: Tensor) -> Tensor:
-    """counts: (sites, classes). total: of the sites' `less_offset`."""
-    precision = sum(less_offset(own, own.diag()) for own in counts)
+    """Solves for the classes' means. counts: (sites, classes). total: of their `less_offset`."""
+    precision = sum(less_offset(site, site.diag()) for site in counts)
     return torch.linalg.solve(precision + (counts.sum(dim=0) == 0).double().diag(), total)
 
 
 def scatter_about(means: Tensor, moments: Tensors) -> Tensor:
-    """About the classes' means, and so with the sites' offsets, which the head learns to ignore."""
+    """Returns the scatter matrix about the classes' means.
+
+    It so includes the sites' offsets, which the head learns to ignore.
+    """
     square, sums, counts = moments["squares"][0], moments["sums"], moments["counts"]
     return square - sums.T @ means - means.T @ sums + means.T @ (counts[:, None] * means)
 
 
 class Discriminant:
+    """Linear discriminant analysis on standardised features, with a ridge penalty."""
+
     @classmethod
     def of_sites(cls, sites: Iterable[Tensors], covariates: int = 0) -> "Discriminant":
-        """sites: each one's `moments`."""
+        """Fits the discriminant to each site's `moments`."""
         total, counts = Tensors(), []
         for site in sites:
-            own = site | {"weighted": less_offset(site["counts"], site["sums"])}
-            total = total + own if total else own
+            term = site | {"weighted": less_offset(site["counts"], site["sums"])}
+            total = total + term if total else term
             counts.append(site["counts"])
         means = class_means(torch.stack(counts), total["weighted"])
         return cls(total["counts"], means, scatter_about(means, total), covariates)
 
     def __init__(self, counts: Tensor, means: Tensor, scatter: Tensor, covariates: int) -> None:
-        """counts, means: of each class. covariates: how many last inputs."""
+        """counts, means: of each class. covariates: how many of the last inputs are covariates."""
         self._is_known = counts > 0
         covariance = scatter / counts.sum().clamp(min=1)
         self._centre = means.sum(dim=0) / self._is_known.sum().clamp(min=1)
@@ -110,16 +115,16 @@ class Discriminant:
         self._variances, self._means = variances.clamp(min=0), gaps / self._deviation @ self._axes
 
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
-        """Their logits take the classes to be equally common. The penalty is as `Ridge`'s."""
+        """Returns a head for each penalty, as `Ridge` scales it, for equally common classes."""
         weights, biases = [], []
         for ridge_penalty in ridge_penalties:
             fit = self._means / (self._variances + ridge_penalty * len(self._variances))
             products = (fit @ self._means.T)[self._is_known][:, self._is_known]
             # Mahalanobis's distances between the classes, squared.
             gaps = products.diag() + products.diag()[:, None] - 2 * products
-            usual = float(gaps.sum()) / max(len(gaps) * (len(gaps) - 1), 1)
-            fit = fit / max(1, usual / _LARGEST_GAP)
+            mean_gap = float(gaps.sum()) / max(len(gaps) * (len(gaps) - 1), 1)
+            fit = fit / max(1, mean_gap / _LARGEST_GAP)
             weights.append(fit @ self._axes.T / self._deviation)
             bias = -(fit * self._means).sum(dim=1) / 2 - weights[-1] @ self._centre
-            biases.append(bias.masked_fill(~self._is_known, _NEVER))
+            biases.append(bias.masked_fill(~self._is_known, _ABSENT_LOGIT))
         return Heads(torch.stack(weights), torch.stack(biases))

@@ -22,9 +22,11 @@ FITS = 2
 
 
 def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], earlier: Tensor) -> Tensors:
-    """A site's term. films: (patches, features); each patch's share in a box; and if it is tissue.
+    """Returns a site's term of the sums that the finder is solved from.
 
-    Each has a patch in a box. earlier: the last fit's weights, or zeros.
+    films: for each, (patches, features), each patch's share in a box, and whether it is tissue.
+    Each film has a patch in a box.
+    earlier: the last fit's weights, or zeros.
     """
     count, sums = 0, torch.zeros(2, len(earlier), dtype=torch.float64)
     squares = sums.new_zeros(len(earlier), len(earlier))
@@ -43,7 +45,7 @@ def patch_sums(films: Iterable[tuple[Tensor, Tensor, Tensor]], earlier: Tensor) 
 
 
 def solve_finder(total: Tensors) -> Tensor:
-    """Weights under which the mean patch of a box scores 1 above the other tissue, as weighted."""
+    """Returns weights under which a box's mean patch scores 1 above the weighted other tissue."""
     other, boxed = total["sums"] / total["counts"][0]
     mean = (1 - _IN_BOXES) * other + _IN_BOXES * boxed
     covariance = mirrored(total["squares"]) / total["counts"][0] - mean.outer(mean)

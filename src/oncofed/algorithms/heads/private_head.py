@@ -22,7 +22,7 @@ Batches = Iterable[tuple[Tensor, Tensor, Tensor]]
 # Each part of a release is multiplied by the root of its share, which keeps the whole within 1.
 _PARTS = {"counts": 0.2, "directions": 0.8}, {"contrasts": 0.84, "sums": 0.1, "lengths": 0.06}
 _FACTORS = Tensors(
-    {n: torch.tensor(s, dtype=torch.float64).sqrt() for own in _PARTS for n, s in own.items()}
+    {n: torch.tensor(s, dtype=torch.float64).sqrt() for part in _PARTS for n, s in part.items()}
 )
 OCTAVES = torch.arange(-9, 13, 1.5).double()  # about which lengths are counted
 _MOST_NOISE = 0.15  # its largest eigenvalue, over the patients, for products to be worth their cost
@@ -32,6 +32,7 @@ _LARGEST_GAP = 12.0  # between two classes' mean log odds
 
 
 def directions(batches: Batches, width: int, classes: int) -> Tensors:
+    """Returns a site's first release: its class counts, and the sum of its unit-length features."""
     counts, total = torch.zeros(classes).double(), torch.zeros(width).double()
     for labels, weights, features in batches:
         counts.index_add_(0, labels, weights)
@@ -40,7 +41,10 @@ def directions(batches: Batches, width: int, classes: int) -> Tensors:
 
 
 def products(batches: Batches, shrinkage_axes: Tensor) -> Tensors:
-    """shrinks: (axes, features), as `_shrunk` takes them."""
+    """Returns a site's second release: the second moment of its shrunken, unit-length features.
+
+    shrinkage_axes: (axes, features), as `_shrunk` takes them.
+    """
     square = shrinkage_axes.new_zeros(shrinkage_axes.shape[1], shrinkage_axes.shape[1])
     for _, weights, features in batches:
         rows = _unit(_each_shrunk(features, shrinkage_axes))
@@ -49,29 +53,32 @@ def products(batches: Batches, shrinkage_axes: Tensor) -> Tensors:
 
 
 def contrasts(batches: Batches, shrinkage_axes: Tensor, rates: Tensor) -> Tensors:
-    """rates: of the classes, which each label is set against."""
+    """Returns a site's third release. rates: of the classes, which each label is set against."""
     residuals = torch.eye(len(rates)) - rates
     residuals = (residuals / residuals.norm(dim=1).max().clamp(min=1e-6)).nan_to_num(0)
-    found = shrinkage_axes.new_zeros(len(rates), shrinkage_axes.shape[1])
+    by_class = shrinkage_axes.new_zeros(len(rates), shrinkage_axes.shape[1])
     total, lengths = shrinkage_axes.new_zeros(shrinkage_axes.shape[1]), torch.zeros_like(OCTAVES)
     for labels, weights, features in batches:
         rows = _unit(shrunk := _each_shrunk(features, shrinkage_axes))
-        found.addmm_(residuals[labels].T * weights, rows)
+        by_class.addmm_(residuals[labels].T * weights, rows)
         total += weights @ rows
         gaps = (shrunk.norm(dim=1).log2()[:, None] - OCTAVES).abs() / OCTAVES.diff()[0]
         lengths += weights @ (1 - gaps).nan_to_num(0).clamp(min=0)
-    return _scaled(contrasts=found, sums=total, lengths=lengths)
+    return _scaled(contrasts=by_class, sums=total, lengths=lengths)
 
 
 def rates_at_site(pooled: Tensor, counts: Tensor, noise_std: float) -> Tensor:
-    """Rates between the federation's and a site's own, which keep its look from standing for a
-    class. counts: the site's noisy ones, with this deviation."""
+    """Returns class rates between the federation's and a site's own.
+
+    They keep the site's look from standing for a class.
+    counts: the site's noisy ones, whose noise has the deviation `noise_std`.
+    """
     doubt = _TRUST * noise_std + 1
     return pooled.lerp((counts + doubt * pooled) / (counts.sum() + doubt), _WITHIN_SITES)
 
 
 class PrivateHead:
-    """The coordinator's side. A deviation is that of the noise in a total."""
+    """The coordinator's side, which solves the head. `noise_std` is of the noise in a total."""
 
     def __init__(self, total: Tensors) -> None:
         """total: of `directions`."""
@@ -86,7 +93,7 @@ class PrivateHead:
         return self._noise_edge(noise_std) < _MOST_NOISE * self._patients
 
     def whiten(self, total: Tensors, noise_std: float) -> None:
-        """total: of `products`."""
+        """Adds the axes of large variance to those that are shrunk. total: of `products`."""
         square = mirrored(total["products"] / _twice_off_the_diagonal(self._width))
         variances, axes = torch.linalg.eigh(self._shrunk_square(square))
         is_real = variances > (edge := self._noise_edge(noise_std))
@@ -101,15 +108,17 @@ class PrivateHead:
         self._covariance = self._shrunk_square(square) / max(remaining, 0.01 * self._patients)
 
     def solve(self, total: Tensors, noise_std: float) -> tuple[Tensor, Tensor]:
-        """Each class's weights and bias, for equally common classes. total: of `contrasts`."""
+        """Returns each class's weights and bias, for equally common classes.
+
+        total: of `contrasts`.
+        """
         total, classes = _unscaled(total), len(self.counts)
-        sums = total["contrasts"] - total["contrasts"].mean(
-            dim=0
-        )  # which add up to 0, but for noise
+        # The classes' contrasts add up to 0, but for noise.
+        sums = total["contrasts"] - total["contrasts"].mean(dim=0)
         noise = self._width * (1 - 1 / classes) * (noise_std / _FACTORS["contrasts"]) ** 2
-        believed = (1 - noise / sums.square().sum(dim=1)).clamp(min=0.05)  # James and Stein's
+        shrinkage = (1 - noise / sums.square().sum(dim=1)).clamp(min=0.05)  # James and Stein's
         longest = (torch.eye(classes) - self.rates).norm(dim=1).max()
-        means = sums * (believed * longest / self.counts)[:, None]  # about the mean of all
+        means = sums * (shrinkage * longest / self.counts)[:, None]  # about the mean of all
         gap = float(torch.pdist(means).square().mean())
         fit = means / max(self._variance_along(means), gap / _LARGEST_GAP)
         biases = -(fit * (means / 2 + total["sums"] / self._patients)).sum(dim=1)
@@ -117,7 +126,7 @@ class PrivateHead:
         return _shrunk(fit, self.shrinkage_axes) / _usual_length(total["lengths"]), biases
 
     def _variance_along(self, means: Tensor) -> float:
-        """Within the classes, along the axes in which they differ."""
+        """Returns the variance within the classes, along the axes in which they differ."""
         if self._covariance is None:  # a guess between the average axis's and the largest
             return (_MOST_NOISE / self._width) ** 0.5
         axes = _unit(means)
@@ -129,7 +138,7 @@ class PrivateHead:
         return _shrunk(_shrunk(square, self.shrinkage_axes).T, self.shrinkage_axes)
 
     def _noise_edge(self, noise_std: float) -> float:
-        """The largest eigenvalue of a symmetric matrix of noise."""
+        """Returns the largest eigenvalue of a symmetric matrix of noise."""
         return noise_std * (2 * self._width) ** 0.5
 
 
@@ -140,12 +149,12 @@ def _usual_length(counts: Tensor) -> Tensor:
 
 
 def _shrunk(rows: Tensor, shrinkage_axes: Tensor) -> Tensor:
-    """Each row of `shrinks` is an axis, whose squared length is the share to take off along it."""
+    """Shrinks rows along each axis, whose squared length is the share to take off along it."""
     return rows - rows @ shrinkage_axes.T @ shrinkage_axes
 
 
 def _each_shrunk(rows: Tensor, shrinkage_axes: Tensor) -> Tensor:
-    """One row at a time, since a matrix product rounds a row by its place among the others.
+    """Shrinks one row at a time, since a matrix product rounds a row by its place among the rest.
 
     Axes that leave nothing but that rounding would let one patient change every other's term.
     """
@@ -153,13 +162,13 @@ def _each_shrunk(rows: Tensor, shrinkage_axes: Tensor) -> Tensor:
 
 
 def _unit(rows: Tensor) -> Tensor:
-    """Of length 1; or 0, for a row that is not finite, since an error would tell of it."""
+    """Scales rows to length 1. One that is not finite becomes 0, since an error would reveal it."""
     lengths = rows.norm(dim=1, keepdim=True)
     return torch.where(lengths.isfinite(), rows / lengths.clamp(min=1e-30), 0)
 
 
 def _twice_off_the_diagonal(width: int) -> Tensor:
-    """The factors that give a triangle the same length as its whole matrix."""
+    """Returns the factors that give a triangle the same length as its whole matrix."""
     return triangle_of(2 - torch.eye(width).double()).sqrt()
 
 

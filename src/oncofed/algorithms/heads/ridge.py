@@ -51,7 +51,7 @@ class RidgeSolver(HeadSolver):
     def personal_candidates(
         self, moments: Tensors, ridge_penalties: Sequence[float], weight: Tensor, bias: Tensor
     ) -> Heads:
-        """The shared head is centred between the site's two classes."""
+        """Returns the site's own heads, and the shared one centred between its two classes."""
         counts = moments["counts"].long().numpy()
         alone = self.fit([(moments, counts)], Balance.of(counts[None])).heads(ridge_penalties)
         midpoint = (moments["sums"] / moments["counts"][:, None]).mean(dim=0)
@@ -65,7 +65,7 @@ class RidgeSolver(HeadSolver):
 
 
 def weighted_square(site: Tensors, per_image: np.ndarray, all_images: int) -> Tensor:
-    """A site's term of the federation's second moment, from its `moments`."""
+    """Returns a site's term of the federation's second moment, from its `moments`."""
     if per_image.any() or not site["counts"].any():
         return torch.einsum("c,cij->ij", torch.tensor(per_image), site["squares"])
     total = site["sums"].sum(dim=0)  # one class shows only how images vary: it adds that
@@ -79,7 +79,7 @@ class Ridge:
     def of_sites(
         cls, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int, covariates: int = 0
     ) -> "Ridge":
-        """sites: each one's `moments` and `Balance.weights`."""
+        """Fits the regression to each site's `moments` and `Balance.weights`."""
         square, counts, means, weights = torch.zeros(()), [], [], []
         for site, per_image in sites:
             counts.append(site["counts"])
@@ -95,7 +95,7 @@ class Ridge:
     ) -> None:
         """means: (sites, classes, inputs). counts, per_image: (sites, classes).
 
-        covariates: how many last inputs.
+        covariates: how many of the last inputs are covariates.
         """
         self._per_image, self._shares = per_image, per_image * counts
         self._mean = torch.einsum("sc,scf->f", self._shares, means)
@@ -106,7 +106,7 @@ class Ridge:
         self._means = (means - self._mean) / self.deviation @ self._axes
 
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
-        """The penalty is strength × the number of features."""
+        """Returns a head for each ridge penalty, which is multiplied by the number of features."""
         weights, biases = [], []
         for ridge_penalty in ridge_penalties:
             targets = self.targets(ridge_penalty)
@@ -119,7 +119,7 @@ class Ridge:
         return Heads(torch.stack(weights), torch.stack(biases))
 
     def targets(self, ridge_penalty: float) -> Tensor:
-        """(sites, classes): ±1, shifted so that *new* images lie evenly about zero at each site.
+        """Returns ±1 as (sites, classes), shifted so that each site's *new* images centre on zero.
 
         The few images of a rare class weigh much, and are fitted better than new ones will be. New
         images then lean towards the site's common class, and its cancer rate is learnt after all.
@@ -132,9 +132,8 @@ class Ridge:
         def excess(q: float) -> float:
             return float((self._shares * q / (1 + self._per_image * q)).sum()) - freedom
 
-        most = (
-            1 / ridge_penalty
-        )  # the mean squared length of a standardised image, over the penalty
+        # The bound is the mean squared length of a standardised image, over the penalty.
+        most = 1 / ridge_penalty
         q = most if excess(most) <= 0 else brentq(excess, 0, most)
         fitted = self._means @ self._fit(_SIGNS, ridge_penalty)
         residual = (1 - (fitted[:, 1] - fitted[:, 0]) / 2).clamp(min=0)

@@ -15,6 +15,7 @@ def triangle_of(matrix: Tensor) -> Tensor:
 
 
 def mirrored(triangle: Tensor) -> Tensor:
+    """Rebuilds the symmetric matrix from its upper triangle."""
     width = math.isqrt(2 * len(triangle))
     is_upper = torch.ones(width, width, dtype=torch.bool).triu()
     upper = triangle.new_zeros(width, width).masked_scatter_(is_upper, triangle)

@@ -19,9 +19,10 @@ from oncofed.study.grids import Comparison
 
 
 def compare(
-    given: GivenSettings, folder: files.RunFolder, report: files.Report, *, dry_run: bool
+    requested: GivenSettings, folder: files.RunFolder, report: files.Report, *, dry_run: bool
 ) -> ComparisonResults | Plan:
-    settings, shared = split_settings(given, Comparison)
+    """Runs the comparison's unfinished runs and returns its results, or for a dry run its plan."""
+    settings, shared = split_settings(requested, Comparison)
     planner = Planner(settings, shared)
     planned = planner.cells()
     cells, grid = [cell for cell, _ in planned], Grid(folder, settings, Partitions())

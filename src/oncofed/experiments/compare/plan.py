@@ -22,7 +22,7 @@ from oncofed.study.grids import FIVE, Comparison
 from oncofed.study.recipes import UNDER_EPSILON
 from oncofed.study.schema import EXECUTING, EXTENDING, Study
 
-_OWN_AXIS = {"method", "scenario", "recipe", "seed"}
+_AXES_WITH_FLAGS = {"method", "scenario", "recipe", "seed"}
 _FIXED = {
     "data",
     "custom_scenarios",
@@ -35,10 +35,12 @@ _FIXED = {
     *SourceSettings.model_fields,
 }
 _NO_NOISE = "inf"  # as a value of epsilon
-Augmentation = dict[str, Any]  # the settings that set one run apart
+Overrides = dict[str, Any]  # the settings that set one run apart
 
 
 class Planner:
+    """Expands a comparison's settings into the cells of its grid."""
+
     def __init__(self, settings: Comparison, shared: GivenSettings) -> None:
         """shared: the settings of every run, and the options of every method."""
         if (swept := settings.sweep.get("epsilon")) and _NO_NOISE not in swept:
@@ -48,11 +50,11 @@ class Planner:
         if "method" in shared.values:  # which is one name, without commas
             checked(MethodSettings, {"method": shared.values["method"]}, shared.files)
         has_noise = bool(swept) or "epsilon" in shared.values  # and so, as a rule, no rounds
-        asked = {"methods": self._axis("method", *(FIVE[:1] if has_noise else FIVE))}
-        self._methods = checked(Comparison, asked).methods
+        requested = {"methods": self._axis("method", *(FIVE[:1] if has_noise else FIVE))}
+        self._methods = checked(Comparison, requested).methods
 
-    def cells(self) -> list[tuple[GridCell, Augmentation]]:
-        """A seed's runs come together, so that results come in pairs."""
+    def cells(self) -> list[tuple[GridCell, Overrides]]:
+        """Lists the runs seed by seed, so that results come in pairs."""
         settings, sweep = self._settings, self._settings.sweep
         axes = [self._axis("scenario", None), self._axis("recipe", "robust"), self._methods]
         axes += sweep.values()
@@ -76,7 +78,7 @@ class Planner:
             planned[cell.place] = cell, changes
         return list(planned.values())
 
-    def check_earlier(self, folder: files.RunFolder) -> dict[str, Augmentation]:
+    def check_earlier(self, folder: files.RunFolder) -> dict[str, Overrides]:
         """Refuses settings that the folder's runs were not made with, and returns those runs."""
         earlier = (folder.mark("compare") or {}).get("runs", {})
         # A folder never makes anything import a module, so users' other methods are passed over.
@@ -90,35 +92,36 @@ class Planner:
         return earlier
 
     def _axis(self, name: str, *default: Any) -> tuple[Any, ...]:
-        alone = (self._shared.values[name],) if name in self._shared.values else ()
-        return getattr(self._settings, f"{name}s") or alone or default
+        single = (self._shared.values[name],) if name in self._shared.values else ()
+        return getattr(self._settings, f"{name}s") or single or default
 
-    def _study(self, changes: Augmentation) -> Study:
-        foreign = self._own_options - set(changes["method"].options)
+    def _study(self, changes: Overrides) -> Study:
+        foreign = self._custom_options - set(changes["method"].options)
         shared = self._shared.without(foreign)
         if changes.get("epsilon") != _NO_NOISE:
             return shared.study(**changes)
         noised = shared.study(**changes | {"epsilon": 1})
-        alike = noised.model_dump(include={*UNDER_EPSILON, "rounds"})
+        inherited = noised.model_dump(include={*UNDER_EPSILON, "rounds"})
         plain = shared.without(OF_NOISE)
-        return plain.study(**changes | alike | dict.fromkeys(OF_NOISE))
+        return plain.study(**changes | inherited | dict.fromkeys(OF_NOISE))
 
     @property
-    def _own_options(self) -> set[str]:
+    def _custom_options(self) -> set[str]:
         """The options of the user's own methods."""
         return {option for m in self._methods if m not in SHIPPED for option in m.options}
 
     def _reads(self, method: MethodName, setting: str) -> bool:
-        return setting in method.options or setting not in {*READ_BY, *self._own_options}
+        return setting in method.options or setting not in {*READ_BY, *self._custom_options}
 
     def _check_sweep(self) -> None:
-        open_to = Study.model_fields.keys() - _FIXED | self._own_options
+        sweepable = Study.model_fields.keys() - _FIXED | self._custom_options
         for name in self._settings.sweep:
-            if name in _OWN_AXIS:
+            if name in _AXES_WITH_FLAGS:
                 raise OncofedError(f"--sweep {name}: that has a flag of its own. Use --{name}s.")
-            if name not in open_to:
+            if name not in sweepable:
                 hint = (
-                    did_you_mean(name, open_to) or " Try mu, alpha, participation or local_epochs."
+                    did_you_mean(name, sweepable)
+                    or " Try mu, alpha, participation or local_epochs."
                 )
                 raise OncofedError(f'--sweep "{name}" is not a setting that can be swept.{hint}')
             if not any(self._reads(method, name) for method in self._methods):
@@ -132,9 +135,9 @@ def _cell(study: Study, swept: Iterable[str]) -> GridCell:
     shown = {name: _in_words(getattr(study, name)) for name in swept}
     if "epsilon" in shown and not study.epsilon:
         shown["epsilon"] = _NO_NOISE
-    dealing = {k: v for k, v in shown.items() if k in PartitionSettings.model_fields}
-    condition = {"scenario": dealing_of(study), "recipe": study.recipe, **dealing}
-    arm = {"method": str(study.method)} | {k: v for k, v in shown.items() if k not in dealing}
+    of_partition = {k: v for k, v in shown.items() if k in PartitionSettings.model_fields}
+    condition = {"scenario": dealing_of(study), "recipe": study.recipe, **of_partition}
+    arm = {"method": str(study.method)} | {k: v for k, v in shown.items() if k not in of_partition}
     variant = ",".join([study.method, *(f"{k}={v}" for k, v in sorted(shown.items()))])
     parts = (condition["scenario"], study.recipe, variant, f"seed-{study.seed}")
     return GridCell(condition, arm, study, "/".join([files.RUNS, *map(safe_name, parts)]))

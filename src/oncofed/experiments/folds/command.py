@@ -30,40 +30,41 @@ def cross_validate(
 ) -> RunResults:
     """Starts, resumes or extends a run of folds."""
     folder.check(study)  # before reading any image
-    found = survey_for(study)
-    dealt = with_columns_checked(partition(study, found))
-    connect = partial(_after_folds, dealt, found, folder, workers)
-    analyse = partial(analysed_again, dealt, folder)
-    return start_or_resume(study, folder, "train", dealt.fingerprint(), connect, report, analyse)
+    survey = survey_for(study)
+    whole = with_columns_checked(partition(study, survey))
+    connect = partial(_after_folds, whole, survey, folder, workers)
+    analyse = partial(analysed_again, whole, folder)
+    return start_or_resume(study, folder, "train", whole.fingerprint(), connect, report, analyse)
 
 
 @contextmanager
 def _after_folds(
-    dealt: Partition, found: Survey, folder: RunFolder, workers: WorkerSettings
+    whole: Partition, survey: Survey, folder: RunFolder, workers: WorkerSettings
 ) -> Iterator["Simulation"]:
+    """Runs the unfinished folds, and then yields the simulation of the final model."""
     from oncofed.experiments.folds.final import FinalModel
     from oncofed.runs.simulation.time_estimate import TimeEstimator, announce_if_long, is_slight
 
-    for warning in dealt.warnings:
+    for warning in whole.warnings:
         log.warning(warning)
-    runs = runs_of(dealt, found, folder, threads_each(workers, dealt.study))
+    runs = runs_of(whole, survey, folder, threads_each(workers, whole.study))
     to_run = [run for run in runs if not run.is_finished()]
     if folder.mark("train") is None:
-        folder.begin(dealt.study, dealt.fingerprint())
+        folder.begin(whole.study, whole.fingerprint())
     if to_run:
-        if len(to_run) > 1 and not is_slight(dealt, dealt.study.rounds, from_start=True):
-            seconds = TimeEstimator().seconds(dealt, folder) * len(to_run) / len(runs)
-            announce_if_long(seconds / min(workers.jobs, len(to_run)), dealt.study)
-        _run(to_run, found, folder, workers)
-    with simulated(dealt, folder, "Final model", partial(FinalModel, runs=runs)) as final:
+        if len(to_run) > 1 and not is_slight(whole, whole.study.rounds, from_start=True):
+            seconds = TimeEstimator().seconds(whole, folder) * len(to_run) / len(runs)
+            announce_if_long(seconds / min(workers.jobs, len(to_run)), whole.study)
+        _run(to_run, survey, folder, workers)
+    with simulated(whole, folder, "Final model", partial(FinalModel, runs=runs)) as final:
         yield final
 
 
-def _run(runs: list[FoldRun], found: Survey, folder: RunFolder, settings: WorkerSettings) -> None:
+def _run(runs: list[FoldRun], survey: Survey, folder: RunFolder, settings: WorkerSettings) -> None:
     failures = []
     with workers_for(settings) as workers, bar("Folds", len(runs)) as advance:
         for run in runs:
-            work = partial(train, folder=run.home, report=_no_report, found=found)
+            work = partial(train, folder=run.home, report=_no_report, found=survey)
             workers.add(Job(work, run.dealt.study, folder.path, run.place))
         for number, (job, failure) in enumerate(workers.results(), start=1):
             advance(1)
@@ -72,9 +73,9 @@ def _run(runs: list[FoldRun], found: Survey, folder: RunFolder, settings: Worker
             else:
                 announce(f"Finished {number} of {counted(len(runs), 'fold')}: {job.tag}")
     if failures:
-        kind = DivergedError if any(DIVERGED in own for own in failures) else RunFailedError
+        kind = DivergedError if any(DIVERGED in message for message in failures) else RunFailedError
         raise kind(f"{counted(len(failures), 'fold')} failed. {failures[0]}")
 
 
 def _no_report(_folder: RunFolder) -> None:
-    """Drawing can take longer than a fold. `oncofed report` draws one's own."""
+    """Draws nothing, since that can take longer than a fold. `oncofed report` draws a fold's."""

@@ -30,6 +30,8 @@ from oncofed.runs.simulation.outcomes import RunPredictions
 
 @dataclass(eq=False)
 class FinalModel(Simulation):
+    """The simulation that trains on all images, and reports the folds' pooled test results."""
+
     runs: list[FoldRun]
 
     def test(self, fitted: Fit) -> TestResults:
@@ -58,14 +60,15 @@ class FinalModel(Simulation):
         by_text = gather(
             (
                 (text, str(run.dealt.study.fold))
-                for run, own in self._folds
-                for text in own.warnings
+                for run, results in self._folds
+                for text in results.warnings
                 if text not in warnings
             ),
             lambda pair: pair[0],
         )
         of_folds = [
-            f"In fold {', '.join(fold for _, fold in own)}: {text}" for text, own in by_text.items()
+            f"In fold {', '.join(fold for _, fold in pairs)}: {text}"
+            for text, pairs in by_text.items()
         ]
         notes = list(dict.fromkeys(account.notes + notes))
         return account.model_copy(update={"notes": notes}), warnings + of_folds
@@ -73,24 +76,27 @@ class FinalModel(Simulation):
     def further_scores(self, fitted: Fit) -> FurtherScores:
         folds = [
             Fold(
-                test=own.test,
-                intervals=own.intervals,
+                test=results.test,
+                intervals=results.intervals,
                 fold=number,
                 folder=run.place,
                 sites=list(
                     dict.fromkeys(i.site for i in run.tested if self.study.leaves_sites_out)
                 ),
-                selected_round=own.selected_round,
-                threshold=own.threshold,
+                selected_round=results.selected_round,
+                threshold=results.threshold,
             )
-            for number, (run, own) in enumerate(self._folds, start=1)
+            for number, (run, results) in enumerate(self._folds, start=1)
         ]
-        marks = pooled_marks(own.marks for _, own in self._folds)
+        marks = pooled_marks(results.marks for _, results in self._folds)
         return super().further_scores(fitted) | {"folds": folds, "marks": marks}
 
-    def unit_thresholds(self, own: float | None) -> np.ndarray | None:
-        """Each fold's, since the final model's validation images are some fold's test images."""
-        if own is None:
+    def unit_thresholds(self, threshold: float | None) -> np.ndarray | None:
+        """Returns each test image's unit threshold, which is that of its fold.
+
+        The final model's own will not do: its validation images are some fold's test images.
+        """
+        if threshold is None:
             return None
         of_folds = np.array(
             [results.units.threshold for _, results in self._folds if results.units]
@@ -98,17 +104,17 @@ class FinalModel(Simulation):
         return of_folds[[image.fold - 1 for image in self.outcomes.kept.images]]
 
     def cases(self, kept: Snapshot, folder: RunFolder) -> list[Case]:
-        """The most confident of the folds' own."""
+        """Copies the most confident of the cases that the folds drew."""
         drawn = [
             (case, path)
-            for run, own in self._folds
-            for case in own.cases
+            for run, results in self._folds
+            for case in results.cases
             if (path := run.home / files.PICTURES / Path(case.file).name).is_file()
         ]
         cases: list[Case] = []
         calls = [(case.label, case.predicted, case.probability) for case, _ in drawn]
-        for alike in self.partition.signature.target.most_confident(calls):
-            for case, path in map(drawn.__getitem__, alike[:CASES]):
+        for ranked in self.partition.signature.target.most_confident(calls):
+            for case, path in map(drawn.__getitem__, ranked[:CASES]):
                 place = f"{files.PICTURES}/case-{len(cases) + 1}.jpg"
                 write_bytes(folder / place, path.read_bytes(), durable=False)
                 cases.append(case.model_copy(update={"file": place}))
@@ -116,8 +122,8 @@ class FinalModel(Simulation):
 
     @cached_property
     def _folds(self) -> list[tuple[FoldRun, RunResults]]:
-        own = (run for run in self.runs if not run.is_seen)
-        return [(run, read_run_results(run.home / files.METRICS)) for run in own]
+        scored_runs = (run for run in self.runs if not run.is_seen)
+        return [(run, read_run_results(run.home / files.METRICS)) for run in scored_runs]
 
 
 def _pooled(runs: list[FoldRun]) -> RunPredictions:

@@ -12,6 +12,8 @@ from oncofed.study.analyses import AnalysisSettings
 
 @dataclass(frozen=True)
 class FoldRun:
+    """One fold, which is an ordinary run with a folder of its own."""
+
     place: str  # within the cross-validation's folder
     home: RunFolder
     dealt: Partition
@@ -22,21 +24,21 @@ class FoldRun:
         return [image for image in self.dealt.images if image.split == "test"]
 
     def is_finished(self) -> bool:
-        """Refuses a folder that holds another run."""
+        """Says whether the fold is finished. Refuses a folder that holds another run."""
         self.home.check(self.dealt.study, self.dealt.fingerprint())
         return self.home.finished(self.dealt.study) is not None
 
 
 def runs_of(
-    whole: Partition, found: Survey, folder: RunFolder, threads: int | None
+    whole: Partition, survey: Survey, folder: RunFolder, threads: int | None
 ) -> list[FoldRun]:
     study = whole.study
     # A fold's few images are not worth analysing by themselves.
     shared = dict(AnalysisSettings()) | {"threads": threads}
 
     def run(name: str, *, is_seen: bool, **changes: object) -> FoldRun:
-        place, own = f"{files.FOLDS}/{name}", study.model_copy(update=shared | changes)
-        return FoldRun(place, RunFolder(folder / place), partition(own, found), is_seen)
+        place, of_fold = f"{files.FOLDS}/{name}", study.model_copy(update=shared | changes)
+        return FoldRun(place, RunFolder(folder / place), partition(of_fold, survey), is_seen)
 
     folds = max(image.fold for image in whole.images)
     runs = [run(str(fold), is_seen=False, fold=fold) for fold in range(1, folds + 1)]

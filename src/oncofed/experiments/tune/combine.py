@@ -13,7 +13,7 @@ _NEEDED = ("learning_rate", "batch_size", "optimizer")
 
 
 def combine(optima: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """The mean learning rate, and the most frequent optimizer and batch size.
+    """Returns the mean learning rate, and the most frequent optimizer and batch size.
 
     Each optimum has `learning_rate`, `batch_size` and `optimizer`, as a row of schemes.csv does.
     A tie goes to the one with the higher `validation_f1`, which only a tie needs.
@@ -44,15 +44,16 @@ def merged(
     f1s: Sequence[float | None],
     means: Mapping[str, Callable[[list[float]], float]],
 ) -> dict[str, Any]:
-    """Settings that have a mean are averaged, and the rest are voted on."""
-    found = {}
+    """Averages the settings that are in `means`, and takes a majority vote on the rest."""
+    combined = {}
     for name in optima[0]:
         values = [optimum[name] for optimum in optima]
-        found[name] = means[name](values) if name in means else _vote(name, values, f1s)
-    return found
+        combined[name] = means[name](values) if name in means else _vote(name, values, f1s)
+    return combined
 
 
 def mixed_optimizers(optima: Sequence[Mapping[str, Any]]) -> str | None:
+    """Returns a warning if the optima do not all have the same optimizer."""
     if len({optimum["optimizer"] for optimum in optima}) == 1:
         return None
     return (

@@ -24,9 +24,9 @@ _UNLIKE_SITES = {"sites": 4, "label_skew": 2, "size_skew": 5}
 
 
 def tune(
-    given: GivenSettings, folder: files.RunFolder, report: files.Report, *, dry_run: bool
+    requested: GivenSettings, folder: files.RunFolder, report: files.Report, *, dry_run: bool
 ) -> TuningResults | Plan:
-    settings, chosen = split_settings(given, Tuning)
+    settings, chosen = split_settings(requested, Tuning)
     if not chosen.values.get("scenario") and len(chosen.study(sites=2).data) > 1:
         chosen = GivenSettings(_UNLIKE_SITES | chosen.values, chosen.files)
     base = chosen.study(split_seed=chosen.values.get("split_seed", chosen.values.get("seed", 0)))
@@ -59,14 +59,14 @@ def tune(
             log.warning(warning)
         if plan.seconds and (optima.has_work or not (folder / files.RESULTS).exists()):
             announce(f"Estimated time: at most about {duration(plan.seconds)}.")
-        found = optima.find(workers)
+        searched = optima.find(workers)
         with_its_split = chosen.overridden({"split_seed": base.split_seed})
-        rows = write_schemes(found.schemes, with_its_split, folder)
+        rows = write_schemes(searched.schemes, with_its_split, folder)
         if will_transfer:
-            transferred = transfer(found.schemes, grid, shared, workers, report)
+            transferred = transfer(searched.schemes, grid, shared, workers, report)
         else:
             (folder / files.RESULTS).unlink(missing_ok=True)
-            fixed = base.model_dump(mode="json", exclude={"model", *found.schemes[0].values})
+            fixed = base.model_dump(mode="json", exclude={"model", *searched.schemes[0].values})
             transferred = TransferResults(
                 **provenance(),
                 rows=[],
@@ -74,12 +74,12 @@ def tune(
                 warnings=[],
                 settings=settings.model_dump(mode="json") | fixed,
             )
-        warnings = list(dict.fromkeys(warnings + found.warnings + transferred.warnings))
+        warnings = list(dict.fromkeys(warnings + searched.warnings + transferred.warnings))
         results = TuningResults(
             **transferred.given | {"warnings": warnings},
             kind="tune",
             space=optima.space,
-            trials=found.trials,
+            trials=searched.trials,
             schemes=rows,
         )
         write_grid(folder, results, report)

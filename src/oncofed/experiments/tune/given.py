@@ -36,21 +36,21 @@ class GivenOptima:
         rows, unread = read_schemes(path, shared)
         self._keys = list(dict.fromkeys(key for row in rows for key in row.values))
         listed = gather(rows, lambda row: row.model)
-        named = [shared.study().model] if "model" in shared.values else []
-        if missing := [model for model in settings.models or named if model not in listed]:
+        chosen = [shared.study().model] if "model" in shared.values else []
+        if missing := [model for model in settings.models or chosen if model not in listed]:
             raise OncofedError(
                 f"{self._source} has no row for {some_of(missing)}. Choose --models from "
                 f"{some_of(list(listed), 6)}."
             )
-        listed = {model: listed[model] for model in settings.models or named or listed}
-        names = {row.name for own in listed.values() for row in own}
+        listed = {model: listed[model] for model in settings.models or chosen or listed}
+        names = {row.name for group in listed.values() for row in group}
         self.rules = settings.schemes
         if "schemes" not in settings.model_fields_set:
             self.rules = tuple(rule for rule in RULE_NAMES if rule in {*names, "combined"})
-        self.warnings = self._overridden()
+        self.warnings = self._override_warnings()
         if unread and not is_published:
             self.warnings.append(f"{path}: {some_of(unread)} is no setting, so it was not read.")
-        self._schemes = self._alike([self._completed(own) for own in listed.values()])
+        self._schemes = self._in_one_order([self._completed(group) for group in listed.values()])
         self.schemes_per_model = dict.fromkeys(listed, len(self._schemes) // len(listed))
         self.mark = Stored()
         self.dealt = grid.partitions.of(shared.study())
@@ -62,7 +62,7 @@ class GivenOptima:
         return SearchResult(self._schemes, [], [])
 
     def _completed(self, rows: list[Scheme]) -> dict[str, Scheme]:
-        """One model's schemes, by name: each DATA's own, and the rules that were asked for."""
+        """Returns one model's schemes by name: each DATA's optimum, and the requested rules."""
         model, listed = rows[0].model, {row.name: row for row in rows}
         optima = [row for row in rows if row.name not in RULE_NAMES]
         schemes = {row.name: row for row in optima}
@@ -95,19 +95,19 @@ class GivenOptima:
         except OncofedError as error:
             raise OncofedError(f"{where}: {error}") from None
 
-    def _alike(self, by_model: list[dict[str, Scheme]]) -> list[Scheme]:
-        """The schemes in one order, as the mean over models needs them."""
+    def _in_one_order(self, by_model: list[dict[str, Scheme]]) -> list[Scheme]:
+        """Lists every model's schemes in the same order, as the mean over models needs them."""
         first = by_model[0]
         if not first:
             raise OncofedError(f"{self._source} has none of the --schemes. Name one that it has.")
-        if differing := sorted({name for own in by_model for name in own.keys() ^ first.keys()}):
+        if differing := sorted({name for one in by_model for name in one.keys() ^ first.keys()}):
             raise OncofedError(
                 f"{self._source} has the scheme {some_of(differing)} for some models only. "
                 "Give every model the same schemes, or choose --models that have."
             )
-        return [own[name] for own in by_model for name in first]
+        return [schemes[name] for schemes in by_model for name in first]
 
-    def _overridden(self) -> list[str]:
+    def _override_warnings(self) -> list[str]:
         return [
             f"{key} = {self._shared.values[key]} has no effect, since --optima gives each scheme's."
             for key in self._keys

@@ -23,6 +23,8 @@ class SearchResult:
 
 
 class Optima(Protocol):
+    """A source of each DATA's best settings: a search, or a table."""
+
     space: str  # what is searched, in words
     dealt: Partition  # the data, for the report
     mark: Stored  # what the folder must remember, to refuse other settings later
@@ -33,10 +35,10 @@ class Optima(Protocol):
     warnings: list[str]
 
     def plan(self, seconds: Estimate) -> list[Row]:
-        """The work that `find` has to do, as rows of a dry run."""
+        """Lists the work that `find` has to do, as rows of a dry run."""
 
     def find(self, workers: Workers) -> SearchResult:
-        """Does that work."""
+        """Returns the schemes, after running any trials that are missing."""
 
 
 def holds_trials(folder: files.RunFolder) -> bool:

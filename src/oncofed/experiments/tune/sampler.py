@@ -24,6 +24,8 @@ UNPRUNED_STARTS = 5
 
 @dataclass(frozen=True)
 class Trial:
+    """One tried set of hyperparameters, with its validation losses."""
+
     number: int  # from 0
     values: Values
     state: Literal["complete", "pruned", "failed"]
@@ -46,8 +48,8 @@ def propose(space: Space, number: int, earlier: Sequence[Trial], sampler: str, s
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that some options are experimental, or will be retired
-        starts, own_seed = RANDOM_STARTS[sampler], derive(seed, number) % 2**32
-        tpe = optuna.samplers.TPESampler(n_startup_trials=starts, seed=own_seed, **options)
+        starts, trial_seed = RANDOM_STARTS[sampler], derive(seed, number) % 2**32
+        tpe = optuna.samplers.TPESampler(n_startup_trials=starts, seed=trial_seed, **options)
         study = optuna.create_study(sampler=tpe)
         for trial in earlier if number >= starts else ():
             is_pruned = trial.state == "pruned"
@@ -67,7 +69,7 @@ def propose(space: Space, number: int, earlier: Sequence[Trial], sampler: str, s
 
 
 def ceilings(number: int, earlier: Sequence[Trial]) -> list[float]:
-    """For each round, the median loss of the complete trials: above it, this one is pruned."""
+    """Returns each round's median loss of the complete trials, above which a trial is pruned."""
     complete = [trial.losses for trial in earlier if trial.state == "complete"]
     rounds = zip(*complete, strict=True) if number >= UNPRUNED_STARTS else ()
     return list(map(statistics.median, rounds))

@@ -24,6 +24,8 @@ _CANDIDATES = 2000
 
 @dataclass(frozen=True)
 class Scheme:
+    """A named set of hyperparameters for one model: a DATA's optimum, or a rule's result."""
+
     model: str
     name: str
     values: Values
@@ -50,7 +52,7 @@ def _geometric_mean(values: list[float]) -> float:
 
 
 def surface(searches: Searches, space: Space) -> Values:
-    """The setting whose mean loss is least, over a model of each data set's losses.
+    """Returns the setting whose mean loss is least, over a model of each data set's losses.
 
     This is FLoRA's average of local models (Zhou et al., 2023), with Gaussian processes.
     """
@@ -78,12 +80,15 @@ def surface(searches: Searches, space: Space) -> Values:
 
 
 def _final_losses(trials: Sequence[Trial]) -> list[float]:
-    """A pruned trial is taken to go on as the median does, and a failed one to be the worst."""
-    usual = (
+    """Returns each trial's final loss, which is estimated for those that did not complete.
+
+    A pruned trial is taken to go on as the median does, and a failed one to be the worst.
+    """
+    median = (
         np.median([trial.losses for trial in trials if trial.state == "complete"], axis=0) + 1e-9
     )
     ends = [
-        t.losses[-1] * usual[-1] / usual[len(t.losses) - 1] if t.losses else None for t in trials
+        t.losses[-1] * median[-1] / median[len(t.losses) - 1] if t.losses else None for t in trials
     ]
     return [max(filter(None, ends), default=0) if end is None else end for end in ends]
 

@@ -21,8 +21,8 @@ from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Tuning
 from oncofed.study.schema import Study
 
-_DEALING = {"sites", "label_skew", "size_skew"}
-_OF_THE_FEDERATION = {*_DEALING, "method", "local_epochs", "participation", "keep", "patience"}
+_SITES = {"sites", "label_skew", "size_skew"}
+_OF_THE_FEDERATION = {*_SITES, "method", "local_epochs", "participation", "keep", "patience"}
 _OF_THE_SEARCH = {"search_rounds", "search_epochs", "sampler", "prune"}
 
 
@@ -59,13 +59,13 @@ class SearchedOptima:
         rows = []
         for search in self._searches:
             left = self._settings.trials - len(search.trials)
-            dealt = alone(self._grid.partitions.of(search.shared.study()), search.source)
+            partition = alone(self._grid.partitions.of(search.shared.study()), search.source)
             rows.append(
                 {
                     "model": search.model,
                     "work": f"{counted(left or self._settings.trials, 'trial')} on {search.name}",
                     "state": "to run" if left else "finished",
-                    "seconds": left * seconds(dealt) if left else 0.0,
+                    "seconds": left * seconds(partition) if left else 0.0,
                 }
             )
         return rows
@@ -115,8 +115,8 @@ def _check_earlier(
 
 
 def _in_a_trial(settings: Tuning, shared: GivenSettings) -> GivenSettings:
-    """A trial's settings. It trains centrally, so the federation's own have no part in it."""
-    of_federation = {*_DEALING, "participation", "baselines", "personal_heads", "score_all_images"}
+    """Returns a trial's settings. It trains centrally, so the federation's play no part."""
+    of_federation = {*_SITES, "participation", "baselines", "personal_heads", "score_all_images"}
     central = shared.without({*of_federation, "compress"})
     lengths = {"rounds": settings.search_rounds, "local_epochs": settings.search_epochs}
     return central.overridden(lengths | {"keep": "last", "patience": 0})
@@ -124,9 +124,9 @@ def _in_a_trial(settings: Tuning, shared: GivenSettings) -> GivenSettings:
 
 def _searches(settings: Tuning, in_a_trial: GivenSettings, grid: Grid) -> list[Search]:
     study, searches = in_a_trial.study(), []
-    sources, dealt = grid.partitions.survey(study).sources, grid.partitions.of(study)
+    sources, partition = grid.partitions.survey(study).sources, grid.partitions.of(study)
     for number, source in enumerate(sources):
-        images = alone(dealt, number).images
+        images = alone(partition, number).images
         for split in ("train", "validation"):
             if len({image.label for image in images if image.split == split}) < 2:
                 raise OncofedError(
@@ -146,6 +146,7 @@ def _searches(settings: Tuning, in_a_trial: GivenSettings, grid: Grid) -> list[S
 
 
 def _not_fixed(shared: GivenSettings, settings: Tuning, space: Space) -> list[str]:
+    """Returns a warning for each setting that was given, but that the search still varies."""
     return [
         f"{name} = {shared.values[name]} sets only the default scheme, and the search still varies "
         f"it. To fix it, give --space {name}={shared.values[name]}."
@@ -155,6 +156,7 @@ def _not_fixed(shared: GivenSettings, settings: Tuning, space: Space) -> list[st
 
 
 def _too_few(settings: Tuning) -> list[str]:
+    """Returns a warning if there are too few trials for TPE to start learning."""
     starts = RANDOM_STARTS[settings.sampler]
     warning = (
         f"With {counted(settings.trials, 'trial')} this is only a random search: TPE starts to "

@@ -20,7 +20,7 @@ _SEARCHABLE = OF_A_SCENARIO - {"rounds", "participation", "local_epochs", "arith
 
 @dataclass(frozen=True)
 class Range:
-    """Even in the logarithm, unless it starts at zero."""
+    """An interval to search, which is log-uniform unless it starts at zero."""
 
     low: float
     high: float
@@ -85,7 +85,7 @@ def space_of(written: Mapping[str, tuple[str, ...]], shared: GivenSettings) -> S
 
 
 def applicable(values: Values, shared: GivenSettings) -> Values:
-    """The values, without momentum unless the optimizer is SGD."""
+    """Returns the values, without momentum unless the optimizer is SGD."""
     optimizer = str(values.get("optimizer", shared.values.get("optimizer"))).lower()
     return values if optimizer == "sgd" else values | {"momentum": 0}
 
@@ -100,6 +100,6 @@ def in_words(space: Space) -> str:
 
 
 def value_of(name: str, word: str, shared: GivenSettings) -> Any:
-    """One setting's value, as a study would parse it."""
+    """Parses one setting's value as a study would."""
     fitting = {"optimizer": "sgd"} if name == "momentum" else {}
     return getattr(shared.study(**applicable(fitting | {name: word}, shared)), name)

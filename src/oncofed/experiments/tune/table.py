@@ -17,16 +17,16 @@ MOST_SCHEMES = 1000
 _NAMES = ("model", "scheme")
 _NEEDED = (*_NAMES, "lr", "batch_size", "optimizer")
 _SCORES = ("validation_loss", "validation_f1")
-_ALSO_HEADED = {"learningrate": "lr", "optimiser": "optimizer"}
+_HEADING_ALIASES = {"learningrate": "lr", "optimiser": "optimizer"}
 
 
 def read_schemes(path: Path, shared: GivenSettings) -> tuple[list[Scheme], list[str]]:
-    """The table's rows, and the headings that mean nothing to us.
+    """Returns the table's rows as schemes, and the headings that were not recognised.
 
     Each value is checked as the setting itself would be. Only a rule's row may have blanks.
     """
     known = {column_key(key): key for key in (*_NAMES, *_SCORES, *searchable_in(shared))}
-    known |= _ALSO_HEADED
+    known |= _HEADING_ALIASES
 
     def keys_of(cells: list[str]) -> list[str | None]:
         return [known.get(column_key(cell)) for cell in cells]

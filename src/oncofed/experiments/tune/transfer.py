@@ -82,18 +82,21 @@ def _against_combined(overall: dict[str, Samples], score: str) -> dict[str, Gap]
 
 
 def _recommended(condition: Condition) -> Recommendation | None:
-    """A model's scheme with the least validation loss in the federation. It sees no test score."""
+    """Picks a model's scheme by its validation loss in the federation, never by a test score."""
 
     def loss(curve: list[CurvePoint]) -> float | None:
-        """The kept round's loss, unless that is round 0 somewhere, which no scheme changes."""
+        """Returns the kept round's loss, or the last's if any run kept round 0.
+
+        No scheme changes round 0, so its loss could not tell them apart.
+        """
         kept = next(record for record in curve if record.is_kept)
         return (curve[-1] if condition.kept_round_0 else kept).loss
 
     losses = {}
     for arm in condition.arms:
-        found = [value for curve in arm.curves if curve and (value := loss(curve)) is not None]
-        if len(found) == len(arm.runs):
-            losses[arm.arm["scheme"]] = fmean(found)
+        by_seed = [value for curve in arm.curves if curve and (value := loss(curve)) is not None]
+        if len(by_seed) == len(arm.runs):
+            losses[arm.arm["scheme"]] = fmean(by_seed)
     if not losses:
         return None
     scheme = min(losses, key=lambda name: losses[name])

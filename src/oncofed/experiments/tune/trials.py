@@ -24,7 +24,7 @@ from oncofed.study.schema import Study
 
 @dataclass
 class Search:
-    """One model on one DATA."""
+    """The hyperparameter search of one model on one DATA."""
 
     model: str
     source: int
@@ -48,23 +48,24 @@ class Search:
         return [trial for _, trial in sorted(self.trials.items())]
 
 
-def alone(dealt: Partition, source: int) -> Partition:
-    """One DATA's training and validation images. A trial never holds a test image."""
-    images = [i for i in dealt.images if i.source == source and i.split != "test"]
-    return replace(dealt, sites=gather(images, lambda image: image.site))
+def alone(whole: Partition, source: int) -> Partition:
+    """Keeps one DATA's training and validation images. A trial never holds a test image."""
+    images = [i for i in whole.images if i.source == source and i.split != "test"]
+    return replace(whole, sites=gather(images, lambda image: image.site))
 
 
 def run_searches(
     searches: Sequence[Search], space: Space, settings: Tuning, workers: Workers, home: Path
 ) -> None:
-    """Trials that need no earlier result run side by side, and so do different searches."""
+    """Runs the missing trials: side by side, unless one needs the results of earlier ones."""
+    # The first `free` trials depend on no others.
     free = sampler.UNPRUNED_STARTS if settings.prune else sampler.RANDOM_STARTS[settings.sampler]
 
     def start(search: Search, number: int) -> None:
         seed = derive(search.shared.study().seed, search.model, search.source)
         values = sampler.propose(space, number, search.in_order, settings.sampler, seed)
         ceilings = sampler.ceilings(number, search.in_order) if settings.prune else []
-        work = partial(_try, search.source, search.file(number), number, values, ceilings)
+        work = partial(_run_trial, search.source, search.file(number), number, values, ceilings)
         study = search.shared.study(**applicable(values, search.shared))
         workers.add(Job(work, study, home, (search, number, values)))
 
@@ -98,7 +99,7 @@ def run_searches(
             )
 
 
-def _try(
+def _run_trial(
     source: int, path: Path, number: int, values: Values, ceilings: list[float], study: Study
 ) -> None:
     """Trains one trial centrally, and records it. ceilings: the losses above which it is pruned."""
@@ -108,18 +109,18 @@ def _try(
     from oncofed.runs.simulation.federation import simulating
 
     def losses(state: State) -> list[float]:
-        found = [record.validation.loss for record in state.history if record.round]
-        if None in found:
+        by_round = [record.validation.loss for record in state.history if record.round]
+        if None in by_round:
             raise OncofedError("min_class_images withholds every validation image. Lower it.")
-        return [loss for loss in found if loss is not None]
+        return [loss for loss in by_round if loss is not None]
 
     def is_hopeless(state: State) -> bool:
         round = state.last.round
         return bool(ceilings and round) and losses(state)[-1] > ceilings[round - 1]
 
-    dealt = alone(partition(study, survey_for(study)), source)
+    one_source = alone(partition(study, survey_for(study)), source)
     with simulating(
-        "Trial", dealt, {"central": list(dealt.sites)}, path.with_suffix("")
+        "Trial", one_source, {"central": list(one_source.sites)}, path.with_suffix("")
     ) as central:
         state = train_model(central, enrol(central.aggregator), is_hopeless)
     trial = Trial(

@@ -22,7 +22,7 @@ def suits(conv: nn.Conv2d) -> bool:
 
 
 class Convolution(torch.autograd.Function):
-    """The bias, if any, gets no gradient."""
+    """The depthwise convolution as an autograd function. The bias, if any, gets no gradient."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
@@ -51,23 +51,23 @@ class Convolution(torch.autograd.Function):
 def _gradient(
     which: int, gradient: Tensor, maps: Tensor, weight: Tensor, stride: int, margin: int
 ) -> Tensor:
-    """PyTorch's own gradient of the maps (0) or of the weight (1)."""
+    """Returns PyTorch's own gradient of the maps (`which` is 0) or of the weight (1)."""
     layout = [stride] * 2, [margin] * 2, [1, 1], False, [0, 0], len(weight)
     wanted = [which == 0, which == 1, False]
     return torch.ops.aten.convolution_backward(gradient, maps, weight, None, *layout, wanted)[which]
 
 
 def _of_wide_kernel(gradient: Tensor, maps: Tensor, stride: int) -> Tensor:
-    """A 5 × 5 kernel's four 3 × 3 corners, each from the same padded maps seen from further on."""
+    """Returns a 5 × 5 kernel's gradient as four 3 × 3 corners, each from shifted, padded maps."""
     images, channels, height, width = maps.shape
     canvas = maps.new_zeros(images + 1, height + 4, width + 4, channels).permute(0, 3, 1, 2)
     canvas[:-1, :, 2:-2, 2:-2] = maps
     gradient = pad(gradient, (0, 2 // stride, 0, 2 // stride))  # zeros hide what wraps around
-    corner, found = maps.new_empty(channels, 1, 3, 3), maps.new_empty(channels, 1, 5, 5)
+    corner, kernel = maps.new_empty(channels, 1, 3, 3), maps.new_empty(channels, 1, 5, 5)
     for down in (0, 2):
         for across in (0, 2):
             offset = (down * (width + 4) + across) * channels
-            seen = canvas.as_strided(canvas[:-1].shape, canvas.stride(), offset)
-            part = _gradient(1, gradient, seen, corner, stride, 0)
-            found[..., down : down + 3, across : across + 3] = part
-    return found
+            shifted = canvas.as_strided(canvas[:-1].shape, canvas.stride(), offset)
+            part = _gradient(1, gradient, shifted, corner, stride, 0)
+            kernel[..., down : down + 3, across : across + 3] = part
+    return kernel

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 
 def rewrite(module: Any) -> None:
-    """Call it after any other rewrite of the convolutions, which it falls back on."""
+    """Folds BatchNorm into a ResNet module's convolutions, and speeds up its max pooling.
+
+    Call it after any other rewrite of the convolutions, which it falls back on.
+    """
     if type(module) not in (ResNet, BasicBlock, Bottleneck):
         return
     for number in (1, 2, 3):
@@ -23,25 +26,27 @@ def rewrite(module: Any) -> None:
 
 
 def _folds(conv: nn.Conv2d, norm: nn.BatchNorm2d) -> bool:
-    """Only in bfloat16, so that scores keep their last bits."""
+    """Says whether to fold BatchNorm in: only in bfloat16, so that scores keep their last bits."""
     is_trained = torch.is_grad_enabled() and (
         conv.weight.requires_grad or norm.weight.requires_grad
     )
     return torch.is_autocast_enabled("cpu") and not (norm.training or is_trained)
 
 
-def _convolve(conv: nn.Conv2d, norm: Any, usual: Any, kept: dict[Any, Any], maps: Tensor) -> Tensor:
-    """With BatchNorm folded in. kept: the folded weights, for as long as none changes."""
+def _convolve(
+    conv: nn.Conv2d, norm: Any, original: Any, cached: dict[Any, Any], maps: Tensor
+) -> Tensor:
+    """Convolves with BatchNorm folded in. cached: the folded weights, until one changes."""
     if not _folds(conv, norm):
-        kept.clear()  # a fused optimiser changes weights without raising their version
-        return usual(maps)
+        cached.clear()  # a fused optimiser changes weights without raising their version
+        return original(maps)
     parts = conv.weight, norm.weight, norm.bias, norm.running_mean, norm.running_var
-    if (versions := tuple(part._version for part in parts)) not in kept:
+    if (versions := tuple(part._version for part in parts)) not in cached:
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         folded = conv.weight * scale[:, None, None, None], norm.bias - scale * norm.running_mean
-        kept.clear()
-        kept[versions] = [tensor.detach().bfloat16() for tensor in folded]
-    return conv._conv_forward(maps, *kept[versions])
+        cached.clear()
+        cached[versions] = [tensor.detach().bfloat16() for tensor in folded]
+    return conv._conv_forward(maps, *cached[versions])
 
 
 def _normalise(conv: nn.Conv2d, norm: nn.BatchNorm2d, maps: Tensor) -> Tensor:
@@ -49,7 +54,7 @@ def _normalise(conv: nn.Conv2d, norm: nn.BatchNorm2d, maps: Tensor) -> Tensor:
 
 
 def _max_pool(maps: Tensor) -> Tensor:
-    """3 × 3, with a stride of 2. PyTorch's also finds each maximum's place, for the gradient."""
+    """Pools 3 × 3 with a stride of 2, without the indices that PyTorch finds for the gradient."""
     if maps.requires_grad:
         return nn.functional.max_pool2d(maps, 3, 2, 1)
     for _ in range(2):  # down, and then across

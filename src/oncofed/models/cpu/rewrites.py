@@ -45,7 +45,7 @@ def is_rewritten(model: nn.Module) -> bool:
 
 
 class _ReLU6(torch.autograd.Function):
-    """PyTorch's keeps a copy of its input, though the output tells as well where it was clipped."""
+    """ReLU6 without PyTorch's copy of the input: the output tells as well where it was clipped."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, owns_gradient: bool = False) -> Tensor:
@@ -62,7 +62,7 @@ class _ReLU6(torch.autograd.Function):
 
 
 def _convolve_and_normalise(conv: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
-    """BatchNorm is a scale and a shift, which the convolution can apply for nothing."""
+    """Applies BatchNorm as a scale and a shift within the convolution, where it costs nothing."""
     if not norm.training:
         mean, variance = norm.running_mean, norm.running_var
     elif _widens(conv) and not torch.is_autocast_enabled("cpu"):
@@ -72,7 +72,7 @@ def _convolve_and_normalise(conv: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
     scale = norm.weight * (variance + norm.eps).rsqrt()
     weight = conv.weight * scale[:, None, None, None]
     shift = norm.bias - scale * mean
-    return _Shifted.apply(_convolve(conv, maps, weight, shift.detach()), shift)
+    return _BiasGradient.apply(_convolve(conv, maps, weight, shift.detach()), shift)
 
 
 def _convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -91,7 +91,7 @@ def _widens(conv: nn.Conv2d) -> bool:
     return is_plain and conv.in_channels <= min(_NARROW, conv.out_channels // 4)
 
 
-class _Shifted(torch.autograd.Function):
+class _BiasGradient(torch.autograd.Function):
     """The gradient of a bias that has been added already. oneDNN's takes four times as long."""
 
     @staticmethod
@@ -105,7 +105,7 @@ class _Shifted(torch.autograd.Function):
 
 
 def _statistics(conv: nn.Conv2d, norm: Any, maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The batch statistics of a 1 × 1 convolution's wide output, from its narrow input's."""
+    """Returns the batch statistics of a 1 × 1 convolution's wide output, from its narrow input."""
     weight, pixels = conv.weight.flatten(1), maps.permute(0, 2, 3, 1).flatten(0, 2)
     centre, covariance = _Moments.apply(pixels)
     mean, variance = weight @ centre, (weight @ covariance * weight).sum(dim=1).clamp(min=0)

@@ -18,7 +18,7 @@ _SMALL_MAP = 49  # pixels
 
 
 def _evaluation(terms: int) -> Tensor:
-    """A polynomial's values at the points and at infinity, from its coefficients."""
+    """Returns the matrix that evaluates a polynomial at the points and at infinity."""
     return torch.cat([_POINTS[:, None] ** torch.arange(terms), torch.eye(terms)[-1:]])
 
 
@@ -69,16 +69,16 @@ class _Convolution(torch.autograd.Function):
 
 
 def weight_gradient(maps: Tensor, gradient: Tensor) -> Tensor:
-    """The gradient of the convolution's weight, from its input and its output's gradient."""
+    """Returns the gradient of the convolution's weight, from its input and output gradient."""
     (_, inputs, height, width), outputs = maps.shape, gradient.shape[1]
     down, across = -height % _TILE, -width % _TILE
     tiles = (height + down) * (width + across) // _TILE**2
     at_once = max(1, _TILES_AT_ONCE // tiles)
     total = maps.new_zeros(_PATCH**2, outputs, inputs)
-    for ours, theirs in zip(maps.split(at_once), gradient.split(at_once), strict=True):
-        patches = _transformed(pad(ours, (1, 1 + across, 1, 1 + down)), _PATCH, _OF_INPUT)
-        theirs = pad(theirs, (0, across, 0, down)) if down or across else theirs
-        total.baddbmm_(_transformed(theirs, _TILE, _OF_GRADIENT).mT, patches)
+    for chunk, upstream in zip(maps.split(at_once), gradient.split(at_once), strict=True):
+        patches = _transformed(pad(chunk, (1, 1 + across, 1, 1 + down)), _PATCH, _OF_INPUT)
+        upstream = pad(upstream, (0, across, 0, down)) if down or across else upstream
+        total.baddbmm_(_transformed(upstream, _TILE, _OF_GRADIENT).mT, patches)
     kernels = _TO_KERNEL.T @ total.flatten(1)
     return kernels.view(3, 3, outputs, inputs).permute(2, 3, 0, 1)
 
@@ -91,7 +91,10 @@ def _transformed(maps: Tensor, side: int, transform: Tensor) -> Tensor:
 
 
 class _OnSmallMaps(_Convolution):
-    """bfloat16 is too coarse for the transforms, but on small maps one plain product is quick."""
+    """The weight gradient as one plain product, in bfloat16: too coarse for the transforms.
+
+    That product is quick only on small maps.
+    """
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:

@@ -49,7 +49,7 @@ class Blueprint(Settings):
     licence: str | None = None
 
     def build(self, width: int, height: int) -> Any:
-        """The backbone, with random weights."""
+        """Builds the backbone, with random weights."""
         import timm  # slow, and reading a model's metadata does without it
         from timm.layers import SwiGLUPacked
 
@@ -67,7 +67,7 @@ class Blueprint(Settings):
         return backbone
 
     def _whole_patches(self, pixels: int) -> int:
-        """The nearest side that patches fill, since a transformer would not see the rest."""
-        named = re.search(r"patch(\d+)", self.architecture)
-        patch = self.arguments.get("patch_size", int(named[1]) if named else 1)
+        """Rounds a side to whole patches, since a transformer would not see the rest."""
+        match = re.search(r"patch(\d+)", self.architecture)
+        patch = self.arguments.get("patch_size", int(match[1]) if match else 1)
         return max(1, round(pixels / patch)) * patch

@@ -33,9 +33,9 @@ class KnownEncoder(Settings):
 
         tile_microns: None for images that were cut already, whose scale is not known.
         """
-        found = []
+        mismatches = []
         if size != (self.image_size, self.image_size):
-            found.append(
+            mismatches.append(
                 f"was made for images of {self.image_size} pixels, and gets {size[0]} × {size[1]}. "
                 f"--image-size {self.image_size}"
             )
@@ -43,25 +43,25 @@ class KnownEncoder(Settings):
         scale = tile_microns and tile_microns / size[0]
         if scale and not finest / _SCALE_TOLERANCE <= scale <= coarsest * _SCALE_TOLERANCE:
             stated = f"{finest:.2g} to {coarsest:.2g}" if self.trained_scales else f"{finest:.2g}"
-            found.append(
+            mismatches.append(
                 f"was made for {stated} µm a pixel, and tiles of {tile_microns:g} µm give it "
                 f"{scale:.3g}. --tile-microns {self.microns_per_pixel * size[0]:.4g}"
             )
         if pooling not in (self.pooling, "lesions"):
-            found.append(
+            mismatches.append(
                 f"was made to be read by {_POOLINGS[self.pooling]}, and not by --pooling "
                 f"{pooling}. --pooling {self.pooling}"
             )
         if scaling != "weights":
-            found.append(
+            mismatches.append(
                 f"was made for normalised pixels, and not for --scaling {scaling}. "
                 "--scaling weights"
             )
-        return [f"{self.name} {text} follows its makers." for text in found]
+        return [f"{self.name} {text} follows its makers." for text in mismatches]
 
 
 def known_encoder(model: str) -> KnownEncoder | None:
-    """Finds it by its name on the Hub, or by its folder's. model: as `model_name` spells it."""
+    """Finds an encoder by its name on the Hub or its folder's. model: as `model_name` spells it."""
     if not is_folder(model):
         name = (hub_name(model) or "").partition("@")[0].lower()
         return next((known for known in _table() if known.name.lower() == name), None)

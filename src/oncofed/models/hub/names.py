@@ -12,11 +12,11 @@ _PREFIX = re.compile("^hf[-_]hub:", re.IGNORECASE)
 _ON_THE_HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", re.ASCII)
 
 
-def model_name(given: Any, beside: Path = Path()) -> Any:
-    """A folder as its whole path, a name on the Hub as it is, and timm's in lower case."""
-    if not isinstance(given, str | os.PathLike):
-        return given
-    text = str(given).strip()
+def model_name(value: Any, beside: Path = Path()) -> Any:
+    """Normalises --model: a folder to its whole path, a Hub name as it is, timm's to lower case."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = str(value).strip()
     if re.match(r"[\w-]{2,}:", text):  # a prefix, and no drive's letter
         return _PREFIX.sub("hf-hub:", text)
     # Unlike pathlib's, these take any text without raising.
@@ -36,21 +36,21 @@ def _is_timms(name: str) -> bool:
 
 
 def is_folder(model: str) -> bool:
-    """model: as `model_name` spells it, here and below."""
+    """Says whether it names a folder. model: as `model_name` spells it, here and below."""
     return Path(model).is_absolute()
 
 
 def hub_name(model: str) -> str | None:
-    """OWNER/NAME, with any @REVISION."""
+    """Returns OWNER/NAME with any @REVISION, or None if this is no name on the Hub."""
     name = _PREFIX.sub("", model)
     return name if _ON_THE_HUB.fullmatch(name) else None
 
 
 def is_published(model: str) -> bool:
-    """Whether a config.json describes it, on the Hub or in a folder."""
+    """Says whether a config.json describes the model, on the Hub or in a folder."""
     return is_folder(model) or bool(hub_name(model))
 
 
 def shown(model: str) -> str:
-    """Its name for other machines, which have no use for this one's paths."""
+    """Returns the model's name for other machines, which have no use for this one's paths."""
     return Path(model).name if is_folder(model) else model

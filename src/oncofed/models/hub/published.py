@@ -17,8 +17,8 @@ from oncofed.models.hub.known import known_encoder
 from oncofed.models.hub.names import CONFIG
 
 # Arguments of timm's that we set ourselves, or that leave the features as they are.
-_OURS = {"img_size", "dynamic_img_size", "dynamic_img_pad", "strict_img_size", "num_classes"}
-_OURS |= {"in_chans", "drop_rate", "drop_path_rate"}
+_IGNORED = {"img_size", "dynamic_img_size", "dynamic_img_pad", "strict_img_size", "num_classes"}
+_IGNORED |= {"in_chans", "drop_rate", "drop_path_rate"}
 _HEADS = ("fc.", "classifier.", "head.", "head_dist.")
 
 
@@ -45,7 +45,7 @@ def blueprint_of(model: str) -> Blueprint:
 
 def load_published(backbone: Any, model: str) -> None:
     """Loads every tensor, or refuses."""
-    stored, own = source.read_weights(model), Tensors(backbone.state_dict())
+    stored, expected = source.read_weights(model), Tensors(backbone.state_dict())
     try:
         if "architecture" not in (source.read_config(model) or {}):
             stored = transformers_format.as_timms(stored, backbone)
@@ -55,14 +55,16 @@ def load_published(backbone: Any, model: str) -> None:
     except (KeyError, RuntimeError, AssertionError, AttributeError) as error:
         raise _unfit(model, ["their positions or their attention"]) from error
     unfit = [
-        n for n, t in own.items() if t.ndim and (n not in stored or stored[n].shape != t.shape)
+        n for n, t in expected.items() if t.ndim and (n not in stored or stored[n].shape != t.shape)
     ]
-    unfit += [name for name in stored if name not in own and not name.startswith(_HEADS)]
+    unfit += [name for name in stored if name not in expected and not name.startswith(_HEADS)]
     if unfit:
         raise _unfit(model, unfit)
     if not stored.is_finite():
         raise OncofedError(f'--model "{model}" holds weights that are not finite. Use another.')
-    backbone.load_state_dict({name: stored[name] for name in own if name in stored}, strict=False)
+    backbone.load_state_dict(
+        {name: stored[name] for name in expected if name in stored}, strict=False
+    )
 
 
 def _unfit(model: str, names: list[str]) -> OncofedError:
@@ -77,8 +79,8 @@ def _unfit(model: str, names: list[str]) -> OncofedError:
 def _of_timm(config: dict[str, Any]) -> dict[str, Any]:
     if not timm.is_model(architecture := config["architecture"]):
         raise ValueError(f"this timm has no {architecture!a:.80}")
-    given = {"global_pool": config.get("global_pool")} | (config.get("model_args") or {})
-    arguments = {k: v for k, v in given.items() if k not in _OURS and v not in (None, "")}
+    stated = {"global_pool": config.get("global_pool")} | (config.get("model_args") or {})
+    arguments = {k: v for k, v in stated.items() if k not in _IGNORED and v not in (None, "")}
     swiglu = str(arguments.get("mlp_layer")).endswith("SwiGLUPacked")
     if swiglu:
         del arguments["mlp_layer"]

@@ -31,7 +31,7 @@ def read_config(model: str, name: str = CONFIG) -> dict[str, Any] | None:
 
 
 def licence_on_card(model: str) -> str | None:
-    """As the model's card states it. A config.json may still hold an earlier one."""
+    """Returns the licence on the model's card. A config.json may still hold an earlier one."""
     path = _file(model, "README.md")
     heading = re.match(r"(?s)\s*---(.*?)\n---", read_text(path, _MOST_BYTES) if path else "")
     pattern = r"(?m)^(license(?:_name)?):[\s\"'-]*([\w .-]{1,80})"
@@ -54,7 +54,7 @@ def read_weights(model: str) -> Tensors:
 
 
 def digest_of_folder(model: str) -> str:
-    """The same for the same encoder, wherever its folder lies."""
+    """Returns a digest of the encoder's files, which is the same wherever its folder lies."""
     check_there(model)
     files = _weights_file(model), _file(model, CONFIG), _file(model, PREPROCESSING)
     return "".join(_digest(path, path.stat().st_ctime_ns)[:8] for path in files if path)

@@ -30,9 +30,9 @@ _RENAMED = (
     (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
     (r"^embedder\.embedder\.convolution", "conv1"),
     (r"^embedder\.embedder\.normalization", "bn1"),
-    (r"^encoder\.stages\.(\d+)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
-    (r"layer\.(\d)\.convolution", lambda found: f"conv{int(found[1]) + 1}"),
-    (r"layer\.(\d)\.normalization", lambda found: f"bn{int(found[1]) + 1}"),
+    (r"^encoder\.stages\.(\d+)\.layers", lambda match: f"layer{int(match[1]) + 1}"),
+    (r"layer\.(\d)\.convolution", lambda match: f"conv{int(match[1]) + 1}"),
+    (r"layer\.(\d)\.normalization", lambda match: f"bn{int(match[1]) + 1}"),
     (r"shortcut\.convolution", "downsample.0"),
     (r"shortcut\.normalization", "downsample.1"),
 )
@@ -40,7 +40,7 @@ _UNUSED = ("mask_token", "pooler.", "classifier.")
 
 
 def layers_of(config: dict[str, Any]) -> dict[str, Any]:
-    """A `Blueprint`'s fields on layers. Raises `KeyError` or `ValueError` for an unfit config."""
+    """Returns a `Blueprint`'s fields on layers. An unfit config raises KeyError or ValueError."""
     if config["model_type"] == "resnet":
         return _resnet(config)
     if (activation := config.get("hidden_act", "gelu")) != "gelu":
@@ -85,7 +85,7 @@ def _resnet(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_timms(saved: Tensors, backbone: Any) -> Tensors:
-    """The weights under timm's names, with positions for the backbone's size of image."""
+    """Returns the weights under timm's names, with positions for the backbone's size of image."""
     weights = {}
     for name, tensor in saved.items():
         for pattern, replacement in _RENAMED:
