@@ -1,1 +1,1 @@
-"""From what users hold to batches: sources, groups, sites and splits, cached pixels."""
+"""Turns a user's files into batches: sources, groups, sites and splits, cached pixels."""

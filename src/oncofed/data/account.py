@@ -1,4 +1,4 @@
-"""What a survey found, as a run records it and warns of it."""
+"""Summarises a survey of the data for a run's record, and collects its warnings."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from oncofed.data.slides.kinds import BagKind
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 
-# The fields of a `DataAccount` that a real site tells. Enrolments store them in this order.
+# The fields of a `DataAccount` that a real site reports. Enrolments store them in this order.
 TALLIES = (
     "groups",
     "images_with_patient",
@@ -103,20 +103,20 @@ class DataAccount(Record):
 
     @property
     def noun(self) -> str:
-        """What is counted and scored."""
+        """The word for what is counted and scored: patient, slide or image."""
         if self.counts_patients and self.images_with_patient == self.images:
             return "patient"
         return self.input
 
     @property
     def input(self) -> str:
-        """What the model reads."""
+        """The word for what the model reads: slide or image."""
         return "slide" if self.bags else "image"
 
 
-def survey_warnings(found: Survey) -> list[str]:
-    warnings = audit(found)
-    if skipped := found.unusable:
+def survey_warnings(survey: Survey) -> list[str]:
+    warnings = audit(survey)
+    if skipped := survey.unusable:
         number = counted(len(skipped), "unusable file or row", "unusable files or rows")
         warnings.append(
             with_details(f"--skip-unreadable left out {number}.", some_of(skipped, 3, " "))
@@ -124,34 +124,34 @@ def survey_warnings(found: Survey) -> list[str]:
     return warnings
 
 
-def account_of(found: Survey, searched: bool) -> DataAccount:
-    images = found.images
+def account_of(survey: Survey, searched: bool) -> DataAccount:
+    images = survey.images
     by_name = gather(images, lambda image: plain(image.class_name))
-    meanings = {name: {image.label for image in held} for name, held in by_name.items()}
+    meanings = {name: {image.label for image in members} for name, members in by_name.items()}
     by_class = sorted(images, key=lambda image: (image.label, image.class_name))
     return DataAccount(
-        **task_of(found.classes, found.bags),
+        **task_of(survey.classes, survey.bags),
         scenario=None,
-        sources=[SourceAccount(path=str(s.path), layout=s.layout) for s in found.sources],
+        sources=[SourceAccount(path=str(s.path), layout=s.layout) for s in survey.sources],
         class_names={image.class_name: image.label for image in by_class},
         ambiguous_classes=sorted(name for name, labels in meanings.items() if len(labels) > 1),
         images=len(images),
         groups=len({image.group for image in images}),
         images_with_patient=sum(image.patient is not None for image in images),
-        searched_for_copies=searched and not found.bags,
-        images_with_copies=sum(map(len, found.copies)),
-        images_with_neighbours=sum(map(len, found.neighbours)),
-        tied_by=list(dict.fromkeys(name for s in found.sources for name in s.tied_by)),
-        skipped=[str(problem) for problem in found.unusable],
-        conflicts=[[str(image.path) for image in copies] for copies in found.conflicts],
-        left_out=_left_out(found),
-        notes=_notes_of(found.sources) + found.notes,
+        searched_for_copies=searched and not survey.bags,
+        images_with_copies=sum(map(len, survey.copies)),
+        images_with_neighbours=sum(map(len, survey.neighbours)),
+        tied_by=list(dict.fromkeys(name for s in survey.sources for name in s.tied_by)),
+        skipped=[str(problem) for problem in survey.unusable],
+        conflicts=[[str(image.path) for image in copies] for copies in survey.conflicts],
+        left_out=_left_out(survey),
+        notes=_notes_of(survey.sources) + survey.notes,
         synthetic=any(map(holds_phantoms, {image.path.parent for image in images})),
     )
 
 
 def _notes_of(sources: Sequence[Source]) -> list[str]:
-    """Each note follows its DATA's file name, or the whole path if another DATA has that name."""
+    """Prefixes each note with its DATA's file name, or its whole path if that name is shared."""
     names = [source.path.name for source in sources]
     return [
         f"{name if names.count(name) == 1 else source.path}: {note}"
@@ -161,26 +161,26 @@ def _notes_of(sources: Sequence[Source]) -> list[str]:
 
 
 def task_of(classes: tuple[str, ...], bags: BagKind | None) -> dict[str, Any]:
-    """The fields of `DataAccount` that only some runs have."""
-    return {name: own for name, own in (("classes", classes), ("bags", bags)) if own}
+    """Returns the fields of `DataAccount` that only some runs have."""
+    return {name: value for name, value in (("classes", classes), ("bags", bags)) if value}
 
 
-def _left_out(found: Survey) -> dict[str, int]:
-    sources = found.sources
+def _left_out(survey: Survey) -> dict[str, int]:
+    sources = survey.sources
     counts = {
         "of an excluded class": sum(source.excluded for source in sources),
         "with no outcome": sum(len(source.without_outcome) for source in sources),
         "with no row in the table": sum(len(source.files_without_row) for source in sources),
         "in the table, with no file": sum(len(source.rows_without_file) for source in sources),
         "with an unusable row": sum(len(source.unusable_rows) for source in sources),
-        "unreadable": len(found.unreadable),
+        "unreadable": len(survey.unreadable),
         "as masks or overlays": sum(len(source.not_scans) for source in sources),
-        "as placeholders": len(found.placeholders),
-        "copies under both labels": sum(map(len, found.conflicts)),
+        "as placeholders": len(survey.placeholders),
+        "copies under both labels": sum(map(len, survey.conflicts)),
     }
     return {reason: count for reason, count in counts.items() if count}
 
 
 def digest_of_pictures(pictures: Iterable[str]) -> str:
-    """For `DataAccount.trained_on`."""
+    """Returns one digest of these pictures' digests, for `DataAccount.trained_on`."""
     return f"{derive(0, *sorted(pictures)):x}"

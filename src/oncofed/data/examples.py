@@ -25,7 +25,7 @@ from oncofed.data.splits.plans import Distortion
 
 @dataclass(frozen=True)
 class DomainShift:
-    """What a scenario does to a site's images, as a scanner of its own would."""
+    """A scenario's changes to one site's images, which imitate a different scanner."""
 
     clahe: bool = False
     distortions: tuple[Distortion, ...] = ()
@@ -38,7 +38,7 @@ class DomainShift:
         return pixels
 
     def moved(self, mask: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Where the same draws take an image's boxes."""
+        """Moves a mask of an image's boxes as `apply` moves the image, given the same draws."""
         for distortion in self.distortions:
             if random.random() < distortion.chance:
                 changed = EFFECTS[distortion.kind](mask, distortion.amount, random)
@@ -47,7 +47,7 @@ class DomainShift:
 
 
 class Examples:
-    """Images in an order that depends on their pixels alone, and never all in memory."""
+    """Images that are loaded on demand, in an order that depends on their pixels alone."""
 
     def __init__(
         self,
@@ -69,26 +69,26 @@ class Examples:
         return len(self.images)
 
     def only(self, chosen: np.ndarray) -> "Examples":
-        """The images that a mask picks."""
+        """Returns the examples that a boolean mask selects."""
         return self.of([self.images[index] for index in np.flatnonzero(chosen)])
 
     def of(self, images: Sequence[Image]) -> "Examples":
-        """Other images, served as these are."""
+        """Returns examples of other images, with the same shifts, cache, view and seed."""
         return Examples(images, self._shifts, self.cache, self._view, self._seed)
 
     def stained(self, amount: float) -> "Examples":
-        """The same images, for training: each colour one is served with another stain."""
+        """Returns a copy for training, which serves colour images with stain augmentation."""
         changed = copy.copy(self)
         changed._stain = amount
         return changed
 
     @cached_property
     def identity(self) -> str:
-        """The same for the same pictures, whatever their files or their site are called."""
+        """A digest of the pictures, which does not depend on file names or site names."""
         return hashlib.sha256("".join(i.info.picture for i in self.images).encode()).hexdigest()
 
     def describe(self, index: int) -> tuple[object, ...]:
-        """All that decides what `pixels` gives for this image without a random stream."""
+        """Returns a cache key: all that decides this image's `pixels` without a random stream."""
         image = self.images[index]
         shift = self._shifts.get(image.site)
         return (
@@ -105,27 +105,28 @@ class Examples:
         random: np.random.Generator | None = None,
         each: Each = map,
     ) -> np.ndarray:
-        """uint8 (images, height, width, 3). Without `random`, each image has one fixed draw."""
+        """Returns uint8 (images, height, width, 3). Without `random`, each draw is fixed."""
         images = [self.images[index] for index in indices]
         shifts = (self._shifts.get(image.site, DomainShift()) for image in images)
         if random and (self._stain or any(shift.distortions for shift in shifts)):
-            each = map  # since they draw from the one stream, in turn
-        return np.stack([*each(lambda image: as_rgb(self._one(image, random)), images)])
+            each = map  # They share one random stream, so they must run in order.
+        return np.stack([*each(lambda image: as_rgb(self._pixels_of(image, random)), images)])
 
     def in_boxes(self, index: int) -> np.ndarray:
-        """(height, width): whether each pixel of the image's fixed draw lies in a box."""
+        """Returns a mask (height, width) of the pixels inside boxes, in the image's fixed draw."""
         image = self.images[index]
         shape = load(image, self.cache, self._view)["pixels"].shape
         window = window_of(image, self.cache, self._view)
-        mask = self._as_its_copy(image, filled(image.boxes, window, shape))
+        mask = self._augmented_if_copy(image, filled(image.boxes, window, shape))
         if shift := self._shifts.get(image.site):
             mask = shift.moved(mask, stream(self._seed, image.info.picture, "look"))
         return np.atleast_3d(mask)[..., 0] > 127
 
     def whole(self, index: int) -> tuple[np.ndarray, Window]:
-        """The whole file with its boxes drawn, and the part that the model sees.
+        """Returns the whole image with its boxes drawn, and the window that the model sees.
 
-        A distorted image has only that part, as its places lead back to none in the file.
+        For a distorted image it returns only that window, since positions in it cannot be mapped
+        back to the file.
         """
         image = self.images[index]
         if image.copy or self._shifts.get(image.site, DomainShift()).distortions:
@@ -134,17 +135,17 @@ class Examples:
         inside = filled(image.boxes, Window(), film.shape[:2])
         return outlined(film, inside), window_of(image, self.cache, self._view)
 
-    def _as_its_copy(self, image: Image, pixels: np.ndarray) -> np.ndarray:
+    def _augmented_if_copy(self, image: Image, pixels: np.ndarray) -> np.ndarray:
         if not image.copy:
             return pixels
-        drawn = stream(self._seed, image.info.picture, image.copy, "copy")
-        return augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), drawn))[0]
+        random = stream(self._seed, image.info.picture, image.copy, "copy")
+        return augment(as_rgb(pixels)[None], draw_changes(1, AugmentSettings(), random))[0]
 
-    def _one(self, image: Image, random: np.random.Generator | None) -> np.ndarray:
-        pixels = self._as_its_copy(image, load(image, self.cache, self._view)["pixels"])
+    def _pixels_of(self, image: Image, random: np.random.Generator | None) -> np.ndarray:
+        pixels = self._augmented_if_copy(image, load(image, self.cache, self._view)["pixels"])
         if self._stain and image.info.colour and pixels.ndim == 3:  # a cropped breast is grey
-            drawn = random or stream(self._seed, image.info.picture, image.copy, "stain")
-            pixels = restained(pixels, self._stain, drawn)
+            stain_random = random or stream(self._seed, image.info.picture, image.copy, "stain")
+            pixels = restained(pixels, self._stain, stain_random)
         if shift := self._shifts.get(image.site):
             return shift.apply(pixels, random or stream(self._seed, image.info.picture, "look"))
         return pixels

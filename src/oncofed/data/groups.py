@@ -1,4 +1,4 @@
-"""Joins images that are tied to each other into groups, which no split may part."""
+"""Joins related images, such as a patient's, into groups that no split may separate."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -12,12 +12,12 @@ from oncofed.data.records import Image
 
 
 def with_groups(images: Sequence[Image], ties: Iterable[Iterable[Hashable]]) -> list[Image]:
-    """The images, with groups numbered from 1. Two that share any of their ties share a group."""
+    """Numbers the images' groups from 1. ties: each image's keys; a shared key joins two images."""
     joined = DisjointSet(range(len(images)))
     first: dict[Hashable, int] = {}
-    for index, own in enumerate(ties):
-        for tie in own:
-            joined.merge(index, first.setdefault(tie, index))
+    for index, keys in enumerate(ties):
+        for key in keys:
+            joined.merge(index, first.setdefault(key, index))
     # Numbered by pixels, so that renaming or reordering files changes nothing.
     numbers: dict[int, int] = {}
     for index in sorted(range(len(images)), key=lambda index: _identity(images[index])):
@@ -26,13 +26,13 @@ def with_groups(images: Sequence[Image], ties: Iterable[Iterable[Hashable]]) -> 
 
 
 def shuffled_groups(images: Iterable[Image], seed: int, purpose: str) -> list[list[Image]]:
-    """The groups in a random order that depends on the seed and their pixels alone."""
+    """Returns the groups in a random order that depends on the seed and their pixels alone."""
     groups = gather(images, lambda image: image.group).values()
     return sorted(groups, key=lambda g: derive(seed, purpose, min(map(_identity, g))))
 
 
 def _identity(image: Image) -> str:
-    """Its picture's digest. A blank is the same in many groups, so it comes last, by its name."""
+    """Returns the picture's digest. A blank recurs in many groups, so it sorts last, by name."""
     if image.info.is_featureless:
         return f"~{image.info.picture} {image.label} {image.patient} {image.path.name!a}"
     return image.info.picture
@@ -44,5 +44,5 @@ def class_counts(images: Sequence[Image], classes: int = 2) -> np.ndarray:
 
 
 def classes_among(images: Sequence[Image]) -> int:
-    """How many labels their counts need room for."""
+    """Returns the number of classes that the images' labels imply, which is at least 2."""
     return max([1, *(image.label for image in images)]) + 1

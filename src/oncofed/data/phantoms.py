@@ -10,13 +10,15 @@ from oncofed.base.files import write_bytes, write_csv
 from oncofed.base.seeds import stream
 
 SIDE = 160
-_MARK = ".oncofed-synthetic"  # lies beside the images
-_TEST_PATIENTS = 80  # at each hospital, half with cancer: enough to tell whether joining paid
+_MARK = ".oncofed-synthetic"  # a marker file beside the images
+_TEST_PATIENTS = 80  # at each hospital, half with cancer: enough to show a federation's gain
 _Y, _X = np.mgrid[:SIDE, :SIDE] / SIDE
 
 
 @dataclass(frozen=True)
 class Hospital:
+    """A synthetic site: its size, its cancer rate and how its scanner renders images."""
+
     patients: int  # to train and validate on
     cancer_rate: float
     gamma: float
@@ -65,7 +67,7 @@ def holds_phantoms(folder: Path) -> bool:
 def phantom(
     hospital: Hospital, has_cancer: bool, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A breast of cloudy tissue, and each pixel's distance from its lesion, in widths.
+    """Returns a synthetic breast, and each pixel's distance from its lesion in image widths.
 
     A cancer is a spiky mass; some benign ones have a smooth cyst.
     """

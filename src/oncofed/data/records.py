@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from oncofed.data.slides.kinds import BagKind
 
-Cells = Mapping[str, str]  # of a table's row, by heading
+Cells = Mapping[str, str]  # one row of a table, by heading
 Split = Literal["train", "validation", "test"]
 # "drawn" is a few regions of one value each, as a mask is.
 Flaw = Literal["blank", "nearly flat", "nearly black", "nearly white", "drawn"]
@@ -28,12 +28,12 @@ SPLIT_NAMES: dict[str, Split] = {
 
 
 class TableRow(dict[str, str]):
-    """A row's cells by heading, which knows the file and the row that each is from."""
+    """A row's cells by heading, with the file and row that each cell came from."""
 
     def __init__(self, cells: Cells | None = None, where: str = "") -> None:
         super().__init__(cells or {})
         self._where = where
-        self._elsewhere: dict[str, str] = {}  # of the cells that other rows added
+        self._elsewhere: dict[str, str] = {}  # the origins of cells taken from other rows
 
     def add(self, other: Cells, headings: Iterable[str]) -> None:
         for name in headings:
@@ -44,7 +44,7 @@ class TableRow(dict[str, str]):
 
 
 def origin_of(cells: Cells, heading: str) -> str:
-    """Such as "labels.csv, row 7", or nothing if the cells are of no table."""
+    """Returns a cell's origin, such as "labels.csv, row 7", or "" if it came from no table."""
     return cells.origin(heading) if isinstance(cells, TableRow) else ""
 
 
@@ -62,7 +62,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Box:
-    """A part of an image, in shares of its width and height from the top left corner."""
+    """A rectangle in an image, in fractions of its width and height from the top left corner."""
 
     left: float
     top: float
@@ -83,7 +83,7 @@ class Problem:
 
 @dataclass
 class Source:
-    """One DATA, listed but not yet opened."""
+    """One DATA argument, with its images listed but not yet opened."""
 
     path: Path
     layout: str
@@ -93,22 +93,22 @@ class Source:
     unusable_rows: list[Problem] = field(default_factory=list)
     rows_without_file: list[Problem] = field(default_factory=list)
     files_without_row: list[Path] = field(default_factory=list)
-    without_outcome: list[Path] = field(default_factory=list)  # whose label is blank
+    without_outcome: list[Path] = field(default_factory=list)  # files whose label is blank
     clinical_only: dict[str, str] = field(default_factory=dict)  # patients that --clinical adds
-    # Each row of --clinical that joined by an ID which is not unique: its patient, and DATA's site.
+    # The patient and DATA's site, for each row of --clinical that joined by a non-unique ID.
     clinical_rows: dict[int, tuple[str, str]] = field(default_factory=dict)
-    ignored: list[Path] = field(default_factory=list)  # not images
+    ignored: list[Path] = field(default_factory=list)  # files that are not images
     not_scans: list[Path] = field(default_factory=list)  # masks, segmentations and overlays
     # Other columns that may say which images belong together: each image's cell, by heading.
     identifiers: dict[str, dict[Path, str]] = field(default_factory=dict)
-    rows: dict[Path, list[Cells]] = field(default_factory=dict)  # each image's, in its table
+    rows: dict[Path, list[Cells]] = field(default_factory=dict)  # each image's table rows
     excluded: int = 0  # images of the classes that were to be left out
-    tied_by: list[str] = field(default_factory=list)  # what joins its images, besides patients
-    tables: list[Path] = field(default_factory=list)  # that lie in it, whether read or not
+    tied_by: list[str] = field(default_factory=list)  # what groups its images, besides patients
+    tables: list[Path] = field(default_factory=list)  # the tables in it, whether read or not
     hint: str = ""  # what else it might be, should its classes be unknown
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    name: str = ""  # which sets it apart from the other DATA
+    name: str = ""  # unique among the DATA arguments
     may_be_partial: bool = False  # a public set, of which people download parts
 
     @cached_property
@@ -116,7 +116,7 @@ class Source:
         return self.path if self.path.is_dir() else self.path.parent
 
     def cells_of(self, image: Path) -> Cells:
-        """Its row. Where it has several, as one for each lesion, a cell lists all their values."""
+        """Returns the image's row. Several rows, as one per lesion, are merged with " + "."""
         rows = self.rows.get(image, [])
         if len(rows) == 1:
             return rows[0]
@@ -130,7 +130,7 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class ImageInfo:
-    """What decoding a file showed."""
+    """What is known about an image file once it has been decoded."""
 
     digest: str  # of the file's bytes
     picture: str  # a digest of its pixels, the same in every lossless format
@@ -138,14 +138,14 @@ class ImageInfo:
     width: int
     height: int
     colour: bool
-    patient: str | None  # from DICOM tags, as is the next
+    patient: str | None  # from DICOM tags, as is `study`
     study: str | None = None
     flaw: Flaw | None = None
     position: str = ""  # a mammogram's side and view, as its DICOM tags have them: "L CC"
 
     @property
     def is_featureless(self) -> bool:
-        """Two such pictures can be equal without having anything to do with each other."""
+        """Says whether the picture is so empty that an unrelated one could equal it."""
         return self.flaw in ("blank", "nearly flat", "nearly white")
 
     @property
@@ -155,13 +155,13 @@ class ImageInfo:
 
 @dataclass(frozen=True, slots=True)
 class BagInfo(ImageInfo):
-    """What opening a slide, or a file of its tiles' features, showed."""
+    """What is known about a slide, or a file of its tiles' features, once it has been opened."""
 
     tiles: int = 0
-    features: Path | None = None  # their file, which a slide lacks until it is embedded
+    features: Path | None = None  # the feature file, which a slide lacks until it is embedded
     kind: "BagKind | None" = None
     magnitude: float = field(default=0, compare=False)  # the root mean square of its features
-    caveat: str = field(default="", compare=False)  # on a slide's resolution
+    caveat: str = field(default="", compare=False)  # a doubt about a slide's resolution
 
     @property
     def size(self) -> str:
@@ -175,14 +175,14 @@ class Image:
     path: Path
     info: ImageInfo
     class_name: str
-    label: int  # 1 is cancer; or its place among named classes
-    source: int  # which DATA
+    label: int  # 1 is cancer; with named classes, the index of its class
+    source: int  # the index of its DATA argument
     site: str
     patient: str | None = None
     split: Split | None = None
     group: int = 0  # shared by a patient's images, their copies and their neighbours
     copy: int = 0  # above 0, an augmented copy that was made to fill a scenario's counts
-    fold: int = 0  # from 1: the one that tests it, in a cross-validation
+    fold: int = 0  # the cross-validation fold that tests it, counted from 1
     cells: Cells = field(default_factory=dict, compare=False)
     covariates: tuple[float, ...] = field(default=(), compare=False)  # NaN is a blank
     written_patient: str | None = field(default=None, compare=False)
@@ -190,5 +190,5 @@ class Image:
 
     @property
     def patient_id(self) -> str:
-        """The patient as DATA spells it, or nothing. `patient` is spelt plainly, to be compared."""
+        """The patient ID as DATA spells it, or "". `patient` is normalised for comparison."""
         return (self.written_patient or self.patient) if self.patient else ""

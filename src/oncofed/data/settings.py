@@ -1,4 +1,4 @@
-"""Settings for reading data, dealing it out and preparing its pixels."""
+"""Settings for reading data, partitioning it among sites and preparing its pixels."""
 
 import re
 from os import PathLike
@@ -17,11 +17,11 @@ FINEST, COARSEST = 0.05, 8.0  # micrometres a pixel that a slide scanner could h
 
 
 def _classes(value: Any) -> Any:
-    """One text holds them all, with commas. In a list, a name may itself have a comma."""
-    given = [value] if isinstance(value, str) else value
-    if not isinstance(given, list | tuple) or not given:
-        return given
-    names = re.split("[,;]", str(given[0])) if len(given) == 1 else map(str, given)
+    """Parses class names. One string is split at commas; names in a list may contain them."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not items:
+        return items
+    names = re.split("[,;]", str(items[0])) if len(items) == 1 else map(str, items)
     kept = tuple(filter(None, map(str.strip, names)))
     if tuple(map(lower_case, kept)) == ALL_CLASSES:
         return ALL_CLASSES
@@ -31,19 +31,19 @@ def _classes(value: Any) -> Any:
 
 
 def _absolute(value: Any) -> list[Any]:
-    given = value if isinstance(value, list | tuple) else [value]
-    return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in given]
+    paths = value if isinstance(value, list | tuple) else [value]
+    return [str(absolute(path)) if isinstance(path, str | PathLike) else path for path in paths]
 
 
 def _one_file(value: Any) -> Any:
-    """--clinical none overrules a study file's."""
+    """Makes a path absolute. "none" gives None, so that it can override a study file's table."""
     if lower_case(value) == "none":
         return None
     return str(absolute(value)) if isinstance(value, str | PathLike) else value
 
 
 def box_files(value: Any) -> Any:
-    """--boxes none overrules a study file's."""
+    """Turns "none" into no files, so that --boxes none can override a study file's boxes."""
     return () if lower_case(value) == "none" or value in (["none"], ("none",)) else value
 
 
@@ -161,7 +161,7 @@ class Preparation(Settings):
 
     @property
     def preparation(self) -> "Preparation":
-        """These settings alone, out of a larger set."""
+        """Only the `Preparation` fields of a larger set of settings."""
         return Preparation(**self.model_dump(include=set(Preparation.model_fields)))
 
 
@@ -270,7 +270,7 @@ class PartitionSettings(Settings):
 
     @property
     def cross_validates(self) -> bool:
-        """Whether this is a whole cross-validation, and not one of its folds."""
+        """Says whether this is a whole cross-validation, and not one of its folds."""
         return bool(self.folds and not self.fold)
 
     @property
@@ -279,5 +279,5 @@ class PartitionSettings(Settings):
 
     @property
     def folds_by_patient(self) -> int:
-        """How many give the scores at seen sites, for those of left-out sites to be set against."""
+        """The number of patient-wise folds that score seen sites, to compare with left-out ones."""
         return min(max(2, round(1 / self.test_share)), MOST_FOLDS)

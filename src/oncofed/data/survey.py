@@ -46,6 +46,8 @@ _GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "met
 
 @dataclass
 class Survey:
+    """Everything found in a run's DATA: usable images, labels, copies and problems."""
+
     sources: list[Source]
     labels: list[dict[str, int]]  # for each source, by plain class name
     questions: list[str]  # about classes without a label
@@ -56,23 +58,23 @@ class Survey:
     conflicts: list[list[Image]] = field(default_factory=list)  # copies under two labels
     neighbours: list[list[Image]] = field(default_factory=list)  # tiles that overlap
     placeholders: list[Image] = field(default_factory=list)  # one picture under many patients
-    classes: tuple[str, ...] = ()  # to tell apart, if not cancer from the rest
-    bags: BagKind | None = None  # of its feature files
+    classes: tuple[str, ...] = ()  # named classes; empty for cancer against the rest
+    bags: BagKind | None = None  # the kind of its feature files
     unusable_boxes: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on the boxes
 
     @property
     def holds_bags(self) -> bool:
-        """Slides, or their features."""
+        """Says whether the examples are slides or their features, and not single images."""
         return any(isinstance(image.info, BagInfo) for image in self.images[:1])
 
     @property
     def lacks_features(self) -> bool:
-        """Whether any slide is still to be embedded."""
+        """Says whether any slide is still to be embedded."""
         return any(isinstance(i.info, BagInfo) and not i.info.kind for i in self.images)
 
     def settle_kind(self) -> None:
-        """Refuses features of unlike encoders."""
+        """Sets `bags` from the feature files, and refuses features from different encoders."""
         kinds = {
             str(i.path): i.info.kind
             for i in self.images
@@ -88,7 +90,7 @@ class Survey:
 
     @property
     def unusable(self) -> list[Problem]:
-        """What stops a run, unless it is told to skip it."""
+        """The problems that stop a run, unless --skip-unreadable is given."""
         rows = [
             problem
             for source in self.sources
@@ -110,9 +112,10 @@ def survey(
     may_lack_classes: bool = False,
     is_real_site: bool = False,
 ) -> Survey:
-    """Decodes what is new, leaving `views` of it in the cache. The first is the model's.
+    """Lists, labels and groups the images, and caches `views` of any that are new.
 
-    A strict survey raises on anything that a run may not pass over; another only records it.
+    The first view is the model's. A strict survey raises on anything that a run may not pass over;
+    otherwise such a problem is only recorded.
     """
     if repeated := [path for path in paths if paths.count(path) > 1]:
         raise OncofedError(f"{repeated[0]} is given twice as DATA. Give it once.")
@@ -133,41 +136,45 @@ def survey(
     listings = list(map(_listing_of, sources))  # before any class is excluded
     questions = merge_spellings(sources, settings, learnt or (), is_real_site=is_real_site)
     if settings.classes:
-        found = _with_named_classes(sources, settings, may_lack_classes)
+        surveyed = _with_named_classes(sources, settings, may_lack_classes)
     else:
-        found = _with_cancer_or_not(sources, settings, learnt or {})
-    of_sites, doubts = compare_sites(sources, found.labels, settings)
-    found.questions[:0] = questions or of_sites
-    found.warnings[:0] = failures + tell_of_unjoined(sources) + doubts
-    if strict and found.questions:
-        raise OncofedError("\n".join(found.questions))
+        surveyed = _with_cancer_or_not(sources, settings, learnt or {})
+    site_questions, doubts = compare_sites(sources, surveyed.labels, settings)
+    surveyed.questions[:0] = questions or site_questions
+    surveyed.warnings[:0] = failures + tell_of_unjoined(sources) + doubts
+    if strict and surveyed.questions:
+        raise OncofedError("\n".join(surveyed.questions))
     if box_files and any(view.crops_breast for view in views):
         views = [*views, WINDOW]
-    images = _open(found, settings, cache, views + [SKETCH] * settings.find_copies, threads)
+    images = _open(surveyed, settings, cache, views + [SKETCH] * settings.find_copies, threads)
     if box_files and images:
         matcher = Matcher(images, listings, cache, threads)
-        images = _with_boxes(found, images, box_files, matcher, views[:1])
+        images = _with_boxes(surveyed, images, box_files, matcher, views[:1])
     if strict and not settings.skip_unreadable:
-        refuse_unusable(found.unusable)
-    if not images and not (found.unreadable and not strict and _are_slides(found.unreadable)):
-        why = f" The first problem: {found.unusable[0]}" if found.unusable else " Check --exclude."
-        if not found.unusable and any(source.not_scans for source in sources):
+        refuse_unusable(surveyed.unusable)
+    if not images and not (surveyed.unreadable and not strict and _are_slides(surveyed.unreadable)):
+        why = (
+            f" The first problem: {surveyed.unusable[0]}"
+            if surveyed.unusable
+            else " Check --exclude."
+        )
+        if not surveyed.unusable and any(source.not_scans for source in sources):
             why = " They are masks or segmentations. Give the scans that they were drawn on."
         raise OncofedError(f"No image in {some_of(paths)} can be used.{why}")
-    _group(found, images, settings, cache)
+    _group(surveyed, images, settings, cache)
     cache.trim()
     try:
-        found.settle_kind()
+        surveyed.settle_kind()
     except OncofedError as error:
         if strict:
             raise
-        found.warnings.append(str(error))
-    if strict and not found.images:
+        surveyed.warnings.append(str(error))
+    if strict and not surveyed.images:
         raise OncofedError(
             f"Every image in {some_of(paths)} has a copy under the other label. "
             "`oncofed inspect` lists them: correct the labels."
         )
-    return found
+    return surveyed
 
 
 def _listing_of(source: Source) -> Listing:
@@ -176,16 +183,16 @@ def _listing_of(source: Source) -> Listing:
 
 
 def _with_boxes(
-    found: Survey, images: list[Image], files: list[BoxFile], matcher: Matcher, seen: list[View]
+    surveyed: Survey, images: list[Image], files: list[BoxFile], matcher: Matcher, views: list[View]
 ) -> list[Image]:
     if isinstance(images[0].info, BagInfo):
         raise OncofedError("--boxes is for single images, and DATA holds slides. Leave it out.")
     for file in files:
         matcher.add(file)
-    for view in seen:
+    for view in views:
         matcher.check_they_show(view)
-    found.unusable_boxes, found.notes = matcher.problems, matcher.notes
-    found.warnings += matcher.warnings
+    surveyed.unusable_boxes, surveyed.notes = matcher.problems, matcher.notes
+    surveyed.warnings += matcher.warnings
     return matcher.with_boxes(images)
 
 
@@ -193,10 +200,10 @@ def _with_cancer_or_not(
     sources: list[Source], settings: SourceSettings, learnt: Mapping[str, int]
 ) -> Survey:
     labels, warnings = assign_labels(sources, settings, learnt)
-    for source, own in zip(sources, labels, strict=True):
+    for source, source_labels in zip(sources, labels, strict=True):
         _exclude(source, settings)
-        source.notes += explain_numbers(source, own)
-        warnings += tell_of_merging(source, own)
+        source.notes += explain_numbers(source, source_labels)
+        warnings += tell_of_merging(source, source_labels)
     questions = list(filter(None, map(ask_about_unknown, sources, labels)))
     return Survey(sources, labels, questions, warnings)
 
@@ -211,7 +218,7 @@ def _with_named_classes(sources: list[Source], settings: SourceSettings, may_lac
 
 
 def _are_slides(problems: list[Problem]) -> bool:
-    """Whether some are empty slides, which a preview can still show."""
+    """Says whether any problem is a slide with no tissue, which a preview can still show."""
     return any(problem.cause == NO_TISSUE for problem in problems)
 
 
@@ -234,65 +241,65 @@ def _exclude(source: Source, settings: SourceSettings) -> None:
 
 
 def _open(
-    found: Survey, settings: SourceSettings, cache: Cache, views: list[View], threads: int
+    surveyed: Survey, settings: SourceSettings, cache: Cache, views: list[View], threads: int
 ) -> list[Image]:
-    for source, name in zip(found.sources, _names(found), strict=True):
+    for source, name in zip(surveyed.sources, _names(surveyed), strict=True):
         source.name = printable(name)
     listed = [
         (number, entry, site)
-        for number, source in enumerate(found.sources)
+        for number, source in enumerate(surveyed.sources)
         for entry, site in _with_sites(
-            source.entries, source.name, is_alone=len(found.sources) == 1
+            source.entries, source.name, is_alone=len(surveyed.sources) == 1
         )
     ]
     paths = [entry.path for _, entry, _ in listed]
-    results = _examined(found, paths, settings, cache, views, threads)
+    results = _examined(surveyed, paths, settings, cache, views, threads)
     images = []
     for (number, entry, site), info in zip(listed, results, strict=True):
         if isinstance(info, NotAScanError) or (
             isinstance(info, UnreadableError)
-            and is_marked(entry.path, found.sources[number].folder, surely=True)
+            and is_marked(entry.path, surveyed.sources[number].folder, surely=True)
         ):
-            found.sources[number].not_scans.append(entry.path)
+            surveyed.sources[number].not_scans.append(entry.path)
         elif isinstance(info, NotAnImageError) and entry.row is None:
-            found.sources[number].ignored.append(entry.path)
+            surveyed.sources[number].ignored.append(entry.path)
         elif isinstance(info, UnreadableError):
-            found.unreadable.append(Problem(str(entry.path), str(info)))
+            surveyed.unreadable.append(Problem(str(entry.path), str(info)))
         else:
-            label = found.labels[number].get(plain(entry.class_name), UNKNOWN)
+            label = surveyed.labels[number].get(plain(entry.class_name), UNKNOWN)
             patient = patient_of(entry, info.patient, settings)
-            known = entry.path, info, entry.class_name, label, number, site, patient, entry.split
-            cells = found.sources[number].cells_of(entry.path)
+            fields = entry.path, info, entry.class_name, label, number, site, patient, entry.split
+            cells = surveyed.sources[number].cells_of(entry.path)
             written = patient and patient_as_written(entry, info.patient, settings)
-            images.append(Image(*known, cells=cells, written_patient=written))
+            images.append(Image(*fields, cells=cells, written_patient=written))
     scans = []
-    for number, held in gather(images, lambda image: image.source).items():
-        source = found.sources[number]
-        is_bags = isinstance(held[0].info, BagInfo)
-        held = _one_file_a_slide(held) if is_bags else only_scans(held, source, cache)
-        scans += held if settings.ignores("patient") else with_barcodes(held, source)
+    for number, members in gather(images, lambda image: image.source).items():
+        source = surveyed.sources[number]
+        is_bags = isinstance(members[0].info, BagInfo)
+        members = _one_file_a_slide(members) if is_bags else only_scans(members, source, cache)
+        scans += members if settings.ignores("patient") else with_barcodes(members, source)
     return scans
 
 
 def _examined(
-    found: Survey,
+    surveyed: Survey,
     paths: list[Path],
     settings: SourceSettings,
     cache: Cache,
     views: list[View],
     threads: int,
 ) -> Sequence[ImageInfo | UnreadableError]:
-    """A run is of single images or of slides, whichever are more. The others cannot be used."""
+    """Examines the files as images or as slides, whichever are more. The others are unusable."""
     results = examine_all(paths, cache, views, threads)
-    bags = [path for path, own in zip(paths, results, strict=True) if isinstance(own, BagError)]
-    if not bags or len(bags) < sum(isinstance(own, ImageInfo) for own in results):
+    bags = [path for path, info in zip(paths, results, strict=True) if isinstance(info, BagError)]
+    if not bags or len(bags) < sum(isinstance(info, ImageInfo) for info in results):
         return results
-    infos = examine_bags(bags, settings, cache, threads, found.warnings.append)
+    infos = examine_bags(bags, settings, cache, threads, surveyed.warnings.append)
     examined = dict(zip(bags, infos, strict=True))
     stray = UnreadableError("it is a single image, among slides. Move it out of DATA.")
     return [
-        examined.get(path, stray if isinstance(own, ImageInfo) else own)
-        for path, own in zip(paths, results, strict=True)
+        examined.get(path, stray if isinstance(info, ImageInfo) else info)
+        for path, info in zip(paths, results, strict=True)
     ]
 
 
@@ -301,11 +308,11 @@ def _one_file_a_slide(slides: list[Image]) -> list[Image]:
     return [slide for slide in slides if not is_a_further_level(slide.path, slide.info, seen)]
 
 
-def _names(found: Survey) -> list[str]:
-    """Each DATA's name: its folder's or table's, with as much of its path as sets it apart."""
+def _names(surveyed: Survey) -> list[str]:
+    """Names each DATA after its folder or table, with as much of its path as makes it unique."""
     places = [
         path if path.is_dir() else path.parent if _is_generic(path) else path.with_suffix("")
-        for path in (source.path for source in found.sources)
+        for path in (source.path for source in surveyed.sources)
     ]
     for depth in (1, 2, 3):
         names = ["/".join(place.parts[-depth:]) for place in places]
@@ -330,30 +337,30 @@ def _with_sites(entries: list[Entry], name: str, *, is_alone: bool) -> list[tupl
     return [(entry, site_of(entry)) for entry in entries]
 
 
-def _group(found: Survey, images: list[Image], settings: SourceSettings, cache: Cache) -> None:
-    """Finds copies and ties, and fills in the survey's images, copies and conflicts."""
+def _group(surveyed: Survey, images: list[Image], settings: SourceSettings, cache: Cache) -> None:
+    """Finds copies and shared IDs, and fills in the survey's images, copies and conflicts."""
     search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
     likeness, conflicted = find_copies(images, cache, search=search), set()
-    stand_ins = placeholders_among(images, likeness.families, cache)
-    standing_in = [family in stand_ins for family in likeness.families]
-    likeness = likeness.parted(standing_in)
+    placeholders = placeholders_among(images, likeness.families, cache)
+    flags = [family in placeholders for family in likeness.families]
+    likeness = likeness.parted(flags)
     for family, members in gather(range(len(images)), likeness.families.__getitem__).items():
         copies = [images[index] for index in members]
         if len({image.label for image in copies} - {UNKNOWN}) > 1:
-            found.conflicts.append(copies)
+            surveyed.conflicts.append(copies)
             conflicted.add(family)
         elif len(copies) > 1:
-            found.copies.append(copies)
+            surveyed.copies.append(copies)
     for members in gather(range(len(images)), likeness.fields.__getitem__).values():
         if len({likeness.families[index] for index in members}) > 1:
-            found.neighbours.append([images[index] for index in members])
+            surveyed.neighbours.append([images[index] for index in members])
     ties = [
-        own
-        for number, held in gather(images, lambda image: image.source).items()
-        for own in ties_of(held, found.sources[number], settings)
+        keys
+        for number, of_source in gather(images, lambda image: image.source).items()
+        for keys in ties_of(of_source, surveyed.sources[number], settings)
     ]
-    # Grouped before any are left out: a picture under two patients still ties them together.
+    # Grouping comes before any are left out, since a picture under two patients still links them.
     grouped = with_groups(images, ([*t, f] for t, f in zip(ties, likeness.fields, strict=True)))
-    for image, family, is_a_stand_in in zip(grouped, likeness.families, standing_in, strict=True):
+    for image, family, is_placeholder in zip(grouped, likeness.families, flags, strict=True):
         if family not in conflicted:
-            (found.placeholders if is_a_stand_in else found.images).append(image)
+            (surveyed.placeholders if is_placeholder else surveyed.images).append(image)

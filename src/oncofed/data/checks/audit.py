@@ -12,32 +12,34 @@ from oncofed.data.groups import class_counts
 from oncofed.data.records import Image
 from oncofed.data.survey import UNKNOWN, Survey
 
-_PAPERWORK = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
-_TELLTALES: dict[str, Callable[[Image], object]] = {
+_DOCUMENTATION = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
+_SHORTCUTS: dict[str, Callable[[Image], object]] = {
     "file format": lambda image: image.info.format,
     "image size": lambda image: image.info.size.replace("x", " × "),
     "colour mode": lambda image: "colour" if image.info.colour else "grey",
 }
 
 
-def audit(found: Survey) -> list[str]:
-    """Warnings, in plain sentences."""
-    warnings = [*found.warnings, *_left_out(found), *_flaws(found), *_across_sites(found)]
-    warnings += disputed_sides(found.images)
-    for number, images in gather(found.images, lambda image: image.source).items():
-        path = found.sources[number].path
+def audit(survey: Survey) -> list[str]:
+    """Returns every warning about the survey, in plain sentences."""
+    warnings = [*survey.warnings, *_left_out(survey), *_flaws(survey), *_across_sites(survey)]
+    warnings += disputed_sides(survey.images)
+    for number, images in gather(survey.images, lambda image: image.source).items():
+        path = survey.sources[number].path
         warnings += [
-            f"{path}: {warning}" for warning in (*_patients(images), *_telltales(images, found))
+            f"{path}: {warning}" for warning in (*_patients(images), *_shortcuts(images, survey))
         ]
     return warnings
 
 
-def _left_out(found: Survey) -> Iterator[str]:
-    for source in found.sources:
+def _left_out(survey: Survey) -> Iterator[str]:
+    for source in survey.sources:
         yield from (f"{source.path}: {warning}" for warning in source.warnings)
         with_images = {entry.path.parent for entry in source.entries} - {source.path}
         strays = [
-            p for p in source.ignored if p.parent in with_images and not _PAPERWORK.search(p.name)
+            p
+            for p in source.ignored
+            if p.parent in with_images and not _DOCUMENTATION.search(p.name)
         ]
         if strays:
             yield with_details(
@@ -62,59 +64,59 @@ def _left_out(found: Survey) -> Iterator[str]:
             )
         if source.may_be_partial and (rows := source.rows_without_file):
             yield f"{source.path}: no file was found for {counted(len(rows), 'listed image')}."
-    if found.placeholders:
+    if survey.placeholders:
         yield with_details(
-            f"Left out as placeholders: {counted(len(found.placeholders), 'image')}, since the "
+            f"Left out as placeholders: {counted(len(survey.placeholders), 'image')}, since the "
             "same picture is listed for three or more patients. Export their real ones.",
-            some_of([image.path for image in found.placeholders], 3),
+            some_of([image.path for image in survey.placeholders], 3),
         )
-    if found.conflicts:
-        named = [" = ".join(str(image.path) for image in copies) for copies in found.conflicts]
+    if survey.conflicts:
+        conflicts = [" = ".join(str(image.path) for image in copies) for copies in survey.conflicts]
         yield with_details(
-            f"{sum(map(len, found.conflicts))} images are left out because copies of one picture "
-            f"are labelled {'differently' if found.classes else 'both cancer and not'}.",
-            some_of(named, 5, "; "),
+            f"{sum(map(len, survey.conflicts))} images are left out because copies of one picture "
+            f"are labelled {'differently' if survey.classes else 'both cancer and not'}.",
+            some_of(conflicts, 5, "; "),
         )
 
 
-def _flaws(found: Survey) -> Iterator[str]:
-    for flaw, held in gather(found.images, lambda image: image.info.flaw).items():
+def _flaws(survey: Survey) -> Iterator[str]:
+    for flaw, alike in gather(survey.images, lambda image: image.info.flaw).items():
         if flaw:
             looks = "like masks" if flaw == "drawn" else flaw
             yield with_details(
-                f"{counted(len(held), 'picture comes', 'pictures come')} out {looks}, and will be "
+                f"{counted(len(alike), 'picture comes', 'pictures come')} out {looks}, and will be "
                 "used. Look with `oncofed inspect --preview`, and remove or export again any that "
                 "should show tissue.",
-                some_of([image.path for image in held]),
+                some_of([image.path for image in alike]),
             )
 
 
-def classes_of_one_patient(found: Survey) -> list[str]:
-    """A sentence for each named class that could be either learnt or tested, but not both."""
-    held = gather(found.images, lambda image: image.label)
+def classes_of_one_patient(survey: Survey) -> list[str]:
+    """Returns a message for each named class with too few patients to both train and test on."""
+    by_label = gather(survey.images, lambda image: image.label)
     return [
         f'The class "{name}" has only one patient or picture, so it cannot be both learnt and '
         f'tested. Correct its label, add patients, or leave it out with --exclude "{name}".'
-        for label, name in enumerate(found.classes)
-        if len({image.group for image in held.get(label, [])}) == 1
+        for label, name in enumerate(survey.classes)
+        if len({image.group for image in by_label.get(label, [])}) == 1
     ]
 
 
-def _across_sites(found: Survey) -> Iterator[str]:
-    if pairs := likely_one_site(found.images):
+def _across_sites(survey: Survey) -> Iterator[str]:
+    if pairs := likely_one_site(survey.images):
         yield (
             f"These sites are kept apart, but may be spellings of one: {pairs_in_words(pairs)}. "
             "If they are, write each one way."
         )
-    groups = gather(found.images, lambda image: image.group).values()
+    groups = gather(survey.images, lambda image: image.group).values()
     if shared := [group for group in groups if len({image.site for image in group}) > 1]:
         number = counted(len(shared), "patient or picture", "patients or pictures")
         yield with_details(
             f"The sites as given share {number}. Each is kept in one split.",
             some_of([group[0].path for group in shared], 3),
         )
-    patients = gather((image for image in found.images if image.patient), lambda i: i.patient)
-    if repeated := sum(len({image.group for image in held}) > 1 for held in patients.values()):
+    patients = gather((image for image in survey.images if image.patient), lambda i: i.patient)
+    if repeated := sum(len({image.group for image in images}) > 1 for images in patients.values()):
         yield (
             f"Separate DATA share {counted(repeated, 'patient ID')}, taken to mean different "
             "people. If they are the same people, give one table with a site column."
@@ -135,19 +137,19 @@ def _patients(images: list[Image]) -> Iterator[str]:
         )
 
 
-def _telltales(images: list[Image], found: Survey) -> Iterator[str]:
-    """Traits that a model could read in place of the tissue."""
-    # One image a group: copies share their traits, and are no further evidence.
+def _shortcuts(images: list[Image], survey: Survey) -> Iterator[str]:
+    """Warns of traits, such as file format, that a model could learn in place of the tissue."""
+    # One image is taken per group, since copies share their traits and are no further evidence.
     sample = list({(i.group, i.label): i for i in images if i.label != UNKNOWN}.values())
-    names = found.classes or ("not cancer", "cancer")
+    names = survey.classes or ("not cancer", "cancer")
     shares = class_counts(sample, len(names)) / max(len(sample), 1)
-    for trait, value_of in _TELLTALES.items():
-        for value, held in gather(sample, value_of).items():
-            counts = class_counts(held, len(names))
-            label, others = int(counts.argmax()), len(held) - counts.max()
-            by_chance = shares[label] ** len(held)
-            is_common = len(held) >= 0.1 * shares[label] * len(sample)
-            if others <= 0.02 * len(held) and by_chance < 0.001 and is_common:
+    for trait, value_of in _SHORTCUTS.items():
+        for value, part in gather(sample, value_of).items():
+            counts = class_counts(part, len(names))
+            label, others = int(counts.argmax()), len(part) - counts.max()
+            by_chance = shares[label] ** len(part)
+            is_common = len(part) >= 0.1 * shares[label] * len(sample)
+            if others <= 0.02 * len(part) and by_chance < 0.001 and is_common:
                 yield (
                     f"the {trait} gives the class away: {'nearly ' if others else ''}every "
                     f"{value} image is {names[label]}. "

@@ -12,13 +12,13 @@ from oncofed.data.records import BagInfo, Image
 
 ImageKind = Literal["mammograms", "tiles", "slides", "features", "images"]
 _SAMPLE = 25
-# Each lies between the medians of public sets.
+# Each threshold lies between the medians of public sets.
 _PURPLE = 0.45  # blue's excess over green, as a share of red's: 1.0 to 1.7 in H&E, 0.15 in skin
 _TAPER = 0.65  # the outer fifth's height over the inner fifth's: 0.3 to 0.4 in films, 1 in a disc
 
 
 def kind_of_images(images: Sequence[Image], cache: Cache, view: View) -> ImageKind:
-    """view: one of prepared pixels, which the cache holds."""
+    """Returns the kind of most of a sample. view: a view of prepared pixels, already cached."""
     if isinstance(info := images[0].info, BagInfo):
         return "features" if info.kind else "slides"
     sample = images[:: -(-len(images) // _SAMPLE)]

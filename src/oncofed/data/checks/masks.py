@@ -21,24 +21,24 @@ _MOST_PARTNERS = 4  # scans of the same name that a file is compared with
 
 
 def set_aside_by_name(source: Source, settings: SourceSettings) -> None:
-    """Leaves out what is plainly named as masks and has no class anyway, as in a folder masks/."""
+    """Leaves out files that are clearly named as masks and have no class, as in a folder masks/."""
     classes = {entry.class_name for entry in source.entries}
-    no_classes = {
+    mask_classes = {
         name
         for name in classes
         if marks.has_mark(name, surely=True) and not is_class_name(name, settings)
     }
-    if no_classes == classes:
+    if mask_classes == classes:
         return
-    found = {e.path for e in source.entries if e.class_name in no_classes and e.row is None}
-    found |= {p for p in source.files_without_row if marks.is_marked(p, source.folder, surely=True)}
-    source.not_scans += sorted(found)
-    source.entries = [entry for entry in source.entries if entry.path not in found]
-    source.files_without_row = [path for path in source.files_without_row if path not in found]
+    masks = {e.path for e in source.entries if e.class_name in mask_classes and e.row is None}
+    masks |= {p for p in source.files_without_row if marks.is_marked(p, source.folder, surely=True)}
+    source.not_scans += sorted(masks)
+    source.entries = [entry for entry in source.entries if entry.path not in masks]
+    source.files_without_row = [path for path in source.files_without_row if path not in masks]
 
 
 def only_scans(images: Sequence[Image], source: Source, cache: Cache) -> list[Image]:
-    """One DATA's images, less its masks and overlays. A name alone costs no readable picture."""
+    """Drops one DATA's masks and overlays. No readable image is dropped for its name alone."""
     if all(image.info.flaw in ("drawn", "blank") for image in images):
         return list(images)
 
@@ -85,7 +85,7 @@ def only_scans(images: Sequence[Image], source: Source, cache: Cache) -> list[Im
 
 @lru_cache(maxsize=1024)
 def _bare_folders(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The same for benign/images and benign/masks."""
+    """Drops role words from folder names, so that benign/images and benign/masks compare equal."""
     return tuple(filter(None, map(marks.bare_name, names)))
 
 

@@ -9,7 +9,7 @@ from itertools import combinations
 from oncofed.base.wording import some_of
 from oncofed.data.records import Image
 
-_MOST_SITES = 500  # that are compared, each with every other
+_MOST_SITES = 500  # No more are compared, since each is compared with every other.
 _FILLERS = frozenset({"of", "the", "at", "for", "and", "de", "s"})
 _SHORT_FORMS = {"saint": "st", "univ": "university", "centre": "center", "ctr": "center"}
 _SHORT_FORMS |= {"hosp": "hospital", "med": "medical", "inst": "institute", "mt": "mount"}
@@ -21,9 +21,9 @@ _GENERIC = frozenset(
 
 
 def likely_one_site(images: Sequence[Image]) -> list[tuple[str, str]]:
-    """The pairs of sites that may be one."""
+    """Returns the pairs of site names that may mean the same site."""
     sites = sorted({image.site for image in images})[:_MOST_SITES]
-    words = {site: _words(site.rpartition(": ")[2]) for site in sites}  # less its DATA's name
+    words = {site: _words(site.rpartition(": ")[2]) for site in sites}  # without DATA's name
     return [(a, b) for a, b in combinations(sites, 2) if _are_alike(words[a], words[b])]
 
 

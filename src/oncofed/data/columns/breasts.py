@@ -1,4 +1,4 @@
-"""Which breast a mammogram shows, and from where: by its table, its DICOM tags or its name."""
+"""Finds a mammogram's laterality and view: from its table, its DICOM tags or its name."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -21,6 +21,8 @@ _FUSED = re.compile(rf"\b(left|right|l|r)({'|'.join(_VIEWS)})\b")  # as in LMLO
 
 @dataclass(frozen=True)
 class Film:
+    """One mammogram's patient, study, laterality and view."""
+
     patient: Hashable
     study: str | None
     side: str  # left, right, or empty
@@ -30,12 +32,15 @@ class Film:
     def of(
         cls, patient: Hashable, study: str | None, path: Path, cells: Cells, tags: str
     ) -> "Film":
-        """tags: the side and view in its DICOM header."""
+        """Takes side and view from the row, or else the tags, or else the path.
+
+        tags: the side and view in the DICOM header.
+        """
         columns = SIDE_COLUMNS + VIEW_COLUMNS
         written = " ".join(cell for name, cell in cells.items() if column_key(name) in columns)
         # A lone L or R in a name may mean anything, and so counts only beside a view.
-        named = [position_in(name, needs_view=True) for name in reversed(path.parts[-4:])]
-        sides, views = zip(position_in(written), position_in(tags), *named, strict=True)
+        in_path = [position_in(name, needs_view=True) for name in reversed(path.parts[-4:])]
+        sides, views = zip(position_in(written), position_in(tags), *in_path, strict=True)
         return cls(patient, study, next(filter(None, sides), ""), next(filter(None, views), ""))
 
 
@@ -47,7 +52,7 @@ def films_of(images: Iterable[Image]) -> list[Film]:
 
 
 def disputed_sides(images: Iterable[Image]) -> list[str]:
-    """A warning, if a table gives any film another side than its DICOM header does."""
+    """Warns if a table gives any film another side than its DICOM header does."""
 
     def is_disputed(image: Image) -> bool:
         written = " ".join(c for name, c in image.cells.items() if column_key(name) in SIDE_COLUMNS)
@@ -62,10 +67,10 @@ def disputed_sides(images: Iterable[Image]) -> list[str]:
 
 
 def breasts_in(films: Sequence[Film]) -> list[str]:
-    """Each film's breast, among its patient's; or nothing, if its side or patient is unknown.
+    """Names each film's breast among its patient's, or gives "" if side or patient is unknown.
 
-    Where a view comes twice, DICOM's studies part the exams. Otherwise they are passed over, since
-    some archives give every film a study of its own.
+    Where a view comes twice, DICOM's studies separate the exams. Otherwise studies are ignored,
+    since some archives give every film a study of its own.
     """
     names = [film.side if film.patient else "" for film in films]
     for rows in gather(range(len(films)), lambda row: (films[row].patient, names[row])).values():
@@ -78,7 +83,7 @@ def breasts_in(films: Sequence[Film]) -> list[str]:
 
 
 def position_in(text: str, *, needs_view: bool = False) -> tuple[str, str]:
-    """The side and the view that it names. Each is empty unless it names just one."""
+    """Returns the side and the view that a text names. Each is empty unless it names just one."""
     words = _FUSED.sub(r"\1 \2", " ".join(re.findall(r"[^\W\d_]+", text.casefold()))).split()
     views = {_VIEWS[word] for word in words if word in _VIEWS}
     views |= {view for name, view in _SPELT_OUT.items() if name in "".join(words)}

@@ -19,13 +19,13 @@ from oncofed.data.tables.values import (
 )
 
 MOST_VALUES = 50
-FEW_NUMBERS = 10  # distinct ones, as of a grade or a few scanners
+FEW_NUMBERS = 10  # distinct numbers, such as a grade's or a few scanners'
 _CODES_FOR_BLANKS = (-9999, -999, -99, -9, -1, 999, 9999)
 _WITHOUT_A_TABLE = {"class": "class_name", "site": "site", "patient": "patient_id"}
 
 
-def requests_in(asked: Iterable[str], flag: str) -> list[tuple[str, list[str]]]:
-    """Each column, with any values that are listed after it, as in density:A,B or age:50."""
+def requests_in(specs: Iterable[str], flag: str) -> list[tuple[str, list[str]]]:
+    """Parses each column's name and any values listed after it, as in density:A,B or age:50."""
 
     def parsed(request: str) -> tuple[str, list[str]]:
         column, _, rest = request.rpartition(":")
@@ -35,29 +35,29 @@ def requests_in(asked: Iterable[str], flag: str) -> list[tuple[str, list[str]]]:
             raise too_many_values(flag, column, len(values))
         return (column.strip(), values) if is_listed else (request, [])
 
-    requests = list(map(parsed, asked))
+    requests = list(map(parsed, specs))
     for alike in gather(requests, lambda request: column_key(request[0])).values():
         if len(alike) > 1:
             raise OncofedError(f"{flag} {alike[0][0]} is given twice. Give it once.")
     return requests
 
 
-def columns_in(asked: Iterable[str]) -> list[str]:
-    """The columns that these covariates or subgroups name."""
-    return [requests_in([request], "The column")[0][0] for request in asked]
+def columns_in(specs: Iterable[str]) -> list[str]:
+    """Returns the columns that these covariates or subgroups name."""
+    return [requests_in([request], "The column")[0][0] for request in specs]
 
 
-def latest_requests(asked: Sequence[str]) -> list[str]:
-    """The last request for each column."""
-    return list(dict(zip(map(column_key, columns_in(asked)), asked, strict=True)).values())
+def latest_requests(specs: Sequence[str]) -> list[str]:
+    """Keeps only the last request for each column."""
+    return list(dict(zip(map(column_key, columns_in(specs)), specs, strict=True)).values())
 
 
 def cells_in(
     images: Sequence[Image], column: str, flag: str, *, required: bool = True
 ) -> tuple[list[str], list[str]]:
-    """Each image's cell, which is empty if it says nothing; and a warning if some have none."""
-    found = column_of([image.cells for image in images], column)
-    if (lacking := found.count(None)) == len(found):
+    """Returns each image's cell, empty if missing, and a warning if some DATA lacks the column."""
+    cells = column_of([image.cells for image in images], column)
+    if (lacking := cells.count(None)) == len(cells):
         if field := _WITHOUT_A_TABLE.get(column_key(column)):
             return [getattr(image, field) for image in images], []
         if any(derived := _of_mammograms(images, column_key(column))):
@@ -78,7 +78,7 @@ def cells_in(
         f'Some DATA has no column "{column}" ({flag}), so '
         f"{counted(lacking, 'image')} count as blank."
     )
-    return [cell or "" for cell in found], [warning] if lacking else []
+    return [cell or "" for cell in cells], [warning] if lacking else []
 
 
 def _of_mammograms(images: Sequence[Image], column: str) -> list[str]:
@@ -90,15 +90,15 @@ def _of_mammograms(images: Sequence[Image], column: str) -> list[str]:
 
 
 def column_of(rows: Sequence[Cells], column: str) -> list[str | None]:
-    """Each row's cell: empty if it says nothing, and None if the row has no such column."""
+    """Returns each row's cell: empty if missing, and None if the row has no such column."""
     headings = dict.fromkeys(name for row in rows for name in row)
     fitting = [name for name in headings if column_key(name) == column_key(column) != ""]
-    found = (next((row[name] for name in fitting if name in row), None) for row in rows)
-    return [cell and ("" if is_blank(cell) else cell) for cell in found]
+    cells = (next((row[name] for name in fitting if name in row), None) for row in rows)
+    return [cell and ("" if is_blank(cell) else cell) for cell in cells]
 
 
 def where_is(cells: Cells, column: str, otherwise: object) -> str:
-    """The file and the row of a cell, for a message."""
+    """Returns the file and the row of a cell, for a message."""
     names = (name for name in cells if column_key(name) == column_key(column))
     return origin_of(cells, next(names, "")) or str(otherwise)
 
@@ -109,7 +109,7 @@ def refuse_doubtful(
     """Refuses a number that can be read in two ways. origins: each cell's row and file."""
     if doubtful := doubtful_numbers(cells):
         cell, (row, file) = next(
-            own for own in zip(cells, origins, strict=True) if own[0] in doubtful
+            pair for pair in zip(cells, origins, strict=True) if pair[0] in doubtful
         )
         raise OncofedError(f'{where_is(row, column, file)}: its {column}, "{cell}", {DOUBTFUL}')
 
@@ -147,13 +147,13 @@ def is_an_age(column: str) -> bool:
 
 
 def is_a_measure(column: str, cells: Iterable[str]) -> bool:
-    """Whether the column is a quantity, so that ">89" in it is a masked number and no category."""
+    """Says whether the column is a quantity, so that ">89" is a masked number, not a category."""
     numbers = {number_in(cell) for cell in set(cells)} - {None}
     return len(numbers) > (1 if is_an_age(column) else FEW_NUMBERS) and not is_a_code(column)
 
 
 def is_a_code(column: str) -> bool:
-    """Whether its numbers only name things, as those of machine_id do."""
+    """Says whether the column's numbers only name things, as those of machine_id do."""
     return bool(re.search(r"(?i:(\b|_)(id|code|site|class|scanner|machine))$|[a-z]I[dD]$", column))
 
 

@@ -1,4 +1,4 @@
-"""Covariates: columns of the table, such as age, that the head reads beside the image."""
+"""Reads covariates: columns, such as age, that the classifier head takes beside the image."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,24 +37,24 @@ class Covariate(Settings):
 
     @property
     def width(self) -> int:
-        """Its inputs to the head: the number, or one for each category; and one for a blank."""
+        """The number of inputs to the head: the value or one per category, plus one for a blank."""
         return max(len(self.categories), 1) + 1
 
     def values(
         self, cells: Sequence[str], origins: Sequence[tuple[Cells, object]]
     ) -> tuple[np.ndarray, list[str]]:
-        """Each cell's number, or its category's place, or NaN for a blank; and any warnings.
+        """Returns each cell's number or category index, with NaN for a blank, and any warnings.
 
         origins: each cell's row and file, for a message.
         """
         refuse_doubtful(self.column, cells, origins)
-        read: Sequence[float | None]
+        parsed: Sequence[float | None]
         if self.categories:
-            masked, read = {}, list(map(places_among(self.categories, cells).get, cells))
+            masked, parsed = {}, list(map(places_among(self.categories, cells).get, cells))
         else:
             masked = {cell: bound.number for cell in set(cells) if (bound := bound_in(cell))}
-            read = [masked.get(cell, number_in(cell)) for cell in as_numbers(self.column, cells)]
-        values = np.array(read, float)
+            parsed = [masked.get(cell, number_in(cell)) for cell in as_numbers(self.column, cells)]
+        values = np.array(parsed, float)
         odd = [row for row in np.flatnonzero(~(abs(values) < _LARGEST)).tolist() if cells[row]]
         if odd and not self.categories:
             row, file = origins[odd[0]]
@@ -76,18 +76,18 @@ class Covariate(Settings):
         return values, [warning] * bool(odd) + [note] * bool(masked)
 
 
-def listed_covariates(asked: Sequence[str]) -> tuple[Covariate, ...]:
-    """As real sites take them: each is a number, unless its categories are listed."""
+def listed_covariates(specs: Sequence[str]) -> tuple[Covariate, ...]:
+    """Parses covariates as real sites take them: numeric, unless their categories are listed."""
     return tuple(
         Covariate(column=column, categories=tuple({value_of(v): v for v in values}.values()))
-        for column, values in requests_in(asked, FLAG)
+        for column, values in requests_in(specs, FLAG)
     )
 
 
-def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covariate, ...]:
-    """As `listed_covariates`, but a column of words takes its training images' categories."""
-    found = []
-    for covariate in listed_covariates(asked):
+def covariates_of(images: Sequence[Image], specs: Sequence[str]) -> tuple[Covariate, ...]:
+    """Parses covariates, and gives a column of words the categories of its training images."""
+    covariates = []
+    for covariate in listed_covariates(specs):
         column = covariate.column
         cells, _ = cells_in(images, column, FLAG)
         if _is_the_label(cells, images):
@@ -106,12 +106,15 @@ def covariates_of(images: Sequence[Image], asked: Sequence[str]) -> tuple[Covari
                     "patient, and the model file would list them. Leave it out."
                 )
             covariate = Covariate(column=column, categories=tuple(sorted(categories)))
-        found.append(covariate)
-    return tuple(found)
+        covariates.append(covariate)
+    return tuple(covariates)
 
 
 def _has_numbers(column: str, cells: Sequence[str]) -> bool:
-    """A stray word does not turn numbers into categories, though "4a" or "3+" among a few does."""
+    """Says whether a column is numeric.
+
+    A stray word does not turn numbers into categories, though "4a" or "3+" among a few does.
+    """
     others = [cell for cell in cells if cell and number_in(cell) is None]
     are_strays = 2 * len(others) < sum(map(bool, cells)) and not any(
         letter.isdecimal() for cell in others for letter in cell
@@ -120,7 +123,7 @@ def _has_numbers(column: str, cells: Sequence[str]) -> bool:
 
 
 def _are_identifiers(cells: Sequence[str], images: Sequence[Image]) -> bool:
-    """Whether each value is its image's patient or file, or there are many that none share."""
+    """Says whether each value is its image's patient or file, or many are each one patient's."""
     filled = [(cell, image) for cell, image in zip(cells, images, strict=True) if cell]
     if all(cell == image.patient_id or cell.endswith(image.path.name) for cell, image in filled):
         return True
@@ -129,7 +132,10 @@ def _are_identifiers(cells: Sequence[str], images: Sequence[Image]) -> bool:
 
 
 def _is_the_label(cells: Sequence[str | None], images: Sequence[Image]) -> bool:
-    """A public set's reader respells its labels, and relabels a few images."""
+    """Says whether the cells repeat the labels, which a public set's reader may have respelt.
+
+    Such a reader also relabels a few images, so labels that are words need only mostly agree.
+    """
     pairs = [(plain(c or ""), plain(i.class_name)) for c, i in zip(cells, images, strict=True)]
     are_words = all(name[:1].isalpha() for _, name in pairs)  # a 0 or a 1 may agree by nature
     agreeing = sum(cell == name or cell.startswith(f"{name} ") for cell, name in pairs)
@@ -139,7 +145,10 @@ def _is_the_label(cells: Sequence[str | None], images: Sequence[Image]) -> bool:
 def with_covariates(
     images: Sequence[Image], covariates: Sequence[Covariate], *, required: bool = True
 ) -> tuple[list[Image], list[str]]:
-    """The images, each with its values; and any warnings. required: that some DATA has each."""
+    """Returns the images with their values, and any warnings.
+
+    required: each column must be in some DATA.
+    """
     if not covariates:
         return list(images), []
     columns, warnings, origins = [], [], [(image.cells, image.path) for image in images]

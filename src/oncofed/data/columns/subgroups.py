@@ -38,13 +38,16 @@ class Subgroups:
     warnings: list[str]
 
 
-def subgroups_of(images: Sequence[Image], asked: Sequence[str]) -> list[Subgroups]:
-    """asked: columns, each perhaps with its values or its bands' edges, as in age:50,65."""
-    return [_by_column(images, *request) for request in requests_in(asked, _FLAG)]
+def subgroups_of(images: Sequence[Image], specs: Sequence[str]) -> list[Subgroups]:
+    """Sorts the images into each column's subgroups.
+
+    specs: columns, each perhaps with its values or its bands' edges, as in age:50,65.
+    """
+    return [_by_column(images, *request) for request in requests_in(specs, _FLAG)]
 
 
 def listed_subgroups(request: str) -> tuple[str, list[str]]:
-    """The column, and the names of its subgroups whatever the data, as real sites need them."""
+    """Returns the column and its subgroups' names from the request alone, as real sites need."""
     ((column, values),) = requests_in([request], _FLAG)
     if not values:
         raise OncofedError(
@@ -55,15 +58,15 @@ def listed_subgroups(request: str) -> tuple[str, list[str]]:
     return column, [*names, OTHER, BLANK]
 
 
-def check_listed(asked: Sequence[str]) -> None:
+def check_listed(specs: Sequence[str]) -> None:
     """Refuses subgroups that real sites cannot be asked for."""
-    requests_in(asked, _FLAG)
-    for request in asked:
+    requests_in(specs, _FLAG)
+    for request in specs:
         listed_subgroups(request)
 
 
 def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
-    """Finds each image's place among the `listed_subgroups`, from its own cell alone."""
+    """Finds each image's index among the `listed_subgroups`, from its own cell alone."""
     ((column, values),) = requests_in([request], _FLAG)
     cells, _ = cells_in(images, column, _FLAG, required=False)
     names, edges = listed_subgroups(request)[1], _edges_in(values)
@@ -98,24 +101,24 @@ def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgr
     bands, spellings = _names_of_bands(edges), first_spellings(cells)
 
     def place_and_name(cell: str) -> tuple[float, str]:
-        """Numbers come first, by their size, and then words."""
+        """Returns a sort key and a name. Numbers come first, by their size, and then words."""
         if (band := _band_of(cell, edges)) is not None:
             return band, bands[band]
         if cell in numbers:
             return numbers[cell], _written(numbers[cell])
         return np.inf, printable(cell)
 
-    named = {cell: place_and_name(spellings[cell]) for cell in sorted(set(cells)) if cell}
-    members: dict[str, list[Image]] = {name: [] for _, name in sorted(named.values())}
+    subgroup_of = {cell: place_and_name(spellings[cell]) for cell in sorted(set(cells)) if cell}
+    members: dict[str, list[Image]] = {name: [] for _, name in sorted(subgroup_of.values())}
     if len(members) > MOST_VALUES:
         raise too_many_values(_FLAG, column, len(members))
     for image, cell in zip(images, cells, strict=True):
-        members.setdefault(named[cell][1] if cell else BLANK, []).append(image)
+        members.setdefault(subgroup_of[cell][1] if cell else BLANK, []).append(image)
     return Subgroups(column, members, warnings)
 
 
 def _band_of(cell: str, edges: list[float]) -> int | None:
-    """The band of a number, or of a masked number that can lie in only one."""
+    """Returns the band of a number, or of a masked number that can lie in only one."""
     if not edges:
         return None
     if (number := number_in(cell)) is not None:
@@ -130,13 +133,13 @@ def _band_of(cell: str, edges: list[float]) -> int | None:
 
 
 def _edges_in(values: list[str]) -> list[float]:
-    """The values as edges of bands, if all are numbers."""
+    """Returns the values as edges of bands, if all are numbers."""
     numbers = [number for value in values if (number := number_in(value)) is not None]
     return sorted(set(numbers)) if len(numbers) == len(values) else []
 
 
 def _quartiles(numbers: list[float]) -> list[float]:
-    """Edges that are values of the data, and leave no band empty."""
+    """Returns quartile edges that are values of the data, and leave no band empty."""
     edges = set(np.quantile(numbers, [0.25, 0.5, 0.75], method="higher").tolist()) - {min(numbers)}
     return sorted(edges) or sorted(set(numbers))[1:2]
 

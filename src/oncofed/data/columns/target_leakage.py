@@ -9,27 +9,32 @@ from oncofed.data.columns.cells import FEW_NUMBERS
 from oncofed.data.columns.covariates import FLAG, Covariate
 from oncofed.data.records import Image
 
-_AUC = 0.95  # that nothing known before a diagnosis reaches alone
-_BY_CHANCE = 0.002
-_FEWEST = 5  # patients of a class, for its AUC to be taken
+_SUSPECT_AUC = 0.95  # Nothing that is known before a diagnosis reaches this alone.
+_SIGNIFICANCE = 0.002
+_FEWEST_PATIENTS = 5  # of a class, for its AUC to be computed
 
 
 def leakage_alarms(
     images: Sequence[Image], covariates: Sequence[Covariate], classes: Sequence[str]
 ) -> list[str]:
-    """An alarm for each such covariate, over all sites or at any one. The images have values."""
-    # One image for each patient and class, since a patient's images are no further evidence.
+    """Warns of each covariate that leaks the outcome, over all sites or at any one.
+
+    The images must already have their covariates' values.
+    """
+    # One image is taken per patient and class, since a patient's others are no further evidence.
     sample = list({(image.group, image.label): image for image in images}.values())
     sites = gather(sample, lambda image: image.site)
-    scopes = [("", sample, _BY_CHANCE)]
+    scopes = [("", sample, _SIGNIFICANCE)]
     if len(sites) > 1:
-        scopes += [(f" at {site}", held, _BY_CHANCE / len(sites)) for site, held in sites.items()]
+        scopes += [
+            (f" at {site}", part, _SIGNIFICANCE / len(sites)) for site, part in sites.items()
+        ]
     alarms = []
-    for place, covariate in enumerate(covariates):
+    for index, covariate in enumerate(covariates):
         signs = (
             f"{where}: {sign}"
-            for where, held, level in scopes
-            for sign in _signs(held, place, covariate, classes or ("not cancer", "cancer"), level)
+            for where, part, level in scopes
+            for sign in _signs(part, index, covariate, classes or ("not cancer", "cancer"), level)
         )
         if sign := next(signs, None):
             alarms.append(
@@ -40,12 +45,12 @@ def leakage_alarms(
 
 
 def _signs(
-    images: Sequence[Image], place: int, covariate: Covariate, classes: Sequence[str], level: float
+    images: Sequence[Image], index: int, covariate: Covariate, classes: Sequence[str], level: float
 ) -> Iterator[str]:
-    """level: the p-value below which a sign is not put down to chance."""
+    """Yields each sign that the covariate leaks the outcome. level: the significance level."""
     from scipy import stats  # slow to import
 
-    values = np.array([image.covariates[place] for image in images])
+    values = np.array([image.covariates[index] for image in images])
     labels, is_blank = np.array([image.label for image in images]), np.isnan(values)
     distinct, codes = np.unique(values[~is_blank], return_inverse=True)
     are_few = bool(covariate.categories) or len(distinct) <= FEW_NUMBERS
@@ -63,7 +68,7 @@ def _signs(
                     yield f'{what} {"almost " * (hits < size)}only where the class is "{name}"'
         known = is_class[~is_blank]
         # With too few of a class, some of many categories hold them all by chance.
-        fewest = max(_FEWEST, len(distinct) * are_few)
+        fewest = max(_FEWEST_PATIENTS, len(distinct) * are_few)
         if len(distinct) < 2 or min(known.sum(), (~known).sum()) < fewest:
             continue
         scores = values[~is_blank]
@@ -73,5 +78,5 @@ def _signs(
         test = stats.mannwhitneyu(scores[known], scores[~known])
         auc = test.statistic / (known.sum() * (~known).sum())
         p = stats.chi2_contingency(table).pvalue if are_few else test.pvalue
-        if max(auc, 1 - auc) >= _AUC and p < level:
+        if max(auc, 1 - auc) >= _SUSPECT_AUC and p < level:
             yield f'it alone finds the class "{name}" with an AUC of {max(auc, 1 - auc):.2f}'

@@ -12,15 +12,17 @@ from oncofed.data.tables.values import value_of
 
 @dataclass(frozen=True)
 class Units:
-    rows: list[list[int]]  # each unit's places among the images
+    """Sets of images that are each scored as one, such as breasts, exams or slides."""
+
+    rows: list[list[int]]  # each unit's indices among the images
     names: list[str]
     warnings: list[str]
 
 
 def units_of(images: Sequence[Image], columns: Sequence[str], *, required: bool = True) -> Units:
-    """A unit is one patient's images that agree in these columns. required: that they exist."""
-    read = [cells_in(images, column, "--unit", required=required) for column in columns]
-    cells = list(zip(*(own for own, _ in read), strict=True))
+    """Groups each patient's images that agree in these columns. required: they must exist."""
+    by_column = [cells_in(images, column, "--unit", required=required) for column in columns]
+    cells = list(zip(*(texts for texts, _ in by_column), strict=True))
 
     def key(row: int) -> Hashable:
         image = images[row]
@@ -30,19 +32,22 @@ def units_of(images: Sequence[Image], columns: Sequence[str], *, required: bool 
         parts = dict.fromkeys(filter(None, (images[row].patient_id, *cells[row])))
         return " ".join(parts) if all(cells[row]) else images[row].path.name
 
-    def is_parted(rows: list[int]) -> bool:
-        """One group may lie in several folds by site, each of which leaves the rest of it out."""
-        own = [images[row] for row in rows]
-        return len({i.group for i in own}) > 1 and len({(i.split, i.fold) for i in own}) > 1
+    def straddles_split(rows: list[int]) -> bool:
+        """Says whether a unit has several groups that lie in different splits or folds.
+
+        A single group may lie in several folds by site, each of which leaves the rest of it out.
+        """
+        members = [images[row] for row in rows]
+        return len({i.group for i in members}) > 1 and len({(i.split, i.fold) for i in members}) > 1
 
     units, flags = list(gather(range(len(images)), key).values()), " and ".join(columns)
     warnings = []
     if blank := sum(not all(row) for row in cells):
         warnings.append(f"With no {flags}, {counted(blank, 'image')} count as units of their own.")
-    if parted := sum(map(is_parted, units)):
+    if parted := sum(map(straddles_split, units)):
         warnings.append(
             f"--unit never changes the split, and {counted(parted, 'unit')} by {flags} lie on both "
             "sides of it, which may flatter every score. If the patients are unknown, name a "
             "column that keeps them together with --patient-column."
         )
-    return Units(units, [name(own[0]) for own in units], warnings)
+    return Units(units, [name(rows[0]) for rows in units], warnings)

@@ -43,7 +43,10 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
 
 
 def _read_with_clinical(path: Path, settings: SourceSettings) -> Source:
-    """The labels are those of --label-column in either table, or else DATA's own if it has any."""
+    """Reads DATA and joins --clinical to it.
+
+    The labels are those of --label-column in either table, or else DATA's own if it has any.
+    """
     table = ClinicalTable(settings)
     if not (settings.label_column and table.has("label")):
         try:
@@ -67,7 +70,7 @@ def _read_with_clinical(path: Path, settings: SourceSettings) -> Source:
             if not table.has("label"):
                 raise table.lacks_labels(path)
     source = _read(path, table.settings_for_data(labels=True))
-    if source.layout == CLASS_FOLDERS:  # which are no classes, so every file is an example
+    if source.layout == CLASS_FOLDERS:  # The folders are not classes, so every file is an example.
         source.entries += [Entry(file, "") for file in source.files_without_row]
         source.layout, source.files_without_row, source.hint = "a folder of files", [], ""
     source.meanings = {}
@@ -141,25 +144,25 @@ def _read_folder(listing: Listing, settings: SourceSettings) -> Source:
 def _read_any_folder(listing: Listing, settings: SourceSettings) -> Source:
     source = read_class_folders(listing, settings)
     classes = {entry.class_name for entry in source.entries}
-    near = likely_tables(listing)
+    candidates = likely_tables(listing)
     # Folders such as images/, or one per patient, are not classes if a table explains them.
     if settings.names_a_column or not any(is_class_name(name, settings) for name in classes):
         needed = settings.names_a_column or len(classes) < 2
         try:
-            if of_tables := read_tables(near, listing, settings, needed=needed):
-                return of_tables
+            if from_tables := read_tables(candidates, listing, settings, needed=needed):
+                return from_tables
         except NoHeaderError:
-            refuse_a_pair(near, settings)
+            refuse_a_pair(candidates, settings)
             raise
     if unused := [t for t in listing.tables if t.suffix.lower() != ".txt" and t.name != SLIDE_LIST]:
         names = some_of(["/".join(listing.parts(table)) for table in unused])
-        cure = "To take labels and patients from a table, give that file as DATA."
-        source.hint = f"{source.hint} It also holds {names}. {cure}".strip()
-        if set(unused) & set(near):
+        remedy = "To take labels and patients from a table, give that file as DATA."
+        source.hint = f"{source.hint} It also holds {names}. {remedy}".strip()
+        if set(unused) & set(candidates):
             source.warnings.append(
                 with_details(
                     "labels come from the folders' names, and "
-                    f"{counted(len(unused), 'table is', 'tables are')} not read. {cure}",
+                    f"{counted(len(unused), 'table is', 'tables are')} not read. {remedy}",
                     names,
                 )
             )

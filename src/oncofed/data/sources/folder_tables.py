@@ -17,7 +17,7 @@ from oncofed.data.tables.sheet import column_key
 
 
 def likely_tables(listing: Listing) -> list[Path]:
-    """Those at the top or named for a split, but for a contest's form for answers."""
+    """Returns the tables at the top or named for a split, except a contest's submission form."""
     near = [t for t in listing.tables if t.parent == listing.root or _split_of(t, listing)]
     return [t for t in near if "submission" not in t.name.lower() and t.name != SLIDE_LIST]
 
@@ -25,7 +25,7 @@ def likely_tables(listing: Listing) -> list[Path]:
 def read_tables(
     paths: list[Path], listing: Listing, settings: SourceSettings, *, needed: bool
 ) -> Source | None:
-    """The folder's one label table, or its table for each split."""
+    """Reads the folder's one label table, or its table for each split."""
     tables, refusals = [], []
     for path in paths:
         try:
@@ -63,18 +63,18 @@ def read_tables(
 
 
 def _images_of(table: Path, split: Split | None, listing: Listing) -> Listing:
-    """The images that a table's bare names may mean: its split's, or those below it, or all."""
+    """Lists the images that a table's bare names may mean: its split's, those below it, or all."""
     below = [image for image in listing.images if image.is_relative_to(table.parent)]
     if not below:
         return listing
     folders = {image.parent for image in below} if split else set()
-    own = {f for f in folders if split in map(_split_in, f.parts[len(table.parent.parts) :])}
-    images = [image for image in below if not own or image.parent in own]
+    of_split = {f for f in folders if split in map(_split_in, f.parts[len(table.parent.parts) :])}
+    images = [image for image in below if not of_split or image.parent in of_split]
     return replace(listing, root=table.parent, images=images)
 
 
 def _split_of(table: Path, listing: Listing) -> Split | None:
-    """The split that a table is of, as in train/labels.csv or train_labels.csv."""
+    """Finds the split that a table is named for, as in train/labels.csv or train_labels.csv."""
     folders = listing.parts(table)[:-1]
     return next(filter(None, map(_split_in, (*folders[-1:], table.stem))), None)
 
@@ -88,8 +88,8 @@ def _joined(tables: list[Source], splits: list[Split | None], listing: Listing) 
     source = Source(listing.root, "a label table for each split", columns=tables[0].columns)
     unnamed, headings = set(listing.images), dict[str, str]()
     for table, split in zip(tables, splits, strict=True):
-        given = split if len(tables) > 1 else None
-        source.entries += [replace(e, split=e.split or given, row=None) for e in table.entries]
+        default = split if len(tables) > 1 else None
+        source.entries += [replace(e, split=e.split or default, row=None) for e in table.entries]
         source.unusable_rows += table.unusable_rows
         source.rows_without_file += table.rows_without_file
         source.without_outcome += table.without_outcome

@@ -13,14 +13,14 @@ from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import in_barcode
 
 CLASS_FOLDERS = "class folders"
-# Unlike "negative" or "no", which below a class may speak of something else, such as a receptor.
+# "Negative" and "no" are absent, since below a class they may describe, say, a receptor.
 _DIAGNOSES = ("benign", "normal", "healthy", "malignant", "cancer", "carcinoma")
 
 
 def read_class_folders(listing: Listing, settings: SourceSettings) -> Source:
     source = Source(listing.root, CLASS_FOLDERS)
     folders = [listing.parts(path)[:-1] for path in listing.images]
-    depth = _wrappers(folders, settings)
+    depth = _wrapper_depth(folders, settings)
     by_split = all(plain(f[depth]) in SPLIT_NAMES for f in folders if len(f) > depth)
     for path, below in zip(listing.images, folders, strict=True):
         names = below[depth:]
@@ -34,17 +34,19 @@ def read_class_folders(listing: Listing, settings: SourceSettings) -> Source:
 
 
 def _look_deeper(source: Source, listing: Listing, top: int, settings: SourceSettings) -> None:
-    """Classes may lie below folders of another kind, as in 2020/benign or patient-7/benign."""
+    """Finds classes that lie below other folders, as in 2020/benign or patient-7/benign."""
     paths = [listing.parts(entry.path)[top:-1] for entry in source.entries]
     level = _level_of_classes(paths, settings)
     places = [_place_of_class(names, level, settings) for names in paths]
-    _note_ties(source, paths, places)
+    _note_identifiers(source, paths, places)
     # A split's folder may lie above the class or below it, as in benign/train.
     source.entries = [
         replace(
-            e, class_name=names[at], split=e.split or _split_among(names[:at] + names[at + 1 :])
+            e,
+            class_name=names[place],
+            split=e.split or _split_among(names[:place] + names[place + 1 :]),
         )
-        for e, names, at in zip(source.entries, paths, places, strict=True)
+        for e, names, place in zip(source.entries, paths, places, strict=True)
     ]
     if not any(places):
         if deeper := sorted({names[1] for names in paths if len(names) > 1}):
@@ -52,8 +54,10 @@ def _look_deeper(source: Source, listing: Listing, top: int, settings: SourceSet
                 f"If the classes are the folders below those ({some_of(deeper)}), name one."
             )
         return
-    lowered = {names[: at + 1] for names, at in zip(paths, places, strict=True) if at}
-    first = min(lowered)
+    inner_classes = {
+        names[: place + 1] for names, place in zip(paths, places, strict=True) if place
+    }
+    first = min(inner_classes)
     above = first[0]
     if not level:
         source.warnings.append(
@@ -77,17 +81,19 @@ def _look_deeper(source: Source, listing: Listing, top: int, settings: SourceSet
         )
 
 
-def _note_ties(source: Source, paths: list[tuple[str, ...]], places: list[int]) -> None:
+def _note_identifiers(source: Source, paths: list[tuple[str, ...]], places: list[int]) -> None:
     """Notes the folders, above or below each image's class, that may be a patient or a slide."""
-    for entry, names, at in zip(source.entries, paths, places, strict=True):
-        others = [n for n in (*names[:at], *names[at + 1 :]) if plain(n) not in SPLIT_NAMES]
+    for entry, names, level in zip(source.entries, paths, places, strict=True):
+        others = [n for n in (*names[:level], *names[level + 1 :]) if plain(n) not in SPLIT_NAMES]
         kinds = list(map(kind_of_folder, others))
         if "person" in kinds:
             heading, value = NAMED_FOLDER, others[kinds.index("person")]
         elif any(kinds):  # slide_1 may recur in each of the folders above it
             first = list(map(bool, kinds)).index(True)
             heading, value = NAMED_FOLDER, "/".join(others[: first + 1])
-        elif below := [n for n in range(at + 1, len(names)) if plain(names[n]) not in SPLIT_NAMES]:
+        elif below := [
+            n for n in range(level + 1, len(names)) if plain(names[n]) not in SPLIT_NAMES
+        ]:
             heading, value = SUBFOLDER, "/".join(names[: below[0] + 1])
         else:
             continue
@@ -95,7 +101,7 @@ def _note_ties(source: Source, paths: list[tuple[str, ...]], places: list[int]) 
 
 
 def _level_of_classes(paths: list[tuple[str, ...]], settings: SourceSettings) -> int:
-    """The depth at which most folders have a class's name. A word counts for more than a digit."""
+    """Finds the depth at which most folders have a class's name. Words outvote digits."""
     votes, has_a_word, classes = Counter[int](), set(), defaultdict(set)
     for names, images in Counter(paths).items():
         for level, name in enumerate(names):
@@ -112,15 +118,15 @@ def _level_of_classes(paths: list[tuple[str, ...]], settings: SourceSettings) ->
 
 
 def _place_of_class(names: tuple[str, ...], level: int, settings: SourceSettings) -> int:
-    """Which of an image's folders names its class."""
+    """Returns the index of the folder that names an image's class."""
     known = [place for place, name in enumerate(names) if is_class_name(name, settings)]
     if level in known:
         outer = plain(names[level])
-        named = *settings.positive, *settings.negative, *settings.classes
-        if outer not in USUAL or outer in map(plain, named):
+        user_classes = *settings.positive, *settings.negative, *settings.classes
+        if outer not in USUAL or outer in map(plain, user_classes):
             return level
         for place, inner in enumerate(map(plain, names)):
-            # A cancer patient's normal tissue, as in cancer/normal.
+            # The inner folder wins, since cancer/normal holds a cancer patient's normal tissue.
             if place > level and inner in _DIAGNOSES and USUAL[inner] != USUAL[outer]:
                 return place
         return level
@@ -136,8 +142,8 @@ def _split_among(names: tuple[str, ...]) -> Split | None:
     return next(filter(None, (SPLIT_NAMES.get(plain(name)) for name in names)), None)
 
 
-def _wrappers(folders: list[tuple[str, ...]], settings: SourceSettings) -> int:
-    """How many lone folders, as unzipping leaves them, stand above the classes."""
+def _wrapper_depth(folders: list[tuple[str, ...]], settings: SourceSettings) -> int:
+    """Counts the lone folders above the classes, such as unzipping leaves."""
     depth = 0
     while folders and all(len(names) > depth + 1 for names in folders):
         names = {below[depth] for below in folders}

@@ -29,18 +29,18 @@ _TRAITS = re.compile(
     "|locali[sz]ation|location|shape|margin|distribution|diagnosis|pathology|note|comment|reader)"
     f"s?{_SUFFIX}$"
 )
-_MOST_COLUMNS = 100  # that are looked at
+_MOST_COLUMNS_READ = 100
 
 
 def kind_of(name: str) -> Kind | None:
-    """What a heading says that its column names: a person, a slide, or another part of a case."""
+    """Says from a heading what its column identifies: a person, a slide or part of a case."""
     words = _bare(name)
     fits = (k for k, w in _KINDS.items() if re.fullmatch(f"{_PREFIX}({w}){_SUFFIX}", words))
     return next(fits, None)
 
 
 def kind_of_folder(name: str) -> Kind | None:
-    """The same for a folder such as patient_7, or one that is named by its study's UID."""
+    """Says what a folder identifies, if it is named like patient_7 or by a study's UID."""
     if DICOM_UID.fullmatch(name):
         return "part"
     word, *number = re.split(r"[\W_]+|(?=\d)", name, maxsplit=1)
@@ -54,9 +54,9 @@ def has_an_ids_heading(name: str) -> bool:
 def identifiers_in(
     rows: Iterable[tuple[Path, Mapping[str, str]]], headings: Iterable[str]
 ) -> dict[str, dict[Path, str]]:
-    """Each image's cell in those columns that could be identifiers, by heading."""
+    """Returns each image's cell in the columns that could be identifiers, by heading."""
     possible = sorted(filter(None, headings), key=lambda name: (not kind_of(name), _is_trait(name)))
-    columns: dict[str, dict[Path, str]] = {name: {} for name in possible[:_MOST_COLUMNS]}
+    columns: dict[str, dict[Path, str]] = {name: {} for name in possible[:_MOST_COLUMNS_READ]}
     for path, row in rows:
         for name, cells in columns.items():
             if cell := row.get(name):
@@ -80,5 +80,5 @@ def _is_trait(name: str) -> bool:
 
 
 def _bare(name: str) -> str:
-    """The heading's letters and digits, less any remark in brackets."""
+    """Returns the heading's letters and digits, without any remark in brackets."""
     return column_key(re.sub(r"\(.*?\)", "", name))

@@ -1,4 +1,4 @@
-"""Decides which class names mean cancer: by the user's word or by a whole known name."""
+"""Decides which class names mean cancer: by the user's flags, or by matching a known name."""
 
 import difflib
 import re
@@ -22,13 +22,13 @@ _UNDECIDED = re.compile(
     r"\b(indeterminate|equivocal|inconclusive|uncertain|undetermined)\b"
     r"|^(nd|(g|grade|stage|[cp]?[tnm]) ?x)$"  # ND is "not done" or "not detected"
 )
-_RARE = 0.1  # of a DATA's images
+_RARE_SHARE = 0.1  # of a DATA's images
 USUAL = dict.fromkeys(_CANCER.split(", "), 1) | dict.fromkeys(_NOT_CANCER.split(", "), 0)
 BARE_NUMBERS = "The labels are bare numbers. oncofed"
 
 
 def plain(name: str) -> str:
-    """A name without the case, spacing and decimal zeros that people and spreadsheets vary."""
+    """Normalises a name's case, spacing and decimal zeros, which people and spreadsheets vary."""
     name = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
     if number := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", name):
         return number[1]
@@ -43,52 +43,52 @@ def is_class_name(name: str, settings: SourceSettings) -> bool:
 def assign_labels(
     sources: Sequence[Source], settings: SourceSettings, learnt: Mapping[str, int]
 ) -> tuple[list[dict[str, int]], list[str]]:
-    """For each source, the label of each `plain` class name that can be told; and any warnings.
+    """Returns each source's labels by `plain` class name, where they can be told, and warnings.
 
     `learnt` holds the classes that a model was trained with, when it is being evaluated.
     """
     excluded = set(map(plain, settings.exclude))
     classes = [{plain(entry.class_name) for entry in s.entries} - excluded for s in sources]
-    named = _named(sources, settings)
-    sides = set(named.values())
+    flagged = _labels_from_flags(sources, settings)
+    sides = set(flagged.values())
     opposite = 1 - min(sides) if len(sides) == 1 else None
     settled = {plain(name): label for name, label in learnt.items()}
-    beside_named = {name for names in classes if names & named.keys() for name in names}
+    beside = {name for names in classes if names & flagged.keys() for name in names}
     if opposite is not None:
-        settled |= dict.fromkeys(beside_named, opposite)
-    stated = {*named, *map(plain, learnt)}
+        settled |= dict.fromkeys(beside, opposite)
+    stated = {*flagged, *map(plain, learnt)}
     labels, warnings = [], []
     for source, names in zip(sources, classes, strict=True):
         usual = USUAL | {plain(name): label for name, label in source.meanings.items()}
         # One DATA's "1" may be another's "0": a DATA with classes of its own speaks for itself.
-        known = (usual | settled if names <= settled.keys() else settled | usual) | named
+        known = (usual | settled if names <= settled.keys() else settled | usual) | flagged
         guessed = {} if opposite is None else dict.fromkeys(names - known.keys(), opposite)
         undecided = set(filter(_UNDECIDED.search, names - stated))
-        if opposite is not None and _has_a_usual_opposite(names | beside_named, named, opposite):
+        if opposite is not None and _has_a_usual_opposite(names | beside, flagged, opposite):
             undecided |= names - stated - usual.keys()
-        told = {name: known[name] for name in names & known.keys()} | guessed
-        labels.append({name: label for name, label in told.items() if name not in undecided})
-        for name in sorted(names - named.keys() - undecided) if opposite is not None else []:
+        decided = {name: known[name] for name in names & known.keys()} | guessed
+        labels.append({name: label for name, label in decided.items() if name not in undecided})
+        for name in sorted(names - flagged.keys() - undecided) if opposite is not None else []:
             label = labels[-1][name]
-            misspelt = name not in usual and difflib.get_close_matches(name, named, cutoff=0.8)
+            misspelt = name not in usual and difflib.get_close_matches(name, flagged, cutoff=0.8)
             if misspelt or usual.get(name, label) != label or (name in guessed and len(names) > 1):
                 meaning, flag = ("cancer", "negative") if label else ("not cancer", "positive")
                 warnings.append(
                     f'{source.path}: class "{name}" counts as {meaning}, as every class without '
                     f"--{flag} does. If that is wrong, name it with --{flag} too."
                 )
-        if opposite == 0 and names & named.keys():
+        if opposite == 0 and names & flagged.keys():
             others = labels[-1].keys() - stated - set(map(plain, source.meanings))
             warnings += _tell_of_the_rest(source, others)
     return labels, warnings
 
 
-def _has_a_usual_opposite(names: set[str], named: Mapping[str, int], opposite: int) -> bool:
-    """Tells whether a class such as "Negative" is the other side, so that a third is in doubt.
+def _has_a_usual_opposite(names: set[str], flagged: Mapping[str, int], opposite: int) -> bool:
+    """Says whether a class such as "Negative" is the other side, so that a third is in doubt.
 
     "0" and "B" may be one of many grades or types, and so count only beside a named "1" or "M".
     """
-    is_usual = all(USUAL.get(name) == label for name, label in named.items())
+    is_usual = all(USUAL.get(name) == label for name, label in flagged.items())
     return any(USUAL.get(name) == opposite and (len(name) > 1 or is_usual) for name in names)
 
 
@@ -109,20 +109,20 @@ def _tell_of_the_rest(source: Source, others: set[str]) -> list[str]:
         f"{some_of(listed, 12)}. Leave out any that is no result with --exclude, or confirm them "
         "with --negative."
     )
-    if min(counts[name] for name in others) < _RARE * len(source.entries):
+    if min(counts[name] for name in others) < _RARE_SHARE * len(source.entries):
         return [f"{source.path}: {message}"]
     source.notes.append(message)
     return []
 
 
-def _named(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int]:
+def _labels_from_flags(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int]:
     present = sorted({entry.class_name for source in sources for entry in source.entries})
     empty = (name for source in sources for name in source.meanings)
-    plainly = set(map(plain, (*present, *empty)))
+    known = set(map(plain, (*present, *empty)))
     seen: dict[str, str] = {}
     for flag in ("positive", "negative", "exclude"):
         for name in getattr(settings, flag):
-            if plain(name) not in plainly and plain(name) not in USUAL:
+            if plain(name) not in known and plain(name) not in USUAL:
                 raise OncofedError(
                     f'--{flag} "{name}" is not a class in the data, which has '
                     f"{some_of(present, 12)}.{did_you_mean(name, present)}"
@@ -137,20 +137,20 @@ def _named(sources: Sequence[Source], settings: SourceSettings) -> dict[str, int
 def classes_to_tell(
     sources: Sequence[Source], settings: SourceSettings, *, may_lack: bool
 ) -> tuple[str, ...]:
-    """Those of `--classes`, in the order of their labels. may_lack: the data need not have all."""
-    _named(sources, settings)  # refuses a misspelt --exclude
+    """Returns the classes of --classes in label order. may_lack: the data need not have all."""
+    _labels_from_flags(sources, settings)  # refuses a misspelt --exclude
     present = {
         plain(n): n for n in sorted({e.class_name for s in sources for e in s.entries})[::-1]
     }
     excluded = set(map(plain, settings.exclude))
     if settings.classes == ALL_CLASSES:
-        found = tuple(present[name] for name in sorted(present.keys() - excluded))
-        if len(found) > MOST_CLASSES or (len(found) < 2 and not may_lack):
+        classes = tuple(present[name] for name in sorted(present.keys() - excluded))
+        if len(classes) > MOST_CLASSES or (len(classes) < 2 and not may_lack):
             raise OncofedError(
                 f"--classes all needs from 2 to {MOST_CLASSES} classes, and the data has "
-                f"{len(found):,}: {some_of(found)}. Check its labels with `oncofed inspect`."
+                f"{len(classes):,}: {some_of(classes)}. Check its labels with `oncofed inspect`."
             )
-        return found
+        return classes
     for place, name in enumerate(settings.classes):
         if plain(name) in {*excluded, *map(plain, settings.classes[:place])}:
             raise OncofedError(f'"{name}" is named twice in --classes and --exclude. Keep one.')
@@ -177,7 +177,7 @@ def ask_about_unlisted(source: Source, classes: Sequence[str]) -> str | None:
 
 
 def tell_of_merging(source: Source, labels: Mapping[str, int]) -> list[str]:
-    """A warning, if several classes all count as cancer. Two spellings of "malignant" are one."""
+    """Warns if several classes all count as cancer. Two spellings of "malignant" are one class."""
     names = {plain(e.class_name): e.class_name for e in source.entries}
     merged = sorted(name for key, name in names.items() if labels.get(key) == 1)
     if len({plain(name) in USUAL or name for name in merged}) < 2:
@@ -189,7 +189,7 @@ def tell_of_merging(source: Source, labels: Mapping[str, int]) -> list[str]:
 
 
 def explain_numbers(source: Source, labels: Mapping[str, int]) -> list[str]:
-    """A note on which is cancer, if the classes are bare numbers. Publishers differ on that."""
+    """Notes which class is cancer if the classes are bare numbers, since publishers differ."""
     counts = Counter(plain(entry.class_name) for entry in source.entries)
     if not counts or not all(name in labels and name.lstrip("-").isdecimal() for name in counts):
         return []
@@ -198,25 +198,25 @@ def explain_numbers(source: Source, labels: Mapping[str, int]) -> list[str]:
         for label, meaning in ((1, "cancer"), (0, "not cancer"))
         if (names := sorted(name for name in counts if labels[name] == label))
     ]
-    cure = "If that is wrong, say which is cancer with --positive."
-    return [f"{BARE_NUMBERS} took {' and '.join(sides)}. {cure}"]
+    remedy = "If that is wrong, say which is cancer with --positive."
+    return [f"{BARE_NUMBERS} took {' and '.join(sides)}. {remedy}"]
 
 
 def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
-    """The question to put about a source's unlabelled classes, if it has any."""
+    """Returns the question to ask about a source's unlabelled classes, if it has any."""
     unknown = [entry for entry in source.entries if plain(entry.class_name) not in labels]
     if not unknown:
         return None
     first, names = unknown[0], sorted({entry.class_name for entry in unknown})
     where = f"{source.path}, row {first.row}" if first.row else str(source.path)
-    cure = (
+    remedy = (
         "Say which classes are cancer with --positive NAME, or which are not with "
         f"--negative NAME; --exclude NAME leaves a class out, and --classes all tells each "
         f"from the others. {source.hint}"
     ).strip()
     if len(names) > 1:
         listed = some_of([f'"{name}"' for name in names], 12)
-        return f"{where}: cannot tell which of {listed} are cancer. {cure}"
-    near = difflib.get_close_matches(plain(first.class_name), USUAL, n=1, cutoff=0.8)
-    hint = f' Did you mean "{near[0]}"?' if near else ""
-    return f'{where}: "{first.class_name}" is not a known label.{hint} {cure}'
+        return f"{where}: cannot tell which of {listed} are cancer. {remedy}"
+    similar = difflib.get_close_matches(plain(first.class_name), USUAL, n=1, cutoff=0.8)
+    hint = f' Did you mean "{similar[0]}"?' if similar else ""
+    return f'{where}: "{first.class_name}" is not a known label.{hint} {remedy}'

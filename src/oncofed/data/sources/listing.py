@@ -12,7 +12,7 @@ from oncofed.data.sources.pipelines import by_products, holds_tiles
 SLIDE_SUFFIXES = frozenset({".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vsi", ".bif", ".isyntax"})
 SLIDE_SUFFIXES |= {".czi", ".vmu", ".svslide"}
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".dic", ".ima"})
-# Kinds that cannot be decoded are here too, so that they are refused rather than passed over.
+# Formats that cannot be decoded are here too, so that they are refused rather than passed over.
 IMAGE_SUFFIXES = (
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".jp2"}
     | {".pgm", ".ppm", ".pnm", ".heic", ".avif", ".ljpeg", ".nii", ".j2k", ".heif", ".hif"}
@@ -41,7 +41,7 @@ class Listing:
     by_products: list[Path] = field(default_factory=list)  # such as thumbnails beside features
 
     def parts(self, path: Path) -> tuple[str, ...]:
-        """The path below the root."""
+        """Returns the parts of the path below the root."""
         return path.parts[len(self.root.parts) :]
 
 
@@ -61,7 +61,7 @@ def list_folder(root: Path) -> Listing:
 
 
 def _examples(pictures: list[Path], others: list[Path]) -> tuple[list[Path], list[Path]]:
-    """The files that are images or slides' features, and the by-products of those features."""
+    """Returns the files that are images or slides' features, and those features' by-products."""
     arrays = list(filter(holds_features, others))
     passed_over = by_products(pictures, arrays)
     kept = [path for path in pictures if path not in passed_over]
@@ -78,7 +78,7 @@ def _examples(pictures: list[Path], others: list[Path]) -> tuple[list[Path], lis
 
 
 def without_ending(name: str) -> str:
-    """The name less such endings as .svs, .ome.tif and .svs.h5. Any other dots stay."""
+    """Strips such extensions as .svs, .ome.tif and .svs.h5 from a name. Any other dots stay."""
     while names_an_image(name) or Path(name).suffix.lower() == ".ome":
         name = Path(name).stem
     return name
@@ -99,7 +99,7 @@ def holds_features(path: Path) -> bool:
 
 
 def _walk(listing: Listing) -> Iterator[Path]:
-    """Every file once. Links to folders come last, so that a folder keeps its own name."""
+    """Yields every file once. Links to folders come last, so that a folder keeps its own name."""
     folders, links, seen = [listing.root], deque[Path](), set[Path]()
     while folders or links:
         folder = folders.pop() if folders else links.popleft()
@@ -147,7 +147,7 @@ def _is_image(path: Path) -> bool:
 
 
 def starts_like_dicom(start: bytes) -> bool:
-    """True for the marker after the preamble, or for a bare data set's first tag."""
+    """Says whether the bytes have DICOM's marker after the preamble, or start with a bare tag."""
     return start[128:132] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0")
 
 

@@ -20,7 +20,7 @@ from oncofed.data.sources.listing import (
 
 
 class Locator:
-    """Looks beside a table. The folder is only listed if a cell is not simply a right path."""
+    """Finds files beside a table. It lists the folder only if some cell is not a valid path."""
 
     def __init__(self, folder: Path, listing: Listing | None = None) -> None:
         self._folder = folder
@@ -33,21 +33,21 @@ class Locator:
         return self._listing
 
     def find_all(self, cells: list[str]) -> list[list[Path]]:
-        """For each cell, every file that fits: one if all is well."""
-        found = {cell: self._find(cell) for cell in cells}
-        namesakes = {cell: self._namesakes(cell) for cell, files in found.items() if not files}
-        claims = Counter(file for files in (*found.values(), *namesakes.values()) for file in files)
+        """Returns every file that fits each cell, which is one file if all is well."""
+        hits = {cell: self._find(cell) for cell in cells}
+        namesakes = {cell: self._namesakes(cell) for cell, files in hits.items() if not files}
+        claims = Counter(file for files in (*hits.values(), *namesakes.values()) for file in files)
         # A file that another row names is not this row's, however alike their names.
-        return [found[cell] or [f for f in namesakes[cell] if claims[f] == 1] for cell in cells]
+        return [hits[cell] or [f for f in namesakes[cell] if claims[f] == 1] for cell in cells]
 
     def features_beside(self, images: Collection[Path]) -> list[Path]:
-        """The feature files that have the names of these images, if any name was looked up."""
+        """Returns the feature files named like these images, if the folder has been listed."""
         names = {without_ending(path.name) for path in images if not holds_features(path)}
         others = self._listing.others if self._listing else []
         return [p for p in filter(holds_features, others) if without_ending(p.name) in names]
 
     def images_under(self, cell: str) -> int:
-        """How many images lie in a folder of that name, or have a name that starts with it."""
+        """Counts the images that lie in a folder of that name, or whose names start with it."""
         return self._by_folder_or_start[_folded(cell.replace("\\", "/").rstrip("/").split("/")[-1])]
 
     @cached_property
@@ -82,7 +82,7 @@ class Locator:
         return [] if folders and folders[-1] in self._folder_names else same_name
 
     def _look_up(self, written: str) -> tuple[list[str], list[Path]]:
-        """The path's folders, and the files with its name."""
+        """Returns the path's folders, and the files that have its name."""
         parts = [_folded(part) for part in written.split("/") if part not in ("", ".", "..")]
         *folders, name = parts or [""]
         for index in (self._by_name, self._features_by_name):
@@ -95,11 +95,11 @@ class Locator:
         return folders, self._features_by_name.get(slide, [])
 
     def _ends_alike(self, path: Path, folders: list[str]) -> bool:
-        own = [_folded(part) for part in self.listing.parts(path)[:-1]] or [
+        actual = [_folded(part) for part in self.listing.parts(path)[:-1]] or [
             _folded(self._folder.name)
         ]
-        shared = min(len(own), len(folders))
-        return not shared or own[-shared:] == folders[-shared:]
+        shared = min(len(actual), len(folders))
+        return not shared or actual[-shared:] == folders[-shared:]
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -107,12 +107,12 @@ class Locator:
 
     @cached_property
     def _features_by_name(self) -> dict[str, list[Path]]:
-        """Also those that lie among images, and so are not listed with them."""
+        """All feature files by name, including those that lie among images and go unlisted."""
         return _index(filter(holds_features, (*self.listing.images, *self.listing.others)))
 
     @cached_property
     def _by_products_by_name(self) -> dict[str, list[Path]]:
-        """Only a cell with the ending means one of these."""
+        """By-products by full name, since only a cell with the extension can mean one."""
         return gather(self.listing.by_products, lambda path: _folded(path.name))
 
     @cached_property
@@ -139,6 +139,6 @@ def _folded(name: str) -> str:
 
 
 def _as_number(name: str) -> str:
-    """What a spreadsheet leaves of a name such as 0042. The slash keeps it from any real name."""
+    """Returns a key that 0042 shares with a spreadsheet's 42. A slash keeps it from real names."""
     number = re.fullmatch(r"0*(\d+)(?:\.0)?", name)
     return f"/{number[1]}" if number else _folded(name)

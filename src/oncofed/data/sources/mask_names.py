@@ -11,7 +11,7 @@ _ROLES = "image|img|scan|original|raw"  # what a scan is called beside its mask
 
 
 def is_marked(path: Path, root: Path, *, surely: bool = False) -> bool:
-    """Whether its name, or a folder's below the root, has such a word."""
+    """Says whether the file's name, or a folder's below the root, has a word such as "mask"."""
     names = (*path.parent.parts[len(root.parts) :], path.stem)
     return any(has_mark(name, surely=surely) for name in names)
 
@@ -21,18 +21,18 @@ def has_mark(name: str, *, surely: bool) -> bool:
 
 
 def bare_name(name: str) -> str:
-    """The words of a name, less those that tell a scan from its mask."""
+    """Returns the words of a name, without those that tell a scan from its mask."""
     return " ".join(filter(None, _split(name, f"{_ANY}|{_ROLES}")))
 
 
 def names_of_its_scan(name: str) -> set[str]:
-    """Bare names that a marked file's scan may have, as for "12_mask_1" and "mask_12"."""
+    """Returns the bare names that a mask's scan may have, such as "12" for "12_mask_1"."""
     sides = map(bare_name, _split(name, _ANY))
     return {bare_name(name), *filter(None, sides)}
 
 
 def name_less_its_suffix(name: str) -> str | None:
-    """For a name such as "12_tumor", that of the file which it may be a companion of."""
+    """Returns the name of the scan that a file may accompany, such as "12" for "12_tumor"."""
     stem = re.fullmatch(r"(.*\d) [^\W\d]+( \d+)?", bare_name(name))
     return stem[1] if stem else None
 

@@ -17,7 +17,7 @@ _PUBLISHED_NAMES: list[tuple[re.Pattern[str], Callable[[re.Match[str]], str]]] =
     (INBREAST_NAME, lambda match: match[2]),
     # Consecutive films are one woman's left and right breast.
     (MIAS_NAME, lambda match: f"mias-{(int(match[1]) + 1) // 2}"),
-    # Without subtype and trailing letters: one patient appears under two subtypes.
+    # The subtype and trailing letters are dropped, since one patient appears under two subtypes.
     (BREAKHIS_NAME, lambda match: match[2]),
     (re.compile(r"(?:D\d_)?([A-D]_\d{4})_\d\.(?:LEFT|RIGHT)_"), lambda match: match[1]),  # DDSM
     (re.compile(r"(?:\w+-\w+_)?(P_\d{5})_(?:LEFT|RIGHT)_"), lambda match: match[1]),  # CBIS-DDSM
@@ -31,12 +31,12 @@ _PLACEHOLDERS = frozenset({"none", "removed", "anon", "anonymous", "anonymized",
 
 
 def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
-    """The patient, spelt one way: "P 7" and "p_7" are one person, as are "007" and "7"."""
+    """Returns the normalised patient ID: "P 7" and "p_7" are one person, as are "007" and "7"."""
     return spelt_plainly(patient_as_written(entry, tagged, settings))
 
 
 def patient_as_written(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
-    """Finds the image's patient ID. tagged: the one in the file's DICOM tags."""
+    """Finds the image's patient ID. tagged: the ID in the file's DICOM tags."""
     if spelt_plainly(entry.patient):
         return in_barcode(entry.patient or "") or entry.patient
     if pattern := settings.patient_pattern:
@@ -60,7 +60,7 @@ def in_published_name(name: str) -> str | None:
 
 
 def in_barcode(text: str) -> str | None:
-    """The patient of a TCGA barcode, whose later parts name a sample and a slide."""
+    """Finds the patient's part of a TCGA barcode, whose later parts name a sample and a slide."""
     match = _BARCODE.search(text)
     return f"TCGA-{match[1]}-{match[2]}".upper() if match else None
 

@@ -19,7 +19,7 @@ _FEATURE_KEYS = frozenset({"features", "feats", "patch_embeddings"})
 
 
 def by_products(pictures: Sequence[Path], arrays: Sequence[Path]) -> set[Path]:
-    """The files that only accompany features. arrays: every .h5, .pt and .npy file."""
+    """Returns the files that only accompany features. arrays: every .h5, .pt and .npy file."""
     by_slide = gather(arrays, lambda path: path.stem.removesuffix("_patches"))
     positions = {
         path
@@ -30,7 +30,7 @@ def by_products(pictures: Sequence[Path], arrays: Sequence[Path]) -> set[Path]:
     }
     if not (features := set(arrays) - positions):
         return set()  # reading them will say that the features are still to be extracted
-    twins = {
+    duplicates = {
         path
         for path in features
         if path.parent.name == "pt_files"
@@ -48,11 +48,11 @@ def by_products(pictures: Sequence[Path], arrays: Sequence[Path]) -> set[Path]:
     # A slide on which a pipeline failed has its pictures, and no features.
     in_folders = {path.stem for path in pictures if path.parent.name in _PICTURE_FOLDERS}
     are_of_slides = not in_folders.isdisjoint(by_slide)
-    return positions | twins | set(filter(is_of_a_slide, pictures))
+    return positions | duplicates | set(filter(is_of_a_slide, pictures))
 
 
 def holds_tiles(path: Path) -> bool:
-    """Whether it is surely a slide's features. An .npy file may as well be an image's mask."""
+    """Says whether the file surely holds a slide's features. An .npy file could be a mask."""
     return path.suffix.lower() == ".pt" or bool(_keys_in(path) & _FEATURE_KEYS)
 
 

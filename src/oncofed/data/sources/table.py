@@ -36,18 +36,18 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
         raise
     columns = {role: sheet.header[column] for role, column in roles.items()}
     source = Source(path, "label table", columns=columns)
-    found = locator.find_all([cells[roles["path"]] for _, cells in sheet.rows])
-    found = [_less_masks(files, path.parent) if len(files) > 1 else files for files in found]
-    if not any(len(files) == 1 for files in found):
+    matches = locator.find_all([cells[roles["path"]] for _, cells in sheet.rows])
+    matches = [_without_masks(files, path.parent) if len(files) > 1 else files for files in matches]
+    if not any(len(files) == 1 for files in matches):
         _refuse_rows_of_folders(path, locator)
     unlabelled = [c for c, name in enumerate(sheet.header) if name == "Unlabeled"]  # by Roboflow
-    remarks = _remarks(sheet.rows, found, roles)
+    remarks = _remarks(sheet.rows, matches, roles)
     if remarks or sheet.totals:
         numbers = some_of(sorted({*remarks, *sheet.totals}))
         source.notes.append(
             with_details(f"no image is named in row {numbers}; read as remarks.", path.name)
         )
-    for (number, cells), files in zip(sheet.rows, found, strict=True):
+    for (number, cells), files in zip(sheet.rows, matches, strict=True):
         if number not in remarks:
             values = {role: cells[column] for role, column in roles.items()}
             if any(plain(cells[column]) == "1" for column in unlabelled):
@@ -61,22 +61,22 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     labelled = {entry.path for entry in source.entries}
     source.without_outcome = [f for f in dict.fromkeys(source.without_outcome) if f not in labelled]
     _check_dashes(path, sheet.rows, roles, settings)
-    rows = [(f[0], sheet.row(*row)) for row, f in zip(sheet.rows, found, strict=True) if f]
+    rows = [(f[0], sheet.row(*row)) for row, f in zip(sheet.rows, matches, strict=True) if f]
     for file, row in rows:
         source.rows.setdefault(file, []).append(row)
     others = (name for column, name in enumerate(sheet.header) if column not in roles.values())
     source.identifiers = identifiers_in(rows, others)
-    named = {file for files in found for file in files}
+    listed = {file for files in matches for file in files}
     # A table that was given by itself speaks only of the folders that its own images lie in.
-    folders = sorted({file.parent for file in named if file.is_relative_to(path.parent)})
-    near = listing.images if listing else list(chain(*map(images_directly_in, folders)))
+    folders = sorted({file.parent for file in listed if file.is_relative_to(path.parent)})
+    nearby = listing.images if listing else list(chain(*map(images_directly_in, folders)))
     # A table may name the other file of a slide, such as its .pt file and not its .h5 file.
-    others_named = {without_ending(f.name) for f in named - set(near)}
+    listed_stems = {without_ending(f.name) for f in listed - set(nearby)}
     source.files_without_row = [
         file
-        for file in near
-        if file not in named
-        and not (holds_features(file) and without_ending(file.name) in others_named)
+        for file in nearby
+        if file not in listed
+        and not (holds_features(file) and without_ending(file.name) in listed_stems)
     ]
     if unread := locator.features_beside(labelled):
         source.warnings.append(unread_features(unread))
@@ -84,7 +84,7 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
 
 
 def is_an_outcome(label: str, settings: SourceSettings) -> bool:
-    """A blank is none, unless it is named as a class, or is the "-" beside a named "+"."""
+    """Says whether a label is a result: not blank, or a named class, or "-" beside a named "+"."""
     is_a_sign = label == "-" and is_class_name("+", settings)
     return not is_blank(label) or is_a_sign or bool(label and is_class_name(label, settings))
 
@@ -110,7 +110,7 @@ def _check_dashes(
             )
 
 
-def _less_masks(namesakes: list[Path], root: Path) -> list[Path]:
+def _without_masks(namesakes: list[Path], root: Path) -> list[Path]:
     return [file for file in namesakes if not is_marked(file, root, surely=True)] or namesakes
 
 
@@ -121,16 +121,16 @@ def _refuse_rows_of_folders(path: Path, locator: Locator) -> None:
         if any(names_an_image(cell) for cells in rows for cell in cells):
             return
         columns = [set(column) for column in islice(zip_longest(*rows, fillvalue=""), 50)]
-        named = (files for column in columns for files in locator.find_all(sorted(column)))
-        if not any(len(files) == 1 for files in named):
+        matches = (files for column in columns for files in locator.find_all(sorted(column)))
+        if not any(len(files) == 1 for files in matches):
             for column in columns:
-                held = sorted(
+                names = sorted(
                     c for c in column if locator.images_under(c) and plain(c) not in USUAL
                 )
-                if 2 * len(held) > max(len(column), len(rows) / 4):
+                if 2 * len(names) > max(len(column), len(rows) / 4):
                     raise OncofedError(
-                        f'{path}: its rows name folders or patients, and not images: "{held[0]}" '
-                        f"has {counted(locator.images_under(held[0]), 'image')}. A label for a "
+                        f'{path}: its rows name folders or patients, and not images: "{names[0]}" '
+                        f"has {counted(locator.images_under(names[0]), 'image')}. A label for a "
                         "patient or a breast need not hold for each of those. Write a table with "
                         "one row for each image, and the columns path, label and patient."
                     )
@@ -165,10 +165,10 @@ def _add(
     source.entries.append(Entry(files[0], label, patient, site, SPLIT_NAMES.get(split), number))
 
 
-def _remarks(rows: list[Row], found: list[list[Path]], roles: dict[str, int]) -> set[int]:
-    """The rows, such as totals and comments, that do not claim to be a labelled image."""
+def _remarks(rows: list[Row], matches: list[list[Path]], roles: dict[str, int]) -> set[int]:
+    """Finds the rows, such as totals and comments, that do not claim to be a labelled image."""
     remarks = set()
-    for (number, cells), files in zip(rows, found, strict=True):
+    for (number, cells), files in zip(rows, matches, strict=True):
         # A table whose labels are in --clinical has patients in their place.
         name, label = (cells[roles.get(r, roles.get("patient", 0))] for r in ("path", "label"))
         first = next(cell for cell in cells if cell)

@@ -17,7 +17,10 @@ _SHORT_FORMS |= {"positive": "pos", "negative": "neg"}
 
 
 def scale_and_rank(name: str) -> tuple[str | None, str]:
-    """Parts a name such as "Grade II". A bare rank has an empty scale, and any other name None."""
+    """Splits "Grade II" into ("grade", "2").
+
+    The scale is "" for a bare rank, and None for a name that is not a rank.
+    """
     if not (match := _RANKED.fullmatch(text := plain(name))):
         text = text.replace("tumour", "tumor")
         return None, re.sub(r"(?<=[^\W\d]) | (?=[^\W\d])", "", text)  # "3 4" is not "34"
@@ -45,16 +48,16 @@ def first_spellings(cells: Iterable[str]) -> dict[str, str]:
 
 
 def places_among(categories: Sequence[str], cells: Iterable[str]) -> dict[str, int]:
-    """Maps each cell that spells one of the categories to that one's place.
+    """Maps each cell that spells one of the categories to that category's index.
 
     A stored model may have two spellings of one category, each with weights of its own. So the
-    closest spelling comes first, and a cell that fits two equally has no place.
+    closest spelling comes first, and a cell that fits two equally is left out.
     """
     places, filled = dict[str, int](), set(cells) - {""}
     for key in (category_of, value_of, str.casefold):
         fitting = gather(range(len(categories)), list(map(key, categories)).__getitem__)
         for cell in filled:
-            held = fitting.get(key(cell), [])
-            if len(held) == 1 or (held and key is not category_of):
-                places[cell] = held[-1]
+            indices = fitting.get(key(cell), [])
+            if len(indices) == 1 or (indices and key is not category_of):
+                places[cell] = indices[-1]
     return places

@@ -39,7 +39,7 @@ _OF_OTHER_FILES = (
 
 
 class ClinicalTable:
-    """The rows of a second table, by patient."""
+    """The table given as --clinical, with its rows indexed by patient."""
 
     def __init__(self, settings: SourceSettings) -> None:
         assert settings.clinical
@@ -65,13 +65,13 @@ class ClinicalTable:
         }
 
     def has(self, role: str) -> bool:
-        """Whether it has the column that is named for that role, or else a usual one."""
+        """Says whether the table has the column named for that role, or else a usual one."""
         return bool(columns_for(self._sheet.header, role, self._settings))
 
     def settings_for_data(self, *, labels: bool) -> SourceSettings:
-        """How to read DATA, which need not have the columns that are here. labels: are here."""
-        named = [r for r in _ROLES if getattr(self._settings, f"{r}_column") and self.has(r)]
-        roles = {*named, "label"} if labels else named
+        """Returns settings for DATA that skip this table's columns. labels: this table has them."""
+        flagged = [r for r in _ROLES if getattr(self._settings, f"{r}_column") and self.has(r)]
+        roles = {*flagged, "label"} if labels else flagged
         return self._settings.model_copy(update={f"{role}_column": "none" for role in roles})
 
     def lacks_labels(self, data: Path) -> OncofedError:
@@ -95,7 +95,7 @@ class ClinicalTable:
         for entry, match in matches:
             cells, rows = source.cells_of(entry.path), self._cells_for(match)
             disputed.update(name for row in rows for name in _disputed(cells, row))
-            source.rows[entry.path] = [_beside(cells, row) for row in rows]
+            source.rows[entry.path] = [_merged_row(cells, row) for row in rows]
             fitting = match.of_image or match.of_patient
             values = {
                 role: self._values(cells, match.of_image if role == "label" else fitting, name)
@@ -103,11 +103,11 @@ class ClinicalTable:
             }
             where = f"{self.path}, row {fitting[0].number}" if fitting else str(entry.path)
             outcomes = [v for v in values.get("label", []) if is_an_outcome(v, settings)]
-            values = {role: [v for v in held if not is_blank(v)] for role, held in values.items()}
+            values = {role: [v for v in texts if not is_blank(v)] for role, texts in values.items()}
             values["label"] = outcomes
             if labels and not outcomes:
                 source.without_outcome.append(entry.path)
-            elif cause := _of_two_sites(fitting) or _fault(entry, values, columns):
+            elif cause := _of_two_sites(fitting) or _why_unusable(entry, values, columns):
                 source.unusable_rows.append(Problem(where, cause))
             else:
                 source.entries.append(_filled(entry, match.patient, values))
@@ -126,7 +126,7 @@ class ClinicalTable:
     def with_cells(
         self, data: Path, listed: Sequence[tuple[Entry, Cells]]
     ) -> tuple[list[tuple[Entry, Cells]], list[str]]:
-        """Images that need no labels, each with its patient's cells; and any warnings."""
+        """Adds its patient's cells to each image that needs no label, and returns any warnings."""
         source, joined = Source(data, ""), []
         matches = [(entry, self._rows.match(data, entry, cells)) for entry, cells in listed]
         if not any(match.of_patient for _, match in matches):
@@ -134,12 +134,12 @@ class ClinicalTable:
         for (entry, cells), (_, match) in zip(listed, matches, strict=True):
             if cause := _of_two_sites(rows := match.of_image or match.of_patient):
                 raise OncofedError(f"{self.path}, row {rows[0].number}: {cause}")
-            source.rows[entry.path] = [_beside(cells, row) for row in self._cells_for(match)]
+            source.rows[entry.path] = [_merged_row(cells, row) for row in self._cells_for(match)]
             joined.append((replace(entry, patient=match.patient), source.cells_of(entry.path)))
         return joined, _warnings(matches, set())
 
     def _columns_for(self, source: Source, *, labels: bool) -> dict[str, str]:
-        """The heading of each role that this table fills."""
+        """Returns the heading of each role that this table fills."""
         settings, header = self._settings, self._sheet.header
         if (name := settings.patient_column) and not settings.ignores("patient"):
             known = [*header, source.columns.get("patient", "")]
@@ -164,7 +164,7 @@ class ClinicalTable:
         return [*rows] or [TableRow(blank)]
 
     def _values(self, of_data: Cells, rows: list[ClinicalRow], name: str) -> list[str]:
-        """What the two tables write in a column, with one spelling of each value."""
+        """Returns what the two tables write in a column, with one spelling of each value."""
         cells = [cell for other, cell in of_data.items() if column_key(other) == column_key(name)]
         cells += [self._cells[row.number][self._sheet.header.index(name)] for row in rows]
         return list({value_of(cell): cell for cell in cells}.values())
@@ -198,7 +198,7 @@ def refuse_shared_rows(sources: Sequence[Source], settings: SourceSettings) -> N
 
 
 def tell_of_unjoined(sources: Sequence[Source]) -> list[str]:
-    """A warning of the patients of --clinical who are in no DATA."""
+    """Warns of the patients of --clinical who are in no DATA."""
     names = [
         name
         for key, name in sources[0].clinical_only.items()
@@ -260,25 +260,27 @@ def _of_two_sites(rows: list[ClinicalRow]) -> str | None:
     )
 
 
-def _beside(own: Cells, clinical: Cells) -> TableRow:
-    """One row with the cells of both. Where both fill a column, DATA's cell counts."""
-    row, filled = TableRow(), {column_key(name) for name, cell in own.items() if cell}
+def _merged_row(of_data: Cells, clinical: Cells) -> TableRow:
+    """Merges a row of DATA with one of --clinical. Where both fill a column, DATA's cell wins."""
+    row, filled = TableRow(), {column_key(name) for name, cell in of_data.items() if cell}
     taken = {name for name in clinical if column_key(name) not in filled}
     replaced = set(map(column_key, taken))
-    row.add(own, [name for name in own if column_key(name) not in replaced])
+    row.add(of_data, [name for name in of_data if column_key(name) not in replaced])
     row.add(clinical, [name for name in clinical if name in taken])
     return row
 
 
-def _disputed(own: Cells, clinical: Cells) -> Iterable[str]:
-    ours = {column_key(name): cell for name, cell in own.items() if cell}
+def _disputed(of_data: Cells, clinical: Cells) -> Iterable[str]:
+    filled = {column_key(name): cell for name, cell in of_data.items() if cell}
     for name, cell in clinical.items():
-        other = ours.get(column_key(name))
+        other = filled.get(column_key(name))
         if cell and other and all(key(other) != key(cell) for key in (category_of, patient_key)):
             yield name
 
 
-def _fault(entry: Entry, values: dict[str, list[str]], columns: dict[str, str]) -> str | None:
+def _why_unusable(
+    entry: Entry, values: dict[str, list[str]], columns: dict[str, str]
+) -> str | None:
     for role, name in columns.items():
         if len(values[role]) > 1:
             both = some_of([f'"{value}"' for value in values[role]], 2, " and ")
@@ -294,18 +296,18 @@ def _fault(entry: Entry, values: dict[str, list[str]], columns: dict[str, str]) 
 
 
 def _filled(entry: Entry, patient: str | None, values: dict[str, list[str]]) -> Entry:
-    given = {role: held[0] for role, held in values.items() if held}
+    by_role = {role: cells[0] for role, cells in values.items() if cells}
     return replace(
         entry,
-        class_name=given.get("label", entry.class_name),
+        class_name=by_role.get("label", entry.class_name),
         patient=patient,
-        site=given.get("site", entry.site),
-        split=SPLIT_NAMES[plain(given["split"])] if "split" in given else entry.split,
+        site=by_role.get("site", entry.site),
+        split=SPLIT_NAMES[plain(by_role["split"])] if "split" in by_role else entry.split,
     )
 
 
 def _warnings(matches: list[tuple[Entry, Match]], disputed: set[str]) -> list[str]:
-    unjoined: dict[str, list[str]] = {}  # their names, under the message with {} for their number
+    unjoined: dict[str, list[str]] = {}  # image names, by message; {} stands for their count
     for entry, match in matches:
         name = match.patient or entry.path.name
         if match.is_at_another_site:

@@ -32,7 +32,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE
 
 @dataclass(frozen=True)
 class ClinicalRow:
-    """A row, and what it is about. Whatever it does not state is empty."""
+    """A row of --clinical, with the patient, site, files and side that it states, or blanks."""
 
     number: int
     cells: Cells
@@ -45,14 +45,14 @@ class ClinicalRow:
 
     @property
     def person(self) -> str:
-        """Sets its patient apart from another site's of the same ID."""
+        """A key that sets the patient apart from another site's patient with the same ID."""
         key = patient_key(self.patient)
         return key if is_unique(self.patient) else f"{self.site}: {key}"
 
 
 @dataclass(frozen=True)
 class Match:
-    """What the table has on an image."""
+    """The rows of --clinical that match one image."""
 
     patient: str | None
     site: str  # as DATA has it, or nothing
@@ -62,7 +62,7 @@ class Match:
 
 
 class ClinicalRows:
-    """The rows of a table of patients."""
+    """An index of the rows of --clinical, by patient and by file."""
 
     def __init__(self, sheet: Sheet, patient_column: int, settings: SourceSettings) -> None:
         self._settings = settings
@@ -146,12 +146,12 @@ def patient_key(patient: str) -> str:
 
 
 def is_unique(patient: str) -> bool:
-    """Tells whether no two hospitals could give this ID to different patients."""
+    """Says whether no two hospitals could give this ID to different patients."""
     return bool(in_barcode(patient) or _UUID.fullmatch(patient) or DICOM_UID.fullmatch(patient))
 
 
 def _file_key(cell: str) -> str:
-    """Drops a file's folders and ending, and the UUID that the GDC puts after a slide's barcode."""
+    """Drops a file's folders and extension, and the UUID that the GDC adds to a barcode."""
     name = without_ending(cell.replace("\\", "/").split("/")[-1])
     slide, _, last = name.rpartition(".")
     return spelt_plainly(slide if slide and _UUID.fullmatch(last) else name) or ""

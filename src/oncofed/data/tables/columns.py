@@ -15,7 +15,7 @@ from oncofed.data.sources.patients import in_barcode
 from oncofed.data.tables.sheet import Sheet, column_key, read_sheet, readings
 
 # For each role, the usual headings in falling order of trust. Two of one rank are ambiguous.
-_USUAL = {
+_HEADINGS = {
     "path": [
         "path",
         "filepath imagepath imgpath imagefilepath fullpath relativepath",
@@ -48,7 +48,7 @@ class NoHeaderError(OncofedError):
 
 
 def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[str, int]]:
-    """The table, and the column of each role that it has."""
+    """Reads a label table, and returns it with the column of each role that it has."""
     needed = _needed(settings)
     sheet = read_sheet(path, lambda cells: all(columns_for(cells, r, settings) for r in needed))
     sheet = sheet or _with_class_columns(path, settings)
@@ -56,16 +56,16 @@ def read_with_roles(path: Path, settings: SourceSettings) -> tuple[Sheet, dict[s
         if bare := _without_header(path):
             return bare
         raise _no_header(path, settings)
-    return sheet, roles_in(path, sheet, _USUAL, settings)
+    return sheet, roles_in(path, sheet, _HEADINGS, settings)
 
 
 def _needed(settings: SourceSettings) -> tuple[str, ...]:
-    """The roles without which a table is no DATA. Its labels may be in --clinical."""
+    """Returns the roles that a table must have to be DATA. Its labels may be in --clinical."""
     return ("path",) if settings.clinical and settings.ignores("label") else ("path", "label")
 
 
 def has_column(path: Path, role: str, settings: SourceSettings) -> bool:
-    """Whether the file is a table with a column for that role."""
+    """Says whether the file is a table with a column for that role."""
     try:
         return bool(read_sheet(path, lambda cells: bool(columns_for(cells, role, settings))))
     except OncofedError:
@@ -75,7 +75,7 @@ def has_column(path: Path, role: str, settings: SourceSettings) -> bool:
 def roles_in(
     path: Path, sheet: Sheet, wanted: Iterable[str], settings: SourceSettings
 ) -> dict[str, int]:
-    """The column of each wanted role that the table has."""
+    """Returns the column of each wanted role that the table has."""
     roles: dict[str, int] = {}
     for role in wanted:
         columns = [c for c in columns_for(sheet.header, role, settings) if c not in roles.values()]
@@ -89,7 +89,7 @@ def roles_in(
             roles[role] = columns[0]
         elif role == "patient" and settings.clinical:
             continue  # the flag may name the other table's column
-        elif role in _needed(settings) or _asked(role, settings) not in (None, "none"):
+        elif role in _needed(settings) or _requested_heading(role, settings) not in (None, "none"):
             for taken in columns_for(sheet.header, role, settings):
                 other = next(name for name, column in roles.items() if column == taken)
                 raise OncofedError(
@@ -101,7 +101,7 @@ def roles_in(
 
 
 def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str | None, Cells]]:
-    """The row numbers, file names, patients and cells of a table that need not have labels."""
+    """Returns each row's number, file name, patient and cells. The table need not have labels."""
     sheet = read_sheet(path, lambda cells: bool(columns_for(cells, "path", settings)))
     if sheet is None:
         if bare := _without_header(path):
@@ -126,19 +126,19 @@ def read_paths(path: Path, settings: SourceSettings) -> list[tuple[int, str, str
     ]
 
 
-def _asked(role: str, settings: SourceSettings) -> str | None:
+def _requested_heading(role: str, settings: SourceSettings) -> str | None:
     name = getattr(settings, f"{role}_column")
     return name and column_key(name)
 
 
 def columns_for(cells: list[str], role: str, settings: SourceSettings) -> list[int]:
-    """The columns of a header that could play the role."""
-    asked = _asked(role, settings)
+    """Returns the columns of a header that could play the role."""
+    requested = _requested_heading(role, settings)
     headings = [column_key(cell) for cell in cells]
-    ranks = [[asked]] if asked else []
+    ranks = [[requested]] if requested else []
     # Two tables that are joined may head their patients differently.
-    if not asked or (role == "patient" and settings.clinical and asked != "none"):
-        ranks += map(str.split, _USUAL[role])
+    if not requested or (role == "patient" and settings.clinical and requested != "none"):
+        ranks += map(str.split, _HEADINGS[role])
     for rank in ranks:
         if columns := [column for column, name in enumerate(headings) if name in rank]:
             return columns
@@ -147,12 +147,12 @@ def columns_for(cells: list[str], role: str, settings: SourceSettings) -> list[i
 
 def file_columns(header: list[str]) -> list[int]:
     """Finds the columns that surely name files or slides. One headed id may hold row numbers."""
-    names = set(" ".join(_USUAL["path"]).split()) - {"name", "id", "images"}
+    names = set(" ".join(_HEADINGS["path"]).split()) - {"name", "id", "images"}
     return [column for column, cell in enumerate(header) if column_key(cell) in names]
 
 
 def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
-    """A bare list of image names, with labels and perhaps splits. More would be guesswork."""
+    """Reads a bare list of image names, labels and perhaps splits. More would be guesswork."""
     for _, reading in readings(path):
         first = next(reading, None)
         if not first or len(first[1]) < 2 or not any(map(names_an_image, first[1])):
@@ -174,17 +174,19 @@ def _without_header(path: Path) -> tuple[Sheet, dict[str, int]] | None:
 
 
 def _with_class_columns(path: Path, settings: SourceSettings) -> Sheet | None:
-    """A table with a column of ones and zeros for each class, given a label column."""
+    """Reads a table with a one-hot column for each class, and adds a label column to it."""
     sheet = read_sheet(
         path, lambda cells: len(cells) > 2 and bool(columns_for(cells, "path", settings))
     )
     if sheet is None or not sheet.rows or settings.label_column:
         return None
-    named = {column for role in _USUAL for column in columns_for(sheet.header, role, settings)}
+    with_role = {
+        column for role in _HEADINGS for column in columns_for(sheet.header, role, settings)
+    }
     classes = [
         column
         for column in range(len(sheet.header))
-        if column not in named
+        if column not in with_role
         and all(plain(cells[column]) in ("0", "1") for _, cells in sheet.rows)
     ]
     rows = []
@@ -197,13 +199,13 @@ def _with_class_columns(path: Path, settings: SourceSettings) -> Sheet | None:
 
 
 def _no_header(path: Path, settings: SourceSettings) -> NoHeaderError:
-    def promise(cells: list[str]) -> tuple[int, bool]:
-        return sum(bool(columns_for(cells, role, settings)) for role in _USUAL), len(cells) > 1
+    def header_score(cells: list[str]) -> tuple[int, bool]:
+        return sum(bool(columns_for(cells, role, settings)) for role in _HEADINGS), len(cells) > 1
 
     starts = [cells for _, rows in readings(path) for _, cells in islice(rows, 10)]
     if not starts:
         return NoHeaderError(f"{path} is empty. It needs a header such as path,label and rows.")
-    header = max(starts, key=promise)
+    header = max(starts, key=header_score)
     if not "".join(header).isprintable():
         return NoHeaderError(
             f"{path} is not a label table. DATA is a folder of class folders, "
@@ -235,6 +237,6 @@ def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -
 
 
 def site_in(cells: Cells, settings: SourceSettings) -> str:
-    """The site in a row of `read_paths`."""
+    """Returns the site in a row from `read_paths`, or ""."""
     columns = [] if settings.ignores("site") else columns_for(list(cells), "site", settings)
     return list(cells.values())[columns[0]] if columns else ""

@@ -41,46 +41,48 @@ Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table's header and rows, as text."""
+
     path: Path
     header: list[str]
     rows: list[Row]  # none empty, and each at least as long as the header
-    totals: list[int] = field(default_factory=list)  # the numbers of rows that were dropped as such
+    totals: list[int] = field(default_factory=list)  # the numbers of rows dropped as totals
 
     def row(self, number: int, cells: list[str]) -> TableRow:
-        """The cells by heading. One that says nothing, in whatever words, is empty."""
-        read = ("" if is_blank(cell) else cell for cell in cells)
-        return TableRow(dict(zip(self.header, read, strict=False)), f"{self.path}, row {number}")
+        """Returns the cells by heading, with every spelling of a missing value made empty."""
+        texts = ("" if is_blank(cell) else cell for cell in cells)
+        return TableRow(dict(zip(self.header, texts, strict=False)), f"{self.path}, row {number}")
 
     def column(self, name: str) -> int:
         return [column_key(cell) for cell in self.header].index(column_key(name))
 
 
 def column_key(cell: str) -> str:
-    """A column's name without case, spaces or punctuation."""
+    """Returns a column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """The table under the first header that any separator, or any one sheet, yields."""
-    found: dict[str, Sheet] = {}
+    """Reads the table under the first header that any separator, or any one sheet, yields."""
+    tables: dict[str, Sheet] = {}
     for sheet, rows in readings(path):
-        if sheet in found:
+        if sheet in tables:
             continue
         header = next((c for _, c in islice(rows, _ROWS_ABOVE_HEADER) if is_header(c)), None)
         if header:
             body = _body(path, rows, header)
             totals = _totals(body)
-            found[sheet] = Sheet(path, header, [r for r in body if r[0] not in totals], totals)
-    if len(found) > 1:
+            tables[sheet] = Sheet(path, header, [r for r in body if r[0] not in totals], totals)
+    if len(tables) > 1:
         raise OncofedError(
-            f"{path} has a label table on several sheets ({', '.join(found)}). "
+            f"{path} has a label table on several sheets ({', '.join(tables)}). "
             "Save the one that you mean as a file of its own."
         )
-    return next(iter(found.values()), None)
+    return next(iter(tables.values()), None)
 
 
 def read_columns(path: Path, *names: str) -> list[tuple[int, list[str], TableRow]] | None:
-    """Each row's number, those columns, and all its cells. None if the table lacks any of them."""
+    """Returns each row's number, named cells and all cells, or None if a column is missing."""
     sheet = read_sheet(
         path, lambda cells: set(map(column_key, names)) <= set(map(column_key, cells))
     )
@@ -94,7 +96,7 @@ def read_columns(path: Path, *names: str) -> list[tuple[int, list[str], TableRow
 
 
 def readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
-    """Each way to read the file as rows, with its sheet's name. Content decides, not suffix."""
+    """Yields each way to read the file as rows, with its sheet's name. The suffix is ignored."""
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -120,7 +122,7 @@ def _split(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, 
     try:
         for cells in reader:
             if reader.line_num > number and len(cells) > 1:
-                # A stray quotation mark swallows the rows below it. Strictness tells.
+                # A stray quotation mark swallows the rows below it. Strict parsing detects it.
                 list(parse(lines[number - 1 : reader.line_num], strict=True))
             yield number, cells
             number = reader.line_num + 1
@@ -135,7 +137,7 @@ def _split(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, 
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
-    """Has a process of its own read the workbook, and stops that if it takes too much memory."""
+    """Reads the workbook in a subprocess, which is killed if it takes too much memory."""
     if path.stat().st_size > MOST_BYTES:
         raise _too_large(path)
     command = [sys.executable, "-P", "-m", "oncofed.data.tables.workbook", str(path)]
@@ -185,7 +187,7 @@ def _text(cell: str) -> str:
 
 
 def _totals(rows: list[Row]) -> list[int]:
-    """The numbers of the rows at the foot that have a word such as "Total", and only figures."""
+    """Returns the numbers of the last rows that have a word such as "Total", and only figures."""
     totals: dict[int, tuple[int, str]] = {}
     for number, cells in reversed(rows):
         first, *others = filter(None, cells)

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from oncofed.data.sources.labels import plain
 
-# As R, pandas, SQL, spreadsheets, the GDC, cBioPortal and registries write them. "None" is not
-# among them, since it is as often an answer, as under "treatment".
+# These are the missing values of R, pandas, SQL, spreadsheets, the GDC, cBioPortal and registries.
+# "None" is not among them, since it is as often an answer, as under "treatment".
 _BLANK = re.compile(
     r"[-\u2010-\u2015\u2212?.\s]*|n[/.]a|na|nan|nat|null|\\n|n[/.][dk]|k\.a"
     r"|unk(nown)?|missing|blanks?|blank\(s|pending|unavailable|unspecified|unreported|undefined"
@@ -21,9 +21,9 @@ _BLANK = re.compile(
 )
 _BRACKETED_BLANKS = ("[discrepancy]", "[completed]", "[redacted]")  # TCGA's
 _BETWEEN_BLANKS = re.compile(r"[|;,()]|(?<!\bn)/| (?:or|-) ")  # but not the stroke of N/A
-# A comma before just three digits may part thousands or decimals, as in 1,200 but not in 0,125.
+# A comma before just three digits may separate thousands or decimals, as in 1,200 but not in 0,125.
 _NUMBER = re.compile(r"[-+]?(\d{1,15}([.]\d*|,\d+)?|[.]\d+)([eE][-+]?\d{1,2})?")
-# Thousands that are parted beyond doubt: by spaces, more than once, or before decimals.
+# A thousands separator is beyond doubt if it is a space, is repeated, or comes before decimals.
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<gap>[ ,.'’])\d{3}((?P=gap)\d{3}){0,3}((?!(?P=gap))[.,]\d+)?"
 )
@@ -34,7 +34,7 @@ _AGE_WORDS = re.compile(rf"(?<![a-z])({_YEARS}|aged?)(?![a-z])")
 _IN_YEARS = re.compile(rf"([\d.,]+) ?{_YEARS}", re.IGNORECASE)
 _DICOM_AGE = re.compile(r"(\d{3})([DWMY])")
 _IN_A_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
-# The words around a masked number, with whether the value lies above it, and may equal it.
+# The words around a masked number (#), keyed by a `Bound`'s is_lower and is_inclusive.
 _MASKS = {
     (True, False): r"(>|over|above|olderthan|morethan|greaterthan)#",
     (True, True): r"(>=|=>|≥)#|#(\+|plus|(or|and)(older|over|above|more|greater|up))",
@@ -48,7 +48,7 @@ DOUBTFUL = "may have thousands or decimals, among numbers with decimal commas. W
 
 @dataclass(frozen=True)
 class Bound:
-    """A number of which only one side is told, as ages over 89 are for privacy."""
+    """A masked number, known only to lie beyond a limit, as ages over 89 are for privacy."""
 
     number: float
     is_lower: bool
@@ -57,7 +57,7 @@ class Bound:
 
 @lru_cache(2**16)
 def is_blank(cell: str) -> bool:
-    """Whether the cell says nothing, as NA, [Not Available] and '-- do."""
+    """Says whether the cell is a missing value, such as NA, [Not Available] or '--."""
     text = plain(cell)
     parts = _BETWEEN_BLANKS.split(text) if text.islower() else [text]  # -/- is a result
     return _is_one_blank(text) or all(map(_is_one_blank, parts))
@@ -77,7 +77,7 @@ def number_in(cell: str) -> float | None:
 
 
 def doubtful_numbers(cells: Iterable[str]) -> set[str]:
-    """Finds those such as 1.200 among decimal commas, where the point may part thousands."""
+    """Finds cells such as 1.200 among decimal commas, where the point may separate thousands."""
     distinct = set(cells)
     grouped = {cell for cell in distinct if _ONE_GROUP.fullmatch(cell) and "." in cell}
     return grouped if grouped and _has_decimals(distinct, ",") else set()
@@ -109,7 +109,7 @@ def in_years(cell: str, *, is_an_age: bool) -> str:
 
 
 def bound_in(cell: str) -> Bound | None:
-    """The bound in a cell such as >89, <18 or 90+."""
+    """Returns the bound in a cell such as >89, <18 or 90+, or None."""
     match = _MASKED.fullmatch(unicodedata.normalize("NFKC", cell).casefold())
     if not match or (number := number_in(match["number"])) is None:
         return None
@@ -119,5 +119,5 @@ def bound_in(cell: str) -> Bound | None:
 
 
 def value_of(cell: str) -> float | str:
-    """What two cells share if they say the same, as 2 and 2.0 do, or "Left" and "LEFT."."""
+    """Returns a key that equivalent cells share, such as 2 and 2.0, or "Left" and "LEFT."."""
     return plain(cell) if (number := number_in(cell)) is None else number

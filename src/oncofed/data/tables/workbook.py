@@ -1,7 +1,7 @@
-"""Run as a program, writes a workbook's sheets to stdout as JSON: rows of text, by sheet.
+"""Writes a workbook's sheets to stdout as JSON, when run as a program: rows of text, by sheet.
 
 A sheet is read as a full rectangle, with each repeat of a text spelt out. So a tiny file can ask
-for more memory than there is, and the reader then aborts. Here it takes only that file down.
+for more memory than there is, and the reader then aborts. In a subprocess, only that file fails.
 """
 
 import json
@@ -33,7 +33,7 @@ def _main(path: Path, most_rows: int, most_cells: int, most_letters: int) -> int
             sheets[name] = rows
     except MemoryError:
         return TOO_LARGE
-    except BaseException as error:  # a panic of the reader's is no Exception
+    except BaseException as error:  # The reader's Rust panics do not derive from Exception.
         return TOO_LARGE if "limit exceeded" in str(error) else DAMAGED  # it has one type for both
     sys.stdout.write(json.dumps(sheets))
     return 0

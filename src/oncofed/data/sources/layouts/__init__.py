@@ -1,4 +1,4 @@
-"""Public data sets, recognised as their publishers ship them."""
+"""Recognises public data sets as their publishers ship them."""
 
 import re
 from dataclasses import replace
@@ -23,7 +23,7 @@ def read_known_layout(listing: Listing, settings: SourceSettings) -> Source | No
 
 
 def read_published_table(path: Path, settings: SourceSettings) -> Source | None:
-    """A publisher's own table given as DATA, with the images beside it."""
+    """Reads a publisher's own table that was given as DATA, with the images beside it."""
     if not _TABLE_NAMES.match(path.name.lower()):
         return None
     listing = replace(list_folder(path.parent), tables=[path])

@@ -1,4 +1,4 @@
-"""CBIS-DDSM (Lee et al., 2017), in TCIA's DICOM edition and Kaggle's JPEG one."""
+"""Reads CBIS-DDSM (Lee et al., 2017), in TCIA's DICOM edition and Kaggle's JPEG one."""
 
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ _LESION_FOLDER = re.compile(r"(Mass|Calc)-(Training|Test)_P_\d{5}_[A-Z]+_[A-Z]+_
 
 
 def folders_in(written: str) -> list[str]:
-    """Paths read case/study/series/file, and a download keeps either the case or the series."""
+    """Returns the case and series of case/study/series/file. A download keeps one or the other."""
     return written.split("/")[0:3:2]
 
 
@@ -67,5 +67,5 @@ def read(listing: Listing, settings: SourceSettings) -> Source | None:
 
 
 def _view(case: str) -> str:
-    """P_00001_LEFT_CC, of Mass-Training_P_00001_LEFT_CC."""
+    """Returns P_00001_LEFT_CC for Mass-Training_P_00001_LEFT_CC."""
     return case.partition("_")[2]

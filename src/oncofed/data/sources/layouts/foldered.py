@@ -1,4 +1,4 @@
-"""Public sets whose labels are in their folders' or files' names."""
+"""Reads public data sets whose labels are in their folders' or files' names."""
 
 import re
 from collections.abc import Callable
@@ -17,12 +17,12 @@ _MENDELEY_COMBINED = "inbreast+mias+ddsm dataset"
 
 
 def lc25000(listing: Listing) -> Source | None:
-    """Borkowski et al., 2019."""
+    """Recognises LC25000's lung and colon tiles (Borkowski et al., 2019)."""
     return _by_parent(listing, "LC25000", _LC25000)
 
 
 def ovarian(listing: Listing) -> Source | None:
-    """Kasture's Ovarian Cancer & Subtypes."""
+    """Recognises Kasture's Ovarian Cancer & Subtypes."""
     source = _by_parent(listing, "Ovarian Cancer & Subtypes", _OVARIAN)
     # Serous and mucinous tumours can be benign: only this set's own folders vouch for them.
     classes = {entry.class_name for entry in source.entries} if source else set()
@@ -30,7 +30,7 @@ def ovarian(listing: Listing) -> Source | None:
 
 
 def mendeley(listing: Listing) -> Source | None:
-    """Huang and Lin's augmented masses, whose combined folder repeats the other two."""
+    """Recognises Huang and Lin's augmented masses, whose combined folder repeats the other two."""
     combined = [p for p in listing.images if _MENDELEY_COMBINED in map(plain, listing.parts(p))]
     used = replace(listing, images=combined or listing.images)
     source = _by_parent(used, "Mendeley mammography masses", _MENDELEY)
@@ -46,7 +46,7 @@ def mendeley(listing: Listing) -> Source | None:
 
 
 def breakhis(listing: Listing) -> Source | None:
-    """Spanhol et al., 2016."""
+    """Recognises BreakHis's breast histology images (Spanhol et al., 2016)."""
 
     def class_of(path: Path) -> str | None:
         match = BREAKHIS_NAME.match(path.name)
@@ -68,7 +68,7 @@ def _by_parent(listing: Listing, layout: str, meanings: dict[str, int]) -> Sourc
 def _classified(
     listing: Listing, layout: str, class_of: Callable[[Path], str | None]
 ) -> Source | None:
-    """The set, unless a folder holds images that are no part of it."""
+    """Lists the data set, or returns None if a folder holds images that are no part of it."""
     source = Source(listing.root, layout)
     for path in listing.images:
         folders = listing.parts(path)[:-1]

@@ -1,4 +1,4 @@
-"""INbreast (Moreira et al., 2012): films named by number and patient, and a BI-RADS table."""
+"""Reads INbreast (Moreira et al., 2012): films named by number and patient, and their BI-RADS."""
 
 import re
 from pathlib import Path

@@ -25,7 +25,7 @@ class Finding:
     site: str | None = None
     split: Split | None = None
     row: Mapping[str, str] = field(default_factory=dict)  # every cell, by its heading
-    traits: Mapping[str, str] = field(default_factory=dict)  # the same, of a table with no headings
+    traits: Mapping[str, str] = field(default_factory=dict)  # replaces `row` if there is no header
 
 
 def join(
@@ -45,13 +45,13 @@ def join(
     source = Source(listing.root, layout, columns=columns, may_be_partial=True)
     seen, of_image = set(), gather(findings, lambda finding: finding.key)
     for path in listing.images:
-        if found := by_key.get(key_of(path) or ""):
-            seen.add(found.key)
-            entry = Entry(path, found.class_name, found.patient, found.site, found.split)
+        if match := by_key.get(key_of(path) or ""):
+            seen.add(match.key)
+            entry = Entry(path, match.class_name, match.patient, match.site, match.split)
             source.entries.append(entry)
-            source.rows[path] = [each.row or each.traits for each in of_image[found.key]]
-            if found.row and "patient" in columns:
-                source.identifiers.setdefault("patient_id", {})[path] = found.row.get(
+            source.rows[path] = [f.row or f.traits for f in of_image[match.key]]
+            if match.row and "patient" in columns:
+                source.identifiers.setdefault("patient_id", {})[path] = match.row.get(
                     "patient_id", ""
                 )
         else:
@@ -67,7 +67,7 @@ def join(
 def _named_columns(
     listing: Listing, row: Mapping[str, str], settings: SourceSettings
 ) -> dict[str, str]:
-    """The heading of each column that the user named in place of the layout's own."""
+    """Returns the heading of each column that the user named in place of the layout's own."""
     columns, headings = {}, {column_key(name): name for name in row}
     for role in ("label", "patient", "site", "split") if row else ():
         if (name := getattr(settings, f"{role}_column")) and not settings.ignores(role):

@@ -1,4 +1,4 @@
-"""mini-MIAS (Suckling et al., 1994): mdb001.pgm to mdb322.pgm, and Info.txt."""
+"""Reads mini-MIAS (Suckling et al., 1994): mdb001.pgm to mdb322.pgm, and Info.txt."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.patients import MIAS_NAME
 from oncofed.data.tables.sheet import MOST_BYTES
 
-# The film's number, B or M, and any circle's x, y and radius.
+# The groups are the film's number, B or M, and any circle's x, y and radius.
 ROW = re.compile(
     r"\s*mdb(\d{3})\s+[FGD]\s+(?:NORM\b|[A-Z]{4}\s+([BM])\b(?:\s+(\d+)\s+(\d+)\s+(\d+))?)"
 )

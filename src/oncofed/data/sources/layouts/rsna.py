@@ -1,4 +1,4 @@
-"""RSNA Screening Mammography 2023: train.csv, and images named by their image_id."""
+"""Reads RSNA Screening Mammography 2023: train.csv, and images named by their image_id."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from oncofed.data.sources.layouts.join import Finding, join
 from oncofed.data.sources.listing import Listing
 from oncofed.data.tables.sheet import read_columns
 
-# <image>.dcm as published, or <patient>_<image>… as the common conversions name them.
+# Files are <image>.dcm as published, or <patient>_<image>… in the common conversions.
 _NAME = re.compile(r"(?:\d+[_@])?(\d+)(?!\d)")
 _COLUMNS = ("site_id", "patient_id", "image_id", "cancer", "machine_id")
 
