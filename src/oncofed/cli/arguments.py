@@ -23,6 +23,6 @@ Config = Annotated[
 DryRun = Annotated[
     bool, typer.Option("--dry-run", metavar=SWITCH, help="Show the runs and their time, and stop.")
 ]
-# What --help shows of a run's settings, and of those for reading labelled DATA.
+# --help shows these of a run's settings, and these of the settings for reading labelled DATA.
 OF_A_RUN = "classes positive model method rounds secure_aggregation epsilon"
 OF_READING = "positive negative exclude clinical label_column patient_column skip_unreadable"

@@ -39,12 +39,12 @@ app = App(
 )
 app.add_typer(federation.app, name="federation")
 
-# No phantom is a copy of another.
+# The search for copies is off, since no synthetic image is a copy of another.
 _DEMO = {"rounds": 3, "image_size": 112, "baselines": True, "find_copies": False}
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
         print(f"oncofed {oncofed.__version__}")
         raise typer.Exit
 
@@ -126,16 +126,16 @@ def inspect(
 
     manifest, preview = (absolute(path) if path else None for path in (manifest, preview))
     chosen = inspection_in(config, settings) if config else checked(InspectSettings, settings)
-    found = inspect_data(data, chosen, manifest, preview, settings | {"config": config})
+    findings = inspect_data(data, chosen, manifest, preview, settings | {"config": config})
     if as_json:
-        print(json.dumps(found.stored(), indent=2))
+        print(json.dumps(findings.stored(), indent=2))
     else:
-        show_findings(found)
+        show_findings(findings)
     sys.stdout.flush()
-    for warning in found.warnings:
+    for warning in findings.warnings:
         log.warning(warning)
-    if found.advice and not as_json:
-        show_advice(found.advice)
+    if findings.advice and not as_json:
+        show_advice(findings.advice)
 
 
 @command_with(
@@ -213,11 +213,11 @@ def compare_runs(
     """Test whether two finished runs differ, on the test images that they share."""
     from oncofed.cli.summary import show_pairing
 
-    found = oncofed.compare_runs(first, second)
+    pairing = oncofed.compare_runs(first, second)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(pairing, indent=2))
     else:
-        show_pairing(found, first, second)
+        show_pairing(pairing, first, second)
 
 
 @app.command(epilog="Example: oncofed new mammography")
@@ -251,13 +251,14 @@ def embed(
     **settings: Any,
 ) -> None:
     """Turn whole slides into one file of tiles' features each. Run it again to resume."""
-    found = oncofed.embed(slides, out, **settings)
+    summary = oncofed.embed(slides, out, **settings)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(summary, indent=2))
     else:
-        done = f"{counted(len(found['features']), 'slide')}, {counted(found['tiles'], 'tile')}"
-        failed = f" {counted(len(found['problems']), 'file')} failed." if found["problems"] else ""
-        say(f"{out} holds {done}, with {found['encoder']}.{failed}")
+        done = f"{counted(len(summary['features']), 'slide')}, {counted(summary['tiles'], 'tile')}"
+        problems = summary["problems"]
+        failed = f" {counted(len(problems), 'file')} failed." if problems else ""
+        say(f"{out} holds {done}, with {summary['encoder']}.{failed}")
 
 
 @command_with(
@@ -298,15 +299,15 @@ def adapt(
     **settings: Any,
 ) -> None:
     """Fit a model's head and threshold to a few labelled images of a hospital that did not join."""
-    found = oncofed.adapt(run, data, out, **settings)
+    result = oncofed.adapt(run, data, out, **settings)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(result, indent=2))
         return
-    examples = counted(found["images"], found["example"])
-    cancers = "" if found["cancers"] is None else f", {found['cancers']:,} with cancer"
+    examples = counted(result["images"], result["example"])
+    cancers = "" if result["cancers"] is None else f", {result['cancers']:,} with cancer"
     say(
-        f"Wrote {found['model']}, fitted to {examples}{cancers}. "
-        f"Its head is {found['shared_share']:.0%} the shared one.\nNone is left to "
+        f"Wrote {result['model']}, fitted to {examples}{cancers}. "
+        f"Its head is {result['shared_share']:.0%} the shared one.\nNone is left to "
         f"score it. Do that on other patients: oncofed evaluate {out} OTHER-DATA"
     )
 
@@ -342,8 +343,8 @@ def predict(
     prepare_outputs(out, patients, explain)
     model = oncofed.load_model(run, **settings)
     check_outputs(out, patients, images, model.classes)
-    found = model.predict(images, explain, needs_patients=bool(patients))
-    write_and_show(found, model.classes, out, patients, as_json, model.example)
+    predictions = model.predict(images, explain, needs_patients=bool(patients))
+    write_and_show(predictions, model.classes, out, patients, as_json, model.example)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")

@@ -60,7 +60,7 @@ def _needs_flare() -> None:
         raise missing_extra("oncofed federation", "flare")
 
 
-def _home(folder: Path) -> "CoordinatorFolder":
+def _coordinator_folder(folder: Path) -> "CoordinatorFolder":
     _needs_flare()
     from oncofed.deploy.flare.home import CoordinatorFolder
 
@@ -108,7 +108,7 @@ def create(
     ] = 8002,
 ) -> None:
     """Make a federation, with its certificate authority."""
-    home = _home(folder)
+    home = _coordinator_folder(folder)
     from oncofed.deploy.flare import identities
 
     identities.create(home, host, port)
@@ -125,7 +125,7 @@ def approve(
     request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The file that a site sent.")],
 ) -> None:
     """Approve a site's request. Its code shows whether it really came from that site."""
-    home = _home(folder)
+    home = _coordinator_folder(folder)
     from oncofed.deploy.flare import identities
 
     name, approval = identities.approve(home, absolute(request))
@@ -140,14 +140,14 @@ def remove(
     folder: Federation, name: Annotated[str, typer.Argument(metavar="NAME", help="The site.")]
 ) -> None:
     """Remove a site for good."""
-    _home(folder).remove(name)
+    _coordinator_folder(folder).remove(name)
     print(f"Removed {name}. It gets no further message.")
 
 
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation renew fed")
 def renew(folder: Federation) -> None:
     """Renew the server's certificates. Stop the server first."""
-    home = _home(folder)
+    home = _coordinator_folder(folder)
     from oncofed.deploy.flare import identities
 
     if home.status():
@@ -168,7 +168,7 @@ def renew(folder: Federation) -> None:
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation serve fed")
 def serve(folder: Federation) -> None:
     """Run the server that sites connect to, until it is stopped."""
-    home = _home(folder)
+    home = _coordinator_folder(folder)
     from oncofed.base.process import ending_promptly
     from oncofed.deploy.flare.serve import serve as run
 
@@ -179,18 +179,18 @@ def serve(folder: Federation) -> None:
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation status fed")
 def status(folder: Federation, as_json: Json = False) -> None:
     """Show who is connected."""
-    home = _home(folder)
-    record, seen = home.record, home.status()
+    home = _coordinator_folder(folder)
+    record, server = home.record, home.status()
     sites = dict.fromkeys(record["sites"], "not connected")
-    if seen:
-        sites |= dict.fromkeys(set(seen["connected"]) & sites.keys(), "connecting")
-        sites |= dict.fromkeys(seen["ready"], "connected")
+    if server:
+        sites |= dict.fromkeys(set(server["connected"]) & sites.keys(), "connecting")
+        sites |= dict.fromkeys(server["ready"], "connected")
     sites |= dict.fromkeys(record["removed"], "removed")
     address = f"{record['host']}:{record['port']}"
     if as_json:
-        print(json.dumps({"address": address, "serving": bool(seen), "sites": sites}, indent=2))
+        print(json.dumps({"address": address, "serving": bool(server), "sites": sites}, indent=2))
         return
-    print(f"The server at {address} is {'running' if seen else 'not running'}.")
+    print(f"The server at {address} is {'running' if server else 'not running'}.")
     print(
         *([f"  {name}: {state}" for name, state in sites.items()] or ["No site is approved yet."]),
         sep="\n",
@@ -217,7 +217,7 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a study on the approved sites, privately unless --exact. Run it again to resume."""
-    given, home = given_in(config, settings, for_real_sites=True), _home(folder)
+    given, home = given_in(config, settings, for_real_sites=True), _coordinator_folder(folder)
     from oncofed.deploy.flare.engine import only_one
     from oncofed.deploy.flare.mail import MailLink
     from oncofed.runs.folder import RunFolder
@@ -249,13 +249,13 @@ def request(
     _needs_flare()
     from oncofed.deploy.flare import identities
 
-    made = identities.request(absolute(folder), name)
-    print(f"Send the coordinator {made}. It holds no secret.")
-    print(f"Tell them its code by another channel: {identities.code_of(made)}")
+    request_file = identities.request(absolute(folder), name)
+    print(f"Send the coordinator {request_file}. It holds no secret.")
+    print(f"Tell them its code by another channel: {identities.code_of(request_file)}")
     print(f"Next: oncofed federation check {folder} DATA --approval {name}.approval")
 
 
-def _site(
+def _site_settings_and_kit(
     folder: Path, approval: Path | None, config: Path | None, flags: dict[str, Any]
 ) -> tuple[SiteSettings, Path]:
     _needs_flare()
@@ -283,10 +283,10 @@ def check(
     **settings: Any,
 ) -> None:
     """Check this site's data, clock, version and connection. Nothing of the data is sent."""
-    own, kit = _site(folder, approval, config, settings)
+    site_settings, kit = _site_settings_and_kit(folder, approval, config, settings)
     from oncofed.deploy.flare.checks import check as run
 
-    for line in run(absolute(folder), absolute(data), own, kit):
+    for line in run(absolute(folder), absolute(data), site_settings, kit):
         print(line, flush=True)
     print(f"Next: oncofed federation join {folder} {data}, with the same flags.")
 
@@ -307,11 +307,11 @@ def join(
     **settings: Any,
 ) -> None:
     """Take part in the federation's studies with one DATA, until it is stopped."""
-    own, kit = _site(folder, approval, config, settings)
+    site_settings, kit = _site_settings_and_kit(folder, approval, config, settings)
     from oncofed.deploy.flare.join import join as run
     from oncofed.report import draw_report
 
-    run(absolute(folder), absolute(data), own, kit, draw_report)
+    run(absolute(folder), absolute(data), site_settings, kit, draw_report)
 
 
 site_policy.add_commands(app, panel=_SITE)

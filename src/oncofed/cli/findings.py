@@ -1,4 +1,4 @@
-"""What `inspect` found, in one screen."""
+"""Prints what `inspect` found, in one screen."""
 
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, duration, some_of
@@ -10,18 +10,18 @@ _MEANINGS = {1: "cancer", 0: "not cancer", None: "?"}
 _MOST_LISTED = 10
 
 
-def show_findings(found: Findings) -> None:
-    for source in found.sources:
-        _show_source(source, found)
-    if sizes := sorted(found.tiles):
-        encoder = f", with {found.encoder}" if found.encoder else ""
+def show_findings(findings: Findings) -> None:
+    for source in findings.sources:
+        _show_source(source, findings)
+    if sizes := sorted(findings.tiles):
+        encoder = f", with {findings.encoder}" if findings.encoder else ""
         say(f"Tiles: {sizes[0]:,} to {sizes[-1]:,} a slide, and {sum(sizes):,} in all{encoder}.")
-    if found.sources:
-        _show_groups(found)
-    for note in found.boxes:
+    if findings.sources:
+        _show_groups(findings)
+    for note in findings.boxes:
         say(note)
-    _list("Unreadable files", _sentences(found.unreadable))
-    _list("Unusable boxes", _sentences(found.unusable_boxes))
+    _show_list("Unreadable files", _sentences(findings.unreadable))
+    _show_list("Unusable boxes", _sentences(findings.unusable_boxes))
 
 
 def show_advice(advice: Advice) -> None:
@@ -31,39 +31,40 @@ def show_advice(advice: Advice) -> None:
         say(f"Next{time}:\n  {advice.command}")
 
 
-def _show_groups(found: Findings) -> None:
-    copies = found.copies
-    how = "" if found.searched_for_copies else " (identical pixels only: the search is off)"
-    how = " (identical slides only)" if found.tiles else how
+def _show_groups(findings: Findings) -> None:
+    copies = findings.copies
+    how = "" if findings.searched_for_copies else " (identical pixels only: the search is off)"
+    how = " (identical slides only)" if findings.tiles else how
     say(
         f"Copies: {sum(map(len, copies)):,} images are copies of "
         f"{counted(len(copies), 'picture')}{how}."
         if copies
         else f"Copies: none{how}."
     )
-    if tiles := sum(map(len, found.neighbours)):
+    if tiles := sum(map(len, findings.neighbours)):
         say(f"Neighbours: {tiles:,} images overlap another. They are kept, and stay together.")
     say(
-        f"Usable: {counted(found.images, found.noun)} in {counted(found.groups, 'group')}. "
-        "No group is ever parted between splits."
+        f"Usable: {counted(findings.images, findings.noun)} in "
+        f"{counted(findings.groups, 'group')}. No group is ever parted between splits."
     )
     conflicts = [
         " = ".join(f"{path} ({name})" for path, name in copies.items())
-        for copies in found.conflicts
+        for copies in findings.conflicts
     ]
-    _list("Same picture under two labels", conflicts)
+    _show_list("Same picture under two labels", conflicts)
 
 
-def _show_source(source: SourceFindings, found: Findings) -> None:
+def _show_source(source: SourceFindings, findings: Findings) -> None:
     say(f"{source.path}: {source.layout}")
     classes = source.classes
     width = max(map(len, ["Class", *classes]))
-    say(f"  {'Class':{width}}  {'Counts as':10}  {found.noun.title()}s  Patients  Groups")
-    for name, held in list(classes.items())[:20]:
-        meaning = "itself" if found.classes and held.label is not None else _MEANINGS[held.label]
+    say(f"  {'Class':{width}}  {'Counts as':10}  {findings.noun.title()}s  Patients  Groups")
+    for name, counts in list(classes.items())[:20]:
+        is_named = findings.classes and counts.label is not None
+        meaning = "itself" if is_named else _MEANINGS[counts.label]
         say(
-            f"  {name:{width}}  {meaning:10}  {held.images:6}  "
-            f"{held.patients or 'unknown':>8}  {held.groups:6}"
+            f"  {name:{width}}  {meaning:10}  {counts.images:6}  "
+            f"{counts.patients or 'unknown':>8}  {counts.groups:6}"
         )
     if source.columns:
         say("  Columns: " + ", ".join(f'{role} = "{n}"' for role, n in source.columns.items()))
@@ -76,9 +77,9 @@ def _show_source(source: SourceFindings, found: Findings) -> None:
         say(f"  Kept together by: {', '.join(source.tied_by)}")
     for note in source.notes:
         say(f"  {note}")
-    _list("  Unusable rows", _sentences(source.unusable_rows))
-    _list("  Rows without a file", _sentences(source.rows_without_file))
-    _list("  Images without a label", source.files_without_row)
+    _show_list("  Unusable rows", _sentences(source.unusable_rows))
+    _show_list("  Rows without a file", _sentences(source.rows_without_file))
+    _show_list("  Images without a label", source.files_without_row)
     if others := source.not_images:
         say(f"  Not images, so not used: {len(others):,}, such as {others[0]}")
     say("")
@@ -88,7 +89,7 @@ def _sentences(problems: list[Problem]) -> list[str]:
     return [f"{problem.where}: {problem.cause}" for problem in problems]
 
 
-def _list(title: str, items: list[str]) -> None:
+def _show_list(title: str, items: list[str]) -> None:
     if items:
         rest = "; --json lists them all" if len(items) > _MOST_LISTED else ""
         say(f"{title} ({len(items):,}{rest}):")

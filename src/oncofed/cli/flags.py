@@ -75,11 +75,11 @@ def command_with(
                 for option in options:  # with its --no- form, a flag is cut off at 80 columns
                     if option.secondary_opts and not set(option.secondary_opts) & set(args):
                         option.help += f" Off with {option.secondary_opts.pop()}."
-            own = _flags_of_own_methods(args) if "method" in names else []
-            self.params += options + _as_options(own)
+            method_flags = _flags_of_own_methods(args) if "method" in names else []
+            self.params += options + _as_options(method_flags)
             rest = super().parse_args(ctx, args)
-            ctx.obj = {}  # they go round typer, which knows nothing of these flags
-            for flag in flags + own:
+            ctx.obj = {}  # the values bypass typer, which knows nothing of these flags
+            for flag in flags + method_flags:
                 value = ctx.params.pop(flag.name, None)
                 # A repeatable flag that was never given must not override a study file.
                 ctx.obj[flag.name] = None if value in ((), []) else value
@@ -87,7 +87,7 @@ def command_with(
 
     def add(function: Callable[..., None]) -> None:
         parameters = inspect.signature(function).parameters.values()
-        command = wraps(function)(lambda context, **own: function(**own, **context.obj))
+        command = wraps(function)(lambda context, **named: function(**named, **context.obj))
         context = inspect.Parameter(
             "context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context
         )
@@ -98,7 +98,7 @@ def command_with(
 
 
 def _hide_all_but(common: list[str], options: list[Any]) -> int:
-    """Leaves those in one panel, in their order, and returns how many others there are."""
+    """Shows the common options in one panel, in their order, and returns how many are hidden."""
     for option in options:
         option.hidden, option.rich_help_panel = option.name not in common, None
     options.sort(key=lambda option: len(common) if option.hidden else common.index(option.name))
@@ -106,14 +106,14 @@ def _hide_all_but(common: list[str], options: list[Any]) -> int:
 
 
 def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:
-    """The options of the methods that these arguments name, if any is not shipped."""
-    named: dict[str, list[str]] = {"method": [], "methods": [], "config": []}
+    """Returns flags for the options of any user's method that these arguments name."""
+    uses: dict[str, list[str]] = {"method": [], "methods": [], "config": []}
     for word, following in zip(args, [*args[1:], None], strict=False):
         flag, equals, value = word.partition("=")
-        if flag.startswith("--") and flag[2:] in named and (equals or following):
-            named[flag[2:]].append(value if equals else str(following))
-    chosen = {"method": next(reversed(named["method"]), None), "methods": named["methods"] or None}
-    files = [name for name in named["config"][-1:] if Path(name).expanduser().is_file()]
+        if flag.startswith("--") and flag[2:] in uses and (equals or following):
+            uses[flag[2:]].append(value if equals else str(following))
+    chosen = {"method": next(reversed(uses["method"]), None), "methods": uses["methods"] or None}
+    files = [name for name in uses["config"][-1:] if Path(name).expanduser().is_file()]
     values = given_in(next(iter(files), None), chosen).values  # a pipe can be read only once
     flags = {}
     for name in methods_in(values.get("methods") or values.get("method", [])):
@@ -126,7 +126,7 @@ def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:
 
 
 def _as_options(flags: list[inspect.Parameter]) -> list[Any]:
-    """Has typer build them, as it would a command's own."""
+    """Has typer build an option of each flag, as it would for a command's parameters."""
 
     def holder() -> None: ...
 
@@ -141,12 +141,12 @@ def _set_signature(function: Callable[..., None], parameters: list[inspect.Param
 
 
 def own_first(schema: type[Settings]) -> list[str]:
-    """The schema's settings, with those that it inherits last."""
+    """Returns the names of the schema's settings, with those that it inherits last."""
     return sorted(schema.model_fields, key=lambda name: name not in schema.__annotations__)
 
 
 def default_of(schema: type[Settings], name: str) -> str:
-    """The setting's default, in words."""
+    """Returns the setting's default, in words."""
     if name in RECIPES["robust"] and "recipe" in schema.model_fields:
         return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
     default = schema.model_fields[name].default

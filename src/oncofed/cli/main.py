@@ -13,7 +13,7 @@ from oncofed.base.wording import printable
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """Native code may turn Ctrl-C into an error of its own, which is then no error."""
+    """Exits quietly after Ctrl-C, even where native code turns it into an error of its own."""
     was_pressed = False
 
     def interrupt(*_: object) -> None:

@@ -1,4 +1,4 @@
-"""The tables that `predict` writes."""
+"""Writes the tables of `oncofed predict`."""
 
 import json
 from collections import Counter
@@ -18,22 +18,22 @@ if TYPE_CHECKING:
     from oncofed.inference.loaded import Prediction
 
 Classes = tuple[str, ...]
-_OF_LESIONS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
-_OF_BAGS = ("site", "patient", "bag")  # which together tell one bag of tiles from another
-_IF_ANY = (*_OF_BAGS, "head", *_OF_LESIONS, "explanation", "problem")
+_LESION_COLUMNS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
+_BAG_COLUMNS = ("site", "patient", "bag")  # together, they identify a bag of tiles
+_OPTIONAL_COLUMNS = (*_BAG_COLUMNS, "head", *_LESION_COLUMNS, "explanation", "problem")
 
 
-def _scores(classes: Classes) -> list[str]:
+def _score_columns(classes: Classes) -> list[str]:
     return [*([f"probability_{name}" for name in classes] or ["probability"]), "predicted"]
 
 
-def _of_patients(classes: Classes) -> list[str]:
-    return ["patient", "images", "unreadable", *_scores(classes), "source"]
+def _patient_columns(classes: Classes) -> list[str]:
+    return ["patient", "images", "unreadable", *_score_columns(classes), "source"]
 
 
-def _cells(row: "Prediction", classes: Classes) -> list[object]:
-    each = [(row.probabilities or {}).get(name) for name in classes]
-    return [*(each or [row.probability]), row.predicted]
+def _score_cells(row: "Prediction", classes: Classes) -> list[object]:
+    by_class = [(row.probabilities or {}).get(name) for name in classes]
+    return [*(by_class or [row.probability]), row.predicted]
 
 
 def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> None:
@@ -48,15 +48,15 @@ def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> N
 
 
 def check_outputs(out: Path, patients: Path | None, inputs: list[Path], classes: Classes) -> None:
-    check_replaceable(out, ["path", *_scores(classes)], "--out", _IF_ANY)
+    check_replaceable(out, ["path", *_score_columns(classes)], "--out", _OPTIONAL_COLUMNS)
     if patients:
-        check_replaceable(patients, _of_patients(classes), "--patients")
+        check_replaceable(patients, _patient_columns(classes), "--patients")
         if absolute(patients) in map(absolute, [out, *inputs]):
             raise OncofedError(f"--patients {patients} is named twice. Give it a file of its own.")
 
 
 def write_and_show(
-    found: list["Prediction"],
+    predictions: list["Prediction"],
     classes: Classes,
     out: Path,
     patients: Path | None,
@@ -65,45 +65,47 @@ def write_and_show(
 ) -> None:
     failed = [
         f"{row.path}{f', {row.name}' if row.bag else ''}: {row.problem}"
-        for row in found
+        for row in predictions
         if row.probability is None
     ]
-    noun = example if any(row.bag for row in found) else "file"
-    if len(failed) == len(found):
+    noun = example if any(row.bag for row in predictions) else "file"
+    if len(failed) == len(predictions):
         raise OncofedError(f"No {noun} could be scored. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), noun)}. {some_of(failed, 5, ' ')}")
-    further = [name for name in _IF_ANY if any(getattr(row, name) is not None for row in found)]
-    if "bag" not in further:
-        further = [name for name in further if name not in _OF_BAGS]
-    columns = ["path", *_scores(classes), *further]
+    optional = [c for c in _OPTIONAL_COLUMNS if any(getattr(p, c) is not None for p in predictions)]
+    if "bag" not in optional:
+        optional = [name for name in optional if name not in _BAG_COLUMNS]
+    columns = ["path", *_score_columns(classes), *optional]
     rows = [
         [
             str(row.path),
-            *_cells(row, classes),
-            *(str(c) if isinstance(c := getattr(row, n), Path) else c for n in further),
+            *_score_cells(row, classes),
+            *(str(c) if isinstance(c := getattr(row, n), Path) else c for n in optional),
         ]
-        for row in found
+        for row in predictions
     ]
     write_csv(out, columns, rows)
     if patients:
-        _write_patients(found, classes, example, patients)
+        _write_patients(predictions, classes, example, patients)
     if as_json:
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
     elif classes:
-        calls = Counter(row.predicted for row in found)
+        calls = Counter(row.predicted for row in predictions)
         say(f"Called {listed(f'{calls[name]:,} {name}' for name in classes)}: {out}")
     else:
-        cancers = sum(row.predicted == 1 for row in found)
-        scored = counted(len(found) - len(failed), example)
+        cancers = sum(row.predicted == 1 for row in predictions)
+        scored = counted(len(predictions) - len(failed), example)
         print(f"{cancers:,} of {scored} called cancer: {out}")
 
 
-def _write_patients(found: list["Prediction"], classes: Classes, example: str, path: Path) -> None:
+def _write_patients(
+    predictions: list["Prediction"], classes: Classes, example: str, path: Path
+) -> None:
     from oncofed.inference.loaded import as_one_patient
 
     patients = gather(
-        found, lambda row: (name := spelt_plainly(row.patient)) and (row.source, name)
+        predictions, lambda row: (name := spelt_plainly(row.patient)) and (row.source, name)
     )
     unknown, rows = patients.pop(None, []), []
     if not patients:
@@ -113,9 +115,8 @@ def _write_patients(found: list["Prediction"], classes: Classes, example: str, p
         )
     if unknown:
         log.warning(f"{path} leaves out {counted(len(unknown), example)} without a patient.")
-    for held in patients.values():
-        unreadable, source = sum(row.probability is None for row in held), str(held[0].source or "")
-        rows.append(
-            [held[0].patient, len(held), unreadable, *_cells(as_one_patient(held), classes), source]
-        )
-    write_csv(path, _of_patients(classes), rows)
+    for group in patients.values():
+        first, cells = group[0], _score_cells(as_one_patient(group), classes)
+        unreadable = sum(row.probability is None for row in group)
+        rows.append([first.patient, len(group), unreadable, *cells, str(first.source or "")])
+    write_csv(path, _patient_columns(classes), rows)

@@ -1,4 +1,4 @@
-"""What `oncofed new` writes."""
+"""Writes the presets of `oncofed new`."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from oncofed.study.file import PRESETS, preset_file
 
 
 def write_preset(name: str) -> str:
-    """Returns what to do next."""
+    """Writes a preset into the working folder, and returns what to do next."""
     if name not in (known := [*PRESETS, "flower"]):
         raise OncofedError(f'"{name}" is not a preset. Choose from: {", ".join(known)}.')
     path = Path("flower-app" if name == "flower" else f"{name}.toml")
@@ -20,10 +20,10 @@ def write_preset(name: str) -> str:
         write_text(path, _text_of(name))
         command = f"oncofed {PRESETS[name]} DATA... --config {path} --out runs/{name}"
         return f"Wrote {path}. Next: {command}"
-    places = {"study": path / "study.toml", "out": Path("runs/flower")}
-    config = tomli_w.dumps({key: str(place.absolute()) for key, place in places.items()})
+    paths = {"study": path / "study.toml", "out": Path("runs/flower")}
+    config = tomli_w.dumps({key: str(target.absolute()) for key, target in paths.items()})
     write_text(path / "pyproject.toml", _text_of("flower-app") + config)
-    write_text(places["study"], _text_of("flower-study"))
+    write_text(paths["study"], _text_of("flower-study"))
     return f"Wrote {path}/. Its pyproject.toml says how to start the sites and the run."
 
 

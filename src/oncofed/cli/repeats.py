@@ -1,4 +1,4 @@
-"""The kind of command that all are. It refuses a repeated flag, whose last use would win."""
+"""The class of every command. It refuses a repeated flag, whose last use would otherwise win."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +13,8 @@ from oncofed.base.wording import listed
 
 class StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        options = {flag: own for own in self.params for flag in (*own.opts, *own.secondary_opts)}
-        given: dict[Any, list[str]] = {}
+        options = {flag: p for p in self.params for flag in (*p.opts, *p.secondary_opts)}
+        uses_by_option: dict[Any, list[str]] = {}
         words = iter(args)
         for word in words:
             if word == "--":
@@ -23,8 +23,8 @@ class StrictCommand(TyperCommand):
             if flag.startswith("--") and (option := options.get(flag)):
                 if not (equals or getattr(option, "is_flag", False)):
                     value = next(words, "")
-                given.setdefault(option, []).append(f"{flag} {value}".strip())
-        for option, uses in given.items():
+                uses_by_option.setdefault(option, []).append(f"{flag} {value}".strip())
+        for option, uses in uses_by_option.items():
             if len(set(uses)) > 1 and not option.multiple:
                 raise OncofedError(
                     f"{option.opts[0]} takes one value, and was given as {listed(uses)}. Keep one."
@@ -39,6 +39,6 @@ class StrictCommand(TyperCommand):
 class App(typer.Typer):
     """An application whose commands are all strict."""
 
-    def command(self, *given: Any, **options: Any) -> Callable[..., Any]:
+    def command(self, *args: Any, **options: Any) -> Callable[..., Any]:
         options.setdefault("cls", StrictCommand)
-        return super().command(*given, **options)
+        return super().command(*args, **options)

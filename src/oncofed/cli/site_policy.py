@@ -55,10 +55,10 @@ def key(
     from oncofed.privacy.identity import Keys, line_of
 
     if (record := absolute(folder) / "site.json").is_file():
-        own = formats.SITE_IDENTITY.read(record)["name"]
-        if name not in (None, own):
-            raise OncofedError(f'{folder} is the folder of "{own}". Leave --name out.')
-        name = own
+        stored_name = formats.SITE_IDENTITY.read(record)["name"]
+        if name not in (None, stored_name):
+            raise OncofedError(f'{folder} is the folder of "{stored_name}". Leave --name out.')
+        name = stored_name
     elif name is None or absolute(folder).is_file():
         raise OncofedError(
             f"{folder} is not a site's folder. Check the path, or make one with `oncofed "
@@ -84,7 +84,7 @@ def trust(
     from oncofed.privacy.identity import KeyRoster, Keys
 
     keys = Keys(_existing(folder))
-    if sum(own is not None for own in (roster, fingerprint, forget)) != 1:
+    if sum(value is not None for value in (roster, fingerprint, forget)) != 1:
         raise OncofedError("Give one of --fingerprint CODE, a ROSTER file and --forget NAME.")
     if forget is not None:
         keys.forget(forget)
@@ -93,8 +93,8 @@ def trust(
     if roster:
         chosen = KeyRoster.read(absolute(roster))
     else:
-        rosters = (KeyRoster(own.roster) for own in Proposals(absolute(folder)).all().values())
-        by_code = {_digits(own.fingerprint): own for own in rosters if own.keys}
+        rosters = (KeyRoster(study.roster) for study in Proposals(absolute(folder)).all().values())
+        by_code = {_digits(listed.fingerprint): listed for listed in rosters if listed.keys}
         if _digits(str(fingerprint)) not in by_code:
             raise OncofedError(
                 f"No study at {folder} has a roster with that fingerprint. Check it against "
@@ -152,7 +152,7 @@ def review(
 
 def _show(folder: Path, name: str, proposal: Proposal) -> None:
     print(f"{name}: {proposal.verdict}")
-    lines = [f"{own.verdict.title()} by {own.by}, at {own.time}." for own in proposal.decisions]
+    lines = [f"{d.verdict.title()} by {d.by}, at {d.time}." for d in proposal.decisions]
     if proposal.verdict in ("waiting", "approved"):
         lines += [*proposal.description.splitlines(), *_roster_lines(folder, proposal)]
     for line in lines:
@@ -185,16 +185,16 @@ def ledger(folder: SiteFolder) -> None:
     """Show the ε and δ that this site's studies have spent."""
     from oncofed.privacy.ledger import Ledger
 
-    own = Ledger(_existing(folder))
-    for charge in own.charges():
+    site_ledger = Ledger(_existing(folder))
+    for charge in site_ledger.charges():
         alone = charge.epsilon_alone
         shared = f"  (shared noise: ε = {alone:.2g} if all other sites collude)" if alone else ""
         say(f"{charge.time}  {charge.run}  ε = {charge.epsilon:g}, δ = {charge.delta:g}{shared}")
-    say("Spent in all: ε = {:g}, δ = {:g}.".format(*own.spent()))
+    say("Spent in all: ε = {:g}, δ = {:g}.".format(*site_ledger.spent()))
     if cap := (policy := stored_policy(absolute(folder))).epsilon_cap:
         left = (
             max(0, most - spent)
-            for most, spent in zip((cap, policy.delta_cap), own.spent(), strict=True)
+            for most, spent in zip((cap, policy.delta_cap), site_ledger.spent(), strict=True)
         )
         say("Left, under the site's caps: ε = {:g}, δ = {:g}.".format(*left))
     say("Exact studies are not counted, and nothing bounds what they disclosed.")

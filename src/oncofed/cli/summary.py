@@ -1,4 +1,4 @@
-"""The tables that end a command."""
+"""Prints the tables that end a command."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ from oncofed.runs.results import parse_results
 from oncofed.runs.results.grid import GridResults, Plan, TuningResults
 from oncofed.runs.results.model import OfOneModel
 
-_SHOWN = ("auc", "sensitivity", "specificity")
+_SCORES = ("auc", "sensitivity", "specificity")
 _MOST_SITES = 12
 
 
@@ -66,17 +66,17 @@ def show_summary(stored: Stored, folder: Path) -> None:
 
 
 def show_pairing(stored: Stored, first: Path, second: Path) -> None:
-    found = Pairing.model_validate(stored)
-    test, rows = found.first.test, []
-    for name in (*_SHOWN, "balanced_accuracy", "average_precision", "brier"):
-        gap = Estimate(found.difference[name], found.intervals[name], signed=True)
-        scores = (tables.estimate(own, name) for own in (found.first, found.second))
-        rows.append([tables.NAMES[name], *scores, gap, found.p.get(name)])
-    gap, by = Estimate(found.difference.auc, found.intervals.auc), "AUC"
-    if within := found.auc_within_sites:
-        gap, by = tables.measured(within.gain, signed=True), "AUC within sites"
+    pairing = Pairing.model_validate(stored)
+    test, rows = pairing.first.test, []
+    for name in (*_SCORES, "balanced_accuracy", "average_precision", "brier"):
+        gap = Estimate(pairing.difference[name], pairing.intervals[name], signed=True)
+        scores = (tables.estimate(run, name) for run in (pairing.first, pairing.second))
+        rows.append([tables.NAMES[name], *scores, gap, pairing.p.get(name)])
+    gap, criterion = Estimate(pairing.difference.auc, pairing.intervals.auc), "AUC"
+    if within := pairing.auc_within_sites:
+        gap, criterion = tables.measured(within.gain, signed=True), "AUC within sites"
         rows.insert(
-            0, [by, tables.measured(within.ours), tables.measured(within.theirs), gap, None]
+            0, [criterion, tables.measured(within.ours), tables.measured(within.theirs), gap, None]
         )
     say(f"\nFirst: {first}\nSecond: {second}")
     kinds = "with macro scores" if test.confusion else f"{test.cancers:,} with cancer"
@@ -88,7 +88,7 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
         -1: "The second is clearly better",
     }
     caution = "That holds for these two models. To compare methods over seeds, use `compare`."
-    print("", *found.notes, f"{verdicts[gap.sign]} by {by}. {caution}", sep="\n")
+    print("", *pairing.notes, f"{verdicts[gap.sign]} by {criterion}. {caution}", sep="\n")
 
 
 def show_table(table: Table, digits: int = 2) -> None:
@@ -115,7 +115,7 @@ def _show_scores(results: OfOneModel) -> None:
     sites = (
         results.sites if 1 < len(results.sites) <= _MOST_SITES and results.scores_each_site else {}
     )
-    names = ("auc", "balanced_accuracy") if results.classes else _SHOWN
+    names = ("auc", "balanced_accuracy") if results.classes else _SCORES
     rows = [
         [
             site,
@@ -130,17 +130,19 @@ def _show_scores(results: OfOneModel) -> None:
     show_table(Table(["Site", count, *map(tables.names_for(results).__getitem__, names)], rows))
     if results.classes:
         print()
-        show_table(classes.table(results, _SHOWN))
+        show_table(classes.table(results, _SCORES))
     if results.has_noisy_scores:
         say(f"\n{verdict(results)}")
     if unscored := what_is_unscored(results):
         print(unscored)
     if units := results.units:
-        scores = ", ".join(f"{tables.NAMES[s]} {tables.estimate(units, s).text(2)}" for s in _SHOWN)
+        scores = ", ".join(
+            f"{tables.NAMES[s]} {tables.estimate(units, s).text(2)}" for s in _SCORES
+        )
         say(f"In {counted(units.test.images, 'unit')} by {listed(units.columns)}: {scores}.")
     if results.marks:
         say(marks.finding(results.marks))
-    if results.at_prevalence or _has_own_points(results):
+    if results.at_prevalence or _has_custom_operating_points(results):
         print()
         show_table(use.table(results), digits=3)
     if results.subgroups:
@@ -162,7 +164,7 @@ def _show_scores(results: OfOneModel) -> None:
             say(notice)
 
 
-def _has_own_points(results: OfOneModel) -> bool:
+def _has_custom_operating_points(results: OfOneModel) -> bool:
     usual = OperatingSettings().model_dump(mode="json")
     return any(results.settings.get(name, value) != value for name, value in usual.items())
 

@@ -1,4 +1,4 @@
-"""Figures, tables and pages, drawn from a run folder alone."""
+"""Draws figures, tables and pages from a run folder alone."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

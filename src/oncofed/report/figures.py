@@ -33,13 +33,13 @@ STYLE: Any = {
     "pdf.fonttype": 42,
 }
 WIDTH, _SQUARE = 8.6, (4.2, 3.8)
-# Okabe and Ito's, which colour-blind readers can tell apart.
+# This is Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
 _MOST_NAMED_SITES = 50
 
 
 def style_of(series: int) -> dict[str, Any]:
-    """A colour and a marker, which tell series apart in grey print too."""
+    """Returns a series' colour and marker, which tell series apart in grey print too."""
     return {"color": _COLOURS[series % len(_COLOURS)], "marker": "os^Dv<>P"[series % 8]}
 
 
@@ -48,7 +48,7 @@ def shortened(name: str) -> str:
 
 
 def figures_of(results: OfOneModel) -> dict[str, Figure]:
-    """Those that every task has."""
+    """Returns the figures that do not depend on the target."""
     figures = {"sites": _sites(results)}
     if (
         isinstance(results, RunResults)
@@ -79,17 +79,22 @@ def _sites(results: OfOneModel) -> Figure:
 
 
 def draw_sites(
-    axes: Axes, sites: Mapping[str, SiteScores | CountedSite], data: DataAccount, room: float = 1.27
+    axes: Axes,
+    sites: Mapping[str, SiteScores | CountedSite],
+    data: DataAccount,
+    extent: float = 1.27,
 ) -> None:
-    """Draws each site's images by class. room: the axis's length over the longest bar's."""
+    """Draws each site's images by class. extent: the axis's length over the longest bar's."""
     names, places = list(map(shortened, sites)), np.arange(len(sites)) + 1
     counts = np.array([np.sum([c.by_label for c in s.counts.values()], 0) for s in sites.values()])
     totals, classes = counts.sum(axis=1), data.classes
-    kinds = [(f" {shortened(name)}", style_of(at)["color"]) for at, name in enumerate(classes)]
-    kinds = kinds or [("Not cancer", BLUE), ("Cancer", ORANGE)]
-    for at, (label, colour) in enumerate(kinds):
-        before = counts[:, :at].sum(axis=1)
-        bars = axes.barh(places, counts[:, at], 0.65, left=before, color=colour, label=label)
+    legend = [
+        (f" {shortened(name)}", style_of(label)["color"]) for label, name in enumerate(classes)
+    ]
+    legend = legend or [("Not cancer", BLUE), ("Cancer", ORANGE)]
+    for label, (title, colour) in enumerate(legend):
+        before = counts[:, :label].sum(axis=1)
+        bars = axes.barh(places, counts[:, label], 0.65, left=before, color=colour, label=title)
     if len(names) <= _MOST_NAMED_SITES:
         notes = [
             f"{n:,}" if classes or not n else f"{n:,}, {c / n:.0%} cancer"
@@ -100,7 +105,9 @@ def draw_sites(
     else:
         axes.set_ylabel("Site, in the tables' order")
     axes.set(
-        xlabel=f"{data.noun.title()}s", xlim=(0, room * totals.max()), ylim=(len(names) + 0.6, 0.4)
+        xlabel=f"{data.noun.title()}s",
+        xlim=(0, extent * totals.max()),
+        ylim=(len(names) + 0.6, 0.4),
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0)
@@ -133,10 +140,10 @@ def _learning(results: RunResults) -> Figure:
     return figure
 
 
-def unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+def unit_square(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     figure = Figure(_SQUARE)
     axes = figure.subplots()
-    axes.set(xlabel=across, ylabel=up, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     return figure, axes
 
 
@@ -168,13 +175,13 @@ def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray)
 
 def _reliability(test: TestScores, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure, axes = unit_square("Probability given", "Share that were cancer")
-    images, cancers, given = reliability_bins(labels, probabilities)
-    images, cancers, given = (column[images > 0] for column in (images, cancers, given))
+    images, cancers, summed = reliability_bins(labels, probabilities)
+    images, cancers, summed = (column[images > 0] for column in (images, cancers, summed))
     share = cancers / images
     low, high = exact_interval(cancers, images)
     label = f"Brier score {test.brier:.3f}"
     axes.errorbar(
-        given / images,
+        summed / images,
         share,
         [share - low, high - share],
         fmt="o-",
@@ -188,7 +195,7 @@ def _reliability(test: TestScores, labels: np.ndarray, probabilities: np.ndarray
 
 
 def draw_confusion(axes: Axes, cells: Sequence[int], size: float) -> None:
-    """Draws the counts tp, fn, fp and tn."""
+    """Draws the confusion matrix of cancer against the rest. cells: tp, fn, fp and tn."""
     counts = np.reshape(cells, (2, 2))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     words = [["found", "missed"], ["false alarms", "cleared"]]
@@ -233,6 +240,6 @@ def _confusion(test: TestScores) -> Figure:
 
 
 def reliability_bins(labels: np.ndarray, probabilities: np.ndarray) -> list[np.ndarray]:
-    """For each fifth of the probabilities' range: its images, their labels' sum, and theirs."""
+    """Returns the images, positives and summed probability in each of five equal-width bins."""
     bins = np.minimum((probabilities * 5).astype(int), 4)
     return [np.bincount(bins, weights, 5) for weights in (None, labels, probabilities)]

@@ -71,10 +71,10 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     environment.filters["shown"] = shown
     environment.filters["model_name"] = names.shown
     environment.filters["text"] = _as_markdown_text
-    known = {"results": results, "tables": tables, "figures": figures, **content.helpers}
-    known["unused"] = OF_PIXELS + OF_THE_ENCODER if results.data.bags else ()
+    context = {"results": results, "tables": tables, "figures": figures, **content.helpers}
+    context["unused"] = OF_PIXELS + OF_THE_ENCODER if results.data.bags else ()
     for name, template in content.pages.items():
-        write_text(folder / name, environment.get_template(template).render(known))
+        write_text(folder / name, environment.get_template(template).render(context))
     return folder / files.REPORT
 
 
@@ -87,13 +87,13 @@ def _content_of(results: Results, folder: files.RunFolder) -> Content:
 
 
 def _without_images(results: Results, folder: files.RunFolder) -> Results:
-    """The results without their pictures. It redraws the reports that a grid's links to, too."""
+    """Returns the results without pictures, and redraws the reports of a grid's runs likewise."""
     if not isinstance(results, GridResults):
         return results.model_copy(update={"cases": []})
-    for place in (Path(row["folder"]) for row in results.rows):
-        if ".." not in place.parts and (folder.path / place / files.METRICS).exists():
-            write_report(files.RunFolder(folder.path / place), images=False)
-    scenarios = [each.model_copy(update={"pictures": []}) for each in results.scenarios]
+    for run_path in (Path(row["folder"]) for row in results.rows):
+        if ".." not in run_path.parts and (folder.path / run_path / files.METRICS).exists():
+            write_report(files.RunFolder(folder.path / run_path), images=False)
+    scenarios = [scenario.model_copy(update={"pictures": []}) for scenario in results.scenarios]
     return results.model_copy(update={"scenarios": scenarios})
 
 
@@ -103,12 +103,12 @@ def _as_markdown_text(text: str) -> str:
 
 def _remove_outdated(folder: files.RunFolder, drawn: dict[str, list[str]]) -> None:
     """Deletes what only an earlier drawing wrote, but nothing that the user put there."""
-    for place, kinds in ((files.FIGURES, ("svg", "pdf")), (files.TABLES, ("csv", "tex"))):
-        record = folder / place / ".drawn"
+    for subfolder, suffixes in ((files.FIGURES, ("svg", "pdf")), (files.TABLES, ("csv", "tex"))):
+        record = folder / subfolder / ".drawn"
         before = record.read_text("utf-8").split() if record.exists() else []
-        for name, kind in product(set(before) - set(drawn[place]), kinds):
-            record.with_name(f"{Path(name).name}.{kind}").unlink(missing_ok=True)
-        write_bytes(record, "\n".join(drawn[place]).encode(), durable=False)
+        for name, suffix in product(set(before) - set(drawn[subfolder]), suffixes):
+            record.with_name(f"{Path(name).name}.{suffix}").unlink(missing_ok=True)
+        write_bytes(record, "\n".join(drawn[subfolder]).encode(), durable=False)
 
 
 def _write_tables(tables: dict[str, Table], folder: Path) -> None:
@@ -120,11 +120,11 @@ def _write_tables(tables: dict[str, Table], folder: Path) -> None:
 
 
 def _write_figure(figure: Figure, folder: Path, name: str) -> str:
-    """Writes it as SVG and PDF, and returns a data address of the SVG."""
-    for kind, metadata in _UNDATED.items():
-        drawn = io.BytesIO()
-        figure.savefig(drawn, format=kind, metadata=metadata)
-        write_bytes(folder / f"{name}.{kind}", drawn.getvalue(), durable=False)
+    """Writes the figure as SVG and PDF, and returns the SVG as a data URI."""
+    for suffix, metadata in _UNDATED.items():
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=suffix, metadata=metadata)
+        write_bytes(folder / f"{name}.{suffix}", buffer.getvalue(), durable=False)
         figure.set_layout_engine("none")  # laid out once is enough
     svg = base64.b64encode((folder / f"{name}.svg").read_bytes()).decode()
     return f"data:image/svg+xml;base64,{svg}"

@@ -22,15 +22,15 @@ from oncofed.runs.results.grid import GridResults, Row, TuningResults
 from oncofed.runs.results.model import ModelResults
 
 _Results = TypeVar("_Results", bound=Results)
-_Model = TypeVar("_Model", bound=ModelResults)
-_Grid = TypeVar("_Grid", bound=GridResults)
+_ModelResults = TypeVar("_ModelResults", bound=ModelResults)
+_GridResults = TypeVar("_GridResults", bound=GridResults)
 
 _A_PATH, _LEFT_OUT = "(a local path)", "(in metrics.json)"
 _WHERE_NAMES_ARE = " The names are in metrics.json."
 # A path may hold spaces, so nothing says where it ends, and it takes the rest of the text with it.
 _FROM_A_PATH_ON = re.compile(r"""(?<![^\s"'(])(/[^/\s][^/]*/|[A-Za-z]:[\\/]|\\\\\w).*""", re.DOTALL)
-# Where messages cited names before `with_details`, and what takes their place. A report can be
-# drawn again from an earlier release's metrics.json.
+# A report can be drawn again from an earlier release's metrics.json, whose messages cited names
+# without `with_details`. These patterns find those names, and say what takes their place.
 _EARLIER_WORDINGS = [
     (r"((?:as not images|want of a label): [\d,]+ \w+), such as .*", r"\1."),
     (r"(and not scans: [\d,]+ files?) \(.*", r"\1."),
@@ -54,7 +54,7 @@ _EARLIER_WORDINGS = [
 
 
 def shareable(results: _Results) -> _Results:
-    """The results without any path, file name or patient ID. Sites and classes keep their names."""
+    """Returns the results without paths, file names or patient IDs. Site and class names stay."""
     data = results.data
     numbers = [""] if len(data.sources) == 1 else [f" {n + 1}" for n in range(len(data.sources))]
     sources = [
@@ -79,18 +79,18 @@ def shareable(results: _Results) -> _Results:
     }
     shared = results.model_copy(update=changes)
     if isinstance(shared, GridResults):
-        return cast(_Results, _of_grid(shared, aliases))
-    return cast(_Results, _of_model(shared, aliases))
+        return cast(_Results, _shareable_grid(shared, aliases))
+    return cast(_Results, _shareable_model(shared, aliases))
 
 
 def without_names(message: str, aliases: Mapping[str, str]) -> str:
-    """A warning or a note without its details. aliases: the words for each known path."""
+    """Returns a warning or a note without its details. aliases: the words for each known path."""
     for path in sorted(aliases, key=len, reverse=True):
         message = re.sub(re.escape(path) + r"(?=[:,.]?(\s|$))", aliases[path], message)
     # A note begins with the file name of its DATA, which several shared in earlier releases.
     name, _, note = message.partition(": ")
-    if fitting := [alias for path, alias in aliases.items() if _last_part(path) == name]:
-        message = f"{' or '.join(fitting)}: {note}"
+    if matches := [alias for path, alias in aliases.items() if _base_name(path) == name]:
+        message = f"{' or '.join(matches)}: {note}"
     kept, has_details, _ = message.partition(DETAILS)
     for earlier, replacement in () if has_details else _EARLIER_WORDINGS:
         kept = re.sub(earlier, replacement, kept, flags=re.DOTALL)
@@ -99,7 +99,7 @@ def without_names(message: str, aliases: Mapping[str, str]) -> str:
 
 
 def pathless(value: Any) -> Any:
-    """A setting's value, with neutral words for each path. A study's paths are all absolute."""
+    """Returns a setting's value with neutral words for each path, which a study keeps absolute."""
     if isinstance(value, list):
         return list(map(pathless, value))
     if isinstance(value, dict):
@@ -108,10 +108,10 @@ def pathless(value: Any) -> Any:
 
 
 def told_apart(names: Sequence[str]) -> list[str]:
-    """The names, with (1), (2) and so on after any that recur."""
+    """Returns the names, with (1), (2) and so on after any that recur."""
     return [
-        f"{name} ({names[: place + 1].count(name)})" if names.count(name) > 1 else name
-        for place, name in enumerate(names)
+        f"{name} ({names[: index + 1].count(name)})" if names.count(name) > 1 else name
+        for index, name in enumerate(names)
     ]
 
 
@@ -120,12 +120,12 @@ def _messages(messages: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
 
 
 def _is_a_path(value: object) -> bool:
-    """On any system, since a run folder may have come from another."""
+    """Says whether it is an absolute path on any system, since a run may come from another."""
     kinds = PurePosixPath, PureWindowsPath
     return isinstance(value, str) and any(kind(value).is_absolute() for kind in kinds)
 
 
-def _last_part(path: str) -> str:
+def _base_name(path: str) -> str:
     return (PurePosixPath if path.startswith("/") else PureWindowsPath)(path).name
 
 
@@ -134,12 +134,12 @@ def _settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     # A pattern can spell out folders and IDs, and a scheduler's address names a machine.
     shared |= {name: _LEFT_OUT for name in ("patient_pattern", "scheduler") if settings.get(name)}
     if is_folder(model := settings.get("model") or ""):
-        shared["model"] = f"{PureWindowsPath(model).drive}/{_last_part(model)}"  # still a folder
+        shared["model"] = f"{PureWindowsPath(model).drive}/{_base_name(model)}"  # still a folder
     return shared
 
 
-def _of_model(results: _Model, aliases: Mapping[str, str]) -> _Model:
-    columns: dict[str, list[str]] = {name: list(held) for name, held in results.subgroups.items()}
+def _shareable_model(results: _ModelResults, aliases: Mapping[str, str]) -> _ModelResults:
+    columns: dict[str, list[str]] = {name: list(rows) for name, rows in results.subgroups.items()}
     for part in results.cohort:
         for column, counts in part.values.items():
             columns[column] = list(dict.fromkeys([*columns.get(column, []), *counts]))
@@ -151,13 +151,13 @@ def _of_model(results: _Model, aliases: Mapping[str, str]) -> _Model:
 
     def renamed(by_column: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
         return {
-            column: {numbered.get(column, {}).get(value, value): of for value, of in held.items()}
-            for column, held in by_column.items()
+            column: {numbered.get(column, {}).get(key, key): cell for key, cell in rows.items()}
+            for column, rows in by_column.items()
         }
 
     settings = dict(results.settings)
-    if asked := settings.get("subgroup"):  # which may list the values, as in patient:A,B
-        pairs = zip(asked, columns_in(asked), strict=True)
+    if requests := settings.get("subgroup"):  # which may list the values, as in patient:A,B
+        pairs = zip(requests, columns_in(requests), strict=True)
         settings["subgroup"] = [name if name in numbered else request for request, name in pairs]
     changes = {
         "alarms": _messages(results.alarms, aliases),
@@ -172,13 +172,13 @@ def _of_model(results: _Model, aliases: Mapping[str, str]) -> _Model:
 
 
 def _holds_identifiers(column: str, values: Sequence[str], results: ModelResults) -> bool:
-    """Whether a column's subgroups are single patients, slides or files."""
+    """Says whether a column's subgroups are single patients, slides or files."""
     if column_key(column) in ("site", "class"):
         return False
-    chosen = (results.settings.get(name) for name in ("patient_column", "path_column", "bag"))
+    id_columns = (results.settings.get(name) for name in ("patient_column", "path_column", "bag"))
     kind, scored = kind_of(column), results.subgroups.get(column, {}).values()
     return (
-        column_key(column) in map(column_key, filter(None, chosen))
+        column_key(column) in map(column_key, filter(None, id_columns))
         or (kind in ("person", "slide") and column_key(column) != "group")  # a group may be an arm
         # Unlike "excision" under specimen, an ID has a digit.
         or (kind is not None and all(re.search(r"\d", value) for value in values))
@@ -188,19 +188,19 @@ def _holds_identifiers(column: str, values: Sequence[str], results: ModelResults
 
 
 def _models_in_folders(results: CommonResults) -> dict[str, str]:
-    """A name for each of a grid's models that was given as a folder, by its path."""
+    """Returns a name for each of a grid's models that was given as a folder, by its path."""
     rows = results.rows if isinstance(results, GridResults) else []
     models = dict.fromkeys(row.get("model", "") for row in rows + _schemes_of(results))
     folders = list(filter(_is_a_path, models))
-    return dict(zip(folders, told_apart(list(map(_last_part, folders))), strict=True))
+    return dict(zip(folders, told_apart(list(map(_base_name, folders))), strict=True))
 
 
 def _schemes_of(results: CommonResults) -> list[Row]:
     return results.schemes if isinstance(results, TuningResults) else []
 
 
-def _of_grid(results: _Grid, aliases: Mapping[str, str]) -> _Grid:
-    """A model may be a folder, whose path is then in the names of its runs and study files too."""
+def _shareable_grid(results: _GridResults, aliases: Mapping[str, str]) -> _GridResults:
+    """Makes a grid shareable. A model's folder is in the names of its runs and study files too."""
     folders, schemes = _models_in_folders(results), _schemes_of(results)
     renamed = dict(folders)
     for number, row in enumerate(results.rows, start=1):
@@ -215,7 +215,7 @@ def _of_grid(results: _Grid, aliases: Mapping[str, str]) -> _Grid:
 
 
 def _replaced(value: Any, renamed: Mapping[str, str]) -> Any:
-    """The stored value, with these texts replaced wherever one of them is a whole string."""
+    """Returns the stored value, with these texts replaced wherever one is a whole string."""
     if isinstance(value, list):
         return [_replaced(inner, renamed) for inner in value]
     if isinstance(value, dict):

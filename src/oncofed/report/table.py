@@ -13,35 +13,37 @@ UNDEFINED = "–"
 
 @dataclass(frozen=True)
 class Estimate:
+    """A table's cell that holds a value with its 95% interval."""
+
     value: float | None
     interval: Interval
     signed: bool = False
 
     def number(self, digits: int = 3) -> str:
-        return UNDEFINED if self.value is None else self._shown(self.value, digits)
+        return UNDEFINED if self.value is None else self._formatted(self.value, digits)
 
     def range(self, digits: int = 3) -> str:
         if self.value is None or self.interval is None:
             return ""
         between = " to " if self.signed or self.interval[0] < 0 else "–"
-        return between.join(self._shown(end, digits) for end in self.interval)
+        return between.join(self._formatted(end, digits) for end in self.interval)
 
     def text(self, digits: int = 3) -> str:
         return self.number(digits) + (f" ({self.range(digits)})" if self.range() else "")
 
     @property
     def sign(self) -> int:
-        """+1 or −1 where the whole interval lies on that side of zero."""
+        """The sign of the whole interval: +1, −1, or 0 if it holds zero or is missing."""
         return (self.interval[0] > 0) - (self.interval[1] < 0) if self.interval else 0
 
     @property
     def columns(self) -> dict[str, float | None]:
-        """Its cells in a CSV file, by what each adds to the heading."""
+        """The cells in a CSV file, by the suffix that each adds to the column's heading."""
         low, high = self.interval or (None, None)
         return {"": self.value, " low": low, " high": high}
 
-    def _shown(self, value: float, digits: int) -> str:
-        return f"{value:{'+' if self.signed else ''}z.{digits}f}".replace("-", "−")
+    def _formatted(self, number: float, digits: int) -> str:
+        return f"{number:{'+' if self.signed else ''}z.{digits}f}".replace("-", "−")
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Share(Estimate):
 
 
 def shown(cell: Any, digits: int = 3) -> str:
+    """Returns a table's cell as text."""
     if isinstance(cell, Estimate):
         return cell.text(digits)
     if isinstance(cell, float):
@@ -98,7 +101,7 @@ class Table:
 
     @property
     def is_stacked(self) -> bool:
-        """Whether it has so many intervals in a row that each goes under its value."""
+        """True if a row has so many intervals that each goes under its value."""
         return sum(type(cell) in (Estimate, Spread) for cell in self.rows[0]) > 3
 
     def write_csv(self, path: Path) -> None:

@@ -38,6 +38,6 @@ class AnalysisSettings(OperatingSettings):
 
 
 def analyses_in(settings: AnalysisSettings) -> dict[str, Any]:
-    """Those that were asked for, as results record them."""
+    """Returns the analysis settings that differ from their defaults, as results record them."""
     names = set(AnalysisSettings.model_fields)
     return settings.model_dump(mode="json", include=names, exclude_defaults=True)

@@ -20,7 +20,7 @@ _Schema = TypeVar("_Schema", bound=Settings)
 def checked(
     schema: type[_Schema], values: Mapping[str, Any], files: Mapping[str, Path] | None = None
 ) -> _Schema:
-    """`files` says which settings came from a file, for the message if one is wrong."""
+    """Validates the values. files: the file that a setting came from, for an error's message."""
     try:
         return schema.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:
@@ -28,7 +28,7 @@ def checked(
 
 
 def choices(schema: type[Settings], name: str) -> tuple[str, ...]:
-    """The words that a setting, or each item of a list, may be."""
+    """Returns the words that a setting, or each item of a list, may be."""
     kind = schema.model_fields[name].annotation if name in schema.model_fields else None
     while get_origin(kind) in (tuple, Annotated):
         kind = get_args(kind)[0]
@@ -67,9 +67,9 @@ def explained(
 
 
 def _not_a_setting(name: str, value: Any, schema: type[Settings]) -> str:
-    if commands := [command for command, own in GRIDS.items() if name in own.model_fields]:
+    if commands := [command for command, grid in GRIDS.items() if name in grid.model_fields]:
         return f'"{name}" is a setting of `oncofed {"` and `".join(commands)}`. Use that command.'
-    known = [*schema.model_fields, *(key for own in GRIDS.values() for key in own.model_fields)]
+    known = [*schema.model_fields, *(key for grid in GRIDS.values() for key in grid.model_fields)]
     hint = did_you_mean(ALSO_CALLED.get(name, name), known)
     if isinstance(value, dict):
         return f"[{name}] is not a setting. Settings stand at the top, without sections.{hint}"

@@ -43,7 +43,7 @@ def check_protections(study: StudySettings) -> None:
             )
     conflicts: dict[_Flag, list[Conflict]] = {
         "epsilon": _with_noise(study) if study.epsilon else [],
-        "secure-aggregation": _with_masks(study) if study.secure_aggregation else [],
+        "secure-aggregation": _with_secure_aggregation(study) if study.secure_aggregation else [],
     }
     for protection, rows in conflicts.items():
         for conflict in rows:
@@ -51,7 +51,7 @@ def check_protections(study: StudySettings) -> None:
                 raise ConflictError(protection, conflict)
 
 
-def _with_masks(study: StudySettings) -> list[Conflict]:
+def _with_secure_aggregation(study: StudySettings) -> list[Conflict]:
     return [
         Conflict(
             study.method.implementation.needs_single_updates,

@@ -19,9 +19,9 @@ from oncofed.study.grids import PUBLISHED_OPTIMA
 from oncofed.study.recipes import finds_lesions, recipe_values
 from oncofed.study.schema import Study
 
-# Settings that name a file, unless their value is one of these words.
+# These settings name a file, unless their value is one of these words.
 _FILES_UNLESS = {"weights": NAMED_WEIGHTS, "clinical": ("none",), "optima": (PUBLISHED_OPTIMA,)}
-# Each with the command that it is for.
+# Each preset is listed with the command that it is for.
 PRESETS = {
     "mammography": "train",
     "histopathology": "train",
@@ -32,7 +32,7 @@ _TYPOGRAPHY = str.maketrans("\u00a0“”‘’", " \"\"''")
 
 
 def study_file(config: str | os.PathLike[str]) -> Path:
-    """The file that --config names. A preset's name will do, unless a file is called so."""
+    """Returns the file that --config names. A preset's name will do, unless a file has it."""
     path = absolute(config)
     return preset_file(str(config)) if str(config) in PRESETS and not path.is_file() else path
 
@@ -69,7 +69,7 @@ def as_key(name: str) -> str:
 
 
 def _respelt(written: Any, path: Path, *, are_names: bool = False) -> Any:
-    """Every key spelt one way, at any depth. A scenario's name keeps its hyphens."""
+    """Spells every key one way, at any depth. A scenario's name keeps its hyphens."""
     if isinstance(written, list):
         return [_respelt(item, path) for item in written]
     if not isinstance(written, dict):
@@ -99,34 +99,34 @@ def _without_simulated_defaults(resolved: dict[str, Any]) -> dict[str, Any]:
 def read_study_file(
     path: Path, flags: Mapping[str, Any] | None = None, *, for_real_sites: bool = False
 ) -> dict[str, Any]:
-    """The settings that the file chooses, unchecked, with its paths made absolute.
+    """Returns the settings that the file chooses, unchecked, with its paths made absolute.
 
-    flags: that will be laid over them, and may call for its section [with_boxes].
+    flags: the settings that will override the file's. They may call for its section [with_boxes].
     """
     text = read_text(path, most_bytes=2**20)
     try:
         values = _respelt(_parsed(text), path)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         line = re.search(r"line (\d+)", str(error))
-        shown = text.split("\n")[int(line[1]) - 1 if line else -1].strip()[:80]
+        excerpt = text.split("\n")[int(line[1]) - 1 if line else -1].strip()[:80]
         raise OncofedError(
-            f"{path} is not valid TOML: {error}: {shown}\nWrite each setting once, as "
+            f"{path} is not valid TOML: {error}: {excerpt}\nWrite each setting once, as "
             'rounds = 10, lr = 0.001, clahe = true or method = "fedavg"; '
             "put Windows paths in 'single quotes'."
         ) from None
     if not text.strip():
         raise OncofedError(f"{path} is empty. Write settings in it, or leave --config out.")
-    is_ours = "format_version" in values  # and not written by hand
+    is_generated = "format_version" in values  # oncofed wrote it, and not a person
     values = formats.STUDY_FILE.upgraded(values, path)
     del values["format_version"]
 
     if not isinstance(with_boxes := values.pop("with_boxes", {}), dict):
         raise OncofedError(f"{path}: with_boxes is a heading. Write it as [with_boxes].")
-    given = {key: value for key, value in (flags or {}).items() if value is not None}
-    if finds_lesions(values | {"boxes": with_boxes.get("boxes", values.get("boxes"))} | given):
+    overrides = {key: value for key, value in (flags or {}).items() if value is not None}
+    if finds_lesions(values | {"boxes": with_boxes.get("boxes", values.get("boxes"))} | overrides):
         values |= with_boxes
 
-    def beside(value: Any) -> Any:
+    def resolved(value: Any) -> Any:
         if not isinstance(value, str):
             return value
         as_given = path.parent / Path(value).expanduser()
@@ -138,15 +138,15 @@ def read_study_file(
         values["boxes"] = box_files(values["boxes"])
     for key in values.keys() & {"data", "encoder", "boxes"}:
         paths = values[key]
-        values[key] = list(map(beside, paths)) if isinstance(paths, list) else beside(paths)
+        values[key] = list(map(resolved, paths)) if isinstance(paths, list) else resolved(paths)
     for key in values.keys() & _FILES_UNLESS:
         if str(values[key]).strip().lower() not in _FILES_UNLESS[key]:
-            values[key] = beside(values[key])
+            values[key] = resolved(values[key])
     if "model" in values:
         values["model"] = model_name(values["model"], path.parent)
     if isinstance(values.get("models"), list):
         values["models"] = [model_name(model, path.parent) for model in values["models"]]
-    if is_ours and for_real_sites:
+    if is_generated and for_real_sites:
         values = _without_simulated_defaults(values)
     # A grid's file holds only what was chosen; a single run's holds its recipe's values too.
-    return _without_recipe(values) if is_ours and "seeds" not in values else values
+    return _without_recipe(values) if is_generated and "seeds" not in values else values

@@ -25,19 +25,19 @@ class GivenSettings:
     """The settings that the user chose, before any recipe fills in the rest."""
 
     values: dict[str, Any]
-    files: dict[str, Path]  # of those that came from a file, for the message if one is wrong
+    files: dict[str, Path]  # the file that a setting came from, for the message if it is wrong
 
     def overridden(self, overrides: Mapping[str, Any]) -> "GivenSettings":
-        """These settings with others on top, which beat a scenario's own settings too."""
+        """Returns these settings with others on top, which beat a scenario's own settings too."""
         overrides = {key: value for key, value in overrides.items() if value is not None}
         values = dict(self.values)
         if isinstance(custom := values.get("custom_scenarios"), dict):
             beaten = overrides.keys() - {"sites"}
             values["custom_scenarios"] = {
-                name: {k: v for k, v in own.items() if k not in beaten}
-                if isinstance(own, dict)
-                else own
-                for name, own in custom.items()
+                name: {k: v for k, v in scenario.items() if k not in beaten}
+                if isinstance(scenario, dict)
+                else scenario
+                for name, scenario in custom.items()
             }
         for table in overrides.keys() & values.keys() & {"space", "sweep"}:
             with suppress(ValueError):  # left for validation to explain
@@ -46,7 +46,7 @@ class GivenSettings:
         return GivenSettings(values | overrides, files)
 
     def with_flags(self, flags: Mapping[str, Any]) -> "GivenSettings":
-        """As `overridden`, but a flag such as `method` also beats a grid file's `methods`."""
+        """Lays flags over these settings. One such as `method` also beats a file's `methods`."""
         values = dict(self.values)
         for name in ("method", "scenario", "recipe", "model"):
             if flags.get(name) is not None:
@@ -66,7 +66,7 @@ class GivenSettings:
 def given_in(
     config: Config, flags: Mapping[str, Any], *, for_real_sites: bool = False
 ) -> GivenSettings:
-    """The settings of `config` with the flags on top. A flag that is None was not given."""
+    """Returns the settings of `config` with the flags on top. A flag that is None was not given."""
     if isinstance(config, Study):
         given = GivenSettings(config.model_dump(exclude_unset=True), {})
         if "method" in given.values:
@@ -88,9 +88,10 @@ def load_study(config: Config, flags: Mapping[str, Any]) -> Study:
 def _without_imports(
     values: dict[str, Any], flags: Mapping[str, Any], path: Path
 ) -> dict[str, Any]:
-    """Importing a module runs its code, and a study file may come from anyone.
+    """Drops the methods that a study file would import, or refuses the file.
 
-    So a file's module:Class is never used: the user names the methods again, or is asked to.
+    Importing a module runs its code, and a study file may come from anyone. So a file's
+    module:Class is never used: the user names the methods again, or is asked to.
     """
     values = dict(values)
     for key in values.keys() & {"method", "methods", "allow_method"}:
@@ -108,7 +109,7 @@ def _without_imports(
 
 
 def inspection_in(config: Path, flags: Mapping[str, Any]) -> InspectSettings:
-    """How the study of a file reads and prepares images. No method is loaded for that."""
+    """Returns how a file's study reads and prepares images, without loading its method."""
     path = study_file(config)
     values = read_study_file(path, flags)
     if spelt(str(values.get("method", "fedavg"))) not in SHIPPED:

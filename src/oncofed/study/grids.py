@@ -20,7 +20,7 @@ Score = Literal["balanced_accuracy", "auc", "average_precision", "accuracy", "f1
 
 
 def by_setting(value: Any) -> Any:
-    """Flags such as mu=0.01,0.1 as the table that a file would hold."""
+    """Turns flags such as mu=0.01,0.1 into the table that a study file would hold."""
     if isinstance(value, dict):
         return value
     table = {}
@@ -39,17 +39,17 @@ BySetting = Annotated[
 
 
 def methods_in(value: Any) -> list[Any]:
-    """Names with commas between them, or a list of names and classes."""
-    found: list[Any] = []
+    """Lists the methods in a string of comma-separated names, or in a list of names and classes."""
+    methods: list[Any] = []
     for item in value if isinstance(value, list | tuple) else [value]:
         is_text = isinstance(item, str) and not isinstance(item, MethodName)
-        found += filter(str.strip, re.split("[,;]", item)) if is_text else [item]
-    return found
+        methods += filter(str.strip, re.split("[,;]", item)) if is_text else [item]
+    return methods
 
 
 def _without_repeats(methods: tuple[MethodName, ...]) -> tuple[MethodName, ...]:
-    for name, alike in gather(methods, str).items():
-        if len({method.implementation for method in alike}) > 1:
+    for name, namesakes in gather(methods, str).items():
+        if len({method.implementation for method in namesakes}) > 1:
             raise ValueError(f"two classes are called {name}: rename one")
     return tuple(dict.fromkeys(methods))
 

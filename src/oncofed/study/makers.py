@@ -1,4 +1,4 @@
-"""Sets a study against what the makers of its encoder state."""
+"""Compares a study's settings with those that the makers of its encoder state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from oncofed.models.hub.names import model_name
 from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
-# What every published encoder got from the releases that knew only its layers.
+# Every published encoder got these from the releases that knew only its layers.
 _FORMER_DEFAULTS = {"pooling": "tokens", "tile_microns": 256}
 
 

@@ -42,19 +42,19 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
-# Such an encoder is made to be used as it is, and its licence may bar sharing changed weights.
+# A published encoder is made to be used as it is, and its licence may bar sharing changed weights.
 _PUBLISHED = {"image_size": 224, "pooling": "tokens", "frozen_stages": "all"}
 # Under ε nothing is chosen on validation, and no statistics of a batch are sent.
 UNDER_EPSILON = {"keep": "last", "patience": 0, "batchnorm": "frozen"}
 
 
 def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults that suit the settings given, which need not have been checked."""
+    """Returns the defaults that suit the settings given, which need not have been checked."""
 
     def word(key: str) -> str:
         return str(given.get(key) or "").strip().lower()
 
-    values = _without_epsilon(given, word) | _of_its_makers(given, word)
+    values = _base_values(given, word) | _makers_values(given, word)
     if box_files(given.get("boxes")):
         values = values | {"pooling": "lesions"}
     if finds_lesions(given):
@@ -70,8 +70,8 @@ def finds_lesions(given: Mapping[str, Any]) -> bool:
     return bool(box_files(given.get("boxes"))) or lower_case(given.get("pooling")) == "lesions"
 
 
-def _of_its_makers(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
-    """The size, scale and pooling that the makers of a known encoder state."""
+def _makers_values(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
+    """Returns the size, scale and pooling that the makers of a known encoder state."""
     if not (known := known_encoder(str(model_name(given.get("model"))))):
         return {"tile_microns": SlideSettings.model_fields["tile_microns"].default}
     width = known.image_size
@@ -82,7 +82,7 @@ def _of_its_makers(given: Mapping[str, Any], word: Callable[[str], str]) -> dict
     return values if word("recipe") == "paper" else values | {"pooling": known.pooling}
 
 
-def _without_epsilon(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
+def _base_values(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
     values = RECIPES.get(word("recipe"), RECIPES["robust"])
     if is_published(str(model_name(given.get("model")))) and values is RECIPES["robust"]:
         values = values | _PUBLISHED

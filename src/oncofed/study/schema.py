@@ -32,7 +32,7 @@ from oncofed.study.recipes import recipe_values
 from oncofed.study.settings import ReportSettings, RunSettings, StudySettings, TrackingSettings
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
-# Settings that add to a finished run.
+# These settings add to a finished run.
 EXTENDING = frozenset(
     {
         "rounds",
@@ -42,7 +42,7 @@ EXTENDING = frozenset(
         *UnitSettings.model_fields,
     }
 )
-# Settings that say how the work is done, and may change while a run is under way.
+# These settings say how the work is done, and may change while a run is under way.
 EXECUTING = frozenset(
     {
         "device",
@@ -57,7 +57,7 @@ EXECUTING = frozenset(
         "exact",  # which only says that `epsilon` is left out on purpose
     }
 )
-# Settings that need every site's images on one machine.
+# These settings need every site's images on one machine.
 NEEDS_POOLING = frozenset(
     {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
     | {"fill_with_copies", "split_by_image", "score_all_images", "folds", "fold"}
@@ -135,8 +135,8 @@ def _check_lesions(study: Study) -> None:
 
 
 def refuse_what_needs_cancer(settings: Settings) -> None:
-    """For named classes, none of which stands where cancer does."""
-    for name in _OF_CANCER:
+    """Refuses the settings that need one positive class, which named classes lack."""
+    for name in _BINARY_ONLY:
         field = type(settings).model_fields.get(name)
         if field and getattr(settings, name) != field.default:
             raise OncofedError(
@@ -145,27 +145,27 @@ def refuse_what_needs_cancer(settings: Settings) -> None:
             )
 
 
-_OF_CANCER = (
+_BINARY_ONLY = (
     "scenario",
     "target_sensitivity",
     "target_specificity",
     "unit_pooling",
     *OperatingSettings.model_fields,
 )
-# The settings of `oncofed embed`.
+# `oncofed embed` takes these settings.
 OF_EMBEDDING = frozenset(
     {"model", "weights", "pooling", "views", "scaling", "image_size", "seed", "arithmetic"}
     | {"tile_microns", "microns_per_pixel", "path_column", "batch_size"}
     | HardwareSettings.model_fields.keys()
 )
-# Those that a run on slides has no use for, and those that at most make its tiles' features.
+# A run on slides has no use for the first of these. The second at most make its tiles' features.
 OF_PIXELS = (*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages")
 OF_THE_ENCODER = ("model", "weights", "pooling", "views", "scaling", *Preparation.model_fields)
-# Those that change the closed-form head, which is otherwise the same under every method.
+# These settings change the closed-form head, which is otherwise the same under every method.
 OF_ROUND_ZERO = frozenset(
     {*OF_THE_ENCODER, *OF_NOISE, *DecisionSettings.model_fields, "head", "head_strength", "stain"}
 )
-# Settings that a scenario may set for itself.
+# A scenario may set these for itself.
 OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
@@ -185,16 +185,16 @@ SECTIONS["Rounds"] = [name for name in SECTIONS["Rounds"] if name not in SECTION
 
 
 def _scenario_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The chosen scenario's own settings. What is malformed is left for validation to explain."""
+    """Returns the chosen scenario's settings. What is malformed is left for validation."""
     custom, chosen = given.get("custom_scenarios"), str(given.get("scenario")).strip().lower()
-    for name, own in custom.items() if isinstance(custom, dict) else ():
-        if str(name).strip().lower() == chosen and isinstance(own, dict | Scenario):
-            return {key: value for key, value in dict(own).items() if key in OF_A_SCENARIO}
+    for name, scenario in custom.items() if isinstance(custom, dict) else ():
+        if str(name).strip().lower() == chosen and isinstance(scenario, dict | Scenario):
+            return {key: value for key, value in dict(scenario).items() if key in OF_A_SCENARIO}
     return {}
 
 
-# What commands and files take beside the settings.
-_OTHER_NAMES = {
+# Commands and files take these names beside the settings.
+_RESERVED_NAMES = {
     "out",
     "config",
     "dry_run",
@@ -207,13 +207,13 @@ _OTHER_NAMES = {
 
 
 def method_of(study: Study) -> Method:
-    """The study's method, with its options."""
+    """Builds the study's method, with its options."""
     implementation = study.method.implementation
     return implementation(**{name: getattr(study, name) for name in implementation.model_fields})
 
 
 def _read_by(method: MethodName) -> list[str]:
-    """The run's settings that the method asks to be given."""
+    """Returns the names of the run's settings that the method asks to be given."""
     return [name for name in method.implementation.model_fields if name not in method.options]
 
 
@@ -224,7 +224,7 @@ def check_options(method: MethodName) -> None:
     for name in _read_by(method):
         if name not in OF_A_SCENARIO - READ_BY.keys():
             raise OncofedError(f'{method}: the option "{name}" has no default. Give it one.')
-    taken = {*Study.model_fields, *dir(Study), *_OTHER_NAMES} - READ_BY.keys()
+    taken = {*Study.model_fields, *dir(Study), *_RESERVED_NAMES} - READ_BY.keys()
     taken.update(*(grid.model_fields for grid in GRIDS.values()))
     for name in method.options:
         default = method.implementation.model_fields[name].default

@@ -1,4 +1,4 @@
-"""What every method must do, whatever its idea."""
+"""Checks what every federated method must do, whatever its idea."""
 
 import tempfile
 from collections.abc import Callable
@@ -17,15 +17,15 @@ from oncofed.federation.layouts import layout_of
 from oncofed.testing.quadratics import Bowl, Quadratics
 
 _SHAPES: dict[str, tuple[int, ...]] = {"weight": (2, 3), "bias": (2,)}
-_UNLIKE = [Bowl(3, 1, 0, 2), Bowl(1, 4, 1, 5), Bowl(5, 2, -0.5, 3)]
+_HETEROGENEOUS = [Bowl(3, 1, 0, 2), Bowl(1, 4, 1, 5), Bowl(5, 2, -0.5, 3)]
 _OPTIMUM = 0.3
-# With many images, so that an upload which forgets to count them takes steps that are too short.
-_AGREEING = [Bowl(100 * b.images, b.curvature, _OPTIMUM, 2 * b.steps) for b in _UNLIKE]
-_USUAL_SLIPS = (
+# These sites have many images, so an upload that forgets to count them takes too small a step.
+_AGREEING = [Bowl(100 * b.images, b.curvature, _OPTIMUM, 2 * b.steps) for b in _HETEROGENEOUS]
+_USUAL_MISTAKES = (
     "Check that `upload` returns Tensors.join(delta=...), that nothing is stored in `self`, and "
     "that `total.singles` is read only with needs_single_updates = True."
 )
-Make = Callable[..., Quadratics]  # from bowls and settings
+Make = Callable[..., Quadratics]  # builds a federation from bowls and settings
 
 
 def check_method(method: type[Method] | str, **options: Any) -> None:
@@ -50,14 +50,14 @@ def check_method(method: type[Method] | str, **options: Any) -> None:
             except Exception as error:  # whatever the user's code raises
                 raise AssertionError(
                     f"{find_method(method)} cannot finish a round ({type(error).__name__}: "
-                    f"{error}). {_USUAL_SLIPS}"
+                    f"{error}). {_USUAL_MISTAKES}"
                 ) from error
             if problem:
                 raise AssertionError(f"{find_method(method)} {problem}")
 
 
 def _keeps_the_weights_shapes(make: Make) -> str | None:
-    federation = make(_UNLIKE)
+    federation = make(_HETEROGENEOUS)
     before = federation.state.last.weights
     after = federation.run(3)[-1]
     if layout_of(before) != layout_of(after):
@@ -66,21 +66,21 @@ def _keeps_the_weights_shapes(make: Make) -> str | None:
 
 
 def _leaves_its_arguments_alone(make: Make) -> str | None:
-    federation = make(_UNLIKE)
+    federation = make(_HETEROGENEOUS)
     for _ in range(3):
-        given = Tensors.join(weights=federation.state.last.weights, memory=federation.state.memory)
-        before = given.map(Tensor.clone)
+        inputs = Tensors.join(weights=federation.state.last.weights, memory=federation.state.memory)
+        before = inputs.map(Tensor.clone)
         federation.run(1)
-        if _distance(before, given):
+        if _distance(before, inputs):
             return "changes tensors in place, which spoils the best round's model. Return new ones."
     return None
 
 
 def _resumes(make: Make) -> str | None:
-    unbroken = make(_UNLIKE).run(4)[-1]
-    (first := make(_UNLIKE, "resumed")).run(2)
+    unbroken = make(_HETEROGENEOUS).run(4)[-1]
+    (first := make(_HETEROGENEOUS, "resumed")).run(2)
     save_state(checkpoint := first.sites[0].folder.with_name("state"), first.state)
-    (second := make(_UNLIKE, "resumed")).state = load_state(checkpoint)
+    (second := make(_HETEROGENEOUS, "resumed")).state = load_state(checkpoint)
     if _distance(unbroken, second.run(2)[-1]):
         return (
             "gives other weights when it is stopped and resumed. Keep all state in the server's "
@@ -90,7 +90,7 @@ def _resumes(make: Make) -> str | None:
 
 
 def _ignores_the_order_of_sites(make: Make) -> str | None:
-    if _distance(make(_UNLIKE).run(3)[-1], make(_UNLIKE[::-1]).run(3)[-1]) > 1e-9:
+    if _distance(make(_HETEROGENEOUS).run(3)[-1], make(_HETEROGENEOUS[::-1]).run(3)[-1]) > 1e-9:
         return "gives other weights when the sites come in another order."
     return None
 

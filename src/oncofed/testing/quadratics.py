@@ -27,7 +27,7 @@ from oncofed.training.local import Step
 
 @dataclass(frozen=True)
 class Bowl:
-    """Stands where a site's images would, with the loss curvature·‖x − centre‖²/2."""
+    """A stand-in for a site's images, with the quadratic loss curvature·‖x − centre‖²/2."""
 
     images: int
     curvature: float = 0
@@ -99,7 +99,7 @@ class Quadratics:
         self.state = self.coordinator.start(learner.read())
 
     def run(self, rounds: int) -> list[Tensors]:
-        """Goes on for so many rounds, and returns the weights after each."""
+        """Runs that many more rounds, and returns the weights after each."""
         path = []
         for _ in range(rounds):
             self.state = self.coordinator.round(self.state)

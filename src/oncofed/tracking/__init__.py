@@ -19,8 +19,8 @@ _Results = TypeVar("_Results", bound=Record)
 
 def tracked(work: Callable[[], _Results], given: GivenSettings, folder: RunFolder) -> _Results:
     """Does the work, which writes `folder`, and logs it if that was asked for."""
-    asked = {"track": given.values.get("track", "none")}
-    if checked(TrackingSettings, asked, given.files).track == "none":
+    values = {"track": given.values.get("track", "none")}
+    if checked(TrackingSettings, values, given.files).track == "none":
         return work()
     if not find_spec("mlflow"):
         raise missing_extra("--track mlflow", "mlflow")

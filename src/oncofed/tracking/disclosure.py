@@ -1,4 +1,4 @@
-"""All that a tracker is told. Warnings and notes can name files and patients, and never pass."""
+"""Chooses all that a tracker is sent: no warning or note, which can name files and patients."""
 
 import shutil
 import tempfile
@@ -18,32 +18,32 @@ from oncofed.runs.results import Results, write_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
 
-_UNTOLD = ("data", "boxes", "clinical", "patient_pattern", "custom_scenarios", "scheduler")
+_WITHHELD = ("data", "boxes", "clinical", "patient_pattern", "custom_scenarios", "scheduler")
 
 
 def settings_of(results: Results) -> dict[str, Any]:
-    return {name: None if name in _UNTOLD else pathless(v) for name, v in results.settings.items()}
+    return {k: None if k in _WITHHELD else pathless(v) for k, v in results.settings.items()}
 
 
 def numbers_of_round(record: RoundRecord) -> dict[str, float]:
-    own = record.model_dump(include={"train_loss", "seconds", "bytes_sent"})
+    training = record.model_dump(include={"train_loss", "seconds", "bytes_sent"})
     validation = _numbers("validation/", record.validation.model_dump())
-    return _numbers("", own | {"sites": len(record.sites)}) | validation
+    return _numbers("", training | {"sites": len(record.sites)}) | validation
 
 
 def scores_of(results: RunResults) -> dict[str, float]:
-    numbers = _of_model("test/", results)
+    numbers = _scores_and_intervals("test/", results)
     for name, scored in (("patients", results.patients), ("units", results.units)):
-        numbers |= _of_model(f"{name}/", scored) if scored else {}
+        numbers |= _scores_and_intervals(f"{name}/", scored) if scored else {}
     if results.baselines:
-        numbers |= _of_model("pooled/", results.baselines.pooled)
+        numbers |= _scores_and_intervals("pooled/", results.baselines.pooled)
     checks = results.model_dump(include={"selected_round", "site_only_auc", "within_site_auc"})
     if results.privacy:
         checks |= {"epsilon_spent": results.privacy.epsilon}
     return numbers | _numbers("", checks | {"alarms": len(results.alarms)})
 
 
-def _of_model(prefix: str, scored: Scored) -> dict[str, float]:
+def _scores_and_intervals(prefix: str, scored: Scored) -> dict[str, float]:
     values = scored.test.stored()
     for name, interval in scored.intervals.stored().items():
         values |= dict(zip((f"{name}_low", f"{name}_high"), interval or (), strict=False))
@@ -56,7 +56,7 @@ def _numbers(prefix: str, values: Mapping[str, Any]) -> dict[str, float]:
 
 @contextmanager
 def anonymous_report(results: Results, folder: files.RunFolder) -> Iterator[Path]:
-    """The folder's report, drawn again from what may be told."""
+    """Yields the folder's report, drawn again from only what may be disclosed."""
     with tempfile.TemporaryDirectory() as temporary:
         copy = files.RunFolder(Path(temporary))
         write_results(copy / files.METRICS, _anonymous(results))
@@ -66,11 +66,13 @@ def anonymous_report(results: Results, folder: files.RunFolder) -> Iterator[Path
 
 
 def _anonymous(results: Results) -> Results:
-    alarms = [] if isinstance(results, GridResults) else results.alarms  # of sites and classes
-    untold = len(set(results.warnings) - set(alarms))
+    alarms = (
+        [] if isinstance(results, GridResults) else results.alarms
+    )  # they name sites and classes
+    withheld = len(set(results.warnings) - set(alarms))
     notice = (
         "This copy leaves out any images and subgroups, the notes on the data and "
-        f"{counted(untold, 'warning')}. Read those in the run's own report."
+        f"{counted(withheld, 'warning')}. Read those in the run's own report."
     )
     changes = {
         "settings": settings_of(results),
@@ -79,7 +81,7 @@ def _anonymous(results: Results) -> Results:
     }
     if isinstance(results, GridResults):
         rows = [row | {"problem": row["problem"] and "see its own report"} for row in results.rows]
-        scenarios = [each.model_copy(update={"notes": []}) for each in results.scenarios]
+        scenarios = [dealing.model_copy(update={"notes": []}) for dealing in results.scenarios]
         changes |= {"rows": rows, "scenarios": scenarios}
     else:  # a subgroup's column may hold anything, patients' IDs too
         cohort = [part.model_copy(update={"values": {}}) for part in results.cohort]

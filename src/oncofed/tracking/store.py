@@ -43,7 +43,7 @@ class Tracker:
     def log_rounds(self, history: Sequence[RoundRecord]) -> None:
         if self._has_failed:
             return
-        with self._forgiving():
+        with self._tolerating_failure():
             self._run = self._run or self._begin(self._folder.path.name)
             self._log_rounds(self._run, history[self._rounds_logged :])
             self._rounds_logged = len(history)
@@ -51,11 +51,11 @@ class Tracker:
     def log_results(self, results: Results) -> None:
         if self._has_failed:
             return
-        with self._forgiving():
+        with self._tolerating_failure():
             logged = results.model_dump(include={"settings", "history", "test", "rows", "trials"})
             digest = sha256(json.dumps(logged, sort_keys=True).encode()).hexdigest()
-            same = f"tags.`{_DIGEST}` = '{digest}'"
-            if not self._run and self._client.search_runs([self._experiment], same):
+            query = f"tags.`{_DIGEST}` = '{digest}'"
+            if not self._run and self._client.search_runs([self._experiment], query):
                 announce("MLflow already has these results.")
                 return
             run = self._run = self._run or self._begin(self._folder.path.name)
@@ -73,11 +73,11 @@ class Tracker:
 
     def abandon(self, status: str) -> None:
         if self._run and not self._has_failed:
-            with self._forgiving():
+            with self._tolerating_failure():
                 self._client.set_terminated(self._run, status)
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _tolerating_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # of any kind: stores and their drivers each have their own
@@ -99,8 +99,8 @@ class Tracker:
     @cached_property
     def _experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "oncofed"
-        found = self._client.get_experiment_by_name(name)
-        return found.experiment_id if found else self._client.create_experiment(name)
+        experiment = self._client.get_experiment_by_name(name)
+        return experiment.experiment_id if experiment else self._client.create_experiment(name)
 
     def _begin(self, name: str, parent: str | None = None) -> str:
         tags = {"mlflow.parentRunId": parent} if parent else {}
@@ -110,8 +110,8 @@ class Tracker:
         from mlflow.entities import Param
 
         settings = disclosure.settings_of(results).items()
-        given = [(name, value) for name, value in settings if value not in (None, [], {})]
-        self._client.log_batch(run, params=[Param(name, str(value)) for name, value in given])
+        params = [(name, value) for name, value in settings if value not in (None, [], {})]
+        self._client.log_batch(run, params=[Param(name, str(value)) for name, value in params])
         if isinstance(results, RunResults):
             self._log_rounds(run, results.history[rounds_logged:])
             self._log_numbers(run, disclosure.scores_of(results), results.selected_round)

@@ -58,25 +58,25 @@ def _all_arms(results: GridResults) -> list[str]:
 
 
 def panels(
-    count: int, most_across: int, height: float, **options: bool
+    count: int, most_columns: int, height: float, **options: bool
 ) -> tuple[Figure, list[Axes]]:
-    across = min(count, most_across)
-    down = math.ceil(count / across)
-    figure = Figure((WIDTH, 0.5 + height * down))
-    every = list(figure.subplots(down, across, squeeze=False, **options).flat)  # type: ignore[call-overload]
-    for unused in every[count:]:
+    n_columns = min(count, most_columns)
+    n_rows = math.ceil(count / n_columns)
+    figure = Figure((WIDTH, 0.5 + height * n_rows))
+    all_axes = list(figure.subplots(n_rows, n_columns, squeeze=False, **options).flat)  # type: ignore[call-overload]
+    for unused in all_axes[count:]:
         unused.remove()
-    return figure, every[:count]
+    return figure, all_axes[:count]
 
 
 def _heat_map(results: GridResults) -> Figure:
     conditions, names = results.conditions, _all_arms(results)
-    shown = list(dict.fromkeys([results.settings["score"], "auc", "sensitivity"]))
+    scores = list(dict.fromkeys([results.settings["score"], "auc", "sensitivity"]))
     longest = max(map(len, labels := [textwrap.fill(name, 18) for name in names]))
-    across = len(shown) if len(names) <= 5 and longest <= 12 else 1
+    n_columns = len(scores) if len(names) <= 5 and longest <= 12 else 1
     height = 1.0 + 0.36 * len(conditions) + 0.5 * (longest > 12)
-    figure, every = panels(len(shown), across, height, sharey=True)
-    for axes, score in zip(every, shown, strict=True):
+    figure, all_axes = panels(len(scores), n_columns, height, sharey=True)
+    for axes, score in zip(all_axes, scores, strict=True):
         means = np.full((len(conditions), len(names)), np.nan)
         for row, condition in enumerate(conditions):
             for name, arm in zip(arm_names(condition), condition.arms, strict=True):
@@ -107,9 +107,9 @@ def _heat_map(results: GridResults) -> Figure:
 
 def _confusions(results: GridResults, condition: Condition) -> Figure:
     classes = list(map(shortened, results.data.classes))
-    across = 5 if not classes else 3 if len(classes) < 7 else 1
-    figure, every = panels(len(condition.arms), across, 7.25 / across)
-    for axes, name, arm in zip(every, arm_names(condition), condition.arms, strict=True):
+    n_columns = 5 if not classes else 3 if len(classes) < 7 else 1
+    figure, all_axes = panels(len(condition.arms), n_columns, 7.25 / n_columns)
+    for axes, name, arm in zip(all_axes, arm_names(condition), condition.arms, strict=True):
         rows = grid_tables.finished_rows(results, arm)
         axes.set_title(textwrap.fill(name, 22))
         if classes:
@@ -130,20 +130,20 @@ def _learning(results: GridResults) -> Figure:
         _all_arms(results),
         results.settings["score"],
     )
-    across = (
+    n_columns = (
         2
         if len(conditions) in (2, 4) or len({c.condition["recipe"] for c in conditions}) > 1
         else 3
     )
-    figure, every = panels(
-        len(conditions), across, 2.9 if len(conditions) < 4 else 1.9, sharey=True
+    figure, all_axes = panels(
+        len(conditions), n_columns, 2.9 if len(conditions) < 4 else 1.9, sharey=True
     )
     lines = {}
-    for axes, condition in zip(every, conditions, strict=True):
+    for axes, condition in zip(all_axes, conditions, strict=True):
         for name, arm in zip(arm_names(condition), condition.arms, strict=True):
             records = gather((r for curve in arm.curves for r in curve), lambda r: r.round)
             means = np.array(
-                [grid_tables.mean([r.given for r in held], score) for held in records.values()],
+                [grid_tables.mean([r.given for r in group], score) for group in records.values()],
                 float,
             )
             (lines[name],) = axes.plot(
@@ -160,8 +160,8 @@ def _learning(results: GridResults) -> Figure:
 
 
 def _cost(table: Table, names: list[str]) -> Figure:
-    figure, every = panels(2, 2, 3.0, sharey=True)
-    for column, axes in enumerate(every, start=2):
+    figure, all_axes = panels(2, 2, 3.0, sharey=True)
+    for column, axes in enumerate(all_axes, start=2):
         for row in table.rows:
             hollow = {"mfc": "none"} if row[1] == "paper" else {}
             style: dict[str, Any] = style_of(names.index(row[0])) | hollow | {"ls": "none", "ms": 7}
@@ -173,7 +173,7 @@ def _cost(table: Table, names: list[str]) -> Figure:
             )
         most = max(row[column] for row in table.rows)
         axes.set(xlabel=f"{table.header[column]} in a run", xlim=(0, 1.08 * most or 1))
-    every[0].set_ylabel(table.header[-1])
+    all_axes[0].set_ylabel(table.header[-1])
     figure.legend(loc="outside right center")
     return figure
 
@@ -187,9 +187,9 @@ def sites(scenario: Dealing, data: DataAccount, folder: RunFolder) -> Figure:
         draw_sites(figure.subplots(), scenario.sites, data)
         return figure
     chart, sheet = figure.subplots(1, 2, width_ratios=[1, 0.9])
-    draw_sites(chart, scenario.sites, data, room=1.75)
-    for (site, label), held in gather(pictures, lambda p: (p.site, p.label)).items():
-        for number, picture in enumerate(held):
+    draw_sites(chart, scenario.sites, data, extent=1.75)
+    for (site, label), group in gather(pictures, lambda p: (p.site, p.label)).items():
+        for number, picture in enumerate(group):
             left, top = 2.1 * label + number, names.index(site) + 0.52
             pixels = matplotlib.image.imread(folder / picture.file)
             sheet.imshow(pixels, extent=(left, left + 0.96, top + 0.96, top), aspect="auto")

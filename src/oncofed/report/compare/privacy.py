@@ -1,4 +1,4 @@
-"""A comparison's part on what privacy costs, where ε was swept."""
+"""The comparison's section on what privacy costs, where ε was swept."""
 
 import math
 
@@ -16,21 +16,22 @@ from oncofed.runs.results.grid import Arm, GridResults
 
 
 def series_in(results: GridResults) -> dict[str, list[Arm]]:
-    """The arms that differ only in ε, by what they have in common. No noise comes last."""
-    found = {}
+    """Groups the arms that differ only in ε, under a title. The arm without noise comes last."""
+    series = {}
     for condition in results.conditions:
         arms = sorted((arm for arm in condition.arms if "epsilon" in arm.arm), key=_epsilon)
         where = [title_of(condition.condition)] if len(results.conditions) > 1 else []
-        plain = [arm for arm in arms if math.isinf(_epsilon(arm))]
-        noised = [arm for arm in arms if arm not in plain]
-        for title, own in gather(noised or plain, _all_but_epsilon).items():
-            alike = [arm for arm in plain if noised and _but_noise(arm) == _but_noise(own[0])]
-            found[", ".join([*where, title])] = own + alike
-    return found
+        noiseless = [arm for arm in arms if math.isinf(_epsilon(arm))]
+        noised = [arm for arm in arms if arm not in noiseless]
+        for title, group in gather(noised or noiseless, _title_without_epsilon).items():
+            settings = _other_settings(group[0])
+            controls = [arm for arm in noiseless if noised and _other_settings(arm) == settings]
+            series[", ".join([*where, title])] = group + controls
+    return series
 
 
 def finding(results: GridResults) -> str:
-    """Of the first series."""
+    """Returns a sentence on what privacy costs in the first series."""
     *noised, plain = next(iter(series_in(results).values()))
     costs = [
         f"{auc:.3f} at ε = {arm.arm['epsilon']}"
@@ -43,19 +44,19 @@ def finding(results: GridResults) -> str:
 
 
 def table(results: GridResults) -> Table:
-    shown, rows = _shown(results), []
+    names, rows = _score_names(results), []
     for title, arms in series_in(results).items():
         for arm in arms:
             within = Estimate(mean(finished_rows(results, arm), "within_site_auc"), None)
-            scores = (with_interval(arm.kept[name]) for name in shown)
+            scores = (with_interval(arm.kept[name]) for name in names)
             rows.append([title, _label(arm), *scores, within])
-    header = ["Method", "ε", *(NAMES[name] for name in shown), "AUC within sites"]
+    header = ["Method", "ε", *(NAMES[name] for name in names), "AUC within sites"]
     return Table(header, rows, "What privacy costs: means over seeds, with 95% intervals.")
 
 
 def figure(results: GridResults) -> Figure:
-    shown, series, drawn = _shown(results), series_in(results), Figure((WIDTH, 3.4))
-    for axes, name in zip(drawn.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+    names, series, drawn = _score_names(results), series_in(results), Figure((WIDTH, 3.4))
+    for axes, name in zip(drawn.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for number, (title, arms) in enumerate(series.items()):
             means = np.array([arm.kept[name].mean for arm in arms], float)
             ends = np.array([arm.kept[name].interval or (None, None) for arm in arms], float)
@@ -70,7 +71,7 @@ def figure(results: GridResults) -> Figure:
     return drawn
 
 
-def _shown(results: GridResults) -> list[str]:
+def _score_names(results: GridResults) -> list[str]:
     return list(dict.fromkeys(["auc", results.settings["score"]]))
 
 
@@ -82,9 +83,9 @@ def _label(arm: Arm) -> str:
     return "no noise" if math.isinf(_epsilon(arm)) else arm.arm["epsilon"]
 
 
-def _but_noise(arm: Arm) -> dict[str, str]:
+def _other_settings(arm: Arm) -> dict[str, str]:
     return {name: value for name, value in arm.arm.items() if name not in OF_NOISE}
 
 
-def _all_but_epsilon(arm: Arm) -> str:
+def _title_without_epsilon(arm: Arm) -> str:
     return title_of({name: value for name, value in arm.arm.items() if name != "epsilon"})

@@ -52,31 +52,31 @@ def verdicts(results: GridResults) -> Table:
     rows = []
     for condition in results.conditions:
         best, score = condition.best, results.settings["score"]
-        found = Estimate(None, None)
+        best_mean = Estimate(None, None)
         if best is not None:
-            found = with_interval(condition.arms[best].compared[score])
+            best_mean = with_interval(condition.arms[best].compared[score])
         title = words.title_of(condition.condition)
         if condition.kept_round_0:
             title += " (last round)"
         leader = "" if best is None else words.arm_names(condition)[best]
-        rows.append([title, leader, found, words.verdict(results, condition)])
+        rows.append([title, leader, best_mean, words.verdict(results, condition)])
     header = ["Comparison", "Best mean", NAMES[results.settings["score"]], "Verdict"]
     return Table(header, rows, "The best mean over seeds, with its 95% interval.")
 
 
 def scores(results: GridResults, condition: Condition) -> Table:
-    shown = list(dict.fromkeys([*_SCORES, results.settings["score"]]))
+    score_names = list(dict.fromkeys([*_SCORES, results.settings["score"]]))
     rows = []
     for name, arm in zip(words.arm_names(condition), condition.arms, strict=True):
         failed = len(arm.runs) - len(finished_rows(results, arm))
-        summaries = (arm.kept[score] for score in shown)
+        summaries = (arm.kept[score] for score in score_names)
         rows.append(
             [name + (f" ({failed} of {len(arm.runs)} failed)" if failed else "")]
             + [Spread(s.mean, s.interval, deviation=s.deviation) for s in summaries]
         )
     where = words.title_of(condition.condition)
     caption = f"Test scores of the kept models ({where}): mean ± standard deviation over seeds."
-    return Table(["Method", *(NAMES[score] for score in shown)], rows, caption)
+    return Table(["Method", *(NAMES[score] for score in score_names)], rows, caption)
 
 
 def differences(results: GridResults, condition: Condition) -> Table:
@@ -102,28 +102,28 @@ def cost(results: GridResults) -> Table:
         for row in finished_rows(results, arm)
     ]
     rows = []
-    for (recipe, name), held in gather(runs, lambda run: run[:2]).items():
-        own = [row for *_, row in held]
-        megabytes = (mean(own, "bytes_sent") or 0) / 1e6
-        rows.append([name, recipe, mean(own, "seconds"), megabytes, mean(own, score)])
+    for (recipe, name), group in gather(runs, lambda run: run[:2]).items():
+        finished = [row for *_, row in group]
+        megabytes = (mean(finished, "bytes_sent") or 0) / 1e6
+        rows.append([name, recipe, mean(finished, "seconds"), megabytes, mean(finished, score)])
     header = ["Method", "Recipe", "Seconds", "Megabytes sent", NAMES[score]]
     return Table(header, rows, "What a run costs: means over all runs.")
 
 
-def inflated(results: GridResults, axes: list[str], shown: tuple[str, ...]) -> Table:
-    """The scores that a leak inflates, beside the held-out ones. axes: the first two headings."""
+def inflated(results: GridResults, axes: list[str], names: tuple[str, ...]) -> Table:
+    """Tabulates the scores that a leak inflates, and held-out ones. axes: the first headings."""
     rows = []
     for condition in results.conditions:
         for name, arm in zip(words.arm_names(condition), condition.arms, strict=True):
             if mean(runs := finished_rows(results, arm), "inflated_accuracy") is not None:
-                cells = [mean(runs, kind + score) for score in shown for kind in ("inflated_", "")]
+                cells = [mean(runs, kind + score) for score in names for kind in ("inflated_", "")]
                 rows.append([words.title_of(condition.condition), name, *cells])
-    header = [f"{NAMES[score]}, {kind}" for score in shown for kind in ("inflated", "held out")]
+    header = [f"{NAMES[score]}, {kind}" for score in names for kind in ("inflated", "held out")]
     return Table([*axes, *header], rows)
 
 
 def _beside_published(results: GridResults) -> Table:
-    theirs = {
+    published_rows = {
         (_PUBLISHED[int(r["scenario"]) - 1], r["method"]): r for r in published("aggregation")
     }
     rows = []
@@ -131,11 +131,11 @@ def _beside_published(results: GridResults) -> Table:
         for arm in condition.arms:
             method = arm.arm["method"]
             key = condition.condition["scenario"], method.removesuffix("-printed")
-            if printed := theirs.get(key):
+            if printed := published_rows.get(key):
                 values = {"accuracy": float(printed["accuracy_percent"]) / 100}
                 values |= {"sensitivity": float(printed["recall"]), "f1": float(printed["f1"])}
                 cells = [c for n, value in values.items() for c in (value, arm.kept[n].mean)]
                 rows.append([words.title_of(condition.condition), method_title(method), *cells])
-    shown = ("Accuracy", "Sensitivity", "F1")
-    header = [f"{score}, {kind}" for score in shown for kind in ("published", "held out here")]
+    titles = ("Accuracy", "Sensitivity", "F1")
+    header = [f"{score}, {kind}" for score in titles for kind in ("published", "held out here")]
     return Table(["Comparison", "Method", *header], rows)

@@ -12,18 +12,18 @@ from oncofed.report.run.words import leaky_validation, method_title
 from oncofed.runs.results.grid import Condition, GridResults
 from oncofed.study.schema import OF_ROUND_ZERO
 
-_BARE = ("scenario", "model", "scheme")
-_SLIGHT = 0.02  # of AUC
+_NAMED_BY_VALUE = ("scenario", "model", "scheme")
+_SLIGHT_CHANGE = 0.02  # of AUC
 
 
 def title_of(axes: dict[str, str]) -> str:
-    """The name of a condition or an arm, for people."""
+    """Returns the readable name of a condition or an arm."""
     special: dict[str, Callable[[str], str]] = {
         "method": method_title,
         "recipe": "{} recipe".format,
     }
     special["epsilon"] = lambda value: "no noise" if value == "inf" else f"ε = {value}"
-    special |= dict.fromkeys(_BARE, str)
+    special |= dict.fromkeys(_NAMED_BY_VALUE, str)
     parts = (special[k](v) if k in special else f"{k} {v}" for k, v in axes.items())
     return ", ".join(
         {"as-given": "sites as given", "dealt": "dealt sites"}.get(p, p) for p in parts
@@ -83,15 +83,15 @@ def rule(results: GridResults) -> str:
 
 
 def methods(results: GridResults) -> str:
-    """A paragraph for a manuscript, on what all runs share."""
+    """Returns a paragraph for a manuscript, on what all runs share."""
     settings, conditions = results.settings, results.conditions
-    arms = listed(dict.fromkeys(name for own in conditions for name in arm_names(own)))
+    arms = listed(dict.fromkeys(name for c in conditions for name in arm_names(c)))
     tested = "by cross-validation" if settings.get("folds") else "on held-out test patients"
     within = " within sites" * any(condition.within_sites for condition in conditions)
     return (
         f"We compared {arms} in a federation that was simulated on one machine, on "
         f"{counted(results.data.images, results.data.noun)}. The conditions were: "
-        f"{'; '.join(title_of(own.condition) for own in conditions)}. Each was run with "
+        f"{'; '.join(title_of(c.condition) for c in conditions)}. Each was run with "
         f"{counted(settings['seeds'], 'seed')}, and within a seed all shared the partition, the "
         f"first weights and the batch order. The main score was the {score_name(results)}{within}, "
         f"measured {tested}. Differences were paired by seed and by patient. Their 95% intervals "
@@ -147,48 +147,48 @@ def leak_notice(results: GridResults) -> str:
 
 def _has_stood_still(condition: Condition) -> bool:
     curves = [curve for arm in condition.arms for curve in arm.curves]
-    ends = [(own[0].auc, own[-1].auc) for own in curves if len(own) > 1 and own[0].round == 0]
+    ends = [(c[0].auc, c[-1].auc) for c in curves if len(c) > 1 and c[0].round == 0]
     moves = [abs(last - first) for first, last in ends if first is not None and last is not None]
-    return bool(moves) and fmean(moves) < _SLIGHT
+    return bool(moves) and fmean(moves) < _SLIGHT_CHANGE
 
 
 def cautions(results: GridResults) -> list[str]:
-    rows, found = results.rows, []
+    rows, sentences = results.rows, []
     if classes := results.data.classes:
-        found.append(
+        sentences.append(
             f"These are macro scores: means over the {len(classes)} classes, each against the rest."
         )
     if results.settings.get("epsilon") or any("epsilon" in row for row in rows):
-        found.append(
+        sentences.append(
             "These runs simulate differential privacy, and protect nobody: their noise came from "
             "the seeds, and their scores are exact."
         )
     if any(condition.within_sites for condition in results.conditions):
-        found.append(
+        sentences.append(
             "Knowing only the site goes some way towards knowing the label. So the differences and "
             f"the verdict are of the {score_name(results)} within sites, which no model can raise "
             "by recognising the site. The means beside them are over all sites."
         )
     if failed := sum(bool(row["problem"]) for row in rows):
-        found.append(
+        sentences.append(
             f"{failed} of {len(rows)} runs failed. Differences use the seeds that both finished."
         )
     if alarmed := sum(bool(row.get("alarms")) for row in rows):
-        found.append(
+        sentences.append(
             f"{alarmed} of {len(rows)} runs raised an alarm: the model calls nearly every image "
             "one class, or may only recognise the site. results.csv says which."
         )
     if any(map(_has_stood_still, results.conditions)):
-        found.append(
+        sentences.append(
             "The rounds hardly moved the validation AUC from round 0, which is the same for all, "
             "so the methods had little chance to differ. Try --head random, or a higher --lr."
         )
     gaps = [gap for condition in results.conditions for gap in condition.differences]
     if any(gap.interval and gap.interval[1] - gap.interval[0] > 1 for gap in gaps):
-        found.append("Some intervals are too wide to say anything. More --seeds narrow them.")
+        sentences.append("Some intervals are too wide to say anything. More --seeds narrow them.")
     if zero := sum(bool(condition.kept_round_0) for condition in results.conditions):
-        found.append(
+        sentences.append(
             f"In {counted(zero, 'comparison')} some runs kept round 0, which is the same for all. "
             "There the last rounds are compared."
         )
-    return found
+    return sentences

@@ -1,4 +1,4 @@
-"""A report's part on named classes: each one's scores and curves, and what is taken for what."""
+"""The report's section on named classes: each one's scores and curves, and the confusions."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,7 +26,7 @@ _MOST_IN_A_LEGEND = 10
 
 def tables(results: OfOneModel) -> dict[str, Table]:
     scores, classes = table(results, _SCORES), results.classes
-    slopes = (slope(own.calibration) for own in classes.values())
+    slopes = (slope(scored.calibration) for scored in classes.values())
     rows = [[*row, slope] for row, slope in zip(scores.rows, slopes, strict=True)]
     return {
         "classes": Table([*scores.header, "Calibration slope"], rows, scores.caption),
@@ -38,12 +38,12 @@ def tables(results: OfOneModel) -> dict[str, Table]:
     }
 
 
-def table(results: OfOneModel, shown: Sequence[str]) -> Table:
+def table(results: OfOneModel, score_names: Sequence[str]) -> Table:
     rows = [
-        [name, own.test.sizes[1], *(estimate(own, score) for score in shown)]
-        for name, own in results.classes.items()
+        [name, scored.test.sizes[1], *(estimate(scored, score) for score in score_names)]
+        for name, scored in results.classes.items()
     ]
-    header = ["Class", heading_of(results), *(NAMES[score] for score in shown)]
+    header = ["Class", heading_of(results), *(NAMES[score] for score in score_names)]
     return Table(header, rows, f"Each class against the rest{WITH_INTERVALS}")
 
 
@@ -51,13 +51,13 @@ def commonest_error(results: OfOneModel) -> str:
     errors = np.array(results.test.confusion) * (1 - np.eye(len(results.classes), dtype=int))
     if not errors.any():
         return ""
-    label, call = (list(results.classes)[at] for at in divmod(int(errors.argmax()), len(errors)))
+    label, call = (list(results.classes)[i] for i in divmod(int(errors.argmax()), len(errors)))
     count = counted(int(errors.max()), results.data.noun)
     return f"The commonest error is to take {label} for {call}: {count}."
 
 
 def rule(results: OfOneModel) -> str:
-    """How a class is called."""
+    """Says how the probabilities become a call."""
     if len(set(results.thresholds.values())) == 1:
         return "The call is the likeliest class."
     shares = listed(f"{name} {share:.0%}" for name, share in results.thresholds.items())
@@ -67,18 +67,18 @@ def rule(results: OfOneModel) -> str:
     )
 
 
-def figures(results: OfOneModel, each: AgainstTheRest) -> dict[str, Figure]:
-    found = {"confusion": _confusion(results)}
-    each = {
-        name: own
-        for name, own in each.items()
-        if results.classes[name].test.auc is not None and len(set(own[0])) > 1
+def figures(results: OfOneModel, one_vs_rest: AgainstTheRest) -> dict[str, Figure]:
+    drawn = {"confusion": _confusion(results)}
+    one_vs_rest = {
+        name: pair
+        for name, pair in one_vs_rest.items()
+        if results.classes[name].test.auc is not None and len(set(pair[0])) > 1
     }
-    if each:
-        found["roc"] = _roc(results, each)
-    if each and not results.has_noisy_scores:
-        found["reliability"] = _reliability(results, each)
-    return found
+    if one_vs_rest:
+        drawn["roc"] = _roc(results, one_vs_rest)
+    if one_vs_rest and not results.has_noisy_scores:
+        drawn["reliability"] = _reliability(results, one_vs_rest)
+    return drawn
 
 
 def _confusion(results: OfOneModel) -> Figure:
@@ -90,29 +90,36 @@ def _confusion(results: OfOneModel) -> Figure:
     return figure
 
 
-def _roc(results: OfOneModel, each: AgainstTheRest) -> Figure:
+def _roc(results: OfOneModel, one_vs_rest: AgainstTheRest) -> Figure:
     figure, axes = unit_square(
         "Others taken for it (1 − specificity)", "A class found (sensitivity)"
     )
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
-    has_areas = not results.has_noisy_scores  # whose AUC allows for the noise, unlike its curve
-    for name, (labels, probabilities) in each.items():
-        rest, own = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
+    has_areas = not results.has_noisy_scores  # a noisy AUC allows for noise; its curve does not
+    for name, (labels, probabilities) in one_vs_rest.items():
+        negatives, positives = (
+            c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels)))
+        )
         test, style = results.classes[name].test, style_of(list(results.classes).index(name))
-        axes.plot(np.r_[0, rest / rest[-1]], np.r_[0, own / own[-1]], color=style["color"], lw=1.5)
+        axes.plot(
+            np.r_[0, negatives / negatives[-1]],
+            np.r_[0, positives / positives[-1]],
+            color=style["color"],
+            lw=1.5,
+        )
         point = test.fp / test.others, test.tp / test.cancers
         auc = f": {test.auc:.3f}" if has_areas else ""
         axes.plot(*point, ls="none", label=f" {shortened(name)}{auc}", **style)
-    if len(each) <= _MOST_IN_A_LEGEND:
+    if len(one_vs_rest) <= _MOST_IN_A_LEGEND:
         axes.legend(loc="lower right", title="AUC" if has_areas else None)
     return figure
 
 
-def _reliability(results: OfOneModel, each: AgainstTheRest) -> Figure:
+def _reliability(results: OfOneModel, one_vs_rest: AgainstTheRest) -> Figure:
     figure, axes = unit_square("Probability given to a class", "Share that were of it")
     axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
-    for name, (labels, probabilities) in each.items():
-        count, own, given = reliability_bins(labels, probabilities)
+    for name, (labels, probabilities) in one_vs_rest.items():
+        count, positives, summed = reliability_bins(labels, probabilities)
         style, used = style_of(list(results.classes).index(name)), count > 0
-        axes.plot(given[used] / count[used], own[used] / count[used], lw=1.2, ms=5, **style)
+        axes.plot(summed[used] / count[used], positives[used] / count[used], lw=1.2, ms=5, **style)
     return figure

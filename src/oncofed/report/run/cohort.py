@@ -1,4 +1,4 @@
-"""Who is in a run: tables by site and split, and a diagram of what was left out on the way."""
+"""Describes the cohort: tables by site and split, and a flow diagram of what was left out."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,19 +29,19 @@ def _split_title(results: OfOneModel, split: str) -> str:
 def _by_site(results: OfOneModel) -> Table:
     patients = {(part.site, part.split): part.patients for part in results.cohort}
     rows: list[list[Any]] = []
-    for site, own in results.sites.items():
-        for split, held in own.counts.items():
-            if held.images:
+    for site, scored in results.sites.items():
+        for split, counts in scored.counts.items():
+            if counts.images:
                 shares = (
-                    Share(count, None, total=held.images)
-                    for count in held.classes.values() or [held.cancer]
+                    Share(count, None, total=counts.images)
+                    for count in counts.classes.values() or [counts.cancer]
                 )
                 rows.append(
                     [
                         site,
                         _split_title(results, split),
                         patients.get((site, split)),
-                        held.images,
+                        counts.images,
                         *shares,
                     ]
                 )
@@ -67,14 +67,14 @@ def _characteristics(results: OfOneModel) -> Table:
     if len(by_split) > 1:
         columns |= {_TITLES[split]: by_split[split] for split in SPLITS if split in by_split}
     if 1 < len(by_site) <= _MOST_SITES:
-        columns |= {f"At {site}": own for site, own in by_site.items()}
+        columns |= {f"At {site}": group for site, group in by_site.items()}
 
-    def share(own: Sequence[CohortPart], column: str, value: str) -> Share:
-        total = sum(sum(part.values[column].values()) for part in own)
-        return Share(sum(part.values[column][value] for part in own), None, total=total)
+    def share(group: Sequence[CohortPart], column: str, value: str) -> Share:
+        total = sum(sum(part.values[column].values()) for part in group)
+        return Share(sum(part.values[column][value] for part in group), None, total=total)
 
     rows = [
-        [column, value, *(share(own, column, value) for own in columns.values())]
+        [column, value, *(share(group, column, value) for group in columns.values())]
         for column, values in (parts[0].values if parts else {}).items()
         for value in values
     ]
@@ -86,9 +86,9 @@ def _characteristics(results: OfOneModel) -> Table:
 
 
 def left_out(results: OfOneModel) -> dict[str, int]:
-    """How many files or rows, for each reason."""
+    """Counts the files or rows that were left out, for each reason."""
     settings, reasons = results.settings, dict(results.data.left_out or {})
-    used = sum(held.images for site in results.sites.values() for held in site.counts.values())
+    used = sum(counts.images for site in results.sites.values() for counts in site.counts.values())
     causes = {
         "match_sizes": "to match the sizes of the data sets",
         "scenario": "to keep the scenario's class ratios",
@@ -102,15 +102,18 @@ def left_out(results: OfOneModel) -> dict[str, int]:
 
 
 def flow(results: OfOneModel) -> Figure:
-    """From all that was listed to each split."""
+    """Draws the flow diagram, from all that was listed to each split."""
     data, reasons = results.data, left_out(results)
     counts = gather(
-        ((s, held) for own in results.sites.values() for s, held in own.counts.items()),
+        ((s, part) for site in results.sites.values() for s, part in site.counts.items()),
         lambda pair: pair[0],
     )
     splits = {
-        _split_title(results, split): (sum(h.images for _, h in own), sum(h.cancer for _, h in own))
-        for split, own in counts.items()
+        _split_title(results, split): (
+            sum(c.images for _, c in pairs),
+            sum(c.cancer for _, c in pairs),
+        )
+        for split, pairs in counts.items()
     }
     listed, used = (
         data.images + sum((data.left_out or {}).values()),
@@ -119,12 +122,12 @@ def flow(results: OfOneModel) -> Figure:
     lines = [f"{count:,} {reason}" for reason, count in reasons.items()]
     if data.left_out is None:
         lines.append("unusable files are not counted here")
-    gap = 0.5 + 0.19 * len(lines)  # inches, as are all places
+    gap = 0.5 + 0.19 * len(lines)  # in inches, as are all positions
     figure = Figure((WIDTH, height := 2.0 + gap))
     figure.set_layout_engine("none")
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(height, 0))
     axes.set_axis_off()
-    middle, second = WIDTH / 2 - 0.9, 0.55 + gap
+    middle, row_y = WIDTH / 2 - 0.9, 0.55 + gap
     _box(
         axes,
         middle,
@@ -138,32 +141,32 @@ def flow(results: OfOneModel) -> Figure:
         "\n".join(["Left out:", *lines]) if lines else "None left out",
         "left",
     )
-    _arrow(axes, (middle, 0.43), (middle, second - 0.18))
+    _arrow(axes, (middle, 0.43), (middle, row_y - 0.18))
     _arrow(axes, (middle, 0.4 + gap / 2), (middle + 0.6, 0.4 + gap / 2))
     copies = ", with augmented copies" if results.settings.get("fill_with_copies") else ""
     _box(
         axes,
         middle,
-        second,
+        row_y,
         f"{counted(used, data.noun)} at {counted(len(results.sites), 'site')}{copies}",
     )
-    for place, (title, (images, cancers)) in enumerate(splits.items()):
-        across = middle + 2.4 * (place - (len(splits) - 1) / 2)
+    for index, (title, (images, cancers)) in enumerate(splits.items()):
+        x = middle + 2.4 * (index - (len(splits) - 1) / 2)
         _box(
             axes,
-            across,
-            second + 1.07,
+            x,
+            row_y + 1.07,
             f"{title}\n{counted(images, data.noun)}"
             + ("" if data.classes else f"\n{cancers:,} with cancer"),
         )
-        _arrow(axes, (middle, second + 0.18), (across, second + 0.72))
+        _arrow(axes, (middle, row_y + 0.18), (x, row_y + 0.72))
     return figure
 
 
-def _box(axes: Axes, across: float, down: float, text: str, aligned: str = "center") -> None:
+def _box(axes: Axes, x: float, y: float, text: str, aligned: str = "center") -> None:
     edge = BLUE if aligned == "center" else GREY
     frame = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": edge}
-    axes.text(across, down, text, ha=aligned, va="center", size=9.5, bbox=frame)
+    axes.text(x, y, text, ha=aligned, va="center", size=9.5, bbox=frame)
 
 
 def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:

@@ -35,15 +35,15 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     figures = figures_of(results) | {"flow": cohort.flow(results)}
     tables = cohort.tables(results) | tables_of(results)
     tables |= {"operating-points": use.table(results), "subgroups": subgroups.table(results)}
-    each = _labels_and_probabilities(results, folder)
+    one_vs_rest = _labels_and_probabilities(results, folder)
     if results.classes:
-        figures |= classes.figures(results, dict(zip(results.classes, each, strict=True)))
+        figures |= classes.figures(results, dict(zip(results.classes, one_vs_rest, strict=True)))
         tables |= classes.tables(results)
     else:
-        figures |= figures_of_cancer(results, *each[0])
+        figures |= figures_of_cancer(results, *one_vs_rest[0])
         if results.test.auc is not None and not results.has_noisy_scores:
-            figures["decision-curve"] = use.decision_curve(*each[0])
-            tables["decision-curve"] = use.decision_table(*each[0])
+            figures["decision-curve"] = use.decision_curve(*one_vs_rest[0])
+            tables["decision-curve"] = use.decision_table(*one_vs_rest[0])
     if results.subgroups:
         figures["subgroups"] = forest(results)
     helpers: dict[str, Any] = {
@@ -76,7 +76,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
 
 
 def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple[Case, str]]]:
-    """By title, each case with its JPEG in base 64."""
+    """Returns each case with its JPEG in base 64, grouped by title."""
     titles = {
         (1, 1): "Cancers found",
         (1, 0): "Cancers missed",
@@ -93,20 +93,21 @@ def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple
         for case in results.cases
         if (path := picture_in(folder, case.file))
     ]
-    return gather(cases, lambda each: titles[each[0].label, each[0].predicted])
+    return gather(cases, lambda pair: titles[pair[0].label, pair[0].predicted])
 
 
 def _labels_and_probabilities(
     results: OfOneModel, folder: files.RunFolder
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Those of cancer, or of each named class against the rest."""
+    """Returns the test's labels and probabilities: of cancer, or of each class against the rest."""
     if results.kind == "federation":  # a coordinator has nothing of any one image
-        each = [own.histogram for own in results.classes.values()] or [results.histogram]
-        return [unbinned(histogram or []) for histogram in each]
-    found = read_predictions(folder / files.PREDICTIONS).predictions
-    scored = {printable(site): own.test.sizes for site, own in results.sites.items()}
-    rows = zip(found.sites, found.labels, strict=True)  # less a class that its site withholds
-    found = found.only(np.array([scored[printable(site)][label] > 0 for site, label in rows]))
-    if len(found.labels) != results.test.images:
+        questions = results.classes.values() or [results]
+        return [unbinned(scores.histogram or []) for scores in questions]
+    predictions = read_predictions(folder / files.PREDICTIONS).predictions
+    sizes = {printable(site): scores.test.sizes for site, scores in results.sites.items()}
+    rows = zip(predictions.sites, predictions.labels, strict=True)
+    is_scored = [sizes[printable(site)][label] > 0 for site, label in rows]
+    predictions = predictions.only(np.array(is_scored))  # a site may withhold a class
+    if len(predictions.labels) != results.test.images:
         raise ValueError("rows are missing")
-    return [(own.labels, own.probabilities) for own in found.against_the_rest()]
+    return [(binary.labels, binary.probabilities) for binary in predictions.against_the_rest()]

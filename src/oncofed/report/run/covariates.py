@@ -1,4 +1,4 @@
-"""A report's part on covariates: the image alone, the covariates alone, and both."""
+"""The report's section on covariates: the image alone, the covariates alone, and both."""
 
 from oncofed.base.wording import listed
 from oncofed.data.columns.covariates import listed_covariates
@@ -9,8 +9,8 @@ from oncofed.runs.results.model import Baseline, OfOneModel, RunResults, Without
 
 
 def named(results: OfOneModel) -> str:
-    """Such as "age, sex and location"; empty without any."""
-    return listed(each.column for each in listed_covariates(results.settings.get("covariate", [])))
+    """Lists the covariates, such as "age, sex and location". It is empty without any."""
+    return listed(c.column for c in listed_covariates(results.settings.get("covariate", [])))
 
 
 def table(results: RunResults, without: WithoutEach) -> Table:
@@ -18,14 +18,15 @@ def table(results: RunResults, without: WithoutEach) -> Table:
     rows = [
         [
             NAMES[name],
-            *(estimate(own, name) for own in (*others, results)),
-            *(gain(own, name) for own in others),
+            *(estimate(model, name) for model in (*others, results)),
+            *(gain(model, name) for model in others),
         ]
         for name in (*TESTED, "brier")
     ]
-    if len(within := [own.auc_within_sites for own in others if own.auc_within_sites]) == 2:
-        aucs = map(measured, (*(own.theirs for own in within), within[0].ours))
-        rows.append(["AUC within sites", *aucs, *(auc_gain(own)[0] for own in others)])
+    within = [model.auc_within_sites for model in others if model.auc_within_sites]
+    if len(within) == 2:
+        aucs = map(measured, (*(pair.theirs for pair in within), within[0].ours))
+        rows.append(["AUC within sites", *aucs, *(auc_gain(model)[0] for model in others)])
     header = [
         "Score",
         "Image alone",

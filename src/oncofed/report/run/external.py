@@ -1,4 +1,4 @@
-"""A run's own scores beside those of the evaluations that its folder holds."""
+"""Sets a run's test scores beside those of the external evaluations in its folder."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,28 +26,30 @@ from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
 
 @dataclass(frozen=True)
 class Evaluations:
+    """The results of `oncofed evaluate` that lie in a run's folder."""
+
     of_the_model: list[EvaluationResults] = field(default_factory=list)
-    others: int = 0  # that are damaged, or not known to be of this model file
+    others: int = 0  # how many are damaged, or not known to be of this model file
 
     @property
     def by_name(self) -> dict[str, EvaluationResults]:
-        """Each under its sites' names, and with a number if another has the same."""
+        """The evaluations by their sites' names, with a number where a name recurs."""
         names = told_apart(list(map(_name, self.of_the_model)))
         return dict(zip(names, self.of_the_model, strict=True))
 
     @property
     def notes(self) -> list[str]:
-        found = [
+        notes = [
             f"{name}: {doubt}"
-            for name, own in self.by_name.items()
-            for doubt in filter(None, [*own.alarms, calibration_caution(own)])
+            for name, evaluation in self.by_name.items()
+            for doubt in filter(None, [*evaluation.alarms, calibration_caution(evaluation)])
         ]
         if self.others:
-            found.append(
+            notes.append(
                 f"This leaves out {counted(self.others, 'evaluation')} that may be of another "
                 "model file, such as an earlier one. Evaluate again to have them here."
             )
-        return found
+        return notes
 
 
 def evaluations_in(folder: files.RunFolder) -> Evaluations:
@@ -55,12 +57,13 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
         sorted((folder / files.EVALUATIONS).glob(f"*/{files.METRICS}")),
         folder / files.MODEL,
     )
-    digest, found = digest_of(model) if paths and model.is_file() else "", []
+    digest, matching = digest_of(model) if paths and model.is_file() else "", []
     for path in paths:
         with suppress(OncofedError):
-            if (own := read_results(path)).kind == "evaluate" and own.model_digest == digest:
-                found.append(shareable(own))
-    return Evaluations(found, len(paths) - len(found))
+            results = read_results(path)
+            if results.kind == "evaluate" and results.model_digest == digest:
+                matching.append(shareable(results))
+    return Evaluations(matching, len(paths) - len(matching))
 
 
 def table(results: RunResults, evaluations: Evaluations) -> Table:
@@ -72,12 +75,12 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
         else f"held-out {results.data.noun}s"
     )
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
-    for name, own in evaluations.by_name.items():
-        doubts = ", with an alarm" * bool(own.alarms)
+    for name, external in evaluations.by_name.items():
+        doubts = ", with an alarm" * bool(external.alarms)
         doubts += ", not searched for copies" * (
-            not (own.data.searched_for_copies or own.data.bags)
+            not (external.data.searched_for_copies or external.data.bags)
         )
-        rows.append((f"External{doubts}: {name}", own))
+        rows.append((f"External{doubts}: {name}", external))
     return Table(
         [
             "Data",
@@ -89,12 +92,12 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
         [
             [
                 title,
-                own.test.groups,
-                *counts_of(own),
-                *(estimate(own, s) for s in TESTED),
-                *([] if results.classes else [slope(own.calibration)]),
+                scored.test.groups,
+                *counts_of(scored),
+                *(estimate(scored, s) for s in TESTED),
+                *([] if results.classes else [slope(scored.calibration)]),
             ]
-            for title, own in rows
+            for title, scored in rows
         ],
         f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip(),
     )
@@ -108,7 +111,7 @@ def _name(results: EvaluationResults) -> str:
 
 
 def described(name: str, results: EvaluationResults) -> str:
-    """Its name and size, for a manuscript."""
+    """Returns an evaluation's name and size, for a manuscript."""
     size = counted(results.test.images, results.data.noun)
     cancers = "" if results.classes else f", {results.test.cancers:,} with cancer"
     return f"{name} ({size}{cancers})"

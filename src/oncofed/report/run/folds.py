@@ -1,4 +1,4 @@
-"""A report's part on cross-validation: each fold, and the drop at sites that were left out."""
+"""The report's section on cross-validation: each fold, and the drop at sites left out."""
 
 import numpy as np
 
@@ -20,14 +20,14 @@ from oncofed.runs.results.model import RunResults, Seen, WithinSites
 
 
 def tables(results: RunResults) -> dict[str, Table]:
-    found = {"folds": _folds(results)}
+    by_name = {"folds": _folds(results)}
     if results.seen:
-        found["unseen-sites"] = _unseen(results, results.seen)
-    return found
+        by_name["unseen-sites"] = _unseen(results, results.seen)
+    return by_name
 
 
 def design(results: RunResults) -> str:
-    """Such as "5-fold cross-validation by patient"."""
+    """Names the design, such as "5-fold cross-validation by patient"."""
     folds = results.folds
     if not results.seen:
         return f"{len(folds)}-fold cross-validation by patient"
@@ -71,7 +71,7 @@ def drop(results: RunResults) -> str:
             f"{change.text()}."
         )
     for name, words in (("auc", "AUC"), ("balanced_accuracy", "Balanced accuracy")):
-        worse = [site for site, own in seen.sites.items() if gain(own, name).sign < 0]
+        worse = [site for site, scored in seen.sites.items() if gain(scored, name).sign < 0]
         where = f"clearly drops at {some_of(worse)}" if worse else "shows no clear drop at any site"
         sentences.append(f"{words} {where}.")
     return " ".join(sentences)
@@ -104,14 +104,14 @@ def _folds(results: RunResults) -> Table:
 
 def _estimates(within: WithinSites) -> list[Estimate]:
     parts = within.seen, within.unseen, within.change
-    return [measured(own, signed=own is within.change) for own in parts]
+    return [measured(part, signed=part is within.change) for part in parts]
 
 
 def _unseen(results: RunResults, seen: Seen) -> Table:
-    pairs = [(site, results.sites[site], own) for site, own in seen.sites.items()]
+    pairs = [(site, results.sites[site], baseline) for site, baseline in seen.sites.items()]
     rows = [
-        [site, NAMES[name], estimate(own, name), estimate(unseen, name), gain(own, name)]
-        for site, unseen, own in [*pairs, ("All sites", results, seen)]
+        [site, NAMES[name], estimate(baseline, name), estimate(unseen, name), gain(baseline, name)]
+        for site, unseen, baseline in [*pairs, ("All sites", results, seen)]
         for name in (*TESTED, "balanced_accuracy")
     ]
     rows.append(["Within sites", NAMES["auc"], *_estimates(seen.within_sites)])

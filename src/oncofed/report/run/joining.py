@@ -1,4 +1,4 @@
-"""A report's part on what each site gains: alone, with the shared head, and with its own."""
+"""The report's section on what each site gains from the shared head and from a personal one."""
 
 from collections.abc import Mapping
 
@@ -20,47 +20,49 @@ def table(results: RunResults) -> Table:
             NAMES[name],
             _score(alone.get(site), name),
             _score(shared.get(site), name),
-            estimate(own, name),
-            _gain(own.over_shared, name),
-            _gain(own.over_alone, name),
+            estimate(personal, name),
+            _gain(personal.over_shared, name),
+            _gain(personal.over_alone, name),
         ]
-        for site, own in results.personal.items()
+        for site, personal in results.personal.items()
         for name in ("auc", "balanced_accuracy")
     ]
     if (mean := results.mean_of_sites) and len(mean.sites) > 1:
         scores = map(_measured, (mean.alone, mean.shared, mean.personal))
-        gains = (_measured(own, signed=True) for own in (mean.over_shared, mean.over_alone))
+        gains = (_measured(gap, signed=True) for gap in (mean.over_shared, mean.over_alone))
         rows.append([f"Mean of {len(mean.sites)} sites", NAMES["auc"], *scores, *gains])
     header = ["Site", "Score", "Alone", "Shared", "Personal", "Over shared", "Over alone"]
-    kept = [at for at in range(len(header)) if any(row[at] is not _NONE for row in rows)]
+    kept = [i for i in range(len(header)) if any(row[i] is not _NONE for row in rows)]
     return Table(
-        [header[at] for at in kept],
-        [[row[at] for at in kept] for row in rows],
+        [header[i] for i in kept],
+        [[row[i] for i in kept] for row in rows],
         f"Each site's personal head, and its gains{WITH_INTERVALS}",
     )
 
 
 def brief(results: RunResults) -> Table:
-    """Each site's AUCs, narrow enough for a terminal. The gain is of the last model named."""
+    """Tabulates each site's AUCs narrowly, for a terminal. The gain is the last model's."""
     alone = results.baselines.alone if results.baselines and len(results.sites) > 1 else {}
     shared = results.seen.sites if results.seen and results.personal else results.sites
     models: dict[str, Mapping[str, Scored]] = {"AUC alone": alone, "Shared": shared}
-    models = {title: own for title, own in (models | {"Personal": results.personal}).items() if own}
+    models["Personal"] = results.personal
+    models = {title: sites for title, sites in models.items() if sites}
     rows = []
     for site in results.personal or alone:
-        own = results.personal.get(site)
-        over = (own.over_alone if alone else own.over_shared) if own else alone[site]
+        personal = results.personal.get(site)
+        over = (personal.over_alone if alone else personal.over_shared) if personal else alone[site]
         aucs = (scores[site].test.auc if site in scores else None for scores in models.values())
         rows.append([site, *aucs, _gain(over, "auc")])
     return Table(["Site", *models, "Gain over alone" if alone else "Gain over shared"], rows)
 
 
 def findings(results: RunResults) -> str:
-    """For whom joining paid, with the best model that it gives a site."""
+    """Says for which sites joining paid, with the best model that it gives each."""
     if len(results.sites) == 1:
         return "There is only one site, so there is no federation to compare with training alone."
     sentences = []
-    if gains := {site: own.over_alone for site, own in results.personal.items() if own.over_alone}:
+    gains = {site: head.over_alone for site, head in results.personal.items() if head.over_alone}
+    if gains:
         sentences += _for_whom("With personal heads, joining", gains)
         if (mean := results.mean_of_sites) and len(mean.sites) > 1:
             sentences.append(
@@ -84,8 +86,8 @@ def findings(results: RunResults) -> str:
     return " ".join(sentences)
 
 
-def _for_whom(what: str, gains: dict[str, Gain]) -> list[str]:
-    signs = {site: gain(own, "auc").sign for site, own in gains.items()}
+def _for_whom(subject: str, gains: dict[str, Gain]) -> list[str]:
+    signs = {site: gain(site_gain, "auc").sign for site, site_gain in gains.items()}
     parts = [
         f"clearly {verb} the AUC of {some_of(sites)}"
         for sign, verb in ((1, "raised"), (-1, "lowered"))
@@ -94,7 +96,7 @@ def _for_whom(what: str, gains: dict[str, Gain]) -> list[str]:
     if unclear := sum(not sign for sign in signs.values()):
         where = counted(unclear, "site") if parts else "any site"
         parts.append(f"made no clear difference to the AUC of {where}")
-    return [f"{what} {', and '.join(parts)}."] if parts else []
+    return [f"{subject} {', and '.join(parts)}."] if parts else []
 
 
 def _against_pooling(baselines: Baselines) -> list[str]:
@@ -113,9 +115,9 @@ def _score(scored: Scored | None, name: str) -> Estimate:
     return estimate(scored, name) if scored else _NONE
 
 
-def _gain(own: Gain | None, name: str) -> Estimate:
-    return gain(own, name) if own else _NONE
+def _gain(gains: Gain | None, name: str) -> Estimate:
+    return gain(gains, name) if gains else _NONE
 
 
-def _measured(own: Measured | None, *, signed: bool = False) -> Estimate:
-    return measured(own, signed=signed) if own else _NONE
+def _measured(number: Measured | None, *, signed: bool = False) -> Estimate:
+    return measured(number, signed=signed) if number else _NONE

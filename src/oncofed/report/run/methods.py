@@ -1,4 +1,4 @@
-"""A run's methods in prose, written from its settings. The checklist quotes these parts too."""
+"""Writes a run's methods in prose, from its settings. The checklist quotes these parts too."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _POOLINGS = {
     "peaks": "the means and maxima of two of its middle stages",
     "lesions": "the features of suspected lesions, and the mean of all tissue",
 }
-_OF_BAGS = (
+_BAG_MODEL = (
     "Tiles' features were standardised and pooled by attention, which began as their mean, and "
     "a linear head read the result."
 )
@@ -31,25 +31,25 @@ _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed"
 
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     parts = (data, split, preparation, model, training, protection, threshold, statistics)
-    found = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
-    if sets := [described(name, own) for name, own in evaluations.by_name.items()]:
-        found["external"] = (
+    texts = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
+    if sets := [described(name, scores) for name, scores in evaluations.by_name.items()]:
+        texts["external"] = (
             f"The {'final ' if results.folds else ''}model was also tested on external data, with "
             f"nothing fitted anew: {'; '.join(sets)}."
         )
-    return found
+    return texts
 
 
 def data(results: RunResults) -> list[str]:
-    counts = [held for site in results.sites.values() for held in site.counts.values()]
-    images, cancers = sum(held.images for held in counts), sum(held.cancer for held in counts)
+    counts = [part for site in results.sites.values() for part in site.counts.values()]
+    images, cancers = sum(part.images for part in counts), sum(part.cancer for part in counts)
     settings, sites = results.settings, counted(len(results.sites), "site")
     if results.kind == "federation":
         where = f"at {sites}, each of which kept its images on its own machine"
     elif settings["sites"] or settings["scenario"]:
         where = f"that were dealt out to {sites} in a simulated federation"
         skews = {"classes": settings["label_skew"], "sizes": settings["size_skew"]}
-        if drawn := [f"α = {alpha:g} for their {of}" for of, alpha in skews.items() if alpha]:
+        if drawn := [f"α = {alpha:g} for their {what}" for what, alpha in skews.items() if alpha]:
             where += f", by Dirichlet draws with {listed(drawn)}"
     elif len(results.sites) == 1:
         where = "from one site"
@@ -59,10 +59,10 @@ def data(results: RunResults) -> list[str]:
     kind = f"synthetic {noun}" if results.data.synthetic else noun
     used = "By noisy counts, we used" if results.has_noisy_scores else "We used"
     if results.classes:
-        each = listed(
-            f"{sum(held.classes[name] for held in counts):,} {name}" for name in results.classes
+        by_class = listed(
+            f"{sum(part.classes[name] for part in counts):,} {name}" for name in results.classes
         )
-        return [f"{used} {counted(images, kind)} ({each}) {where}."]
+        return [f"{used} {counted(images, kind)} ({by_class}) {where}."]
     return [f"{used} {counted(images, kind)}, {cancers:,} of them with cancer, {where}."]
 
 
@@ -128,10 +128,10 @@ def _weights(model: str, weights: str) -> str:
 
 
 def model(results: RunResults) -> list[str]:
-    settings, named = results.settings, covariates.named(results)
+    settings, columns = results.settings, covariates.named(results)
     weights = _weights(settings["model"], settings["weights"])
     return [
-        _OF_BAGS.replace("standardised and " if results.privacy else "", "")
+        _BAG_MODEL.replace("standardised and " if results.privacy else "", "")
         if results.data.bags
         else f"The network was {shown(settings['model'])}, starting from {weights}, with a linear "
         f"head on {_POOLINGS[settings['pooling']]}.",
@@ -139,8 +139,8 @@ def model(results: RunResults) -> list[str]:
         f"Features were averaged over {views} flipped views of each image."
         if (views := settings.get("views", 1)) > 1 and not results.data.bags
         else "",
-        named
-        and f"The head also read {named}: numbers were standardised over the training data, "
+        columns
+        and f"The head also read {columns}: numbers were standardised over the training data, "
         "categories were one-hot, and a missing value was set to zero and flagged.",
     ]
 
@@ -172,8 +172,8 @@ def training(results: RunResults) -> list[str]:
     method = method_title(settings["method"])
     if option := _OPTIONS.get(settings["method"]):
         method += f" ({option[1]} = {settings[option[0]]:g})"
-    elif own := [f"{n} = {v}" for n, v in settings.items() if n not in Study.model_fields]:
-        method += f" ({', '.join(own)})"  # the options of a user's method
+    elif options := [f"{n} = {v}" for n, v in settings.items() if n not in Study.model_fields]:
+        method += f" ({', '.join(options)})"  # the options of a user's method
     patience = settings["patience"]
     frozen: Any = "all" if results.data.bags else settings["frozen_stages"]
     trained = (

@@ -1,20 +1,20 @@
-"""A report's part on what protected the patients, and against whom."""
+"""The report's section on what protected the patients, and against whom."""
 
 from oncofed.report.table import Table
 from oncofed.runs.results.model import OfOneModel, Privacy, RunResults
 
-_SEEDED = (
+_SIMULATION_NOTICE = (
     "This is a simulation of privacy, and protects nobody: its noise came from the seed, and its "
     "folder holds exact scores. It shows what the guarantee would cost."
 )
 
 
 def notice(results: OfOneModel) -> str:
-    """What a reader must know before any score."""
+    """Returns what a reader must know about the noise before reading any score."""
     if not isinstance(results, RunResults) or not (privacy := results.privacy):
         return ""
     if privacy.simulated:
-        return f"Trained under {_terms(privacy)}. {_SEEDED}"
+        return f"Trained under {_terms(privacy)}. {_SIMULATION_NOTICE}"
     return (
         f"Made under {_terms(privacy)}. Every count here has noise, and so different counts of "
         "the same thing do not agree. The intervals allow for that noise."
@@ -25,13 +25,13 @@ def table(results: RunResults) -> Table:
     rows, privacy = [], results.privacy
     if privacy and privacy.shared_noise:
         rows += [
-            ["Whoever gets the model or this report", _holds(privacy, privacy.epsilon)],
-            ["The coordinator, even with the help of one site", _holds(privacy, privacy.epsilon)],
-            ["The coordinator with all other sites", _holds(privacy, privacy.epsilon_alone)],
+            ["Whoever gets the model or this report", _bound(privacy, privacy.epsilon)],
+            ["The coordinator, even with the help of one site", _bound(privacy, privacy.epsilon)],
+            ["The coordinator with all other sites", _bound(privacy, privacy.epsilon_alone)],
         ]
     elif privacy:
         everyone = "Anyone outside the site, the coordinator and all other sites together included"
-        rows.append([everyone, _holds(privacy, privacy.epsilon)])
+        rows.append([everyone, _bound(privacy, privacy.epsilon)])
     elif results.settings.get("secure_aggregation"):
         rows += [
             ["The coordinator", "Each site's class counts, and otherwise only totals over sites"],
@@ -97,5 +97,5 @@ def _terms(privacy: Privacy) -> str:
     )
 
 
-def _holds(privacy: Privacy, epsilon: float) -> str:
+def _bound(privacy: Privacy, epsilon: float) -> str:
     return f"ε = {epsilon:.3g}, δ = {privacy.delta:g}, for each {privacy.unit}"

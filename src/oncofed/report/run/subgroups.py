@@ -1,4 +1,4 @@
-"""A report's part on subgroups: a table, and what their tests found."""
+"""The report's section on subgroups: a table, and what their tests found."""
 
 from oncofed.base.wording import listed, printable
 from oncofed.data.columns.subgroups import BLANK, OTHER
@@ -7,14 +7,14 @@ from oncofed.report.run.tables import WITH_INTERVALS, count_headings, counts_of,
 from oncofed.report.table import Table, p_value
 from oncofed.runs.results.model import OfOneModel
 
-_LEVEL = 0.05
+_ALPHA = 0.05  # the significance level
 
 
 def table(results: OfOneModel) -> Table:
     rows = [
-        [column, value, *counts_of(own), *(estimate(own, s) for s in TESTED)]
+        [column, value, *counts_of(scored), *(estimate(scored, s) for s in TESTED)]
         for column, values in results.subgroups.items()
-        for value, own in values.items()
+        for value, scored in values.items()
     ]
     return Table(
         ["Column", "Subgroup", *count_headings(results), *(names_for(results)[s] for s in TESTED)],
@@ -24,24 +24,24 @@ def table(results: OfOneModel) -> Table:
 
 
 def findings(results: OfOneModel) -> list[str]:
-    """A sentence for each column."""
+    """Returns a sentence for each column, on the scores that differ between its subgroups."""
     sentences = []
     for column, tests in results.subgroup_tests.items():
-        values = len(results.subgroups[column].keys() - {BLANK, OTHER})
-        made = {
-            score: (test.p, _with_p(score, test.p, len(test.compared), values))
+        n_subgroups = len(results.subgroups[column].keys() - {BLANK, OTHER})
+        tested = {
+            score: (test.p, _with_p(score, test.p, len(test.compared), n_subgroups))
             for score, test in tests.items()
             if test.p is not None
         }
         parts = {
-            "differs in": [text for p, text in made.values() if p < _LEVEL],
-            "shows no clear difference in": [text for p, text in made.values() if p >= _LEVEL],
-            "has too few patients to be compared in": [_named(s) for s in tests if s not in made],
+            "differs in": [text for p, text in tested.values() if p < _ALPHA],
+            "shows no clear difference in": [text for p, text in tested.values() if p >= _ALPHA],
+            "has too few patients to be compared in": [_title(s) for s in tests if s not in tested],
         }
-        said = [f"{verb} {listed(scores)}" for verb, scores in parts.items() if scores]
-        sentences.append(f"By {printable(column)}, the model {'; it '.join(said)}.")
-        scored = results.subgroups[column].items()
-        if single := [value for value, own in scored if sum(map(bool, own.test.sizes)) == 1]:
+        clauses = [f"{verb} {listed(scores)}" for verb, scores in parts.items() if scores]
+        sentences.append(f"By {printable(column)}, the model {'; it '.join(clauses)}.")
+        groups = results.subgroups[column].items()
+        if single := [value for value, scored in groups if sum(map(bool, scored.test.sizes)) == 1]:
             sentences[-1] += (
                 f" Only one class was scored in {listed(map(printable, single))}, so a score that "
                 "takes several is left out there."
@@ -58,10 +58,10 @@ def method(results: OfOneModel) -> str:
     )
 
 
-def _named(score: str) -> str:
+def _title(score: str) -> str:
     return "AUC" if score == "auc" else score
 
 
-def _with_p(score: str, p: float, compared: int, values: int) -> str:
-    among = f", among {compared} of {values} subgroups" if compared < values else ""
-    return f"{_named(score)} ({p_value(p)}{among})"
+def _with_p(score: str, p: float, compared: int, n_subgroups: int) -> str:
+    among = f", among {compared} of {n_subgroups} subgroups" if compared < n_subgroups else ""
+    return f"{_title(score)} ({p_value(p)}{among})"

@@ -10,7 +10,7 @@ from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import Baseline, Baselines, Gain, OfOneModel, RunResults
 
 WITH_INTERVALS = ", with 95% intervals."
-# In the order of scores.csv, where released rows keep their places.
+# The order is that of scores.csv, where released rows keep their places.
 NAMES = {
     "auc": "AUC",
     "sensitivity": "Sensitivity",
@@ -45,7 +45,7 @@ _MEANINGS = {
 }
 
 
-_OF_CLASSES = {
+_MEANINGS_FOR_CLASSES = {
     "auc": "How often a class's examples outrank the rest; 0.5 is chance",
     "sensitivity": "A class's examples that were found",
     "specificity": "The rest that were not taken for it",
@@ -70,7 +70,7 @@ _MACRO = (
 
 
 def names_for(results: CommonResults) -> dict[str, str]:
-    """The scores' titles. With named classes, most are means over those."""
+    """Returns the scores' titles. With named classes, most scores are macro averages."""
     if not results.data.classes:
         return NAMES
     lowered = {n: t if n in ("auc", "f1", "brier") else t.lower() for n, t in NAMES.items()}
@@ -78,7 +78,7 @@ def names_for(results: CommonResults) -> dict[str, str]:
 
 
 def heading_of(results: CommonResults) -> str:
-    """Of a column that counts examples."""
+    """Returns the heading of a column that counts examples."""
     return f"{results.data.noun.title()}s"
 
 
@@ -94,8 +94,8 @@ def estimate(scored: Scored, name: str) -> Estimate:
     return Estimate(scored.test[name], scored.intervals[name])
 
 
-def measured(own: Measured, *, signed: bool = False) -> Estimate:
-    return Estimate(own.value, own.interval, signed)
+def measured(number: Measured, *, signed: bool = False) -> Estimate:
+    return Estimate(number.value, number.interval, signed)
 
 
 def slope(line: CalibrationLine | None) -> Estimate:
@@ -107,9 +107,9 @@ def gain(baseline: Gain, name: str) -> Estimate:
 
 
 def auc_gain(baseline: Baseline) -> tuple[Estimate, str]:
-    """The gain in AUC that compares two models fairly, and the words that follow "the AUC".
+    """Returns the gain in AUC that compares two models fairly, and the words after "the AUC".
 
-    Over several sites that is within them, or a model would gain by recognising the site.
+    With several sites it is the AUC within sites, or a model would gain by recognising the site.
     """
     if within := baseline.auc_within_sites:
         return measured(within.gain, signed=True), " within sites"
@@ -127,7 +127,7 @@ def tables_of(results: OfOneModel) -> dict[str, Table]:
 
 
 def dealt(sites: Mapping[str, DealtSite] | None) -> Table:
-    """What a scenario asked of each site, beside what the data could give."""
+    """Tabulates what a scenario asked of each site, beside what the data could give."""
     rows = [
         [
             name,
@@ -172,11 +172,12 @@ def _scores(results: OfOneModel) -> Table:
             "Inflated by a leak": results.inflated,
         }
     models = {title: scored for title, scored in columns.items() if scored}
-    noun, meanings = results.data.noun, _MEANINGS | (_OF_CLASSES if results.classes else {})
+    noun = results.data.noun
+    meanings = _MEANINGS | (_MEANINGS_FOR_CLASSES if results.classes else {})
     rows = [
         [
             title,
-            *(estimate(own, name) for own in models.values()),
+            *(estimate(model, name) for model in models.values()),
             meanings[name].replace("image", noun),
         ]
         for name, title in names_for(results).items()
@@ -186,27 +187,27 @@ def _scores(results: OfOneModel) -> Table:
 
 
 def _sites(results: OfOneModel) -> Table:
-    shown = ("auc", "sensitivity", "specificity", "precision", "f1", "accuracy")
+    names = ("auc", "sensitivity", "specificity", "precision", "f1", "accuracy")
     sites = results.sites if results.scores_each_site else {}
     rows = [
-        [site, *counts_of(scored)] + [estimate(scored, name) for name in shown]
+        [site, *counts_of(scored)] + [estimate(scored, name) for name in names]
         for site, scored in [*sites.items(), ("All sites", results)]
     ]
     return Table(
-        ["Site", *count_headings(results), *(names_for(results)[name] for name in shown)],
+        ["Site", *count_headings(results), *(names_for(results)[name] for name in names)],
         rows,
         f"Each site's test scores{WITH_INTERVALS}",
     )
 
 
 def _rounds(history: list[RoundRecord]) -> Table:
-    shown = ("loss", "auc", "sensitivity", "specificity")
+    names = ("loss", "auc", "sensitivity", "specificity")
     rows = [
-        [record.round, record.train_loss, *(record.validation[name] for name in shown)]
+        [record.round, record.train_loss, *(record.validation[name] for name in names)]
         for record in history
     ]
     return Table(
-        ["Round", "Training loss", *(f"Validation {name}" for name in shown)],
+        ["Round", "Training loss", *(f"Validation {name}" for name in names)],
         rows,
         "Training, round by round.",
     )

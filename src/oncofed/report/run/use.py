@@ -1,4 +1,4 @@
-"""A report's part on what the model would be worth in use: other thresholds and cancer rates."""
+"""The report's section on clinical use: other thresholds, other cancer rates, and net benefit."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -27,22 +27,22 @@ def table(results: OfOneModel) -> Table:
             ("Calibration slope", line.slope, "1 is right; below it, the model is too sure"),
             ("Calibration intercept", line.intercept, "0 is right; below it, cancer is overrated"),
         ]
-    for own in results.at_prevalence:
-        where = f"predictive value at {_percent(own.prevalence)} cancer"
+    for values in results.at_prevalence:
+        where = f"predictive value at {_percent(values.prevalence)} cancer"
         rows += [
-            (f"Positive {where}", own.ppv, "Cancer calls that would be right"),
-            (f"Negative {where}", own.npv, "Other calls that would be right"),
+            (f"Positive {where}", values.ppv, "Cancer calls that would be right"),
+            (f"Negative {where}", values.npv, "Other calls that would be right"),
         ]
     return Table(
         ["Score", "Test", "Meaning"],
-        [[title, measured(own), meaning] for title, own, meaning in rows],
+        [[title, measured(score), meaning] for title, score, meaning in rows],
         f"Other operating points, and calibration{WITH_INTERVALS}",
     )
 
 
 def decision_table(labels: np.ndarray, probabilities: np.ndarray) -> Table:
     thresholds = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5])
-    columns = (own.tolist() for own in _benefits(labels, probabilities, thresholds))
+    columns = (benefits.tolist() for benefits in _net_benefits(labels, probabilities, thresholds))
     rows = [list(row) for row in zip(map(_percent, thresholds), *columns, strict=True)]
     return Table(
         ["Risk threshold", "By the model", "On every image"], rows, "Net benefit of acting."
@@ -52,7 +52,7 @@ def decision_table(labels: np.ndarray, probabilities: np.ndarray) -> Table:
 def decision_curve(labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     rate = labels.mean()
     thresholds = np.linspace(0, np.clip(3 * rate, 0.1, 0.9), 200)
-    model, everyone = _benefits(labels, probabilities, thresholds)
+    model, everyone = _net_benefits(labels, probabilities, thresholds)
     figure = Figure((WIDTH, 3.1))
     axes = figure.subplots()
     axes.plot(thresholds, model, color=BLUE, lw=2, label="Act by the model")
@@ -64,11 +64,11 @@ def decision_curve(labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     return figure
 
 
-def _benefits(
+def _net_benefits(
     labels: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray
 ) -> list[np.ndarray]:
-    """Of the model, and of acting on every image."""
-    return [net_benefit(labels, own, thresholds) for own in (probabilities, np.ones(len(labels)))]
+    """Returns the net benefit of acting by the model, and that of acting on every image."""
+    return [net_benefit(labels, p, thresholds) for p in (probabilities, np.ones(len(labels)))]
 
 
 def _percent(share: float) -> str:

@@ -10,18 +10,18 @@ from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
 from oncofed.targets import target_for
 
-_CLEARLY, _GOOD = 1.96, 0.9  # standard errors; and an AUC
-_FEW = 30  # images of a class
+_Z_95, _GOOD_AUC = 1.96, 0.9
+_FEW_IMAGES = 30  # of a class
 _LEAST_SLOPE, _MOST_INTERCEPT = 0.8, 0.5  # of calibration; a lesser fault goes unremarked
 
 
 def method_title(name: str) -> str:
-    """A user's own method goes by its name, so that no report needs its code."""
+    """Returns a method's title. A user's own goes by its name, so that no report needs its code."""
     return SHIPPED[name].title if name in SHIPPED else name
 
 
 def rate_of(results: CommonResults) -> str:
-    """What differs between sites, besides their look."""
+    """Returns the words for the label distribution, which may differ between sites."""
     return "shares of the classes" if results.data.classes else "cancer rate"
 
 
@@ -54,16 +54,16 @@ def answer(results: OfOneModel) -> str:
 
 
 def what_is_unscored(results: OfOneModel) -> str:
-    """A sentence on the test images that are in no score, if there are any."""
+    """Returns a sentence on the test images that are in no score, if there are any."""
     if results.has_noisy_scores:
         return ""
     tested = [site.counts["test"] for site in results.sites.values()]
     totals = map(sum, zip(*(counts.by_label for counts in tested), strict=True))
-    each = zip(
+    by_label = zip(
         target_for(results.data.classes).label_phrases, totals, results.test.sizes, strict=True
     )
     noun = f"test {results.data.noun}"
-    parts = [f"{counted(n - scored, noun)} {kind}" for kind, n, scored in each if n > scored][::-1]
+    parts = [f"{counted(n - scored, noun)} {kind}" for kind, n, scored in by_label if n > scored]
     if not parts:
         return ""
     why = (
@@ -71,11 +71,11 @@ def what_is_unscored(results: OfOneModel) -> str:
         if results.kind == "federation"
         else "were withheld"
     )
-    return f"The scores leave out {' and '.join(parts)}, which {why}."
+    return f"The scores leave out {' and '.join(reversed(parts))}, which {why}."
 
 
 def headline_auc(results: OfOneModel) -> Estimate:
-    """The AUC within sites, wherever a model could gain by recognising the site."""
+    """Returns the AUC to lead with: within sites, if a model could gain by recognising the site."""
     if isinstance(results, RunResults) and results.seen and results.within_site_auc is not None:
         return Estimate(results.within_site_auc, results.seen.within_sites.unseen.interval)
     if results.leads_within_sites:
@@ -94,14 +94,14 @@ def why_within_sites(results: OfOneModel) -> str:
 
 
 def _beats_chance(results: OfOneModel, auc: Estimate) -> bool:
-    """By its interval; or by the Mann–Whitney test, which a flawless small test passes sooner."""
+    """Judges by the interval, or by Mann–Whitney, which a flawless small test passes sooner."""
     if auc.interval and auc.interval[0] > 0.5:
         return True
     if results.has_noisy_scores or results.leads_within_sites or auc.value is None:
         return False
     test = results.test
     fewer, more = sorted(size * test.groups / test.images for size in test.sizes if size)[:2]
-    return auc.value - 0.5 > _CLEARLY * ((fewer + more + 1) / (12 * fewer * more)) ** 0.5
+    return auc.value - 0.5 > _Z_95 * ((fewer + more + 1) / (12 * fewer * more)) ** 0.5
 
 
 def verdict(results: OfOneModel) -> str:
@@ -113,12 +113,12 @@ def verdict(results: OfOneModel) -> str:
         return (
             f"The scored {noun}s are of one class, so they cannot show whether it tells them apart."
         )
-    alike = ", both from one site" if results.leads_within_sites else ""
+    same_site = ", both from one site" if results.leads_within_sites else ""
     if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
-        alike = ", both from one unseen site"
-    pair = f"with cancer and one without{alike}, it ranks the cancer higher"
+        same_site = ", both from one unseen site"
+    pair = f"with cancer and one without{same_site}, it ranks the cancer higher"
     if classes:
-        pair = f"of a class and one of another{alike}, it ranks the first higher for that class"
+        pair = f"of a class and one of another{same_site}, it ranks the first higher for that class"
     text = f"Given one {noun} {pair} {_percent(auc.value)} of the time"
     if results.kind == "federation" and results.leads_within_sites:
         text += ". The sites' sums give that figure no interval."
@@ -130,20 +130,20 @@ def verdict(results: OfOneModel) -> str:
             "Here the noise leaves the AUC too unsure to tell a good model from chance. Each "
             "site's own report has exact scores."
         )
-    elif auc.value >= _GOOD:
+    elif auc.value >= _GOOD_AUC:
         text += f", but there are too few test {noun}s to be sure of that."
     else:
         task = "the classes apart" if classes else "cancer from the rest"
-        where = " within a site" if alike else ""
+        where = " within a site" if same_site else ""
         text = f"These test {noun}s do not show that it tells {task}{where} better than chance."
-    scarce, kind = min(zip(test.sizes, target_for(list(classes)).label_phrases, strict=True))
-    if scarce < _FEW:
-        text += f" With only {counted(scarce, f'scored {noun}')} {kind}, every score is rough."
+    fewest, phrase = min(zip(test.sizes, target_for(list(classes)).label_phrases, strict=True))
+    if fewest < _FEW_IMAGES:
+        text += f" With only {counted(fewest, f'scored {noun}')} {phrase}, every score is rough."
     return text
 
 
 def calibration_caution(results: OfOneModel) -> str:
-    """A sentence, if the test shows that the probabilities cannot be taken at their word."""
+    """Returns a sentence if the test shows that the probabilities are clearly miscalibrated."""
     if not (line := results.calibration):
         return ""
     slope, intercept = line.slope.interval, line.intercept.interval
@@ -152,23 +152,23 @@ def calibration_caution(results: OfOneModel) -> str:
         "too high": intercept and intercept[1] < -_MOST_INTERCEPT,
         "too low": intercept and intercept[0] > _MOST_INTERCEPT,
     }
-    if not (found := [fault for fault, is_there in faults.items() if is_there]):
+    if not (clear := [fault for fault, is_there in faults.items() if is_there]):
         return ""
-    return f"On this test the probabilities are clearly {listed(found)}: do not read them as risks."
+    return f"On this test the probabilities are clearly {listed(clear)}: do not read them as risks."
 
 
 def _percent(share: float) -> str:
-    """A share in words, never rounded up to a perfect score."""
+    """Returns a share as a percentage, which is never rounded up to a perfect score."""
     return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def _are_dealt(results: OfOneModel) -> bool:
+def _has_made_up_sites(results: OfOneModel) -> bool:
     return bool(results.settings.get("sites") or results.settings.get("scenario"))
 
 
 def what_was_done(results: OfOneModel) -> str:
     settings = results.settings
-    sites = counted(len(results.sites), "simulated site" if _are_dealt(results) else "site")
+    sites = counted(len(results.sites), "simulated site" if _has_made_up_sites(results) else "site")
     model = "slide model" if results.data.bags else shown(settings["model"])
     if results.kind == "evaluate":
         return f"A trained {model}, evaluated at {sites}"
@@ -248,7 +248,7 @@ def how_it_was_split(results: Results) -> str:
 
 
 def leaky_validation(results: CommonResults) -> str:
-    """What to add to the notice of a leak, if the leak reaches the validation images too."""
+    """Returns what to add to the notice of a leak, if that reaches the validation images too."""
     if any(results.settings.get(leak) for leak in ("fill_with_copies", "split_by_image")):
         return " Validation holds copies of training images, so its scores are inflated too."
     return ""
@@ -257,7 +257,7 @@ def leaky_validation(results: CommonResults) -> str:
 def site_check(results: OfOneModel) -> str:
     by_site, within, noun = results.site_only_auc, results.within_site_auc, results.data.noun
     sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
-    if _are_dealt(results):
+    if _has_made_up_sites(results):
         sentences.append("These sites are no real hospitals: the data was dealt out to them.")
     if results.has_noisy_scores:
         sentences.append("So nothing here shows how much comes from recognising the site.")
@@ -275,5 +275,5 @@ def site_check(results: OfOneModel) -> str:
 
 
 def unit_of(units: UnitScores) -> str:
-    """What a unit's images share, such as "patient and laterality"."""
+    """Returns what a unit's images share, such as "patient and laterality"."""
     return listed(dict.fromkeys(["patient", *units.columns]))

@@ -36,13 +36,13 @@ def _bars(results: TuningResults) -> Figure:
         c.condition["model"]: [arm.compared[score] for arm in c.arms] for c in results.conditions
     }
     if len(groups) > 1:
-        groups["Mean over models"] = [each[score] for each in results.over_models.values()]
+        groups["Mean over models"] = [scores[score] for scores in results.over_models.values()]
     figure = Figure((WIDTH, 3.8))
     axes, width = figure.subplots(), 0.8 / len(schemes)
     for number, scheme in enumerate(schemes):
-        own = [group[number] for group in groups.values()]
-        means = np.array([summary.mean for summary in own], float)
-        ends = np.array([summary.interval or (None, None) for summary in own], float).T
+        summaries = [group[number] for group in groups.values()]
+        means = np.array([summary.mean for summary in summaries], float)
+        ends = np.array([summary.interval or (None, None) for summary in summaries], float).T
         places = np.arange(len(groups)) - 0.4 + (number + 0.5) * width
         axes.bar(
             places, means, 0.92 * width, color=style_of(number)["color"], label=scheme, alpha=0.85
@@ -56,24 +56,24 @@ def _bars(results: TuningResults) -> Figure:
     return figure
 
 
-def _trials(results: TuningResults, across: str) -> Figure:
+def _trials(results: TuningResults, x_name: str) -> Figure:
     searches = gather(results.trials, lambda trial: (trial["model"], trial["data"]))
-    figure, every = panels(len(searches), min(3, len({data for _, data in searches})), 2.3)
+    figure, all_axes = panels(len(searches), min(3, len({data for _, data in searches})), 2.3)
     lines = {}
-    for axes, ((model, data), trials) in zip(every, searches.items(), strict=True):
+    for axes, ((model, data), trials) in zip(all_axes, searches.items(), strict=True):
         scored = [trial for trial in trials if trial["state"] != "failed"]
-        for (name, state), held in gather(scored, lambda t: (t["optimizer"], t["state"])).items():
-            points = [[trial[key] for trial in held] for key in (across, "validation_loss")]
+        for (name, state), group in gather(scored, lambda t: (t["optimizer"], t["state"])).items():
+            points = [[trial[key] for trial in group] for key in (x_name, "validation_loss")]
             colour, marker = (BLUE, "o") if name == "adam" else (ORANGE, "s")
             label = {"adam": "Adam", "sgd": "SGD"}[name] + (", pruned" if state == "pruned" else "")
             face = "none" if state == "pruned" else colour
             (lines[label],) = axes.plot(*points, marker, color=colour, mfc=face, ms=5)
-        if failed := [trial[across] for trial in trials if trial["state"] == "failed"]:
+        if failed := [trial[x_name] for trial in trials if trial["state"] == "failed"]:
             top = axes.get_xaxis_transform()
             (lines["Failed"],) = axes.plot(
                 failed, [0.97] * len(failed), "x", color=INK, transform=top
             )
-        if across == "trial":
+        if x_name == "trial":
             losses = [t["validation_loss"] if t["state"] == "complete" else np.nan for t in trials]
             numbers, least = range(1, len(trials) + 1), np.fmin.accumulate(losses)
             (lines["Best so far"],) = axes.step(numbers, least, where="post", color=GREY, zorder=0)
@@ -90,7 +90,7 @@ def _trials(results: TuningResults, across: str) -> Figure:
             axes.yaxis.set_major_locator(
                 MaxNLocator(4) if high < 5 * low else LogLocator(subs=(1, 2, 5))
             )
-    figure.supxlabel(across.replace("_", " ").capitalize(), size=10)
+    figure.supxlabel(x_name.replace("_", " ").capitalize(), size=10)
     figure.supylabel("Validation loss", size=10)
     figure.legend(
         [lines[k] for k in sorted(lines)], sorted(lines), loc="outside upper center", ncols=6

@@ -15,15 +15,15 @@ def tables_of(results: TuningResults) -> dict[str, Table]:
     tables = {"optima": optima(results)}
     if not results.rows:
         return tables
-    shown = list(dict.fromkeys([*_SCORES, results.settings["score"]]))
-    titles = [NAMES[name] for name in shown]
+    scores = list(dict.fromkeys([*_SCORES, results.settings["score"]]))
+    titles = [NAMES[name] for name in scores]
     tables["scores"] = Table(
         ["Model", "Scheme", *titles],
         [
             [
                 c.condition["model"],
                 arm.arm["scheme"],
-                *(with_interval(arm.compared[n]) for n in shown),
+                *(with_interval(arm.compared[n]) for n in scores),
             ]
             for c in results.conditions
             for arm in c.arms
@@ -31,7 +31,7 @@ def tables_of(results: TuningResults) -> dict[str, Table]:
     )
     tables["over-models"] = Table(
         ["Scheme", *titles],
-        [[name, *(with_interval(s[n]) for n in shown)] for name, s in results.over_models.items()],
+        [[name, *(with_interval(s[n]) for n in scores)] for name, s in results.over_models.items()],
     )
     tables["combined"] = Table(
         ["Combined, less", f"Difference in {grid_words.score_name(results)}", "p"],
@@ -60,7 +60,7 @@ def optima(results: TuningResults) -> Table:
 
 
 def _beside_published(results: TuningResults) -> Table:
-    ours = {
+    f1_here = {
         (c.condition["model"], arm.arm["scheme"]): [
             arm.compared["weighted_f1"].mean,
             mean(finished_rows(results, arm), "inflated_weighted_f1"),
@@ -71,10 +71,10 @@ def _beside_published(results: TuningResults) -> Table:
     rates = {(row["model"], row["scheme"]): row["learning_rate"] for row in results.schemes}
     rows = []
     for row in published("transfer"):
-        alike = (k for k in ours if k[0] == row["model"] and row["scheme"][:4] in k[1].lower())
-        key = next(alike, ("", ""))
+        matches = (k for k in f1_here if k[0] == row["model"] and row["scheme"][:4] in k[1].lower())
+        key = next(matches, ("", ""))
         cells = [_rate(float(row["learning_rate"])), _rate(rates.get(key)), float(row["f1"])]
-        rows.append([row["model"], row["scheme"], *cells, *ours.get(key, [None, None])])
+        rows.append([row["model"], row["scheme"], *cells, *f1_here.get(key, [None, None])])
     header = ["Model", "Scheme", "Rate, published", "Rate, here", "F1, published", "F1, here"]
     if all(row[-1] is None for row in rows):
         return Table(header, [row[:-1] for row in rows])
@@ -86,7 +86,7 @@ def _rate(rate: float | None) -> str | None:
 
 
 def answer(results: TuningResults) -> str:
-    """Did the combined setting do better than the others?"""
+    """Says whether the combined setting did better than the others."""
     gaps = {n: with_interval(gap) for n, gap in results.combined_less.items()}
     if not gaps and results.trials:
         return "The best settings that the search found."
@@ -117,7 +117,7 @@ def _are_all_in_doubt(results: TuningResults) -> bool:
 
 def recommendation(results: TuningResults) -> str:
     if results.recommended:
-        rows, where = [each.given for each in results.recommended], "in the federation"
+        rows, where = [entry.given for entry in results.recommended], "in the federation"
     elif results.trials and len({row["scheme"] for row in results.schemes}) == 1:
         rows, where = results.schemes, "in the search"
     else:
@@ -133,7 +133,7 @@ def recommendation(results: TuningResults) -> str:
 
 
 def findings(results: TuningResults) -> list[str]:
-    said = [answer(results), *grid_words.cautions(results)] if results.rows else []
+    sentences = [answer(results), *grid_words.cautions(results)] if results.rows else []
     if any(row.get("inflated_accuracy") is not None for row in results.rows):
-        said.append(grid_words.leak_notice(results))
-    return [*said, recommendation(results)]
+        sentences.append(grid_words.leak_notice(results))
+    return [*sentences, recommendation(results)]
