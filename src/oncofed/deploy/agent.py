@@ -45,21 +45,24 @@ class Agent:
     ) -> None:
         self._name, self._folder, self._data, self._report = name, folder, data, report
         self._settings = with_stored_policy(folder, settings)
-        self._gate: StudyGate | None = None  # of the latest study, as is the next
+        self._gate: StudyGate | None = None  # of the latest study, as `_run` is
         self._run: SiteRun | None = None
-        self._has_delivery = False  # whether it has brought a model that is still to be scored
+        self._has_delivery = False  # the last message brought a model that is still to be scored
         store_policy(folder, self._settings)
 
     def answer(self, encoded: bytes) -> bytes:
-        """What `release` let out, or a code. An error's text may hold a patient, and stays here."""
-        started, what = time.perf_counter(), "unreadable message"
+        """Returns what `release` let out, or a code.
+
+        An error's text may hold a patient, and so stays at the site.
+        """
+        started, subject = time.perf_counter(), "unreadable message"
         reply: Tensors | Code
         self._has_delivery, is_exact = False, False
         try:
             message = messages.decode_query(encoded)
-            what = f"{message.header.run}  {type(message.query).__name__}"
+            subject = f"{message.header.run}  {type(message.query).__name__}"
             if message.query.round_number is not None:
-                what += f" round {message.query.round_number}"
+                subject += f" round {message.query.round_number}"
             reply = self._reply_to(message)
             is_approved = not isinstance(message.query, queries.Identify)
             is_exact = is_approved and message.header.study["epsilon"] is None
@@ -68,16 +71,16 @@ class Agent:
             if reply not in LACKING.values():  # which is no fault, but a request
                 cause = error.__cause__ or error if isinstance(error, RefusalError) else error
                 outcome = "was refused" if reply in BY_POLICY else "failed"
-                log.warning(f"{what} {'is held' if reply == Code.HELD else outcome}: {cause}")
+                log.warning(f"{subject} {'is held' if reply == Code.HELD else outcome}: {cause}")
                 if reply not in BY_POLICY:
-                    self._note(ERRORS, f"{what}\n{traceback.format_exc()}")
+                    self._note(ERRORS, f"{subject}\n{traceback.format_exc()}")
         sent = messages.encode_reply(reply)
         if not is_exact:  # even a refusal's time could show that a model is still being scored
             wait_out(started)
         if self._has_delivery:
             score_in_background(self._name, self._folder, self._data, self._settings)
         line = (
-            f"{what}: received {len(encoded):,} bytes, sent {len(sent):,} bytes "
+            f"{subject}: received {len(encoded):,} bytes, sent {len(sent):,} bytes "
             f"({_contents(reply)}), in {time.perf_counter() - started:.2f} s"
         )
         announce(line)

@@ -81,6 +81,6 @@ if __name__ == "__main__":
     psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
     set_up_process()
     log_to_stderr()
-    site, site_folder, site_data, given = sys.argv[1:]
-    own = SiteSettings.model_validate_json(given)
-    score_pending(site, Path(site_folder), Path(site_data), own, draw_report)
+    site, site_folder, site_data, as_json = sys.argv[1:]
+    site_settings = SiteSettings.model_validate_json(as_json)
+    score_pending(site, Path(site_folder), Path(site_data), site_settings, draw_report)

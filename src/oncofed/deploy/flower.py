@@ -41,6 +41,8 @@ def _unpacked(message: Message) -> bytes:
 
 
 class FlowerLink:
+    """A `Link` over Flower's grid of nodes."""
+
     def __init__(self, grid: Grid, sites: int) -> None:
         announce(f"Waiting for {sites} sites.")
         self._grid, self._nodes, self._met = grid, dict[str, int](), set[int]()
@@ -51,7 +53,7 @@ class FlowerLink:
         self.withdraw()
 
     def _meet(self) -> set[int]:
-        """The nodes that are online. One that restarts may come back under a new ID."""
+        """Asks new nodes their names, and returns those online. A restart may change an ID."""
         online = set(self._grid.get_node_ids())
         queries = [Message(RecordDict(), node, "query") for node in online - self._met]
         names = set()
@@ -116,8 +118,8 @@ def _serve(grid: Grid, context: Context) -> None:
     announce(f"Report: {folder / 'report.html'}")
 
 
-def _own(context: Context) -> tuple[str, Path, Path, SiteSettings]:
-    """The site's name, folder, data and settings, from the node's own configuration alone."""
+def _site_config(context: Context) -> tuple[str, Path, Path, SiteSettings]:
+    """Reads the site's name, folder, data and settings, from the node's configuration alone."""
     values = {as_key(key): value for key, value in context.node_config.items()}
     if missing := [key for key in ("name", "folder", "data") if key not in values]:
         raise OncofedError(f"--node-config lacks {', '.join(missing)}.")
@@ -130,7 +132,7 @@ def _own(context: Context) -> tuple[str, Path, Path, SiteSettings]:
 @client_app.query()
 def _introduce(message: Message, context: Context) -> Message:
     try:
-        name = _own(context)[0]
+        name = _site_config(context)[0]
     except OncofedError as error:  # whose text Flower would send to the server
         logging.getLogger("flwr").error(str(error))
         name = ""
@@ -145,7 +147,7 @@ def _answer(message: Message, context: Context) -> Message:
     from oncofed.deploy.messages import encode_reply
 
     try:
-        reply = Agent(*_own(context), draw_report).answer(_unpacked(message))
+        reply = Agent(*_site_config(context), draw_report).answer(_unpacked(message))
     except OncofedError as error:
         logging.getLogger("flwr").error(str(error))
         reply = encode_reply(Code.FAILED)

@@ -25,7 +25,10 @@ _NO_KEYS = {"keys": {}, "fewest": 0, "latest": 0, "opened": {}, "sets": {}}
 
 
 class MaskedSums(InFixedPoint):
-    """It notes each attempt before it opens it, so that after a crash it asks for the same one."""
+    """Adds up real sites' masked replies, and removes the masks.
+
+    It notes each attempt before it opens it, so that after a crash it asks for the same one.
+    """
 
     def __init__(self, remote: Remote, context: RunContext, study: Study, path: Path) -> None:
         super().__init__(remote, context)
@@ -39,7 +42,7 @@ class MaskedSums(InFixedPoint):
         self.roster = Roster()  # of an exact study, whose totals must each be of several sites
 
     def use_keys(self, offers: Mapping[str, Tensors]) -> None:
-        """offers: the sites' replies to `Propose`. Only they can tell whether those are true."""
+        """Stores the keys in the sites' replies to `Propose`. Only sites can verify them."""
         keys = {
             site: {part: offer[part].numpy().tobytes().hex() for part in ("key", "signature")}
             for site, offer in offers.items()
@@ -113,14 +116,14 @@ class MaskedSums(InFixedPoint):
 
     def _remove_own_masks(self, summed: ReplyTotal, attempt: int) -> None:
         seeds = dict(self.singles(queries.Unmask(attempt), summed.sites))
-        if lost := {site: seed for site, seed in seeds.items() if isinstance(seed, Failure)}:
+        if failures := {site: seed for site, seed in seeds.items() if isinstance(seed, Failure)}:
             way_out = (
                 ""
                 if self._study.epsilon
                 else " To end at the last finished round, give that as --rounds."
             )
             raise RunFailedError(
-                f"{some_of(described(lost), 3, ' ')} A masked sum that has begun to open needs "
+                f"{some_of(described(failures), 3, ' ')} A masked sum that has begun to open needs "
                 f"each of its sites.{way_out}"
             )
         for seed in seeds.values():

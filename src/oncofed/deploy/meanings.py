@@ -31,22 +31,22 @@ def meanings_of(settings: SourceSettings) -> Tensor:
 
 def check_meanings_agree(by_site: Mapping[str, Tensor]) -> None:
     """Refuses two sites of which one counts a class as cancer, and the other may not."""
-    named = {site: [set(row.tolist()) - {0} for row in own] for site, own in by_site.items()}
-    for site, (negative, positive) in named.items():
+    names = {site: [set(row.tolist()) - {0} for row in table] for site, table in by_site.items()}
+    for site, (negative, positive) in names.items():
         if not (negative or positive):  # such a site reads the usual words in their usual sense
-            named[site] = [_usual(0), _usual(1)]
-    for one, other in permutations(named, 2):
+            names[site] = [_usual(0), _usual(1)]
+    for one, other in permutations(names, 2):
         for label, (flag, opposite) in enumerate(
             [("negative", "positive"), ("positive", "negative")]
         ):
-            theirs, alike, unlike = named[other][label], named[one][label], named[one][1 - label]
-            if theirs & unlike:
+            others, alike, unlike = names[other][label], names[one][label], names[one][1 - label]
+            if others & unlike:
                 raise OncofedError(
                     f'Site "{other}" takes a class for {flag} that site "{one}" takes for '
                     f"{opposite}, so their labels mean opposite things. Have their engineers "
                     "agree on --positive and --negative, and join again."
                 )
-            if alike and not unlike and theirs - alike - _usual(label):
+            if alike and not unlike and others - alike - _usual(label):
                 raise OncofedError(
                     f'Sites "{one}" and "{other}" have joined with different classes as --{flag}, '
                     f'and "{one}" counts every other class as --{opposite}. So their labels may '

@@ -1,4 +1,4 @@
-"""Every message that passes between a coordinator and a site: safetensors, with a JSON heading."""
+"""Every message that passes between a coordinator and a site: safetensors, with a JSON header."""
 
 import hashlib
 import json
@@ -69,7 +69,7 @@ class RunHeader(Settings):
 
     @property
     def digest(self) -> str:
-        """Leaves defaults out, so that a run keeps it when a later release adds a setting."""
+        """A digest without defaults, so that a run keeps it when a release adds a setting."""
         usual = {name: field.default for name, field in Study.model_fields.items()}
         chosen = {
             name: value
@@ -96,14 +96,16 @@ class Attempt(Settings):
 
 @dataclass(frozen=True)
 class QueryMessage:
+    """A query as it travels: with its run's header, its weight bundles, and any masked attempt."""
+
     header: RunHeader
-    query: queries.Query  # whose weights lack those of the parcels
+    query: queries.Query  # whose weights lack those of the bundles
     bundles: Mapping[BundleKind, WeightBundle] = field(default_factory=dict)
     attempt: Attempt | None = None
 
 
 def digest_of(query: queries.Query, leaving_out: Collection[str] = ()) -> str:
-    """leaving_out: some of its weights."""
+    """Returns a digest of the query. leaving_out: the names of weights to ignore."""
     if isinstance(query, queries.WithWeights):
         query = replace(query, weights=query.weights.without(leaving_out))
     tensors, plain = _parts_of(query)
@@ -113,8 +115,8 @@ def digest_of(query: queries.Query, leaving_out: Collection[str] = ()) -> str:
 
 def _parts_of(query: queries.Query) -> tuple[Tensors, dict[str, Any]]:
     tensors, plain = Tensors(), {}
-    for each in fields(query):
-        name, value = _SENT_AS.get(each.name, each.name), getattr(query, each.name)
+    for member in fields(query):
+        name, value = _SENT_AS.get(member.name, member.name), getattr(query, member.name)
         if isinstance(value, Tensor):
             tensors |= {name: value}
         elif isinstance(value, Tensors):
@@ -140,7 +142,7 @@ def encode_query(message: QueryMessage) -> bytes:
 
 
 def decode_query(encoded: bytes) -> QueryMessage:
-    """Raises `RefusalError` for anything but a well-formed query of this version."""
+    """Reads a message. Raises `RefusalError` for all but a well-formed query of this version."""
     try:
         tensors, written = _decode(encoded)
         if written["version"] != _VERSION:

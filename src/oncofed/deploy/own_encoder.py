@@ -16,12 +16,12 @@ from oncofed.study.schema import Study
 def own_bundle(
     folders: Sequence[str], study: Study, blueprint: Blueprint, digest: str
 ) -> WeightBundle:
-    """The frozen tensors, from whichever folder gives those that the coordinator has."""
+    """Returns the frozen tensors, from whichever folder gives those that the coordinator has."""
     causes = []
     for folder in folders:
-        own = study.model_copy(update={"model": folder, "weights": "imagenet"})
+        local_study = study.model_copy(update={"model": folder, "weights": "imagenet"})
         try:
-            model = model_for(own, blueprint=blueprint)
+            model = model_for(local_study, blueprint=blueprint)
         except OncofedError as error:
             causes.append(str(error))
             continue

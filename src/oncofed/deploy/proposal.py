@@ -25,16 +25,18 @@ def public_keys(aggregator: Aggregator, known: Mapping[str, str]) -> dict[str, s
     sites = list(aggregator.transport.members)
     unknown = [site for site in sites if site not in known]
     replies = from_all(aggregator, queries.Identify(), unknown) if unknown else []
-    asked = {s: own["key"].numpy().tobytes().hex() for s, own in zip(unknown, replies, strict=True)}
-    return {site: known.get(site) or asked[site] for site in sites}
+    fetched = {
+        s: reply["key"].numpy().tobytes().hex() for s, reply in zip(unknown, replies, strict=True)
+    }
+    return {site: known.get(site) or fetched[site] for site in sites}
 
 
 def propose(aggregator: Aggregator, run: str) -> dict[str, Tensors]:
     """Returns each site's terms for a new run, which needs the consent of all."""
     replies = dict(aggregator.singles(queries.Propose(), list(aggregator.transport.members)))
-    _raise_if_any({site: own for site, own in replies.items() if isinstance(own, Failure)}, run)
-    terms = {site: own for site, own in replies.items() if isinstance(own, Tensors)}
-    check_meanings_agree({site: own["meanings"] for site, own in terms.items()})
+    _raise_if_any({site: r for site, r in replies.items() if isinstance(r, Failure)}, run)
+    terms = {site: r for site, r in replies.items() if isinstance(r, Tensors)}
+    check_meanings_agree({site: offer["meanings"] for site, offer in terms.items()})
     return terms
 
 

@@ -59,6 +59,8 @@ def train_on_real_sites(
 
 
 class RealSites(Federation):
+    """A federation whose sites run on other machines, and are reached through a link."""
+
     kind = "federation"
     round_log_level = NOTICE
 
@@ -84,7 +86,7 @@ class RealSites(Federation):
         self._adopt(model)
 
     def _name_for(self, proposal: str, folder: RunFolder) -> str:
-        """The same as last time for the same proposal, since sites approve and charge by name."""
+        """Names the run. A proposal keeps its name, since sites approve and charge by name."""
         path = self.checkpoints / _NAME
         if path.exists():
             if (stored := formats.RUN_NAME.read(path))["proposal"] == proposal:
@@ -108,11 +110,11 @@ class RealSites(Federation):
         )
 
     def _tell_sites(self, **changes: Any) -> None:
-        """Changes the heading of every later query."""
+        """Changes the header of every later query."""
         self._header = self._remote.header = self._header.model_copy(update=changes)
 
     def enrol(self) -> Roster:
-        """Only the sites know whether they have slides, which call for another model."""
+        """Enrols the sites, and changes the model if they have slides, which only they know."""
         roster = self._members()
         bags, self._warnings = bags_at(roster)
         for warning in self._warnings:
@@ -133,7 +135,7 @@ class RealSites(Federation):
         return roster
 
     def _members(self) -> Roster:
-        """The sites that the run began with. They are stored, so that resuming needs no quorum."""
+        """Returns the run's first sites, which are stored so that resuming needs no quorum."""
         members = self.aggregator.transport.members
         if not (members or self._roster):
             raise OncofedError("The federation has no sites. Approve a site's request first.")

@@ -69,7 +69,7 @@ def _defaults(given: GivenSettings, sites: int) -> dict[str, Any]:
 
 
 def _as_it_began(definition: Mapping[str, Any]) -> dict[str, Any]:
-    """A run keeps the defaults that it began with, whatever today's are."""
+    """Returns the defaults that a run began with, which it keeps whatever today's are."""
     names = "epsilon", "secure_aggregation", "test_share", "validation_share"
     defaults = {name: definition[name] for name in names}
     if not definition["epsilon"]:
@@ -78,7 +78,10 @@ def _as_it_began(definition: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_at_real_sites(study: Study, *, is_new_default: bool) -> None:
-    """is_new_default: nobody asked for ε, so it must not quietly undo what they did ask for."""
+    """Refuses settings that a real study cannot have.
+
+    is_new_default: nobody asked for ε, so it must not quietly undo what they did ask for.
+    """
     if not (study.epsilon or study.exact):
         raise OncofedError("This run began exact, and cannot become private. Choose a new --out.")
     no_rounds = is_new_default and not study.rounds

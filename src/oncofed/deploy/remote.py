@@ -35,16 +35,18 @@ class Link(Protocol):
         """Sends the message to these sites, in place of any earlier one and its reply."""
 
     def poll(self) -> tuple[set[str], set[str]]:
-        """After a short wait, the sites that have replied and those that are disconnected."""
+        """Waits briefly, and returns the sites that have replied and the disconnected ones."""
 
     def take(self, site: str, most_bytes: int) -> bytes | None:
-        """The site's reply, unless that is too large."""
+        """Returns the site's reply, or None if that is too large."""
 
     def withdraw(self) -> None:
         """Takes every message back, and deletes the replies."""
 
 
 class Remote:
+    """A `Transport` that encodes queries, sends each weight bundle once, and awaits a quorum."""
+
     def __init__(self, link: Link, header: messages.RunHeader, context: RunContext) -> None:
         self._link, self._settings, self._context = link, context.settings, context
         self.header, self._packer = (
@@ -65,7 +67,10 @@ class Remote:
         attempt: messages.Attempt | None = None,
         needed: int | None = None,
     ) -> Iterator[tuple[str, Reply]]:
-        """attempt: at a masked sum. needed: how many replies to wait for, if not as usual."""
+        """Yields each site's reply, or its failure.
+
+        attempt: at a masked sum. needed: how many replies to wait for, if not as usual.
+        """
         message = messages.QueryMessage(self.header, query, attempt=attempt)
         if needed is None:
             needed = len(sites) if query.needs_every_site else self._settings.quorum_of(len(sites))
@@ -92,7 +97,7 @@ class Remote:
     def _post(
         self, message: messages.QueryMessage, sites: list[str], enclosed: Collection[BundleKind]
     ) -> None:
-        """Sends the query with the enclosed parcels, and only the digests of the others."""
+        """Sends the query with the enclosed bundles, and only the digests of the others."""
         bundles = {
             kind: bundle if kind in enclosed else WeightBundle(bundle.digest)
             for kind, bundle in message.bundles.items()
@@ -137,7 +142,7 @@ class Remote:
     def _send_what_is_lacking(
         self, message: messages.QueryMessage, site: str, failure: Failure | None
     ) -> bool:
-        """Sends the query again if the site asks for a parcel not yet sent with it. True if so."""
+        """Sends the query again if the site asks for a bundle not yet sent with it. True if so."""
         for kind in (message.bundles.keys() & LACKING.keys()) - self._sent[site]:
             if failure and failure.code == LACKING[kind]:
                 self._post(message, [site], {kind})
@@ -145,7 +150,7 @@ class Remote:
         return False
 
     def _failure_at(self, site: str) -> Failure | None:
-        """The failure that the site reported, if it did. A long reply is left unread."""
+        """Returns the failure that the site reported, if it did. A long reply is left unread."""
         short = self._link.take(site, _ERROR_BYTES)
         reply = None if short is None else messages.decode_reply(short)
         return reply if isinstance(reply, Failure) else None

@@ -95,25 +95,25 @@ class SiteSettings(Policy, ReadingSettings):
     )
 
 
-def check_is_embedded(found: "Survey", settings: SlideSettings) -> None:
-    """A site chooses its encoder for itself, and a study never runs one on its slides."""
-    if found.lacks_features or settings.bag:
+def check_is_embedded(survey: "Survey", settings: SlideSettings) -> None:
+    """Refuses slides that lack features: a site chooses its encoder, and a study never runs one."""
+    if survey.lacks_features or settings.bag:
         raise OncofedError(
             "A real site joins with its slides' features. Make them with `oncofed embed SLIDES "
             "--out FOLDER`, under the settings that all sites agreed on, and give a table of those."
         )
 
 
-def images_without_patient(found: "Survey") -> int:
+def images_without_patient(survey: "Survey") -> int:
     """Counts the images that a private study would read, and that have no patient ID."""
     return sum(
-        not image.patient for image in chain(found.images, found.placeholders, *found.conflicts)
+        not image.patient for image in chain(survey.images, survey.placeholders, *survey.conflicts)
     )
 
 
-def check_has_patients(found: "Survey", policy: Policy) -> None:
-    """A cap is a promise to each patient."""
-    if policy.epsilon_cap and (unknown := images_without_patient(found)):
+def check_has_patients(survey: "Survey", policy: Policy) -> None:
+    """Refuses images without a patient ID under a cap on ε, which is a promise to each patient."""
+    if policy.epsilon_cap and (unknown := images_without_patient(survey)):
         raise OncofedError(
             f"--epsilon-cap is for each patient, and no patient ID is known for "
             f"{counted(unknown, 'image')}. Give a table with a patient column."

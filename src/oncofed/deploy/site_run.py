@@ -57,19 +57,19 @@ _UNPROTECTED = (
 
 
 def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings) -> Study:
-    """The coordinator's study, with what the site decides for itself laid over it."""
+    """Returns the coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(header, settings)
-    own = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
+    local = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
     scope, is_private = header.scope, header.study["epsilon"] is not None
-    own["rounds"] = header.rounds if is_private else scope.rounds
-    own |= {"subgroup": scope.subgroups, "personal_heads": scope.personal_heads}
+    local["rounds"] = header.rounds if is_private else scope.rounds
+    local |= {"subgroup": scope.subgroups, "personal_heads": scope.personal_heads}
     if header.study["pooling"] != "lesions":
-        own["boxes"] = ()
+        local["boxes"] = ()
     if header.study["classes"]:
-        own |= {"positive": (), "negative": ()}
+        local |= {"positive": (), "negative": ()}
     try:
         study = checked(
-            Study, header.study | own | {"data": data, "weights": "none", "method": method}
+            Study, header.study | local | {"data": data, "weights": "none", "method": method}
         )
         minimum = max(study.min_class_images, int(header.study["min_class_images"]))
     except (OncofedError, TypeError, ValueError) as error:
@@ -99,6 +99,8 @@ def _allowed_method(header: messages.RunHeader, settings: SiteSettings) -> Metho
 
 
 class SiteRun:
+    """A site's data and model for one run. It answers queries, and keeps the final model."""
+
     def __init__(
         self,
         name: str,
@@ -107,7 +109,7 @@ class SiteRun:
         first_query: queries.Query,
         report: Report,
     ) -> None:
-        """first_query: `Enrol` begins a run. Any other finds the run's record on disk."""
+        """Loads the run. A first query of `Enrol` begins one, and any other finds it on disk."""
         study, blueprint, self._gate = gate.study, gate.header.blueprint, gate
         self._name, self._study, self._folder, self._report = name, study, folder, report
         record = folder / files.CHECKPOINT / _RECORD
@@ -118,14 +120,19 @@ class SiteRun:
         else:
             raise RefusalError(Code.STATE_LOST)
         remainders = np.array(stored["ahead"], float)
-        self._dealt = dealt = self._partition(remainders)
-        identity = [dealt.fingerprint(), study.min_class_images]
+        self._partition = partition = self._read_and_split(remainders)
+        identity = [partition.fingerprint(), study.min_class_images]
         if stored.get("identity", identity) != identity:
             raise RefusalError(Code.DATA_CHANGED)
-        images = dealt.by_split([name])
+        images = partition.by_split([name])
         with using(study) as device:
             learner = learner_for(
-                study, device, dealt.cache, stored.get("arithmetic"), dealt.signature, blueprint
+                study,
+                device,
+                partition.cache,
+                stored.get("arithmetic"),
+                partition.signature,
+                blueprint,
             )
             # Under ε, whether a batch fits must not tell how many images there are.
             batch = min(
@@ -142,16 +149,16 @@ class SiteRun:
         formats.SITE_RUN.write(
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
         )
-        tallies = {tally: int(getattr(dealt.account, tally)) for tally in TALLIES}
+        tallies = {tally: int(getattr(partition.account, tally)) for tally in TALLIES}
         protection, secret = (
             protection_for(study),
-            Randomness(lambda _: Keystream.secret(), self._once),
+            Randomness(lambda _: Keystream.secret(), self._draw_once),
         )
         disclosure = protection.disclosure(
-            images, dealt.signature.outputs, secret, gate.header.left_out
+            images, partition.signature.outputs, secret, gate.header.left_out
         )
         if disclosure.noise:
-            tallies = _without_counts(dealt, int(disclosure.noise.counts.sum()))
+            tallies = _without_counts(partition, int(disclosure.noise.counts.sum()))
         self._site = protection.site_type(
             name,
             images,
@@ -171,10 +178,10 @@ class SiteRun:
 
     @property
     def has_bags(self) -> bool:
-        return bool(self._dealt.signature.bags)
+        return bool(self._partition.signature.bags)
 
     def has_other_files(self) -> bool:
-        """Whether an image or a table has changed, come or gone since the data was read."""
+        """Says whether an image or a table has changed, come or gone since the data was read."""
         return _stamps(self._watched) != self._watched
 
     def answer(self, query: queries.Query) -> Tensors:
@@ -189,26 +196,26 @@ class SiteRun:
         self._check_is_of_the_study(metadata)
         self._store(self._folder, weights, metadata)
 
-    def _once(self, draw: Callable[[], Tensors]) -> Tensors:
+    def _draw_once(self, draw: Callable[[], Tensors]) -> Tensors:
         assert self._gate.journal
         return self._gate.journal.reply(Release("counts", "drawn once", is_lasting=True), draw)
 
-    def _partition(self, remainders: np.ndarray) -> Partition:
+    def _read_and_split(self, remainders: np.ndarray) -> Partition:
         """Splits the site's images, and adds what rounding left over to `remainders`."""
         study = self._study
         try:
-            found = read_data(study, is_real_site=True)
-            check_is_embedded(found, study)
-            check_has_patients(found, self._gate.policy)
+            survey = read_data(study, is_real_site=True)
+            check_is_embedded(survey, study)
+            check_has_patients(survey, self._gate.policy)
             if study.epsilon:  # or one patient's wrong label would take another's image out
-                found.images += chain(found.placeholders, *found.conflicts)
-                found.conflicts, found.placeholders = [], []
+                survey.images += chain(survey.placeholders, *survey.conflicts)
+                survey.conflicts, survey.placeholders = [], []
             covariates = listed_covariates(study.covariate)
-            images, of_covariates = with_covariates(found.images, covariates, required=False)
+            images, of_covariates = with_covariates(survey.images, covariates, required=False)
         except OncofedError as error:
             raise RefusalError(Code.DATA) from error
         images = [replace(image, site=self._name) for image in images]
-        (source,) = found.sources
+        (source,) = survey.sources
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
         folders = {path.parent for path in paths - {source.path}}
         self._watched = _stamps(paths | folders | set(map(Path, study.boxes)))
@@ -218,10 +225,10 @@ class SiteRun:
                 log.warning(warning)
         else:
             images, warnings = split(images, study, study.seed, remainders)
-        account = account_of(found, study.find_copies)
-        warnings = survey_warnings(found) + warnings + of_covariates
-        signature = Signature(covariates, found.classes, found.bags)
-        for alarm in leakage_alarms(images, covariates, found.classes):
+        account = account_of(survey, study.find_copies)
+        warnings = survey_warnings(survey) + warnings + of_covariates
+        signature = Signature(covariates, survey.classes, survey.bags)
+        for alarm in leakage_alarms(images, covariates, survey.classes):
             log.warning(f"{alarm} Only this site can see that: tell the coordinator.")
         return Partition({self._name: images}, {}, account, warnings, Cache(), study, [], signature)
 
@@ -235,50 +242,57 @@ class SiteRun:
         self._score(folder)
         announce(f"The model and this site's own report are in {folder.path}.")
         if personal:
-            self._store(own := RunFolder(folder / _PERSONAL), *personal)
-            self._score(own)
-            announce(f"The one with this site's personal head, and its report, are in {own.path}.")
+            self._store(subfolder := RunFolder(folder / _PERSONAL), *personal)
+            self._score(subfolder)
+            announce(
+                f"The one with this site's personal head, and its report, are in {subfolder.path}."
+            )
 
     def _check_is_of_the_study(self, metadata: Metadata) -> None:
         architecture, blueprint = metadata.architecture, self._site.learner.model.blueprint
-        is_ours = (architecture.model, architecture.blueprint) == (self._study.model, blueprint)
-        is_ours = is_ours and metadata.preprocessing.preparation == self._study.preparation
-        ours, theirs = (
-            (own.covariates, own.classes, as_integers(own.bags)[0])
-            for own in (self._dealt.signature, metadata.signature)
+        is_same_model = (architecture.model, architecture.blueprint) == (
+            self._study.model,
+            blueprint,
         )
-        if ours != theirs or not (is_ours or self.has_bags):
+        is_same_model = (
+            is_same_model and metadata.preprocessing.preparation == self._study.preparation
+        )
+        expected, delivered = (
+            (signature.covariates, signature.classes, as_integers(signature.bags)[0])
+            for signature in (self._partition.signature, metadata.signature)
+        )
+        if expected != delivered or not (is_same_model or self.has_bags):
             raise RefusalError(Code.BAD_MESSAGE)
 
     def _store(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
-        dealt = self._dealt
-        folder.set_mark("evaluate", seen=dealt.seen)
-        own = metadata.model_copy(
-            update={"class_names": dealt.account.class_names, "bags": dealt.signature.bags}
+        partition = self._partition
+        folder.set_mark("evaluate", seen=partition.seen)
+        local = metadata.model_copy(
+            update={"class_names": partition.account.class_names, "bags": partition.signature.bags}
         )
-        write_model(folder / files.MODEL, weights, own)
-        dealt.write_splits(folder / files.SPLITS)
+        write_model(folder / files.MODEL, weights, local)
+        partition.write_splits(folder / files.SPLITS)
 
     def _score(self, folder: RunFolder) -> None:
-        dealt, study = self._dealt, self._study
-        warnings = dealt.warnings + ([_UNPROTECTED] if self._gate.journal else [])
-        if tested := [image for image in dealt.images if image.split == "test"]:
+        partition, study = self._partition, self._study
+        warnings = partition.warnings + ([_UNPROTECTED] if self._gate.journal else [])
+        if tested := [image for image in partition.images if image.split == "test"]:
             settings = checked(
                 EvaluateSettings, study.model_dump(include=set(ReadingSettings.model_fields))
             )
             loaded = LoadedModel(folder / files.MODEL, settings)
             results = write_evaluation(
-                loaded, tested, dealt.account, warnings, [], settings, folder, self._report
+                loaded, tested, partition.account, warnings, [], settings, folder, self._report
             )
             for alarm in results.alarms:
                 log.warning(f"On this site's test: {alarm} Only this site can see that.")
 
 
-def _without_counts(dealt: Partition, patients: int) -> dict[str, int]:
-    """The tallies under ε. patients: their noisy number."""
-    has_ids = all(image.patient for image in dealt.images)
-    told = {"groups": patients, "images_with_patient": patients * has_ids}
-    return dict.fromkeys(TALLIES, 0) | told | {"synthetic": dealt.account.synthetic}
+def _without_counts(partition: Partition, patients: int) -> dict[str, int]:
+    """Returns the tallies under ε. patients: their noisy number."""
+    has_ids = all(image.patient for image in partition.images)
+    noisy = {"groups": patients, "images_with_patient": patients * has_ids}
+    return dict.fromkeys(TALLIES, 0) | noisy | {"synthetic": partition.account.synthetic}
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

@@ -1,7 +1,7 @@
 """Weights that travel to a site once, and are then known by their digest.
 
 A query's weights are cut into three. The head and the BatchNorm statistics are small, and go with
-every query. The frozen tensors are one parcel, which a site keeps for all its runs. The encoder's
+every query. The frozen tensors are one bundle, which a site keeps for all its runs. The encoder's
 trained tensors are another, of which a site keeps the latest two, until it has the final model.
 Under `compress`, a site that has the one before is sent only the step from it.
 """
@@ -35,20 +35,28 @@ _SOLVED = (FINDER, MEAN, DEVIATION)  # for each study, unlike the encoder
 
 @dataclass(frozen=True)
 class WeightBundle:
+    """Some of a model's tensors with their digest, or the digest alone."""
+
     digest: str  # for a step, that of the encoder which it starts from
     tensors: Tensors = field(default_factory=Tensors)  # none, for a site that should have them
 
 
 def frozen_names(roles: Roles, *, is_published: bool) -> tuple[str, ...]:
-    """The frozen parcel's. That of a published encoder holds only what its files do, to the bit,
-    and so no tables of positions, which are interpolated."""
+    """Returns the names of the tensors in the frozen bundle.
+
+    That of a published encoder holds only what its files do, to the bit, and so no tables of
+    positions, which are interpolated.
+    """
     # The global model's personal tensors are only where each site's own start from.
     names = [name for name in roles.frozen + roles.personal if name not in _SOLVED]
     return tuple(name for name in names if not (is_published and _COMPUTED.search(name)))
 
 
 class BundlePacker:
-    """The coordinator's end. What it believes of a site may be wrong: the site then says so."""
+    """Cuts weights into bundles at the coordinator, and tracks which ones each site has.
+
+    What it believes of a site may be wrong: the site then says so.
+    """
 
     def __init__(self, roles: Roles, *, is_published: bool = False) -> None:
         frozen = frozen_names(roles, is_published=is_published)
@@ -61,7 +69,7 @@ class BundlePacker:
         self._encoders_at: dict[str, list[str]] = {}
 
     def pack(self, weights: Tensors) -> tuple[Tensors, dict[BundleKind, WeightBundle]]:
-        """The weights that go with every query, and the parcels of the rest."""
+        """Returns the weights that go with every query, and the bundles of the rest."""
         for kind, names in self._names.items():
             last = self._packed.get(kind)
             if names and not (last and all(last.tensors[n] is weights[n] for n in names)):
@@ -78,15 +86,15 @@ class BundlePacker:
         return weights.without(sum(self._names.values(), ())), dict(self._packed)
 
     def lacking_at(self, site: str) -> frozenset[BundleKind]:
-        """Which parcels a site is known to lack. Frozen tensors go only when it asks for them."""
+        """Returns the bundles that a site is known to lack. Frozen ones go only when it asks."""
         encoder, step = self._packed.get("encoder"), self._packed.get("step")
-        held = self._encoders_at.get(site, [])
-        if not encoder or encoder.digest in held:
+        at_site = self._encoders_at.get(site, [])
+        if not encoder or encoder.digest in at_site:
             return frozenset()
-        return frozenset(["step"]) if step and step.digest in held else frozenset(["encoder"])
+        return frozenset(["step"]) if step and step.digest in at_site else frozenset(["encoder"])
 
     def note_arrival(self, site: str) -> None:
-        """Notes that the site has answered a query with the parcels just packed."""
+        """Notes that the site has answered a query with the bundles just packed."""
         if encoder := self._packed.get("encoder"):
             others = [d for d in self._encoders_at.get(site, []) if d != encoder.digest]
             self._encoders_at[site] = [*others, encoder.digest][-_LATEST:]
@@ -94,13 +102,13 @@ class BundlePacker:
 
 @dataclass(frozen=True)
 class BundleStore:
-    """The site's end. Its files may be deleted at any time, and a damaged one counts as missing."""
+    """A site's stored bundles. They may be deleted at any time; a damaged one counts as gone."""
 
     folders: Mapping[BundleKind, Path]
     _frozen: dict[str, Tensors] = field(default_factory=dict)  # the latest, which may be gigabytes
 
     def unpack(self, bundles: Mapping[BundleKind, WeightBundle]) -> Tensors:
-        """All their tensors. It stores those that came, and refuses if it lacks any of the rest."""
+        """Returns the bundles' tensors. It stores those that came, and refuses if it lacks any."""
         bundles = dict(bundles)
         step = bundles.pop("step", None)
         if step and step.tensors and (before := self.find("encoder", step.digest)):
@@ -114,9 +122,8 @@ class BundleStore:
         for kind, bundle in bundles.items():
             if not (tensors := bundle.tensors or self.find(kind, bundle.digest)):
                 raise RefusalError(LACKING[kind])
-            if (
-                weights.keys() & tensors.keys()
-            ):  # or their order would decide, which no digest holds
+            # If two bundles shared a name, their order would decide, which no digest holds.
+            if weights.keys() & tensors.keys():
                 raise RefusalError(Code.BAD_MESSAGE)
             weights |= tensors
             if kind == "frozen":

@@ -83,7 +83,7 @@ _ADVICE = {
     "training diverged, lower --lr, with a new --out",
     Code.FAILED: "failed. Its engineer finds the reason in the site's own log",
 }
-# Those of a site's own choice, which are no fault.
+# These refusals are a site's own choice, and no fault.
 BY_POLICY = (
     Code.NEEDS_MASKS,
     Code.NEEDS_NOISE,
@@ -100,7 +100,7 @@ class RefusalError(Exception):
     """Raised at a site that will not, or cannot, answer a query."""
 
     def __init__(self, code: Code, cause: str = "") -> None:
-        """cause: for the site's own log."""
+        """Keeps the cause for the site's own log. Only the code is sent."""
         super().__init__(code)
         self.code = code
         if cause:
@@ -127,7 +127,7 @@ def described(failures: Mapping[str, Failure]) -> list[str]:
 
 
 def round_failed(round: int, failures: Mapping[str, Failure], more: str = "") -> RunFailedError:
-    """The error that ends a run. more: a sentence to add after the failures."""
+    """Returns the error that ends a run. more: a sentence to add after the failures."""
     problem = " ".join([some_of(in_round(round, failures), 3, " "), *filter(None, [more])])
     if all(failure.code == Code.NOT_FINITE for failure in failures.values()):
         return DivergedError(f"{problem} {DIVERGED}")
@@ -141,8 +141,8 @@ def with_rounds_joined(warnings: Sequence[str]) -> list[str]:
         match = re.fullmatch(r"In round (\d+) (site .*)", warning, re.DOTALL)
         rounds.setdefault(match[2] if match else warning, []).extend([match[1]] if match else [])
     return [
-        f"In round{'s' * (len(own) > 1)} {listed(own)} {text}" if own else text
-        for text, own in rounds.items()
+        f"In round{'s' * (len(numbers) > 1)} {listed(numbers)} {text}" if numbers else text
+        for text, numbers in rounds.items()
     ]
 
 

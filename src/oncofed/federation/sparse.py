@@ -19,10 +19,15 @@ def packed(reply: Tensors) -> Tensors:
 def unpacked(reply: Tensors) -> Tensors:
     if "bins" not in reply:
         return reply
-    heads, *named = reply["losses"].shape[:2]
-    shape = min(heads, _MOST_HEADS), *(min(classes, MOST_CLASSES) for classes in named), 2, BINS
+    heads, *class_axis = reply["losses"].shape[:2]
+    shape = (
+        min(heads, _MOST_HEADS),
+        *(min(classes, MOST_CLASSES) for classes in class_axis),
+        2,
+        BINS,
+    )
     bins = reply["bins"].long()
     whole = reply.only(_HISTOGRAMS).map(
-        lambda own: own.new_zeros(shape).flatten().index_put((bins,), own).view(shape)
+        lambda values: values.new_zeros(shape).flatten().index_put((bins,), values).view(shape)
     )
     return reply.without(["bins"]) | whole

@@ -22,7 +22,7 @@ class Balance:
 
     @classmethod
     def of(cls, counts: np.ndarray) -> "Balance":
-        """The balance of a federation with these (sites, classes) counts."""
+        """Returns the balance of a federation with these (sites, classes) counts."""
         evidence, totals = _evidence(counts).sum(), counts.sum(axis=0)
         within_sites = evidence > _LEAST_COMPARABLE * _evidence(totals)
         return cls(bool(within_sites), float(evidence), tuple(totals.tolist()))
@@ -33,20 +33,20 @@ class Balance:
         return sum(self.totals)
 
     def weights(self, counts: np.ndarray) -> np.ndarray:
-        """The weight of one image of each class, at a site with these counts."""
+        """Returns the weight of one image of each class, at a site with these counts."""
         if self.within_sites:
             return _evidence(counts) / self.evidence / 2 / np.maximum(counts, 1)
         return 0.5 / np.maximum(self.totals, 1)
 
 
 def relative_weights(counts: np.ndarray, within_sites: bool) -> np.ndarray:
-    """`Balance.weights` up to a factor for each class, which would tell of other sites' counts."""
+    """Returns `Balance.weights` but for a factor a class, which would tell of others' counts."""
     if not within_sites:
         return np.ones(counts.shape)
     return _evidence(counts)[..., None] / np.maximum(counts, 1)
 
 
 def _evidence(counts: np.ndarray) -> np.ndarray:
-    """The pairs of images that differ in class, over the images."""
+    """Returns the number of pairs of images that differ in class, divided by that of images."""
     images = counts.sum(axis=-1)
     return (images**2 - (counts**2).sum(axis=-1)) / 2 / np.maximum(images, 1)

@@ -29,7 +29,10 @@ def calibration_line(predictions: Predictions) -> CalibrationLine:
 def _first_coefficient(
     predictions: Predictions, inputs: np.ndarray, offset: np.ndarray
 ) -> Measured:
-    """Of a logistic regression. Its variance is the model's, or the patients' own if larger."""
+    """Fits a logistic regression, and returns its first coefficient with an interval.
+
+    The variance is the model's, or the patients' own if that is larger.
+    """
     labels = predictions.labels
 
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
@@ -44,7 +47,7 @@ def _first_coefficient(
     covariance = np.linalg.pinv(inputs.T * (fitted * (1 - fitted)) @ inputs)
     # The sandwich estimate: how far each patient's images, together, pull the coefficient.
     patient_of = np.unique(predictions.groups, return_inverse=True)[1]
-    pulls = np.bincount(patient_of, (labels - fitted) * (inputs @ covariance[0]))
-    error = np.sqrt(max(covariance[0, 0], pulls @ pulls * patients / (patients - 1)))
-    reach = error * stdtrit(patients - 1, 0.975)
-    return Measured(value=value, interval=(value - reach, value + reach))
+    influence = np.bincount(patient_of, (labels - fitted) * (inputs @ covariance[0]))
+    error = np.sqrt(max(covariance[0, 0], influence @ influence * patients / (patients - 1)))
+    half_width = error * stdtrit(patients - 1, 0.975)
+    return Measured(value=value, interval=(value - half_width, value + half_width))

@@ -24,12 +24,12 @@ CLASSES_READ = {"auc": (0, 1), "sensitivity": (1,), "specificity": (0,)}
 def heterogeneity(
     score: str, subgroups: Mapping[str, Predictions]
 ) -> tuple[float | None, list[str]]:
-    """The p-value, and the subgroups that were large enough to be compared."""
-    terms = {name: _terms_by_class(score, own) for name, own in subgroups.items()}
+    """Returns the p-value, and the subgroups that were large enough to be compared."""
+    terms = {name: _terms_by_class(score, part) for name, part in subgroups.items()}
     large = [
         name
-        for name, own in terms.items()
-        if all(len(np.unique(patients)) >= FEWEST_PATIENTS for _, patients in own)
+        for name, by_class in terms.items()
+        if all(len(np.unique(patients)) >= FEWEST_PATIENTS for _, patients in by_class)
     ]
     if len(large) < 2:
         return None, []
@@ -44,7 +44,7 @@ def heterogeneity(
 
 
 def _terms_by_class(score: str, predictions: Predictions) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each class that the score reads, its images' terms and their patients.
+    """Returns the images' terms and their patients, for each class that the score reads.
 
     The score varies as the sum of those classes' mean terms does. A macro score is a mean of scores
     against the rest, so an image's term adds up its weighted parts in all of them.
@@ -54,18 +54,21 @@ def _terms_by_class(score: str, predictions: Predictions) -> list[tuple[np.ndarr
         return [(terms_of(score, predictions, c), groups[labels == c]) for c in CLASSES_READ[score]]
     classes, terms = len(predictions.classes), np.zeros(len(labels))
     if len(np.unique(labels)) == classes:
-        for own, side in product(predictions.against_the_rest(), CLASSES_READ[score]):
-            rows = own.labels == side
-            terms[rows] += terms_of(score, own, side) / rows.sum() / classes
+        for binary, side in product(predictions.against_the_rest(), CLASSES_READ[score]):
+            rows = binary.labels == side
+            terms[rows] += terms_of(score, binary, side) / rows.sum() / classes
     return [(terms[labels == c] * (labels == c).sum(), groups[labels == c]) for c in range(classes)]
 
 
 def heterogeneity_of_sums(
     score: str, subgroups: Mapping[str, sums.Sums]
 ) -> tuple[float | None, list[str]]:
-    """As `heterogeneity`, for real sites: an analysis of variance, on the resamples' variances."""
-    counts = {name: _patients_read(score, own["patients"]) for name, own in subgroups.items()}
-    large = [name for name, own in counts.items() if own.min() >= FEWEST_PATIENTS]
+    """Tests as `heterogeneity` does, from real sites' sums, by an analysis of variance.
+
+    The variances are those of the resamples.
+    """
+    counts = {name: _patients_read(score, part["patients"]) for name, part in subgroups.items()}
+    large = [name for name, patients in counts.items() if patients.min() >= FEWEST_PATIENTS]
     if len(large) < 2:
         return None, []
     sizes = np.array([1 / (1 / counts[name]).sum() for name in large])
@@ -79,30 +82,30 @@ def heterogeneity_of_sums(
 
 
 def _patients_read(score: str, patients: np.ndarray) -> np.ndarray:
-    """Those of each class that the score reads. A macro score reads every class."""
+    """Returns the patients of each class that the score reads. A macro score reads every class."""
     return patients[:, 2] if patients.ndim > 1 else patients[1:3][list(CLASSES_READ[score])]
 
 
 def terms_of(score: str, predictions: Predictions, label: int) -> np.ndarray:
-    """For each image of the class, a number from 0 to 1. Their mean is the score."""
-    is_own = predictions.labels == label
+    """Returns a number from 0 to 1 for each image of the class. Their mean is the score."""
+    in_class = predictions.labels == label
     if score != "auc":
-        return (predictions.predicted[is_own] == label).astype(float)
-    if is_own.all():  # with no other class, no image has a placement
-        return np.full(len(is_own), np.nan)
+        return (predictions.predicted[in_class] == label).astype(float)
+    if in_class.all():  # with no other class, no image has a placement
+        return np.full(len(in_class), np.nan)
     values = predictions.probabilities if label else -predictions.probabilities
-    return (rankdata(values)[is_own] - rankdata(values[is_own])) / (~is_own).sum()
+    return (rankdata(values)[in_class] - rankdata(values[in_class])) / (~in_class).sum()
 
 
 def _variances(terms: Sequence[np.ndarray], patients: Sequence[np.ndarray]) -> np.ndarray:
-    """Of each subgroup's mean, if all have one distribution."""
+    """Returns the variance of each subgroup's mean, if all have one distribution."""
     every = np.concatenate(terms)
     centre, variance = every.mean(), every.var()
     products, pairs = 0.0, []  # over the ordered pairs of one patient's images
-    for own, groups in zip(terms, patients, strict=True):
+    for x, groups in zip(terms, patients, strict=True):
         _, patient, images = np.unique(groups, return_inverse=True, return_counts=True)
-        products += (np.bincount(patient, own - centre) ** 2).sum() - ((own - centre) ** 2).sum()
+        products += (np.bincount(patient, x - centre) ** 2).sum() - ((x - centre) ** 2).sum()
         pairs.append((images * (images - 1)).sum())
     covariance = np.clip(products / max(sum(pairs), 1), 0, variance)
-    sizes = np.array([len(own) for own in terms])
+    sizes = np.array([len(x) for x in terms])
     return (sizes * variance + np.array(pairs) * covariance) / sizes**2

@@ -25,16 +25,16 @@ def histogram(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def normal_histogram(mean: float, deviation: float) -> np.ndarray:
-    """One class's shares of the bins, if its logits are normal."""
+    """Returns one class's shares of the bins, if its logits are normal."""
     logits = mean + deviation * ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
     return np.bincount(bins_of(logits), minlength=BINS) / _QUANTILES
 
 
 @dataclass(frozen=True)
 class KernelDensity:
-    """Where one class's logits are expected to fall on new images: a blurred histogram.
+    """Where one class's logits are expected to fall on new images: a smoothed histogram.
 
-    The fewer the images, the more the blur counts, so five cancers are not taken for all cancers.
+    The fewer the images, the wider the kernel, so five cancers are not taken for all cancers.
     """
 
     logits: np.ndarray
@@ -61,9 +61,10 @@ class KernelDensity:
 def class_densities(
     counts: np.ndarray, weighted: np.ndarray | None = None, *, cautious: bool = True
 ) -> list[KernelDensity | None]:
-    """Each class's forecast, or None without images. `weighted` changes shape but not size.
+    """Returns each class's kernel density, or None for a class without images.
 
-    A cautious forecast widens for the uncertainty that few images leave; another is the best guess.
+    weighted: changes a density's shape, but not its sample size. cautious: widens it for the
+    uncertainty that few images leave; otherwise it is the best guess.
     """
     weighted = counts if weighted is None else weighted
     images = counts.sum(axis=1) * weighted.any(axis=1)
@@ -71,22 +72,22 @@ def class_densities(
     variances = (shares * (CENTRES - (shares @ CENTRES)[:, None]) ** 2).sum(axis=1)
     freedom = np.maximum(images - 1, 0)
     pooled = max(images @ variances / freedom.sum(), 1e-5) if freedom.sum() else 1.0
-    found: list[KernelDensity | None] = []
+    densities: list[KernelDensity | None] = []
     for n, share, variance in zip(images, shares, variances, strict=True):
         if not n:
-            found.append(None)
+            densities.append(None)
             continue
         degrees = _PRIOR_IMAGES + n - 1
         expected = (_PRIOR_IMAGES * pooled + n * variance) / degrees
         if cautious:  # the variance of a normal model's posterior predictive, a Student t
             expected *= degrees / (degrees - 2) * (1 + 1 / n)
         bandwidth = np.sqrt(max(expected - variance, expected / n))
-        found.append(KernelDensity(CENTRES[share > 0], share[share > 0], float(bandwidth)))
-    return found
+        densities.append(KernelDensity(CENTRES[share > 0], share[share > 0], float(bandwidth)))
+    return densities
 
 
 def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> float | None:
-    """The AUC of the forecasts. Unlike the plain AUC it still ranks models that make no error."""
+    """Returns the densities' AUC. Unlike the plain AUC it still ranks models that make no error."""
     others, cancers = class_densities(counts, weighted)
     if others is None or cancers is None:
         return None
@@ -95,7 +96,7 @@ def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> floa
 
 
 def first_unless_beaten(aucs: Sequence[float | None], counts: np.ndarray) -> int:
-    """The first head that is not clearly behind the best, on so many images of each class."""
+    """Returns the first head that is not clearly behind the best. counts: each class's images."""
     # On the probit scale an AUC's standard error depends on the numbers of images alone. The
     # heads share those images, so a fraction of it is noise in their differences.
     probits = ndtri(np.clip([auc or 0 for auc in aucs], 1e-9, 1 - 1e-9))

@@ -42,25 +42,28 @@ class SampleSizes:
 
     @classmethod
     def of(cls, predictions: Predictions) -> "SampleSizes":
-        each = predictions.against_the_rest()
-        patients = np.array([patients_in(own) for own in each])
-        cells = np.array([np.bincount(2 * o.labels + o.predicted, minlength=4) for o in each])
+        one_vs_rest = predictions.against_the_rest()
+        patients = np.array([patients_in(binary) for binary in one_vs_rest])
+        cells = np.array(
+            [np.bincount(2 * b.labels + b.predicted, minlength=4) for b in one_vs_rest]
+        )
         return cls(patients, cells) if predictions.classes else cls(patients[0], cells[0])
 
     def patients_behind(self, name: str) -> int:
+        """Counts the patients that a score rests on."""
         if self.patients.ndim == 1:
-            return _behind(name, self.patients.tolist())
+            return _sample_size(name, self.patients.tolist())
         sizes = self.patients[:, 2][self.patients[:, 2] > 0]
         if _is_of_everyone(name) or len(sizes) < 2:
             return int(self.patients[0, 0])
         return round(as_two_sizes(sizes)[0])
 
     def images_behind(self, name: str) -> int | None:
-        """None unless the score is a plain share of them."""
+        """Counts the images that a score is a plain share of. Returns None for another score."""
         if name not in _SHARES or (self.cells.ndim > 1 and not _is_of_everyone(name)):
             return None
         tn, fp, fn, tp = self.cells.reshape(-1, 4)[0].astype(int).tolist()
-        return _behind(name, [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn])
+        return _sample_size(name, [tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn])
 
 
 def intervals(predictions: Predictions, seed: int, scores: Scorer = score) -> dict[str, Interval]:
@@ -70,7 +73,7 @@ def intervals(predictions: Predictions, seed: int, scores: Scorer = score) -> di
 
 
 def scored(predictions: Predictions, seed: int) -> Scored:
-    """Every score of the predictions, with its interval."""
+    """Returns every score of the predictions, with its interval."""
     labels, classes = predictions.labels, len(predictions.classes)
     matrix = confusion_matrix(labels, predictions.predicted, classes or 2)
     counts = counts_in(matrix, len(np.unique(predictions.groups)), is_named=bool(classes))
@@ -81,7 +84,7 @@ def scored(predictions: Predictions, seed: int) -> Scored:
 
 
 def counts_in(matrix: np.ndarray, groups: int, *, is_named: bool) -> dict[str, Any]:
-    """The fields of `TestScores` that a confusion matrix fills."""
+    """Returns the fields of `TestScores` that a confusion matrix fills."""
     matrix = matrix.astype(int)
     cells = dict(zip(CELLS, matrix.ravel().tolist(), strict=False))
     totals = {"images": int(matrix.sum()), "groups": groups}
@@ -91,21 +94,23 @@ def counts_in(matrix: np.ndarray, groups: int, *, is_named: bool) -> dict[str, A
 def from_resamples(
     resamples: Scores, values: dict[str, float | None], support: SampleSizes
 ) -> dict[str, Interval]:
-    """Intervals that cover as they claim, which the resamples' own do not on few patients."""
+    """Returns intervals that cover as they claim, which percentiles do not on few patients."""
 
     def interval(name: str, value: float | None) -> Interval:
         if value is None:
             return percentiles(resamples[name])
         if name in _LOSSES:
-            return _of_a_loss(value, resamples[name], int(support.patients.max()), _LOSSES[name])
+            return _loss_interval(
+                value, resamples[name], int(support.patients.max()), _LOSSES[name]
+            )
         behind = support.patients_behind(name), support.images_behind(name)
-        return _covering(value, resamples[name], *behind)
+        return _share_interval(value, resamples[name], *behind)
 
     return {name: interval(name, value) for name, value in values.items()}
 
 
-def _of_a_loss(value: float, resamples: np.ndarray, patients: int, mistake: float) -> Interval:
-    """The gamma interval of Fay and Feuer (1997), for a mean that a few large terms can lead.
+def _loss_interval(value: float, resamples: np.ndarray, patients: int, mistake: float) -> Interval:
+    """Returns Fay and Feuer's (1997) gamma interval, for a mean that a few large terms can lead.
 
     Its upper end allows for one more patient with the loss of a mistake.
     """
@@ -118,8 +123,10 @@ def _of_a_loss(value: float, resamples: np.ndarray, patients: int, mistake: floa
     return min(float(low), value), float(high)
 
 
-def _covering(value: float, resamples: np.ndarray, patients: int, images: int | None) -> Interval:
-    """The exact binomial interval, for as many trials as would vary as much as the resamples do.
+def _share_interval(
+    value: float, resamples: np.ndarray, patients: int, images: int | None
+) -> Interval:
+    """Returns the exact binomial interval, for as many trials as would vary as the resamples do.
 
     That is the method of Korn and Graubard (1998) for a share in a clustered sample.
     images: that it is a share of, if it is one.
@@ -146,12 +153,12 @@ def _exact(value: float, trials: float) -> tuple[float, float]:
 
 
 def _unseen_share(patients: int) -> float:
-    """How common a kind of patient can be, and yet not turn up among so many."""
+    """Returns how common a kind of patient can be, and yet not turn up among so many."""
     return 1 - _TAIL ** (1 / max(patients, 1))
 
 
 def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The exact 95% binomial interval, of Clopper and Pearson."""
+    """Returns the exact 95% binomial interval, of Clopper and Pearson."""
     misses = np.subtract(trials, hits)
     low = np.nan_to_num(betaincinv(hits, misses + 1, _TAIL), nan=0)
     high = np.nan_to_num(betaincinv(np.add(hits, 1), misses, 1 - _TAIL), nan=1)
@@ -161,11 +168,11 @@ def exact_interval(hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.n
 def differences(
     one: Predictions, other: Predictions, seed: int, scores: Scorer = score
 ) -> dict[str, Interval]:
-    """Intervals for one model's scores less another's, paired on the same images."""
+    """Returns intervals for one model's scores less another's, paired on the same images."""
 
     def gaps(weights: np.ndarray) -> Scores:
-        theirs = scores(other, weights)
-        return {name: ours - theirs[name] for name, ours in scores(one, weights).items()}
+        subtracted = scores(other, weights)
+        return {name: value - subtracted[name] for name, value in scores(one, weights).items()}
 
     def covering(name: str, resampled: Interval) -> Interval:
         if not resampled or support.patients_behind(name) < FEWEST_PATIENTS:
@@ -173,8 +180,8 @@ def differences(
         if name in _LOSSES or (gap := observed[name]) is None:
             return resampled
         # Two models that agree on every patient here may yet differ on one who is not here.
-        each = [_unseen_share(part.patients_behind(name)) for part in parts]
-        unseen = np.linalg.norm(each) / len(each) * (1 if name in _SHARES else 0.5)
+        shares = [_unseen_share(part.patients_behind(name)) for part in parts]
+        unseen = np.linalg.norm(shares) / len(shares) * (1 if name in _SHARES else 0.5)
         below, above = np.hypot(np.subtract(resampled, gap), unseen)
         return max(gap - below, -1.0), min(gap + above, 1.0)
 
@@ -187,7 +194,7 @@ def differences(
 
 
 def _bootstrap(statistic: Callable[[np.ndarray], Scores], groups: np.ndarray, seed: int) -> Scores:
-    """Each score in every resample of the patients. One patient gives none."""
+    """Returns each score in every resample of the patients. One patient gives none."""
     distinct, group_of = np.unique(groups, return_inverse=True)
     patients = len(distinct)
     if patients < 2:
@@ -216,8 +223,8 @@ def patients_in(predictions: Predictions) -> list[int]:
     return [len(np.unique(predictions.groups[chosen])) for chosen in kinds]
 
 
-def _behind(name: str, counts: list[int]) -> int:
-    """How many patients, or images, a score rests on. counts: as `patients_in` orders them."""
+def _sample_size(name: str, counts: list[int]) -> int:
+    """Returns how many patients, or images, a score rests on. counts: in `patients_in`'s order."""
     everyone, others, cancers, called, cleared = counts
     if _is_of_everyone(name):
         return everyone

@@ -26,9 +26,9 @@ from oncofed.metrics.scores import (
 Counts = dict[str, np.ndarray]
 COARSE, FINE = 8, 16  # bins. Each takes noise, so they are few.
 _REACH = {COARSE: 1.9, FINE: 2.6}  # of their edges, as asinh of the log odds about the threshold's
-_ENOUGH_FOR_FINE = 100  # patients of the rarest class, in deviations of one count
-_TIES = 0.01  # by how much so few bins may understate an AUC
-_CLEAR = 3.5  # deviations of one count, for two together
+_ENOUGH_FOR_FINE = 100  # patients of the rarest class, in units of one count's `noise_std`
+_BINNING_BIAS = 0.01  # by how much so few bins may understate an AUC
+_CLEAR_OF_NOISE = 3.5  # times one count's `noise_std`, for two counts together
 _UNKNOWN = ("loss", "brier", "average_precision")  # which noise in the end bins would swamp
 
 
@@ -39,39 +39,42 @@ def shapes_of(classes: int, bins: int) -> dict[str, tuple[int, ...]]:
 
 
 def bins_for(patients: np.ndarray, noise_std: float) -> int:
-    """patients: of each class. Coarse bins understate an AUC by about 0.01, and halve its noise."""
-    each = noise_std / _factors(len(patients))["histograms"]
-    return FINE if patients.min() > _ENOUGH_FOR_FINE * each else COARSE
+    """Chooses how many bins the test's histograms have.
+
+    patients: of each class. Coarse bins understate an AUC by about 0.01, and halve its noise.
+    """
+    count_std = noise_std / _part_scales(len(patients))["histograms"]
+    return FINE if patients.min() > _ENOUGH_FOR_FINE * count_std else COARSE
 
 
 def counted(
     logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, decision: Decision, bins: int
 ) -> Counts:
-    """A site's counts, which a patient whose weights add up to 1 moves by at most 1."""
+    """Returns a site's counts, which a patient whose weights add up to 1 moves by at most 1."""
     logits = np.nan_to_num(logits, nan=0).clip(-1e6, 1e6)  # an error would tell of a patient
-    given = decision.probabilities(logits).reshape(len(labels), len(decision.thresholds) or 1)
-    classes = max(2, given.shape[1])
-    found = {name: np.zeros(shape) for name, shape in shapes_of(classes, bins).items()}
-    rows = len(found["histograms"])
-    gaps = np.nan_to_num(logits_in(given) - _cuts(decision))[:, -rows:]
+    risks = decision.probabilities(logits).reshape(len(labels), len(decision.thresholds) or 1)
+    classes = max(2, risks.shape[1])
+    counts = {name: np.zeros(shape) for name, shape in shapes_of(classes, bins).items()}
+    rows = len(counts["histograms"])
+    gaps = np.nan_to_num(logits_in(risks) - _threshold_logits(decision))[:, -rows:]
     places = np.searchsorted(_edges(bins), gaps, side="right")
-    is_own = labels[:, None] == np.arange(classes)[-rows:]
-    np.add.at(found["histograms"], (np.arange(rows), 1 * is_own, places), weights[:, None])
-    if "confusion" in found:
-        np.add.at(found["confusion"], (labels, decision.calls(logits)), weights)
-    return {name: own * _factors(classes)[name] for name, own in found.items()}
+    in_class = labels[:, None] == np.arange(classes)[-rows:]
+    np.add.at(counts["histograms"], (np.arange(rows), 1 * in_class, places), weights[:, None])
+    if "confusion" in counts:
+        np.add.at(counts["confusion"], (labels, decision.calls(logits)), weights)
+    return {name: part * _part_scales(classes)[name] for name, part in counts.items()}
 
 
 def as_histogram(total: Counts, noise_std: float, training: np.ndarray) -> np.ndarray:
-    """Cancer's validation logits as a fine histogram, of only as many as the noise leaves evidence.
+    """Returns validation's fine histogram, scaled down to the evidence that the noise leaves.
 
     training: each class's patients there, whose ratio is surer than that of these few.
     """
     (counts,), bins = total["histograms"], total["histograms"].shape[-1]
     # Noise in the outer bins would pass for gross errors, so only the bins in clear use count.
-    is_clear = counts.sum(axis=0) > _CLEAR * noise_std
+    is_clear = counts.sum(axis=0) > _CLEAR_OF_NOISE * noise_std
     is_within = is_clear.cumsum() * is_clear[::-1].cumsum()[::-1] > 0
-    counts = _repaired(counts * is_within) * is_within
+    counts = _non_negative(counts * is_within) * is_within
     sizes = counts.sum() * training / training.sum()
     sizes *= sizes.min() / (sizes.min() + bins * noise_std**2)
     fine = np.zeros((2, histogram.BINS))
@@ -83,7 +86,7 @@ def as_histogram(total: Counts, noise_std: float, training: np.ndarray) -> np.nd
 def scored(
     total: Counts, noise_std: float, n_classes: int, seed: int
 ) -> tuple[Scored, list[Scored]]:
-    """The test's scores, and each named class's. Intervals allow for the patients and the noise."""
+    """Scores the test, and each named class. The intervals allow for the patients and the noise."""
     rows = _resampled(total, noise_std, seed)
     histograms = rows["histograms"]
     halves = histograms[:, 0].reshape(len(histograms), 2, 2, -1).sum(axis=-1)
@@ -91,60 +94,63 @@ def scored(
     tp, sizes = matrices.diagonal(axis1=1, axis2=2), matrices.sum(axis=2)
     fp, everyone = matrices.sum(axis=1) - tp, sizes.sum(axis=1, keepdims=True)
     cells = np.stack([everyone - sizes - fp, fp, sizes - tp, tp], axis=-1)
-    each = from_confusion(*np.moveaxis(cells, -1, 0))
+    by_class = from_confusion(*np.moveaxis(cells, -1, 0))
     auc = from_ranks(*np.moveaxis(histograms[..., ::-1], 2, 0))["auc"]
-    each |= {"auc": np.where((sizes > 0) & (sizes < everyone), auc, np.nan)}
-    each |= dict.fromkeys(_UNKNOWN, sizes * np.nan)
+    by_class |= {"auc": np.where((sizes > 0) & (sizes < everyone), auc, np.nan)}
+    by_class |= dict.fromkeys(_UNKNOWN, sizes * np.nan)
     singly = [
-        _with_intervals({name: own[:, label] for name, own in each.items()}, own, own.reshape(2, 2))
-        for label, own in enumerate(cells[0])
+        _with_intervals({n: v[:, label] for n, v in by_class.items()}, counts, counts.reshape(2, 2))
+        for label, counts in enumerate(cells[0])
     ]
     if not n_classes:
         return singly[1], []
-    macro = _with_intervals(over_classes(each, sizes), cells[0], matrices[0])
-    mean = as_number(mean_of_defined(np.array([own.test.auc for own in singly], float)))
+    macro = _with_intervals(over_classes(by_class, sizes), cells[0], matrices[0])
+    mean = as_number(mean_of_defined(np.array([one.test.auc for one in singly], float)))
     return macro.model_copy(update={"test": macro.test.model_copy(update={"auc": mean})}), singly
 
 
 def occupied(total: Counts, decision: Decision) -> list[list[tuple[float, int, int]]]:
-    """For the ROC curves: for each class, a probability, and the patients without and with it."""
-    cuts, bins = _cuts(decision), total["histograms"].shape[-1]
-    counts = _repaired(total["histograms"] / _factors(max(2, len(cuts)))["histograms"])
+    """Returns each class's bins for its ROC curve: a probability, and patients without and with."""
+    cuts, bins = _threshold_logits(decision), total["histograms"].shape[-1]
+    counts = _non_negative(total["histograms"] / _part_scales(max(2, len(cuts)))["histograms"])
     whole = list(np.diff(counts.cumsum(axis=-1).round(), prepend=0).astype(int))
     if len(cuts) == 2:
         whole.insert(0, whole[0][::-1, ::-1])
     return [
-        list(zip(expit(_centres(bins) + cut).tolist(), *own.tolist(), strict=True))
-        for cut, own in zip(cuts, whole, strict=True)
+        list(zip(expit(_centres(bins) + cut).tolist(), *of_class.tolist(), strict=True))
+        for cut, of_class in zip(cuts, whole, strict=True)
     ]
 
 
 def _resampled(total: Counts, noise_std: float, seed: int) -> Counts:
-    """Row 0 is as it was observed, row 1 what resampling takes for the truth, and draws follow."""
-    factors = _factors(len(total["confusion"]) if "confusion" in total else 2)
+    """Draws the counts again, with fresh patients and fresh noise.
+
+    Row 0 is as it was observed, row 1 what resampling takes for the truth, and draws follow.
+    """
+    factors = _part_scales(len(total["confusion"]) if "confusion" in total else 2)
     random, rows = stream(seed, "noisy counts"), {}
-    for name, own in total.items():
-        observed = own / factors[name]
-        likely = _repaired(observed) if name == "histograms" else observed.clip(0)
-        shape = RESAMPLES, *own.shape
+    for name, counts in total.items():
+        observed = counts / factors[name]
+        likely = _non_negative(observed) if name == "histograms" else observed.clip(0)
+        shape = RESAMPLES, *counts.shape
         drawn = random.poisson(likely, shape) + random.normal(0, noise_std / factors[name], shape)
         rows[name] = np.concatenate([observed[None], likely[None], drawn])
     return rows
 
 
 def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scored:
-    values = as_numbers({name: own[0] for name, own in rows.items()})
+    values = as_numbers({name: row[0] for name, row in rows.items()})
     values["auc"], of_auc = _possible_auc(rows["auc"])
-    resamples = {name: (own[2:] - own[1] + own[0]).clip(0, 1) for name, own in rows.items()}
+    resamples = {name: (row[2:] - row[1] + row[0]).clip(0, 1) for name, row in rows.items()}
     tn, fp, fn, tp = np.moveaxis(cells.astype(int), -1, 0)
     patients = np.stack([tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn], axis=-1)
     # As if each had several images: a plain share of patients would be taken to be free of noise.
     ends = from_resamples(resamples, values, SampleSizes(patients, 2 * cells))
     for name, exact in ends.items():
-        if exact and (own := percentiles(resamples[name])):
+        if exact and (spread := percentiles(resamples[name])):
             # Cutting counts off at zero adds errors, so the truth may lie on the other side.
-            mirrored = (2 * rows[name][0] - np.array(own)).clip(0, 1).tolist()
-            noisy = (of_auc or own) if name == "auc" else (*own, *mirrored)
+            mirrored = (2 * rows[name][0] - np.array(spread)).clip(0, 1).tolist()
+            noisy = (of_auc or spread) if name == "auc" else (*spread, *mirrored)
             ends[name] = min(*exact, *noisy), max(*exact, *noisy)
     ends["auc"] = ends["auc"] if of_auc else None
     counts = counts_in(matrix, int(matrix.sum()), is_named=cells.ndim > 1)
@@ -152,8 +158,11 @@ def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scor
 
 
 def _possible_auc(rows: np.ndarray) -> tuple[float | None, Interval]:
-    """Noise can take an AUC past 1, which says that the noise was large, not that the model is
-    flawless. So this is the median of the AUCs from 0 to 1 that could have given it."""
+    """Returns an AUC from 0 to 1, and its interval.
+
+    Noise can take an AUC past 1, which says that the noise was large, not that the model is
+    flawless. So this is the median of the AUCs from 0 to 1 that could have given it.
+    """
     if np.isnan(observed := float(rows[0])) or not (spread := percentiles(rows[2:])):
         return None, None
     reach = max((spread[1] - spread[0]) / 2, 1e-9)
@@ -161,11 +170,14 @@ def _possible_auc(rows: np.ndarray) -> tuple[float | None, Interval]:
     low, value, high = truncnorm.ppf(
         [0.025, 0.5, 0.975], -observed / error, (1 - observed) / error, observed, error
     ).tolist()
-    return value, (max(0, min(low, observed - reach)), min(1, max(high, observed + reach) + _TIES))
+    return value, (
+        max(0, min(low, observed - reach)),
+        min(1, max(high, observed + reach) + _BINNING_BIAS),
+    )
 
 
-def _repaired(counts: np.ndarray) -> np.ndarray:
-    """With none below zero. Cutting those off would add patients to every empty bin."""
+def _non_negative(counts: np.ndarray) -> np.ndarray:
+    """Returns counts with none below zero. Clipping would add patients to every empty bin."""
     rising = np.apply_along_axis(lambda row: isotonic_regression(row).x, -1, counts.cumsum(axis=-1))
     return np.diff(rising.clip(0), prepend=0).clip(0)
 
@@ -178,11 +190,12 @@ def _centres(bins: int) -> np.ndarray:
     return np.sinh((np.arange(bins) - (bins - 1) / 2) * 2 * _REACH[bins] / (bins - 2))
 
 
-def _cuts(decision: Decision) -> np.ndarray:
+def _threshold_logits(decision: Decision) -> np.ndarray:
     return logits_in(np.array(decision.thresholds or [decision.threshold]))
 
 
-def _factors(classes: int) -> dict[str, float]:
+def _part_scales(classes: int) -> dict[str, float]:
+    """Returns the factor on each part of a reply that keeps the whole's sensitivity at 1."""
     if classes == 2:
         return {"histograms": 1.0}
     return {"histograms": (0.8 / classes) ** 0.5, "confusion": 0.2**0.5}

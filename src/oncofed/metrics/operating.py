@@ -21,7 +21,7 @@ from oncofed.metrics.scores import (
 def operating_point(
     predictions: Predictions, fixed: Literal["specificity", "sensitivity"], at: float, seed: int
 ) -> OperatingPoint:
-    """The other score's best, among the thresholds at which `fixed` is at least `at`.
+    """Returns the other score's best, among the thresholds at which `fixed` is at least `at`.
 
     Its interval joins two doubts in quadrature: the score's at that threshold, and the threshold's.
     """
@@ -33,23 +33,23 @@ def operating_point(
         return OperatingPoint(fixed=fixed, at=at, value=None, interval=None)
 
     def cut(share: float) -> float:
-        """The lowest value at or below which this share of the others lies."""
+        """Returns the lowest value at or below which this share of the others lies."""
         cleared = int(np.ceil(share * len(others) - 1e-9))
         return others[cleared - 1] if cleared else -np.inf
 
-    def found(share: float) -> float:
+    def detected(share: float) -> float:
         return float((cancers > cut(share)).mean())
 
     calls = replace(predictions, labels=labels, predicted=(values > cut(at)).astype(int))
-    ends, value = intervals(calls, seed, _of_calls), found(at)
+    ends, value = intervals(calls, seed, _of_calls), detected(at)
     (low, high), (loose, strict) = (ends[s] or (0, 1) for s in ("sensitivity", "specificity"))
-    at_strict = found(strict)
+    at_strict = detected(strict)
     if cut(strict) == others[-1]:  # too few to show their own tail, so a normal one stands in
         tail = others.mean() + ndtri(strict) * others.std(ddof=1) if strict < 1 else np.inf
         at_strict = min(at_strict, float((cancers > tail).mean()))
     below, above = (
         np.hypot(value - low, value - at_strict),
-        np.hypot(high - value, found(loose) - value),
+        np.hypot(high - value, detected(loose) - value),
     )
     interval = max(value - below, 0), min(value + above, 1)
     return OperatingPoint(fixed=fixed, at=at, value=value, interval=interval)
@@ -60,7 +60,7 @@ def _of_calls(predictions: Predictions, weights: np.ndarray) -> Scores:
 
 
 def predictive_values(scored: Scored, prevalence: float) -> PredictiveValues:
-    """By Bayes' rule, if sensitivity and specificity stay as they were on the test images."""
+    """Applies Bayes' rule, taking sensitivity and specificity to stay as they were in the test."""
     rows = []  # each score's value, and its interval's ends
     for name in ("sensitivity", "specificity"):
         value = np.nan if scored.test[name] is None else scored.test[name]
@@ -75,7 +75,7 @@ def predictive_values(scored: Scored, prevalence: float) -> PredictiveValues:
 
 
 def _posterior(log_odds: float, right: np.ndarray, wrong: np.ndarray) -> Measured:
-    """How often a call is right, from its rates in each class, as (value, low, high).
+    """Returns how often a call is right, from its rates in each class, each as (value, low, high).
 
     The interval is recovered from theirs on the log scale (Zou and Donner, 2008).
     """
@@ -95,12 +95,12 @@ def _posterior(log_odds: float, right: np.ndarray, wrong: np.ndarray) -> Measure
 def net_benefit(
     labels: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray
 ) -> np.ndarray:
-    """Cancers found for each image, less false alarms at the odds of each threshold.
+    """Returns the cancers found for each image, less false alarms at the odds of each threshold.
 
     This is the decision curve of Vickers and Elkin (2006).
     """
     false, true = (
-        len(own) - np.searchsorted(own, thresholds)
-        for own in (np.sort(probabilities[labels == label]) for label in (0, 1))
+        len(ordered) - np.searchsorted(ordered, thresholds)
+        for ordered in (np.sort(probabilities[labels == label]) for label in (0, 1))
     )
     return (true - false * thresholds / (1 - thresholds)) / len(labels)

@@ -49,7 +49,7 @@ def samples_of(
 
     folds: for each seed of a cross-validation, each prediction's.
     """
-    found: dict[str, dict[int, np.ndarray]] = {name: {} for name in names}
+    resampled: dict[str, dict[int, np.ndarray]] = {name: {} for name in names}
     patients: set[tuple[int, int]] = set()
     for seed, run in runs.items():
         patients |= set(zip(run.labels.tolist(), run.groups.tolist(), strict=True))
@@ -60,21 +60,21 @@ def samples_of(
             batches.append(score(run, weights[run.groups].T))
         for name in names:
             if not np.isnan(batches[0][name]).any():
-                found[name][seed] = np.concatenate([batch[name] for batch in batches])
+                resampled[name][seed] = np.concatenate([batch[name] for batch in batches])
     of_folds = {
-        seed: score(runs[seed], (own == np.unique(own)[:, None]).astype(float))
-        for seed, own in (folds or {}).items()
+        seed: score(runs[seed], (fold_of == np.unique(fold_of)[:, None]).astype(float))
+        for seed, fold_of in (folds or {}).items()
     }
     return {
         name: Sample(
             by_seed, frozenset(patients), {s: of_folds[s][name] for s in by_seed if s in of_folds}
         )
-        for name, by_seed in found.items()
+        for name, by_seed in resampled.items()
     }
 
 
 def mean_of(samples: Sequence[Sample]) -> Sample:
-    """Over several models, for the seeds that all of them finished."""
+    """Averages several models' samples, for the seeds that all of them finished."""
     seeds = sorted(set.intersection(*(set(sample.by_seed) for sample in samples)))
     means = {seed: np.mean([sample.by_seed[seed] for sample in samples], axis=0) for seed in seeds}
     return Sample(means, frozenset.intersection(*(sample.patients for sample in samples)))
@@ -82,6 +82,8 @@ def mean_of(samples: Sequence[Sample]) -> Sample:
 
 @dataclass(frozen=True)
 class Summary:
+    """A score's mean over seeds, with its spread, interval and p-value."""
+
     mean: float | None = None
     deviation: float | None = None  # over seeds
     interval: tuple[float, float] | None = None
@@ -90,7 +92,7 @@ class Summary:
 
 
 def summary_of(sample: Sample, comparisons: int = 1) -> Summary:
-    """The interval holds with 95% confidence for all `comparisons` at once (Bonferroni)."""
+    """Summarises a sample, with a 95% interval for all `comparisons` at once (Bonferroni)."""
     if not (seeds := len(sample.by_seed)):
         return Summary()
     table = np.array(list(sample.by_seed.values()))
@@ -115,7 +117,7 @@ def summary_of(sample: Sample, comparisons: int = 1) -> Summary:
 
 
 def _variance_over_folds(sample: Sample) -> tuple[float, int] | None:
-    """Of the mean, with its degrees of freedom. A fold whose score is undefined has no say."""
+    """Returns the mean's variance and degrees of freedom. A fold with no score has no say."""
     scores = np.concatenate([np.zeros(0), *sample.by_fold.values()])
     if len(defined := scores[~np.isnan(scores)]) < 2:
         return None

@@ -16,12 +16,14 @@ _COLUMNS = ("labels", "probabilities", "predicted", "groups", "sites")
 
 @dataclass(frozen=True)
 class Predictions:
+    """Each image's label, probability, call, patient and site."""
+
     labels: np.ndarray  # 1 is cancer; or a place among the classes
     probabilities: np.ndarray  # of cancer; or (images, classes)
     predicted: np.ndarray
     groups: np.ndarray  # patients, joined with their copies
     sites: np.ndarray
-    classes: tuple[str, ...] = ()  # their names, if the task is not cancer against the rest
+    classes: tuple[str, ...] = ()  # their names, if the target is not cancer against the rest
 
     def at(self, site: str) -> "Predictions":
         return self.only(self.sites == site)
@@ -36,7 +38,7 @@ class Predictions:
         return self.probabilities[np.arange(len(labels)), labels]
 
     def against_the_rest(self) -> list["Predictions"]:
-        """For each class, predictions in which it stands where cancer would."""
+        """Returns one-vs-rest predictions for each class, in which it stands where cancer would."""
         if not self.classes:
             return [self]
         return [
@@ -87,28 +89,30 @@ def from_confusion(tn: np.ndarray, fp: np.ndarray, fn: np.ndarray, tp: np.ndarra
 
 
 def mean_of_defined(values: np.ndarray, weights: np.ndarray | float = 1) -> np.ndarray:
-    """Over the last axis."""
+    """Returns the mean of the finite values along the last axis."""
     weights = weights * np.isfinite(values)
     return ratio((np.nan_to_num(values) * weights).sum(axis=-1), weights.sum(axis=-1))
 
 
-def over_classes(each: Scores, sizes: np.ndarray) -> Scores:
-    """Macro scores: the means of each class's against the rest, over the classes that have images,
-    if there are several.
+def over_classes(by_class: Scores, sizes: np.ndarray) -> Scores:
+    """Returns macro scores: the means of the one-vs-rest scores of the classes that have images.
 
-    each: scores as (..., classes). sizes: each class's images, likewise.
+    They are undefined unless several have. by_class: scores as (..., classes). sizes: each class's
+    images, likewise.
     """
-    each = each | {"precision": np.nan_to_num(each["precision"])}  # of a class never called
+    by_class = by_class | {
+        "precision": np.nan_to_num(by_class["precision"])
+    }  # of a class never called
     # With one class, a mean over classes would pass that class's score off as all of theirs.
     counted = (sizes > 0) & ((sizes > 0).sum(axis=-1, keepdims=True) > 1)
-    means = {name: mean_of_defined(values, counted) for name, values in each.items()}
-    accuracy = mean_of_defined(each["sensitivity"], sizes)
+    means = {name: mean_of_defined(values, counted) for name, values in by_class.items()}
+    accuracy = mean_of_defined(by_class["sensitivity"], sizes)
     return means | {
         "balanced_accuracy": means["sensitivity"],
         "accuracy": accuracy,
         "weighted_recall": accuracy,
-        "weighted_precision": mean_of_defined(each["precision"], sizes),
-        "weighted_f1": mean_of_defined(each["f1"], sizes),
+        "weighted_precision": mean_of_defined(by_class["precision"], sizes),
+        "weighted_f1": mean_of_defined(by_class["f1"], sizes),
     }
 
 
@@ -119,7 +123,7 @@ def as_two_sizes(sizes: np.ndarray) -> np.ndarray:
 
 
 def from_ranks(others: np.ndarray, cancers: np.ndarray) -> Scores:
-    """AUC and average precision, from each class's counts at each score, the highest first."""
+    """Returns the AUC and average precision, from each class's counts by score, highest first."""
     false, true = others.cumsum(axis=-1), cancers.cumsum(axis=-1)
     all_others, all_cancers = others.sum(axis=-1), cancers.sum(axis=-1)
     precisions = (cancers * np.nan_to_num(ratio(true, true + false))).sum(axis=-1)
@@ -130,7 +134,7 @@ def from_ranks(others: np.ndarray, cancers: np.ndarray) -> Scores:
 
 
 def ranked(labels: np.ndarray, values: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """The arguments of `from_ranks`."""
+    """Returns each class's weight at each distinct value, as `from_ranks` takes them."""
     if not len(labels):
         return [weights, weights]
     order = np.argsort(-values, kind="stable")
@@ -143,23 +147,26 @@ def auc(labels: np.ndarray, values: np.ndarray) -> float:
 
 
 def within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
-    """The AUC on pairs of images from one site, which no difference between sites can move."""
+    """Returns the AUC on pairs of images from one site, which no gap between sites can move."""
     if predictions.classes:
-        each = [within_sites(own, weights)["auc"] for own in predictions.against_the_rest()]
-        return {"auc": mean_of_defined(np.stack(each, axis=-1))}
+        aucs = [within_sites(binary, weights)["auc"] for binary in predictions.against_the_rest()]
+        return {"auc": mean_of_defined(np.stack(aucs, axis=-1))}
     right = pairs = np.zeros(weights.shape[:-1])
     for site in np.unique(predictions.sites):
         here = predictions.sites == site
         counts = ranked(
             predictions.labels[here], predictions.probabilities[here], weights[..., here]
         )
-        own = counts[0].sum(axis=-1) * counts[1].sum(axis=-1)
-        right, pairs = right + np.nan_to_num(from_ranks(*counts)["auc"]) * own, pairs + own
+        site_pairs = counts[0].sum(axis=-1) * counts[1].sum(axis=-1)
+        right, pairs = (
+            right + np.nan_to_num(from_ranks(*counts)["auc"]) * site_pairs,
+            pairs + site_pairs,
+        )
     return {"auc": ratio(right, pairs)}
 
 
 def scores_within_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
-    """The AUC and the balanced accuracy within sites. The second is the AUC of the calls."""
+    """Returns the AUC and the balanced accuracy within sites. The second is the calls' AUC."""
     calls = predictions.predicted
     as_scores = np.eye(len(predictions.classes))[calls] if predictions.classes else calls * 1.0
     of_calls = within_sites(replace(predictions, probabilities=as_scores), weights)["auc"]
@@ -167,7 +174,7 @@ def scores_within_sites(predictions: Predictions, weights: np.ndarray) -> Scores
 
 
 def mean_of_sites(predictions: Predictions, weights: np.ndarray) -> Scores:
-    """The mean of the sites' own AUCs, in which a small site counts as much as a large one."""
+    """Returns the mean of the sites' own AUCs, in which a small site counts as a large one does."""
     masks = (predictions.sites == site for site in np.unique(predictions.sites))
     aucs = [within_sites(predictions.only(here), weights[..., here])["auc"] for here in masks]
     return {"auc": mean_of_defined(np.stack(aucs, axis=-1))}
@@ -179,35 +186,42 @@ def confusion(predictions: Predictions, weights: np.ndarray) -> dict[str, np.nda
 
 
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """A row for each label, and a column for each call."""
+    """Counts the images, with a row for each label and a column for each call."""
     return np.bincount(classes * labels + predicted, minlength=classes**2).reshape(classes, classes)
 
 
 def logits_in(probabilities: np.ndarray) -> np.ndarray:
-    """Finite, even for a probability that was rounded to 0 or 1."""
+    """Returns logits that are finite, even for a probability that was rounded to 0 or 1."""
     return logit(probabilities.clip(_EPSILON, 1 - _EPSILON))
 
 
 def losses(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's cross-entropy and squared error."""
+    """Returns each image's cross-entropy and squared error."""
     of_truth = predictions.probability_of(predictions.labels).clip(_EPSILON, 1 - _EPSILON)
     return -np.log(of_truth), (1 - of_truth) ** 2
 
 
 def of_own_class(predictions: Predictions) -> Predictions:
-    """Named classes as one whose probability is each image's own. Only its loss means anything."""
-    given = predictions.probability_of(predictions.labels)
-    return replace(predictions, labels=np.ones(len(given), int), probabilities=given, classes=())
+    """Turns named classes into one, whose probability is that of each image's true class.
+
+    Only its loss means anything.
+    """
+    of_truth = predictions.probability_of(predictions.labels)
+    return replace(
+        predictions, labels=np.ones(len(of_truth), int), probabilities=of_truth, classes=()
+    )
 
 
 def score(predictions: Predictions, weights: np.ndarray | None = None) -> Scores:
-    """Every score. weights: (images,) or (sets, images)."""
+    """Returns every score. weights: (images,) or (sets, images)."""
     labels, probabilities = predictions.labels, predictions.probabilities
     weights = np.ones(len(labels)) if weights is None else weights
     if predictions.classes:
-        each = [score(own, weights) for own in predictions.against_the_rest()]
-        stacked = {name: np.stack([own[name] for own in each], axis=-1) for name in each[0]}
-        sizes = weights @ np.eye(len(each))[labels]
+        by_class = [score(binary, weights) for binary in predictions.against_the_rest()]
+        stacked = {
+            name: np.stack([scores[name] for scores in by_class], axis=-1) for name in by_class[0]
+        }
+        sizes = weights @ np.eye(len(by_class))[labels]
         loss = ratio(weights @ losses(of_own_class(predictions))[0], weights.sum(axis=-1))
         return over_classes(stacked, sizes) | {"loss": loss}
     entropy, squared = losses(predictions)

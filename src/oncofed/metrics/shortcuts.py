@@ -30,29 +30,29 @@ def collapse_warning(test: TestScores, classes: Sequence[str] = ()) -> str | Non
 def site_aucs(
     against_the_rest: Sequence[Predictions], rates: Mapping[str, Sequence[float]]
 ) -> tuple[float | None, float | None]:
-    """The AUC of each site's rates alone, and the model's on pairs from one site.
+    """Returns the AUC of each site's rates alone, and the model's on pairs from one site.
 
     against_the_rest: the predictions of cancer, or of each named class. rates: of those, by site.
     """
     aucs = [
         (
-            auc(own.labels, np.array([rates[site][place] for site in own.sites])),
-            within_sites(own, np.ones(len(own.labels)))["auc"],
+            auc(binary.labels, np.array([rates[site][place] for site in binary.sites])),
+            within_sites(binary, np.ones(len(binary.labels)))["auc"],
         )
-        for place, own in enumerate(against_the_rest)
+        for place, binary in enumerate(against_the_rest)
     ]
     by_site, within = mean_of_defined(np.array(aucs).T)
     return as_number(by_site), as_number(within)
 
 
 def does_site_predict(site_only_auc: float | None) -> bool:
-    """Whether knowing the site alone goes some way towards knowing the label."""
+    """Says whether knowing the site alone goes some way towards knowing the label."""
     return site_only_auc is not None and site_only_auc >= _SOME_SKILL
 
 
 def reversal_warning(sites: Mapping[str, Scored]) -> str | None:
-    """An alarm for each site at which the model is clearly worse than chance."""
-    intervals = {site: own.intervals.auc for site, own in sites.items()}
+    """Returns an alarm that names any site at which the model is clearly worse than chance."""
+    intervals = {site: scored.intervals.auc for site, scored in sites.items()}
     if not (backwards := [site for site, ends in intervals.items() if ends and ends[1] < 0.5]):
         return None
     return (

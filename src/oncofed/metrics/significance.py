@@ -9,28 +9,28 @@ from oncofed.metrics.scores import Predictions
 
 
 def paired_p(score: str, one: Predictions, other: Predictions) -> float | None:
-    """The two-sided p-value for no difference in the AUC, the sensitivity or the specificity."""
+    """Returns the two-sided p-value for no difference in the AUC, sensitivity or specificity."""
     if one.classes:  # whose macro scores have paired intervals only
         return None
     classes, patient_of = CLASSES_READ[score], np.unique(one.groups, return_inverse=True)[1]
     patients = [patient_of[one.labels == label] for label in classes]
-    if (fewest := min(len(np.unique(own)) for own in patients)) < FEWEST_PATIENTS:
+    if (fewest := min(len(np.unique(of_class)) for of_class in patients)) < FEWEST_PATIENTS:
         return None
     gaps = [terms_of(score, one, label) - terms_of(score, other, label) for label in classes]
     if score != "auc":
         return _sign_flips(np.bincount(patients[0], gaps[0]).astype(int))
     # DeLong's test, with each patient's terms added up first (Obuchowski, 1997).
-    pulls = np.zeros(patient_of.max() + 1)
-    for own, gap in zip(patients, gaps, strict=True):
-        count = len(np.unique(own))
+    influence = np.zeros(patient_of.max() + 1)
+    for of_class, gap in zip(patients, gaps, strict=True):
+        count = len(np.unique(of_class))
         scale = np.sqrt(count / (count - 1)) / len(gap)
-        pulls += scale * np.bincount(own, gap - gap.mean(), len(pulls))
-    error = max(np.sqrt(pulls @ pulls), 1e-12)
+        influence += scale * np.bincount(of_class, gap - gap.mean(), len(influence))
+    error = max(np.sqrt(influence @ influence), 1e-12)
     return float(2 * stdtr(fewest - 1, -abs(gaps[0].mean()) / error))
 
 
 def _sign_flips(gains: np.ndarray) -> float:
-    """Exact, if each patient's gain in right calls could as well have been a loss.
+    """Returns the exact p-value, if each patient's gain in right calls could as well be a loss.
 
     With one image a patient, this is McNemar's exact test.
     """

@@ -38,60 +38,64 @@ _AXIS_OF_CLASSES = {"histogram": 0, "patients": 0, "coarse": 1, "cells": 1, "los
 
 
 def zeros(edges: np.ndarray, classes: int = 0) -> Sums:
-    """The sums of no images. classes: how many are named."""
+    """Returns the sums of no images. classes: how many are named."""
     rows = _RESAMPLES + 1
     shapes = {"histogram": (2, BINS), "patients": (5,), "coarse": (rows, 2, len(edges) + 1)}
-    found = {
+    binary = {
         n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()
     }
     if not classes:
-        return found
-    return _joined([found] * classes, np.zeros((classes, classes)), np.zeros(rows))
+        return binary
+    return _joined([binary] * classes, np.zeros((classes, classes)), np.zeros(rows))
 
 
-def add_up(found: Predictions, edges: np.ndarray, seed: int) -> Sums:
-    """One site's sums. edges: the fine bins at which a coarse bin starts."""
-    if found.classes:  # under one seed, all have the same resamples
+def add_up(predictions: Predictions, edges: np.ndarray, seed: int) -> Sums:
+    """Returns one site's sums. edges: the fine bins at which a coarse bin starts."""
+    if predictions.classes:  # under one seed, all have the same resamples
         return _joined(
-            [add_up(own, edges, seed) for own in found.against_the_rest()],
-            confusion_matrix(found.labels, found.predicted, len(found.classes)).astype(float),
-            _resampled_losses(of_own_class(found), seed)[:, 0],
+            [add_up(binary, edges, seed) for binary in predictions.against_the_rest()],
+            confusion_matrix(
+                predictions.labels, predictions.predicted, len(predictions.classes)
+            ).astype(float),
+            _resampled_losses(of_own_class(predictions), seed)[:, 0],
         )
-    logits, width = logit(found.probabilities), len(edges) + 1
-    coarse = found.labels * width + np.searchsorted(edges, bins_of(logits), side="right")
-    cells = 2 * found.labels + found.predicted
-    table = _in_resamples(np.hstack([np.eye(2 * width)[coarse], np.eye(4)[cells]]), found, seed)
+    logits, width = logit(predictions.probabilities), len(edges) + 1
+    coarse = predictions.labels * width + np.searchsorted(edges, bins_of(logits), side="right")
+    cells = 2 * predictions.labels + predictions.predicted
+    table = _in_resamples(
+        np.hstack([np.eye(2 * width)[coarse], np.eye(4)[cells]]), predictions, seed
+    )
     return {
-        "histogram": histogram(logits, found.labels),
-        "patients": np.array(patients_in(found), float),
+        "histogram": histogram(logits, predictions.labels),
+        "patients": np.array(patients_in(predictions), float),
         "coarse": table[:, :-4].reshape(-1, 2, width),
         "cells": table[:, -4:],
-        "losses": _resampled_losses(found, seed),
+        "losses": _resampled_losses(predictions, seed),
     }
 
 
-def pairs_in(found: Predictions) -> np.ndarray:
-    """For the AUC within sites: a site's rightly ranked pairs, and all its pairs, in thousands."""
+def pairs_in(predictions: Predictions) -> np.ndarray:
+    """Counts a site's rightly ranked pairs and all its pairs, in thousands, for within-site AUC."""
     rows = []
-    for own in found.against_the_rest():
-        pairs = own.labels.sum() * (1 - own.labels).sum() / 1000
-        rows.append([auc(own.labels, own.probabilities) * pairs if pairs else 0, pairs])
+    for binary in predictions.against_the_rest():
+        pairs = binary.labels.sum() * (1 - binary.labels).sum() / 1000
+        rows.append([auc(binary.labels, binary.probabilities) * pairs if pairs else 0, pairs])
     return np.array(rows, float)
 
 
-def _resampled_losses(found: Predictions, seed: int) -> np.ndarray:
+def _resampled_losses(predictions: Predictions, seed: int) -> np.ndarray:
     # Many weightings of exact losses could be solved for each image's. These tell only its bin.
-    centres = expit(CENTRES[bins_of(logit(found.probabilities))])
+    centres = expit(CENTRES[bins_of(logit(predictions.probabilities))])
     table = _in_resamples(
-        np.column_stack(losses(replace(found, probabilities=centres))), found, seed
+        np.column_stack(losses(replace(predictions, probabilities=centres))), predictions, seed
     )
-    table[0] = np.sum(losses(found), axis=1)
+    table[0] = np.sum(losses(predictions), axis=1)
     return table
 
 
-def _in_resamples(columns: np.ndarray, found: Predictions, seed: int) -> np.ndarray:
+def _in_resamples(columns: np.ndarray, predictions: Predictions, seed: int) -> np.ndarray:
     """Sums (images, columns) as it is, and then in each resample of the patients."""
-    distinct, group_of = np.unique(found.groups, return_inverse=True)
+    distinct, group_of = np.unique(predictions.groups, return_inverse=True)
     random, rows = stream(seed, "poisson"), []
     for batch in range(_RESAMPLES // _AT_ONCE + 1):
         weights = (
@@ -101,13 +105,15 @@ def _in_resamples(columns: np.ndarray, found: Predictions, seed: int) -> np.ndar
     return np.vstack(rows)
 
 
-def _joined(each: Sequence[Sums], confusion: np.ndarray, entropy: np.ndarray) -> Sums:
-    stacks = {n: np.stack([own[n] for own in each], axis) for n, axis in _AXIS_OF_CLASSES.items()}
+def _joined(by_class: Sequence[Sums], confusion: np.ndarray, entropy: np.ndarray) -> Sums:
+    stacks = {
+        n: np.stack([part[n] for part in by_class], axis) for n, axis in _AXIS_OF_CLASSES.items()
+    }
     return stacks | {"confusion": confusion, "entropy": entropy}
 
 
 def against_the_rest(sums: Sums) -> list[Sums]:
-    """Each named class's own sums, or else those of cancer."""
+    """Returns each named class's own sums, or else those of cancer."""
     if "confusion" not in sums:
         return [sums]
     return [
@@ -117,26 +123,26 @@ def against_the_rest(sums: Sums) -> list[Sums]:
 
 
 def stacked(subgroups: Sequence[Sums]) -> Sums:
-    """Without the fine histograms, whose bins would tie one image's subgroups to each other."""
+    """Stacks subgroups' sums. Fine histograms are left out, as they would link subgroups."""
     names = [name for name in subgroups[0] if name != "histogram"]
-    return {name: np.stack([own[name] for own in subgroups]) for name in names}
+    return {name: np.stack([part[name] for part in subgroups]) for name in names}
 
 
 def unstacked(sums: Sums) -> list[Sums]:
-    """Each subgroup's sums. Its coarse bins stand in for the fine ones."""
-    rows = (dict(zip(sums, own, strict=True)) for own in zip(*sums.values(), strict=True))
-    return [own | {"histogram": own["coarse"][0]} for own in rows]
+    """Returns each subgroup's sums. Its coarse bins stand in for the fine ones."""
+    rows = (dict(zip(sums, arrays, strict=True)) for arrays in zip(*sums.values(), strict=True))
+    return [row | {"histogram": row["coarse"][0]} for row in rows]
 
 
 def edges_for(sums: Sums) -> np.ndarray:
-    """Coarse bins that part each class's scores evenly."""
+    """Returns coarse bins that part each class's scores evenly."""
     shares = np.arange(1, _COARSE_BINS) / _COARSE_BINS
     rows = sums["histogram"].reshape(-1, 2, BINS).sum(axis=0)
     return np.unique([np.searchsorted(row.cumsum(), shares * row.sum()) + 1 for row in rows])
 
 
 def resampled(sums: Sums) -> Scores:
-    """Each score as it is, and then in every resample."""
+    """Returns each score as it is, and then in every resample."""
     tn, fp, fn, tp = np.moveaxis(sums["cells"], -1, 0)
     images = tn + fp + fn + tp
     fine, coarse = (
@@ -153,7 +159,7 @@ def resampled(sums: Sums) -> Scores:
 
 
 def scored(sums: Sums) -> Scored:
-    """Every score with its interval, as `intervals.scored` gives them from single images."""
+    """Returns every score with its interval, as `intervals.scored` does from single images."""
     scores, support = resampled(sums), SampleSizes(sums["patients"].astype(int), sums["cells"][0])
     values = as_numbers({name: rows[0] for name, rows in scores.items()})
     patients = int(support.patients.max())
@@ -176,7 +182,7 @@ def as_predictions(sums: Sums, site: str) -> Predictions:
 
 
 def occupied(sums: Sums) -> list[tuple[float, int, int]]:
-    """For each bin that has images: its probability, and how many without and with cancer."""
+    """Returns each occupied bin's probability, and its images without and with cancer."""
     used = sums["histogram"].any(axis=0)
     return list(
         zip(

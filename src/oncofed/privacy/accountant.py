@@ -1,4 +1,4 @@
-"""How much noise a guarantee takes. Every deviation here is for a sensitivity of 1."""
+"""How much noise a guarantee takes. Every `noise_std` here is for a sensitivity of 1."""
 
 import math
 from functools import cache
@@ -11,7 +11,10 @@ _STEPS_IN_EPSILON = 5000  # of the accountant's grid, which errs on the safe sid
 
 
 def epsilon_of(noise_std: float, delta: float) -> float:
-    """Of one Gaussian release. Several compose exactly as one whose 1/σ² is the sum of theirs."""
+    """Returns the ε of one Gaussian release.
+
+    Several compose exactly as one whose 1/σ² is the sum of theirs.
+    """
     if _excess(0, noise_std, delta) <= 0:
         return 0.0
     return brentq(_excess, 0, 1 / noise_std**2 + 10 / noise_std, args=(noise_std, delta))
@@ -19,11 +22,11 @@ def epsilon_of(noise_std: float, delta: float) -> float:
 
 @cache
 def noise_std_for(epsilon: float, delta: float) -> float:
-    return (1 + 1e-7) * brentq(lambda own: _excess(epsilon, own, delta), 1e-3, 1e5)
+    return (1 + 1e-7) * brentq(lambda std: _excess(epsilon, std, delta), 1e-3, 1e5)
 
 
 def most_found(epsilon: float, delta: float, false_hits: float = 0.01) -> float:
-    """The largest share of patients that any test of membership can find under this guarantee.
+    """Returns the largest share of patients that any membership test can find at this ε and δ.
 
     false_hits: the share of other people whom that test takes for patients.
     """
@@ -32,7 +35,7 @@ def most_found(epsilon: float, delta: float, false_hits: float = 0.01) -> float:
 
 
 def _excess(epsilon: float, noise_std: float, delta: float) -> float:
-    """The true δ less the allowed one: Balle and Wang, 2018, arXiv:1805.06530, theorem 8."""
+    """Returns the true δ less the allowed: Balle and Wang, 2018, arXiv:1805.06530, theorem 8."""
     near, far = log_ndtr(np.array([0.5, -0.5]) / noise_std - epsilon * noise_std)
     return float(np.exp(near) - np.exp(epsilon + far)) - delta
 
@@ -40,7 +43,7 @@ def _excess(epsilon: float, noise_std: float, delta: float) -> float:
 def epsilon_of_steps(
     noise_std: float, rate: float, steps: int, delta: float, beside: float = 0, grid: float = 1e-4
 ) -> float:
-    """Of steps that each sample patients at this rate. beside: the 1/σ² of other releases."""
+    """Returns the ε of steps that sample patients at this rate. beside: other releases' 1/σ²."""
     from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
     from dp_accounting.pld import PLDAccountant
 
@@ -55,7 +58,7 @@ def epsilon_of_steps(
 def noise_std_for_steps(
     epsilon: float, delta: float, rate: float, steps: int, beside: float
 ) -> float:
-    """Within half a percent of the least that suffices, and never below it."""
+    """Returns a noise within half a percent of the least that suffices, and never below it."""
 
     def suffices(noise_std: float) -> bool:
         grid = epsilon / _STEPS_IN_EPSILON

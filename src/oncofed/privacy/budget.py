@@ -18,34 +18,39 @@ from oncofed.privacy.keystream import Keystream
 from oncofed.privacy.noise import noised
 
 Purpose = Literal["counts", "directions", "products", "contrasts", "both", "gradients", "scores"]
-_COUNTS = 0.03  # of each split's budget
-_OF_THE_HEAD = {"directions": 0.1, "products": 0.28, "contrasts": 0.62}
-_OF_THE_HEAD["both"] = _OF_THE_HEAD["products"] + _OF_THE_HEAD["contrasts"]
+_COUNTS_SHARE = 0.03  # of each split's budget
+_HEAD_SHARES = {"directions": 0.1, "products": 0.28, "contrasts": 0.62}
+_HEAD_SHARES["both"] = _HEAD_SHARES["products"] + _HEAD_SHARES["contrasts"]
 
 
 @dataclass(frozen=True)
 class Budget:
+    """One run's ε and δ, and their division among its releases."""
+
     epsilon: float
     delta: float
     rounds: int
     solves_head: bool
 
     def share(self, purpose: Purpose) -> float:
-        """For gradients, that of one round."""
-        rest = 1 - _COUNTS
+        """Returns a purpose's share of the budget. For gradients, it is that of one round."""
+        rest = 1 - _COUNTS_SHARE
         head = rest * self.solves_head / (2 if self.rounds else 1)
-        shares = {name: head * own for name, own in _OF_THE_HEAD.items()}
+        shares = {name: head * part for name, part in _HEAD_SHARES.items()}
         shares |= {"gradients": (rest - head) / self.rounds if self.rounds else 0}
-        return (shares | {"counts": _COUNTS, "scores": rest})[purpose]
+        return (shares | {"counts": _COUNTS_SHARE, "scores": rest})[purpose]
 
     def noise_std(self, purpose: Purpose, n_sharing_sites: int = 1) -> float:
-        """Of one site's noise. Where sites share it, all but one of them suffice: each site knows
-        its own, and may tell the coordinator."""
+        """Returns the standard deviation of one site's noise.
+
+        Where sites share it, all but one of them suffice: each site knows its own, and may tell the
+        coordinator.
+        """
         whole = noise_std_for(self.epsilon, self.delta)
         return whole / (self.share(purpose) * max(1, n_sharing_sites - 1)) ** 0.5
 
     def noise_std_of_steps(self, rate: float, steps: int) -> float:
-        """Of each of a site's own steps, of which every round has so many."""
+        """Returns the noise of each of a site's own steps. steps: how many each round has."""
         left = self.share("gradients") * self.rounds
         beside = (1 - left) / noise_std_for(self.epsilon, self.delta) ** 2
         return noise_std_for_steps(self.epsilon, self.delta, rate, steps * self.rounds, beside)
@@ -57,26 +62,28 @@ class Budget:
         return min(self.epsilon, math.ceil(100 * spent) / 100)
 
     def epsilon_alone(self, n_sharing_sites: int) -> float:
-        """The guarantee that a site's own part of the noise gives, whatever the others do."""
-        precision = _COUNTS + (1 - _COUNTS) * max(1, n_sharing_sites - 1)
+        """Returns the ε that a site's own part of the noise gives, whatever the others do."""
+        precision = _COUNTS_SHARE + (1 - _COUNTS_SHARE) * max(1, n_sharing_sites - 1)
         return epsilon_of(noise_std_for(self.epsilon, self.delta) / precision**0.5, self.delta)
 
 
 @dataclass(frozen=True)
 class SiteNoise:
+    """What a site needs under ε: its budget, its noisy counts, and its source of randomness."""
+
     budget: Budget
     counts: np.ndarray  # (splits, classes): `noisy_counts`, the only ones that it may act on
     source: Callable[[str], Keystream]  # for a purpose
 
 
 def shares_of(patients: np.ndarray) -> np.ndarray:
-    """Each image's weight, such that every patient's add up to 1."""
+    """Returns each image's weight, such that every patient's add up to 1."""
     _, places, sizes = np.unique(patients, return_inverse=True, return_counts=True)
     return 1 / sizes[places]
 
 
 def noisy_counts(counts: np.ndarray, budget: Budget, source: Keystream) -> np.ndarray:
-    """Whole numbers of patients, from (splits, classes) sums of `shares_of`."""
+    """Returns noisy whole numbers of patients, from (splits, classes) sums of `shares_of`."""
     clean = Tensors({"counts": torch.from_numpy(counts)})
     noisy = noised(clean, budget.noise_std("counts"), source)["counts"].numpy()
     whole = noisy.round().clip(0).astype(np.int64)

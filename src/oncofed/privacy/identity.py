@@ -27,6 +27,8 @@ _ROSTER = "roster.json"
 
 @dataclass(frozen=True)
 class KeyRoster:
+    """The public signing keys of a set of sites."""
+
     keys: Mapping[str, str]  # each site's public key, in hexadecimal
 
     @classmethod
@@ -81,7 +83,7 @@ def line_of(name: str, key: str) -> str:
 
 @dataclass(frozen=True)
 class Keys:
-    """What a site keeps for all its runs."""
+    """A site's secret keys and the public keys that it has pinned, which serve all its runs."""
 
     site_folder: Path
 
@@ -91,7 +93,7 @@ class Keys:
 
     @property
     def split_key(self) -> bytes:
-        """Decides each patient's split in every run under ε."""
+        """The secret that decides each patient's split in every run under ε."""
         return bytes.fromhex(self._secrets["split"])
 
     @property
@@ -105,7 +107,7 @@ class Keys:
         return self.roster_of(self._known["confirmed"])
 
     def roster_of(self, sites: Collection[str]) -> KeyRoster:
-        """The pinned keys of these sites, as far as they are known."""
+        """Returns the pinned keys of these sites, as far as they are known."""
         return KeyRoster({site: key for site, key in self.pinned.items() if site in sites})
 
     def sign(self, message: bytes) -> bytes:
@@ -146,7 +148,7 @@ class Keys:
 
     @property
     def _lock(self) -> FileLock:
-        """An officer's command and the running site may both change the keys."""
+        """A lock, since an officer's command and the running site may both change the keys."""
         return FileLock(self.site_folder / ".keys.lock")
 
     @property

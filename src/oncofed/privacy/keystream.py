@@ -10,25 +10,25 @@ KEY_BYTES = 32
 
 
 class Keystream:
-    """No key may serve two purposes, since the nonce is always zero."""
+    """A stream of random words. No key may serve two purposes, since the nonce is always zero."""
 
     def __init__(self, key: bytes) -> None:
         self._cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None).encryptor()
 
     @classmethod
     def secret(cls) -> "Keystream":
-        """Keyed by the operating system. The key is stored nowhere."""
+        """Returns a stream that the operating system keys. The key is stored nowhere."""
         return cls(secrets.token_bytes(KEY_BYTES))
 
     @classmethod
     def seeded(cls, seed: int) -> "Keystream":
-        """For a simulation, which can be repeated, and so hides nothing."""
+        """Returns a stream for a simulation, which can be repeated, and so hides nothing."""
         return cls(hashlib.sha256(str(seed).encode()).digest())
 
     def words(self, count: int) -> np.ndarray:
-        """The next 64-bit words, as signed integers."""
+        """Returns the next 64-bit words, as signed integers."""
         return np.frombuffer(self._cipher.update(bytes(8 * count)), "<i8")
 
     def uniform(self, count: int) -> np.ndarray:
-        """Numbers above 0, and up to 1."""
+        """Returns numbers above 0, and up to 1."""
         return ((self.words(count) & (2**53 - 1)) + 1) / 2**53

@@ -31,6 +31,8 @@ _CHARGES = TypeAdapter(list[Charge])
 
 @dataclass(frozen=True)
 class Ledger:
+    """A site's durable record of the ε and δ that each run has spent."""
+
     site_folder: Path
 
     @property
@@ -38,7 +40,7 @@ class Ledger:
         return self.site_folder / "ledger.json"
 
     def charges(self) -> list[Charge]:
-        """Raises `DamagedError` if the ledger was altered, lost, or replaced by an older copy."""
+        """Returns all charges. Raises `DamagedError` for an altered, lost or outdated ledger."""
         charges, is_whole = [], True
         if self.path.exists():
             try:
@@ -56,14 +58,14 @@ class Ledger:
         return charges
 
     def spent(self, leaving_out: str = "") -> tuple[float, float]:
-        """ε and δ. leaving_out: a charge's key."""
+        """Returns the total ε and δ. leaving_out: a charge's key."""
         charges = [charge for charge in self.charges() if charge.key != leaving_out]
         return math.fsum(c.epsilon for c in charges), math.fsum(c.delta for c in charges)
 
     def has_room(self, key: str, cost: tuple[float, float], caps: tuple[float, float]) -> bool:
-        """Each is ε and δ."""
+        """Says whether a run's cost fits under the caps. Both are pairs of ε and δ."""
         totals = zip(self.spent(leaving_out=key), cost, caps, strict=True)
-        return all(spent + own <= cap * (1 + 1e-9) for spent, own, cap in totals)
+        return all(spent + more <= cap * (1 + 1e-9) for spent, more, cap in totals)
 
     def charge(
         self,
@@ -73,11 +75,14 @@ class Ledger:
         caps: tuple[float, float],
         epsilon_alone: float | None = None,
     ) -> bool:
-        """Durably raises a run's charge to this cost. Returns False if there is no room for it."""
+        """Raises a run's charge to this cost, durably. Returns False if there is no room."""
         with FileLock(self.site_folder / ".ledger.lock"):
             charges = {charge.key: charge for charge in self.charges()}
-            held = charges.get(key)
-            if not held or (held.epsilon, held.epsilon_alone or 0) < (cost[0], epsilon_alone or 0):
+            prior = charges.get(key)
+            if not prior or (prior.epsilon, prior.epsilon_alone or 0) < (
+                cost[0],
+                epsilon_alone or 0,
+            ):
                 if not self.has_room(key, cost, caps):
                     return False
                 charges[key] = Charge(
@@ -97,7 +102,7 @@ class Ledger:
 
     @property
     def _receipts(self) -> Path:
-        """An empty file for each charge, by which a missing one shows."""
+        """The folder with an empty file for each charge, by which a missing one shows."""
         return self.site_folder / ".charged"
 
 

@@ -26,14 +26,14 @@ def public_key_of(private_key: bytes) -> bytes:
 
 
 def pair_seed(private_key: bytes, peer_key: bytes, context: bytes) -> bytes:
-    """The same at both sites, if they agree on the context."""
-    own = X25519PrivateKey.from_private_bytes(private_key)
-    shared = own.exchange(X25519PublicKey.from_public_bytes(peer_key))
+    """Derives the seed of a pair's mask, which is the same at both if they agree on the context."""
+    secret = X25519PrivateKey.from_private_bytes(private_key)
+    shared = secret.exchange(X25519PublicKey.from_public_bytes(peer_key))
     return HKDF(SHA256(), KEY_BYTES, salt=None, info=context).derive(shared)
 
 
 def add_mask(vector: Tensor, seed: bytes, sign: int) -> None:
-    """In place, modulo 2⁶⁴."""
+    """Adds or subtracts the seed's mask in place, modulo 2⁶⁴."""
     stream = Keystream(seed)
     for part in vector.split(_AT_ONCE):
         values = part.numpy()
@@ -48,7 +48,10 @@ def masked(
     context: bytes,
     own_seed: bytes,
 ) -> Tensor:
-    """keys: the public ones of all sites in the sum. context: all that they must agree on."""
+    """Returns the vector under the site's own mask and one for each peer.
+
+    keys: the public ones of all sites in the sum. context: all that they must agree on.
+    """
     vector = vector.clone(memory_format=torch.contiguous_format)
     add_mask(vector, own_seed, 1)
     for peer in keys.keys() - {site}:

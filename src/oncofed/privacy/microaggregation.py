@@ -13,10 +13,9 @@ from scipy.special import ndtri
 
 from oncofed.privacy.settings import SMALLEST_GROUP
 
-Histogram = Sequence[
-    tuple[float, int, int]
-]  # a probability, and the images without and with cancer
-_FURTHEST = 1e6  # a logit, so that its square stays finite
+# Each bin has a probability, and its images without and with cancer.
+Histogram = Sequence[tuple[float, int, int]]
+_LARGEST_LOGIT = 1e6  # so that its square stays finite
 
 
 def microaggregated(
@@ -28,7 +27,7 @@ def microaggregated(
     """
     if minimum <= 1:
         return logits
-    made_up = logits.clip(-_FURTHEST, _FURTHEST)
+    made_up = logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
     for label in np.unique(labels):
         (rows,) = np.nonzero(labels == label)
         rows = rows[np.argsort(logits[rows], kind="stable")]
@@ -40,7 +39,7 @@ def microaggregated(
 
 
 def _group_starts(patients: np.ndarray, minimum: int) -> list[int]:
-    """Where each group but the first starts. Too short a remainder joins the last group."""
+    """Returns where each group but the first starts. Too short a remainder joins the last group."""
     ends, seen = [], set()
     for place, patient in enumerate(patients, start=1):
         seen.add(patient)

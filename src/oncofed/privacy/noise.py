@@ -1,8 +1,8 @@
 """Gaussian noise on a grid of integers, since the gaps between floats can betray a noised value.
 
 Canonne, Kamath and Steinke, 2020, "The Discrete Gaussian for Differential Privacy",
-https://arxiv.org/abs/2004.00010. At millions of steps to a deviation, the continuous accountant
-serves, also for a sum of several sites' draws.
+https://arxiv.org/abs/2004.00010. At millions of steps to a standard deviation, the continuous
+accountant serves, also for a sum of several sites' draws.
 """
 
 import math
@@ -19,7 +19,7 @@ _SLACK = 1e-6  # for rounding in the sums that are to be noised
 
 
 def noised(clean: Tensors, noise_std: float, source: Keystream) -> Tensors:
-    """In float64. One patient must not be able to move `clean` further than 1, as one vector."""
+    """Adds noise, in float64. No patient may move `clean` further than 1, as one vector."""
     entries = sum(tensor.numel() for tensor in clean.values())
     sensitivity = SCALE * (1 + _SLACK) + math.sqrt(entries)  # each may round the other way
 
@@ -34,7 +34,7 @@ def noised(clean: Tensors, noise_std: float, source: Keystream) -> Tensors:
 
 
 def discrete_gaussian(noise_std: float, count: int, source: Keystream) -> np.ndarray:
-    """Integers, by rejection from a discrete Laplace distribution: the paper's algorithms 2, 3."""
+    """Draws integers by rejection from a discrete Laplace: the paper's algorithms 2 and 3."""
     scale = 2 ** max(0, round(math.log2(noise_std)))
     drawn, filled = np.empty(count, np.int64), 0
     while filled < count:

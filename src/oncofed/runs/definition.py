@@ -109,7 +109,7 @@ WHEN_ABSENT = FORMAT_1 | ADDED_SINCE
 
 
 def definition_of(study: Study) -> Stored:
-    """The settings that decide the model. Files and code count by content, not by place."""
+    """Returns the settings that decide the model. Files and code count by content, not by place."""
     values = study.model_dump(
         mode="json",
         exclude={"data", "boxes", "clinical", "custom_scenarios", *EXTENDING, *EXECUTING},
@@ -170,11 +170,11 @@ def check_not_shortened(folder: Path, rounds_done: int, study: Study) -> None:
 
 
 def _digest_of_sites(study: Study) -> str:
-    """A digest of the chosen scenario's sites, where the study file defines them."""
-    own = study.custom_scenarios.get(study.scenario or "")
+    """Returns a digest of the chosen scenario's sites, where the study file defines them."""
+    scenario = study.custom_scenarios.get(study.scenario or "")
     sites = [
         for_naming(site, ("source", "benign", "cancer", "clahe"))
         | {"distortions": [for_naming(d, ("kind", "amount", "chance")) for d in site.distortions]}
-        for site in (own.sites if own else ())
+        for site in (scenario.sites if scenario else ())
     ]
     return f"{derive(0, json.dumps(sites)):x}"[:8]

@@ -54,6 +54,8 @@ def embedding_of(study: Study) -> Embedding:
 
 
 class Embedder:
+    """Runs a frozen encoder over tiles, and stores their features."""
+
     def __init__(self, model: ImageClassifier, embedding: Embedding, threads: int) -> None:
         self._model, self._embedding, self._threads = model, embedding, threads
         self.kind = _kind_of(model, embedding)
@@ -61,7 +63,7 @@ class Embedder:
     def of_slide(
         self, slide: Path, info: BagInfo, settings: SlideSettings, out: Path, advance: Advance
     ) -> None:
-        """Raises `UnreadableError`."""
+        """Writes the features of a slide's tissue tiles to `out`. Raises `UnreadableError`."""
         places = tissue_in(slide, settings, Cache()).places
         with reading.opened(slide, settings) as opened:
 
@@ -83,27 +85,27 @@ class Embedder:
     def of_tiles(
         self, read: Callable[[_Tile], np.ndarray], tiles: Sequence[_Tile], advance: Advance
     ) -> Iterator[np.ndarray]:
-        """Batches of (tiles, features). The next one's pixels are read while the encoder works."""
+        """Yields batches of (tiles, features), and reads the next while the encoder works."""
         with ThreadPoolExecutor(min(self._threads, _MOST_READERS)) as readers:
-            coming = readers.map(read, tiles[:_TILES_AT_ONCE])
+            upcoming = readers.map(read, tiles[:_TILES_AT_ONCE])
             for start in range(_TILES_AT_ONCE, len(tiles) + _TILES_AT_ONCE, _TILES_AT_ONCE):
-                pixels = np.stack([as_rgb(tile) for tile in coming])
-                coming = readers.map(read, tiles[start : start + _TILES_AT_ONCE])
-                found = features.of_pixels(self._model, pixels, self._embedding.arithmetic)
-                if not np.isfinite(found).all():
+                pixels = np.stack([as_rgb(tile) for tile in upcoming])
+                upcoming = readers.map(read, tiles[start : start + _TILES_AT_ONCE])
+                encoded = features.of_pixels(self._model, pixels, self._embedding.arithmetic)
+                if not np.isfinite(encoded).all():
                     raise OncofedError(
                         "The encoder's features are not finite. Choose other --weights."
                     )
                 advance(len(pixels))
-                yield found
+                yield encoded
 
     def made_from(self, info: BagInfo, settings: SlideSettings) -> list[object]:
-        """All that decides a slide's features."""
+        """Returns all that decides a slide's features."""
         how = self.kind.identity, self._embedding.arithmetic, settings.microns_per_pixel
         return [info.digest, info.tiles, *how]
 
     def in_cache(self, made_from: list[object], write: Callable[[Path], None]) -> Path:
-        """The cache's file of those features, which is written first if need be."""
+        """Returns the cache's file of those features, which is written first if need be."""
         cache, key = Cache(), ("tiles", *made_from)
         with suppress(UnreadableError):
             if cache.has(key) and feature_files.examine(cache.file(key)):
@@ -150,47 +152,47 @@ def _kind_of(model: ImageClassifier, embedding: Embedding) -> BagKind:
 
 
 def with_features(
-    found: Survey,
+    survey: Survey,
     embedding: Embedding,
     settings: SourceSettings,
     hardware: Study | InferenceSettings,
 ) -> Survey:
-    """The survey with every example a bag of features, whether it held slides or rows of tiles."""
-    if found.holds_bags:
+    """Returns the survey with each example a bag of features, from slides or rows of tiles."""
+    if survey.holds_bags:
         if settings.bag:
             raise OncofedError("--bag joins single tiles, but DATA holds slides. Leave it out.")
-        if not found.lacks_features:
-            return found
-    found = replace(found, warnings=list(found.warnings), unreadable=list(found.unreadable))
+        if not survey.lacks_features:
+            return survey
+    survey = replace(survey, warnings=list(survey.warnings), unreadable=list(survey.unreadable))
     with embedder_for(embedding, hardware) as embedder:
-        embed = _of_slides if found.holds_bags else _of_tile_rows
-        found.images = list(embed(found, embedder, settings))
-    if not (settings.skip_unreadable and found.images):
-        refuse_unusable(found.unusable)
-    found.settle_kind()
-    return found
+        embed = _of_slides if survey.holds_bags else _of_tile_rows
+        survey.images = list(embed(survey, embedder, settings))
+    if not (settings.skip_unreadable and survey.images):
+        refuse_unusable(survey.unusable)
+    survey.settle_kind()
+    return survey
 
 
-def _of_slides(found: Survey, embedder: Embedder, settings: SourceSettings) -> Iterator[Image]:
-    slides = [i.info for i in found.images if isinstance(i.info, BagInfo) and not i.info.kind]
+def _of_slides(survey: Survey, embedder: Embedder, settings: SourceSettings) -> Iterator[Image]:
+    slides = [i.info for i in survey.images if isinstance(i.info, BagInfo) and not i.info.kind]
     tiles = sum(info.tiles for info in slides)
     announce(
         f"Embedding {counted(tiles, 'tile')} of {counted(len(slides), 'slide')}, unless cached."
     )
     with bar("Embedding", tiles) as advance:
-        for image in found.images:
+        for image in survey.images:
             info = image.info
             assert isinstance(info, BagInfo)
             try:
                 yield replace(image, info=embedded(image.path, info, embedder, settings, advance))
             except UnreadableError as error:
-                found.unreadable.append(Problem(str(image.path), str(error)))
+                survey.unreadable.append(Problem(str(image.path), str(error)))
 
 
 def embedded(
     slide: Path, info: BagInfo, embedder: Embedder, settings: SlideSettings, advance: Advance
 ) -> BagInfo:
-    """With its features in the cache, if it lacked them. Raises `UnreadableError`."""
+    """Returns a slide's info, with any lacking features cached. Raises `UnreadableError`."""
     if info.kind:
         return info
     write = partial(embedder.of_slide, slide, info, settings, advance=advance)
@@ -198,11 +200,13 @@ def embedded(
     return replace(info, features=file, kind=embedder.kind)
 
 
-def _of_tile_rows(found: Survey, embedder: Embedder, settings: SourceSettings) -> Iterator[Image]:
+def _of_tile_rows(survey: Survey, embedder: Embedder, settings: SourceSettings) -> Iterator[Image]:
     assert settings.bag and embedder.kind.embedding
     cache, view = Cache(), prepared(embedder.kind.embedding)
-    slides = slides_among(found.images, found.sources, settings.bag, is_named=bool(found.classes))
-    with bar("Embedding", len(found.images)) as advance:
+    slides = slides_among(
+        survey.images, survey.sources, settings.bag, is_named=bool(survey.classes)
+    )
+    with bar("Embedding", len(survey.images)) as advance:
         for slide, tiles in slides:
             pictures = " ".join(tile.info.picture for tile in tiles)
             digest = hashlib.sha256(pictures.encode()).hexdigest()[:32]

@@ -51,7 +51,7 @@ class Federation(ABC):
 
     @abstractmethod
     def enrol(self) -> Roster:
-        """The run's sites, with their appearances."""
+        """Returns the run's sites, with their appearances."""
 
     @abstractmethod
     def test(self, fitted: Fit) -> TestResults:
@@ -59,7 +59,7 @@ class Federation(ABC):
 
     @abstractmethod
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
-        """What is known of the data, and the warnings that it gave."""
+        """Returns what is known of the data, and the warnings that it gave."""
 
     def further_scores(self, fitted: Fit) -> FurtherScores:
         """Computes the fields of `RunResults` that only this kind of federation has."""

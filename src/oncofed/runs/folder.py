@@ -37,13 +37,15 @@ FOLDS, OTHER_PREDICTIONS, UNIT_PREDICTIONS = "folds", "other-predictions", "unit
 EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod-ai.md"
 STATE = "coordinator.safetensors"  # in a checkpoint folder
 _DRAFT, _OUTDATED = ".draft", ".report-is-outdated"
-_OURS = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
-_OURS += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
-_OURS += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST]
+_OUTPUT_NAMES = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
+_OUTPUT_NAMES += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
+_OUTPUT_NAMES += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST]
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, as --out names it."""
+
     path: Path
 
     def __truediv__(self, name: str) -> Path:
@@ -76,11 +78,11 @@ class RunFolder:
             lock.release()
 
     def mark(self, kind: str) -> dict[str, Any] | None:
-        """What the folder says of itself. Refuses one where our files would replace others."""
+        """Returns the folder's mark. Refuses a folder in which our files would replace others."""
         if self.path.is_file():
             raise OncofedError(f"--out {self.path} is a file. Give a folder.")
         if not (self / RUN_MARK).exists():
-            if taken := [name for name in _OURS if (self / name).exists()]:
+            if taken := [name for name in _OUTPUT_NAMES if (self / name).exists()]:
                 raise OncofedError(
                     f"{self.path} already holds a {taken[0]} that would be replaced. "
                     "Choose another --out."
@@ -108,14 +110,14 @@ class RunFolder:
             check_not_shortened(self.path, read_run_results(self / METRICS).last_round.round, study)
 
     def definition(self, kind: str) -> dict[str, Any] | None:
-        """The settings that the work in this folder was done with, if it holds any."""
+        """Returns the settings that the work in this folder was done with, if it holds any."""
         mark = self.mark(kind) or {}
         return (
             WHEN_ABSENT | mark["definition"] if self._has_work() and "definition" in mark else None
         )
 
     def first_definition(self) -> dict[str, Any] | None:
-        """The settings of the work in this folder, or else of a fold's or a grid's run in it."""
+        """Returns the settings of the work here, or else of a fold's or a grid's run in it."""
         for path in self.path.rglob(RUN_MARK) if (self / RUN_MARK).is_file() else ():
             if RunFolder(path.parent)._has_work():
                 with suppress(OncofedError, KeyError):  # `check` explains a damaged mark
@@ -126,7 +128,7 @@ class RunFolder:
         return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/coordinator.*"))
 
     def arithmetic(self) -> str | None:
-        """What the work in this folder was done in, so that the rest can be too."""
+        """Returns the arithmetic of the work in this folder, so that the rest can use it too."""
         return (self.mark("train") or {}).get("arithmetic") if self._has_work() else None
 
     def begin(self, study: Study, fingerprint: str, kind: str = "train", **values: Any) -> None:
@@ -138,7 +140,7 @@ class RunFolder:
         return is_current and (study.report_images or not self._has(PICTURES))
 
     def finished(self, study: Study) -> RunResults | None:
-        """The results, if they already answer all that the study asks."""
+        """Returns the results, if they already answer all that the study asks."""
         if not (self._has(METRICS, MODEL) and self._is_whole(STUDY)):
             return None
         results = read_run_results(self / METRICS)
@@ -148,15 +150,13 @@ class RunFolder:
             return None
         has_rounds = results.stopped_early or results.last_round.round == study.rounds
         # A study file with more rounds is of an extension that was interrupted.
-        rounds = read_study_file(self / STUDY).get(
-            "rounds", 0
-        )  # which ε implies, and so is left out
+        rounds = read_study_file(self / STUDY).get("rounds", 0)  # ε implies 0, which is left out
         was_extended = rounds != results.settings["rounds"]
         is_finished = has_rounds and not was_extended and self._has_whole_models(results)
         return results if is_finished else None
 
     def _has_whole_models(self, results: RunResults) -> bool:
-        """False if one is damaged. Refuses the folder if no checkpoint can then mend it."""
+        """Says whether no model is damaged. Refuses the folder if no checkpoint can mend one."""
         from oncofed.base.tensor_file import check_tensors  # which imports numpy
 
         can_mend = self._has(f"{CHECKPOINT}/{STATE}")
@@ -200,7 +200,7 @@ class RunFolder:
         (self / _OUTDATED).unlink(missing_ok=True)
 
     def _is_whole(self, name: str, ending: bytes = b"") -> bool:
-        """False for a text that is gone, empty or zeroed in part. Its owner may have edited it."""
+        """Says whether a text is there, and not empty or partly zeroed. Edits are allowed."""
         text = (self / name).read_bytes().rstrip() if self._has(name) else b""
         return bool(text) and b"\0\0\0\0" not in text and text.endswith(ending)
 
@@ -209,7 +209,7 @@ class RunFolder:
 
 
 def _lacks_something(results: RunResults, study: Study) -> bool:
-    """Whether the study asks for more that needs a model. Predictions alone give the rest."""
+    """Says whether the study asks for more that needs a model. Predictions alone give the rest."""
     units = results.units and (tuple(results.units.columns), results.units.pooling)
     has_subgroups = results.subgroups and results.settings["subgroup"] == list(study.subgroup)
     return bool(

@@ -36,7 +36,7 @@ def learner_for(
     signature: Signature = PLAIN,
     blueprint: Blueprint | None = None,
 ) -> Learner:
-    """The model on a device. arithmetic: what the run has used so far, if it has begun."""
+    """Puts the model on a device. arithmetic: what the run has used so far, if it has begun."""
     model = model_for(study, signature, blueprint)
     if signature.bags:  # whose arithmetic is too slight to be worth coarser numbers
         return Learner(model, study, device)

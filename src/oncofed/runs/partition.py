@@ -41,6 +41,8 @@ from oncofed.targets import target_for
 
 @dataclass(frozen=True)
 class Partition:
+    """A run's images, by site and split, with the account of where they came from."""
+
     sites: dict[str, list[Image]]
     shifts: dict[str, DomainShift]
     account: DataAccount
@@ -63,6 +65,7 @@ class Partition:
         return {split: self.examples(sites, split) for split in SPLITS}
 
     def served(self, images: list[Image], *, is_held_out: bool) -> Examples:
+        """Returns these images as examples, prepared for the model and with their sites' shifts."""
         shifts = self.shifts
         if is_held_out and not self.study.distort_held_out:
             shifts = {site: DomainShift(shift.clahe) for site, shift in shifts.items()}
@@ -88,7 +91,7 @@ class Partition:
         write_csv(path, header, [row[: len(header)] for row in rows])
 
     def fingerprint(self) -> str:
-        """Changes with any image, label, box, group or place, but not with where the files lie."""
+        """Returns a digest of every image, label, box, group, site and split, but not of paths."""
         rows = (
             " ".join(map(str, (i.info.digest, i.label, i.group, i.split, ascii(i.site), *further)))
             for i in self.images
@@ -100,32 +103,32 @@ class Partition:
 
 
 def survey_for(study: Study) -> Survey:
-    """The study's examples, ready to train on."""
+    """Returns the study's examples, ready to train on."""
     return ready_for(study, read_data(study))
 
 
-def ready_for(study: Study, found: Survey) -> Survey:
-    """With the features of any slides, made now unless the cache has them."""
-    if found.lacks_features or not found.holds_bags:  # so that the encoder runs
-        departures = departures_from_makers(study, cuts_slides=found.holds_bags)
-        found = replace(found, warnings=found.warnings + departures)
-    if not (found.holds_bags or study.bag):
-        return found
+def ready_for(study: Study, surveyed: Survey) -> Survey:
+    """Adds the features of any slides, which are made now unless the cache has them."""
+    if surveyed.lacks_features or not surveyed.holds_bags:  # so that the encoder runs
+        departures = departures_from_makers(study, cuts_slides=surveyed.holds_bags)
+        surveyed = replace(surveyed, warnings=surveyed.warnings + departures)
+    if not (surveyed.holds_bags or study.bag):
+        return surveyed
     from oncofed.runs.embedding import embedding_of, with_features  # which imports torch
 
-    warnings = found.warnings + _without_effect(study, found)
-    return with_features(replace(found, warnings=warnings), embedding_of(study), study, study)
+    warnings = surveyed.warnings + _without_effect(study, surveyed)
+    return with_features(replace(surveyed, warnings=warnings), embedding_of(study), study, study)
 
 
-def _without_effect(study: Study, found: Survey) -> list[str]:
-    """A warning of settings for pixels that a run on slides has no use for."""
+def _without_effect(study: Study, surveyed: Survey) -> list[str]:
+    """Returns a warning of any settings for pixels that a run on slides has no use for."""
     if study.scenario:
         raise OncofedError("A scenario distorts single images. For slides, deal with --sites N.")
-    names = OF_PIXELS + (OF_THE_ENCODER if found.bags and not study.bag else ())
+    names = OF_PIXELS + (OF_THE_ENCODER if surveyed.bags and not study.bag else ())
     usual = Study(recipe=study.recipe, model=study.model, weights=study.weights).model_dump()
     usual |= Study().model_dump(include={"model", "weights"})
-    given = study.model_dump()
-    idle = [f"--{name.replace('_', '-')}" for name in names if given[name] != usual[name]]
+    chosen = study.model_dump()
+    idle = [f"--{name.replace('_', '-')}" for name in names if chosen[name] != usual[name]]
     why = "Tiles' features are made once, and only their pooling and the head are trained"
     return [f"{why}, so these have no effect: {', '.join(idle)}."] if idle else []
 
@@ -147,24 +150,26 @@ def read_data(study: Study, *, is_real_site: bool = False) -> Survey:
     )
 
 
-def partition(study: Study, found: Survey) -> Partition:
+def partition(study: Study, surveyed: Survey) -> Partition:
     """Deals the surveyed images out to sites as the study asks, and splits them."""
     if study.pooling == "lesions" and not study.boxes:
         raise OncofedError("--pooling lesions learns where to look from boxes. Add --boxes FILE.")
-    if too_rare := classes_of_one_patient(found):
+    if too_rare := classes_of_one_patient(surveyed):
         raise OncofedError("\n".join(too_rare))
     plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
-    account, warnings = account_of(found, study.find_copies), survey_warnings(found)
-    images, leaky = found.images, list[Image]()
+    account, warnings = account_of(surveyed, study.find_copies), survey_warnings(surveyed)
+    images, leaky = surveyed.images, list[Image]()
     split_seed = study.seed if study.split_seed is None else study.split_seed
     if study.match_sizes:
         images = match_sizes(images, split_seed)
-        account.notes.append(f"match_sizes keeps {len(images):,} of {len(found.images):,} images.")
+        account.notes.append(
+            f"match_sizes keeps {len(images):,} of {len(surveyed.images):,} images."
+        )
     if plans:
         up_to, supply = 1 / (1 - study.test_share) if study.fill_with_copies else None, len(images)
-        images, notes = deal_scenario(images, found.sources, plans, study.seed, up_to=up_to)
+        images, notes = deal_scenario(images, surveyed.sources, plans, study.seed, up_to=up_to)
         warnings += notes
-        account = account.model_copy(update={"scenario": _asked_and_dealt(plans, images, found)})
+        account = account.model_copy(update={"scenario": _scenario_sites(plans, images, surveyed)})
         if len(images) < supply:
             warnings.append(
                 f"Scenario {study.scenario} uses {len(images):,} of {supply:,} images, "
@@ -188,8 +193,8 @@ def partition(study: Study, found: Survey) -> Partition:
         name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
         for name, plan in plans.items()
     }
-    warnings += splitter.warnings(found.images, split_warnings) + _check(
-        images, splitter, found.classes
+    warnings += splitter.warnings(surveyed.images, split_warnings) + _check_splits(
+        images, splitter, surveyed.classes
     )
     covariates = covariates_of(images, study.covariate)
     images, of_covariates = with_covariates(images, covariates)
@@ -197,17 +202,17 @@ def partition(study: Study, found: Survey) -> Partition:
         with_covariates(leaky, covariates, required=False)[0],
         gather(images, lambda image: image.site),
     )
-    signature = Signature(covariates, found.classes, found.bags)
-    alarms = leakage_alarms(images, covariates, found.classes) + splitter.alarms(images)
+    signature = Signature(covariates, surveyed.classes, surveyed.bags)
+    alarms = leakage_alarms(images, covariates, surveyed.classes) + splitter.alarms(images)
     warnings += of_covariates + alarms
     return Partition(sites, shifts, account, warnings, Cache(), study, leaky, signature, alarms)
 
 
 def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:
-    """Each image with its site and its split, site by site; and any warnings."""
+    """Returns each image with its site and its split, site by site; and any warnings."""
 
     def in_order(images: list[Image], *, is_dealt: bool) -> list[Image]:
-        """Sites of one table are taken by name, so that the order of its rows does not matter."""
+        """Sorts the sites of one table by name, so that the order of its rows does not matter."""
         return sorted(images, key=lambda image: (0 if is_dealt else image.source, image.site))
 
     if study.split_seed is None:
@@ -219,27 +224,30 @@ def _placed(images: list[Image], study: Study) -> tuple[list[Image], list[str]]:
     if study.sites:  # each split in the same shares
         images = [
             image
-            for name, held in gather(images, lambda image: image.split).items()
-            for image in deal(held, study.sites, study, study.seed, fill=name == "train")
+            for name, in_split in gather(images, lambda image: image.split).items()
+            for image in deal(in_split, study.sites, study, study.seed, fill=name == "train")
         ]
     return in_order(images, is_dealt=bool(study.sites)), warnings
 
 
-def _asked_and_dealt(
-    plans: dict[str, SitePlan], images: list[Image], found: Survey
+def _scenario_sites(
+    plans: dict[str, SitePlan], images: list[Image], surveyed: Survey
 ) -> dict[str, DealtSite]:
-    held = gather(images, lambda image: image.site)
+    by_site = gather(images, lambda image: image.site)
     return {
         name: DealtSite(
             **plan.model_dump(mode="json"),
-            dealt=ClassCounts.of(held[name]),
-            dealt_from=sorted({found.sources[image.source].name for image in held[name]}),
+            dealt=ClassCounts.of(by_site[name]),
+            dealt_from=sorted({surveyed.sources[image.source].name for image in by_site[name]}),
         )
         for name, plan in plans.items()
     }
 
 
-def _check(everything: list[Image], splitter: Splitter, classes: tuple[str, ...]) -> list[str]:
+def _check_splits(
+    everything: list[Image], splitter: Splitter, classes: tuple[str, ...]
+) -> list[str]:
+    """Refuses an empty split that is needed, and returns warnings of what training lacks."""
     sites = gather(everything, lambda image: image.site)
     by_split = gather(everything, lambda image: image.split)
     for needed in splitter.needed_splits:
@@ -260,7 +268,7 @@ def _check(everything: list[Image], splitter: Splitter, classes: tuple[str, ...]
         warnings.append("The training images are all of one class, so there is nothing to learn.")
     elif lacking := [name for name, count in zip(classes, counts, strict=False) if not count]:
         warnings.append(f"No training image is of {some_of(lacking)}, so that cannot be learnt.")
-    idle = [name for name, held in sites.items() if all(i.split != "train" for i in held)]
+    idle = [name for name, at_site in sites.items() if all(i.split != "train" for i in at_site)]
     if idle and not splitter.leaves_sites_out:
         warnings.append(f"With no training images, these sites are only tested: {some_of(idle)}.")
     return warnings

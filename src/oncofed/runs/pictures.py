@@ -19,7 +19,7 @@ from oncofed.targets import target_for
 if TYPE_CHECKING:
     from oncofed.models.classifier import Classifier
 
-_MOST_SITES, _EACH = 10, 2
+_MOST_SITES, _PER_CLASS = 10, 2
 CASES = 3  # of each kind
 _LONGEST_SIDE = 448
 
@@ -35,7 +35,7 @@ def write_picture(pixels: np.ndarray, folder: RunFolder, name: str) -> str:
 
 def write_cases(
     tests: Sequence[Examples],
-    found: Predictions,
+    predictions: Predictions,
     model_for: Callable[[str], "Classifier"],
     folder: RunFolder,
 ) -> list[Case]:
@@ -45,20 +45,29 @@ def write_cases(
     """
     from oncofed.modalities import modality_of  # imports torch
 
-    examples = [(held, index) for held in tests for index in range(len(held))]
+    examples = [(test, index) for test in tests for index in range(len(test))]
     cases: list[Case] = []
-    target = target_for(found.classes)
-    explained = target.explained_labels(found.predicted)
-    given = found.probability_of(explained)
-    calls = list(zip(found.labels.tolist(), found.predicted.tolist(), given.tolist(), strict=True))
+    target = target_for(predictions.classes)
+    explained = target.explained_labels(predictions.predicted)
+    probabilities = predictions.probability_of(explained)
+    calls = list(
+        zip(
+            predictions.labels.tolist(),
+            predictions.predicted.tolist(),
+            probabilities.tolist(),
+            strict=True,
+        )
+    )
     for rows in target.most_confident(calls):
-        for row, *_ in list(gather(rows, found.groups.__getitem__).values())[:CASES]:
-            (held, index), (label, call, probability) = examples[row], calls[row]
-            image = held.images[index]
-            both = modality_of(model_for(image.site)).explanation(held, index, int(explained[row]))
-            if both is None:
+        for row, *_ in list(gather(rows, predictions.groups.__getitem__).values())[:CASES]:
+            (test, index), (label, call, probability) = examples[row], calls[row]
+            image = test.images[index]
+            picture = modality_of(model_for(image.site)).explanation(
+                test, index, int(explained[row])
+            )
+            if picture is None:
                 return []  # a slide's map is for `predict --explain`
-            place = write_picture(both, folder, f"case-{len(cases) + 1}")
+            place = write_picture(picture, folder, f"case-{len(cases) + 1}")
             cases.append(
                 Case(
                     label=label,
@@ -80,7 +89,7 @@ def write_samples(partition: Partition, folder: RunFolder, prefix: str) -> list[
     for site in partition.sites:
         examples = partition.examples([site], "train")
         for label in (0, 1):
-            for index in np.flatnonzero(examples.labels == label)[:_EACH]:
+            for index in np.flatnonzero(examples.labels == label)[:_PER_CLASS]:
                 place = write_picture(
                     examples.pixels([index])[0], folder, f"{prefix}-{len(written)}"
                 )

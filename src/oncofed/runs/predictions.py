@@ -30,6 +30,8 @@ def columns_of(predictions: Predictions) -> dict[str, list[Any]]:
 
 @dataclass(frozen=True)
 class ImagePredictions:
+    """Test images, paired with one model's predictions of them."""
+
     images: Sequence[Image]
     predictions: Predictions  # in the same order
 
@@ -40,14 +42,14 @@ class ImagePredictions:
         return cls(images, concatenate([part.predictions for part in parts]))
 
     def only(self, rows: np.ndarray) -> "ImagePredictions":
-        """rows: a mask, or places."""
+        """Returns the chosen rows. rows: a mask, or indices."""
         places = np.arange(len(self.images))[rows]
         return ImagePredictions(
             [self.images[place] for place in places], self.predictions.only(places)
         )
 
     def in_order(self) -> "ImagePredictions":
-        """By site and path, so that two models' rows pair up."""
+        """Sorts the rows by site and path, so that two models' rows pair up."""
         keys = [_key(image) for image in self.images]
         return self.only(np.array(sorted(range(len(keys)), key=keys.__getitem__), int))
 
@@ -77,7 +79,7 @@ def read_predictions(path: Path) -> StoredPredictions:
         groups = _groups_of(rows, path.with_name(SPLITS))
         classes = tuple(h.removeprefix(OF_CLASS) for h in rows[0] if h.startswith(OF_CLASS))
         label_of = (lambda cell: classes.index(undefused(cell))) if classes else int
-        found = [
+        parsed = [
             (
                 label_of(r["label"]),
                 [float(r[OF_CLASS + name]) for name in classes] or float(r["probability"]),
@@ -87,10 +89,10 @@ def read_predictions(path: Path) -> StoredPredictions:
             )
             for r, group in zip(rows, groups, strict=True)
         ]
-        labels, given, calls, patients, sites = map(np.array, zip(*found, strict=True))
+        labels, probabilities, calls, patients, sites = map(np.array, zip(*parsed, strict=True))
         return StoredPredictions(
             [undefused(row["path"]) for row in rows],
-            Predictions(labels, given, calls, patients, sites, classes),
+            Predictions(labels, probabilities, calls, patients, sites, classes),
             np.array([int(row.get("fold", 0)) for row in rows]),
         )
     except (OSError, LookupError, TypeError, ValueError) as error:
@@ -105,16 +107,16 @@ def read_image_predictions(path: Path, images: Iterable[Image]) -> ImagePredicti
     stored = read_predictions(path)
     rows = list(zip(map(printable, stored.predictions.sites), stored.paths, strict=True))
     places, sites = sorted(range(len(rows)), key=rows.__getitem__), {site for site, _ in rows}
-    ours = sorted((image for image in images if printable(image.site) in sites), key=_key)
+    tested = sorted((image for image in images if printable(image.site) in sites), key=_key)
     names = [printable(Path(rows[place][1]).name) for place in places]
-    if names != [printable(image.path.name) for image in ours]:
+    if names != [printable(image.path.name) for image in tested]:
         raise OncofedError(
             f"{path} names other files than DATA has now. Give the files their old names, or "
             f"delete {METRICS} in its run to have them scored anew."
         )
-    found = stored.predictions.only(np.array(places))
+    predictions = stored.predictions.only(np.array(places))
     return ImagePredictions(
-        ours, replace(found, sites=np.array([image.site for image in ours], str))
+        tested, replace(predictions, sites=np.array([image.site for image in tested], str))
     )
 
 
@@ -123,7 +125,10 @@ def _key(image: Image) -> tuple[str, str]:
 
 
 def _groups_of(rows: list[dict[str, str]], splits: Path) -> list[int]:
-    """The first release wrote them only into splits.csv, and an evaluation's nowhere."""
+    """Returns each row's group.
+
+    The first release wrote them only into splits.csv, and an evaluation's nowhere.
+    """
     if not rows or "group" in rows[0]:
         return [int(row["group"]) for row in rows]
     if not splits.exists():

@@ -22,6 +22,6 @@ def watching(folder: RunFolder, watcher: Watcher) -> Iterator[None]:
 
 
 def tell_of_rounds(checkpoints: Path, history: Sequence[RoundRecord]) -> None:
-    """Folds and baselines have checkpoints of their own, and so go unheard."""
+    """Calls any watcher of this run. Folds and baselines have other checkpoints, and go unheard."""
     if (watched := _watched.get()) and watched[0] == checkpoints:
         watched[1](history)

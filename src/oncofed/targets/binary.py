@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Binary(Target):
+    """The target of a study that tells cancer from everything else."""
+
     has_threshold = True
     outcome_in_words = "cancer"
 
@@ -47,7 +49,7 @@ class Binary(Target):
         return RidgeSolver(2, n_covariates)
 
     def logits(self, inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        """An example's one logit is cancer's output less the other's."""
+        """Returns one logit for each example: cancer's output less the other's."""
         return (inputs * (weight[1] - weight[0])).sum(axis=1) + bias[1] - bias[0]
 
     def one_vs_rest(
@@ -71,7 +73,7 @@ class Binary(Target):
         return np.ones_like(calls)
 
     def by_patient(self, predictions: Predictions, rows: Sequence[Sequence[int]]) -> Predictions:
-        """A patient has cancer if any image has, and is as suspicious as the worst image."""
+        """Gives a patient cancer if any image has it, and the probability of the worst image."""
         worst = [max(images, key=predictions.probabilities.__getitem__) for images in rows]
         labels = [predictions.labels[list(images)].max() for images in rows]
         return replace(predictions.only(np.array(worst)), labels=np.array(labels))
@@ -84,6 +86,8 @@ class Binary(Target):
 
 @dataclass(frozen=True)
 class BinaryValidation:
+    """One head's validation, as histograms of its logits without and with cancer."""
+
     counts: np.ndarray  # (2, BINS)
     balanced: np.ndarray  # weighted so that a site's appearance says nothing of the label
     loss: float  # summed

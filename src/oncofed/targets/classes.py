@@ -28,13 +28,15 @@ from oncofed.targets.contract import Summarise, Target
 if TYPE_CHECKING:
     from oncofed.algorithms.heads.contract import HeadSolver
 
-OF_CLASS = "probability_"  # with a class's name, the heading of its column
+OF_CLASS = "probability_"  # with a class's name, the name of its column
 SCALES = 2 ** np.linspace(-3, 3, 25)  # of the logits, which calibration chooses from
 _UNSCALED = len(SCALES) // 2
 _LOOSE, _TIGHT = 0.7, 0.25  # the prior standard deviation of the scale's logarithm
 
 
 class Classes(Target):
+    """The target of a study that tells several named classes apart."""
+
     has_threshold = False
     outcome_in_words = "the class"
 
@@ -69,7 +71,7 @@ class Classes(Target):
     def one_vs_rest(
         self, summarise: Summarise, logits: np.ndarray, labels: np.ndarray
     ) -> np.ndarray:
-        """Each class's question has its log odds against all other classes."""
+        """Summarises each class's log odds against all other classes."""
         return np.stack(
             [
                 summarise(column - logsumexp(np.delete(logits, label, 1), 1), (labels == label) * 1)
@@ -81,7 +83,7 @@ class Classes(Target):
         return np.column_stack([counts.sum() - counts, counts])
 
     def validation_sums(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-        """The losses are each class's cross-entropy at each scale: (classes, SCALES)."""
+        """Returns the confusion matrix, and each class's cross-entropy as (classes, SCALES)."""
         losses = np.zeros((self.n_outputs, len(SCALES)))
         if len(labels):
             scaled = log_softmax(SCALES[:, None, None] * logits, axis=2)
@@ -105,12 +107,12 @@ class Classes(Target):
         return calls
 
     def by_patient(self, predictions: Predictions, rows: Sequence[Sequence[int]]) -> Predictions:
-        """A patient has the mean probabilities, and the commonest label and call."""
+        """Gives a patient the mean probabilities, and the commonest label and call."""
         one_hot = np.eye(self.n_outputs)
 
         def means(columns: np.ndarray) -> np.ndarray:
-            each = [columns[list(images)].mean(axis=0) for images in rows]
-            return np.array(each).reshape(-1, self.n_outputs)
+            by_patient = [columns[list(images)].mean(axis=0) for images in rows]
+            return np.array(by_patient).reshape(-1, self.n_outputs)
 
         first = [min(images, key=predictions.groups.__getitem__) for images in rows]
         probabilities = means(predictions.probabilities)
@@ -132,7 +134,7 @@ class Classes(Target):
 
 @dataclass(frozen=True)
 class ClassesValidation:
-    """Its calls are by the logits as they are, before calibration."""
+    """One head's validation on named classes. Its calls are by the logits before calibration."""
 
     counts: np.ndarray  # (classes, 2, BINS), as is the next
     balanced: np.ndarray
@@ -177,8 +179,8 @@ class ClassesValidation:
 
     def scores(self, decision: Decision) -> ValidationScores:
         tp, sizes, called = self.confusion.diagonal(), self.confusion.sum(1), self.confusion.sum(0)
-        each = from_ranks(*np.moveaxis(self.counts[..., ::-1], 1, 0))
-        each |= from_confusion(sizes.sum() - sizes - called + tp, called - tp, sizes - tp, tp)
+        by_class = from_ranks(*np.moveaxis(self.counts[..., ::-1], 1, 0))
+        by_class |= from_confusion(sizes.sum() - sizes - called + tp, called - tp, sizes - tp, tp)
         loss = ratio(self.losses[:, _UNSCALED].sum(), sizes.sum())
-        scores = as_numbers(over_classes(each, sizes) | {"loss": loss})
+        scores = as_numbers(over_classes(by_class, sizes) | {"loss": loss})
         return ValidationScores(**scores, selection_score=self.selection_score)

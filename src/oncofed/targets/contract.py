@@ -54,6 +54,8 @@ class Validation(Protocol):
 
 @dataclass(frozen=True)
 class Target(ABC):
+    """The kind of outcome that a model predicts, with its labels, head and validation."""
+
     classes: tuple[str, ...]  # as studies, models and results store them
 
     # Whether a call is one probability against one threshold, which validation chooses.
@@ -148,7 +150,7 @@ class Target(ABC):
 
     @abstractmethod
     def probability_columns(self, probabilities: np.ndarray) -> dict[str, list[float]]:
-        """Returns the probabilities under their headings in a table."""
+        """Returns the probabilities under their column names in a table."""
 
     @abstractmethod
     def explained_labels(self, calls: np.ndarray) -> np.ndarray:

@@ -40,20 +40,20 @@ class UnreachableError(OncofedError):
 
 
 def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
-    """A line for each check that passes. The first that fails raises."""
+    """Yields a line for each check that passes, and raises at the first that fails."""
     yield check_data(data, settings)
     yield from check_policy(folder, settings)
-    approved, ours = (
+    approved, installed = (
         formats.SITE_IDENTITY.read(folder / identities.SITE)["versions"],
         identities.versions(),
     )
-    if approved != ours:
+    if approved != installed:
         log.warning(
             f"The coordinator had {approved} when it approved this site, and this machine now has "
-            f"{ours}. Make sure that it has changed too, or each query will be refused."
+            f"{installed}. Make sure that it has changed too, or each query will be refused."
         )
-    agreement = ", as the coordinator had at approval" if approved == ours else ""
-    yield f"Version: oncofed {ours['oncofed']} and FLARE {ours['nvflare']}{agreement}."
+    agreement = ", as the coordinator had at approval" if approved == installed else ""
+    yield f"Version: oncofed {installed['oncofed']} and FLARE {installed['nvflare']}{agreement}."
     yield f"Fingerprint: {identities.fingerprint(kit)}. Compare it with the coordinator's."
     yield from check_connection(kit)
 
@@ -64,37 +64,37 @@ def check_data(data: Path, settings: SiteSettings) -> str:
         from oncofed.training.hardware import choose_device
 
         choose_device(settings.device)
-    found = survey(
+    surveyed = survey(
         [data], settings, Cache(), [], settings.reading_threads, strict=True, may_lack_classes=True
     )
-    check_is_embedded(found, settings)
-    check_has_patients(found, settings)
-    _check_suits_private_studies(found, settings)
-    for warning in survey_warnings(found):
+    check_is_embedded(surveyed, settings)
+    check_has_patients(surveyed, settings)
+    _check_suits_private_studies(surveyed, settings)
+    for warning in survey_warnings(surveyed):
         log.warning(warning)
-    if len({image.site for image in found.images}) > 1:
+    if len({image.site for image in surveyed.images}) > 1:
         log.warning(f"{data} names several sites. Here all its images are one site.")
-    counts = class_counts(found.images, len(found.classes) or 2)
-    nouns = "slides" if found.bags else "images"
-    held = f"{counts[-1]:,} {nouns} with cancer and {counts[0]:,} without"
-    if found.classes:
-        held = listed(
-            f"{n:,} {nouns} of {name}" for n, name in zip(counts, found.classes, strict=False)
+    counts = class_counts(surveyed.images, len(surveyed.classes) or 2)
+    nouns = "slides" if surveyed.bags else "images"
+    contents = f"{counts[-1]:,} {nouns} with cancer and {counts[0]:,} without"
+    if surveyed.classes:
+        contents = listed(
+            f"{n:,} {nouns} of {name}" for n, name in zip(counts, surveyed.classes, strict=False)
         )
-    return f"Data: {held}{f', with {found.bags}' if found.bags else ''}."
+    return f"Data: {contents}{f', with {surveyed.bags}' if surveyed.bags else ''}."
 
 
-def _check_suits_private_studies(found: Survey, settings: SiteSettings) -> None:
+def _check_suits_private_studies(surveyed: Survey, settings: SiteSettings) -> None:
     if settings.classes == ALL_CLASSES:
         problem = (
             "--classes all will not do for a private study, where a refusal would show that some "
             "patient has another class. List the study's classes, such as --classes "
-            f"{shlex.quote(','.join(found.classes))}."
+            f"{shlex.quote(','.join(surveyed.classes))}."
         )
         if not settings.allow_exact:
             raise OncofedError(problem)
         log.warning(problem)
-    if unknown := images_without_patient(found):
+    if unknown := images_without_patient(surveyed):
         log.warning(
             f"No patient ID is known for {counted(unknown, 'image')}. A private study protects "
             "each such image, but not a patient who has several. Give a table with a patient "
@@ -104,8 +104,8 @@ def _check_suits_private_studies(found: Survey, settings: SiteSettings) -> None:
 
 def check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
     exact = "are considered too" if policy.allow_exact else "are refused"
-    held = f"each is held until `oncofed federation review {folder}` approves it"
-    yield f"Studies: {held if policy.hold_studies else 'none is held'}; exact ones {exact}."
+    holding = f"each is held until `oncofed federation review {folder}` approves it"
+    yield f"Studies: {holding if policy.hold_studies else 'none is held'}; exact ones {exact}."
     if (roster := Keys(folder).confirmed).keys:
         yield f"Roster: {counted(len(roster.keys), 'site')}, with fingerprint {roster.fingerprint}."
     if policy.epsilon_cap:
@@ -122,11 +122,11 @@ def check_policy(folder: Path, policy: SiteSettings) -> Iterator[str]:
 
 def check_connection(kit: Path) -> list[str]:
     startup, now = kit / "startup", datetime.now(UTC)
-    own = x509.load_pem_x509_certificate((startup / "client.crt").read_bytes())
-    if not own.not_valid_before_utc <= now <= own.not_valid_after_utc:
+    cert = x509.load_pem_x509_certificate((startup / "client.crt").read_bytes())
+    if not cert.not_valid_before_utc <= now <= cert.not_valid_after_utc:
         raise OncofedError(
-            f"This site's certificate holds from {own.not_valid_before_utc:%Y-%m-%d %H:%M} to "
-            f"{own.not_valid_after_utc:%Y-%m-%d} UTC, and this clock says {now:%Y-%m-%d %H:%M}. "
+            f"This site's certificate holds from {cert.not_valid_before_utc:%Y-%m-%d %H:%M} to "
+            f"{cert.not_valid_after_utc:%Y-%m-%d} UTC, and this clock says {now:%Y-%m-%d %H:%M}. "
             "Set the clock, or ask the coordinator to approve the request again."
         )
     target = json.loads((startup / "fed_client.json").read_bytes())["servers"][0]["service"][
@@ -138,7 +138,7 @@ def check_connection(kit: Path) -> list[str]:
     try:
         with closing(HTTPSConnection(target, timeout=10, context=context)) as connection:
             connection.request("HEAD", "/")
-            theirs = parsedate_to_datetime(connection.getresponse().headers["Date"])
+            server_time = parsedate_to_datetime(connection.getresponse().headers["Date"])
     except ssl.SSLCertVerificationError as error:
         raise OncofedError(
             f"The server at {target} is not of the federation that approved this site "
@@ -151,7 +151,7 @@ def check_connection(kit: Path) -> list[str]:
             f"No connection to {target} ({getattr(error, 'strerror', None) or error}). Check that "
             "the coordinator is serving, and that the firewall lets this machine out to that port."
         ) from None
-    if (skew := abs((datetime.now(UTC) - theirs).total_seconds())) > _MOST_SKEW:
+    if (skew := abs((datetime.now(UTC) - server_time).total_seconds())) > _MOST_SKEW:
         raise OncofedError(f"This clock is {skew:.0f} s from the coordinator's. Set both by NTP.")
     return [
         f"Connection: {target} answers, and both certificates are of this federation.",

@@ -26,7 +26,7 @@ _SITE_COMMANDS = {
 
 @contextmanager
 def running(kit: Path, mail: Path, site: str | None = None) -> Iterator[subprocess.Popen[bytes]]:
-    """The server, or the client of this site. Its output goes to flare.log beside the mail."""
+    """Runs the server, or this site's client. Its output goes to flare.log beside the mail."""
     side = "client" if site else "server"
     settings = ["secure_train=true", "org=oncofed", "config_folder=config"]
     settings += [f"uid={site}", "heart_beat_interval=3"] if site else []
@@ -54,7 +54,7 @@ def log_of(mail: Path) -> Path:
 
 
 def rotate_audit_log(kit: Path) -> None:
-    """FLARE notes every command there, and holds the file open. So it is copied and emptied."""
+    """Copies and empties a large audit log, which FLARE holds open and notes every command in."""
     with suppress(OSError):
         if (path := kit / "audit.log").stat().st_size > _MOST_AUDIT_BYTES:
             shutil.copyfile(path, kit / "audit.log.1")
@@ -74,17 +74,17 @@ def stop(child: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def only_one(folder: Path, doing: str) -> Iterator[None]:
+def only_one(folder: Path, command: str) -> Iterator[None]:
     """Keeps a second such command out of the folder, and makes SIGTERM an orderly exit."""
-    lock = FileLock(folder / f".{doing}.lock", timeout=0)
+    lock = FileLock(folder / f".{command}.lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise OncofedError(
-            f"`oncofed federation {doing}` is already running on {folder}. Stop that one first."
+            f"`oncofed federation {command}` is already running on {folder}. Stop that one first."
         ) from None
     before = signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(0 if doing in ("serve", "join") else 143)
+        signal.SIGTERM, lambda *_: sys.exit(0 if command in ("serve", "join") else 143)
     )
     try:
         yield
@@ -103,5 +103,5 @@ if __name__ == "__main__":
     authenticator._get_client_ip = lambda: "127.0.0.1"
     # FLARE consults a site's policy only if the server asks it to. So the commands are not there.
     processors = ClientRequestProcessors.request_processors
-    processors[:] = [each for each in processors if type(each).__name__ in _SITE_COMMANDS]
+    processors[:] = [kept for kept in processors if type(kept).__name__ in _SITE_COMMANDS]
     runpy.run_module(f"nvflare.private.fed.app.{side}.{side}_train", run_name="__main__")

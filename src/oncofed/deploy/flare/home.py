@@ -32,7 +32,7 @@ class CoordinatorFolder:
 
     @property
     def record(self) -> dict[str, Any]:
-        """`host`, `port`, `sites` (their requests, in the order approved), `keys` and `removed`."""
+        """The `host`, `port`, `sites` (their requests, as approved), `keys` and `removed`."""
         if not (path := self.path / "federation.json").is_file():
             raise OncofedError(
                 f"{self.path} is not a federation's folder. Check the path, or make one with "
@@ -59,7 +59,7 @@ class CoordinatorFolder:
         self.update(removed=sorted({*self.record["removed"], site}))
 
     def status(self) -> dict[str, Any] | None:
-        """What the server last saw, or None if it is not running."""
+        """Returns what the server last saw, or None if it is not running."""
         try:
             status = json.loads((self.path / "status.json").read_bytes())
             is_dead = psutil.Process(status["process"]).status() == psutil.STATUS_ZOMBIE

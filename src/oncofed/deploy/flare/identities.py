@@ -76,7 +76,7 @@ def renew(home: CoordinatorFolder) -> tuple[datetime, bool]:
 
 
 def _renew_root(authority: Path) -> None:
-    """With the same key, name and number, so that all that it has signed still holds."""
+    """Renews the root with its key, name and number, so that all that it has signed still holds."""
     from nvflare.tool.cert.cert_commands import ROOTCA_FINGERPRINT_FIELD, cert_fingerprint_sha256
 
     old, now = _certificate(authority / "rootCA.pem"), datetime.now(UTC)
@@ -100,7 +100,7 @@ def _renew_root(authority: Path) -> None:
 
 
 def ending_soon(certificate: Path) -> str | None:
-    """The rest of a sentence, if it needs renewing."""
+    """Returns the end of a warning's sentence, if the certificate needs renewing."""
     end, now = _certificate(certificate).not_valid_after_utc, datetime.now(UTC)
     if end > now + _NOTICE:
         return None
@@ -149,7 +149,7 @@ def _set_aside(folder: Path, new_name: str) -> None:
 
 
 def code_of(request: Path) -> str:
-    """A digest of a request, for the site and the coordinator to compare."""
+    """Returns a digest of a request, for the site and the coordinator to compare."""
     envelope, content = _read_envelope(request, "request")
     return hashlib.sha256(content + (envelope["key"] or "").encode()).digest()[:16].hex("-", 2)
 
@@ -182,7 +182,7 @@ def approve(home: CoordinatorFolder, request: Path) -> tuple[str, Path]:
 
 
 def accept(folder: Path, approval: Path | None) -> Path:
-    """The site's kit, which is made from the approval the first time."""
+    """Returns the site's kit, which is made from the approval the first time."""
     name = name_of(folder)
     if approval is None and not any((folder / "flare").glob("kit/*/*/*/startup")):
         approval = folder / f"{name}.approval"
@@ -215,13 +215,13 @@ def name_of(folder: Path) -> str:
 
 
 def kit_in(folder: Path) -> Path:
-    if not (found := sorted(folder.glob("kit/*/*/*/startup"))):
+    if not (startups := sorted(folder.glob("kit/*/*/*/startup"))):
         raise OncofedError(f"{folder} has lost its startup kit. Restore the folder.")
-    return found[-1].parent
+    return startups[-1].parent
 
 
 def fingerprint(kit: Path) -> str:
-    """A digest of the federation's root certificate, for two people to compare."""
+    """Returns a digest of the federation's root certificate, for two people to compare."""
     return _certificate(kit / "startup/rootCA.pem").fingerprint(SHA256())[:16].hex("-", 2)
 
 
@@ -254,7 +254,7 @@ def _write_envelope(
 def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
     try:
         envelope = formats.ENVELOPE.upgraded(json.loads(read_text(path, most_bytes=2**20)), path)
-        content, theirs = base64.b64decode(envelope["content"]), dict(envelope["versions"])
+        content, made_with = base64.b64decode(envelope["content"]), dict(envelope["versions"])
         if envelope["kind"] != kind or not isinstance(envelope["name"], str):
             raise ValueError
         if envelope["key"] is not None and not re.fullmatch("[0-9a-f]{64}", envelope["key"]):
@@ -263,11 +263,11 @@ def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
         raise OncofedError(
             f"{path} is not a valid {kind}. Give the file NAME.{kind}, unchanged."
         ) from None
-    for name, ours in versions().items():
-        if theirs.get(name) != ours:
+    for name, installed in versions().items():
+        if made_with.get(name) != installed:
             raise OncofedError(
-                f"{path} was made with {name} {theirs.get(name)!a:.40}, and this machine has "
-                f"{ours}. Install the same version on both."
+                f"{path} was made with {name} {made_with.get(name)!a:.40}, and this machine has "
+                f"{installed}. Install the same version on both."
             )
     return envelope, content
 
@@ -284,10 +284,10 @@ def _request_in(folder: Path) -> bytes:
 
 def _sign(home: CoordinatorFolder, request: bytes, as_site: str | None = None) -> bytes:
     with tempfile.TemporaryDirectory(dir=home.flare) as work:
-        asked, signed = Path(work, "asked.request.zip"), Path(work, "given.signed.zip")
-        write_bytes(asked, request, durable=False)
+        unsigned, signed = Path(work, "asked.request.zip"), Path(work, "given.signed.zip")
+        write_bytes(unsigned, request, durable=False)
         authority = "-c", home.flare / "ca", "--profile", home.flare / "profile.yml"
-        _flare(home.flare, "cert", "approve", asked, *authority, "--out", signed)
+        _flare(home.flare, "cert", "approve", unsigned, *authority, "--out", signed)
         if as_site and _identities_in(signed) != [(as_site, "client")]:
             raise OncofedError(
                 f'That request asks for another identity than the site "{as_site}". '
@@ -297,7 +297,10 @@ def _sign(home: CoordinatorFolder, request: bytes, as_site: str | None = None) -
 
 
 def _identities_in(signed: Path) -> list[tuple[str, str]]:
-    """Whom a certificate is for: a request could ask for an administrator's, or another site's."""
+    """Returns whom a certificate is for.
+
+    A request could ask for an administrator's, or another site's.
+    """
     with zipfile.ZipFile(signed) as archive:
         identity = json.loads(archive.read("signed.json"))
     return [(identity["name"], identity["cert_type"])]
@@ -317,19 +320,19 @@ def _flare(folder: Path, *arguments: object) -> None:
     """Runs one of FLARE's commands in this process, which saves seconds each time."""
     from nvflare.cli import main
 
-    said = io.StringIO()
-    with _as_a_command(folder, arguments), redirect_stdout(said), redirect_stderr(said):
+    output = io.StringIO()
+    with _as_a_command(folder, arguments), redirect_stdout(output), redirect_stderr(output):
         try:
             main()
         except SystemExit as stop:
             if stop.code:
-                cause = " ".join(said.getvalue().split())[-300:]
+                cause = " ".join(output.getvalue().split())[-300:]
                 raise OncofedError(f"FLARE refused that: {cause} Ask for the file again.") from None
 
 
 @contextmanager
 def _as_a_command(home: Path, arguments: Iterable[object]) -> Iterator[None]:
-    """FLARE reads its arguments from `sys`, keeps its records under HOME, and adds log handlers."""
+    """Sets `sys.argv` and HOME for FLARE, and then restores them and the log handlers."""
     root = logging.getLogger()
     argv, handlers, environment = sys.argv, list(root.handlers), dict(os.environ)
     sys.argv, os.environ["HOME"] = ["nvflare", *map(str, arguments)], str(home)

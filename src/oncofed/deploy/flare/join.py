@@ -18,7 +18,7 @@ from oncofed.deploy.guards.policy import store_policy
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs.folder import Report
 
-_BETWEEN_LOOKS = 30  # seconds
+_WATCH_INTERVAL = 30  # seconds
 
 
 def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Report) -> None:
@@ -63,14 +63,14 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
 def _watch_server(kit: Path) -> None:
     """Says when the server goes away and comes back, which FLARE's client does not."""
     while True:
-        time.sleep(_BETWEEN_LOOKS)
+        time.sleep(_WATCH_INTERVAL)
         with suppress(OncofedError, OSError):
             if _wait_for_server(kit):
                 announce("The server answers again.")
 
 
 def _wait_for_server(kit: Path) -> bool:
-    """Returns whether it had to wait."""
+    """Waits until the server answers, and returns whether it had to."""
     has_warned = False
     while True:
         try:

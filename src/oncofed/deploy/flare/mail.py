@@ -19,18 +19,23 @@ from oncofed.deploy.flare.home import CoordinatorFolder
 MAIL = "ONCOFED_MAIL"  # the variable that tells FLARE's processes where the folder is
 LETTER, WANTED, REPLY = "letter", ".wanted", ".reply"
 _SENDER = "sender"  # a file with the ID of the process that awaits the replies
-PAUSE = 0.02  # seconds between looks
+PAUSE = 0.02  # seconds between polls
 _GRACE = 10  # seconds that a site may be away before it counts as disconnected
 
 
 class MailLink:
+    """A `Link` that passes messages and replies to FLARE's server as files."""
+
     def __init__(
         self,
         home: CoordinatorFolder,
         watch: Callable[[], None] | None = None,
         without: Sequence[str] = (),
     ) -> None:
-        """watch: raises if a site is gone for good. With it, no site counts as disconnected."""
+        """Empties the mail folder.
+
+        watch: raises if a site is gone for good. With it, no site counts as disconnected.
+        """
         self._home, self._watch, self._without = home, watch, without
         self.withdraw()
 

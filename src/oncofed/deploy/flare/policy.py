@@ -13,7 +13,7 @@ _TRANSFER_SECONDS = 3600  # for one message on a slow link
 
 
 def of_site(kit: Path) -> None:
-    """The coordinator may start our job and see whether it runs. It has no other right here."""
+    """Lets the coordinator start our job and see whether it runs, and gives it no other right."""
     _permit(kit, "submit_job", "view")
     _restrict(kit, COURIER)
 

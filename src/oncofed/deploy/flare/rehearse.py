@@ -54,46 +54,50 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResu
     study = study_for_sites(given, count, folder.definition("federation"))
     if study.classes != ALL_CLASSES:
         folder.check(study, kind="federation")
-    found = read_data(study)
-    check_is_embedded(found, study)
-    study = study.model_copy(update={"classes": found.classes})
+    survey = read_data(study)
+    check_is_embedded(survey, study)
+    study = study.model_copy(update={"classes": survey.classes})
     rows = sorted(
         " ".join(map(str, (i.source, i.info.digest, i.label, i.group, *map(astuple, i.boxes))))
-        for i in found.images
+        for i in survey.images
     )
-    fingerprint = f"{derive(0, *_names(found), *rows):x}"
+    fingerprint = f"{derive(0, *_names(survey), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
     results = folder.finished(study)
     if results and analyses_in(study).items() <= results.settings.items():
         return results
-    if len({image.site for image in found.images}) > len(found.sources):
+    if len({image.site for image in survey.images}) > len(survey.sources):
         raise OncofedError(
             "A DATA names several sites, but a real site joins with one DATA. Give a table for "
             "each, or add --site-column none."
         )
     if study.secure_aggregation:
-        check_enough_sites(len(found.sources))
+        check_enough_sites(len(survey.sources))
     work = folder / "rehearsal"
     work.mkdir(parents=True, exist_ok=True)
     with engine.only_one(work, "rehearse"), ExitStack() as stack:
         announce("Making certificates, and starting the server and the sites.")
-        home, sites = set_up(work, _names(found))
+        home, sites = set_up(work, _names(survey))
         processes = {home.path: stack.enter_context(started(home.path, "serve"))}
         settings = {}
         for number, site in enumerate(sites):
-            own = _own(study, found, number) | {"boxes": _own_boxes(found, number, site)}
-            write_text(config := site / "site.toml", as_toml(own, "This site's settings."))
+            values = _site_settings(study, survey, number) | {
+                "boxes": _site_boxes(survey, number, site)
+            }
+            write_text(config := site / "site.toml", as_toml(values, "This site's settings."))
             arguments = [study.data[number], "--config", config]
             if study.method not in SHIPPED:  # whoever rehearses is every site's engineer
                 arguments += ["--allow-method", study.method]
-            settings[site] = SiteSettings(**own, allow_method=(study.method,))
+            settings[site] = SiteSettings(**values, allow_method=(study.method,))
             processes[site] = stack.enter_context(started(site, "join", *arguments))
 
         def watch() -> None:
             for place, process in processes.items():
                 if process.poll() is not None:
-                    said = (place / "output.log").read_text(errors="replace").strip()[-300:]
-                    raise OncofedError(f"The process of {place} ended: {said or 'it was killed.'}")
+                    output = (place / "output.log").read_text(errors="replace").strip()[-300:]
+                    raise OncofedError(
+                        f"The process of {place} ended: {output or 'it was killed.'}"
+                    )
 
         from oncofed.deploy.proposal import HeldError
         from oncofed.deploy.real_sites import train_on_real_sites
@@ -121,7 +125,7 @@ def _approve(sites: list[Path]) -> None:
 
 
 def set_up(work: Path, names: list[str]) -> tuple[CoordinatorFolder, list[Path]]:
-    """New keys and a free port each time. What sites stored of a run stays, so that it resumes."""
+    """Makes new keys, and picks a free port. What sites stored stays, so that a run resumes."""
     home, sites = CoordinatorFolder(work / "coordinator"), [work / "sites" / name for name in names]
     shutil.rmtree(home.path, ignore_errors=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -153,8 +157,8 @@ def started(folder: Path, command: str, *arguments: object) -> Iterator[subproce
         engine.stop(process)
 
 
-def _names(found: Survey) -> list[str]:
-    names = [re.sub(r"[^A-Za-z0-9_]+", "-", s.name).strip("-_")[:40] for s in found.sources]
+def _names(survey: Survey) -> list[str]:
+    names = [re.sub(r"[^A-Za-z0-9_]+", "-", s.name).strip("-_")[:40] for s in survey.sources]
     lowered = [name.lower() for name in names]
     is_usable = len(set(lowered)) == len(names) and not {"", *RESERVED} & set(lowered)
     return (
@@ -162,8 +166,8 @@ def _names(found: Survey) -> list[str]:
     )
 
 
-def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
-    """One site's settings. It may lack a class that a flag names, so each gets only its own."""
+def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
+    """Returns one site's settings, whose flags name only the classes that it has."""
     values = study.model_dump(
         mode="json", include=set(SiteSettings.model_fields), exclude_none=True
     )
@@ -172,15 +176,15 @@ def _own(study: Study, found: Survey, number: int) -> dict[str, Any]:
     values["allow_exact"] = study.exact
     values["allow_column"] = columns_in([*study.covariate, *study.subgroup])
     for side, flag in enumerate(() if study.classes else ("negative", "positive")):
-        values[flag] = [name for name, label in found.labels[number].items() if label == side]
+        values[flag] = [name for name, label in survey.labels[number].items() if label == side]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}
 
 
-def _own_boxes(found: Survey, number: int, site: Path) -> list[str]:
-    """Writes one site's as a table, since it would refuse a file of only the others'."""
+def _site_boxes(survey: Survey, number: int, site: Path) -> list[str]:
+    """Writes one site's boxes as a table, since it would refuse a file of only the others'."""
     rows = [
         (str(i.path), *np.multiply(astuple(box), (i.info.width, i.info.height) * 2).tolist())
-        for i in found.images
+        for i in survey.images
         for box in i.boxes
         if i.source == number
     ]

@@ -27,6 +27,8 @@ _ARRIVED = "arrived"  # how many bytes of a letter the site has, while it lacks 
 
 
 class Dispatcher(Controller):  # type: ignore[misc]
+    """Runs at the server: sends each waiting letter to its sites, and stores their replies."""
+
     def __init__(self) -> None:
         super().__init__(task_check_period=0.05)
 
@@ -37,7 +39,7 @@ class Dispatcher(Controller):  # type: ignore[misc]
         pass
 
     def process_result_of_unknown_task(self, *arguments: Any, **keywords: Any) -> None:
-        """A late reply. The site's state counts only once a later task names its round."""
+        """Ignores a late reply. A site's state counts only once a later query names its round."""
 
     def control_flow(self, abort_signal: Any, fl_ctx: Any) -> None:
         mail, sent = Path(os.environ[MAIL]), dict[Path, Any]()
@@ -61,7 +63,7 @@ class Dispatcher(Controller):  # type: ignore[misc]
 
 
 def _part_of(marker: Path, start: int) -> Any:
-    """A letter goes in parts, since FLARE's job dies of a message of 4 GiB."""
+    """Reads one part of a letter, since FLARE's job dies of a message of 4 GiB."""
     with marker.with_name(LETTER).open("rb") as letter:
         size = letter.seek(0, os.SEEK_END)
         letter.seek(start)
@@ -81,6 +83,8 @@ def _keep(marker: Path, client_task: Any, fl_ctx: Any) -> None:
 
 
 class Courier(Executor):  # type: ignore[misc]
+    """Runs at a site: stores a letter in the mail folder, and sends back the reply that appears."""
+
     def execute(self, task_name: str, shareable: Any, fl_ctx: Any, abort_signal: Any) -> Any:
         try:
             if not re.fullmatch(r"[0-9a-f]{16}", name := shareable["id"]):

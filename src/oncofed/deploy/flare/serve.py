@@ -51,7 +51,7 @@ def _keep_serving(home: CoordinatorFolder) -> None:
         write_json(kit / "disabled_clients.json", {"disabled_clients": home.record["removed"]})
         with engine.running(kit, home.mail) as server:
             # A crash, unlike a refusal to start, may well not happen again.
-            if not _Keeper(home, server).run() and (
+            if not _JobSupervisor(home, server).run() and (
                 server.returncode >= 0 or (crashes := crashes + 1) > 3
             ):
                 raise OncofedError(
@@ -79,10 +79,10 @@ def _check_address(host: str, port: int) -> None:
             time.sleep(0.5)
 
 
-class _Keeper:
-    """FLARE never adds a site to a running job, and one dead job process ends the job for all.
+class _JobSupervisor:
+    """Replaces the job whenever a connected site lacks it.
 
-    So whenever a connected site lacks the job, the job is replaced.
+    FLARE never adds a site to a running job, and one dead job process ends the job for all.
     """
 
     def __init__(self, home: CoordinatorFolder, server: subprocess.Popen[bytes]) -> None:
@@ -94,7 +94,7 @@ class _Keeper:
         self._ready, self._disabled, self._away = set[str](), set[str](), dict[str, float]()
 
     def run(self) -> bool:
-        """Until the server ends. Returns whether it ever answered."""
+        """Supervises until the server ends, and returns whether it ever answered."""
         session, has_answered, record = None, False, self._home.record
         deadline = time.monotonic() + _LONGEST_START
         admin = str(identities.kit_in(self._home.flare / "admin"))
@@ -109,7 +109,7 @@ class _Keeper:
                 if not has_answered:
                     announce(f"Serving on {record['host']}:{record['port']}. Ctrl-C stops it.")
                 has_answered = True
-                self._tend(session)
+                self._check_job(session)
             except OncofedError:
                 raise
             except Exception as error:  # FLARE's client raises many types
@@ -126,7 +126,7 @@ class _Keeper:
             time.sleep(1)
         return has_answered
 
-    def _tend(self, session: Any) -> None:
+    def _check_job(self, session: Any) -> None:
         for site in set(self._home.record["removed"]) - self._disabled:
             session.disable_client(site)
             self._disabled.add(site)

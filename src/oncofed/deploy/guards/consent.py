@@ -31,8 +31,10 @@ def check_policy(study: Study, policy: SiteSettings) -> None:
     # Under ε, whether the data suits a list of classes would show whether one patient has another.
     takes_any_list = policy.classes == ALL_CLASSES and study.classes and not study.epsilon
     if not takes_any_list and set(map(plain, study.classes)) != set(map(plain, policy.classes)):
-        asked, own = (",".join(each.classes) or "cancer or not" for each in (study, policy))
-        raise RefusalError(Code.CLASSES, f"the study is of {asked!a:.200}, and this site of {own}")
+        wanted, joined = (",".join(side.classes) or "cancer or not" for side in (study, policy))
+        raise RefusalError(
+            Code.CLASSES, f"the study is of {wanted!a:.200}, and this site of {joined}"
+        )
     _check_columns([*study.covariate, *study.subgroup], policy)
 
 

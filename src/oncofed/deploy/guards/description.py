@@ -11,12 +11,12 @@ from oncofed.study.schema import Study
 from oncofed.targets import target_for
 
 # The settings that a description words in a line of their own.
-_WORDED = {"classes", "model", "method", "validation_share", "test_share", "covariate"}
-_WORDED |= {"secure_aggregation", "epsilon", "delta", "min_class_images"}
+_HAVE_OWN_LINE = {"classes", "model", "method", "validation_share", "test_share", "covariate"}
+_HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images"}
 
 
 def description_of(header: RunHeader, study: Study) -> str:
-    """study: as the site has checked it."""
+    """Returns the text that the officer reviews. study: as the site has checked it."""
     protection = protection_for(study)
     training = f"{study.method}, for up to {counted(study.rounds, 'round')}"
     facts = {
@@ -41,7 +41,7 @@ def description_of(header: RunHeader, study: Study) -> str:
 
 
 def _built_as(header: RunHeader) -> str:
-    """A published encoder's name says nothing sure of the layers that the site is to build."""
+    """Names the layers that the site is to build, of which an encoder's name says nothing sure."""
     if not (blueprint := header.blueprint):
         return ""
     arguments = "".join(f", {name} = {value}" for name, value in blueprint.arguments.items())
@@ -50,13 +50,15 @@ def _built_as(header: RunHeader) -> str:
 
 def _other_settings(header: RunHeader, study: Study) -> str:
     usual = Study(epsilon=study.epsilon).model_dump(mode="json")
-    changed = {n: v for n, v in header.study.items() if n not in _WORDED and v != usual.get(n)}
+    changed = {
+        n: v for n, v in header.study.items() if n not in _HAVE_OWN_LINE and v != usual.get(n)
+    }
     changed |= {"personal_heads": True} if study.personal_heads else {}
     return ", ".join(f"{name} = {value}" for name, value in changed.items())
 
 
 def _parts_sent(study: Study) -> list[str]:
-    asked = (
+    kinds = (
         q for q in queries.QUERIES if study.protection in q.answered_under and q.is_part_of(study)
     )
-    return [query.notice.in_review for query in asked if query.notice.in_review]
+    return [query.notice.in_review for query in kinds if query.notice.in_review]

@@ -30,10 +30,12 @@ Compute = Callable[[queries.Query], Tensors]  # gives the reply that `release` l
 
 
 class StudyGate:
+    """Checks consent for each query of a study, and charges, records and masks each reply."""
+
     def __init__(
         self, site: str, folder: Path, header: RunHeader, study: Study, policy: SiteSettings
     ) -> None:
-        """folder: the site's. Raises `RefusalError` for a study that its policy rules out."""
+        """Raises `RefusalError` for a study that the policy rules out. folder: the site's."""
         self.header, self.study, self.policy = header, study, policy
         self._site, self._folder, self.keys = site, folder, Keys(folder)
         check_policy(study, policy)
@@ -96,18 +98,21 @@ class StudyGate:
         return masker
 
     def _trusts(self, masker: Masker | None) -> bool:
-        """Whether the site may rely on the others' noise now. Its officer can take that back."""
+        """Says whether the site may rely on the others' noise now. Its officer can undo that."""
         return bool(masker and masker.is_confirmed and self.policy.share_noise)
 
     def _terms(self, masker: Masker) -> Tensors:
-        """The site's key for this run, and whether it shares noise: which its first sum settles."""
+        """Returns the site's key for this run, and whether it shares noise.
+
+        Its first sum settles the latter.
+        """
         assert self.journal
         if not self.journal.record["attempts"]:
             self.journal.note(shares_noise=self._trusts(masker))
         return masker.offer() | {"shares": torch.tensor(int(self.journal.record["shares_noise"]))}
 
     def _receive(self, message: QueryMessage, query: queries.Deliver, compute: Compute) -> Tensors:
-        """Under ε a run has one model, which the site stores and scores once."""
+        """Takes the final model. Under ε a run has only one, which is stored and scored once."""
         assert self.journal
         self.journal.discard()
         if not self.study.epsilon:
@@ -122,11 +127,13 @@ class StudyGate:
 
     def _release_of(self, message: QueryMessage) -> Release:
         query = message.query
-        bundles = sorted(own.digest for kind, own in message.bundles.items() if kind != "step")
+        bundles = sorted(
+            bundle.digest for kind, bundle in message.bundles.items() if kind != "step"
+        )
         # Masks cancel only between sites that were asked the same, and so left the same out.
         left_out = [f"{split}/{label}" for split, label in sorted(set(self.header.left_out))]
-        asked = " ".join([digest_of(query), *bundles, *left_out])
-        question = hashlib.sha256(asked.encode()).hexdigest()
+        content = " ".join([digest_of(query), *bundles, *left_out])
+        question = hashlib.sha256(content.encode()).hexdigest()
         if isinstance(query, queries.WithWeights) and query.round_number:
             model = " ".join([digest_of_tensors(query.weights), *bundles])
             same_model = hashlib.sha256(model.encode()).hexdigest()
@@ -138,13 +145,16 @@ class StudyGate:
     def _paid_for(
         self, query: queries.Query, release: Release, reply: Callable[[], Tensors]
     ) -> Tensors:
-        """A failure that the data may have had a part in is an answer too, and is not retried."""
+        """Computes a reply under ε, and charges the ledger for it.
+
+        A failure that the data may have had a part in is an answer too, and is not retried.
+        """
         assert self.journal
         self.journal.count_try(release)
         try:
             computed = reply()
         except Exception as error:
-            if not _is_of_the_setup(error):
+            if not _is_setup_error(error):
                 self.journal.forfeit(release)
                 self._charge(query)
             raise
@@ -185,8 +195,11 @@ class StudyGate:
             )
 
 
-def _is_of_the_setup(error: Exception) -> bool:
-    """Such as weights that are lacking, or a full disk. A lack of memory may rest on the images."""
+def _is_setup_error(error: Exception) -> bool:
+    """Says whether no image had a part in an error, as with lacking weights or a full disk.
+
+    A lack of memory may rest on the images.
+    """
     if isinstance(error, RefusalError):
         return error.code not in (Code.NOT_FINITE, Code.WRONG_LAYOUT)
     return isinstance(error, OncofedError) and not isinstance(error, RunFailedError)

@@ -31,26 +31,35 @@ class Release:
 
 
 class Journal:
+    """Stores each reply of one run, with a digest of the question that it answered."""
+
     def __init__(self, folder: Path, run: str) -> None:
-        """run: a digest of the study, which may not change."""
+        """Opens or begins the journal. run: a digest of the study, which may not change."""
         self._folder, self._path = folder, folder / "record.json"
         if self._path.exists():
             self.record: dict[str, Any] = formats.JOURNAL.read(self._path)
         else:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            own = {name: secrets.token_hex(32) for name in ("key", "charge")}
-            self.record = {"run": run, "round": 0, "releases": {}, "attempts": {}, "sets": {}} | own
+            keys = {name: secrets.token_hex(32) for name in ("key", "charge")}
+            self.record = {
+                "run": run,
+                "round": 0,
+                "releases": {},
+                "attempts": {},
+                "sets": {},
+            } | keys
             self.record |= {"shares_noise": False, "tries": {}}
             formats.JOURNAL.write(self._path, self.record)
         if self.record["run"] != run:
             raise RefusalError(Code.ANSWERED)
 
     def note(self, **changes: Any) -> None:
-        """On disk first, so that nothing is done which a crash or a full disk could forget."""
+        """Changes the record on disk first, so that a crash or a full disk can forget nothing."""
         formats.JOURNAL.write(self._path, self.record | changes)
         self.record |= changes
 
     def reply(self, release: Release, compute: Callable[[], Tensors]) -> Tensors:
+        """Returns the stored reply, or computes and stores one. Refuses a changed question."""
         path = self._file(release.name, is_lasting=release.is_lasting)
         if release.name in self.record["releases"]:
             if self.record["releases"][release.name] != release.question or not path.exists():

@@ -17,25 +17,30 @@ from oncofed.privacy.keystream import KEY_BYTES
 
 
 def roster_of_study(
-    site: str, keys: Keys, sites: Collection[str], given: Mapping[str, str]
+    site: str, keys: Keys, sites: Collection[str], offered: Mapping[str, str]
 ) -> KeyRoster:
     """Returns the keys of a study's sites: those that came with it, and else the pinned ones."""
     pinned = keys.pinned
-    if changed := [name for name, key in given.items() if pinned.get(name, key) != key]:
+    if changed := [name for name, key in offered.items() if pinned.get(name, key) != key]:
         raise RefusalError(
             Code.KEY_CHANGED, f"the key of {', '.join(changed)} is not the pinned one"
         )
-    roster = {name: key for name, key in (pinned | dict(given)).items() if name in sites}
+    roster = {name: key for name, key in (pinned | dict(offered)).items() if name in sites}
     if len(set(roster.values())) < len(sites) or roster.get(site) != keys.public_key:
         raise RefusalError(Code.ROSTER, "its roster lacks a key, or has a wrong one for this site")
     return KeyRoster(roster)
 
 
 class Masker:
+    """Masks one site's terms of a study's sums, and refuses any sum that could expose them."""
+
     def __init__(
         self, site: str, keys: Keys, roster: KeyRoster, journal: Journal, fewest: int = 0
     ) -> None:
-        """roster: the study's. fewest: sites in any sum, if the site wants more than a majority."""
+        """Works out how few sites a sum may have.
+
+        roster: the study's. fewest: sites in any sum, if the site wants more than a majority.
+        """
         self._site, self._keys, self._roster, self._journal = site, keys, roster, journal
         self._private_key, self._confirmed = bytes.fromhex(journal.record["key"]), keys.confirmed
         self.is_confirmed = self._confirmed.includes(roster)
@@ -48,7 +53,7 @@ class Masker:
             raise RefusalError(Code.ROSTER, f"the confirmed roster lacks {strangers}")
 
     def offer(self) -> Tensors:
-        """The site's key for this run, signed."""
+        """Returns the site's key for this run, signed."""
         key = masks.public_key_of(self._private_key)
         signature = self._keys.sign(self._claim(self._site, key))
         parts = {"key": as_tensor(key), "signature": as_tensor(signature)}
@@ -62,7 +67,7 @@ class Masker:
         last = attempts.get(release.name)
         is_repeated = last and last["context"] == context.hexdigest()
         if not is_repeated:
-            is_taken = any(own["number"] == attempt.number for own in attempts.values())
+            is_taken = any(other["number"] == attempt.number for other in attempts.values())
             if is_taken or (last and (last["is_open"] or last["number"] > attempt.number)):
                 raise RefusalError(Code.ANSWERED)
         self._check_same_sites(release.family, sorted(keys))
@@ -84,7 +89,7 @@ class Masker:
         return Tensors({"masked": hidden})
 
     def unmask(self, number: int) -> Tensors:
-        """The seed of the site's own mask. No other attempt at that release can follow."""
+        """Returns the seed of the site's own mask. No other attempt at that release can follow."""
         record = self._journal.record
         for name, attempt in record["attempts"].items():
             if attempt["number"] == number:
@@ -116,7 +121,7 @@ class Masker:
             raise RefusalError(Code.ANSWERED)
 
     def _claim(self, site: str, key: bytes) -> bytes:
-        """What is signed: that this is the site's key, for this very study."""
+        """Returns the statement to sign: that this is the site's key, for this very study."""
         return json.dumps(
             ["oncofed run key", self._journal.record["run"], site, key.hex()]
         ).encode()

@@ -15,10 +15,10 @@ def stored_policy(site_folder: Path) -> Policy:
     return Policy(**stored.get("policy", {}))
 
 
-def with_stored_policy(site_folder: Path, given: SiteSettings) -> SiteSettings:
+def with_stored_policy(site_folder: Path, requested: SiteSettings) -> SiteSettings:
     """Returns the settings, with the stored value of each part of the policy that was not given."""
-    stored = stored_policy(site_folder).model_dump(exclude=given.model_fields_set)
-    settings = given.model_copy(update=stored)
+    stored = stored_policy(site_folder).model_dump(exclude=requested.model_fields_set)
+    settings = requested.model_copy(update=stored)
     if settings.allow_exact and settings.epsilon_cap:
         raise OncofedError(
             f"{site_folder} cannot both allow exact studies and cap ε at {settings.epsilon_cap:g}, "

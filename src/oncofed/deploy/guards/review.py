@@ -38,6 +38,8 @@ class Proposal(Record):
 
 @dataclass(frozen=True)
 class Proposals:
+    """The proposals in a site's folder, one file each."""
+
     site_folder: Path
 
     def name_for(
@@ -58,13 +60,13 @@ class Proposals:
         of_run = self._matching(run) | self._matching(f"{run}{_EXTENSION}*")
         if (first := of_run.get(run)) and (first.digest != digest or first.verdict == "declined"):
             return run
-        alike = {name: own for name, own in of_run.items() if own.roster == roster or not own.scope}
-        for name, own in alike.items():
-            is_covered = own.scope.covers(scope) if own.scope else is_private
-            if is_covered and own.verdict == "approved":
+        alike = {name: p for name, p in of_run.items() if p.roster == roster or not p.scope}
+        for name, proposal in alike.items():
+            is_covered = proposal.scope.covers(scope) if proposal.scope else is_private
+            if is_covered and proposal.verdict == "approved":
                 return name
-        for name, own in alike.items():
-            if own.scope == scope or (is_private and not own.scope):
+        for name, proposal in alike.items():
+            if proposal.scope == scope or (is_private and not proposal.scope):
                 return name
         name = f"{run}{_EXTENSION}{len(of_run) + 1}" if of_run else run
         self._write(name, new())

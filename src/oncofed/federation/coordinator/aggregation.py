@@ -35,14 +35,14 @@ class Aggregator:
         return add_replies(self.singles(query, sites))
 
     def singles(self, query: queries.Query, sites: Sequence[str]) -> Iterator[tuple[str, Reply]]:
-        """Each site's own reply, checked. That discloses more than a total does."""
+        """Yields each site's own reply, checked. That discloses more than a total does."""
         for site, reply in self.transport.ask(query, sites):
             checked = reply if isinstance(reply, Failure) else self._checked(query, reply)
             self.traffic.count(site, query, checked if isinstance(checked, Failure) else reply)
             yield site, checked
 
     def _checked(self, query: queries.Query, reply: Tensors) -> Reply:
-        """A site checks its own reply, but the coordinator cannot know that it did."""
+        """Checks a reply again, since the coordinator cannot know that the site checked it."""
         if not query.fits(reply, self.context):
             return MISSHAPEN
         reply = restored(reply)
@@ -75,7 +75,7 @@ class InFixedPoint(Aggregator):
         return ReplyTotal(total, summed.sites, summed.failures)
 
     def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> ReplyTotal:
-        """Of the replies as `fixed_point.encoded` gives them."""
+        """Adds up the replies, each as `fixed_point.encoded` gives it."""
 
         def encoded(site: str, reply: Reply) -> tuple[str, Reply]:
             if isinstance(reply, Tensors):
@@ -85,7 +85,7 @@ class InFixedPoint(Aggregator):
             self.traffic.count(site, query, reply)
             return site, reply
 
-        return add_replies(encoded(*own) for own in self.transport.ask(query, sites))
+        return add_replies(encoded(*pair) for pair in self.transport.ask(query, sites))
 
 
 def add_replies(replies: Iterable[tuple[str, Reply]]) -> ReplyTotal:
@@ -104,18 +104,18 @@ class Traffic:
 
     def __init__(self) -> None:
         self.bytes = 0
-        self._held: dict[str, Tensors] = {}
+        self._at_sites: dict[str, Tensors] = {}
 
-    def restart(self, held: Mapping[str, Tensors]) -> None:
-        """Counts from zero. held: the weights that each site has already."""
-        self.bytes, self._held = 0, dict(held)
+    def restart(self, at_sites: Mapping[str, Tensors]) -> None:
+        """Counts from zero. at_sites: the weights that each site has already."""
+        self.bytes, self._at_sites = 0, dict(at_sites)
 
     def count(self, site: str, query: queries.Query, reply: Reply) -> None:
         self.bytes += packed(reply).nbytes if isinstance(reply, Tensors) else 0
         self.bytes += query.broadcast.nbytes if isinstance(query, queries.Train) else 0
         if isinstance(query, queries.WithWeights):
-            held, self._held[site] = self._held.get(site, Tensors()), query.weights
+            at_site, self._at_sites[site] = self._at_sites.get(site, Tensors()), query.weights
             sent = query.weights
-            if isinstance(sent, SteppedWeights) and sent.follows(held):
+            if isinstance(sent, SteppedWeights) and sent.follows(at_site):
                 sent = sent.without(sent.before) | sent.code
-            self.bytes += sum(t.nbytes for n, t in sent.items() if held.get(n) is not t)
+            self.bytes += sum(t.nbytes for n, t in sent.items() if at_site.get(n) is not t)

@@ -31,26 +31,30 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class State:
+    """All that the coordinator needs in order to go on after a round."""
+
     last: Snapshot
     best: Snapshot
     memory: Tensors  # the method's
     history: list[RoundRecord]
     warnings: list[str]
-    residual: Tensors = field(default_factory=Tensors)  # by quantising the global model's steps
+    residual: Tensors = field(default_factory=Tensors)  # lost in quantising the model's steps
 
     def kept(self, keep: str) -> Snapshot:
-        """The round that becomes the model, by the setting `keep`."""
+        """Returns the round that becomes the model, by the setting `keep`."""
         return self.best if keep == "best" else self.last
 
 
 def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
-    """frozen: the tensors that never change, and so are written once, to a file of their own."""
+    """Writes the checkpoint. frozen: tensors that never change, and so are written only once."""
 
     def stored(model: Snapshot) -> Stored:
         return {
             "round": model.round,
             "accepted": model.accepted,
-            "decision": {name: own for name, own in vars(model.decision).items() if own != ()},
+            "decision": {
+                name: value for name, value in vars(model.decision).items() if value != ()
+            },
             "merit": model.selection_score,
         }
 

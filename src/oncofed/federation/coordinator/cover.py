@@ -11,9 +11,9 @@ from oncofed.targets.contract import Target
 
 def lone_classes(roster: Roster, split: Split) -> Iterator[tuple[str, int]]:
     """Yields the site and the label of each class that one site alone discloses in a split."""
-    asked = {s: m.disclosed_in(split) for s, m in roster.items() if m.trains or split == "test"}
-    for label, counts in enumerate(zip(*asked.values(), strict=True)):
-        holders = [site for site, count in zip(asked, counts, strict=True) if count]
+    disclosed = {s: m.disclosed_in(split) for s, m in roster.items() if m.trains or split == "test"}
+    for label, counts in enumerate(zip(*disclosed.values(), strict=True)):
+        holders = [site for site, count in zip(disclosed, counts, strict=True) if count]
         if len(holders) == 1:
             yield holders[0], label
 
@@ -33,10 +33,10 @@ def left_out_in(roster: Roster) -> tuple[tuple[Split, int], ...]:
 
 
 def lone_class_warnings(roster: Roster, target: Target) -> list[str]:
-    """Says which classes a real study leaves out for want of cover, or a simulated one kept."""
+    """Says which one-site classes a real study leaves out, or a simulated one kept."""
     kinds = target.label_phrases
 
-    def named(parts: list[tuple[str, Split, int]]) -> str:
+    def in_words(parts: list[tuple[str, Split, int]]) -> str:
         return some_of([f'the {s} images {kinds[n]} (site "{site}")' for site, s, n in parts], 9)
 
     left_out = [(site, *part) for site, member in roster.items() for part in member.left_out]
@@ -48,4 +48,4 @@ def lone_class_warnings(roster: Roster, target: Target) -> list[str]:
         ),
         (kept, "Masks could not hide what one site alone added to a total:"),
     ]
-    return [f"{text} {named(parts)}." for parts, text in warnings if parts]
+    return [f"{text} {in_words(parts)}." for parts, text in warnings if parts]

@@ -1,4 +1,4 @@
-"""Round 0: what is solved from the sites' sums. The head's strength is chosen on validation."""
+"""Round 0: what is solved from the sites' sums. The ridge penalty is chosen on validation."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -37,7 +37,7 @@ _NO_BOXES = (
 def standardisation(
     aggregator: Aggregator, trainers: Roster, covariates: tuple[Covariate, ...]
 ) -> Tensors:
-    """Each covariate's mean and deviation, over all sites' training images."""
+    """Returns each covariate's mean and standard deviation, over all sites' training images."""
     total = total_of_all(aggregator, trainers, queries.SumCovariates(covariates))
     for covariate, count in zip(covariates, total["counts"], strict=True):
         if not count:
@@ -47,35 +47,41 @@ def standardisation(
 
 
 def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[Tensors, list[str]]:
-    """The same of tiles' features, with each slide counting alike; and any warning."""
+    """Returns the mean and standard deviation of tiles' features, and any warning.
+
+    Each slide counts alike.
+    """
     if aggregator.context.settings.secure_aggregation:
-        total, odd = total_of_all(aggregator, trainers, queries.SumTiles()), []
+        total, outliers = total_of_all(aggregator, trainers, queries.SumTiles()), []
     else:
         replies = list(aggregator.singles(queries.SumTiles(), list(trainers)))
         total = _complete(add_replies(replies))
-        sites = {site: own for site, own in replies if isinstance(own, Tensors) and own["counts"]}
-        odd = [site for site, own in sites.items() if _stands_out(own, total - own)]
+        sites = {
+            site: sums for site, sums in replies if isinstance(sums, Tensors) and sums["counts"]
+        }
+        outliers = [site for site, sums in sites.items() if _stands_out(sums, total - sums)]
     if not total["counts"]:
         return Tensors(), []
     warning = (
-        f"The features of {some_of(odd)} are so unlike the other sites' that they may be of "
+        f"The features of {some_of(outliers)} are so unlike the other sites' that they may be of "
         "another encoder. Check that all were made alike."
     )
     mean, deviation = _mean_and_deviation(total)
-    # A feature that training hardly stirred must not swamp the rest on the slide that does.
+    # A feature that hardly varies in training must not swamp the rest on a slide where it does.
     deviation = deviation.clamp(min=_LEAST_DEVIATION * float(deviation.median()))
-    return Tensors({TILE_MEAN: mean, TILE_DEVIATION: deviation}), [warning] if odd else []
+    return Tensors({TILE_MEAN: mean, TILE_DEVIATION: deviation}), [warning] if outliers else []
 
 
-def _stands_out(own: Tensors, rest: Tensors) -> bool:
-    if own["counts"] > rest["counts"]:  # too few to judge it by
+def _stands_out(site_sums: Tensors, rest: Tensors) -> bool:
+    """Says whether one site's features are unlike those of all the other sites."""
+    if site_sums["counts"] > rest["counts"]:  # the rest are too few to judge it by
         return False
-    mean, known = _mean_and_deviation(own)[0], _mean_and_deviation(rest)
-    return is_foreign(*(part.numpy() for part in (mean, *known)))
+    mean, reference = _mean_and_deviation(site_sums)[0], _mean_and_deviation(rest)
+    return is_foreign(*(part.numpy() for part in (mean, *reference)))
 
 
 def _mean_and_deviation(total: Tensors, rounding: float = 0) -> tuple[Tensor, Tensor]:
-    """rounding: by how much each sum may be off."""
+    """Returns the mean and standard deviation. rounding: by how much each sum may be off."""
     mean = total["sums"] / total["counts"]
     deviation = (total["squares"] / total["counts"] - mean**2).clamp(min=0).sqrt()
     is_constant = deviation <= 1e-6 * mean.abs()
@@ -114,7 +120,7 @@ def fit_head(
     *,
     validates: bool,
 ) -> tuple[Tensors, Validation, float]:
-    """Returns the weights with the new head, how they validate, and the strength chosen."""
+    """Returns the weights with the new head, how they validate, and the ridge penalty chosen."""
     sites, images = list(trainers), sum(member.images for member in trainers.values())
     total = partial(total_of_all, aggregator, trainers)
 
@@ -143,12 +149,13 @@ def fit_head(
     if validates:
         query = queries.TryHeads(weights, heads, balance.within_sites)
         tried = query.validations(total(query), signature.target)
-    chosen = first_unless_beaten([each.selection_score for each in tried], tried[0].sizes)
+    chosen = first_unless_beaten([head.selection_score for head in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], penalties[chosen]
 
 
 def total_of_all(aggregator: Aggregator, trainers: Roster, query: queries.Query) -> Tensors:
+    """Returns the sum of the replies, and ends the run if any site fails to give one."""
     return _complete(aggregator.total(query, list(trainers)))
 
 

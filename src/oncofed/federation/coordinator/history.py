@@ -21,10 +21,10 @@ class RoundRecord(Record):
     bytes_sent: int = Field(description="Of tensors, both ways; no weight's value counts twice.")
 
     def __str__(self) -> str:
-        shown = {
+        values = {
             "training loss": self.train_loss,
             "validation AUC": self.validation.auc,
             "balanced accuracy": self.validation.balanced_accuracy,
         }
-        scores = "".join(f"{name} {v:.3f}, " for name, v in shown.items() if v is not None)
+        scores = "".join(f"{name} {v:.3f}, " for name, v in values.items() if v is not None)
         return f"Round {self.round}: {scores}{self.seconds:.0f} s"

@@ -35,13 +35,15 @@ _AVERAGES = {
     "sgd": {"first": "momentum_buffer"},
 }
 _TOTALS = "class_totals"
-_DROWNED = (
+_VALIDATION_TOO_NOISY = (
     "Validation has too few patients to be read through the noise, so the threshold is the model's "
     "own."
 )
 
 
 class PrivateCoordinator(Coordinator):
+    """Runs the rounds of a study under differential privacy."""
+
     def __init__(
         self, aggregator: Aggregator, roster: Roster, budget: Budget, training: TrainingSettings
     ) -> None:
@@ -50,7 +52,7 @@ class PrivateCoordinator(Coordinator):
         self._n_sharing_sites = len(self.trainers) if self._settings.secure_aggregation else 1
 
     def start(self, weights: Tensors) -> State:
-        """With no rounds, `finish` needs the head's counts, which must outlast a crash."""
+        """Runs round 0. With no rounds, it stores the head's counts, which `finish` will need."""
         state = super().start(weights)
         if self._settings.rounds:
             return state
@@ -68,8 +70,8 @@ class PrivateCoordinator(Coordinator):
         if _TOTALS in state.memory:
             self._class_totals = state.memory[_TOTALS].numpy()
             state = replace(state, memory=state.memory.without([_TOTALS]))
-        self._begin_round(held=dict.fromkeys(self.trainers, state.last.weights))
-        validation, absent = self._look_once(state.last)
+        self._begin_round(at_sites=dict.fromkeys(self.trainers, state.last.weights))
+        validation, absent = self._validate_once(state.last)
 
         def record(seconds: float, bytes_sent: int, **scores: Any) -> RoundRecord:
             spent = {"seconds": last.seconds + seconds, "bytes_sent": last.bytes_sent + bytes_sent}
@@ -78,16 +80,16 @@ class PrivateCoordinator(Coordinator):
         return self._end_round(replace(state, history=earlier), state.last, validation, record)
 
     def _do_sites_hold_one_class_each(self) -> bool:
-        """Only if that holds even where the noise has taken much off every count."""
+        """Says yes only if that holds even where the noise has taken much off every count."""
         counts = np.array([member.disclosed_training for member in self.trainers.values()])
         return not Balance.of(counts + 2 * self._budget.noise_std("counts")).within_sites
 
     def _reworded(self, warnings: list[str]) -> list[str]:
-        """The noise may hide validation's patients, so nothing says that there are none."""
-        return [_DROWNED] if warnings else []
+        """Blames the noise, which may hide validation's patients, and never says there are none."""
+        return [_VALIDATION_TOO_NOISY] if warnings else []
 
     def _with_inputs(self, weights: Tensors) -> Tensors:
-        """Tiles stay as they are: the head needs no standard, and one would cost budget."""
+        """Leaves tiles unstandardised: the head does not need that, and it would cost budget."""
         return weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, None, None]:
@@ -115,8 +117,11 @@ class PrivateCoordinator(Coordinator):
         return weights, None, None
 
     def _train(self, state: State, round: int) -> tuple[Server, list[str], None]:
-        """A site that adds only its share of the noise may take no step: that would build on too
-        little. So where noise is shared, a round is one step of the coordinator's."""
+        """Trains one round, at the sites or by one step of the coordinator's.
+
+        A site that adds only its share of the noise may take no step: that would build on too
+        little. So where noise is shared, a round is one step of the coordinator's.
+        """
         if self._n_sharing_sites == 1:
             return *super()._train(state, round)[:2], None
         query = queries.SumGradients(state.last.weights, self._n_sharing_sites, round)
@@ -126,7 +131,7 @@ class PrivateCoordinator(Coordinator):
         mean = summed.sums.part("gradient") * (self._settings.clip_norm / self._class_totals.sum())
         server = Server(state.last.weights.only(mean), state.memory)
         return (
-            _stepped(server, mean.map(lambda t: t.float()), round, self._training),
+            _optimizer_step(server, mean.map(lambda t: t.float()), round, self._training),
             summed.sites,
             None,
         )
@@ -134,7 +139,7 @@ class PrivateCoordinator(Coordinator):
     def _validate(self, model: Snapshot, round: int, sites: list[str]) -> tuple[None, list[str]]:
         return None, list(self.trainers)
 
-    def _look_once(self, model: Snapshot) -> tuple[Validation, list[str]]:
+    def _validate_once(self, model: Snapshot) -> tuple[Validation, list[str]]:
         """Validates a model, and returns its scores and the sites that are not in them."""
         if not self._target.has_threshold:
             return self._target.no_validation(), []
@@ -148,14 +153,17 @@ class PrivateCoordinator(Coordinator):
         return BinaryValidation(counts, counts, loss=float("nan"), prior_std=NOISY), absent
 
     def _noise_std(self, purpose: Purpose, sites: Sequence[str] = ()) -> float:
-        """The standard deviation of the noise in a total over these sites, or over all."""
+        """Returns the standard deviation of the noise in a total over these sites, or over all."""
         members = [self.trainers[site] for site in sites or self.trainers]
         return noise_in_total(self._budget, purpose, members, self._n_sharing_sites)
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """So that a resumed run asks the same next question, to the bit. Sites refuse any other."""
+    """Uses one thread, so that a resumed run asks the same next query, to the bit.
+
+    Sites refuse any other.
+    """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -164,7 +172,9 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _stepped(server: Server, gradient: Tensors, step: int, settings: TrainingSettings) -> Server:
+def _optimizer_step(
+    server: Server, gradient: Tensors, step: int, settings: TrainingSettings
+) -> Server:
     """Takes one step of the study's optimiser, whose averages are the server's memory."""
     weights = server.weights.map(torch.clone)
     optimizer, averages = (

@@ -29,6 +29,8 @@ from oncofed.privacy.withholding import ALL
 
 @dataclass(frozen=True)
 class EnrolledSite:
+    """What one site reported when it enrolled, and the terms on which it takes part."""
+
     counts: np.ndarray  # (splits, classes), of images
     minimum: int  # patients of a class, below which the site withholds it
     too_few: np.ndarray  # (splits, classes + 1): whether each class, and all, are below that
@@ -57,7 +59,7 @@ class EnrolledSite:
         return replace(self, appearance=(means, deviations)) if measures.any() else self
 
     def without_validation(self) -> "EnrolledSite":
-        """For a run that has none, in which those counts are noise alone."""
+        """Zeroes the validation counts, for a run without validation, where they are only noise."""
         counts = self.counts.copy()
         counts[SPLITS.index("validation")] = 0
         return replace(self, counts=counts)
@@ -66,22 +68,22 @@ class EnrolledSite:
         return self.counts[SPLITS.index(split)]
 
     def withheld_in(self, split: Split) -> np.ndarray:
-        """How many images of each class are in none of its sums."""
+        """Counts the images of each class that are in none of the site's sums."""
         counts = self.counts_in(split)
         is_left_out = [(split, label) in self.left_out for label in range(len(counts))]
         return np.where(is_left_out, counts, self.below_minimum_in(split))
 
     def below_minimum_in(self, split: Split) -> np.ndarray:
-        """How many images of each class it withholds because they are of too few patients."""
+        """Counts each class's images that it withholds because they are of too few patients."""
         return self.counts_in(split) * self.too_few[SPLITS.index(split), :ALL]
 
     def disclosed_in(self, split: Split) -> np.ndarray:
-        """How many images of each class count in its sums."""
+        """Counts the images of each class that are in the site's sums."""
         return self.counts_in(split) - self.withheld_in(split)
 
     def named_counts(self, classes: Sequence[str]) -> SplitCounts:
         by_split = zip(SPLITS, self.counts.tolist(), strict=True)
-        return {split: ClassCounts.named(own, classes) for split, own in by_split}
+        return {split: ClassCounts.named(counts, classes) for split, counts in by_split}
 
     @property
     def disclosed_training(self) -> np.ndarray:
@@ -90,12 +92,12 @@ class EnrolledSite:
 
     @property
     def images(self) -> int:
-        """How many it trains on."""
+        """The number of images that the site trains on."""
         return int(self.disclosed_training.sum())
 
     @property
     def trains(self) -> bool:
-        """Whether it trains. One that does not is still tested."""
+        """Whether the site trains. One that does not is still tested."""
         return self.images > 0 and not self.too_few[SPLITS.index("train"), ALL]
 
 
@@ -125,7 +127,7 @@ def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
 def noise_in_total(
     budget: Budget, purpose: Purpose, members: Collection[EnrolledSite], n_sharing_sites: int
 ) -> float:
-    """The standard deviation of the noise in a total over these sites."""
+    """Returns the standard deviation of the noise in a total over these sites."""
     sharing = sum(member.shares_noise for member in members)
     return math.hypot(
         budget.noise_std(purpose, n_sharing_sites) * sharing**0.5,
@@ -134,7 +136,7 @@ def noise_in_total(
 
 
 def bags_at(roster: Roster) -> tuple[BagKind | None, list[str]]:
-    """The kind of all sites' bags, if they have slides, and any warning. Refuses unlike ones."""
+    """Returns the kind of all sites' bags, if they have any, and any warning. Refuses a mix."""
     kinds = {f'Site "{site}"': member.bags for site, member in roster.items() if member.bags}
     if kinds and (others := [site for site, member in roster.items() if not member.bags]):
         raise OncofedError(
@@ -181,7 +183,7 @@ def save_roster(path: Path, run: str, roster: Roster) -> None:
 
 
 def load_roster(path: Path) -> tuple[str, Roster]:
-    """The run's name at the sites, and its roster."""
+    """Returns the run's name at the sites, and its roster."""
     tensors, metadata = read_tensors(path, DAMAGED)
     try:
         version = int(metadata.get("format_version", 1))

@@ -35,6 +35,8 @@ from oncofed.training.hardware import seeded
 
 
 class Coordinator:
+    """Runs the rounds of a study without noise: trains, validates, and keeps the best model."""
+
     def __init__(self, aggregator: Aggregator, roster: Roster, *, adjusted_loss: bool) -> None:
         context, settings = aggregator.context, aggregator.context.settings
         self._aggregator, self._method, self._roles = aggregator, context.method, context.roles
@@ -55,9 +57,9 @@ class Coordinator:
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
     def start(self, weights: Tensors) -> State:
-        """Round 0: solves the head in closed form, unless it is to start at random."""
+        """Runs round 0, which solves the head in closed form unless it is to start at random."""
         shortfalls.check_classes_are_disclosed(self.trainers, self._settings)
-        self._begin_round(held={})
+        self._begin_round(at_sites={})
         weights = self._with_inputs(weights)
         first, is_solved = Snapshot(0, weights), self._settings.head == "closed-form"
         with self._seeded(0):
@@ -85,7 +87,7 @@ class Coordinator:
         return not self._balance.within_sites
 
     def can_go_on_from(self, state: State) -> bool:
-        """Whether the method's stored memory is of the weights that are trained now."""
+        """Says whether the method's stored memory is of the weights that are trained now."""
         with self._seeded(0):
             fresh = self._method.start(state.last.weights.only(self._roles.shared)).memory
         return fresh.keys() == state.memory.keys()
@@ -97,7 +99,7 @@ class Coordinator:
     def round(self, state: State) -> State:
         """Trains and validates the next round."""
         last, number = state.last, state.last.round + 1
-        self._begin_round(held=dict.fromkeys(self.trainers, last.weights) if state.history else {})
+        self._begin_round(dict.fromkeys(self.trainers, last.weights) if state.history else {})
         with self._seeded(number):
             server, sites, loss = self._train(state, number)
         weights = last.weights | server.weights
@@ -120,14 +122,14 @@ class Coordinator:
         return self._end_round(state, model, validation, record)
 
     def is_unfinished(self, state: State) -> bool:
-        """Whether the last round is done, but for what must wait until it is safely stored."""
+        """Says whether the last round is done, but for what must wait until it is stored."""
         return False
 
     def finish(self, state: State) -> State:
         return state
 
     def participants(self, round: int) -> list[str]:
-        """The sites that train in a round."""
+        """Returns the sites that train in a round."""
         sites, settings = self._present, self._settings
         if not sites:
             raise OncofedError("Every site of this run has been removed. Train into a new --out.")
@@ -141,11 +143,11 @@ class Coordinator:
         return [site for site in self.trainers if site in members]
 
     def _seeded(self, round: int) -> AbstractContextManager[None]:
-        """For the method's steps, which may draw random numbers."""
+        """Seeds the method's steps, which may draw random numbers."""
         return seeded(derive(self._settings.seed, round, "server"), torch.device("cpu"))
 
     def _with_inputs(self, weights: Tensors) -> Tensors:
-        """With the means and deviations of any covariates and tiles, and any lesion finder."""
+        """Adds the standardisation of any covariates and tiles, and any lesion finder."""
         signature = self._aggregator.context.signature
         if signature.covariates:
             weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
@@ -157,13 +159,13 @@ class Coordinator:
         return weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:
-        """The weights with the closed-form head, how they validate, and the strength chosen."""
+        """Returns the weights with the closed-form head, their validation, and the penalty."""
         ridge_penalty = self._settings.head_strength
-        given = self._aggregator, self.trainers, weights, self._roles, self._balance, ridge_penalty
-        return fit_head(*given, validates=not self._is_confounded)
+        args = self._aggregator, self.trainers, weights, self._roles, self._balance, ridge_penalty
+        return fit_head(*args, validates=not self._is_confounded)
 
     def _train(self, state: State, round: int) -> tuple[Server, list[str], float | None]:
-        """The tensors that a round changes, the sites that trained them, and their loss."""
+        """Returns the tensors that a round changes, the sites that trained them, and the loss."""
         last = state.last
         server = Server(last.weights.only(self._roles.shared), state.memory)
         still_needed = state.best.accepted if self._roles.kept_at_sites else {}
@@ -261,9 +263,10 @@ class Coordinator:
             return [f"After what sites withheld, {w[0].lower()}{w[1:]}" for w in warnings]
         return warnings
 
-    def _begin_round(self, held: Mapping[str, Tensors]) -> None:
+    def _begin_round(self, at_sites: Mapping[str, Tensors]) -> None:
+        """Starts the clock and the count of bytes. at_sites: the weights that each has already."""
         self._started, self._warnings = time.perf_counter(), []
-        self._aggregator.traffic.restart(held)
+        self._aggregator.traffic.restart(at_sites)
 
     def _end_round(
         self,

@@ -26,8 +26,8 @@ def is_validation_confounded(trainers: Roster) -> bool:
 
 def check_classes_are_disclosed(trainers: Roster, settings: PrivacySettings) -> None:
     """Refuses a run in which withholding leaves only one class to train on."""
-    held, disclosed = _training_totals(trainers)
-    if np.count_nonzero(disclosed) < 2 <= np.count_nonzero(held):
+    enrolled, disclosed = _training_totals(trainers)
+    if np.count_nonzero(disclosed) < 2 <= np.count_nonzero(enrolled):
         why = "too few patients" + ", or that one site alone has" * settings.secure_aggregation
         raise OncofedError(
             f"There is nothing to learn, since the sites withhold each class that has {why}. "
@@ -45,10 +45,10 @@ def of_withholding(trainers: Roster, target: Target, settings: PrivacySettings) 
         warnings += withheld(site, counts, member.minimum, target, are_noisy=are_noisy)
     return warnings + [
         f"All training images {phrase} were withheld, so that class cannot be learnt."
-        for phrase, held, disclosed in zip(
+        for phrase, enrolled, disclosed in zip(
             target.label_phrases, *_training_totals(trainers), strict=True
         )
-        if held and not disclosed
+        if enrolled and not disclosed
     ]
 
 

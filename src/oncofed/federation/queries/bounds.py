@@ -11,6 +11,7 @@ def are_counts(*tensors: Tensor) -> bool:
 
 
 def are_amounts(tensor: Tensor) -> bool:
+    """Says whether every value is at least zero, and not implausibly large."""
     return bool(((tensor >= 0) & (tensor <= _LARGEST)).all())
 
 

@@ -1,4 +1,4 @@
-"""What a query is: all about one thing that a coordinator can ask of a site.
+"""The base classes of queries. A query is one thing that a coordinator can ask of a site.
 
 A query's fields are what is sent to the site. Its methods say which images the reply may rest on,
 how it is computed, and what it must look like. Its `notice` tells a privacy officer what leaves.
@@ -52,12 +52,14 @@ class ApprovedStudy(Protocol):
 
 @dataclass(frozen=True)
 class Query:
+    """One request from the coordinator, with the rules for a site's reply to it."""
+
     notice: ClassVar[Notice]
     answered_under: ClassVar[ProtectionKind] = ProtectionKind.WITHOUT_NOISE  # at a real site
     is_summed: ClassVar[bool] = True  # and so is masked, under secure aggregation
     needs_every_site: ClassVar[bool] = True  # or else a quorum will do
     family: ClassVar[Family] = "training"
-    is_lasting: ClassVar[bool] = False  # it may be asked again after later rounds
+    is_lasting: ClassVar[bool] = False  # its stored reply may be asked for after later rounds
 
     @property
     def round_number(self) -> int | None:
@@ -148,7 +150,10 @@ class Noised(WithWeights):
         return site.disclosure.noise
 
     def is_well_formed(self, site: Site) -> bool:
-        """An odd shape could broadcast, and count a patient many times; or fail on some only."""
+        """Says whether the reply has a share of the budget, and the weights suit the model.
+
+        An odd shape could broadcast, and count a patient many times; or fail on some only.
+        """
         has_budget = self.noise_at(site).budget.share(self.purpose) > 0
         return has_budget and self.has_the_weights_of(site)
 

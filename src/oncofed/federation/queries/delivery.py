@@ -28,7 +28,7 @@ class Deliver(WithWeights):
 
     accepted: Accepted
     metadata: Metadata
-    personal_heads: bool = False  # the site also keeps a model with its own
+    personal_heads: bool = False  # the site also keeps a model with its personal head
 
     def is_in_scope(self, study: ApprovedStudy) -> bool:
         return study.personal_heads or not self.personal_heads

@@ -102,7 +102,7 @@ class DescribeAppearance(Query):
 
 @dataclass(frozen=True)
 class SumDescriptions(DescribeAppearance):
-    """Asks for that look, and for the site's tallies, as terms of a total."""
+    """Asks for the images' appearance, and for the site's tallies, as terms of a masked total."""
 
     notice = Notice(
         when="Under masks, for `DescribeAppearance`",
@@ -127,5 +127,5 @@ class SumDescriptions(DescribeAppearance):
 
 
 def _appearance(examples: Examples) -> np.ndarray:
-    """Returns the measures' means and deviations, or zeros for no image."""
+    """Returns the measures' means and standard deviations, or zeros for no image."""
     return np.array(appearance_of(examples)) if examples else np.zeros((2, MEASURES))

@@ -16,7 +16,7 @@ from oncofed.metrics.balance import Balance
 from oncofed.privacy.settings import ProtectionKind
 
 
-class _OfFeatures(WithWeights):
+class _FeatureQuery(WithWeights):
     def examples(self, site: Site) -> Examples:
         return site.training_images
 
@@ -26,7 +26,7 @@ class _OfFeatures(WithWeights):
 
 
 @dataclass(frozen=True)
-class SumFeatures(_OfFeatures):
+class SumFeatures(_FeatureQuery):
     """Asks for the moments of the training images' features."""
 
     notice = Notice(
@@ -59,7 +59,7 @@ class SumFeatures(_OfFeatures):
 
 
 @dataclass(frozen=True)
-class SumClasses(_OfFeatures):
+class SumClasses(_FeatureQuery):
     """Asks for a term of the first of two totals, which give the same head under masks."""
 
     notice = Notice(
@@ -84,7 +84,7 @@ class SumClasses(_OfFeatures):
 
 @dataclass(frozen=True)
 class SumSquares(SumClasses):
-    """Asks for a term of the second total."""
+    """Asks for the site's term of the second of those totals, the second moments."""
 
     notice = Notice(
         when="Under masks, for `SumFeatures`",

@@ -50,7 +50,9 @@ class SumCovariates(_Moments):
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         values = examples.covariates.astype(float).reshape(len(examples), len(self.covariates))
-        numbers = np.nan_to_num(values) * [not each.categories for each in self.covariates]
+        numbers = np.nan_to_num(values) * [
+            not covariate.categories for covariate in self.covariates
+        ]
         counts = np.isfinite(values).sum(axis=0, dtype=float)
         return from_numpy(counts=counts, sums=numbers.sum(0), squares=(numbers**2).sum(0))
 

@@ -16,12 +16,13 @@ from oncofed.modalities.lesions import Lesions, boxed, showing_a_box
 from oncofed.models.finder import FINDER
 
 
-class _OfTheFinder(WithWeights):
+class _FinderQuery(WithWeights):
     @classmethod
     def is_part_of(cls, study: ApprovedStudy) -> bool:
         return study.pooling == "lesions"
 
     def loaded(self, site: Site) -> Lesions:
+        """Loads the query's weights, and returns the lesion modality. Refuses another model."""
         if not isinstance(lesions := modality_of(site.learner.model), Lesions):
             raise RefusalError(Code.BAD_MESSAGE)
         site.learner.load(self.weights)
@@ -29,7 +30,7 @@ class _OfTheFinder(WithWeights):
 
 
 @dataclass(frozen=True)
-class SumPatches(_OfTheFinder):
+class SumPatches(_FinderQuery):
     """Asks for the moments of patches within and outside boxes."""
 
     notice = Notice(
@@ -64,7 +65,7 @@ class SumPatches(_OfTheFinder):
 
 
 @dataclass(frozen=True)
-class TestMarks(_OfTheFinder):
+class TestMarks(_FinderQuery):
     """Asks how often the finder's first mark lies in a box, on the test images."""
 
     notice = Notice(

@@ -15,7 +15,7 @@ from oncofed.training import outputs
 
 
 @dataclass(frozen=True)
-class _CountOfScores(Noised):
+class _ScoreCounts(Noised):
     needs_every_site = False
     is_lasting = True
 
@@ -37,8 +37,8 @@ class _CountOfScores(Noised):
     def compute(self, site: Site, examples: Examples) -> Tensors:
         learner = site.learner
         learner.load(self.weights)
-        is_as_it_began = learner.has_frozen_encoder or not self.noise_at(site).budget.rounds
-        key = learner.identity if is_as_it_began else None
+        has_initial_encoder = learner.has_frozen_encoder or not self.noise_at(site).budget.rounds
+        key = learner.identity if has_initial_encoder else None
         logits = outputs.logits(learner.model, examples, learner.advance, key)
         weights = shares_of(examples.groups)
         return from_numpy(
@@ -50,7 +50,7 @@ class _CountOfScores(Noised):
 
 
 @dataclass(frozen=True)
-class CountScores(_CountOfScores):
+class CountScores(_ScoreCounts):
     """Asks for a coarse histogram of the validation patients' scores, to choose a threshold."""
 
     notice = Notice(
@@ -70,7 +70,7 @@ class CountScores(_CountOfScores):
 
 
 @dataclass(frozen=True)
-class CountTestScores(_CountOfScores):
+class CountTestScores(_ScoreCounts):
     """Asks for a coarse histogram of the test patients' scores."""
 
     notice = Notice(

@@ -27,7 +27,7 @@ class Predict(OfTheTest):
         return site.disclosure.predictions
 
     def examples(self, site: Site) -> Examples:
-        """A simulation's tables list even the images that its scores leave out."""
+        """Returns all test images, since a simulation's tables list even the withheld ones."""
         return site.images["test"]
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
@@ -40,13 +40,13 @@ class Predict(OfTheTest):
         )
 
     def fits(self, reply: Tensors, run: RunContext) -> bool:
-        """The reply never leaves the process, and its lengths are the site's own."""
+        """Accepts any reply, since it never leaves the process and its lengths vary by site."""
         return True
 
 
 @dataclass(frozen=True)
 class PredictPersonal(Predict):
-    """Asks for the same under the site's personal head."""
+    """Asks for each test image's prediction under the site's personal head."""
 
     notice = Notice(
         when="Never",

@@ -15,7 +15,7 @@ from oncofed.federation.site.site import Site
 from oncofed.privacy.budget import Purpose, shares_of
 
 
-class _OfWeightedFeatures(Noised):
+class _WeightedFeatureQuery(Noised):
     def examples(self, site: Site) -> Examples:
         return site.training_images
 
@@ -29,8 +29,8 @@ class _OfWeightedFeatures(Noised):
 
 
 @dataclass(frozen=True)
-class SumDirections(_OfWeightedFeatures):
-    """Asks where the training patients' features point, and for their classes."""
+class SumDirections(_WeightedFeatureQuery):
+    """Asks for the sum of the training patients' unit-length features, and their class counts."""
 
     notice = Notice(
         when="Round 0",
@@ -54,7 +54,7 @@ class SumDirections(_OfWeightedFeatures):
 
 
 @dataclass(frozen=True)
-class _OfShrunkenFeatures(_OfWeightedFeatures):
+class _ShrunkenFeatureQuery(_WeightedFeatureQuery):
     shrinkage_axes: Tensor  # (axes, features)
 
     def is_well_formed(self, site: Site) -> bool:
@@ -67,8 +67,8 @@ class _OfShrunkenFeatures(_OfWeightedFeatures):
 
 
 @dataclass(frozen=True)
-class SumProducts(_OfShrunkenFeatures):
-    """Asks how those features vary."""
+class SumProducts(_ShrunkenFeatureQuery):
+    """Asks for the second moments of the training patients' unit-length features."""
 
     notice = Notice(
         when="Round 0, if there are enough patients",
@@ -88,8 +88,8 @@ class SumProducts(_OfShrunkenFeatures):
 
 
 @dataclass(frozen=True)
-class SumContrasts(_OfShrunkenFeatures):
-    """Asks how those features differ between the classes."""
+class SumContrasts(_ShrunkenFeatureQuery):
+    """Asks how the training patients' unit-length features differ between the classes."""
 
     notice = Notice(
         when="Round 0",

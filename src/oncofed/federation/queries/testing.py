@@ -24,7 +24,7 @@ from oncofed.privacy.withholding import in_large_subgroups
 
 @dataclass(frozen=True)
 class OfTheTest(WithWeights):
-    """Runs a model on the test images."""
+    """A query that runs a model on the test images."""
 
     needs_every_site = False
     family = "test"
@@ -65,10 +65,10 @@ class Test(OfTheTest):
     def compute(self, site: Site, examples: Examples) -> Tensors:
         predictions = self.predictions(site, examples)
         seed = derive(site.settings.seed, examples.identity)
-        added = sums.add_up(predictions, self.edges.numpy(), seed)
+        totals = sums.add_up(predictions, self.edges.numpy(), seed)
         if site.settings.secure_aggregation:
-            added["pairs"] = sums.pairs_in(predictions)
-        return from_numpy(**added)
+            totals["pairs"] = sums.pairs_in(predictions)
+        return from_numpy(**totals)
 
     def layout(self, run: RunContext) -> Layout:
         shapes = {name: array.shape for name, array in self._zeros(run).items()}
@@ -85,7 +85,7 @@ class Test(OfTheTest):
 
 @dataclass(frozen=True)
 class TestSubgroups(Test):
-    """Asks for such sums in each subgroup of one column, but for the fine histogram."""
+    """Asks for the sums of `Test` in each subgroup of one column, without the fine histogram."""
 
     notice = Notice(
         when="At the end, with subgroups",
@@ -111,7 +111,7 @@ class TestSubgroups(Test):
     def compute(self, site: Site, examples: Examples) -> Tensors:
         predictions = self.predictions(site, examples)
         places = places_among_listed(examples.images, self.subgroups)
-        each = [
+        by_subgroup = [
             # Resampled apart, so that no patient can be followed from one column to another.
             sums.add_up(
                 predictions.only(places == place),
@@ -120,15 +120,15 @@ class TestSubgroups(Test):
             )
             for place, name in enumerate(listed_subgroups(self.subgroups)[1])
         ]
-        return from_numpy(**sums.stacked(each))
+        return from_numpy(**sums.stacked(by_subgroup))
 
     def layout(self, run: RunContext) -> Layout:
         stacked = sums.stacked([self._zeros(run)] * len(listed_subgroups(self.subgroups)[1]))
         return doubles(**{name: array.shape for name, array in stacked.items()})
 
     def is_plausible(self, reply: Tensors) -> bool:
-        each = sums.unstacked({name: tensor.numpy() for name, tensor in reply.items()})
-        return all(_are_test_sums(from_numpy(**subgroup)) for subgroup in each)
+        by_subgroup = sums.unstacked({name: tensor.numpy() for name, tensor in reply.items()})
+        return all(_are_test_sums(from_numpy(**subgroup)) for subgroup in by_subgroup)
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,11 @@ class TestPersonal(Test):
 
 def _are_test_sums(reply: Tensors) -> bool:
     if "confusion" in reply:
-        each = sums.against_the_rest({name: tensor.numpy() for name, tensor in reply.items()})
+        one_vs_rest = sums.against_the_rest(
+            {name: tensor.numpy() for name, tensor in reply.items()}
+        )
         return (
-            all(_are_test_sums(from_numpy(**of_class)) for of_class in each)
+            all(_are_test_sums(from_numpy(**of_class)) for of_class in one_vs_rest)
             and are_counts(reply["confusion"])
             and are_amounts(reply["entropy"])
             and torch.equal(reply["confusion"].sum(dim=1), reply["cells"][0, :, 2:].sum(dim=1))

@@ -19,7 +19,7 @@ from oncofed.training.local import train_locally
 from oncofed.training.private import by_patient, clipped_sum
 
 
-class _OfARound(WithWeights):
+class _RoundQuery(WithWeights):
     needs_every_site = False
     family = "round"
 
@@ -44,7 +44,7 @@ class _OfARound(WithWeights):
 
 
 @dataclass(frozen=True)
-class Train(_OfARound):
+class Train(_RoundQuery):
     """Asks for one round of training, and the method's upload."""
 
     notice = Notice(
@@ -63,7 +63,10 @@ class Train(_OfARound):
     still_needed: Accepted  # the best round's state, which must outlive later ones
 
     def is_well_formed(self, site: Site) -> bool:
-        """Under ε a round must follow the accepted one, or it could build on its own draws."""
+        """Says whether the site may train, and under ε whether the round is new and budgeted.
+
+        Under ε a round must follow the accepted one, or it could build on its own draws.
+        """
         if not (noise := site.disclosure.noise):
             return site.may_train
         is_new = self.accepted.get(site.name, 0) < self.round
@@ -117,7 +120,7 @@ class Train(_OfARound):
 
 
 @dataclass(frozen=True)
-class SumGradients(_OfARound, Noised):
+class SumGradients(_RoundQuery, Noised):
     """Asks for every training patient's clipped gradient, for the coordinator's one step."""
 
     notice = Notice(

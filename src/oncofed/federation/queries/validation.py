@@ -18,11 +18,11 @@ from oncofed.privacy.microaggregation import microaggregated
 from oncofed.targets.contract import Target, Validation
 from oncofed.training import outputs
 
-_FURTHEST = 50  # a logit that counts in the moments
+_LARGEST_LOGIT = 50  # logits are clipped to this in the moments
 
 
-class _OfValidation(WithWeights):
-    """Its reply has a row for each head, with a plain histogram and one that balances classes.
+class _ValidationQuery(WithWeights):
+    """A query whose reply has, for each head, a plain histogram and a class-balanced one.
 
     In a masked total of weighted histograms, the weight in each bin would show whose image that
     is. So under masks only the weighted moments are sent, which stand for a normal histogram.
@@ -92,7 +92,7 @@ class _OfValidation(WithWeights):
 
 
 @dataclass(frozen=True)
-class TryHeads(_OfValidation):
+class TryHeads(_ValidationQuery):
     """Asks how each of several heads does on the validation images."""
 
     notice = Notice(
@@ -117,7 +117,7 @@ class TryHeads(_OfValidation):
 
 
 @dataclass(frozen=True)
-class Validate(_OfValidation):
+class Validate(_ValidationQuery):
     """Asks how the model does on the validation images."""
 
     notice = Notice(
@@ -142,7 +142,9 @@ class Validate(_OfValidation):
 
 def _moments(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Returns (2, 3): each side's count, sum and sum of squares."""
-    return np.eye(2)[labels].T @ logits.clip(-_FURTHEST, _FURTHEST)[:, None] ** np.arange(3)
+    return np.eye(2)[labels].T @ logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)[:, None] ** np.arange(
+        3
+    )
 
 
 def _histogram_from(moments: np.ndarray) -> np.ndarray:

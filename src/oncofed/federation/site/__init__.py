@@ -1,1 +1,1 @@
-"""A site: its work on its images, its state between rounds, and its one way out."""
+"""A site: its images and model, its state between rounds, and what it may disclose."""

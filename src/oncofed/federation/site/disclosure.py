@@ -11,7 +11,7 @@ from oncofed.privacy.budget import SiteNoise
 from oncofed.privacy.withholding import ALL, too_few, trains
 
 SplitImages = Mapping[Split, Examples]
-_CLEARLY = 2  # standard deviations of a noisy count
+_MARGIN_IN_STDS = 2  # standard deviations of a noisy count
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,24 @@ class Disclosure:
     left_out: Collection[tuple[Split, int]] = ()
 
     def withheld(self, images: SplitImages, split: Split, classes: int = 2) -> np.ndarray:
-        """Whether the site withholds each class of a split, and then whether it withholds all.
+        """Says whether the site withholds each class of a split, and then whether it withholds all.
 
         Under ε the noise protects even a single patient, and the true counts may not be used. So
         a class is withheld only if its noisy count is clearly below the minimum.
         """
         if self.noise:
             counts = self.noise.counts[SPLITS.index(split)]
-            margin = _CLEARLY * self.noise.budget.noise_std("counts")
+            margin = _MARGIN_IN_STDS * self.noise.budget.noise_std("counts")
             return np.append(counts, counts.sum()) + margin < self.minimum
         is_left_out = [(split, label) in self.left_out for label in range(classes)]
         return too_few(images[split], self.minimum, classes) | np.append(is_left_out, False)
 
     def disclosed(self, images: SplitImages, split: Split, classes: int) -> Examples:
-        """The images of a split that a reply may rest on."""
+        """Returns the images of a split that a reply may rest on."""
         return images[split].only(~self.withheld(images, split, classes)[images[split].labels])
 
     def has_enough_to_train(self, images: SplitImages) -> bool:
-        """Whether the training patients of all classes together reach the minimum."""
+        """Says whether the training patients of all classes together reach the minimum."""
         if not self.noise:
             return trains(images["train"], self.minimum)
         return not self.withheld(images, "train")[ALL]

@@ -26,6 +26,8 @@ def count_patients(images: SplitImages, classes: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PrivateSite(Site):
+    """A site that trains by differentially private steps, and reports only noisy counts."""
+
     @property
     def noise(self) -> SiteNoise:
         assert self.disclosure.noise

@@ -37,7 +37,7 @@ KeepModel = Callable[[StoredModel, StoredModel | None], None]
 
 @dataclass(frozen=True)
 class Site:
-    """Between queries, all of a site's state is on disk."""
+    """A site's images, learner and method. Between queries, all of its state is on disk."""
 
     name: str
     images: SplitImages
@@ -47,7 +47,7 @@ class Site:
     settings: FederationSettings
     disclosure: Disclosure = field(default_factory=Disclosure)
     keep_model: KeepModel | None = None
-    # A real site surveys and splits its images by itself, and so has these two to tell.
+    # A real site surveys and splits its images by itself, and so has these two to report.
     tallies: Sequence[int] = (0,) * len(TALLIES)
     split_remainders: np.ndarray | float = 0.0
     _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
@@ -93,10 +93,12 @@ class Site:
     def reported_counts(self) -> np.ndarray:
         """Returns the (splits, classes) counts that the site tells when it enrols."""
         labels = (self.images[split].labels for split in SPLITS)
-        return np.array([np.bincount(each, minlength=self.signature.outputs) for each in labels])
+        return np.array(
+            [np.bincount(in_split, minlength=self.signature.outputs) for in_split in labels]
+        )
 
     def reported_tallies(self) -> np.ndarray:
-        """Returns the tallies that it tells then. Under masks they go into a total instead."""
+        """Returns the tallies that it reports on enrolment. Under masks they go into a total."""
         return np.multiply(self.tallies, not self.settings.secure_aggregation)
 
     # Training
@@ -135,7 +137,10 @@ class Site:
         return weights | self.state(weights, accepted).own_weights
 
     def cache_key(self, accepted: Accepted) -> str | None:
-        """Features are cached while the encoder is the one that other runs start from too."""
+        """Returns the features' cache key, or None once the encoder has left its start.
+
+        Features are cached only while the encoder is the one that other runs start from too.
+        """
         return self.learner.identity if self.learner.has_frozen_encoder or not accepted else None
 
     def head_inputs(self, examples: Examples) -> Iterator[tuple[np.ndarray, torch.Tensor]]:

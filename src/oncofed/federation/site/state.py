@@ -16,14 +16,16 @@ _DAMAGED = "A site's state is damaged. Train again, with a new --out."
 
 @dataclass(frozen=True)
 class SiteState:
+    """What a site carries from one round to the next."""
+
     memory: Tensors = field(default_factory=Tensors)
     own_weights: Tensors = field(default_factory=Tensors)
-    residual: Tensors = field(default_factory=Tensors)  # by quantising its uploads
+    residual: Tensors = field(default_factory=Tensors)  # what quantising its uploads has lost
 
 
 @dataclass(frozen=True)
 class StateFolder:
-    """A file for each round. One counts only once a query names its round as accepted."""
+    """Stores a site's state, a file a round. One counts only once a query names it as accepted."""
 
     path: Path
 

@@ -38,27 +38,32 @@ def analysed(
     seed: int,
     covariates: Sequence[str] = (),
 ) -> _Results:
-    """cohort: the images of every split. covariates: columns that describe it, beside subgroups."""
+    """Adds operating points, calibration, subgroups and the cohort's description to results.
+
+    cohort: the images of every split. covariates: columns that describe it, beside subgroups.
+    """
     # A class that its site withholds is in no score.
-    counts = {site: own.test.sizes for site, own in results.sites.items()}
+    counts = {site: scores.test.sizes for site, scores in results.sites.items()}
     tested = tested.only(np.array([counts[i.site][i.label] > 0 for i in tested.images], bool))
     columns = subgroups_of(cohort, settings.subgroup)
     parts = {column.column: _by_value(column, tested) for column in columns}
     if results.classes:
-        found = _with_lines(results, map(calibration_line, tested.predictions.against_the_rest()))
+        changes = _with_lines(results, map(calibration_line, tested.predictions.against_the_rest()))
     else:
-        found = _operating(results, tested.predictions, settings, seed)
-    found |= of_subgroups(parts, lambda own: scored(own, seed), heterogeneity)
+        changes = _operating(results, tested.predictions, settings, seed)
+    changes |= of_subgroups(parts, lambda part: scored(part, seed), heterogeneity)
     for column in covariates:
         if column_key(column) not in map(column_key, parts):
             with suppress(OncofedError):  # which a real site raises for a column that it lacks
                 columns += subgroups_of(cohort, [column])
-    found["cohort"] = _cohort(cohort, columns)
-    return results.model_copy(update=found)
+    changes["cohort"] = _cohort(cohort, columns)
+    return results.model_copy(update=changes)
 
 
 def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _Results:
-    """For a real federation. It cannot tell one patient's images, which the intervals need.
+    """Adds those analyses for a real federation, whose results hold only a histogram.
+
+    That cannot tell one patient's images, which the intervals need.
 
     What the results hold already stays, since it came from finer bins than are stored.
     """
@@ -73,24 +78,24 @@ def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _
         return measured if is_sound else measured.model_copy(update={"interval": None})
 
     def honest_line(line: CalibrationLine) -> CalibrationLine:
-        return line.model_copy(update={name: honest(own) for name, own in line})
+        return line.model_copy(update={name: honest(measured) for name, measured in line})
 
     if results.has_noisy_scores:  # whose few bins bear no curve's fine points
         values = [predictive_values(results, share) for share in settings.prevalence]
         return results.model_copy(update={"at_prevalence": values})
     if results.classes:
         lines = (
-            own.calibration or honest_line(calibration_line(made_up(own.histogram)))
-            for own in results.classes.values()
+            scores.calibration or honest_line(calibration_line(made_up(scores.histogram)))
+            for scores in results.classes.values()
         )
         return results.model_copy(update=_with_lines(results, lines))
-    found = _operating(results, made_up(results.histogram), settings, 0)
+    changes = _operating(results, made_up(results.histogram), settings, 0)
     known = {(point.fixed, point.at): point for point in results.operating_points}
-    found["operating_points"] = [
-        known.get((point.fixed, point.at)) or honest(point) for point in found["operating_points"]
+    changes["operating_points"] = [
+        known.get((point.fixed, point.at)) or honest(point) for point in changes["operating_points"]
     ]
-    found["calibration"] = results.calibration or honest_line(found["calibration"])
-    return results.model_copy(update=found)
+    changes["calibration"] = results.calibration or honest_line(changes["calibration"])
+    return results.model_copy(update=changes)
 
 
 def with_coarse_histograms(results: _Results) -> _Results:
@@ -101,8 +106,8 @@ def with_coarse_histograms(results: _Results) -> _Results:
     if not results.classes:
         return results.model_copy(update={"histogram": coarse(results.histogram or [])})
     classes = {
-        name: own.model_copy(update={"histogram": coarse(own.histogram or [])})
-        for name, own in results.classes.items()
+        name: scores.model_copy(update={"histogram": coarse(scores.histogram or [])})
+        for name, scores in results.classes.items()
     }
     return results.model_copy(update={"classes": classes})
 
@@ -110,15 +115,17 @@ def with_coarse_histograms(results: _Results) -> _Results:
 def _with_lines(results: ModelResults, lines: Iterable[CalibrationLine]) -> dict[str, Any]:
     pairs = zip(results.classes.items(), lines, strict=True)
     return {
-        "classes": {n: own.model_copy(update={"calibration": line}) for (n, own), line in pairs}
+        "classes": {
+            n: of_class.model_copy(update={"calibration": line}) for (n, of_class), line in pairs
+        }
     }
 
 
 def unbinned(histogram: Sequence[tuple[float, int, int]]) -> tuple[np.ndarray, np.ndarray]:
-    """A label and a probability for each image."""
-    given, *counts = np.reshape(histogram, (-1, 3)).T
+    """Returns a label and a probability for each image of a histogram."""
+    centres, *counts = np.reshape(histogram, (-1, 3)).T
     repeats = np.concatenate(counts).astype(int)
-    return np.repeat([0, 1], len(given)).repeat(repeats), np.tile(given, 2).repeat(repeats)
+    return np.repeat([0, 1], len(centres)).repeat(repeats), np.tile(centres, 2).repeat(repeats)
 
 
 def of_subgroups(
@@ -126,33 +133,37 @@ def of_subgroups(
     score: Callable[[_Data], Scored],
     test: Callable[[str, Mapping[str, _Data]], tuple[float | None, list[str]]],
 ) -> FurtherScores:
-    """The results' fields on subgroups. parts: predictions or sums, by column and value."""
-    found = {}
-    for column, own in parts.items():
-        known = {value: data for value, data in own.items() if value not in (BLANK, OTHER)}
-        found[column] = {name: test(name, known) for name in TESTED}
-    made = sum(p is not None for own in found.values() for p, _ in own.values())
+    """Returns the results' fields on subgroups. parts: predictions or sums, by column and value."""
+    raw = {}
+    for column, by_value in parts.items():
+        known = {value: data for value, data in by_value.items() if value not in (BLANK, OTHER)}
+        raw[column] = {name: test(name, known) for name in TESTED}
+    n_tests = sum(p is not None for by_score in raw.values() for p, _ in by_score.values())
     tests = {
         column: {
-            name: SubgroupTest(p=None if p is None else min(1.0, p * made), compared=compared)
-            for name, (p, compared) in own.items()
+            name: SubgroupTest(p=None if p is None else min(1.0, p * n_tests), compared=compared)
+            for name, (p, compared) in by_score.items()
         }
-        for column, own in found.items()
+        for column, by_score in raw.items()
     }
-    scores = {column: {v: score(data) for v, data in own.items()} for column, own in parts.items()}
+    scores = {
+        column: {v: score(data) for v, data in part.items()} for column, part in parts.items()
+    }
     return {"subgroups": scores, "subgroup_tests": tests} if parts else {}
 
 
 def _operating(
     results: Scored, predictions: Predictions, settings: OperatingSettings, seed: int
 ) -> dict[str, Any]:
-    asked: dict[Literal["specificity", "sensitivity"], tuple[float, ...]] = {
+    levels: dict[Literal["specificity", "sensitivity"], tuple[float, ...]] = {
         "specificity": settings.at_specificity,
         "sensitivity": settings.at_sensitivity,
     }
     return {
         "operating_points": [
-            operating_point(predictions, fixed, at, seed) for fixed in asked for at in asked[fixed]
+            operating_point(predictions, fixed, level, seed)
+            for fixed in levels
+            for level in levels[fixed]
         ],
         "calibration": calibration_line(predictions),
         "at_prevalence": [predictive_values(results, share) for share in settings.prevalence],
@@ -168,18 +179,18 @@ def _by_value(subgroups: Subgroups, tested: ImagePredictions) -> dict[str, Predi
 def _value_of(subgroups: Subgroups) -> dict[object, str]:
     return {
         (image.source, image.path): value
-        for value, own in subgroups.members.items()
-        for image in own
+        for value, images in subgroups.members.items()
+        for image in images
     }
 
 
 def _cohort(images: Sequence[Image], columns: Sequence[Subgroups]) -> list[CohortPart]:
     parts, values = [], list(map(_value_of, columns))
-    for (site, split), own in gather(images, lambda image: (image.site, image.split)).items():
+    for (site, split), in_split in gather(images, lambda image: (image.site, image.split)).items():
         counts = {}
         for subgroups, value_of in zip(columns, values, strict=True):
-            counted = Counter(value_of[(image.source, image.path)] for image in own)
+            counted = Counter(value_of[(image.source, image.path)] for image in in_split)
             counts[subgroups.column] = {value: counted[value] for value in subgroups.members}
-        patients = len({image.group for image in own})
+        patients = len({image.group for image in in_split})
         parts.append(CohortPart(site=site, split=split or "test", patients=patients, values=counts))
     return parts

@@ -15,7 +15,7 @@ from oncofed.runs.results.model import Marks
 
 
 def marks_from(counts: Iterable[float]) -> Marks | None:
-    """counts: as `Modality.count_hits` gives them."""
+    """Returns the share of hits with its interval. counts: as `count_hits` gives them."""
     images, hits, patients = map(int, counts)
     if not images:
         return None
@@ -31,7 +31,7 @@ def has_fitted_finder(weights: Tensors) -> bool:
 def marks_at(
     aggregator: Aggregator, roster: Iterable[str], weights: Tensors, failures: dict[str, Failure]
 ) -> Marks | None:
-    """Of all sites' test images. failures: the sites that are not to be asked, to which it adds."""
+    """Scores the marks on all sites' test images. failures: sites not to ask, to which it adds."""
     if not has_fitted_finder(weights):
         return None
     sites = [s for s in roster if s in aggregator.transport.members and s not in failures]

@@ -34,7 +34,7 @@ def beside_others(
     sites: Sequence[str],
     seed: int,
 ) -> FurtherScores:
-    """The fields of `RunResults` that these other models fill."""
+    """Returns the fields of `RunResults` that these other models fill."""
     ours = tested.in_order().predictions
     theirs = {name: other.in_order().predictions for name, other in others.items()}
 
@@ -49,41 +49,41 @@ def beside_others(
     def overall_and_by_site(name: str) -> PooledBaseline:
         return PooledBaseline(**compared(ours, theirs[name], seed).given, sites=by_site(name))
 
-    found: FurtherScores = {}
+    fields: FurtherScores = {}
     if POOLED in theirs:
         alone = by_site(ALONE) if ALONE in theirs else {}
         within = _against_alone(ours, theirs[ALONE], list(alone), seed) if len(alone) > 1 else None
-        found["baselines"] = Baselines(
+        fields["baselines"] = Baselines(
             alone=alone, pooled=overall_and_by_site(POOLED), within_sites=within
         )
     if SEEN in theirs:
         drop = _within_sites(ours, theirs[SEEN], seed)
-        found["seen"] = Seen(**overall_and_by_site(SEEN).given, within_sites=drop)
+        fields["seen"] = Seen(**overall_and_by_site(SEEN).given, within_sites=drop)
     if PERSONAL in theirs:
         rivals = {"shared": theirs.get(SEEN, ours)} | {
             n: theirs[n] for n in theirs.keys() & {ALONE}
         }
-        found |= _personal(theirs[PERSONAL], rivals, sites, seed)
+        fields |= _personal(theirs[PERSONAL], rivals, sites, seed)
     if IMAGE_ALONE in theirs:
-        found["covariates"] = WithoutEach(
+        fields["covariates"] = WithoutEach(
             image_alone=compared(ours, theirs[IMAGE_ALONE], seed),
             covariates_alone=compared(ours, theirs[COVARIATES_ALONE], seed),
         )
-    return found
+    return fields
 
 
 def compared(ours: Predictions, theirs: Predictions, seed: int) -> Baseline:
     """Scores another model, and our gain over it: also within sites, if there are several."""
-    found = Baseline(**scored(theirs, seed).given, **_gain(ours, theirs, seed).given)
+    baseline = Baseline(**scored(theirs, seed).given, **_gain(ours, theirs, seed).given)
     if len(np.unique(ours.sites)) < 2:
-        return found
+        return baseline
     within = AucWithinSites(
         ours=_auc(within_sites, ours, seed),
         theirs=_auc(within_sites, theirs, seed),
         gain=_change(within_sites, ours, theirs, seed),
     )
     is_defined = within.gain.value is not None
-    return found.model_copy(update={"auc_within_sites": within}) if is_defined else found
+    return baseline.model_copy(update={"auc_within_sites": within}) if is_defined else baseline
 
 
 def _gain(ours: Predictions, theirs: Predictions, seed: int) -> Gain:
@@ -94,12 +94,15 @@ def _gain(ours: Predictions, theirs: Predictions, seed: int) -> Gain:
 
 
 def _personal(
-    own: Predictions, rivals: Mapping[str, Predictions], sites: Sequence[str], seed: int
+    personal: Predictions, rivals: Mapping[str, Predictions], sites: Sequence[str], seed: int
 ) -> FurtherScores:
-    """rivals: the shared head's predictions, and perhaps those of each site alone."""
+    """Scores the personal heads, by site and as a mean of sites.
+
+    rivals: the shared head's predictions, and perhaps those of each site alone.
+    """
     by_site, compared = {}, []
     for site in sites:
-        if len((here := own.at(site)).labels):
+        if len((here := personal.at(site)).labels):
             paired = {n: p.at(site) for n, p in rivals.items()}
             paired = {n: p for n, p in paired.items() if len(p.labels) == len(here.labels)}
             gains = {f"over_{name}": _gain(here, other, seed) for name, other in paired.items()}
@@ -108,20 +111,20 @@ def _personal(
                 compared.append(site)
     if not compared:
         return {"personal": by_site}
-    own = own.only(np.isin(own.sites, compared))
-    means = {"personal": _auc(mean_of_sites, own, seed)}
+    personal = personal.only(np.isin(personal.sites, compared))
+    means = {"personal": _auc(mean_of_sites, personal, seed)}
     for name, other in rivals.items():
         other = other.only(np.isin(other.sites, compared))
         means[name] = _auc(mean_of_sites, other, seed)
-        means[f"over_{name}"] = _change(mean_of_sites, own, other, seed)
+        means[f"over_{name}"] = _change(mean_of_sites, personal, other, seed)
     return {"personal": by_site, "mean_of_sites": MeanOfSites(sites=compared, **means)}
 
 
 def _against_alone(
     ours: Predictions, alone: Predictions, sites: list[str], seed: int
 ) -> AgainstAlone:
-    """One answer for many sites that are each too small to give their own."""
-    ours, alone = (own.only(np.isin(own.sites, sites)) for own in (ours, alone))
+    """Compares within sites, for one answer from many sites that are each too small for theirs."""
+    ours, alone = (part.only(np.isin(part.sites, sites)) for part in (ours, alone))
     return AgainstAlone(
         alone=_auc(within_sites, alone, seed),
         federated=_auc(within_sites, ours, seed),
@@ -130,9 +133,12 @@ def _against_alone(
 
 
 def _within_sites(unseen: Predictions, seen: Predictions, seed: int) -> WithinSites:
-    """A left-out site's model is calibrated to the other sites' cancer rate. That lowers the
+    """Compares, within sites, the models that did and did not train at a site.
+
+    A left-out site's model is calibrated to the other sites' cancer rate. That lowers the
     probabilities where cancer is common and raises them where it is rare, so the pooled AUC falls
-    even if every site's own holds."""
+    even if every site's own holds.
+    """
     return WithinSites(
         seen=_auc(within_sites, seen, seed),
         unseen=_auc(within_sites, unseen, seed),
@@ -140,12 +146,12 @@ def _within_sites(unseen: Predictions, seen: Predictions, seed: int) -> WithinSi
     )
 
 
-def _auc(scorer: Scorer, found: Predictions, seed: int) -> Measured:
-    value = scorer(found, np.ones(len(found.labels)))["auc"]
-    return Measured(value=as_number(value), interval=intervals(found, seed, scorer)["auc"])
+def _auc(scorer: Scorer, predictions: Predictions, seed: int) -> Measured:
+    value = scorer(predictions, np.ones(len(predictions.labels)))["auc"]
+    return Measured(value=as_number(value), interval=intervals(predictions, seed, scorer)["auc"])
 
 
 def _change(scorer: Scorer, new: Predictions, old: Predictions, seed: int) -> Measured:
-    after, before = (scorer(found, np.ones(len(found.labels)))["auc"] for found in (new, old))
+    after, before = (scorer(model, np.ones(len(model.labels)))["auc"] for model in (new, old))
     ends = differences(new, old, seed, scorer)["auc"]
     return Measured(value=as_number(after - before), interval=ends)

@@ -19,13 +19,13 @@ def summary_of_predictions(
     predictions: Predictions, counts: Mapping[str, SplitCounts], seed: int
 ) -> TestSummary:
     pooled, sites = scored(predictions, seed), {}
-    for site, held in counts.items():
-        own = scored(predictions.at(site), seed) if len(counts) > 1 else pooled
-        sites[site] = SiteScores(**own.given, counts=held)
-    each = predictions.against_the_rest()
-    named = zip(predictions.classes, each, strict=False)
-    classes = {name: ClassScores(**scored(own, seed).given) for name, own in named}
-    summary = checked_summary(pooled, sites, classes, *aucs_of_sites(sites, each))
+    for site, site_counts in counts.items():
+        at_site = scored(predictions.at(site), seed) if len(counts) > 1 else pooled
+        sites[site] = SiteScores(**at_site.given, counts=site_counts)
+    one_vs_rest = predictions.against_the_rest()
+    by_name = zip(predictions.classes, one_vs_rest, strict=False)
+    classes = {name: ClassScores(**scored(binary, seed).given) for name, binary in by_name}
+    summary = checked_summary(pooled, sites, classes, *aucs_of_sites(sites, one_vs_rest))
     if not summary.leads_within_sites:
         return summary
     interval = intervals(predictions, seed, within_sites)["auc"]
@@ -35,8 +35,10 @@ def summary_of_predictions(
 def aucs_of_sites(
     sites: Mapping[str, SiteScores], against_the_rest: Sequence[Predictions]
 ) -> tuple[float | None, float | None]:
-    """As `site_aucs`."""
-    rates = {site: _rates(own.counts)[-len(against_the_rest) :] for site, own in sites.items()}
+    """Returns the AUC of knowing only the site, and the model's AUC within sites."""
+    rates = {
+        site: _rates(scores.counts)[-len(against_the_rest) :] for site, scores in sites.items()
+    }
     return site_aucs(against_the_rest, rates)
 
 
@@ -48,7 +50,7 @@ def checked_summary(
     within: float | None,
 ) -> TestSummary:
     """Adds the checks for a model that calls one class only, or only recognises the site."""
-    tested = np.sum([own.counts["test"].by_label for own in sites.values()], axis=0)
+    tested = np.sum([site.counts["test"].by_label for site in sites.values()], axis=0)
     is_a_class_withheld = np.count_nonzero(tested) > np.count_nonzero(pooled.test.sizes)
     collapse = None if is_a_class_withheld else collapse_warning(pooled.test, list(classes))
     alarms = [collapse, site_warning(pooled.test.auc, site_only, within), reversal_warning(sites)]
@@ -63,7 +65,7 @@ def checked_summary(
 
 
 def _rates(counts: SplitCounts) -> list[float]:
-    """Each class's share at a site as a model could have learnt it: in training, if it has any."""
+    """Returns a site's class shares as a model could learn them: in training, if it has any."""
     splits: tuple[Split, ...] = ("train", "test", "validation")
     known = next(counts[split] for split in splits if split in counts and counts[split].images)
     return [count / known.images for count in known.by_label]

@@ -23,6 +23,8 @@ from oncofed.targets import target_for
 
 @dataclass(frozen=True)
 class UnitPredictions:
+    """One prediction for each breast, exam or slide."""
+
     names: Sequence[str]
     sizes: Sequence[int]  # in images
     predictions: Predictions
@@ -36,18 +38,22 @@ class UnitPredictions:
         )
 
     def write(self, path: Path) -> None:
-        found = self.predictions
-        columns = columns_of(found)
-        rows = zip(self.names, found.sites.tolist(), *columns.values(), self.sizes, strict=True)
+        predictions = self.predictions
+        columns = columns_of(predictions)
+        rows = zip(
+            self.names, predictions.sites.tolist(), *columns.values(), self.sizes, strict=True
+        )
         write_csv(path, ("unit", "site", *columns, "images"), sorted(rows))
 
 
-def units_for(asked: UnitSettings, pooling: str, images: Sequence[Image]) -> UnitSettings:
-    """Unless others are asked for, a model of lesions scores breasts, where any has two films."""
-    if asked.unit or pooling != "lesions":
-        return asked
+def units_for(settings: UnitSettings, pooling: str, images: Sequence[Image]) -> UnitSettings:
+    """Returns the units asked for; or for a model of lesions, breasts, if any has two images."""
+    if settings.unit or pooling != "lesions":
+        return settings
     breasts = units_of(images, [BREAST], required=False).rows
-    return asked.model_copy(update={"unit": (BREAST,)}) if len(breasts) < len(images) else asked
+    return (
+        settings.model_copy(update={"unit": (BREAST,)}) if len(breasts) < len(images) else settings
+    )
 
 
 def pooled_probability(of_images: np.ndarray, pooling: str) -> float:
@@ -59,25 +65,25 @@ def pooled_probability(of_images: np.ndarray, pooling: str) -> float:
 def as_units(
     tested: ImagePredictions, settings: UnitSettings, thresholds: float | np.ndarray | None
 ) -> UnitPredictions:
-    """A unit has cancer if any of its images has.
+    """Pools images' predictions into units'. A unit has cancer if any of its images has.
 
     thresholds: one, or that of each image's fold; none for named classes, whose images vote.
     """
-    units, found = units_of(tested.images, settings.unit, required=False), tested.predictions
+    units, by_image = units_of(tested.images, settings.unit, required=False), tested.predictions
     sizes = list(map(len, units.rows))
     if thresholds is None:
         return UnitPredictions(
-            units.names, sizes, target_for(found.classes).by_patient(found, units.rows)
+            units.names, sizes, target_for(by_image.classes).by_patient(by_image, units.rows)
         )
     pooled = np.array(
-        [pooled_probability(found.probabilities[r], settings.unit_pooling) for r in units.rows]
+        [pooled_probability(by_image.probabilities[r], settings.unit_pooling) for r in units.rows]
     )
-    first = np.array([rows[found.groups[rows].argmin()] for rows in units.rows], int)
+    first = np.array([rows[by_image.groups[rows].argmin()] for rows in units.rows], int)
     predictions = replace(
-        found.only(first),
-        labels=np.array([found.labels[rows].max() for rows in units.rows], int),
+        by_image.only(first),
+        labels=np.array([by_image.labels[rows].max() for rows in units.rows], int),
         probabilities=pooled,
-        predicted=(pooled >= np.broadcast_to(thresholds, found.labels.shape)[first]).astype(int),
+        predicted=(pooled >= np.broadcast_to(thresholds, by_image.labels.shape)[first]).astype(int),
     )
     return UnitPredictions(units.names, sizes, predictions)
 
@@ -85,11 +91,11 @@ def as_units(
 def unit_threshold(
     validation: ImagePredictions, units: UnitSettings, settings: DecisionSettings, of_images: float
 ) -> float | None:
-    """Chosen on the validation units as the images' is on theirs, and starting from that."""
+    """Chooses the units' threshold on validation as the images' was, starting from that one."""
     if not target_for(validation.predictions.classes).has_threshold:
         return None
-    found = as_units(validation, units, of_images).predictions
-    logits = logits_in(np.append(found.probabilities, of_images))
+    by_unit = as_units(validation, units, of_images).predictions
+    logits = logits_in(np.append(by_unit.probabilities, of_images))
     uncalibrated = settings.model_copy(update={"calibrate": False})
-    counts = histogram(logits[:-1], found.labels)
+    counts = histogram(logits[:-1], by_unit.labels)
     return decide(counts, uncalibrated, neutral_logit=logits[-1], prior_odds=1)[0].threshold

@@ -34,6 +34,8 @@ class Randomness:
 
 @dataclass(frozen=True)
 class Protection(ABC):
+    """How one study protects its patients: at the sites, at the coordinator, and in words."""
+
     study: Study
 
     site_type: ClassVar[type[Site]] = Site

@@ -13,6 +13,8 @@ from oncofed.runs.protections.contract import Protection, Randomness
 
 
 class Exact(Protection):
+    """The protection of a study with neither noise nor masks: only small classes are withheld."""
+
     shows_each_site = True
 
     def disclosure(

@@ -23,6 +23,8 @@ from oncofed.targets import target_for
 
 
 class Masked(Exact):
+    """The protection of an exact study under secure aggregation."""
+
     simulated_aggregator = InFixedPoint
     passes_for_the_head = 2
     shows_each_site = False
@@ -33,7 +35,7 @@ class Masked(Exact):
         return roster
 
     def with_appearances(self, roster: Roster, aggregator: Aggregator) -> Roster:
-        """Adds all sites' tallies and common look to the first site, as if they were its own."""
+        """Adds all sites' tallies and appearance to the first site, as if they were its own."""
         summed = aggregator.total(queries.SumDescriptions(), list(roster))
         if summed.failures:
             raise OncofedError(some_of(described(summed.failures), 3, " "))
@@ -42,8 +44,8 @@ class Masked(Exact):
         deviations = (squares / images.clamp(min=1) - means**2).clamp(min=0).sqrt()
         tallies = dict(zip(TALLIES, summed.sums["tallies"].long().tolist(), strict=True))
         site, first = next(iter(roster.items()))
-        look = torch.stack([means, deviations]).round(decimals=3)
-        return roster | {site: replace(first, tallies=tallies).with_appearance(look)}
+        appearance = torch.stack([means, deviations]).round(decimals=3)
+        return roster | {site: replace(first, tallies=tallies).with_appearance(appearance)}
 
     def evidence(self, aggregator: Aggregator, roster: Roster) -> FromSums:
         return FromTotals(aggregator, roster)

@@ -22,7 +22,9 @@ from oncofed.runs.results.model import FurtherScores, Privacy
 from oncofed.study.schema import Study
 from oncofed.targets import target_for
 
-_TWICE = "A patient at two sites goes unnoticed, counts twice, and is protected less."
+_PATIENT_AT_TWO_SITES = (
+    "A patient at two sites goes unnoticed, counts twice, and is protected less."
+)
 
 
 def budget_of(study: Study) -> Budget:
@@ -31,6 +33,8 @@ def budget_of(study: Study) -> Budget:
 
 
 class Private(Protection):
+    """The protection of a study under ε, without secure aggregation."""
+
     site_type = PrivateSite
     passes_for_the_head = 3
     enrols_in_turn = False
@@ -46,7 +50,7 @@ class Private(Protection):
         randomness: Randomness,
         left_out: Collection[tuple[Split, int]] = (),
     ) -> Disclosure:
-        """The noise hides even a class that one site alone has, so none is left out."""
+        """Draws the site's noisy counts, once. It leaves no class out, since noise hides any."""
         patients, budget = count_patients(images, n_classes), self.budget
         drawn = randomness.once(
             lambda: from_numpy(counts=noisy_counts(patients, budget, randomness.source("counts")))
@@ -74,7 +78,7 @@ class Private(Protection):
             "counts_patients": True,
             "groups": account.images,
             "images_with_patient": sum(int(member.counts.sum()) for member in with_ids),
-            "notes": [_TWICE],
+            "notes": [_PATIENT_AT_TWO_SITES],
         }
         return account.model_copy(update=changes)
 

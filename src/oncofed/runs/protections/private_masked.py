@@ -10,6 +10,8 @@ from oncofed.runs.protections.private import Private
 
 
 class PrivateMasked(Private):
+    """The protection of a study under both ε and secure aggregation."""
+
     simulated_aggregator = InFixedPoint
 
     def with_terms(self, roster: Roster, terms: Mapping[str, Tensors]) -> Roster:

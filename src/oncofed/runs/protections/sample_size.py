@@ -26,25 +26,28 @@ def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
     """Says how many patients there seem to be, and stops the study if they are too few."""
     members = roster.values()
     n_sharing_sites = len(roster) if study.secure_aggregation else 1
-    training, _, test = _patients(study, budget, roster)
+    training, _, test = _estimate_patients(study, budget, roster)
     to_train = _LEAST_TO_TRAIN * noise_in_total(
         budget, "both" if budget.solves_head else "scores", members, n_sharing_sites
     )
     noise = noise_in_total(budget, "scores", members, n_sharing_sites)
-    each = zip(training, target_for(study.classes).label_phrases, strict=True)
-    in_training = listed(f"{number:.0f} patients {kind}" for number, kind in each)
+    by_class = zip(training, target_for(study.classes).label_phrases, strict=True)
+    in_training = listed(f"{number:.0f} patients {kind}" for number, kind in by_class)
     in_test = listed(f"{number:.0f}" for number in test)
-    found = f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
-    if _effective(training) >= to_train and _effective(test) >= _LEAST_TO_TEST * noise:
+    estimate = (
+        f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
+    )
+    if _effective_size(training) >= to_train and _effective_size(test) >= _LEAST_TO_TEST * noise:
         is_short = {
-            "the noise will weaken the model": _effective(training) < _AMPLE_TO_TRAIN * to_train,
-            "the joint test will be rough": _effective(test) < _AMPLE_TO_TEST * noise,
+            "the noise will weaken the model": _effective_size(training)
+            < _AMPLE_TO_TRAIN * to_train,
+            "the joint test will be rough": _effective_size(test) < _AMPLE_TO_TEST * noise,
         }
         doubts = listed(doubt for doubt, holds in is_short.items() if holds)
-        announce(f"{found} That is enough to go on{f', but {doubts}' if doubts else ''}.")
+        announce(f"{estimate} That is enough to go on{f', but {doubts}' if doubts else ''}.")
         return
     problem = (
-        f"{found} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "
+        f"{estimate} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "
         f"about {to_train:.0f} of each class in training, and a useful test "
         f"{_LEAST_TO_TEST * noise:.0f}."
     )
@@ -53,11 +56,12 @@ def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
         return
     raise OncofedError(
         f"{problem} The study has stopped, and has spent only ε = {budget.epsilon_of_counts:g}, "
-        "on those counts. You can:\n" + "\n".join(f"  - {own}" for own in _choices(study, roster))
+        "on those counts. You can:\n"
+        + "\n".join(f"  - {choice}" for choice in _choices(study, roster))
     )
 
 
-def _patients(study: Study, budget: Budget, roster: Roster) -> np.ndarray:
+def _estimate_patients(study: Study, budget: Budget, roster: Roster) -> np.ndarray:
     """Estimates the (splits, classes) patients of all sites together.
 
     The test's own counts are small beside their noise, so all three splits inform each, by least
@@ -71,8 +75,8 @@ def _patients(study: Study, budget: Budget, roster: Roster) -> np.ndarray:
     return fitted if np.abs(fitted - counts)[[0, 2]].max() <= 3 * noise + 1 else counts
 
 
-def _effective(patients: np.ndarray) -> float:
-    """The size of two equal classes that noise would disturb as much as the two largest here."""
+def _effective_size(patients: np.ndarray) -> float:
+    """Returns the size of two equal classes that noise would disturb as it does the two largest."""
     largest = np.sort(patients)[-2:].clip(1e-9)
     return float(np.mean(largest**-2.0) ** -0.5)
 

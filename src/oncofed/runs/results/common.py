@@ -27,6 +27,6 @@ class Provenance(TypedDict):
 
 
 def provenance() -> Provenance:
-    """The fields that say what wrote the results."""
+    """Returns the fields that say what wrote the results."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     return {"format_version": formats.METRICS.version, "versions": versions}

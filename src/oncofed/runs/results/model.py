@@ -129,7 +129,7 @@ class ModelResults(TestSummary, CommonResults):
 
 
 def thresholds_of(decision: "Decision", classes: Sequence[str]) -> dict[str, Any]:
-    """The fields of `ModelResults` that hold them."""
+    """Returns the fields of `ModelResults` that hold a decision's thresholds."""
     if not classes:
         return {"threshold": decision.threshold}
     return {"threshold": None, "thresholds": dict(zip(classes, decision.thresholds, strict=True))}
@@ -304,7 +304,7 @@ class RunResults(ModelResults):
 
     @property
     def kept_rounds(self) -> list[int]:
-        """Of the models that were scored."""
+        """The kept round of each model that was scored."""
         return [fold.selected_round for fold in self.folds] or [self.selected_round]
 
     @property

@@ -36,7 +36,7 @@ class WithBaselines(Simulation):
 
 
 def baselines(federation: Simulation) -> dict[str, ImagePredictions]:
-    """Is it worth joining? Each site trained alone, and all data pooled.
+    """Trains each site alone, and all data pooled, to show whether joining is worth it.
 
     Where sites get personal heads, so does a site alone: the two then differ only in joining.
     Nothing leaves a site that is alone, and so no baseline masks, noises or withholds anything.
@@ -56,7 +56,7 @@ def baselines(federation: Simulation) -> dict[str, ImagePredictions]:
 
 
 def without_each(federation: Simulation) -> dict[str, ImagePredictions]:
-    """What do the covariates add? The same federation without them, and a head on them alone."""
+    """Trains the same federation without covariates, and a head on them alone."""
     learner = federation.learner
     signature = replace(learner.model.signature, covariates=())
     learner = learner_for(
@@ -105,7 +105,7 @@ def _as_one_site(
 
 
 def _covariates_alone(federation: Simulation) -> ImagePredictions:
-    """The closed-form head, with a calibration and a threshold of its own."""
+    """Predicts from covariates alone, by a closed-form head with its own calibration."""
     partition, encode = federation.partition, federation.model.covariates
     signature = partition.signature
 
@@ -114,7 +114,7 @@ def _covariates_alone(federation: Simulation) -> ImagePredictions:
         return encode(torch.from_numpy(values).to(federation.learner.device)).cpu().double()
 
     training = [federation.sites[site].images["train"] for site in federation.numbers]
-    counts = np.array([np.bincount(own.labels, minlength=signature.outputs) for own in training])
+    counts = np.array([np.bincount(part.labels, minlength=signature.outputs) for part in training])
     solver = signature.head_solver
     moments = (solver.moments([(part.labels, inputs_of(part))], encode.width) for part in training)
     fit = solver.fit(zip(moments, counts, strict=True), Balance.of(counts))
@@ -127,8 +127,8 @@ def _covariates_alone(federation: Simulation) -> ImagePredictions:
     test = partition.examples(list(federation.sites), "test")
     validated = signature.target.validation_of(logits(validation), validation.labels)
     decision, _ = validated.decision(federation.study, counts.sum(axis=0), is_prior_free=True)
-    found, sites = logits(test), np.array([image.site for image in test.images], str)
-    calls = decision.probabilities(found), decision.calls(found)
+    test_logits, sites = logits(test), np.array([image.site for image in test.images], str)
+    calls = decision.probabilities(test_logits), decision.calls(test_logits)
     return ImagePredictions(
         test.images, Predictions(test.labels, *calls, test.groups, sites, signature.classes)
     )

@@ -50,6 +50,8 @@ from oncofed.training.probes import check_memory
 
 @dataclass(eq=False)
 class Simulation(Federation):
+    """A federation of simulated sites, which share one learner."""
+
     kind = "train"
     round_log_level = logging.INFO
 
@@ -64,18 +66,19 @@ class Simulation(Federation):
     def __post_init__(self) -> None:
         study = self.study = self.partition.study
         self.model, self.roles = self.learner.model, self.learner.roles
-        images = {name: self.partition.by_split(held) for name, held in self.members.items()}
+        images = {name: self.partition.by_split(sites) for name, sites in self.members.items()}
         disclosures = {
-            name: self._disclosure(place, own) for place, (name, own) in enumerate(images.items())
+            name: self._disclosure(place, splits)
+            for place, (name, splits) in enumerate(images.items())
         }
         # Stored states and models go by the numbers of the sites that train.
-        trainers = [n for n, own in images.items() if disclosures[n].has_enough_to_train(own)]
+        trainers = [n for n, splits in images.items() if disclosures[n].has_enough_to_train(splits)]
         self.numbers = {name: number for number, name in enumerate(trainers, start=1)}
         self._site_models: dict[str, str] = {}  # whom each of their files is for
         self.sites = {
             name: self.protection.site_type(
                 name,
-                own,
+                splits,
                 self.learner,
                 self.method,
                 self.checkpoints / f"site-{self.numbers.get(name, 0)}",
@@ -83,7 +86,7 @@ class Simulation(Federation):
                 disclosures[name],
                 keep_model=partial(self._write_site_model, name),
             )
-            for name, own in images.items()
+            for name, splits in images.items()
         }
         context = RunContext(self.method, self.roles, self.model.signature, study)
         self.aggregator = self.protection.simulated_aggregator(
@@ -105,7 +108,7 @@ class Simulation(Federation):
         roster, kept, last = fitted.roster, fitted.kept, fitted.state.last
         has_site_models = self.roles.has_site_models
         if self.study.epsilon:  # what noise costs is measured without noise
-            roster = {name: self._as_it_is(name, member) for name, member in roster.items()}
+            roster = {name: self._with_true_counts(name, member) for name, member in roster.items()}
         evidence = FromPredictions(self.aggregator, roster, self.study.seed, self.working)
         tests = TestResults.of(evidence, kept, last, has_site_models=has_site_models)
         images = [image for site in self.sites.values() for image in site.images["test"].images]
@@ -121,8 +124,8 @@ class Simulation(Federation):
             )
         return tests
 
-    def _as_it_is(self, site: str, member: EnrolledSite) -> EnrolledSite:
-        counts = [own.by_label for own in self.partition.counts(site).values()]
+    def _with_true_counts(self, site: str, member: EnrolledSite) -> EnrolledSite:
+        counts = [in_split.by_label for in_split in self.partition.counts(site).values()]
         return replace(member, counts=np.array(counts))
 
     def account(self, roster: Roster) -> tuple[DataAccount, list[str]]:
@@ -139,7 +142,7 @@ class Simulation(Federation):
     def further_scores(self, fitted: Fit) -> FurtherScores:
         kept, partition, outcomes = fitted.kept, self.partition, self.outcomes
         tested, seed = outcomes.kept, self.study.seed
-        found = beside_others(tested, outcomes.others, list(self.sites), seed) | {
+        scores = beside_others(tested, outcomes.others, list(self.sites), seed) | {
             "patients": per_patient(tested.images, tested.predictions, seed),
             "device": str(self.learner.device),
             "arithmetic": self.learner.arithmetic,
@@ -150,20 +153,20 @@ class Simulation(Federation):
                 self.predict(site, kept, partition.served(images, is_held_out=True))
                 for site, images in by_site.items()
             )
-            found["inflated"] = scored(leaky.predictions, seed)
-        if (asked := units_for(self.study, self.study.pooling, partition.images)).unit:
+            scores["inflated"] = scored(leaky.predictions, seed)
+        if (units := units_for(self.study, self.study.pooling, partition.images)).unit:
             validation = ImagePredictions.joined(
                 self.predict(name, kept, site.images["validation"])
                 for name, site in self.sites.items()
             )
-            threshold = unit_threshold(validation, asked, self.study, kept.decision.threshold)
-            outcomes.units = as_units(tested, asked, self.unit_thresholds(threshold))
-            found["units"] = outcomes.units.results(asked, threshold, seed)
-        return found
+            threshold = unit_threshold(validation, units, self.study, kept.decision.threshold)
+            outcomes.units = as_units(tested, units, self.unit_thresholds(threshold))
+            scores["units"] = outcomes.units.results(units, threshold, seed)
+        return scores
 
-    def unit_thresholds(self, own: float | None) -> float | np.ndarray | None:
-        """What the test's units are called at, given this model's own threshold."""
-        return own
+    def unit_thresholds(self, threshold: float | None) -> float | np.ndarray | None:
+        """Returns the thresholds at which the test's units are called, given this model's own."""
+        return threshold
 
     def write_own_files(self, results: RunResults, fitted: Fit, folder: RunFolder) -> RunResults:
         self.outcomes.write(folder)
@@ -190,9 +193,9 @@ class Simulation(Federation):
         self, site: str, model: Snapshot, examples: Examples, *, personal: bool = False
     ) -> ImagePredictions:
         """Predicts any images with one site's own model."""
-        given = model.weights, model.accepted, model.decision
+        args = model.weights, model.accepted, model.decision
         return ImagePredictions(
-            examples.images, self.sites[site].predict(examples, *given, personal=personal)
+            examples.images, self.sites[site].predict(examples, *args, personal=personal)
         )
 
     def _write_site_model(

@@ -16,11 +16,11 @@ from oncofed.study.analyses import AnalysisSettings
 
 @dataclass
 class RunPredictions:
+    """The test predictions of a run's kept model, and of any others beside it."""
+
     kept: ImagePredictions
     last: ImagePredictions | None = None  # if another round was kept
-    others: dict[str, ImagePredictions] = field(
-        default_factory=dict
-    )  # of the baselines and the like
+    others: dict[str, ImagePredictions] = field(default_factory=dict)  # such as the baselines'
     units: UnitPredictions | None = None
 
     def write(self, folder: RunFolder) -> None:
@@ -34,7 +34,7 @@ class RunPredictions:
 
     @classmethod
     def read(cls, folder: RunFolder, images: Sequence[Image]) -> "RunPredictions":
-        """images: those that the folder's run tested."""
+        """Reads the predictions in a run's folder. images: those that the run tested."""
         last, others = folder / files.LAST_PREDICTIONS, folder / files.OTHER_PREDICTIONS
         return cls(
             read_image_predictions(folder / files.PREDICTIONS, images),
@@ -47,10 +47,10 @@ class RunPredictions:
 
 
 def analysed_run(
-    results: RunResults, settings: AnalysisSettings, tested: ImagePredictions, dealt: Partition
+    results: RunResults, settings: AnalysisSettings, tested: ImagePredictions, partition: Partition
 ) -> RunResults:
-    cohort = dealt.images
-    if dealt.study.cross_validates:
+    cohort = partition.images
+    if partition.study.cross_validates:
         cohort = [replace(image, split="test") for image in cohort]
-    covariates = [covariate.column for covariate in dealt.signature.covariates]
-    return analysed(results, tested, cohort, settings, dealt.study.seed, covariates)
+    covariates = [covariate.column for covariate in partition.signature.covariates]
+    return analysed(results, tested, cohort, settings, partition.study.seed, covariates)

@@ -26,7 +26,7 @@ _SETS_THE_PACE = {
     "arithmetic",
     "fast_layers",
 }
-_FIXED = 4  # seconds for each run, to build its model and draw its report
+_OVERHEAD = 4  # seconds for each run, to build its model and draw its report
 _LONG = 60  # seconds
 _SLIGHT = 200 * 224**2  # pixels in all, too few to be worth a trial
 
@@ -52,7 +52,7 @@ def seconds_for(
 
 
 def _pace_of_bags(partition: Partition) -> SecondsPerImage:
-    """A rough one, by their size."""
+    """Estimates roughly the time that a bag takes, from the bags' size."""
     bags = [image.info for image in partition.images if isinstance(image.info, BagInfo)]
     width = partition.signature.bags.width if partition.signature.bags else 0
     tiles = sum(bag.tiles for bag in bags) / len(bags)
@@ -87,7 +87,9 @@ class TimeEstimator:
     def seconds(self, partition: Partition, folder: RunFolder) -> float:
         done = last_round_in(folder / CHECKPOINT / STATE)
         pace, rounds = self.pace(partition), partition.study.rounds
-        return _FIXED + seconds_for(partition, pace, rounds - (done or 0), from_start=done is None)
+        return _OVERHEAD + seconds_for(
+            partition, pace, rounds - (done or 0), from_start=done is None
+        )
 
 
 def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> None:

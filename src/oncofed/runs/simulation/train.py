@@ -29,59 +29,59 @@ def train(
 ) -> RunResults:
     """Starts, resumes or extends the run. found: its DATA, if another run has read that."""
     folder.check(study)  # before reading any image
-    dealt = with_columns_checked(partition(study, found or survey_for(study)))
-    connect, analyse = partial(_ordinary, dealt, folder), partial(analysed_again, dealt, folder)
-    return start_or_resume(study, folder, "train", dealt.fingerprint(), connect, report, analyse)
+    data = with_columns_checked(partition(study, found or survey_for(study)))
+    connect, analyse = partial(_single_run, data, folder), partial(analysed_again, data, folder)
+    return start_or_resume(study, folder, "train", data.fingerprint(), connect, report, analyse)
 
 
-def with_columns_checked(dealt: Partition) -> Partition:
+def with_columns_checked(data: Partition) -> Partition:
     """Refuses a wrong column before training, and adds the columns' warnings."""
-    study, images = dealt.study, dealt.images
+    study, images = data.study, data.images
     warnings = [w for column in subgroups_of(images, study.subgroup) for w in column.warnings]
-    if study.baselines and len(dealt.sites) == 1:
+    if study.baselines and len(data.sites) == 1:
         warnings.append(
             "There is only one site, so --baselines has nothing to compare. Give several DATA, or "
             "deal this one out with --sites N."
         )
     if study.unit:
         warnings += units_of(images, study.unit).warnings
-    return replace(dealt, warnings=dealt.warnings + warnings)
+    return replace(data, warnings=data.warnings + warnings)
 
 
 def analysed_again(
-    dealt: Partition, folder: RunFolder, results: RunResults, settings: AnalysisSettings
+    data: Partition, folder: RunFolder, results: RunResults, settings: AnalysisSettings
 ) -> RunResults:
-    for column in subgroups_of(dealt.images, settings.subgroup):
+    for column in subgroups_of(data.images, settings.subgroup):
         for warning in column.warnings:
             log.warning(warning)
-    images = [i for i in dealt.images if i.split == "test" or dealt.study.cross_validates]
+    images = [i for i in data.images if i.split == "test" or data.study.cross_validates]
     return analysed_run(
-        results, settings, read_image_predictions(folder / files.PREDICTIONS, images), dealt
+        results, settings, read_image_predictions(folder / files.PREDICTIONS, images), data
     )
 
 
 @contextmanager
 def simulated(
-    dealt: Partition, folder: RunFolder, title: str, kind: Callable[..., "Simulation"]
+    data: Partition, folder: RunFolder, title: str, kind: Callable[..., "Simulation"]
 ) -> Iterator["Simulation"]:
     """Begins the folder's run, or goes on with it."""
     from oncofed.runs.simulation.federation import simulating
 
-    members, checkpoints = {site: [site] for site in dealt.sites}, folder / files.CHECKPOINT
-    with simulating(title, dealt, members, checkpoints, folder.arithmetic(), kind) as simulation:
+    members, checkpoints = {site: [site] for site in data.sites}, folder / files.CHECKPOINT
+    with simulating(title, data, members, checkpoints, folder.arithmetic(), kind) as simulation:
         arithmetic = simulation.learner.arithmetic
-        folder.begin(dealt.study, dealt.fingerprint(), arithmetic=arithmetic, seen=dealt.seen)
-        dealt.write_splits(folder / files.SPLITS)
+        folder.begin(data.study, data.fingerprint(), arithmetic=arithmetic, seen=data.seen)
+        data.write_splits(folder / files.SPLITS)
         yield simulation
 
 
 @contextmanager
-def _ordinary(dealt: Partition, folder: RunFolder) -> Iterator["Simulation"]:
+def _single_run(data: Partition, folder: RunFolder) -> Iterator["Simulation"]:
     from oncofed.runs.simulation.baselines import WithBaselines
     from oncofed.runs.simulation.time_estimate import announce_time
 
-    for warning in dealt.warnings:
+    for warning in data.warnings:
         log.warning(warning)
-    with simulated(dealt, folder, "Federation", WithBaselines) as simulation:
-        announce_time(dealt, simulation.learner, folder)
+    with simulated(data, folder, "Federation", WithBaselines) as simulation:
+        announce_time(data, simulation.learner, folder)
         yield simulation

@@ -10,6 +10,8 @@ from oncofed.runs.results.model import TestSummary
 
 
 class Evidence(Protocol):
+    """What sites disclose of their test images, from which a model can be scored."""
+
     failures: dict[str, Failure]  # of the sites that some or all scores lack
 
     def pooled(self, model: Snapshot) -> Scored:

@@ -17,7 +17,7 @@ from oncofed.runs.results.model import ClassScores, TestSummary
 
 
 class FromNoisyCounts(FromSums):
-    """Under ε, where sites can afford to be asked only once."""
+    """Tests on real sites under ε, which can afford to be asked only once."""
 
     def __init__(self, aggregator: Aggregator, roster: Roster, budget: Budget) -> None:
         super().__init__(aggregator, roster)
@@ -27,19 +27,19 @@ class FromNoisyCounts(FromSums):
         return self.summary(model)
 
     def summary(self, model: Snapshot) -> TestSummary:
-        study, asked = self._aggregator.context.settings, self._sites
-        n_sharing_sites = len(asked) if study.secure_aggregation else 1
+        study, sites = self._aggregator.context.settings, self._sites
+        n_sharing_sites = len(sites) if study.secure_aggregation else 1
         noise_of = partial(noise_in_total, self._budget, "scores", n_sharing_sites=n_sharing_sites)
         patients = np.sum([member.counts_in("test") for member in self._roster.values()], axis=0)
         bins = noisy.bins_for(patients, noise_of(self._roster.values()))
         query = queries.CountTestScores(model.weights, n_sharing_sites, model.decision, bins)
-        total = self._sums_in(summed := self._aggregator.total(query, asked))
+        total = self._sums_in(summed := self._aggregator.total(query, sites))
         noise_std = noise_of([self._roster[site] for site in summed.sites])
-        pooled, each = noisy.scored(total, noise_std, len(self._classes), study.seed)
+        pooled, by_class = noisy.scored(total, noise_std, len(self._classes), study.seed)
         histograms = noisy.occupied(total, model.decision)
         classes = {
-            name: ClassScores(**own.given, histogram=histogram)
-            for name, own, histogram in zip(self._classes, each, histograms, strict=False)
+            name: ClassScores(**scores.given, histogram=histogram)
+            for name, scores, histogram in zip(self._classes, by_class, histograms, strict=False)
         }
         summary = checked_summary(pooled, self._site_scores({}), classes, None, None)
         return summary if classes else summary.model_copy(update={"histogram": histograms[0]})

@@ -34,7 +34,7 @@ class FromPredictions:
         self.failures: dict[str, Failure] = {}
 
     def predictions(self, model: Snapshot, *, personal: bool = False) -> Predictions:
-        """Rows come site by site, in the order of each one's `Examples`."""
+        """Returns the model's predictions, site by site, in the order of each one's `Examples`."""
         key = model.round, bool(model.accepted), personal
         if key not in self._known:
             kind = queries.PredictPersonal if personal else queries.Predict
@@ -59,10 +59,10 @@ class FromPredictions:
         return summary_of_predictions(self._disclosed(model), counts, self._seed)
 
     def _disclosed(self, model: Snapshot) -> Predictions:
-        """The predictions less the classes that real sites would withhold, so scores agree."""
-        found = self.predictions(model)
+        """Returns the predictions less the classes that real sites withhold, so scores agree."""
+        predictions = self.predictions(model)
         masks = [
-            member.withheld_in("test")[found.at(site).labels] == 0
+            member.withheld_in("test")[predictions.at(site).labels] == 0
             for site, member in self._roster.items()
         ]
-        return found.only(np.concatenate(masks))
+        return predictions.only(np.concatenate(masks))

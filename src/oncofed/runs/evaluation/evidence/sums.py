@@ -40,24 +40,26 @@ class FromSums:
         self.failures: dict[str, Failure] = {}
 
     def pooled(self, model: Snapshot) -> Scored:
-        return sums.scored(self._sums_in(self._aggregator.total(self._task(model), self._sites)))
+        return sums.scored(
+            self._sums_in(self._aggregator.total(self._test_query(model), self._sites))
+        )
 
     def summary(self, model: Snapshot) -> TestSummary:
-        query = self._task(model)
+        query = self._test_query(model)
         replies = list(self._aggregator.singles(query, self._sites))
         total = self._sums_in(add_replies(replies))
         by_site = {site: _as_arrays(r) for site, r in replies if isinstance(r, Tensors)}
         sites = self._site_scores(by_site)
-        each = (
-            [sums.as_predictions(one, site) for one in sums.against_the_rest(own)]
-            for site, own in by_site.items()
+        by_class = (
+            [sums.as_predictions(one, site) for one in sums.against_the_rest(site_sums)]
+            for site, site_sums in by_site.items()
         )
-        binned = [concatenate(list(of_class)) for of_class in zip(*each, strict=True)]
+        binned = [concatenate(list(of_class)) for of_class in zip(*by_class, strict=True)]
         return self._summary_of(total, sites, *aucs_of_sites(sites, binned))
 
     def personal(self, model: Snapshot) -> dict[str, PersonalScores]:
-        """Each site's scores under its personal head. Sums cannot be paired, so it has no gains."""
-        found = {}
+        """Scores each site under its personal head. Sums cannot be paired, so it has no gains."""
+        scores = {}
         for site in self._sites:  # each with bins of its own, as its probabilities are
             query = queries.TestPersonal(model.weights, model.accepted, model.decision, _NO_EDGES)
             if (summed := self._aggregator.total(query, [site])).sites:
@@ -65,13 +67,15 @@ class FromSums:
                 summed = self._aggregator.total(replace(query, edges=edges), [site])
             self.failures |= summed.failures
             if summed.sites:
-                found[site] = PersonalScores(**sums.scored(_as_arrays(summed.sums)).given)
-        return found
+                scores[site] = PersonalScores(**sums.scored(_as_arrays(summed.sums)).given)
+        return scores
 
-    def subgroups(self, model: Snapshot, asked: Sequence[str]) -> tuple[FurtherScores, list[str]]:
-        """The results' fields on subgroups, and warnings of what they lack."""
-        query, parts, warnings = self._task(model), {}, []
-        for request in asked:
+    def subgroups(
+        self, model: Snapshot, requests: Sequence[str]
+    ) -> tuple[FurtherScores, list[str]]:
+        """Returns the results' fields on subgroups, and warnings of what they lack."""
+        query, parts, warnings = self._test_query(model), {}, []
+        for request in requests:
             column, names = listed_subgroups(request)
             question = queries.TestSubgroups(**vars(query), subgroups=request)
             summed = self._aggregator.total(question, self._sites)
@@ -79,18 +83,18 @@ class FromSums:
                 f"{f} The subgroups by {column} lack it." for f in described(summed.failures)
             ]
             if summed.sites:
-                each = zip(names, sums.unstacked(_as_arrays(summed.sums)), strict=True)
-                parts[column] = {name: own for name, own in each if own["patients"].any()}
+                by_name = zip(names, sums.unstacked(_as_arrays(summed.sums)), strict=True)
+                parts[column] = {name: part for name, part in by_name if part["patients"].any()}
                 if empty := [name for name in names[:-2] if name not in parts[column]]:
                     warnings.append(
                         f"By {column}, these subgroups are not scored, since every site withheld "
                         f"them or has nobody in them: {', '.join(empty)}."
                     )
-        parts = {column: own for column, own in parts.items() if own}
+        parts = {column: part for column, part in parts.items() if part}
         return of_subgroups(parts, sums.scored, heterogeneity_of_sums), warnings
 
     def _site_scores(self, by_site: Mapping[str, sums.Sums]) -> dict[str, SiteScores]:
-        """With empty ones for the sites that lack sums."""
+        """Scores each site, with empty scores for those that lack sums."""
         none = sums.scored(sums.zeros(_NO_EDGES.numpy(), len(self._classes)))
         return {
             site: SiteScores(
@@ -104,8 +108,8 @@ class FromSums:
         self, total: sums.Sums, sites: dict[str, SiteScores], *aucs: float | None
     ) -> TestSummary:
         classes = {
-            name: ClassScores(**sums.scored(own).given, histogram=sums.occupied(own))
-            for name, own in zip(self._classes, sums.against_the_rest(total), strict=False)
+            name: ClassScores(**sums.scored(part).given, histogram=sums.occupied(part))
+            for name, part in zip(self._classes, sums.against_the_rest(total), strict=False)
         }
         summary = checked_summary(sums.scored(total), sites, classes, *aucs)
         return (
@@ -117,8 +121,8 @@ class FromSums:
         members = self._aggregator.transport.members
         return [site for site in self._roster if site in members and site not in self.failures]
 
-    def _task(self, model: Snapshot) -> queries.Test:
-        """A first pass finds where the scores lie, so that the second can resample few bins."""
+    def _test_query(self, model: Snapshot) -> queries.Test:
+        """Returns the test's query, with few bins to resample, placed by a first pass."""
         query = queries.Test(model.weights, model.accepted, model.decision, _NO_EDGES)
         edges = sums.edges_for(self._sums_in(self._aggregator.total(query, self._sites)))
         return replace(query, edges=torch.from_numpy(edges))

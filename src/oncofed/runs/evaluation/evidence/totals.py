@@ -10,10 +10,10 @@ from oncofed.runs.results.model import TestSummary
 
 
 class FromTotals(FromSums):
-    """Under secure aggregation."""
+    """Tests on real sites under secure aggregation, which shows no site's own scores."""
 
     def summary(self, model: Snapshot) -> TestSummary:
-        summed = self._aggregator.total(self._task(model), self._sites)
+        summed = self._aggregator.total(self._test_query(model), self._sites)
         total, sites = self._sums_in(summed), self._site_scores({})
         labels = concatenate([self._labels_at(site) for site in summed.sites])
         site_only, _ = aucs_of_sites(sites, labels.against_the_rest())
@@ -21,7 +21,7 @@ class FromTotals(FromSums):
         return self._summary_of(total, sites, site_only, within_sites)
 
     def _labels_at(self, site: str) -> Predictions:
-        """Its counts, as predictions that say nothing."""
+        """Returns a site's counts as predictions that say nothing."""
         counts = self._roster[site].disclosed_in("test")
         labels = np.repeat(np.arange(len(counts)), counts)
         nothing = np.zeros((len(labels), len(counts)) if self._classes else len(labels))
