@@ -92,6 +92,7 @@ def compress_with_gdcm(plain, packed, syntax):
     "syntax",
     [
         uid.RLELossless,
+        uid.JPEGLossless,
         uid.JPEGLosslessSV1,
         uid.JPEGLSLossless,
         uid.JPEG2000Lossless,
@@ -153,7 +154,7 @@ def test_a_pacs_export_gives_its_images_and_patients_and_skips_its_reports(tmp_p
     assert {path.name for path in found.sources[0].ignored} == {"README", "SR0001"}
 
 
-def test_a_damaged_stream_that_aborts_the_decoder_is_only_an_unreadable_file(tmp_path):
+def test_a_damaged_stream_that_would_abort_gdcm_is_only_an_unreadable_file(tmp_path):
     plain = dicom(tmp_path / "a.dcm", FILM, SOPClassUID=uid.SecondaryCaptureImageStorage)
     compress_with_gdcm(plain, tmp_path / "b.dcm", uid.JPEGLosslessSV1)
     raw = bytearray((tmp_path / "b.dcm").read_bytes())
@@ -161,6 +162,60 @@ def test_a_damaged_stream_that_aborts_the_decoder_is_only_an_unreadable_file(tmp
     (tmp_path / "b.dcm").write_bytes(raw)
     with pytest.raises(UnreadableError, match="damaged"):
         decode(tmp_path / "b.dcm")
+
+
+def lossless_stream(values, syntax, bits):
+    if syntax == uid.JPEGLosslessSV1:
+        return bytes(imagecodecs.jpeg8_encode(values, lossless=True, bitspersample=bits))
+    if syntax == uid.JPEGLSLossless:
+        return bytes(imagecodecs.jpegls_encode(values))
+    return bytes(imagecodecs.jpeg2k_encode(values, codecformat="j2k", reversible=True))
+
+
+def with_stream(path, values, bits, syntax, stream, **tags):
+    film = dataset(values, bits, PixelData=encapsulate([stream]), **tags)
+    film.file_meta.TransferSyntaxUID = syntax
+    film.save_as(path, enforce_file_format=True)
+    return path
+
+
+LOSSLESS = pytest.mark.parametrize(
+    "syntax",
+    [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless],
+    ids=lambda syntax: syntax.keyword,
+)
+
+
+@LOSSLESS
+@pytest.mark.parametrize(
+    ("values", "bits"),
+    [(texture(0, 64), 8), (texture(0, 64, colour=True), 8), (FILM * 4, 14), (FILM * 16, 16)],
+    ids=["8 bits", "colour", "14 bits", "16 bits"],
+)
+def test_a_padded_stream_of_any_depth_gives_its_pixels(tmp_path, syntax, values, bits):
+    stream = lossless_stream(values, syntax, bits) + bytes(100)
+    packed = with_stream(tmp_path / "b.dcm", values, bits, syntax, stream)
+    plain = dicom(tmp_path / "a.dcm", values, bits)
+    assert np.array_equal(decode(packed).pixels, decode(plain).pixels)
+
+
+@LOSSLESS
+@pytest.mark.parametrize(
+    ("share_kept", "tags"),
+    [(0.7, {}), (0.01, {}), (1, {"Rows": 32}), (1, {"Rows": 32, "Columns": 128})],
+)
+def test_a_stream_that_is_cut_short_or_of_another_size_is_refused(
+    tmp_path, syntax, share_kept, tags
+):
+    stream = lossless_stream(FILM, syntax, 12)
+    stream = stream[: round(share_kept * len(stream))]
+    with pytest.raises(UnreadableError, match="damaged or cannot be decoded"):
+        decode(with_stream(tmp_path / "a.dcm", FILM, 12, syntax, stream, **tags))
+
+
+def test_a_compression_without_a_decoder_is_named(tmp_path):
+    with pytest.raises(UnreadableError, match=r"MPEG2.*Export it uncompressed"):
+        decode(with_stream(tmp_path / "a.dcm", FILM, 12, uid.MPEG2MPML, bytes(100)))
 
 
 def test_eight_bit_lossy_jpeg_decodes(tmp_path):

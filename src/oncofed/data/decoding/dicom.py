@@ -1,8 +1,6 @@
 """Reads a DICOM file: whether it is one finished picture, its stored values, and whose it is."""
 
 import io
-import subprocess
-import sys
 import warnings
 import zlib
 from pathlib import Path
@@ -26,6 +24,7 @@ from oncofed.data.decoding.decoded import (
     check_size,
 )
 from oncofed.data.decoding.dicom_breast import is_of_tomosynthesis, position_of
+from oncofed.data.decoding.dicom_codecs import PLUGIN
 from oncofed.data.decoding.dicom_display import displayed, text_of
 
 _DRAWN = ("Segmentation", "Parametric Map", "RT Dose")  # in the name of a SOP class
@@ -35,7 +34,7 @@ def decode_dicom(path: Path) -> Decoded:
     _check_inflated_size(path)
     dataset = pydicom.dcmread(path, force=True, defer_size="1 MB")
     _check_header(dataset)
-    pixels = displayed(_stored_values(path, dataset), dataset)
+    pixels = displayed(_stored_values(dataset), dataset)
     patient, study = (str(dataset.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID"))
     return Decoded(pixels, "DICOM", patient or None, study or None, position_of(dataset))
 
@@ -97,7 +96,7 @@ def _check_header(dataset: pydicom.Dataset) -> None:
     check_size(dataset.Columns, dataset.Rows)
 
 
-def _stored_values(path: Path, dataset: pydicom.Dataset) -> np.ndarray:
+def _stored_values(dataset: pydicom.Dataset) -> np.ndarray:
     meta = dataset.file_meta
     if "TransferSyntaxUID" not in meta:
         implicit, _ = dataset.original_encoding
@@ -107,11 +106,9 @@ def _stored_values(path: Path, dataset: pydicom.Dataset) -> np.ndarray:
     syntax = meta.TransferSyntaxUID
     if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
         return _from_deep_jpeg(dataset) if dataset.BitsStored > 8 else _from_jpeg(dataset)
-    if syntax in (uid.JPEG2000, uid.JPEG2000Lossless):
-        return pixel_array(dataset, decoding_plugin="pylibjpeg")
     if syntax == uid.RLELossless:
         return pixel_array(dataset, decoding_plugin="pydicom")
-    return _unpacked_apart(path, syntax) if syntax.is_compressed else pixel_array(dataset)
+    return _decompressed(dataset, syntax) if syntax.is_compressed else pixel_array(dataset)
 
 
 def _from_deep_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
@@ -146,11 +143,10 @@ def _from_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
     return pixel_array(dataset, decoding_plugin="pillow")
 
 
-def _unpacked_apart(path: Path, syntax: uid.UID) -> np.ndarray:
-    command = [sys.executable, "-P", "-m", "oncofed.data.decoding.unpack", str(path)]
-    done = subprocess.run(command, capture_output=True, check=False)
-    if done.returncode:
+def _decompressed(dataset: pydicom.Dataset, syntax: uid.UID) -> np.ndarray:
+    try:
+        return pixel_array(dataset, decoding_plugin=PLUGIN)
+    except RuntimeError as error:  # pydicom's, for any codec's error or an unknown syntax
         raise UnreadableError(
             f"its pixels ({syntax.name}) are damaged or cannot be decoded. Export it uncompressed."
-        )
-    return np.load(io.BytesIO(done.stdout), allow_pickle=False)
+        ) from error
