@@ -1,5 +1,6 @@
 import os
 from contextlib import nullcontext
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,7 @@ from oncofed import OncofedError
 from oncofed.base.files import read_text, write_text
 
 WESTERN = "abcXYZ019_-./ ,;éüñ€’"  # "ß’" in Windows-1252 is also valid UTF-8
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -22,9 +23,28 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, encoding, data):
     assert read_text(tmp_path / "a.csv", 2**20) == "\n".join(lines)
 
 
-def test_a_byte_that_windows_1252_lacks_spoils_no_other(tmp_path):
-    (tmp_path / "a.csv").write_bytes(b"l\x92\x9cil,\x81")
-    assert read_text(tmp_path / "a.csv", 99) == "l’œil,\ufffd"
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_short_table_of_accented_names_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    names = ["Müller", "José", "Éric", "Ångström", "O’Brien", "Núñez", "Weiß", "Œuvre", "€5", "“a”"]
+    for header, name, label in product(["", "path,label\n", '"path";x\n'], names, names):
+        text = f"{header}{name}.png,{label}\n"
+        (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "a.csv", 999) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_its_byte_order_mark(tmp_path, encoding):
+    text = "path,label\nJosé.png,benign\n"
+    (tmp_path / "a.csv").write_bytes(f"\ufeff{text}".encode(encoding))
+    assert read_text(tmp_path / "a.csv", 999) == text
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    with pytest.raises(OncofedError, match=r"a\.csv.*byte-order mark\. Save it as UTF-8"):
+        read_text(tmp_path / "a.csv", 999)
+
+
+def test_a_byte_that_windows_1252_lacks_spoils_no_accented_letter(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"Jos\xe9,\x81")
+    assert read_text(tmp_path / "a.csv", 99) == "José,\x81"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows cannot sync a folder")

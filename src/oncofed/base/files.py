@@ -4,7 +4,6 @@ import csv
 import hashlib
 import io
 import json
-import math
 import os
 import platform
 import re
@@ -21,11 +20,13 @@ from oncofed.base.errors import OncofedError
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 _PAUSES = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
+# Latin-1 fits any bytes, so a stray one in a column of notes does not cost the whole table.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else Windows-1252."""
+    """Reads UTF-8, Windows-1252, or UTF-16 or UTF-32 that has a byte-order mark."""
     from charset_normalizer import from_bytes  # slow to import
 
     try:
@@ -39,20 +40,16 @@ def read_text(path: Path, most_bytes: int) -> str:
             f"{path} is larger than the limit of {most_bytes // 2**20} MB. "
             "Check that it is the right file, and leave out what is not needed."
         )
-    # Without a byte-order mark, UTF-16 shows only in the zero halves of its letters.
-    zeros = {"utf_16_be": raw[0:200:2].count(0), "utf_16_le": raw[1:200:2].count(0)}
-    unmarked = [name for name, count in zeros.items() if count > len(raw[:200]) // 4]
-    # The first that decodes is taken. Left to judge how natural the text looks, the library takes
-    # some valid UTF-8 tables for Windows-1252, since file names look like no language.
-    match = from_bytes(
-        raw,
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        cp_isolation=["utf_16", "utf_32", *(unmarked or ["utf_8"])],
-        preemptive_behaviour=False,
-    ).best()
-    text = raw.decode(match.encoding if match else "cp1252", errors="replace")
+    # Given no chunk to judge, the library takes the first encoding that fits. Judging how natural
+    # the text looks, it takes some UTF-8 for Windows-1252, since file names look like no language.
+    matches = from_bytes(
+        raw, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    text = str(matches.best())
+    if re.match(r"\0?([^\0]\0){3}", text):
+        raise OncofedError(
+            f"{path} seems to be UTF-16 without a byte-order mark. Save it as UTF-8."
+        )
     return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
 
 
