@@ -48,7 +48,8 @@ def decode_frame(stream: bytes, runner: DecodeRunner) -> bytes:
     values = _CODECS[syntax](stream, out=buffer, **(_UNCONVERTED if is_colour_jpeg else {}))
     if values.shape[:2] != (runner.rows, runner.columns):
         raise ValueError("the stream and the header state different sizes")
-    runner.set_options(bits_allocated=8 * values.itemsize, planar_configuration=0)
+    runner.set_option("bits_allocated", 8 * values.itemsize)
+    runner.set_option("planar_configuration", 0)
     return values.tobytes()
 
 
