@@ -1,1 +1,1 @@
-"""What every layer uses. Nothing here knows of images, models or sites."""
+"""The helpers that every layer uses. Nothing here knows of images, models or sites."""

@@ -14,7 +14,7 @@ class OncofedError(Exception):
         return tuple(dict.fromkeys(mention.setting for mention in mentions_in(super().__str__())))
 
     def reword(self) -> None:
-        """Words those settings for the front end that the error is about to leave."""
+        """Rewrites those settings' names as the current front end spells them."""
         self._worded = reworded(super().__str__())
 
     def __str__(self) -> str:
@@ -26,11 +26,11 @@ class RunFailedError(OncofedError):
 
 
 class DivergedError(RunFailedError):
-    """The same run would fail in the same way again."""
+    """Training diverged, and the same run would fail in the same way again."""
 
 
 class NoLabelsError(OncofedError):
-    """A DATA in which nothing has a label."""
+    """No image of a DATA has a label."""
 
 
 class DamagedError(OncofedError):
@@ -45,8 +45,8 @@ def missing_extra(what: str, extra: str) -> OncofedError:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch reports it as a RuntimeError, in words that differ between devices."""
-    words = (
+    """Says whether memory ran out. PyTorch raises a RuntimeError whose text varies by device."""
+    phrases = (
         "out of memory",
         "can't allocate memory",
         "not enough memory",
@@ -55,4 +55,4 @@ def is_out_of_memory(error: BaseException) -> bool:
         "status_alloc_failed",  # cuBLAS
         "allocation_failed",  # cuDNN
     )
-    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
+    return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)

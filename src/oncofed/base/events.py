@@ -1,4 +1,4 @@
-"""The one logger, through which every layer tells of warnings and progress."""
+"""The one logger, through which every layer reports warnings and progress."""
 
 import logging
 
@@ -8,7 +8,7 @@ log = logging.getLogger("oncofed")
 
 
 def _name_settings(record: logging.LogRecord) -> bool:
-    """Gives an event the `settings` that it names, and words them for the front end."""
+    """Records the `settings` that a message names, and spells them as the front end does."""
     message = record.getMessage()
     record.settings = tuple(dict.fromkeys(mention.setting for mention in mentions_in(message)))
     record.msg, record.args = reworded(message), ()

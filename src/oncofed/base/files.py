@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reads text as people save it, and writes files atomically: whole or not at all."""
 
 import csv
 import hashlib
@@ -19,7 +19,7 @@ from oncofed.base.errors import OncofedError
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
-_PAUSES = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
+_RETRY_PAUSES = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
 # Latin-1 fits any bytes, so a stray one in a column of notes does not cost the whole table.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -54,7 +54,7 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def safe_name(text: str) -> str:
-    """A file name for any system: the text itself if it is plain, or else with a digest."""
+    """Returns a file name for any system: the text if it is plain, or else a slug and a digest."""
     plain = re.sub(r"[^a-z0-9_=.,-]+", "-", text.lower()).strip(".-")[:60]
     return (
         text if plain == text else f"{plain}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
@@ -67,17 +67,18 @@ def digest_of(path: Path) -> str:
 
 
 def this_machine() -> str:
+    """Returns a short digest of the host name."""
     return hashlib.sha256(platform.node().encode()).hexdigest()[:6]
 
 
 def partial_beside(path: Path) -> Path:
-    """A temporary name that says which machine and process write to it."""
+    """Returns a temporary path beside `path`, named for the machine and process that write it."""
     return path.with_name(f".{this_machine()}-{os.getpid()}-{secrets.token_hex(6)}{PARTIAL}")
 
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """A temporary path to write, which takes the place of `path` once it is complete.
+    """Yields a temporary path to write, which replaces `path` once it is complete.
 
     A durable file also outlasts a power cut.
     """
@@ -90,7 +91,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         _move(partial, path)
-        for folder in (path.parent, *(made.parent for made in missing)) if durable else ():
+        for folder in (path.parent, *(created.parent for created in missing)) if durable else ():
             _sync_folder(folder)
     except OSError as error:
         cure = "Make room or choose another --out"
@@ -106,8 +107,8 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def _move(partial: Path, path: Path) -> None:
-    """Windows refuses to replace a file while it is open, which a reader's seldom is for long."""
-    for pause in _PAUSES:
+    """Renames the file, with retries, since Windows refuses while a reader has the target open."""
+    for pause in _RETRY_PAUSES:
         with suppress(PermissionError):
             partial.replace(path)
             return
@@ -116,7 +117,7 @@ def _move(partial: Path, path: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A file's new name is on disk only once its folder is."""
+    """Flushes a folder, since a file's new name is on disk only once its folder is."""
     with suppress(OSError):  # Windows, and some network file systems, cannot
         handle = os.open(folder, os.O_RDONLY)
         try:
@@ -143,13 +144,13 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     """Writes a table in which no text can run as a spreadsheet formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_defused, header))
-    writer.writerows([_defused(cell) for cell in row] for row in rows)
+    writer.writerow(map(_formula_escaped, header))
+    writer.writerows([_formula_escaped(cell) for cell in row] for row in rows)
     write_text(path, text.getvalue())
 
 
 def rows_in(table: Path) -> list[dict[str, str]]:
-    """The rows of a table that we wrote."""
+    """Reads the rows of a table that oncofed wrote."""
     with table.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -162,21 +163,21 @@ def check_replaceable(
         raise OncofedError(f"{flag} {path} is a folder. Name a CSV file.")
     if path.is_file():
         with path.open("rb") as file:
-            first = file.readline(10_000).strip().decode(errors="replace").replace("\r", " ")
-        names = [name for name in next(csv.reader([first])) if name not in optional]
-        if first and names != list(header):
+            first_line = file.readline(10_000).strip().decode(errors="replace").replace("\r", " ")
+        names = [name for name in next(csv.reader([first_line])) if name not in optional]
+        if first_line and names != list(header):
             raise OncofedError(f"{flag} {path} would replace a file of yours. Name another.")
 
 
-def _defused(cell: object) -> object:
+def _formula_escaped(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
 def undefused(cell: str) -> str:
-    """The text that `write_csv` was given for this cell."""
+    """Returns the text that `write_csv` was given for this cell, before it escaped formulas."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """The whole path, without `..`. Links stay, since a link's name may be a label or a site."""
+    """Returns the absolute path, without `..`. Links stay: their names may be labels or sites."""
     return Path(os.path.normpath(Path(path).expanduser().absolute()))

@@ -16,7 +16,7 @@ Stored = dict[str, Any]  # as JSON or TOML holds it
 
 @dataclass(frozen=True)
 class Format:
-    """To change a format, append a function that turns its last version into the new one."""
+    """A stored format. To change it, append a function that upgrades its last version."""
 
     upgrades: tuple[Callable[[Stored], Stored], ...] = ()
 
@@ -25,10 +25,14 @@ class Format:
         return 1 + len(self.upgrades)
 
     def stamped(self, values: Mapping[str, Any]) -> Stored:
+        """Returns the values with the current `format_version`."""
         return {"format_version": self.version, **values}
 
     def upgraded(self, stored: Stored, path: Path) -> Stored:
-        """What `path` holds, in today's version. A file that states none is of the first."""
+        """Upgrades what `path` holds to the current version.
+
+        A file that states none is version 1.
+        """
         version = stored.get("format_version", 1)
         if version not in range(1, self.version + 1):
             raise OncofedError(
@@ -53,11 +57,11 @@ class Format:
 
 
 def _with_terms(enrolment: Stored) -> Stored:
-    """Every site of a version 1 enrolment shared any noise, and left no class out.
+    """Upgrades a version 1 enrolment, whose sites all shared any noise and left no class out.
 
     The first release also stored fewer tallies and no slides, and withheld by counts of images.
     """
-    import torch  # which whoever reads an enrolment has imported
+    import torch  # Whoever reads an enrolment has imported it already.
 
     sites, tensors = enrolment["sites"].split(), enrolment["tensors"]
     for site in sites:
@@ -71,7 +75,7 @@ def _with_terms(enrolment: Stored) -> Stored:
 
 
 def _adding(**values: Any) -> Format:
-    """A format whose version 2 has these further keys."""
+    """Returns a format whose version 2 has these further keys."""
     return Format(upgrades=(lambda stored: stored | values,))
 
 
@@ -119,12 +123,12 @@ class Record(BaseModel):
         return {name: value for name, value in self if name in self.model_fields_set}
 
     def stored(self) -> Stored:
-        """As a file holds it. A field that was never given stays out."""
+        """Returns the record as a file holds it. A field that was never given stays out."""
         return json.loads(json.dumps(self.model_dump(by_alias=True, exclude_unset=True)))
 
 
 def for_naming(settings: BaseModel, first_keys: Sequence[str]) -> Stored:
-    """Settings in a form whose digest can name a folder, since a new setting does not change it.
+    """Returns settings in a form whose digest can name a folder: a new setting leaves it as is.
 
     It holds `first_keys`, which format 1 had, and any other setting that is not at its default.
     """

@@ -11,7 +11,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def gather(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    """The items under each key, with keys and items in the order that they came."""
+    """Groups the items by key, and keeps the order in which keys and items came."""
     gathered = defaultdict(list)
     for item in items:
         gathered[key(item)].append(item)

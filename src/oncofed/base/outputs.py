@@ -13,7 +13,7 @@ import psutil
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import PARTIAL, absolute, this_machine
 
-# As `partial_beside` names them. Earlier releases did not name the writer.
+# This matches the names that `partial_beside` makes. Earlier releases did not name the writer.
 _PARTIAL = re.compile(rf"\.(?:([0-9a-f]{{6}})-(\d{{1,10}})-)?[0-9a-f]{{12}}{re.escape(PARTIAL)}")
 _IDLE_SECONDS = 6 * 3600  # after which a writer is taken to be dead, wherever it ran
 
@@ -41,28 +41,31 @@ def remove_abandoned(folder: Path) -> None:
     """Removes the partial files whose writers are dead."""
     for path in folder.glob(f".*{PARTIAL}"):
         with suppress(OSError):  # another command may have removed it, or own it
-            if (named := _PARTIAL.fullmatch(path.name)) and not _is_in_use(path, *named.groups()):
+            if (match := _PARTIAL.fullmatch(path.name)) and not _is_in_use(path, *match.groups()):
                 (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
 
-def _is_in_use(path: Path, machine: str | None, process: str | None) -> bool:
-    if not process or time.time() - path.stat().st_mtime > _IDLE_SECONDS:
+def _is_in_use(path: Path, machine: str | None, pid: str | None) -> bool:
+    if not pid or time.time() - path.stat().st_mtime > _IDLE_SECONDS:
         return False
-    return machine != this_machine() or psutil.pid_exists(int(process))
+    return machine != this_machine() or psutil.pid_exists(int(pid))
 
 
 def _try_writing(path: Path, flag: str) -> None:
     """Makes the part of the path that is missing, inside a temporary folder."""
-    there = next(folder for folder in path.parents if folder.exists() or folder.is_symlink())
-    if not there.is_dir():
-        raise OncofedError(f"Cannot write in {there}: it is not a folder. Choose another {flag}.")
-    with tempfile.TemporaryDirectory(PARTIAL, ".", there) as folder:
-        (trial := folder / path.relative_to(there)).parent.mkdir(parents=True, exist_ok=True)
-        trial.write_bytes(b"\0")  # which a full disk refuses
+    ancestor = next(folder for folder in path.parents if folder.exists() or folder.is_symlink())
+    if not ancestor.is_dir():
+        raise OncofedError(
+            f"Cannot write in {ancestor}: it is not a folder. Choose another {flag}."
+        )
+    with tempfile.TemporaryDirectory(PARTIAL, ".", ancestor) as folder:
+        (trial := folder / path.relative_to(ancestor)).parent.mkdir(parents=True, exist_ok=True)
+        trial.write_bytes(b"\0")  # A full disk refuses this.
 
 
 @contextmanager
 def _explained(path: Path, flag: str) -> Iterator[None]:
+    """Turns an `OSError` into a message that names the path and the flag."""
     try:
         yield
     except OSError as error:

@@ -28,7 +28,7 @@ def log_to_stderr() -> None:
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: while a bar is shown, sys.stderr prints above it.
+        # sys.stderr is looked up each time, since a progress bar replaces it to print above it.
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
@@ -52,7 +52,7 @@ def end_with(parent: int) -> None:
 
 @contextmanager
 def ending_promptly() -> Iterator[None]:
-    """For a command's last step, if a library's threads would keep the process from ending."""
+    """Wraps a command's last step, and forces an exit if a library's threads would prevent one."""
     code = 1
     try:
         yield
@@ -70,14 +70,17 @@ def ending_promptly() -> Iterator[None]:
 
 
 def release_memory() -> None:
-    """Between runs. A model's layers refer to themselves, and the allocator keeps what is freed."""
+    """Returns unused memory to the system between runs.
+
+    A model's layers form reference cycles, and the allocator keeps what is freed.
+    """
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def set_up_process() -> None:
-    """Call it before torch is imported."""
+    """Quietens libraries and tunes the memory allocator. Call it before torch is imported."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")

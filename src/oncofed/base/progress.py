@@ -1,4 +1,4 @@
-"""What a command prints. Progress goes to stderr: bars on a terminal, or else a few notices."""
+"""Prints a command's output. Progress goes to stderr: bars on a terminal, or else a few notices."""
 
 import logging
 import sys
@@ -32,11 +32,12 @@ def hushed() -> Iterator[None]:
 
 
 def announce(text: str) -> None:
+    """Logs a notice, which is shown even where stderr is no terminal."""
     log.log(NOTICE, text)
 
 
 def unwatched(_amount: int) -> None:
-    """The `Advance` of work that has no bar."""
+    """Does nothing. It is the `Advance` of work that has no progress bar."""
 
 
 @contextmanager
@@ -72,7 +73,7 @@ def bar(description: str, total: int) -> Iterator[Advance]:
 def in_parallel(
     description: str, function: Callable[[_Item], _Result], items: Sequence[_Item], threads: int
 ) -> Iterator[_Result]:
-    """`map` on threads, in order, under a bar. Work is queued in batches, so Ctrl-C acts soon."""
+    """Maps on threads, in order, under a bar. Work is queued in batches, so Ctrl-C acts soon."""
     batch = 32 * threads
     with bar(description, len(items)) as advance, ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(items), batch):

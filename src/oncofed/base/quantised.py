@@ -1,4 +1,4 @@
-"""Tensors in four bits a value, and weights that remember the quantised step which made them.
+"""Quantises tensors to four bits a value, and keeps the quantised step that made some weights.
 
 What rounding loses is carried into the next round: the error feedback of Seide et al. (2014).
 """
@@ -16,7 +16,7 @@ _CODES, _SCALES, _SHAPE = "#codes", "#scales", "#shape"
 
 
 def quantised(tensors: Tensors) -> Tensors:
-    """Each large float32 tensor as its codes, its blocks' scales and its shape."""
+    """Encodes each large float32 tensor as its codes, its blocks' scales and its shape."""
     code: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         if tensor.dtype != torch.float32 or tensor.numel() < _BLOCK:
@@ -52,9 +52,9 @@ def shapes_in(code: Tensors) -> dict[str, tuple[int, ...]]:
 
 def with_feedback(tensors: Tensors, residual: Tensors) -> tuple[Tensors, Tensors]:
     """Quantises the tensors plus the last residual, and returns the code and the new residual."""
-    wanted = tensors + residual if residual else tensors
-    code = quantised(wanted)
-    return code, wanted - restored(code)
+    corrected = tensors + residual if residual else tensors
+    code = quantised(corrected)
+    return code, corrected - restored(code)
 
 
 class SteppedWeights(Tensors):
@@ -64,5 +64,6 @@ class SteppedWeights(Tensors):
         super().__init__(others | before + restored(code))
         self.before, self.code = before, code
 
-    def follows(self, held: Tensors) -> bool:
-        return all(held.get(name) is tensor for name, tensor in self.before.items())
+    def follows(self, weights: Tensors) -> bool:
+        """Says whether the step starts from the very tensors that `weights` holds."""
+        return all(weights.get(name) is tensor for name, tensor in self.before.items())

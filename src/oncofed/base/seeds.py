@@ -6,7 +6,7 @@ import numpy as np
 
 
 def derive(seed: int, *keys: str | int) -> int:
-    """A 63-bit seed for one purpose, such as `derive(seed, site, round, "batches")`."""
+    """Returns a 63-bit seed for one purpose, as in `derive(seed, site, round, "batches")`."""
     digest = hashlib.sha256(repr((seed, *keys)).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
 

@@ -34,18 +34,18 @@ def lower_case(value: Any) -> Any:
     return unicodedata.normalize("NFKC", value).strip().lower() if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
+def _as_sequence(value: Any) -> Any:
     return (value,) if isinstance(value, str | int | float) else value
 
 
-def comma_separated(value: Any, spelt: Callable[[str], Any] = lower_case) -> Any:
+def comma_separated(value: Any, normalise: Callable[[str], Any] = lower_case) -> Any:
     """Lists the items once each. A flag may be repeated, or hold a list with commas."""
-    items = _listed(value)
+    items = _as_sequence(value)
     if not isinstance(items, list | tuple) or not all(
-        isinstance(i, str | int | float) for i in items
+        isinstance(part, str | int | float) for part in items
     ):
         return items
-    words = (spelt(word) for item in items for word in str(item).replace(";", ",").split(","))
+    words = (normalise(word) for item in items for word in str(item).replace(";", ",").split(","))
     return tuple(dict.fromkeys(filter(None, words)))
 
 
@@ -59,4 +59,4 @@ def _no_percentage(value: Any) -> Any:
 Share = BeforeValidator(_no_percentage)
 Commas = BeforeValidator(lambda value: comma_separated(value))
 AnyCase = BeforeValidator(lower_case)
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_sequence)]

@@ -28,7 +28,7 @@ def write_tensors(
 
 
 def as_chunks(tensors: Tensors, metadata: Mapping[str, str] | None) -> list[bytes | memoryview]:
-    """The bytes of a safetensors message, in pieces, which saves copying them once more."""
+    """Returns the bytes of a safetensors message in pieces, which saves copying them again."""
     index, data = _serialised(tensors, metadata)
     return [_header(index), data]
 
@@ -48,7 +48,7 @@ def _header(index: Stored) -> bytes:
 
 
 def _checksum(index: Stored, data: Iterable[bytes | memoryview]) -> str:
-    """Covers names, shapes, values and metadata, but for the version, which has its own check."""
+    """Returns a CRC-32 of names, shapes, values and metadata. The version has its own check."""
     covered = index["__metadata__"].keys() - {_CHECKSUM, "format_version"}
     index = index | {"__metadata__": {key: index["__metadata__"][key] for key in covered}}
     checksum = zlib.crc32(json.dumps(index, sort_keys=True).encode())
@@ -75,12 +75,12 @@ def check_tensors(path: Path, cure: str) -> None:
 
 
 def read_tensors(path: Path, cure: str) -> tuple[Tensors, dict[str, str]]:
-    """The tensors and the metadata. `cure` ends the message if the file cannot be read."""
+    """Reads the tensors and the metadata. `cure` ends the message if the file cannot be read."""
     check_tensors(path, cure)
     with safe_open(path, framework="pt") as file:
         names, metadata = file.keys(), file.metadata() or {}
         metadata.pop(_CHECKSUM, None)
-        # Copied, so that the file can be replaced while they are in use.
+        # The tensors are copied, so that the file can be replaced while they are in use.
         return Tensors({name: file.get_tensor(name).clone() for name in names}), metadata
 
 
@@ -92,7 +92,7 @@ def write_versioned(
 
 
 def digest_of_tensors(tensors: Tensors) -> str:
-    """The same for equal names, types, shapes and values, in any order."""
+    """Returns a digest of the names, types, shapes and values, whatever their order."""
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())

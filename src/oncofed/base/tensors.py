@@ -22,7 +22,7 @@ class Tensors(Mapping[str, "Tensor"]):
 
     @classmethod
     def join(cls, /, **parts: Tensors | float) -> Tensors:
-        """Several sets and numbers as one set. `part` and `number` take them out again."""
+        """Joins several sets and numbers into one set. `part` and `number` take them out again."""
         import torch
 
         entries: dict[str, Tensor] = {}
@@ -35,10 +35,10 @@ class Tensors(Mapping[str, "Tensor"]):
 
     @classmethod
     def stack(cls, sets: Sequence[Tensors]) -> Tensors:
-        """Like sets as one, whose tensors have a new first axis that runs over the sets."""
+        """Stacks sets with the same names and shapes along a new first axis."""
         import torch
 
-        return cls({name: torch.stack([each[name] for each in sets]) for name in sets[0]})
+        return cls({name: torch.stack([tensors[name] for tensors in sets]) for name in sets[0]})
 
     def part(self, label: str) -> Tensors:
         prefix = f"{label}/"
@@ -61,7 +61,7 @@ class Tensors(Mapping[str, "Tensor"]):
         return self.map(lambda tensor: tensor.new_zeros(tensor.shape))
 
     def dot(self, other: Tensors) -> float:
-        """Their inner product, as two vectors."""
+        """Returns the inner product of the two sets, taken as vectors."""
         return sum(float(product.double().sum()) for product in (self * other).values())
 
     def norm(self) -> float:
@@ -69,8 +69,8 @@ class Tensors(Mapping[str, "Tensor"]):
 
     def is_finite(self) -> bool:
         # The extremes carry any NaN or infinity, and cost no temporary the size of the tensor.
-        filled = (t.detach() for t in self.values() if t.numel())
-        return all(bool(t.amax().isfinite() and t.amin().isfinite()) for t in filled)
+        non_empty = (t.detach() for t in self.values() if t.numel())
+        return all(bool(t.amax().isfinite() and t.amin().isfinite()) for t in non_empty)
 
     @property
     def nbytes(self) -> int:

@@ -11,7 +11,7 @@ _UNPRINTABLE = re.compile(
 
 
 def with_details(message: str, details: object) -> str:
-    """A warning or a note, followed by the files, folders, IDs or cells that it is about.
+    """Appends to a warning or a note the files, folders, IDs or cells that it is about.
 
     Reports leave the details out (see `report/sharing.py`), so the message must be whole without
     them, and must itself name no file or patient. It may hold the path of a DATA.
@@ -20,14 +20,14 @@ def with_details(message: str, details: object) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append that suggests the nearest known word, or nothing if none is near."""
+    """Returns a sentence that suggests the nearest known word, or nothing if none is near."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
     return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""
 
 
 def some_of(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
-    """The first few items, and how many more there are."""
+    """Lists the first few items, and says how many more there are."""
     shown = [str(item) for item in items[:most]]
     if len(items) > most:
         shown.append(f"and {len(items) - most:,} more")
@@ -35,13 +35,13 @@ def some_of(items: Sequence[object], most: int = 5, separator: str = ", ") -> st
 
 
 def listed(items: Iterable[str]) -> str:
-    """Such as "age, sex and location"."""
+    """Joins the items as in "age, sex and location"."""
     names = list(items)
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """Such as "1 image" or "1,200 images"."""
+    """Returns a number with its noun, such as "1 image" or "1,200 images"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -53,7 +53,7 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """The text with control characters, and bytes that are no Unicode, written out as escapes.
+    """Escapes the text's control characters, and any bytes that are not Unicode.
 
     Such a name could steer a terminal, or spoil a page. Line breaks and tabs stay.
     """

@@ -1,1 +1,1 @@
-"""Boxes around lesions: their files, their images, and where a model sees them."""
+"""Reads bounding boxes of lesions, matches them to images, and places them in a model's input."""

@@ -1,4 +1,4 @@
-"""Which columns of a table hold its boxes, and what their headings say of the numbers."""
+"""Finds which columns of a table hold its boxes, and what their headings say of the numbers."""
 
 import re
 from collections.abc import Sequence
@@ -68,19 +68,21 @@ UNIT_COLUMNS = tuple(
 
 @dataclass(frozen=True)
 class BoxColumns:
+    """The columns of a table that give each box's image, coordinates and unit."""
+
     names: list[str]  # of all columns, spelt plainly
     image: str
-    four: tuple[str, ...]
+    four: tuple[str, ...]  # the columns of a box's four numbers
     sizes: tuple[tuple[str, str], ...]  # the width and height of the image that a box was drawn on
     unit: Unit | None
     stated_form: Form | None = None  # by a column such as `format`
 
     @classmethod
     def of(cls, header: Sequence[str]) -> "BoxColumns | None":
-        """None unless the header names an image and a box."""
+        """Returns the header's columns, or None unless it names an image and a box."""
         names = list(map(_name_of, header))
         image = next((name for name in _PATHS if name in names), None)
-        four = next((own for own in _FORMS if set(own) <= set(names)), None)
+        four = next((wanted for wanted in _FORMS if set(wanted) <= set(names)), None)
         if not (image and four):
             return None
         # A lesion_width is spelt `w` here too, and is no image's.
@@ -98,7 +100,7 @@ class BoxColumns:
 
     @property
     def may_be_centred(self) -> bool:
-        """YOLO calls a box's centre x and y, and most others its top left corner."""
+        """Says whether x and y may be a box's centre, as in YOLO, and not its top left corner."""
         return self.four[0] == "x" and not self.stated_form
 
     @property
@@ -107,7 +109,7 @@ class BoxColumns:
         return self.four == ("x", "y", "width", "height") and has_its_size
 
     def cell(self, cells: Sequence[str], *names: str) -> str:
-        """The row's cell under the first of these names that the table has, or nothing."""
+        """Returns the row's cell under the first of these names that the table has, or nothing."""
         return next((cells[self.names.index(name)] for name in names if name in self.names), "")
 
     def corners(self, numbers: Sequence[float]) -> Corners:
@@ -130,7 +132,7 @@ def _unit_of_heading(cell: str) -> Unit | None:
 
 
 def _name_of(cell: str) -> str:
-    """A heading without its unit, or a word such as bbox. A box's own width is `w`."""
+    """Strips a heading of its unit, and of a word such as bbox. A box's own width becomes `w`."""
     if not (parts := _AFFIXED.fullmatch(column_key(cell))):
         return ""
     return parts[2][0] if parts[1] and parts[2] in ("width", "height") else parts[2]

@@ -27,8 +27,8 @@ from oncofed.data.tables.values import (
     with_commas_settled,
 )
 
-_OF_CBIS = tuple(map(column_key, cbis_ddsm.PATH_COLUMNS))
-_REMARK = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
+_CBIS_KEYS = tuple(map(column_key, cbis_ddsm.PATH_COLUMNS))
+_SUMMARY_ROW = re.compile(r"(?i)(grand |sub)?(totals?|sum|count|mean|average)\W*|# .*")
 _MIAS_SIDE = 1024
 _FORMATS = (
     "Give a table with the columns path, x, y, width and height, a .json file of COCO or Label "
@@ -55,7 +55,7 @@ def _read(path: Path) -> BoxFile:
         text = read_text(path, MOST_BYTES)
         return (tools.label_studio if text.lstrip().startswith("[") else _coco)(path, text)
     if sheet := read_sheet(path, _is_header):
-        is_cbis = set(_OF_CBIS) <= set(map(column_key, sheet.header))
+        is_cbis = set(_CBIS_KEYS) <= set(map(column_key, sheet.header))
         return _cbis(path, sheet) if is_cbis else _table(path, sheet)
     if lesions := list(_mias(path)):
         return BoxFile(path, "mini-MIAS", lesions)
@@ -63,7 +63,7 @@ def _read(path: Path) -> BoxFile:
 
 
 def _is_header(cells: list[str]) -> bool:
-    return set(_OF_CBIS) <= set(map(column_key, cells)) or bool(BoxColumns.of(cells))
+    return set(_CBIS_KEYS) <= set(map(column_key, cells)) or bool(BoxColumns.of(cells))
 
 
 def _table(path: Path, sheet: Sheet) -> BoxFile:
@@ -74,31 +74,31 @@ def _table(path: Path, sheet: Sheet) -> BoxFile:
         raise OncofedError(f'{path} has two columns called "{repeated[0]}". Rename or delete one.')
     sheet = _with_commas_settled(sheet, [columns.names.index(name) for name in needed[1:]])
     columns = settled(columns, sheet)
-    found = BoxFile(path, "table", [], [], columns.may_be_centred, columns.are_label_studios)
+    file = BoxFile(path, "table", [], [], columns.may_be_centred, columns.are_label_studios)
     doubtful = doubtful_numbers(columns.cell(row, c) for _, row in sheet.rows for c in columns.four)
     for number, cells in sheet.rows:
         where, image = f"{path}, row {number}", columns.cell(cells, columns.image)
         if _are_blank(columns.cell(cells, name) for name in columns.four):  # an image without a box
             continue
-        if _REMARK.fullmatch(image or next(filter(None, cells))):
+        if _SUMMARY_ROW.fullmatch(image or next(filter(None, cells))):
             continue
         if unclear := doubtful.intersection(columns.cell(cells, name) for name in columns.four):
-            found.problems.append(Problem(where, f'"{min(unclear)}" {DOUBTFUL}'))
+            file.problems.append(Problem(where, f'"{min(unclear)}" {DOUBTFUL}'))
             continue
         try:
-            found.lesions.append(_lesion_in(cells, columns, where))
+            file.lesions.append(_lesion_in(cells, columns, where))
         except ValueError as error:
-            found.problems.append(Problem(where, str(error)))
-    return found
+            file.problems.append(Problem(where, str(error)))
+    return file
 
 
-def _with_commas_settled(sheet: Sheet, places: list[int]) -> Sheet:
+def _with_commas_settled(sheet: Sheet, indices: list[int]) -> Sheet:
     """Reads the numbers of those columns together, since a table has one kind of decimal mark."""
-    numbers = iter(with_commas_settled([cells[p] for _, cells in sheet.rows for p in places]))
+    numbers = iter(with_commas_settled([cells[p] for _, cells in sheet.rows for p in indices]))
     rows = [(number, cells.copy()) for number, cells in sheet.rows]
     for _, cells in rows:
-        for place in places:
-            cells[place] = next(numbers)
+        for index in indices:
+            cells[index] = next(numbers)
     return replace(sheet, rows=rows)
 
 
@@ -107,7 +107,7 @@ def _are_blank(cells: Iterable[str]) -> bool:
 
 
 def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
-    """Raises `ValueError`, with the cause and the cure."""
+    """Reads one row's lesion. Raises `ValueError`, with the cause and the cure."""
     if any(cells[len(columns.names) :]):
         raise ValueError(
             "it has more cells than the header. Put quotation marks around any commas."
@@ -124,10 +124,10 @@ def _lesion_in(cells: list[str], columns: BoxColumns, where: str) -> Lesion:
         )
     if number_in(columns.cell(cells, "rotation", "angle")):
         raise ValueError(tools.ROTATED)
-    named = columns.cell(cells, *UNIT_COLUMNS)
-    if not (is_blank(named) or unit_named(named)):
-        raise ValueError(f'its unit is "{named}". Give it in pixels, percent or shares.')
-    unit = "per cent" if "%" in "".join(written) else unit_named(named) or columns.unit
+    unit_cell = columns.cell(cells, *UNIT_COLUMNS)
+    if not (is_blank(unit_cell) or unit_named(unit_cell)):
+        raise ValueError(f'its unit is "{unit_cell}". Give it in pixels, percent or shares.')
+    unit = "per cent" if "%" in "".join(written) else unit_named(unit_cell) or columns.unit
     image, drawn_on = columns.cell(cells, columns.image), _size_in(cells, columns)
     return Lesion(where, image, columns.corners(numbers), drawn_on, unit=unit)
 
@@ -178,23 +178,26 @@ def _coco(path: Path, text: str) -> BoxFile:
             f"--boxes {path} is not a COCO file ({why}). It needs images with an id and a "
             "file_name, and annotations with an image_id and a bbox."
         ) from None
-    images, found = {str(image.id): image for image in coco.images}, BoxFile(path, "table")
+    images, file = {str(image.id): image for image in coco.images}, BoxFile(path, "table")
     if len(images) < len(coco.images):
         raise OncofedError(f"{path} gives two images the same id. Export it again.")
-    for number, own in enumerate(coco.annotations, start=1):
-        where, (x, y, width, height) = f"{path}, annotation {number}", own.bbox
-        if image := images.get(str(own.image_id)):
+    for number, annotation in enumerate(coco.annotations, start=1):
+        where, (x, y, width, height) = f"{path}, annotation {number}", annotation.bbox
+        if image := images.get(str(annotation.image_id)):
             size = (image.width, image.height) if image.width and image.height else None
             corners = x, y, x + width, y + height
-            found.lesions.append(Lesion(where, image.file_name, corners, size))
+            file.lesions.append(Lesion(where, image.file_name, corners, size))
         else:
             cause = "its image_id is not among the file's images. Correct or remove it."
-            found.problems.append(Problem(where, cause))
-    return found
+            file.problems.append(Problem(where, cause))
+    return file
 
 
 def _mias(path: Path) -> Iterator[Lesion]:
-    """Circles, measured from the bottom left corner. Scattered calcifications have none."""
+    """Yields boxes around mini-MIAS's circles, which are measured from the bottom left corner.
+
+    Scattered calcifications have none.
+    """
     for number, line in enumerate(read_text(path, MOST_BYTES).split("\n"), start=1):
         if (row := mias.ROW.match(line)) and row[3]:
             x, y, radius = float(row[3]), _MIAS_SIDE - float(row[4]), float(row[5])
@@ -203,13 +206,16 @@ def _mias(path: Path) -> Iterator[Lesion]:
 
 
 def _cbis(path: Path, sheet: Sheet) -> BoxFile:
-    """The columns of masks and of crops are often swapped, so both say where a mask may be."""
+    """Reads a CBIS-DDSM case description.
+
+    The columns of masks and of crops are often swapped, so both say where a mask may be.
+    """
 
     def folders(*paths: str) -> str:
-        return "/".join(name for own in paths for name in cbis_ddsm.folders_in(own))
+        return "/".join(name for cell in paths for name in cbis_ddsm.folders_in(cell))
 
-    found, columns = BoxFile(path, "CBIS-DDSM"), list(map(sheet.column, _OF_CBIS))
+    file, columns = BoxFile(path, "CBIS-DDSM"), list(map(sheet.column, _CBIS_KEYS))
     for number, cells in sheet.rows:
         film, *masks = (cells[column] for column in columns)
-        found.lesions.append(Lesion(f"{path}, row {number}", folders(film), mask=folders(*masks)))
-    return found
+        file.lesions.append(Lesion(f"{path}, row {number}", folders(film), mask=folders(*masks)))
+    return file

@@ -12,6 +12,8 @@ Kind = Literal["table", "masks", "mini-MIAS", "CBIS-DDSM"]
 
 @dataclass(frozen=True)
 class Lesion:
+    """One box or mask, as its file states it."""
+
     where: str  # for messages
     image: str  # as the file names it
     corners: Corners | None = None
@@ -22,6 +24,8 @@ class Lesion:
 
 @dataclass
 class BoxFile:
+    """The lesions that one file or folder lists, and the entries that could not be read."""
+
     path: Path
     kind: Kind
     lesions: list[Lesion] = field(default_factory=list)

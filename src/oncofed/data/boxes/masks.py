@@ -22,16 +22,16 @@ def _regions(pixels: np.ndarray) -> Arrays:
     if not is_graphic(pixels):
         return {"is_mask": np.zeros(1, bool)}
     layers = np.atleast_3d(pixels)
-    rim = np.concatenate([layers[0], layers[-1], layers[:, 0], layers[:, -1]])
-    heights = abs(layers.astype(np.int16) - np.median(rim, axis=0).astype(np.int16)).max(axis=2)
-    is_soft = np.count_nonzero(np.bincount(heights.ravel())) > _FEW_LEVELS
-    blurred = _corners(heights > heights.max() // 2)
-    exact = blurred if is_soft else _corners(heights > 0)
+    border = np.concatenate([layers[0], layers[-1], layers[:, 0], layers[:, -1]])
+    contrast = abs(layers.astype(np.int16) - np.median(border, axis=0).astype(np.int16)).max(axis=2)
+    is_soft = np.count_nonzero(np.bincount(contrast.ravel())) > _FEW_LEVELS
+    blurred = _corners(contrast > contrast.max() // 2)
+    exact = blurred if is_soft else _corners(contrast > 0)
     return {"is_mask": np.ones(1, bool), "blurred": blurred, "exact": exact}
 
 
-def _corners(inside: np.ndarray) -> np.ndarray:
-    stats = cv2.connectedComponentsWithStats(inside.astype(np.uint8))[2][1:]
+def _corners(mask: np.ndarray) -> np.ndarray:
+    stats = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:]
     kept = stats[stats[:, 4] >= _SPECK * stats[:, 4].max(initial=0)]
     return np.hstack([kept[:, :2], kept[:, :2] + kept[:, 2:4]])
 
@@ -40,19 +40,19 @@ _REGIONS = View("regions", _regions)
 
 
 class Masks:
-    """Reads these files once, in parallel."""
+    """The regions of some mask files, which are read once, in parallel."""
 
     def __init__(self, paths: Iterable[Path], cache: Cache, threads: int) -> None:
         paths, self._cache = list(dict.fromkeys(paths)), cache
         self._infos = dict(zip(paths, examine_all(paths, cache, [_REGIONS], threads), strict=True))
 
     def lesions_in(self, path: Path, lesion: Lesion) -> list[Lesion]:
-        """The lesion, once for each region. Raises `UnreadableError` if this is no mask."""
+        """Returns the lesion once for each region. Raises `UnreadableError` if this is no mask."""
         if isinstance(info := self._infos[path], UnreadableError):
             raise info
-        found = load(Image(path, info, "", 0, 0, ""), self._cache, _REGIONS)
-        if not found["is_mask"].all():
+        regions = load(Image(path, info, "", 0, 0, ""), self._cache, _REGIONS)
+        if not regions["is_mask"].all():
             raise UnreadableError("it is a picture, and not a mask of plain regions. Move it away.")
         is_lossy = info.format in ("JPEG", "WEBP")
-        size, corners = (info.width, info.height), found["blurred" if is_lossy else "exact"]
+        size, corners = (info.width, info.height), regions["blurred" if is_lossy else "exact"]
         return [replace(lesion, corners=tuple(c), drawn_on=size) for c in corners.tolist()]

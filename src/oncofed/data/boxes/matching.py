@@ -33,7 +33,7 @@ _OTHER_SHAPE = 0.05  # between two ratios of width to height
 
 
 class Matcher:
-    """Collects the boxes of several files, and what there is to say of them."""
+    """Collects the boxes of several files, with the problems, notes and warnings about them."""
 
     def __init__(
         self, images: Sequence[Image], listings: Sequence[Listing], cache: Cache, threads: int
@@ -51,58 +51,58 @@ class Matcher:
 
     def check_they_show(self, view: View) -> None:
         """Warns of boxes that miss the tissue, and of those that seem to be mirrored."""
-        missing, trials = [], list[mirroring.Trial]()
-        marked = [self._images[path] for path in self._boxes]
-        are_films = view.crops_breast or kind_of_images(marked, self._cache, view) == "mammograms"
-        for image in marked:
+        on_air, trials = [], list[mirroring.Trial]()
+        boxed = [self._images[path] for path in self._boxes]
+        are_films = view.crops_breast or kind_of_images(boxed, self._cache, view) == "mammograms"
+        for image in boxed:
             window, boxes = window_of(image, self._cache, view), self._boxes[image.path]
             pixels = load(image, self._cache, view)["pixels"]
-            missing += [image.path.name for box in boxes if is_on_air(box, window, pixels)]
+            on_air += [image.path.name for box in boxes if is_on_air(box, window, pixels)]
             trials += mirroring.trials_of(image.path, boxes, window, pixels) if are_films else ()
         self.warnings += mirroring.warnings_of(trials)
-        if missing:
+        if on_air:
             boxes_in_all = counted(sum(map(len, self._boxes.values())), "box", "boxes")
             self.warnings.append(
                 with_details(
-                    f"The model sees no tissue in {len(missing):,} of {boxes_in_all}. If that is "
+                    f"The model sees no tissue in {len(on_air):,} of {boxes_in_all}. If that is "
                     "many, they may be in another size's pixels, or drawn on mirrored copies. "
                     "Check them with `oncofed inspect --preview`.",
-                    some_of(sorted(set(missing)), 3),
+                    some_of(sorted(set(on_air)), 3),
                 )
             )
 
     def add(self, file: BoxFile) -> None:
-        before = len(self.problems)
+        n_problems = len(self.problems)
         self.problems += file.problems
-        place = {
+        match_images = {
             "table": self._by_path,
             "masks": self._by_name,
             "mini-MIAS": self._by_number,
             "CBIS-DDSM": self._by_case,
         }[file.kind]
-        placed = list(place(file))
-        images = [self._images[path] for path, _ in placed if path in self._images]
-        lesions = [lesion for path, lesion in placed if path in self._images]
+        matched = list(match_images(file))
+        images = [self._images[path] for path, _ in matched if path in self._images]
+        lesions = [lesion for path, lesion in matched if path in self._images]
         sizes = [(image.info.width, image.info.height) for image in images]
-        used, unused, stretched = list[Path](), len(placed) - len(images), []
+        used, n_unused, stretched = list[Path](), len(matched) - len(images), []
         for image, lesion in zip(images, in_pixels(file, lesions, sizes), strict=True):
             if box := self._box_of(lesion, image):
                 self._boxes.setdefault(image.path, set()).add(box)
                 used.append(image.path)
                 stretched += [image.path.name] * _has_another_shape(lesion, image)
         if not used:
-            first = "".join(f" {problem}" for problem in self.problems[before:][:1])
+            first_problem = "".join(f" {problem}" for problem in self.problems[n_problems:][:1])
             raise OncofedError(
                 f"No box in {file.path} (--boxes) fits an image of DATA."
                 + (
-                    first
+                    first_problem
                     or " Check that it marks lesions on these images, under these names; "
                     "or give --boxes none."
                 )
             )
-        others = f" Left over, as DATA does not use their images: {unused:,}." if unused else ""
-        on = f"{counted(len(used), 'box', 'boxes')} on {counted(len(set(used)), 'image')}"
-        self.notes.append(with_details(f"--boxes gives {on}.{others}", file.path.name))
+        others = f" Left over, as DATA does not use their images: {n_unused:,}." if n_unused else ""
+        summary = f"{counted(len(used), 'box', 'boxes')} on {counted(len(set(used)), 'image')}"
+        self.notes.append(with_details(f"--boxes gives {summary}.{others}", file.path.name))
         if stretched:
             self.warnings.append(
                 with_details(
@@ -131,20 +131,23 @@ class Matcher:
         return None
 
     def _by_path(self, file: BoxFile) -> Placed:
-        """A name is looked for beside the file of boxes, and then in each DATA."""
+        """Matches by path. A name is looked for beside the file of boxes, and then in each DATA."""
         names = [lesion.image for lesion in file.lesions]
-        in_data = [Locator(own.root, own).find_all(names) for own in self._listings]
-        for lesion, *each in zip(file.lesions, *in_data, strict=True):
+        in_data = [Locator(listing.root, listing).find_all(names) for listing in self._listings]
+        for lesion, *per_listing in zip(file.lesions, *in_data, strict=True):
             beside = absolute(file.path.parent / lesion.image.replace("\\", "/").replace("\0", ""))
             is_beside = os.path.isfile(beside)  # noqa: PTH113  which allows an overlong name
-            fitting = [path for found in each for path in found]
+            candidates = [path for paths in per_listing for path in paths]
             if is_beside:
-                fitting = self._copies_of(beside, fitting) or [beside]
-            ours = list(dict.fromkeys(self._as_listed(path) for path in fitting))
-            yield from self._only(ours, lesion)
+                candidates = self._copies_of(beside, candidates) or [beside]
+            listed = list(dict.fromkeys(self._as_listed(path) for path in candidates))
+            yield from self._only(listed, lesion)
 
     def _copies_of(self, file: Path, namesakes: list[Path]) -> list[Path]:
-        """Where DATA lacks a file, those that are the same. A name alone may be another film's."""
+        """Returns the namesakes with the same bytes as a file that DATA lacks.
+
+        A name alone may be another film's.
+        """
         if self._as_listed(file) in self._images or not os.access(file, os.R_OK):
             return []
         used = (self._images[path] for path in namesakes if path in self._images)
@@ -157,16 +160,18 @@ class Matcher:
     def _by_target(self) -> dict[Path, Path]:
         return {path.resolve(): path for path in self._images}
 
-    def _only(self, fitting: list[Path], lesion: Lesion) -> Placed:
-        if len(fitting) == 1:
-            yield fitting[0], lesion
+    def _only(self, candidates: list[Path], lesion: Lesion) -> Placed:
+        """Yields the lesion with its one candidate image, or else records a problem."""
+        if len(candidates) == 1:
+            yield candidates[0], lesion
             return
         cause = f'no image of DATA is called "{lesion.image}". Correct or remove it.'
-        if fitting:
-            cause = f'"{lesion.image}" could be {some_of(fitting, 2, " or ")}. Give its folder.'
+        if candidates:
+            cause = f'"{lesion.image}" could be {some_of(candidates, 2, " or ")}. Give its folder.'
         self.problems.append(Problem(lesion.where, cause))
 
     def _by_number(self, file: BoxFile) -> Placed:
+        """Matches by mini-MIAS's film number."""
         films = gather(
             self._images, lambda p: (name := MIAS_NAME.match(p.name)) and name[0].lower()
         )
@@ -176,8 +181,8 @@ class Matcher:
                 yield None, lesion
 
     def _by_name(self, file: BoxFile) -> Placed:
-        """A mask has its image's name, with or without a word such as mask."""
-        listed = (path for own in self._listings for path in own.images)
+        """Matches each mask to the image of its name, with or without a word such as mask."""
+        listed = (path for listing in self._listings for path in listing.images)
         scans = dict.fromkeys(
             path
             for path in listed
@@ -185,57 +190,60 @@ class Matcher:
             or not (path.is_relative_to(file.path) and marks.is_marked(path, file.path.parent))
         )
         by_name = gather(scans, lambda path: marks.bare_name(path.stem))
-        lesions = [own for own in file.lesions if Path(own.mask) not in scans]
-        masks = Masks((Path(own.mask) for own in lesions), self._cache, self._threads)
-        blank = 0
+        lesions = [entry for entry in file.lesions if Path(entry.mask) not in scans]
+        masks = Masks((Path(entry.mask) for entry in lesions), self._cache, self._threads)
+        n_blank = 0
         for lesion in lesions:
             mask = Path(lesion.mask)
             names = sorted(marks.names_of_its_scan(mask.stem), key=len, reverse=True)
             names.append(re.sub(r" \d\d?$", "", marks.bare_name(mask.stem)))  # as in 12_2_mask
-            fitting = next(filter(None, map(by_name.get, names)), [])
-            for path, _ in self._only(_nearest(fitting, mask), lesion):
+            candidates = next(filter(None, map(by_name.get, names)), [])
+            for path, _ in self._only(_nearest(candidates, mask), lesion):
                 try:
                     regions = masks.lesions_in(mask, lesion)
-                    blank += not regions
+                    n_blank += not regions
                     yield from ((path, region) for region in regions)
                 except UnreadableError as error:
                     self.problems.append(Problem(lesion.where, str(error)))
-        if blank:
+        if n_blank:
             self.notes.append(
-                with_details(f"--boxes has {counted(blank, 'blank mask')}.", file.path.name)
+                with_details(f"--boxes has {counted(n_blank, 'blank mask')}.", file.path.name)
             )
 
     def _by_case(self, file: BoxFile) -> Placed:
-        """A lesion's folder holds its mask and a crop of the film, in either order."""
-        under: dict[str, list[Path]] = {}
-        for path in (p for own in self._listings for p in list_folder(own.root).images):
+        """Matches CBIS-DDSM's cases.
+
+        A lesion's folder holds its mask and a crop, in either order.
+        """
+        by_folder: dict[str, list[Path]] = {}
+        for path in (p for listing in self._listings for p in list_folder(listing.root).images):
             for name in (*path.parts[:-1], path.stem):
-                under.setdefault(name, []).append(path)
+                by_folder.setdefault(name, []).append(path)
 
         def files_in(folders: str) -> list[Path]:
             return list(
-                dict.fromkeys(p for name in folders.split("/") for p in under.get(name, ()))
+                dict.fromkeys(p for name in folders.split("/") for p in by_folder.get(name, ()))
             )
 
-        films = [[p for p in files_in(own.image) if p in self._images] for own in file.lesions]
-        wanted = [own for own, held in zip(file.lesions, films, strict=True) if held]
-        masks = Masks((p for own in wanted for p in files_in(own.mask)), self._cache, self._threads)
-        for lesion, held in zip(file.lesions, films, strict=True):
-            if not held:
+        films = [[p for p in files_in(row.image) if p in self._images] for row in file.lesions]
+        wanted = [row for row, paths in zip(file.lesions, films, strict=True) if paths]
+        masks = Masks((p for row in wanted for p in files_in(row.mask)), self._cache, self._threads)
+        for lesion, paths in zip(file.lesions, films, strict=True):
+            if not paths:
                 yield None, lesion
                 continue
             regions = []
             for path in files_in(lesion.mask):
                 with suppress(UnreadableError):
                     regions += masks.lesions_in(path, lesion)
-            yield from ((film, region) for film in held for region in regions)
+            yield from ((film, region) for film in paths for region in regions)
             if not regions:
                 cause = "its ROI mask is not in DATA, or cannot be read. Download it there."
                 self.problems.append(Problem(lesion.where, cause))
 
 
 def _nearest(scans: list[Path], mask: Path) -> list[Path]:
-    """Those whose folders have the most names in common with the mask's."""
+    """Returns the scans whose folders have the most names in common with the mask's."""
     shared = [len(set(scan.parent.parts) & set(mask.parent.parts)) for scan in scans]
     return [scan for scan, count in zip(scans, shared, strict=True) if count == max(shared)]
 

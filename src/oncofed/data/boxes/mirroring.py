@@ -16,14 +16,14 @@ from oncofed.data.boxes.drawing import filled
 from oncofed.data.images.breast import Window, with_dark_air
 from oncofed.data.records import Box
 
-_MOST, _BY_CHANCE = 0.6, 0.002  # of the boxes, and the binomial test's p-value
-_OF_TRUE_BOXES = 0.3  # the share that may gain all the same; in CBIS-DDSM it is about a tenth
-_CLEARLY = 5  # grey levels
+_MAJORITY, _SIGNIFICANCE = 0.6, 0.002  # of the boxes, and the binomial test's p-value
+_NULL_RATE = 0.3  # the share of true boxes that may gain anyway; in CBIS-DDSM it is about a tenth
+_LEAST_GAIN = 5  # grey levels
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One box, against its two mirror images."""
+    """How much brighter a box's two mirror images are than the box itself."""
 
     path: Path
     chest_wall: str  # left or right, in the file
@@ -32,7 +32,10 @@ class Trial:
 
 
 def trials_of(path: Path, boxes: set[Box], window: Window, pixels: np.ndarray) -> Iterator[Trial]:
-    """pixels: the model's input, which shows that window of the file."""
+    """Compares each box with its mirror images.
+
+    pixels: the model's input, which shows that window of the file.
+    """
     grey = with_dark_air(pixels)
 
     def brightness(box: Box) -> float:
@@ -46,32 +49,32 @@ def trials_of(path: Path, boxes: set[Box], window: Window, pixels: np.ndarray) -
     for box in boxes:
         across = Box(1 - box.right, box.top, 1 - box.left, box.bottom)
         down = Box(box.left, 1 - box.bottom, box.right, 1 - box.top)
-        own = brightness(box)
-        yield Trial(path, wall, brightness(across) - own, brightness(down) - own)
+        baseline = brightness(box)
+        yield Trial(path, wall, brightness(across) - baseline, brightness(down) - baseline)
 
 
 def warnings_of(trials: Sequence[Trial]) -> list[str]:
-    """At most one, for the first kind of mirroring that most boxes would gain by."""
-    on = {wall: [t for t in trials if t.chest_wall == wall] for wall in ("left", "right")}
-    across = {wall: _gainers({t: t.gain_across for t in held}) for wall, held in on.items()}
+    """Returns at most one warning, for the first mirroring that most boxes would gain by."""
+    by_wall = {wall: [t for t in trials if t.chest_wall == wall] for wall in ("left", "right")}
+    across = {wall: _gainers({t: t.gain_across for t in by_wall[wall]}) for wall in by_wall}
     if walls := [wall for wall in across if across[wall]]:
-        odd, held = ([t for wall in walls for t in by[wall]] for by in (across, on))
+        brighter, tried = ([t for wall in walls for t in by[wall]] for by in (across, by_wall))
         films = f" on films with the chest wall at the {walls[0]}" if len(walls) == 1 else ""
         how = "left to right. They may have been drawn on mirrored copies"
-    elif odd := _gainers({t: t.gain_down for t in trials}):
-        films, held = "", list(trials)
+    elif brighter := _gainers({t: t.gain_down for t in trials}):
+        films, tried = "", list(trials)
         how = "top to bottom. They may be measured from the bottom, or drawn on flipped copies"
     else:
         return []
     warning = (
-        f"{len(odd):,} of {counted(len(held), 'box', 'boxes')}{films} would lie on brighter tissue "
-        f"if mirrored {how}. Check them with `oncofed inspect --preview`."
+        f"{len(brighter):,} of {counted(len(tried), 'box', 'boxes')}{films} would lie on brighter "
+        f"tissue if mirrored {how}. Check them with `oncofed inspect --preview`."
     )
-    return [with_details(warning, some_of(sorted({t.path.name for t in odd}), 3))]
+    return [with_details(warning, some_of(sorted({t.path.name for t in brighter}), 3))]
 
 
 def _gainers(gains: Mapping[Trial, float]) -> list[Trial]:
-    """Those that gain, if they are most, and more than chance would make them."""
-    gainers = [trial for trial, gain in gains.items() if gain > _CLEARLY]
-    is_sure = binom.sf(len(gainers) - 1, len(gains), _OF_TRUE_BOXES) < _BY_CHANCE
-    return gainers if is_sure and len(gainers) >= _MOST * len(gains) else []
+    """Returns the trials that gain, if they are the majority, and more than chance would give."""
+    gainers = [trial for trial, gain in gains.items() if gain > _LEAST_GAIN]
+    is_sure = binom.sf(len(gainers) - 1, len(gains), _NULL_RATE) < _SIGNIFICANCE
+    return gainers if is_sure and len(gainers) >= _MAJORITY * len(gains) else []

@@ -27,16 +27,16 @@ _OF_ANOTHER_THING = re.compile(
 def settled(columns: BoxColumns, sheet: Sheet) -> BoxColumns:
     """Applies a stated format, and refuses any column that may move the boxes and is not read."""
     read = {columns.image, *columns.four, *UNIT_COLUMNS, *(n for s in columns.sizes for n in s)}
-    for place, (name, written) in enumerate(zip(columns.names, sheet.header, strict=True)):
-        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", written).casefold()
-        cells = sorted({row[place] for _, row in sheet.rows if not is_blank(row[place])})
+    for index, (name, heading) in enumerate(zip(columns.names, sheet.header, strict=True)):
+        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", heading).casefold()
+        cells = sorted({row[index] for _, row in sheet.rows if not is_blank(row[index])})
         if name in read or not cells or _OF_ANOTHER_THING.search(words):
             continue
         if _FORMAT.search(words) and (form := _form_in(cells, columns)):
             columns = replace(columns, stated_form=form)
         elif cure := _cure_for(words, cells):
             raise OncofedError(
-                f'{sheet.path} (--boxes) has a column "{written}" ("{cells[0]:.40}"), which may '
+                f'{sheet.path} (--boxes) has a column "{heading}" ("{cells[0]:.40}"), which may '
                 f"change where the boxes lie. {cure} If it says nothing of that, remove it."
             )
     sizes = tuple(pair for pair in columns.sizes if not _are_the_boxes_sides(pair, columns, sheet))
@@ -67,7 +67,7 @@ def _cure_for(words: str, cells: list[str]) -> str | None:
 
 
 def _are_the_boxes_sides(pair: tuple[str, str], columns: BoxColumns, sheet: Sheet) -> bool:
-    """Tells whether a bare width and height only repeat each box's, to within a pixel."""
+    """Says whether a bare width and height only repeat each box's, to within a pixel."""
     fits = []
     for _, cells in sheet.rows if pair[0] in ("width", "w") else ():
         written = (number_in(columns.cell(cells, name)) for name in (*columns.four, *pair))

@@ -58,28 +58,30 @@ class _Task(BaseModel):
 
 
 def label_studio(path: Path, text: str) -> BoxFile:
-    """Its numbers are per cent of the image, from the top left corner."""
-    found = BoxFile(path, "table")
+    """Reads Label Studio's JSON, whose numbers are per cent of the image, from the top left."""
+    file = BoxFile(path, "table")
     try:
         for number, task in enumerate(TypeAdapter(list[_Task]).validate_json(text), start=1):
             address = next(filter(names_an_image, map(str, task.data.values())), "")
             where, image = f"{path}, task {number}", unquote(_UPLOADED.sub("", address))
-            results = (r for own in task.annotations if not own.was_cancelled for r in own.result)
+            results = (
+                r for entry in task.annotations if not entry.was_cancelled for r in entry.result
+            )
             for result in results:
                 width, height = result.original_width, result.original_height
                 size = (width, height) if width and height else None
                 if result.type.startswith(("brush", "bitmask", "keypoint", "vector")):
-                    found.problems.append(Problem(where, _NO_OUTLINE))
+                    file.problems.append(Problem(where, _NO_OUTLINE))
                 elif (corners := _corners_of(result)) and result.value.get("rotation"):
-                    found.problems.append(Problem(where, ROTATED))
+                    file.problems.append(Problem(where, ROTATED))
                 elif corners:
-                    found.lesions.append(Lesion(where, image, corners, size, unit="per cent"))
+                    file.lesions.append(Lesion(where, image, corners, size, unit="per cent"))
     except ValidationError as error:
         raise OncofedError(
             f"--boxes {path} is not a COCO file, nor Label Studio's ({why_not(error)}). Export it "
             "again, as COCO or as Label Studio's full JSON."
         ) from None
-    return found
+    return file
 
 
 def _corners_of(result: _Result) -> Corners | None:
@@ -91,24 +93,25 @@ def _corners_of(result: _Result) -> Corners | None:
         oval = _Ellipse.model_validate(result.value)
         return oval.x - oval.across, oval.y - oval.down, oval.x + oval.across, oval.y + oval.down
     if result.type.startswith("polygon"):
-        across, down = zip(*_Polygon.model_validate(result.value).points, strict=True)
-        return min(across), min(down), max(across), max(down)
+        xs, ys = zip(*_Polygon.model_validate(result.value).points, strict=True)
+        return min(xs), min(ys), max(xs), max(ys)
     return None
 
 
 def why_not(error: ValidationError) -> str:
+    """Describes the first error that pydantic found."""
     first = error.errors()[0]
     return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
 
 
 def voc(listing: Listing) -> BoxFile | None:
-    """A folder with an XML file for each image. None if it has no such file."""
-    found = BoxFile(listing.root, "table")
-    for path in (own for own in listing.others if own.suffix.lower() == ".xml"):
+    """Reads a Pascal VOC folder, with an XML file for each image. Returns None if it has no box."""
+    file = BoxFile(listing.root, "table")
+    for path in (other for other in listing.others if other.suffix.lower() == ".xml"):
         try:
             root = ElementTree.fromstring(read_text(path, MOST_BYTES))
         except ElementTree.ParseError as error:
-            found.problems.append(Problem(str(path), f"it is damaged ({error}). Export it again."))
+            file.problems.append(Problem(str(path), f"it is damaged ({error}). Export it again."))
             continue
         width, height = (_number(root, f"size/{side}") for side in ("width", "height"))
         size = (round(width), round(height)) if width and height else None
@@ -116,10 +119,10 @@ def voc(listing: Listing) -> BoxFile | None:
             where = f"{path}, object {number}"
             left, top, right, bottom = (_number(box, n) for n in ("xmin", "ymin", "xmax", "ymax"))
             if left is None or top is None or right is None or bottom is None:
-                found.problems.append(Problem(where, "its bndbox is not four numbers. Correct it."))
+                file.problems.append(Problem(where, "its bndbox is not four numbers. Correct it."))
             else:
-                found.lesions.append(Lesion(where, path.stem, (left, top, right, bottom), size))
-    return found if found.lesions else None
+                file.lesions.append(Lesion(where, path.stem, (left, top, right, bottom), size))
+    return file if file.lesions else None
 
 
 def _number(element: ElementTree.Element, name: str) -> float | None:
@@ -127,9 +130,12 @@ def _number(element: ElementTree.Element, name: str) -> float | None:
 
 
 def yolo(listing: Listing) -> BoxFile | None:
-    """A folder with a text file for each image: a class, then a centre and a size in shares."""
-    found = BoxFile(listing.root, "table")
-    for path in (own for own in listing.tables if own.suffix.lower() == ".txt"):
+    """Reads a YOLO folder, with a text file for each image. Returns None if it has no box.
+
+    Each line has a class, then a centre and a size as fractions of the image.
+    """
+    file = BoxFile(listing.root, "table")
+    for path in (table for table in listing.tables if table.suffix.lower() == ".txt"):
         lines = [line.split() for line in read_text(path, MOST_BYTES).splitlines()]
         rows = [[n for n in map(number_in, words) if n is not None] for words in lines]
         if all(len(numbers) < 4 for numbers in rows):
@@ -139,8 +145,8 @@ def yolo(listing: Listing) -> BoxFile | None:
             if len(line) == len(numbers) == 5 and numbers[0].is_integer() and max(numbers[1:]) < 2:
                 x, y, width, height = numbers[1:]
                 corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-                found.lesions.append(Lesion(where, path.stem, corners, unit="shares"))
+                file.lesions.append(Lesion(where, path.stem, corners, unit="shares"))
             elif line:
                 cause = "it is not a class and four shares, as in YOLO. Correct or remove it."
-                found.problems.append(Problem(where, cause))
-    return found if found.lesions else None
+                file.problems.append(Problem(where, cause))
+    return file if file.lesions else None

@@ -1,8 +1,8 @@
 """Proposes the few pairs of images worth checking as copies, out of all pairs.
 
 Each keypoint votes for the image that holds its nearest neighbour. Neighbours are sought only
-within a cell of a k-means tree, which keeps the cost linear. What there is one of for each keypoint
-lies in mapped files.
+within a cell of a k-means tree, which keeps the cost linear. Arrays with a row for each keypoint
+are memory-mapped.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,8 @@ _FEWEST_VOTES = 2
 
 
 class KeypointIndex:
+    """The keypoints of all images, sorted into the cells of a k-means tree."""
+
     def __init__(self, sketches: Iterable[Arrays], cache: Cache) -> None:
         self._cache, counts = cache, []
 
@@ -43,33 +45,38 @@ class KeypointIndex:
         self._rows = cache.mapped(cells(), np.int64)
 
     def _divide(self, rows: range | np.ndarray) -> Iterator[np.ndarray]:
-        """Into cells of like keypoints, none above a block. A range stands for all of them."""
+        """Splits rows into cells of like keypoints, none above a block.
 
-        def at(places: np.ndarray) -> np.ndarray:
-            return places if isinstance(rows, range) else rows[places]
+        A range stands for all rows.
+        """
+
+        def rows_at(indices: np.ndarray) -> np.ndarray:
+            return indices if isinstance(rows, range) else rows[indices]
 
         total = len(rows)
-        cells = max(1, total // _CELL_SIZE)
-        is_leaf = cells <= _MOST_CELLS
-        cells = cells if is_leaf else min(2 * cells // _MOST_CELLS, _MOST_CELLS)
-        chosen = stream(0, "keypoints").choice(total, min(total, 30 * cells + 2000), replace=False)
-        sample = self._unit(at(chosen))
+        n_cells = max(1, total // _CELL_SIZE)
+        is_leaf = n_cells <= _MOST_CELLS
+        n_cells = n_cells if is_leaf else min(2 * n_cells // _MOST_CELLS, _MOST_CELLS)
+        chosen = stream(0, "keypoints").choice(
+            total, min(total, 30 * n_cells + 2000), replace=False
+        )
+        sample = self._unit(rows_at(chosen))
         # A descriptor and its mirror image have the same sum, so they fall into one cell.
         axes = _principal_axes(sample + sample[:, MIRROR])
         axes = axes + axes[MIRROR]
-        centres, cell_of = _k_means(sample @ axes, cells), np.empty(total, np.int16)
+        centres, cell_of = _k_means(sample @ axes, n_cells), np.empty(total, np.int16)
         for start in range(0, total, _BLOCK):
-            places = np.arange(start, min(start + _BLOCK, total))
-            cell_of[places] = _nearest(self._unit(at(places)) @ axes, centres)
-        for cell in range(cells):
-            members = at(np.flatnonzero(cell_of == cell))
+            indices = np.arange(start, min(start + _BLOCK, total))
+            cell_of[indices] = _nearest(self._unit(rows_at(indices)) @ axes, centres)
+        for cell in range(n_cells):
+            members = rows_at(np.flatnonzero(cell_of == cell))
             if is_leaf or len(members) in (0, total):
                 yield from (members[i : i + _BLOCK] for i in range(0, len(members), _BLOCK))
             else:
                 yield from self._divide(members)
 
     def pairs(self, groups: np.ndarray, per_image: int) -> list[tuple[int, int]]:
-        """Each image's likeliest copies outside its group, the most promising pairs first."""
+        """Returns each image's likeliest copies outside its group, the best pairs first."""
         cells = (self._rows[start:end] for start, end in pairwise(self._bounds))
         ballots = self._cache.mapped((self._ballots(cell, groups) for cell in cells), np.int64)
         counted = [self._count(ballots, first) for first in range(0, self._images, _IMAGES_AT_ONCE)]
@@ -84,15 +91,15 @@ class KeypointIndex:
         return pairs
 
     def _count(self, ballots: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
-        """The coded pairs that have enough votes, and their votes, from this image on."""
+        """Returns the coded pairs that have enough votes, and their votes, from this image on."""
         low, high = first * self._images, (first + _IMAGES_AT_ONCE) * self._images
         batches = np.array_split(ballots, len(ballots) // 2**20 + 1)
-        ours = np.concatenate([batch[(low <= batch) & (batch < high)] for batch in batches])
-        codes, votes = np.unique(ours, return_counts=True)
+        in_range = np.concatenate([batch[(low <= batch) & (batch < high)] for batch in batches])
+        codes, votes = np.unique(in_range, return_counts=True)
         return codes[votes >= _FEWEST_VOTES], votes[votes >= _FEWEST_VOTES].astype(np.int16)
 
     def _ballots(self, cell: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """One coded pair of images for each keypoint whose neighbour stands out."""
+        """Returns one coded pair of images for each keypoint whose neighbour stands out."""
         descriptors, owners = self._unit(cell), np.searchsorted(self._starts, cell, "right") - 1
         similarity = descriptors @ descriptors.T
         np.maximum(similarity, descriptors @ descriptors[:, MIRROR].T, out=similarity)

@@ -12,17 +12,19 @@ _FEWEST_PATIENTS = 3  # two may be one person under two IDs
 
 
 def placeholders_among(images: Sequence[Image], families: Sequence[int], cache: Cache) -> set[int]:
-    """The families that are one picture, unturned, under patients who have pictures of their own.
+    """Returns the families that are one unturned picture, under patients with others of their own.
 
     A data set's augmented copies are turned or zoomed. A person under several IDs has the same
     pictures under each.
     """
     members = gather(range(len(images)), families.__getitem__)
     patients = {
-        family: {(images[i].source, images[i].patient) for i in held if images[i].patient}
-        for family, held in members.items()
+        family: {(images[i].source, images[i].patient) for i in rows if images[i].patient}
+        for family, rows in members.items()
     }
-    with_their_own = {patient for held in patients.values() if len(held) == 1 for patient in held}
+    sole_owners = {
+        patient for owners in patients.values() if len(owners) == 1 for patient in owners
+    }
 
     def is_one_picture(family: int) -> bool:
         first, *others = {images[i].info.picture: images[i] for i in members[family]}.values()
@@ -33,6 +35,6 @@ def placeholders_among(images: Sequence[Image], families: Sequence[int], cache: 
 
     return {
         family
-        for family, held in patients.items()
-        if len(held & with_their_own) >= _FEWEST_PATIENTS and is_one_picture(family)
+        for family, owners in patients.items()
+        if len(owners & sole_owners) >= _FEWEST_PATIENTS and is_one_picture(family)
     }

@@ -15,42 +15,45 @@ from oncofed.data.images.cache import Arrays, Cache
 from oncofed.data.images.pixels import SKETCH, load
 from oncofed.data.records import Image
 
-# Candidates per image in each pass. Later passes look past the copies already found.
+# These are the candidates per image in each pass. Later passes look past the copies already found.
 _PASSES = (6, 4, 4)
 
 
 @dataclass(frozen=True)
 class Similarity:
-    """Two numbers for each image, each of which it shares with some others."""
+    """Two cluster numbers for each image: one that its copies share, and one for overlaps too."""
 
     families: list[int]  # with its copies
     fields: list[int]  # with its copies and overlapping neighbours, and theirs in turn
 
     def parted(self, alone: Sequence[bool]) -> "Similarity":
-        """The same, but that each of these images is like no other."""
+        """Returns a copy in which each image that is marked `alone` is like no other."""
 
         def renumbered(numbers: list[int]) -> list[int]:
-            return [-1 - place if alone[place] else n for place, n in enumerate(numbers)]
+            return [-1 - index if alone[index] else n for index, n in enumerate(numbers)]
 
         return Similarity(renumbered(self.families), renumbered(self.fields))
 
 
 def find_copies(images: Sequence[Image], cache: Cache, *, search: bool) -> Similarity:
-    """Identical pictures need no search. A featureless one is like no other."""
+    """Clusters the images.
+
+    Identical pictures need no search; a featureless one is like no other.
+    """
     by_picture = {image.info.picture: image for image in images if not image.info.is_featureless}
     pictures = sorted(by_picture)  # so that neither names nor their order matter
-    found = dict.fromkeys(("families", "fields"), np.arange(len(pictures)))
+    clusters = dict.fromkeys(("families", "fields"), np.arange(len(pictures)))
     if search and len(pictures) > 1:
         distinct = [by_picture[picture] for picture in pictures]
         # The products are small: more threads gain nothing, and on a busy machine cost sevenfold.
         with threadpool_limits(1, user_api="blas"):
-            found = cache.arrays(("copies", *pictures), partial(_search, distinct, cache))
+            clusters = cache.arrays(("copies", *pictures), partial(_search, distinct, cache))
 
     def by_image(numbers: np.ndarray) -> list[int]:
-        known = dict(zip(pictures, numbers.tolist(), strict=True))
-        return [known.get(image.info.picture, -1 - place) for place, image in enumerate(images)]
+        lookup = dict(zip(pictures, numbers.tolist(), strict=True))
+        return [lookup.get(image.info.picture, -1 - index) for index, image in enumerate(images)]
 
-    return Similarity(by_image(found["families"]), by_image(found["fields"]))
+    return Similarity(by_image(clusters["families"]), by_image(clusters["fields"]))
 
 
 def _search(images: list[Image], cache: Cache) -> Arrays:

@@ -29,17 +29,17 @@ from oncofed.data.sources.listing import (
     starts_like_dicom,
 )
 
-# Named, so that no file reaches a plug-in that runs another program.
+# Pillow's formats are listed, so that no file reaches a plug-in that runs another program.
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "WEBP", "GIF", "JPEG2000")
-# By the start of the brand that such a file opens with.
+# The keys are the start of the `ftyp` brand that such a file opens with.
 _PHONE_FORMATS = {b"hei": "HEIC", b"hev": "HEIC", b"avi": "AVIF"} | dict.fromkeys(
     (b"mif", b"msf"), "HEIF (HEIC)"
 )
-_PNG_DEPTH = 24  # the byte that holds it
+_PNG_DEPTH = 24  # the offset of the byte that holds a PNG's bit depth
 
 
 def decode(path: Path) -> Decoded:
-    """The image's pixels, which depend on this file alone. Raises `UnreadableError`."""
+    """Returns the image's pixels, which depend on this file alone. Raises `UnreadableError`."""
     if path.suffix.lower() in SLIDE_SUFFIXES:
         raise BagError(WHOLE_SLIDE)
     if path.suffix.lower() in FEATURE_SUFFIXES:
@@ -100,12 +100,12 @@ def _decode(path: Path) -> Decoded:
             return Decoded(to_bytes(ramp(np.asarray(image), 0, 65535)), kind)
         if image.mode.startswith(("I", "F")):
             return Decoded(from_deep(np.asarray(image)), kind)
-        is_deep = kind == "PNG" and start[_PNG_DEPTH] == 16
-        return Decoded(_from_deep_colour(path) if is_deep else _from_8_bits(image), kind)
+        is_16_bit = kind == "PNG" and start[_PNG_DEPTH] == 16
+        return Decoded(_from_16_bit_colour(path) if is_16_bit else _from_8_bits(image), kind)
 
 
-def _from_deep_colour(path: Path) -> np.ndarray:
-    """Pillow keeps only the upper byte of 16-bit colour, which turns 12-bit data black."""
+def _from_16_bit_colour(path: Path) -> np.ndarray:
+    """Reads a 16-bit colour PNG. Pillow keeps only the upper byte, turning 12-bit data black."""
     values = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))
     colour = from_deep(values[..., 2::-1])
     if values.shape[2] == 3:

@@ -17,7 +17,7 @@ class UnreadableError(Exception):
 
 
 class BagError(UnreadableError):
-    """A whole slide or its features, which `data/slides` reads."""
+    """The file is a whole slide or its features, which `data/slides` reads."""
 
 
 class NotAnImageError(UnreadableError):
@@ -30,6 +30,8 @@ class NotAScanError(UnreadableError):
 
 @dataclass(frozen=True)
 class Decoded:
+    """An image's 8-bit pixels, with what its header says of it."""
+
     pixels: np.ndarray  # uint8, (height, width) if grey or (height, width, 3)
     format: str
     patient: str | None = None  # from DICOM tags, as is the rest
@@ -38,7 +40,7 @@ class Decoded:
 
 
 def stamp_of(path: Path) -> tuple[str, int, int, int]:
-    """Changes when the file does. The change time catches one that kept its size and date."""
+    """Returns a key that changes when the file does, even if it keeps its size and its date."""
     try:
         status = path.stat()
     except OSError as error:
@@ -60,12 +62,12 @@ def check_size(width: int, height: int) -> None:
 
 
 def full_scale(largest: float) -> int:
-    """White, for deep integers of unstated depth: 12-bit data often sits in 16-bit files."""
+    """Returns the white level of integers of unstated depth: 16-bit files often hold 12 bits."""
     return next((2**bits - 1 for bits in (8, 10, 12, 14, 16) if largest < 2**bits), int(largest))
 
 
 def ramp(values: np.ndarray, black: float, white: float) -> np.ndarray:
-    """Values on a scale from 0 to 1."""
+    """Rescales the values linearly, from 0 at `black` to 1 at `white`, and clips them."""
     unit = values.astype(np.float32)
     unit -= black
     unit /= (white - black) or 1
@@ -97,16 +99,19 @@ def flattened(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     if alpha.min() == 255:
         return colour
     strips = list(zip(_strips(colour), _strips(alpha), strict=True))
-    has_colour, visible, bright = False, 0, 0
+    has_colour, n_visible, n_bright = False, 0, 0
     for rows, opacity in strips:
-        seen = rows[opacity[..., 0] > 0]
-        has_colour |= not is_grey(seen)
-        visible, bright = visible + len(seen), bright + int((seen[:, 0] >= _GLASS).sum())
-    background = 255 if has_colour or bright >= 0.9 * visible else 0
+        visible_pixels = rows[opacity[..., 0] > 0]
+        has_colour |= not is_grey(visible_pixels)
+        n_visible, n_bright = (
+            n_visible + len(visible_pixels),
+            n_bright + int((visible_pixels[:, 0] >= _GLASS).sum()),
+        )
+    background = 255 if has_colour or n_bright >= 0.9 * n_visible else 0
 
     def blended(rows: np.ndarray, opacity: np.ndarray) -> np.ndarray:
-        share = opacity.astype(np.uint16)
-        return ((rows * share + background * (255 - share) + 127) // 255).astype(np.uint8)
+        weight = opacity.astype(np.uint16)
+        return ((rows * weight + background * (255 - weight) + 127) // 255).astype(np.uint8)
 
     return np.concatenate([blended(*strip) for strip in strips])
 

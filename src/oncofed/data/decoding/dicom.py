@@ -27,7 +27,7 @@ from oncofed.data.decoding.dicom_breast import is_of_tomosynthesis, position_of
 from oncofed.data.decoding.dicom_codecs import PLUGIN
 from oncofed.data.decoding.dicom_display import displayed, text_of
 
-_DRAWN = ("Segmentation", "Parametric Map", "RT Dose")  # in the name of a SOP class
+_COMPUTED_CLASSES = ("Segmentation", "Parametric Map", "RT Dose")  # in the name of a SOP class
 
 
 def decode_dicom(path: Path) -> Decoded:
@@ -66,16 +66,19 @@ def _check_inflated_size(path: Path) -> None:
 
 
 def _check_header(dataset: pydicom.Dataset) -> None:
-    kind = uid.UID(str(dataset.get("SOPClassUID") or ""))
-    if any(word in kind.name for word in _DRAWN) or text_of(dataset, "Modality") == "SEG":
+    sop_class = uid.UID(str(dataset.get("SOPClassUID") or ""))
+    if (
+        any(word in sop_class.name for word in _COMPUTED_CLASSES)
+        or text_of(dataset, "Modality") == "SEG"
+    ):
         raise NotAScanError("it is a segmentation or a computed map, not a scan. Leave it out.")
     if "FloatPixelData" in dataset or "DoubleFloatPixelData" in dataset:
         raise UnreadableError("its pixels are floats, as in a computed map. Export it as integers.")
     if "Rows" not in dataset or "PixelData" not in dataset:
-        if "Rows" not in dataset and kind.keyword and "Image" not in kind.name:
-            raise NotAnImageError(f"it is a DICOM object without pixels ({kind.name}).")
+        if "Rows" not in dataset and sop_class.keyword and "Image" not in sop_class.name:
+            raise NotAnImageError(f"it is a DICOM object without pixels ({sop_class.name}).")
         raise UnreadableError("it has no pixel data, and may be cut short. Export it again.")
-    if kind == uid.VLWholeSlideMicroscopyImageStorage:
+    if sop_class == uid.VLWholeSlideMicroscopyImageStorage:
         raise BagError(WHOLE_SLIDE)
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise UnreadableError(
@@ -88,7 +91,7 @@ def _check_header(dataset: pydicom.Dataset) -> None:
             "and no 2D mammogram. Leave it out, and use the exam's 2D or synthetic 2D view."
         )
     if text_of(dataset, "PresentationIntentType") == "FOR PROCESSING" or (
-        kind == uid.DigitalMammographyXRayImageStorageForProcessing
+        sop_class == uid.DigitalMammographyXRayImageStorageForProcessing
     ):
         raise UnreadableError(
             "it is raw detector data (FOR PROCESSING). Export the FOR PRESENTATION image instead."
@@ -105,13 +108,13 @@ def _stored_values(dataset: pydicom.Dataset) -> np.ndarray:
         )
     syntax = meta.TransferSyntaxUID
     if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
-        return _from_deep_jpeg(dataset) if dataset.BitsStored > 8 else _from_jpeg(dataset)
+        return _from_12_bit_jpeg(dataset) if dataset.BitsStored > 8 else _from_jpeg(dataset)
     if syntax == uid.RLELossless:
         return pixel_array(dataset, decoding_plugin="pydicom")
     return _decompressed(dataset, syntax) if syntax.is_compressed else pixel_array(dataset)
 
 
-def _from_deep_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
+def _from_12_bit_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
     """Decodes 12-bit lossy JPEG into the size that the header states, which has been checked."""
     stream = next(generate_frames(dataset.PixelData, number_of_frames=1))
     if b"\xff\xd9" not in stream[-16:]:  # the decoder would fill the rest with grey
@@ -125,18 +128,16 @@ def _from_deep_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
 
 
 def _from_jpeg(dataset: pydicom.Dataset) -> np.ndarray:
-    """Decodes lossy JPEG. Many a file that is tagged RGB holds brightness and colour differences.
+    """Decodes lossy JPEG. Many files that are tagged RGB hold YCbCr.
 
-    Only those are stored with a resolution, or a quantisation, that differs between channels.
+    Only YCbCr is stored with a subsampling, or a quantisation, that differs between channels.
     """
     stream = next(generate_frames(dataset.PixelData, number_of_frames=1))
     with Image.open(io.BytesIO(stream), formats=["JPEG"]) as image:
         check_size(*image.size)
         channels = image.layer  # type: ignore[attr-defined]
-        treatments = {tuple(channel[1:]) for channel in channels}
-        is_mistagged = (
-            text_of(dataset, "PhotometricInterpretation") == "RGB" and len(treatments) > 1
-        )
+        codings = {tuple(channel[1:]) for channel in channels}
+        is_mistagged = text_of(dataset, "PhotometricInterpretation") == "RGB" and len(codings) > 1
         says_rgb = bytes(channel[0] for channel in channels) == b"RGB"  # which pydicom trips on
         if is_mistagged or says_rgb:
             return np.asarray(image)

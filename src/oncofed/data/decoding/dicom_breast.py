@@ -1,4 +1,4 @@
-"""What a mammogram's DICOM header says of it: its side, its view, and if it is tomosynthesis."""
+"""Reads a mammogram's side and view from its DICOM header, and whether it is tomosynthesis."""
 
 import re
 from collections.abc import Iterator
@@ -24,12 +24,12 @@ _HOLOGIC_GROUP = 0x7E01
 
 
 def position_of(dataset: Dataset) -> str:
-    """Its side and view, such as "L CC". Coded attributes come before free text."""
+    """Returns the side and view, such as "L CC". Coded attributes come before free text."""
     anatomy = places_of(dataset, "FrameAnatomySequence")
     coded = [text_of(dataset, "ImageLaterality")]
-    coded += [text_of(place, "FrameLaterality") for place in anatomy]
+    coded += [text_of(item, "FrameLaterality") for item in anatomy]
     coded += [text_of(dataset, "Laterality")]
-    coded += [meaning for place in anatomy for meaning in _anatomy_in(place)]
+    coded += [meaning for item in anatomy for meaning in _anatomy_in(item)]
     # CBIS-DDSM has its side in the first of these, and its view in the second.
     texts = (text_of(dataset, k) for k in ("BodyPartExamined", "PatientOrientation"))
     free = [position_in(text, needs_view=True) for text in texts]
@@ -41,23 +41,23 @@ def position_of(dataset: Dataset) -> str:
     return f"{next(filter(None, sides), '')[:1].upper()} {next(filter(None, views), '')}".strip()
 
 
-def _anatomy_in(place: Dataset) -> Iterator[str]:
+def _anatomy_in(anatomy: Dataset) -> Iterator[str]:
     for part in ("AnatomicRegion", "PrimaryAnatomicStructure"):
-        yield from _meanings(place, f"{part}Sequence")
-        for item in place.get(f"{part}Sequence") or ():
+        yield from _meanings(anatomy, f"{part}Sequence")
+        for item in anatomy.get(f"{part}Sequence") or ():
             yield from _meanings(item, f"{part}ModifierSequence")
 
 
-def _meanings(place: Dataset, keyword: str) -> list[str]:
-    return [text_of(item, "CodeMeaning") for item in place.get(keyword) or ()]
+def _meanings(dataset: Dataset, keyword: str) -> list[str]:
+    return [text_of(item, "CodeMeaning") for item in dataset.get(keyword) or ()]
 
 
 def is_of_tomosynthesis(dataset: Dataset) -> bool:
-    """Whether a single frame is a slice, a projection or a cover of them, and not a 2D view."""
+    """Says whether a frame is a slice, a projection or a capture of them, and not a 2D view."""
     frames = places_of(dataset, "XRay3DFrameTypeSequence")
-    written = [text_of(dataset, "ImageType"), *(text_of(own, "FrameType") for own in frames)]
-    types = set(re.findall(r"\w+", " ".join(written)))
-    series, kind = (
+    type_texts = [text_of(dataset, "ImageType"), *(text_of(frame, "FrameType") for frame in frames)]
+    types = set(re.findall(r"\w+", " ".join(type_texts)))
+    series, sop_class = (
         text_of(dataset, "SeriesDescription").replace("_", " "),
         dataset.get("SOPClassUID"),
     )
@@ -69,13 +69,13 @@ def is_of_tomosynthesis(dataset: Dataset) -> bool:
     )
     return bool(
         types & {"TOMOSYNTHESIS", "TOMO_PROJ", "TOMO_SCAN"}
-        or kind in _CLASSES_OF_TOMOSYNTHESIS
+        or sop_class in _CLASSES_OF_TOMOSYNTHESIS
         or (is_mammogram and types & {"TOMO", "VOLUME", "PROJECTION", "DBT"})
-        or (is_mammogram and (kind == uid.CTImageStorage or is_described))
-        or (kind == uid.SecondaryCaptureImageStorage and _holds_private_slices(dataset))
+        or (is_mammogram and (sop_class == uid.CTImageStorage or is_described))
+        or (sop_class == uid.SecondaryCaptureImageStorage and _holds_private_slices(dataset))
     )
 
 
 def _holds_private_slices(dataset: Dataset) -> bool:
-    """Hologic's secondary captures show one picture, and keep the volume in private elements."""
+    """Says whether it is a Hologic capture, which keeps its volume in private elements."""
     return any("HOLOGIC" in name.upper() for name in dataset.private_creators(_HOLOGIC_GROUP))

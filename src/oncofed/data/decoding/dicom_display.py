@@ -1,4 +1,7 @@
-"""DICOM's stored values to display pixels: padding, modality LUT, VOI, polarity (PS3.3 C.11)."""
+"""Turns DICOM's stored values into display pixels (PS3.3 C.11).
+
+The steps are padding, the modality LUT, the VOI LUT or window, and polarity.
+"""
 
 import math
 from collections.abc import Iterator
@@ -38,23 +41,23 @@ def _is_inverted(dataset: Dataset) -> bool:
 def _through_palette(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     every_index = np.arange(np.iinfo(stored.dtype).max + 1).astype(stored.dtype)
     # Some palettes declare 16 bits and hold 8.
-    is_deep = apply_color_lut(every_index, dataset).max() > 255
-    return ramp(apply_color_lut(stored, dataset)[..., :3], 0, 65535 if is_deep else 255)
+    is_16_bit = apply_color_lut(every_index, dataset).max() > 255
+    return ramp(apply_color_lut(stored, dataset)[..., :3], 0, 65535 if is_16_bit else 255)
 
 
 def _grey(stored: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarray:
-    """Brightness from 0 to 1, by the first table or window that shows anything of the image."""
+    """Returns brightness from 0 to 1, by the first VOI LUT or window that shows anything."""
     values = _modality_values(stored, dataset)
     tissue = ~padding if padding.any() and not padding.all() else slice(None)
     low, high = values[tissue].min(), values[tissue].max()
-    places = places_of(dataset, "FrameVOILUTSequence")
-    for place in places:
-        for unit in _views(values, place, dataset):
+    items = places_of(dataset, "FrameVOILUTSequence")
+    for item in items:
+        for unit in _views(values, item, dataset):
             if low == high or (
                 np.ptp(unit[tissue]) > 0.5 / 255 and not _is_washed_out(unit, values, dataset)
             ):
                 return unit
-    has_a_window = any(p.get("WindowWidth") is not None or p.get("VOILUTSequence") for p in places)
+    has_a_window = any(p.get("WindowWidth") is not None or p.get("VOILUTSequence") for p in items)
     if has_a_window or dataset.get("PixelRepresentation") or "ModalityLUTSequence" in dataset:
         return ramp(values, low, high)
     white, largest = 2**dataset.BitsStored - 1, stored.max(where=~padding, initial=0)
@@ -64,7 +67,7 @@ def _grey(stored: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarr
 
 
 def _is_washed_out(unit: np.ndarray, values: np.ndarray, dataset: Dataset) -> bool:
-    """Whether a view turns most of the image's texture white, or all of it black and white."""
+    """Says whether a view turns most of the image's texture white, or all of it black and white."""
     step = max(1, len(values) // 256)
     shown = unit[::step, 1:][values[::step, 1:] != values[::step, :-1]]
     if len(shown) < _LEAST_TEXTURE:
@@ -74,20 +77,20 @@ def _is_washed_out(unit: np.ndarray, values: np.ndarray, dataset: Dataset) -> bo
 
 
 def places_of(dataset: Dataset, macro: str) -> list[Dataset]:
-    """Where a frame's attributes may stand: an enhanced object's groups, then the top level."""
+    """Lists where a frame's attributes may be: in functional groups, then at the top level."""
     groups = [group for keyword in _FUNCTIONAL_GROUPS for group in dataset.get(keyword) or []]
     return [*(item for group in groups for item in group.get(macro) or []), dataset]
 
 
-def _views(values: np.ndarray, place: Dataset, dataset: Dataset) -> Iterator[np.ndarray]:
-    """The image through each valid table, and then each valid window."""
-    for lut in place.get("VOILUTSequence") or []:
+def _views(values: np.ndarray, item: Dataset, dataset: Dataset) -> Iterator[np.ndarray]:
+    """Yields the image through each valid VOI LUT, and then through each valid window."""
+    for lut in item.get("VOILUTSequence") or []:
         if len(_numbers(lut, "LUTDescriptor")) == 3 and lut.get("LUTData"):
             yield _through_table(values, lut, dataset)
-    windows = zip(_numbers(place, "WindowCenter"), _numbers(place, "WindowWidth"), strict=False)
+    windows = zip(_numbers(item, "WindowCenter"), _numbers(item, "WindowWidth"), strict=False)
     for centre, width in windows:
         if centre is not None and width is not None and width > 0:
-            yield _through_window(values, centre, width, text_of(place, "VOILUTFunction"))
+            yield _through_window(values, centre, width, text_of(item, "VOILUTFunction"))
 
 
 def _padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
@@ -101,18 +104,18 @@ def _padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 
 
 def _modality_values(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    place = places_of(dataset, "PixelValueTransformationSequence")[0]
+    item = places_of(dataset, "PixelValueTransformationSequence")[0]
     if any("LUTData" in table for table in dataset.get("ModalityLUTSequence") or []):
         return apply_modality_lut(stored, dataset).astype(np.float32)
     slope, intercept = (
-        next(iter(_numbers(place, keyword)), None)
+        next(iter(_numbers(item, keyword)), None)
         for keyword in ("RescaleSlope", "RescaleIntercept")
     )
     return stored.astype(np.float32) * (slope or 1) + (intercept or 0)
 
 
 def _through_table(values: np.ndarray, lut: Dataset, dataset: Dataset) -> np.ndarray:
-    """Indexed here because pydicom wraps the index of an 8-bit table with over 256 entries."""
+    """Applies a VOI LUT. pydicom would wrap the index of an 8-bit one of over 256 entries."""
     entries, first, bits = lut.LUTDescriptor
     entries = entries % 2**16 or 2**16
     if first >= 2**15 and values.max() < first:  # a negative value, stored as unsigned
@@ -135,17 +138,17 @@ def _through_window(values: np.ndarray, centre: float, width: float, function: s
     return ramp(values, centre - width / 2, centre + width / 2)
 
 
-def _numbers(place: Dataset, keyword: str) -> list[float | None]:
-    """An attribute's values, with None for any that is no finite number."""
+def _numbers(dataset: Dataset, keyword: str) -> list[float | None]:
+    """Returns an attribute's values, with None for any that is not a finite number."""
 
     def number(value: object) -> float | None:
         try:
-            found = float(str(value).replace(",", "."))  # as a writer's locale may have it
+            parsed = float(str(value).replace(",", "."))  # as a writer's locale may have it
         except ValueError:
             return None
-        return found if math.isfinite(found) else None
+        return parsed if math.isfinite(parsed) else None
 
-    values = place.get(keyword)
+    values = dataset.get(keyword)
     return list(map(number, values if isinstance(values, MultiValue | list) else [values]))
 
 

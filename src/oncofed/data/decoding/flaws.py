@@ -1,4 +1,4 @@
-"""A net under every decoder: it notices pixels that cannot be a useful scan."""
+"""Notices decoded pixels that cannot be a useful scan, such as a blank picture or a mask."""
 
 from functools import lru_cache
 
@@ -30,7 +30,7 @@ def flaw_of(pixels: np.ndarray) -> Flaw | None:
 
 
 def is_graphic(pixels: np.ndarray) -> bool:
-    """A looser test than for "drawn", for a file whose name already suggests a mask."""
+    """Says whether a file whose name suggests a mask looks like one. It is looser than "drawn"."""
     sample = _sample(pixels)
     grey = (
         sample[..., 0] if sample.shape[2] == 1 else cv2.cvtColor(sample.copy(), cv2.COLOR_RGB2GRAY)
@@ -40,18 +40,18 @@ def is_graphic(pixels: np.ndarray) -> bool:
     repeats = (sample[1:] == sample[:-1]).all(axis=2)[grey[1:] != background]
     if repeats.sum() >= 0.7 * repeats.size:
         return True
-    heights = abs(cv2.medianBlur(np.ascontiguousarray(grey), 3).astype(int) - background).ravel()
-    raised = heights[heights > _RINGING]
-    if len(raised) < 0.01 * len(heights):
+    contrasts = abs(cv2.medianBlur(np.ascontiguousarray(grey), 3).astype(int) - background).ravel()
+    foreground = contrasts[contrasts > _RINGING]
+    if len(foreground) < 0.01 * len(contrasts):
         return True
     # A texture, too, has many pixels just off its background. A mask's are clear of it.
-    by_height = np.bincount(raised, minlength=256)[2 * _RINGING :]
-    return bool(np.convolve(by_height, np.ones(_RINGING + 1)).max() > 0.55 * len(raised))
+    histogram = np.bincount(foreground, minlength=256)[2 * _RINGING :]
+    return bool(np.convolve(histogram, np.ones(_RINGING + 1)).max() > 0.55 * len(foreground))
 
 
 def _sample(pixels: np.ndarray) -> np.ndarray:
-    down, across = (-(-side // _SIDE) for side in pixels.shape[:2])
-    return np.atleast_3d(pixels[::down, ::across])
+    row_step, column_step = (-(-side // _SIDE) for side in pixels.shape[:2])
+    return np.atleast_3d(pixels[::row_step, ::column_step])
 
 
 def _is_flat(sample: np.ndarray) -> bool:
@@ -62,7 +62,7 @@ def _is_flat(sample: np.ndarray) -> bool:
 
 
 def _is_drawn(sample: np.ndarray) -> bool:
-    """Whether it is a few regions of one value each, as a mask is."""
+    """Says whether the picture is a few regions of one value each, as a mask is."""
     brightest = sample.max(axis=2)
     levels = np.bincount(brightest.ravel(), minlength=256)
     if np.count_nonzero(levels) <= _MOST_REGIONS:
@@ -77,15 +77,15 @@ def _is_drawn(sample: np.ndarray) -> bool:
 
 
 def _is_solid(values: np.ndarray) -> bool:
-    """Whether what is above zero forms a label map's regions, and not a black film's specks."""
-    raised = (values > 0).astype(np.uint8)
-    inner = cv2.morphologyEx(raised, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
-    return bool(values.max() == 1 or inner.sum() > raised.sum() / 2)
+    """Says whether the non-zero pixels form a label map's regions, not a black film's specks."""
+    foreground = (values > 0).astype(np.uint8)
+    opened = cv2.morphologyEx(foreground, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
+    return bool(values.max() == 1 or opened.sum() > foreground.sum() / 2)
 
 
 @lru_cache(maxsize=16)
 def _shadings(height: int, width: int) -> np.ndarray:
-    """Orthonormal columns that span every quadratic surface, such as a lamp's vignette."""
+    """Returns orthonormal columns that span every quadratic surface, such as a lamp's vignette."""
     y, x = (grid.ravel() for grid in np.mgrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j])
     surfaces = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
     return np.linalg.qr(surfaces)[0].astype(np.float32)

@@ -1,4 +1,4 @@
-"""TIFF to 8-bit pixels, whatever its depth, its sample type and the arrangement of its planes."""
+"""Decodes TIFF to 8-bit pixels, whatever its depth, its sample type and its planes' layout."""
 
 import logging
 from itertools import islice
@@ -25,7 +25,7 @@ from oncofed.data.decoding.decoded import (
 
 Page = Any  # a TiffPage, whose attributes are loosely typed
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-_MOST_PAGES = 1000  # that are looked at
+_MOST_PAGES = 1000  # Later pages are not looked at.
 _THUMBNAIL = 256  # pixels
 _ORIENTATION = 274
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it remarks on harmless oddities
@@ -40,13 +40,13 @@ def decode_tiff(path: Path) -> Decoded:
         if _needs_libtiff(page):
             with path.open("rb") as raw, Image.open(raw, formats=["TIFF"]) as image:
                 return Decoded(np.asarray(ImageOps.exif_transpose(image).convert("RGB")), "TIFF")
-        planes = [_samples(each) for each in pages]
+        planes = [_samples(channel) for channel in pages]
         pixels = _displayed(np.dstack(planes) if len(planes) > 1 else planes[0], page)
         return Decoded(_upright(pixels, page.tags.valueof(_ORIENTATION, 1)), "TIFF")
 
 
 def _pages_of_one_picture(file: tifffile.TiffFile) -> list[Page]:
-    """One page, or three that the file declares to be channels. A thumbnail is passed over."""
+    """Returns one page, or three that the file declares to be channels. It skips a thumbnail."""
     pages: list[Page] = [page.aspage() for page in islice(file.pages, _MOST_PAGES)]
     if not pages:
         raise ValueError("no page can be found")
@@ -54,7 +54,7 @@ def _pages_of_one_picture(file: tifffile.TiffFile) -> list[Page]:
         pages += [page.aspage() for page in islice(pages[0].pages or [], _MOST_PAGES)]
         pages.sort(key=lambda page: page.is_reduced)
     first, size = pages[0], _size(pages[0])
-    alike = [page for page in pages if _size(page) == size and not page.is_mask]
+    same_size = [page for page in pages if _size(page) == size and not page.is_mask]
     others = [page for page in pages if _size(page) != size]
     is_thumbnail = len(others) == 1 and (
         (others[0].is_reduced and not first.is_tiled)
@@ -65,15 +65,15 @@ def _pages_of_one_picture(file: tifffile.TiffFile) -> list[Page]:
         others and not is_thumbnail
     ):
         raise BagError(WHOLE_SLIDE)
-    if len(alike) == 3 and first.samplesperpixel == 1:
+    if len(same_size) == 3 and first.samplesperpixel == 1:
         if file.series[0].axes in ("CYX", "SYX"):
-            return alike
+            return same_size
         raise UnreadableError(
             "it holds 3 grey pages. If they are its red, green and blue, save it as one RGB "
             "picture; if not, save each as a file of its own."
         )
     # ImageJ may store a whole stack under one page.
-    frames = max(len(alike), first.imagedepth, (file.imagej_metadata or {}).get("images", 1))
+    frames = max(len(same_size), first.imagedepth, (file.imagej_metadata or {}).get("images", 1))
     if frames > 1:
         raise UnreadableError(f"it holds {frames} frames. Save each as a file of its own.")
     return [first]
@@ -99,7 +99,7 @@ def _check(page: Page, file_size: int) -> None:
 
 
 def _needs_libtiff(page: Page) -> bool:
-    """For colour spaces that tifffile leaves unconverted, and JPEG as TIFF first defined it."""
+    """Says whether the page has old-style JPEG, or colours that tifffile leaves unconverted."""
     if page.compression == COMPRESSION.OJPEG:
         return True
     if page.photometric == PHOTOMETRIC.YCBCR:
@@ -108,7 +108,7 @@ def _needs_libtiff(page: Page) -> bool:
 
 
 def _samples(page: Page) -> np.ndarray:
-    """The page's values, as (height, width, samples)."""
+    """Returns the page's values, as (height, width, samples)."""
     planes, _, height, width, interleaved = page.shaped
     values = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     return np.moveaxis(values, 0, -1).reshape(height, width, planes * interleaved)
@@ -122,18 +122,18 @@ def _displayed(values: np.ndarray, page: Page) -> np.ndarray:
     if page.photometric not in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
         name = getattr(page.photometric, "name", page.photometric)
         raise UnreadableError(f"its colours are of the kind {name}. Save it as grey or RGB.")
-    colours = 3 if values.shape[2] >= 3 else 1
+    n_colours = 3 if values.shape[2] >= 3 else 1
     if values.dtype.kind in "bu" and np.max(page.bitspersample) <= 8:
         # tifffile has already stretched samples of unequal depths, such as 5, 6 and 5 bits.
         white = 255 if isinstance(page.bitspersample, tuple) else 2**page.bitspersample - 1
-        pixels = (values if white == 255 else to_bytes(ramp(values, 0, white)))[..., :colours]
+        pixels = (values if white == 255 else to_bytes(ramp(values, 0, white)))[..., :n_colours]
     else:
-        pixels = from_deep(values[..., :colours])
+        pixels = from_deep(values[..., :n_colours])
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         pixels = 255 - pixels
     extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA
-    if values.shape[2] > colours and extra != EXTRASAMPLE.UNSPECIFIED:
-        opacity = values[..., colours:]
+    if values.shape[2] > n_colours and extra != EXTRASAMPLE.UNSPECIFIED:
+        opacity = values[..., n_colours:]
         is_shallow = values.dtype.kind in "bu" and page.bitspersample <= 8
         alpha = to_bytes(ramp(opacity, 0, white)) if is_shallow else from_deep(opacity)
         if extra == EXTRASAMPLE.ASSOCALPHA:  # the colours are already multiplied by it
@@ -145,6 +145,6 @@ def _displayed(values: np.ndarray, page: Page) -> np.ndarray:
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
-    down = -1 if orientation in (3, 4, 7, 8) else 1
-    across = -1 if orientation in (2, 3, 6, 7) else 1
-    return pixels[::down, ::across]
+    row_step = -1 if orientation in (3, 4, 7, 8) else 1
+    column_step = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::row_step, ::column_step]

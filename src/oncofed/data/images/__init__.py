@@ -1,1 +1,1 @@
-"""From an image file to the pixels that a model sees, and the cache that keeps them."""
+"""Turns an image file into the pixels that a model sees, and caches them."""

@@ -13,7 +13,7 @@ _WORKING_SIZE = 256  # pixels along each side; the outline needs no more
 
 @dataclass(frozen=True)
 class Window:
-    """The part of a file that the model sees. Places are shares of the width and the height."""
+    """The part of a file that the model sees, in fractions of the file's width and height."""
 
     left: float = 0
     top: float = 0
@@ -21,40 +21,41 @@ class Window:
     height: float = 1
 
     def seen(self, box: Box) -> Box:
-        """Where a box of the file lies within the window, or beyond it."""
+        """Returns a box of the file in the window's coordinates. It may lie beyond the window."""
         left, right = sorted((x - self.left) / self.width for x in (box.left, box.right))
         top, bottom = ((y - self.top) / self.height for y in (box.top, box.bottom))
         return Box(left, top, right, bottom)
 
     def in_file(self, x: float, y: float) -> tuple[float, float]:
+        """Returns a point of the window in the file's coordinates."""
         return self.left + x * self.width, self.top + y * self.height
 
 
 def crop_to_breast(image: np.ndarray) -> np.ndarray:
-    """The breast alone on black, cropped to its outline, with the chest wall on the left."""
+    """Returns the breast on black, cropped to its outline, with the chest wall on the left."""
     return breast_in(image)[0]
 
 
 def breast_in(image: np.ndarray) -> tuple[np.ndarray, Window]:
-    """That crop, and where it lies."""
+    """Returns the crop that `crop_to_breast` describes, and where it lies in the file."""
     grey = with_dark_air(image)
     outline = _outline(_shrink(grey))
     if not outline.any():
         return grey, Window()
     mask = cv2.resize(outline * 255, grey.shape[::-1], interpolation=cv2.INTER_LINEAR) > 127
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    window = np.s_[top : top + height, left : left + width]
-    breast, columns = (grey * mask)[window], mask[window].sum(axis=0)
+    bounds = np.s_[top : top + height, left : left + width]
+    breast, columns = (grey * mask)[bounds], mask[bounds].sum(axis=0)
     faces_left = columns[: width // 2].sum() < columns[width - width // 2 :].sum()
     if faces_left:
         breast, left, width = breast[:, ::-1], left + width, -width
-    down, across = grey.shape
-    placed = Window(left / across, top / down, width / across, height / down)
-    return np.ascontiguousarray(breast), placed
+    file_height, file_width = grey.shape
+    window = Window(left / file_width, top / file_height, width / file_width, height / file_height)
+    return np.ascontiguousarray(breast), window
 
 
 def with_dark_air(image: np.ndarray) -> np.ndarray:
-    """The film in grey, inverted if its background is white."""
+    """Returns the mammogram in grey, inverted if its background is white."""
     grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     return 255 - grey if _has_white_background(_shrink(grey)) else grey
 
@@ -64,18 +65,18 @@ def _shrink(grey: np.ndarray) -> np.ndarray:
 
 
 def _has_white_background(small: np.ndarray) -> bool:
-    """Some exports of MONOCHROME1 films were never inverted: their air is white."""
+    """Says whether the air is white, as in MONOCHROME1 films that an export never inverted."""
     return bool((small > 235).mean() > max(0.2, 2 * (small < 20).mean()))
 
 
 def _outline(small: np.ndarray) -> np.ndarray:
-    """A 0/1 mask of the largest bright body."""
+    """Returns a 0/1 mask of the largest bright region."""
     smooth = cv2.GaussianBlur(small, (5, 5), 0)
     # Otsu's level parts dense tissue from the rest; the skin line lies much nearer to the air.
-    tissue, _ = cv2.threshold(smooth, 0, 255, cv2.THRESH_BINARY + cv2.THRESH_OTSU)
-    dark = smooth[smooth <= tissue]
+    otsu_level, _ = cv2.threshold(smooth, 0, 255, cv2.THRESH_BINARY + cv2.THRESH_OTSU)
+    dark = smooth[smooth <= otsu_level]
     air = float(np.median(dark)) if dark.size else 0.0
-    bright = (smooth > air + 0.15 * (tissue - air)).astype(np.uint8)
+    bright = (smooth > air + 0.15 * (otsu_level - air)).astype(np.uint8)
     # Digitised films have bright edges that would bridge the breast and its label.
     rim = _WORKING_SIZE // 40
     bright[:rim] = bright[-rim:] = 0

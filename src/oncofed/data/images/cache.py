@@ -51,7 +51,7 @@ class Cache:
         except OSError:
             return None
         with suppress(OSError):
-            os.utime(path)  # marks it as lately used
+            os.utime(path)  # This marks it as recently used.
         value = stored[_CHECKSUM_BYTES:]
         return value if value and stored[:_CHECKSUM_BYTES] == _checksum(value) else None
 
@@ -67,7 +67,7 @@ class Cache:
         path = self._path(key)
         with self._writing(), suppress(*_DELETED_MEANWHILE):
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            handle, partial = tempfile.mkstemp(dir=path.parent)  # which its owner alone can read
+            handle, partial = tempfile.mkstemp(dir=path.parent)  # Only its owner can read it.
             try:
                 with os.fdopen(handle, "wb") as file:
                     file.writelines([_checksum(value), value])
@@ -78,17 +78,20 @@ class Cache:
         self._has_grown = True
 
     def file(self, key: Key) -> Path:
-        """The place of an entry that is a file in its own format, which `has` finds and keeps."""
+        """Returns the path of an entry that has a file format of its own.
+
+        `has` finds and keeps it.
+        """
         with self._writing():
             self._has_grown = True
             return self._path(key)
 
-    def mapped(self, parts: Iterable[np.ndarray], kind: type[np.generic]) -> np.ndarray:
-        """The parts end to end, in a file that goes when the array does."""
+    def mapped(self, parts: Iterable[np.ndarray], dtype: type[np.generic]) -> np.ndarray:
+        """Concatenates the parts in a memory-mapped file, which is deleted with the array."""
         with self._writing(), tempfile.TemporaryFile(dir=self.folder) as file:
-            file.writelines(np.asarray(part, kind).tobytes() for part in parts)
+            file.writelines(np.asarray(part, dtype).tobytes() for part in parts)
             file.flush()
-            return np.asarray(np.memmap(file, kind, "r")) if file.tell() else np.zeros(0, kind)
+            return np.asarray(np.memmap(file, dtype, "r")) if file.tell() else np.zeros(0, dtype)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -106,30 +109,32 @@ class Cache:
             ) from error
 
     def arrays(self, key: Key, compute: Callable[[], Arrays]) -> Arrays:
-        """The stored arrays, computed and stored first if need be."""
+        """Returns the stored arrays, which are computed and stored first if need be."""
         stored = self.get_arrays(key)
         return self.put_arrays(key, compute()) if stored is None else stored
 
     def get_arrays(self, key: Key) -> Arrays | None:
         return None if (stored := self.get(key)) is None else safetensors.numpy.load(stored)
 
-    def put_arrays(self, key: Key, given: Arrays) -> Arrays:
-        arrays = {name: np.ascontiguousarray(array) for name, array in given.items()}
-        self.put(key, safetensors.numpy.save(arrays))
-        return arrays
+    def put_arrays(self, key: Key, arrays: Arrays) -> Arrays:
+        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        self.put(key, safetensors.numpy.save(contiguous))
+        return contiguous
 
     def size(self) -> int:
         return sum(size for _, size, _ in self._files())
 
     def trim(self) -> None:
-        """Drop the entries unused for longest, down to the limit, but none that are in use."""
+        """Evicts the least recently used entries, down to the limit, but none that are in use."""
         if not self._has_grown:
             return
         self._has_grown = False
         files = sorted(self._files())
         excess = sum(size for _, size, _ in files) - self.most_bytes
-        for used, size, path in files:
-            if excess <= 0 or used >= self._opened - 1:  # file times are coarser than the clock
+        for last_used, size, path in files:
+            if (
+                excess <= 0 or last_used >= self._opened - 1
+            ):  # file times are coarser than the clock
                 break
             with suppress(OSError):
                 Path(path).unlink()

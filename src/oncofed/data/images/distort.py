@@ -1,4 +1,4 @@
-"""The distortions that give a scenario's sites their own looks."""
+"""The distortions that make a scenario's sites differ in appearance (feature shift)."""
 
 from collections.abc import Callable
 
@@ -30,8 +30,8 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
 
 
 def _rotate(pixels: np.ndarray, degrees: float, random: Random) -> np.ndarray:
-    turn = cv2.getRotationMatrix2D((0, 0), random.uniform(-degrees, degrees), 1)
-    return _affine(pixels, turn[:, :2])
+    rotation = cv2.getRotationMatrix2D((0, 0), random.uniform(-degrees, degrees), 1)
+    return _affine(pixels, rotation[:, :2])
 
 
 def _shear(pixels: np.ndarray, degrees: float, random: Random) -> np.ndarray:
@@ -40,17 +40,17 @@ def _shear(pixels: np.ndarray, degrees: float, random: Random) -> np.ndarray:
 
 
 def _resize(pixels: np.ndarray, side: float, _: Random) -> np.ndarray:
-    """The magnification that this size would give, kept inside the model's input."""
+    """Zooms as resizing to `side` would, but keeps the size of the model's input."""
     return _affine(pixels, np.eye(2) * side / _STUDY_SIDE, cv2.BORDER_REFLECT_101)
 
 
 def _crop(pixels: np.ndarray, least_area: float, random: Random) -> np.ndarray:
     height, width = pixels.shape[:2]
     area, aspect = random.uniform(least_area, 1), (4 / 3) ** random.uniform(-1, 1)
-    across = min(width, max(1, round(width * (area * aspect) ** 0.5)))
-    down = min(height, max(1, round(height * (area / aspect) ** 0.5)))
-    left, top = random.integers(width - across + 1), random.integers(height - down + 1)
-    return resize(pixels[top : top + down, left : left + across], width, height)
+    crop_width = min(width, max(1, round(width * (area * aspect) ** 0.5)))
+    crop_height = min(height, max(1, round(height * (area / aspect) ** 0.5)))
+    left, top = random.integers(width - crop_width + 1), random.integers(height - crop_height + 1)
+    return resize(pixels[top : top + crop_height, left : left + crop_width], width, height)
 
 
 def _blur(pixels: np.ndarray, sigma: float, random: Random) -> np.ndarray:
@@ -58,14 +58,14 @@ def _blur(pixels: np.ndarray, sigma: float, random: Random) -> np.ndarray:
     return cv2.GaussianBlur(pixels, (0, 0), random.uniform(0.05, 1) * sigma * scale)
 
 
-def _jitter(towards: Callable[[np.ndarray], np.ndarray]) -> "Effect":
-    return lambda pixels, most, random: _blend(
-        pixels, towards(pixels), random.uniform(1 - most, 1 + most)
+def _jitter(baseline_of: Callable[[np.ndarray], np.ndarray]) -> "Effect":
+    return lambda pixels, amount, random: _blend(
+        pixels, baseline_of(pixels), random.uniform(1 - amount, 1 + amount)
     )
 
 
 Effect = Callable[[np.ndarray, float, Random], np.ndarray]
-# These take boxes along.
+# These effects move pixels, so an image's boxes must move with them.
 MOVING = ("rotate", "shear", "resize", "crop", "flip-horizontal", "flip-vertical")
 EFFECTS: dict[str, Effect] = {
     "rotate": _rotate,

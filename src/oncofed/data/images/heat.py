@@ -12,5 +12,5 @@ def colours_of(heat: np.ndarray) -> np.ndarray:
 
 def overlaid(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     grey = pixels.mean(axis=2, keepdims=True)  # so that a stain is not taken for heat
-    share = _OPACITY * heat[..., None] ** 0.75
-    return (share * colours_of(heat) + (1 - share) * grey).astype(np.uint8)
+    alpha = _OPACITY * heat[..., None] ** 0.75
+    return (alpha * colours_of(heat) + (1 - alpha) * grey).astype(np.uint8)

@@ -24,7 +24,8 @@ from oncofed.data.records import Image, ImageInfo
 from oncofed.data.settings import Preparation
 
 MOST_DECODERS = 8  # each may hold a few hundred megabytes
-_CHECKS_VERSION = 2  # raised when more files are refused, which spares all that is cached of others
+# Raise this when more files are refused. What is cached of the other files stays valid.
+_CHECKS_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ WINDOW = View("window", lambda pixels: {"window": np.array(astuple(breast_in(pix
 
 
 def prepared(preparation: Preparation) -> View:
+    """Returns the view that is the model's input."""
     name = preparation.preparation.model_dump_json()
     return View(
         name, lambda pixels: {"pixels": prepare(pixels, preparation)}, preparation.crop_breast
@@ -52,7 +54,7 @@ def prepared(preparation: Preparation) -> View:
 
 
 def window_of(image: Image, cache: Cache, view: View) -> Window:
-    """The part of the file that a prepared view shows."""
+    """Returns the part of the file that a prepared view shows."""
     return Window(*load(image, cache, WINDOW)["window"].tolist()) if view.crops_breast else Window()
 
 
@@ -100,7 +102,7 @@ def examine(path: Path, cache: Cache, views: list[View]) -> ImageInfo:
 
 
 def load(image: Image, cache: Cache, view: View) -> Arrays:
-    """A view of an examined image, decoded again only if the cache has lost it."""
+    """Returns a view of an examined image, which is decoded again only if the cache has lost it."""
 
     def compute() -> Arrays:
         try:

@@ -17,20 +17,20 @@ def prepare(pixels: np.ndarray, preparation: Preparation) -> np.ndarray:
 
 
 def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Stretches rather than crops, since a lesion may lie at the edge."""
-    shrinks = width <= pixels.shape[1] and height <= pixels.shape[0]
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    """Resizes by stretching rather than cropping, since a lesion may lie at the edge."""
+    is_downscaling = width <= pixels.shape[1] and height <= pixels.shape[0]
+    method = cv2.INTER_AREA if is_downscaling else cv2.INTER_LINEAR
     return cv2.resize(pixels, (width, height), interpolation=method)
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """The whole image, no larger than a screen."""
+    """Returns the whole image, no larger than a screen."""
     scale = min(1, _SCREEN / max(pixels.shape[:2]))
     return resize(pixels, *(max(1, round(scale * side)) for side in pixels.shape[1::-1]))
 
 
 def equalise(pixels: np.ndarray) -> np.ndarray:
-    """Contrast-limited adaptive histogram equalisation, of lightness alone in colour images."""
+    """Applies CLAHE (contrast-limited adaptive histogram equalisation) to the lightness alone."""
     clahe = cv2.createCLAHE(clipLimit=2.0, tileGridSize=(8, 8))
     if pixels.ndim == 2:
         return clahe.apply(pixels)

@@ -21,16 +21,16 @@ from oncofed.data.records import Image
 from oncofed.data.sources.listing import PREVIEW_MARK, list_folder
 
 SHEET = "contact-sheet"
-_ACROSS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
+_COLUMNS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 
 
 def write_previews(images: Sequence[Image], cache: Cache, view: View, folder: Path) -> None:
     paths = [image.path for image in images]
-    write_pictures(paths, lambda at: _as_seen(images[at], cache, view), folder)
+    write_pictures(paths, lambda index: _input_with_boxes(images[index], cache, view), folder)
     write_png(np.asarray(_contact_sheet(images, cache, view)), folder / f"{SHEET}.png")
 
 
-def _as_seen(image: Image, cache: Cache, view: View) -> np.ndarray:
+def _input_with_boxes(image: Image, cache: Cache, view: View) -> np.ndarray:
     pixels = load(image, cache, view)["pixels"]
     if not image.boxes:
         return pixels
@@ -38,29 +38,29 @@ def _as_seen(image: Image, cache: Cache, view: View) -> np.ndarray:
 
 
 def write_pictures(paths: Sequence[Path], draw: Callable[[int], np.ndarray], folder: Path) -> None:
-    """One for each file, under its name. draw: is given the file's place."""
+    """Writes a picture for each file, under its name. draw: takes the file's index."""
     claim_folder(folder, "--preview")
     with bar("Writing previews", len(paths)) as advance:
         taken = {SHEET}
-        for place, path in enumerate(paths):
-            write_png(draw(place), folder / f"{_unique(_stem(path), taken)}.png")
+        for index, path in enumerate(paths):
+            write_png(draw(index), folder / f"{_unique(_stem(path), taken)}.png")
             advance(1)
 
 
 def claim_folder(folder: Path, flag: str) -> None:
-    """Marks it as holding our pictures, which are then never read as data."""
+    """Marks the folder as holding oncofed's pictures, which are then never read as data."""
     if folder.is_dir() and not (folder / PREVIEW_MARK).exists() and list_folder(folder).images:
         raise OncofedError(f"{flag} would replace or hide images in {folder}. Name a new folder.")
     write_text(folder / PREVIEW_MARK, "")
 
 
 def overlay_name(path: Path) -> str:
-    """Set by the whole path, so that no later batch's picture takes its place."""
+    """Names an overlay by its image's whole path, so that no later batch's picture replaces it."""
     return f"{_stem(path)[:80]}-{derive(0, str(path)):016x}"[:-8] + ".png"
 
 
 def _stem(path: Path) -> str:
-    """A DICOM named by its UID has no extension, only a last number."""
+    """Drops the extension. A DICOM file that is named by its UID has none, only a last number."""
     return path.name if path.suffix[1:].isdigit() else path.stem
 
 
@@ -73,19 +73,21 @@ def _unique(stem: str, taken: set[str]) -> str:
 
 
 def _contact_sheet(images: Sequence[Image], cache: Cache, view: View) -> PIL.Image.Image:
-    """Rows of each site's classes, sampled evenly."""
-    kinds = list(gather(images, lambda image: (image.site, image.class_name)).values())
-    each = _ACROSS * max(1, min(4, _MOST_ROWS // len(kinds)))
+    """Draws rows of images for each class at each site, sampled evenly."""
+    strata = list(gather(images, lambda image: (image.site, image.class_name)).values())
+    quota = _COLUMNS * max(1, min(4, _MOST_ROWS // len(strata)))
     rows = []
-    for held in kinds[: 4 * _MOST_ROWS]:
-        sample = [held[i] for i in np.linspace(0, len(held) - 1, min(each, len(held)), dtype=int)]
-        rows += [sample[start : start + _ACROSS] for start in range(0, len(sample), _ACROSS)]
+    for group in strata[: 4 * _MOST_ROWS]:
+        sample = [
+            group[i] for i in np.linspace(0, len(group) - 1, min(quota, len(group)), dtype=int)
+        ]
+        rows += [sample[start : start + _COLUMNS] for start in range(0, len(sample), _COLUMNS)]
     size = (max(map(len, rows)) * (_TILE + 4), len(rows) * (_TILE + _CAPTION + 4))
     sheet = PIL.Image.new("RGB", size, "white")
-    for down, row in enumerate(rows):
-        for across, image in enumerate(row):
-            left, top = across * (_TILE + 4) + 2, down * (_TILE + _CAPTION + 4) + 2
-            picture = PIL.Image.fromarray(_as_seen(image, cache, view))
+    for row_index, row in enumerate(rows):
+        for column_index, image in enumerate(row):
+            left, top = column_index * (_TILE + 4) + 2, row_index * (_TILE + _CAPTION + 4) + 2
+            picture = PIL.Image.fromarray(_input_with_boxes(image, cache, view))
             sheet.paste(ImageOps.contain(picture, (_TILE, _TILE)), (left, top))
             caption = f"{image.class_name[:24]}\n{image.path.name[:24]}".encode(errors="replace")
             ImageDraw.Draw(sheet).text((left, top + _TILE), caption.decode(), "black", spacing=1)

@@ -1,1 +1,1 @@
-"""Whole slides: reading them, finding their tissue, and files of their tiles' features."""
+"""Reads whole slides, finds their tissue, and reads and writes files of their tiles' features."""

@@ -1,4 +1,4 @@
-"""Examines slides and feature files once, and serves a bag's tiles."""
+"""Examines slides and feature files once, and serves the tiles of each bag (one slide's tiles)."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,10 +25,11 @@ from oncofed.data.slides.kinds import BagKind
 from oncofed.data.slides.tissue import Tissue, tissue_of
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 
-_SMALL, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at most
+_SMALL_BAG, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at most
 _MOST_READERS = 4  # each may hold a few hundred megabytes
 _FAR_LARGER = 30  # times the median slide's features, as a root mean square
-_READER_VERSION = 2  # raised when a file would be described otherwise, which spares its embedding
+# Raise this when a file would be described otherwise. Its cached embedding stays valid.
+_READER_VERSION = 2
 
 
 def examine_bags(
@@ -38,7 +39,7 @@ def examine_bags(
     threads: int,
     warn: Callable[[str], None] = log.warning,
 ) -> list[BagInfo | UnreadableError]:
-    """Examines each, and warns of resolutions that are nominal or that the flag contradicts."""
+    """Examines each file, and warns of resolutions that are nominal or contradict the flag."""
 
     def attempt(path: Path) -> BagInfo | UnreadableError:
         try:
@@ -46,41 +47,43 @@ def examine_bags(
         except UnreadableError as error:
             return UnreadableError(str(error))  # without the traceback, which holds pixels
 
-    found = list(in_parallel("Reading slides", attempt, paths, min(threads, _MOST_READERS)))
-    caveats = {p: i.caveat for p, i in zip(paths, found, strict=True) if isinstance(i, BagInfo)}
+    infos = list(in_parallel("Reading slides", attempt, paths, min(threads, _MOST_READERS)))
+    caveats = {p: i.caveat for p, i in zip(paths, infos, strict=True) if isinstance(i, BagInfo)}
     for caveat, slides in gather(caveats, caveats.__getitem__).items():
         if caveat:
             names = some_of([slide.name for slide in slides], 3)
             warn(with_details(caveat.format(counted(len(slides), "slide")), names))
-    return found
+    return infos
 
 
 def check_magnitudes(bags: Iterable[Image]) -> None:
     """Refuses features that are far larger or smaller than the rest, which they would swamp."""
-    sizes = {b.path: b.info.magnitude for b in bags if isinstance(b.info, BagInfo)}
-    usual = median_low([size for size in sizes.values() if size] or [1])
-    odd = [
-        f"{path} ({size / usual:,.0f} times)" if size > usual else f"{path} (1/{usual / size:,.0f})"
-        for path, size in sizes.items()
-        if size and not 1 / _FAR_LARGER < size / usual < _FAR_LARGER
+    magnitudes = {b.path: b.info.magnitude for b in bags if isinstance(b.info, BagInfo)}
+    median = median_low([size for size in magnitudes.values() if size] or [1])
+    outliers = [
+        f"{path} ({size / median:,.0f} times)"
+        if size > median
+        else f"{path} (1/{median / size:,.0f})"
+        for path, size in magnitudes.items()
+        if size and not 1 / _FAR_LARGER < size / median < _FAR_LARGER
     ]
-    if odd:
+    if outliers:
         raise OncofedError(
             with_details(
-                f"The features of {counted(len(odd), 'slide')} are far larger or smaller than "
+                f"The features of {counted(len(outliers), 'slide')} are far larger or smaller than "
                 "most slides', and would distort the model. Extract them again, as the others "
                 "were, or take them out of DATA.",
-                some_of(odd, 10),
+                some_of(outliers, 10),
             )
         )
 
 
 def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
-    """Raises `UnreadableError`."""
+    """Describes a slide or a feature file, through the cache. Raises `UnreadableError`."""
     key = "bag", _READER_VERSION, *_stamp(path, settings)
     if stored := cache.get(key):
         fields = json.loads(stored)
-        kind = BagKind(**of_kind) if (of_kind := fields.pop("kind")) else None
+        kind = BagKind(**stored_kind) if (stored_kind := fields.pop("kind")) else None
         return BagInfo(**fields, features=path if kind else None, kind=kind)
     if path.suffix.lower() in FEATURE_SUFFIXES:
         info = feature_files.examine(path)
@@ -88,8 +91,8 @@ def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
         tiles = len(tissue_in(path, settings, cache).checked().places)
         with reading.opened(path, settings) as slide:
             digest, size = slide.digest(), (slide.width, slide.height)
-            known = digest, digest, slide.format, *size, True, None
-            info = BagInfo(*known, tiles=tiles, caveat=slide.caveat)
+            image_fields = digest, digest, slide.format, *size, True, None
+            info = BagInfo(*image_fields, tiles=tiles, caveat=slide.caveat)
     fields = asdict(info) | {"kind": info.kind and info.kind.model_dump(mode="json")}
     del fields["features"]
     cache.put(key, json.dumps(fields).encode())
@@ -97,7 +100,10 @@ def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
 
 
 def is_a_further_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:
-    """A DICOM slide is a file for each level, any of which opens the whole. Adds it to `seen`."""
+    """Says whether the file is another level of a DICOM slide in `seen`, and adds it there.
+
+    A DICOM slide has a file for each level, any of which opens the whole.
+    """
     key = path.parent, info.picture
     was_seen = info.format == "DICOM" and key in seen
     seen.add(key)
@@ -105,7 +111,7 @@ def is_a_further_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:
 
 
 def tissue_in(path: Path, settings: SlideSettings, cache: Cache) -> Tissue:
-    """Raises `UnreadableError`."""
+    """Finds a slide's tissue, through the cache. Raises `UnreadableError`."""
 
     def compute() -> Arrays:
         with reading.opened(path, settings) as slide:
@@ -134,17 +140,17 @@ def _opened(info: BagInfo) -> Iterator[FeatureFile]:
 
 
 def chunks_of(info: ImageInfo) -> Iterator[np.ndarray]:
-    """All the features of an examined bag, as (tiles, features) in pieces."""
+    """Yields all the features of an examined bag, in chunks of shape (tiles, features)."""
     assert isinstance(info, BagInfo) and info.kind
-    if info.tiles * info.kind.width <= _SMALL:
-        yield _whole(info)
+    if info.tiles * info.kind.width <= _SMALL_BAG:
+        yield _small_bag(info)
     else:
         with _opened(info) as file:
             yield from file.chunks()
 
 
 def sample_of(info: ImageInfo, most: int, random: np.random.Generator) -> np.ndarray:
-    """(tiles, features): all of a bag's, or so many at random."""
+    """Returns (tiles, features): all of a bag's tiles, or `most` of them at random."""
     assert isinstance(info, BagInfo)
     if info.tiles <= most:
         return np.concatenate(list(chunks_of(info)))
@@ -153,14 +159,14 @@ def sample_of(info: ImageInfo, most: int, random: np.random.Generator) -> np.nda
 
 
 def moments_of(info: ImageInfo) -> np.ndarray:
-    """(2, features): the mean of a bag's tiles, and of their squares."""
+    """Returns (2, features): the mean of a bag's tiles, and of their squares."""
     assert isinstance(info, BagInfo)
-    each = ([(c.astype(float) ** power).sum(axis=0) for power in (1, 2)] for c in chunks_of(info))
-    return np.sum(list(each), axis=0) / info.tiles
+    sums = ([(c.astype(float) ** power).sum(axis=0) for power in (1, 2)] for c in chunks_of(info))
+    return np.sum(list(sums), axis=0) / info.tiles
 
 
 @lru_cache(_MOST_KEPT)
-def _whole(info: BagInfo) -> np.ndarray:
-    """Kept in memory, since opening a small file takes longer than all that is done with it."""
+def _small_bag(info: BagInfo) -> np.ndarray:
+    """Reads a small bag and keeps it in memory, since opening it costs more than using it."""
     with _opened(info) as file:
         return file.rows(slice(None))

@@ -1,4 +1,4 @@
-"""One slide's features, as CLAM, TRIDENT, STAMP and oncofed write them. None is read whole."""
+"""Reads a slide's features as CLAM, TRIDENT, STAMP and oncofed write them, a chunk at a time."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from oncofed.data.slides.scales import MICROMETRES, Scale, number_under
 from oncofed.data.tables.sheet import column_key
 
 MOST_TILES = 2_000_000
-_KEYS = ("features", "feats", "patch_embeddings")
+_FEATURE_KEYS = ("features", "feats", "patch_embeddings")
 _ENCODER_KEYS = ("encoder", "extractor", "patch_encoder", "encoder_name", "model_name")
 _VALUES_AT_ONCE = 2**22
 _ROWS_AT_ONCE = 256
@@ -30,6 +30,8 @@ _AGAIN = "Copy it again, or extract its features anew."
 
 @dataclass(frozen=True)
 class Positions:
+    """Where a slide's tiles lie: their top left corners, and the length of their side."""
+
     corners: np.ndarray  # (tiles, 2): x and y
     side: float
     is_in_pixels: bool = True  # of the slide's finest level; or else in micrometres
@@ -37,7 +39,7 @@ class Positions:
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """An open file."""
+    """An open file of one slide's features."""
 
     _matrix: Any  # (tiles, features), which reads only the rows that are asked for
     _coords: Any
@@ -52,12 +54,12 @@ class FeatureFile:
         return int(self._matrix.shape[1])
 
     def rows(self, chosen: slice | np.ndarray) -> np.ndarray:
-        """chosen: in rising order."""
+        """Reads these tiles' features as float32. chosen: in rising order."""
         if isinstance(chosen, slice):
             chosen = slice(*chosen.indices(len(self)))
-        found = self._matrix[chosen]
+        values = self._matrix[chosen]
         return np.array(
-            found if isinstance(found, np.ndarray) else found.float().numpy(), np.float32
+            values if isinstance(values, np.ndarray) else values.float().numpy(), np.float32
         )
 
     def chunks(self) -> Iterator[np.ndarray]:
@@ -85,29 +87,31 @@ class FeatureFile:
             return Positions(corners, Scale.stated_in(stated).microns or _stride(corners), False)
         side = number_under(stated, "patchsizelevel0")
         if not side and "patch_level" in stated:  # CLAM's, whose tiles may overlap
-            shrunk = number_under(stated, "downsample") or number_under(stated, "patchlevel") == 0
-            side = (number_under(stated, "patchsize") or 0) * int(shrunk)
+            downsample = (
+                number_under(stated, "downsample") or number_under(stated, "patchlevel") == 0
+            )
+            side = (number_under(stated, "patchsize") or 0) * int(downsample)
         # STAMP 1 counts the pixels of a shrunken slide.
         return Positions(corners, side or _stride(corners), "extractor" not in stated)
 
     def kind(self) -> BagKind:
         stated = self.stated
         if "oncofed" in stated:
-            return BagKind.model_validate(_ours(stated)["kind"])
+            return BagKind.model_validate(_oncofed_metadata(stated)["kind"])
         names = (str(stated.get(key) or "") for key in _ENCODER_KEYS)
         name = next((name for name in names if name not in ("", "None")), "")  # TRIDENT's blank
         return BagKind.stated(self.width, name, Scale.stated_in(stated))
 
 
 def _stride(corners: np.ndarray) -> float:
-    """The commonest step between tiles of one row or column.
+    """Returns the commonest step between tiles of one row or column.
 
     CLAM states no side here, and starts a grid of its own at each piece of tissue.
     """
     steps = []
-    for line, place in (corners.T, corners.T[::-1]):
-        order = np.lexsort((place, line))
-        steps.append(np.diff(place[order])[np.diff(line[order]) == 0])
+    for line, offset in (corners.T, corners.T[::-1]):
+        order = np.lexsort((offset, line))
+        steps.append(np.diff(offset[order])[np.diff(line[order]) == 0])
     sizes, counts = np.unique(np.concatenate(steps).round(2), return_counts=True)
     if (sizes > 0).any():
         return float(sizes[np.argmax(counts * (sizes > 0))])
@@ -117,7 +121,7 @@ def _stride(corners: np.ndarray) -> float:
 
 @contextmanager
 def opened(path: Path) -> Iterator[FeatureFile]:
-    """Raises `UnreadableError`, also for damage that shows only while it is read."""
+    """Opens a feature file. Raises `UnreadableError`, also for damage that shows only later."""
     try:
         with _contents(path) as file:
             yield file.without_padding()
@@ -135,31 +139,31 @@ def opened(path: Path) -> Iterator[FeatureFile]:
 @contextmanager
 def _contents(path: Path) -> Iterator[FeatureFile]:
     if path.suffix.lower() == ".npy":
-        yield FeatureFile(_checked(np.lib.format.open_memmap(path, "r")), None, {})
+        yield FeatureFile(_checked_matrix(np.lib.format.open_memmap(path, "r")), None, {})
     elif path.suffix.lower() == ".pt":
         import zipfile
 
         import torch
 
-        held = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-        matrix = _features_in(held) if isinstance(held, dict) else held
+        loaded = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        matrix = _features_in(loaded) if isinstance(loaded, dict) else loaded
         matrix = matrix.detach() if isinstance(matrix, torch.Tensor) else matrix
-        beside = held if isinstance(held, dict) else {}
-        stated = {str(k): v for k, v in beside.items() if isinstance(v, str | int | float)}
-        coords = beside.get("coords")
+        entries = loaded if isinstance(loaded, dict) else {}
+        stated = {str(k): v for k, v in entries.items() if isinstance(v, str | int | float)}
+        coords = entries.get("coords")
         corners = coords.detach().double().numpy() if isinstance(coords, torch.Tensor) else None
-        yield FeatureFile(_checked(matrix), corners, stated)
+        yield FeatureFile(_checked_matrix(matrix), corners, stated)
     else:
         import h5py
 
         with h5py.File(path, "r", locking=False) as file:
             matrix, coords = _features_in(file), file.get("coords")
-            attributes = (own.attrs.items() for own in (file, coords, matrix) if own is not None)
-            stated = {name: _as_text(value) for own in attributes for name, value in own}
-            matrix, is_copy = _checked(matrix), np.array(file.get("augmented", ()), bool)
-            copies = int(is_copy.sum())
-            are_last = len(is_copy) == len(matrix) > copies and is_copy[-copies:].all()
-            yield FeatureFile(matrix, coords, stated, copies if are_last else 0)
+            attributes = (node.attrs.items() for node in (file, coords, matrix) if node is not None)
+            stated = {name: _as_text(value) for pairs in attributes for name, value in pairs}
+            matrix, is_copy = _checked_matrix(matrix), np.array(file.get("augmented", ()), bool)
+            n_copies = int(is_copy.sum())
+            are_last = len(is_copy) == len(matrix) > n_copies and is_copy[-n_copies:].all()
+            yield FeatureFile(matrix, coords, stated, n_copies if are_last else 0)
 
 
 def _as_text(value: Any) -> Any:
@@ -168,15 +172,17 @@ def _as_text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _features_in(held: Any) -> Any:
-    for key in _KEYS:
-        if key in held:
-            return held[key]
-    cure = "It has only tiles' positions: extract their features." if "coords" in held else _AGAIN
-    raise UnreadableError(f"it has none of the keys {', '.join(_KEYS)}. {cure}")
+def _features_in(container: Any) -> Any:
+    for key in _FEATURE_KEYS:
+        if key in container:
+            return container[key]
+    cure = (
+        "It has only tiles' positions: extract their features." if "coords" in container else _AGAIN
+    )
+    raise UnreadableError(f"it has none of the keys {', '.join(_FEATURE_KEYS)}. {cure}")
 
 
-def _checked(matrix: Any) -> Any:
+def _checked_matrix(matrix: Any) -> Any:
     shape = tuple(getattr(matrix, "shape", ()))
     if len(shape) == 1 and shape[0]:  # one vector for the whole slide
         matrix = matrix[:][None]
@@ -196,12 +202,12 @@ def _checked(matrix: Any) -> Any:
     return matrix
 
 
-def _ours(stated: Mapping[str, Any]) -> formats.Stored:
+def _oncofed_metadata(stated: Mapping[str, Any]) -> formats.Stored:
     return formats.FEATURES.upgraded(json.loads(stated["oncofed"]), Path("A feature file"))
 
 
 def examine(path: Path) -> BagInfo:
-    """Reads every value. Raises `UnreadableError`."""
+    """Describes a feature file, after reading every value. Raises `UnreadableError`."""
     with opened(path) as file:
         digest = hashlib.sha256(f"{file.width}".encode())
         squares, extremes = 0.0, set()
@@ -217,18 +223,20 @@ def examine(path: Path) -> BagInfo:
                 "features anew, or leave it out."
             )
         magnitude = (squares / len(file) / file.width) ** 0.5
-        values = digest.hexdigest()[:32]
-        picture = _ours(file.stated)["slide"] if "oncofed" in file.stated else values
-        known = values, str(picture), path.suffix[1:].upper(), 0, 0, True, None
+        values_digest = digest.hexdigest()[:32]
+        picture = (
+            _oncofed_metadata(file.stated)["slide"] if "oncofed" in file.stated else values_digest
+        )
+        image_fields = values_digest, str(picture), path.suffix[1:].upper(), 0, 0, True, None
         return BagInfo(
-            *known, tiles=len(file), features=path, kind=file.kind(), magnitude=magnitude
+            *image_fields, tiles=len(file), features=path, kind=file.kind(), magnitude=magnitude
         )
 
 
 def source_of(path: Path) -> object:
-    """What `write` was told that the file was made from. None if it is not ours."""
+    """Returns the `made_from` that `write` stored, or None if another tool wrote the file."""
     with opened(path) as file:
-        return _ours(file.stated)["made_from"] if "oncofed" in file.stated else None
+        return _oncofed_metadata(file.stated)["made_from"] if "oncofed" in file.stated else None
 
 
 def write(
@@ -240,7 +248,12 @@ def write(
     corners: np.ndarray | None = None,
     of_corners: Mapping[str, float] | None = None,
 ) -> None:
-    """slide: its digest. corners: of the tiles in pixels, with attributes by TRIDENT's names."""
+    """Writes a slide's features as HDF5.
+
+    slide: its digest.
+    corners: of the tiles, in pixels.
+    of_corners: their attributes, by TRIDENT's names.
+    """
     import h5py
 
     with replacing(path) as partial, h5py.File(partial, "w", locking=False) as file:
@@ -252,5 +265,5 @@ def write(
         features.attrs["encoder"] = kind.encoder
         if corners is not None:
             file.create_dataset("coords", data=corners).attrs.update(of_corners or {})
-        ours = {"kind": kind.model_dump(mode="json"), "slide": slide, "made_from": made_from}
-        file.attrs["oncofed"] = json.dumps(formats.FEATURES.stamped(ours))
+        metadata = {"kind": kind.model_dump(mode="json"), "slide": slide, "made_from": made_from}
+        file.attrs["oncofed"] = json.dumps(formats.FEATURES.stamped(metadata))

@@ -1,4 +1,4 @@
-"""Which encoder made a bag's features, and whether two bags' can be mixed."""
+"""Records which encoder made a bag's features, and says whether two bags' features can be mixed."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ from oncofed.data.slides.scales import Scale
 
 MOST_FEATURES = 8192  # of a tile
 _UNNAMED = "an unnamed encoder"
-_OF_STAMP = re.compile(
+_STAMP_NAME = re.compile(
     r"(?:stamp-extract-[^_]+_)?(?:mahmood-|xiyuewang-)?"
     r"((?:chief-)?ctranspath|conch(?:1_5)?|uni2?|dino-?bloom|gigapath|h-optimus-[01]"
     r"|virchow(?:2|-full)?|musk|mstar|plip)(?:-[0-9a-f]{8}){0,2}"
@@ -56,10 +56,10 @@ class BagKind(Settings):
 
     @classmethod
     def stated(cls, width: int, name: str, scale: Scale) -> "BagKind":
-        """The kind of another tool's file, which may state its encoder, its scale or neither."""
+        """Returns the kind of another tool's file, which may state its encoder or its scale."""
         if not (name or str(scale)):
             return cls(width=width)
-        identity = _digest(f"{_bare(name) or _UNNAMED}{scale}")
+        identity = _digest(f"{_bare_name(name) or _UNNAMED}{scale}")
         return cls(width=width, encoder=f"{name[:150] or _UNNAMED}{scale}", identity=identity)
 
     @property
@@ -70,7 +70,7 @@ class BagKind(Settings):
 
     @property
     def detail(self) -> tuple[bool, bool, bool, bool]:
-        """Orders kinds by how much they state."""
+        """A key that orders kinds by how much they state."""
         name, scale = self.parts
         return bool(self.identity), bool(name), bool(scale.side or self.embedding), bool(str(scale))
 
@@ -81,30 +81,30 @@ class BagKind(Settings):
         )
 
     def contradicts(self, other: "BagKind") -> bool:
-        """Whether they differ in anything that both state."""
+        """Says whether the two kinds differ in anything that both state."""
         if self.width != other.width:
             return True
         if self.identity == other.identity or not (self.identity and other.identity):
             return False
         if not (self.encoder and other.encoder):  # a site tells only its digest
             return self.identity not in other._digests() and other.identity not in self._digests()
-        (ours, our_scale), (theirs, their_scale) = self._compared(), other._compared()
-        return bool(ours and theirs and ours != theirs) or our_scale.contradicts(their_scale)
+        (name, scale), (other_name, other_scale) = self._compared(), other._compared()
+        return bool(name and other_name and name != other_name) or scale.contradicts(other_scale)
 
     def _compared(self) -> tuple[str, Scale]:
         if self.embedding:  # whose digest covers its weights
             return self.identity, Scale(self.embedding.tile_microns)
-        return _bare(self.parts[0]), self.parts[1]
+        return _bare_name(self.parts[0]), self.parts[1]
 
     def _digests(self) -> set[str]:
-        """Those of every file that states the same, or only a part of it."""
+        """Returns the identities of all files that state the same, or only a part of it."""
         name, scale = self.parts
-        names = name, _bare(name), _UNNAMED
+        names = name, _bare_name(name), _UNNAMED
         endings = scale, replace(scale, level=None), replace(scale, magnification=None), ""
         return {_digest(f"{encoder}{ending}") for encoder in names for ending in endings}
 
     def without_paths(self) -> "BagKind":
-        """The same, with only the last part of a local encoder's path, as in /.../uni."""
+        """Returns a copy with only the last part of a local encoder's path, as in /.../uni."""
         changes: dict[str, object] = {"encoder": _shortened(self.encoder)}
         if embedding := self.embedding:
             names = {"model": _shortened(embedding.model), "weights": _shortened(embedding.weights)}
@@ -120,20 +120,26 @@ def _digest(words: str) -> str:
     return hashlib.sha256(ascii(words.casefold()).encode()).hexdigest()[:12]
 
 
-def _bare(name: str) -> str:
-    """An encoder's name, without what one version of STAMP or another puts around it."""
-    found = _OF_STAMP.fullmatch(name.casefold())
-    return found[1] if found else name.casefold()
+def _bare_name(name: str) -> str:
+    """Returns an encoder's name, without what one version of STAMP or another puts around it."""
+    match = _STAMP_NAME.fullmatch(name.casefold())
+    return match[1] if match else name.casefold()
 
 
 def _shortened(name: str) -> str:
-    """A path stays absolute, since that is how a local encoder is told from a published one."""
+    """Hides a path's folders.
+
+    It stays absolute, which tells a local encoder from a published one.
+    """
     path = Path(name)
     return str(Path(path.anchor, "...", path.name)) if path.is_absolute() else name
 
 
 def as_integers(kind: BagKind | None) -> list[int]:
-    """All that a site tells of it: the width, and the identity in two halves. Zeros are none."""
+    """Returns all that a site tells of a kind: its width, and its identity in two halves.
+
+    Zeros stand for none.
+    """
     return [kind.width, *divmod(int(kind.identity or "0", 16), 16**6)] if kind else [0, 0, 0]
 
 
@@ -143,7 +149,10 @@ def from_integers(width: int, high: int, low: int) -> BagKind | None:
 
 
 def common_kind(kinds: Mapping[str, BagKind]) -> tuple[BagKind, list[str]]:
-    """The one kind of all, and any warning. Refuses unlike encoders. kinds: by their holder."""
+    """Returns the kind that all share, and any warning.
+
+    Refuses unlike encoders. kinds: by their holder.
+    """
     alike = gather(kinds, lambda holder: (kinds[holder].width, kinds[holder].identity))
     holders = [first for first, *_ in alike.values()]
     for one, other in combinations(holders, 2):
@@ -153,7 +162,7 @@ def common_kind(kinds: Mapping[str, BagKind]) -> tuple[BagKind, list[str]]:
                 "encoders or scales mean different things: make all with the same, as `oncofed "
                 "embed` does under the same settings."
             )
-    kind = max((kinds[holder] for holder in holders), key=lambda own: own.detail)
+    kind = max((kinds[holder] for holder in holders), key=lambda candidate: candidate.detail)
     vague = [holder for holder in holders if kinds[holder].is_vaguer_than(kind)]
     return kind, [
         f"{holder} does not name its encoder or its scale. Check that it too has {kind}."
@@ -162,21 +171,23 @@ def common_kind(kinds: Mapping[str, BagKind]) -> tuple[BagKind, list[str]]:
 
 
 def doubt_about(kinds: Mapping[str, BagKind], common: BagKind) -> str:
-    """The warning on files that state less than the others. kinds: by their file."""
+    """Returns the warning on files that state less than the others. kinds: by their file."""
     vague = [path for path, kind in kinds.items() if kind.is_vaguer_than(common)]
-    what = "scale" if all(kinds[path].parts[0] for path in vague) else "encoder"
+    unstated = "scale" if all(kinds[path].parts[0] for path in vague) else "encoder"
     return with_details(
-        f"The {what} is not named in {counted(len(vague), 'feature file')}. Check that "
+        f"The {unstated} is not named in {counted(len(vague), 'feature file')}. Check that "
         f"each has {common}, as the others do.",
         some_of(vague, 3),
     )
 
 
 def is_foreign(mean: np.ndarray, known: np.ndarray, deviation: np.ndarray) -> bool:
-    """Whether tiles' mean features seem to be another encoder's, where no file names its own.
+    """Says whether tiles' mean features seem to be another encoder's, where no file names one.
 
     Another tissue or stain moves them too, but leaves the encoder's pattern of large and small.
     """
-    ours, theirs = mean - mean.mean(), known - known.mean()
-    is_alike = ours @ theirs >= 0.3 * np.linalg.norm(ours) * np.linalg.norm(theirs)
+    centred, known_centred = mean - mean.mean(), known - known.mean()
+    is_alike = centred @ known_centred >= 0.3 * np.linalg.norm(centred) * np.linalg.norm(
+        known_centred
+    )
     return bool(not is_alike and np.median(abs(mean - known) / deviation) > 1)

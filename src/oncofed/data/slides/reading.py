@@ -1,4 +1,4 @@
-"""A whole slide, as a grid of tiles of so many micrometres. Its label and macro are never read."""
+"""Reads a whole slide as a grid of tiles. Its label and macro images are never read."""
 
 import hashlib
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ _LARGEST_TILE = 8192  # pixels across, at the level that it is read from
 
 
 class Slide:
+    """An open slide, as a grid of square tiles whose side is set in micrometres."""
+
     def __init__(self, handle: Any, path: Path, settings: SlideSettings) -> None:
         self._handle, self._path = handle, path
         self.format = str(handle.properties.get("openslide.vendor", "slide")).upper()
@@ -51,12 +53,12 @@ class Slide:
             )
 
     def digest(self) -> str:
-        """OpenSlide's own, which needs little of a file of gigabytes."""
+        """Returns a digest from OpenSlide's quick hash, which reads little of a huge file."""
         quick = self._handle.properties.get("openslide.quickhash-1") or digest_of(self._path)
         return hashlib.sha256(f"{quick}{self._handle.dimensions}".encode()).hexdigest()[:32]
 
     def attributes(self, pixels: int) -> dict[str, float]:
-        """How it is tiled for an encoder of so many pixels, in TRIDENT's words."""
+        """Describes the tiling for an encoder of so many pixels, under TRIDENT's names."""
         return {
             "patch_size": pixels,
             "patch_size_level0": self.side,
@@ -70,21 +72,24 @@ class Slide:
         return self._region(column, row, 1, 1, width, height)
 
     def thumbnail(self) -> np.ndarray:
-        """The grid of whole tiles, each as a small square."""
+        """Draws the grid of whole tiles, each as a small square."""
         cell = int(np.clip(_THUMBNAIL // max(self.columns, self.rows), _LEAST_CELL, _MOST_CELL))
-        shrunk = self._handle.level_downsamples[self._level_for(cell)]
-        step = max(1, int(_BLOCK * shrunk / self.side))
-        whole = np.empty((self.rows * cell, self.columns * cell, 3), np.uint8)
+        downsample = self._handle.level_downsamples[self._level_for(cell)]
+        step = max(1, int(_BLOCK * downsample / self.side))
+        canvas = np.empty((self.rows * cell, self.columns * cell, 3), np.uint8)
         for row in range(0, self.rows, step):
             for column in range(0, self.columns, step):
                 across, down = min(step, self.columns - column), min(step, self.rows - row)
-                whole[row * cell :, column * cell :][: down * cell, : across * cell] = self._region(
-                    column, row, across, down, across * cell, down * cell
+                canvas[row * cell :, column * cell :][: down * cell, : across * cell] = (
+                    self._region(column, row, across, down, across * cell, down * cell)
                 )
-        return whole
+        return canvas
 
     def _level_for(self, pixels: float) -> int:
-        """The coarsest at which a tile has so many pixels. Levels miss their ratios a little."""
+        """Returns the coarsest level at which a tile has so many pixels.
+
+        Levels miss their nominal ratios a little.
+        """
         return int(self._handle.get_best_level_for_downsample(1.01 * self.side / pixels))
 
     def _region(
@@ -108,7 +113,7 @@ def _is_grey(path: Path) -> bool:
 
 @contextmanager
 def opened(path: Path, settings: SlideSettings) -> Iterator[Slide]:
-    """Raises `UnreadableError`, also for damage that shows only while it is read."""
+    """Opens a slide. Raises `UnreadableError`, also for damage that shows only while it is read."""
     try:
         import openslide
     except ImportError:

@@ -1,4 +1,4 @@
-"""The size of a whole slide's pixels: from its file, wherever that states it, or from the flag."""
+"""Finds the size of a whole slide's pixels, wherever its file states it, or else from the flag."""
 
 import math
 import re
@@ -28,47 +28,49 @@ _MPP = re.compile(
     rf"\b(?:mpp(?:[-_]?x)?|microns?[ _]?per[ _]?pixel|PixelSizeMicrons){_NUMBER}", re.I
 )
 _POWER = re.compile(rf"\b(?:AppMag|(?:Nominal)?Magnification|objective[-_ ]?power){_NUMBER}", re.I)
-_SLACK = 0.1  # between two resolutions that mean the same
-_NOMINAL_SLACK = 0.25  # scanners' 40× runs from about 0.2 to 0.3 µm
+_TOLERANCE = 0.1  # between two resolutions that mean the same
+_NOMINAL_TOLERANCE = 0.25  # scanners' 40× runs from about 0.2 to 0.3 µm
 
 
 @dataclass(frozen=True)
 class Resolution:
+    """The size of a slide's pixels, with any warning on how it was found."""
+
     microns_per_pixel: float
     caveat: str = ""  # a warning, with {} where the number of slides goes
 
 
-def resolution_of(properties: Mapping[str, str], given: float | None) -> Resolution:
-    """A stated resolution comes first, then the given one, and then a stated magnification.
+def resolution_of(properties: Mapping[str, str], flag: float | None) -> Resolution:
+    """Returns the file's resolution, or else the flag's, or else that of a stated magnification.
 
-    properties: OpenSlide's. Raises `UnreadableError`.
+    properties: OpenSlide's. flag: --microns-per-pixel. Raises `UnreadableError`.
     """
     claims = list(filter(None, _claims(properties)))
     if stated := next(filter(_is_plausible, claims), None):
-        if given and not math.isclose(given, stated, rel_tol=_SLACK):
+        if flag and not math.isclose(flag, stated, rel_tol=_TOLERANCE):
             return Resolution(
                 stated,
-                f"--microns-per-pixel {given:g} contradicts the {stated:.2g} µm a pixel stated in "
+                f"--microns-per-pixel {flag:g} contradicts the {stated:.2g} µm a pixel stated in "
                 "{}. The files' own resolution is used.",
             )
         return Resolution(stated)
-    power = _number(properties.get("openslide.objective-power")) or _found(_POWER, properties)
+    power = _number(properties.get("openslide.objective-power")) or _described(_POWER, properties)
     if power and _is_plausible(nominal := MICRONS_AT_1X / power):
-        if not given:
+        if not flag:
             return Resolution(
                 nominal,
                 f"No resolution is stated in {{}}, but a magnification of {power:g}×, which is "
                 f"taken as {nominal:.2g} µm a pixel. --microns-per-pixel gives the exact one.",
             )
-        if not math.isclose(given, nominal, rel_tol=_NOMINAL_SLACK):
+        if not math.isclose(flag, nominal, rel_tol=_NOMINAL_TOLERANCE):
             return Resolution(
-                given,
-                f"--microns-per-pixel {given:g} contradicts the magnification of {power:g}× stated "
+                flag,
+                f"--microns-per-pixel {flag:g} contradicts the magnification of {power:g}× stated "
                 f"in {{}}, which means about {nominal:.2g} µm a pixel. The flag is used: leave it "
                 "out if the files are right.",
             )
-    if given:
-        return Resolution(given)
+    if flag:
+        return Resolution(flag)
     says = (
         f"claims {claims[0]:.3g} µm a pixel, which no scanner gives"
         if claims
@@ -80,7 +82,7 @@ def resolution_of(properties: Mapping[str, str], given: float | None) -> Resolut
 
 
 def ome_pixels(properties: Mapping[str, str]) -> Mapping[str, str]:
-    """The attributes of the first image's `Pixels` element, if the slide is an OME-TIFF."""
+    """Returns the attributes of the first image's `Pixels` element, if the slide is an OME-TIFF."""
     description = properties.get("tiff.ImageDescription", "")
     try:
         pixels = ElementTree.fromstring(description).find("{*}Image/{*}Pixels")
@@ -90,14 +92,14 @@ def ome_pixels(properties: Mapping[str, str]) -> Mapping[str, str]:
 
 
 def _claims(properties: Mapping[str, str]) -> Iterator[float]:
-    """Micrometres a pixel, by each place that can state them, and 0 where one does not."""
+    """Yields micrometres a pixel from each place that can state them, and 0 where one does not."""
     ome = ome_pixels(properties)
     yield _number(ome.get("PhysicalSizeX")) * _unit(ome.get("PhysicalSizeXUnit", "µm"))
     yield _number(properties.get("openslide.mpp-x"))
-    yield _found(_MPP, properties)
+    yield _described(_MPP, properties)
     if per_unit := _number(properties.get("tiff.XResolution")):
-        of_imagej = re.search(r"^unit=(.+)", properties.get("tiff.ImageDescription", ""), re.M)
-        yield _unit(of_imagej[1] if of_imagej else properties.get("tiff.ResolutionUnit")) / per_unit
+        imagej = re.search(r"^unit=(.+)", properties.get("tiff.ImageDescription", ""), re.M)
+        yield _unit(imagej[1] if imagej else properties.get("tiff.ResolutionUnit")) / per_unit
 
 
 def _is_plausible(microns: float) -> bool:
@@ -108,9 +110,9 @@ def _unit(name: str | None) -> float:
     return _IN_MICRONS.get(column_key(name or ""), 0)
 
 
-def _found(pattern: re.Pattern[str], properties: Mapping[str, str]) -> float:
-    found = pattern.search(properties.get("tiff.ImageDescription", ""))
-    return _number(found[1]) if found else 0
+def _described(pattern: re.Pattern[str], properties: Mapping[str, str]) -> float:
+    match = pattern.search(properties.get("tiff.ImageDescription", ""))
+    return _number(match[1]) if match else 0
 
 
 def _number(text: str | None) -> float:

@@ -1,4 +1,4 @@
-"""How much tissue a tile of a feature file shows, in whichever words its attributes use."""
+"""Reads how much tissue a feature file's tiles show, under whichever names its attributes use."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _FINEST_RESOLUTION = f"(level0|base|source|src|native|scan|slide){_RESOLUTION}"
 _COARSEST = 32  # micrometres a pixel. A larger "resolution" is a number of pixels.
 _OBJECTIVES = (1.25, 2.5, 5, 10, 20, 40, 80)
 _TOLERANCE = 0.1  # by which scanners miss their nominal magnification
-_WORDS = re.compile(
+_SCALE_SUFFIX = re.compile(
     r"(?: on ([\d.]+) µm)?(?: on ([\d.]+) pixels)?(?: at ([\d.]+)×)?(?: of level (\d+))?$"
 )
 
@@ -55,18 +55,18 @@ class Scale:
         if finest and (side := number_under(attributes, "patchsizelevel0")) and not power:
             pixels = pixels or side
             return cls(None, pixels, _nominal(finest * pixels / side))
-        if finest and (shrunk := number_under(attributes, "downsample")) and not power:
-            return cls(None, pixels or None, _nominal(finest / shrunk))
+        if finest and (downsample := number_under(attributes, "downsample")) and not power:
+            return cls(None, pixels or None, _nominal(finest / downsample))
         # This may be the scanner's magnification and not the tiles', so the level still counts.
         power = _power_under(attributes, _POWER, _RESOLUTION) or finest
         return cls(None, pixels or None, power, level)
 
     @classmethod
-    def ending(cls, words: str) -> tuple[str, "Scale"]:
-        """Parts an encoder's description into its name, and the scale that `str` put after it."""
-        found = _WORDS.search(words)
-        assert found
-        return words[: found.start()], cls(*(_number(n) for n in found.groups()))
+    def ending(cls, description: str) -> tuple[str, "Scale"]:
+        """Splits an encoder's description into its name, and the scale that `str` put after it."""
+        match = _SCALE_SUFFIX.search(description)
+        assert match
+        return description[: match.start()], cls(*(_number(n) for n in match.groups()))
 
     def __str__(self) -> str:
         forms = " on {:g} µm", " on {:g} pixels", " at {:g}×", " of level {:g}"
@@ -75,7 +75,7 @@ class Scale:
 
     @property
     def side(self) -> float | None:
-        """In micrometres, where that follows from what is stated."""
+        """A tile's side in micrometres, where that follows from what is stated."""
         if self.pixels and self.magnification and not self.level:
             return self.pixels * MICRONS_AT_1X / self.magnification
         return self.microns
@@ -93,7 +93,7 @@ class Scale:
 
 
 def number_under(attributes: Mapping[str, Any], names: str) -> float | None:
-    """The first number whose name, without case or punctuation, fits that pattern."""
+    """Returns the first number whose name, without case or punctuation, fits the pattern."""
     fitting = (value for name, value in attributes.items() if re.fullmatch(names, column_key(name)))
     return next((n for n in map(_number, fitting) if n is not None), None)
 
@@ -109,11 +109,12 @@ def _power_under(attributes: Mapping[str, Any], powers: str, resolutions: str) -
 
 
 def _number(value: object) -> float | None:
-    """Of 20, "20x", [256, 256] and the like."""
-    found = re.match(r"[\s\[(xX]*(\d{1,9}(\.\d+)?([eE][-+]?\d{1,2})?)", str(value))
-    return float(found[1]) if found else None
+    """Reads the number in 20, "20x", [256, 256] and the like."""
+    match = re.match(r"[\s\[(xX]*(\d{1,9}(\.\d+)?([eE][-+]?\d{1,2})?)", str(value))
+    return float(match[1]) if match else None
 
 
 def _nominal(power: float) -> float:
-    near = (own for own in _OBJECTIVES if math.isclose(own, power, rel_tol=_TOLERANCE))
+    """Rounds a magnification to a standard objective's if one is near, or else to two digits."""
+    near = (usual for usual in _OBJECTIVES if math.isclose(usual, power, rel_tol=_TOLERANCE))
     return next(near, float(f"{power:.2g}"))

@@ -17,7 +17,7 @@ from oncofed.data.tables.sheet import column_key
 from oncofed.data.tables.values import value_of
 
 # The headings of columns that cannot differ between the tiles of one slide.
-_OF_A_SLIDE = re.compile(
+_SLIDE_COLUMN = re.compile(
     r"(site|hospital|cent(er|re)|institut(e|ion)|clinic|lab(oratory)?|cohort|source|origin|country"
     r"|dataset|provider|client|scanner|age|sex|gender)(id|name|code)?"
 )
@@ -27,28 +27,28 @@ _COUNTER = re.compile(r"(s|slide|wsi|case|sample)? ?\d{1,4}")  # as any site may
 def slides_among(
     tiles: Sequence[Image], sources: Sequence[Source], column: str, *, is_named: bool
 ) -> list[tuple[Image, list[Image]]]:
-    """Each slide as one example, with its tiles. It has cancer if any of them has."""
+    """Returns each slide as one example, with its tiles. It has cancer if any of them has."""
     cells, _ = cells_in(tiles, column, "--bag", required=True)
     for tile, cell in zip(tiles, cells, strict=True):
         if not cell:
             raise OncofedError(f'{tile.path} has no "{column}", so it is in no --bag. Fill it in.')
     keys = [(t.source, t.site, t.patient, value_of(c)) for t, c in zip(tiles, cells, strict=True)]
     tiles = with_groups(tiles, zip(keys, (tile.group for tile in tiles), strict=True))
-    slides, places, bags = [], [], list(gather(range(len(tiles)), keys.__getitem__).values())
+    slides, origins, bags = [], [], list(gather(range(len(tiles)), keys.__getitem__).values())
     _refuse_merged_slides([(cells[rows[0]], [tiles[r] for r in rows]) for rows in bags], column)
     for rows in bags:
-        own = sorted((tiles[row] for row in rows), key=lambda tile: tile.info.picture)
-        name, first = cells[rows[0]], max(own, key=lambda tile: tile.label)
-        if is_named and (other := min(own, key=lambda tile: tile.label)).label != first.label:
+        bag = sorted((tiles[row] for row in rows), key=lambda tile: tile.info.picture)
+        name, first = cells[rows[0]], max(bag, key=lambda tile: tile.label)
+        if is_named and (other := min(bag, key=lambda tile: tile.label)).label != first.label:
             raise OncofedError(
                 f'The tiles of {column} "{name}" are of both {first.class_name} and '
                 f"{other.class_name}. Give every row its slide's class."
             )
-        split = first.split if all(tile.split == first.split for tile in own) else None
-        slides.append((replace(first, split=split), own))
-        places.append((sources[first.source].folder, first.site, first.patient_id, name))
-    paths = paths_of_slides(places)
-    return [(replace(s, path=path), own) for (s, own), path in zip(slides, paths, strict=True)]
+        split = first.split if all(tile.split == first.split for tile in bag) else None
+        slides.append((replace(first, split=split), bag))
+        origins.append((sources[first.source].folder, first.site, first.patient_id, name))
+    paths = paths_of_slides(origins)
+    return [(replace(s, path=path), bag) for (s, bag), path in zip(slides, paths, strict=True)]
 
 
 def _refuse_merged_slides(slides: Sequence[tuple[str, list[Image]]], column: str) -> None:
@@ -61,14 +61,14 @@ def _refuse_merged_slides(slides: Sequence[tuple[str, list[Image]]], column: str
     )
     for name, tiles in slides:
         rows = [tile.cells for tile in tiles]
-        for other in (title for title in rows[0] if _OF_A_SLIDE.fullmatch(column_key(title))):
+        for other in (title for title in rows[0] if _SLIDE_COLUMN.fullmatch(column_key(title))):
             if len(values := {value_of(c): c for c in column_of(rows, other) if c}) > 1:
                 one, another, *_ = values.values()
                 raise OncofedError(
                     f'The tiles of {column} "{name}" have both "{one}" and "{another}" under '
                     f'"{other}", so they are of two slides. {cure}'
                 )
-        folders = list({_place_of(tile): tile.path.parent for tile in tiles}.values())
+        folders = list({_folders_of(tile): tile.path.parent for tile in tiles}.values())
         # Below a folder that is one slide's or one patient's own, folders are regions or the like.
         is_apart = len(folders) > 1 and owners[Path(os.path.commonpath(folders))] > 1
         if is_apart and _COUNTER.fullmatch(plain(name)):
@@ -78,8 +78,8 @@ def _refuse_merged_slides(slides: Sequence[tuple[str, list[Image]]], column: str
             )
 
 
-def _place_of(tile: Image) -> tuple[str, ...]:
-    """A tile's folders, less those of its class, split or magnification, which a slide may span."""
+def _folders_of(tile: Image) -> tuple[str, ...]:
+    """Returns a tile's folders, less those that a slide may span: class, split, magnification."""
     return tuple(
         name
         for name in map(plain, tile.path.parent.parts)
@@ -89,7 +89,10 @@ def _place_of(tile: Image) -> tuple[str, ...]:
 
 
 def paths_of_slides(slides: Sequence[tuple[Path, str, str | None, str]]) -> list[Path]:
-    """What stands for the file that they lack, from each one's folder, site, patient and cell."""
+    """Makes up a path for each slide, since a slide that is given as tiles has no file.
+
+    slides: each one's folder, site, patient and cell.
+    """
     paths = [folder / _name(patient, cell) for folder, _, patient, cell in slides]
     uses = Counter(paths)  # two sites may number their slides alike
     return [

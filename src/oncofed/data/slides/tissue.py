@@ -8,7 +8,7 @@ import numpy as np
 from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.slides.reading import Slide
 
-# On a scale of 255. Fixed, since a threshold fitted to each slide finds tissue on bare glass.
+# These levels (of 255) are fixed, since a threshold fitted to each slide finds tissue on glass.
 _LEAST_COLOUR = 12  # between the strongest channel and the weakest
 _DARKEST = 60
 _LEAST_TISSUE, _MOST_INK = 0.3, 0.1  # of a tile
@@ -23,16 +23,18 @@ NO_TISSUE = (
 
 @dataclass(frozen=True)
 class Tissue:
+    """A slide's thumbnail, and which of its tiles hold tissue."""
+
     thumbnail: np.ndarray
     kept: np.ndarray  # (rows, columns) of tiles
 
     @property
     def places(self) -> np.ndarray:
-        """(tiles, 2): each kept one's column and row."""
+        """The column and row of each kept tile, as (tiles, 2)."""
         return np.argwhere(self.kept)[:, ::-1]
 
     def outlined(self) -> np.ndarray:
-        """The thumbnail, with all that is left out dimmed, and a line around the rest."""
+        """Returns the thumbnail, with all that is left out dimmed, and a line around the rest."""
         cell = len(self.thumbnail) // len(self.kept)
         mask = self.kept.repeat(cell, axis=0).repeat(cell, axis=1)
         shown = np.where(mask[..., None], self.thumbnail, self.thumbnail // 2 + 64)
@@ -62,7 +64,7 @@ def tissue_of(slide: Slide) -> Tissue:
 
 
 def is_blue_ink(tile: np.ndarray) -> bool:
-    """Blue and violet inks have haematoxylin's colour, but lack the grain of nuclei."""
+    """Says whether a tile has blue or violet ink: haematoxylin's colour without nuclei's grain."""
     green = cv2.GaussianBlur(tile[..., 1].astype(np.float32), (0, 0), 0.7)
     variance = cv2.blur(green**2, _WINDOW) - cv2.blur(green, _WINDOW) ** 2
     is_blue = _is_blue(tile)
@@ -78,13 +80,13 @@ def _is_blue(pixels: np.ndarray) -> np.ndarray:
 
 
 def stain_and_ink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which pixels show each. No dye of tissue lets much more green through than red."""
+    """Returns masks of stain and of ink. No stain lets much more green through than red."""
     red, green, blue = (plane.astype(np.int16) for plane in cv2.split(pixels))
     strongest = np.maximum(np.maximum(red, green), blue)
-    colour = strongest - np.minimum(np.minimum(red, green), blue)
-    is_black = (strongest < _DARKEST) | ((strongest < 2 * _DARKEST) & (colour < 2 * _LEAST_COLOUR))
+    chroma = strongest - np.minimum(np.minimum(red, green), blue)
+    is_black = (strongest < _DARKEST) | ((strongest < 2 * _DARKEST) & (chroma < 2 * _LEAST_COLOUR))
     is_green_or_blue = (green - red > 25) | ((blue - red > 100) & (red < 80))
     is_red = (red - np.maximum(green, blue) > 130) & (green < 70)
     is_yellow_or_orange = (green - blue > 90) & (red - blue > 130)
     ink = is_black | is_green_or_blue | is_red | is_yellow_or_orange
-    return (colour >= _LEAST_COLOUR) & ~ink, ink
+    return (chroma >= _LEAST_COLOUR) & ~ink, ink

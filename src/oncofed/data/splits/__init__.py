@@ -1,1 +1,1 @@
-"""Deals images out to simulated sites, and splits each site for training, validation and test."""
+"""Partitions images among simulated sites, and splits each for training, validation and test."""

@@ -9,7 +9,7 @@ def apportion(
     allowed: np.ndarray | None = None,
     remainders: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The bin of each group, by the Sainte-Laguë rule, which favours neither large nor small.
+    """Returns each group's bin, by the Sainte-Laguë rule, which favours neither large nor small.
 
     groups: (groups, classes) counts, in random order. shares: (bins, classes).
     allowed: (groups, bins), with at least one bin open to each group.
@@ -18,18 +18,18 @@ def apportion(
     totals = np.maximum(groups.sum(axis=0), 1)
     if allowed is None:
         allowed = np.ones((len(groups), len(shares)), bool)
-    # The growth of each bin's chi-squared misfit. Classes count equally, however rare.
+    # The cost is the growth of a bin's chi-squared misfit. Classes count equally, however rare.
     scarcity = 1 / (np.maximum(shares, 1e-12) * totals**2)
     # Groups with no choice go first, then any so large that the rest must fit around them.
     bulk = (groups / totals).max(axis=1)
     order = np.lexsort((-np.where(bulk > 0.1, bulk, 0), allowed.sum(axis=1) > 1))
-    held = np.zeros(shares.shape) if remainders is None else remainders.copy()
+    filled = np.zeros(shares.shape) if remainders is None else remainders.copy()
     bins = np.zeros(len(groups), int)
     for index in order:
         group = groups[index]
-        cost = (group * (2 * held + group) * scarcity).sum(axis=1)
+        cost = (group * (2 * filled + group) * scarcity).sum(axis=1)
         bins[index] = np.where(allowed[index], cost, np.inf).argmin()
-        held[bins[index]] += group
+        filled[bins[index]] += group
     return bins
 
 

@@ -1,4 +1,4 @@
-"""Deals pooled images out to simulated sites, evenly or with Dirichlet skew."""
+"""Partitions pooled images among simulated sites, evenly (IID) or with Dirichlet skew."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,14 +16,14 @@ from oncofed.data.splits.plans import site_name
 
 
 def match_sizes(images: Sequence[Image], seed: int) -> list[Image]:
-    """Each DATA with no more images of a class than the smallest DATA has."""
+    """Subsamples each DATA to no more images of a class than the smallest DATA has."""
     sources = gather(images, lambda image: image.source).values()
-    most = class_counts(min(sources, key=len), classes_among(images))
+    limits = class_counts(min(sources, key=len), classes_among(images))
     kept = set()
-    for held in sources:
-        for label, alike in gather(held, lambda image: image.label).items():
-            alike.sort(key=lambda image: derive(seed, "match", image.info.picture))
-            kept |= set(alike[: most[label]])
+    for source_images in sources:
+        for label, of_class in gather(source_images, lambda image: image.label).items():
+            of_class.sort(key=lambda image: derive(seed, "match", image.info.picture))
+            kept |= set(of_class[: limits[label]])
     return [image for image in images if image in kept]
 
 
@@ -35,7 +35,7 @@ def deal(
     *,
     fill: bool = True,
 ) -> list[Image]:
-    """Deals whole groups out to sites. fill: every site must get some."""
+    """Assigns whole groups to sites. fill: every site must get some."""
     groups = shuffled_groups(images, seed, "deal")
     if fill and len(groups) < sites:
         raise OncofedError(
@@ -56,7 +56,7 @@ def deal(
 
 
 def _shares(sites: int, totals: np.ndarray, settings: PartitionSettings, seed: int) -> np.ndarray:
-    """(sites, classes): the part of each class that each site should get."""
+    """Returns (sites, classes): the fraction of each class that each site should get."""
     shares = np.ones((sites, len(totals)))
     if settings.label_skew:
         drawn = stream(seed, "label skew").dirichlet([settings.label_skew] * sites, len(totals))

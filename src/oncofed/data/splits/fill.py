@@ -16,7 +16,7 @@ from oncofed.data.splits.plans import SitePlan
 def fill_with_copies(
     images: Sequence[Image], plans: Mapping[str, SitePlan], settings: PartitionSettings, seed: int
 ) -> tuple[list[Image], list[Image]]:
-    """The run's images, and the leaky test images beside them.
+    """Returns the run's images, and the leaky test images beside them.
 
     The true test images stay as they are. The rest are copied up to the counts that were asked,
     and split one by one with no regard for patients or copies.
@@ -25,11 +25,11 @@ def fill_with_copies(
     leaky: list[Image] = []
     rest = sorted((i for i in images if i.split != "test"), key=lambda image: image.info.picture)
     ends = np.array([1 - settings.validation_share - settings.test_share, 1 - settings.test_share])
-    for (site, label), real in gather(rest, lambda image: (image.site, image.label)).items():
-        count = max(len(real), plans[site].cancer if label else plans[site].benign)
-        places = stream(seed, site, label, "leaky split").permutation(count)
-        splits = np.searchsorted(ends * count, places, side="right")
-        for number, image in enumerate(islice(cycle(real), count)):
-            made = replace(image, copy=number // len(real), split=SPLITS[splits[number]])
-            (leaky if made.split == "test" else kept).append(made)
+    for (site, label), originals in gather(rest, lambda image: (image.site, image.label)).items():
+        count = max(len(originals), plans[site].cancer if label else plans[site].benign)
+        ranks = stream(seed, site, label, "leaky split").permutation(count)
+        splits = np.searchsorted(ends * count, ranks, side="right")
+        for number, image in enumerate(islice(cycle(originals), count)):
+            duplicate = replace(image, copy=number // len(originals), split=SPLITS[splits[number]])
+            (leaky if duplicate.split == "test" else kept).append(duplicate)
     return kept, leaky

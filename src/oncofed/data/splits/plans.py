@@ -1,4 +1,4 @@
-"""What a scenario asks for: per site a source, class counts and a look."""
+"""Describes what a scenario asks of each site: a source, class counts and distortions."""
 
 import tomllib
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, model_validator
 from oncofed.base.settings import AnyCase, Settings
 from oncofed.base.wording import did_you_mean
 
-# The amounts that each distortion can take. None: it has no amount.
+# Each distortion takes an amount in this range, or none.
 AMOUNTS: dict[str, tuple[float, float] | None] = {
     "rotate": (0, 180),
     "shear": (0, 60),
@@ -69,6 +69,7 @@ class Scenario(Settings):
 
 
 def shipped() -> dict[str, Scenario]:
+    """Returns the built-in scenarios."""
     text = files("oncofed.data.splits").joinpath("scenarios.toml").read_text("utf-8")
     return {name: Scenario(**values) for name, values in tomllib.loads(text).items()}
 

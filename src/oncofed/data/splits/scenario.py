@@ -1,4 +1,4 @@
-"""Deals images out as a scenario asks: per site a source, class counts and a look."""
+"""Partitions images as a scenario asks: each site has a source, class counts and distortions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from oncofed.data.groups import class_counts, shuffled_groups
 from oncofed.data.records import Image, Source
 from oncofed.data.splits.plans import SitePlan
 
-_TOLERATED = 0.25  # of a class
+_MOST_SHORTFALL = 0.25  # of a class
 
 
 def deal_scenario(
@@ -22,38 +22,40 @@ def deal_scenario(
     *,
     up_to: float | None = None,
 ) -> tuple[list[Image], list[str]]:
-    """The images that were dealt, and notes on any source that stood in for another.
+    """Returns the images that got a site, and notes on any source that stood in for another.
 
-    up_to: deal this many times the counts, or all that each class has, whatever the class ratios.
+    up_to: take this many times the counts, or all that each class has, whatever the class ratios.
     """
     pools, notes = _pools(images, sources, sorted({plan.source for plan in plans.values()}))
-    dealt: dict[str, list[Image]] = {}
+    by_site: dict[str, list[Image]] = {}
     used: set[int] = set()  # a group that two DATA share still goes to one site
     for pool, names in gather(plans, lambda name: pools[plans[name].source]).items():
         supply = [image for image in images if image.source in pool and image.group not in used]
-        asked = np.array([[plans[name].benign, plans[name].cancer] for name in names])
-        demand = asked.sum(axis=0)
-        ample = np.where(demand, class_counts(supply) / demand.clip(1), np.inf)
-        scale = np.minimum(ample, up_to) if up_to else min(1, *ample)
-        wanted = np.where(asked > 0, np.maximum(np.rint(asked * scale), 1), 0)
-        dealt |= zip(names, _nearest(shuffled_groups(supply, seed, "deal"), wanted), strict=True)
-        used |= {image.group for name in names for image in dealt[name]}
-        if not ample.all() or not all(dealt[name] for name in names):
+        planned = np.array([[plans[name].benign, plans[name].cancer] for name in names])
+        demand = planned.sum(axis=0)
+        coverage = np.where(demand, class_counts(supply) / demand.clip(1), np.inf)
+        scale = np.minimum(coverage, up_to) if up_to else min(1, *coverage)
+        wanted = np.where(planned > 0, np.maximum(np.rint(planned * scale), 1), 0)
+        by_site |= zip(
+            names, _best_fill(shuffled_groups(supply, seed, "deal"), wanted), strict=True
+        )
+        used |= {image.group for name in names for image in by_site[name]}
+        if not coverage.all() or not all(by_site[name] for name in names):
             raise OncofedError(
                 f"{' and '.join(str(sources[number].path) for number in pool)} cannot fill "
                 f"{', '.join(names)} of the scenario. It needs more patients, of both classes."
             )
-    return [replace(image, site=name) for name in plans for image in dealt[name]], notes
+    return [replace(image, site=name) for name in plans for image in by_site[name]], notes
 
 
 def _pools(
     images: Sequence[Image], sources: Sequence[Source], wanted: list[str]
 ) -> tuple[dict[str, tuple[int, ...]], list[str]]:
-    """Which DATA serve each named source. A missing one is served by the spare DATA."""
+    """Finds which DATA serve each named source. A missing one is served by the spare DATA."""
     pools = {}
     spare = list(range(len(sources)))
     for name in sorted(wanted, key=len, reverse=True):  # "site-10" before "site-1" can take it
-        pools[name] = tuple(number for number in spare if _is(sources[number], name))
+        pools[name] = tuple(number for number in spare if _has_name(sources[number], name))
         spare = [number for number in spare if number not in pools[name]]
     stand_in = tuple(spare) or max(
         pools.values(), key=lambda pool: sum(image.source in pool for image in images)
@@ -68,12 +70,12 @@ def _pools(
     return pools | dict.fromkeys(missing, stand_in), notes
 
 
-def _is(source: Source, name: str) -> bool:
-    place = source.path.name if source.path.is_dir() else "/".join(source.path.parts[-2:])
-    return bool(name) and name.lower() in f"{source.layout} {place}".lower()
+def _has_name(source: Source, name: str) -> bool:
+    location = source.path.name if source.path.is_dir() else "/".join(source.path.parts[-2:])
+    return bool(name) and name.lower() in f"{source.layout} {location}".lower()
 
 
-def _nearest(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:
+def _best_fill(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:
     """Takes groups in their random order, unless that leaves a class well short.
 
     A patient with cancer in one breast brings benign images too, and finds no room once benign
@@ -82,20 +84,20 @@ def _nearest(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]
     sites = _fill(groups, wanted)
     shortfall = 1 - sum(map(class_counts, sites)) / wanted.sum(axis=0).clip(1)
     short = int(np.where(wanted.any(axis=0), shortfall, 0).argmax())
-    if shortfall[short] <= _TOLERATED or not wanted[:, short].any():
+    if shortfall[short] <= _MOST_SHORTFALL or not wanted[:, short].any():
         return sites
-    again = _fill(
+    retry = _fill(
         sorted(groups, key=lambda group: -class_counts(group)[short] / len(group)), wanted
     )
-    return min(sites, again, key=lambda dealt: abs(wanted - [*map(class_counts, dealt)]).sum())
+    return min(sites, retry, key=lambda option: abs(wanted - [*map(class_counts, option)]).sum())
 
 
 def _fill(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:
-    """Each group goes to the emptiest site that it fits; then leftovers go where they help."""
+    """Gives each group to the emptiest site that it fits, and then leftovers where they help."""
     sites: list[list[Image]] = [[] for _ in wanted]
     room = wanted.copy()
     for may_overfill in (False, True):
-        left = []
+        leftovers = []
         for group in groups:
             counts = class_counts(group)
             if may_overfill:
@@ -105,11 +107,11 @@ def _fill(groups: list[list[Image]], wanted: np.ndarray) -> list[list[Image]]:
             else:
                 fits = (counts <= room).all(axis=1)
             if not fits.any():
-                left.append(group)
+                leftovers.append(group)
                 continue
             emptiness = (room / np.maximum(wanted, 1)) @ counts
             site = int(np.where(fits, emptiness, -np.inf).argmax())
             sites[site] += group
             room[site] -= counts
-        groups = left
+        groups = leftovers
     return sites

@@ -21,7 +21,7 @@ def split(
     seed: int,
     remainders: np.ndarray | None = None,
 ) -> tuple[list[Image], list[str]]:
-    """The images, each with its split, and any warnings.
+    """Returns the images, each with its split, and any warnings.
 
     remainders: (splits, classes), what rounding left over at earlier sites. These sites' own are
     added to it in place.
@@ -46,31 +46,31 @@ def split(
         if bins.all() and allowed[:, 0].any():  # every site trains
             bins[allowed[:, 0].argmax()] = 0
         remainders += ((np.eye(len(SPLITS))[bins] - shares).T @ counts) * is_rare
-        # Settled for any later site that holds part of the same group.
+        # This settles the split for any later site that holds part of the same group.
         open_to |= {group[0].group: {SPLITS[i]} for group, i in zip(groups, bins, strict=True)}
     warnings = [
         f"The given split parts {counted(overruled, 'patient or picture', 'patients or pictures')} "
         "from their other images or copies, which would leak. Those were split anew."
     ]
-    placed = [replace(image, split=min(open_to[image.group])) for image in images]
-    return placed, warnings if overruled else []
+    assigned = [replace(image, split=min(open_to[image.group])) for image in images]
+    return assigned, warnings if overruled else []
 
 
 def _open_splits(images: Sequence[Image]) -> tuple[dict[int, set[Split]], int]:
-    """Where each group may go, and how many groups the given split would have parted."""
-    given = {
-        source: {image.split for image in held}
-        for source, held in gather(images, lambda image: image.source).items()
+    """Returns where each group may go, and how many groups the given split would have parted."""
+    by_source = {
+        source: {image.split for image in source_images}
+        for source, source_images in gather(images, lambda image: image.source).items()
     }
     open_to: dict[int, set[Split]] = {}
     overruled = 0
     for group, members in gather(images, lambda image: image.group).items():
-        asked = {image.split for image in members if image.split}
-        overruled += len(asked) > 1
-        if asked == {"train"}:  # a split that the data lacks is taken out of training
-            present = set().union(*(given[image.source] for image in members))
-            asked |= {name for name in SPLITS if name not in present}
-        elif len(asked) != 1:
-            asked = set(SPLITS)
-        open_to[group] = asked
+        splits = {image.split for image in members if image.split}
+        overruled += len(splits) > 1
+        if splits == {"train"}:  # a split that the data lacks is taken out of training
+            present = set().union(*(by_source[image.source] for image in members))
+            splits |= {name for name in SPLITS if name not in present}
+        elif len(splits) != 1:
+            splits = set(SPLITS)
+        open_to[group] = splits
     return open_to, overruled

@@ -11,6 +11,8 @@ from oncofed.data.settings import PartitionSettings
 
 @dataclass(frozen=True)
 class Splitter(ABC):
+    """A rule that gives each image of a simulated run its final split."""
+
     settings: PartitionSettings
 
     leaves_sites_out: ClassVar[bool] = False  # so that a site with no training image is no fault
@@ -23,8 +25,12 @@ class Splitter(ABC):
         """
 
     @abstractmethod
-    def warnings(self, given: Sequence[Image], of_holdout: list[str]) -> list[str]:
-        """Returns warnings on the split. given: the images, with any split that DATA states."""
+    def warnings(self, images: Sequence[Image], of_holdout: list[str]) -> list[str]:
+        """Returns warnings on the split.
+
+        images: with any split that DATA states.
+        of_holdout: the warnings that splitting them as a holdout gave.
+        """
 
     def alarms(self, images: Sequence[Image]) -> list[str]:
         """Returns the warnings that put the scores in doubt."""

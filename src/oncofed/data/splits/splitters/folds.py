@@ -20,6 +20,8 @@ _OVERRULED = (
 
 
 class Folds(Splitter):
+    """The base of cross-validation. A subclass says which fold tests each image."""
+
     @abstractmethod
     def with_folds(self, images: Sequence[Image], seed: int) -> list[Image]:
         """Returns each image with the fold that tests it, from 1."""
@@ -32,20 +34,20 @@ class Folds(Splitter):
                 f"--fold {settings.fold} is past the {folds} folds. Choose a lower one."
             )
         tested = [replace(image, split="test") for image in images if image.fold == settings.fold]
-        held = {image.group for image in tested}
-        rest = [replace(image, split=None) for image in images if image.group not in held]
+        test_groups = {image.group for image in tested}
+        rest = [replace(image, split=None) for image in images if image.group not in test_groups]
         rest, _ = split(rest, settings.model_copy(update={"test_share": 0}), seed)
         sites = list(dict.fromkeys(image.site for image in images))
-        placed = sorted(rest + tested, key=lambda image: sites.index(image.site))
-        if left_out := len(images) - len(placed):
-            return placed, [
+        assigned = sorted(rest + tested, key=lambda image: sites.index(image.site))
+        if left_out := len(images) - len(assigned):
+            return assigned, [
                 f"Fold {settings.fold} leaves out {counted(left_out, 'image')} at other sites, "
                 "which share a patient or a picture with the images that it tests."
             ]
-        return placed, []
+        return assigned, []
 
-    def warnings(self, given: Sequence[Image], of_holdout: list[str]) -> list[str]:
-        return [_OVERRULED] if any(image.split for image in given) else []
+    def warnings(self, images: Sequence[Image], of_holdout: list[str]) -> list[str]:
+        return [_OVERRULED] if any(image.split for image in images) else []
 
     @property
     def needed_splits(self) -> tuple[Split, ...]:

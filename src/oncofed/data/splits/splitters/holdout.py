@@ -7,8 +7,10 @@ from oncofed.data.splits.splitters.contract import Splitter
 
 
 class Holdout(Splitter):
+    """The default splitter, which keeps each site's training, validation and test split."""
+
     def split(self, images: Sequence[Image], seed: int) -> tuple[list[Image], list[str]]:
         return list(images), []
 
-    def warnings(self, given: Sequence[Image], of_holdout: list[str]) -> list[str]:
+    def warnings(self, images: Sequence[Image], of_holdout: list[str]) -> list[str]:
         return of_holdout

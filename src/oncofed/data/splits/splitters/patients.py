@@ -14,19 +14,21 @@ from oncofed.data.splits.splitters.folds import Folds, as_folds
 
 
 class PatientFolds(Folds):
+    """Stratified k-fold cross-validation, in which a patient's images share one fold."""
+
     def with_folds(self, images: Sequence[Image], seed: int) -> list[Image]:
         settings = self.settings
         assert isinstance(settings.folds, int)
-        # Folds that must not depend on the dealing follow each DATA instead of each site.
+        # Folds that must not depend on the partition follow each DATA instead of each site.
         by_source = settings.split_seed is not None and bool(settings.sites)
-        of_group = _by_patient(images, settings.folds, seed, by_source=by_source)
-        return [replace(image, fold=of_group[image.group]) for image in images]
+        group_folds = _by_patient(images, settings.folds, seed, by_source=by_source)
+        return [replace(image, fold=group_folds[image.group]) for image in images]
 
 
 def _by_patient(
     images: Sequence[Image], folds: int, seed: int, *, by_source: bool
 ) -> dict[int, int]:
-    """Each group's fold. Every site's classes are shared out evenly."""
+    """Returns each group's fold. Every site's classes are shared out evenly."""
     if (patients := len({image.group for image in images})) < folds:
         raise OncofedError(
             f"--folds {folds} is more than the {patients} patients or distinct pictures in the "
@@ -34,13 +36,13 @@ def _by_patient(
         )
     classes = classes_among(images)
     shares, remainders = np.full((folds, classes), 1 / folds), np.zeros((folds, classes))
-    chosen: dict[int, int] = {}
+    bin_of: dict[int, int] = {}
     strata = gather(images, lambda image: image.source if by_source else image.site)
-    for _, own in sorted(strata.items()) if by_source else strata.items():
+    for _, stratum in sorted(strata.items()) if by_source else strata.items():
         # A group that lies at several sites keeps the fold that it got at the first.
-        if groups := shuffled_groups((i for i in own if i.group not in chosen), seed, "folds"):
+        if groups := shuffled_groups((i for i in stratum if i.group not in bin_of), seed, "folds"):
             counts = np.array([class_counts(group, classes) for group in groups])
             bins = apportion(counts, shares, remainders=remainders)
             remainders += (np.eye(folds)[bins] - 1 / folds).T @ counts
-            chosen.update(zip((group[0].group for group in groups), bins, strict=True))
-    return dict(zip(chosen, as_folds(np.array(list(chosen.values())), folds), strict=True))
+            bin_of.update(zip((group[0].group for group in groups), bins, strict=True))
+    return dict(zip(bin_of, as_folds(np.array(list(bin_of.values())), folds), strict=True))

@@ -16,14 +16,16 @@ from oncofed.data.splits.splitters.folds import Folds, as_folds
 
 
 class LeaveSitesOut(Folds):
+    """Cross-validation in which each fold tests on whole sites that it did not train on."""
+
     leaves_sites_out = True
 
     def with_folds(self, images: Sequence[Image], seed: int) -> list[Image]:
-        of_site = _by_site(images, str(self.settings.folds))
-        return [replace(image, fold=of_site[image.site]) for image in images]
+        site_folds = _by_site(images, str(self.settings.folds))
+        return [replace(image, fold=site_folds[image.site]) for image in images]
 
     def alarms(self, images: Sequence[Image]) -> list[str]:
-        """A site that is left out may be trained on under another spelling."""
+        """Warns where a site that is left out may be trained on under another spelling."""
         folds = {image.site: image.fold for image in images}
         pairs = [(a, b) for a, b in likely_one_site(images) if folds[a] != folds[b]]
         alarm = (
@@ -34,17 +36,17 @@ class LeaveSitesOut(Folds):
         return [alarm] if pairs else []
 
     def passes(self, images: Sequence[Image]) -> int:
-        """Folds by patient are run too, for the left-out sites to be set against."""
+        """Adds the folds by patient, which are run too, to compare the left-out sites with."""
         return super().passes(images) + self.settings.folds_by_patient - 1
 
 
-def _by_site(images: Sequence[Image], asked: str) -> dict[str, int]:
-    """Each site's fold. Groups of sites are made about equal in each class."""
+def _by_site(images: Sequence[Image], spec: str) -> dict[str, int]:
+    """Returns each site's fold. Groups of sites are made about equal in each class."""
     sites = gather(images, lambda image: image.site)
-    folds = int(asked.partition(":")[2] or len(sites))
+    folds = int(spec.partition(":")[2] or len(sites))
     if len(sites) < max(folds, 2):
         raise OncofedError(
-            f"--folds {asked} needs {max(folds, 2)} sites or more, and the data has {len(sites)}. "
+            f"--folds {spec} needs {max(folds, 2)} sites or more, and the data has {len(sites)}. "
             "Give more DATA or a table with a site column, or use --folds 5 for folds by patient."
         )
     if folds > MOST_FOLDS:
