@@ -13,6 +13,7 @@ from oncofed.base.outputs import prepare_file, prepare_folder
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, listed, some_of
 from oncofed.data.sources.patients import spelt_plainly
+from oncofed.targets import target_for
 
 if TYPE_CHECKING:
     from oncofed.inference.loaded import Prediction
@@ -24,7 +25,8 @@ _OPTIONAL_COLUMNS = (*_BAG_COLUMNS, "head", *_LESION_COLUMNS, "explanation", "pr
 
 
 def _score_columns(classes: Classes) -> list[str]:
-    return [*([f"probability_{name}" for name in classes] or ["probability"]), "predicted"]
+    target = target_for(classes)
+    return [*target.probability_columns(target.no_logits), "predicted"]
 
 
 def _patient_columns(classes: Classes) -> list[str]:

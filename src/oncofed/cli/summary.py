@@ -127,7 +127,7 @@ def _show_scores(results: OfOneModel) -> None:
         for site, scored in [*sites.items(), ("All", results)]
     ]
     count = tables.heading_of(results) if results.classes else "Cancer/all"
-    show_table(Table(["Site", count, *map(tables.names_for(results).__getitem__, names)], rows))
+    show_table(Table(["Site", count, *tables.score_headings(results, names)], rows))
     if results.classes:
         print()
         show_table(classes.table(results, _SCORES))

@@ -1,6 +1,7 @@
 """The report's figures. They use no pyplot, and so no global state and no screen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from oncofed.data.account import DataAccount
 from oncofed.metrics.intervals import exact_interval
 from oncofed.metrics.records import TestScores
 from oncofed.metrics.scores import ranked
+from oncofed.report.labels import target_of, totals_by_label
 from oncofed.runs.results.grid import CountedSite
 from oncofed.runs.results.model import OfOneModel, RunResults, SiteScores
+from oncofed.targets.contract import Target
 
 BLUE, ORANGE, GREY, INK = "#2a6f97", "#d1603d", "#8b949e", "#1f2933"
 STYLE: Any = {
@@ -36,6 +39,9 @@ WIDTH, _SQUARE = 8.6, (4.2, 3.8)
 # This is Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
 _MOST_NAMED_SITES = 50
+SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+_CELLS = ("tp", "fn"), ("fp", "tn")
+_CELL_NAMES = ("found", "missed"), ("false alarms", "cleared")
 
 
 def style_of(series: int) -> dict[str, Any]:
@@ -62,14 +68,18 @@ def figures_of(results: OfOneModel) -> dict[str, Figure]:
 def figures_of_cancer(
     results: OfOneModel, labels: np.ndarray, probabilities: np.ndarray
 ) -> dict[str, Figure]:
-    figures = {"confusion": _confusion(results.test)}
-    if results.test.auc is not None and 0 < labels.sum() < len(labels):
-        others, cancers = (c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels))))
-        figures["roc"] = _roc(results, others, cancers)
-        if not results.has_noisy_scores:
-            figures["precision-recall"] = _precision_recall(results.test, others, cancers)
-            figures["reliability"] = _reliability(results.test, labels, probabilities)
+    if not has_curves(results.test, labels):
+        return {}
+    figures = {"roc": _roc(results, labels, probabilities)}
+    if not results.has_noisy_scores:
+        figures["precision-recall"] = _precision_recall(results.test, labels, probabilities)
+        figures["reliability"] = _reliability(results.test, labels, probabilities)
     return figures
+
+
+def has_curves(test: TestScores, labels: np.ndarray) -> bool:
+    """Says whether a yes-or-no question has the examples of both labels that a curve needs."""
+    return test.auc is not None and 0 < labels.sum() < len(labels)
 
 
 def _sites(results: OfOneModel) -> Figure:
@@ -86,7 +96,7 @@ def draw_sites(
 ) -> None:
     """Draws each site's images by class. extent: the axis's length over the longest bar's."""
     names, places = list(map(shortened, sites)), np.arange(len(sites)) + 1
-    counts = np.array([np.sum([c.by_label for c in s.counts.values()], 0) for s in sites.values()])
+    counts = np.array([totals_by_label(site.counts.values()) for site in sites.values()])
     totals, classes = counts.sum(axis=1), data.classes
     legend = [
         (f" {shortened(name)}", style_of(label)["color"]) for label, name in enumerate(classes)
@@ -104,11 +114,8 @@ def draw_sites(
         axes.set_yticks(places, names)
     else:
         axes.set_ylabel("Site, in the tables' order")
-    axes.set(
-        xlabel=f"{data.noun.title()}s",
-        xlim=(0, extent * totals.max()),
-        ylim=(len(names) + 0.6, 0.4),
-    )
+    axes.set(xlabel=f"{data.noun.title()}s", xlim=(0, extent * totals.max()))
+    axes.set_ylim(len(names) + 0.6, 0.4)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0)
 
@@ -147,20 +154,34 @@ def unit_square(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _roc(results: OfOneModel, others: np.ndarray, cancers: np.ndarray) -> Figure:
+def draw_diagonal(axes: Axes, label: str | None = None) -> None:
+    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label=label)
+
+
+def _false_and_true_positives(labels: np.ndarray, probabilities: np.ndarray) -> list[np.ndarray]:
+    """Counts both at each threshold, from the highest down."""
+    return [counts.cumsum() for counts in ranked(labels, probabilities, np.ones(len(labels)))]
+
+
+def roc_curve(labels: np.ndarray, probabilities: np.ndarray) -> list[np.ndarray]:
+    """Returns the false and the true positive rates, from (0, 0) on."""
+    return [np.r_[0, n / n[-1]] for n in _false_and_true_positives(labels, probabilities)]
+
+
+def _roc(results: OfOneModel, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     test = results.test
     # Under noise, the AUC allows for it and the curve does not.
     label = "Model" if results.has_noisy_scores else f"AUC {test.auc:.3f}"
     figure, axes = unit_square("False alarms (1 − specificity)", "Cancers found (sensitivity)")
-    curve = np.r_[0, others / others[-1]], np.r_[0, cancers / cancers[-1]]
-    axes.plot(*curve, color=BLUE, lw=2, label=label)
+    axes.plot(*roc_curve(labels, probabilities), color=BLUE, lw=2, label=label)
     axes.plot(test.fp / test.others, test.tp / test.cancers, "o", color=ORANGE, label="Threshold")
-    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="Chance")
+    draw_diagonal(axes, "Chance")
     axes.legend(loc="lower right")
     return figure
 
 
-def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray) -> Figure:
+def _precision_recall(test: TestScores, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    others, cancers = _false_and_true_positives(labels, probabilities)
     figure, axes = unit_square("Cancers found (sensitivity)", "Right cancer calls (precision)")
     precision = cancers / (cancers + others)
     curve = np.r_[0, cancers / cancers[-1]], np.r_[precision[0], precision]
@@ -173,73 +194,69 @@ def _precision_recall(test: TestScores, others: np.ndarray, cancers: np.ndarray)
     return figure
 
 
+def reliability_bins(labels: np.ndarray, probabilities: np.ndarray) -> list[np.ndarray]:
+    """Returns the mean probability, positives and size of each occupied bin, of five equal ones."""
+    bins = np.minimum((probabilities * 5).astype(int), 4)
+    sums = [np.bincount(bins, weights, 5) for weights in (probabilities, labels, None)]
+    summed, positives, sizes = (column[sums[-1] > 0] for column in sums)
+    return [summed / sizes, positives, sizes]
+
+
 def _reliability(test: TestScores, labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure, axes = unit_square("Probability given", "Share that were cancer")
-    images, cancers, summed = reliability_bins(labels, probabilities)
-    images, cancers, summed = (column[images > 0] for column in (images, cancers, summed))
-    share = cancers / images
-    low, high = exact_interval(cancers, images)
-    label = f"Brier score {test.brier:.3f}"
-    axes.errorbar(
-        summed / images,
-        share,
-        [share - low, high - share],
-        fmt="o-",
-        color=BLUE,
-        elinewidth=0.8,
-        label=label,
-    )
-    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1, label="Perfect")
+    means, cancers, images = reliability_bins(labels, probabilities)
+    share, (low, high) = cancers / images, exact_interval(cancers, images)
+    errors, label = [share - low, high - share], f"Brier score {test.brier:.3f}"
+    axes.errorbar(means, share, errors, fmt="o-", color=BLUE, elinewidth=0.8, label=label)
+    draw_diagonal(axes, "Perfect")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     return figure
 
 
-def draw_confusion(axes: Axes, cells: Sequence[int], size: float) -> None:
-    """Draws the confusion matrix of cancer against the rest. cells: tp, fn, fp and tn."""
-    counts = np.reshape(cells, (2, 2))
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    words = [["found", "missed"], ["false alarms", "cleared"]]
-    axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=3)
-    for (row, column), count in np.ndenumerate(counts):
-        text: dict[str, Any] = {
-            "ha": "center",
-            "color": "white" if shares[row, column] > 0.6 else INK,
-        }
-        share = f" ({shares[row, column]:.0%})" if counts[row].any() and size > 12 else ""
-        axes.text(column + 0.5, row + 0.5, f"{count:,}", size=size, weight="bold", **text)
-        axes.text(column + 0.5, row + 0.74, words[row][column] + share, size=6 + size / 7, **text)
+def draw_shaded_cells(
+    axes: Axes, values: np.ndarray, lowest: float, highest: float, gap: float
+) -> None:
+    """Draws a matrix in blues, with its first row on top and no frame. gap: in points."""
+    axes.pcolormesh(values, cmap="Blues", vmin=lowest, vmax=highest, edgecolors="white", lw=gap)
+    axes.set_ylim(len(values), 0)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
 
 
-def draw_matrix(axes: Axes, counts: np.ndarray, names: Sequence[str], size: float) -> None:
-    """Draws named classes' confusion matrix, shaded by each row's shares."""
+def confusion_counts(scores: Mapping[str, Any]) -> np.ndarray:
+    """Returns the matrix that is drawn: a row for each label, and cancer first if it is one."""
+    return np.array(scores.get("confusion") or [[scores[n] for n in row] for row in _CELLS])
+
+
+def draw_confusion(axes: Axes, counts: np.ndarray, target: Target, size: float) -> None:
+    """Draws `confusion_counts`, shaded by each row's shares. size: of the numbers, in points."""
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    axes.pcolormesh(shares, cmap="Blues", vmin=-0.05, vmax=1.2, edgecolors="white", lw=1.5)
+    draw_shaded_cells(axes, shares, -0.05, 1.2, gap=3 if target.has_threshold else 1.5)
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if shares[row, column] > 0.6 else INK
-        axes.text(
-            column + 0.5, row + 0.5, f"{count:,}", size=size, color=colour, ha="center", va="center"
-        )
-    middles, is_long = np.arange(len(names)) + 0.5, sum(map(len, names)) > 24
-    slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(middles, names, size=min(size, 9), **(slanted if is_long else {}))
-    axes.set_yticks(middles, names, size=min(size, 9))
-    axes.set_ylim(len(counts), 0)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+        write = partial(axes.text, column + 0.5, ha="center", color=colour)
+        if target.has_threshold:
+            share = f" ({shares[row, column]:.0%})" if counts[row].any() and size > 12 else ""
+            write(row + 0.5, f"{count:,}", size=size, weight="bold")
+            write(row + 0.74, _CELL_NAMES[row][column] + share, size=6 + size / 7)
+        else:
+            write(row + 0.5, f"{count:,}", size=size, va="center")
+    across: dict[str, Any] = {}
+    if target.has_threshold:
+        names = [name.capitalize() for name in reversed(target.label_names)]
+        down: dict[str, Any] = {"rotation": 90, "va": "center"}
+    else:
+        names, down = list(map(shortened, target.label_names)), {"size": min(size, 9)}
+        across = down | (SLANTED if sum(map(len, names)) > 24 else {})
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, **across)
+    axes.set_yticks(np.arange(len(names)) + 0.5, names, **down)
 
 
-def _confusion(test: TestScores) -> Figure:
-    figure = Figure(_SQUARE)
-    draw_confusion(axes := figure.subplots(), (test.tp, test.fn, test.fp, test.tn), size=20)
-    axes.set_xticks([0.5, 1.5], ["Cancer", "Not cancer"])
-    axes.set_yticks([0.5, 1.5], ["Cancer", "Not cancer"], rotation=90, va="center")
-    axes.set(xlabel="The model's call", ylabel="The label", ylim=(2, 0))
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+def confusion(results: OfOneModel) -> Figure:
+    target = target_of(results)
+    scale = max(1, (target.n_outputs / 6) ** 0.7)
+    axes = (figure := Figure((scale * _SQUARE[0], scale * _SQUARE[1]))).subplots()
+    size = 20 if target.has_threshold else np.clip(50 / target.n_outputs, 7, 16)
+    draw_confusion(axes, confusion_counts(dict(results.test)), target, size)
+    axes.set(xlabel="The model's call", ylabel="The label")
     return figure
-
-
-def reliability_bins(labels: np.ndarray, probabilities: np.ndarray) -> list[np.ndarray]:
-    """Returns the images, positives and summed probability in each of five equal-width bins."""
-    bins = np.minimum((probabilities * 5).astype(int), 4)
-    return [np.bincount(bins, weights, 5) for weights in (None, labels, probabilities)]

@@ -1,6 +1,7 @@
 """A table, as rows that serve the page, a CSV file and LaTeX alike."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,12 @@ class Table:
     def is_stacked(self) -> bool:
         """True if a row has so many intervals that each goes under its value."""
         return sum(type(cell) in (Estimate, Spread) for cell in self.rows[0]) > 3
+
+    def without(self, *titles: str) -> "Table":
+        """Returns the table without the columns that have these titles."""
+        kept = [title not in titles for title in self.header]
+        header, *rows = (list(compress(row, kept)) for row in (self.header, *self.rows))
+        return Table(header, rows, self.caption)
 
     def write_csv(self, path: Path) -> None:
         def parts(cell: Any) -> dict[str, Any]:

@@ -21,13 +21,15 @@ from oncofed.report.figures import (
     BLUE,
     INK,
     ORANGE,
+    SLANTED,
     WIDTH,
+    confusion_counts,
     draw_confusion,
-    draw_matrix,
+    draw_shaded_cells,
     draw_sites,
-    shortened,
     style_of,
 )
+from oncofed.report.labels import target_of
 from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import how_it_was_split
 from oncofed.report.table import Table
@@ -82,44 +84,30 @@ def _heat_map(results: GridResults) -> Figure:
             for name, arm in zip(arm_names(condition), condition.arms, strict=True):
                 means[row, names.index(name)] = arm.kept[score].mean
         floor = 0.4 if score in ("auc", "balanced_accuracy") else 0
-        axes.pcolormesh(means, cmap="Blues", vmin=floor, vmax=1.1, edgecolors="white", lw=1.5)
+        draw_shaded_cells(axes, means, floor, 1.1, gap=1.5)
         for (row, column), mean in np.ndenumerate(means):
             colour = "white" if (mean - floor) / (1.1 - floor) > 0.58 else INK
             text = "–" if np.isnan(mean) else f"{mean:.2f}"
             axes.text(
                 column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=8.5
             )
-        axes.set_xticks(
-            np.arange(len(names)) + 0.5,
-            labels,
-            rotation=35,
-            ha="right",
-            size=9,
-            rotation_mode="anchor",
-        )
+        axes.set_xticks(np.arange(len(names)) + 0.5, labels, size=9, **SLANTED)
         titles = [title_of(condition.condition) for condition in conditions]
         axes.set_yticks(np.arange(len(titles)) + 0.5, titles, size=9)
-        axes.set(title=NAMES[score], ylim=(len(titles), 0))
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
+        axes.set_title(NAMES[score])
     return figure
 
 
 def _confusions(results: GridResults, condition: Condition) -> Figure:
-    classes = list(map(shortened, results.data.classes))
-    n_columns = 5 if not classes else 3 if len(classes) < 7 else 1
+    target = target_of(results)
+    n_columns = 5 if target.has_threshold else 3 if target.n_outputs < 7 else 1
     figure, all_axes = panels(len(condition.arms), n_columns, 7.25 / n_columns)
+    zeros = np.zeros((target.n_outputs, target.n_outputs), int)
     for axes, name, arm in zip(all_axes, arm_names(condition), condition.arms, strict=True):
-        rows = grid_tables.finished_rows(results, arm)
+        counts = sum(map(confusion_counts, grid_tables.finished_rows(results, arm)), zeros)
         axes.set_title(textwrap.fill(name, 22))
-        if classes:
-            none = np.zeros((len(classes), len(classes)), int)
-            draw_matrix(axes, sum((np.array(r["confusion"]) for r in rows), none), classes, size=8)
-        else:
-            draw_confusion(
-                axes, [sum(r[n] for r in rows) for n in ("tp", "fn", "fp", "tn")], size=10
-            )
-            axes.set_ylim(2, 0)
+        draw_confusion(axes, counts, target, size=10 if target.has_threshold else 8)
+        if target.has_threshold:  # the cells name themselves
             axes.set_axis_off()
     return figure
 

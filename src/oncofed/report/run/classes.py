@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oncofed.base.wording import counted, listed
-from oncofed.metrics.scores import ranked
 from oncofed.report.figures import (
-    GREY,
-    draw_matrix,
+    draw_diagonal,
+    has_curves,
     reliability_bins,
+    roc_curve,
     shortened,
     style_of,
     unit_square,
@@ -19,7 +19,7 @@ from oncofed.report.run.tables import NAMES, WITH_INTERVALS, estimate, heading_o
 from oncofed.report.table import Table
 from oncofed.runs.results.model import OfOneModel
 
-AgainstTheRest = Mapping[str, tuple[np.ndarray, np.ndarray]]  # labels and probabilities
+OneVsRest = tuple[np.ndarray, np.ndarray]  # labels and probabilities, of one class against the rest
 _SCORES = ("auc", "sensitivity", "specificity", "precision", "f1")
 _MOST_IN_A_LEGEND = 10
 
@@ -67,59 +67,38 @@ def rule(results: OfOneModel) -> str:
     )
 
 
-def figures(results: OfOneModel, one_vs_rest: AgainstTheRest) -> dict[str, Figure]:
-    drawn = {"confusion": _confusion(results)}
-    one_vs_rest = {
-        name: pair
-        for name, pair in one_vs_rest.items()
-        if results.classes[name].test.auc is not None and len(set(pair[0])) > 1
-    }
-    if one_vs_rest:
-        drawn["roc"] = _roc(results, one_vs_rest)
-    if one_vs_rest and not results.has_noisy_scores:
-        drawn["reliability"] = _reliability(results, one_vs_rest)
+def figures(results: OfOneModel, one_vs_rest: Sequence[OneVsRest]) -> dict[str, Figure]:
+    """Plots the curves of each class that has any."""
+    pairs = enumerate(zip(results.classes.values(), one_vs_rest, strict=True))
+    curves = {label: pair for label, (scored, pair) in pairs if has_curves(scored.test, pair[0])}
+    drawn = {"roc": _roc(results, curves)} if curves else {}
+    if curves and not results.has_noisy_scores:
+        drawn["reliability"] = _reliability(curves)
     return drawn
 
 
-def _confusion(results: OfOneModel) -> Figure:
-    names = list(map(shortened, results.classes))
-    side = max(1, (len(names) / 6) ** 0.7)
-    axes = (figure := Figure((4.2 * side, 3.8 * side))).subplots()
-    draw_matrix(axes, np.array(results.test.confusion), names, size=np.clip(50 / len(names), 7, 16))
-    axes.set(xlabel="The model's call", ylabel="The label")
-    return figure
-
-
-def _roc(results: OfOneModel, one_vs_rest: AgainstTheRest) -> Figure:
+def _roc(results: OfOneModel, curves: Mapping[int, OneVsRest]) -> Figure:
     figure, axes = unit_square(
         "Others taken for it (1 − specificity)", "A class found (sensitivity)"
     )
-    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+    draw_diagonal(axes)
     has_areas = not results.has_noisy_scores  # a noisy AUC allows for noise; its curve does not
-    for name, (labels, probabilities) in one_vs_rest.items():
-        negatives, positives = (
-            c.cumsum() for c in ranked(labels, probabilities, np.ones(len(labels)))
-        )
-        test, style = results.classes[name].test, style_of(list(results.classes).index(name))
-        axes.plot(
-            np.r_[0, negatives / negatives[-1]],
-            np.r_[0, positives / positives[-1]],
-            color=style["color"],
-            lw=1.5,
-        )
+    for label, examples in curves.items():
+        name, style = results.data.classes[label], style_of(label)
+        test = results.classes[name].test
+        axes.plot(*roc_curve(*examples), color=style["color"], lw=1.5)
         point = test.fp / test.others, test.tp / test.cancers
         auc = f": {test.auc:.3f}" if has_areas else ""
         axes.plot(*point, ls="none", label=f" {shortened(name)}{auc}", **style)
-    if len(one_vs_rest) <= _MOST_IN_A_LEGEND:
+    if len(curves) <= _MOST_IN_A_LEGEND:
         axes.legend(loc="lower right", title="AUC" if has_areas else None)
     return figure
 
 
-def _reliability(results: OfOneModel, one_vs_rest: AgainstTheRest) -> Figure:
+def _reliability(curves: Mapping[int, OneVsRest]) -> Figure:
     figure, axes = unit_square("Probability given to a class", "Share that were of it")
-    axes.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
-    for name, (labels, probabilities) in one_vs_rest.items():
-        count, positives, summed = reliability_bins(labels, probabilities)
-        style, used = style_of(list(results.classes).index(name)), count > 0
-        axes.plot(summed[used] / count[used], positives[used] / count[used], lw=1.2, ms=5, **style)
+    draw_diagonal(axes)
+    for label, examples in curves.items():
+        means, positives, sizes = reliability_bins(*examples)
+        axes.plot(means, positives / sizes, lw=1.2, ms=5, **style_of(label))
     return figure

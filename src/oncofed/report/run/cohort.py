@@ -10,6 +10,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.wording import counted
 from oncofed.data.records import SPLITS
 from oncofed.report.figures import BLUE, GREY, WIDTH
+from oncofed.report.labels import totals_by_label
 from oncofed.report.run.tables import heading_of
 from oncofed.report.table import Share, Table
 from oncofed.runs.results.model import CohortPart, OfOneModel
@@ -104,21 +105,12 @@ def left_out(results: OfOneModel) -> dict[str, int]:
 def flow(results: OfOneModel) -> Figure:
     """Draws the flow diagram, from all that was listed to each split."""
     data, reasons = results.data, left_out(results)
-    counts = gather(
-        ((s, part) for site in results.sites.values() for s, part in site.counts.items()),
-        lambda pair: pair[0],
-    )
+    pairs = (pair for site in results.sites.values() for pair in site.counts.items())
     splits = {
-        _split_title(results, split): (
-            sum(c.images for _, c in pairs),
-            sum(c.cancer for _, c in pairs),
-        )
-        for split, pairs in counts.items()
+        _split_title(results, split): totals_by_label(counts for _, counts in group)
+        for split, group in gather(pairs, lambda pair: pair[0]).items()
     }
-    listed, used = (
-        data.images + sum((data.left_out or {}).values()),
-        sum(n for n, _ in splits.values()),
-    )
+    listed, used = data.images + sum((data.left_out or {}).values()), sum(map(sum, splits.values()))
     lines = [f"{count:,} {reason}" for reason, count in reasons.items()]
     if data.left_out is None:
         lines.append("unusable files are not counted here")
@@ -150,15 +142,10 @@ def flow(results: OfOneModel) -> Figure:
         row_y,
         f"{counted(used, data.noun)} at {counted(len(results.sites), 'site')}{copies}",
     )
-    for index, (title, (images, cancers)) in enumerate(splits.items()):
+    for index, (title, totals) in enumerate(splits.items()):
         x = middle + 2.4 * (index - (len(splits) - 1) / 2)
-        _box(
-            axes,
-            x,
-            row_y + 1.07,
-            f"{title}\n{counted(images, data.noun)}"
-            + ("" if data.classes else f"\n{cancers:,} with cancer"),
-        )
+        cancers = "" if data.classes else f"\n{totals[1]:,} with cancer"
+        _box(axes, x, row_y + 1.07, f"{title}\n{counted(sum(totals), data.noun)}{cancers}")
         _arrow(axes, (middle, row_y + 0.18), (x, row_y + 0.72))
     return figure
 

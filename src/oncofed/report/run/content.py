@@ -8,7 +8,8 @@ import numpy as np
 from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
-from oncofed.report.figures import figures_of, figures_of_cancer
+from oncofed.report.figures import confusion, figures_of, figures_of_cancer
+from oncofed.report.labels import target_of
 from oncofed.report.run import (
     classes,
     cohort,
@@ -29,21 +30,24 @@ from oncofed.runs import folder as files
 from oncofed.runs.evaluation.analyses import unbinned
 from oncofed.runs.predictions import read_predictions
 from oncofed.runs.results.model import Case, OfOneModel
+from oncofed.targets.contract import Target
+
+_CANCER_CASES = ("Cleared", "False alarms"), ("Cancers missed", "Cancers found")  # [label][call]
 
 
 def content(results: OfOneModel, folder: files.RunFolder) -> Content:
-    figures = figures_of(results) | {"flow": cohort.flow(results)}
+    figures = figures_of(results) | {"flow": cohort.flow(results), "confusion": confusion(results)}
     tables = cohort.tables(results) | tables_of(results)
     tables |= {"operating-points": use.table(results), "subgroups": subgroups.table(results)}
     one_vs_rest = _labels_and_probabilities(results, folder)
-    if results.classes:
-        figures |= classes.figures(results, dict(zip(results.classes, one_vs_rest, strict=True)))
-        tables |= classes.tables(results)
-    else:
+    if target_of(results).has_threshold:
         figures |= figures_of_cancer(results, *one_vs_rest[0])
         if results.test.auc is not None and not results.has_noisy_scores:
             figures["decision-curve"] = use.decision_curve(*one_vs_rest[0])
             tables["decision-curve"] = use.decision_table(*one_vs_rest[0])
+    else:
+        figures |= classes.figures(results, one_vs_rest)
+        tables |= classes.tables(results)
     if results.subgroups:
         figures["subgroups"] = forest(results)
     helpers: dict[str, Any] = {
@@ -77,23 +81,19 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
 
 def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple[Case, str]]]:
     """Returns each case with its JPEG in base 64, grouped by title."""
-    titles = {
-        (1, 1): "Cancers found",
-        (1, 0): "Cancers missed",
-        (0, 0): "Cleared",
-        (0, 1): "False alarms",
-    }
-    for label, name in enumerate(results.classes):
-        for call in range(len(results.classes)):
-            titles[label, call] = (
-                f"{name}, {'found' if call == label else 'taken for another class'}"
-            )
     cases = [
         (case, base64.b64encode(path.read_bytes()).decode())
         for case in results.cases
         if (path := picture_in(folder, case.file))
     ]
-    return gather(cases, lambda pair: titles[pair[0].label, pair[0].predicted])
+    return gather(cases, lambda pair: _title_of(pair[0], target_of(results)))
+
+
+def _title_of(case: Case, target: Target) -> str:
+    if target.has_threshold:
+        return _CANCER_CASES[case.label][case.predicted]
+    outcome = "found" if case.predicted == case.label else "taken for another class"
+    return f"{target.label_names[case.label]}, {outcome}"
 
 
 def _labels_and_probabilities(

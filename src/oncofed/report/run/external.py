@@ -7,13 +7,14 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.wording import counted, listed
 from oncofed.metrics.heterogeneity import TESTED
+from oncofed.report.labels import target_of
 from oncofed.report.run.folds import pooling_caveat
 from oncofed.report.run.tables import (
     WITH_INTERVALS,
     count_headings,
     counts_of,
     estimate,
-    names_for,
+    score_headings,
     slope,
 )
 from oncofed.report.run.words import calibration_caution
@@ -81,26 +82,16 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
             not (external.data.searched_for_copies or external.data.bags)
         )
         rows.append((f"External{doubts}: {name}", external))
-    return Table(
-        [
-            "Data",
-            "Groups" if results.data.noun == "patient" else "Patients",
-            *count_headings(results),
-            *map(names_for(results).__getitem__, TESTED),
-            *([] if results.classes else ["Calibration slope"]),
-        ],
-        [
-            [
-                title,
-                scored.test.groups,
-                *counts_of(scored),
-                *(estimate(scored, s) for s in TESTED),
-                *([] if results.classes else [slope(scored.calibration)]),
-            ]
-            for title, scored in rows
-        ],
-        f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip(),
-    )
+    groups = "Groups" if results.data.noun == "patient" else "Patients"
+    header = ["Data", groups, *count_headings(results), *score_headings(results)]
+    caption = f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip()
+    whole = Table([*header, "Calibration slope"], [_row(*row) for row in rows], caption)
+    return whole if target_of(results).has_threshold else whole.without("Calibration slope")
+
+
+def _row(title: str, results: OfOneModel) -> list[object]:
+    scores = (estimate(results, name) for name in TESTED)
+    return [title, results.test.groups, *counts_of(results), *scores, slope(results.calibration)]
 
 
 def _name(results: EvaluationResults) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 
 from oncofed.base.wording import some_of
 from oncofed.metrics.heterogeneity import TESTED
+from oncofed.report.labels import target_of
 from oncofed.report.run.tables import (
     NAMES,
     WITH_INTERVALS,
@@ -12,7 +13,7 @@ from oncofed.report.run.tables import (
     estimate,
     gain,
     measured,
-    names_for,
+    score_headings,
 )
 from oncofed.report.run.words import rate_of
 from oncofed.report.table import Estimate, Table
@@ -83,23 +84,15 @@ def _folds(results: RunResults) -> Table:
             f"{fold.fold}{f': {some_of(fold.sites, 3)}' if fold.sites else ''}",
             *counts_of(fold),
             fold.selected_round,
-            *([] if results.classes else [fold.threshold]),
+            fold.threshold,
             *(estimate(fold, name) for name in TESTED),
         ]
         for fold in results.folds
     ]
-    header = [
-        "Fold",
-        *count_headings(results),
-        "Round kept",
-        *([] if results.classes else ["Threshold"]),
-        *map(names_for(results).__getitem__, TESTED),
-    ]
-    return Table(
-        header,
-        rows,
-        f"Each fold's model, on the {results.data.noun}s that it never saw{WITH_INTERVALS}",
-    )
+    header = ["Fold", *count_headings(results), "Round kept", "Threshold", *score_headings(results)]
+    caption = f"Each fold's model, on the {results.data.noun}s that it never saw{WITH_INTERVALS}"
+    table = Table(header, rows, caption)
+    return table if target_of(results).has_threshold else table.without("Threshold")
 
 
 def _estimates(within: WithinSites) -> list[Estimate]:

@@ -32,12 +32,9 @@ def table(results: RunResults) -> Table:
         gains = (_measured(gap, signed=True) for gap in (mean.over_shared, mean.over_alone))
         rows.append([f"Mean of {len(mean.sites)} sites", NAMES["auc"], *scores, *gains])
     header = ["Site", "Score", "Alone", "Shared", "Personal", "Over shared", "Over alone"]
-    kept = [i for i in range(len(header)) if any(row[i] is not _NONE for row in rows)]
-    return Table(
-        [header[i] for i in kept],
-        [[row[i] for i in kept] for row in rows],
-        f"Each site's personal head, and its gains{WITH_INTERVALS}",
-    )
+    empty = [title for i, title in enumerate(header) if all(row[i] is _NONE for row in rows)]
+    caption = f"Each site's personal head, and its gains{WITH_INTERVALS}"
+    return Table(header, rows, caption).without(*empty)
 
 
 def brief(results: RunResults) -> Table:

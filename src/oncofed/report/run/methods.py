@@ -4,6 +4,7 @@ from typing import Any
 
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.names import is_published, shown
+from oncofed.report.labels import target_of, totals_by_label
 from oncofed.report.run import covariates, folds, marks, privacy
 from oncofed.report.run.external import Evaluations, described
 from oncofed.report.run.words import is_calibrated, method_title, rate_of, unit_of
@@ -41,8 +42,7 @@ def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
 
 
 def data(results: RunResults) -> list[str]:
-    counts = [part for site in results.sites.values() for part in site.counts.values()]
-    images, cancers = sum(part.images for part in counts), sum(part.cancer for part in counts)
+    totals = totals_by_label(c for site in results.sites.values() for c in site.counts.values())
     settings, sites = results.settings, counted(len(results.sites), "site")
     if results.kind == "federation":
         where = f"at {sites}, each of which kept its images on its own machine"
@@ -58,12 +58,10 @@ def data(results: RunResults) -> list[str]:
     noun = results.data.noun
     kind = f"synthetic {noun}" if results.data.synthetic else noun
     used = "By noisy counts, we used" if results.has_noisy_scores else "We used"
-    if results.classes:
-        by_class = listed(
-            f"{sum(part.classes[name] for part in counts):,} {name}" for name in results.classes
-        )
-        return [f"{used} {counted(images, kind)} ({by_class}) {where}."]
-    return [f"{used} {counted(images, kind)}, {cancers:,} of them with cancer, {where}."]
+    labels = f", {totals[1]:,} of them with cancer,"
+    if classes := results.data.classes:
+        labels = f" ({listed(map('{:,} {}'.format, totals, classes))})"
+    return [f"{used} {counted(sum(totals), kind)}{labels} {where}."]
 
 
 def split(results: RunResults) -> list[str]:
@@ -228,7 +226,7 @@ def protection(results: RunResults) -> list[str]:
 
 def threshold(results: RunResults) -> list[str]:
     settings, noun = results.settings, results.data.noun
-    if results.classes:
+    if not target_of(results).has_threshold:
         return _calls_of_classes(results)
     if target := settings["target_sensitivity"]:
         rule = f"set on the validation {noun}s for a sensitivity of {target:g}"

@@ -3,7 +3,13 @@
 from oncofed.base.wording import listed, printable
 from oncofed.data.columns.subgroups import BLANK, OTHER
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
-from oncofed.report.run.tables import WITH_INTERVALS, count_headings, counts_of, estimate, names_for
+from oncofed.report.run.tables import (
+    WITH_INTERVALS,
+    count_headings,
+    counts_of,
+    estimate,
+    score_headings,
+)
 from oncofed.report.table import Table, p_value
 from oncofed.runs.results.model import OfOneModel
 
@@ -16,11 +22,8 @@ def table(results: OfOneModel) -> Table:
         for column, values in results.subgroups.items()
         for value, scored in values.items()
     ]
-    return Table(
-        ["Column", "Subgroup", *count_headings(results), *(names_for(results)[s] for s in TESTED)],
-        rows,
-        f"Scores in subgroups{WITH_INTERVALS}",
-    )
+    header = ["Column", "Subgroup", *count_headings(results), *score_headings(results)]
+    return Table(header, rows, f"Scores in subgroups{WITH_INTERVALS}")
 
 
 def findings(results: OfOneModel) -> list[str]:

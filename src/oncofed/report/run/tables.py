@@ -1,9 +1,10 @@
 """The tables of one model's report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from oncofed.data.account import DealtSite
 from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.common import CommonResults
@@ -84,6 +85,10 @@ def heading_of(results: CommonResults) -> str:
 
 def count_headings(results: CommonResults) -> list[str]:
     return [heading_of(results), *([] if results.data.classes else ["Cancers"])]
+
+
+def score_headings(results: CommonResults, names: Iterable[str] = TESTED) -> list[str]:
+    return [names_for(results)[name] for name in names]
 
 
 def counts_of(scored: Scored) -> list[int]:
@@ -193,11 +198,8 @@ def _sites(results: OfOneModel) -> Table:
         [site, *counts_of(scored)] + [estimate(scored, name) for name in names]
         for site, scored in [*sites.items(), ("All sites", results)]
     ]
-    return Table(
-        ["Site", *count_headings(results), *(names_for(results)[name] for name in names)],
-        rows,
-        f"Each site's test scores{WITH_INTERVALS}",
-    )
+    header = ["Site", *count_headings(results), *score_headings(results, names)]
+    return Table(header, rows, f"Each site's test scores{WITH_INTERVALS}")
 
 
 def _rounds(history: list[RoundRecord]) -> Table:

@@ -3,12 +3,12 @@
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
 from oncofed.models.hub.names import shown
+from oncofed.report.labels import target_of, totals_by_label
 from oncofed.report.run.tables import estimate
 from oncofed.report.table import Estimate
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
-from oncofed.targets import target_for
 
 _Z_95, _GOOD_AUC = 1.96, 0.9
 _FEW_IMAGES = 30  # of a class
@@ -57,11 +57,8 @@ def what_is_unscored(results: OfOneModel) -> str:
     """Returns a sentence on the test images that are in no score, if there are any."""
     if results.has_noisy_scores:
         return ""
-    tested = [site.counts["test"] for site in results.sites.values()]
-    totals = map(sum, zip(*(counts.by_label for counts in tested), strict=True))
-    by_label = zip(
-        target_for(results.data.classes).label_phrases, totals, results.test.sizes, strict=True
-    )
+    totals = totals_by_label(site.counts["test"] for site in results.sites.values())
+    by_label = zip(target_of(results).label_phrases, totals, results.test.sizes, strict=True)
     noun = f"test {results.data.noun}"
     parts = [f"{counted(n - scored, noun)} {kind}" for kind, n, scored in by_label if n > scored]
     if not parts:
@@ -136,7 +133,7 @@ def verdict(results: OfOneModel) -> str:
         task = "the classes apart" if classes else "cancer from the rest"
         where = " within a site" if same_site else ""
         text = f"These test {noun}s do not show that it tells {task}{where} better than chance."
-    fewest, phrase = min(zip(test.sizes, target_for(list(classes)).label_phrases, strict=True))
+    fewest, phrase = min(zip(test.sizes, target_of(results).label_phrases, strict=True))
     if fewest < _FEW_IMAGES:
         text += f" With only {counted(fewest, f'scored {noun}')} {phrase}, every score is rough."
     return text
