@@ -25,7 +25,7 @@ from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs import federation as rounds
 from oncofed.runs.folder import RunFolder
-from oncofed.study.grids import FIVE
+from oncofed.study.grids import DEFAULT_METHODS
 
 OWN = {"threads": 1, "find_copies": False}
 QUICK = {
@@ -74,7 +74,7 @@ def equality(colon, work):
     data, oncofed.api.draw_report = hospitals(colon, work, 2, 30), lambda _: None
     with federation(work, data) as (train, _, _):
         for recipe in ("robust", "paper"):
-            for method in FIVE:
+            for method in DEFAULT_METHODS:
                 settings = {"method": method, "recipe": recipe, "rounds": 2, "keep": "last"}
                 settings |= {"image_size": 64, "batch_size": 8}
                 train(real := f"{recipe}-{method}", **settings)

@@ -33,7 +33,7 @@ from oncofed.federation import queries
 from oncofed.federation.coordinator.roster import load_roster
 from oncofed.metrics import noisy
 from oncofed.metrics.histogram import bins_of
-from oncofed.privacy.accountant import most_found
+from oncofed.privacy.accountant import max_membership_tpr
 from oncofed.privacy.budget import Budget
 from oncofed.runs.folder import RunFolder
 from oncofed.study.given import GivenSettings
@@ -287,7 +287,7 @@ def main():
     paths = [row["path"] for row in rows]
     means = torch.stack([torch.load(path, weights_only=True).float().mean(dim=0) for path in paths])
     slides = Slides(paths, means, np.array([int(row["label"] == "LUSC") for row in rows]))
-    print(f"At ε = 3, no test may find more than {most_found(3, 1e-5, FALSE_HITS):.0%}.")
+    print(f"At ε = 3, no test may find more than {max_membership_tpr(3, 1e-5, FALSE_HITS):.0%}.")
     for title, (patients, flags) in STUDIES.items():
         study = {"data": list(write_sites(rows, patients, work)), "positive": "LUSC"} | flags
         results = []

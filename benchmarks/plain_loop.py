@@ -22,7 +22,7 @@ from torchvision.transforms import v2
 from oncofed.base.process import set_up_process
 from oncofed.experiments.tune.trials import alone
 from oncofed.runs.partition import partition, survey_for
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 from oncofed.study.grids import Tuning
 
 
@@ -95,7 +95,7 @@ def main():
         parser.add_argument(name, type=int)
     flags = vars(parser.parse_args())
     source = flags.pop("trial_on")
-    given = given_in(flags.pop("run") / "study.toml", flags).without(Tuning.model_fields)
+    given = given_settings(flags.pop("run") / "study.toml", flags).without(Tuning.model_fields)
     if source:
         given = given.without(["sites", "label_skew", "size_skew"]).overridden({"rounds": 1})
     study = given.study()

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from oncofed.cli.flags import default_of, help_of, own_first
+from oncofed.cli.flags import default_of, help_of, names_inherited_last
 from oncofed.federation.queries import QUERIES
 from oncofed.privacy.settings import ProtectionKind
 from oncofed.runs.results import json_schema
@@ -29,7 +29,7 @@ def settings_page():
     sections.append(("For folds, compare and tune", WorkerSettings, workers))
     for command, own in GRIDS.items():
         sections.append(
-            (f"Only for {command}", own, [n for n in own_first(own) if n not in workers])
+            (f"Only for {command}", own, [n for n in names_inherited_last(own) if n not in workers])
         )
     for title, schema, names in sections:
         lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]

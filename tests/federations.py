@@ -13,7 +13,7 @@ from oncofed.deploy.settings import SiteSettings
 from oncofed.federation.coordinator.checkpoint import load_state
 from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 from oncofed.study.schema import Study
 
 MARKER = "Zq7marker"
@@ -111,7 +111,7 @@ def run(link, out, report=no_report, **settings):
 
 def run_as_given(link, out, report=no_report, config=None, **settings):
     """As `oncofed federation train` with these flags alone."""
-    given, folder = given_in(config, settings, for_real_sites=True), RunFolder(out)
+    given, folder = given_settings(config, settings, for_real_sites=True), RunFolder(out)
     sites = len(link.members) if link else 3
     study = study_for_sites(given, sites, folder.definition("federation"))
     return train_on_real_sites(study, folder, link, report).stored()

@@ -10,11 +10,11 @@ from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
 from oncofed.runs.folder import STUDY, RunFolder
 from oncofed.study.checking import checked
-from oncofed.study.given import Config, GivenSettings, given_in
+from oncofed.study.given import Config, GivenSettings, given_settings
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.keywords import as_keywords
-from oncofed.study.makers import as_it_began
-from oncofed.study.schema import OF_EMBEDDING
+from oncofed.study.makers import with_former_defaults
+from oncofed.study.schema import EMBED_SETTINGS
 from oncofed.study.schema import Study as Study
 from oncofed.study.settings import AdaptSettings, EvaluateSettings, InferenceSettings
 from oncofed.tracking import tracked
@@ -91,7 +91,7 @@ def _given_for(
     out: PathLike, config: Config, flags: dict[str, Any]
 ) -> tuple[GivenSettings, RunFolder]:
     folder = RunFolder(absolute(out))
-    return as_it_began(given_in(config, flags), folder.first_definition()), folder
+    return with_former_defaults(given_settings(config, flags), folder.first_definition()), folder
 
 
 @as_keywords()
@@ -104,9 +104,9 @@ def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any)
     from oncofed.experiments.embed import settings_in
     from oncofed.experiments.grid import split_settings
 
-    workers, given = split_settings(given_in(None, settings), WorkerSettings)
-    study = as_it_began(given, settings_in(absolute(out))).study(data=slides)
-    if others := sorted(given.values.keys() - OF_EMBEDDING):
+    workers, given = split_settings(given_settings(None, settings), WorkerSettings)
+    study = with_former_defaults(given, settings_in(absolute(out))).study(data=slides)
+    if others := sorted(given.values.keys() - EMBED_SETTINGS):
         raise OncofedError(f"{others[0]} is no setting of embed. Leave it out.")
     return run(study, absolute(out), workers).stored()
 

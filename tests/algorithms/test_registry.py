@@ -17,7 +17,7 @@ from oncofed import OncofedError, Study
 from oncofed.api import draw_report
 from oncofed.methods import Correction, Method
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 
 pytestmark = pytest.mark.usefixtures("no_report", "own_folder")
 PAPER = TINY | {"recipe": "paper"}
@@ -209,7 +209,7 @@ def test_neither_a_trial_nor_a_sites_file_imports_a_module(hospitals):
         oncofed.tune(hospitals[0], out="search", **settings)
     Path("site.toml").write_text('allow_method = "fair:Fair"')
     with pytest.raises(OncofedError, match="add: --allow-method fair:Fair"):
-        given_in("site.toml", {})
+        given_settings("site.toml", {})
     assert not Path("fair.py.imported").exists()
 
 

@@ -4,13 +4,13 @@ from slides import bag_table
 
 from oncofed import OncofedError
 from oncofed.data.settings import SourceSettings
-from oncofed.deploy.meanings import check_meanings_agree, meanings_of
+from oncofed.deploy.meanings import check_meanings_agree, label_digests
 from oncofed.federation import queries
 
 
 def check(*sites):
     check_meanings_agree(
-        {f"s{n}": meanings_of(SourceSettings(**own)) for n, own in enumerate(sites)}
+        {f"s{n}": label_digests(SourceSettings(**own)) for n, own in enumerate(sites)}
     )
 
 

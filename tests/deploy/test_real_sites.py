@@ -14,7 +14,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.federation import queries
 from oncofed.runs.folder import RunFolder
-from oncofed.study.grids import FIVE
+from oncofed.study.grids import DEFAULT_METHODS
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -26,7 +26,7 @@ def tables(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"method": method, "recipe": "paper"} for method in FIVE]
+    [{"method": method, "recipe": "paper"} for method in DEFAULT_METHODS]
     + [
         {"method": "feddyn"},
         {"method": "median"},

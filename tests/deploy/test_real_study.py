@@ -9,14 +9,14 @@ from oncofed import OncofedError
 from oncofed.deploy.real_study import study_for_sites
 from oncofed.federation import queries
 from oncofed.privacy.ledger import Ledger
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 
 pytestmark = pytest.mark.usefixtures("no_report")
 TWO = {"classes": NAMES[:2], "model": "test_resnet", "weights": "none"}
 
 
 def study_of(sites, config=None, **flags):
-    return study_for_sites(given_in(config, flags, for_real_sites=True), sites)
+    return study_for_sites(given_settings(config, flags, for_real_sites=True), sites)
 
 
 @pytest.mark.parametrize(

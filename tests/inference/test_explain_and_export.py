@@ -18,7 +18,7 @@ from oncofed.inference.export import export_onnx
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.classifier import build_classifier
 from oncofed.models.file import read_model
-from oncofed.models.gradcam import heat_of
+from oncofed.models.gradcam import gradcam_of
 from oncofed.runs.folder import RunFolder
 from oncofed.study.settings import ReadingSettings
 from oncofed.training.learner import place
@@ -45,7 +45,7 @@ def test_the_heat_falls_on_the_phantoms_lesions_and_goes_with_the_weights(tmp_pa
         for seed in range(30):
             drawn = phantom(HOSPITALS["synthetic-city"], True, np.random.default_rng(seed))
             pixels, distance = (resize(np.ascontiguousarray(a), 112, 112) for a in drawn)
-            found.append(distance.flat[heat_of(model, as_rgb(pixels)).argmax()] < 0.12)
+            found.append(distance.flat[gradcam_of(model, as_rgb(pixels)).argmax()] < 0.12)
         return np.mean(found)  # by chance, 4.5%
 
     assert hits() >= 0.8
@@ -75,7 +75,7 @@ def test_the_map_is_grad_cam_through_every_architecture(name):
     model.head(model.pooling([maps], model.encoder)).diff().backward()
     cam = (maps.grad.mean((2, 3), keepdim=True) * maps).sum(dim=1)[0].detach().numpy()
     expected = cv2.resize(cam / abs(cam).max(), (96, 128))
-    heat = heat_of(place(model, torch.device("cpu"), fast_layers=True), pixels)
+    heat = gradcam_of(place(model, torch.device("cpu"), fast_layers=True), pixels)
     assert np.corrcoef(heat.ravel(), (expected - np.median(expected)).clip(0).ravel())[0, 1] > 0.9
 
 
@@ -92,7 +92,7 @@ def test_a_head_that_reads_activity_puts_the_heat_where_the_texture_is(name, poo
                 torch.from_numpy(np.stack([pixels, 0 * pixels + 115]))
             )
             model.head.weight[:] = torch.stack([calm - busy, busy - calm])
-        assert left - 32 <= heat_of(model, pixels).mean(axis=0).argmax() < left + 96
+        assert left - 32 <= gradcam_of(model, pixels).mean(axis=0).argmax() < left + 96
 
 
 def test_predict_explains_and_scores_patients_from_a_table(finished, tmp_path):

@@ -8,7 +8,7 @@ import oncofed
 from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import ImageClassifier
 from oncofed.runs.learner import learner_for
-from oncofed.study.grids import FIVE
+from oncofed.study.grids import DEFAULT_METHODS
 
 pytestmark = pytest.mark.usefixtures("no_report")
 STILL = {"rotation": 0, "flips": "none", "zoom": 0, "contrast": 0}
@@ -46,7 +46,7 @@ def test_each_image_passes_the_encoder_once_for_all_folds_and_methods(
     monkeypatch.setattr("oncofed.runs.simulation.time_estimate.Forecaster.seconds", lambda *_: 0)
     settings |= {"report_images": False, "rounds": 1}
     oncofed.train(hospitals, out=tmp_path / "folds", folds=2, **settings)
-    for method in FIVE[1:]:
+    for method in DEFAULT_METHODS[1:]:
         oncofed.train(hospitals, out=tmp_path / method, method=method, **settings)
     assert len(seen) == len(set(seen)) == 70
 

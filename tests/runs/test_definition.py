@@ -9,14 +9,22 @@ from oncofed import OncofedError, Study
 from oncofed.algorithms.settings import READ_BY
 from oncofed.runs import definition
 from oncofed.runs.definition import ADDED_SINCE, FORMAT_1, definition_of
-from oncofed.study.schema import EXECUTING, EXTENDING
+from oncofed.study.schema import EXECUTION_SETTINGS, EXTENDING_SETTINGS
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def test_every_setting_either_defines_a_run_or_is_known_not_to():
-    """A new one goes into ADDED_SINCE or EXECUTING. A new method's options need neither."""
-    placed = {*FORMAT_1, *ADDED_SINCE, *EXECUTING, *EXTENDING, *READ_BY, "data", "custom_scenarios"}
+    """A new one goes into ADDED_SINCE or EXECUTION_SETTINGS."""
+    placed = {
+        *FORMAT_1,
+        *ADDED_SINCE,
+        *EXECUTION_SETTINGS,
+        *EXTENDING_SETTINGS,
+        *READ_BY,
+        "data",
+        "custom_scenarios",
+    }
     placed |= {"boxes", "clinical"}  # which count as data do, by their content
     assert not Study.model_fields.keys() - placed
 

@@ -5,7 +5,7 @@ from scipy.stats import kstest
 
 from oncofed import Study
 from oncofed.runs.learner import model_for
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 
 
 def test_a_pytorch_head_is_uniform_within_pytorchs_bound_and_follows_the_seed_alone():
@@ -22,7 +22,7 @@ def test_a_pytorch_head_is_uniform_within_pytorchs_bound_and_follows_the_seed_al
 
 def test_the_studies_presets_have_pytorchs_head_but_leave_the_robust_recipe_its_own():
     for preset in ("transfer", "aggregation"):
-        given = given_in(files("oncofed") / f"presets/{preset}.toml", {})
+        given = given_settings(files("oncofed") / f"presets/{preset}.toml", {})
         given = given.without(given.values.keys() - {"recipe", "weights", "head"})
         assert given.study().head == "pytorch"
         assert given.study(recipe="robust", rounds=0).head == "closed-form"

@@ -107,5 +107,5 @@ def test_the_time_estimate_tries_no_more_images_than_a_batch_has(monkeypatch):
     study = Study(model="test_resnet", weights="none", image_size=32, batch_size=3)
     learner, tried = learner_for(study, CPU, Cache()), set()
     monkeypatch.setattr(learner, "backward", lambda pixels, _: tried.add(len(pixels)) or 0)
-    probes.measure_pace(learner, 32, 32, Cache())
+    probes.measure_seconds_per_image(learner, 32, 32, Cache())
     assert tried == {3}

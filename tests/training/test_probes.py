@@ -75,7 +75,7 @@ def test_a_long_run_says_how_long_and_the_trial_changes_no_weight(
     oncofed.train(hospitals, out=tmp_path / "untried", **settings)
     monkeypatch.setattr(forecast, "_SLIGHT", 0)
     monkeypatch.setattr(probes, "_TRIAL_PIXELS", 4 * 32**2)
-    monkeypatch.setattr(probes, "least_seconds", lambda work, _: (work(), 4 * 6)[1])
+    monkeypatch.setattr(probes, "best_time", lambda work, _: (work(), 4 * 6)[1])
     with caplog.at_level(logging.INFO, "oncofed"):
         oncofed.train(hospitals, out=tmp_path / "tried", **settings)
     # 6 s an image, for two rounds of 49 to train and 7 to validate, and 14 to test.

@@ -88,7 +88,7 @@ def find_method(method: Any) -> MethodName:
     return name
 
 
-def fault_of_own_method(error: BaseException) -> str | None:
+def describe_method_error(error: BaseException) -> str | None:
     """Describes an exception that was raised within a user's method, by the line that led to it."""
     frames = traceback.walk_tb(error.__traceback__)
     inside = [

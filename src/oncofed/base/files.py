@@ -173,7 +173,7 @@ def _formula_escaped(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
-def undefused(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     """Returns the text that `write_csv` was given for this cell, before it escaped formulas."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 

@@ -127,7 +127,7 @@ class Record(BaseModel):
         return json.loads(json.dumps(self.model_dump(by_alias=True, exclude_unset=True)))
 
 
-def for_naming(settings: BaseModel, first_keys: Sequence[str]) -> Stored:
+def settings_for_digest(settings: BaseModel, first_keys: Sequence[str]) -> Stored:
     """Returns settings in a form whose digest can name a folder: a new setting leaves it as is.
 
     It holds `first_keys`, which format 1 had, and any other setting that is not at its default.

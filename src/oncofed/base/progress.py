@@ -36,14 +36,14 @@ def announce(text: str) -> None:
     log.log(NOTICE, text)
 
 
-def unwatched(_amount: int) -> None:
+def no_progress(_amount: int) -> None:
     """Does nothing. It is the `Advance` of work that has no progress bar."""
 
 
 @contextmanager
 def bar(description: str, total: int) -> Iterator[Advance]:
     if not sys.stderr.isatty() or _is_hushed.get():
-        yield unwatched
+        yield no_progress
         return
     from rich.console import Console
     from rich.progress import (

@@ -4,5 +4,5 @@ import timeit
 from collections.abc import Callable
 
 
-def least_seconds(work: Callable[[], object], tries: int) -> float:
+def best_time(work: Callable[[], object], tries: int) -> float:
     return min(timeit.repeat(work, number=1, repeat=tries))

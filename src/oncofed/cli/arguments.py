@@ -24,5 +24,7 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", metavar=SWITCH, help="Show the runs and their time, and stop.")
 ]
 # --help shows these of a run's settings, and these of the settings for reading labelled DATA.
-OF_A_RUN = "classes positive model method rounds secure_aggregation epsilon"
-OF_READING = "positive negative exclude clinical label_column patient_column skip_unreadable"
+COMMON_RUN_FLAGS = "classes positive model method rounds secure_aggregation epsilon"
+COMMON_READING_FLAGS = (
+    "positive negative exclude clinical label_column patient_column skip_unreadable"
+)

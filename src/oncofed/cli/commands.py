@@ -13,15 +13,25 @@ from oncofed.base.files import absolute
 from oncofed.base.progress import say
 from oncofed.base.wording import counted
 from oncofed.cli import federation
-from oncofed.cli.arguments import DATA, OF_A_RUN, OF_READING, SWITCH, Config, DryRun, Json, Out, Run
+from oncofed.cli.arguments import (
+    COMMON_READING_FLAGS,
+    COMMON_RUN_FLAGS,
+    DATA,
+    SWITCH,
+    Config,
+    DryRun,
+    Json,
+    Out,
+    Run,
+)
 from oncofed.cli.flags import HELP_ALL, command_with
 from oncofed.cli.presets import write_preset
 from oncofed.cli.repeats import App
 from oncofed.cli.terminal import run_and_show, show
 from oncofed.study.checking import checked
-from oncofed.study.given import inspection_in
+from oncofed.study.given import inspect_settings_from
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
-from oncofed.study.schema import OF_EMBEDDING, Study
+from oncofed.study.schema import EMBED_SETTINGS, Study
 from oncofed.study.settings import (
     AdaptSettings,
     EvaluateSettings,
@@ -125,7 +135,9 @@ def inspect(
     from oncofed.inference.inspection import inspect as inspect_data
 
     manifest, preview = (absolute(path) if path else None for path in (manifest, preview))
-    chosen = inspection_in(config, settings) if config else checked(InspectSettings, settings)
+    chosen = (
+        inspect_settings_from(config, settings) if config else checked(InspectSettings, settings)
+    )
     findings = inspect_data(data, chosen, manifest, preview, settings | {"config": config})
     if as_json:
         print(json.dumps(findings.stored(), indent=2))
@@ -141,7 +153,7 @@ def inspect(
 @command_with(
     app,
     Study,
-    common=f"sites folds {OF_A_RUN} baselines",
+    common=f"sites folds {COMMON_RUN_FLAGS} baselines",
     grid=WorkerSettings,
     epilog="Example: oncofed train hospital-a hospital-b --method scaffold --out runs/first",
 )
@@ -236,7 +248,7 @@ def new(
 @command_with(
     app,
     Study,
-    only=OF_EMBEDDING,
+    only=EMBED_SETTINGS,
     common="model weights image_size tile_microns microns_per_pixel device jobs",
     grid=WorkerSettings,
     defaults={"arithmetic": "float32"},
@@ -265,7 +277,7 @@ def embed(
     app,
     EvaluateSettings,
     only=EvaluateSettings.model_fields.keys() - {"tile_microns"},
-    common=f"{OF_READING} boxes subgroup unit prevalence",
+    common=f"{COMMON_READING_FLAGS} boxes subgroup unit prevalence",
     epilog="Example: oncofed evaluate runs/first hospital-c",
 )
 def evaluate(
@@ -288,7 +300,7 @@ def evaluate(
     AdaptSettings,
     only=AdaptSettings.model_fields.keys()
     - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"},
-    common=f"{OF_READING} target_sensitivity",
+    common=f"{COMMON_READING_FLAGS} target_sensitivity",
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
 )
 def adapt(
@@ -356,9 +368,9 @@ def export(
     """Write the model as ONNX, with its normalisation, calibration and threshold inside."""
     from oncofed.inference.export import (
         check_destination,
+        describe_graph,
         export_onnx,
         external_data_of,
-        graph_in_words,
     )
     from oncofed.inference.loaded import LoadedModel
 
@@ -378,7 +390,7 @@ def export(
     print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
     if data:
         say(f"Its weights are in {data.name}. Keep that beside it, under that name.")
-    say("\n".join(graph_in_words(loaded.metadata)))
+    say("\n".join(describe_graph(loaded.metadata)))
 
 
 @command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")

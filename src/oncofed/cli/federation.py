@@ -20,9 +20,9 @@ from oncofed.cli.terminal import run_and_show
 from oncofed.data.settings import SlideSettings
 from oncofed.deploy.guards.policy import with_stored_policy
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
-from oncofed.deploy.settings import OF_A_SITE, SiteSettings
+from oncofed.deploy.settings import SITE_SETTINGS, SiteSettings
 from oncofed.study.checking import checked
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 from oncofed.study.schema import NEEDS_POOLING, Study
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def rehearse(
     from oncofed.runs.folder import RunFolder
     from oncofed.tracking import tracked
 
-    given = given_in(config, {"data": data or None, **settings}, for_real_sites=True)
+    given = given_settings(config, {"data": data or None, **settings}, for_real_sites=True)
     folder = RunFolder(absolute(out))
     work = partial(run, given, folder, draw_report)
     run_and_show(lambda: tracked(work, given, folder).stored(), out, as_json)
@@ -200,7 +200,7 @@ def status(folder: Federation, as_json: Json = False) -> None:
 @command_with(
     app,
     Study,
-    only=Study.model_fields.keys() - {*OF_A_SITE, *NEEDS_POOLING, "device", "fast_layers"},
+    only=Study.model_fields.keys() - {*SITE_SETTINGS, *NEEDS_POOLING, "device", "fast_layers"},
     common="classes model exact epsilon method rounds personal_heads quorum",
     defaults=_REAL_DEFAULTS,
     rich_help_panel=_COORDINATOR,
@@ -217,7 +217,7 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a study on the approved sites, privately unless --exact. Run it again to resume."""
-    given, home = given_in(config, settings, for_real_sites=True), _coordinator_folder(folder)
+    given, home = given_settings(config, settings, for_real_sites=True), _coordinator_folder(folder)
     from oncofed.deploy.flare.engine import only_one
     from oncofed.deploy.flare.mail import MailLink
     from oncofed.runs.folder import RunFolder
@@ -261,7 +261,7 @@ def _site_settings_and_kit(
     _needs_flare()
     from oncofed.deploy.flare import identities
 
-    given = given_in(config, flags)
+    given = given_settings(config, flags)
     settings = checked(SiteSettings, given.values, given.files)
     kit = identities.accept(absolute(folder), approval)
     return with_stored_policy(absolute(folder), settings), kit

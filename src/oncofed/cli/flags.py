@@ -16,7 +16,7 @@ from oncofed.base.settings import Settings
 from oncofed.cli.arguments import SWITCH
 from oncofed.cli.repeats import StrictCommand
 from oncofed.study.checking import checked, choices
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 from oncofed.study.grids import methods_in
 from oncofed.study.recipes import RECIPES
 from oncofed.study.schema import SECTIONS, Study, check_options
@@ -59,7 +59,7 @@ def command_with(
 
     class Command(StrictCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-            flags = [_flag(grid, name, "Many runs") for name in own_first(grid)]
+            flags = [_flag(grid, name, "Many runs") for name in names_inherited_last(grid)]
             panels = {name: title for title, section in SECTIONS.items() for name in section}
             panels |= {name: "Run" for name in schema.model_fields if name not in panels}
             flags += [
@@ -114,7 +114,7 @@ def _flags_of_own_methods(args: list[str]) -> list[inspect.Parameter]:
             uses[flag[2:]].append(value if equals else str(following))
     chosen = {"method": next(reversed(uses["method"]), None), "methods": uses["methods"] or None}
     files = [name for name in uses["config"][-1:] if Path(name).expanduser().is_file()]
-    values = given_in(next(iter(files), None), chosen).values  # a pipe can be read only once
+    values = given_settings(next(iter(files), None), chosen).values  # a pipe can be read only once
     flags = {}
     for name in methods_in(values.get("methods") or values.get("method", [])):
         method = checked(MethodSettings, {"method": name}).method
@@ -140,7 +140,7 @@ def _set_signature(function: Callable[..., None], parameters: list[inspect.Param
     function.__annotations__ = {p.name: p.annotation for p in parameters}
 
 
-def own_first(schema: type[Settings]) -> list[str]:
+def names_inherited_last(schema: type[Settings]) -> list[str]:
     """Returns the names of the schema's settings, with those that it inherits last."""
     return sorted(schema.model_fields, key=lambda name: name not in schema.__annotations__)
 

@@ -32,7 +32,7 @@ def _interruptible() -> Iterator[None]:
 
 
 def main() -> None:
-    from oncofed.algorithms.registry import fault_of_own_method
+    from oncofed.algorithms.registry import describe_method_error
     from oncofed.cli.commands import app
 
     set_up_process()
@@ -52,6 +52,6 @@ def main() -> None:
         place = printable(f"{error.filename}: ") if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}. Mend that, and run the command again.")
     except Exception as error:
-        if not (fault := fault_of_own_method(error)):
+        if not (fault := describe_method_error(error)):
             raise
         sys.exit(printable(f"Error: {fault}"))

@@ -12,7 +12,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_file, prepare_folder
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, listed, some_of
-from oncofed.data.sources.patients import spelt_plainly
+from oncofed.data.sources.patients import normalise_patient_id
 from oncofed.targets import target_for
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _write_patients(
     from oncofed.inference.loaded import as_one_patient
 
     patients = gather(
-        predictions, lambda row: (name := spelt_plainly(row.patient)) and (row.source, name)
+        predictions, lambda row: (name := normalise_patient_id(row.patient)) and (row.source, name)
     )
     unknown, rows = patients.pop(None, []), []
     if not patients:

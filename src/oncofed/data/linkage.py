@@ -19,7 +19,7 @@ from oncofed.data.sources.identifiers import (
     has_an_ids_heading,
     kind_of,
 )
-from oncofed.data.sources.patients import in_barcode, spelt_plainly
+from oncofed.data.sources.patients import in_barcode, normalise_patient_id
 
 Values = Sequence[str | None]  # one for each image
 _STUDY, _BARCODE = "DICOM study", "TCGA barcode"
@@ -35,7 +35,7 @@ def with_barcodes(images: Sequence[Image], source: Source) -> list[Image]:
 
     def with_patient(image: Image) -> Image:
         barcode = _barcode(image, source)
-        return replace(image, patient=spelt_plainly(barcode), written_patient=barcode)
+        return replace(image, patient=normalise_patient_id(barcode), written_patient=barcode)
 
     return [image if image.patient else with_patient(image) for image in images]
 
@@ -48,7 +48,7 @@ def _barcode(image: Image, source: Source) -> str | None:
     return next(filter(None, map(in_barcode, texts)), None)
 
 
-def ties_of(
+def grouping_keys(
     images: Sequence[Image], source: Source, settings: SourceSettings
 ) -> list[list[Hashable]]:
     """Returns keys for each image of one DATA. Images that share a key must stay in one split.
@@ -96,11 +96,14 @@ def _candidates(
     images: Sequence[Image], source: Source
 ) -> Iterator[tuple[str, Kind | None, Values]]:
     for name, cells in source.identifiers.items():
-        kind, values = kind_of(name), [spelt_plainly(cells.get(image.path)) for image in images]
+        kind, values = (
+            kind_of(name),
+            [normalise_patient_id(cells.get(image.path)) for image in images],
+        )
         if kind != "part" or not _are_categories({value for value in values if value}):
             yield name, kind, values
     yield _STUDY, "part", [image.info.study for image in images]
-    yield "DICOM patient", "person", [spelt_plainly(image.info.patient) for image in images]
+    yield "DICOM patient", "person", [normalise_patient_id(image.info.patient) for image in images]
 
 
 def _are_categories(distinct: set[str]) -> bool:

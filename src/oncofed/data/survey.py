@@ -17,27 +17,31 @@ from oncofed.data.decoding.decoded import BagError, NotAnImageError, NotAScanErr
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
-from oncofed.data.linkage import ties_of, with_barcodes
+from oncofed.data.linkage import grouping_keys, with_barcodes
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
-from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_a_further_level
-from oncofed.data.slides.kinds import BagKind, common_kind, doubt_about
+from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_repeated_dicom_level
+from oncofed.data.slides.kinds import BagKind, common_kind, unstated_encoder_warning
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import (
     ask_about_unknown,
     ask_about_unlisted,
     assign_labels,
-    classes_to_tell,
     explain_numbers,
     plain,
-    tell_of_merging,
+    select_classes,
+    warn_of_merged_classes,
 )
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.mask_names import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
 from oncofed.data.sources.spellings import compare_sites, merge_spellings
-from oncofed.data.tables.clinical import refuse_a_pair, refuse_shared_rows, tell_of_unjoined
+from oncofed.data.tables.clinical import (
+    refuse_files_with_patients_table,
+    refuse_shared_rows,
+    warn_of_unjoined_patients,
+)
 from oncofed.data.tables.columns import NoHeaderError
 
 UNKNOWN = -1  # the label of a class that has to be asked about
@@ -84,7 +88,7 @@ class Survey:
             return
         self.bags, is_in_doubt = common_kind(kinds)
         check_magnitudes(self.images)
-        warning = doubt_about(kinds, self.bags)
+        warning = unstated_encoder_warning(kinds, self.bags)
         if is_in_doubt and warning not in self.warnings:
             self.warnings.append(warning)
 
@@ -128,7 +132,7 @@ def survey(
             failures.append(str(error))
             kinds.add(type(error))
     if NoHeaderError in kinds:
-        refuse_a_pair([path for path in paths if path.is_file()], settings)
+        refuse_files_with_patients_table([path for path in paths if path.is_file()], settings)
     if failures and (strict or not sources):
         raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
     refuse_shared_rows(sources, settings)
@@ -141,7 +145,7 @@ def survey(
         surveyed = _with_cancer_or_not(sources, settings, learnt or {})
     site_questions, doubts = compare_sites(sources, surveyed.labels, settings)
     surveyed.questions[:0] = questions or site_questions
-    surveyed.warnings[:0] = failures + tell_of_unjoined(sources) + doubts
+    surveyed.warnings[:0] = failures + warn_of_unjoined_patients(sources) + doubts
     if strict and surveyed.questions:
         raise OncofedError("\n".join(surveyed.questions))
     if box_files and any(view.crops_breast for view in views):
@@ -190,7 +194,7 @@ def _with_boxes(
     for file in files:
         matcher.add(file)
     for view in views:
-        matcher.check_they_show(view)
+        matcher.check_on_tissue(view)
     surveyed.unusable_boxes, surveyed.notes = matcher.problems, matcher.notes
     surveyed.warnings += matcher.warnings
     return matcher.with_boxes(images)
@@ -203,13 +207,13 @@ def _with_cancer_or_not(
     for source, source_labels in zip(sources, labels, strict=True):
         _exclude(source, settings)
         source.notes += explain_numbers(source, source_labels)
-        warnings += tell_of_merging(source, source_labels)
+        warnings += warn_of_merged_classes(source, source_labels)
     questions = list(filter(None, map(ask_about_unknown, sources, labels)))
     return Survey(sources, labels, questions, warnings)
 
 
 def _with_named_classes(sources: list[Source], settings: SourceSettings, may_lack: bool) -> Survey:
-    classes = classes_to_tell(sources, settings, may_lack=may_lack)
+    classes = select_classes(sources, settings, may_lack=may_lack)
     for source in sources:
         _exclude(source, settings)
     labels = {plain(name): label for label, name in enumerate(classes)}
@@ -305,7 +309,7 @@ def _examined(
 
 def _one_file_a_slide(slides: list[Image]) -> list[Image]:
     seen: set[object] = set()
-    return [slide for slide in slides if not is_a_further_level(slide.path, slide.info, seen)]
+    return [slide for slide in slides if not is_repeated_dicom_level(slide.path, slide.info, seen)]
 
 
 def _names(surveyed: Survey) -> list[str]:
@@ -357,7 +361,7 @@ def _group(surveyed: Survey, images: list[Image], settings: SourceSettings, cach
     ties = [
         keys
         for number, of_source in gather(images, lambda image: image.source).items()
-        for keys in ties_of(of_source, surveyed.sources[number], settings)
+        for keys in grouping_keys(of_source, surveyed.sources[number], settings)
     ]
     # Grouping comes before any are left out, since a picture under two patients still links them.
     grouped = with_groups(images, ([*t, f] for t, f in zip(ties, likeness.fields, strict=True)))

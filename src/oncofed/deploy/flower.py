@@ -21,7 +21,7 @@ from oncofed.report import draw_report
 from oncofed.runs.folder import RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.file import as_key
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 from oncofed.tracking import tracked
 
 server_app = ServerApp()  # Flower looks for a plain assignment
@@ -108,7 +108,7 @@ def _serve(grid: Grid, context: Context) -> None:
     from oncofed.deploy.real_sites import train_on_real_sites
 
     config = context.run_config
-    given = given_in(str(config["study"]), {}, for_real_sites=True)
+    given = given_settings(str(config["study"]), {}, for_real_sites=True)
     folder = RunFolder(absolute(str(config["out"])))
     begun = folder.definition("federation")
     study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
@@ -124,7 +124,7 @@ def _site_config(context: Context) -> tuple[str, Path, Path, SiteSettings]:
     if missing := [key for key in ("name", "folder", "data") if key not in values]:
         raise OncofedError(f"--node-config lacks {', '.join(missing)}.")
     name, folder, data = (str(values.pop(key)) for key in ("name", "folder", "data"))
-    given = given_in(str(values.pop("config")) if "config" in values else None, values)
+    given = given_settings(str(values.pop("config")) if "config" in values else None, values)
     settings = checked(SiteSettings, given.values, given.files)
     return check_name(name), absolute(folder), absolute(data), settings
 

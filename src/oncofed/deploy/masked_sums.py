@@ -13,7 +13,7 @@ from oncofed.deploy.messages import Attempt, digest_of
 from oncofed.deploy.remote import Remote
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import InFixedPoint, ReplyTotal, add_replies
-from oncofed.federation.coordinator.cover import lone_classes
+from oncofed.federation.coordinator.cover import single_site_classes
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import MISSHAPEN, Failure, described
 from oncofed.federation.layouts import RunContext, integers, layout_of
@@ -97,7 +97,7 @@ class MaskedSums(InFixedPoint):
         present = {site: member for site, member in self.roster.items() if site in sites}
         if query.family != "test" or len(present) == len(self.roster):
             return
-        if lone := [site for site, _ in lone_classes(present, "test")]:
+        if lone := [site for site, _ in single_site_classes(present, "test")]:
             raise OncofedError(
                 f"Without {some_of([site for site in self.roster if site not in present])}, masks "
                 f'could not hide the test of "{lone[0]}". The model is trained: run the same '

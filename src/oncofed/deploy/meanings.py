@@ -16,7 +16,7 @@ from oncofed.data.settings import MOST_CLASSES, SourceSettings
 from oncofed.data.sources.labels import USUAL, plain
 
 
-def meanings_of(settings: SourceSettings) -> Tensor:
+def label_digests(settings: SourceSettings) -> Tensor:
     """Returns digests of the site's negative names, and of its positive ones, padded with zeros.
 
     Bare numbers are left out, since each table has its own codes.

@@ -18,7 +18,7 @@ from oncofed.base.tensor_file import as_chunks, digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.data.records import Split
 from oncofed.deploy.scope import Scope
-from oncofed.deploy.settings import OF_A_SITE
+from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.deploy.weight_bundles import BundleKind, Digest, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import Code, Failure, RefusalError
@@ -26,14 +26,14 @@ from oncofed.federation.sparse import packed, unpacked
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import shown
 from oncofed.privacy.settings import SITE_NAME
-from oncofed.study.schema import EXECUTING, EXTENDING, NEEDS_POOLING, Study
+from oncofed.study.schema import EXECUTION_SETTINGS, EXTENDING_SETTINGS, NEEDS_POOLING, Study
 
 _VERSION = version("oncofed")
 # Sites store digests of their queries, so these fields keep their first names in messages.
 _SENT_AS = {"n_sharing_sites": "sharers", "shrinkage_axes": "shrinks"}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
-UNSENT = {"data", "weights", "custom_scenarios", *OF_A_SITE}
-UNSENT |= EXECUTING | EXTENDING | NEEDS_POOLING
+UNSENT = {"data", "weights", "custom_scenarios", *SITE_SETTINGS}
+UNSENT |= EXECUTION_SETTINGS | EXTENDING_SETTINGS | NEEDS_POOLING
 _Name = Annotated[str, Field(pattern=f"^{SITE_NAME}$")]
 
 

@@ -7,12 +7,12 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
-from oncofed.deploy.settings import OF_A_SITE
+from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
 from oncofed.study.conflicts import Conflict, ConflictError
 from oncofed.study.given import GivenSettings
-from oncofed.study.makers import as_it_began, departures_from_makers
+from oncofed.study.makers import departures_from_makers, with_former_defaults
 from oncofed.study.schema import NEEDS_POOLING, Study
 
 # The noise in a test's counts is the same however many patients it has, so it needs more of them.
@@ -27,7 +27,7 @@ def study_for_sites(
     sites: how many take part. begun: the definition of the run to resume, if there is one.
     """
     _check_needs_no_pooling(given.without(PrivacySettings.model_fields).study())
-    given = as_it_began(given, begun)
+    given = with_former_defaults(given, begun)
     defaults = _as_it_began(begun) if begun else _defaults(given, sites)
     if given.values.keys() & {"exact", "epsilon"}:
         defaults.pop("exact", None)
@@ -123,7 +123,7 @@ def _with_a_way_out(error: ConflictError) -> str:
 
 def without_local_settings(study: Study) -> Study:
     """Drops the data and columns that a simulation's file names, since each site has its own."""
-    defaults: dict[str, Any] = SourceSettings().model_dump(include=OF_A_SITE) | {"data": ()}
+    defaults: dict[str, Any] = SourceSettings().model_dump(include=SITE_SETTINGS) | {"data": ()}
     if study.classes == ALL_CLASSES:
         raise OncofedError(
             "A coordinator cannot see which classes the sites have. List them: --classes A,B,C."

@@ -20,7 +20,7 @@ from oncofed.study.settings import ReadingSettings
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey
 
-OF_A_SITE = SourceSettings.model_fields.keys() - {"classes"}  # on which all must agree
+SITE_SETTINGS = SourceSettings.model_fields.keys() - {"classes"}  # on which all must agree
 RESERVED = ("server", "localhost")  # no site may be called so
 
 
@@ -120,7 +120,7 @@ def check_has_patients(survey: "Survey", policy: Policy) -> None:
         )
 
 
-def check_what_is_named(settings: SiteSettings) -> None:
+def check_methods_and_encoders(settings: SiteSettings) -> None:
     """Refuses a method or an encoder that is not there."""
     for folder in settings.encoder:
         if not Path(folder, CONFIG).is_file():

@@ -8,7 +8,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv
 from oncofed.base.grouping import gather
 from oncofed.experiments.contest import Samples, contest, mean_scores
-from oncofed.experiments.grid import Grid, GridCell, dealing_of
+from oncofed.experiments.grid import Grid, GridCell, scenario_name_of
 from oncofed.metrics import scores
 from oncofed.metrics.intervals import Scorer
 from oncofed.metrics.paired import samples_of
@@ -29,7 +29,7 @@ from oncofed.runs.results.grid import (
     TuningResults,
 )
 from oncofed.runs.results.model import RunResults
-from oncofed.study.schema import OF_ROUND_ZERO
+from oncofed.study.schema import ROUND_ZERO_SETTINGS
 
 SHOWN = ("auc", "sensitivity", "specificity", "balanced_accuracy", "accuracy", "precision", "f1")
 SHOWN_TOO = ("average_precision", "weighted_precision", "weighted_recall", "weighted_f1", "loss")
@@ -75,7 +75,7 @@ def collect(
 def warnings_of(grid: Grid, cells: Sequence[GridCell]) -> list[str]:
     """Returns the warnings on the data, from the first partition of each scenario."""
     warnings: list[str] = []
-    for cell, *_ in gather(cells, lambda cell: dealing_of(cell.study)).values():
+    for cell, *_ in gather(cells, lambda cell: scenario_name_of(cell.study)).values():
         warnings += (partition := grid.partitions.of(cell.study)).warnings
         if len(partition.sites) == 1:
             warnings.append(
@@ -100,7 +100,7 @@ def write_grid(
 
 def _row(cell: GridCell, run: RunResults | None, failure: str | None) -> Row:
     study = cell.study
-    row: Row = {"scenario": dealing_of(study), "method": str(study.method)}
+    row: Row = {"scenario": scenario_name_of(study), "method": str(study.method)}
     row |= {"recipe": study.recipe, "seed": study.seed, **cell.condition, **cell.arm}
     row["status"] = "failed" if run is None else "finished"
     if run is not None:
@@ -128,7 +128,7 @@ def _condition(
 ) -> tuple[Condition, list[Samples]]:
     # Round 0 is the same under every method, so where it was kept, only the last rounds differ.
     at_zero = sum(0 in done[c.place].kept_rounds for c in cells if c.place in done)
-    if cells[0].arm.keys() & OF_ROUND_ZERO:
+    if cells[0].arm.keys() & ROUND_ZERO_SETTINGS:
         at_zero = 0
     score, table = grid.settings.score, files.LAST_PREDICTIONS if at_zero else files.PREDICTIONS
     is_within = score in _WITHIN_SITES and _do_sites_predict(cells, done)
@@ -163,7 +163,9 @@ def _condition(
 
 def _do_sites_predict(cells: list[GridCell], done: Mapping[str, RunResults]) -> bool:
     """Says whether real sites predict the label, so that an arm could win by recognising them."""
-    runs = [done[c.place] for c in cells if c.place in done and dealing_of(c.study) == "as-given"]
+    runs = [
+        done[c.place] for c in cells if c.place in done and scenario_name_of(c.study) == "as-given"
+    ]
     return 2 * sum(run.leads_within_sites for run in runs) > len(runs)
 
 

@@ -12,15 +12,15 @@ from oncofed.base.events import log
 from oncofed.base.formats import Record
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_folder
-from oncofed.base.progress import Advance, announce, bar, unwatched
+from oncofed.base.progress import Advance, announce, bar, no_progress
 from oncofed.base.wording import counted, some_of
 from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
 from oncofed.data.records import BagInfo, Problem
 from oncofed.data.slides import feature_files
-from oncofed.data.slides.bags import examine_bags, is_a_further_level
+from oncofed.data.slides.bags import examine_bags, is_repeated_dicom_level
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
-from oncofed.experiments.workers import Job, threads_each, workers_for
+from oncofed.experiments.workers import Job, threads_per_worker, workers_for
 from oncofed.inference.listing import entries_in
 from oncofed.runs.embedding import embedder_for, embedding_of
 from oncofed.study.grids import WorkerSettings
@@ -50,7 +50,7 @@ def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
         made_from = {slide: embedder.made_from(info, study) for slide, info in slides.items()}
     to_do = [slide for slide in slides if not _is_done(files[slide], made_from[slide])]
     out.mkdir(parents=True, exist_ok=True)
-    per_worker = study.model_copy(update={"threads": threads_each(workers, study)})
+    per_worker = study.model_copy(update={"threads": threads_per_worker(workers, study)})
     in_process = workers.jobs == 1 and not workers.scheduler
     with (
         workers_for(workers) as pool,
@@ -62,7 +62,7 @@ def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
                 slide,
                 slides[slide],
                 files[slide],
-                advance if in_process else unwatched,
+                advance if in_process else no_progress,
             )
             pool.add(Job(work, per_worker, out, slide))
         for number, (job, failure) in enumerate(pool.results(), start=1):
@@ -110,7 +110,7 @@ def _slides_in(study: Study) -> tuple[dict[Path, BagInfo], list[Problem]]:
     slides = {
         path: info
         for path, info in examined.items()
-        if isinstance(info, BagInfo) and not is_a_further_level(path, info, seen)
+        if isinstance(info, BagInfo) and not is_repeated_dicom_level(path, info, seen)
     }
     if not slides:
         raise OncofedError(f"No slide could be used. {some_of(problems, 5, ' ')}")

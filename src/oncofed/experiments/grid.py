@@ -29,7 +29,7 @@ from oncofed.study.checking import checked
 from oncofed.study.file import as_toml
 from oncofed.study.given import GivenSettings
 from oncofed.study.grids import GridSettings, WorkerSettings
-from oncofed.study.schema import OF_A_SCENARIO, Study
+from oncofed.study.schema import SCENARIO_SETTINGS, Study
 
 MOST_RUNS = 10_000
 FAILURE = "failure.json"
@@ -50,7 +50,7 @@ class GridCell:
         return self.place.removeprefix(f"{files.RUNS}/")
 
 
-def dealing_of(study: Study) -> str:
+def scenario_name_of(study: Study) -> str:
     """Names how the study partitions its data into sites, for the scenario column."""
     return study.scenario or ("dealt" if study.sites else "as-given")
 
@@ -75,7 +75,7 @@ def write_study(
 ) -> None:
     """Writes what the user chose. What recipes and scenarios fill in is in each run's own file."""
     chosen = study.model_dump(mode="json", include=set(shared.values), exclude_none=True)
-    varied = OF_A_SCENARIO | {"seed", "recipe", *getattr(settings, "sweep", ())}
+    varied = SCENARIO_SETTINGS | {"seed", "recipe", *getattr(settings, "sweep", ())}
     varied |= shared.values.keys() - Study.model_fields.keys()  # the options of users' methods
     plain = {key: value for key, value in shared.values.items() if key in varied}
     if "method" in shared.values:

@@ -81,7 +81,7 @@ def workers_for(settings: WorkerSettings) -> Iterator[Workers]:
         yield Workers(pool)
 
 
-def threads_each(settings: WorkerSettings, study: Study) -> int | None:
+def threads_per_worker(settings: WorkerSettings, study: Study) -> int | None:
     if study.threads or settings.scheduler or settings.jobs == 1:
         return study.threads
     return max(1, study.reading_threads // settings.jobs)

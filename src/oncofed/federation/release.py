@@ -4,6 +4,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.queries import Query
 from oncofed.federation.queries.contract import Noised
+from oncofed.federation.site.private import PrivateSite
 from oncofed.federation.site.site import Site
 from oncofed.privacy.noise import noised
 
@@ -14,6 +15,8 @@ def answer(site: Site, query: Query) -> Tensors:
     It raises `RefusalError` in the place of a reply. A real site then masks the reply, in
     `deploy/guards/`.
     """
+    if isinstance(site, PrivateSite) != bool(site.settings.epsilon):
+        raise RefusalError(Code.FAILED, "the site was not set up for the study's protection")
     if not (query.is_answered_at(site) and query.is_well_formed(site)):
         raise RefusalError(Code.BAD_MESSAGE)
     reply = query.compute(site, query.examples(site))

@@ -10,7 +10,7 @@ from oncofed.base.events import log
 from oncofed.base.files import write_csv
 from oncofed.base.formats import Record
 from oncofed.base.outputs import prepare_folder
-from oncofed.base.progress import bar, unwatched
+from oncofed.base.progress import bar, no_progress
 from oncofed.base.wording import counted, some_of
 from oncofed.data.account import survey_warnings
 from oncofed.data.checks.appearance import appearance_of
@@ -78,7 +78,7 @@ def adapt(
             modality_of(model).features(examples, range(len(examples)), stored_as, advance)
         head = personal_head(
             model,
-            lambda part: head_inputs(model, part, unwatched, stored_as),
+            lambda part: head_inputs(model, part, no_progress, stored_as),
             examples,
             trials,
             settings,
@@ -86,7 +86,7 @@ def adapt(
         )
     sites = some_of(list(dict.fromkeys(image.site for image in images)), 3)
     role = f"adapted to {sites} only, whose head is {head.shared_share:.0%} the shared one"
-    metadata = metadata.deciding_by(head.decision, role)
+    metadata = metadata.with_decision(head.decision, role)
     # Its threshold suits these images and no others, so only they are what it knows.
     if not metadata.bags:
         metadata = metadata.model_copy(update={"appearances": [appearance_of(examples)]})

@@ -14,7 +14,7 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.formats import Record
-from oncofed.base.timing import least_seconds
+from oncofed.base.timing import best_time
 from oncofed.base.wording import counted, some_of
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.checks.image_kind import ImageKind
@@ -192,7 +192,7 @@ def _seconds(survey: Survey, preset: _Preset, settings: Mapping[str, Any]) -> fl
 def _multiply_add_rate() -> float:
     """Measures billions of multiply-adds a second, with NumPy since PyTorch is slow to load."""
     matrix = np.ones((1000, 1000), np.float32)  # whose square takes one billion
-    return 1 / least_seconds(lambda: matrix @ matrix, 10)
+    return 1 / best_time(lambda: matrix @ matrix, 10)
 
 
 def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
 from oncofed.base.files import digest_of
-from oncofed.base.formats import for_naming
+from oncofed.base.formats import settings_for_digest
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import bar
@@ -30,7 +30,7 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey, survey
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
-from oncofed.inference.overlap import overlap_with_training, unlike_training
+from oncofed.inference.overlap import distribution_shift_alarms, overlap_with_training
 from oncofed.modalities import modality_of
 from oncofed.models.file import Metadata
 from oncofed.models.names import weights_of
@@ -107,7 +107,7 @@ def evaluate(
                 "the images' serves. For one, add the same --unit and --unit-pooling to its run."
             )
     alarms, warnings = overlap_with_training(dataset.images, loaded)
-    alarms += unlike_training(dataset.images, loaded)
+    alarms += distribution_shift_alarms(dataset.images, loaded)
     if metadata.synthetic:
         warnings.append(SYNTHETIC)
     if not (metadata.appearances or metadata.bags):
@@ -253,5 +253,7 @@ def _stored_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float 
 def _evaluation_digest(loaded: LoadedModel, data: Sequence[Path]) -> str:
     """Returns a digest of the model and the data, so that no evaluation replaces another."""
     source = SourceSettings(**loaded.settings.model_dump(include=set(SourceSettings.model_fields)))
-    reading = json.dumps(for_naming(source, _FIRST_KEYS), separators=(",", ":"), ensure_ascii=False)
+    reading = json.dumps(
+        settings_for_digest(source, _FIRST_KEYS), separators=(",", ":"), ensure_ascii=False
+    )
     return f"{derive(0, digest_of(loaded.path), *map(str, data), reading):x}"

@@ -156,7 +156,7 @@ def _trial_covariates(covariates: Covariates, images: int) -> np.ndarray:
     return values
 
 
-def graph_in_words(metadata: Metadata) -> Iterator[str]:
+def describe_graph(metadata: Metadata) -> Iterator[str]:
     """Describes the graph's inputs and outputs, line by line."""
     width, height = metadata.preprocessing.width_and_height
     if bags := metadata.bags:

@@ -17,7 +17,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import examine_all, prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
-from oncofed.data.slides.bags import examine_bags, is_a_further_level, tissue_in
+from oncofed.data.slides.bags import examine_bags, is_repeated_dicom_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey, survey
@@ -142,7 +142,7 @@ def _masks_alone(data: Sequence[Path], settings: InspectSettings, folder: Path) 
     for path, info in examined:
         if not isinstance(info, BagInfo):
             problems.append(Problem(str(path), str(info)))
-        elif not (info.kind or is_a_further_level(path, info, seen)):
+        elif not (info.kind or is_repeated_dicom_level(path, info, seen)):
             tiles[path] = info.tiles
     if not tiles and all(problem.cause != NO_TISSUE for problem in problems):
         opened = examine_all(paths, cache, [], settings.reading_threads)

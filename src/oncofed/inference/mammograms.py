@@ -14,7 +14,7 @@ from oncofed.data.images.breast import Window, breast_in
 from oncofed.data.images.prepare import thumbnail
 from oncofed.data.images.preview import overlay_name, write_png
 from oncofed.data.records import Cells
-from oncofed.data.sources.patients import spelt_plainly
+from oncofed.data.sources.patients import normalise_patient_id
 from oncofed.inference.loaded import LoadedModel, Prediction
 from oncofed.modalities.features import patches_of_pixels, pooled
 from oncofed.modalities.marks import attention_on, marks_on, with_marks
@@ -34,7 +34,7 @@ class WholeFilm:
 
     @classmethod
     def of(cls, decoded: Decoded, row: Prediction, cells: Cells, *, crops: bool) -> "WholeFilm":
-        patient = row.patient and (row.source, spelt_plainly(row.patient))
+        patient = row.patient and (row.source, normalise_patient_id(row.patient))
         return cls(
             Film.of(patient, decoded.study, row.path, cells, decoded.position),
             thumbnail(decoded.pixels),
@@ -43,7 +43,7 @@ class WholeFilm:
         )
 
 
-def with_its_mark(
+def predict_film(
     loaded: LoadedModel,
     row: Prediction,
     pixels: np.ndarray,

@@ -16,7 +16,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.progress import announce, in_parallel
 from oncofed.base.wording import counted, did_you_mean, some_of
-from oncofed.data.checks.appearance import alarm_on, measured, sample_of
+from oncofed.data.checks.appearance import domain_shift_warning, measured, sample_of
 from oncofed.data.columns.cells import column_of
 from oncofed.data.decoding.decode import decode
 from oncofed.data.decoding.decoded import UnreadableError
@@ -25,15 +25,15 @@ from oncofed.data.images.pixels import MOST_DECODERS
 from oncofed.data.images.prepare import as_rgb, prepare
 from oncofed.data.images.preview import claim_folder, overlay_name, write_png
 from oncofed.data.records import Cells, Entry
-from oncofed.data.sources.patients import patient_as_written, spelt_plainly
+from oncofed.data.sources.patients import normalise_patient_id, patient_as_written
 from oncofed.data.tables.columns import site_in
 from oncofed.inference.listing import entries_in
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
-from oncofed.inference.mammograms import WholeFilm, with_breasts, with_its_mark
+from oncofed.inference.mammograms import WholeFilm, predict_film, with_breasts
 from oncofed.inference.site_models import SHARED, SiteModels
 from oncofed.inference.slides import ListedExample, predict_slides
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
-from oncofed.models.gradcam import heat_of
+from oncofed.models.gradcam import gradcam_of
 from oncofed.study.keywords import as_keywords
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
@@ -180,7 +180,7 @@ class Model:
                         films[len(rows)] = item.whole.film
                     rows.append(next(scored) if isinstance(item, _ModelInput) else item)
         known, subject = self._loaded.metadata.appearances, f"these {counted(len(rows), 'image')}"
-        if len(rows) > 1 and (alarm := alarm_on(np.array(measures), known, subject)):
+        if len(rows) > 1 and (alarm := domain_shift_warning(np.array(measures), known, subject)):
             log.warning(alarm)
         return with_breasts(self._loaded, rows, films)
 
@@ -191,7 +191,7 @@ class Model:
             for item in batch:
                 assert item.whole
                 film = item.row, item.pixels, item.covariates, item.whole
-                yield with_its_mark(self._loaded, *film, maps)
+                yield predict_film(self._loaded, *film, maps)
             return
         pixels, covariates = [item.pixels for item in batch], [item.covariates for item in batch]
         logits = logits_of(model, np.stack(pixels), np.stack(covariates))
@@ -229,7 +229,7 @@ class Model:
         patient = patient_as_written(
             Entry(row.path, "", row.patient), decoded.patient, self._loaded.settings
         )
-        row, whole = replace(row, patient=patient if spelt_plainly(patient) else None), None
+        row, whole = replace(row, patient=patient if normalise_patient_id(patient) else None), None
         if isinstance(self._loaded.classifier, LesionClassifier):
             whole = WholeFilm.of(decoded, row, listed.cells, crops=preparation.crop_breast)
         return _ModelInput(
@@ -239,7 +239,7 @@ class Model:
     def _explained(
         self, row: Prediction, model: ImageClassifier, pixels: np.ndarray, folder: Path
     ) -> Prediction:
-        if (heat := heat_of(model, pixels, self._loaded.toward(row))) is None:
+        if (heat := gradcam_of(model, pixels, self._loaded.toward(row))) is None:
             raise OncofedError(
                 f"{self._loaded.metadata.architecture.model} has no feature maps for --explain to "
                 "draw. Leave it out."

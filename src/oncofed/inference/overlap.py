@@ -5,11 +5,11 @@ from itertools import compress
 from pathlib import Path
 
 from oncofed.base import formats
-from oncofed.base.files import rows_in, undefused
+from oncofed.base.files import rows_in, unescape_formula
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.account import digest_of_pictures
-from oncofed.data.checks.appearance import alarm_on, measures_of
+from oncofed.data.checks.appearance import domain_shift_warning, measures_of
 from oncofed.data.copies.search import find_copies
 from oncofed.data.examples import Examples
 from oncofed.data.images.cache import Cache
@@ -17,7 +17,7 @@ from oncofed.data.images.pixels import SKETCH, examine_all
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.sources.listing import RUN_MARK
 from oncofed.inference.loaded import LoadedModel
-from oncofed.inference.plausibility import alarm_on_slides, doubts_on, summary_of
+from oncofed.inference.plausibility import alarm_on_slides, feature_problems, summary_of
 from oncofed.models.bags import BagClassifier
 from oncofed.runs import folder as files
 
@@ -70,7 +70,7 @@ def _training_images_on_disk(run: Path, seen: set[str], like: Image, threads: in
     rows = rows_in(run / files.SPLITS) if (run / files.SPLITS).is_file() else []
     # A damaged row is passed over here, and then counts among the images that have gone.
     cells = (row.get("path") for row in rows if row.get("split") in ("train", "validation"))
-    paths = list(dict.fromkeys(Path(undefused(c)) for c in cells if c and "\0" not in c))
+    paths = list(dict.fromkeys(Path(unescape_formula(c)) for c in cells if c and "\0" not in c))
     examined = zip(paths, examine_all(paths, Cache(), [SKETCH], threads), strict=True)
     return [
         replace(like, path=path, info=info)
@@ -79,14 +79,14 @@ def _training_images_on_disk(run: Path, seen: set[str], like: Image, threads: in
     ]
 
 
-def unlike_training(images: list[Image], loaded: LoadedModel) -> list[str]:
+def distribution_shift_alarms(images: list[Image], loaded: LoadedModel) -> list[str]:
     """Returns an alarm for each site whose images look unlike the training's, or for slides."""
     if isinstance(model := loaded.classifier, BagClassifier):
-        doubts = doubts_on(model, [summary_of(model, image.info) for image in images])
+        doubts = feature_problems(model, [summary_of(model, image.info) for image in images])
         return alarm_on_slides([image.path.name for image in compress(images, doubts)])
     alarms: list[str | None] = []
     for site, group in gather(images, lambda image: image.site).items():
         measures = measures_of(Examples(group, {}, Cache(), loaded.view, 0))
         subject = f"the {counted(len(group), 'image')} of {site}"
-        alarms.append(alarm_on(measures, loaded.metadata.appearances, subject))
+        alarms.append(domain_shift_warning(measures, loaded.metadata.appearances, subject))
     return list(filter(None, alarms))

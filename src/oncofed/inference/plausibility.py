@@ -46,7 +46,9 @@ def summary_of(model: BagClassifier, bag: ImageInfo) -> TileSummary:
     return TileSummary(float(square.mean() ** 0.5), is_far, float(logits.max() - logits.min()))
 
 
-def doubts_on(model: BagClassifier, slides: Sequence[TileSummary]) -> list[FeatureProblem | None]:
+def feature_problems(
+    model: BagClassifier, slides: Sequence[TileSummary]
+) -> list[FeatureProblem | None]:
     """Judges each slide against the tiles of training.
 
     A model that was trained under ε does not know those. Its slides are judged by their logits,

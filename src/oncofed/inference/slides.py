@@ -24,13 +24,13 @@ from oncofed.data.slides import feature_files
 from oncofed.data.slides.bags import (
     chunks_of,
     examine_bags,
-    is_a_further_level,
+    is_repeated_dicom_level,
     tissue_in,
 )
 from oncofed.data.slides.tile_rows import paths_of_slides
 from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
-from oncofed.data.sources.patients import spelt_plainly
+from oncofed.data.sources.patients import normalise_patient_id
 from oncofed.data.tables.values import value_of
 from oncofed.inference.heat_maps import write_heat_map
 from oncofed.inference.loaded import LoadedModel, Prediction
@@ -38,7 +38,7 @@ from oncofed.inference.plausibility import (
     FeatureProblem,
     TileSummary,
     alarm_on_slides,
-    doubts_on,
+    feature_problems,
     summary_of,
 )
 from oncofed.models.bags import BagClassifier
@@ -87,7 +87,7 @@ class _SlideScorer:
 
     def doubts(self) -> dict[int, FeatureProblem]:
         """Returns the problems with the features of the scored slides, by the slides' places."""
-        doubts = doubts_on(self._model, list(self._summaries.values()))
+        doubts = feature_problems(self._model, list(self._summaries.values()))
         return {place: doubt for place, doubt in zip(self._summaries, doubts, strict=True) if doubt}
 
     @cached_property
@@ -112,7 +112,7 @@ class _SlideScorer:
             for item, info in zip(listed, infos, strict=True):
                 if isinstance(info, UnreadableError):
                     yield item.place, replace(item.row, problem=str(info))
-                elif not is_a_further_level(item.row.path, info, seen):
+                elif not is_repeated_dicom_level(item.row.path, info, seen):
                     yield item.place, self._of_file(item, info, settings, advance)
 
     def _check_widths(
@@ -156,7 +156,12 @@ class _SlideScorer:
 
         def slide_of(row: tuple[ListedExample, str, str]) -> tuple[object, ...]:
             item, site, cell = row
-            return item.row.source, plain(site), spelt_plainly(item.row.patient), value_of(cell)
+            return (
+                item.row.source,
+                plain(site),
+                normalise_patient_id(item.row.patient),
+                value_of(cell),
+            )
 
         slides = gather(rows, slide_of).values()
         titles = paths_of_slides(

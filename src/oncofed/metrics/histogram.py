@@ -95,7 +95,7 @@ def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> floa
     return float(cancers.shares @ ndtr(gaps) @ others.shares)
 
 
-def first_unless_beaten(aucs: Sequence[float | None], counts: np.ndarray) -> int:
+def first_within_noise_of_best(aucs: Sequence[float | None], counts: np.ndarray) -> int:
     """Returns the first head that is not clearly behind the best. counts: each class's images."""
     # On the probit scale an AUC's standard error depends on the numbers of images alone. The
     # heads share those images, so a fraction of it is noise in their differences.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from oncofed.base.progress import Advance, unwatched
+from oncofed.base.progress import Advance, no_progress
 from oncofed.base.seeds import stream
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.data.examples import Examples
@@ -15,7 +15,7 @@ from oncofed.data.slides.bags import chunks_of
 from oncofed.modalities.contract import Modality
 from oncofed.models.bags import BagClassifier
 from oncofed.models.file import OF_BAGS
-from oncofed.models.names import OF_THE_HEAD, weights_of
+from oncofed.models.names import HEAD_TENSORS, weights_of
 
 
 class Bags(Modality[BagClassifier]):
@@ -26,7 +26,7 @@ class Bags(Modality[BagClassifier]):
         examples: Examples,
         indices: Sequence[int],
         stored_as: str | None,
-        advance: Advance = unwatched,
+        advance: Advance = no_progress,
         arithmetic: str = "float32",
     ) -> np.ndarray:
         bags = [self.model.pooled(chunks_of(examples.images[index].info)) for index in indices]
@@ -34,7 +34,7 @@ class Bags(Modality[BagClassifier]):
         return np.stack(bags)
 
     def identity(self) -> str:
-        return digest_of_tensors(weights_of(self.model).without(OF_THE_HEAD).map(Tensor.cpu))
+        return digest_of_tensors(weights_of(self.model).without(HEAD_TENSORS).map(Tensor.cpu))
 
     def metadata(self, name: str, preparation: Preparation) -> dict[str, Any]:
         return OF_BAGS

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from torch import Tensor
 
-from oncofed.base.progress import Advance, unwatched
+from oncofed.base.progress import Advance, no_progress
 from oncofed.data.examples import Examples
 from oncofed.data.settings import Preparation
 from oncofed.models.classifier import Classifier
@@ -32,7 +32,7 @@ class Modality(ABC, Generic[_Model]):
         examples: Examples,
         indices: Sequence[int],
         stored_as: str | None,
-        advance: Advance = unwatched,
+        advance: Advance = no_progress,
         arithmetic: str = "float32",
     ) -> np.ndarray:
         """Returns what the head reads of these examples, as (examples, features).

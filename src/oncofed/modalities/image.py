@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from oncofed.base.progress import Advance, unwatched
+from oncofed.base.progress import Advance, no_progress
 from oncofed.base.seeds import stream
 from oncofed.data.examples import Examples
 from oncofed.data.images.heat import overlaid
@@ -19,8 +19,8 @@ from oncofed.models.classifier import ImageClassifier
 from oncofed.models.cpu.rewrites import is_rewritten
 from oncofed.models.file import Architecture, Preprocessing
 from oncofed.models.finder import FINDER
-from oncofed.models.gradcam import heat_of
-from oncofed.models.names import OF_THE_HEAD, weights_of
+from oncofed.models.gradcam import gradcam_of
+from oncofed.models.names import HEAD_TENSORS, weights_of
 
 _Model = TypeVar("_Model", bound=ImageClassifier)
 
@@ -33,7 +33,7 @@ class Images(Modality[_Model]):
         examples: Examples,
         indices: Sequence[int],
         stored_as: str | None,
-        advance: Advance = unwatched,
+        advance: Advance = no_progress,
         arithmetic: str = "float32",
     ) -> np.ndarray:
         keys = {i: ("features", stored_as, arithmetic, *examples.describe(i)) for i in indices}
@@ -73,14 +73,14 @@ class Images(Modality[_Model]):
             images_at_once(model, model.input_shape),
         )
         digest = hashlib.sha256(f"{setup}{model.encoder}{model.pooling}{model.blueprint}".encode())
-        weights = weights_of(model).without([*OF_THE_HEAD, FINDER])
+        weights = weights_of(model).without([*HEAD_TENSORS, FINDER])
         for tensor in (model.encoder.mean, model.encoder.deviation, *weights.values()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 
     def explanation(self, examples: Examples, index: int, label: int) -> np.ndarray | None:
         pixels = examples.pixels([index])[0]
-        heat = heat_of(self.model, pixels, label)
+        heat = gradcam_of(self.model, pixels, label)
         return pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
 
     def metadata(self, name: str, preparation: Preparation) -> dict[str, Any]:

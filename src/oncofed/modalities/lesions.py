@@ -102,7 +102,7 @@ def boxed(examples: Examples) -> Examples:
     return examples.only(np.array([bool(image.boxes) for image in examples.images], bool))
 
 
-def showing_a_box(examples: Examples) -> Examples:
+def with_visible_box(examples: Examples) -> Examples:
     """Keeps the examples with a box that the crop has left in the picture."""
     examples = boxed(examples)
     return examples.only(np.array([examples.in_boxes(i).any() for i in range(len(examples))], bool))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.models.classifier import Classifier
-from oncofed.models.seeding import drawn_from
+from oncofed.models.seeding import seeded_weights
 from oncofed.models.signature import Signature
 
 TILE_MEAN, TILE_DEVIATION = "tile_mean", "tile_deviation"  # as they are stored
@@ -31,7 +31,7 @@ class BagClassifier(Classifier):
         width = signature.bags.width
         self.register_buffer(TILE_MEAN, torch.zeros(width))
         self.register_buffer(TILE_DEVIATION, torch.ones(width))
-        with drawn_from(seed):
+        with seeded_weights(seed):
             self.hidden = nn.Linear(width, _HIDDEN)
             self.attention = nn.Linear(width + _HIDDEN, 1, bias=False)
             self.add_head(width)

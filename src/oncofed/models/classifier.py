@@ -14,7 +14,7 @@ from oncofed.models.finder import Finder
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
 from oncofed.models.pooling import POOLINGS, Pooling, on_grid
-from oncofed.models.seeding import drawn_from
+from oncofed.models.seeding import seeded_weights
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.models.signature import PLAIN, Signature
 
@@ -129,7 +129,7 @@ def build_classifier(
     name, pooling = settings.model, settings.pooling
     if blueprint is None and is_published(name):
         blueprint = blueprint_of(name)
-    with drawn_from(seed):
+    with seeded_weights(seed):
         if blueprint:
             backbone = build_published(name, blueprint, width, height, settings.weights)
         else:

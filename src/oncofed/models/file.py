@@ -124,7 +124,7 @@ class Metadata(Settings):
         """Drops local paths, since a model file or an ONNX graph is made to be shared."""
         return self.model_copy(update={"bags": self.bags and self.bags.without_paths()})
 
-    def deciding_by(self, decision: Decision, role: str) -> "Metadata":
+    def with_decision(self, decision: Decision, role: str) -> "Metadata":
         """Returns this model's metadata under another head, for which units have no threshold."""
         return self.model_copy(update=fields_of(decision) | {"role": role, "units": None})
 

@@ -11,7 +11,7 @@ from oncofed.models.classifier import ImageClassifier
 _VIT = "VisionTransformer"  # timm's class
 
 
-def heat_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.ndarray | None:
+def gradcam_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> np.ndarray | None:
     """Returns an image's heat map, (height, width) from 0 to 1, or None if the model has no maps.
 
     Each stage that the head reads adds its own map. The sum is shown above its median, because

@@ -9,7 +9,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.models.covariates import DEVIATION, MEAN
 
 HEAD_WEIGHT, HEAD_BIAS = "head.weight", "head.bias"
-OF_THE_HEAD = (HEAD_WEIGHT, HEAD_BIAS, MEAN, DEVIATION)  # all that is not the encoder's
+HEAD_TENSORS = (HEAD_WEIGHT, HEAD_BIAS, MEAN, DEVIATION)  # all that is not the encoder's
 _Value = TypeVar("_Value")
 
 

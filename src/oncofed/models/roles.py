@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
+from oncofed.models.names import HEAD_TENSORS, by_stored_name, weights_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Roles:
 
     @property
     def shared_of_the_encoder(self) -> tuple[str, ...]:
-        return tuple(name for name in self.shared if name not in OF_THE_HEAD)
+        return tuple(name for name in self.shared if name not in HEAD_TENSORS)
 
     @property
     def kept_at_sites(self) -> tuple[str, ...]:

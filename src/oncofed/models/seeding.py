@@ -9,7 +9,7 @@ from oncofed.base.seeds import derive
 
 
 @contextmanager
-def drawn_from(seed: int, purpose: str = "initial weights") -> Iterator[None]:
+def seeded_weights(seed: int, purpose: str = "initial weights") -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(seed, purpose))
         yield

@@ -25,7 +25,7 @@ def noise_std_for(epsilon: float, delta: float) -> float:
     return (1 + 1e-7) * brentq(lambda std: _excess(epsilon, std, delta), 1e-3, 1e5)
 
 
-def most_found(epsilon: float, delta: float, false_hits: float = 0.01) -> float:
+def max_membership_tpr(epsilon: float, delta: float, false_hits: float = 0.01) -> float:
     """Returns the largest share of patients that any membership test can find at this ε and δ.
 
     false_hits: the share of other people whom that test takes for patients.

@@ -76,14 +76,14 @@ class SiteNoise:
     source: Callable[[str], Keystream]  # for a purpose
 
 
-def shares_of(patients: np.ndarray) -> np.ndarray:
+def patient_weights(patients: np.ndarray) -> np.ndarray:
     """Returns each image's weight, such that every patient's add up to 1."""
     _, places, sizes = np.unique(patients, return_inverse=True, return_counts=True)
     return 1 / sizes[places]
 
 
 def noisy_counts(counts: np.ndarray, budget: Budget, source: Keystream) -> np.ndarray:
-    """Returns noisy whole numbers of patients, from (splits, classes) sums of `shares_of`."""
+    """Returns noisy whole numbers of patients, from (splits, classes) sums of `patient_weights`."""
     clean = Tensors({"counts": torch.from_numpy(counts)})
     noisy = noised(clean, budget.noise_std("counts"), source)["counts"].numpy()
     whole = noisy.round().clip(0).astype(np.int64)

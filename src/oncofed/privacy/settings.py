@@ -8,7 +8,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Settings
 from oncofed.base.wording import counted
 
-OF_NOISE = ("epsilon", "delta", "clip_norm")
+NOISE_SETTINGS = ("epsilon", "delta", "clip_norm")
 SITE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}"
 FEWEST_SITES = 3  # in a masked sum: of two, each could subtract its own term and read the other's
 SMALLEST_GROUP = 5  # patients: a real site's usual minimum for any sum or score

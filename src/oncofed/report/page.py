@@ -26,7 +26,7 @@ from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_results
 from oncofed.runs.results.grid import GridResults
-from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER
+from oncofed.study.schema import ENCODER_SETTINGS, PIXEL_SETTINGS
 
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw changes no byte
 
@@ -72,7 +72,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     environment.filters["model_name"] = names.shown
     environment.filters["text"] = _as_markdown_text
     context = {"results": results, "tables": tables, "figures": figures, **content.helpers}
-    context["unused"] = OF_PIXELS + OF_THE_ENCODER if results.data.bags else ()
+    context["unused"] = PIXEL_SETTINGS + ENCODER_SETTINGS if results.data.bags else ()
     for name, template in content.pages.items():
         write_text(folder / name, environment.get_template(template).render(context))
     return folder / files.REPORT

@@ -107,7 +107,7 @@ def pathless(value: Any) -> Any:
     return _A_PATH if _is_a_path(value) else value
 
 
-def told_apart(names: Sequence[str]) -> list[str]:
+def disambiguated(names: Sequence[str]) -> list[str]:
     """Returns the names, with (1), (2) and so on after any that recur."""
     return [
         f"{name} ({names[: index + 1].count(name)})" if names.count(name) > 1 else name
@@ -192,7 +192,7 @@ def _models_in_folders(results: CommonResults) -> dict[str, str]:
     rows = results.rows if isinstance(results, GridResults) else []
     models = dict.fromkeys(row.get("model", "") for row in rows + _schemes_of(results))
     folders = list(filter(_is_a_path, models))
-    return dict(zip(folders, told_apart(list(map(_base_name, folders))), strict=True))
+    return dict(zip(folders, disambiguated(list(map(_base_name, folders))), strict=True))
 
 
 def _schemes_of(results: CommonResults) -> list[Row]:

@@ -11,11 +11,11 @@ from oncofed.algorithms.registry import SHIPPED, MethodName
 from oncofed.algorithms.settings import matters_to
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
-from oncofed.base.formats import Stored, for_naming
+from oncofed.base.formats import Stored, settings_for_digest
 from oncofed.base.seeds import derive
 from oncofed.models.hub.names import is_folder
 from oncofed.models.settings import NAMED_WEIGHTS
-from oncofed.study.schema import EXECUTING, EXTENDING, Study
+from oncofed.study.schema import EXECUTION_SETTINGS, EXTENDING_SETTINGS, Study
 
 ELSEWHERE = "Choose another --out, or delete that folder."
 # The keys of format 1 in their order, each with the value that its absence means. Never change it.
@@ -112,7 +112,14 @@ def definition_of(study: Study) -> Stored:
     """Returns the settings that decide the model. Files and code count by content, not by place."""
     values = study.model_dump(
         mode="json",
-        exclude={"data", "boxes", "clinical", "custom_scenarios", *EXTENDING, *EXECUTING},
+        exclude={
+            "data",
+            "boxes",
+            "clinical",
+            "custom_scenarios",
+            *EXTENDING_SETTINGS,
+            *EXECUTION_SETTINGS,
+        },
     )
     values["scenario's sites"] = _digest_of_sites(study)
     values |= {key: sorted(values[key]) for key in ("positive", "negative", "exclude")}
@@ -173,8 +180,12 @@ def _digest_of_sites(study: Study) -> str:
     """Returns a digest of the chosen scenario's sites, where the study file defines them."""
     scenario = study.custom_scenarios.get(study.scenario or "")
     sites = [
-        for_naming(site, ("source", "benign", "cancer", "clahe"))
-        | {"distortions": [for_naming(d, ("kind", "amount", "chance")) for d in site.distortions]}
+        settings_for_digest(site, ("source", "benign", "cancer", "clahe"))
+        | {
+            "distortions": [
+                settings_for_digest(d, ("kind", "amount", "chance")) for d in site.distortions
+            ]
+        }
         for site in (scenario.sites if scenario else ())
     ]
     return f"{derive(0, json.dumps(sites)):x}"[:8]

@@ -25,12 +25,12 @@ from oncofed.data.settings import SlideSettings, SourceSettings
 from oncofed.data.slides import feature_files, reading
 from oncofed.data.slides.bags import tissue_in
 from oncofed.data.slides.kinds import MOST_FEATURES, BagKind, Embedding
-from oncofed.data.slides.tile_rows import slides_among
+from oncofed.data.slides.tile_rows import slides_from_tiles
 from oncofed.data.survey import Survey, refuse_unusable
 from oncofed.modalities import features
 from oncofed.models.classifier import ImageClassifier, build_classifier
 from oncofed.models.hub.names import shown
-from oncofed.models.names import OF_THE_HEAD, weights_of
+from oncofed.models.names import HEAD_TENSORS, weights_of
 from oncofed.models.settings import ModelSettings
 from oncofed.study.checking import checked
 from oncofed.study.schema import Study
@@ -136,7 +136,7 @@ def _encoder(embedding: Embedding, _fast_layers: bool) -> ImageClassifier:
 
 
 def _kind_of(model: ImageClassifier, embedding: Embedding) -> BagKind:
-    weights = weights_of(model).without(OF_THE_HEAD).map(lambda tensor: tensor.cpu().contiguous())
+    weights = weights_of(model).without(HEAD_TENSORS).map(lambda tensor: tensor.cpu().contiguous())
     # Tables of positions are interpolated, and so may differ in their last bits between machines.
     weights = weights.without(n for n in weights if "pos_embed" in n or "relative_position" in n)
     how = model.pooling.name, embedding.views, embedding.scaling, embedding.tile_microns
@@ -203,7 +203,7 @@ def embedded(
 def _of_tile_rows(survey: Survey, embedder: Embedder, settings: SourceSettings) -> Iterator[Image]:
     assert settings.bag and embedder.kind.embedding
     cache, view = Cache(), prepared(embedder.kind.embedding)
-    slides = slides_among(
+    slides = slides_from_tiles(
         survey.images, survey.sources, settings.bag, is_named=bool(survey.classes)
     )
     with bar("Embedding", len(survey.images)) as advance:

@@ -11,7 +11,7 @@ from oncofed.modalities import modality_of
 from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
 from oncofed.runs.federation import Federation, Fit
-from oncofed.runs.watching import tell_of_rounds
+from oncofed.runs.watching import notify_watcher
 
 
 def fit(federation: Federation) -> Fit:
@@ -40,7 +40,7 @@ def train_model(
             log.warning(f"{about}: {warning}" if about else warning)
         if state.history and not coordinator.is_unfinished(state):
             log.log(federation.round_log_level, str(state.history[-1]))
-            tell_of_rounds(federation.checkpoints, state.history)
+            notify_watcher(federation.checkpoints, state.history)
         return state
 
     if checkpoint.exists():

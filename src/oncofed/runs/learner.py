@@ -6,7 +6,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
-from oncofed.models.seeding import drawn_from
+from oncofed.models.seeding import seeded_weights
 from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.schema import Study
 from oncofed.training.learner import Learner
@@ -23,7 +23,7 @@ def model_for(
         model = build_classifier(study, *study.width_and_height, study.seed, signature, blueprint)
         model.encoder.freeze(study.frozen_stages, *study.width_and_height)
     if study.head == "pytorch":
-        with drawn_from(study.seed, "head"):
+        with seeded_weights(study.seed, "head"):
             model.head.reset_parameters()
     return model
 

@@ -24,7 +24,7 @@ from oncofed.data.groups import class_counts
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import prepared
 from oncofed.data.records import SPLITS, Image, Split
-from oncofed.data.splits.by_image import how_much_leaks, regrouped, ungrouped
+from oncofed.data.splits.by_image import leak_warning, regrouped, ungrouped
 from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
 from oncofed.data.splits.plans import SitePlan, site_plans
@@ -35,7 +35,7 @@ from oncofed.data.splits.splitters.contract import Splitter
 from oncofed.data.survey import Survey, survey
 from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.makers import departures_from_makers
-from oncofed.study.schema import OF_PIXELS, OF_THE_ENCODER, Study
+from oncofed.study.schema import ENCODER_SETTINGS, PIXEL_SETTINGS, Study
 from oncofed.targets import target_for
 
 
@@ -124,7 +124,7 @@ def _without_effect(study: Study, surveyed: Survey) -> list[str]:
     """Returns a warning of any settings for pixels that a run on slides has no use for."""
     if study.scenario:
         raise OncofedError("A scenario distorts single images. For slides, deal with --sites N.")
-    names = OF_PIXELS + (OF_THE_ENCODER if surveyed.bags and not study.bag else ())
+    names = PIXEL_SETTINGS + (ENCODER_SETTINGS if surveyed.bags and not study.bag else ())
     usual = Study(recipe=study.recipe, model=study.model, weights=study.weights).model_dump()
     usual |= Study().model_dump(include={"model", "weights"})
     chosen = study.model_dump()
@@ -178,7 +178,7 @@ def partition(study: Study, surveyed: Survey) -> Partition:
     if study.split_by_image:
         placed, split_warnings = _placed(ungrouped(images), study)
         images, leaky = regrouped(placed, images)
-        account.notes.append(how_much_leaks(images, leaky))
+        account.notes.append(leak_warning(images, leaky))
     else:
         images, split_warnings = _placed(images, study)
     splitter = splitter_for(study)

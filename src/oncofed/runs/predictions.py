@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import rows_in, undefused, write_csv
+from oncofed.base.files import rows_in, unescape_formula, write_csv
 from oncofed.base.wording import printable
 from oncofed.data.records import Image
 from oncofed.metrics.scores import Predictions, concatenate
@@ -78,20 +78,20 @@ def read_predictions(path: Path) -> StoredPredictions:
         rows = rows_in(path)
         groups = _groups_of(rows, path.with_name(SPLITS))
         classes = tuple(h.removeprefix(OF_CLASS) for h in rows[0] if h.startswith(OF_CLASS))
-        label_of = (lambda cell: classes.index(undefused(cell))) if classes else int
+        label_of = (lambda cell: classes.index(unescape_formula(cell))) if classes else int
         parsed = [
             (
                 label_of(r["label"]),
                 [float(r[OF_CLASS + name]) for name in classes] or float(r["probability"]),
                 label_of(r["predicted"]),
                 group,
-                undefused(r["site"]),
+                unescape_formula(r["site"]),
             )
             for r, group in zip(rows, groups, strict=True)
         ]
         labels, probabilities, calls, patients, sites = map(np.array, zip(*parsed, strict=True))
         return StoredPredictions(
-            [undefused(row["path"]) for row in rows],
+            [unescape_formula(row["path"]) for row in rows],
             Predictions(labels, probabilities, calls, patients, sites, classes),
             np.array([int(row.get("fold", 0)) for row in rows]),
         )

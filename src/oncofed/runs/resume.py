@@ -14,7 +14,7 @@ from oncofed.runs.results import write_results
 from oncofed.runs.results.model import RunResults
 from oncofed.study.analyses import AnalysisSettings, analyses_in
 from oncofed.study.file import to_toml
-from oncofed.study.schema import EXTENDING, Study
+from oncofed.study.schema import EXTENDING_SETTINGS, Study
 
 if TYPE_CHECKING:
     from oncofed.runs.federation import Federation
@@ -68,7 +68,7 @@ def _amended(
     amended = analyse(results.model_copy(update={"settings": settings}), chosen)
     if amended.stored() != results.stored():
         folder.outdate_report()
-        as_run = {name: settings[name] for name in EXTENDING & settings.keys()}
+        as_run = {name: settings[name] for name in EXTENDING_SETTINGS & settings.keys()}
         as_run = {k: tuple(v) if isinstance(v, list) else v for k, v in as_run.items()}
         write_text(folder / files.STUDY, to_toml(study.model_copy(update=as_run)))
         write_results(folder / files.METRICS, amended)

@@ -21,7 +21,7 @@ def watching(folder: RunFolder, watcher: Watcher) -> Iterator[None]:
         _watched.reset(token)
 
 
-def tell_of_rounds(checkpoints: Path, history: Sequence[RoundRecord]) -> None:
+def notify_watcher(checkpoints: Path, history: Sequence[RoundRecord]) -> None:
     """Calls any watcher of this run. Folds and baselines have other checkpoints, and go unheard."""
     if (watched := _watched.get()) and watched[0] == checkpoints:
         watched[1](history)

@@ -63,7 +63,7 @@ class GivenSettings:
         return checked(Study, given.values, given.files)
 
 
-def given_in(
+def given_settings(
     config: Config, flags: Mapping[str, Any], *, for_real_sites: bool = False
 ) -> GivenSettings:
     """Returns the settings of `config` with the flags on top. A flag that is None was not given."""
@@ -82,7 +82,7 @@ def given_in(
 
 
 def load_study(config: Config, flags: Mapping[str, Any]) -> Study:
-    return given_in(config, flags).study()
+    return given_settings(config, flags).study()
 
 
 def _without_imports(
@@ -108,7 +108,7 @@ def _without_imports(
     return values
 
 
-def inspection_in(config: Path, flags: Mapping[str, Any]) -> InspectSettings:
+def inspect_settings_from(config: Path, flags: Mapping[str, Any]) -> InspectSettings:
     """Returns how a file's study reads and prepares images, without loading its method."""
     path = study_file(config)
     values = read_study_file(path, flags)

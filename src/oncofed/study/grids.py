@@ -13,7 +13,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.settings import AnyCase, Commas, Settings, comma_separated, lower_case
 from oncofed.models.hub.names import model_name
 
-FIVE = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
+DEFAULT_METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
 PUBLISHED_OPTIMA = "published"
 Rule = Literal["combined", "geometric", "surface", "default"]
 Score = Literal["balanced_accuracy", "auc", "average_precision", "accuracy", "f1", "weighted_f1"]
@@ -82,7 +82,9 @@ class GridSettings(WorkerSettings):
 
 class Comparison(GridSettings):
     methods: Methods = Field(
-        (), description=f"The methods to compare, with commas; {', '.join(FIVE)} unless given."
+        (),
+        description=f"The methods to compare, with commas; {', '.join(DEFAULT_METHODS)} "
+        "unless given.",
     )
     scenarios: Annotated[tuple[str, ...], Commas] = Field(
         (), description="The scenarios to run, with commas; without any, sites are as in train."

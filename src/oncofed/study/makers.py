@@ -20,7 +20,7 @@ def departures_from_makers(study: Study, *, cuts_slides: bool) -> list[str]:
     return known.departures(study.width_and_height, study.pooling, study.scaling, microns)
 
 
-def as_it_began(given: GivenSettings, begun: Mapping[str, Any] | None) -> GivenSettings:
+def with_former_defaults(given: GivenSettings, begun: Mapping[str, Any] | None) -> GivenSettings:
     """Keeps the former defaults for work that began under them. begun: that work's settings."""
     if not (begun and known_encoder(str(model_name(given.values.get("model"))))):
         return given

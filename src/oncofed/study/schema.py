@@ -23,7 +23,7 @@ from oncofed.data.splits.plans import Scenario
 from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.settings import DecisionSettings, OperatingSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
-from oncofed.privacy.settings import OF_NOISE, PrivacySettings
+from oncofed.privacy.settings import NOISE_SETTINGS, PrivacySettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.conflicts import check_protections
@@ -33,7 +33,7 @@ from oncofed.study.settings import ReportSettings, RunSettings, StudySettings, T
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # These settings add to a finished run.
-EXTENDING = frozenset(
+EXTENDING_SETTINGS = frozenset(
     {
         "rounds",
         "baselines",
@@ -43,7 +43,7 @@ EXTENDING = frozenset(
     }
 )
 # These settings say how the work is done, and may change while a run is under way.
-EXECUTING = frozenset(
+EXECUTION_SETTINGS = frozenset(
     {
         "device",
         "threads",
@@ -90,8 +90,8 @@ class Study(StudySettings):
     @classmethod
     def _set_only_training(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
         for name, scenario in scenarios.items():
-            for key in scenario.settings.keys() - OF_A_SCENARIO:
-                hint = did_you_mean(ALSO_CALLED.get(key, key), [*OF_A_SCENARIO, "sites"])
+            for key in scenario.settings.keys() - SCENARIO_SETTINGS:
+                hint = did_you_mean(ALSO_CALLED.get(key, key), [*SCENARIO_SETTINGS, "sites"])
                 raise ValueError(
                     f'"{key}" in scenario "{name}" is not a training setting. Other settings '
                     f"stand above the first [heading].{hint}"
@@ -153,20 +153,27 @@ _BINARY_ONLY = (
     *OperatingSettings.model_fields,
 )
 # `oncofed embed` takes these settings.
-OF_EMBEDDING = frozenset(
+EMBED_SETTINGS = frozenset(
     {"model", "weights", "pooling", "views", "scaling", "image_size", "seed", "arithmetic"}
     | {"tile_microns", "microns_per_pixel", "path_column", "batch_size"}
     | HardwareSettings.model_fields.keys()
 )
 # A run on slides has no use for the first of these. The second at most make its tiles' features.
-OF_PIXELS = (*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages")
-OF_THE_ENCODER = ("model", "weights", "pooling", "views", "scaling", *Preparation.model_fields)
+PIXEL_SETTINGS = (*AugmentSettings.model_fields, "stain", "batchnorm", "frozen_stages")
+ENCODER_SETTINGS = ("model", "weights", "pooling", "views", "scaling", *Preparation.model_fields)
 # These settings change the closed-form head, which is otherwise the same under every method.
-OF_ROUND_ZERO = frozenset(
-    {*OF_THE_ENCODER, *OF_NOISE, *DecisionSettings.model_fields, "head", "head_strength", "stain"}
+ROUND_ZERO_SETTINGS = frozenset(
+    {
+        *ENCODER_SETTINGS,
+        *NOISE_SETTINGS,
+        *DecisionSettings.model_fields,
+        "head",
+        "head_strength",
+        "stain",
+    }
 )
 # A scenario may set these for itself.
-OF_A_SCENARIO = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
+SCENARIO_SETTINGS = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds", "participation"})
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
@@ -189,7 +196,7 @@ def _scenario_values(given: Mapping[str, Any]) -> dict[str, Any]:
     custom, chosen = given.get("custom_scenarios"), str(given.get("scenario")).strip().lower()
     for name, scenario in custom.items() if isinstance(custom, dict) else ():
         if str(name).strip().lower() == chosen and isinstance(scenario, dict | Scenario):
-            return {key: value for key, value in dict(scenario).items() if key in OF_A_SCENARIO}
+            return {key: value for key, value in dict(scenario).items() if key in SCENARIO_SETTINGS}
     return {}
 
 
@@ -222,7 +229,7 @@ def check_options(method: MethodName) -> None:
     if method in SHIPPED:
         return
     for name in _read_by(method):
-        if name not in OF_A_SCENARIO - READ_BY.keys():
+        if name not in SCENARIO_SETTINGS - READ_BY.keys():
             raise OncofedError(f'{method}: the option "{name}" has no default. Give it one.')
     taken = {*Study.model_fields, *dir(Study), *_RESERVED_NAMES} - READ_BY.keys()
     taken.update(*(grid.model_fields for grid in GRIDS.values()))

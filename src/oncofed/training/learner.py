@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from oncofed.base.progress import Advance, unwatched
+from oncofed.base.progress import Advance, no_progress
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.data.slides.bags import sample_of
@@ -17,7 +17,7 @@ from oncofed.modalities import features, modality_of
 from oncofed.models.classifier import Classifier
 from oncofed.models.cpu.rewrites import rewrite
 from oncofed.models.encoder import layout_for
-from oncofed.models.names import OF_THE_HEAD, by_stored_name, weights_of
+from oncofed.models.names import HEAD_TENSORS, by_stored_name, weights_of
 from oncofed.models.roles import live_norms, roles_of
 from oncofed.training import feed
 from oncofed.training.local import Step, gradient_of
@@ -56,7 +56,7 @@ class Learner:
         self.model = place(model, device, fast_layers=fast_layers, batch_size=settings.batch_size)
         self.settings, self.device = settings, device
         self.roles = roles_of(model, settings.batchnorm)
-        self.advance: Advance = unwatched  # counts images
+        self.advance: Advance = no_progress  # counts images
         self._live_norms = list(live_norms(model, settings.batchnorm).values())
         self._state = weights_of(model)
         self._parameters = by_stored_name(model.named_parameters())
@@ -80,7 +80,7 @@ class Learner:
             if tensor is not loaded or tensor._version != version:
                 target.copy_(tensor)
                 self._loaded[name] = tensor, tensor._version
-                self._identity = self._identity if name in OF_THE_HEAD else None
+                self._identity = self._identity if name in HEAD_TENSORS else None
 
     def read(self, names: Iterable[str] | None = None) -> Tensors:
         """Returns copies of the model's tensors, on the CPU."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from oncofed.base.errors import DivergedError
-from oncofed.base.progress import Advance, unwatched
+from oncofed.base.progress import Advance, no_progress
 from oncofed.data.examples import Examples
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
@@ -23,7 +23,7 @@ _FEATURES_AT_ONCE = 256  # images
 def logits(
     model: Classifier,
     examples: Examples,
-    advance: Advance = unwatched,
+    advance: Advance = no_progress,
     stored_as: str | None = None,
 ) -> np.ndarray:
     """Returns each example's logits, in the shape that the model's target gives them."""

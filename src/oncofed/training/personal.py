@@ -10,7 +10,7 @@ from oncofed.algorithms.heads.contract import Heads
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.metrics.decision import Decision
-from oncofed.metrics.histogram import first_unless_beaten
+from oncofed.metrics.histogram import first_within_noise_of_best
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.models.classifier import Classifier
 from oncofed.models.names import as_head
@@ -63,7 +63,9 @@ def personal_head(
 
     def best_of(logits: Sequence[np.ndarray]) -> tuple[int, Validation]:
         tried = [target.validation_of(row, labels) for row in logits]
-        best = first_unless_beaten([trial.selection_score for trial in tried], tried[0].sizes)
+        best = first_within_noise_of_best(
+            [trial.selection_score for trial in tried], tried[0].sizes
+        )
         return best, tried[best]
 
     (penalty, _), mixes = best_of(alone), _by_preference(training)

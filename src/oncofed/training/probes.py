@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, RunFailedError
-from oncofed.base.timing import least_seconds
+from oncofed.base.timing import best_time
 from oncofed.data.images.cache import Cache
 from oncofed.models.cpu.rewrites import is_rewritten
 from oncofed.training.hardware import seeded
@@ -78,7 +78,7 @@ def _bfloat16_gain() -> float:
             torch.ones(shape, dtype=kind).to(memory_format=torch.channels_last).requires_grad_()
             for shape in ((4, 128, 28, 28), (128, 128, 3, 3))
         )
-        return least_seconds(lambda: nn.functional.conv2d(maps, weight).sum().backward(), 4)
+        return best_time(lambda: nn.functional.conv2d(maps, weight).sum().backward(), 4)
 
     return seconds(torch.float32) / seconds(torch.bfloat16)
 
@@ -91,7 +91,9 @@ class SecondsPerImage:
     scoring: float
 
 
-def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> SecondsPerImage:
+def measure_seconds_per_image(
+    learner: Learner, width: int, height: int, cache: Cache
+) -> SecondsPerImage:
     model, device = learner.model, learner.device
     images = max(2, _TRIAL_PIXELS // (width * height)) if device.type == "cpu" else 32
     images = min(images, max(2, learner.settings.batch_size))  # more might not fit
@@ -102,9 +104,9 @@ def measure_pace(learner: Learner, width: int, height: int, cache: Cache) -> Sec
         weights = learner.read()
         with seeded(0, device):
             learner.begin_training(images)
-            training = least_seconds(lambda: float(learner.backward(pixels, labels)), 2)
+            training = best_time(lambda: float(learner.backward(pixels, labels)), 2)
         with torch.no_grad():
-            scoring = least_seconds(lambda: float(model.eval()(pixels).sum()), 2)
+            scoring = best_time(lambda: float(model.eval()(pixels).sum()), 2)
         model.zero_grad()
         learner.load(weights)
         return [training / images, scoring / images]

@@ -14,7 +14,7 @@ from oncofed.data.checks.site_names import likely_one_site
 from oncofed.data.columns.covariates import Covariate
 from oncofed.data.columns.target_leakage import leakage_alarms
 from oncofed.data.records import Source
-from oncofed.data.slides.tile_rows import slides_among
+from oncofed.data.slides.tile_rows import slides_from_tiles
 from oncofed.inference.inspection import inspect
 from oncofed.runs.partition import partition, read_data
 from oncofed.study.schema import Study
@@ -138,7 +138,7 @@ def slides_of(*tiles):
         replace(record(n, 0, n), path=Path(f"/d/{folder}/{n}.png"), cells=cells)
         for n, (folder, cells) in enumerate(tiles)
     ]
-    return slides_among(images, [Source(Path("/d/t.csv"), "")], "slide", is_named=False)
+    return slides_from_tiles(images, [Source(Path("/d/t.csv"), "")], "slide", is_named=False)
 
 
 def test_two_sites_slides_of_one_number_are_not_merged():

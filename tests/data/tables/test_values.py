@@ -10,7 +10,7 @@ from oncofed import OncofedError
 from oncofed.data.account import account_of, survey_warnings
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.columns.covariates import Covariate, covariates_of, with_covariates
-from oncofed.data.columns.subgroups import places_among_listed, subgroups_of
+from oncofed.data.columns.subgroups import subgroup_indices, subgroups_of
 from oncofed.data.tables.values import is_blank
 from oncofed.report.table import Table
 
@@ -154,7 +154,7 @@ def test_ages_are_read_with_their_units():
     images = with_cells("age", cells)
     (bands,) = subgroups_of(images, ["age:50,65"])
     assert [len(members) for members in bands.members.values()] == [3, 1, 3]
-    assert places_among_listed(images, "age:50,65").tolist() == [0, 0, 1, 2, 2, 0, 2]
+    assert subgroup_indices(images, "age:50,65").tolist() == [0, 0, 1, 2, 2, 0, 2]
 
 
 @pytest.mark.parametrize("code", [-999, 999, -1])
@@ -164,7 +164,7 @@ def test_a_code_for_an_unknown_age_is_no_age(code):
         subgroups_of(images, ["age:50,65"])
     with pytest.raises(OncofedError, match="stands for unknown"):
         with_covariates(images, [Covariate(column="age")])
-    assert places_among_listed(images, "age:50,65").tolist() == [0, 1, 2, 4]
+    assert subgroup_indices(images, "age:50,65").tolist() == [0, 1, 2, 4]
     assert read("copies", [-1, 0, 1, 2])[1] == [-1, 0, 1, 2]
 
 
@@ -203,7 +203,7 @@ def test_spellings_of_a_category_are_merged(cells):
     assert listed.values(cells, [])[0].tolist() == [0, 1, 0, 1]
     if not cells[0].isdecimal():
         assert read("kind", cells)[:2] == (listed.categories, [0, 1, 0, 1])
-        assert places_among_listed(images, f"kind:{cells[2]},{cells[3]}").tolist() == [0, 1, 0, 1]
+        assert subgroup_indices(images, f"kind:{cells[2]},{cells[3]}").tolist() == [0, 1, 0, 1]
 
 
 def test_a_stored_model_keeps_its_two_spellings_apart():

@@ -14,7 +14,7 @@ from oncofed import OncofedError
 from oncofed.deploy import messages
 from oncofed.deploy.guards.review import Proposals
 from oncofed.federation import queries
-from oncofed.privacy.accountant import most_found
+from oncofed.privacy.accountant import max_membership_tpr
 
 STUDY = {"classes": NAMES[:2], "rounds": 1, "subgroup": "age:65"}
 
@@ -67,7 +67,7 @@ def test_the_review_of_a_private_study_says_what_its_epsilon_means(link, review,
 
 
 def test_the_share_found_is_that_of_the_guarantees_two_inequalities():
-    shares = [most_found(epsilon, 0) for epsilon in (0, 1, 3, 6, 1000)]
+    shares = [max_membership_tpr(epsilon, 0) for epsilon in (0, 1, 3, 6, 1000)]
     assert shares == pytest.approx([0.01, 0.02718, 0.20086, 1 - 0.99 / 403.43, 1], abs=1e-5)
 
 

@@ -18,7 +18,7 @@ from oncofed.models.file import read_model
 from oncofed.report.latex import tabular
 from oncofed.report.table import Table
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import given_in
+from oncofed.study.given import given_settings
 from oncofed.study.grids import Comparison
 
 PAIR = TINY | {"methods": "fedavg,scaffold", "recipe": "paper", "seeds": 2}
@@ -133,7 +133,7 @@ def test_the_preset_is_the_published_study_and_marks_its_leaks(hospitals, tmp_pa
 
 def test_flags_beat_the_presets_lists_and_leave_each_recipe_whole():
     def planned(**flags):
-        given = given_in(files("oncofed") / "presets/aggregation.toml", flags)
+        given = given_settings(files("oncofed") / "presets/aggregation.toml", flags)
         return [cell.study for cell, _ in Planner(*grid.split_settings(given, Comparison)).cells()]
 
     assert len(planned()) == 75

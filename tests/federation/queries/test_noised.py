@@ -97,7 +97,7 @@ def separation(without, among):
 
 def by_image(monkeypatch):
     for module in (queries.private_head, queries.noisy_scores):
-        monkeypatch.setattr(module, "shares_of", lambda patients: np.ones(len(patients)))
+        monkeypatch.setattr(module, "patient_weights", lambda patients: np.ones(len(patients)))
     for module in (queries.training, private):
         monkeypatch.setattr(module, "by_patient", lambda own: [own.of([i]) for i in own.images])
 

@@ -11,7 +11,7 @@ from slides import plan_of, slide
 import oncofed
 from oncofed import OncofedError, Study
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
-from oncofed.models.gradcam import heat_of
+from oncofed.models.gradcam import gradcam_of
 from oncofed.runs.definition import definition_of
 from oncofed.runs.learner import model_for
 from oncofed.study.given import GivenSettings, load_study
@@ -134,5 +134,5 @@ def test_a_class_token_is_explained_by_the_patches_that_it_attends_to(optimus):
     model = model_for(Study(model=optimus[0]))
     pixels = np.full((224, 224, 3), 200, np.uint8)
     pixels[32:64, 160:192] = 20, 90, 10
-    heats = [heat_of(model, pixels, toward) for toward in (0, 1)]
+    heats = [gradcam_of(model, pixels, toward) for toward in (0, 1)]
     assert max(heat[48, 176] for heat in heats) > 0.9 and torch.is_grad_enabled()

@@ -35,7 +35,7 @@ class DiscriminantSolver(HeadSolver):
         return Discriminant.of_sites((moments for moments, _ in sites), self.n_covariates)
 
     def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
-        return less_offset(counts, sums)
+        return subtract_site_offset(counts, sums)
 
     def class_means(self, counts: np.ndarray, total: Tensor, balance: Balance) -> Tensor:
         return class_means(torch.tensor(counts).double(), total)
@@ -68,14 +68,14 @@ class DiscriminantSolver(HeadSolver):
         return Heads(joined(alone.weights, weight), joined(alone.biases, bias))
 
 
-def less_offset(counts: Tensor, sums: Tensor) -> Tensor:
+def subtract_site_offset(counts: Tensor, sums: Tensor) -> Tensor:
     """Returns one site's sums of each class, less what its offset is expected to add to them."""
     return sums - _OF_SITES / (1 + _OF_SITES * counts.sum()) * counts.outer(sums.sum(dim=0))
 
 
 def class_means(counts: Tensor, total: Tensor) -> Tensor:
-    """Solves for the classes' means. counts: (sites, classes). total: of their `less_offset`."""
-    precision = sum(less_offset(site, site.diag()) for site in counts)
+    """Solves for the class means. counts: (sites, classes). total: of `subtract_site_offset`."""
+    precision = sum(subtract_site_offset(site, site.diag()) for site in counts)
     return torch.linalg.solve(precision + (counts.sum(dim=0) == 0).double().diag(), total)
 
 
@@ -96,7 +96,7 @@ class Discriminant:
         """Fits the discriminant to each site's `moments`."""
         total, counts = Tensors(), []
         for site in sites:
-            term = site | {"weighted": less_offset(site["counts"], site["sums"])}
+            term = site | {"weighted": subtract_site_offset(site["counts"], site["sums"])}
             total = total + term if total else term
             counts.append(site["counts"])
         means = class_means(torch.stack(counts), total["weighted"])

@@ -22,7 +22,7 @@ def filled(boxes: Iterable[Box], window: Window, shape: tuple[int, ...]) -> np.n
     return mask
 
 
-def is_on_air(box: Box, window: Window, pixels: np.ndarray) -> bool:
+def misses_tissue(box: Box, window: Window, pixels: np.ndarray) -> bool:
     """Says whether the box covers next to no tissue in the model's input."""
     inside = pixels[filled([box], window, pixels.shape[:2]) > 0]
     return not inside.size or bool(np.mean(inside > BLACK) < _LEAST_TISSUE)

@@ -173,7 +173,7 @@ def _coco(path: Path, text: str) -> BoxFile:
     try:
         coco = _Coco.model_validate_json(text)
     except ValidationError as error:
-        why = tools.why_not(error)
+        why = tools.describe_validation_error(error)
         raise OncofedError(
             f"--boxes {path} is not a COCO file ({why}). It needs images with an id and a "
             "file_name, and annotations with an image_id and a bbox."

@@ -13,7 +13,7 @@ from oncofed.base.files import absolute, digest_of
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.boxes import mirroring
-from oncofed.data.boxes.drawing import is_on_air
+from oncofed.data.boxes.drawing import misses_tissue
 from oncofed.data.boxes.lesions import BoxFile, Lesion
 from oncofed.data.boxes.masks import Masks
 from oncofed.data.boxes.units import in_pixels
@@ -49,7 +49,7 @@ class Matcher:
     def with_boxes(self, images: Sequence[Image]) -> list[Image]:
         return [replace(i, boxes=tuple(sorted(self._boxes.get(i.path, ())))) for i in images]
 
-    def check_they_show(self, view: View) -> None:
+    def check_on_tissue(self, view: View) -> None:
         """Warns of boxes that miss the tissue, and of those that seem to be mirrored."""
         on_air, trials = [], list[mirroring.Trial]()
         boxed = [self._images[path] for path in self._boxes]
@@ -57,7 +57,7 @@ class Matcher:
         for image in boxed:
             window, boxes = window_of(image, self._cache, view), self._boxes[image.path]
             pixels = load(image, self._cache, view)["pixels"]
-            on_air += [image.path.name for box in boxes if is_on_air(box, window, pixels)]
+            on_air += [image.path.name for box in boxes if misses_tissue(box, window, pixels)]
             trials += mirroring.trials_of(image.path, boxes, window, pixels) if are_films else ()
         self.warnings += mirroring.warnings_of(trials)
         if on_air:

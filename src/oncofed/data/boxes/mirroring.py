@@ -13,7 +13,7 @@ from scipy.stats import binom
 
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.boxes.drawing import filled
-from oncofed.data.images.breast import Window, with_dark_air
+from oncofed.data.images.breast import Window, with_dark_background
 from oncofed.data.records import Box
 
 _MAJORITY, _SIGNIFICANCE = 0.6, 0.002  # of the boxes, and the binomial test's p-value
@@ -36,7 +36,7 @@ def trials_of(path: Path, boxes: set[Box], window: Window, pixels: np.ndarray) -
 
     pixels: the model's input, which shows that window of the file.
     """
-    grey = with_dark_air(pixels)
+    grey = with_dark_background(pixels)
 
     def brightness(box: Box) -> float:
         seen = window.seen(box)

@@ -78,8 +78,9 @@ def label_studio(path: Path, text: str) -> BoxFile:
                     file.lesions.append(Lesion(where, image, corners, size, unit="per cent"))
     except ValidationError as error:
         raise OncofedError(
-            f"--boxes {path} is not a COCO file, nor Label Studio's ({why_not(error)}). Export it "
-            "again, as COCO or as Label Studio's full JSON."
+            f"--boxes {path} is not a COCO file, nor Label Studio's "
+            f"({describe_validation_error(error)}). Export it again, "
+            "as COCO or as Label Studio's full JSON."
         ) from None
     return file
 
@@ -98,7 +99,7 @@ def _corners_of(result: _Result) -> Corners | None:
     return None
 
 
-def why_not(error: ValidationError) -> str:
+def describe_validation_error(error: ValidationError) -> str:
     """Describes the first error that pydantic found."""
     first = error.errors()[0]
     return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()

@@ -52,7 +52,9 @@ def appearance_of(examples: Examples) -> Appearance:
     return measures.mean(axis=0).round(3).tolist(), measures.std(axis=0).round(3).tolist()
 
 
-def alarm_on(measures: np.ndarray, sites: Sequence[Appearance], images: str) -> str | None:
+def domain_shift_warning(
+    measures: np.ndarray, sites: Sequence[Appearance], images: str
+) -> str | None:
     """Warns if a sample is unlike the sites that trained a model. images: words for its source."""
     if not (len(sites) and len(measures)):
         return None

@@ -56,7 +56,7 @@ def only_scans(images: Sequence[Image], source: Source, cache: Cache) -> list[Im
     def is_companion(image: Image) -> bool:
         place, stem = place_of(image), image.path.stem
         if image.path not in marked:
-            has_a_scan = (place, marks.name_less_its_suffix(stem)) in by_place
+            has_a_scan = (place, marks.scan_name_without_suffix(stem)) in by_place
             return has_a_scan and _is_graphic(image, cache)
         scans = [
             scan

@@ -97,13 +97,13 @@ def column_of(rows: Sequence[Cells], column: str) -> list[str | None]:
     return [cell and ("" if is_blank(cell) else cell) for cell in cells]
 
 
-def where_is(cells: Cells, column: str, otherwise: object) -> str:
+def cell_origin(cells: Cells, column: str, otherwise: object) -> str:
     """Returns the file and the row of a cell, for a message."""
     names = (name for name in cells if column_key(name) == column_key(column))
     return origin_of(cells, next(names, "")) or str(otherwise)
 
 
-def refuse_doubtful(
+def refuse_ambiguous_numbers(
     column: str, cells: Sequence[str], origins: Iterable[tuple[Cells, object]]
 ) -> None:
     """Refuses a number that can be read in two ways. origins: each cell's row and file."""
@@ -111,7 +111,7 @@ def refuse_doubtful(
         cell, (row, file) = next(
             pair for pair in zip(cells, origins, strict=True) if pair[0] in doubtful
         )
-        raise OncofedError(f'{where_is(row, column, file)}: its {column}, "{cell}", {DOUBTFUL}')
+        raise OncofedError(f'{cell_origin(row, column, file)}: its {column}, "{cell}", {DOUBTFUL}')
 
 
 def as_numbers(column: str, cells: Sequence[str]) -> list[str]:
@@ -132,8 +132,9 @@ def refuse_codes_for_blanks(column: str, cells: Sequence[str], images: Sequence[
         # Beside 0, a -1 may be a value, as of a copy number or a day.
         if is_far or (number < 0 <= low and (number < -1 or low > 0 or is_an_age(column))):
             raise OncofedError(
-                f"{where_is(image.cells, column, image.path)}: its {column} is {number:g}, and the "
-                f"others run from {low:g} to {high:g}. If that stands for unknown, leave it blank."
+                f"{cell_origin(image.cells, column, image.path)}: its {column} is {number:g}, "
+                f"and the others run from {low:g} to {high:g}. If that stands for unknown, leave "
+                "it blank."
             )
 
 

@@ -18,7 +18,7 @@ _FEWEST_NUMBERS, _FEWEST_AGES = 12, 3
 _OTHER_UNIT_RATIO = 8  # between sites' medians: a little less than from centimetres to millimetres
 
 
-def unlike_units(column: str, cells: Sequence[str], images: Sequence[Image]) -> list[str]:
+def warn_of_unit_mismatch(column: str, cells: Sequence[str], images: Sequence[Image]) -> list[str]:
     """Warns if all of one site's numbers lie far above another's, as days do above years."""
     fewest = _FEWEST_AGES if is_an_age(column) else _FEWEST_NUMBERS
     sites = {
@@ -40,7 +40,9 @@ def unlike_units(column: str, cells: Sequence[str], images: Sequence[Image]) -> 
     return [message]
 
 
-def unlike_categories(column: str, cells: Sequence[str], images: Sequence[Image]) -> list[str]:
+def warn_of_category_mismatch(
+    column: str, cells: Sequence[str], images: Sequence[Image]
+) -> list[str]:
     """Warns if sites share no category, or if a bare rank stands beside the same one in words."""
     if is_a_code(column):
         return []

@@ -12,19 +12,19 @@ from oncofed.data.columns.cells import (
     FEW_NUMBERS,
     MOST_VALUES,
     as_numbers,
+    cell_origin,
     cells_in,
     is_a_code,
     is_a_measure,
+    refuse_ambiguous_numbers,
     refuse_codes_for_blanks,
-    refuse_doubtful,
     requests_in,
     too_many_values,
-    where_is,
 )
-from oncofed.data.columns.column_checks import unlike_categories, unlike_units
+from oncofed.data.columns.column_checks import warn_of_category_mismatch, warn_of_unit_mismatch
 from oncofed.data.records import Cells, Image
 from oncofed.data.sources.labels import plain
-from oncofed.data.tables.categories import first_spellings, places_among
+from oncofed.data.tables.categories import category_indices, first_spellings
 from oncofed.data.tables.values import bound_in, number_in, value_of
 
 FLAG = "--covariate"
@@ -47,10 +47,10 @@ class Covariate(Settings):
 
         origins: each cell's row and file, for a message.
         """
-        refuse_doubtful(self.column, cells, origins)
+        refuse_ambiguous_numbers(self.column, cells, origins)
         parsed: Sequence[float | None]
         if self.categories:
-            masked, parsed = {}, list(map(places_among(self.categories, cells).get, cells))
+            masked, parsed = {}, list(map(category_indices(self.categories, cells).get, cells))
         else:
             masked = {cell: bound.number for cell in set(cells) if (bound := bound_in(cell))}
             parsed = [masked.get(cell, number_in(cell)) for cell in as_numbers(self.column, cells)]
@@ -59,7 +59,8 @@ class Covariate(Settings):
         if odd and not self.categories:
             row, file = origins[odd[0]]
             raise OncofedError(
-                f'{where_is(row, self.column, file)}: its {self.column} is "{cells[odd[0]]:.40}", '
+                f"{cell_origin(row, self.column, file)}: its {self.column} is "
+                f'"{cells[odd[0]]:.40}", '
                 f"and {FLAG} {self.column} takes numbers. Correct it, or leave it blank. For a "
                 f"column of words, list them when you train, as in {self.column}:A,B."
             )
@@ -156,11 +157,11 @@ def with_covariates(
         cells, lacking = cells_in(images, covariate.column, FLAG, required=required)
         values, unknown = covariate.values(cells, origins)
         if covariate.categories:
-            warnings += unlike_categories(covariate.column, cells, images)
+            warnings += warn_of_category_mismatch(covariate.column, cells, images)
         else:
             numbers = as_numbers(covariate.column, cells)
             refuse_codes_for_blanks(covariate.column, numbers, images)
-            warnings += unlike_units(covariate.column, numbers, images)
+            warnings += warn_of_unit_mismatch(covariate.column, numbers, images)
         columns.append(values)
         warnings += lacking + unknown
     rows = np.column_stack(columns).tolist()

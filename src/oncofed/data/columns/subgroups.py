@@ -15,14 +15,14 @@ from oncofed.data.columns.cells import (
     cells_in,
     is_a_code,
     is_an_unknown_age,
+    refuse_ambiguous_numbers,
     refuse_codes_for_blanks,
-    refuse_doubtful,
     requests_in,
     too_many_values,
 )
-from oncofed.data.columns.column_checks import unlike_categories, unlike_units
+from oncofed.data.columns.column_checks import warn_of_category_mismatch, warn_of_unit_mismatch
 from oncofed.data.records import Image
-from oncofed.data.tables.categories import first_spellings, places_among
+from oncofed.data.tables.categories import category_indices, first_spellings
 from oncofed.data.tables.values import bound_in, number_in, value_of
 
 BLANK, OTHER = "(blank)", "(other)"
@@ -65,12 +65,12 @@ def check_listed(specs: Sequence[str]) -> None:
         listed_subgroups(request)
 
 
-def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
+def subgroup_indices(images: Sequence[Image], request: str) -> np.ndarray:
     """Finds each image's index among the `listed_subgroups`, from its own cell alone."""
     ((column, values),) = requests_in([request], _FLAG)
     cells, _ = cells_in(images, column, _FLAG, required=False)
     names, edges = listed_subgroups(request)[1], _edges_in(values)
-    places = places_among(names[:-2], cells)
+    places = category_indices(names[:-2], cells)
 
     def place_of(cell: str) -> int:
         if not cell or is_an_unknown_age(column, cell):
@@ -83,12 +83,14 @@ def places_among_listed(images: Sequence[Image], request: str) -> np.ndarray:
 
 def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgroups:
     (cells, warnings), edges = cells_in(images, column, _FLAG), _edges_in(values)
-    refuse_doubtful(column, cells, ((image.cells, image.path) for image in images))
+    refuse_ambiguous_numbers(column, cells, ((image.cells, image.path) for image in images))
     if values and not edges:
         request = f"{column}:{','.join(values)}"
-        names, places = listed_subgroups(request)[1], places_among_listed(images, request)
+        names, places = listed_subgroups(request)[1], subgroup_indices(images, request)
         listed = {names[p]: list(compress(images, places == p)) for p in np.unique(places)}
-        return Subgroups(column, listed, warnings + unlike_categories(column, cells, images))
+        return Subgroups(
+            column, listed, warnings + warn_of_category_mismatch(column, cells, images)
+        )
     cells = as_numbers(column, cells)
     numbers = {cell: number for cell in set(cells) if (number := number_in(cell)) is not None}
     if edges and all(_band_of(cell, edges) is None for cell in set(cells)):
@@ -97,7 +99,9 @@ def _by_column(images: Sequence[Image], column: str, values: list[str]) -> Subgr
         edges = _quartiles([numbers[cell] for cell in cells if cell in numbers])
     if edges:
         refuse_codes_for_blanks(column, cells, images)
-    warnings += (unlike_units if edges else unlike_categories)(column, cells, images)
+    warnings += (warn_of_unit_mismatch if edges else warn_of_category_mismatch)(
+        column, cells, images
+    )
     bands, spellings = _names_of_bands(edges), first_spellings(cells)
 
     def place_and_name(cell: str) -> tuple[float, str]:

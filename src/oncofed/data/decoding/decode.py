@@ -17,9 +17,9 @@ from oncofed.data.decoding.decoded import (
     check_size,
     damaged,
     flattened,
-    from_deep,
     is_grey,
     ramp,
+    to_8_bits,
     to_bytes,
 )
 from oncofed.data.sources.listing import (
@@ -99,7 +99,7 @@ def _decode(path: Path) -> Decoded:
         if kind == "PGM" and image.mode.startswith("I"):  # which Pillow stretches to 16 bits
             return Decoded(to_bytes(ramp(np.asarray(image), 0, 65535)), kind)
         if image.mode.startswith(("I", "F")):
-            return Decoded(from_deep(np.asarray(image)), kind)
+            return Decoded(to_8_bits(np.asarray(image)), kind)
         is_16_bit = kind == "PNG" and start[_PNG_DEPTH] == 16
         return Decoded(_from_16_bit_colour(path) if is_16_bit else _from_8_bits(image), kind)
 
@@ -107,10 +107,10 @@ def _decode(path: Path) -> Decoded:
 def _from_16_bit_colour(path: Path) -> np.ndarray:
     """Reads a 16-bit colour PNG. Pillow keeps only the upper byte, turning 12-bit data black."""
     values = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))
-    colour = from_deep(values[..., 2::-1])
+    colour = to_8_bits(values[..., 2::-1])
     if values.shape[2] == 3:
         return colour
-    return flattened(colour, from_deep(values[..., 3:]))
+    return flattened(colour, to_8_bits(values[..., 3:]))
 
 
 def _from_8_bits(image: Image.Image) -> np.ndarray:

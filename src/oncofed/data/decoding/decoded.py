@@ -78,7 +78,7 @@ def to_bytes(unit: np.ndarray) -> np.ndarray:
     return (unit * 255 + 0.5).astype(np.uint8)
 
 
-def from_deep(values: np.ndarray) -> np.ndarray:
+def to_8_bits(values: np.ndarray) -> np.ndarray:
     """Scales integers or floats whose range no header states to 8 bits."""
     low, high = float(values.min()), float(values.max())
     if not np.isfinite([low, high]).all():

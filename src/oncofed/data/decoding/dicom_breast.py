@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydicom import Dataset, uid
 
 from oncofed.data.columns.breasts import position_in
-from oncofed.data.decoding.dicom_display import places_of, text_of
+from oncofed.data.decoding.dicom_display import items_holding, text_of
 
 _DESCRIPTIONS = ("SeriesDescription", "ProtocolName", "AcquisitionDeviceProcessingDescription")
 _CLASSES_OF_TOMOSYNTHESIS = (
@@ -25,7 +25,7 @@ _HOLOGIC_GROUP = 0x7E01
 
 def position_of(dataset: Dataset) -> str:
     """Returns the side and view, such as "L CC". Coded attributes come before free text."""
-    anatomy = places_of(dataset, "FrameAnatomySequence")
+    anatomy = items_holding(dataset, "FrameAnatomySequence")
     coded = [text_of(dataset, "ImageLaterality")]
     coded += [text_of(item, "FrameLaterality") for item in anatomy]
     coded += [text_of(dataset, "Laterality")]
@@ -54,7 +54,7 @@ def _meanings(dataset: Dataset, keyword: str) -> list[str]:
 
 def is_of_tomosynthesis(dataset: Dataset) -> bool:
     """Says whether a frame is a slice, a projection or a capture of them, and not a 2D view."""
-    frames = places_of(dataset, "XRay3DFrameTypeSequence")
+    frames = items_holding(dataset, "XRay3DFrameTypeSequence")
     type_texts = [text_of(dataset, "ImageType"), *(text_of(frame, "FrameType") for frame in frames)]
     types = set(re.findall(r"\w+", " ".join(type_texts)))
     series, sop_class = (

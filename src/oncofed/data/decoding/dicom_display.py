@@ -50,7 +50,7 @@ def _grey(stored: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarr
     values = _modality_values(stored, dataset)
     tissue = ~padding if padding.any() and not padding.all() else slice(None)
     low, high = values[tissue].min(), values[tissue].max()
-    items = places_of(dataset, "FrameVOILUTSequence")
+    items = items_holding(dataset, "FrameVOILUTSequence")
     for item in items:
         for unit in _views(values, item, dataset):
             if low == high or (
@@ -76,7 +76,7 @@ def _is_washed_out(unit: np.ndarray, values: np.ndarray, dataset: Dataset) -> bo
     return bool(is_white.mean() > 0.6 or ((shown > 0) & (shown < 1)).mean() < 0.01)
 
 
-def places_of(dataset: Dataset, macro: str) -> list[Dataset]:
+def items_holding(dataset: Dataset, macro: str) -> list[Dataset]:
     """Lists where a frame's attributes may be: in functional groups, then at the top level."""
     groups = [group for keyword in _FUNCTIONAL_GROUPS for group in dataset.get(keyword) or []]
     return [*(item for group in groups for item in group.get(macro) or []), dataset]
@@ -104,7 +104,7 @@ def _padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 
 
 def _modality_values(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    item = places_of(dataset, "PixelValueTransformationSequence")[0]
+    item = items_holding(dataset, "PixelValueTransformationSequence")[0]
     if any("LUTData" in table for table in dataset.get("ModalityLUTSequence") or []):
         return apply_modality_lut(stored, dataset).astype(np.float32)
     slope, intercept = (

@@ -18,8 +18,8 @@ from oncofed.data.decoding.decoded import (
     UnreadableError,
     check_size,
     flattened,
-    from_deep,
     ramp,
+    to_8_bits,
     to_bytes,
 )
 
@@ -128,14 +128,14 @@ def _displayed(values: np.ndarray, page: Page) -> np.ndarray:
         white = 255 if isinstance(page.bitspersample, tuple) else 2**page.bitspersample - 1
         pixels = (values if white == 255 else to_bytes(ramp(values, 0, white)))[..., :n_colours]
     else:
-        pixels = from_deep(values[..., :n_colours])
+        pixels = to_8_bits(values[..., :n_colours])
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         pixels = 255 - pixels
     extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA
     if values.shape[2] > n_colours and extra != EXTRASAMPLE.UNSPECIFIED:
         opacity = values[..., n_colours:]
         is_shallow = values.dtype.kind in "bu" and page.bitspersample <= 8
-        alpha = to_bytes(ramp(opacity, 0, white)) if is_shallow else from_deep(opacity)
+        alpha = to_bytes(ramp(opacity, 0, white)) if is_shallow else to_8_bits(opacity)
         if extra == EXTRASAMPLE.ASSOCALPHA:  # the colours are already multiplied by it
             pixels = (pixels * np.uint16(255) // alpha.clip(1)).clip(0, 255).astype(np.uint8)
         pixels = flattened(pixels, alpha)

@@ -38,7 +38,7 @@ def crop_to_breast(image: np.ndarray) -> np.ndarray:
 
 def breast_in(image: np.ndarray) -> tuple[np.ndarray, Window]:
     """Returns the crop that `crop_to_breast` describes, and where it lies in the file."""
-    grey = with_dark_air(image)
+    grey = with_dark_background(image)
     outline = _outline(_shrink(grey))
     if not outline.any():
         return grey, Window()
@@ -54,7 +54,7 @@ def breast_in(image: np.ndarray) -> tuple[np.ndarray, Window]:
     return np.ascontiguousarray(breast), window
 
 
-def with_dark_air(image: np.ndarray) -> np.ndarray:
+def with_dark_background(image: np.ndarray) -> np.ndarray:
     """Returns the mammogram in grey, inverted if its background is white."""
     grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     return 255 - grey if _has_white_background(_shrink(grey)) else grey

@@ -93,13 +93,13 @@ def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
             digest, size = slide.digest(), (slide.width, slide.height)
             image_fields = digest, digest, slide.format, *size, True, None
             info = BagInfo(*image_fields, tiles=tiles, caveat=slide.caveat)
-    fields = asdict(info) | {"kind": info.kind and info.kind.model_dump(mode="json")}
+    fields = asdict(info) | {"kind": info.kind and info.kind.stored()}
     del fields["features"]
     cache.put(key, json.dumps(fields).encode())
     return info
 
 
-def is_a_further_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:
+def is_repeated_dicom_level(path: Path, info: ImageInfo, seen: set[object]) -> bool:
     """Says whether the file is another level of a DICOM slide in `seen`, and adds it there.
 
     A DICOM slide has a file for each level, any of which opens the whole.

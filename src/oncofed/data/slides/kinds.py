@@ -170,7 +170,7 @@ def common_kind(kinds: Mapping[str, BagKind]) -> tuple[BagKind, list[str]]:
     ]
 
 
-def doubt_about(kinds: Mapping[str, BagKind], common: BagKind) -> str:
+def unstated_encoder_warning(kinds: Mapping[str, BagKind], common: BagKind) -> str:
     """Returns the warning on files that state less than the others. kinds: by their file."""
     vague = [path for path, kind in kinds.items() if kind.is_vaguer_than(common)]
     unstated = "scale" if all(kinds[path].parts[0] for path in vague) else "encoder"

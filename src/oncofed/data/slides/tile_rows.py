@@ -24,7 +24,7 @@ _SLIDE_COLUMN = re.compile(
 _COUNTER = re.compile(r"(s|slide|wsi|case|sample)? ?\d{1,4}")  # as any site may number its slides
 
 
-def slides_among(
+def slides_from_tiles(
     tiles: Sequence[Image], sources: Sequence[Source], column: str, *, is_named: bool
 ) -> list[tuple[Image, list[Image]]]:
     """Returns each slide as one example, with its tiles. It has cancer if any of them has."""

@@ -15,7 +15,7 @@ from oncofed.data.sources.listing import Listing, list_folder, names_an_image
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.pipelines import SLIDE_LIST
 from oncofed.data.sources.table import is_an_outcome, read_table, unread_features
-from oncofed.data.tables.clinical import ClinicalTable, refuse_a_pair
+from oncofed.data.tables.clinical import ClinicalTable, refuse_files_with_patients_table
 from oncofed.data.tables.columns import NoHeaderError, has_column
 
 _WHAT_DATA_IS = (
@@ -152,7 +152,7 @@ def _read_any_folder(listing: Listing, settings: SourceSettings) -> Source:
             if from_tables := read_tables(candidates, listing, settings, needed=needed):
                 return from_tables
         except NoHeaderError:
-            refuse_a_pair(candidates, settings)
+            refuse_files_with_patients_table(candidates, settings)
             raise
     if unused := [t for t in listing.tables if t.suffix.lower() != ".txt" and t.name != SLIDE_LIST]:
         names = some_of(["/".join(listing.parts(table)) for table in unused])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from oncofed.data.sources.patients import in_barcode, spelt_plainly
+from oncofed.data.sources.patients import in_barcode, normalise_patient_id
 from oncofed.data.tables.sheet import column_key
 
 Kind = Literal["person", "slide", "part"]
@@ -71,7 +71,8 @@ def _could_identify(name: str, cells: Iterable[str]) -> bool:
     if _is_trait(name):
         return False
     return has_an_ids_heading(name) or any(
-        spelt_plainly(cell) and not re.fullmatch(r"[-+\d.,:/ eE%]+", cell) for cell in distinct
+        normalise_patient_id(cell) and not re.fullmatch(r"[-+\d.,:/ eE%]+", cell)
+        for cell in distinct
     )
 
 

@@ -134,7 +134,7 @@ def _labels_from_flags(sources: Sequence[Source], settings: SourceSettings) -> d
     return {name: int(flag == "positive") for name, flag in seen.items() if flag != "exclude"}
 
 
-def classes_to_tell(
+def select_classes(
     sources: Sequence[Source], settings: SourceSettings, *, may_lack: bool
 ) -> tuple[str, ...]:
     """Returns the classes of --classes in label order. may_lack: the data need not have all."""
@@ -176,7 +176,7 @@ def ask_about_unlisted(source: Source, classes: Sequence[str]) -> str | None:
     )
 
 
-def tell_of_merging(source: Source, labels: Mapping[str, int]) -> list[str]:
+def warn_of_merged_classes(source: Source, labels: Mapping[str, int]) -> list[str]:
     """Warns if several classes all count as cancer. Two spellings of "malignant" are one class."""
     names = {plain(e.class_name): e.class_name for e in source.entries}
     merged = sorted(name for key, name in names.items() if labels.get(key) == 1)

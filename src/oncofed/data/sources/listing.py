@@ -66,18 +66,18 @@ def _examples(pictures: list[Path], others: list[Path]) -> tuple[list[Path], lis
     passed_over = by_products(pictures, arrays)
     kept = [path for path in pictures if path not in passed_over]
     features = [path for path in arrays if path not in passed_over]
-    names = {without_ending(path.name) for path in features}
+    names = {strip_extensions(path.name) for path in features}
     # Beside images, such a file is more likely a model or their labels. A stray figure is no image.
     if not kept or (
         len(kept) < len(features)
-        and not any(without_ending(path.name) in names for path in kept)
+        and not any(strip_extensions(path.name) in names for path in kept)
         and holds_tiles(features[0])
     ):
         return sorted(kept + features, key=lambda path: path.parts), sorted(passed_over)
     return kept, sorted(passed_over)
 
 
-def without_ending(name: str) -> str:
+def strip_extensions(name: str) -> str:
     """Strips such extensions as .svs, .ome.tif and .svs.h5 from a name. Any other dots stay."""
     while names_an_image(name) or Path(name).suffix.lower() == ".ome":
         name = Path(name).stem

@@ -15,7 +15,7 @@ from oncofed.data.sources.listing import (
     holds_features,
     list_folder,
     names_an_image,
-    without_ending,
+    strip_extensions,
 )
 
 
@@ -42,9 +42,9 @@ class Locator:
 
     def features_beside(self, images: Collection[Path]) -> list[Path]:
         """Returns the feature files named like these images, if the folder has been listed."""
-        names = {without_ending(path.name) for path in images if not holds_features(path)}
+        names = {strip_extensions(path.name) for path in images if not holds_features(path)}
         others = self._listing.others if self._listing else []
-        return [p for p in filter(holds_features, others) if without_ending(p.name) in names]
+        return [p for p in filter(holds_features, others) if strip_extensions(p.name) in names]
 
     def images_under(self, cell: str) -> int:
         """Counts the images that lie in a folder of that name, or whose names start with it."""
@@ -91,7 +91,7 @@ class Locator:
         if files := self._by_products_by_name.get(name):
             return folders, files
         # The cell may name a slide, of which only the features are here.
-        slide = without_ending(name) if _names_a_picture(name) else ""
+        slide = strip_extensions(name) if _names_a_picture(name) else ""
         return folders, self._features_by_name.get(slide, [])
 
     def _ends_alike(self, path: Path, folders: list[str]) -> bool:
@@ -124,7 +124,7 @@ def _index(paths: Iterable[Path]) -> dict[str, list[Path]]:
     index = defaultdict(list)
     for path in paths:
         stem = path.stem if names_an_image(path.name) else path.name
-        names = {path.name, stem, without_ending(stem)}
+        names = {path.name, stem, strip_extensions(stem)}
         for name in {*map(_folded, names), _as_number(stem)}:
             index[name].append(path)
     return index

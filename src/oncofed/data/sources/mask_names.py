@@ -31,7 +31,7 @@ def names_of_its_scan(name: str) -> set[str]:
     return {bare_name(name), *filter(None, sides)}
 
 
-def name_less_its_suffix(name: str) -> str | None:
+def scan_name_without_suffix(name: str) -> str | None:
     """Returns the name of the scan that a file may accompany, such as "12" for "12_tumor"."""
     stem = re.fullmatch(r"(.*\d) [^\W\d]+( \d+)?", bare_name(name))
     return stem[1] if stem else None

@@ -32,12 +32,12 @@ _PLACEHOLDERS = frozenset({"none", "removed", "anon", "anonymous", "anonymized",
 
 def patient_of(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
     """Returns the normalised patient ID: "P 7" and "p_7" are one person, as are "007" and "7"."""
-    return spelt_plainly(patient_as_written(entry, tagged, settings))
+    return normalise_patient_id(patient_as_written(entry, tagged, settings))
 
 
 def patient_as_written(entry: Entry, tagged: str | None, settings: SourceSettings) -> str | None:
     """Finds the image's patient ID. tagged: the ID in the file's DICOM tags."""
-    if spelt_plainly(entry.patient):
+    if normalise_patient_id(entry.patient):
         return in_barcode(entry.patient or "") or entry.patient
     if pattern := settings.patient_pattern:
         match = re.search(pattern, entry.path.as_posix())
@@ -72,7 +72,7 @@ def sample_in_barcode(text: str) -> str:
     return sample[1] if sample else ""
 
 
-def spelt_plainly(patient: str | None) -> str | None:
+def normalise_patient_id(patient: str | None) -> str | None:
     name = plain(patient or "")
     if name in _PLACEHOLDERS or is_blank(name):
         return None

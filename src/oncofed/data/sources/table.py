@@ -15,7 +15,7 @@ from oncofed.data.sources.listing import (
     holds_features,
     images_directly_in,
     names_an_image,
-    without_ending,
+    strip_extensions,
 )
 from oncofed.data.sources.locate import Locator
 from oncofed.data.sources.mask_names import is_marked
@@ -71,12 +71,12 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
     folders = sorted({file.parent for file in listed if file.is_relative_to(path.parent)})
     nearby = listing.images if listing else list(chain(*map(images_directly_in, folders)))
     # A table may name the other file of a slide, such as its .pt file and not its .h5 file.
-    listed_stems = {without_ending(f.name) for f in listed - set(nearby)}
+    listed_stems = {strip_extensions(f.name) for f in listed - set(nearby)}
     source.files_without_row = [
         file
         for file in nearby
         if file not in listed
-        and not (holds_features(file) and without_ending(file.name) in listed_stems)
+        and not (holds_features(file) and strip_extensions(file.name) in listed_stems)
     ]
     if unread := locator.features_beside(labelled):
         source.warnings.append(unread_features(unread))

@@ -32,7 +32,7 @@ def regrouped(
     return [image for image in assigned if image.split != "test" or image.group not in seen], leaky
 
 
-def how_much_leaks(images: Sequence[Image], leaky: Sequence[Image]) -> str:
+def leak_warning(images: Sequence[Image], leaky: Sequence[Image]) -> str:
     held_out = sum(image.split == "test" for image in images)
     return (
         f"split_by_image leaves {len(leaky) - held_out:,} of {len(leaky):,} test images with a "

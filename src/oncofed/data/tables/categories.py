@@ -47,7 +47,7 @@ def first_spellings(cells: Iterable[str]) -> dict[str, str]:
     return {cell: spellings[0] for spellings in alike for cell in spellings}
 
 
-def places_among(categories: Sequence[str], cells: Iterable[str]) -> dict[str, int]:
+def category_indices(categories: Sequence[str], cells: Iterable[str]) -> dict[str, int]:
     """Maps each cell that spells one of the categories to that category's index.
 
     A stored model may have two spellings of one category, each with weights of its own. So the

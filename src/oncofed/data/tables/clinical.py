@@ -12,7 +12,7 @@ from oncofed.data.columns.cells import is_an_age
 from oncofed.data.records import SPLIT_NAMES, Cells, Entry, Problem, Source, TableRow
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import plain
-from oncofed.data.sources.listing import holds_features, without_ending
+from oncofed.data.sources.listing import holds_features, strip_extensions
 from oncofed.data.sources.table import is_an_outcome
 from oncofed.data.tables.categories import category_of
 from oncofed.data.tables.clinical_rows import (
@@ -197,7 +197,7 @@ def refuse_shared_rows(sources: Sequence[Source], settings: SourceSettings) -> N
                 )
 
 
-def tell_of_unjoined(sources: Sequence[Source]) -> list[str]:
+def warn_of_unjoined_patients(sources: Sequence[Source]) -> list[str]:
     """Warns of the patients of --clinical who are in no DATA."""
     names = [
         name
@@ -208,7 +208,7 @@ def tell_of_unjoined(sources: Sequence[Source]) -> list[str]:
     return [with_details(message, some_of(names, 10))] if names else []
 
 
-def refuse_a_pair(paths: Sequence[Path], settings: SourceSettings) -> None:
+def refuse_files_with_patients_table(paths: Sequence[Path], settings: SourceSettings) -> None:
     """Refuses a table of files and a table of their patients, if both are given as DATA."""
     tables = [path for path in paths if has_column(path, "patient", settings)]
     of_files = [path for path in tables if has_column(path, "path", settings)]
@@ -235,7 +235,7 @@ def _refuse_two_folders(data: Path, matches: list[tuple[Entry, Match]]) -> None:
 def _refuse_two_encoders(data: Path, matches: list[tuple[Entry, Match]]) -> None:
     """Refuses feature files of one name that join one row, unless a table lists each."""
     joins = [
-        (entry.path, (without_ending(entry.path.name), match.of_image[0].number))
+        (entry.path, (strip_extensions(entry.path.name), match.of_image[0].number))
         for entry, match in matches
         if match.of_image and entry.row is None and holds_features(entry.path)
         if not _of_two_sites(match.of_image)

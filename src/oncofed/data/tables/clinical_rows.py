@@ -16,13 +16,13 @@ from oncofed.data.sources.listing import (
     DICOM_SUFFIXES,
     SLIDE_SUFFIXES,
     holds_features,
-    without_ending,
+    strip_extensions,
 )
 from oncofed.data.sources.patients import (
     in_barcode,
+    normalise_patient_id,
     patient_as_written,
     sample_in_barcode,
-    spelt_plainly,
 )
 from oncofed.data.tables.columns import file_columns, site_in
 from oncofed.data.tables.sheet import Row, Sheet, column_key
@@ -87,7 +87,7 @@ class ClinicalRows:
             return [r for r in rows if not site or r.site in ("", site) or is_unique(r.patient)]
 
         if not (patient := patient_as_written(entry, None, self._settings)):
-            names = without_ending(entry.path.name), entry.path.parent.name
+            names = strip_extensions(entry.path.name), entry.path.parent.name
             rows = at_site(self._of_file.get(_file_key(entry.path.name), [])) or [
                 row for name in names for row in self._of_patient.get(patient_key(name), [])
             ]
@@ -142,7 +142,7 @@ class ClinicalRows:
 
 
 def patient_key(patient: str) -> str:
-    return spelt_plainly(in_barcode(patient) or patient.removeprefix("#")) or ""
+    return normalise_patient_id(in_barcode(patient) or patient.removeprefix("#")) or ""
 
 
 def is_unique(patient: str) -> bool:
@@ -152,9 +152,9 @@ def is_unique(patient: str) -> bool:
 
 def _file_key(cell: str) -> str:
     """Drops a file's folders and extension, and the UUID that the GDC adds to a barcode."""
-    name = without_ending(cell.replace("\\", "/").split("/")[-1])
+    name = strip_extensions(cell.replace("\\", "/").split("/")[-1])
     slide, _, last = name.rpartition(".")
-    return spelt_plainly(slide if slide and _UUID.fullmatch(last) else name) or ""
+    return normalise_patient_id(slide if slide and _UUID.fullmatch(last) else name) or ""
 
 
 def _of_side(rows: list[ClinicalRow], path: Path, cells: Cells) -> list[ClinicalRow]:

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import read_text, undefused
+from oncofed.base.files import read_text, unescape_formula
 from oncofed.data.records import TableRow
 from oncofed.data.tables.values import is_blank
 from oncofed.data.tables.workbook import DAMAGED
@@ -183,7 +183,7 @@ def _text(cell: str) -> str:
     text = cell.strip().strip("\ufeff\u200b\0")
     if text.startswith('="') and text.endswith('"'):  # how exports guard leading zeros
         return text[2:-1]
-    return undefused(text)
+    return unescape_formula(text)
 
 
 def _totals(rows: list[Row]) -> list[int]:

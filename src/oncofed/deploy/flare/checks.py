@@ -26,7 +26,7 @@ from oncofed.deploy.settings import (
     SiteSettings,
     check_has_patients,
     check_is_embedded,
-    check_what_is_named,
+    check_methods_and_encoders,
     images_without_patient,
 )
 from oncofed.privacy.identity import Keys
@@ -59,7 +59,7 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
 
 
 def check_data(data: Path, settings: SiteSettings) -> str:
-    check_what_is_named(settings)
+    check_methods_and_encoders(settings)
     if settings.device not in ("auto", "cpu"):
         from oncofed.training.hardware import choose_device
 

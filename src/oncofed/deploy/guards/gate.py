@@ -15,7 +15,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.deploy.guards.consent import check_is_approved, check_is_in_scope, check_policy
 from oncofed.deploy.guards.journal import Journal, Release
 from oncofed.deploy.guards.masking import Masker, roster_of_study
-from oncofed.deploy.meanings import meanings_of
+from oncofed.deploy.meanings import label_digests
 from oncofed.deploy.messages import QueryMessage, RunHeader, digest_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries
@@ -53,7 +53,7 @@ class StudyGate:
         if masker and self.policy.needs_masks:
             masker.check_has_no_strangers()
         if isinstance(query, queries.Propose):
-            meanings = Tensors({"meanings": meanings_of(study)})
+            meanings = Tensors({"meanings": label_digests(study)})
             return meanings | self._terms(masker) if masker else meanings
         check_is_in_scope(query, study)
         if not self.journal:

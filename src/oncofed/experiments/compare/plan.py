@@ -12,15 +12,15 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import safe_name
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import PartitionSettings, SourceSettings
-from oncofed.experiments.grid import MOST_RUNS, GridCell, dealing_of
-from oncofed.experiments.workers import threads_each
-from oncofed.privacy.settings import OF_NOISE
+from oncofed.experiments.grid import MOST_RUNS, GridCell, scenario_name_of
+from oncofed.experiments.workers import threads_per_worker
+from oncofed.privacy.settings import NOISE_SETTINGS
 from oncofed.runs import folder as files
 from oncofed.study.checking import checked
 from oncofed.study.given import GivenSettings
-from oncofed.study.grids import FIVE, Comparison
+from oncofed.study.grids import DEFAULT_METHODS, Comparison
 from oncofed.study.recipes import UNDER_EPSILON
-from oncofed.study.schema import EXECUTING, EXTENDING, Study
+from oncofed.study.schema import EXECUTION_SETTINGS, EXTENDING_SETTINGS, Study
 
 _AXES_WITH_FLAGS = {"method", "scenario", "recipe", "seed"}
 _FIXED = {
@@ -30,8 +30,8 @@ _FIXED = {
     "covariate",
     "folds",
     "fold",
-    *EXTENDING - {"rounds"},
-    *EXECUTING,
+    *EXTENDING_SETTINGS - {"rounds"},
+    *EXECUTION_SETTINGS,
     *SourceSettings.model_fields,
 }
 _NO_NOISE = "inf"  # as a value of epsilon
@@ -50,7 +50,11 @@ class Planner:
         if "method" in shared.values:  # which is one name, without commas
             checked(MethodSettings, {"method": shared.values["method"]}, shared.files)
         has_noise = bool(swept) or "epsilon" in shared.values  # and so, as a rule, no rounds
-        requested = {"methods": self._axis("method", *(FIVE[:1] if has_noise else FIVE))}
+        requested = {
+            "methods": self._axis(
+                "method", *(DEFAULT_METHODS[:1] if has_noise else DEFAULT_METHODS)
+            )
+        }
         self._methods = checked(Comparison, requested).methods
 
     def cells(self) -> list[tuple[GridCell, Overrides]]:
@@ -73,7 +77,7 @@ class Planner:
             range(first.seed, first.seed + settings.seeds), variants
         ):
             changes = {**chosen, "seed": seed, **swept}
-            study = self._study(changes | {"threads": threads_each(settings, first)})
+            study = self._study(changes | {"threads": threads_per_worker(settings, first)})
             cell = _cell(study, swept)
             planned[cell.place] = cell, changes
         return list(planned.values())
@@ -102,8 +106,8 @@ class Planner:
             return shared.study(**changes)
         noised = shared.study(**changes | {"epsilon": 1})
         inherited = noised.model_dump(include={*UNDER_EPSILON, "rounds"})
-        plain = shared.without(OF_NOISE)
-        return plain.study(**changes | inherited | dict.fromkeys(OF_NOISE))
+        plain = shared.without(NOISE_SETTINGS)
+        return plain.study(**changes | inherited | dict.fromkeys(NOISE_SETTINGS))
 
     @property
     def _custom_options(self) -> set[str]:
@@ -136,7 +140,7 @@ def _cell(study: Study, swept: Iterable[str]) -> GridCell:
     if "epsilon" in shown and not study.epsilon:
         shown["epsilon"] = _NO_NOISE
     of_partition = {k: v for k, v in shown.items() if k in PartitionSettings.model_fields}
-    condition = {"scenario": dealing_of(study), "recipe": study.recipe, **of_partition}
+    condition = {"scenario": scenario_name_of(study), "recipe": study.recipe, **of_partition}
     arm = {"method": str(study.method)} | {k: v for k, v in shown.items() if k not in of_partition}
     variant = ",".join([study.method, *(f"{k}={v}" for k, v in sorted(shown.items()))])
     parts = (condition["scenario"], study.recipe, variant, f"seed-{study.seed}")

@@ -11,7 +11,7 @@ from oncofed.base.progress import announce, bar
 from oncofed.base.wording import counted
 from oncofed.data.survey import Survey
 from oncofed.experiments.folds.plan import FoldRun, runs_of
-from oncofed.experiments.workers import Job, threads_each, workers_for
+from oncofed.experiments.workers import Job, threads_per_worker, workers_for
 from oncofed.federation.failures import DIVERGED
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import Partition, partition, survey_for
@@ -47,7 +47,7 @@ def _after_folds(
 
     for warning in whole.warnings:
         log.warning(warning)
-    runs = runs_of(whole, survey, folder, threads_each(workers, whole.study))
+    runs = runs_of(whole, survey, folder, threads_per_worker(workers, whole.study))
     to_run = [run for run in runs if not run.is_finished()]
     if folder.mark("train") is None:
         folder.begin(whole.study, whole.fingerprint())
@@ -64,7 +64,7 @@ def _run(runs: list[FoldRun], survey: Survey, folder: RunFolder, settings: Worke
     failures = []
     with workers_for(settings) as workers, bar("Folds", len(runs)) as advance:
         for run in runs:
-            work = partial(train, folder=run.home, report=_no_report, found=survey)
+            work = partial(train, folder=run.home, report=_no_report, surveyed=survey)
             workers.add(Job(work, run.dealt.study, folder.path, run.place))
         for number, (job, failure) in enumerate(workers.results(), start=1):
             advance(1)

@@ -13,7 +13,7 @@ from oncofed.experiments.tune.given import GivenOptima
 from oncofed.experiments.tune.optima import Optima
 from oncofed.experiments.tune.searching import SearchedOptima
 from oncofed.experiments.tune.transfer import transfer, write_schemes
-from oncofed.experiments.workers import threads_each, workers_for
+from oncofed.experiments.workers import threads_per_worker, workers_for
 from oncofed.runs import folder as files
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.grid import Plan, TransferResults, TuningResults
@@ -41,7 +41,7 @@ def tune(
             "exact scores. Tune on public data, and train with what it finds."
         )
     shared = chosen.overridden(
-        {"split_seed": base.split_seed, "threads": threads_each(settings, base)}
+        {"split_seed": base.split_seed, "threads": threads_per_worker(settings, base)}
     )
     grid = Grid(folder, settings, Partitions())
     optima: Optima = (GivenOptima if settings.optima else SearchedOptima)(settings, shared, grid)

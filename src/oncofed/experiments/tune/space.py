@@ -11,11 +11,11 @@ from oncofed.algorithms.settings import READ_BY, matters_to
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import did_you_mean
 from oncofed.study.given import GivenSettings
-from oncofed.study.schema import OF_A_SCENARIO
+from oncofed.study.schema import SCENARIO_SETTINGS
 
 Values = dict[str, Any]  # by setting
 PUBLISHED = {"lr": ("1e-5..1e-3",), "batch_size": ("16", "32", "64"), "optimizer": ("adam", "sgd")}
-_SEARCHABLE = OF_A_SCENARIO - {"rounds", "participation", "local_epochs", "arithmetic"}
+_SEARCHABLE = SCENARIO_SETTINGS - {"rounds", "participation", "local_epochs", "arithmetic"}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.targets.contract import Target
 
 
-def lone_classes(roster: Roster, split: Split) -> Iterator[tuple[str, int]]:
+def single_site_classes(roster: Roster, split: Split) -> Iterator[tuple[str, int]]:
     """Yields the site and the label of each class that one site alone discloses in a split."""
     disclosed = {s: m.disclosed_in(split) for s, m in roster.items() if m.trains or split == "test"}
     for label, counts in enumerate(zip(*disclosed.values(), strict=True)):
@@ -18,11 +18,11 @@ def lone_classes(roster: Roster, split: Split) -> Iterator[tuple[str, int]]:
             yield holders[0], label
 
 
-def without_lone_classes(roster: Roster) -> Roster:
+def without_single_site_classes(roster: Roster) -> Roster:
     """Leaves every such class out. Training goes first, since it decides which sites validate."""
     roster = dict(roster)
     for split in SPLITS:
-        for site, label in list(lone_classes(roster, split)):
+        for site, label in list(single_site_classes(roster, split)):
             roster[site] = replace(roster[site], left_out=(*roster[site].left_out, (split, label)))
     return roster
 
@@ -32,7 +32,7 @@ def left_out_in(roster: Roster) -> tuple[tuple[Split, int], ...]:
     return tuple(part for member in roster.values() for part in member.left_out)
 
 
-def lone_class_warnings(roster: Roster, target: Target) -> list[str]:
+def single_site_class_warnings(roster: Roster, target: Target) -> list[str]:
     """Says which one-site classes a real study leaves out, or a simulated one kept."""
     kinds = target.label_phrases
 
@@ -40,7 +40,7 @@ def lone_class_warnings(roster: Roster, target: Target) -> list[str]:
         return some_of([f'the {s} images {kinds[n]} (site "{site}")' for site, s, n in parts], 9)
 
     left_out = [(site, *part) for site, member in roster.items() for part in member.left_out]
-    kept = [(site, split, n) for split in SPLITS for site, n in lone_classes(roster, split)]
+    kept = [(site, split, n) for split in SPLITS for site, n in single_site_classes(roster, split)]
     warnings = [
         (
             left_out,

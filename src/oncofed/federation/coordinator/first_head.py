@@ -16,7 +16,7 @@ from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, a
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, round_failed
 from oncofed.metrics.balance import Balance
-from oncofed.metrics.histogram import first_unless_beaten
+from oncofed.metrics.histogram import first_within_noise_of_best
 from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.finder import FINDER
@@ -149,7 +149,7 @@ def fit_head(
     if validates:
         query = queries.TryHeads(weights, heads, balance.within_sites)
         tried = query.validations(total(query), signature.target)
-    chosen = first_unless_beaten([head.selection_score for head in tried], tried[0].sizes)
+    chosen = first_within_noise_of_best([head.selection_score for head in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], penalties[chosen]
 

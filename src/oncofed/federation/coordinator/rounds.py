@@ -65,7 +65,9 @@ class Coordinator:
         with self._seeded(0):
             memory = self._method.start(weights.only(self._roles.shared)).memory
         state = State(first, first, memory, history=[], warnings=[])
-        self._warnings += shortfalls.of_withholding(self.trainers, self._target, self._settings)
+        self._warnings += shortfalls.withholding_warnings(
+            self.trainers, self._target, self._settings
+        )
         if self._is_confounded:
             self._warnings.append(shortfalls.CONFOUNDED)
         if not is_solved:

@@ -35,7 +35,7 @@ def check_classes_are_disclosed(trainers: Roster, settings: PrivacySettings) -> 
         )
 
 
-def of_withholding(trainers: Roster, target: Target, settings: PrivacySettings) -> list[str]:
+def withholding_warnings(trainers: Roster, target: Target, settings: PrivacySettings) -> list[str]:
     """Returns a warning for each site that withholds images, and for each class that is lost."""
     warnings, are_noisy = [], bool(settings.epsilon)
     for site, member in trainers.items():

@@ -10,10 +10,10 @@ def are_counts(*tensors: Tensor) -> bool:
     return all(((tensor >= 0) & (tensor <= MOST) & (tensor % 1 == 0)).all() for tensor in tensors)
 
 
-def are_amounts(tensor: Tensor) -> bool:
+def are_non_negative(tensor: Tensor) -> bool:
     """Says whether every value is at least zero, and not implausibly large."""
     return bool(((tensor >= 0) & (tensor <= _LARGEST)).all())
 
 
-def are_moderate(*tensors: Tensor, limit: float = _LARGEST) -> bool:
+def are_bounded(*tensors: Tensor, limit: float = _LARGEST) -> bool:
     return all((tensor.abs() <= limit).all() for tensor in tensors)

@@ -12,7 +12,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, layout_of
-from oncofed.federation.queries.bounds import are_moderate
+from oncofed.federation.queries.bounds import are_bounded
 from oncofed.federation.site.site import Site
 from oncofed.models.names import HEAD_WEIGHT, weights_of
 from oncofed.privacy.budget import Purpose, SiteNoise
@@ -158,4 +158,4 @@ class Noised(WithWeights):
         return has_budget and self.has_the_weights_of(site)
 
     def is_plausible(self, reply: Tensors) -> bool:
-        return are_moderate(*reply.values())
+        return are_bounded(*reply.values())

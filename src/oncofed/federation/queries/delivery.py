@@ -37,7 +37,7 @@ class Deliver(WithWeights):
         weights, personal = site.own_model(self.weights, self.accepted), None
         if self.personal_heads and (head := site.personal_head(weights)):
             role = f"for {site.name} only, whose head is {head.shared_share:.0%} the shared one"
-            personal = weights | head.tensors, self.metadata.deciding_by(head.decision, role)
+            personal = weights | head.tensors, self.metadata.with_decision(head.decision, role)
         if site.keep_model:
             site.keep_model((weights, self.metadata), personal)
         return Tensors()

@@ -12,7 +12,7 @@ from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS
 from oncofed.data.slides.kinds import MOST_FEATURES, as_integers
 from oncofed.federation.layouts import Layout, RunContext, doubles, integers
-from oncofed.federation.queries.bounds import MOST, are_amounts, are_counts, are_moderate
+from oncofed.federation.queries.bounds import MOST, are_bounded, are_counts, are_non_negative
 from oncofed.federation.queries.contract import Notice, Query
 from oncofed.federation.site.site import Site
 from oncofed.privacy.settings import ProtectionKind
@@ -68,7 +68,7 @@ class Enrol(Query):
             width <= MOST_FEATURES
             and max(identity) < 16**6
             and are_counts(*reply.without(["split_remainders"]).values())
-            and are_moderate(reply["split_remainders"], limit=MOST)
+            and are_bounded(reply["split_remainders"], limit=MOST)
         )
 
 
@@ -97,7 +97,9 @@ class DescribeAppearance(Query):
         return doubles(appearance=(2, MEASURES))
 
     def is_plausible(self, reply: Tensors) -> bool:
-        return are_moderate(reply["appearance"], limit=MOST) and are_amounts(reply["appearance"][1])
+        return are_bounded(reply["appearance"], limit=MOST) and are_non_negative(
+            reply["appearance"][1]
+        )
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class SumDescriptions(DescribeAppearance):
         return doubles(tallies=(len(TALLIES),), appearance=(3, MEASURES))
 
     def is_plausible(self, reply: Tensors) -> bool:
-        return are_moderate(*reply.values())
+        return are_bounded(*reply.values())
 
 
 def _appearance(examples: Examples) -> np.ndarray:

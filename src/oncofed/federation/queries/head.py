@@ -9,7 +9,7 @@ from oncofed.algorithms.heads.triangles import triangle_size
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
-from oncofed.federation.queries.bounds import are_amounts, are_counts, are_moderate
+from oncofed.federation.queries.bounds import are_bounded, are_counts, are_non_negative
 from oncofed.federation.queries.contract import Notice, WithWeights
 from oncofed.federation.site.site import Site
 from oncofed.metrics.balance import Balance
@@ -17,6 +17,9 @@ from oncofed.privacy.settings import ProtectionKind
 
 
 class _FeatureQuery(WithWeights):
+    def is_well_formed(self, site: Site) -> bool:
+        return self.has_the_weights_of(site)
+
     def examples(self, site: Site) -> Examples:
         return site.training_images
 
@@ -54,7 +57,9 @@ class SumFeatures(_FeatureQuery):
     def is_plausible(self, reply: Tensors) -> bool:
         squares = reply["squares"].diagonal(dim1=1, dim2=2)
         return (
-            are_moderate(*reply.values()) and are_counts(reply["counts"]) and are_amounts(squares)
+            are_bounded(*reply.values())
+            and are_counts(reply["counts"])
+            and are_non_negative(squares)
         )
 
 

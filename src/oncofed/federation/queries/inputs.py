@@ -10,7 +10,7 @@ from oncofed.data.columns.covariates import Covariate
 from oncofed.data.examples import Examples
 from oncofed.data.slides.bags import moments_of
 from oncofed.federation.layouts import Layout, RunContext, doubles, layout_of
-from oncofed.federation.queries.bounds import are_amounts, are_counts, are_moderate
+from oncofed.federation.queries.bounds import are_bounded, are_counts, are_non_negative
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, Query, WithWeights
 from oncofed.federation.site.site import Site
 from oncofed.training.hardware import seeded
@@ -23,7 +23,7 @@ class _Moments(Query):
         return site.training_images
 
     def is_plausible(self, reply: Tensors) -> bool:
-        is_moderate = are_moderate(reply["sums"]) and are_amounts(reply["squares"])
+        is_moderate = are_bounded(reply["sums"]) and are_non_negative(reply["squares"])
         return is_moderate and are_counts(reply["counts"])
 
 

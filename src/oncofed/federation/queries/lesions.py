@@ -8,11 +8,11 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, doubles
-from oncofed.federation.queries.bounds import are_counts, are_moderate
+from oncofed.federation.queries.bounds import are_bounded, are_counts
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
 from oncofed.federation.site.site import Site
 from oncofed.modalities import modality_of
-from oncofed.modalities.lesions import Lesions, boxed, showing_a_box
+from oncofed.modalities.lesions import Lesions, boxed, with_visible_box
 from oncofed.models.finder import FINDER
 
 
@@ -46,7 +46,7 @@ class SumPatches(_FinderQuery):
     fit: int  # which of the finder's fits the sums are for
 
     def examples(self, site: Site) -> Examples:
-        return site.if_enough(showing_a_box(site.training_images))
+        return site.if_enough(with_visible_box(site.training_images))
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         lesions, learner = self.loaded(site), site.learner
@@ -61,7 +61,7 @@ class SumPatches(_FinderQuery):
         return doubles(counts=(2,), sums=(2, width), squares=(triangle_size(width),))
 
     def is_plausible(self, reply: Tensors) -> bool:
-        return are_moderate(*reply.values()) and are_counts(reply["counts"])
+        return are_bounded(*reply.values()) and are_counts(reply["counts"])
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from oncofed.federation.queries.contract import ApprovedStudy, Noised, Notice
 from oncofed.federation.site.site import Site
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
-from oncofed.privacy.budget import Purpose, shares_of
+from oncofed.privacy.budget import Purpose, patient_weights
 from oncofed.targets import target_for
 from oncofed.training import outputs
 
@@ -40,7 +40,7 @@ class _ScoreCounts(Noised):
         has_initial_encoder = learner.has_frozen_encoder or not self.noise_at(site).budget.rounds
         key = learner.identity if has_initial_encoder else None
         logits = outputs.logits(learner.model, examples, learner.advance, key)
-        weights = shares_of(examples.groups)
+        weights = patient_weights(examples.groups)
         return from_numpy(
             **noisy.counted(logits, examples.labels, weights, self.decision, self.bins)
         )

@@ -6,13 +6,13 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import RunContext
 from oncofed.federation.queries.contract import Notice
-from oncofed.federation.queries.testing import OfTheTest
+from oncofed.federation.queries.testing import QueryOfTestImages
 from oncofed.federation.site.site import Site
 from oncofed.privacy.settings import ProtectionKind
 
 
 @dataclass(frozen=True)
-class Predict(OfTheTest):
+class Predict(QueryOfTestImages):
     """Asks for each test image's prediction."""
 
     notice = Notice(

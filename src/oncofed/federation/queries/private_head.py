@@ -12,7 +12,7 @@ from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.contract import Noised, Notice, Query
 from oncofed.federation.site.site import Site
-from oncofed.privacy.budget import Purpose, shares_of
+from oncofed.privacy.budget import Purpose, patient_weights
 
 
 class _WeightedFeatureQuery(Noised):
@@ -22,7 +22,7 @@ class _WeightedFeatureQuery(Noised):
     def features(self, site: Site, examples: Examples) -> private_head.Batches:
         """Yields the features with weights that add up to 1 over each patient's images."""
         site.learner.load(self.weights)
-        weights, done = torch.from_numpy(shares_of(examples.groups)), 0
+        weights, done = torch.from_numpy(patient_weights(examples.groups)), 0
         for labels, features in site.head_inputs(examples.stained(site.learner.settings.stain)):
             yield torch.from_numpy(labels), weights[done : done + len(labels)], features
             done += len(labels)

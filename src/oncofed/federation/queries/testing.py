@@ -8,10 +8,10 @@ from torch import Tensor
 
 from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.columns.subgroups import listed_subgroups, places_among_listed
+from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
-from oncofed.federation.queries.bounds import are_amounts, are_counts
+from oncofed.federation.queries.bounds import are_counts, are_non_negative
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
@@ -23,7 +23,7 @@ from oncofed.privacy.withholding import in_large_subgroups
 
 
 @dataclass(frozen=True)
-class OfTheTest(WithWeights):
+class QueryOfTestImages(WithWeights):
     """A query that runs a model on the test images."""
 
     needs_every_site = False
@@ -40,7 +40,7 @@ class OfTheTest(WithWeights):
 
 
 @dataclass(frozen=True)
-class Test(OfTheTest):
+class Test(QueryOfTestImages):
     """Asks for sums over the test images."""
 
     notice = Notice(
@@ -105,12 +105,12 @@ class TestSubgroups(Test):
 
     def examples(self, site: Site) -> Examples:
         tested = site.disclosed["test"]
-        places = places_among_listed(tested.images, self.subgroups)
+        places = subgroup_indices(tested.images, self.subgroups)
         return tested.only(in_large_subgroups(tested, places, site.disclosure.minimum))
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         predictions = self.predictions(site, examples)
-        places = places_among_listed(examples.images, self.subgroups)
+        places = subgroup_indices(examples.images, self.subgroups)
         by_subgroup = [
             # Resampled apart, so that no patient can be followed from one column to another.
             sums.add_up(
@@ -157,13 +157,13 @@ def _are_test_sums(reply: Tensors) -> bool:
         return (
             all(_are_test_sums(from_numpy(**of_class)) for of_class in one_vs_rest)
             and are_counts(reply["confusion"])
-            and are_amounts(reply["entropy"])
+            and are_non_negative(reply["entropy"])
             and torch.equal(reply["confusion"].sum(dim=1), reply["cells"][0, :, 2:].sum(dim=1))
         )
     by_class = reply["cells"][0].view(2, 2).sum(dim=1)
     return (
         are_counts(*reply.without(["losses"]).values())
-        and are_amounts(reply["losses"])
+        and are_non_negative(reply["losses"])
         and torch.equal(reply["histogram"].sum(dim=1), by_class)
         and torch.equal(reply["coarse"][0].sum(dim=1), by_class)
         and bool(reply["patients"].max() <= by_class.sum())

@@ -8,7 +8,7 @@ from oncofed.algorithms.heads.contract import RIDGE_PENALTIES, Heads
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
-from oncofed.federation.queries.bounds import MOST, are_amounts, are_counts, are_moderate
+from oncofed.federation.queries.bounds import MOST, are_bounded, are_counts, are_non_negative
 from oncofed.federation.queries.contract import Notice, WithWeights
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
@@ -76,8 +76,8 @@ class _ValidationQuery(WithWeights):
     def is_plausible(self, reply: Tensors) -> bool:
         balanced = reply.get("balanced", histograms := reply["histograms"])
         return (
-            are_moderate(balanced, limit=MOST)
-            and are_amounts(balanced)
+            are_bounded(balanced, limit=MOST)
+            and are_non_negative(balanced)
             and not balanced[histograms == 0].any()
             and are_counts(*reply.without(["balanced", "moments", "losses"]).values())
         )

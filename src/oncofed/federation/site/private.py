@@ -12,7 +12,7 @@ from oncofed.data.examples import Examples
 from oncofed.data.records import SPLITS
 from oncofed.federation.site.disclosure import SplitImages
 from oncofed.federation.site.site import Site
-from oncofed.privacy.budget import SiteNoise, shares_of
+from oncofed.privacy.budget import SiteNoise, patient_weights
 from oncofed.privacy.withholding import ALL
 from oncofed.training.local import Step
 from oncofed.training.private import private_steps
@@ -21,7 +21,9 @@ from oncofed.training.private import private_steps
 def count_patients(images: SplitImages, classes: int) -> np.ndarray:
     """Returns (splits, classes). A patient with images of two classes counts partly for each."""
     parts = (images[split] for split in SPLITS)
-    return np.array([np.bincount(p.labels, shares_of(p.groups), classes) for p in parts], float)
+    return np.array(
+        [np.bincount(p.labels, patient_weights(p.groups), classes) for p in parts], float
+    )
 
 
 @dataclass(frozen=True)

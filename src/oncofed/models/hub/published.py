@@ -23,7 +23,7 @@ _HEADS = ("fc.", "classifier.", "head.", "head_dist.")
 
 
 def blueprint_of(model: str) -> Blueprint:
-    source.check_there(model)
+    source.check_encoder_exists(model)
     config, encoder = source.read_config(model) or {}, known_encoder(model)
     known = encoder.layers if encoder else {}
     try:
@@ -48,7 +48,7 @@ def load_published(backbone: Any, model: str) -> None:
     stored, expected = source.read_weights(model), Tensors(backbone.state_dict())
     try:
         if "architecture" not in (source.read_config(model) or {}):
-            stored = transformers_format.as_timms(stored, backbone)
+            stored = transformers_format.rename_for_timm(stored, backbone)
         # timm's own step, which fits tables of positions to the size of image.
         elif fitted := getattr(inspect.getmodule(type(backbone)), "checkpoint_filter_fn", None):
             stored = Tensors(fitted(dict(stored), backbone))

@@ -55,12 +55,12 @@ def read_weights(model: str) -> Tensors:
 
 def digest_of_folder(model: str) -> str:
     """Returns a digest of the encoder's files, which is the same wherever its folder lies."""
-    check_there(model)
+    check_encoder_exists(model)
     files = _weights_file(model), _file(model, CONFIG), _file(model, PREPROCESSING)
     return "".join(_digest(path, path.stat().st_ctime_ns)[:8] for path in files if path)
 
 
-def check_there(model: str) -> None:
+def check_encoder_exists(model: str) -> None:
     if _file(model, CONFIG):
         return
     if is_folder(model):

@@ -84,7 +84,7 @@ def _resnet(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def as_timms(saved: Tensors, backbone: Any) -> Tensors:
+def rename_for_timm(saved: Tensors, backbone: Any) -> Tensors:
     """Returns the weights under timm's names, with positions for the backbone's size of image."""
     weights = {}
     for name, tensor in saved.items():

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oncofed.base.grouping import gather
-from oncofed.privacy.settings import OF_NOISE
+from oncofed.privacy.settings import NOISE_SETTINGS
 from oncofed.report.compare.tables import finished_rows, mean, with_interval
 from oncofed.report.compare.words import title_of
 from oncofed.report.figures import WIDTH, style_of
@@ -84,7 +84,7 @@ def _label(arm: Arm) -> str:
 
 
 def _other_settings(arm: Arm) -> dict[str, str]:
-    return {name: value for name, value in arm.arm.items() if name not in OF_NOISE}
+    return {name: value for name, value in arm.arm.items() if name not in NOISE_SETTINGS}
 
 
 def _title_without_epsilon(arm: Arm) -> str:

@@ -10,7 +10,7 @@ from oncofed.models.hub.names import shown
 from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import leaky_validation, method_title
 from oncofed.runs.results.grid import Condition, GridResults
-from oncofed.study.schema import OF_ROUND_ZERO
+from oncofed.study.schema import ROUND_ZERO_SETTINGS
 
 _NAMED_BY_VALUE = ("scenario", "model", "scheme")
 _SLIGHT_CHANGE = 0.02  # of AUC
@@ -57,7 +57,7 @@ def headline(results: GridResults) -> str:
     won = gather((arm_names(c)[c.winner] for c in conditions if c.winner is not None), str)
     if not any(gap.interval for c in conditions for gap in c.differences):
         return "These runs cannot name a winner."
-    differ_at_once = any(arm.arm.keys() & OF_ROUND_ZERO for c in conditions for arm in c.arms)
+    differ_at_once = any(arm.arm.keys() & ROUND_ZERO_SETTINGS for c in conditions for arm in c.arms)
     if not (results.settings.get("rounds", 1) or differ_at_once):
         return "With no rounds, no method ran, and none was compared."
     if not won:

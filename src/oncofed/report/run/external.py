@@ -18,7 +18,7 @@ from oncofed.report.run.tables import (
     slope,
 )
 from oncofed.report.run.words import calibration_caution
-from oncofed.report.sharing import shareable, told_apart
+from oncofed.report.sharing import disambiguated, shareable
 from oncofed.report.table import Table
 from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
@@ -35,7 +35,7 @@ class Evaluations:
     @property
     def by_name(self) -> dict[str, EvaluationResults]:
         """The evaluations by their sites' names, with a number where a name recurs."""
-        names = told_apart(list(map(_name, self.of_the_model)))
+        names = disambiguated(list(map(_name, self.of_the_model)))
         return dict(zip(names, self.of_the_model, strict=True))
 
     @property

@@ -28,7 +28,7 @@ ALONE, POOLED, SEEN, AVERAGED = "alone", "pooled", "seen", "averaged"
 PERSONAL, IMAGE_ALONE, COVARIATES_ALONE = "personal", "image-alone", "covariates-alone"
 
 
-def beside_others(
+def comparison_scores(
     tested: ImagePredictions,
     others: Mapping[str, ImagePredictions],
     sites: Sequence[str],

@@ -11,7 +11,10 @@ from oncofed.base.wording import some_of
 from oncofed.data.account import TALLIES, DataAccount
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator, InFixedPoint
-from oncofed.federation.coordinator.cover import lone_class_warnings, without_lone_classes
+from oncofed.federation.coordinator.cover import (
+    single_site_class_warnings,
+    without_single_site_classes,
+)
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import described
 from oncofed.privacy.settings import check_enough_sites
@@ -30,7 +33,7 @@ class Masked(Exact):
     shows_each_site = False
 
     def with_terms(self, roster: Roster, terms: Mapping[str, Tensors]) -> Roster:
-        roster = without_lone_classes(roster)
+        roster = without_single_site_classes(roster)
         check_enough_sites(sum(member.trains for member in roster.values()))
         return roster
 
@@ -53,7 +56,7 @@ class Masked(Exact):
     def guarantee(
         self, account: DataAccount, roster: Roster, *, is_simulated: bool
     ) -> tuple[FurtherScores, list[str]]:
-        return {}, lone_class_warnings(roster, target_for(self.study.classes))
+        return {}, single_site_class_warnings(roster, target_for(self.study.classes))
 
     @property
     def summary(self) -> str:

@@ -12,7 +12,7 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
 from oncofed.federation.site.private import PrivateSite, count_patients
-from oncofed.privacy.accountant import epsilon_of, most_found, noise_std_for
+from oncofed.privacy.accountant import epsilon_of, max_membership_tpr, noise_std_for
 from oncofed.privacy.budget import Budget, SiteNoise, noisy_counts
 from oncofed.runs.evaluation.evidence.noisy_counts import FromNoisyCounts
 from oncofed.runs.evaluation.evidence.sums import FromSums
@@ -118,7 +118,7 @@ class Private(Protection):
     @property
     def noise_for_officer(self) -> str:
         epsilon, delta = self.budget.epsilon, self.budget.delta
-        share = most_found(epsilon, delta)
+        share = max_membership_tpr(epsilon, delta)
         meaning = (
             "That is so weak that it promises almost nothing: judge it as an exact study."
             if share > 0.9

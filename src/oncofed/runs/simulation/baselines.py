@@ -31,7 +31,7 @@ class WithBaselines(Simulation):
         if self.study.baselines:
             self.outcomes.others |= baselines(self)
         if self.partition.signature.covariates:
-            self.outcomes.others |= without_each(self)
+            self.outcomes.others |= covariate_ablations(self)
         return tests
 
 
@@ -55,7 +55,7 @@ def baselines(federation: Simulation) -> dict[str, ImagePredictions]:
     return {POOLED: pooled} | ({ALONE: ImagePredictions.joined(alone)} if alone else {})
 
 
-def without_each(federation: Simulation) -> dict[str, ImagePredictions]:
+def covariate_ablations(federation: Simulation) -> dict[str, ImagePredictions]:
     """Trains the same federation without covariates, and a head on them alone."""
     learner = federation.learner
     signature = replace(learner.model.signature, covariates=())

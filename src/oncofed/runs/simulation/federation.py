@@ -13,7 +13,7 @@ import numpy as np
 from oncofed.algorithms.contract import Method
 from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
-from oncofed.base.progress import bar, unwatched
+from oncofed.base.progress import bar, no_progress
 from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import DataAccount, digest_of_pictures
@@ -30,7 +30,7 @@ from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
 from oncofed.runs.evaluation.evidence.contract import TestResults
 from oncofed.runs.evaluation.evidence.predictions import FromPredictions
-from oncofed.runs.evaluation.others import AVERAGED, PERSONAL, beside_others
+from oncofed.runs.evaluation.others import AVERAGED, PERSONAL, comparison_scores
 from oncofed.runs.evaluation.summary import per_patient
 from oncofed.runs.evaluation.units import as_units, unit_threshold, units_for
 from oncofed.runs.federation import Federation, Fit
@@ -137,12 +137,12 @@ class Simulation(Federation):
     def working(self, what: str, images: int) -> Iterator[None]:
         with bar(f"{self.title}: {what}", images) as self.learner.advance:
             yield
-        self.learner.advance = unwatched
+        self.learner.advance = no_progress
 
     def further_scores(self, fitted: Fit) -> FurtherScores:
         kept, partition, outcomes = fitted.kept, self.partition, self.outcomes
         tested, seed = outcomes.kept, self.study.seed
-        scores = beside_others(tested, outcomes.others, list(self.sites), seed) | {
+        scores = comparison_scores(tested, outcomes.others, list(self.sites), seed) | {
             "patients": per_patient(tested.images, tested.predictions, seed),
             "device": str(self.learner.device),
             "arithmetic": self.learner.arithmetic,

@@ -13,7 +13,7 @@ from oncofed.runs.partition import Partition
 from oncofed.study.schema import Study, method_of
 from oncofed.training.hardware import using
 from oncofed.training.learner import TILES_IN_TRAINING, Learner
-from oncofed.training.probes import SecondsPerImage, measure_pace
+from oncofed.training.probes import SecondsPerImage, measure_seconds_per_image
 
 _SETS_THE_PACE = {
     "model",
@@ -81,7 +81,9 @@ class TimeEstimator:
         if key not in self._paces:
             with using(study) as device:
                 learner = learner_for(study, device, cache)
-                self._paces[key] = measure_pace(learner, *study.width_and_height, cache)
+                self._paces[key] = measure_seconds_per_image(
+                    learner, *study.width_and_height, cache
+                )
         return self._paces[key]
 
     def seconds(self, partition: Partition, folder: RunFolder) -> float:
@@ -99,7 +101,7 @@ def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> 
     rounds, from_start = study.rounds - (rounds_done or 0), rounds_done is None
     if partition.signature.bags or is_slight(partition, rounds, from_start=from_start):
         return
-    pace = measure_pace(learner, width, height, partition.cache)
+    pace = measure_seconds_per_image(learner, width, height, partition.cache)
     announce_if_long(seconds_for(partition, pace, rounds, from_start=from_start), study)
 
 

@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 
 def train(
-    study: Study, folder: RunFolder, report: Report, found: Survey | None = None
+    study: Study, folder: RunFolder, report: Report, surveyed: Survey | None = None
 ) -> RunResults:
     """Starts, resumes or extends the run. found: its DATA, if another run has read that."""
     folder.check(study)  # before reading any image
-    data = with_columns_checked(partition(study, found or survey_for(study)))
+    data = with_columns_checked(partition(study, surveyed or survey_for(study)))
     connect, analyse = partial(_single_run, data, folder), partial(analysed_again, data, folder)
     return start_or_resume(study, folder, "train", data.fingerprint(), connect, report, analyse)
 
