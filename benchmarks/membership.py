@@ -171,7 +171,9 @@ class Attacks:
         query, total = self.seen[queries.SumSquares]
         shift = (self.model["tile_mean"] / self.model["tile_deviation"]).double()
         cross = self.seen[queries.SumClasses][1]["sums"].sum(dim=0).outer(shift)
-        gram = mirrored(total["squares"]) + cross + cross.T + query.images * shift.outer(shift)
+        gram = (
+            mirrored(total["squares"]) + cross + cross.T + query.balance.images * shift.outer(shift)
+        )
         return self.features + shift, gram
 
     def _private_gram(self):
@@ -192,7 +194,7 @@ class Attacks:
         weights = [
             by_site[s][label] for s, label in zip(self.sites, self.slides.labels, strict=True)
         ]
-        return query.images * torch.tensor(weights)
+        return query.balance.images * torch.tensor(weights)
 
     def _exact_terms(self):
         """Each slide's term of the sums, and their total."""

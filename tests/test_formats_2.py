@@ -143,7 +143,7 @@ def test_the_compressed_run_goes_on_with_what_rounding_had_lost_at_each_end(stor
         carried.append(digest_of_tensors(lost))
         return with_feedback(tensors, lost)
 
-    for module in ("site.work", "coordinator.rounds"):
+    for module in ("queries.training", "coordinator.rounds"):
         monkeypatch.setattr(f"oncofed.federation.{module}.with_feedback", noted)
     ends = [*out.glob("checkpoint/site-*/round-1.*"), out / "checkpoint/coordinator.safetensors"]
     lost = [Tensors(load_file(path)).part("lost") for path in ends]

@@ -116,7 +116,8 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
     if CELLS[pair] == "no" or (CELLS[pair], where) == ("sim", "real"):
         with pytest.raises(oncofed.OncofedError) as refusal:
             train()
-        named = [FEATURES[name][1] in str(refusal.value) for name in pair]
+        said = str(refusal.value).replace("_", "-")  # as keywords, or as flags
+        named = [FEATURES[name][1].removeprefix("--") in said for name in pair]
         needs_pooling = where == "real" and {"folds", "units", "baselines"} & set(pair)
         assert "in one place" in str(refusal.value) if needs_pooling else all(named)
         assert not list(own_folder.rglob("coordinator.safetensors"))

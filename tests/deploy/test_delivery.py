@@ -12,6 +12,7 @@ from slides import NAMES
 from oncofed.deploy import delivery, messages
 from oncofed.deploy.guards import pacing
 from oncofed.federation import queries
+from oncofed.federation.failures import Failure
 from oncofed.modalities.bag import Bags
 
 STUDY = {"classes": NAMES[:2], "rounds": 0, "epsilon": 3}
@@ -80,7 +81,9 @@ def test_every_reply_is_paced_but_those_of_an_exact_study(link, tmp_path, monkey
     paced = set()
     monkeypatch.setattr(pacing, "sleep", lambda _: paced.add(len(link.posted)))
     run(link, tmp_path / "run", **settings)
-    assert paced == (set(range(1, len(link.sent) + 1)) if "epsilon" in settings else set())
+    replies = enumerate((messages.decode_reply(reply) for *_, reply in link.sent), start=1)
+    is_private = "epsilon" in settings
+    assert paced == {n for n, reply in replies if is_private or isinstance(reply, Failure)}
 
 
 def test_no_refusal_is_quick_enough_to_show_whether_the_site_is_busy(cohort, tmp_path, monkeypatch):

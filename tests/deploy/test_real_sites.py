@@ -223,7 +223,7 @@ def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):
         (lambda written: written["heading"]["study"].update(model="hf-hub:a/b"), "bad-message"),
         (lambda written: written["heading"]["study"].update(model="/a/b"), "bad-message"),
         (lambda written: written["heading"].update(run="../outside"), "bad-message"),
-        (lambda written: written.update(bundles={"frozen": "../outside"}), "bad-message"),
+        (lambda written: written.update(parcels={"frozen": "../outside"}), "bad-message"),
         (lambda written: written.update(kind="Agent"), "bad-message"),
         (lambda written: written.update(version="0.0.1"), "version"),
     ],

@@ -114,7 +114,7 @@ def test_a_bad_update_stops_the_run_and_keeps_the_last_good_round(
 
 
 def test_real_divergence_is_an_error_that_names_the_round(tmp_path, hospitals):
-    with pytest.raises(OncofedError, match=r"(?i)round 1.*not finite.*--lr"):
+    with pytest.raises(OncofedError, match=r"(?i)round 1.*not finite.*`lr`"):
         oncofed.train(hospitals, out=tmp_path, optimizer="sgd", lr=1e30, **PAPER)
 
 

@@ -41,7 +41,7 @@ def test_an_unreadable_image_is_marked_and_the_rest_are_scored(finished, tmp_pat
 def test_predict_refuses_rival_columns_as_training_does(finished, tmp_path, header, role):
     pictures(tmp_path, "a.png", "b.png")
     (table := tmp_path / "new.csv").write_text(f"{header}\na.png,b.png,P1,P2\n")
-    with pytest.raises(OncofedError, match=f"could each be the {role}.*--{role}-column"):
+    with pytest.raises(OncofedError, match=f"could each be the {role}.*`{role}_column="):
         oncofed.load_model(finished[0]).predict(table)
     chosen = {f"{role}_column": "filename" if role == "path" else "mrn"}
     (row,) = oncofed.load_model(finished[0], **chosen).predict(table)

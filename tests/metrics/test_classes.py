@@ -9,7 +9,6 @@ from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.metrics.shortcuts import collapse_warning
-from oncofed.modalities.features import pooled
 from oncofed.targets import target_for
 
 NAMES = ("a", "b", "c", "d")
@@ -96,7 +95,7 @@ def test_a_patient_has_the_mean_probabilities_and_the_commonest_call():
         np.array([1, 1, 1, 2, 2]),
         np.log([[6, 2, 1, 1], [3, 4, 2, 1], [3, 4, 2, 1], [1, 1, 5, 3], [1, 1, 1, 7]]),
     )
-    each = pooled(found, [[0, 1, 2], [3, 4]])
+    each = target_for(found.classes).by_patient(found, [[0, 1, 2], [3, 4]])
     assert each.labels.tolist() == [1, 2] and each.predicted.tolist() == [1, 3]
     assert each.probabilities[1] == pytest.approx([0.1, 0.1, 0.3, 0.5])
 

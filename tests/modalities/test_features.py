@@ -43,7 +43,7 @@ def test_each_image_passes_the_encoder_once_for_all_folds_and_methods(
 
     monkeypatch.setattr(ImageClassifier, "features", watched)
     monkeypatch.setattr("oncofed.runs.simulation.time_estimate.is_slight", lambda *_, **__: True)
-    monkeypatch.setattr("oncofed.runs.simulation.time_estimate.Forecaster.seconds", lambda *_: 0)
+    monkeypatch.setattr("oncofed.runs.simulation.time_estimate.TimeEstimator.seconds", lambda *_: 0)
     settings |= {"report_images": False, "rounds": 1}
     oncofed.train(hospitals, out=tmp_path / "folds", folds=2, **settings)
     for method in DEFAULT_METHODS[1:]:

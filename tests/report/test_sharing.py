@@ -219,7 +219,7 @@ def test_a_model_of_slides_does_not_say_where_its_encoder_lies_but_its_run_finds
     assert oncofed.evaluate(home / "bags", table)["test"]["images"] == 16
     assert_names_nothing(home / "bags")
     alone = shutil.copy(home / "bags/model.safetensors", root)
-    with pytest.raises(OncofedError, match="with --encoder"):
+    with pytest.raises(OncofedError, match="with `encoder`"):
         oncofed.evaluate(alone, table)
     assert oncofed.evaluate(alone, table, encoder=encoder)["test"]["images"] == 16
 

@@ -122,7 +122,7 @@ def test_a_hospital_without_a_class_can_be_scored_and_adapted_to(folded, tmp_pat
     oncofed.adapt(folded[0], table, tmp_path / "own", find_copies=False)
     rows = oncofed.load_model(tmp_path / "own").predict(subtypes(tmp_path / "more", 8, (4, 4, 4)))
     assert sum(row.predicted == NAMES[int(row.path.name[0])] for row in rows) >= 10
-    with pytest.raises(OncofedError, match="Leave out --classes, --positive"):
+    with pytest.raises(OncofedError, match="Leave out `classes`, `positive`"):
         oncofed.evaluate(folded[0], table, positive="medium")
 
 
@@ -177,11 +177,11 @@ def test_the_order_of_the_classes_changes_no_score(tables, tmp_path):
     ("settings", "said"),
     [
         ({"classes": "medium,Corse"}, 'Did you mean "Coarse"'),
-        ({"classes": "medium,coarse"}, "leave each such class out with --exclude"),
+        ({"classes": "medium,coarse"}, "leave each such class out with `exclude"),
         ({"classes": "medium"}, "from 2 to 30 classes"),
         ({"positive": "medium"}, "leave out positive and negative"),
-        ({"target_sensitivity": 0.9}, "--target-sensitivity is for cancer against the rest"),
-        ({"scenario": "balanced"}, "--scenario is for cancer against the rest"),
+        ({"target_sensitivity": 0.9}, "`target_sensitivity` is for cancer against the rest"),
+        ({"scenario": "balanced"}, "`scenario` is for cancer against the rest"),
     ],
 )
 def test_what_cannot_be_meant_is_refused(tables, tmp_path, settings, said):

@@ -14,7 +14,7 @@ def stop(*given, **options):
 
 
 @pytest.mark.parametrize("folds", [None, 2])
-@pytest.mark.parametrize("step", ["federation.save_state", "run.write_results"])
+@pytest.mark.parametrize("step", ["fit.save_state", "run.write_results"])
 def test_an_extension_that_is_stopped_takes_nothing_away(tmp_path, monkeypatch, folds, step):
     table, out = bag_table(tmp_path / "data", (12, 12, 12)), tmp_path / "run"
     oncofed.train(table, out=out, classes=NAMES, rounds=1, folds=folds, keep="last")

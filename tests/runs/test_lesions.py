@@ -162,10 +162,10 @@ def test_onnx_gives_the_same_probability_and_place(units, trained, tmp_path, is_
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"boxes": "b.csv", "pooling": "peaks"}, "nothing would read --boxes"),
+        ({"boxes": "b.csv", "pooling": "peaks"}, "nothing would read `boxes`"),
         ({"boxes": "b.csv", "frozen_stages": 2}, "spoil the lesion finder"),
-        ({"boxes": "b.csv", "epsilon": 3}, "--epsilon cannot be combined with --boxes"),
-        ({"pooling": "lesions"}, "Add --boxes FILE"),
+        ({"boxes": "b.csv", "epsilon": 3}, "`epsilon` cannot be combined with `boxes`"),
+        ({"pooling": "lesions"}, "Add `boxes=FILE`"),
     ],
 )
 def test_what_cannot_work_is_refused(units, tmp_path, settings, message):

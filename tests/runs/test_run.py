@@ -125,7 +125,7 @@ def test_a_finished_run_is_left_as_it_is_and_a_changed_one_is_refused(tmp_path):
     save(run / "figures/plot.png", texture(0))
     written = {path: path.stat().st_mtime_ns for path in run.rglob("[!.]*")}
     assert oncofed.train(data, out=run, **TINY | {"threads": 2}) == metrics
-    with pytest.raises(OncofedError, match=r"seed = 0 \(now 1\).*another --out"):
+    with pytest.raises(OncofedError, match=r"seed = 0 \(now 1\).*another `out`"):
         oncofed.train(data, out=run, seed=1, **TINY)
     with pytest.raises(OncofedError, match="already holds 2 rounds"):
         oncofed.train(data, out=run, **TINY | {"rounds": 1})

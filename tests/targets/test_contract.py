@@ -71,7 +71,7 @@ def test_validation_adds_up_over_sites_and_gives_scikit_learns_auc(target):
     validation = target.validation_of(logits, labels)
     decision, warning = validation.decision(SETTINGS, np.bincount(labels), is_prior_free=True)
     aucs = target.one_vs_rest(lambda odds, sides: roc_auc_score(sides, odds), logits, labels)
-    assert validation.scores(decision).auc == pytest.approx(aucs.mean(), abs=1e-3)
+    assert validation.scores(decision).auc == pytest.approx(np.mean(aucs), abs=1e-3)
     assert not warning and target.no_validation().selection_score is None
 
 

@@ -87,6 +87,6 @@ def test_a_long_run_says_how_long_and_the_trial_changes_no_weight(
 def test_a_batch_that_cannot_fit_is_refused_before_any_work(hospitals, tmp_path, monkeypatch):
     monkeypatch.setattr(probes, "memory_limit", lambda: 10**8)
     settings = TINY | {"model": "resnet18", "image_size": 256}
-    with pytest.raises(OncofedError, match=r"over 0\.2 GB.*Lower --batch-size"):
+    with pytest.raises(OncofedError, match=r"over 0\.2 GB.*Lower `batch_size`"):
         oncofed.train(hospitals, out=tmp_path, **settings)
     assert not (tmp_path / "study.toml").exists()

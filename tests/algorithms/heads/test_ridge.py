@@ -24,7 +24,7 @@ def sites_of(counts, seed=0):
 
 def regression(sites):
     counts = np.array([np.bincount(y, minlength=2) for y, _ in sites])
-    sums = [ridge.moments([(y, torch.tensor(x))], x.shape[1]) for y, x in sites]
+    sums = [ridge.RidgeSolver(2).moments([(y, torch.tensor(x))], x.shape[1]) for y, x in sites]
     return ridge.Ridge.of_sites(
         zip(sums, map(ridge.Balance.of(counts).weights, counts), strict=True), counts.sum()
     )
@@ -74,7 +74,7 @@ def test_the_look_of_a_site_with_one_class_does_not_move_the_head():
     assert not np.allclose(solved(sites[:1], 0.01), solved(sites, 0.01))
 
 
-@pytest.mark.parametrize("strength", [1e-4, 1e-3, 1e-2])
+@pytest.mark.parametrize("ridge_penalty", [1e-4, 1e-3, 1e-2])
 def test_new_images_do_not_lean_to_their_sites_common_class_when_features_outnumber_cancers(
     ridge_penalty,
 ):

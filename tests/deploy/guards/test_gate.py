@@ -180,7 +180,7 @@ def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise
         return link.code_for("a", messages.encode_query(messages.QueryMessage(changed, query)))
 
     for query in (
-        replace(contrasts, shrinks=contrasts.shrinks / 2),
+        replace(contrasts, shrinkage_axes=contrasts.shrinkage_axes / 2),
         queries.SumProducts(contrasts.weights, 1, contrasts.shrinkage_axes),
         replace(test, decision=replace(test.decision, scale=2)),
         replace(train, weights=2 * train.weights),
@@ -288,9 +288,9 @@ def stopped_at(kind, slides, folder, **study):
     return link, stopped.value.args[0]
 
 
-def test_more_shrinks_than_a_study_tries_are_refused(slides, tmp_path):
+def test_more_axes_than_a_study_tries_are_refused(slides, tmp_path):
     link, message = stopped_at(queries.SumContrasts, slides[:1], tmp_path)
-    rows = replace(message.query, shrinks=message.query.shrinkage_axes.repeat(14, 1))
+    rows = replace(message.query, shrinkage_axes=message.query.shrinkage_axes.repeat(14, 1))
     assert link.code_for("a", messages.encode_query(replace(message, query=rows))) == "bad-message"
 
 

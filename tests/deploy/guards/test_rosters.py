@@ -37,7 +37,7 @@ def noises(monkeypatch):
 
     def at_the_coordinator(coordinator, weights):
         solved = with_head(coordinator, weights)
-        found.append(coordinator._deviation("directions"))
+        found.append(coordinator._noise_std("directions"))
         return solved
 
     monkeypatch.setattr(release, "noised", at_a_site)

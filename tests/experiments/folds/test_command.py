@@ -140,7 +140,7 @@ def test_folds_side_by_side_give_the_same_predictions(clinics, tmp_path):
 
 
 def test_jobs_need_folds_and_a_search_takes_none(clinics, tmp_path):
-    with pytest.raises(OncofedError, match="Add --folds"):
+    with pytest.raises(OncofedError, match="Add `folds="):
         oncofed.train(clinics, out=tmp_path, jobs=2, **SMALL)
-    with pytest.raises(OncofedError, match="tune takes no --folds"):
+    with pytest.raises(OncofedError, match="tune takes no `folds`"):
         oncofed.tune(clinics, out=tmp_path, folds=2, **SMALL)

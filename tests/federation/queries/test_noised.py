@@ -186,7 +186,7 @@ def test_a_question_whose_shapes_could_count_a_patient_twice_is_refused(tmp_path
         replace(test, decision=Decision(thresholds=(0.5,) * 100)),
         replace(test, decision=Decision(shifts=(0.0,))),
         replace(test, weights=test.weights | {"head.bias": torch.zeros(1)}),
-        replace(contrasts, shrinks=contrasts.shrinkage_axes[None]),
+        replace(contrasts, shrinkage_axes=contrasts.shrinkage_axes[None]),
         replace(contrasts, rates=contrasts.rates.repeat(2)),
     ):
         with pytest.raises(RefusalError, match="bad-message"):

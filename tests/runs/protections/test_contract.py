@@ -6,6 +6,7 @@ from making import rows_of
 from sklearn.metrics import roc_auc_score
 from slides import bag_table
 
+from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.privacy.settings import ProtectionKind
 from oncofed.runs.protections import PROTECTIONS, protection_for
@@ -38,7 +39,8 @@ def test_a_protection_does_what_it_says_and_its_evidence_covers_the_true_auc(
     has_masks, has_noise = kind in ProtectionKind.WITH_MASKS, kind in ProtectionKind.WITH_NOISE
     for _, query, reply in link.sent:
         assert kind in query.answered_under
-        assert ("masked" in messages.decode_reply(reply)) == (has_masks and query.is_summed)
+        if isinstance(parts := messages.decode_reply(reply), Tensors):  # or it asks for weights
+            assert ("masked" in parts) == (has_masks and query.is_summed)
     assert protection.masks_for_officer(3).startswith("Yes" if has_masks else "No")
     assert protection.noise_for_officer.startswith("NONE") != has_noise == ("privacy" in results)
     assert bool(results["sites"]["a"]["test"]["images"]) == protection.shows_each_site

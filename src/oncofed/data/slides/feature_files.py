@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -119,6 +120,10 @@ def _stride(corners: np.ndarray) -> float:
     return float(gaps[gaps > 0].min()) if gaps.any() else 1.0
 
 
+# NumPy parses a file's header with `ast`, which Python 3.11 cannot do on two threads at once.
+_PARSING = threading.Lock()
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[FeatureFile]:
     """Opens a feature file. Raises `UnreadableError`, also for damage that shows only later."""
@@ -139,7 +144,9 @@ def opened(path: Path) -> Iterator[FeatureFile]:
 @contextmanager
 def _contents(path: Path) -> Iterator[FeatureFile]:
     if path.suffix.lower() == ".npy":
-        yield FeatureFile(_checked_matrix(np.lib.format.open_memmap(path, "r")), None, {})
+        with _PARSING:
+            mapped = np.lib.format.open_memmap(path, "r")
+        yield FeatureFile(_checked_matrix(mapped), None, {})
     elif path.suffix.lower() == ".pt":
         import zipfile
 
