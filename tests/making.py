@@ -22,6 +22,7 @@ from oncofed.cli.commands import app
 from oncofed.data.images.cache import Cache
 from oncofed.data.records import Image, ImageInfo
 from oncofed.data.survey import survey
+from oncofed.study.given import given_settings
 from oncofed.study.settings import InspectSettings
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -40,6 +41,10 @@ TINY = {
     "arithmetic": "float32",
     "find_copies": False,
 }
+
+
+def load_study(config, flags):
+    return given_settings(config, flags).study()
 
 
 def texture(seed, side=40, blur=1.0, colour=False):

@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 import h5py
 import pytest
 from federations import Direct, assert_memories_are_in_step, no_report
-from making import rows_of
+from making import load_study, rows_of
 from safetensors import safe_open
 
 import oncofed
@@ -20,7 +20,6 @@ from oncofed.api import draw_report
 from oncofed.base import formats
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.runs.folder import RunFolder
-from oncofed.study.given import load_study
 
 FROZEN = Path(__file__).with_name("formats")
 FILES_OF = {

@@ -12,7 +12,7 @@ from pathlib import Path
 import h5py
 import pytest
 from federations import Direct, approve_all, assert_memories_are_in_step, no_report, run_as_given
-from making import in_this_process, rows_of
+from making import in_this_process, load_study, rows_of
 from safetensors.torch import load_file
 from slides import TILED
 
@@ -33,7 +33,6 @@ from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.run import run
-from oncofed.study.given import load_study
 
 pytestmark = pytest.mark.usefixtures("no_report")
 FROZEN = Path(__file__).with_name("formats") / "2"

@@ -13,6 +13,7 @@ from oncofed.deploy import delivery, messages
 from oncofed.deploy.guards import pacing
 from oncofed.federation import queries
 from oncofed.federation.failures import Failure
+from oncofed.modalities import image
 from oncofed.modalities.bag import Bags
 
 STUDY = {"classes": NAMES[:2], "rounds": 0, "epsilon": 3}
@@ -93,3 +94,17 @@ def test_no_refusal_is_quick_enough_to_show_whether_the_site_is_busy(cohort, tmp
     for message in polls:
         link.agent("a").answer(message)
     assert len(waits) == len(polls)
+
+
+def test_a_private_site_passes_each_image_through_the_encoder_alone(
+    hospitals, tmp_path, monkeypatch
+):
+    sizes, of_pixels = set(), image.of_pixels
+    monkeypatch.setattr("oncofed.deploy.agent.score_in_background", lambda *given: None)
+    monkeypatch.setattr(
+        image,
+        "of_pixels",
+        lambda model, pixels, *rest: sizes.add(len(pixels)) or of_pixels(model, pixels, *rest),
+    )
+    run(Direct(hospitals[:1], tmp_path), tmp_path / "run", rounds=0, epsilon=3)
+    assert sizes == {1}

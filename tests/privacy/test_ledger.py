@@ -23,3 +23,11 @@ def test_a_damaged_ledger_is_never_taken_for_a_smaller_one(tmp_path, harm):
     ledger.path.write_text(harmed[harm]) if harm in harmed else ledger.path.unlink()
     with pytest.raises(OncofedError, match=r"ledger\.json is damaged.*Restore"):
         ledger.charge("c", "third", (0.01, 1e-5), CAPS)
+
+
+def test_a_charge_keeps_the_weakest_guarantee_that_any_of_its_replies_had(tmp_path):
+    ledger, cost, caps = Ledger(tmp_path), (3, 1e-5), (3, 1e-5)
+    for alone, expected in ((None, None), (4.4, 4.4), (None, 4.4), (3.9, 4.4)):
+        assert ledger.charge("a1", "run", cost, caps, alone)
+        assert [charge.epsilon_alone for charge in ledger.charges()] == [expected]
+    assert ledger.spent() == cost

@@ -10,7 +10,7 @@ import pytest
 from encoders import timm_folder
 from federations import Direct, largest_gap, run
 from films import HEIGHT, OF_FILMS, WIDTH, screening_unit
-from making import in_this_process, rows_of
+from making import in_this_process, load_study, rows_of
 from sklearn.metrics import roc_auc_score
 
 import oncofed
@@ -22,7 +22,6 @@ from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries
 from oncofed.models.file import read_model
 from oncofed.runs.learner import model_for
-from oncofed.study.given import load_study
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,8 @@
 import pytest
+from making import load_study
 
 from oncofed import OncofedError, Study
 from oncofed.study.file import to_toml
-from oncofed.study.given import load_study
 from oncofed.study.recipes import RECIPES
 from oncofed.study.schema import SECTIONS
 

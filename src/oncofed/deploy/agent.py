@@ -11,20 +11,22 @@ from pathlib import Path
 
 import torch
 
-from oncofed.base import formats
 from oncofed.base.errors import DamagedError, DivergedError, RunFailedError
 from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.deploy.delivery import PENDING, score_in_background
+from oncofed.deploy.delivery import score_in_background
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.masking import as_tensor
 from oncofed.deploy.guards.pacing import wait_out
 from oncofed.deploy.guards.policy import store_policy, with_stored_policy
+from oncofed.deploy.guards.private_gate import gate_for
 from oncofed.deploy.own_encoder import own_bundle
+from oncofed.deploy.private_site_run import site_run_for
 from oncofed.deploy.settings import SiteSettings
-from oncofed.deploy.site_run import SiteRun, study_at_site
+from oncofed.deploy.site_run import SiteRun
+from oncofed.deploy.site_study import study_at_site
 from oncofed.deploy.weight_bundles import LACKING, BundleKind, BundleStore, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import BY_POLICY, Code, RefusalError
@@ -93,7 +95,9 @@ class Agent:
         if self._gate is None or self._gate.header != message.header:
             self._gate = self._run = None
             study = study_at_site(message.header, self._data, self._settings)
-            self._gate = StudyGate(self._name, self._folder, message.header, study, self._settings)
+            self._gate = gate_for(study)(
+                self._name, self._folder, message.header, study, self._settings
+            )
         return self._gate.answer(message, partial(self._computed, message, self._gate))
 
     def _computed(
@@ -103,7 +107,7 @@ class Agent:
         folder = RunFolder(self._folder / files.RUNS / header.run)
         if self._run is None or self._run.has_other_files():
             self._run = None  # lets go of the last model first
-            self._run = SiteRun(self._name, gate, folder, query, self._report)
+            self._run = site_run_for(gate.study)(self._name, gate, folder, query, self._report)
             encoders = folder / files.CHECKPOINT / "encoders"
             self._bundle_store = BundleStore(
                 {"frozen": self._folder / _FROZEN, "encoder": encoders}
@@ -113,13 +117,7 @@ class Agent:
             query = replace(query, weights=query.weights | self._bundle_store.unpack(bundles))
         if not isinstance(query, queries.Deliver):
             return self._run.answer(query)
-        if gate.study.epsilon:
-            self._run.store_unscored((query.weights, query.metadata))
-            delivery = {"heading": header.model_dump(), "personal_heads": query.personal_heads}
-            formats.DELIVERY.write(folder / PENDING, delivery)
-            self._has_delivery = True
-        else:
-            self._run.answer(query)
+        self._has_delivery = self._run.receive(query)
         self._gate = self._run = None
         self._bundle_store.clear()
         torch.cuda.empty_cache()

@@ -16,9 +16,7 @@ from oncofed.base.events import log
 from oncofed.base.process import log_to_stderr, set_up_process
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs import folder as files
-from oncofed.runs.folder import Report, RunFolder
-
-PENDING = f"{files.CHECKPOINT}/delivery.json"  # in a run's folder, until its model is scored
+from oncofed.runs.folder import PENDING, Report, RunFolder
 
 
 def _pending_at(site_folder: Path) -> list[Path]:
@@ -60,18 +58,19 @@ def _score(
     delivery: formats.Stored,
 ) -> None:
     # These import torch, which `join` does without until its first query.
-    from oncofed.deploy.guards.gate import StudyGate
+    from oncofed.deploy.guards.private_gate import PrivateGate
     from oncofed.deploy.messages import RunHeader
-    from oncofed.deploy.site_run import SiteRun, study_at_site
+    from oncofed.deploy.private_site_run import PrivateSiteRun
+    from oncofed.deploy.site_study import study_at_site
     from oncofed.federation import queries
     from oncofed.models.file import read_model
     from oncofed.models.names import weights_of
 
     header = RunHeader(**delivery["heading"])
-    gate = StudyGate(name, folder, header, study_at_site(header, data, settings), settings)
+    gate = PrivateGate(name, folder, header, study_at_site(header, data, settings), settings)
     model, metadata = read_model(run / files.MODEL)
     query = queries.Deliver(weights_of(model), {}, metadata, delivery["personal_heads"])
-    SiteRun(name, gate, run, query, report).answer(query)
+    PrivateSiteRun(name, gate, run, query, report).answer(query)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.events import log
@@ -17,23 +15,19 @@ from oncofed.data.account import TALLIES, account_of, survey_warnings
 from oncofed.data.columns.covariates import listed_covariates, with_covariates
 from oncofed.data.columns.target_leakage import leakage_alarms
 from oncofed.data.images.cache import Cache
-from oncofed.data.settings import ALL_CLASSES
+from oncofed.data.records import Image
 from oncofed.data.slides.kinds import as_integers
-from oncofed.data.splits.keyed import split_by_key
 from oncofed.data.splits.split import split
-from oncofed.deploy import messages
+from oncofed.data.survey import Survey
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.journal import Release
-from oncofed.deploy.settings import SiteSettings, check_has_patients, check_is_embedded
+from oncofed.deploy.settings import check_has_patients, check_is_embedded
 from oncofed.federation import queries, release
 from oncofed.federation.failures import Code, RefusalError
-from oncofed.federation.layouts import layout_of
+from oncofed.federation.site.disclosure import Disclosure
 from oncofed.inference.evaluate import write_evaluation
 from oncofed.inference.loaded import LoadedModel
-from oncofed.models.classifier import ImageClassifier
 from oncofed.models.file import Metadata, StoredModel, write_model
-from oncofed.models.hub.names import is_published
-from oncofed.models.names import weights_of
 from oncofed.models.signature import Signature
 from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
@@ -46,7 +40,7 @@ from oncofed.study.checking import checked
 from oncofed.study.schema import Study, method_of
 from oncofed.study.settings import EvaluateSettings, ReadingSettings
 from oncofed.training.hardware import using
-from oncofed.training.private import mixes_images
+from oncofed.training.learner import Learner
 from oncofed.training.probes import check_memory
 
 _RECORD, _PERSONAL = "site.json", "personal"
@@ -54,48 +48,6 @@ _UNPROTECTED = (
     "This report is the site's own, and exact. The study's masks and noise do not cover it, so "
     "sharing it, or any figure from it, falls outside their guarantee."
 )
-
-
-def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings) -> Study:
-    """Returns the coordinator's study, with what the site decides for itself laid over it."""
-    method = _allowed_method(header, settings)
-    local = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
-    scope, is_private = header.scope, header.study["epsilon"] is not None
-    local["rounds"] = header.rounds if is_private else scope.rounds
-    local |= {"subgroup": scope.subgroups, "personal_heads": scope.personal_heads}
-    if header.study["pooling"] != "lesions":
-        local["boxes"] = ()
-    if header.study["classes"]:
-        local |= {"positive": (), "negative": ()}
-    try:
-        study = checked(
-            Study, header.study | local | {"data": data, "weights": "none", "method": method}
-        )
-        minimum = max(study.min_class_images, int(header.study["min_class_images"]))
-    except (OncofedError, TypeError, ValueError) as error:
-        raise RefusalError(Code.BAD_MESSAGE) from error
-    if study.classes == ALL_CLASSES or (study.epsilon and study.subgroup):
-        raise RefusalError(Code.BAD_MESSAGE)
-    model = str(header.study["model"])  # as it came, and so never a folder of this machine's
-    if is_published(model) and not header.blueprint:
-        raise RefusalError(Code.BAD_MESSAGE)
-    return study.model_copy(update={"min_class_images": minimum, "model": model})
-
-
-def _allowed_method(header: messages.RunHeader, settings: SiteSettings) -> MethodName:
-    """Finds the study's method, if allowed. Nothing is imported on a coordinator's word."""
-    name = str(header.study["method"])
-    try:
-        if name not in (*SHIPPED, *settings.allow_method):
-            raise ValueError(
-                f"a study asks for the method {name!a:.100}, which is not allowed here"
-            )
-        method = find_method(name)
-        if method.code != header.method_code:
-            raise ValueError(f"the code of {name} here is not the coordinator's")
-    except ValueError as error:
-        raise RefusalError(Code.METHOD) from error
-    return method
 
 
 class SiteRun:
@@ -113,6 +65,7 @@ class SiteRun:
         study, blueprint, self._gate = gate.study, gate.header.blueprint, gate
         self._name, self._study, self._folder, self._report = name, study, folder, report
         record = folder / files.CHECKPOINT / _RECORD
+        # "ahead" is what rounding left over in the splits of the sites that enrolled earlier.
         if record.exists():
             stored = formats.SITE_RUN.read(record)
         elif isinstance(first_query, queries.Enrol):
@@ -134,31 +87,16 @@ class SiteRun:
                 partition.signature,
                 blueprint,
             )
-            # Under ε, whether a batch fits must not tell how many images there are.
-            batch = min(
-                study.batch_size, study.batch_size if study.epsilon else len(images["train"])
-            )
-            try:
-                check_memory(learner, *study.width_and_height, batch)
-            except RunFailedError as error:  # which no image had a part in
-                raise RefusalError(Code.OUT_OF_MEMORY) from error
-        if study.epsilon and mixes_images(learner.model):
-            raise RefusalError(Code.BAD_MESSAGE, "its model normalises each image by the others")
-        if study.epsilon and isinstance(learner.model, ImageClassifier):
-            learner.model.batch_size = 1  # a batch may round an image by its place among others
+            self._suit(learner, len(images["train"]))
         formats.SITE_RUN.write(
             record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
         )
-        tallies = {tally: int(getattr(partition.account, tally)) for tally in TALLIES}
-        protection, secret = (
-            protection_for(study),
-            Randomness(lambda _: Keystream.secret(), self._draw_once),
-        )
+        protection = protection_for(study)
+        secret = Randomness(lambda _: Keystream.secret(), self._draw_once)
         disclosure = protection.disclosure(
             images, partition.signature.outputs, secret, gate.header.left_out
         )
-        if disclosure.noise:
-            tallies = _without_counts(partition, int(disclosure.noise.counts.sum()))
+        tallies = self._tallies(disclosure)
         self._site = protection.site_type(
             name,
             images,
@@ -188,13 +126,28 @@ class SiteRun:
         with using(self._study):
             return release.answer(self._site, query)
 
-    def store_unscored(self, model: StoredModel) -> None:
-        """Stores a delivered model without running it on any image."""
-        weights, metadata = model
-        if layout_of(weights) != layout_of(weights_of(self._site.learner.model)):
-            raise RefusalError(Code.BAD_MESSAGE)
-        self._check_is_of_the_study(metadata)
-        self._store(self._folder, weights, metadata)
+    def receive(self, query: queries.Deliver) -> bool:
+        """Takes the final model. Returns whether it is still to be scored."""
+        self.answer(query)
+        return False
+
+    def _suit(self, learner: Learner, n_training: int) -> None:
+        """Refuses a model that this site cannot run."""
+        batch = min(self._study.batch_size, n_training)
+        try:
+            check_memory(learner, *self._study.width_and_height, batch)
+        except RunFailedError as error:  # which no image had a part in
+            raise RefusalError(Code.OUT_OF_MEMORY) from error
+
+    def _tallies(self, disclosure: Disclosure) -> dict[str, int]:
+        return {tally: int(getattr(self._partition.account, tally)) for tally in TALLIES}
+
+    def _with_all_to_read(self, survey: Survey) -> Survey:
+        """Returns the survey with every image that the study reads."""
+        return survey
+
+    def _split(self, images: list[Image], remainders: np.ndarray) -> tuple[list[Image], list[str]]:
+        return split(images, self._study, self._study.seed, remainders)
 
     def _draw_once(self, draw: Callable[[], Tensors]) -> Tensors:
         assert self._gate.journal
@@ -207,9 +160,7 @@ class SiteRun:
             survey = read_data(study, is_real_site=True)
             check_is_embedded(survey, study)
             check_has_patients(survey, self._gate.policy)
-            if study.epsilon:  # or one patient's wrong label would take another's image out
-                survey.images += chain(survey.placeholders, *survey.conflicts)
-                survey.conflicts, survey.placeholders = [], []
+            survey = self._with_all_to_read(survey)
             covariates = listed_covariates(study.covariate)
             images, of_covariates = with_covariates(survey.images, covariates, required=False)
         except OncofedError as error:
@@ -219,12 +170,7 @@ class SiteRun:
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
         folders = {path.parent for path in paths - {source.path}}
         self._watched = _stamps(paths | folders | set(map(Path, study.boxes)))
-        if study.epsilon:
-            images, warnings = split_by_key(images, study, self._gate.keys.split_key)
-            for warning in warnings:
-                log.warning(warning)
-        else:
-            images, warnings = split(images, study, study.seed, remainders)
+        images, warnings = self._split(images, remainders)
         account = account_of(survey, study.find_copies)
         warnings = survey_warnings(survey) + warnings + of_covariates
         signature = Signature(covariates, survey.classes, survey.bags)
@@ -250,13 +196,8 @@ class SiteRun:
 
     def _check_is_of_the_study(self, metadata: Metadata) -> None:
         architecture, blueprint = metadata.architecture, self._site.learner.model.blueprint
-        is_same_model = (architecture.model, architecture.blueprint) == (
-            self._study.model,
-            blueprint,
-        )
-        is_same_model = (
-            is_same_model and metadata.preprocessing.preparation == self._study.preparation
-        )
+        built_as = architecture.model, architecture.blueprint, metadata.preprocessing.preparation
+        is_same_model = built_as == (self._study.model, blueprint, self._study.preparation)
         expected, delivered = (
             (signature.covariates, signature.classes, as_integers(signature.bags)[0])
             for signature in (self._partition.signature, metadata.signature)
@@ -286,13 +227,6 @@ class SiteRun:
             )
             for alarm in results.alarms:
                 log.warning(f"On this site's test: {alarm} Only this site can see that.")
-
-
-def _without_counts(partition: Partition, patients: int) -> dict[str, int]:
-    """Returns the tallies under ε. patients: their noisy number."""
-    has_ids = all(image.patient for image in partition.images)
-    noisy = {"groups": patients, "images_with_patient": patients * has_ids}
-    return dict.fromkeys(TALLIES, 0) | noisy | {"synthetic": partition.account.synthetic}
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

@@ -52,7 +52,7 @@ from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import predict_images
 
-_FIRST_KEYS = (
+_ALWAYS_IN_DIGEST = (
     "positive",
     "negative",
     "exclude",
@@ -104,7 +104,8 @@ def evaluate(
         if _stored_unit_threshold(metadata, settings) is None and not metadata.classes:
             of_columns.append(
                 f"The model has no threshold for the {settings.unit_pooling} of such a unit, so "
-                "the images' serves. For one, add the same --unit and --unit-pooling to its run."
+                "that of single images is used. To get one, add the same --unit and "
+                "--unit-pooling to its run."
             )
     alarms, warnings = overlap_with_training(dataset.images, loaded)
     alarms += distribution_shift_alarms(dataset.images, loaded)
@@ -254,6 +255,6 @@ def _evaluation_digest(loaded: LoadedModel, data: Sequence[Path]) -> str:
     """Returns a digest of the model and the data, so that no evaluation replaces another."""
     source = SourceSettings(**loaded.settings.model_dump(include=set(SourceSettings.model_fields)))
     reading = json.dumps(
-        settings_for_digest(source, _FIRST_KEYS), separators=(",", ":"), ensure_ascii=False
+        settings_for_digest(source, _ALWAYS_IN_DIGEST), separators=(",", ":"), ensure_ascii=False
     )
     return f"{derive(0, digest_of(loaded.path), *map(str, data), reading):x}"

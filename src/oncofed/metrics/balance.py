@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_LEAST_COMPARABLE = 0.1  # share of the evidence that must lie within sites
+_MIN_WITHIN_SITE_SHARE = 0.1  # share of the evidence that must lie within sites
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Balance:
     def of(cls, counts: np.ndarray) -> "Balance":
         """Returns the balance of a federation with these (sites, classes) counts."""
         evidence, totals = _evidence(counts).sum(), counts.sum(axis=0)
-        within_sites = evidence > _LEAST_COMPARABLE * _evidence(totals)
+        within_sites = evidence > _MIN_WITHIN_SITE_SHARE * _evidence(totals)
         return cls(bool(within_sites), float(evidence), tuple(totals.tolist()))
 
     @property
@@ -40,7 +40,7 @@ class Balance:
 
 
 def relative_weights(counts: np.ndarray, within_sites: bool) -> np.ndarray:
-    """Returns `Balance.weights` but for a factor a class, which would tell of others' counts."""
+    """Returns `Balance.weights` without each class's constant, which reveals others' counts."""
     if not within_sites:
         return np.ones(counts.shape)
     return _evidence(counts)[..., None] / np.maximum(counts, 1)

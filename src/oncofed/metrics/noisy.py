@@ -1,4 +1,4 @@
-"""Scores from a few noisy counts of patients, which is all that sites send of them under ε."""
+"""Test scores under differential privacy, where sites send only a few noisy counts of patients."""
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -25,7 +25,7 @@ from oncofed.metrics.scores import (
 # "confusion" matrix. Two have only the second's row, whose two halves of the bins give that matrix.
 Counts = dict[str, np.ndarray]
 COARSE, FINE = 8, 16  # bins. Each takes noise, so they are few.
-_REACH = {COARSE: 1.9, FINE: 2.6}  # of their edges, as asinh of the log odds about the threshold's
+_OUTER_EDGE = {COARSE: 1.9, FINE: 2.6}  # asinh of its distance from the threshold, in logits
 _ENOUGH_FOR_FINE = 100  # patients of the rarest class, in units of one count's `noise_std`
 _BINNING_BIAS = 0.01  # by how much so few bins may understate an AUC
 _CLEAR_OF_NOISE = 3.5  # times one count's `noise_std`, for two counts together
@@ -66,7 +66,7 @@ def counted(
 
 
 def as_histogram(total: Counts, noise_std: float, training: np.ndarray) -> np.ndarray:
-    """Returns validation's fine histogram, scaled down to the evidence that the noise leaves.
+    """Returns validation's fine histogram, scaled to its effective size after the noise.
 
     training: each class's patients there, whose ratio is surer than that of these few.
     """
@@ -144,7 +144,7 @@ def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scor
     resamples = {name: (row[2:] - row[1] + row[0]).clip(0, 1) for name, row in rows.items()}
     tn, fp, fn, tp = np.moveaxis(cells.astype(int), -1, 0)
     patients = np.stack([tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn], axis=-1)
-    # As if each had several images: a plain share of patients would be taken to be free of noise.
+    # Doubled cells rule out an exact binomial interval, which would ignore the noise.
     ends = from_resamples(resamples, values, SampleSizes(patients, 2 * cells))
     for name, exact in ends.items():
         if exact and (spread := percentiles(resamples[name])):
@@ -183,11 +183,11 @@ def _non_negative(counts: np.ndarray) -> np.ndarray:
 
 
 def _edges(bins: int) -> np.ndarray:
-    return np.sinh(np.linspace(-1, 1, bins - 1) * _REACH[bins])
+    return np.sinh(np.linspace(-1, 1, bins - 1) * _OUTER_EDGE[bins])
 
 
 def _centres(bins: int) -> np.ndarray:
-    return np.sinh((np.arange(bins) - (bins - 1) / 2) * 2 * _REACH[bins] / (bins - 2))
+    return np.sinh((np.arange(bins) - (bins - 1) / 2) * 2 * _OUTER_EDGE[bins] / (bins - 2))
 
 
 def _threshold_logits(decision: Decision) -> np.ndarray:

@@ -28,8 +28,9 @@ from oncofed.metrics.scores import (
 )
 
 # In "coarse", "cells" and "losses", row 0 holds the plain sums, and each later row a resample's.
-# Named classes each have such sums against the rest, on an axis after any rows; and beside those,
-# a "confusion" matrix and the rows of their joint loss, "entropy".
+# "patients" holds the five counts of `patients_in`. With named classes (a multi-class outcome) each
+# class has such sums against the rest, on an axis after any rows. Those also have a "confusion"
+# matrix, and the rows of their joint loss in "entropy".
 Sums = dict[str, np.ndarray]
 _RESAMPLES, _AT_ONCE = 1000, 100
 _COARSE_BINS = 32  # for each class
@@ -75,7 +76,10 @@ def add_up(predictions: Predictions, edges: np.ndarray, seed: int) -> Sums:
 
 
 def pairs_in(predictions: Predictions) -> np.ndarray:
-    """Counts a site's rightly ranked pairs and all its pairs, in thousands, for within-site AUC."""
+    """Counts a site's rightly ranked pairs and all its pairs, for the AUC within sites.
+
+    Both are in thousands, which keeps them within the range of a masked sum.
+    """
     rows = []
     for binary in predictions.against_the_rest():
         pairs = binary.labels.sum() * (1 - binary.labels).sum() / 1000
@@ -84,7 +88,7 @@ def pairs_in(predictions: Predictions) -> np.ndarray:
 
 
 def _resampled_losses(predictions: Predictions, seed: int) -> np.ndarray:
-    # Many weightings of exact losses could be solved for each image's. These tell only its bin.
+    # Resamples use the loss at a bin's centre: many sums of exact ones would reveal each image's.
     centres = expit(CENTRES[bins_of(logit(predictions.probabilities))])
     table = _in_resamples(
         np.column_stack(losses(replace(predictions, probabilities=centres))), predictions, seed
@@ -123,7 +127,7 @@ def against_the_rest(sums: Sums) -> list[Sums]:
 
 
 def stacked(subgroups: Sequence[Sums]) -> Sums:
-    """Stacks subgroups' sums. Fine histograms are left out, as they would link subgroups."""
+    """Stacks subgroups' sums. Fine histograms are left out: they would reveal a patient's group."""
     names = [name for name in subgroups[0] if name != "histogram"]
     return {name: np.stack([part[name] for part in subgroups]) for name in names}
 

@@ -30,7 +30,7 @@ class Signature:
         return self.target.n_outputs
 
     @property
-    def tile_width(self) -> int:
+    def features_per_tile(self) -> int:
         """The number of features that describe a slide's tile; 0 for single images."""
         return self.bags.width if self.bags else 0
 
@@ -40,7 +40,7 @@ class Signature:
 
     def ridge_penalties(self, fixed: float | None) -> Sequence[float]:
         """Lists the penalties to try, in order of preference."""
-        return [fixed] if fixed else self.head_solver.ridge_penalties(self.tile_width)
+        return [fixed] if fixed else self.head_solver.ridge_penalties(self.features_per_tile)
 
 
 PLAIN = Signature()  # cancer against the rest, from an image alone

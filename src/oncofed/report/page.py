@@ -4,6 +4,7 @@ import base64
 import io
 import re
 import warnings
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -58,23 +59,10 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     tables = {name: table for name, table in content.tables.items() if table.rows}
     _write_tables(tables, folder / files.TABLES)
     _remove_outdated(folder, {files.FIGURES: list(figures), files.TABLES: list(tables)})
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("oncofed.report"),
-        autoescape=jinja2.select_autoescape(disabled_extensions=["md"], default=True),
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
-    environment.filters["shown"] = shown
-    environment.filters["model_name"] = names.shown
-    environment.filters["text"] = _as_markdown_text
     context = {"results": results, "tables": tables, "figures": figures, **content.helpers}
     context["unused"] = PIXEL_SETTINGS + ENCODER_SETTINGS if results.data.bags else ()
     for name, template in content.pages.items():
-        write_text(folder / name, environment.get_template(template).render(context))
+        write_text(folder / name, _templates().get_template(template).render(context))
     return folder / files.REPORT
 
 
@@ -128,3 +116,21 @@ def _write_figure(figure: Figure, folder: Path, name: str) -> str:
         figure.set_layout_engine("none")  # laid out once is enough
     svg = base64.b64encode((folder / f"{name}.svg").read_bytes()).decode()
     return f"data:image/svg+xml;base64,{svg}"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("oncofed.report"),
+        autoescape=jinja2.select_autoescape(disabled_extensions=["md"], default=True),
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
+    environment.filters["shown"] = shown
+    environment.filters["model_name"] = names.shown
+    environment.filters["text"] = _as_markdown_text
+    return environment

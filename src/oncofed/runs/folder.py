@@ -35,6 +35,7 @@ LAST_PREDICTIONS, RESULTS, RUNS = "last-round-predictions.csv", "results.csv", "
 TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "schemes"
 FOLDS, OTHER_PREDICTIONS, UNIT_PREDICTIONS = "folds", "other-predictions", "unit-predictions.csv"
 EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod-ai.md"
+PENDING = f"{CHECKPOINT}/delivery.json"  # at a real site, until its model is scored
 STATE = "coordinator.safetensors"  # in a checkpoint folder
 _DRAFT, _OUTDATED = ".draft", ".report-is-outdated"
 _OUTPUT_NAMES = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]

@@ -1,4 +1,4 @@
-"""Settings for what is scored beside the test images as a whole. None changes the model."""
+"""Settings for further analyses of the test, by subgroup and by unit. They change no model."""
 
 import re
 from typing import Annotated, Any

@@ -81,10 +81,6 @@ def given_settings(
     return given.with_flags(flags)
 
 
-def load_study(config: Config, flags: Mapping[str, Any]) -> Study:
-    return given_settings(config, flags).study()
-
-
 def _without_imports(
     values: dict[str, Any], flags: Mapping[str, Any], path: Path
 ) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def test_the_means_are_those_of_generalised_least_squares_on_the_pooled_rows():
         site(c, n, offset=n / 2) for n, c in enumerate(([9, 4, 0], [0, 7, 5], [3, 0, 0], [2, 2, 8]))
     ]
     labels, rows = (np.concatenate(parts) for parts in zip(*sites, strict=True))
-    spread = block_diag(*(np.eye(len(own)) + discriminant._OF_SITES for own, _ in sites))
+    spread = block_diag(*(np.eye(len(own)) + discriminant._SITE_VARIANCE for own, _ in sites))
     design = np.eye(3)[labels].T @ np.linalg.inv(spread)
     means = np.linalg.solve(design @ np.eye(3)[labels], design @ rows)
     residuals = rows - means[labels]

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from making import TINY, class_folders, rows_of
+from making import TINY, class_folders, load_study, rows_of
 
 import oncofed
 from oncofed import OncofedError, Study
@@ -8,7 +8,6 @@ from oncofed.data.images.distort import EFFECTS
 from oncofed.data.splits.plans import AMOUNTS
 from oncofed.runs.partition import partition, survey_for
 from oncofed.study.file import to_toml
-from oncofed.study.given import load_study
 
 OWN = """
 scenario = "Two-Scanners"

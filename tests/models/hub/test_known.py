@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from encoders import SMALL, timm_folder
-from making import rows_of
+from making import load_study, rows_of
 from slides import plan_of, slide
 
 import oncofed
@@ -14,7 +14,7 @@ from oncofed.deploy.real_study import study_for_sites, without_local_settings
 from oncofed.models.gradcam import gradcam_of
 from oncofed.runs.definition import definition_of
 from oncofed.runs.learner import model_for
-from oncofed.study.given import GivenSettings, load_study
+from oncofed.study.given import GivenSettings
 from oncofed.study.makers import departures_from_makers
 
 pytestmark = pytest.mark.usefixtures("no_report")

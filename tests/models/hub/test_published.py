@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 from encoders import MEAN, SMALL, STD, normalised, shaken, timm_folder
-from making import TINY, rows_of
+from making import TINY, load_study, rows_of
 from timm.layers import SwiGLUPacked
 from torchvision.transforms import Normalize
 
@@ -16,7 +16,6 @@ from oncofed.inference.export import export_onnx
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.hub.published import blueprint_of
 from oncofed.runs.learner import model_for
-from oncofed.study.given import load_study
 from oncofed.study.settings import ReadingSettings
 
 LAYERS = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}

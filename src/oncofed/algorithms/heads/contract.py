@@ -64,7 +64,7 @@ class HeadSolver(ABC):
 
     n_second_moments: ClassVar[int]  # one for each class, or one that all classes share
 
-    def ridge_penalties(self, tile_width: int) -> Sequence[float]:
+    def ridge_penalties(self, features_per_tile: int) -> Sequence[float]:
         """Lists the penalties to try. tile_width: the features of a slide's tile, if any."""
         return RIDGE_PENALTIES
 

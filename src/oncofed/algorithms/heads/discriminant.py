@@ -1,8 +1,8 @@
 """The closed-form head for named classes: linear discriminant analysis, from sums alone.
 
 An example is taken to be its class's mean, plus its site's offset, plus noise. The classes' means
-are the generalised least squares estimate with random offsets. So no large site's look is taken
-for its commonest class, and yet two classes that no site has together can still be told apart.
+are the generalised least squares estimate with random offsets. So a large site's scanner is not
+mistaken for its commonest class, yet two classes that no site has together can still be told apart.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,9 +16,9 @@ from oncofed.algorithms.heads.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
 from oncofed.metrics.balance import Balance
 
-# In order of preference, for so few features. The penalty grows with them, faster than suits.
+# A penalty is multiplied by the number of features, so few features prefer a larger one.
 _PENALTIES_OF_FEW, _FEW = (3e-3, 1e-3, 1e-2, 3e-4, 3e-2, 1e-4, 1e-1), 256
-_OF_SITES = 0.03  # the variance of a site's offset, over that of the noise
+_SITE_VARIANCE = 0.03  # the variance of a site's offset, over that of the noise
 _LARGEST_GAP = 12.0  # between two classes' mean log odds: beyond it, no gradient would be left
 _ABSENT_LOGIT = -20.0  # the logit of a class that no site has
 
@@ -28,8 +28,8 @@ class DiscriminantSolver(HeadSolver):
 
     n_second_moments = 1
 
-    def ridge_penalties(self, tile_width: int) -> Sequence[float]:
-        return _PENALTIES_OF_FEW if 0 < tile_width <= _FEW else RIDGE_PENALTIES
+    def ridge_penalties(self, features_per_tile: int) -> Sequence[float]:
+        return _PENALTIES_OF_FEW if 0 < features_per_tile <= _FEW else RIDGE_PENALTIES
 
     def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Discriminant":
         return Discriminant.of_sites((moments for moments, _ in sites), self.n_covariates)
@@ -70,7 +70,9 @@ class DiscriminantSolver(HeadSolver):
 
 def subtract_site_offset(counts: Tensor, sums: Tensor) -> Tensor:
     """Returns one site's sums of each class, less what its offset is expected to add to them."""
-    return sums - _OF_SITES / (1 + _OF_SITES * counts.sum()) * counts.outer(sums.sum(dim=0))
+    return sums - _SITE_VARIANCE / (1 + _SITE_VARIANCE * counts.sum()) * counts.outer(
+        sums.sum(dim=0)
+    )
 
 
 def class_means(counts: Tensor, total: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A site's durable record of one protected run, by which it computes each release only once.
 
-A second draw of noise would spend privacy again, and one mask over two values would show their
-difference. So a repeated question gets the stored answer, and a changed one none.
+A second draw of noise would spend privacy again, and one secure-aggregation mask on two values
+would show their difference. So a repeated question gets the stored answer, and a changed one none.
 """
 
 import secrets
@@ -21,7 +21,7 @@ MOST_TRIES = 10
 
 @dataclass(frozen=True)
 class Release:
-    """One reply, as the site itself names it."""
+    """Identifies one reply. The site chooses its name, and the coordinator cannot."""
 
     name: str
     question: str  # a digest of all that was asked
@@ -40,15 +40,17 @@ class Journal:
             self.record: dict[str, Any] = formats.JOURNAL.read(self._path)
         else:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            keys = {name: secrets.token_hex(32) for name in ("key", "charge")}
             self.record = {
                 "run": run,
-                "round": 0,
-                "releases": {},
-                "attempts": {},
-                "sets": {},
-            } | keys
-            self.record |= {"shares_noise": False, "tries": {}}
+                "round": 0,  # the latest that was answered
+                "releases": {},  # the question that each answered
+                "attempts": {},  # each release's latest try at a masked sum
+                "sets": {},  # the sites that each family of sums is over
+                "key": secrets.token_hex(32),  # private, for this run's masks
+                "charge": secrets.token_hex(32),  # names this run in the ledger
+                "shares_noise": False,
+                "tries": {},  # how often each release has been computed
+            }
             formats.JOURNAL.write(self._path, self.record)
         if self.record["run"] != run:
             raise RefusalError(Code.ANSWERED)
@@ -83,7 +85,7 @@ class Journal:
         self.note(tries=self.record["tries"] | {release.name: tries})
 
     def forfeit(self, release: Release) -> None:
-        """Notes a release whose failure was its answer."""
+        """Marks a failed release as spent, since the failure itself told of the data."""
         self.note(releases=self.record["releases"] | {release.name: "forfeited"})
 
     def discard(self) -> None:

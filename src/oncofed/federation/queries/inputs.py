@@ -76,12 +76,12 @@ class SumTiles(_Moments):
         return bool(site.signature.bags)
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
-        zeros = np.zeros((2, site.signature.tile_width))
+        zeros = np.zeros((2, site.signature.features_per_tile))
         means, squares = sum((moments_of(slide.info) for slide in examples.images), zeros)
         return from_numpy(counts=float(len(examples)), sums=means, squares=squares)
 
     def layout(self, run: RunContext) -> Layout:
-        width = run.signature.tile_width
+        width = run.signature.features_per_tile
         return doubles(counts=(), sums=(width,), squares=(width,))
 
 

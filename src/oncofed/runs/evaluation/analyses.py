@@ -103,13 +103,7 @@ def with_coarse_histograms(results: _Results) -> _Results:
     if results.has_noisy_scores:
         return results
     coarse = partial(coarsened, images_per_patient=results.test.images / (results.test.groups or 1))
-    if not results.classes:
-        return results.model_copy(update={"histogram": coarse(results.histogram or [])})
-    classes = {
-        name: scores.model_copy(update={"histogram": coarse(scores.histogram or [])})
-        for name, scores in results.classes.items()
-    }
-    return results.model_copy(update={"classes": classes})
+    return results.with_histograms(list(map(coarse, results.histograms)))
 
 
 def _with_lines(results: ModelResults, lines: Iterable[CalibrationLine]) -> dict[str, Any]:

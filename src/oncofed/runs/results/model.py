@@ -1,7 +1,7 @@
 """The results of one model: a run's, or an evaluation's."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
 
 from pydantic import Field
 
@@ -51,6 +51,19 @@ class TestSummary(Scored):
     histogram: list[tuple[float, int, int]] | None = Field(
         None, description="Of a real federation: a probability, and images without and with cancer."
     )
+
+    @property
+    def histograms(self) -> list[list[tuple[float, int, int]]]:
+        """A real test's histogram of cancer, or of each named class against the rest."""
+        parts: list[ClassScores | TestSummary] = [*self.classes.values()] or [self]
+        return [part.histogram or [] for part in parts]
+
+    def with_histograms(self, histograms: Sequence[Sequence[tuple[float, int, int]]]) -> Self:
+        if not self.classes:
+            return self.model_copy(update={"histogram": histograms[0]})
+        pairs = zip(self.classes.items(), histograms, strict=True)
+        classes = {name: c.model_copy(update={"histogram": h}) for (name, c), h in pairs}
+        return self.model_copy(update={"classes": classes})
 
     @property
     def leads_within_sites(self) -> bool:

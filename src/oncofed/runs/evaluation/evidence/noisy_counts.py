@@ -36,10 +36,7 @@ class FromNoisyCounts(FromSums):
         total = self._sums_in(summed := self._aggregator.total(query, sites))
         noise_std = noise_of([self._roster[site] for site in summed.sites])
         pooled, by_class = noisy.scored(total, noise_std, len(self._classes), study.seed)
-        histograms = noisy.occupied(total, model.decision)
-        classes = {
-            name: ClassScores(**scores.given, histogram=histogram)
-            for name, scores, histogram in zip(self._classes, by_class, histograms, strict=False)
-        }
+        pairs = zip(self._classes, by_class, strict=False)
+        classes = {name: ClassScores(**scores.given) for name, scores in pairs}
         summary = checked_summary(pooled, self._site_scores({}), classes, None, None)
-        return summary if classes else summary.model_copy(update={"histogram": histograms[0]})
+        return summary.with_histograms(noisy.occupied(total, model.decision))

@@ -107,14 +107,11 @@ class FromSums:
     def _summary_of(
         self, total: sums.Sums, sites: dict[str, SiteScores], *aucs: float | None
     ) -> TestSummary:
-        classes = {
-            name: ClassScores(**sums.scored(part).given, histogram=sums.occupied(part))
-            for name, part in zip(self._classes, sums.against_the_rest(total), strict=False)
-        }
+        parts = sums.against_the_rest(total)
+        pairs = zip(self._classes, parts, strict=False)
+        classes = {name: ClassScores(**sums.scored(part).given) for name, part in pairs}
         summary = checked_summary(sums.scored(total), sites, classes, *aucs)
-        return (
-            summary if classes else summary.model_copy(update={"histogram": sums.occupied(total)})
-        )
+        return summary.with_histograms(list(map(sums.occupied, parts)))
 
     @property
     def _sites(self) -> list[str]:
