@@ -23,7 +23,7 @@ from oncofed.deploy.flare.rehearse import set_up, started
 from oncofed.deploy.messages import decode_query
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.deploy.settings import SiteSettings
-from oncofed.runs import federation as rounds
+from oncofed.runs import fit as rounds
 from oncofed.runs.folder import RunFolder
 from oncofed.study.grids import DEFAULT_METHODS
 
