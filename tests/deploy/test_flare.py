@@ -390,7 +390,8 @@ def test_the_server_deletes_a_killed_runs_replies_and_bounds_its_audit_log(feder
     os.truncate(audit, 11 * 2**20)
     program = (
         "import sys, time, pathlib; from oncofed.deploy.flare import home, mail; "
-        "mail.MailLink(home.Home(pathlib.Path(sys.argv[1]))).post(b'?', ['a']); time.sleep(240)"
+        "mail.MailLink(home.CoordinatorFolder(pathlib.Path(sys.argv[1])))"
+        ".post(b'?', ['a']); time.sleep(240)"
     )
     with stopped_after(subprocess.Popen([sys.executable, "-c", program, federation.home.path])):
         until(lambda: any(federation.home.mail.glob("*/a.reply")))
