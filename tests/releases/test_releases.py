@@ -52,6 +52,9 @@ MOVED_RUNS = dict.fromkeys(
 MOVED_PLACES = {
     r"folds/.*/alone-2/.*/validation/(sensitivity|precision|f1)": "one class has no macro scores",
 }
+# Numbers agree to a millionth. In these runs the releases themselves are further apart on some
+# processors, by float32's rounding, so the working tree can be that close to the later one only.
+TOLERANCES = {("60136a4", "fedbn-without-batchnorm"): 1e-5}
 pytestmark = pytest.mark.releases
 
 
@@ -106,7 +109,7 @@ def made(work):
     return made_by_both(work, "make")
 
 
-def differences(then, now, where=""):
+def differences(then, now, where="", tolerance=1e-6):
     """All of `then` that `now` lacks or gives otherwise."""
     if isinstance(then, dict) and isinstance(now, dict):
         for key, value in then.items():
@@ -116,15 +119,15 @@ def differences(then, now, where=""):
                 lost = value.keys() - now[key].keys() if isinstance(value, dict) else ()
                 yield from (f"{where}/{key}: {name} has gone" for name in lost)
             else:
-                yield from differences(value, now[key], f"{where}/{key}")
+                yield from differences(value, now[key], f"{where}/{key}", tolerance)
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
         for number, pair in enumerate(zip(then, now, strict=True)):
-            yield from differences(*pair, f"{where}/{number}")
+            yield from differences(*pair, f"{where}/{number}", tolerance)
     elif isinstance(then, torch.Tensor):
         is_alike = (then.shape, then.dtype) == (now.shape, now.dtype)
-        if not (is_alike and torch.allclose(then, now, rtol=0, atol=1e-6)):
+        if not (is_alike and torch.allclose(then, now, rtol=0, atol=tolerance)):
             yield f"{where}: the tensors differ"
-    elif now != (pytest.approx(then, 1e-6, 1e-6) if isinstance(then, float) else then):
+    elif now != (pytest.approx(then, tolerance, tolerance) if isinstance(then, float) else then):
         yield f"{where}: {then!r:.200} is now {now!r:.200}"
 
 
@@ -160,7 +163,9 @@ def compare_folders(then, now, leaving_out=()):
     found = [f"{name} has gone" for name in files if not (now / name).exists()]
     for name in files:
         if (now / name).exists() and name.parts[0] not in MOVED_RUNS:
-            found += differences(content_of(then / name, then), content_of(now / name, now), name)
+            contents = content_of(then / name, then), content_of(now / name, now)
+            tolerance = TOLERANCES.get((then.parent.name, name.parts[0]), 1e-6)
+            found += differences(*contents, name, tolerance)
     found = [own for own in found if not any(re.match(place, str(own)) for place in MOVED_PLACES)]
     assert not found, "\n".join(map(str, found[:40]))
 

@@ -62,6 +62,16 @@ def test_every_writers_format_gives_the_same_run(tables, tmp_path):
         assert found["test"] == expected
 
 
+def test_a_bags_kind_is_stored_whole_from_an_empty_cache_too(tables, tmp_path, empty_cache):
+    metrics = oncofed.train(tables, out=tmp_path / "run", **QUICK)
+    assert metrics["data"]["bags"] == {
+        "width": 12,
+        "encoder": "",
+        "identity": "",
+        "embedding": None,
+    }
+
+
 def test_attention_finds_a_few_tiles_that_the_mean_drowns(tmp_path):
     lines, random = ["path,label"], np.random.default_rng(0)
     for number in range(240):

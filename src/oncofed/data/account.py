@@ -162,7 +162,8 @@ def _notes_of(sources: Sequence[Source]) -> list[str]:
 
 def task_of(classes: tuple[str, ...], bags: BagKind | None) -> dict[str, Any]:
     """Returns the fields of `DataAccount` that only some runs have."""
-    return {name: value for name, value in (("classes", classes), ("bags", bags)) if value}
+    kind = bags and BagKind(**dict(bags))  # A record stores only the fields that it was given.
+    return {name: value for name, value in (("classes", classes), ("bags", kind)) if value}
 
 
 def _left_out(survey: Survey) -> dict[str, int]:

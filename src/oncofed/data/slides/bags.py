@@ -93,9 +93,7 @@ def examine_bag(path: Path, settings: SlideSettings, cache: Cache) -> BagInfo:
             digest, size = slide.digest(), (slide.width, slide.height)
             image_fields = digest, digest, slide.format, *size, True, None
             info = BagInfo(*image_fields, tiles=tiles, caveat=slide.caveat)
-    fields = asdict(info) | {
-        "kind": info.kind and info.kind.model_dump(mode="json", exclude_unset=True)
-    }
+    fields = asdict(info) | {"kind": info.kind and info.kind.model_dump(mode="json")}
     del fields["features"]
     cache.put(key, json.dumps(fields).encode())
     return info
