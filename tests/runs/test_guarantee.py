@@ -12,7 +12,7 @@ from oncofed.api import draw_report
 from oncofed.federation import queries
 from oncofed.privacy.settings import ProtectionKind
 from oncofed.report.compare.privacy import series_in
-from oncofed.report.figures import figures_of_cancer
+from oncofed.report.targets import target_report
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results import parse_results, read_run_results
 
@@ -75,8 +75,8 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, fi
     # Real noise has no seed, and may leave no cancer and so no curve. These scores have both.
     scores = {"test": read_run_results(finished[0] / "metrics.json").test}
     results = read_run_results(tmp_path / "first/metrics.json").model_copy(update=scores)
-    roc = figures_of_cancer(results, np.arange(2), np.arange(2.0))["roc"]
-    assert not any("AUC" in label for label in roc.axes[0].get_legend_handles_labels()[1])
+    roc = target_report(results).figures(results, [(np.arange(2), np.arange(2.0))])["roc"]
+    assert roc.axes[0].get_legend_handles_labels()[1] == [" Cancer"]  # without an AUC
     assert not holding_marker(tmp_path / "first")
     assert "outside their guarantee" in next(tmp_path.glob("a/runs/*/metrics.json")).read_text()
     second = run(link, tmp_path / "second", **settings)

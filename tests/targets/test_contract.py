@@ -10,9 +10,12 @@ from slides import bag_table
 
 import oncofed
 from oncofed import targets
+from oncofed.data.account import ClassCounts
 from oncofed.metrics.balance import Balance
+from oncofed.metrics.records import Intervals
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import DecisionSettings
+from oncofed.report.targets import report_of
 from oncofed.targets.binary import Binary
 from oncofed.targets.classes import Classes
 
@@ -51,6 +54,18 @@ def logits_of(target, features):
 
 def test_every_registered_target_has_an_example_here():
     assert set(targets.TARGETS) <= set(map(type, EXAMPLES))
+
+
+@each_target
+def test_its_report_titles_every_score_and_label(target):
+    report = report_of(target)
+    assert (
+        report.score_titles.keys() == report.score_meanings.keys() == Intervals.model_fields.keys()
+    )
+    assert len({colour for _, colour in report.legend}) == target.n_outputs
+    totals = list(range(11, 11 + target.n_outputs))
+    shown = report.cohort_counts(ClassCounts.named(totals, target.classes))
+    assert shown and all(str(count) in report.composition(totals) for count in shown.values())
 
 
 @each_target
@@ -116,13 +131,30 @@ def test_a_patient_of_one_image_keeps_its_prediction_and_every_case_is_ranked_on
     assert sorted(place for outcome in ranked for place in outcome) == rows.tolist()
 
 
-def test_a_new_target_takes_one_class_and_one_registration(tmp_path, monkeypatch, no_report):
+@each_target
+def test_one_example_and_an_onnx_graph_get_the_probabilities_and_calls_of_a_run(target):
+    labels, features = drawn(target, 200)
+    logits = logits_of(target, features)
+    validation = target.validation_of(logits, labels)
+    decision, _ = validation.decision(SETTINGS, 1 + np.arange(target.n_outputs), is_prior_free=True)
+    given, calls = decision.probabilities(logits), decision.calls(logits)
+    in_graph = target.decide_in_graph(torch.from_numpy(features[:, : target.n_outputs]), decision)
+    assert in_graph[0].numpy() == pytest.approx(given) and (in_graph[1].numpy() == calls).all()
+    predictions = Predictions(labels, given, calls, labels, labels, target.classes)
+    rows = list(map(target.prediction_fields, given, calls))
+    assert [row["predicted"] for row in rows] == [target.stored_labels[call] for call in calls]
+    sureness = predictions.probability_of(target.explained_labels(calls))
+    assert [row["probability"] for row in rows] == sureness.tolist()
+
+
+def test_a_new_target_takes_one_class_and_one_registration(tmp_path, monkeypatch):
     monkeypatch.setattr(targets, "TARGETS", [Grades, *targets.TARGETS])
     table = bag_table(tmp_path / "east", (12, 12, 12), names=GRADES)
     oncofed.train(table, out=tmp_path / "run", classes=GRADES, **TINY | {"rounds": 0})
     assert all(
         0 < float(row["mean_grade"]) < 2 for row in rows_of(tmp_path / "run/predictions.csv")
     )
+    assert "Macro AUC" in (tmp_path / "run/report.html").read_text("utf-8")
     run(Direct([table], tmp_path, classes=GRADES), tmp_path / "real", classes=GRADES, rounds=0)
     (review,) = tmp_path.glob("east/studies/*.json")
     assert "Task: give the grade" in review.read_text("utf-8")

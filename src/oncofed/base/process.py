@@ -1,5 +1,6 @@
 """Sets up a process that is ours alone: the command line's, or a worker's. Never run on import."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -80,7 +81,8 @@ def release_memory() -> None:
 
 
 def set_up_process() -> None:
-    """Quietens libraries and tunes the memory allocator. Call it before torch is imported."""
+    """Quietens libraries and tunes memory management. Call it before torch is imported."""
+    atexit.register(gc.freeze)  # or the exit would search all of PyTorch's objects for garbage
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")

@@ -390,7 +390,7 @@ def export(
     print(f"Wrote {onnx}. ONNX Runtime agrees with PyTorch within {gap:.1e}.")
     if data:
         say(f"Its weights are in {data.name}. Keep that beside it, under that name.")
-    say("\n".join(describe_graph(loaded.metadata)))
+    say("\n".join(describe_graph(loaded)))
 
 
 @command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")

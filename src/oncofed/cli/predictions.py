@@ -1,7 +1,6 @@
 """Writes the tables of `oncofed predict`."""
 
 import json
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from oncofed.base.files import absolute, check_replaceable, write_csv
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_file, prepare_folder
 from oncofed.base.progress import say
-from oncofed.base.wording import counted, listed, some_of
+from oncofed.base.wording import counted, some_of
 from oncofed.data.sources.patients import normalise_patient_id
 from oncofed.targets import target_for
 
@@ -92,13 +91,9 @@ def write_and_show(
         _write_patients(predictions, classes, example, patients)
     if as_json:
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
-    elif classes:
-        calls = Counter(row.predicted for row in predictions)
-        say(f"Called {listed(f'{calls[name]:,} {name}' for name in classes)}: {out}")
     else:
-        cancers = sum(row.predicted == 1 for row in predictions)
-        scored = counted(len(predictions) - len(failed), example)
-        print(f"{cancers:,} of {scored} called cancer: {out}")
+        calls = [row.predicted for row in predictions if row.predicted is not None]
+        say(f"{target_for(classes).calls_in_words(calls, example)}: {out}")
 
 
 def _write_patients(

@@ -17,14 +17,12 @@ from oncofed.report.compare import privacy as costs
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
 from oncofed.report.run import (
-    classes,
     covariates,
     folds,
     joining,
     marks,
     privacy,
     subgroups,
-    tables,
     use,
 )
 from oncofed.report.run.words import (
@@ -34,7 +32,9 @@ from oncofed.report.run.words import (
     what_was_kept,
     why_within_sites,
 )
+from oncofed.report.scores import NAMES, estimate, measured
 from oncofed.report.table import Estimate, Table, shown
+from oncofed.report.targets import target_report
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS
 from oncofed.runs.results import parse_results
@@ -70,14 +70,12 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
     test, rows = pairing.first.test, []
     for name in (*_SCORES, "balanced_accuracy", "average_precision", "brier"):
         gap = Estimate(pairing.difference[name], pairing.intervals[name], signed=True)
-        scores = (tables.estimate(run, name) for run in (pairing.first, pairing.second))
-        rows.append([tables.NAMES[name], *scores, gap, pairing.p.get(name)])
+        scores = (estimate(run, name) for run in (pairing.first, pairing.second))
+        rows.append([NAMES[name], *scores, gap, pairing.p.get(name)])
     gap, criterion = Estimate(pairing.difference.auc, pairing.intervals.auc), "AUC"
     if within := pairing.auc_within_sites:
-        gap, criterion = tables.measured(within.gain, signed=True), "AUC within sites"
-        rows.insert(
-            0, [criterion, tables.measured(within.ours), tables.measured(within.theirs), gap, None]
-        )
+        gap, criterion = measured(within.gain, signed=True), "AUC within sites"
+        rows.insert(0, [criterion, measured(within.ours), measured(within.theirs), gap, None])
     say(f"\nFirst: {first}\nSecond: {second}")
     kinds = "with macro scores" if test.confusion else f"{test.cancers:,} with cancer"
     print(f"On {counted(test.images, 'shared image')}, {kinds}; 95% intervals")
@@ -115,30 +113,19 @@ def _show_scores(results: OfOneModel) -> None:
     sites = (
         results.sites if 1 < len(results.sites) <= _MOST_SITES and results.scores_each_site else {}
     )
-    names = ("auc", "balanced_accuracy") if results.classes else _SCORES
-    rows = [
-        [
-            site,
-            scored.test.images
-            if results.classes
-            else f"{scored.test.cancers}/{scored.test.images}",
-        ]
-        + [tables.estimate(scored, name) for name in names]
-        for site, scored in [*sites.items(), ("All", results)]
-    ]
-    count = tables.heading_of(results) if results.classes else "Cancer/all"
-    show_table(Table(["Site", count, *tables.score_headings(results, names)], rows))
-    if results.classes:
+    first, *further = target_report(results).terminal_tables(
+        results, [*sites.items(), ("All", results)]
+    )
+    show_table(first)
+    for table in further:
         print()
-        show_table(classes.table(results, _SCORES))
+        show_table(table)
     if results.has_noisy_scores:
         say(f"\n{verdict(results)}")
     if unscored := what_is_unscored(results):
         print(unscored)
     if units := results.units:
-        scores = ", ".join(
-            f"{tables.NAMES[s]} {tables.estimate(units, s).text(2)}" for s in _SCORES
-        )
+        scores = ", ".join(f"{NAMES[s]} {estimate(units, s).text(2)}" for s in _SCORES)
         say(f"In {counted(units.test.images, 'unit')} by {listed(units.columns)}: {scores}.")
     if results.marks:
         say(marks.finding(results.marks))

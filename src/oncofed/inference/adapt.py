@@ -54,7 +54,7 @@ def adapt(
     if folder.mark("adapt") and (folder / files.MODEL).exists():
         raise OncofedError(f"{folder.path} already holds an adapted model. Choose another --out.")
     metadata, survey = loaded.metadata, survey_for_model(loaded, data)
-    target = metadata.signature.target
+    target = loaded.target
     images, warnings = with_covariates(survey.images, metadata.covariates)
     examples = Examples(images, {}, Cache(), loaded.view, seed=0)
     trials = [
@@ -104,7 +104,7 @@ def adapt(
         example=loaded.example,
         cancers=int(examples.labels.sum()) if target.has_threshold else None,
         shared_share=head.shared_share,
-        threshold=head.decision.threshold if target.has_threshold else None,
+        threshold=target.stored_thresholds(head.decision)["threshold"],
         warnings=warnings,
     )
 

@@ -44,7 +44,7 @@ from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
-from oncofed.runs.results.model import EvaluationResults, thresholds_of
+from oncofed.runs.results.model import EvaluationResults
 from oncofed.study.analyses import UnitSettings
 from oncofed.study.schema import refuse_what_needs_cancer
 from oncofed.study.settings import EvaluateSettings, InferenceSettings
@@ -218,7 +218,7 @@ def write_evaluation(
         kind="evaluate",
         marks=marks,
         patients=per_patient(examples.images, predictions, seed=0),
-        **thresholds_of(loaded.decision, metadata.classes),
+        **loaded.target.stored_thresholds(loaded.decision),
         warnings=alarms + warnings,
         data=account,
         settings=settings,

@@ -21,7 +21,6 @@ from oncofed.base.outputs import prepare_file
 from oncofed.inference.loaded import LoadedModel
 from oncofed.modalities import modality_of
 from oncofed.models.covariates import Covariates
-from oncofed.models.file import Metadata
 
 TOLERANCE = 1e-4
 _MOST_BYTES = 1536 * 2**20  # of weights inside the graph's file, which protobuf limits to 2 GiB
@@ -33,20 +32,11 @@ class _EndToEnd(nn.Module):
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__()
         self.classifier, self.decision = loaded.classifier, loaded.decision
+        self.target = loaded.target
 
     def forward(self, inputs: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, ...]:
         logits, *further = modality_of(self.classifier).graph(inputs.float(), covariates)
-        return *self._decided(logits), *further
-
-    def _decided(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        decision = self.decision
-        if decision.shifts:
-            probs = torch.softmax(decision.scale * outputs + outputs.new_tensor(decision.shifts), 1)
-            return probs, (probs / probs.new_tensor(decision.thresholds)).argmax(dim=1)
-        probability = torch.sigmoid(
-            decision.scale * (outputs[:, 1] - outputs[:, 0]) + decision.shift
-        )
-        return probability, (probability >= decision.threshold).long()
+        return *self.target.decide_in_graph(logits, self.decision), *further
 
 
 def external_data_of(loaded: LoadedModel, path: Path) -> Path | None:
@@ -76,11 +66,10 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     model, modality = loaded.classifier, modality_of(loaded.classifier)
     name, axis, values = modality.trial_input()
     trial, varying = {name: values}, list[dict[int, str] | None]([{0: axis}])
-    if loaded.metadata.covariates:  # a bag's tiles are one example, with one row of them
-        is_one_example = bool(loaded.metadata.bags)
+    if loaded.metadata.covariates:
         rows = _trial_covariates(model.covariates, len(values))
-        trial["covariates"] = rows[:1] if is_one_example else rows
-        varying.append(None if is_one_example else varying[0])
+        trial["covariates"] = rows[:1] if modality.takes_one_example else rows
+        varying.append(None if modality.takes_one_example else varying[0])
     outputs = ["probability", "predicted", *modality.further_outputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -156,19 +145,15 @@ def _trial_covariates(covariates: Covariates, images: int) -> np.ndarray:
     return values
 
 
-def describe_graph(metadata: Metadata) -> Iterator[str]:
+def describe_graph(loaded: LoadedModel) -> Iterator[str]:
     """Describes the graph's inputs and outputs, line by line."""
-    width, height = metadata.preprocessing.width_and_height
-    if bags := metadata.bags:
-        yield f"It takes one slide's features as float32 (tiles, {bags.width})."
-    else:
-        yield f"It takes RGB pixels as uint8 (images, {height}, {width}, 3)."
+    metadata, modality = loaded.metadata, modality_of(loaded.classifier)
+    yield f"It takes {modality.input_in_words}."
     if metadata.covariates:
         yield "And covariates as float32 (images, columns), with NaN for a blank:"
     for covariate in metadata.covariates:
         codes = ", ".join(f"{place} for {name}" for place, name in enumerate(covariate.categories))
         yield f"  {covariate.column}: {codes or 'its number'}"
-    if metadata.architecture.pooling == "lesions":
-        yield "A third output, suspicion, is the finder's map over that input's patches."
-    if classes := metadata.classes:
-        yield f"Its probabilities, and its call from 0, are in the order {', '.join(classes)}."
+    for name, meaning in modality.further_outputs.items():
+        yield f"A further output, {name}, is {meaning}."
+    yield from loaded.target.graph_notes

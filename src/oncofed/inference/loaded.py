@@ -66,6 +66,7 @@ class LoadedModel:
         self.path = path / MODEL if path.is_dir() else path
         self.classifier, self.metadata = read_model(self.path)
         self.view, self.decision = prepared(self.metadata.preprocessing), self.metadata.decision
+        self.target = self.metadata.signature.target
 
     @property
     def example(self) -> str:
@@ -90,15 +91,7 @@ class LoadedModel:
         if not np.isfinite(logits).all():
             return replace(row, problem="the model's output is not finite.")
         calibrated, call = self.decision.probabilities(logits), int(self.decision.calls(logits))
-        if not (classes := self.metadata.classes):
-            return replace(row, probability=float(calibrated), predicted=call)
-        by_class = dict(zip(classes, calibrated.tolist(), strict=True))
-        return replace(
-            row,
-            probability=float(calibrated[call]),
-            predicted=classes[call],
-            probabilities=by_class,
-        )
+        return replace(row, **self.target.prediction_fields(calibrated, call))
 
     def toward(self, row: Prediction) -> int:
         """Returns the label that a map shows the evidence for: cancer, or the predicted class."""

@@ -21,6 +21,8 @@ from oncofed.models.names import HEAD_TENSORS, weights_of
 class Bags(Modality[BagClassifier]):
     """The modality of slides, each a bag of its tiles' features."""
 
+    takes_one_example = True
+
     def features(
         self,
         examples: Examples,
@@ -44,6 +46,10 @@ class Bags(Modality[BagClassifier]):
             "The model holds none. The licence of the encoder that made the features may still "
             "apply."
         )
+
+    @property
+    def input_in_words(self) -> str:
+        return f"one slide's features as float32 (tiles, {len(self.model.tile_mean)})"
 
     def trial_input(self) -> tuple[str, str, np.ndarray]:
         noise = stream(0, "export").normal(size=(7, len(self.model.tile_mean)))

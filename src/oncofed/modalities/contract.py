@@ -1,7 +1,7 @@
 """What a modality is: all that depends on the kind of example that a model reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -23,8 +23,9 @@ class Modality(ABC, Generic[_Model]):
     model: _Model
 
     passes_to_set_up: ClassVar[int] = 0  # over the training images, before the head is solved
-    # In an ONNX graph: the outputs after the probability and the call.
-    further_outputs: ClassVar[tuple[str, ...]] = ()
+    # In an ONNX graph: the outputs after the probability and the call, with their meanings.
+    further_outputs: ClassVar[Mapping[str, str]] = {}
+    takes_one_example: ClassVar[bool] = False  # the graph's first axis is then of its parts
 
     @abstractmethod
     def features(
@@ -59,6 +60,11 @@ class Modality(ABC, Generic[_Model]):
     @abstractmethod
     def licence(self, weights: str) -> str:
         """Says under which licence the encoder's weights came."""
+
+    @property
+    @abstractmethod
+    def input_in_words(self) -> str:
+        """What an ONNX graph takes, with its type and shape."""
 
     @abstractmethod
     def trial_input(self) -> tuple[str, str, np.ndarray]:

@@ -101,6 +101,11 @@ class Images(Modality[_Model]):
 
         return licence_of(self.model.encoder.backbone, weights)
 
+    @property
+    def input_in_words(self) -> str:
+        _, height, width, _ = self.model.input_shape
+        return f"RGB pixels as uint8 (images, {height}, {width}, 3)"
+
     def trial_input(self) -> tuple[str, str, np.ndarray]:
         """Makes images of noise of several grains, so that not every probability is 0 or 1."""
         (_, height, width, _), random = self.model.input_shape, stream(0, "export")

@@ -1,6 +1,7 @@
 """Images in which a finder first locates the lesion, which the head then judges."""
 
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -26,7 +27,7 @@ class Lesions(Images[LesionClassifier]):
     """The modality of images whose patches a lesion finder pools."""
 
     passes_to_set_up = FITS
-    further_outputs = ("suspicion",)
+    further_outputs: ClassVar = {"suspicion": "the finder's map over that input's patches"}
 
     def _computed(
         self,

@@ -20,6 +20,7 @@ from oncofed.report import latex
 from oncofed.report.compare import content as comparison
 from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
+from oncofed.report.modalities import modality_words
 from oncofed.report.run import content as run
 from oncofed.report.sharing import shareable
 from oncofed.report.table import Estimate, Table, shown
@@ -27,7 +28,6 @@ from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_results
 from oncofed.runs.results.grid import GridResults
-from oncofed.study.schema import ENCODER_SETTINGS, PIXEL_SETTINGS
 
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw changes no byte
 
@@ -60,7 +60,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     _write_tables(tables, folder / files.TABLES)
     _remove_outdated(folder, {files.FIGURES: list(figures), files.TABLES: list(tables)})
     context = {"results": results, "tables": tables, "figures": figures, **content.helpers}
-    context["unused"] = PIXEL_SETTINGS + ENCODER_SETTINGS if results.data.bags else ()
+    context["modality"] = modality_words(results)
     for name, template in content.pages.items():
         write_text(folder / name, _templates().get_template(template).render(context))
     return folder / files.REPORT

@@ -21,7 +21,6 @@ from oncofed.runs.results.model import (
     FurtherScores,
     LastRound,
     RunResults,
-    thresholds_of,
 )
 from oncofed.targets.contract import Target
 
@@ -76,7 +75,7 @@ def _results(
         **provenance(),
         **tests.kept.given,
         kind=federation.kind,
-        **thresholds_of(kept.decision, target.classes),
+        **target.stored_thresholds(kept.decision),
         selected_round=kept.round,
         stopped_early=last.round < study.rounds,
         last_round=LastRound(

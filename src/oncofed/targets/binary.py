@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from oncofed.base.wording import counted
 from oncofed.metrics.decision import LOOSE, TIGHT, Decision, decide
 from oncofed.metrics.histogram import CENTRES, expected_auc
 from oncofed.metrics.records import ValidationScores
@@ -14,6 +15,8 @@ from oncofed.metrics.settings import DecisionSettings
 from oncofed.targets.contract import Summarise, Target
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from oncofed.algorithms.heads.contract import HeadSolver
 
 
@@ -65,6 +68,19 @@ class Binary(Target):
 
     def validation(self, total: Mapping[str, np.ndarray]) -> "BinaryValidation":
         return BinaryValidation(total["histograms"], total["balanced"], float(total["losses"]))
+
+    def stored_thresholds(self, decision: Decision) -> dict[str, Any]:
+        return {"threshold": decision.threshold}
+
+    def decide_in_graph(self, outputs: "Tensor", decision: Decision) -> tuple["Tensor", "Tensor"]:
+        probability = (decision.scale * (outputs[:, 1] - outputs[:, 0]) + decision.shift).sigmoid()
+        return probability, (probability >= decision.threshold).long()
+
+    def prediction_fields(self, probabilities: np.ndarray, call: int) -> dict[str, Any]:
+        return {"probability": float(probabilities), "predicted": call}
+
+    def calls_in_words(self, calls: Sequence[str | int], noun: str) -> str:
+        return f"{calls.count(1):,} of {counted(len(calls), noun)} called cancer"
 
     def probability_columns(self, probabilities: np.ndarray) -> dict[str, list[float]]:
         return {"probability": probabilities.tolist()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
@@ -26,6 +26,8 @@ from oncofed.metrics.settings import DecisionSettings
 from oncofed.targets.contract import Summarise, Target
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from oncofed.algorithms.heads.contract import HeadSolver
 
 OF_CLASS = "probability_"  # with a class's name, the name of its column
@@ -98,6 +100,29 @@ class Classes(Target):
         return ClassesValidation(
             total["histograms"], total["balanced"], total["losses"], total["confusion"]
         )
+
+    def stored_thresholds(self, decision: Decision) -> dict[str, Any]:
+        by_class = dict(zip(self.classes, decision.thresholds, strict=True))
+        return {"threshold": None, "thresholds": by_class}
+
+    def decide_in_graph(self, outputs: "Tensor", decision: Decision) -> tuple["Tensor", "Tensor"]:
+        probabilities = (decision.scale * outputs + outputs.new_tensor(decision.shifts)).softmax(1)
+        return probabilities, (probabilities / outputs.new_tensor(decision.thresholds)).argmax(1)
+
+    @property
+    def graph_notes(self) -> list[str]:
+        order = ", ".join(self.classes)
+        return [f"Its probabilities, and its call from 0, are in the order {order}."]
+
+    def prediction_fields(self, probabilities: np.ndarray, call: int) -> dict[str, Any]:
+        return {
+            "probability": float(probabilities[call]),
+            "predicted": self.classes[call],
+            "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
+        }
+
+    def calls_in_words(self, calls: Sequence[str | int], noun: str) -> str:
+        return f"Called {listed(f'{calls.count(name):,} {name}' for name in self.classes)}"
 
     def probability_columns(self, probabilities: np.ndarray) -> dict[str, list[float]]:
         columns = zip(self.classes, probabilities.T.tolist(), strict=True)

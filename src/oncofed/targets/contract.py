@@ -6,7 +6,7 @@ Reports and finished runs use targets too, so none imports torch until its solve
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import DecisionSettings
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from oncofed.algorithms.heads.contract import HeadSolver
 
 # Summarises the logits of a yes-or-no question, given with their labels of 0 and 1.
@@ -147,6 +149,27 @@ class Target(ABC):
         return self.validation_of(self.no_logits, np.zeros(0, int))
 
     # Predictions
+
+    @abstractmethod
+    def stored_thresholds(self, decision: Decision) -> dict[str, Any]:
+        """Returns the fields of a model's results that hold its thresholds."""
+
+    @abstractmethod
+    def decide_in_graph(self, outputs: "Tensor", decision: Decision) -> tuple["Tensor", "Tensor"]:
+        """Turns the head's outputs into probabilities and calls, in steps that ONNX can hold."""
+
+    @property
+    def graph_notes(self) -> list[str]:
+        """What the user of an ONNX graph must know to read those."""
+        return []
+
+    @abstractmethod
+    def prediction_fields(self, probabilities: np.ndarray, call: int) -> dict[str, Any]:
+        """Returns the fields of a `Prediction`, from one example's probabilities and call."""
+
+    @abstractmethod
+    def calls_in_words(self, calls: Sequence[str | int], noun: str) -> str:
+        """Sums up many examples' calls, which are given as a table stores them."""
 
     @abstractmethod
     def probability_columns(self, probabilities: np.ndarray) -> dict[str, list[float]]:

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from oncofed.base.grouping import gather
-from oncofed.data.account import DataAccount
 from oncofed.report.compare import privacy
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
@@ -23,24 +22,23 @@ from oncofed.report.figures import (
     ORANGE,
     SLANTED,
     WIDTH,
-    confusion_counts,
-    draw_confusion,
     draw_shaded_cells,
-    draw_sites,
     style_of,
 )
-from oncofed.report.labels import target_of
-from oncofed.report.run.tables import NAMES
+from oncofed.report.run.plots import draw_sites
 from oncofed.report.run.words import how_it_was_split
+from oncofed.report.scores import NAMES
 from oncofed.report.table import Table
+from oncofed.report.targets import target_report
 from oncofed.runs.folder import REPORT, RunFolder
+from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.grid import Condition, Dealing, GridResults
 
 
 def content(results: GridResults, folder: RunFolder) -> Content:
     tables = grid_tables.tables_of(results)
     figures = {
-        f"sites-{key_of(scenario.condition)}": sites(scenario, results.data, folder)
+        f"sites-{key_of(scenario.condition)}": sites(scenario, results, folder)
         for scenario in results.scenarios
     }
     if tables["cost"].rows:
@@ -99,16 +97,13 @@ def _heat_map(results: GridResults) -> Figure:
 
 
 def _confusions(results: GridResults, condition: Condition) -> Figure:
-    target = target_of(results)
-    n_columns = 5 if target.has_threshold else 3 if target.n_outputs < 7 else 1
+    outcome = target_report(results)
+    n_columns, n_labels = outcome.panels_in_a_row, outcome.target.n_outputs
     figure, all_axes = panels(len(condition.arms), n_columns, 7.25 / n_columns)
-    zeros = np.zeros((target.n_outputs, target.n_outputs), int)
     for axes, name, arm in zip(all_axes, arm_names(condition), condition.arms, strict=True):
-        counts = sum(map(confusion_counts, grid_tables.finished_rows(results, arm)), zeros)
+        matrices = map(outcome.confusion_counts, grid_tables.finished_rows(results, arm))
         axes.set_title(textwrap.fill(name, 22))
-        draw_confusion(axes, counts, target, size=10 if target.has_threshold else 8)
-        if target.has_threshold:  # the cells name themselves
-            axes.set_axis_off()
+        outcome.draw_confusion_panel(axes, sum(matrices, np.zeros((n_labels, n_labels), int)))
     return figure
 
 
@@ -166,16 +161,16 @@ def _cost(table: Table, names: list[str]) -> Figure:
     return figure
 
 
-def sites(scenario: Dealing, data: DataAccount, folder: RunFolder) -> Figure:
+def sites(scenario: Dealing, results: CommonResults, folder: RunFolder) -> Figure:
     pictures = [p for p in scenario.pictures if picture_in(folder, p.file)]
     names = list(scenario.sites)
     height = 0.9 * len(names) if pictures else 0.34 * min(len(names), 30)
     figure = Figure((WIDTH, 0.9 + height))
     if not pictures:
-        draw_sites(figure.subplots(), scenario.sites, data)
+        draw_sites(figure.subplots(), scenario.sites, results)
         return figure
     chart, sheet = figure.subplots(1, 2, width_ratios=[1, 0.9])
-    draw_sites(chart, scenario.sites, data, extent=1.75)
+    draw_sites(chart, scenario.sites, results, extent=1.75)
     for (site, label), group in gather(pictures, lambda p: (p.site, p.label)).items():
         for number, picture in enumerate(group):
             left, top = 2.1 * label + number, names.index(site) + 0.52

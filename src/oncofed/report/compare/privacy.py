@@ -10,7 +10,7 @@ from oncofed.privacy.settings import NOISE_SETTINGS
 from oncofed.report.compare.tables import finished_rows, mean, with_interval
 from oncofed.report.compare.words import title_of
 from oncofed.report.figures import WIDTH, style_of
-from oncofed.report.run.tables import NAMES
+from oncofed.report.scores import NAMES
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.grid import Arm, GridResults
 

@@ -6,8 +6,9 @@ from statistics import fmean
 
 from oncofed.base.grouping import gather
 from oncofed.report.compare import words
-from oncofed.report.run.tables import NAMES, dealt
+from oncofed.report.run.tables import dealt
 from oncofed.report.run.words import method_title
+from oncofed.report.scores import NAMES
 from oncofed.report.table import Estimate, Spread, Table
 from oncofed.runs.results.grid import Arm, Condition, GridResults, MeanScore, Row
 

@@ -6,9 +6,10 @@ from statistics import fmean
 from oncofed.base.files import safe_name
 from oncofed.base.grouping import gather
 from oncofed.base.wording import counted, listed, some_of
-from oncofed.models.hub.names import shown
-from oncofed.report.run.tables import NAMES
+from oncofed.report.modalities import modality_words
 from oncofed.report.run.words import leaky_validation, method_title
+from oncofed.report.scores import NAMES
+from oncofed.report.targets import target_report
 from oncofed.runs.results.grid import Condition, GridResults
 from oncofed.study.schema import ROUND_ZERO_SETTINGS
 
@@ -46,7 +47,7 @@ def score_name(results: GridResults) -> str:
 def what_was_done(results: GridResults) -> str:
     settings = results.settings
     parts = [
-        "slide model" if results.data.bags else shown(settings.get("model") or ""),
+        modality_words(results).model_name,
         counted(len(results.rows), "run"),
     ]
     return " · ".join(filter(None, [*parts, counted(settings["seeds"], "seed")]))
@@ -153,11 +154,7 @@ def _has_stood_still(condition: Condition) -> bool:
 
 
 def cautions(results: GridResults) -> list[str]:
-    rows, sentences = results.rows, []
-    if classes := results.data.classes:
-        sentences.append(
-            f"These are macro scores: means over the {len(classes)} classes, each against the rest."
-        )
+    rows, sentences = results.rows, target_report(results).grid_cautions()
     if results.settings.get("epsilon") or any("epsilon" in row for row in rows):
         sentences.append(
             "These runs simulate differential privacy, and protect nobody: their noise came from "

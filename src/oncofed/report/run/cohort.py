@@ -11,8 +11,9 @@ from oncofed.base.wording import counted
 from oncofed.data.records import SPLITS
 from oncofed.report.figures import BLUE, GREY, WIDTH
 from oncofed.report.labels import totals_by_label
-from oncofed.report.run.tables import heading_of
+from oncofed.report.scores import heading_of
 from oncofed.report.table import Share, Table
+from oncofed.report.targets import target_report
 from oncofed.runs.results.model import CohortPart, OfOneModel
 
 _MOST_SITES = 6  # that each get a column
@@ -29,14 +30,13 @@ def _split_title(results: OfOneModel, split: str) -> str:
 
 def _by_site(results: OfOneModel) -> Table:
     patients = {(part.site, part.split): part.patients for part in results.cohort}
+    outcome, headings = target_report(results), list[str]()
     rows: list[list[Any]] = []
     for site, scored in results.sites.items():
         for split, counts in scored.counts.items():
+            headings = list(shown := outcome.cohort_counts(counts))
             if counts.images:
-                shares = (
-                    Share(count, None, total=counts.images)
-                    for count in counts.classes.values() or [counts.cancer]
-                )
+                shares = (Share(count, None, total=counts.images) for count in shown.values())
                 rows.append(
                     [
                         site,
@@ -51,7 +51,7 @@ def _by_site(results: OfOneModel) -> Table:
         "Split",
         "Patients" if results.data.images_with_patient else "Groups",
         heading_of(results),
-        *(results.data.classes or ["With cancer"]),
+        *headings,
     ]
     if not patients:  # which a real site does not count by split
         header, rows = header[:2] + header[3:], [row[:2] + row[3:] for row in rows]
@@ -144,8 +144,8 @@ def flow(results: OfOneModel) -> Figure:
     )
     for index, (title, totals) in enumerate(splits.items()):
         x = middle + 2.4 * (index - (len(splits) - 1) / 2)
-        cancers = "" if data.classes else f"\n{totals[1]:,} with cancer"
-        _box(axes, x, row_y + 1.07, f"{title}\n{counted(sum(totals), data.noun)}{cancers}")
+        positives = target_report(results).positives(totals, "\n{}")
+        _box(axes, x, row_y + 1.07, f"{title}\n{counted(sum(totals), data.noun)}{positives}")
         _arrow(axes, (middle, row_y + 0.18), (x, row_y + 0.72))
     return figure
 

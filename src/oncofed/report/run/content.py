@@ -8,10 +8,8 @@ import numpy as np
 from oncofed.base.grouping import gather
 from oncofed.base.wording import printable
 from oncofed.report.content import Content, picture_in
-from oncofed.report.figures import confusion, figures_of, figures_of_cancer
-from oncofed.report.labels import target_of
+from oncofed.report.curves import OneVsRest
 from oncofed.report.run import (
-    classes,
     cohort,
     covariates,
     external,
@@ -25,29 +23,23 @@ from oncofed.report.run import (
     words,
 )
 from oncofed.report.run.forest import forest
-from oncofed.report.run.tables import estimate, names_for, tables_of
+from oncofed.report.run.plots import figures_of
+from oncofed.report.run.tables import tables_of
+from oncofed.report.scores import estimate
+from oncofed.report.targets import target_report
 from oncofed.runs import folder as files
 from oncofed.runs.evaluation.analyses import unbinned
 from oncofed.runs.predictions import read_predictions
 from oncofed.runs.results.model import Case, OfOneModel
-from oncofed.targets.contract import Target
-
-_CANCER_CASES = ("Cleared", "False alarms"), ("Cancers missed", "Cancers found")  # [label][call]
 
 
 def content(results: OfOneModel, folder: files.RunFolder) -> Content:
-    figures = figures_of(results) | {"flow": cohort.flow(results), "confusion": confusion(results)}
+    figures = figures_of(results) | {"flow": cohort.flow(results)}
     tables = cohort.tables(results) | tables_of(results)
     tables |= {"operating-points": use.table(results), "subgroups": subgroups.table(results)}
-    one_vs_rest = _labels_and_probabilities(results, folder)
-    if target_of(results).has_threshold:
-        figures |= figures_of_cancer(results, *one_vs_rest[0])
-        if results.test.auc is not None and not results.has_noisy_scores:
-            figures["decision-curve"] = use.decision_curve(*one_vs_rest[0])
-            tables["decision-curve"] = use.decision_table(*one_vs_rest[0])
-    else:
-        figures |= classes.figures(results, one_vs_rest)
-        tables |= classes.tables(results)
+    outcome, one_vs_rest = target_report(results), _labels_and_probabilities(results, folder)
+    figures |= outcome.figures(results, one_vs_rest)
+    tables |= outcome.tables(results, one_vs_rest)
     if results.subgroups:
         figures["subgroups"] = forest(results)
     helpers: dict[str, Any] = {
@@ -59,8 +51,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         "privacy": privacy,
         "words": words,
         "estimate": estimate,
-        "names": names_for(results),
-        "classes": classes,
+        "outcome": outcome,
         "noun": results.data.noun,
         "cases": _cases(results, folder),
     }
@@ -86,23 +77,13 @@ def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple
         for case in results.cases
         if (path := picture_in(folder, case.file))
     ]
-    return gather(cases, lambda pair: _title_of(pair[0], target_of(results)))
+    return gather(cases, lambda pair: target_report(results).case_title(pair[0]))
 
 
-def _title_of(case: Case, target: Target) -> str:
-    if target.has_threshold:
-        return _CANCER_CASES[case.label][case.predicted]
-    outcome = "found" if case.predicted == case.label else "taken for another class"
-    return f"{target.label_names[case.label]}, {outcome}"
-
-
-def _labels_and_probabilities(
-    results: OfOneModel, folder: files.RunFolder
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def _labels_and_probabilities(results: OfOneModel, folder: files.RunFolder) -> list[OneVsRest]:
     """Returns the test's labels and probabilities: of cancer, or of each class against the rest."""
     if results.kind == "federation":  # a coordinator has nothing of any one image
-        questions = results.classes.values() or [results]
-        return [unbinned(scores.histogram or []) for scores in questions]
+        return list(map(unbinned, results.histograms))
     predictions = read_predictions(folder / files.PREDICTIONS).predictions
     sizes = {printable(site): scores.test.sizes for site, scores in results.sites.items()}
     rows = zip(predictions.sites, predictions.labels, strict=True)

@@ -3,7 +3,7 @@
 from oncofed.base.wording import listed
 from oncofed.data.columns.covariates import listed_covariates
 from oncofed.metrics.heterogeneity import TESTED
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
+from oncofed.report.scores import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Table
 from oncofed.runs.results.model import Baseline, OfOneModel, RunResults, WithoutEach
 

@@ -7,19 +7,13 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
 from oncofed.base.wording import counted, listed
 from oncofed.metrics.heterogeneity import TESTED
-from oncofed.report.labels import target_of
 from oncofed.report.run.folds import pooling_caveat
-from oncofed.report.run.tables import (
-    WITH_INTERVALS,
-    count_headings,
-    counts_of,
-    estimate,
-    score_headings,
-    slope,
-)
+from oncofed.report.run.tables import count_headings, counts_of, score_headings
 from oncofed.report.run.words import calibration_caution
+from oncofed.report.scores import WITH_INTERVALS, estimate, slope
 from oncofed.report.sharing import disambiguated, shareable
 from oncofed.report.table import Table
+from oncofed.report.targets import target_report
 from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
 from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
@@ -86,12 +80,13 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     header = ["Data", groups, *count_headings(results), *score_headings(results)]
     caption = f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip()
     whole = Table([*header, "Calibration slope"], [_row(*row) for row in rows], caption)
-    return whole if target_of(results).has_threshold else whole.without("Calibration slope")
+    return whole.without(*target_report(results).lacking_columns)
 
 
 def _row(title: str, results: OfOneModel) -> list[object]:
     scores = (estimate(results, name) for name in TESTED)
-    return [title, results.test.groups, *counts_of(results), *scores, slope(results.calibration)]
+    counts = counts_of(results, results)
+    return [title, results.test.groups, *counts, *scores, slope(results.calibration)]
 
 
 def _name(results: EvaluationResults) -> str:
@@ -104,5 +99,5 @@ def _name(results: EvaluationResults) -> str:
 def described(name: str, results: EvaluationResults) -> str:
     """Returns an evaluation's name and size, for a manuscript."""
     size = counted(results.test.images, results.data.noun)
-    cancers = "" if results.classes else f", {results.test.cancers:,} with cancer"
-    return f"{name} ({size}{cancers})"
+    positives = target_report(results).positives(results.test.sizes, ", {}")
+    return f"{name} ({size}{positives})"

@@ -4,19 +4,10 @@ import numpy as np
 
 from oncofed.base.wording import some_of
 from oncofed.metrics.heterogeneity import TESTED
-from oncofed.report.labels import target_of
-from oncofed.report.run.tables import (
-    NAMES,
-    WITH_INTERVALS,
-    count_headings,
-    counts_of,
-    estimate,
-    gain,
-    measured,
-    score_headings,
-)
-from oncofed.report.run.words import rate_of
+from oncofed.report.run.tables import count_headings, counts_of, score_headings
+from oncofed.report.scores import NAMES, WITH_INTERVALS, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
+from oncofed.report.targets import target_report
 from oncofed.runs.results.model import RunResults, Seen, WithinSites
 
 
@@ -40,8 +31,9 @@ def design(results: RunResults) -> str:
 def pooling_caveat(results: RunResults) -> str:
     if not results.seen or results.within_site_auc is None:
         return ""
+    distribution = target_report(results).distribution
     return (
-        f"Each site's probabilities were calibrated to the other sites' {rate_of(results)}, so "
+        f"Each site's probabilities were calibrated to the other sites' {distribution}, so "
         f"where rates differ the pooled AUC errs low. "
         f"Within sites it is {results.within_site_auc:.3f}."
     )
@@ -82,7 +74,7 @@ def _folds(results: RunResults) -> Table:
     rows = [
         [
             f"{fold.fold}{f': {some_of(fold.sites, 3)}' if fold.sites else ''}",
-            *counts_of(fold),
+            *counts_of(results, fold),
             fold.selected_round,
             fold.threshold,
             *(estimate(fold, name) for name in TESTED),
@@ -91,8 +83,7 @@ def _folds(results: RunResults) -> Table:
     ]
     header = ["Fold", *count_headings(results), "Round kept", "Threshold", *score_headings(results)]
     caption = f"Each fold's model, on the {results.data.noun}s that it never saw{WITH_INTERVALS}"
-    table = Table(header, rows, caption)
-    return table if target_of(results).has_threshold else table.without("Threshold")
+    return Table(header, rows, caption).without(*target_report(results).lacking_columns)
 
 
 def _estimates(within: WithinSites) -> list[Estimate]:

@@ -4,7 +4,8 @@ from matplotlib.figure import Figure
 
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.figures import BLUE, GREY, WIDTH, shortened
-from oncofed.report.run.tables import counts_of, names_for
+from oncofed.report.run.tables import counts_of
+from oncofed.report.targets import target_report
 from oncofed.runs.results.model import OfOneModel
 
 
@@ -15,9 +16,8 @@ def forest(results: OfOneModel) -> Figure:
         labels.append(shortened(column))
         for value, scored in values.items():
             rows.append((len(labels), scored))
-            labels.append(
-                f"{shortened(value)} ({'/'.join(f'{n:,}' for n in counts_of(scored)[::-1])})"
-            )
+            counts = "/".join(f"{count:,}" for count in counts_of(results, scored)[::-1])
+            labels.append(f"{shortened(value)} ({counts})")
     figure = Figure((WIDTH, 0.9 + 0.25 * len(labels)))
     panels = figure.subplots(1, len(TESTED), sharey=True)
     for axes, score in zip(panels, TESTED, strict=True):
@@ -28,7 +28,9 @@ def forest(results: OfOneModel) -> Figure:
                 axes.hlines(row, *(scored.intervals[score] or (point, point)), color=BLUE, lw=1.5)
                 axes.plot(point, row, "s", color=BLUE, ms=5)
         axes.set(
-            title=names_for(results)[score], xlim=(-0.03, 1.03), ylim=(len(labels) - 0.4, -0.6)
+            title=target_report(results).score_titles[score],
+            xlim=(-0.03, 1.03),
+            ylim=(len(labels) - 0.4, -0.6),
         )
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "", "0.5", "", "1"])
         axes.tick_params(axis="y", length=0)

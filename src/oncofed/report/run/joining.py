@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from oncofed.base.wording import counted, some_of
 from oncofed.metrics.records import Measured, Scored
-from oncofed.report.run.tables import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
+from oncofed.report.scores import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import Baselines, Gain, RunResults
 

@@ -3,13 +3,8 @@
 from oncofed.base.wording import listed, printable
 from oncofed.data.columns.subgroups import BLANK, OTHER
 from oncofed.metrics.heterogeneity import FEWEST_PATIENTS, TESTED
-from oncofed.report.run.tables import (
-    WITH_INTERVALS,
-    count_headings,
-    counts_of,
-    estimate,
-    score_headings,
-)
+from oncofed.report.run.tables import count_headings, counts_of, score_headings
+from oncofed.report.scores import WITH_INTERVALS, estimate
 from oncofed.report.table import Table, p_value
 from oncofed.runs.results.model import OfOneModel
 
@@ -18,7 +13,7 @@ _ALPHA = 0.05  # the significance level
 
 def table(results: OfOneModel) -> Table:
     rows = [
-        [column, value, *counts_of(scored), *(estimate(scored, s) for s in TESTED)]
+        [column, value, *counts_of(results, scored), *(estimate(scored, s) for s in TESTED)]
         for column, values in results.subgroups.items()
         for value, scored in values.items()
     ]

@@ -5,120 +5,31 @@ from collections.abc import Iterable, Mapping
 from oncofed.data.account import DealtSite
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.heterogeneity import TESTED
-from oncofed.metrics.records import CalibrationLine, Measured, Scored
-from oncofed.report.table import Estimate, Table
-from oncofed.runs.results.common import CommonResults
-from oncofed.runs.results.model import Baseline, Baselines, Gain, OfOneModel, RunResults
-
-WITH_INTERVALS = ", with 95% intervals."
-# The order is that of scores.csv, where released rows keep their places.
-NAMES = {
-    "auc": "AUC",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "balanced_accuracy": "Balanced accuracy",
-    "accuracy": "Accuracy",
-    "precision": "Precision",
-    "f1": "F1",
-    "average_precision": "Average precision",
-    "weighted_precision": "Weighted precision",
-    "weighted_recall": "Weighted recall",
-    "weighted_f1": "Weighted F1",
-    "loss": "Loss",
-    "brier": "Brier score",
-    "npv": "Negative predictive value",
-}
-_MEANINGS = {
-    "auc": "How often a cancer outranks another image; 0.5 is chance",
-    "sensitivity": "Cancers that were found",
-    "specificity": "Other images that were cleared",
-    "balanced_accuracy": "Mean of sensitivity and specificity",
-    "accuracy": "Calls that were right; flatters when cancer is rare",
-    "precision": "Cancer calls that were right, at this cancer rate",
-    "npv": "Other calls that were right, at this cancer rate",
-    "f1": "Harmonic mean of precision and sensitivity",
-    "average_precision": "Area under the precision–recall curve",
-    "weighted_precision": "Over both classes, by their sizes",
-    "weighted_recall": "Over both classes; equals accuracy",
-    "weighted_f1": "Over both classes, by their sizes",
-    "loss": "Cross-entropy of the probabilities; lower is better",
-    "brier": "Mean squared error of the probabilities; lower is better",
-}
-
-
-_MEANINGS_FOR_CLASSES = {
-    "auc": "How often a class's examples outrank the rest; 0.5 is chance",
-    "sensitivity": "A class's examples that were found",
-    "specificity": "The rest that were not taken for it",
-    "balanced_accuracy": "Equals the macro sensitivity",
-    "accuracy": "Calls that were right; flatters when a class is rare",
-    "precision": "Calls of a class that were right, at these shares",
-    "npv": "Other calls that were right not to name it",
-    "weighted_precision": "Over the classes, by their sizes",
-    "weighted_recall": "Over the classes; equals accuracy",
-    "weighted_f1": "Over the classes, by their sizes",
-}
-_MACRO = (
-    "auc",
-    "sensitivity",
-    "specificity",
-    "precision",
-    "f1",
-    "average_precision",
-    "brier",
-    "npv",
+from oncofed.metrics.records import Scored
+from oncofed.report.scores import (
+    NAMES,
+    WITH_INTERVALS,
+    estimate,
+    gain,
+    heading_of,
 )
-
-
-def names_for(results: CommonResults) -> dict[str, str]:
-    """Returns the scores' titles. With named classes, most scores are macro averages."""
-    if not results.data.classes:
-        return NAMES
-    lowered = {n: t if n in ("auc", "f1", "brier") else t.lower() for n, t in NAMES.items()}
-    return NAMES | {name: f"Macro {lowered[name]}" for name in _MACRO}
-
-
-def heading_of(results: CommonResults) -> str:
-    """Returns the heading of a column that counts examples."""
-    return f"{results.data.noun.title()}s"
+from oncofed.report.table import Table
+from oncofed.report.targets import target_report
+from oncofed.runs.results.common import CommonResults
+from oncofed.runs.results.model import Baselines, OfOneModel, RunResults
 
 
 def count_headings(results: CommonResults) -> list[str]:
-    return [heading_of(results), *([] if results.data.classes else ["Cancers"])]
+    return [heading_of(results), *target_report(results).count_headings]
+
+
+def counts_of(results: CommonResults, scored: Scored) -> list[int]:
+    """Returns the cells under `count_headings`."""
+    return [scored.test.images, *target_report(results).counts(scored.test)]
 
 
 def score_headings(results: CommonResults, names: Iterable[str] = TESTED) -> list[str]:
-    return [names_for(results)[name] for name in names]
-
-
-def counts_of(scored: Scored) -> list[int]:
-    return [scored.test.images, *([] if scored.test.confusion else [scored.test.cancers])]
-
-
-def estimate(scored: Scored, name: str) -> Estimate:
-    return Estimate(scored.test[name], scored.intervals[name])
-
-
-def measured(number: Measured, *, signed: bool = False) -> Estimate:
-    return Estimate(number.value, number.interval, signed)
-
-
-def slope(line: CalibrationLine | None) -> Estimate:
-    return measured(line.slope) if line else Estimate(None, None)
-
-
-def gain(baseline: Gain, name: str) -> Estimate:
-    return Estimate(baseline.gain[name], baseline.gain_intervals[name], signed=True)
-
-
-def auc_gain(baseline: Baseline) -> tuple[Estimate, str]:
-    """Returns the gain in AUC that compares two models fairly, and the words after "the AUC".
-
-    With several sites it is the AUC within sites, or a model would gain by recognising the site.
-    """
-    if within := baseline.auc_within_sites:
-        return measured(within.gain, signed=True), " within sites"
-    return gain(baseline, "auc"), ""
+    return [target_report(results).score_titles[name] for name in names]
 
 
 def tables_of(results: OfOneModel) -> dict[str, Table]:
@@ -177,15 +88,14 @@ def _scores(results: OfOneModel) -> Table:
             "Inflated by a leak": results.inflated,
         }
     models = {title: scored for title, scored in columns.items() if scored}
-    noun = results.data.noun
-    meanings = _MEANINGS | (_MEANINGS_FOR_CLASSES if results.classes else {})
+    noun, outcome = results.data.noun, target_report(results)
     rows = [
         [
             title,
             *(estimate(model, name) for model in models.values()),
-            meanings[name].replace("image", noun),
+            outcome.score_meanings[name].replace("image", noun),
         ]
-        for name, title in names_for(results).items()
+        for name, title in outcome.score_titles.items()
         if not (results.has_noisy_scores and results.test[name] is None)
     ]
     return Table(["Score", *models, "Meaning"], rows, f"Scores on the test {noun}s{WITH_INTERVALS}")
@@ -195,7 +105,7 @@ def _sites(results: OfOneModel) -> Table:
     names = ("auc", "sensitivity", "specificity", "precision", "f1", "accuracy")
     sites = results.sites if results.scores_each_site else {}
     rows = [
-        [site, *counts_of(scored)] + [estimate(scored, name) for name in names]
+        [site, *counts_of(results, scored)] + [estimate(scored, name) for name in names]
         for site, scored in [*sites.items(), ("All sites", results)]
     ]
     header = ["Site", *count_headings(results), *score_headings(results, names)]

@@ -2,10 +2,11 @@
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
-from oncofed.models.hub.names import shown
 from oncofed.report.labels import target_of, totals_by_label
-from oncofed.report.run.tables import estimate
+from oncofed.report.modalities import modality_words
+from oncofed.report.scores import estimate
 from oncofed.report.table import Estimate
+from oncofed.report.targets import target_report
 from oncofed.runs.results import Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
@@ -20,34 +21,8 @@ def method_title(name: str) -> str:
     return SHIPPED[name].title if name in SHIPPED else name
 
 
-def rate_of(results: CommonResults) -> str:
-    """Returns the words for the label distribution, which may differ between sites."""
-    return "shares of the classes" if results.data.classes else "cancer rate"
-
-
-def outcome(results: CommonResults) -> str:
-    data = results.data
-    if data.classes:
-        return f"Classes told apart: {', '.join(data.classes)}."
-    cancers = [name for name, label in data.class_names.items() if label]
-    return f"Classes counted as cancer: {', '.join(cancers) or 'nothing'}."
-
-
-def is_calibrated(results: RunResults) -> bool:
-    return results.settings["calibrate"] and not (results.privacy and results.classes)
-
-
 def answer(results: OfOneModel) -> str:
-    test, noun = results.test, results.data.noun
-    cancers, others = test.cancers, test.others
-    parts = []
-    if test.confusion and test.images:
-        right = sum(row[label] for label, row in enumerate(test.confusion))
-        parts.append(f"named the right class for {right:,} of {counted(test.images, noun)}")
-    if cancers:
-        parts.append(f"found {test.tp:,} of {counted(cancers, f'cancer {noun}')}")
-    if others:
-        parts.append(f"cleared {test.tn:,} of {counted(others, noun)} without cancer")
+    parts = target_report(results).achievements(results.test, results.data.noun)
     who = "Out of fold, the models" if results.kind != "evaluate" and results.folds else "The model"
     who = "By noisy counts, the model" if results.has_noisy_scores else who
     return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
@@ -84,7 +59,8 @@ def why_within_sites(results: OfOneModel) -> str:
     if not results.leads_within_sites:
         return ""
     return (
-        f"This is the headline, because the sites differ in their {rate_of(results)}: knowing only "
+        f"This is the headline, because the sites differ in their "
+        f"{target_report(results).distribution}: knowing only "
         f"the site gives an AUC of {results.site_only_auc:.2f}. The AUC over all sites, "
         f"{estimate(results, 'auc').number(2)}, also rewards a model for recognising the site."
     )
@@ -103,7 +79,7 @@ def _beats_chance(results: OfOneModel, auc: Estimate) -> bool:
 
 def verdict(results: OfOneModel) -> str:
     test, auc = results.test, headline_auc(results)
-    noun, classes = results.data.noun, results.data.classes
+    noun, outcome = results.data.noun, target_report(results)
     if not test.images:
         return "The model is trained, but nothing here says how good it is."
     if test.auc is None or auc.value is None:
@@ -113,10 +89,7 @@ def verdict(results: OfOneModel) -> str:
     same_site = ", both from one site" if results.leads_within_sites else ""
     if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
         same_site = ", both from one unseen site"
-    pair = f"with cancer and one without{same_site}, it ranks the cancer higher"
-    if classes:
-        pair = f"of a class and one of another{same_site}, it ranks the first higher for that class"
-    text = f"Given one {noun} {pair} {_percent(auc.value)} of the time"
+    text = f"Given one {noun} {outcome.ranking.format(same_site)} {_percent(auc.value)} of the time"
     if results.kind == "federation" and results.leads_within_sites:
         text += ". The sites' sums give that figure no interval."
     elif auc.interval and _beats_chance(results, auc):
@@ -130,9 +103,8 @@ def verdict(results: OfOneModel) -> str:
     elif auc.value >= _GOOD_AUC:
         text += f", but there are too few test {noun}s to be sure of that."
     else:
-        task = "the classes apart" if classes else "cancer from the rest"
-        where = " within a site" if same_site else ""
-        text = f"These test {noun}s do not show that it tells {task}{where} better than chance."
+        task = outcome.task + (" within a site" if same_site else "")
+        text = f"These test {noun}s do not show that it tells {task} better than chance."
     fewest, phrase = min(zip(test.sizes, target_of(results).label_phrases, strict=True))
     if fewest < _FEW_IMAGES:
         text += f" With only {counted(fewest, f'scored {noun}')} {phrase}, every score is rough."
@@ -166,7 +138,7 @@ def _has_made_up_sites(results: OfOneModel) -> bool:
 def what_was_done(results: OfOneModel) -> str:
     settings = results.settings
     sites = counted(len(results.sites), "simulated site" if _has_made_up_sites(results) else "site")
-    model = "slide model" if results.data.bags else shown(settings["model"])
+    model = modality_words(results).model_name
     if results.kind == "evaluate":
         return f"A trained {model}, evaluated at {sites}"
     rounds = results.last_round.round
@@ -205,7 +177,7 @@ def _which_round(results: RunResults) -> str:
 
 
 def how_it_was_split(results: Results) -> str:
-    data = results.data
+    data, modality = results.data, modality_words(results)
     noun = data.noun
     if data.counts_patients:
         return (
@@ -230,18 +202,12 @@ def how_it_was_split(results: Results) -> str:
             f"Only {known:,} {noun}s have a patient ID" if known else "No patient IDs were given"
         )
         text += (
-            f", so different {'slides' if data.bags else 'pictures'} of one patient may lie in "
+            f", so different {modality.examples} of one patient may lie in "
             "both training and test, which would flatter the scores. "
             if is_split
             else ", so the intervals may be too narrow. "
         )
-    if data.bags:
-        return text + f"Each slide is a bag of tiles, with {data.bags}."
-    if not data.searched_for_copies:
-        return text + "The search for rotated, flipped and zoomed copies was off."
-    if copies := data.images_with_copies:
-        return text + f"{copies:,} images have a copy among the others, and share its group."
-    return text + "No image was found to be a copy of another."
+    return text + modality.data_note()
 
 
 def leaky_validation(results: CommonResults) -> str:

@@ -9,8 +9,8 @@ from oncofed.report.compare import words as grid_words
 from oncofed.report.compare.content import panels, sites
 from oncofed.report.content import Content
 from oncofed.report.figures import BLUE, GREY, INK, ORANGE, WIDTH, style_of
-from oncofed.report.run.tables import NAMES
 from oncofed.report.run.words import how_it_was_split
+from oncofed.report.scores import NAMES
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RunFolder
 from oncofed.runs.results.grid import TuningResults
@@ -24,7 +24,7 @@ def content(results: TuningResults, folder: RunFolder) -> Content:
     if results.rows:
         figures |= {
             "schemes": _bars(results),
-            "sites": sites(results.scenarios[0], results.data, folder),
+            "sites": sites(results.scenarios[0], results, folder),
         }
     helpers = {"words": grid_words, "found": transfer_tables, "how_it_was_split": how_it_was_split}
     return Content({REPORT: "tune.html"}, transfer_tables.tables_of(results), figures, helpers)

@@ -3,7 +3,7 @@
 from oncofed.base.wording import some_of
 from oncofed.report.compare import words as grid_words
 from oncofed.report.compare.tables import finished_rows, inflated, mean, published, with_interval
-from oncofed.report.run.tables import NAMES
+from oncofed.report.scores import NAMES
 from oncofed.report.table import Table
 from oncofed.runs.results.grid import TuningResults
 

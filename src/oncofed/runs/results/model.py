@@ -1,7 +1,7 @@
 """The results of one model: a run's, or an evaluation's."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
+from typing import Literal, Self, TypedDict
 
 from pydantic import Field
 
@@ -21,9 +21,6 @@ from oncofed.metrics.records import (
 )
 from oncofed.metrics.shortcuts import does_site_predict
 from oncofed.runs.results.common import CommonResults
-
-if TYPE_CHECKING:
-    from oncofed.metrics.decision import Decision
 
 
 class SiteScores(Scored):
@@ -139,13 +136,6 @@ class ModelResults(TestSummary, CommonResults):
     @property
     def scores_each_site(self) -> bool:
         return True
-
-
-def thresholds_of(decision: "Decision", classes: Sequence[str]) -> dict[str, Any]:
-    """Returns the fields of `ModelResults` that hold a decision's thresholds."""
-    if not classes:
-        return {"threshold": decision.threshold}
-    return {"threshold": None, "thresholds": dict(zip(classes, decision.thresholds, strict=True))}
 
 
 class EvaluationResults(ModelResults):

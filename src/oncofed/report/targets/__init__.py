@@ -1,0 +1,20 @@
+"""What a report says of each kind of outcome. A target's subclass inherits its report."""
+
+from oncofed.report.targets.binary import BinaryReport
+from oncofed.report.targets.classes import ClassesReport
+from oncofed.report.targets.contract import TargetReport
+from oncofed.runs.results.common import CommonResults
+from oncofed.targets import target_for
+from oncofed.targets.binary import Binary
+from oncofed.targets.classes import Classes
+from oncofed.targets.contract import Target
+
+REPORTS: dict[type[Target], type[TargetReport]] = {Binary: BinaryReport, Classes: ClassesReport}
+
+
+def report_of(target: Target) -> TargetReport:
+    return next(REPORTS[kind] for kind in type(target).__mro__ if kind in REPORTS)(target)
+
+
+def target_report(results: CommonResults) -> TargetReport:
+    return report_of(target_for(results.data.classes))
