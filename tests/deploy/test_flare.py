@@ -171,6 +171,7 @@ def test_the_commands_check_a_site_show_who_is_there_and_train(federation, tmp_p
         "Connection",
         "Clock",
         "Next",
+        "Flags",
     ]
     seen = json.loads(oncofed_cli("federation", "status", federation.home.path, "--json").stdout)
     assert seen["sites"] == dict.fromkeys("abc", "connected")

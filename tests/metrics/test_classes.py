@@ -26,6 +26,15 @@ def predictions(labels, logits):
     return Predictions(labels, softmax(logits, 1), logits.argmax(1), rows, rows % 2, NAMES)
 
 
+@pytest.mark.parametrize("cancers", [3, 8, 30])
+def test_the_auc_of_two_named_classes_has_the_interval_of_either_against_the_other(cancers):
+    labels, rows = np.repeat([0, 1], [60, cancers]), np.arange(60 + cancers)
+    logits = 4 * np.eye(2)[labels] + np.random.default_rng(0).normal(size=(len(rows), 2))
+    named = Predictions(labels, softmax(logits, 1), logits.argmax(1), rows, rows * 0, NAMES[:2])
+    for binary in named.against_the_rest():
+        assert scored(named, 0).intervals.auc == pytest.approx(scored(binary, 0).intervals.auc)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_macro_scores_are_scikit_learns(seed):
     found = predictions(*drawn(seed))

@@ -288,7 +288,8 @@ def check(
 
     for line in run(absolute(folder), absolute(data), site_settings, kit):
         print(line, flush=True)
-    print(f"Next: oncofed federation join {folder} {data}, with the same flags.")
+    print(f"Next: oncofed federation join {folder} {data}")
+    print("Flags: add those that you gave here, except --approval.")
 
 
 @command_with(

@@ -131,7 +131,7 @@ def review(
         raise OncofedError(f"{approve} cannot be both approved and declined. Give one flag.")
     if approve:
         proposals.decide(approve, "approved", by or getpass.getuser())
-        print(f"Approved {approve}. Tell the coordinator to run its command again.")
+        print(f"Approved {approve}. Tell the coordinator, who needs every site's approval.")
     if decline:
         proposals.decide(decline, "declined", by or getpass.getuser())
         print(f"Declined {decline}.")

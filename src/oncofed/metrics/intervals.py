@@ -56,7 +56,8 @@ class SampleSizes:
         sizes = self.patients[:, 2][self.patients[:, 2] > 0]
         if _is_of_everyone(name) or len(sizes) < 2:
             return int(self.patients[0, 0])
-        return round(as_two_sizes(sizes)[0])
+        # The macro AUC of two classes is that of either against the other.
+        return int(sizes.min()) if len(sizes) == 2 else round(as_two_sizes(sizes)[0])
 
     def images_behind(self, name: str) -> int | None:
         """Counts the images that a score is a plain share of. Returns None for another score."""

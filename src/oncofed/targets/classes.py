@@ -112,7 +112,7 @@ class Classes(Target):
     @property
     def graph_notes(self) -> list[str]:
         order = ", ".join(self.classes)
-        return [f"Its probabilities, and its call from 0, are in the order {order}."]
+        return [f"Its probabilities are in the order {order}. Its call is a place in that, from 0."]
 
     def prediction_fields(self, probabilities: np.ndarray, call: int) -> dict[str, Any]:
         return {

@@ -211,8 +211,8 @@ def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
     where = f"{source.path}, row {first.row}" if first.row else str(source.path)
     remedy = (
         "Say which classes are cancer with --positive NAME, or which are not with "
-        f"--negative NAME; --exclude NAME leaves a class out, and --classes all tells each "
-        f"from the others. {source.hint}"
+        "--negative NAME; --exclude NAME leaves a class out. To tell classes apart instead, list "
+        f"them, as in --classes A,B. {source.hint}"
     ).strip()
     if len(names) > 1:
         listed = some_of([f'"{name}"' for name in names], 12)

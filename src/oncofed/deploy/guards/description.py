@@ -25,14 +25,15 @@ def description_of(header: RunHeader, study: Study) -> str:
         "Secure aggregation": protection.masks_for_officer(len(header.sites)),
         "Sites": ", ".join(header.sites),
         "Task": target_for(study.classes).question,
-        "Model": f"{study.model}{_built_as(header)} for single images; slides keep their features",
+        "Model": f"{study.model}{_built_as(header)}, if this site holds single images. If it holds "
+        "slides' features, the model reads those as they are.",
         "Training": training if study.rounds else "only the last layer, solved once from sums",
         "Held out": f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test",
         "Withheld": f"any class of under {counted(study.min_class_images, 'patient')}"
         + (", if its noisy count clearly shows that" if study.epsilon else ", but for its count"),
         "Columns that the model reads": ", ".join(columns_in(study.covariate)) or "none",
         "Subgroups that are scored": "; ".join(study.subgroup) or "none",
-        "Other settings": _other_settings(header, study) or "the usual ones",
+        "Other settings": _other_settings(header, study) or "oncofed's defaults",
     }
     # A line break in a coordinator's text could pass for a line of ours.
     lines = [f"{title}: {printable(' '.join(text.split()))}" for title, text in facts.items()]

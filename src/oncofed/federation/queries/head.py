@@ -38,8 +38,8 @@ class SumFeatures(_FeatureQuery):
         meaning="The network turns each training image into hundreds or thousands of numbers. For "
         "each class: how many images there are, the sum of each number, and the sum of the product "
         "of each pair",
-        in_review="sums of the training images' features, and maybe of their products, for the "
-        "first model",
+        in_review="sums of the training images' features, and maybe of their products, from which "
+        "the model's last layer is solved",
     )
     answered_under = ProtectionKind.EXACT
 
@@ -71,8 +71,8 @@ class SumClasses(_FeatureQuery):
         when="Under masks, for `SumFeatures`",
         parts="sums",
         meaning="The sum of each number, for each class",
-        in_review="sums of the training images' features, and maybe of their products, for the "
-        "first model",
+        in_review="sums of the training images' features, and maybe of their products, from which "
+        "the model's last layer is solved",
     )
     answered_under = ProtectionKind.MASKED
 

@@ -37,8 +37,8 @@ class SumDirections(_WeightedFeatureQuery):
         parts="counts directions",
         meaning="The training patients of each class. The network turns each image into hundreds "
         "or thousands of numbers: their sum.",
-        in_review="sums of the training images' features, and maybe of their products, for the "
-        "first model",
+        in_review="sums of the training images' features, and maybe of their products, from which "
+        "the model's last layer is solved",
     )
 
     @property

@@ -9,7 +9,7 @@ class BagWords(ModalityWords):
     """The words for a model that reads slides."""
 
     examples = "slides"
-    without_rounds = "Attention was not trained."
+    without_rounds = "Attention was not trained, so each slide was the mean of its tiles."
     unused_settings = PIXEL_SETTINGS + ENCODER_SETTINGS
     model_name = "slide model"
     frozen_stages = "all"

@@ -166,7 +166,7 @@ def what_was_kept(results: RunResults) -> str:
 def _which_round(results: RunResults) -> str:
     kept, last = results.selected_round, results.last_round.round
     if not last:
-        return "the closed-form head of round 0."
+        return "a last layer that was solved once from the sites' sums, with no rounds."
     is_unranked = kept == last and results.history[-1].validation.selection_score is None
     if results.settings["keep"] == "last" or is_unranked:
         return f"that of round {last}, the last."
@@ -181,9 +181,10 @@ def how_it_was_split(results: Results) -> str:
     noun = data.noun
     if data.counts_patients:
         return (
-            f"The sites told of about {counted(data.images, noun)}. Each site split its own by a "
-            "secret key. A patient's images stay together and count as one, but only IDs tell "
-            "whose they are: copies under other IDs, or none, may lie in both training and test."
+            f"By noisy counts, the sites hold about {counted(data.images, noun)}. Each site split "
+            "its patients at random, by a secret key. A patient's images stay together and count "
+            "as one. Patients are known only by their IDs, so one who has two IDs, or none, may "
+            "be in both training and test."
         )
     text = f"{counted(data.images, noun)} in {counted(data.groups, 'group')} were read. "
     known, is_split = data.images_with_patient, results.kind != "evaluate"

@@ -33,7 +33,7 @@ class BinaryReport(TargetReport):
     score_titles, score_meanings = NAMES, MEANINGS
     distribution = "cancer rate"
     task = "cancer from the rest"
-    ranking = "with cancer and one without{}, it ranks the cancer higher"
+    ranking = "with cancer and one without{}, the model ranks the cancer higher"
     probability_of = "cancer"
     closed_form = "class-balanced ridge regression"
     count_headings = ("Cancers",)

@@ -42,7 +42,7 @@ _MEANINGS = {
     "balanced_accuracy": "Equals the macro sensitivity",
     "accuracy": "Calls that were right; flatters when a class is rare",
     "precision": "Calls of a class that were right, at these shares",
-    "npv": "Other calls that were right not to name it",
+    "npv": "Examples not taken for a class that were indeed not of it",
     "weighted_precision": "Over the classes, by their sizes",
     "weighted_recall": "Over the classes; equals accuracy",
     "weighted_f1": "Over the classes, by their sizes",
@@ -56,7 +56,7 @@ class ClassesReport(TargetReport):
     score_titles, score_meanings = NAMES | _TITLES, MEANINGS | _MEANINGS
     distribution = "shares of the classes"
     task = "the classes apart"
-    ranking = "of a class and one of another{}, it ranks the first higher for that class"
+    ranking = "of a class and one of another{}, the model ranks the first higher for that class"
     probability_of = "each class"
     closed_form = "shrunken linear discriminant analysis that allowed for each site's offset"
     scores_prefix = "Macro scores: "
@@ -66,7 +66,7 @@ class ClassesReport(TargetReport):
         return f"Classes told apart: {', '.join(data.classes)}."
 
     def intended_use(self, noun: str) -> str:
-        return f"{noun}s of its classes apart"
+        return f"{noun}s of {listed(self.target.classes)} apart"
 
     def achievements(self, test: TestScores, noun: str) -> list[str]:
         if not test.images:
@@ -84,15 +84,16 @@ class ClassesReport(TargetReport):
             return ""
         label, call = (classes[place] for place in divmod(int(errors.argmax()), len(errors)))
         count = counted(int(errors.max()), results.data.noun)
-        return f"The commonest error is to take {label} for {call}: {count}."
+        about = ", by noisy counts" if results.has_noisy_scores else ""
+        return f"The commonest error is to take {label} for {call}: {count}{about}."
 
     def rule(self, results: OfOneModel) -> str:
         if len(set(results.thresholds.values())) == 1:
             return "The call is the likeliest class."
         shares = listed(f"{name} {share:.0%}" for name, share in results.thresholds.items())
         return (
-            "So that a rare class is not passed over, the call is the class whose probability is "
-            f"the most times its share in training ({shares})."
+            "So that a rare class is not passed over, the call is the class with the highest "
+            f"ratio of its probability to its share in training ({shares})."
         )
 
     def decision_methods(self, results: RunResults, unit: str) -> list[str]:

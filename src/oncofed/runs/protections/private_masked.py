@@ -31,7 +31,7 @@ class PrivateMasked(Private):
         return (
             "Yes. The coordinator sees this site's noisy counts, and of the rest only noisy "
             "totals. If you confirm the roster, the sites share the noise, which gives a better "
-            "model where sites are many and small. The guarantee then holds unless two other sites "
-            "collude with the coordinator; if all did, ε would be "
+            "model where sites are many and small. The guarantee then holds even if one other site "
+            "colludes with the coordinator; if all others did, ε would be "
             f"{self.budget.epsilon_alone(n_sites):.2g}."
         )
