@@ -51,6 +51,7 @@ MOVED_RUNS = dict.fromkeys(
 # Places whose values may differ.
 MOVED_PLACES = {
     r"folds/.*/alone-2/.*/validation/(sensitivity|precision|f1)": "one class has no macro scores",
+    r"folds/tables/scores.csv/row 13/Meaning": "the negative predictive value is put more clearly",
 }
 # Numbers agree to a millionth. In these runs the releases themselves are further apart on some
 # processors, by float32's rounding, so the working tree can be that close to the later one only.
