@@ -10,7 +10,6 @@ from slides import bag_table
 
 import oncofed
 from oncofed import targets
-from oncofed.data.account import ClassCounts
 from oncofed.metrics.balance import Balance
 from oncofed.metrics.records import Intervals
 from oncofed.metrics.scores import Predictions
@@ -64,7 +63,7 @@ def test_its_report_titles_every_score_and_label(target):
     )
     assert len({colour for _, colour in report.legend}) == target.n_outputs
     totals = list(range(11, 11 + target.n_outputs))
-    shown = report.cohort_counts(ClassCounts.named(totals, target.classes))
+    shown = {heading: totals[label] for heading, label in report.cohort_columns.items()}
     assert shown and all(str(count) in report.composition(totals) for count in shown.values())
 
 

@@ -12,6 +12,7 @@ from oncofed.base.progress import say
 from oncofed.base.wording import counted, duration, listed
 from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.experiments.pairing import Pairing
+from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import privacy as costs
 from oncofed.report.compare import tables as grid_tables
@@ -41,7 +42,6 @@ from oncofed.runs.results import parse_results
 from oncofed.runs.results.grid import GridResults, Plan, TuningResults
 from oncofed.runs.results.model import OfOneModel
 
-_SCORES = ("auc", "sensitivity", "specificity")
 _MOST_SITES = 12
 
 
@@ -68,7 +68,7 @@ def show_summary(stored: Stored, folder: Path) -> None:
 def show_pairing(stored: Stored, first: Path, second: Path) -> None:
     pairing = Pairing.model_validate(stored)
     test, rows = pairing.first.test, []
-    for name in (*_SCORES, "balanced_accuracy", "average_precision", "brier"):
+    for name in (*TESTED, "balanced_accuracy", "average_precision", "brier"):
         gap = Estimate(pairing.difference[name], pairing.intervals[name], signed=True)
         scores = (estimate(run, name) for run in (pairing.first, pairing.second))
         rows.append([NAMES[name], *scores, gap, pairing.p.get(name)])
@@ -125,7 +125,7 @@ def _show_scores(results: OfOneModel) -> None:
     if unscored := what_is_unscored(results):
         print(unscored)
     if units := results.units:
-        scores = ", ".join(f"{NAMES[s]} {estimate(units, s).text(2)}" for s in _SCORES)
+        scores = ", ".join(f"{NAMES[s]} {estimate(units, s).text(2)}" for s in TESTED)
         say(f"In {counted(units.test.images, 'unit')} by {listed(units.columns)}: {scores}.")
     if results.marks:
         say(marks.finding(results.marks))

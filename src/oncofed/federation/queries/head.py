@@ -15,6 +15,11 @@ from oncofed.federation.site.site import Site
 from oncofed.metrics.balance import Balance
 from oncofed.privacy.settings import ProtectionKind
 
+FEATURE_SUMS_IN_REVIEW = (
+    "sums of the training images' features, and maybe of their products, from which the model's "
+    "last layer is solved"
+)
+
 
 class _FeatureQuery(WithWeights):
     def is_well_formed(self, site: Site) -> bool:
@@ -38,8 +43,7 @@ class SumFeatures(_FeatureQuery):
         meaning="The network turns each training image into hundreds or thousands of numbers. For "
         "each class: how many images there are, the sum of each number, and the sum of the product "
         "of each pair",
-        in_review="sums of the training images' features, and maybe of their products, from which "
-        "the model's last layer is solved",
+        in_review=FEATURE_SUMS_IN_REVIEW,
     )
     answered_under = ProtectionKind.EXACT
 
@@ -71,8 +75,7 @@ class SumClasses(_FeatureQuery):
         when="Under masks, for `SumFeatures`",
         parts="sums",
         meaning="The sum of each number, for each class",
-        in_review="sums of the training images' features, and maybe of their products, from which "
-        "the model's last layer is solved",
+        in_review=FEATURE_SUMS_IN_REVIEW,
     )
     answered_under = ProtectionKind.MASKED
 

@@ -11,6 +11,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.contract import Noised, Notice, Query
+from oncofed.federation.queries.head import FEATURE_SUMS_IN_REVIEW
 from oncofed.federation.site.site import Site
 from oncofed.privacy.budget import Purpose, patient_weights
 
@@ -37,8 +38,7 @@ class SumDirections(_WeightedFeatureQuery):
         parts="counts directions",
         meaning="The training patients of each class. The network turns each image into hundreds "
         "or thousands of numbers: their sum.",
-        in_review="sums of the training images' features, and maybe of their products, from which "
-        "the model's last layer is solved",
+        in_review=FEATURE_SUMS_IN_REVIEW,
     )
 
     @property

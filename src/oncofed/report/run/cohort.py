@@ -30,13 +30,15 @@ def _split_title(results: OfOneModel, split: str) -> str:
 
 def _by_site(results: OfOneModel) -> Table:
     patients = {(part.site, part.split): part.patients for part in results.cohort}
-    outcome, headings = target_report(results), list[str]()
+    columns = target_report(results).cohort_columns
     rows: list[list[Any]] = []
     for site, scored in results.sites.items():
         for split, counts in scored.counts.items():
-            headings = list(shown := outcome.cohort_counts(counts))
             if counts.images:
-                shares = (Share(count, None, total=counts.images) for count in shown.values())
+                shares = (
+                    Share(counts.by_label[label], None, total=counts.images)
+                    for label in columns.values()
+                )
                 rows.append(
                     [
                         site,
@@ -51,7 +53,7 @@ def _by_site(results: OfOneModel) -> Table:
         "Split",
         "Patients" if results.data.images_with_patient else "Groups",
         heading_of(results),
-        *headings,
+        *columns,
     ]
     if not patients:  # which a real site does not count by split
         header, rows = header[:2] + header[3:], [row[:2] + row[3:] for row in rows]

@@ -135,9 +135,7 @@ def training(results: RunResults) -> list[str]:
             if settings["loss"] == "adjusted"
             else "."
         ),
-        "The encoder stayed frozen."
-        if frozen == "all"
-        else f"Its first {counted(int(frozen), 'stage')} stayed frozen." * bool(frozen),
+        _what_stayed_frozen(frozen),
         f"In each round {settings['participation']:.0%} of the sites took part."
         if settings["participation"] < 1
         else "",
@@ -154,6 +152,12 @@ def training(results: RunResults) -> list[str]:
         else "The last round"
     )
     return [*sentences, f"{kept} was kept."]
+
+
+def _what_stayed_frozen(stages: int | str) -> str:
+    if stages == "all":
+        return "The encoder stayed frozen."
+    return f"Its first {counted(int(stages), 'stage')} stayed frozen." if stages else ""
 
 
 def protection(results: RunResults) -> list[str]:

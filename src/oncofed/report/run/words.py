@@ -2,7 +2,7 @@
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
-from oncofed.report.labels import target_of, totals_by_label
+from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
 from oncofed.report.scores import estimate
 from oncofed.report.table import Estimate
@@ -33,7 +33,8 @@ def what_is_unscored(results: OfOneModel) -> str:
     if results.has_noisy_scores:
         return ""
     totals = totals_by_label(site.counts["test"] for site in results.sites.values())
-    by_label = zip(target_of(results).label_phrases, totals, results.test.sizes, strict=True)
+    phrases = target_report(results).target.label_phrases
+    by_label = zip(phrases, totals, results.test.sizes, strict=True)
     noun = f"test {results.data.noun}"
     parts = [f"{counted(n - scored, noun)} {kind}" for kind, n, scored in by_label if n > scored]
     if not parts:
@@ -105,7 +106,7 @@ def verdict(results: OfOneModel) -> str:
     else:
         task = outcome.task + (" within a site" if same_site else "")
         text = f"These test {noun}s do not show that it tells {task} better than chance."
-    fewest, phrase = min(zip(test.sizes, target_of(results).label_phrases, strict=True))
+    fewest, phrase = min(zip(test.sizes, outcome.target.label_phrases, strict=True))
     if fewest < _FEW_IMAGES:
         text += f" With only {counted(fewest, f'scored {noun}')} {phrase}, every score is rough."
     return text

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from oncofed.base.wording import counted
-from oncofed.data.account import ClassCounts, DataAccount
+from oncofed.data.account import DataAccount
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.records import Scored, TestScores
 from oncofed.report import curves
@@ -106,8 +106,9 @@ class BinaryReport(TargetReport):
     def counts(self, test: TestScores) -> list[int]:
         return [test.cancers]
 
-    def cohort_counts(self, counts: ClassCounts) -> dict[str, int]:
-        return {"With cancer": counts.cancer}
+    @property
+    def cohort_columns(self) -> dict[str, int]:
+        return {"With cancer": 1}
 
     def tables(self, results: OfOneModel, one_vs_rest: Sequence[OneVsRest]) -> dict[str, Table]:
         if not _has_net_benefit(results):

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from oncofed.base.wording import counted, listed
-from oncofed.data.account import ClassCounts, DataAccount
+from oncofed.data.account import DataAccount
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.records import Scored, TestScores
 from oncofed.report import curves
@@ -135,8 +135,9 @@ class ClassesReport(TargetReport):
         count = self.target.n_outputs
         return [f"These are macro scores: means over the {count} classes, each against the rest."]
 
-    def cohort_counts(self, counts: ClassCounts) -> dict[str, int]:
-        return counts.classes
+    @property
+    def cohort_columns(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.target.classes)}
 
     def tables(self, results: OfOneModel, one_vs_rest: Sequence[OneVsRest]) -> dict[str, Table]:
         scores, classes = _each_class(results, (*TESTED, "precision", "f1")), results.classes

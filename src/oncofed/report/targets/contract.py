@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oncofed.data.account import ClassCounts, DataAccount
+from oncofed.data.account import DataAccount
 from oncofed.metrics.records import Scored, TestScores
 from oncofed.report.curves import OneVsRest
 from oncofed.report.table import Table
@@ -90,9 +90,10 @@ class TargetReport(ABC):
         """Returns the cells under `count_headings`."""
         return []
 
+    @property
     @abstractmethod
-    def cohort_counts(self, counts: ClassCounts) -> dict[str, int]:
-        """Returns the counts that the cohort's table shows, by their headings."""
+    def cohort_columns(self) -> dict[str, int]:
+        """The labels that the cohort's table counts, by their headings."""
 
     @abstractmethod
     def tables(self, results: OfOneModel, one_vs_rest: Sequence[OneVsRest]) -> dict[str, Table]:
