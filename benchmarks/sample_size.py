@@ -39,7 +39,7 @@ def auc_of_a_model(features, labels, ratio, trial):
     directions = private_head.directions(batch, features.shape[1], 2)
     head = private_head.PrivateHead(noised(directions, noise("directions"), source))
     contrasts = private_head.contrasts(batch, head.shrinkage_axes, head.rates)
-    weights, _ = head.solve(noised(contrasts, noise("both"), source), noise("both"))
+    weights, _ = head.solve(noised(contrasts, noise("both"), source), noise("both")).head()
     others = np.setdiff1d(np.arange(len(labels)), rows)
     return roc_auc_score(labels[others], features[others] @ (weights[1] - weights[0]))
 

@@ -68,7 +68,7 @@ class Direct:
         given = {n: OWN[n] for n in OWN.keys() - {"min_class_images"}} if usual else OWN | policy
         self.settings, self.replies, self.keys = SiteSettings(**given | own), {}, {}
         self.sent, self.received = [], []  # by the sites
-        self.posted = []
+        self.posted, self.trips = [], 0
         self.forgetful, self.agents = forgetful, {}
 
     def with_roster(self):
@@ -82,12 +82,19 @@ class Direct:
         return self.agents[site]
 
     def post(self, message, sites):
-        decoded = messages.decode_query(message)
-        self.posted.append(message)
+        parts = messages.decode_batch(message)
+        self.posted += parts or [message]
+        self.trips += 1
         for site in sites:
-            self.replies[site] = self.change(site, decoded.query, self.agent(site).answer(message))
-            self.sent.append((site, decoded.query, self.replies[site]))
-            self.received.append((site, decoded, len(message)))
+            replies = [self.reply_to(site, part) for part in parts or [message]]
+            self.replies[site] = messages.encode_batch(replies) if parts else replies[0]
+
+    def reply_to(self, site, message):
+        decoded = messages.decode_query(message)
+        reply = self.change(site, decoded.query, self.agent(site).answer(message))
+        self.sent.append((site, decoded.query, reply))
+        self.received.append((site, decoded, len(message)))
+        return reply
 
     def code_for(self, site, message):
         return messages.decode_reply(self.agent(site).answer(message)).code

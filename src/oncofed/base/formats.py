@@ -87,14 +87,22 @@ MODEL = Format(upgrades=(dict,))  # model.safetensors. Version 2 only adds a che
 CHECKPOINT = _adding(frozen=False)
 ENROLMENT = Format(upgrades=(_with_terms,))  # checkpoint/enrolment.safetensors
 SITE_STATE = Format()  # a site's round-N.safetensors
+HELD_OUT = Format()  # a real site's checkpoint/held-out/ROLE/FOLD.safetensors
 SITE_RUN = Format()  # a real site's checkpoint/site.json
 TRIAL = Format()  # search/.../trial-N.json
 FAILURE = Format()  # failure.json, in a grid's run
 FEDERATION = _adding(keys={})  # federation.json
+REGISTERED_STUDY = Format()  # its studies/NAME.json
+LAST_SEEN = Format()  # its last-seen.json
+INVITED = Format()  # its invitations/NAME.json
+INVITATION = Format()  # NAME.invitation
 SITE_IDENTITY = Format()  # site.json, beside a site's key
 FEATURES = Format()  # the attribute "oncofed" of a feature file
 ENVELOPE = _adding(key=None)  # NAME.request and NAME.approval
 RUN_NAME = Format()  # a real coordinator's checkpoint/name.json
+HEADER = Format()  # its checkpoint/header.json: what its queries say of the run
+SHARED = Format()  # its checkpoint/shared.json: which joint results each site has
+INSPECTION = Format()  # a federation's inspections/N/inspection.json
 ATTEMPTS = Format()  # its checkpoint/attempts.json, under secure aggregation
 JOURNAL = _adding(shares_noise=True, tries={})  # a real site's checkpoint/journal/record.json
 SITE_SECRETS = Format()  # its keys/secrets.json
@@ -103,6 +111,7 @@ KEY_ROSTER = Format(upgrades=(lambda stored: stored | {"confirmed": list(stored[
 LEDGER = Format(upgrades=(dict,))  # its ledger.json. Version 2 can say that noise was shared.
 POLICY = Format(upgrades=(dict,))  # its policy.json. Version 2 has further settings.
 HELD_STUDY = _adding(scope=None, roster={}, decisions=[])  # its studies/NAME.json
+HOLDINGS = Format()  # its holdings.json
 DELIVERY = Format()  # its checkpoint/delivery.json, until the delivered model has been scored
 
 

@@ -1,50 +1,44 @@
 """`oncofed federation`: the coordinator's commands, and a site's."""
 
-import json
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from oncofed.base.errors import OncofedError, missing_extra
-from oncofed.base.events import log
+from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
-from oncofed.cli import site_policy
+from oncofed.cli import federation_studies, site_policy
 from oncofed.cli.arguments import DATA, Config, Json, Out
+from oncofed.cli.federation_studies import (
+    REAL_DEFAULTS,
+    Federation,
+    coordinator_folder,
+    needs_flare,
+)
 from oncofed.cli.flags import command_with
 from oncofed.cli.repeats import App
 from oncofed.cli.site_policy import SiteFolder
 from oncofed.cli.terminal import run_and_show
 from oncofed.data.settings import SlideSettings
 from oncofed.deploy.guards.policy import with_stored_policy
-from oncofed.deploy.real_study import study_for_sites, without_local_settings
-from oncofed.deploy.settings import SITE_SETTINGS, SiteSettings
+from oncofed.deploy.settings import SiteSettings
 from oncofed.study.checking import checked
 from oncofed.study.given import given_settings
-from oncofed.study.schema import NEEDS_POOLING, Study
-
-if TYPE_CHECKING:
-    from oncofed.deploy.flare.home import CoordinatorFolder
+from oncofed.study.schema import Study
 
 app = App(no_args_is_help=True)
-Federation = Annotated[Path, typer.Argument(metavar="FEDERATION", help="The coordinator's folder.")]
 OneData = Annotated[Path, typer.Argument(metavar="DATA", help="This site's images.")]
 Approval = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's approval; needed once.")
+]
+InvitationFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The coordinator's invitation; needed once.")
 ]
 _AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
 _COMMON_AT_A_SITE = (
     "classes positive patient_column boxes epsilon_cap allow_exact allow_method allow_column device"
 )
-_REAL_DEFAULTS = {
-    "epsilon": "3",
-    "secure_aggregation": "true, with three sites or more",
-    "rounds": "0 (exact: 10)",
-    "test_share": "0.3 (exact: 0.2)",
-    "on_bad_update": "skip",
-}
 _COORDINATOR, _SITE = "For the coordinator", "For a site"
 
 
@@ -55,23 +49,11 @@ def _federation() -> None:
     """Train across real machines, with no image leaving its site."""
 
 
-def _needs_flare() -> None:
-    if not find_spec("nvflare"):
-        raise missing_extra("oncofed federation", "flare")
-
-
-def _coordinator_folder(folder: Path) -> "CoordinatorFolder":
-    _needs_flare()
-    from oncofed.deploy.flare.home import CoordinatorFolder
-
-    return CoordinatorFolder(absolute(folder))
-
-
 @command_with(
     app,
     Study,
-    common="classes positive model exact epsilon method rounds personal_heads",
-    defaults=_REAL_DEFAULTS | {"min_class_images": "5"},
+    common="classes positive model exact epsilon folds baselines test_only method rounds",
+    defaults=REAL_DEFAULTS | {"min_class_images": "5"},
     epilog="Example: oncofed federation rehearse hospital-a hospital-b --out runs/rehearsal",
 )
 def rehearse(
@@ -82,7 +64,7 @@ def rehearse(
     **settings: Any,
 ) -> None:
     """Run a whole federation on this machine, with real certificates and processes."""
-    _needs_flare()
+    needs_flare()
     from oncofed.deploy.flare.rehearse import rehearse as run
     from oncofed.report import draw_report
     from oncofed.runs.folder import RunFolder
@@ -108,13 +90,31 @@ def create(
     ] = 8002,
 ) -> None:
     """Make a federation, with its certificate authority."""
-    home = _coordinator_folder(folder)
+    home = coordinator_folder(folder)
     from oncofed.deploy.flare import identities
 
     identities.create(home, host, port)
     print(
         f"Made {folder}. Back it up, and keep it private.\nNext: oncofed federation serve {folder}"
     )
+
+
+@app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation invite fed north")
+def invite(
+    folder: Federation,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The site's name in reports.")],
+    days: Annotated[
+        float, typer.Option(metavar="N", min=0, max=90, help="For how many days it holds.")
+    ] = 7,
+) -> None:
+    """Write an invitation, with which one site can join once."""
+    home = coordinator_folder(folder)
+    from oncofed.deploy.flare import invitations
+
+    path, expires = invitations.invite(home, name, days)
+    print(f"Send {name} the file {path}")
+    print(f"Keep it as secret as a password. It works once, until {expires:%Y-%m-%d %H:%M} UTC.")
+    print(f"While you serve, it runs: oncofed federation join SITE DATA --invitation {path.name}")
 
 
 @app.command(
@@ -125,7 +125,7 @@ def approve(
     request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The file that a site sent.")],
 ) -> None:
     """Approve a site's request. Its code shows whether it really came from that site."""
-    home = _coordinator_folder(folder)
+    home = coordinator_folder(folder)
     from oncofed.deploy.flare import identities
 
     name, approval = identities.approve(home, absolute(request))
@@ -140,14 +140,22 @@ def remove(
     folder: Federation, name: Annotated[str, typer.Argument(metavar="NAME", help="The site.")]
 ) -> None:
     """Remove a site for good."""
-    _coordinator_folder(folder).remove(name)
+    home = coordinator_folder(folder)
+    from oncofed.deploy.flare.withdrawal import withdraw
+    from oncofed.report import draw_report
+
+    studies = withdraw(home, name, draw_report)
     print(f"Removed {name}. It gets no further message.")
+    if studies:
+        print("These studies' models still hold its data, as their reports now say:")
+        print(*(f"  {study.name}, in {study.folder}" for study in studies), sep="\n")
+        print(f"Without it: oncofed federation train {folder} --config RUN/study.toml --out NEW")
 
 
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation renew fed")
 def renew(folder: Federation) -> None:
     """Renew the server's certificates. Stop the server first."""
-    home = _coordinator_folder(folder)
+    home = coordinator_folder(folder)
     from oncofed.deploy.flare import identities
 
     if home.status():
@@ -168,7 +176,7 @@ def renew(folder: Federation) -> None:
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation serve fed")
 def serve(folder: Federation) -> None:
     """Run the server that sites connect to, until it is stopped."""
-    home = _coordinator_folder(folder)
+    home = coordinator_folder(folder)
     from oncofed.base.process import ending_promptly
     from oncofed.deploy.flare.serve import serve as run
 
@@ -176,66 +184,7 @@ def serve(folder: Federation) -> None:
         run(home)
 
 
-@app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation status fed")
-def status(folder: Federation, as_json: Json = False) -> None:
-    """Show who is connected."""
-    home = _coordinator_folder(folder)
-    record, server = home.record, home.status()
-    sites = dict.fromkeys(record["sites"], "not connected")
-    if server:
-        sites |= dict.fromkeys(set(server["connected"]) & sites.keys(), "connecting")
-        sites |= dict.fromkeys(server["ready"], "connected")
-    sites |= dict.fromkeys(record["removed"], "removed")
-    address = f"{record['host']}:{record['port']}"
-    if as_json:
-        print(json.dumps({"address": address, "serving": bool(server), "sites": sites}, indent=2))
-        return
-    print(f"The server at {address} is {'running' if server else 'not running'}.")
-    print(
-        *([f"  {name}: {state}" for name, state in sites.items()] or ["No site is approved yet."]),
-        sep="\n",
-    )
-
-
-@command_with(
-    app,
-    Study,
-    only=Study.model_fields.keys() - {*SITE_SETTINGS, *NEEDS_POOLING, "device", "fast_layers"},
-    common="classes model exact epsilon method rounds personal_heads quorum",
-    defaults=_REAL_DEFAULTS,
-    rich_help_panel=_COORDINATOR,
-    epilog="Example: oncofed federation train fed --out runs/first",
-)
-def train(
-    folder: Federation,
-    out: Out,
-    config: Config = None,
-    without: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Leave this site out. Repeatable.")
-    ] = None,
-    as_json: Json = False,
-    **settings: Any,
-) -> None:
-    """Train a study on the approved sites, privately unless --exact. Run it again to resume."""
-    given, home = given_settings(config, settings, for_real_sites=True), _coordinator_folder(folder)
-    from oncofed.deploy.flare.engine import only_one
-    from oncofed.deploy.flare.mail import MailLink
-    from oncofed.runs.folder import RunFolder
-
-    for name in without or []:
-        home.check_known(name)
-    run, sites = RunFolder(absolute(out)), set(home.members) - set(without or [])
-    study = without_local_settings(study_for_sites(given, len(sites), run.definition("federation")))
-    if home.members and not home.status():
-        log.warning(f"The server is not running. Start it: oncofed federation serve {folder}")
-    from oncofed.deploy.real_sites import train_on_real_sites
-    from oncofed.report import draw_report
-    from oncofed.tracking import tracked
-
-    with only_one(home.path, "train"):
-        link = MailLink(home, without=without or [])
-        work = partial(train_on_real_sites, study, run, link, draw_report)
-        run_and_show(lambda: tracked(work, given, run).stored(), out, as_json)
+federation_studies.add_commands(app, panel=_COORDINATOR)
 
 
 @app.command(rich_help_panel=_SITE, epilog="Example: oncofed federation request site --name north")
@@ -246,7 +195,7 @@ def request(
     ],
 ) -> None:
     """Make this site's private key, and a request to send to the coordinator."""
-    _needs_flare()
+    needs_flare()
     from oncofed.deploy.flare import identities
 
     request_file = identities.request(absolute(folder), name)
@@ -256,13 +205,23 @@ def request(
 
 
 def _site_settings_and_kit(
-    folder: Path, approval: Path | None, config: Path | None, flags: dict[str, Any]
+    folder: Path,
+    approval: Path | None,
+    invitation: Path | None,
+    config: Path | None,
+    flags: dict[str, Any],
 ) -> tuple[SiteSettings, Path]:
-    _needs_flare()
+    needs_flare()
     from oncofed.deploy.flare import identities
 
     given = given_settings(config, flags)
     settings = checked(SiteSettings, given.values, given.files)
+    if invitation and approval:
+        raise OncofedError("--invitation and --approval are two ways to join. Give one.")
+    if invitation:
+        from oncofed.deploy.flare import invitations
+
+        approval = invitations.accept(absolute(folder), absolute(invitation))
     kit = identities.accept(absolute(folder), approval)
     return with_stored_policy(absolute(folder), settings), kit
 
@@ -278,18 +237,19 @@ def _site_settings_and_kit(
 def check(
     folder: SiteFolder,
     data: OneData,
+    invitation: InvitationFile = None,
     approval: Approval = None,
     config: Config = None,
     **settings: Any,
 ) -> None:
     """Check this site's data, clock, version and connection. Nothing of the data is sent."""
-    site_settings, kit = _site_settings_and_kit(folder, approval, config, settings)
+    site_settings, kit = _site_settings_and_kit(folder, approval, invitation, config, settings)
     from oncofed.deploy.flare.checks import check as run
 
     for line in run(absolute(folder), absolute(data), site_settings, kit):
         print(line, flush=True)
     print(f"Next: oncofed federation join {folder} {data}")
-    print("Flags: add those that you gave here, except --approval.")
+    print("Flags: add those that you gave here, except --invitation or --approval.")
 
 
 @command_with(
@@ -298,17 +258,18 @@ def check(
     only=_AT_A_SITE,
     common=_COMMON_AT_A_SITE,
     rich_help_panel=_SITE,
-    epilog="Example: oncofed federation join site images",
+    epilog="Example: oncofed federation join site images --invitation north.invitation",
 )
 def join(
     folder: SiteFolder,
     data: OneData,
+    invitation: InvitationFile = None,
     approval: Approval = None,
     config: Config = None,
     **settings: Any,
 ) -> None:
     """Take part in the federation's studies with one DATA, until it is stopped."""
-    site_settings, kit = _site_settings_and_kit(folder, approval, config, settings)
+    site_settings, kit = _site_settings_and_kit(folder, approval, invitation, config, settings)
     from oncofed.deploy.flare.join import join as run
     from oncofed.report import draw_report
 

@@ -36,7 +36,7 @@ _WRAPPER = textwrap.TextWrapper(
 def add_commands(app: typer.Typer, panel: str) -> None:
     examples: dict[Callable[..., None], str] = {
         key: "",
-        trust: " --fingerprint 3f9a-...-07c2",
+        trust: " roster.txt",
         review: "",
         ledger: "",
     }
@@ -74,7 +74,7 @@ def trust(
     ] = None,
     fingerprint: Annotated[
         str | None,
-        typer.Option(metavar="CODE", help="A study's fingerprint, as the other sites tell it you."),
+        typer.Option(metavar="CODE", help="A study's code, as the other sites tell it you."),
     ] = None,
     forget: Annotated[
         str | None, typer.Option(metavar="NAME", help="Unpin the key of a site that has a new one.")
@@ -93,11 +93,15 @@ def trust(
     if roster:
         chosen = KeyRoster.read(absolute(roster))
     else:
-        rosters = (KeyRoster(study.roster) for study in Proposals(absolute(folder)).all().values())
-        by_code = {_digits(listed.fingerprint): listed for listed in rosters if listed.keys}
+        by_code = {
+            _digits(code): KeyRoster(study.roster)
+            for study in Proposals(absolute(folder)).all().values()
+            for code in (study.code, KeyRoster(study.roster).fingerprint)
+            if study.roster
+        }
         if _digits(str(fingerprint)) not in by_code:
             raise OncofedError(
-                f"No study at {folder} has a roster with that fingerprint. Check it against "
+                f"No study at {folder} has a roster with that code. Check it against "
                 f"`oncofed federation review {folder}`. If another site's really differs, the "
                 "coordinator has given you different keys: decline the study."
             )
@@ -124,14 +128,25 @@ def review(
         str | None,
         typer.Option(metavar="NAME", help="Who decides, for the record. Default: your login name."),
     ] = None,
+    code: Annotated[
+        str | None,
+        typer.Option(
+            "--code",
+            metavar="CODE",
+            help="With --approve: the study's code, as the other sites tell it you. If it is this "
+            "site's too, their keys are confirmed.",
+        ),
+    ] = None,
 ) -> None:
     """Show what each study would send; or approve or decline one."""
     proposals = Proposals(_existing(folder))
     if approve and approve == decline:
         raise OncofedError(f"{approve} cannot be both approved and declined. Give one flag.")
+    if code is not None:
+        _confirm(folder, proposals.known(approve) if approve else None, code)
     if approve:
         proposals.decide(approve, "approved", by or getpass.getuser())
-        print(f"Approved {approve}. Tell the coordinator, who needs every site's approval.")
+        print(f"Approved {approve}. It goes on once every site has approved it.")
     if decline:
         proposals.decide(decline, "declined", by or getpass.getuser())
         print(f"Declined {decline}.")
@@ -150,11 +165,31 @@ def review(
         print("No study has come yet.")
 
 
+def _confirm(folder: Path, proposal: Proposal | None, code: str) -> None:
+    from oncofed.privacy.identity import KeyRoster, Keys
+
+    if not proposal:
+        raise OncofedError("--code goes with --approve STUDY. Give both.")
+    if _digits(code) != _digits(proposal.code):
+        raise OncofedError(
+            f"That code is not this site's, {proposal.code}, so nothing was approved. If it is "
+            "typed rightly, the other site holds another study or other keys: decline this one."
+        )
+    keys, roster = Keys(absolute(folder)), KeyRoster(proposal.roster)
+    if roster.keys and not keys.confirmed.includes(roster):
+        keys.confirm(roster)
+        print(f"Confirmed the keys of {', '.join(sorted(roster.keys))}.")
+
+
 def _show(folder: Path, name: str, proposal: Proposal) -> None:
     print(f"{name}: {proposal.verdict}")
     lines = [f"{d.verdict.title()} by {d.by}, at {d.time}." for d in proposal.decisions]
     if proposal.verdict in ("waiting", "approved"):
-        lines += [*proposal.description.splitlines(), *_roster_lines(folder, proposal)]
+        lines += [
+            *proposal.description.splitlines(),
+            f"Code: {proposal.code}",
+            *_roster_lines(folder, name, proposal),
+        ]
     for line in lines:
         say(_WRAPPER.fill(line))
     if proposal.verdict == "waiting":
@@ -162,7 +197,7 @@ def _show(folder: Path, name: str, proposal: Proposal) -> None:
     print()
 
 
-def _roster_lines(folder: Path, proposal: Proposal) -> list[str]:
+def _roster_lines(folder: Path, name: str, proposal: Proposal) -> list[str]:
     from oncofed.privacy.identity import KeyRoster, Keys
 
     if not proposal.roster:
@@ -175,9 +210,9 @@ def _roster_lines(folder: Path, proposal: Proposal) -> list[str]:
     return [
         *lines,
         "You have not confirmed it, so this site adds all of any noise itself. To confirm it, ask "
-        "each other site's officer for their fingerprint directly, not through the coordinator. If "
-        "all are the same, run:",
-        f"  oncofed federation trust {folder} --fingerprint CODE",
+        "each other site's officer for their code directly, not through the coordinator. If all "
+        "are the same, run:",
+        f"  oncofed federation review {folder} --approve {name} --code CODE",
     ]
 
 

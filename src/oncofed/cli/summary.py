@@ -19,6 +19,7 @@ from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
 from oncofed.report.run import (
     covariates,
+    external,
     folds,
     joining,
     marks,
@@ -37,10 +38,10 @@ from oncofed.report.scores import NAMES, estimate, measured
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.targets import target_report
 from oncofed.report.tune import tables as transfer_tables
-from oncofed.runs.folder import REPORT, RESULTS
+from oncofed.runs.folder import REPORT, RESULTS, RunFolder
 from oncofed.runs.results import parse_results
 from oncofed.runs.results.grid import GridResults, Plan, TuningResults
-from oncofed.runs.results.model import OfOneModel
+from oncofed.runs.results.model import OfOneModel, RunResults
 
 _MOST_SITES = 12
 
@@ -60,6 +61,10 @@ def show_summary(stored: Stored, folder: Path) -> None:
     for note in results.data.notes:
         if BARE_NUMBERS in note:
             say(note)
+    if isinstance(results, RunResults) and results.settings.get("test_only"):
+        for name, scores in external.evaluations_in(RunFolder(folder)).by_name.items():
+            auc = estimate(scores, "auc").text(2)
+            say(f"External test at {external.described(name, scores)}: AUC {auc}.")
     if isinstance(results, GridResults) and results.rows:
         print(f"Every run: {folder / RESULTS}")
     print(f"Report: {folder / REPORT}")
@@ -147,8 +152,10 @@ def _show_scores(results: OfOneModel) -> None:
         if results.covariates:
             say(f"\n{covariates.finding(results, results.covariates)}")
         print(f"\n{what_was_kept(results)}")
-        if notice := privacy.notice(results):
-            say(notice)
+        for note in results.withdrawals:
+            say(note)
+    if notice := privacy.notice(results):
+        say(notice)
 
 
 def _has_custom_operating_points(results: OfOneModel) -> bool:

@@ -22,6 +22,7 @@ from oncofed.deploy.guards.masking import as_tensor
 from oncofed.deploy.guards.pacing import wait_out
 from oncofed.deploy.guards.policy import store_policy, with_stored_policy
 from oncofed.deploy.guards.private_gate import gate_for
+from oncofed.deploy.joint_results import store_joint_results
 from oncofed.deploy.own_encoder import own_bundle
 from oncofed.deploy.private_site_run import site_run_for
 from oncofed.deploy.settings import SiteSettings
@@ -49,7 +50,8 @@ class Agent:
         self._settings = with_stored_policy(folder, settings)
         self._gate: StudyGate | None = None  # of the latest study, as `_run` is
         self._run: SiteRun | None = None
-        self._has_delivery = False  # the last message brought a model that is still to be scored
+        self._has_delivery = False  # the last message brought something that is still to be drawn
+        self._held = ""  # what the last message asked, if the site holds that
         store_policy(folder, self._settings)
 
     def answer(self, encoded: bytes) -> bytes:
@@ -57,6 +59,11 @@ class Agent:
 
         An error's text may hold a patient, and so stays at the site.
         """
+        if parts := messages.decode_batch(encoded):
+            return messages.encode_batch(list(map(self._answer_one, parts)))
+        return self._answer_one(encoded)
+
+    def _answer_one(self, encoded: bytes) -> bytes:
         started, subject = time.perf_counter(), "unreadable message"
         reply: Tensors | Code
         self._has_delivery, is_exact = False, False
@@ -65,6 +72,8 @@ class Agent:
             subject = f"{message.header.run}  {type(message.query).__name__}"
             if message.query.round_number is not None:
                 subject += f" round {message.query.round_number}"
+            if message.header.fit:
+                subject += f" of fold {message.header.fit}"
             reply = self._reply_to(message)
             is_approved = not isinstance(message.query, queries.Identify)
             is_exact = is_approved and message.header.study["epsilon"] is None
@@ -73,7 +82,10 @@ class Agent:
             if reply not in LACKING.values():  # which is no fault, but a request
                 cause = error.__cause__ or error if isinstance(error, RefusalError) else error
                 outcome = "was refused" if reply in BY_POLICY else "failed"
-                log.warning(f"{subject} {'is held' if reply == Code.HELD else outcome}: {cause}")
+                if reply != Code.HELD or subject != self._held:
+                    log.warning(
+                        f"{subject} {'is held' if reply == Code.HELD else outcome}: {cause}"
+                    )
                 if reply not in BY_POLICY:
                     self._note(ERRORS, f"{subject}\n{traceback.format_exc()}")
         sent = messages.encode_reply(reply)
@@ -85,19 +97,20 @@ class Agent:
             f"{subject}: received {len(encoded):,} bytes, sent {len(sent):,} bytes "
             f"({_contents(reply)}), in {time.perf_counter() - started:.2f} s"
         )
-        announce(line)
+        if reply != Code.HELD or subject != self._held:  # a coordinator asks again and again
+            announce(line)
+        self._held = subject if reply == Code.HELD else ""
         # What cannot be logged is not sent.
         return sent if self._note(MESSAGES, line) else messages.encode_reply(Code.DISK)
 
     def _reply_to(self, message: messages.QueryMessage) -> Tensors:
         if isinstance(message.query, queries.Identify):
             return Tensors({"key": as_tensor(bytes.fromhex(Keys(self._folder).public_key))})
-        if self._gate is None or self._gate.header != message.header:
+        header = message.header.without_fit
+        if self._gate is None or self._gate.header != header:
             self._gate = self._run = None
-            study = study_at_site(message.header, self._data, self._settings)
-            self._gate = gate_for(study)(
-                self._name, self._folder, message.header, study, self._settings
-            )
+            study = study_at_site(header, self._data, self._settings)
+            self._gate = gate_for(study)(self._name, self._folder, header, study, self._settings)
         return self._gate.answer(message, partial(self._computed, message, self._gate))
 
     def _computed(
@@ -105,6 +118,10 @@ class Agent:
     ) -> Tensors:
         header = message.header
         folder = RunFolder(self._folder / files.RUNS / header.run)
+        if isinstance(query, queries.ShareResults):
+            store_joint_results(folder, query.results, query.evaluations)
+            self._has_delivery = True
+            return Tensors()
         if self._run is None or self._run.has_other_files():
             self._run = None  # lets go of the last model first
             self._run = site_run_for(gate.study)(self._name, gate, folder, query, self._report)
@@ -114,10 +131,12 @@ class Agent:
             )
         if isinstance(query, queries.WithWeights):
             bundles = self._with_own_encoder(message, self._run)
-            query = replace(query, weights=query.weights | self._bundle_store.unpack(bundles))
+            query = replace(
+                query, weights=query.weights | self._bundle_store.of(header.fit).unpack(bundles)
+            )
         if not isinstance(query, queries.Deliver):
-            return self._run.answer(query)
-        self._has_delivery = self._run.receive(query)
+            return self._run.answer(query, header)
+        self._has_delivery = self._run.receive(query, header)
         self._gate = self._run = None
         self._bundle_store.clear()
         torch.cuda.empty_cache()

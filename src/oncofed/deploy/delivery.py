@@ -14,6 +14,7 @@ from filelock import FileLock
 from oncofed.base import formats
 from oncofed.base.events import log
 from oncofed.base.process import log_to_stderr, set_up_process
+from oncofed.deploy.joint_results import draw_joint_reports, undrawn_at
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs import folder as files
 from oncofed.runs.folder import PENDING, Report, RunFolder
@@ -25,7 +26,7 @@ def _pending_at(site_folder: Path) -> list[Path]:
 
 def score_in_background(name: str, folder: Path, data: Path, settings: SiteSettings) -> None:
     """Starts a process that scores any pending models, and does not wait for it."""
-    if _pending_at(folder):
+    if _pending_at(folder) or undrawn_at(folder):
         arguments = name, folder, data, settings.model_dump_json(exclude_unset=True)
         command = [sys.executable, "-P", "-m", __spec__.name, *map(str, arguments)]
         subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
@@ -34,7 +35,10 @@ def score_in_background(name: str, folder: Path, data: Path, settings: SiteSetti
 def score_pending(
     name: str, folder: Path, data: Path, settings: SiteSettings, report: Report
 ) -> None:
-    """Writes the site's own report, and any personal model, for each pending model."""
+    """Writes the site's own report, and any personal model, for each pending model.
+
+    It also draws any joint report that has come.
+    """
     with FileLock(folder / ".scoring.lock"):
         for path in _pending_at(folder):
             run, delivery = RunFolder(path.parents[1]), formats.DELIVERY.read(path)
@@ -46,6 +50,7 @@ def score_pending(
                 )
             if formats.DELIVERY.read(path) == delivery:  # or more has been asked for meanwhile
                 path.unlink()
+        draw_joint_reports(folder, report)
 
 
 def _score(
@@ -70,7 +75,7 @@ def _score(
     gate = PrivateGate(name, folder, header, study_at_site(header, data, settings), settings)
     model, metadata = read_model(run / files.MODEL)
     query = queries.Deliver(weights_of(model), {}, metadata, delivery["personal_heads"])
-    PrivateSiteRun(name, gate, run, query, report).answer(query)
+    PrivateSiteRun(name, gate, run, query, report).answer(query, header)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.process import log_to_stderr, set_up_process
 from oncofed.base.progress import announce
+from oncofed.deploy.desk import WaitingDesk
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
 from oncofed.deploy.settings import SiteSettings, check_name
 from oncofed.federation.failures import Code
@@ -114,7 +115,11 @@ def _serve(grid: Grid, context: Context) -> None:
     study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
     link = FlowerLink(grid, int(config["sites"]))  # which may meet more sites than that
     study = without_local_settings(study_for_sites(given, len(link.members), begun))
-    tracked(lambda: train_on_real_sites(study, folder, link, draw_report), given, folder)
+    tracked(
+        lambda: train_on_real_sites(study, folder, link, draw_report, desk=WaitingDesk()),
+        given,
+        folder,
+    )
     announce(f"Report: {folder / 'report.html'}")
 
 

@@ -24,21 +24,31 @@ from oncofed.study.schema import Study
 _NO_KEYS = {"keys": {}, "fewest": 0, "latest": 0, "opened": {}, "sets": {}}
 
 
+class Attempts:
+    """The durable record of a run's masked sums, which all its folds share."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._record: dict[str, Any] = formats.ATTEMPTS.read(path) if path.exists() else _NO_KEYS
+
+    def __getitem__(self, key: str) -> Any:
+        return self._record[key]
+
+    def note(self, **changes: Any) -> None:
+        self._record = self._record | changes
+        formats.ATTEMPTS.write(self._path, self._record)
+
+
 class MaskedSums(InFixedPoint):
     """Adds up real sites' masked replies, and removes the masks.
 
     It notes each attempt before it opens it, so that after a crash it asks for the same one.
     """
 
-    def __init__(self, remote: Remote, context: RunContext, study: Study, path: Path) -> None:
+    def __init__(self, remote: Remote, context: RunContext, study: Study, record: Attempts) -> None:
         super().__init__(remote, context)
-        self._remote, self._frozen, self._study, self._path = (
-            remote,
-            context.roles.frozen,
-            study,
-            path,
-        )
-        self._record: dict[str, Any] = formats.ATTEMPTS.read(path) if path.exists() else _NO_KEYS
+        self._remote, self._frozen = remote, context.roles.frozen
+        self._study, self._record = study, record
         self.roster = Roster()  # of an exact study, whose totals must each be of several sites
 
     def use_keys(self, offers: Mapping[str, Tensors]) -> None:
@@ -47,7 +57,7 @@ class MaskedSums(InFixedPoint):
             site: {part: offer[part].numpy().tobytes().hex() for part in ("key", "signature")}
             for site, offer in offers.items()
         }
-        self._note(keys=keys, fewest=max(int(offer["fewest"]) for offer in offers.values()))
+        self._record.note(keys=keys, fewest=max(int(offer["fewest"]) for offer in offers.values()))
 
     def _sum_of(self, query: queries.Query, sites: Sequence[str]) -> ReplyTotal:
         name, family, record = self._name_of(query), query.family, self._record
@@ -74,7 +84,7 @@ class MaskedSums(InFixedPoint):
         while True:
             if not opened:
                 self._check_has_cover(query, chosen)
-                self._note(latest=(number := self._record["latest"] + 1))
+                self._record.note(latest=(number := self._record["latest"] + 1))
             attempt = Attempt(number=number, keys={site: record["keys"][site] for site in chosen})
             summed = add_replies(
                 self._uploads(query, attempt, len(chosen) if must_wait else fewest)
@@ -85,7 +95,7 @@ class MaskedSums(InFixedPoint):
             is_strict = family == "round" and self._study.on_bad_update == "stop"
             if is_fixed or is_strict or len(chosen) < fewest:
                 return ReplyTotal(Tensors(), [], failures)
-        self._note(
+        self._record.note(
             opened=record["opened"] | {name: {"number": number, "sites": chosen}},
             sets=record["sets"] | ({} if family == "round" else {family: chosen}),
         )
@@ -131,8 +141,5 @@ class MaskedSums(InFixedPoint):
             add_mask(summed.sums["masked"], seed["seed"].numpy().tobytes(), -1)
 
     def _name_of(self, query: queries.Query) -> str:
-        return digest_of(query, leaving_out=self._frozen)
-
-    def _note(self, **changes: Any) -> None:
-        self._record = self._record | changes
-        formats.ATTEMPTS.write(self._path, self._record)
+        fit = self._remote.header.fit
+        return digest_of(query, leaving_out=self._frozen) + (f" in fold {fit}" if fit else "")

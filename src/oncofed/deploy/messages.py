@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from importlib.metadata import version
+from itertools import accumulate, pairwise
 from typing import Annotated, Any
 
 import safetensors.torch
-from pydantic import Field, TypeAdapter
+from pydantic import Field, PositiveInt, TypeAdapter
 from pydantic_core import to_jsonable_python
 from torch import Tensor
 
@@ -22,6 +23,7 @@ from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.deploy.weight_bundles import BundleKind, Digest, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import Code, Failure, RefusalError
+from oncofed.federation.settings import Aim
 from oncofed.federation.sparse import packed, unpacked
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import shown
@@ -34,6 +36,8 @@ _SENT_AS = {"n_sharing_sites": "sharers", "shrinkage_axes": "shrinks"}
 # A site chooses these itself, or never needs them. None that names a file is ever sent.
 UNSENT = {"data", "weights", "custom_scenarios", *SITE_SETTINGS}
 UNSENT |= EXECUTION_SETTINGS | EXTENDING_SETTINGS | NEEDS_POOLING
+_BATCH = b"oncofed batch "  # which no safetensors file begins with
+_LENGTHS = TypeAdapter(list[PositiveInt])
 _Name = Annotated[str, Field(pattern=f"^{SITE_NAME}$")]
 
 
@@ -46,11 +50,15 @@ class RunHeader(Settings):
     blueprint: Blueprint | None = None  # of a published encoder, so that a site downloads nothing
     sites: tuple[_Name, ...] = ()  # that it began with
     rounds: int = Field(0, ge=0, le=10**5)  # under ε, whose budget is shared out between them
+    aim: Aim | None = None
+    budgeted: Scope = Scope()  # under ε: the analyses that the test's budget is shared out between
+    model_of: str = Field("", max_length=200)  # in an evaluation: the study that made the model
     # The rest may change during a run, and so is not in its digest.
     scope: Scope = Scope()
     supersedes: str = ""  # the name of an earlier proposal for the same run folder
     keys: dict[_Name, Digest] = Field({})  # under masks: the sites' public keys, to be pinned
     left_out: tuple[tuple[Split, int], ...] = ()  # splits and labels that masks could not hide
+    fit: str = Field("", pattern=r"^((seen-)?[1-9]\d{0,2})?$")  # a fold, or else the run's model
 
     @classmethod
     def of(
@@ -64,8 +72,15 @@ class RunHeader(Settings):
             blueprint=blueprint,
             sites=tuple(sites),
             rounds=study.rounds if study.epsilon else 0,
+            aim=study.aim,
+            budgeted=Scope.of(study).analyses if study.epsilon else Scope(),
             scope=Scope.of(study),
         )
+
+    @property
+    def without_fit(self) -> "RunHeader":
+        """The part that all of a run's folds share."""
+        return self.model_copy(update={"fit": "", "left_out": ()})
 
     @property
     def digest(self) -> str:
@@ -76,7 +91,7 @@ class RunHeader(Settings):
             for name, value in self.study.items()
             if name not in usual or value != to_jsonable_python(usual[name], fallback=repr)
         }
-        changing = {"scope", "supersedes", "keys", "left_out"}
+        changing = {"scope", "supersedes", "keys", "left_out", "fit"}
         whole = self.model_dump(mode="json", exclude=changing, exclude_defaults=True)
         written = json.dumps(whole | {"study": chosen}, sort_keys=True)
         return hashlib.sha256(written.encode()).hexdigest()
@@ -117,6 +132,8 @@ def _parts_of(query: queries.Query) -> tuple[Tensors, dict[str, Any]]:
     tensors, plain = Tensors(), {}
     for member in fields(query):
         name, value = _SENT_AS.get(member.name, member.name), getattr(query, member.name)
+        if member.kw_only and value == member.default:  # so that a new field changes no digest
+            continue
         if isinstance(value, Tensor):
             tensors |= {name: value}
         elif isinstance(value, Tensors):
@@ -163,7 +180,8 @@ def decode_query(encoded: bytes) -> QueryMessage:
         bundles = {
             name: WeightBundle(digest, tensors.part(name)) for name, digest in digests.items()
         }
-        query = kind(*(value_of(_SENT_AS.get(f.name, f.name), f.type) for f in fields(kind)))
+        sent = (f for f in fields(kind) if not f.kw_only or f.name in written["plain"])
+        query = kind(**{f.name: value_of(_SENT_AS.get(f.name, f.name), f.type) for f in sent})
         attempt = None if written["attempt"] is None else Attempt(**written["attempt"])
         return QueryMessage(header, query, bundles, attempt)
     except RefusalError:
@@ -185,6 +203,23 @@ def decode_reply(encoded: bytes) -> Tensors | Failure:
         return unpacked(tensors) if code is None else Failure.of(Code(code))
     except Exception:  # whatever a peer's bytes may cause
         return Failure("sent a reply that cannot be read")
+
+
+def encode_batch(parts: Sequence[bytes]) -> bytes:
+    """Joins several queries, or their replies, so that they cross the network at once."""
+    return b"".join([_BATCH, json.dumps(list(map(len, parts))).encode(), b"\n", *parts])
+
+
+def decode_batch(encoded: bytes) -> list[bytes] | None:
+    """Returns the parts, or None for a message that is no batch."""
+    if not encoded.startswith(_BATCH):
+        return None
+    try:
+        start = encoded.index(b"\n", 0, 2**14) + 1
+        ends = list(accumulate(_LENGTHS.validate_json(encoded[len(_BATCH) : start]), initial=start))
+    except ValueError:
+        return None
+    return [encoded[begin:end] for begin, end in pairwise(ends)]
 
 
 def _encode(tensors: Tensors, written: dict[str, Any]) -> bytes:

@@ -1,23 +1,22 @@
 """Asks real sites whether they take part in a run, before any of them tells anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
-from oncofed.base.wording import listed, some_of
+from oncofed.base.wording import some_of
+from oncofed.deploy.desk import HELD, Desk
 from oncofed.deploy.meanings import check_meanings_agree
 from oncofed.deploy.remote import Remote
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import from_all
 from oncofed.federation.failures import Code, Failure, described
+from oncofed.federation.transport import Reply
 
 # A run that has begun can go on without a site that fails. These refusals have a cure, so it waits.
 _CURABLE = (Code.HELD, Code.NEEDS_NOISE, Code.COLUMN, Code.CLASSES)
-
-
-class HeldError(OncofedError):
-    """Some sites' officers have yet to approve the study, and no site has refused it."""
 
 
 def public_keys(aggregator: Aggregator, known: Mapping[str, str]) -> dict[str, str]:
@@ -31,27 +30,38 @@ def public_keys(aggregator: Aggregator, known: Mapping[str, str]) -> dict[str, s
     return {site: known.get(site) or fetched[site] for site in sites}
 
 
-def propose(aggregator: Aggregator, run: str) -> dict[str, Tensors]:
+def propose(aggregator: Aggregator, run: str, desk: Desk) -> dict[str, Tensors]:
     """Returns each site's terms for a new run, which needs the consent of all."""
-    replies = dict(aggregator.singles(queries.Propose(), list(aggregator.transport.members)))
-    _raise_if_any({site: r for site, r in replies.items() if isinstance(r, Failure)}, run)
+    ask, sites = partial(aggregator.singles, queries.Propose()), list(aggregator.transport.members)
+    replies = _once_approved(lambda asked: dict(ask(asked)), sites, run, desk)
     terms = {site: r for site, r in replies.items() if isinstance(r, Tensors)}
     check_meanings_agree({site: offer["meanings"] for site, offer in terms.items()})
     return terms
 
 
-def propose_again(remote: Remote, sites: Sequence[str], run: str) -> None:
+def propose_again(remote: Remote, sites: Sequence[str], run: str, desk: Desk) -> None:
     """Checks that the sites which are connected consent to all that a resumed run asks."""
-    replies = remote.ask(queries.Propose(), sites, needed=0)
-    _raise_if_any({s: r for s, r in replies if isinstance(r, Failure) and r.code in _CURABLE}, run)
+
+    def ask(asked: Sequence[str]) -> dict[str, Reply]:
+        replies = remote.ask(queries.Propose(), asked, needed=0)
+        return {s: r for s, r in replies if isinstance(r, Tensors) or r.code in _CURABLE}
+
+    _once_approved(ask, sites, run, desk)
 
 
-def _raise_if_any(failures: Mapping[str, Failure], run: str) -> None:
-    if any(failure.code != Code.HELD for failure in failures.values()):
-        raise OncofedError(some_of(described(failures), 5, "\n"))
-    if failures:
-        raise HeldError(
-            f"The study {run} awaits approval at {listed(failures)}. Each site holds a study "
-            "until its officer approves it, with `oncofed federation review`. Then run the same "
-            "command again."
-        )
+def _once_approved(
+    ask: Callable[[Sequence[str]], dict[str, Reply]], sites: Sequence[str], run: str, desk: Desk
+) -> dict[str, Reply]:
+    """Asks again while any site holds the study. Then it asks all, whose terms may have changed."""
+    asked = sites
+    while True:
+        replies = ask(asked)
+        failures = {site: r for site, r in replies.items() if isinstance(r, Failure)}
+        if any(failure.code != Code.HELD for failure in failures.values()):
+            raise OncofedError(some_of(described(failures), 5, "\n"))
+        if not failures and asked == sites:
+            return replies
+        if failures:
+            desk.note(run, HELD, failures)
+            desk.hold(run, failures)
+        asked = list(failures) or sites

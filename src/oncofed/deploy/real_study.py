@@ -1,7 +1,7 @@
 """Turns a coordinator's settings into a study for real sites, which is private by default."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
@@ -10,13 +10,18 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
-from oncofed.study.conflicts import Conflict, ConflictError
+from oncofed.study.conflicts import Conflict, ConflictError, refuse_conflicts
 from oncofed.study.given import GivenSettings
 from oncofed.study.makers import departures_from_makers, with_former_defaults
 from oncofed.study.schema import NEEDS_POOLING, Study
 
+if TYPE_CHECKING:
+    from oncofed.data.splits.at_site import FoldPlan
+
 # The noise in a test's counts is the same however many patients it has, so it needs more of them.
 _PRIVATE_TEST_SHARE = 0.3
+MOST_REAL_FOLDS = 20
+_NO_ROUNDS = "Leave --rounds out."
 
 
 def study_for_sites(
@@ -37,7 +42,13 @@ def study_for_sites(
         study = GivenSettings(
             {"on_bad_update": "skip"} | defaults | given.values, given.files
         ).study()
-        _check_at_real_sites(study, is_new_default=not (begun or "epsilon" in given.values))
+        if not (study.epsilon or study.exact):
+            raise OncofedError(
+                "This run began exact, and cannot become private. Choose a new --out."
+            )
+        if study.epsilon and not (begun or "epsilon" in given.values):
+            _check_default_undoes_nothing(study)
+        check_at_real_sites(study)
     except ConflictError as error:
         raise OncofedError(_with_a_way_out(error)) from None
     return study
@@ -59,11 +70,13 @@ def _is_exact(given: GivenSettings) -> bool:
 def _defaults(given: GivenSettings, sites: int) -> dict[str, Any]:
     defaults: dict[str, Any] = {"secure_aggregation": sites >= FEWEST_SITES}
     if _is_exact(given):
-        return defaults
+        is_masked = given.values.get("secure_aggregation", defaults["secure_aggregation"])
+        leaves_sites_out = "site" in str(given.values.get("folds")).lower()
+        return defaults | ({"rounds": 0} if is_masked and leaves_sites_out else {})
     defaults["epsilon"] = USUAL_EPSILON
     if "validation_share" not in given.values:
         defaults["test_share"] = _PRIVATE_TEST_SHARE
-    if given.values.get("classes"):  # which are never validated under ε
+    if given.values.get("classes") or given.values.get("folds"):  # never validated under ε
         defaults["validation_share"] = 0
     return defaults
 
@@ -73,36 +86,84 @@ def _as_it_began(definition: Mapping[str, Any]) -> dict[str, Any]:
     names = "epsilon", "secure_aggregation", "test_share", "validation_share"
     defaults = {name: definition[name] for name in names}
     if not definition["epsilon"]:
-        return defaults | {"exact": True, "epsilon": None}
+        has_no_rounds = definition["secure_aggregation"] and definition["folds"] == "sites"
+        return (
+            defaults | {"exact": True, "epsilon": None} | ({"rounds": 0} if has_no_rounds else {})
+        )
     return defaults | {"rounds": definition["rounds under epsilon"]}
 
 
-def _check_at_real_sites(study: Study, *, is_new_default: bool) -> None:
-    """Refuses settings that a real study cannot have.
-
-    is_new_default: nobody asked for ε, so it must not quietly undo what they did ask for.
-    """
-    if not (study.epsilon or study.exact):
-        raise OncofedError("This run began exact, and cannot become private. Choose a new --out.")
-    no_rounds = is_new_default and not study.rounds
+def _check_default_undoes_nothing(study: Study) -> None:
+    """Refuses what ε would quietly undo, where nobody asked for ε."""
     needs_rounds = "it acts on rounds of training, and under ε there are none without --rounds."
-    conflicts = [
-        Conflict(study.subgroup, "--subgroup", "the test's whole budget goes to its total."),
-        Conflict(no_rounds and study.method != "fedavg", f"--method {study.method}", needs_rounds),
-        Conflict(no_rounds and study.compress, "--compress", needs_rounds),
-        Conflict(
-            is_new_default and study.recipe == "paper",
-            "--recipe paper",
-            "its BatchNorm statistics mix patients.",
-        ),
-    ]
-    for conflict in conflicts if study.epsilon else ():
-        if conflict.applies:
-            raise ConflictError("epsilon", conflict)
+    no_rounds = not study.rounds
+    refuse_conflicts(
+        "epsilon",
+        [
+            Conflict(
+                no_rounds and study.method != "fedavg", f"--method {study.method}", needs_rounds
+            ),
+            Conflict(no_rounds and study.compress, "--compress", needs_rounds),
+            Conflict(
+                study.recipe == "paper", "--recipe paper", "its BatchNorm statistics mix patients."
+            ),
+        ],
+    )
+
+
+def check_at_real_sites(study: Study) -> None:
+    """Refuses settings that a simulation can have, and a real study cannot. Sites check it too."""
+    if study.leaves_sites_out and study.folds != "sites":
+        raise OncofedError(
+            f"--folds {study.folds} groups the sites, which only a simulation does. Give --folds "
+            "sites, to leave out one at a time."
+        )
+    if isinstance(study.folds, int) and study.folds > MOST_REAL_FOLDS:
+        raise OncofedError(
+            f"--folds {study.folds} is past the limit of {MOST_REAL_FOLDS} at real sites, each of "
+            "which trains every fold. Ask for fewer."
+        )
+    if study.epsilon:
+        refuse_conflicts("epsilon", _with_one_budget(study))
+    elif study.secure_aggregation and study.leaves_sites_out:
+        refuse_conflicts("secure-aggregation", _with_sites_left_out(study))
     if study.subgroup:
         from oncofed.data.columns.subgroups import check_listed  # which imports numpy
 
         check_listed(study.subgroup)
+
+
+def _with_one_budget(study: Study) -> list[Conflict]:
+    solved_anew = "sites solve the further models from the head's noisy sums, at no cost in ε."
+    has_target = study.target_sensitivity or study.target_specificity
+    return [
+        Conflict(study.folds and study.rounds, "--folds with --rounds", solved_anew, _NO_ROUNDS),
+        Conflict(
+            study.baselines and study.rounds, "--baselines with --rounds", solved_anew, _NO_ROUNDS
+        ),
+        Conflict(
+            study.folds and (study.validation_share or has_target),
+            "--folds with a --validation-share, or a target for the threshold",
+            "every patient is tested, and so none may choose the threshold.",
+        ),
+    ]
+
+
+def _with_sites_left_out(study: Study) -> list[Conflict]:
+    reason = (
+        "a total with a site, less one without it, would be that site's own. So each site takes "
+        "its share out of the head's sums by itself, which works for the head alone."
+    )
+    return [
+        Conflict(study.rounds, "--folds sites with --rounds", reason, _NO_ROUNDS),
+        Conflict(study.pooling == "lesions", "--folds sites with --boxes", reason),
+        Conflict(
+            study.batchnorm != "frozen",
+            f"--folds sites with --batchnorm {study.batchnorm}",
+            reason,
+            "Use --batchnorm frozen.",
+        ),
+    ]
 
 
 def _with_a_way_out(error: ConflictError) -> str:
@@ -134,3 +195,19 @@ def without_local_settings(study: Study) -> Study:
     if local := [name for name in chosen if getattr(study, name) != defaults[name]]:
         announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")
     return study.model_copy(update=defaults)
+
+
+def fold_plan(study: Study, sites: Sequence[str]) -> "FoldPlan":
+    """Plans a study's folds. Under masks no fit may lack a site, so each leaves itself out."""
+    from oncofed.data.splits.at_site import FoldPlan  # which imports numpy
+
+    has_fits_of_sites = study.leaves_sites_out and not study.secure_aggregation
+    return FoldPlan(study, tuple(sites) if has_fits_of_sites else ())
+
+
+def columns_read_by(study: Study) -> list[str]:
+    """Returns the columns that a site must allow. A patient's or a breast's images need none."""
+    from oncofed.data.columns.cells import columns_in  # which imports numpy
+
+    units = [column for column in study.unit if column.lower() not in ("patient", "breast")]
+    return columns_in([*study.covariate, *study.subgroup]) + units

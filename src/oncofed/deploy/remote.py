@@ -1,7 +1,7 @@
 """The transport to real sites, over any engine that can carry bytes."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -10,14 +10,20 @@ from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import duration, some_of
 from oncofed.deploy import messages
+from oncofed.deploy.desk import Desk
 from oncofed.deploy.weight_bundles import LACKING, BundleKind, BundlePacker, WeightBundle
 from oncofed.federation import queries
 from oncofed.federation.failures import Failure
 from oncofed.federation.layouts import RunContext
 from oncofed.federation.transport import Reply
+from oncofed.models.roles import Roles
+from oncofed.models.signature import PLAIN
+from oncofed.study.schema import Study, method_of
 
 _ERROR_BYTES = 256  # no error code takes more
 _PATIENCE = 30  # seconds, before saying whom it waits for
+_NOTICEABLE = 5  # seconds, before the federation's status says so
+_ENROLLING = "enrolling"
 
 
 class Link(Protocol):
@@ -44,17 +50,47 @@ class Link(Protocol):
         """Takes every message back, and deletes the replies."""
 
 
+class Among:
+    """A `Link` to only some of another link's sites."""
+
+    def __init__(self, link: Link, is_chosen: Callable[[str], bool]) -> None:
+        self._link, self._is_chosen = link, is_chosen
+        self.post, self.poll, self.take, self.withdraw = (
+            link.post,
+            link.poll,
+            link.take,
+            link.withdraw,
+        )
+
+    @property
+    def members(self) -> list[str]:
+        return list(filter(self._is_chosen, self._link.members))
+
+    @property
+    def keys(self) -> Mapping[str, str]:
+        return self._link.keys
+
+
 class Remote:
     """A `Transport` that encodes queries, sends each weight bundle once, and awaits a quorum."""
 
-    def __init__(self, link: Link, header: messages.RunHeader, context: RunContext) -> None:
+    def __init__(
+        self, link: Link, header: messages.RunHeader, context: RunContext, desk: Desk | None = None
+    ) -> None:
         self._link, self._settings, self._context = link, context.settings, context
+        self._desk, self._stage = desk or Desk(), _ENROLLING
         self.header, self._packer = (
             header,
             BundlePacker(context.roles, is_published=bool(header.blueprint)),
         )
         self._sent: dict[str, set[BundleKind]] = {}  # to each site, with the query under way
         self._disconnected: set[str] = set()
+
+    @classmethod
+    def without_model(cls, link: Link, header: messages.RunHeader) -> "Remote":
+        """Returns a transport for queries that hold no weights, and have empty replies."""
+        study = Study(round_timeout=_PATIENCE)
+        return cls(link, header, RunContext(method_of(study), Roles((), (), (), ()), PLAIN, study))
 
     @property
     def members(self) -> Sequence[str]:
@@ -80,7 +116,7 @@ class Remote:
             loose, bundles = self._packer.pack(query.weights)
             message = replace(message, query=replace(query, weights=loose), bundles=bundles)
             lacking = gather(sites, self._packer.lacking_at)
-        elif isinstance(query, queries.Enrol):
+        elif isinstance(query, queries.Enrol) and not self.header.fit:
             announce(f"Enrolling {some_of(sites)}.")
         try:
             for enclosed, alike in lacking.items():
@@ -126,6 +162,8 @@ class Remote:
             has_quorum = sum(failure is None for failure in failures.values()) >= needed
             if not awaited or (is_over and has_quorum):
                 return set(failures)
+            if waited > _NOTICEABLE or not isinstance(message.query, queries.Propose):
+                self._note_stage(message.query, awaited if waited > _NOTICEABLE else ())
             if waited > _PATIENCE * 3**remarks:
                 remarks += 1
                 names = [
@@ -134,10 +172,22 @@ class Remote:
                     if s in awaited
                 ]
                 is_first = isinstance(
-                    message.query, queries.Identify | queries.Propose | queries.Enrol
+                    message.query, queries.Identify | queries.Propose | queries.Deal | queries.Enrol
                 )
                 hint = " --without NAME begins without one." if is_first else ""
-                announce(f"Waiting for {some_of(names)}, after {duration(waited)}.{hint}")
+                fold = f" in fold {self.header.fit}" if self.header.fit else ""
+                announce(f"Waiting for {some_of(names)}{fold}, after {duration(waited)}.{hint}")
+
+    def _note_stage(self, query: queries.Query, awaited: Collection[str]) -> None:
+        if query.round_number:
+            self._stage = f"training, in round {query.round_number}"
+        elif isinstance(query, queries.Deliver | queries.ShareResults):
+            self._stage = "delivering"
+        elif query.family == "test":
+            self._stage = "testing"
+        elif isinstance(query, queries.WithWeights) and self._stage == _ENROLLING:
+            self._stage = "solving the head"
+        self._desk.note(self.header.run, self._stage, awaited)
 
     def _send_what_is_lacking(
         self, message: messages.QueryMessage, site: str, failure: Failure | None

@@ -1,7 +1,8 @@
-"""A real site's part in one run: its own split, its `Site`, and its own model and report."""
+"""A real site's part in one run: its own split, and a `Site` for each of the run's fits."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,45 +10,46 @@ import numpy as np
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError, RunFailedError
 from oncofed.base.events import log
-from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.data.account import TALLIES, account_of, survey_warnings
-from oncofed.data.columns.covariates import listed_covariates, with_covariates
+from oncofed.data.columns.covariates import Covariate, listed_covariates, with_covariates
 from oncofed.data.columns.target_leakage import leakage_alarms
 from oncofed.data.images.cache import Cache
-from oncofed.data.records import Image
+from oncofed.data.records import Image, Split
 from oncofed.data.slides.kinds import as_integers
 from oncofed.data.splits.split import split
+from oncofed.data.splits.splitters import splitter_for
 from oncofed.data.survey import Survey
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.journal import Release
+from oncofed.deploy.messages import RunHeader
+from oncofed.deploy.real_study import fold_plan
 from oncofed.deploy.settings import check_has_patients, check_is_embedded
+from oncofed.deploy.site_results import SiteResults
 from oncofed.federation import queries, release
 from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.settings import Aim
 from oncofed.federation.site.disclosure import Disclosure
-from oncofed.inference.evaluate import write_evaluation
-from oncofed.inference.loaded import LoadedModel
-from oncofed.models.file import Metadata, StoredModel, write_model
+from oncofed.federation.site.held_out import HeldOut
+from oncofed.federation.site.site import Site
+from oncofed.models.file import Metadata, StoredModel
 from oncofed.models.signature import Signature
 from oncofed.privacy.keystream import Keystream
+from oncofed.privacy.withholding import ALL, too_few, trains
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition, read_data
 from oncofed.runs.protections import protection_for
 from oncofed.runs.protections.contract import Randomness
-from oncofed.study.checking import checked
+from oncofed.runs.simulation.baselines import trained_as_one
 from oncofed.study.schema import Study, method_of
-from oncofed.study.settings import EvaluateSettings, ReadingSettings
 from oncofed.training.hardware import using
 from oncofed.training.learner import Learner
 from oncofed.training.probes import check_memory
 
-_RECORD, _PERSONAL = "site.json", "personal"
-_UNPROTECTED = (
-    "This report is the site's own, and exact. The study's masks and noise do not cover it, so "
-    "sharing it, or any figure from it, falls outside their guarantee."
-)
+_RECORD = "site.json"
+_ONE_SPLIT: dict[Aim | None, Split] = {"inspection": "train", "evaluation": "test"}
 
 
 class SiteRun:
@@ -61,25 +63,20 @@ class SiteRun:
         first_query: queries.Query,
         report: Report,
     ) -> None:
-        """Loads the run. A first query of `Enrol` begins one, and any other finds it on disk."""
+        """Loads the run from disk, unless the query is the one that begins it."""
         study, blueprint, self._gate = gate.study, gate.header.blueprint, gate
-        self._name, self._study, self._folder, self._report = name, study, folder, report
+        self._name, self._study, self._folder = name, study, folder
         record = folder / files.CHECKPOINT / _RECORD
         # "ahead" is what rounding left over in the splits of the sites that enrolled earlier.
-        if record.exists():
-            stored = formats.SITE_RUN.read(record)
-        elif isinstance(first_query, queries.Enrol):
-            stored = {"ahead": first_query.split_remainders.tolist()}
-        else:
-            raise RefusalError(Code.STATE_LOST)
-        remainders = np.array(stored["ahead"], float)
-        self._partition = partition = self._read_and_split(remainders)
+        stored = formats.SITE_RUN.read(record) if record.exists() else self._begun_by(first_query)
+        self._remainders = np.array(stored["ahead"], float)
+        self._fits = self._read_and_split()
+        self._partition = partition = self._fits[""]
         identity = [partition.fingerprint(), study.min_class_images]
         if stored.get("identity", identity) != identity:
             raise RefusalError(Code.DATA_CHANGED)
-        images = partition.by_split([name])
         with using(study) as device:
-            learner = learner_for(
+            self._learner = learner_for(
                 study,
                 device,
                 partition.cache,
@@ -87,28 +84,20 @@ class SiteRun:
                 partition.signature,
                 blueprint,
             )
-            self._suit(learner, len(images["train"]))
+            self._suit(self._learner, sum(image.split == "train" for image in partition.images))
         formats.SITE_RUN.write(
-            record, stored | {"identity": identity, "arithmetic": learner.arithmetic}
+            record, stored | {"identity": identity, "arithmetic": self._learner.arithmetic}
         )
-        protection = protection_for(study)
-        secret = Randomness(lambda _: Keystream.secret(), self._draw_once)
-        disclosure = protection.disclosure(
-            images, partition.signature.outputs, secret, gate.header.left_out
+        tested = [
+            replace(i, split="test") for i in partition.images if study.folds or i.split == "test"
+        ]
+        self._held_out = HeldOut(
+            folder / files.CHECKPOINT / "held-out",
+            partition.served(tested, is_held_out=True),
+            partition.signature.classes,
         )
-        tallies = self._tallies(disclosure)
-        self._site = protection.site_type(
-            name,
-            images,
-            learner,
-            method_of(study),
-            folder / files.CHECKPOINT,
-            study,
-            disclosure,
-            keep_model=self._keep,
-            tallies=[tallies[name] for name in TALLIES],
-            split_remainders=remainders,
-        )
+        self._results = SiteResults(folder, partition, self._held_out, report)
+        self._sites: dict[object, Site] = {}
 
     @property
     def study(self) -> Study:
@@ -122,14 +111,75 @@ class SiteRun:
         """Says whether an image or a table has changed, come or gone since the data was read."""
         return _stamps(self._watched) != self._watched
 
-    def answer(self, query: queries.Query) -> Tensors:
+    def answer(self, query: queries.Query, header: RunHeader) -> Tensors:
         with using(self._study):
-            return release.answer(self._site, query)
+            return release.answer(self._site(header.fit, header.left_out), query)
 
-    def receive(self, query: queries.Deliver) -> bool:
+    def receive(self, query: queries.Deliver, header: RunHeader) -> bool:
         """Takes the final model. Returns whether it is still to be scored."""
-        self.answer(query)
+        self.answer(query, header.model_copy(update={"fit": ""}))
         return False
+
+    def _begun_by(self, query: queries.Query) -> formats.Stored:
+        if isinstance(query, queries.Deal):
+            return {"ahead": query.remainders.tolist()}
+        if isinstance(query, queries.Enrol) and (self._study.epsilon or not self._study.folds):
+            return {"ahead": query.split_remainders.tolist()}
+        raise RefusalError(Code.STATE_LOST)
+
+    def _site(self, fit: str = "", left_out: tuple[tuple[Split, int], ...] = ()) -> Site:
+        """Returns the site as one fit sees it. The final one answers for every fold's test."""
+        if (fit, left_out) in self._sites:
+            return self._sites[fit, left_out]
+        if fit not in self._fits:
+            raise RefusalError(Code.BAD_MESSAGE, "the study has no such fold")
+        study, partition = self._study, self._fits[fit]
+        images = partition.by_split([self._name])
+        images["test"] = images["test"] if fit else self._held_out.tested
+        protection, secret = protection_for(study), Randomness(_secret, self._draw_once)
+        withheld = (*left_out, *self._withheld_in_any_fit())
+        disclosure = protection.disclosure(images, partition.signature.outputs, secret, withheld)
+        tallies = self._tallies(disclosure)
+        site = self._sites[fit, left_out] = protection.site_type(
+            self._name,
+            images,
+            self._learner,
+            method_of(study),
+            self._checkpoints(fit),
+            study,
+            disclosure,
+            keep_model=self._keep,
+            tallies=[tallies[name] for name in TALLIES],
+            split_remainders=0 if study.folds else self._remainders,
+            fold_remainders=self._remainders,
+            held_out=replace(self._held_out, fit=fit),
+            train_alone=partial(self._train_alone, partition, fit),
+        )
+        return site
+
+    def _checkpoints(self, fit: str) -> Path:
+        return self._folder / files.CHECKPOINT / (f"{files.FOLDS}/{fit}" if fit else "")
+
+    def _withheld_in_any_fit(self) -> list[tuple[Split, int]]:
+        """Under masks, a class that is too small to train one fold trains none.
+
+        The folds' totals would else differ by this site's sums of that class.
+        """
+        if not (self._study.secure_aggregation and len(self._fits) > 1):
+            return []
+        minimum, classes = self._study.min_class_images, self._partition.signature.outputs
+        trainings = (partition.examples([self._name], "train") for partition in self._fits.values())
+        is_small = np.any([too_few(t, minimum, classes)[:ALL] for t in trainings], axis=0)
+        return [("train", label) for label in np.flatnonzero(is_small).tolist()]
+
+    def _train_alone(self, partition: Partition, fit: str, initial: Tensors) -> None:
+        """Trains a fit's model on this site's images alone, and keeps its test predictions."""
+        images, study, title = partition.by_split([self._name]), self._study, f"{self._name} alone"
+        if images["test"] and trains(images["train"], study.min_class_images):
+            first = self._learner, initial, self._checkpoints(fit) / "alone"
+            alone, kept = trained_as_one(title, partition, [self._name], *first)
+            tested = alone.predict(title, kept, images["test"], personal=study.personal_heads)
+            replace(self._held_out, fit=fit).keep("alone", tested.images, tested.predictions)
 
     def _suit(self, learner: Learner, n_training: int) -> None:
         """Refuses a model that this site cannot run."""
@@ -146,15 +196,27 @@ class SiteRun:
         """Returns the survey with every image that the study reads."""
         return survey
 
-    def _split(self, images: list[Image], remainders: np.ndarray) -> tuple[list[Image], list[str]]:
-        return split(images, self._study, self._study.seed, remainders)
+    def _with_covariates(
+        self, images: list[Image], covariates: tuple[Covariate, ...]
+    ) -> tuple[list[Image], list[str]]:
+        return with_covariates(images, covariates, required=False)
+
+    def _split(self, images: list[Image]) -> tuple[dict[str, list[Image]], list[str]]:
+        """Returns each fit's images, with any warnings. It adds to the remainders."""
+        study, remainders = self._study, self._remainders
+        if not study.folds:
+            images, warnings = split(images, study, study.seed, remainders)
+            return {"": images}, warnings
+        plan = fold_plan(study, self._gate.header.sites)
+        warnings = splitter_for(study).warnings(images, [])
+        return plan.deal(images, self._name, study.seed, remainders), warnings
 
     def _draw_once(self, draw: Callable[[], Tensors]) -> Tensors:
         assert self._gate.journal
         return self._gate.journal.reply(Release("counts", "drawn once", is_lasting=True), draw)
 
-    def _read_and_split(self, remainders: np.ndarray) -> Partition:
-        """Splits the site's images, and adds what rounding left over to `remainders`."""
+    def _read_and_split(self) -> dict[str, Partition]:
+        """Returns the site's images as each fit splits them."""
         study = self._study
         try:
             survey = read_data(study, is_real_site=True)
@@ -162,7 +224,7 @@ class SiteRun:
             check_has_patients(survey, self._gate.policy)
             survey = self._with_all_to_read(survey)
             covariates = listed_covariates(study.covariate)
-            images, of_covariates = with_covariates(survey.images, covariates, required=False)
+            images, of_covariates = self._with_covariates(survey.images, covariates)
         except OncofedError as error:
             raise RefusalError(Code.DATA) from error
         images = [replace(image, site=self._name) for image in images]
@@ -170,32 +232,26 @@ class SiteRun:
         paths = {source.path, *source.tables, *(entry.path for entry in source.entries)}
         folders = {path.parent for path in paths - {source.path}}
         self._watched = _stamps(paths | folders | set(map(Path, study.boxes)))
-        images, warnings = self._split(images, remainders)
+        fits, warnings = self._split(images)
+        if only := _ONE_SPLIT.get(study.aim):
+            fits, warnings = {"": [replace(image, split=only) for image in fits[""]]}, []
         account = account_of(survey, study.find_copies)
         warnings = survey_warnings(survey) + warnings + of_covariates
         signature = Signature(covariates, survey.classes, survey.bags)
-        for alarm in leakage_alarms(images, covariates, survey.classes):
+        for alarm in leakage_alarms(fits[""], covariates, survey.classes):
             log.warning(f"{alarm} Only this site can see that: tell the coordinator.")
-        return Partition({self._name: images}, {}, account, warnings, Cache(), study, [], signature)
+        whole = Partition({}, {}, account, warnings, Cache(), study, [], signature)
+        return {fit: replace(whole, sites={self._name: images}) for fit, images in fits.items()}
 
     def _keep(self, model: StoredModel, personal: StoredModel | None) -> None:
-        """Stores the final models, each with a report on the site's own test images."""
-        folder, (weights, metadata) = self._folder, model
+        weights, metadata = model
         self._check_is_of_the_study(metadata)
-        if self._site.learner.roles.has_site_models:
+        if self._learner.roles.has_site_models and self._study.aim != "evaluation":
             metadata = metadata.model_copy(update={"role": f"for {self._name} only"})
-        self._store(folder, weights, metadata)
-        self._score(folder)
-        announce(f"The model and this site's own report are in {folder.path}.")
-        if personal:
-            self._store(subfolder := RunFolder(folder / _PERSONAL), *personal)
-            self._score(subfolder)
-            announce(
-                f"The one with this site's personal head, and its report, are in {subfolder.path}."
-            )
+        self._results.keep((weights, metadata), personal)
 
     def _check_is_of_the_study(self, metadata: Metadata) -> None:
-        architecture, blueprint = metadata.architecture, self._site.learner.model.blueprint
+        architecture, blueprint = metadata.architecture, self._learner.model.blueprint
         built_as = architecture.model, architecture.blueprint, metadata.preprocessing.preparation
         is_same_model = built_as == (self._study.model, blueprint, self._study.preparation)
         expected, delivered = (
@@ -205,28 +261,9 @@ class SiteRun:
         if expected != delivered or not (is_same_model or self.has_bags):
             raise RefusalError(Code.BAD_MESSAGE)
 
-    def _store(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
-        partition = self._partition
-        folder.set_mark("evaluate", seen=partition.seen)
-        local = metadata.model_copy(
-            update={"class_names": partition.account.class_names, "bags": partition.signature.bags}
-        )
-        write_model(folder / files.MODEL, weights, local)
-        partition.write_splits(folder / files.SPLITS)
 
-    def _score(self, folder: RunFolder) -> None:
-        partition, study = self._partition, self._study
-        warnings = partition.warnings + ([_UNPROTECTED] if self._gate.journal else [])
-        if tested := [image for image in partition.images if image.split == "test"]:
-            settings = checked(
-                EvaluateSettings, study.model_dump(include=set(ReadingSettings.model_fields))
-            )
-            loaded = LoadedModel(folder / files.MODEL, settings)
-            results = write_evaluation(
-                loaded, tested, partition.account, warnings, [], settings, folder, self._report
-            )
-            for alarm in results.alarms:
-                log.warning(f"On this site's test: {alarm} Only this site can see that.")
+def _secret(_purpose: str) -> Keystream:
+    return Keystream.secret()
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

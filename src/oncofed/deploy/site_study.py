@@ -6,6 +6,7 @@ from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base.errors import OncofedError
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.deploy import messages
+from oncofed.deploy.real_study import check_at_real_sites
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.models.hub.names import is_published
@@ -17,9 +18,10 @@ def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings
     """Returns the coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(header, settings)
     local = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
-    scope, is_private = header.scope, header.study["epsilon"] is not None
-    local["rounds"] = header.rounds if is_private else scope.rounds
-    local |= {"subgroup": scope.subgroups, "personal_heads": scope.personal_heads}
+    local |= header.scope.as_settings()
+    if header.study["epsilon"] is not None:  # whose budget is shared out by what its digest holds
+        local |= header.budgeted.as_settings()
+        local |= {"rounds": header.rounds, "personal_heads": header.scope.personal_heads}
     if header.study["pooling"] != "lesions":
         local["boxes"] = ()
     if header.study["classes"]:
@@ -28,10 +30,12 @@ def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings
         study = checked(
             Study, header.study | local | {"data": data, "weights": "none", "method": method}
         )
+        study = study.with_aim(header.aim)
+        check_at_real_sites(study)
         minimum = max(study.min_class_images, int(header.study["min_class_images"]))
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
-    if study.classes == ALL_CLASSES or (study.epsilon and study.subgroup):
+    if study.classes == ALL_CLASSES or (study.folds and not study.aim):
         raise RefusalError(Code.BAD_MESSAGE)
     model = str(header.study["model"])  # as it came, and so never a folder of this machine's
     if is_published(model) and not header.blueprint:

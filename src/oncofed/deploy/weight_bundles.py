@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -107,6 +107,11 @@ class BundleStore:
     folders: Mapping[BundleKind, Path]
     _frozen: dict[str, Tensors] = field(default_factory=dict)  # the latest, which may be gigabytes
 
+    def of(self, fit: str) -> "BundleStore":
+        """Returns the store of one fold, which has trained encoders of its own."""
+        of_folds = self.folders["encoder"].with_name("encoders-of-folds")
+        return replace(self, folders={**self.folders, "encoder": of_folds / fit}) if fit else self
+
     def unpack(self, bundles: Mapping[BundleKind, WeightBundle]) -> Tensors:
         """Returns the bundles' tensors. It stores those that came, and refuses if it lacks any."""
         bundles = dict(bundles)
@@ -144,7 +149,8 @@ class BundleStore:
     def clear(self) -> None:
         """Lets go of all but the files of frozen tensors."""
         self._frozen.clear()
-        shutil.rmtree(self.folders["encoder"], ignore_errors=True)
+        for folder in (self.folders["encoder"], self.of("1").folders["encoder"].parent):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _store(self, kind: BundleKind, bundle: WeightBundle) -> None:
         if digest_of_tensors(bundle.tensors) != bundle.digest:

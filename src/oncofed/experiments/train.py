@@ -14,10 +14,16 @@ def train_study(
 ) -> RunResults:
     """Starts, resumes or extends the study's run."""
     workers = workers or WorkerSettings()
-    if study.cross_validates:
-        return cross_validate(study, folder, report, workers)
-    if workers.jobs > 1 or workers.scheduler:
+    if not study.cross_validates and (workers.jobs > 1 or workers.scheduler):
         raise OncofedError(
             "--jobs and --scheduler run folds side by side. Add --folds K, or leave them out."
         )
-    return train(study, folder, report)
+    if study.cross_validates:
+        results = cross_validate(study, folder, report, workers)
+    else:
+        results = train(study, folder, report)
+    if study.test_only:
+        from oncofed.experiments.test_only import evaluate_test_only  # which imports torch
+
+        evaluate_test_only(study, folder, report)
+    return results

@@ -22,8 +22,9 @@ def answer(site: Site, query: Query) -> Tensors:
     reply = query.compute(site, query.examples(site))
     if isinstance(query, Noised):  # a private `Train` has had noise in every step
         noise = query.noise_at(site)
-        source = noise.source(f"{type(query).__name__} {query.round_number or 0}")
+        source = noise.source(f"{query.name} {query.round_number or 0}")
         reply = noised(reply, noise.budget.noise_std(query.purpose, query.n_sharing_sites), source)
+        reply = query.after_noise(site, reply)
     if not query.fits(reply, site.context):
         raise RefusalError(Code.WRONG_LAYOUT)
     if not reply.is_finite():  # in a sum, it would spoil every other site's term

@@ -9,6 +9,9 @@ from oncofed.base.settings import AnyCase, Share
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.privacy.settings import PrivacySettings
 
+# What real sites are asked to take part in. Each is a study, with its own approval and budget.
+Aim = Literal["training", "inspection", "evaluation"]
+
 
 class FederationSettings(PrivacySettings, DecisionSettings):
     rounds: int = Field(10, ge=0, description="Rounds of training; 0 keeps the closed-form head.")

@@ -2,9 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,20 +32,23 @@ from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey, survey
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import distribution_shift_alarms, overlap_with_training
+from oncofed.metrics.scores import Predictions
 from oncofed.modalities import modality_of
+from oncofed.models.classifier import Classifier
 from oncofed.models.file import Metadata
 from oncofed.models.names import weights_of
 from oncofed.runs import folder as files
 from oncofed.runs.embedding import with_features
 from oncofed.runs.evaluation.analyses import analysed
 from oncofed.runs.evaluation.marks import has_fitted_finder, marks_from
+from oncofed.runs.evaluation.others import compared
 from oncofed.runs.evaluation.summary import per_patient, summary_of_predictions
 from oncofed.runs.evaluation.units import as_units, units_for
 from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
-from oncofed.runs.results.model import EvaluationResults
+from oncofed.runs.results.model import EvaluationResults, Marks
 from oncofed.study.analyses import UnitSettings
 from oncofed.study.schema import refuse_what_needs_cancer
 from oncofed.study.settings import EvaluateSettings, InferenceSettings
@@ -178,6 +182,17 @@ def _check_task(settings: InferenceSettings, metadata: Metadata) -> None:
         raise OncofedError("This model reads single images. Leave out --bag, or use --unit.")
 
 
+@dataclass(frozen=True)
+class KnownPredictions:
+    """What a real site has predicted already, in the order of the images' `Examples`."""
+
+    alone: Predictions | None = None  # by a model of the site's own data alone
+    # With folds the stored model has seen every image, so these take the place of its own.
+    out_of_fold: Predictions | None = None
+    unit_thresholds: np.ndarray | None = None  # of each image's fold
+    settings: Mapping[str, Any] = field(default_factory=dict)  # that say how they were made
+
+
 def write_evaluation(
     loaded: LoadedModel,
     images: list[Image],
@@ -187,28 +202,19 @@ def write_evaluation(
     scoring: EvaluateSettings,
     folder: files.RunFolder,
     report: files.Report,
+    known: KnownPredictions = KnownPredictions(),
 ) -> EvaluationResults:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
-    with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
-        model = place(
-            loaded.classifier,
-            device,
-            fast_layers=loaded.settings.fast_layers,
-            batch_size=loaded.settings.batch_size,
-        )
-        # Counting hits needs the patches again.
-        modality = modality_of(model)
-        stored_as = modality.identity() if any(image.boxes for image in images) else None
-        predictions = predict_images(model, loaded.decision, examples, advance, stored_as)
-        has_finder = has_fitted_finder(weights_of(model))
-        marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
+    model, predictions, marks = (
+        (None, known.out_of_fold, None) if known.out_of_fold else _predicted(loaded, examples)
+    )
     sites = gather(images, lambda image: image.site)
     counts: dict[str, SplitCounts] = {
         site: {"test": ClassCounts.of(group, metadata.classes)} for site, group in sites.items()
     }
     summary = summary_of_predictions(predictions, counts, seed=0)
     alarms = summary.alarms + alarms + leakage_alarms(images, metadata.covariates, metadata.classes)
-    settings = {"model_file": str(loaded.path), "role": metadata.role}
+    settings = {"model_file": str(loaded.path), "role": metadata.role, **known.settings}
     of_images = () if metadata.bags else (metadata.architecture, metadata.preprocessing.preparation)
     for part in (*of_images, scoring):
         settings |= part.model_dump(mode="json")
@@ -225,16 +231,19 @@ def write_evaluation(
         folder=str(folder.path),
         model_digest=digest_of(loaded.path),
     )
+    if known.alone:
+        results = results.model_copy(update={"alone": compared(predictions, known.alone, seed=0)})
     tested, units = ImagePredictions(examples.images, predictions), None
     results = analysed(results, tested, images, scoring, 0, [c.column for c in metadata.covariates])
     if (by_unit := units_for(scoring, metadata.architecture.pooling, images)).unit:
         stored = _stored_unit_threshold(metadata, by_unit)
         threshold = results.threshold if stored is None else stored
-        units = as_units(tested, by_unit, threshold)
+        is_by_fold = threshold is not None and known.unit_thresholds is not None
+        units = as_units(tested, by_unit, known.unit_thresholds if is_by_fold else threshold)
         results = results.model_copy(update={"units": units.results(by_unit, threshold, seed=0)})
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
-        if loaded.settings.report_images:
+        if model and loaded.settings.report_images:
             cases = write_cases([examples], predictions, lambda _: model, folder)
             results = results.model_copy(update={"cases": cases})
         tested.write(folder / files.PREDICTIONS)
@@ -244,6 +253,25 @@ def write_evaluation(
         write_results(folder / files.METRICS, results)
         report(folder)
     return results
+
+
+def _predicted(
+    loaded: LoadedModel, examples: Examples
+) -> tuple[Classifier, Predictions, Marks | None]:
+    with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
+        model = place(
+            loaded.classifier,
+            device,
+            fast_layers=loaded.settings.fast_layers,
+            batch_size=loaded.settings.batch_size,
+        )
+        # Counting hits needs the patches again.
+        modality = modality_of(model)
+        stored_as = modality.identity() if any(image.boxes for image in examples.images) else None
+        predictions = predict_images(model, loaded.decision, examples, advance, stored_as)
+        has_finder = has_fitted_finder(weights_of(model))
+        marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
+    return model, predictions, marks
 
 
 def _stored_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:

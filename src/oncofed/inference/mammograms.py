@@ -19,7 +19,7 @@ from oncofed.inference.loaded import LoadedModel, Prediction
 from oncofed.modalities.features import patches_of_pixels, pooled
 from oncofed.modalities.marks import attention_on, marks_on, with_marks
 from oncofed.models.classifier import LesionClassifier
-from oncofed.runs.evaluation.units import pooled_probability
+from oncofed.targets.units import pooled_probability
 from oncofed.training.outputs import logits_from
 
 

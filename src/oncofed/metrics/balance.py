@@ -1,6 +1,6 @@
 """Weights that balance the classes, within each site where that is possible."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Balance:
         evidence, totals = _evidence(counts).sum(), counts.sum(axis=0)
         within_sites = evidence > _MIN_WITHIN_SITE_SHARE * _evidence(totals)
         return cls(bool(within_sites), float(evidence), tuple(totals.tolist()))
+
+    def among(self, counts: np.ndarray) -> "Balance":
+        """Returns the balance of only some of the sites, by the same rule."""
+        return replace(Balance.of(counts), within_sites=self.within_sites)
 
     @property
     def images(self) -> int:

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, fdtrc, ndtri
 from scipy.stats import rankdata
 
 from oncofed.metrics import scores, sums
+from oncofed.metrics.records import Scored
 from oncofed.metrics.scores import Predictions
 
 TESTED = ("auc", "sensitivity", "specificity")
@@ -79,6 +80,24 @@ def heterogeneity_of_sums(
     if between < _NO_SPREAD:
         return 1.0, large
     return float(fdtrc(len(large) - 1, freedom, between / max(within, _NO_SPREAD))), large
+
+
+def heterogeneity_of_intervals(
+    score: str, subgroups: Mapping[str, Scored]
+) -> tuple[float | None, list[str]]:
+    """Tests as `heterogeneity` does, from noisy scores, whose intervals give their variances."""
+    rows = {}
+    for name, scored in subgroups.items():
+        sizes = np.array(scored.test.sizes)
+        patients = sizes if scored.test.confusion else sizes[list(CLASSES_READ[score])]
+        value, ends = scored.test[score], scored.intervals[score]
+        if value is not None and ends and patients.min() >= FEWEST_PATIENTS:
+            rows[name] = value, (max(value - ends[0], ends[1] - value) / ndtri(0.975)) ** 2
+    if len(rows) < 2:
+        return None, []
+    means, variances = np.array(list(rows.values())).T
+    q = ((means - np.average(means, weights=1 / variances)) ** 2 / variances).sum()
+    return float(chdtrc(len(rows) - 1, q)), list(rows)
 
 
 def _patients_read(score: str, patients: np.ndarray) -> np.ndarray:

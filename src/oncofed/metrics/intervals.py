@@ -175,22 +175,33 @@ def differences(
         subtracted = scores(other, weights)
         return {name: value - subtracted[name] for name, value in scores(one, weights).items()}
 
+    parts = None
+    if scores is mean_of_sites:  # in which a site's few patients weigh as much as another's many
+        parts = [SampleSizes.of(one.at(site)) for site in np.unique(one.sites)]
+    observed = as_numbers(gaps(np.ones(len(one.groups))))
+    resamples = _bootstrap(gaps, one.groups, seed)
+    return from_resampled_gaps(resamples, observed, SampleSizes.of(one), parts)
+
+
+def from_resampled_gaps(
+    resamples: Scores,
+    observed: dict[str, float | None],
+    support: SampleSizes,
+    parts: list[SampleSizes] | None = None,
+) -> dict[str, Interval]:
+    """Returns intervals for paired differences. parts: those that a score is the mean of."""
+
     def covering(name: str, resampled: Interval) -> Interval:
         if not resampled or support.patients_behind(name) < FEWEST_PATIENTS:
             return None
         if name in _LOSSES or (gap := observed[name]) is None:
             return resampled
         # Two models that agree on every patient here may yet differ on one who is not here.
-        shares = [_unseen_share(part.patients_behind(name)) for part in parts]
+        shares = [_unseen_share(part.patients_behind(name)) for part in parts or [support]]
         unseen = np.linalg.norm(shares) / len(shares) * (1 if name in _SHARES else 0.5)
         below, above = np.hypot(np.subtract(resampled, gap), unseen)
         return max(gap - below, -1.0), min(gap + above, 1.0)
 
-    support, observed = SampleSizes.of(one), as_numbers(gaps(np.ones(len(one.groups))))
-    parts = [support]
-    if scores is mean_of_sites:  # in which a site's few patients weigh as much as another's many
-        parts = [SampleSizes.of(one.at(site)) for site in np.unique(one.sites)]
-    resamples = _bootstrap(gaps, one.groups, seed)
     return {name: covering(name, percentiles(values)) for name, values in resamples.items()}
 
 

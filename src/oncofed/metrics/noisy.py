@@ -11,6 +11,7 @@ from oncofed.metrics.decision import Decision
 from oncofed.metrics.intervals import RESAMPLES, SampleSizes, counts_in, from_resamples, percentiles
 from oncofed.metrics.records import Interval, Intervals, Scored, TestScores
 from oncofed.metrics.scores import (
+    Predictions,
     Scores,
     as_number,
     as_numbers,
@@ -47,12 +48,20 @@ def bins_for(patients: np.ndarray, noise_std: float) -> int:
     return FINE if patients.min() > _ENOUGH_FOR_FINE * count_std else COARSE
 
 
-def counted(
-    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, decision: Decision, bins: int
-) -> Counts:
+def predictions_of(
+    logits: np.ndarray, labels: np.ndarray, patients: np.ndarray, decision: Decision
+) -> Predictions:
+    """Makes predictions of any logits at all, since an error would tell of a patient."""
+    logits = np.nan_to_num(logits, nan=0).clip(-1e6, 1e6)
+    classes, sites = tuple(map(str, range(len(decision.thresholds)))), np.zeros(len(labels), str)
+    calls = decision.probabilities(logits), decision.calls(logits)
+    return Predictions(labels, *calls, patients, sites, classes)
+
+
+def counted(predictions: Predictions, weights: np.ndarray, decision: Decision, bins: int) -> Counts:
     """Returns a site's counts, which a patient whose weights add up to 1 moves by at most 1."""
-    logits = np.nan_to_num(logits, nan=0).clip(-1e6, 1e6)  # an error would tell of a patient
-    risks = decision.probabilities(logits).reshape(len(labels), len(decision.thresholds) or 1)
+    labels = predictions.labels
+    risks = predictions.probabilities.reshape(len(labels), len(decision.thresholds) or 1)
     classes = max(2, risks.shape[1])
     counts = {name: np.zeros(shape) for name, shape in shapes_of(classes, bins).items()}
     rows = len(counts["histograms"])
@@ -61,8 +70,14 @@ def counted(
     in_class = labels[:, None] == np.arange(classes)[-rows:]
     np.add.at(counts["histograms"], (np.arange(rows), 1 * in_class, places), weights[:, None])
     if "confusion" in counts:
-        np.add.at(counts["confusion"], (labels, decision.calls(logits)), weights)
+        np.add.at(counts["confusion"], (labels, predictions.predicted), weights)
     return {name: part * _part_scales(classes)[name] for name, part in counts.items()}
+
+
+def is_above_noise(total: Counts, noise_std: float) -> bool:
+    """Says whether the counts clearly hold any patients at all."""
+    histograms = total["histograms"]
+    return bool(histograms.sum() > _CLEAR_OF_NOISE * noise_std * histograms.size**0.5)
 
 
 def as_histogram(total: Counts, noise_std: float, training: np.ndarray) -> np.ndarray:
@@ -140,7 +155,7 @@ def _resampled(total: Counts, noise_std: float, seed: int) -> Counts:
 
 def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scored:
     values = as_numbers({name: row[0] for name, row in rows.items()})
-    values["auc"], of_auc = _possible_auc(rows["auc"])
+    values["auc"], of_auc = possible_auc(rows["auc"])
     resamples = {name: (row[2:] - row[1] + row[0]).clip(0, 1) for name, row in rows.items()}
     tn, fp, fn, tp = np.moveaxis(cells.astype(int), -1, 0)
     patients = np.stack([tn + fp + fn + tp, tn + fp, fn + tp, fp + tp, tn + fn], axis=-1)
@@ -157,7 +172,7 @@ def _with_intervals(rows: Scores, cells: np.ndarray, matrix: np.ndarray) -> Scor
     return Scored(test=TestScores.model_validate(values | counts), intervals=Intervals(**ends))
 
 
-def _possible_auc(rows: np.ndarray) -> tuple[float | None, Interval]:
+def possible_auc(rows: np.ndarray) -> tuple[float | None, Interval]:
     """Returns an AUC from 0 to 1, and its interval.
 
     Noise can take an AUC past 1, which says that the noise was large, not that the model is

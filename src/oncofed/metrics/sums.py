@@ -3,7 +3,7 @@
 Each site weights its patients by Poisson draws, which is a bootstrap that needs no other site.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +11,28 @@ from scipy.special import expit, logit
 
 from oncofed.base.seeds import stream
 from oncofed.metrics.histogram import BINS, CENTRES, bins_of, histogram
-from oncofed.metrics.intervals import SampleSizes, counts_in, from_resamples, patients_in
-from oncofed.metrics.records import Intervals, Scored, TestScores
+from oncofed.metrics.intervals import (
+    SampleSizes,
+    counts_in,
+    from_resampled_gaps,
+    from_resamples,
+    patients_in,
+)
+from oncofed.metrics.records import Interval, Intervals, Measured, Scored, TestScores
 from oncofed.metrics.scores import (
     Predictions,
     Scores,
+    as_number,
     as_numbers,
     auc,
     confusion_matrix,
     from_confusion,
     from_ranks,
     losses,
+    mean_of_defined,
     of_own_class,
     over_classes,
+    ranked,
     ratio,
 )
 
@@ -33,6 +42,7 @@ from oncofed.metrics.scores import (
 # matrix, and the rows of their joint loss in "entropy".
 Sums = dict[str, np.ndarray]
 _RESAMPLES, _AT_ONCE = 1000, 100
+ROWS = _RESAMPLES + 1
 _COARSE_BINS = 32  # for each class
 MOST_EDGES = 2 * _COARSE_BINS
 _AXIS_OF_CLASSES = {"histogram": 0, "patients": 0, "coarse": 1, "cells": 1, "losses": 1}
@@ -40,7 +50,7 @@ _AXIS_OF_CLASSES = {"histogram": 0, "patients": 0, "coarse": 1, "cells": 1, "los
 
 def zeros(edges: np.ndarray, classes: int = 0) -> Sums:
     """Returns the sums of no images. classes: how many are named."""
-    rows = _RESAMPLES + 1
+    rows = ROWS
     shapes = {"histogram": (2, BINS), "patients": (5,), "coarse": (rows, 2, len(edges) + 1)}
     binary = {
         n: np.zeros(s) for n, s in (shapes | {"cells": (rows, 4), "losses": (rows, 2)}).items()
@@ -87,6 +97,23 @@ def pairs_in(predictions: Predictions) -> np.ndarray:
     return np.array(rows, float)
 
 
+def resampled_pairs(predictions: Predictions, seed: int) -> np.ndarray:
+    """Returns `pairs_in` as it is and in every resample, as (rows, classes, 2)."""
+
+    def pairs(binary: Predictions, weights: np.ndarray) -> np.ndarray:
+        others, cancers = ranked(binary.labels, binary.probabilities, weights)
+        right = (others * (cancers.cumsum(axis=-1) - cancers / 2)).sum(axis=-1)
+        return np.stack([right, others.sum(axis=-1) * cancers.sum(axis=-1)], axis=-1) / 1000
+
+    one_vs_rest = predictions.against_the_rest()
+    return np.vstack(
+        [
+            np.stack([pairs(b, weights) for b in one_vs_rest], 1)
+            for weights in _weights(predictions, seed)
+        ]
+    )
+
+
 def _resampled_losses(predictions: Predictions, seed: int) -> np.ndarray:
     # Resamples use the loss at a bin's centre: many sums of exact ones would reveal each image's.
     centres = expit(CENTRES[bins_of(logit(predictions.probabilities))])
@@ -99,14 +126,16 @@ def _resampled_losses(predictions: Predictions, seed: int) -> np.ndarray:
 
 def _in_resamples(columns: np.ndarray, predictions: Predictions, seed: int) -> np.ndarray:
     """Sums (images, columns) as it is, and then in each resample of the patients."""
+    return np.vstack([weights @ columns for weights in _weights(predictions, seed)])
+
+
+def _weights(predictions: Predictions, seed: int) -> Iterator[np.ndarray]:
+    """Yields batches of (resamples, images) weights, after one row of ones."""
     distinct, group_of = np.unique(predictions.groups, return_inverse=True)
-    random, rows = stream(seed, "poisson"), []
-    for batch in range(_RESAMPLES // _AT_ONCE + 1):
-        weights = (
-            random.poisson(size=(_AT_ONCE, len(distinct))) if batch else np.ones((1, len(distinct)))
-        )
-        rows.append(weights[:, group_of].astype(float) @ columns)
-    return np.vstack(rows)
+    random = stream(seed, "poisson")
+    yield np.ones((1, len(group_of)))
+    for _ in range(_RESAMPLES // _AT_ONCE):
+        yield random.poisson(size=(_AT_ONCE, len(distinct)))[:, group_of].astype(float)
 
 
 def _joined(by_class: Sequence[Sums], confusion: np.ndarray, entropy: np.ndarray) -> Sums:
@@ -133,9 +162,9 @@ def stacked(subgroups: Sequence[Sums]) -> Sums:
 
 
 def unstacked(sums: Sums) -> list[Sums]:
-    """Returns each subgroup's sums. Its coarse bins stand in for the fine ones."""
+    """Returns each subgroup's sums. Its coarse bins stand in for any fine ones it lacks."""
     rows = (dict(zip(sums, arrays, strict=True)) for arrays in zip(*sums.values(), strict=True))
-    return [row | {"histogram": row["coarse"][0]} for row in rows]
+    return [{"histogram": row["coarse"][0]} | row for row in rows]
 
 
 def edges_for(sums: Sums) -> np.ndarray:
@@ -164,13 +193,47 @@ def resampled(sums: Sums) -> Scores:
 
 def scored(sums: Sums) -> Scored:
     """Returns every score with its interval, as `intervals.scored` does from single images."""
-    scores, support = resampled(sums), SampleSizes(sums["patients"].astype(int), sums["cells"][0])
+    scores, support = resampled(sums), _support(sums)
     values = as_numbers({name: rows[0] for name, rows in scores.items()})
     patients = int(support.patients.max())
     resamples = {name: rows[1:] if patients > 1 else rows[:0] for name, rows in scores.items()}
     counts = counts_in(sums.get("confusion", support.cells), patients, is_named="confusion" in sums)
     ends = from_resamples(resamples, values, support)
     return Scored(test=TestScores.model_validate(values | counts), intervals=Intervals(**ends))
+
+
+def unscored(n_classes: int) -> Scored:
+    """Returns the scores of no images, which stand where a study discloses none."""
+    return scored(zeros(np.zeros(0, int), n_classes))
+
+
+def differences(one: Sums, other: Sums) -> tuple[dict[str, float | None], dict[str, Interval]]:
+    """Returns one model's scores less another's, and their intervals.
+
+    The sums must be of the same images and seed, which pairs their resamples.
+    """
+    subtracted = resampled(other)
+    gaps = {name: rows - subtracted[name] for name, rows in resampled(one).items()}
+    values = as_numbers({name: rows[0] for name, rows in gaps.items()})
+    resamples = {name: rows[1:] for name, rows in gaps.items()}
+    return values, from_resampled_gaps(resamples, values, _support(one))
+
+
+def auc_within_sites(pairs: np.ndarray, sums: Sums, less: np.ndarray | None = None) -> Measured:
+    """Returns the AUC within sites, or how far it exceeds another model's.
+
+    pairs, less: totals of `resampled_pairs`. sums: of the same images.
+    """
+    aucs = mean_of_defined(ratio(*np.moveaxis(pairs, -1, 0)))
+    if less is not None:
+        aucs = aucs - mean_of_defined(ratio(*np.moveaxis(less, -1, 0)))
+    value, to_interval = as_number(aucs[0]), from_resamples if less is None else from_resampled_gaps
+    ends = to_interval({"auc": aucs[1:]}, {"auc": value}, _support(sums))
+    return Measured(value=value, interval=ends["auc"])
+
+
+def _support(sums: Sums) -> SampleSizes:
+    return SampleSizes(sums["patients"].astype(int), sums["cells"][0])
 
 
 def as_predictions(sums: Sums, site: str) -> Predictions:

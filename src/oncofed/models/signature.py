@@ -35,8 +35,13 @@ class Signature:
         return self.bags.width if self.bags else 0
 
     @property
+    def covariate_widths(self) -> list[int]:
+        """How many of the head's last inputs each covariate has."""
+        return [covariate.width for covariate in self.covariates]
+
+    @property
     def head_solver(self) -> "HeadSolver":
-        return self.target.head_solver(sum(covariate.width for covariate in self.covariates))
+        return self.target.head_solver(sum(self.covariate_widths))
 
     def ridge_penalties(self, fixed: float | None) -> Sequence[float]:
         """Lists the penalties to try, in order of preference."""

@@ -1,7 +1,8 @@
 """How a run's ε is shared out between its releases, and the noise that each then takes.
 
-A patient is in one split, so training, validation and the test can each spend all of ε. A share is
-of 1/σ², which is what adds up over Gaussian releases.
+A patient is in one split, so training, validation and the test can each spend all of ε. In a real
+cross-validation every patient both trains and is tested, so those two divide it. A share is of
+1/σ², which is what adds up over Gaussian releases.
 """
 
 import math
@@ -17,10 +18,23 @@ from oncofed.privacy.accountant import epsilon_of, noise_std_for, noise_std_for_
 from oncofed.privacy.keystream import Keystream
 from oncofed.privacy.noise import noised
 
-Purpose = Literal["counts", "directions", "products", "contrasts", "both", "gradients", "scores"]
-_COUNTS_SHARE = 0.03  # of each split's budget
+Purpose = Literal[
+    "counts",
+    "directions",
+    "products",
+    "contrasts",
+    "both",
+    "gradients",
+    "agreement",
+    "validation",
+    "scores",
+    "ranks",
+    "subgroups",
+    "units",
+]
 _HEAD_SHARES = {"directions": 0.1, "products": 0.28, "contrasts": 0.62}
 _HEAD_SHARES["both"] = _HEAD_SHARES["products"] + _HEAD_SHARES["contrasts"]
+_ANALYSIS_WEIGHT = 0.5  # of the units, or one column's subgroups, against the test's total
 
 
 @dataclass(frozen=True)
@@ -31,14 +45,29 @@ class Budget:
     delta: float
     rounds: int
     solves_head: bool
+    counts_share: float = 0.03  # of each split's budget
+    agreement_share: float = 0  # of the training patients', to check that the sites agree
+    tested_share: float = 0  # of the training patients', where they are tested too
+    has_ranks: bool = False  # the test also gives AUCs within sites
+    n_subgroup_columns: int = 0
+    has_units: bool = False
+    # Each site adds all of its own noise to the head's sums, and so may solve heads from those.
+    has_whole_noise_in_head: bool = False
 
     def share(self, purpose: Purpose) -> float:
-        """Returns a purpose's share of the budget. For gradients, it is that of one round."""
-        rest = 1 - _COUNTS_SHARE
-        head = rest * self.solves_head / (2 if self.rounds else 1)
+        """Returns a purpose's share of the budget: for gradients and subgroups, that of each."""
+        rest = 1 - self.counts_share
+        training = rest - self.agreement_share - self.tested_share
+        head = training * self.solves_head / (2 if self.rounds else 1)
         shares = {name: head * part for name, part in _HEAD_SHARES.items()}
-        shares |= {"gradients": (rest - head) / self.rounds if self.rounds else 0}
-        return (shares | {"counts": _COUNTS_SHARE, "scores": rest})[purpose]
+        shares |= {"gradients": (training - head) / self.rounds if self.rounds else 0}
+        shares |= {"counts": self.counts_share, "agreement": self.agreement_share}
+        shares |= {"validation": 0 if self.tested_share else rest}
+        n_analyses = self.n_subgroup_columns + self.has_units
+        scores = (self.tested_share or rest) / (1 + self.has_ranks + _ANALYSIS_WEIGHT * n_analyses)
+        shares |= {"scores": scores, "ranks": scores * self.has_ranks}
+        shares |= {"subgroups": scores * _ANALYSIS_WEIGHT * bool(self.n_subgroup_columns)}
+        return (shares | {"units": scores * _ANALYSIS_WEIGHT * self.has_units})[purpose]
 
     def noise_std(self, purpose: Purpose, n_sharing_sites: int = 1) -> float:
         """Returns the standard deviation of one site's noise.
@@ -63,7 +92,7 @@ class Budget:
 
     def epsilon_alone(self, n_sharing_sites: int) -> float:
         """Returns the ε that a site's own part of the noise gives, whatever the others do."""
-        precision = _COUNTS_SHARE + (1 - _COUNTS_SHARE) * max(1, n_sharing_sites - 1)
+        precision = self.counts_share + (1 - self.counts_share) * max(1, n_sharing_sites - 1)
         return epsilon_of(noise_std_for(self.epsilon, self.delta) / precision**0.5, self.delta)
 
 

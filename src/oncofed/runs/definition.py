@@ -104,6 +104,8 @@ ADDED_SINCE: Stored = {
     "epsilon": None,
     "delta": 1e-5,
     "clip_norm": 1.0,
+    "test_only": [],
+    **dict.fromkeys(("title", "purpose", "investigator", "ethics", "recipients")),
 }
 WHEN_ABSENT = FORMAT_1 | ADDED_SINCE
 

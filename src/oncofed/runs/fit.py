@@ -10,19 +10,19 @@ from oncofed.federation.coordinator.roster import Roster
 from oncofed.modalities import modality_of
 from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
-from oncofed.runs.federation import Federation, Fit
+from oncofed.runs.federation import Federation, Fit, Trainers
 from oncofed.runs.watching import notify_watcher
 
 
 def fit(federation: Federation) -> Fit:
     """Enrols the sites, and trains."""
     roster = federation.enrol()
-    state = train_model(federation, roster)
+    state = federation.with_folds(lambda: train_model(federation, roster))
     return Fit(roster, state, state.kept(federation.study.keep))
 
 
 def train_model(
-    federation: Federation,
+    federation: Trainers,
     roster: Roster,
     is_hopeless: Callable[[State], bool] = lambda _: False,
     about: str = "",
@@ -55,7 +55,7 @@ def train_model(
             log.log(federation.round_log_level, f"Going on after round {state.last.round}.")
     else:
         passes = federation.protection.passes_for_the_head + bool(federation.roles.averaged)
-        passes += modality_of(federation.model).passes_to_set_up
+        passes += modality_of(federation.model).passes_to_set_up + coordinator.checks_agreement
         trainers = coordinator.trainers.values()
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):

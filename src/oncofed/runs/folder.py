@@ -219,7 +219,7 @@ def _lacks_something(results: RunResults, study: Study) -> bool:
         or (study.unit and units != (study.unit, study.unit_pooling))
         or (study.pooling == "lesions" and units and units[1] != study.unit_pooling)
         or (study.subgroup and results.kind == "federation" and not has_subgroups)
-        or (results.folds and study.rounds != results.settings["rounds"])
+        or (results.is_cross_validated and study.rounds != results.settings["rounds"])
     )
 
 

@@ -1,13 +1,14 @@
 """The images of a run on this machine, each with its site and its split."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_csv
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.account import (
     ClassCounts,
     DataAccount,
@@ -104,7 +105,31 @@ class Partition:
 
 def survey_for(study: Study) -> Survey:
     """Returns the study's examples, ready to train on."""
-    return ready_for(study, read_data(study))
+    return without_test_only(study, ready_for(study, read_data(study)))
+
+
+def without_test_only(study: Study, surveyed: Survey) -> Survey:
+    """Leaves out the sites that only test, and any images elsewhere of those sites' patients."""
+    if not study.test_only:
+        return surveyed
+    check_are_sites(study.test_only, list(dict.fromkeys(image.site for image in surveyed.images)))
+    tested = {image.group for image in surveyed.images if image.site in study.test_only}
+    images = [image for image in surveyed.images if image.group not in tested]
+    tied = sum(i.group in tested and i.site not in study.test_only for i in surveyed.images)
+    warning = (
+        f"Training leaves out {counted(tied, 'image')} at other sites, which share a patient or a "
+        "picture with a site that only tests."
+    )
+    return replace(surveyed, images=images, warnings=surveyed.warnings + [warning] * bool(tied))
+
+
+def check_are_sites(test_only: Sequence[str], sites: Sequence[str]) -> None:
+    for name in test_only:
+        if name not in sites:
+            hint = did_you_mean(name, sites) or f" The sites are {some_of(sites, 12)}."
+            raise OncofedError(f'--test-only "{name}" is not a site.{hint}')
+    if test_only and set(test_only) >= set(sites):
+        raise OncofedError("--test-only leaves no site to train on. Name fewer sites.")
 
 
 def ready_for(study: Study, surveyed: Survey) -> Survey:

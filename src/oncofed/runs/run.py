@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from oncofed.base.events import log
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import described, with_rounds_joined
+from oncofed.metrics.agreement import alarms_of
 from oncofed.modalities import modality_of
 from oncofed.privacy.withholding import too_few_to_train, withheld
 from oncofed.runs import folder as files
 from oncofed.runs.evaluation.evidence.contract import TestResults
-from oncofed.runs.evaluation.marks import marks_at
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.fit import fit
 from oncofed.runs.folder import RunFolder
@@ -40,7 +40,7 @@ def run(federation: Federation, folder: RunFolder) -> RunResults:
 def evaluate(federation: Federation, fitted: Fit) -> tuple[TestResults, FurtherScores]:
     """Scores the fitted model on the test images, in every way that the study asks."""
     tests = federation.test(fitted)
-    marks = marks_at(federation.aggregator, fitted.roster, fitted.kept.weights, tests.failures)
+    marks = federation.marks(fitted, tests.failures)
     further: FurtherScores = {"baselines": None, "inflated": None, "marks": marks}
     return tests, further | federation.further_scores(fitted)
 
@@ -64,16 +64,18 @@ def _results(
     is_simulated, present = federation.kind == "train", federation.aggregator.transport.members
     guarantee, doubts = federation.protection.guarantee(account, roster, is_simulated=is_simulated)
     warnings = [
-        *_warnings_of_sites(roster, present, target, are_noisy=bool(study.epsilon)),
+        *warnings_of_sites(roster, present, target, are_noisy=bool(study.epsilon)),
         *(f"{f} Some or all scores lack its images." for f in described(tests.failures)),
         *(f"{f} It lacks the model until you run this again." for f in described(undelivered)),
         *doubts,
     ]
     for warning in warnings:
         log.warning(warning)
+    # These are among the state's warnings already.
+    disagreements = alarms_of(state.history[0].agreement) if state.history else []
     return RunResults(
         **provenance(),
-        **tests.kept.given,
+        **tests.kept.given | {"alarms": disagreements + tests.kept.alarms},
         kind=federation.kind,
         **target.stored_thresholds(kept.decision),
         selected_round=kept.round,
@@ -99,7 +101,7 @@ def _results(
     )
 
 
-def _warnings_of_sites(
+def warnings_of_sites(
     roster: Roster, present: Sequence[str], target: Target, *, are_noisy: bool
 ) -> list[str]:
     warnings = []

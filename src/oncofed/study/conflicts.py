@@ -41,14 +41,16 @@ def check_protections(study: StudySettings) -> None:
             raise OncofedError(
                 f"--{name.replace('_', '-')} is a setting of differential privacy. {cure}."
             )
-    conflicts: dict[_Flag, list[Conflict]] = {
-        "epsilon": _with_noise(study) if study.epsilon else [],
-        "secure-aggregation": _with_secure_aggregation(study) if study.secure_aggregation else [],
-    }
-    for protection, rows in conflicts.items():
-        for conflict in rows:
-            if conflict.applies:
-                raise ConflictError(protection, conflict)
+    if study.epsilon:
+        refuse_conflicts("epsilon", _with_noise(study))
+    if study.secure_aggregation:
+        refuse_conflicts("secure-aggregation", _with_secure_aggregation(study))
+
+
+def refuse_conflicts(protection: _Flag, conflicts: list[Conflict]) -> None:
+    for conflict in conflicts:
+        if conflict.applies:
+            raise ConflictError(protection, conflict)
 
 
 def _with_secure_aggregation(study: StudySettings) -> list[Conflict]:
@@ -87,8 +89,7 @@ def _with_noise(study: StudySettings) -> list[Conflict]:
             "its statistics mix patients.",
             "Use --batchnorm frozen.",
         ),
-        Conflict(study.covariate, "--covariate", "nothing bounds a column's values."),
-        Conflict(study.unit, "--unit", "the units' threshold would be chosen without noise."),
+        *map(_unless_bounded, study.covariate),
         Conflict(
             study.head_strength,
             "--head-strength",
@@ -107,3 +108,16 @@ def _with_noise(study: StudySettings) -> list[Conflict]:
             "a patient may be in one split only.",
         ),
     ]
+
+
+def _unless_bounded(request: str) -> Conflict:
+    from oncofed.data.columns.covariates import listed_covariates  # which imports numpy
+
+    (covariate,) = listed_covariates([request])
+    column = covariate.column
+    return Conflict(
+        not (covariate.bounds or covariate.categories) or covariate.lists_two_far_numbers,
+        f"--covariate {request}",
+        "the study must state a column's values, since learning them would cost privacy.",
+        f"Give its bounds, as in {column}:20..90, or its categories, as in {column}:A,B.",
+    )

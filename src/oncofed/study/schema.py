@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import (
     ConfigDict,
+    PrivateAttr,
     ValidationError,
     field_validator,
     model_validator,
@@ -20,7 +21,7 @@ from oncofed.base.settings import Settings
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import AugmentSettings, PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
-from oncofed.federation.settings import FederationSettings
+from oncofed.federation.settings import Aim, FederationSettings
 from oncofed.metrics.settings import DecisionSettings, OperatingSettings
 from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
 from oncofed.privacy.settings import NOISE_SETTINGS, PrivacySettings
@@ -29,7 +30,13 @@ from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.conflicts import check_protections
 from oncofed.study.grids import GRIDS
 from oncofed.study.recipes import recipe_values
-from oncofed.study.settings import ReportSettings, RunSettings, StudySettings, TrackingSettings
+from oncofed.study.settings import (
+    Particulars,
+    ReportSettings,
+    RunSettings,
+    StudySettings,
+    TrackingSettings,
+)
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # These settings add to a finished run.
@@ -59,9 +66,8 @@ EXECUTION_SETTINGS = frozenset(
 )
 # These settings need every site's images on one machine.
 NEEDS_POOLING = frozenset(
-    {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes", "baselines"}
-    | {"fill_with_copies", "split_by_image", "score_all_images", "folds", "fold"}
-    | UnitSettings.model_fields.keys()
+    {"sites", "label_skew", "size_skew", "scenario", "split_seed", "match_sizes"}
+    | {"fill_with_copies", "split_by_image", "score_all_images", "fold"}
 )
 
 
@@ -72,6 +78,7 @@ class Study(StudySettings):
     """
 
     model_config = ConfigDict(extra="allow")  # for the options of a user's own method
+    _aim: Aim | None = PrivateAttr(None)
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -80,6 +87,19 @@ class Study(StudySettings):
             raise explained(error, Study, {}) from None
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # validation skips it
+
+    @property
+    def aim(self) -> Aim | None:
+        """What real sites are asked for. The command decides that, and so it is no setting.
+
+        A simulation has none, and nor has a real run that began before studies stated theirs.
+        """
+        return self._aim
+
+    def with_aim(self, aim: Aim | None) -> Self:
+        study = self.model_copy()
+        study._aim = aim
+        return study
 
     @field_validator("weights")
     @classmethod
@@ -185,6 +205,7 @@ SECTIONS: dict[str, list[str]] = {
         Rounds=[FederationSettings],
         Training=[TrainingSettings],
         Privacy=[PrivacySettings],
+        Approval=[Particulars],
         Hardware=[HardwareSettings],
     ).items()
 }

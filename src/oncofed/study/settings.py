@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from oncofed.algorithms.settings import MethodSettings
 from oncofed.base.files import absolute
-from oncofed.base.settings import AnyCase, Settings
+from oncofed.base.settings import AnyCase, Names, Settings
 from oncofed.data.settings import PartitionSettings, Preparation, SourceSettings
 from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.settings import DecisionSettings
@@ -32,6 +32,21 @@ class TrackingSettings(Settings):
         "none",
         description="mlflow logs the settings, rounds, scores and report to the store that "
         "MLFLOW_TRACKING_URI names; none does not.",
+    )
+
+
+_Text = Annotated[str, Field(max_length=2000)] | None
+
+
+class Particulars(Settings):
+    """What a site's officer reads of a real study, in its coordinator's own words."""
+
+    title: _Text = Field(None, description="The study's title.")
+    purpose: _Text = Field(None, description="What the study is meant to find out.")
+    investigator: _Text = Field(None, description="Who answers for it, and how to reach them.")
+    ethics: _Text = Field(None, description="The reference of its ethical approval, or waiver.")
+    recipients: _Text = Field(
+        None, description="Who gets the model, besides the coordinator and the sites."
     )
 
 
@@ -69,7 +84,13 @@ class RunSettings(Settings):
         "robust", description="A set of defaults: robust, or paper as the studies trained."
     )
     baselines: bool = Field(
-        False, description="Also train each site alone and all data pooled, to compare."
+        False,
+        description="Also train each site alone, and in a simulation all data pooled, to compare.",
+    )
+    test_only: Names = Field(
+        (),
+        description="A site that takes no part in training, and tests the finished model on all "
+        "its patients. Repeatable.",
     )
     personal_heads: bool = Field(
         False, description="Also give each site a head, threshold and calibration of its own."
@@ -98,6 +119,7 @@ class StudySettings(
     TrackingSettings,
     ReportSettings,
     SourceSettings,
+    Particulars,
     RunSettings,
 ):
     """The fields of a `Study`, which fills in their defaults and checks them together."""

@@ -35,7 +35,7 @@ def scores_of(results: RunResults) -> dict[str, float]:
     numbers = _scores_and_intervals("test/", results)
     for name, scored in (("patients", results.patients), ("units", results.units)):
         numbers |= _scores_and_intervals(f"{name}/", scored) if scored else {}
-    if results.baselines:
+    if results.baselines and results.baselines.pooled:
         numbers |= _scores_and_intervals("pooled/", results.baselines.pooled)
     checks = results.model_dump(include={"selected_round", "site_only_auc", "within_site_auc"})
     if results.privacy:

@@ -21,6 +21,7 @@ LabelledFeatures = Iterable[tuple[np.ndarray, Tensor]]  # batches of labels and 
 
 # In order of preference: the first serves unless validation clearly favours another.
 RIDGE_PENALTIES = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
+_LEADING_AXES = 64
 _FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay small
 _COVARIATE_PENALTY = 10  # times the ridge penalty, on a standardised number or a category
 
@@ -48,6 +49,9 @@ class HeadFit(Protocol):
 
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
         """Returns the head for each penalty."""
+
+    def whitening(self) -> Tensors:
+        """Returns a compact stand-in for the inverse of the inputs' covariance."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,36 @@ class HeadSolver(ABC):
     ) -> HeadFit:
         """Fits the head to the classes' means and the second total."""
 
+    def rescaling(self, balance: Balance, rest: Balance) -> float | None:
+        """Returns the factor that turns the other sites' terms into those that they would send by
+        themselves, or None if no one factor does."""
+        return 1.0
+
+    def means_without(
+        self, site: Tensors, others: np.ndarray, total: Tensor, balance: Balance
+    ) -> Tensor | None:
+        """Returns the classes' means at the other sites, if the first total can give them.
+
+        site: its counts and sums. others: the other sites' (sites, classes) counts.
+        """
+        if not (factor := self.rescaling(balance, rest := balance.among(others))):
+            return None
+        term = self.class_term(site["counts"], site["sums"], balance)
+        return self.class_means(others, factor * (total - term), rest)
+
+    def fit_without(
+        self, site: Tensors, others: np.ndarray, totals: Tensors, balance: Balance
+    ) -> HeadFit | None:
+        """Fits the head to the other sites, if the totals allow that.
+
+        site: its `moments`. totals: the first as "sums", the second as "squares", and the "means".
+        """
+        if (means := self.means_without(site, others, totals["sums"], balance)) is None:
+            return None
+        squares = totals["squares"] - self.square_term(site, totals["means"], balance)
+        rest = balance.among(others)
+        return self.fit_totals(others, means, (self.rescaling(balance, rest) or 0) * squares, rest)
+
     @abstractmethod
     def personal_candidates(
         self, moments: Tensors, ridge_penalties: Sequence[float], weight: Tensor, bias: Tensor
@@ -138,3 +172,20 @@ def deviations_in(covariance: Tensor, covariates: int) -> Tensor:
     if covariates:  # which the penalty that suits hundreds of features would all but erase
         deviation[-covariates:] = (_COVARIATE_PENALTY / len(deviation)) ** 0.5
     return deviation
+
+
+def leading_axes(deviations: Tensor, variances: Tensor, axes: Tensor) -> Tensors:
+    """Returns a whitening that keeps only the largest axes of a standardised covariance.
+
+    variances, axes: as `torch.linalg.eigh` gives them, the smallest first.
+    """
+    n_small = max(len(variances) - _LEADING_AXES, 1)
+    penalised = variances + RIDGE_PENALTIES[0] * len(variances)
+    shares = (1 - penalised[:n_small].mean() / penalised[n_small:]).clamp(min=0)
+    return Tensors({"deviations": deviations, "axes": (axes[:, n_small:] * shares.sqrt()).T})
+
+
+def discriminant_of(means: Tensor, whitening: Tensors) -> Tensor:
+    """Returns each class's weights, up to a common scale. whitening: from `leading_axes`."""
+    standardised, axes = means / whitening["deviations"], whitening["axes"]
+    return (standardised - standardised @ axes.T @ axes) / whitening["deviations"]

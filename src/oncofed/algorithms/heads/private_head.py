@@ -5,11 +5,14 @@
    that they no longer use up an image's length of 1. This is left out where the noise is too large.
 3. *Contrasts.* What remains gives each class's mean, and so a linear discriminant.
 
+Covariates lie within bounds that the study states, and take a fixed part of the third sum.
+
 Least squares on frozen features does well under small ε: Mehta et al., 2022, arXiv:2211.13403.
 The constants were chosen on the folds of seed 0, of skin lesions and of TCGA's lungs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -29,6 +32,12 @@ _MOST_NOISE = 0.15  # its largest eigenvalue, over the patients, for products to
 _WITHIN_SITES = 0.5  # balancing fully would leave little of a site with few cancers above the noise
 _TRUST = 6  # deviations of a noisy count, at which a site's own rates are half believed
 _LARGEST_GAP = 12.0  # between two classes' mean log odds
+# At TCGA's institutions, the median slide's projection is at least 0.7 of the usual one.
+_LEAST_PROJECTION, _HIGHEST_CUT = 0.4, 0.6
+_COVARIATES_SHARE = 0.1  # of a patient's squared length of 1, in the contrasts
+# Bounds take a number to within ±1, where its variance is taken to be this. Each category's is
+# doubled, since being in one says as much as not being in the others.
+_NUMBER_VARIANCE, _CATEGORY_VARIANCE = 0.25, 0.5
 
 
 def directions(batches: Batches, width: int, classes: int) -> Tensors:
@@ -52,14 +61,23 @@ def products(batches: Batches, shrinkage_axes: Tensor) -> Tensors:
     return Tensors({"products": triangle_of(square) * _twice_off_the_diagonal(len(square))})
 
 
-def contrasts(batches: Batches, shrinkage_axes: Tensor, rates: Tensor) -> Tensors:
-    """Returns a site's third release. rates: of the classes, which each label is set against."""
-    residuals = torch.eye(len(rates)) - rates
+def contrasts(
+    batches: Batches, shrinkage_axes: Tensor, rates: Tensor, covariates: Sequence[int] = ()
+) -> Tensors:
+    """Returns a site's third release.
+
+    rates: of the classes, which each label is set against.
+    covariates: how many of the inputs each one has. They follow the features.
+    """
+    residuals, width = torch.eye(len(rates)) - rates, shrinkage_axes.shape[1]
     residuals = (residuals / residuals.norm(dim=1).max().clamp(min=1e-6)).nan_to_num(0)
-    by_class = shrinkage_axes.new_zeros(len(rates), shrinkage_axes.shape[1])
-    total, lengths = shrinkage_axes.new_zeros(shrinkage_axes.shape[1]), torch.zeros_like(OCTAVES)
-    for labels, weights, features in batches:
-        rows = _unit(shrunk := _each_shrunk(features, shrinkage_axes))
+    scales = _block_scales(width, covariates)
+    by_class = shrinkage_axes.new_zeros(len(rates), len(scales))
+    total, lengths = shrinkage_axes.new_zeros(len(scales)), torch.zeros_like(OCTAVES)
+    for labels, weights, inputs in batches:
+        shrunk = _each_shrunk(inputs[:, :width], shrinkage_axes)
+        bounded = _no_longer_than(inputs[:, width:], len(covariates) ** 0.5)
+        rows = torch.cat([_unit(shrunk), bounded], dim=1) * scales
         by_class.addmm_(residuals[labels].T * weights, rows)
         total += weights @ rows
         gaps = (shrunk.norm(dim=1).log2()[:, None] - OCTAVES).abs() / OCTAVES.diff()[0]
@@ -75,6 +93,66 @@ def rates_at_site(pooled: Tensor, counts: Tensor, noise_std: float) -> Tensor:
     """
     doubt = _TRUST * noise_std + 1
     return pooled.lerp((counts + doubt * pooled) / (counts.sum() + doubt), _WITHIN_SITES)
+
+
+def are_unlike(features: Tensor, total: Tensors, noise_variance: float, share: float) -> Tensor:
+    """Says of each row whether it lacks the pattern of large and small that an encoder gives.
+
+    A row of the same encoder projects on the mean direction about as far as that does on itself.
+    total: of `directions`. share: of its patients, those of the site whose rows these are.
+    """
+    total, noise_variance = _unscaled(total), noise_variance / float(_FACTORS["directions"]) ** 2
+    pattern = total["directions"] - total["directions"].mean()
+    squared_length = float(pattern @ pattern) - len(pattern) * noise_variance
+    is_clear = squared_length > 3 * noise_variance * (2 * len(pattern)) ** 0.5
+    # Another encoder's rows still project on their own part of the total.
+    cut = max(_LEAST_PROJECTION, share / (share**2 + (1 - share) ** 2) + 0.15)
+    usual = squared_length / total["counts"].sum().clamp(min=1)
+    is_short = (_unit(features) * pattern).sum(dim=1) < cut * usual
+    return is_short & (is_clear and cut <= _HIGHEST_CUT)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A discriminant with the sums that it was solved from, so that terms can be taken out again.
+
+    It is all made of noisy totals, and so whatever is computed from it costs no further privacy.
+    """
+
+    contrasts: Tensor  # (classes, inputs), as `contrasts` gives them
+    sums: Tensor  # (inputs,), likewise
+    counts: Tensor  # of each class's patients
+    rates: Tensor  # of the classes, as the sites were told them
+    shrinkage_axes: Tensor
+    shrinkage: Tensor  # (classes, inputs)
+    scales: Tensor  # (inputs,), by which the sums' features and covariates were multiplied
+    variances: Tensor  # (inputs,), within the classes
+    lengths: Tensor  # (inputs,), by which the head's inputs are divided
+
+    def head(self) -> tuple[Tensor, Tensor]:
+        """Returns each class's weights and bias, for equally common classes."""
+        total = _unscaled(Tensors({"contrasts": self.contrasts, "sums": self.sums}))
+        sums = _centred(total["contrasts"]) / self.scales
+        means = sums * (self.shrinkage / self.counts[:, None])  # about the mean of all
+        fit, width = means / self.variances, self.shrinkage_axes.shape[1]
+        centre = total["sums"] / self.scales / float(self.counts.sum())
+        weights = torch.cat([_shrunk(fit[:, :width], self.shrinkage_axes), fit[:, width:]], dim=1)
+        return weights / self.lengths, -(fit * (means / 2 + centre)).sum(dim=1)
+
+    def without(self, term: Tensors, counts: Tensor | float = 0) -> "Solution":
+        """Takes a term of `contrasts` out of the totals. counts: its patients, if they are many."""
+        return replace(
+            self,
+            contrasts=self.contrasts - term["contrasts"],
+            sums=self.sums - term["sums"],
+            counts=(self.counts - counts).clamp(min=1),
+        )
+
+    def of_only(self, term: Tensors, counts: Tensor) -> "Solution":
+        """Returns the discriminant of one term of `contrasts` by itself."""
+        return replace(
+            self, contrasts=term["contrasts"], sums=term["sums"], counts=counts.clamp(min=1)
+        )
 
 
 class PrivateHead:
@@ -107,23 +185,35 @@ class PrivateHead:
         remaining = self._patients - float((variances * (1 - kept**2)).sum())
         self._covariance = self._shrunk_square(square) / max(remaining, 0.01 * self._patients)
 
-    def solve(self, total: Tensors, noise_std: float) -> tuple[Tensor, Tensor]:
-        """Returns each class's weights and bias, for equally common classes.
-
-        total: of `contrasts`.
-        """
-        total, classes = _unscaled(total), len(self.counts)
-        # The classes' contrasts add up to 0, but for noise.
-        sums = total["contrasts"] - total["contrasts"].mean(dim=0)
-        noise = self._width * (1 - 1 / classes) * (noise_std / _FACTORS["contrasts"]) ** 2
-        shrinkage = (1 - noise / sums.square().sum(dim=1)).clamp(min=0.05)  # James and Stein's
+    def solve(self, total: Tensors, noise_std: float, covariates: Sequence[int] = ()) -> Solution:
+        """Solves the discriminant. total: of `contrasts`."""
+        classes, width = len(self.counts), self._width
+        scales, unscaled = _block_scales(width, covariates), _unscaled(total)
+        sums = _centred(unscaled["contrasts"])
+        noise = (1 - 1 / classes) * (noise_std / _FACTORS["contrasts"]) ** 2  # in each entry
+        shrinkage = torch.cat(
+            [_james_stein(block, noise) for block in sums.tensor_split([width], 1)], 1
+        )
         longest = (torch.eye(classes) - self.rates).norm(dim=1).max()
-        means = sums * (shrinkage * longest / self.counts)[:, None]  # about the mean of all
+        means = (sums / scales * (shrinkage * longest / self.counts[:, None]))[:, :width]
         gap = float(torch.pdist(means).square().mean())
-        fit = means / max(self._variance_along(means), gap / _LARGEST_GAP)
-        biases = -(fit * (means / 2 + total["sums"] / self._patients)).sum(dim=1)
+        variances = [max(self._variance_along(means), gap / _LARGEST_GAP)] * width
+        for n_inputs in covariates:  # a number has two: its value, and whether that is blank
+            variances += [_NUMBER_VARIANCE if n_inputs == 2 else _CATEGORY_VARIANCE] * n_inputs
         # A linear head cannot divide each image by its own length, so it takes the usual one.
-        return _shrunk(fit, self.shrinkage_axes) / _usual_length(total["lengths"]), biases
+        lengths = torch.ones_like(scales)
+        lengths[:width] = _usual_length(unscaled["lengths"])
+        return Solution(
+            contrasts=total["contrasts"],
+            sums=total["sums"],
+            counts=self.counts,
+            rates=self.rates,
+            shrinkage_axes=self.shrinkage_axes,
+            shrinkage=shrinkage * longest,
+            scales=scales,
+            variances=scales.new_tensor(variances),
+            lengths=lengths,
+        )
 
     def _variance_along(self, means: Tensor) -> float:
         """Returns the variance within the classes, along the axes in which they differ."""
@@ -140,6 +230,28 @@ class PrivateHead:
     def _noise_edge(self, noise_std: float) -> float:
         """Returns the largest eigenvalue of a symmetric matrix of noise."""
         return noise_std * (2 * self._width) ** 0.5
+
+
+def _centred(contrasts: Tensor) -> Tensor:
+    """Makes the classes' contrasts add up to 0, as they do but for noise."""
+    return contrasts - contrasts.mean(dim=0)
+
+
+def _james_stein(rows: Tensor, noise_variance: Tensor) -> Tensor:
+    """Returns for each entry the factor by which James and Stein's estimator shrinks its row."""
+    factors = 1 - rows.shape[1] * noise_variance / rows.square().sum(dim=1, keepdim=True)
+    return factors.clamp(min=0.05).expand_as(rows)
+
+
+def _block_scales(width: int, covariates: Sequence[int]) -> Tensor:
+    """Returns the factor on each input that keeps features and covariates together within 1."""
+    share, n_inputs = _COVARIATES_SHARE * bool(covariates), sum(covariates)
+    squares = [1 - share] * width + [share / max(len(covariates), 1)] * n_inputs
+    return torch.tensor(squares, dtype=torch.float64).sqrt()
+
+
+def _no_longer_than(rows: Tensor, limit: float) -> Tensor:
+    return _unit(rows) * rows.norm(dim=1, keepdim=True).nan_to_num(0).clamp(max=limit)
 
 
 def _usual_length(counts: Tensor) -> Tensor:

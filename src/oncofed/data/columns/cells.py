@@ -19,6 +19,7 @@ from oncofed.data.tables.values import (
 )
 
 MOST_VALUES = 50
+BOUNDS = ".."  # between a covariate's lowest and highest value, as in age:20..90
 FEW_NUMBERS = 10  # distinct numbers, such as a grade's or a few scanners'
 _CODES_FOR_BLANKS = (-9999, -999, -99, -9, -1, 999, 9999)
 _WITHOUT_A_TABLE = {"class": "class_name", "site": "site", "patient": "patient_id"}
@@ -30,7 +31,8 @@ def requests_in(specs: Iterable[str], flag: str) -> list[tuple[str, list[str]]]:
     def parsed(request: str) -> tuple[str, list[str]]:
         column, _, rest = request.rpartition(":")
         values = list(filter(None, map(str.strip, rest.split(","))))
-        is_listed = column and values and (len(values) > 1 or number_in(values[0]) is not None)
+        is_one_value = len(values) == 1 and number_in(values[0]) is None and BOUNDS not in rest
+        is_listed = column and values and not is_one_value
         if is_listed and len(values) > MOST_VALUES:
             raise too_many_values(flag, column, len(values))
         return (column.strip(), values) if is_listed else (request, [])

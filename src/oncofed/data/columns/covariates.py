@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from pydantic import Field
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Settings
 from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.columns.cells import (
+    BOUNDS,
     FEW_NUMBERS,
     MOST_VALUES,
     as_numbers,
@@ -34,6 +36,8 @@ _LARGEST = 1e15  # whose square still fits the model's arithmetic
 class Covariate(Settings):
     column: str
     categories: tuple[str, ...] = ()  # none: it is a number
+    # A number outside its bounds is taken at the nearer one.
+    bounds: tuple[float, float] | None = Field(None, exclude_if=lambda bounds: bounds is None)
 
     @property
     def width(self) -> int:
@@ -74,15 +78,39 @@ class Covariate(Settings):
             "masked, and is taken at its bound.",
             some_of(sorted(masked)),
         )
+        values = values.clip(*self.bounds) if self.bounds else values
         return values, [warning] * bool(odd) + [note] * bool(masked)
+
+    @property
+    def lists_two_far_numbers(self) -> bool:
+        """Whether its categories were surely meant as bounds, as in age:20,90."""
+        numbers = [n for n in map(number_in, self.categories) if n is not None]
+        return len(self.categories) == len(numbers) == 2 and np.ptp(numbers).item() > FEW_NUMBERS
+
+    @property
+    def request(self) -> str:
+        """The covariate as a study names it, with its categories or bounds."""
+        values = BOUNDS.join(f"{end:.15g}" for end in self.bounds or ()) or ",".join(
+            self.categories
+        )
+        return f"{self.column}:{values}" if values else self.column
 
 
 def listed_covariates(specs: Sequence[str]) -> tuple[Covariate, ...]:
     """Parses covariates as real sites take them: numeric, unless their categories are listed."""
-    return tuple(
-        Covariate(column=column, categories=tuple({value_of(v): v for v in values}.values()))
-        for column, values in requests_in(specs, FLAG)
-    )
+    return tuple(_listed(column, values) for column, values in requests_in(specs, FLAG))
+
+
+def _listed(column: str, values: Sequence[str]) -> Covariate:
+    if len(values) != 1 or BOUNDS not in values[0]:
+        return Covariate(column=column, categories=tuple({value_of(v): v for v in values}.values()))
+    low, high = (number_in(end.strip()) for end in values[0].partition(BOUNDS)[::2])
+    if low is None or high is None or not -_LARGEST < low < high < _LARGEST:
+        raise OncofedError(
+            f"{FLAG} {column}:{values[0]} does not give a lower bound and a higher one. Write them "
+            f"as in {column}:20..90."
+        )
+    return Covariate(column=column, bounds=(low, high))
 
 
 def covariates_of(images: Sequence[Image], specs: Sequence[str]) -> tuple[Covariate, ...]:
@@ -94,7 +122,7 @@ def covariates_of(images: Sequence[Image], specs: Sequence[str]) -> tuple[Covari
         if _is_the_label(cells, images):
             raise OncofedError(f"{FLAG} {column} is the label itself. Leave it out.")
         is_a_number = not is_a_code(column) and _has_numbers(column, as_numbers(column, cells))
-        if not (covariate.categories or is_a_number):
+        if not (covariate.categories or covariate.bounds or is_a_number):
             known = {c for c, i in zip(cells, images, strict=True) if c and i.split == "train"}
             categories = set(first_spellings(known).values())
             if len(categories) > MOST_VALUES:
@@ -166,6 +194,31 @@ def with_covariates(
         warnings += lacking + unknown
     rows = np.column_stack(columns).tolist()
     return [replace(i, covariates=tuple(r)) for i, r in zip(images, rows, strict=True)], warnings
+
+
+def with_covariates_of_each(
+    images: Sequence[Image], covariates: Sequence[Covariate]
+) -> tuple[list[Image], list[str]]:
+    """Reads each image's values by themselves, and takes an unreadable one as blank.
+
+    Under ε no patient's cell may change how another's is read, or make the site refuse a study.
+    """
+    read, unreadable = [], 0
+    for image in images:
+        values = []
+        for covariate in covariates:
+            cells, _ = cells_in([image], covariate.column, FLAG, required=False)
+            try:
+                values.append(float(covariate.values(cells, [(image.cells, image.path)])[0][0]))
+            except OncofedError:
+                values.append(np.nan)
+            unreadable += bool(cells[0] and np.isnan(values[-1]))
+        read.append(replace(image, covariates=tuple(values)))
+    warning = (
+        f"Of the columns that the study reads, {counted(unreadable, 'cell')} could not be read as "
+        "it asks, and count as blank."
+    )
+    return read, [warning] * bool(unreadable)
 
 
 def no_values(column: str) -> OncofedError:

@@ -22,6 +22,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.survey import Survey, survey
 from oncofed.deploy.flare import identities
+from oncofed.deploy.guards.review import note_holdings
 from oncofed.deploy.settings import (
     SiteSettings,
     check_has_patients,
@@ -41,7 +42,7 @@ class UnreachableError(OncofedError):
 
 def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterator[str]:
     """Yields a line for each check that passes, and raises at the first that fails."""
-    yield check_data(data, settings)
+    yield check_data(folder, data, settings)
     yield from check_policy(folder, settings)
     approved, installed = (
         formats.SITE_IDENTITY.read(folder / identities.SITE)["versions"],
@@ -58,7 +59,7 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
     yield from check_connection(kit)
 
 
-def check_data(data: Path, settings: SiteSettings) -> str:
+def check_data(folder: Path, data: Path, settings: SiteSettings) -> str:
     check_methods_and_encoders(settings)
     if settings.device not in ("auto", "cpu"):
         from oncofed.training.hardware import choose_device
@@ -70,6 +71,7 @@ def check_data(data: Path, settings: SiteSettings) -> str:
     check_is_embedded(surveyed, settings)
     check_has_patients(surveyed, settings)
     _check_suits_private_studies(surveyed, settings)
+    note_holdings(folder, has_slides=bool(surveyed.bags))
     for warning in survey_warnings(surveyed):
         log.warning(warning)
     if len({image.site for image in surveyed.images}) > 1:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.process import end_with
+from oncofed.deploy.flare.door import open_door
 from oncofed.deploy.flare.mail import MAIL
 
 _MOST_AUDIT_BYTES = 10 * 2**20
@@ -104,4 +105,6 @@ if __name__ == "__main__":
     # FLARE consults a site's policy only if the server asks it to. So the commands are not there.
     processors = ClientRequestProcessors.request_processors
     processors[:] = [kept for kept in processors if type(kept).__name__ in _SITE_COMMANDS]
+    if side == "server":
+        open_door(Path(os.environ[MAIL]))
     runpy.run_module(f"nvflare.private.fed.app.{side}.{side}_train", run_name="__main__")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from filelock import FileLock
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
@@ -40,6 +41,11 @@ class CoordinatorFolder:
             )
         return formats.FEDERATION.read(path)
 
+    @property
+    def lock(self) -> FileLock:
+        """A lock on the record, which both the server and a command may change."""
+        return FileLock(self.path / ".record.lock")
+
     def update(self, **changes: Any) -> None:
         path = self.path / "federation.json"
         formats.FEDERATION.write(path, (self.record if path.exists() else {}) | changes)
@@ -56,7 +62,8 @@ class CoordinatorFolder:
 
     def remove(self, site: str) -> None:
         self.check_known(site)
-        self.update(removed=sorted({*self.record["removed"], site}))
+        with self.lock:
+            self.update(removed=sorted({*self.record["removed"], site}))
 
     def status(self) -> dict[str, Any] | None:
         """Returns what the server last saw, or None if it is not running."""
@@ -66,6 +73,19 @@ class CoordinatorFolder:
         except (OSError, ValueError, psutil.Error):
             return None
         return None if is_dead or time.time() - status["time"] > _STALE else status
+
+    @property
+    def last_seen(self) -> dict[str, float]:
+        """When each site that has ever connected was last known to be, to within a minute."""
+        path = self.path / "last-seen.json"
+        return formats.LAST_SEEN.read(path)["sites"] if path.exists() else {}
+
+    def note_seen(self, sites: set[str]) -> None:
+        seen, now = self.last_seen, time.time()
+        if any(now - seen.get(site, 0) > _STALE / 2 for site in sites):
+            formats.LAST_SEEN.write(
+                self.path / "last-seen.json", {"sites": seen | dict.fromkeys(sites, now)}
+            )
 
     def clear_status(self) -> None:
         (self.path / "status.json").unlink(missing_ok=True)

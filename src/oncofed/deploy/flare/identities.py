@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
@@ -156,6 +156,12 @@ def code_of(request: Path) -> str:
 
 def approve(home: CoordinatorFolder, request: Path) -> tuple[str, Path]:
     """Signs a request, and returns the site's name and the file to send back to it."""
+    _ = home.record  # which refuses another folder
+    with home.lock:
+        return _approve(home, request)
+
+
+def _approve(home: CoordinatorFolder, request: Path) -> tuple[str, Path]:
     record, (envelope, content) = home.record, _read_envelope(request, "request")
     name, digest = check_name(envelope["name"]), hashlib.sha256(content).hexdigest()
     taken = {site.lower(): known for site, known in record["sites"].items()}
@@ -263,13 +269,17 @@ def _read_envelope(path: Path, kind: str) -> tuple[dict[str, Any], bytes]:
         raise OncofedError(
             f"{path} is not a valid {kind}. Give the file NAME.{kind}, unchanged."
         ) from None
+    check_versions(path, made_with)
+    return envelope, content
+
+
+def check_versions(path: Path, made_with: Mapping[str, str]) -> None:
     for name, installed in versions().items():
         if made_with.get(name) != installed:
             raise OncofedError(
                 f"{path} was made with {name} {made_with.get(name)!a:.40}, and this machine has "
                 f"{installed}. Install the same version on both."
             )
-    return envelope, content
 
 
 def _request(folder: Path, who: dict[str, str]) -> bytes:

@@ -25,7 +25,7 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
     """Runs until it is stopped, through any number of studies."""
     name, mail = identities.name_of(folder), folder / "mail"
     with engine.only_one(folder, "join"):
-        for line in (check_data(data, settings), *check_policy(folder, settings)):
+        for line in (check_data(folder, data, settings), *check_policy(folder, settings)):
             announce(line)
         store_policy(folder, settings)
         score_in_background(name, folder, data, settings)  # any that a stop cut short

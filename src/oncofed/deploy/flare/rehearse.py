@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 from pathlib import Path
@@ -20,17 +20,17 @@ from oncofed.base.files import write_csv, write_text
 from oncofed.base.process import PARENT
 from oncofed.base.progress import announce, hushed
 from oncofed.base.seeds import derive
-from oncofed.data.columns.cells import columns_in
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 from oncofed.deploy.delivery import score_pending
+from oncofed.deploy.desk import Desk
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.guards.review import Proposals
-from oncofed.deploy.real_study import study_for_sites
+from oncofed.deploy.real_study import columns_read_by, study_for_sites
 from oncofed.deploy.settings import RESERVED, SiteSettings, check_is_embedded
 from oncofed.privacy.identity import KeyRoster, Keys
 from oncofed.privacy.settings import (
@@ -39,8 +39,8 @@ from oncofed.privacy.settings import (
     PrivacySettings,
     check_enough_sites,
 )
-from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.partition import read_data
+from oncofed.runs.folder import EVALUATIONS, REPORT, Report, RunFolder
+from oncofed.runs.partition import check_are_sites, read_data
 from oncofed.runs.results.model import RunResults
 from oncofed.study.analyses import analyses_in
 from oncofed.study.file import as_toml
@@ -50,7 +50,8 @@ from oncofed.study.schema import Study
 
 def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResults:
     given = GivenSettings({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
-    count = len(given.without(PrivacySettings.model_fields).study().data)
+    plain_study = given.without(PrivacySettings.model_fields).study()
+    count = len(plain_study.data) - len(plain_study.test_only)
     study = study_for_sites(given, count, folder.definition("federation"))
     if study.classes != ALL_CLASSES:
         folder.check(study, kind="federation")
@@ -64,15 +65,17 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResu
     fingerprint = f"{derive(0, *_names(survey), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
     results = folder.finished(study)
-    if results and analyses_in(study).items() <= results.settings.items():
+    is_tested = not study.test_only or any(folder.path.glob(f"{EVALUATIONS}/at-*/{REPORT}"))
+    if results and is_tested and analyses_in(study).items() <= results.settings.items():
         return results
     if len({image.site for image in survey.images}) > len(survey.sources):
         raise OncofedError(
             "A DATA names several sites, but a real site joins with one DATA. Give a table for "
             "each, or add --site-column none."
         )
+    check_are_sites(study.test_only, _names(survey))
     if study.secure_aggregation:
-        check_enough_sites(len(survey.sources))
+        check_enough_sites(count)
     work = folder / "rehearsal"
     work.mkdir(parents=True, exist_ok=True)
     with engine.only_one(work, "rehearse"), ExitStack() as stack:
@@ -99,15 +102,10 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResu
                         f"The process of {place} ended: {output or 'it was killed.'}"
                     )
 
-        from oncofed.deploy.proposal import HeldError
         from oncofed.deploy.real_sites import train_on_real_sites
 
         link = MailLink(home, watch)
-        try:
-            results = train_on_real_sites(study, folder, link, report, fingerprint)
-        except HeldError:
-            _approve(sites)
-            results = train_on_real_sites(study, folder, link, report, fingerprint)
+        results = train_on_real_sites(study, folder, link, report, fingerprint, _Officers(sites))
         with hushed():  # or the sites would be stopped before they had written their reports
             for site, data in zip(sites, study.data, strict=True):
                 score_pending(site.name, site, data, settings[site], report)
@@ -115,13 +113,18 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResu
     return results
 
 
-def _approve(sites: list[Path]) -> None:
+class _Officers(Desk):
     """Stands in for each site's officer."""
-    announce("Approving the study at each site, as its officer would.")
-    for proposals in map(Proposals, sites):
-        for name, proposal in proposals.all().items():
-            if proposal.verdict == "waiting":
-                proposals.decide(name, "approved", "the rehearsal")
+
+    def __init__(self, sites: list[Path]) -> None:
+        self._sites = sites
+
+    def hold(self, name: str, sites: Collection[str]) -> None:
+        announce("Approving the study at each site, as its officer would.")
+        for proposals in (Proposals(site) for site in self._sites if site.name in sites):
+            for proposed, proposal in proposals.all().items():
+                if proposal.verdict == "waiting":
+                    proposals.decide(proposed, "approved", "the rehearsal")
 
 
 def set_up(work: Path, names: list[str]) -> tuple[CoordinatorFolder, list[Path]]:
@@ -174,7 +177,7 @@ def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
     present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
     values["allow_exact"] = study.exact
-    values["allow_column"] = columns_in([*study.covariate, *study.subgroup])
+    values["allow_column"] = columns_read_by(study)
     for side, flag in enumerate(() if study.classes else ("negative", "positive")):
         values[flag] = [name for name, label in survey.labels[number].items() if label == side]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

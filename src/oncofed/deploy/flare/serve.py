@@ -16,7 +16,9 @@ from oncofed.base.events import log
 from oncofed.base.files import write_json
 from oncofed.base.progress import announce
 from oncofed.deploy.flare import engine, identities, policy
+from oncofed.deploy.flare.door import GUEST
 from oncofed.deploy.flare.home import CoordinatorFolder
+from oncofed.deploy.flare.invitations import answer_knocks
 from oncofed.deploy.flare.mail import delete_abandoned
 
 _SETTLE = 4  # seconds that a site may be seen without the job before the job is replaced
@@ -48,7 +50,9 @@ def _keep_serving(home: CoordinatorFolder) -> None:
         # A job of a killed server would stay RUNNING for good, and holds nothing of worth.
         shutil.rmtree(kit / policy.STORAGE, ignore_errors=True)
         policy.of_server(kit)
-        write_json(kit / "disabled_clients.json", {"disabled_clients": home.record["removed"]})
+        write_json(
+            kit / "disabled_clients.json", {"disabled_clients": [GUEST, *home.record["removed"]]}
+        )
         with engine.running(kit, home.mail) as server:
             # A crash, unlike a refusal to start, may well not happen again.
             if not _JobSupervisor(home, server).run() and (
@@ -121,6 +125,7 @@ class _JobSupervisor:
                 with suppress(Exception):
                     session and session.close()
                 session = None
+            answer_knocks(self._home)
             delete_abandoned(self._home)
             engine.rotate_audit_log(identities.kit_in(self._home.flare / "server"))
             time.sleep(1)
@@ -166,4 +171,5 @@ class _JobSupervisor:
         stuck = {
             s: since for s, since in self._idle.items() if time.time() - since > _LONGEST_START
         }
+        self._home.note_seen(connected)
         self._home.set_status(connected, ready, self._away | stuck)

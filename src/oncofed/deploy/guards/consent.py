@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from oncofed.data.columns.cells import columns_in
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.labels import plain
 from oncofed.data.tables.sheet import column_key
-from oncofed.deploy.guards.description import description_of
-from oncofed.deploy.guards.review import Proposal, Proposals
+from oncofed.deploy.guards.description import description_of, is_a_query_of
+from oncofed.deploy.guards.review import Proposal, Proposals, holds_slides
 from oncofed.deploy.messages import RunHeader
+from oncofed.deploy.real_study import columns_read_by
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries
@@ -35,11 +35,11 @@ def check_policy(study: Study, policy: SiteSettings) -> None:
         raise RefusalError(
             Code.CLASSES, f"the study is of {wanted!a:.200}, and this site of {joined}"
         )
-    _check_columns([*study.covariate, *study.subgroup], policy)
+    _check_columns(columns_read_by(study), policy)
 
 
-def _check_columns(requests: Iterable[str], policy: SiteSettings) -> None:
-    for column in columns_in(requests):
+def _check_columns(columns: Iterable[str], policy: SiteSettings) -> None:
+    for column in columns:
         if column_key(column) not in map(column_key, policy.allow_column):
             cause = f"a study asks for the column {column!a:.100}, which is not allowed here"
             raise RefusalError(Code.COLUMN, cause)
@@ -55,7 +55,7 @@ def check_is_approved(
         proposals.supersede(header.supersedes)
         return Proposal(
             digest=header.digest,
-            description=description_of(header, study),
+            description=description_of(header, study, holds_slides(folder)),
             scope=scope,
             roster=dict(roster.keys),
         )
@@ -75,7 +75,7 @@ def check_is_approved(
 
 def check_is_in_scope(query: queries.Query, study: Study) -> None:
     """Refuses a query that asks for more than the approved study says."""
-    if study.protection not in query.answered_under:
+    if not is_a_query_of(type(query), study):
         raise RefusalError(Code.BAD_MESSAGE, "this kind of run has no such query")
     if not query.is_in_scope(study):
         raise RefusalError(Code.BAD_MESSAGE, "the query asks for more than the study does")

@@ -3,42 +3,105 @@
 from datetime import UTC, datetime
 
 from oncofed.base.wording import counted, printable
-from oncofed.data.columns.cells import columns_in
 from oncofed.deploy.messages import RunHeader
 from oncofed.federation import queries
 from oncofed.runs.protections import protection_for
 from oncofed.study.schema import Study
+from oncofed.study.settings import Particulars
 from oncofed.targets import target_for
 
 # The settings that a description words in a line of their own.
 _HAVE_OWN_LINE = {"classes", "model", "method", "validation_share", "test_share", "covariate"}
-_HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images"}
+_HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images", "folds"}
+_HAVE_OWN_LINE |= {"test_only", *Particulars.model_fields}
+_NOT_STATED = "not stated"
 
 
-def description_of(header: RunHeader, study: Study) -> str:
+def description_of(header: RunHeader, study: Study, holds_slides: bool | None = None) -> str:
     """Returns the text that the officer reviews. study: as the site has checked it."""
     protection = protection_for(study)
-    training = f"{study.method}, for up to {counted(study.rounds, 'round')}"
+    cost = f"ε = {study.epsilon:g} and δ = {study.delta:g}, once" if study.epsilon else ""
     facts = {
+        "Title": study.title or _NOT_STATED,
+        "Purpose": study.purpose or _NOT_STATED,
+        "Investigator": study.investigator or _NOT_STATED,
+        "Ethics reference": study.ethics or _NOT_STATED,
         "Proposed": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        "Protection of patients": protection.noise_for_officer,
-        "Secure aggregation": protection.masks_for_officer(len(header.sites)),
         "Sites": ", ".join(header.sites),
         "Task": target_for(study.classes).question,
-        "Model": f"{study.model}{_built_as(header)}, if this site holds single images. If it holds "
-        "slides' features, the model reads those as they are.",
-        "Training": training if study.rounds else "only the last layer, solved once from sums",
-        "Held out": f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test",
+        **_work(header, study),
+        "Model": _model(header, study, holds_slides),
+        "Columns": _columns(study),
+        "Cost": cost or "no ε is charged, since nothing bounds what an exact study shows",
+        "Protection of patients": protection.noise_for_officer,
+        "Secure aggregation": protection.masks_for_officer(len(header.sites)),
         "Withheld": f"any class of under {counted(study.min_class_images, 'patient')}"
         + (", if its noisy count clearly shows that" if study.epsilon else ", but for its count"),
-        "Columns that the model reads": ", ".join(columns_in(study.covariate)) or "none",
-        "Subgroups that are scored": "; ".join(study.subgroup) or "none",
-        "Other settings": _other_settings(header, study) or "oncofed's defaults",
+        "Other settings": _other_settings(header, study),
     }
     # A line break in a coordinator's text could pass for a line of ours.
-    lines = [f"{title}: {printable(' '.join(text.split()))}" for title, text in facts.items()]
-    sent = [f"  - {part}" for part in _parts_sent(study)]
-    return "\n".join([*lines, f"It would send{', with noise' if study.epsilon else ''}:", *sent])
+    lines = [
+        f"{title}: {printable(' '.join(text.split()))}" for title, text in facts.items() if text
+    ]
+    sent = [f"  - {part}" for part in _parts_sent(study, holds_slides)]
+    return "\n".join(
+        [*lines, f"What leaves this site{', with noise' if study.epsilon else ''}:", *sent]
+    )
+
+
+def is_a_query_of(kind: type[queries.Query], study: Study) -> bool:
+    """Says whether a study of this aim and protection may have such a query at all."""
+    return study.protection in kind.answered_under and (study.aim or "training") in kind.serves
+
+
+def _work(header: RunHeader, study: Study) -> dict[str, str]:
+    """Says what the site is asked to do, and who gets what comes of it."""
+    if study.aim == "inspection":
+        return {
+            "Asked": "to count its patients, and check that its data agrees with the other sites'",
+            "Who gets the results": "the coordinator. No model is kept.",
+        }
+    others = f"; and {study.recipients}" if study.recipients else ""
+    if study.aim == "evaluation":
+        return {
+            "Asked": f"to test the finished model of {header.model_of} on all its patients. "
+            "Nothing is trained on them.",
+            "Who gets the results": f"the coordinator, these sites and that study's{others}",
+        }
+    rounds = f"{study.method}, for up to {counted(study.rounds, 'round')}"
+    testers = "".join(f", {site} (which only tests it)" for site in study.test_only)
+    return {
+        "Training": rounds if study.rounds else "only the last layer, solved once from sums",
+        "Testing": _testing(study),
+        "Who gets the model and the report": f"the coordinator, these sites{testers}{others}",
+    }
+
+
+def _testing(study: Study) -> str:
+    alone = " This site also trains a model alone, to compare." * study.baselines
+    if not study.folds:
+        shares = f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test"
+        return f"patients are held out: {shares}.{alone}"
+    without = "this site" if study.leaves_sites_out else "that patient"
+    in_folds = "" if study.epsilon or study.leaves_sites_out else f", in {study.folds} folds"
+    return f"every patient is tested once, by a model made without {without}{in_folds}.{alone}"
+
+
+def _model(header: RunHeader, study: Study, holds_slides: bool | None) -> str:
+    of_images, of_slides = f"{study.model}{_built_as(header)}", "reads slides' features as they are"
+    if holds_slides is None:
+        return f"{of_images}, if this site holds single images. Otherwise it {of_slides}."
+    return f"it {of_slides}" if holds_slides else of_images
+
+
+def _columns(study: Study) -> str:
+    uses = {
+        "the model reads": study.covariate,
+        "subgroups are scored by": study.subgroup,
+        "units are formed by": study.unit,
+    }
+    parts = [f"{use} {' and '.join(columns)}" for use, columns in uses.items() if columns]
+    return "; ".join(parts) or "none but the label, and the patient's ID, which never leaves"
 
 
 def _built_as(header: RunHeader) -> str:
@@ -58,8 +121,10 @@ def _other_settings(header: RunHeader, study: Study) -> str:
     return ", ".join(f"{name} = {value}" for name, value in changed.items())
 
 
-def _parts_sent(study: Study) -> list[str]:
-    kinds = (
-        q for q in queries.QUERIES if study.protection in q.answered_under and q.is_part_of(study)
-    )
-    return [query.notice.in_review for query in kinds if query.notice.in_review]
+def _parts_sent(study: Study, holds_slides: bool | None) -> list[str]:
+    return [
+        kind.notice.in_review
+        for kind in queries.QUERIES
+        if kind.notice.in_review and is_a_query_of(kind, study) and kind.is_part_of(study)
+        if None in (kind.is_of_slides, holds_slides) or kind.is_of_slides == holds_slides
+    ]

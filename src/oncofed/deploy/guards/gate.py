@@ -48,7 +48,7 @@ class StudyGate:
             meanings = Tensors({"meanings": label_digests(study)})
             return meanings | self._terms(masker) if masker else meanings
         check_is_in_scope(query, study)
-        if not self.journal:
+        if not (self.journal and query.is_journalled):
             return compute(query)
         if masker and isinstance(query, queries.Unmask):
             return masker.unmask(query.attempt)
@@ -113,12 +113,17 @@ class StudyGate:
             bundle.digest for kind, bundle in message.bundles.items() if kind != "step"
         )
         # Masks cancel only between sites that were asked the same, and so left the same out.
-        left_out = [f"{split}/{label}" for split, label in sorted(set(self.header.left_out))]
-        content = " ".join([digest_of(query), *bundles, *left_out])
+        left_out = [f"{split}/{label}" for split, label in sorted(set(message.header.left_out))]
+        # With the fold in the question, no two folds' sums have the same masks.
+        prefix = f"fold-{fit}-" if (fit := message.header.fit) else ""
+        content = prefix + " ".join([digest_of(query), *bundles, *left_out])
         question = hashlib.sha256(content.encode()).hexdigest()
         if isinstance(query, queries.WithWeights) and query.round_number:
             model = " ".join([digest_of_tensors(query.weights), *bundles])
             same_model = hashlib.sha256(model.encode()).hexdigest()
-            return Release(f"round-{query.round_number}", question, same_model, query.round_number)
+            name = f"{prefix}round-{query.round_number}"
+            return Release(name, question, same_model, query.round_number, fit=fit)
+        if query.is_answered_once:
+            return Release(query.name, "any", is_lasting=True)
         name = self._name_of(query, question)
-        return Release(name, question, query.family, is_lasting=query.is_lasting)
+        return Release(name, question, query.family, is_lasting=query.is_lasting, fit=fit)

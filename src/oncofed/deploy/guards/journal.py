@@ -28,6 +28,7 @@ class Release:
     family: str = ""  # releases that could be subtracted, and so must be sums over the same sites
     round: int = 0  # of training, if it is an update
     is_lasting: bool = False  # it may be asked for again after later rounds
+    fit: str = ""  # the fold that it is of, which has rounds of its own
 
 
 class Journal:
@@ -62,18 +63,18 @@ class Journal:
 
     def reply(self, release: Release, compute: Callable[[], Tensors]) -> Tensors:
         """Returns the stored reply, or computes and stores one. Refuses a changed question."""
-        path = self._file(release.name, is_lasting=release.is_lasting)
+        path, latest = self._file(release), f"round of {release.fit}" if release.fit else "round"
         if release.name in self.record["releases"]:
             if self.record["releases"][release.name] != release.question or not path.exists():
                 raise RefusalError(Code.ANSWERED)
             return read_tensors(path, "The run cannot go on.")[0]
         reply = compute()
-        if release.round > self.record["round"]:
-            self.discard()
+        if release.round > self.record.get(latest, 0):
+            self._discard(f"{release.fit or '.'}/passing-*")
         write_tensors(path, reply)
         self.note(
             releases=self.record["releases"] | {release.name: release.question},
-            round=max(release.round, self.record["round"]),
+            **{latest: max(release.round, self.record.get(latest, 0))},
         )
         return reply
 
@@ -90,10 +91,12 @@ class Journal:
 
     def discard(self) -> None:
         """Deletes the replies that a coordinator has no more need of. Their names stay."""
-        for path in self._folder.glob("passing-*"):
+        self._discard("**/passing-*")
+
+    def _discard(self, pattern: str) -> None:
+        for path in self._folder.glob(pattern):
             path.unlink()
 
-    def _file(self, name: str, *, is_lasting: bool) -> Path:
-        return (
-            self._folder / f"{'lasting' if is_lasting else 'passing'}-{safe_name(name)}.safetensors"
-        )
+    def _file(self, release: Release) -> Path:
+        kind = "lasting" if release.is_lasting else "passing"
+        return self._folder / release.fit / f"{kind}-{safe_name(release.name)}.safetensors"

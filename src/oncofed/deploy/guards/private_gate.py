@@ -34,14 +34,22 @@ class PrivateGate(StudyGate):
         self, message: QueryMessage, release: Release, masker: Masker | None, compute: Compute
     ) -> Callable[[], Tensors]:
         query, attempt = message.query, message.attempt
+        if message.header.fit:
+            raise RefusalError(Code.BAD_MESSAGE, "a private study has one fit")
+        record = self.journal.record
+        unsettled = record["tries"].keys() - record["releases"]
+        if any(kind.__name__ in unsettled for kind in query.rests_on):
+            raise RefusalError(Code.BAD_MESSAGE, "it rests on a reply whose noise is not settled")
+        self._shares_noise = False
         if isinstance(query, queries.Noised):
-            if query.n_sharing_sites != (len(attempt.keys) if masker and attempt else 1):
+            n_summed = len(attempt.keys) if masker and attempt and query.is_summed else 1
+            if query.n_sharing_sites not in (1, n_summed):
                 raise RefusalError(Code.BAD_MESSAGE, "it counts on noise that no site adds")
             if self.journal.record["shares_noise"] and not self._trusts(masker):
                 self.journal.note(shares_noise=False)
             if query.also_spends:
                 self.journal.reply(Release(query.also_spends.__name__, release.question), Tensors)
-            self._shares_noise = self.journal.record["shares_noise"]
+            self._shares_noise = record["shares_noise"] and query.n_sharing_sites > 1
             query = query if self._shares_noise else replace(query, n_sharing_sites=1)
         return partial(self._paid_for, query, release, partial(compute, query))
 
@@ -57,7 +65,7 @@ class PrivateGate(StudyGate):
 
     def _name_of(self, query: queries.Query, question: str) -> str:
         """Each kind of query has one share of the budget, and so is answered once."""
-        return type(query).__name__
+        return query.name
 
     def _paid_for(
         self, query: queries.Query, release: Release, reply: Callable[[], Tensors]

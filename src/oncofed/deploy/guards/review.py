@@ -1,5 +1,9 @@
 """The studies that a site has been proposed, and what its officer decided about each."""
 
+import base64
+import hashlib
+import json
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +20,7 @@ from oncofed.deploy.scope import Scope
 
 Verdict = Literal["waiting", "approved", "declined", "superseded"]
 _EXTENSION = "+"  # parts a run's name from the number of its proposal. No run's name holds one.
+_HOLDINGS = "holdings.json"
 
 
 class OfficerDecision(Record):
@@ -34,6 +39,28 @@ class Proposal(Record):
     roster: dict[str, str]  # the public keys of a masked study's sites
     verdict: Verdict = "waiting"
     decisions: list[OfficerDecision] = Field([])  # the oldest first
+
+    @property
+    def code(self) -> str:
+        """A short code that is the same at two sites only if all that is asked and all keys are.
+
+        It has 100 bits, so that a coordinator cannot search for two studies that share one.
+        """
+        scope = self.scope and self.scope.model_dump(mode="json", exclude_defaults=True)
+        content = json.dumps([self.digest, scope, self.roster], sort_keys=True).encode()
+        letters = base64.b32encode(hashlib.sha256(content).digest()).decode()
+        return "-".join(textwrap.wrap(letters[:20], 5))
+
+
+def note_holdings(site_folder: Path, *, has_slides: bool) -> None:
+    """Stores what kind of data the site holds, so that a review need speak of no other kind."""
+    formats.HOLDINGS.write(site_folder / _HOLDINGS, {"has_slides": has_slides})
+
+
+def holds_slides(site_folder: Path) -> bool | None:
+    """Returns what `note_holdings` stored, or None if it has not run."""
+    path = site_folder / _HOLDINGS
+    return formats.HOLDINGS.read(path)["has_slides"] if path.exists() else None
 
 
 @dataclass(frozen=True)
@@ -83,15 +110,20 @@ class Proposals:
         except ValidationError as error:
             raise formats.damaged(path) from error
 
-    def decide(self, name: str, verdict: Verdict, by: str) -> None:
+    def known(self, name: str) -> Proposal:
+        """Returns the proposal that a user has named."""
         if name not in (known := self.all()):
             hint = did_you_mean(name, known) or " `oncofed federation review` lists them."
             raise OncofedError(f'{self.site_folder} holds no study "{name}".{hint}')
+        return known[name]
+
+    def decide(self, name: str, verdict: Verdict, by: str) -> None:
+        proposal = self.known(name)
         decision = OfficerDecision(
             verdict=verdict, by=by, time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
         )
-        changes = {"verdict": verdict, "decisions": [*known[name].decisions, decision]}
-        self._write(name, known[name].model_copy(update=changes))
+        changes = {"verdict": verdict, "decisions": [*proposal.decisions, decision]}
+        self._write(name, proposal.model_copy(update=changes))
 
     def supersede(self, name: str) -> None:
         """Notes that the coordinator has proposed another study in the place of a waiting one."""

@@ -1,27 +1,29 @@
 """Round 0: what is solved from the sites' sums. The ridge penalty is chosen on validation."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from oncofed.algorithms.heads.contract import HeadFit
 from oncofed.algorithms.heads.lesion_finder import FITS, solve_finder
 from oncofed.base.tensors import Tensors
-from oncofed.base.wording import counted, some_of
+from oncofed.base.wording import counted
 from oncofed.data.columns.covariates import Covariate, no_values
-from oncofed.data.slides.kinds import is_foreign
 from oncofed.federation import queries
-from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, add_replies
+from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, round_failed
+from oncofed.federation.queries.inputs import mean_and_deviation
 from oncofed.metrics.balance import Balance
 from oncofed.metrics.histogram import first_within_noise_of_best
 from oncofed.models.bags import TILE_DEVIATION, TILE_MEAN
 from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.finder import FINDER
 from oncofed.models.names import as_head
-from oncofed.models.roles import Roles
 from oncofed.privacy.fixed_point import SCALE
 from oncofed.privacy.settings import FEWEST_SITES
 from oncofed.targets.contract import Validation
@@ -43,50 +45,23 @@ def standardisation(
         if not count:
             raise no_values(covariate.column)
     rounding = len(trainers) / SCALE if aggregator.context.settings.secure_aggregation else 0
-    return Tensors(dict(zip((MEAN, DEVIATION), _mean_and_deviation(total, rounding), strict=True)))
+    return Tensors(dict(zip((MEAN, DEVIATION), mean_and_deviation(total, rounding), strict=True)))
 
 
-def standardisation_of_tiles(aggregator: Aggregator, trainers: Roster) -> tuple[Tensors, list[str]]:
-    """Returns the mean and standard deviation of tiles' features, and any warning.
-
-    Each slide counts alike.
-    """
-    if aggregator.context.settings.secure_aggregation:
-        total, outliers = total_of_all(aggregator, trainers, queries.SumTiles()), []
-    else:
-        replies = list(aggregator.singles(queries.SumTiles(), list(trainers)))
-        total = _complete(add_replies(replies))
-        sites = {
-            site: sums for site, sums in replies if isinstance(sums, Tensors) and sums["counts"]
-        }
-        outliers = [site for site, sums in sites.items() if _stands_out(sums, total - sums)]
+def standardisation_of_tiles(total: Tensors) -> Tensors:
+    """Returns the mean and standard deviation of tiles' features. Each slide counts alike."""
     if not total["counts"]:
-        return Tensors(), []
-    warning = (
-        f"The features of {some_of(outliers)} are so unlike the other sites' that they may be of "
-        "another encoder. Check that all were made alike."
-    )
-    mean, deviation = _mean_and_deviation(total)
+        return Tensors()
+    mean, deviation = mean_and_deviation(total)
     # A feature that hardly varies in training must not swamp the rest on a slide where it does.
     deviation = deviation.clamp(min=_LEAST_DEVIATION * float(deviation.median()))
-    return Tensors({TILE_MEAN: mean, TILE_DEVIATION: deviation}), [warning] if outliers else []
+    return Tensors({TILE_MEAN: mean, TILE_DEVIATION: deviation})
 
 
-def _stands_out(site_sums: Tensors, rest: Tensors) -> bool:
-    """Says whether one site's features are unlike those of all the other sites."""
-    if site_sums["counts"] > rest["counts"]:  # the rest are too few to judge it by
-        return False
-    mean, reference = _mean_and_deviation(site_sums)[0], _mean_and_deviation(rest)
-    return is_foreign(*(part.numpy() for part in (mean, *reference)))
-
-
-def _mean_and_deviation(total: Tensors, rounding: float = 0) -> tuple[Tensor, Tensor]:
-    """Returns the mean and standard deviation. rounding: by how much each sum may be off."""
-    mean = total["sums"] / total["counts"]
-    deviation = (total["squares"] / total["counts"] - mean**2).clamp(min=0).sqrt()
-    is_constant = deviation <= 1e-6 * mean.abs()
-    is_constant |= deviation**2 <= rounding * (1 + 2 * mean.abs()) / total["counts"]
-    return mean.float(), deviation.masked_fill(is_constant, 1).float()
+def standardisation_by_bounds(covariates: tuple[Covariate, ...]) -> Tensors:
+    """Returns what takes each bounded covariate to within ±1, which needs no site's data."""
+    lows, highs = torch.tensor([covariate.bounds or (-1.0, 1.0) for covariate in covariates]).T
+    return Tensors({MEAN: (lows + highs) / 2, DEVIATION: (highs - lows) / 2})
 
 
 def fit_finder(
@@ -110,45 +85,67 @@ def fit_finder(
     return weights, warnings
 
 
-def fit_head(
+@dataclass(frozen=True)
+class HeadTotals:
+    """What the sites' features added up to, and the fit that those sums gave."""
+
+    fit: HeadFit
+    counts: Tensor  # (sites, classes)
+    totals: Tensors  # "sums", of the solver's `class_term`; under masks also "means" and "squares"
+
+
+def with_statistics(aggregator: Aggregator, trainers: Roster, weights: Tensors) -> Tensors:
+    """Adds the BatchNorm statistics that training will normalise by, for the head to suit them."""
+    if not aggregator.context.roles.averaged:
+        return weights
+    total = total_of_all(aggregator, trainers, queries.MeasureStatistics(weights))
+    return weights | total.part("averaged") / sum(member.images for member in trainers.values())
+
+
+def head_totals(
+    aggregator: Aggregator, trainers: Roster, weights: Tensors, balance: Balance
+) -> HeadTotals:
+    solver, total = (
+        aggregator.context.signature.head_solver,
+        partial(total_of_all, aggregator, trainers),
+    )
+    counts = np.array([member.disclosed_training for member in trainers.values()])
+    if aggregator.context.settings.secure_aggregation:
+        totals = total(queries.SumClasses(weights, balance))
+        means = solver.class_means(counts, totals["sums"], balance)
+        totals |= total(queries.SumSquares(weights, balance, means)) | {"means": means}
+        fit = solver.fit_totals(counts, means, totals["squares"], balance)
+        return HeadTotals(fit, torch.tensor(counts), totals)
+    terms = []
+
+    def moments_and_counts() -> Iterator[tuple[Tensors, np.ndarray]]:
+        """Asks site by site, since the head allows for how each differs from the rest."""
+        for site, reply in aggregator.singles(queries.SumFeatures(weights), list(trainers)):
+            if isinstance(reply, Failure):
+                raise round_failed(0, {site: reply})
+            terms.append(solver.class_term(reply["counts"], reply["sums"], balance))
+            yield reply, trainers[site].disclosed_training
+
+    fit = solver.fit(moments_and_counts(), balance)
+    return HeadTotals(fit, torch.tensor(counts), Tensors({"sums": torch.stack(terms).sum(dim=0)}))
+
+
+def chosen_head(
     aggregator: Aggregator,
     trainers: Roster,
     weights: Tensors,
-    roles: Roles,
+    fit: HeadFit,
     balance: Balance,
-    ridge_penalty: float | None,
     *,
     validates: bool,
 ) -> tuple[Tensors, Validation, float]:
     """Returns the weights with the new head, how they validate, and the ridge penalty chosen."""
-    sites, images = list(trainers), sum(member.images for member in trainers.values())
-    total = partial(total_of_all, aggregator, trainers)
-
-    def moments_and_counts() -> Iterator[tuple[Tensors, np.ndarray]]:
-        """Asks site by site, since the head allows for how each differs from the rest."""
-        for site, reply in aggregator.singles(queries.SumFeatures(weights), sites):
-            if isinstance(reply, Failure):
-                raise round_failed(0, {site: reply})
-            yield reply, trainers[site].disclosed_training
-
-    if roles.averaged:
-        # Training will normalise by these images' statistics, so the head must be fitted to them.
-        weights |= total(queries.MeasureStatistics(weights)).part("averaged") / images
     signature = aggregator.context.signature
-    solver, penalties = signature.head_solver, signature.ridge_penalties(ridge_penalty)
-    if aggregator.context.settings.secure_aggregation:
-        counts = np.array([member.disclosed_training for member in trainers.values()])
-        means = solver.class_means(
-            counts, total(queries.SumClasses(weights, balance))["sums"], balance
-        )
-        squares = total(queries.SumSquares(weights, balance, means))["squares"]
-        heads = solver.fit_totals(counts, means, squares, balance).heads(penalties)
-    else:
-        heads = solver.fit(moments_and_counts(), balance).heads(penalties)
-    tried = [signature.target.no_validation()]
+    penalties = signature.ridge_penalties(aggregator.context.settings.head_strength)
+    heads, tried = fit.heads(penalties), [signature.target.no_validation()]
     if validates:
         query = queries.TryHeads(weights, heads, balance.within_sites)
-        tried = query.validations(total(query), signature.target)
+        tried = query.validations(total_of_all(aggregator, trainers, query), signature.target)
     chosen = first_within_noise_of_best([head.selection_score for head in tried], tried[0].sizes)
     head = as_head(heads.weights[chosen], heads.biases[chosen])
     return weights | head, tried[chosen], penalties[chosen]
@@ -156,10 +153,7 @@ def fit_head(
 
 def total_of_all(aggregator: Aggregator, trainers: Roster, query: queries.Query) -> Tensors:
     """Returns the sum of the replies, and ends the run if any site fails to give one."""
-    return _complete(aggregator.total(query, list(trainers)))
-
-
-def _complete(summed: ReplyTotal) -> Tensors:
+    summed = aggregator.total(query, list(trainers))
     if summed.failures:
         raise round_failed(0, summed.failures)
     return summed.sums

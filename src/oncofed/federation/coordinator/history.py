@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from oncofed.base.formats import Record
+from oncofed.metrics.agreement import Verdict
 from oncofed.metrics.records import ValidationScores
 
 
@@ -15,6 +16,9 @@ class RoundRecord(Record):
     head_strength: float | None = Field(None, description="The penalty chosen, in round 0.")
     absent: list[str] = Field(
         [], description="Sites that the selection score was computed without."
+    )
+    agreement: dict[str, Verdict] = Field(
+        {}, description="In round 0: whether each site's data agrees with the other sites'."
     )
     validation: ValidationScores
     seconds: float

@@ -1,8 +1,9 @@
 """The round loop under ε: noisy sums, nothing chosen on validation, and one look at it, last."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from oncofed.algorithms.heads.private_head import PrivateHead
 from oncofed.base.tensors import Tensors
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.agreement import Verdicts
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
-from oncofed.federation.coordinator.first_head import total_of_all
+from oncofed.federation.coordinator.first_head import standardisation_by_bounds, total_of_all
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster, noise_in_total
 from oncofed.federation.coordinator.rounds import Coordinator
@@ -23,7 +25,7 @@ from oncofed.metrics import noisy
 from oncofed.metrics.balance import Balance
 from oncofed.metrics.decision import NOISY, Decision
 from oncofed.models.names import as_head
-from oncofed.privacy.budget import Budget, Purpose
+from oncofed.privacy.budget import Budget
 from oncofed.targets.binary import BinaryValidation
 from oncofed.targets.contract import Validation
 from oncofed.training.local import optimizer_for
@@ -34,7 +36,7 @@ _AVERAGES = {
     "adam": {"first": "exp_avg", "second": "exp_avg_sq"},
     "sgd": {"first": "momentum_buffer"},
 }
-_TOTALS = "class_totals"
+_TOTALS, SOLUTION = "class_totals", "solution"  # in the state's memory
 _VALIDATION_TOO_NOISY = (
     "Validation has too few patients to be read through the noise, so the threshold is the model's "
     "own."
@@ -47,7 +49,9 @@ class PrivateCoordinator(Coordinator):
     def __init__(
         self, aggregator: Aggregator, roster: Roster, budget: Budget, training: TrainingSettings
     ) -> None:
-        super().__init__(aggregator, roster, adjusted_loss=training.loss == "adjusted")
+        is_adjusted, checks = training.loss == "adjusted", budget.share("agreement") > 0
+        super().__init__(aggregator, roster, adjusted_loss=is_adjusted, checks_agreement=checks)
+        self._solution = Tensors()
         self._budget, self._training = budget, training
         self._n_sharing_sites = len(self.trainers) if self._settings.secure_aggregation else 1
 
@@ -56,7 +60,15 @@ class PrivateCoordinator(Coordinator):
         state = super().start(weights)
         if self._settings.rounds:
             return state
-        return replace(state, memory=state.memory | {_TOTALS: torch.tensor(self._class_totals)})
+        memory = state.memory | {_TOTALS: torch.tensor(self._class_totals)}
+        if self._budget.tested_share or self._budget.has_ranks:  # sites will solve further heads
+            memory |= Tensors.join(**{SOLUTION: self._solution})
+        return replace(state, memory=memory)
+
+    def inspect(self, weights: Tensors) -> Verdicts:
+        if self.checks_agreement:
+            self._with_head(self._with_inputs(weights))
+        return self._verdicts
 
     def can_go_on_from(self, state: State) -> bool:
         return True
@@ -86,31 +98,34 @@ class PrivateCoordinator(Coordinator):
 
     def _reworded(self, warnings: list[str]) -> list[str]:
         """Blames the noise, which may hide validation's patients, and never says there are none."""
-        return [_VALIDATION_TOO_NOISY] if warnings else []
+        return [_VALIDATION_TOO_NOISY] if warnings and self._budget.share("validation") else []
 
     def _with_inputs(self, weights: Tensors) -> Tensors:
         """Leaves tiles unstandardised: the head does not need that, and it would cost budget."""
-        return weights
+        covariates = self._aggregator.context.signature.covariates
+        return weights | standardisation_by_bounds(covariates) if covariates else weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, None, None]:
         def total(query: queries.Query) -> Tensors:
             return total_of_all(self._aggregator, self.trainers, query)
 
-        head = PrivateHead(total(queries.SumDirections(weights, self._n_sharing_sites)))
-        if has_products := head.gains_from_products(noise := self._noise_std("products")):
-            products = total(
-                queries.SumProducts(weights, self._n_sharing_sites, head.shrinkage_axes)
-            )
+        sharing = 1 if self._budget.has_whole_noise_in_head else self._n_sharing_sites
+        noise_std = partial(
+            noise_in_total, self._budget, members=self.trainers.values(), n_sharing_sites=sharing
+        )
+        head = PrivateHead(directions := total(queries.SumDirections(weights, sharing)))
+        if has_products := head.gains_from_products(noise := noise_std("products")):
+            products = total(queries.SumProducts(weights, sharing, head.shrinkage_axes))
             with _one_thread():
                 head.whiten(products, noise)
         query = queries.SumContrasts(
-            weights,
-            self._n_sharing_sites,
-            head.shrinkage_axes,
-            head.rates,
-            replaces_products=not has_products,
+            weights, sharing, head.shrinkage_axes, head.rates, replaces_products=not has_products
         )
-        rows, biases = head.solve(total(query), self._noise_std(query.purpose))
+        covariates = self._aggregator.context.signature.covariate_widths
+        solution = head.solve(total(query), noise_std(query.purpose), covariates)
+        self._solution, (rows, biases) = Tensors(vars(solution)), solution.head()
+        totals = self._solution, directions, noise_std("directions"), len(self.trainers)
+        self._check_agreement(partial(queries.CompareWithNoise, weights, 1, *totals))
         weights |= as_head(*map(self._target.head_solver().from_class_rows, (rows, biases)))
         if not self._settings.rounds:  # with less noise than the sum of the sites' own counts
             self._class_totals = head.counts.numpy()
@@ -141,21 +156,17 @@ class PrivateCoordinator(Coordinator):
 
     def _validate_once(self, model: Snapshot) -> tuple[Validation, list[str]]:
         """Validates a model, and returns its scores and the sites that are not in them."""
-        if not self._target.has_threshold:
+        if not (self._target.has_threshold and self._budget.share("validation")):
             return self._target.no_validation(), []
         sites = list(self.trainers) if self._settings.secure_aggregation else self._present
         query = queries.CountScores(model.weights, self._n_sharing_sites, Decision(), noisy.FINE)
         self._go_on_without(summed := self._aggregator.total(query, sites), model.round)
         total = {name: tensor.numpy() for name, tensor in summed.sums.items()}
-        noise_std = self._noise_std("scores", summed.sites)
+        members = [self.trainers[site] for site in summed.sites]
+        noise_std = noise_in_total(self._budget, "validation", members, self._n_sharing_sites)
         counts = noisy.as_histogram(total, noise_std, self._class_totals.clip(1))
         absent = [site for site in self.trainers if site not in summed.sites]
         return BinaryValidation(counts, counts, loss=float("nan"), prior_std=NOISY), absent
-
-    def _noise_std(self, purpose: Purpose, sites: Sequence[str] = ()) -> float:
-        """Returns the standard deviation of the noise in a total over these sites, or over all."""
-        members = [self.trainers[site] for site in sites or self.trainers]
-        return noise_in_total(self._budget, purpose, members, self._n_sharing_sites)
 
 
 @contextmanager

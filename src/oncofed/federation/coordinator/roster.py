@@ -64,6 +64,10 @@ class EnrolledSite:
         counts[SPLITS.index("validation")] = 0
         return replace(self, counts=counts)
 
+    def only(self, split: Split) -> "EnrolledSite":
+        """Zeroes the other splits' counts, where this one holds all the site's images."""
+        return replace(self, counts=self.counts * (np.array(SPLITS) == split)[:, None])
+
     def counts_in(self, split: Split) -> np.ndarray:
         return self.counts[SPLITS.index(split)]
 
@@ -104,19 +108,25 @@ class EnrolledSite:
 Roster = dict[str, EnrolledSite]  # by site, in the order of enrolment
 
 
-def enrol(aggregator: Aggregator, *, in_turn: bool = True) -> Roster:
-    """Asks every member of the federation to take part in a run.
+def enrol(
+    aggregator: Aggregator,
+    *,
+    in_turn: bool = True,
+    to_train: bool = True,
+    sites: Sequence[str] = (),
+) -> Roster:
+    """Asks these sites, or else every member of the federation, to take part in a run.
 
     in_turn: each site's split makes up for what rounding left over at the sites before it.
     """
     roster, classes = Roster(), aggregator.context.signature.outputs
     remainders = torch.zeros(len(SPLITS), classes, dtype=torch.float64)
-    members = list(aggregator.transport.members)
-    for sites in [[site] for site in members] if in_turn else [members]:
-        replies = from_all(aggregator, queries.Enrol(remainders), sites)
-        roster.update(zip(sites, map(EnrolledSite.of, replies), strict=True))
-        remainders = roster[sites[-1]].split_remainders
-    if not any(member.trains for member in roster.values()):
+    members = list(sites or aggregator.transport.members)
+    for asked in [[site] for site in members] if in_turn else [members]:
+        replies = from_all(aggregator, queries.Enrol(remainders), asked)
+        roster.update(zip(asked, map(EnrolledSite.of, replies), strict=True))
+        remainders = roster[asked[-1]].split_remainders
+    if to_train and not any(member.trains for member in roster.values()):
         raise OncofedError(
             "No site has as many training patients as its minimum. Add images, or lower "
             "--min-class-images."

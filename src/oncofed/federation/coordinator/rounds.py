@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.contract import Server, Single, Total
+from oncofed.algorithms.heads.contract import HeadFit
 from oncofed.base.errors import DivergedError, OncofedError, RunFailedError
 from oncofed.base.quantised import SteppedWeights, quantised, with_feedback
 from oncofed.base.seeds import derive, stream
@@ -18,16 +19,21 @@ from oncofed.base.wording import some_of
 from oncofed.federation import queries
 from oncofed.federation.coordinator import shortfalls
 from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, add_replies
+from oncofed.federation.coordinator.agreement import Verdicts, joined, verdicts_on
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import (
+    chosen_head,
     fit_finder,
-    fit_head,
+    head_totals,
     standardisation,
     standardisation_of_tiles,
+    total_of_all,
+    with_statistics,
 )
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
+from oncofed.metrics.agreement import alarms_of
 from oncofed.metrics.balance import Balance
 from oncofed.models.finder import FINDER
 from oncofed.targets.contract import Validation
@@ -37,7 +43,14 @@ from oncofed.training.hardware import seeded
 class Coordinator:
     """Runs the rounds of a study without noise: trains, validates, and keeps the best model."""
 
-    def __init__(self, aggregator: Aggregator, roster: Roster, *, adjusted_loss: bool) -> None:
+    def __init__(
+        self,
+        aggregator: Aggregator,
+        roster: Roster,
+        *,
+        adjusted_loss: bool,
+        checks_agreement: bool = False,
+    ) -> None:
         context, settings = aggregator.context, aggregator.context.settings
         self._aggregator, self._method, self._roles = aggregator, context.method, context.roles
         self._target = context.signature.target
@@ -46,14 +59,16 @@ class Coordinator:
         self.trainers = {site: member for site, member in roster.items() if member.trains}
         self._class_totals = np.sum([m.counts_in("train") for m in self.trainers.values()], axis=0)
         disclosed = np.array([member.disclosed_training for member in self.trainers.values()])
-        self._balance = Balance.of(disclosed)
+        self.balance = Balance.of(disclosed)
         mixed_sites = np.count_nonzero(np.count_nonzero(disclosed, axis=1) > 1)
         if settings.secure_aggregation and not settings.epsilon and mixed_sites == 1:
             # A site with one class would weigh nothing, and each total would be one site's own.
-            self._balance = replace(self._balance, within_sites=False)
+            self.balance = replace(self.balance, within_sites=False)
         self._is_confounded = not settings.epsilon and shortfalls.is_validation_confounded(
             self.trainers
         )
+        self.checks_agreement = checks_agreement and len(self.trainers) > 1
+        self._verdicts = Verdicts()
         self._started, self._warnings = 0.0, list[str]()  # of the round under way
 
     def start(self, weights: Tensors) -> State:
@@ -71,8 +86,9 @@ class Coordinator:
         if self._is_confounded:
             self._warnings.append(shortfalls.CONFOUNDED)
         if not is_solved:
-            return replace(state, warnings=self._warnings)
+            return replace(state, warnings=self._warnings + alarms_of(self._verdicts))
         weights, validation, ridge_penalty = self._with_head(weights)
+        self._warnings += alarms_of(self._verdicts)
         if len(self.trainers) > 1 and self._do_sites_hold_one_class_each():
             self._warnings.append(
                 "Sites hold almost only one class each, so the model cannot be kept from "
@@ -81,12 +97,20 @@ class Coordinator:
         record = partial(
             RoundRecord, sites=list(self.trainers), train_loss=None, head_strength=ridge_penalty
         )
+        if self._verdicts:
+            record = partial(record, agreement=self._verdicts)
         if not validation:
             record = partial(record, absent=list(self.trainers))
         return self._end_round(state, Snapshot(0, weights), validation, record)
 
+    def inspect(self, weights: Tensors) -> Verdicts:
+        """Runs only as much of round 0 as shows whether the sites agree."""
+        if self.checks_agreement:
+            self._solve(self._with_inputs(weights))
+        return self._verdicts
+
     def _do_sites_hold_one_class_each(self) -> bool:
-        return not self._balance.within_sites
+        return not self.balance.within_sites
 
     def can_go_on_from(self, state: State) -> bool:
         """Says whether the method's stored memory is of the weights that are trained now."""
@@ -154,17 +178,31 @@ class Coordinator:
         if signature.covariates:
             weights |= standardisation(self._aggregator, self.trainers, signature.covariates)
         if signature.bags:
-            of_tiles, self._warnings = standardisation_of_tiles(self._aggregator, self.trainers)
-            weights |= of_tiles
+            total = total_of_all(self._aggregator, self.trainers, queries.SumTiles())
+            weights |= standardisation_of_tiles(total)
+            self._check_agreement(lambda: queries.CompareTiles(total))
         if FINDER in weights:
             weights, self._warnings = fit_finder(self._aggregator, self.trainers, weights)
         return weights
 
     def _with_head(self, weights: Tensors) -> tuple[Tensors, Validation | None, float | None]:
         """Returns the weights with the closed-form head, their validation, and the penalty."""
-        ridge_penalty = self._settings.head_strength
-        args = self._aggregator, self.trainers, weights, self._roles, self._balance, ridge_penalty
-        return fit_head(*args, validates=not self._is_confounded)
+        weights, fit = self._solve(weights)
+        args = self._aggregator, self.trainers, weights, fit, self.balance
+        return chosen_head(*args, validates=not self._is_confounded)
+
+    def _solve(self, weights: Tensors) -> tuple[Tensors, HeadFit]:
+        """Fits the head to the sites' sums, and has the sites check themselves against those."""
+        weights = with_statistics(self._aggregator, self.trainers, weights)
+        head = head_totals(self._aggregator, self.trainers, weights, self.balance)
+        total = self.balance, head.counts, head.totals["sums"]
+        self._check_agreement(lambda: queries.CompareLabels(weights, *total, head.fit.whitening()))
+        return weights, head.fit
+
+    def _check_agreement(self, query: Callable[[], queries.Query]) -> None:
+        if self.checks_agreement:
+            verdicts = verdicts_on(self._aggregator, self.trainers, query())
+            self._verdicts = joined(self._verdicts, verdicts)
 
     def _train(self, state: State, round: int) -> tuple[Server, list[str], float | None]:
         """Returns the tensors that a round changes, the sites that trained them, and the loss."""
@@ -216,7 +254,7 @@ class Coordinator:
         """Validates a model, and returns any scores and the sites that are not in them."""
         if self._is_confounded:
             return self._target.no_validation(), []
-        query = queries.Validate(model.weights, model.accepted, self._balance.within_sites)
+        query = queries.Validate(model.weights, model.accepted, self.balance.within_sites)
         is_masked = self._settings.secure_aggregation
         summed = self._aggregator.total(query, list(self.trainers) if is_masked else sites)
         if is_masked and summed.failures and self._settings.on_bad_update == "skip":

@@ -6,13 +6,14 @@ how it is computed, and what it must look like. Its `notice` tells a privacy off
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from typing import ClassVar, Literal, Protocol, get_args
 
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, layout_of
 from oncofed.federation.queries.bounds import are_bounded
+from oncofed.federation.settings import Aim
 from oncofed.federation.site.site import Site
 from oncofed.models.names import HEAD_WEIGHT, weights_of
 from oncofed.privacy.budget import Purpose, SiteNoise
@@ -21,6 +22,9 @@ from oncofed.privacy.settings import ProtectionKind
 # Totals of one family are so alike that their difference would show a site that only one has.
 # So under secure aggregation all are over the same sites, but for the updates of rounds.
 Family = Literal["round", "test", "description", "training"]
+EVERY_AIM: tuple[Aim, ...] = get_args(Aim)
+OF_THE_HEAD: tuple[Aim, ...] = ("training", "inspection")
+OF_THE_TEST: tuple[Aim, ...] = ("training", "evaluation")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,20 @@ class ApprovedStudy(Protocol):
     def pooling(self) -> str: ...
     @property
     def personal_heads(self) -> bool: ...
+    @property
+    def batchnorm(self) -> str: ...
+    @property
+    def folds(self) -> int | str | None: ...
+    @property
+    def leaves_sites_out(self) -> bool: ...
+    @property
+    def baselines(self) -> bool: ...
+    @property
+    def unit(self) -> tuple[str, ...]: ...
+    @property
+    def unit_pooling(self) -> str: ...
+    @property
+    def aim(self) -> Aim | None: ...
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,17 @@ class Query:
     needs_every_site: ClassVar[bool] = True  # or else a quorum will do
     family: ClassVar[Family] = "training"
     is_lasting: ClassVar[bool] = False  # its stored reply may be asked for after later rounds
+    serves: ClassVar[tuple[Aim, ...]] = ("training",)  # the studies that may have it
+    is_of_slides: ClassVar[bool | None] = None  # if only sites with slides, or without, are asked
+    # Under masks, it gets its first answer ever after. Many would add up to the site's own sums.
+    is_answered_once: ClassVar[bool] = False
+    is_journalled: ClassVar[bool] = True  # or else it sends nothing, and is carried out each time
+    rests_on: ClassVar[tuple[type["Query"], ...]] = ()  # under ε, the site's replies that it reads
+
+    @property
+    def name(self) -> str:
+        """Under ε each name has one share of the budget, and so is answered once."""
+        return type(self).__name__
 
     @property
     def round_number(self) -> int | None:
@@ -143,6 +172,10 @@ class Noised(WithWeights):
     def also_spends(self) -> type[Query] | None:
         """Another kind of query whose part this one takes too, and which then goes unanswered."""
         return None
+
+    def after_noise(self, site: Site, noisy: Tensors) -> Tensors:
+        """Returns the reply. What is worked out from noisy sums costs no further privacy."""
+        return noisy
 
     @staticmethod
     def noise_at(site: Site) -> SiteNoise:

@@ -1,10 +1,17 @@
 """The query that ends a run."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
-from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
+from oncofed.federation.queries.contract import (
+    OF_THE_TEST,
+    ApprovedStudy,
+    Notice,
+    Query,
+    WithWeights,
+)
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
 from oncofed.models.file import Metadata
@@ -25,6 +32,7 @@ class Deliver(WithWeights):
     is_summed = False
     needs_every_site = False
     is_lasting = True
+    serves = OF_THE_TEST
 
     accepted: Accepted
     metadata: Metadata
@@ -41,3 +49,22 @@ class Deliver(WithWeights):
         if site.keep_model:
             site.keep_model((weights, self.metadata), personal)
         return Tensors()
+
+
+@dataclass(frozen=True)
+class ShareResults(Query):
+    """Gives the site the joint results, from which it draws the joint report by itself."""
+
+    notice = Notice(
+        when="At the end, and after each external evaluation",
+        parts="",
+        meaning="Nothing: the site receives the joint results",
+    )
+    answered_under = ProtectionKind.ANY
+    serves = OF_THE_TEST
+    is_summed = False
+    needs_every_site = False
+    is_journalled = False
+
+    results: dict[str, Any]  # as metrics.json holds them
+    evaluations: list[dict[str, Any]]

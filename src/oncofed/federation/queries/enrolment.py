@@ -13,7 +13,7 @@ from oncofed.data.records import SPLITS
 from oncofed.data.slides.kinds import MOST_FEATURES, as_integers
 from oncofed.federation.layouts import Layout, RunContext, doubles, integers
 from oncofed.federation.queries.bounds import MOST, are_bounded, are_counts, are_non_negative
-from oncofed.federation.queries.contract import Notice, Query
+from oncofed.federation.queries.contract import EVERY_AIM, Notice, Query
 from oncofed.federation.site.site import Site
 from oncofed.privacy.settings import ProtectionKind
 
@@ -31,11 +31,12 @@ class Enrol(Query):
         "tile, with a digest of the program that made them. An exact study gets the true counts of "
         "images, and what rounding left over in the split. Without masks it also gets the numbers "
         "of patients and of copies.",
-        in_review="how many of each class are in training, validation and the test",
+        in_review="how many of each class the site has, in each part of its split",
     )
     answered_under = ProtectionKind.ANY
     is_summed = False
     is_lasting = True
+    serves = EVERY_AIM
 
     # (splits, classes): the fractions of images that rounding left over at earlier sites. Sites
     # enrol in turn and carry these on, so that rare cancers reach validation and test somewhere.
@@ -80,10 +81,11 @@ class DescribeAppearance(Query):
         when="At the start",
         parts="appearance",
         meaning="The mean and spread of nine measures of brightness, colour and detail",
-        in_review="the numbers of patients and of copies; the images' average brightness, colour "
-        "and detail",
+        in_review="the numbers of patients and of copies; and of any single training images, their "
+        "average brightness, colour and detail",
     )
     answered_under = ProtectionKind.EXACT
+    serves = EVERY_AIM
 
     def examples(self, site: Site) -> Examples:
         return (
@@ -110,8 +112,8 @@ class SumDescriptions(DescribeAppearance):
         when="Under masks, for `DescribeAppearance`",
         parts="appearance tallies",
         meaning="The same measures, and the tallies of `Enrol`",
-        in_review="the numbers of patients and of copies; the images' average brightness, colour "
-        "and detail",
+        in_review="the numbers of patients and of copies; and of any single training images, their "
+        "average brightness, colour and detail",
     )
     answered_under = ProtectionKind.MASKED
     family = "description"

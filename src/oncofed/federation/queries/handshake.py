@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from oncofed.data.settings import MOST_CLASSES
 from oncofed.federation.layouts import Layout, RunContext, integers, octets
-from oncofed.federation.queries.contract import Notice, Query
+from oncofed.federation.queries.contract import EVERY_AIM, Notice, Query
 from oncofed.privacy.settings import ProtectionKind
 
 
@@ -22,6 +22,7 @@ class Identify(Query):
     )
     answered_under = ProtectionKind.ANY
     is_summed = False
+    serves = EVERY_AIM
 
     def layout(self, run: RunContext) -> Layout:
         return octets(key=32)
@@ -41,6 +42,7 @@ class Propose(Query):
     )
     answered_under = ProtectionKind.ANY
     is_summed = False
+    serves = EVERY_AIM
 
     def layout(self, run: RunContext) -> Layout:
         terms = octets(key=32, signature=64) | integers(fewest=(), shares=())
@@ -61,6 +63,7 @@ class Unmask(Query):
     )
     answered_under = ProtectionKind.WITH_MASKS
     is_summed = False
+    serves = EVERY_AIM
 
     attempt: int
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from oncofed.algorithms.heads.contract import LabelledFeatures
@@ -10,7 +11,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.bounds import are_bounded, are_counts, are_non_negative
-from oncofed.federation.queries.contract import Notice, WithWeights
+from oncofed.federation.queries.contract import OF_THE_HEAD, Notice, WithWeights
 from oncofed.federation.site.site import Site
 from oncofed.metrics.balance import Balance
 from oncofed.privacy.settings import ProtectionKind
@@ -21,7 +22,9 @@ FEATURE_SUMS_IN_REVIEW = (
 )
 
 
-class _FeatureQuery(WithWeights):
+class FeatureQuery(WithWeights):
+    serves = OF_THE_HEAD
+
     def is_well_formed(self, site: Site) -> bool:
         return self.has_the_weights_of(site)
 
@@ -34,7 +37,7 @@ class _FeatureQuery(WithWeights):
 
 
 @dataclass(frozen=True)
-class SumFeatures(_FeatureQuery):
+class SumFeatures(FeatureQuery):
     """Asks for the moments of the training images' features."""
 
     notice = Notice(
@@ -68,7 +71,7 @@ class SumFeatures(_FeatureQuery):
 
 
 @dataclass(frozen=True)
-class SumClasses(_FeatureQuery):
+class SumClasses(FeatureQuery):
     """Asks for a term of the first of two totals, which give the same head under masks."""
 
     notice = Notice(
@@ -109,3 +112,9 @@ class SumSquares(SumClasses):
 
     def layout(self, run: RunContext) -> Layout:
         return doubles(squares=(triangle_size(self.width),))
+
+
+def other_sites(counts: Tensor, site_counts: Tensor) -> np.ndarray:
+    """Returns the (sites, classes) counts without one row that is this site's, if any is."""
+    rows = counts.numpy()
+    return np.delete(rows, np.flatnonzero((rows == site_counts.numpy()).all(axis=1))[:1], axis=0)

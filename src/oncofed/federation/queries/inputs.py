@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from oncofed.base.seeds import stream
 from oncofed.base.tensors import Tensors, from_numpy
@@ -11,13 +12,21 @@ from oncofed.data.examples import Examples
 from oncofed.data.slides.bags import moments_of
 from oncofed.federation.layouts import Layout, RunContext, doubles, layout_of
 from oncofed.federation.queries.bounds import are_bounded, are_counts, are_non_negative
-from oncofed.federation.queries.contract import ApprovedStudy, Notice, Query, WithWeights
+from oncofed.federation.queries.contract import (
+    OF_THE_HEAD,
+    ApprovedStudy,
+    Notice,
+    Query,
+    WithWeights,
+)
 from oncofed.federation.site.site import Site
 from oncofed.training.hardware import seeded
 
 
 class _Moments(Query):
     """Asks for counts, sums and sums of squares over the training images."""
+
+    serves = OF_THE_HEAD
 
     def examples(self, site: Site) -> Examples:
         return site.training_images
@@ -69,8 +78,9 @@ class SumTiles(_Moments):
         parts="counts sums squares",
         meaning="Each tile of a slide is described by hundreds of numbers. How many training "
         "slides there are, and over those, the sums of each number's mean and mean square",
-        in_review="the sum of tiles' features and of their squares, if this site has slides",
+        in_review="the sum of tiles' features and of their squares",
     )
+    is_of_slides = True
 
     def is_well_formed(self, site: Site) -> bool:
         return bool(site.signature.bags)
@@ -93,8 +103,14 @@ class MeasureStatistics(WithWeights):
         when="Round 0, with some settings",
         parts="averaged",
         meaning="The mean and spread of the signals inside the network, over the training images",
-        in_review="averages of the signals inside the network, if the model needs them",
+        in_review="averages of the signals inside the network",
     )
+    serves = OF_THE_HEAD
+    is_of_slides = False
+
+    @classmethod
+    def is_part_of(cls, study: ApprovedStudy) -> bool:
+        return study.batchnorm != "frozen"
 
     def is_well_formed(self, site: Site) -> bool:
         return site.may_train
@@ -111,3 +127,12 @@ class MeasureStatistics(WithWeights):
 
     def layout(self, run: RunContext) -> Layout:
         return layout_of(Tensors.join(averaged=self.weights.only(run.roles.averaged)))
+
+
+def mean_and_deviation(total: Tensors, rounding: float = 0) -> tuple[Tensor, Tensor]:
+    """Returns the mean and standard deviation. rounding: by how much each sum may be off."""
+    mean = total["sums"] / total["counts"]
+    deviation = (total["squares"] / total["counts"] - mean**2).clamp(min=0).sqrt()
+    is_constant = deviation <= 1e-6 * mean.abs()
+    is_constant |= deviation**2 <= rounding * (1 + 2 * mean.abs()) / total["counts"]
+    return mean.float(), deviation.masked_fill(is_constant, 1).float()

@@ -9,7 +9,13 @@ from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.bounds import are_bounded, are_counts
-from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
+from oncofed.federation.queries.contract import (
+    OF_THE_HEAD,
+    OF_THE_TEST,
+    ApprovedStudy,
+    Notice,
+    WithWeights,
+)
 from oncofed.federation.site.site import Site
 from oncofed.modalities import modality_of
 from oncofed.modalities.lesions import Lesions, boxed, with_visible_box
@@ -42,6 +48,7 @@ class SumPatches(_FinderQuery):
         "place or size.",
         in_review="such sums within and outside any boxes around lesions",
     )
+    serves = OF_THE_HEAD
 
     fit: int  # which of the finder's fits the sums are for
 
@@ -78,6 +85,7 @@ class TestMarks(_FinderQuery):
     needs_every_site = False
     family = "test"
     is_lasting = True
+    serves = OF_THE_TEST
 
     def examples(self, site: Site) -> Examples:
         return site.if_enough(boxed(site.disclosed["test"]))

@@ -1,14 +1,21 @@
 """The queries that validate and test a private study's model, by a few noisy counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors, from_numpy
+from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
-from oncofed.federation.queries.contract import ApprovedStudy, Noised, Notice
+from oncofed.federation.queries.contract import OF_THE_TEST, ApprovedStudy, Noised, Notice
+from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
+from oncofed.metrics.noisy_ranks import ranks
+from oncofed.metrics.scores import Predictions
 from oncofed.privacy.budget import Purpose, patient_weights
 from oncofed.targets import target_for
 from oncofed.training import outputs
@@ -24,7 +31,7 @@ class _ScoreCounts(Noised):
 
     @property
     def purpose(self) -> Purpose:
-        return "scores"
+        return "validation"
 
     def is_well_formed(self, site: Site) -> bool:
         lengths = {len(self.decision.shifts), len(self.decision.thresholds)}
@@ -34,16 +41,22 @@ class _ScoreCounts(Noised):
             and self.bins in (noisy.COARSE, noisy.FINE)
         )
 
-    def compute(self, site: Site, examples: Examples) -> Tensors:
+    def predictions(self, site: Site, examples: Examples) -> Predictions:
         learner = site.learner
         learner.load(self.weights)
         has_initial_encoder = learner.has_frozen_encoder or not self.noise_at(site).budget.rounds
         key = learner.identity if has_initial_encoder else None
         logits = outputs.logits(learner.model, examples, learner.advance, key)
-        weights = patient_weights(examples.groups)
-        return from_numpy(
-            **noisy.counted(logits, examples.labels, weights, self.decision, self.bins)
-        )
+        return noisy.predictions_of(logits, examples.labels, examples.groups, self.decision)
+
+    def counted(self, site: Site, examples: Examples) -> Predictions:
+        """Returns the predictions that are counted."""
+        return self.predictions(site, examples)
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        predictions = self.counted(site, examples)
+        weights = patient_weights(predictions.groups)
+        return from_numpy(**noisy.counted(predictions, weights, self.decision, self.bins))
 
     def layout(self, run: RunContext) -> Layout:
         return doubles(**noisy.shapes_of(run.signature.outputs, self.bins))
@@ -54,7 +67,7 @@ class CountScores(_ScoreCounts):
     """Asks for a coarse histogram of the validation patients' scores, to choose a threshold."""
 
     notice = Notice(
-        when="After training, unless classes are named",
+        when="After training, unless classes are named or there are folds",
         parts="histograms",
         meaning="For each class, how many validation patients have a score in each of 8 or 16 "
         "ranges",
@@ -63,7 +76,7 @@ class CountScores(_ScoreCounts):
 
     @classmethod
     def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return target_for(study.classes).has_threshold
+        return target_for(study.classes).has_threshold and not study.folds
 
     def examples(self, site: Site) -> Examples:
         return site.disclosed["validation"]
@@ -81,6 +94,108 @@ class CountTestScores(_ScoreCounts):
         in_review="histograms, and counts of right and wrong calls, on the test images",
     )
     family = "test"
+    serves = OF_THE_TEST
+
+    # Predictions that the site has kept, to be counted in the place of the model's.
+    stored: Role | None = field(default=None, kw_only=True)
+
+    @property
+    def purpose(self) -> Purpose:
+        return "scores"
+
+    def is_in_scope(self, study: ApprovedStudy) -> bool:
+        return self.is_part_of(study) and self.stored == ("kept" if study.folds else None)
 
     def examples(self, site: Site) -> Examples:
         return site.disclosed["test"]
+
+    def predictions(self, site: Site, examples: Examples) -> Predictions:
+        if self.stored:
+            return site.stored.read(self.stored, examples)
+        return super().predictions(site, examples)
+
+
+@dataclass(frozen=True)
+class CountSubgroupScores(CountTestScores):
+    """Asks for the counts of `CountTestScores` in each subgroup of one column."""
+
+    notice = Notice(
+        when="At the end, with subgroups",
+        parts="histograms confusion",
+        meaning="The same in each subgroup of one allowed column",
+        in_review="the same for each of the subgroups above",
+    )
+
+    subgroups: str  # the column with its values or edges, as in age:50,65
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}-{derive(0, self.subgroups):x}"
+
+    @property
+    def purpose(self) -> Purpose:
+        return "subgroups"
+
+    @classmethod
+    def is_part_of(cls, study: ApprovedStudy) -> bool:
+        return bool(study.subgroup)
+
+    def is_in_scope(self, study: ApprovedStudy) -> bool:
+        return super().is_in_scope(study) and self.subgroups in study.subgroup
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        predictions, weights = self.predictions(site, examples), patient_weights(examples.groups)
+        # One image at a time, so that no patient's cells bear on how another's are read.
+        places = np.array([subgroup_indices([i], self.subgroups)[0] for i in examples.images], int)
+        parts = (
+            noisy.counted(predictions, weights * (places == place), self.decision, self.bins)
+            for place in range(len(listed_subgroups(self.subgroups)[1]))
+        )
+        return Tensors.stack([from_numpy(**part) for part in parts])
+
+    def layout(self, run: RunContext) -> Layout:
+        n_subgroups = len(listed_subgroups(self.subgroups)[1])
+        return {
+            n: ((n_subgroups, *shape), kind) for n, (shape, kind) in super().layout(run).items()
+        }
+
+
+@dataclass(frozen=True)
+class CountRanks(CountTestScores):
+    """Asks how well the model ranks pairs of the site's test patients, and how well others do."""
+
+    notice = Notice(
+        when="At the end, with baselines or `--folds sites`",
+        parts="ranks",
+        meaning="How many pairs of test patients differ in class; and for each of up to three "
+        "models, by how many the rightly ranked pairs outnumber the wrongly ranked",
+        in_review="how well the model ranks this site's test patients, and how well a model of "
+        "this site alone or of all sites does",
+    )
+
+    @property
+    def purpose(self) -> Purpose:
+        return "ranks"
+
+    @classmethod
+    def is_part_of(cls, study: ApprovedStudy) -> bool:
+        return bool(rivals_in(study))
+
+    rivals: tuple[Role, ...]
+
+    def is_in_scope(self, study: ApprovedStudy) -> bool:
+        return super().is_in_scope(study) and self.rivals == rivals_in(study)
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        rivals = (site.stored.read(role, examples) for role in self.rivals)
+        models = [self.predictions(site, examples), *rivals]
+        return from_numpy(ranks=ranks(models, patient_weights(examples.groups)))
+
+    def layout(self, run: RunContext) -> Layout:
+        return doubles(ranks=(2 + len(self.rivals),))
+
+
+def rivals_in(study: ApprovedStudy) -> tuple[Role, ...]:
+    """Returns the predictions that a private study sets its own against."""
+    wanted: dict[Role, bool] = {"seen": study.leaves_sites_out, "alone-with-noise": study.baselines}
+    return tuple(role for role, is_wanted in wanted.items() if is_wanted)

@@ -7,26 +7,63 @@ from torch import Tensor
 
 from oncofed.algorithms.heads import private_head
 from oncofed.algorithms.heads.triangles import triangle_size
+from oncofed.base import formats
+from oncofed.base.tensor_file import read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
-from oncofed.federation.queries.contract import Noised, Notice, Query
+from oncofed.federation.queries.contract import OF_THE_HEAD, Noised, Notice, Query
 from oncofed.federation.queries.head import FEATURE_SUMS_IN_REVIEW
 from oncofed.federation.site.site import Site
+from oncofed.models.signature import Signature
 from oncofed.privacy.budget import Purpose, patient_weights
 
 
 class _WeightedFeatureQuery(Noised):
+    serves = OF_THE_HEAD
+
     def examples(self, site: Site) -> Examples:
         return site.training_images
 
     def features(self, site: Site, examples: Examples) -> private_head.Batches:
-        """Yields the features with weights that add up to 1 over each patient's images."""
+        """Yields the images' weighted features, without any covariates."""
         site.learner.load(self.weights)
-        weights, done = torch.from_numpy(patient_weights(examples.groups)), 0
-        for labels, features in site.head_inputs(examples.stained(site.learner.settings.stain)):
-            yield torch.from_numpy(labels), weights[done : done + len(labels)], features
-            done += len(labels)
+        for labels, weights, inputs in weighted_inputs(site, examples):
+            yield labels, weights, inputs[:, : self.n_features(site.signature)]
+
+    def after_noise(self, site: Site, noisy: Tensors) -> Tensors:
+        """Keeps the reply at a real site, which may later take it out of the total."""
+        if site.held_out and not isinstance(self, SumProducts):
+            path = site.folder / f"sent-{self.name}.safetensors"
+            sharing = Tensors.join(n_sharing_sites=self.n_sharing_sites)
+            write_versioned(path, formats.SITE_STATE, noisy | sharing, {})
+        return noisy
+
+    def n_features(self, signature: Signature) -> int:
+        return self.width - sum(signature.covariate_widths)
+
+
+def weighted_inputs(site: Site, examples: Examples) -> private_head.Batches:
+    """Yields the head's inputs with weights that add up to 1 over each patient's images."""
+    weights, done = torch.from_numpy(patient_weights(examples.groups)), 0
+    for labels, inputs in site.head_inputs(examples.stained(site.learner.settings.stain)):
+        yield torch.from_numpy(labels), weights[done : done + len(labels)], inputs
+        done += len(labels)
+
+
+def contrasts_at(site: Site, examples: Examples, shrinkage_axes: Tensor, pooled: Tensor) -> Tensors:
+    """Returns these examples' term of the site's contrasts. pooled: all sites' class rates."""
+    noise = Noised.noise_at(site)
+    counts, noise_std = torch.tensor(noise.counts[0]), noise.budget.noise_std("counts")
+    rates = private_head.rates_at_site(pooled, counts, noise_std)
+    inputs = weighted_inputs(site, examples)
+    return private_head.contrasts(inputs, shrinkage_axes, rates, site.signature.covariate_widths)
+
+
+def sent_by(site: Site, kind: type[Query]) -> Tensors | None:
+    """Returns the site's noisy reply, and how many shared its noise, if it gave one."""
+    path = site.folder / f"sent-{kind.__name__}.safetensors"
+    return read_tensors(path, "The run cannot go on.")[0] if path.exists() else None
 
 
 @dataclass(frozen=True)
@@ -47,10 +84,14 @@ class SumDirections(_WeightedFeatureQuery):
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         features = self.features(site, examples)
-        return private_head.directions(features, self.width, site.signature.outputs)
+        return private_head.directions(
+            features, self.n_features(site.signature), site.signature.outputs
+        )
 
     def layout(self, run: RunContext) -> Layout:
-        return doubles(counts=(run.signature.outputs,), directions=(self.width,))
+        return doubles(
+            counts=(run.signature.outputs,), directions=(self.n_features(run.signature),)
+        )
 
 
 @dataclass(frozen=True)
@@ -58,11 +99,11 @@ class _ShrunkenFeatureQuery(_WeightedFeatureQuery):
     shrinkage_axes: Tensor  # (axes, features)
 
     def is_well_formed(self, site: Site) -> bool:
-        axes = self.shrinkage_axes
+        axes, width = self.shrinkage_axes, self.n_features(site.signature)
         return (
             super().is_well_formed(site)
-            and (axes.shape[1:], axes.dtype) == ((self.width,), torch.float64)
-            and len(axes) <= self.width + 1
+            and (axes.shape[1:], axes.dtype) == ((width,), torch.float64)
+            and len(axes) <= width + 1
         )
 
 
@@ -84,7 +125,7 @@ class SumProducts(_ShrunkenFeatureQuery):
         return private_head.products(self.features(site, examples), self.shrinkage_axes)
 
     def layout(self, run: RunContext) -> Layout:
-        return doubles(products=(triangle_size(self.width),))
+        return doubles(products=(triangle_size(self.n_features(run.signature)),))
 
 
 @dataclass(frozen=True)
@@ -94,8 +135,8 @@ class SumContrasts(_ShrunkenFeatureQuery):
     notice = Notice(
         when="Round 0",
         parts="contrasts sums lengths",
-        meaning="How the numbers differ between the classes; their sum; and how large they usually "
-        "are",
+        meaning="How the numbers, and any covariates, differ between the classes; their sum; and "
+        "how large they usually are",
     )
 
     rates: Tensor  # of the classes, over all sites
@@ -117,10 +158,8 @@ class SumContrasts(_ShrunkenFeatureQuery):
         return has_rates and super().is_well_formed(site)
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
-        noise = self.noise_at(site)
-        counts, noise_std = torch.tensor(noise.counts[0]), noise.budget.noise_std("counts")
-        rates = private_head.rates_at_site(self.rates, counts, noise_std)
-        return private_head.contrasts(self.features(site, examples), self.shrinkage_axes, rates)
+        site.learner.load(self.weights)
+        return contrasts_at(site, examples, self.shrinkage_axes, self.rates)
 
     def layout(self, run: RunContext) -> Layout:
         return doubles(

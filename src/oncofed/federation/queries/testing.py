@@ -1,8 +1,9 @@
 """The queries that test an exact study's model, by sums from which scores and intervals follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,8 @@ from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.bounds import are_counts, are_non_negative
-from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
+from oncofed.federation.queries.contract import OF_THE_TEST, ApprovedStudy, Notice, WithWeights
+from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
 from oncofed.metrics import sums
@@ -22,19 +24,37 @@ from oncofed.privacy.settings import ProtectionKind
 from oncofed.privacy.withholding import in_large_subgroups
 
 
+def is_stored_in(study: ApprovedStudy, role: Role | None) -> bool:
+    """Says whether a study may test such predictions. None stands for the final model's own."""
+    if role in ("alone", "alone-with-noise"):
+        return study.baselines
+    is_allowed = {"seen": study.leaves_sites_out, "personal": study.personal_heads}
+    # With folds, the final model has been trained on every image.
+    return bool(study.folds) == bool(role) and is_allowed.get(role or "", True)
+
+
 @dataclass(frozen=True)
 class QueryOfTestImages(WithWeights):
     """A query that runs a model on the test images."""
 
     needs_every_site = False
     family = "test"
+    serves = OF_THE_TEST
     is_lasting = True
     is_personal: ClassVar[bool] = False  # under the site's personal head, which stays there
 
     accepted: Accepted
     decision: Decision
+    # Predictions that the site has kept, to be scored in the place of the model's.
+    stored: Role | None = field(default=None, kw_only=True)
+    of_models: str = field(default="", kw_only=True)  # a digest of those that made them
+
+    def is_in_scope(self, study: ApprovedStudy) -> bool:
+        return self.is_part_of(study) and is_stored_in(study, self.stored)
 
     def predictions(self, site: Site, examples: Examples) -> Predictions:
+        if self.stored:
+            return site.stored.read(self.stored, examples)
         model = self.weights, self.accepted, self.decision
         return site.predict(examples, *model, personal=self.is_personal)
 
@@ -60,7 +80,9 @@ class Test(QueryOfTestImages):
         return self.edges.numel() <= sums.MOST_EDGES
 
     def examples(self, site: Site) -> Examples:
-        return site.disclosed["test"]
+        tested = site.disclosed["test"]
+        could_not_train = self.stored == "alone" and not site.stored.has("alone", tested)
+        return site.no_images if could_not_train else tested
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         predictions = self.predictions(site, examples)
@@ -84,7 +106,53 @@ class Test(QueryOfTestImages):
 
 
 @dataclass(frozen=True)
-class TestSubgroups(Test):
+class TestInParts(Test):
+    """A query for the sums of `Test` in each of several parts of the test images."""
+
+    @property
+    def part_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def places(self, examples: Examples) -> np.ndarray:
+        """Returns each image's index among the parts."""
+        raise NotImplementedError
+
+    def stacked(self, parts: list[sums.Sums]) -> sums.Sums:
+        return sums.stacked(parts)
+
+    def examples(self, site: Site) -> Examples:
+        tested = site.disclosed["test"]
+        return tested.only(in_large_subgroups(tested, self.places(tested), site.disclosure.minimum))
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        predictions, places = self.predictions(site, examples), self.places(examples)
+        by_part = [
+            # Resampled apart, so that no patient can be followed from one column to another.
+            sums.add_up(
+                predictions.only(places == place),
+                self.edges.numpy(),
+                derive(site.settings.seed, examples.identity, *self.purpose, name),
+            )
+            for place, name in enumerate(self.part_names)
+        ]
+        return from_numpy(**self.stacked(by_part))
+
+    @property
+    def purpose(self) -> tuple[str, ...]:
+        """What its resamples are drawn for."""
+        return (self.name,)
+
+    def layout(self, run: RunContext) -> Layout:
+        stacked = self.stacked([self._zeros(run)] * len(self.part_names))
+        return doubles(**{name: array.shape for name, array in stacked.items()})
+
+    def is_plausible(self, reply: Tensors) -> bool:
+        by_part = sums.unstacked({name: tensor.numpy() for name, tensor in reply.items()})
+        return all(_are_test_sums(from_numpy(**part)) for part in by_part)
+
+
+@dataclass(frozen=True)
+class TestSubgroups(TestInParts):
     """Asks for the sums of `Test` in each subgroup of one column, without the fine histogram."""
 
     notice = Notice(
@@ -101,34 +169,18 @@ class TestSubgroups(Test):
         return bool(study.subgroup)
 
     def is_in_scope(self, study: ApprovedStudy) -> bool:
-        return self.subgroups in study.subgroup
+        return super().is_in_scope(study) and self.subgroups in study.subgroup
 
-    def examples(self, site: Site) -> Examples:
-        tested = site.disclosed["test"]
-        places = subgroup_indices(tested.images, self.subgroups)
-        return tested.only(in_large_subgroups(tested, places, site.disclosure.minimum))
+    @property
+    def part_names(self) -> list[str]:
+        return listed_subgroups(self.subgroups)[1]
 
-    def compute(self, site: Site, examples: Examples) -> Tensors:
-        predictions = self.predictions(site, examples)
-        places = subgroup_indices(examples.images, self.subgroups)
-        by_subgroup = [
-            # Resampled apart, so that no patient can be followed from one column to another.
-            sums.add_up(
-                predictions.only(places == place),
-                self.edges.numpy(),
-                derive(site.settings.seed, examples.identity, self.subgroups, name),
-            )
-            for place, name in enumerate(listed_subgroups(self.subgroups)[1])
-        ]
-        return from_numpy(**sums.stacked(by_subgroup))
+    @property
+    def purpose(self) -> tuple[str, ...]:
+        return (self.subgroups,)
 
-    def layout(self, run: RunContext) -> Layout:
-        stacked = sums.stacked([self._zeros(run)] * len(listed_subgroups(self.subgroups)[1]))
-        return doubles(**{name: array.shape for name, array in stacked.items()})
-
-    def is_plausible(self, reply: Tensors) -> bool:
-        by_subgroup = sums.unstacked({name: tensor.numpy() for name, tensor in reply.items()})
-        return all(_are_test_sums(from_numpy(**subgroup)) for subgroup in by_subgroup)
+    def places(self, examples: Examples) -> np.ndarray:
+        return subgroup_indices(examples.images, self.subgroups)
 
 
 @dataclass(frozen=True)

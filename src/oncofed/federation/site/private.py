@@ -35,6 +35,11 @@ class PrivateSite(Site):
         assert self.disclosure.noise
         return self.disclosure.noise
 
+    @property
+    def training_images(self) -> Examples:
+        """Keeps rare categories, which noise hides, and whose rarity rests on other patients."""
+        return self.disclosed["train"]
+
     def reported_counts(self) -> np.ndarray:
         return self.noise.counts
 

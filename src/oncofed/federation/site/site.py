@@ -18,6 +18,7 @@ from oncofed.data.records import SPLITS, Split
 from oncofed.federation.layouts import RunContext
 from oncofed.federation.settings import FederationSettings
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
+from oncofed.federation.site.held_out import HeldOut
 from oncofed.federation.site.state import Accepted, SiteState, StateFolder
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
@@ -50,6 +51,10 @@ class Site:
     # A real site surveys and splits its images by itself, and so has these two to report.
     tallies: Sequence[int] = (0,) * len(TALLIES)
     split_remainders: np.ndarray | float = 0.0
+    fold_remainders: np.ndarray | float = 0.0
+    # It also keeps its own test predictions, and trains its own baseline from given weights.
+    held_out: HeldOut | None = None
+    train_alone: Callable[[Tensors], None] | None = None
     _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
 
     @property
@@ -59,6 +64,12 @@ class Site:
     @cached_property
     def context(self) -> RunContext:
         return RunContext(self.method, self.learner.roles, self.signature, self.settings)
+
+    @property
+    def stored(self) -> HeldOut:
+        """The predictions that a real site has kept."""
+        assert self.held_out
+        return self.held_out
 
     # The images that a reply may rest on
 

@@ -25,7 +25,7 @@ def tables(results: OfOneModel) -> dict[str, Table]:
 
 
 def _split_title(results: OfOneModel, split: str) -> str:
-    return "All folds" if results.kind != "evaluate" and results.folds else _TITLES[split]
+    return "All folds" if results.is_cross_validated else _TITLES[split]
 
 
 def _by_site(results: OfOneModel) -> Table:

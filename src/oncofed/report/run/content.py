@@ -56,6 +56,8 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         "cases": _cases(results, folder),
     }
     if results.kind == "evaluate":
+        tables |= {"privacy": privacy.table(results)} if results.is_from_sums else {}
+        tables |= {"own-gain": joining.own_table(results, results.alone)} if results.alone else {}
         return Content({files.REPORT: "report.html"}, tables, figures, helpers)
     evaluations = external.evaluations_in(folder)
     tables |= folds.tables(results) | {"validation": external.table(results, evaluations)}
@@ -82,7 +84,7 @@ def _cases(results: OfOneModel, folder: files.RunFolder) -> dict[str, list[tuple
 
 def _labels_and_probabilities(results: OfOneModel, folder: files.RunFolder) -> list[OneVsRest]:
     """Returns the test's labels and probabilities: of cancer, or of each class against the rest."""
-    if results.kind == "federation":  # a coordinator has nothing of any one image
+    if results.is_from_sums:  # a coordinator has nothing of any one image
         return list(map(unbinned, results.histograms))
     predictions = read_predictions(folder / files.PREDICTIONS).predictions
     sizes = {printable(site): scores.test.sizes for site, scores in results.sites.items()}

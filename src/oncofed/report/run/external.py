@@ -52,7 +52,8 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
         sorted((folder / files.EVALUATIONS).glob(f"*/{files.METRICS}")),
         folder / files.MODEL,
     )
-    digest, matching = digest_of(model) if paths and model.is_file() else "", []
+    # A member's copy of the joint results has no model beside it, and no digests.
+    digest, matching = digest_of(model) if paths and model.is_file() else None, []
     for path in paths:
         with suppress(OncofedError):
             results = read_results(path)
@@ -66,15 +67,16 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
         "left-out sites"
         if results.seen
         else "out of fold"
-        if results.folds
+        if results.is_cross_validated
         else f"held-out {results.data.noun}s"
     )
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
     for name, external in evaluations.by_name.items():
         doubts = ", with an alarm" * bool(external.alarms)
         doubts += ", not searched for copies" * (
-            not (external.data.searched_for_copies or external.data.bags)
+            not (external.data.searched_for_copies or external.data.bags or external.is_from_sums)
         )
+        doubts += f", with noise at ε = {external.privacy.epsilon:.3g}" if external.privacy else ""
         rows.append((f"External{doubts}: {name}", external))
     groups = "Groups" if results.data.noun == "patient" else "Patients"
     header = ["Data", groups, *count_headings(results), *score_headings(results)]
@@ -100,4 +102,4 @@ def described(name: str, results: EvaluationResults) -> str:
     """Returns an evaluation's name and size, for a manuscript."""
     size = counted(results.test.images, results.data.noun)
     positives = target_report(results).positives(results.test.sizes, ", {}")
-    return f"{name} ({size}{positives})"
+    return f"{name} ({'about ' * results.has_noisy_scores}{size}{positives})"

@@ -8,7 +8,7 @@ from oncofed.report.run.tables import count_headings, counts_of, score_headings
 from oncofed.report.scores import NAMES, WITH_INTERVALS, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
 from oncofed.report.targets import target_report
-from oncofed.runs.results.model import RunResults, Seen, WithinSites
+from oncofed.runs.results.model import OfOneModel, RunResults, Seen, WithinSites
 
 
 def tables(results: RunResults) -> dict[str, Table]:
@@ -18,18 +18,43 @@ def tables(results: RunResults) -> dict[str, Table]:
     return by_name
 
 
-def design(results: RunResults) -> str:
+def design(results: OfOneModel) -> str:
     """Names the design, such as "5-fold cross-validation by patient"."""
-    folds = results.folds
-    if not results.seen:
-        return f"{len(folds)}-fold cross-validation by patient"
-    if all(len(fold.sites) == 1 for fold in folds):
-        return f"cross-validation that leaves out each of the {len(folds)} sites in turn"
-    return f"cross-validation that leaves out each of {len(folds)} groups of sites in turn"
+    folds = results.settings["folds"]
+    if not results.leaves_sites_out:
+        has_one_budget = results.settings.get("epsilon") and results.kind != "train"
+        return (
+            "cross-validation that leaves out each patient in turn"
+            if has_one_budget
+            else f"{folds}-fold cross-validation by patient"
+        )
+    if results.kind == "evaluate":
+        return "cross-validation that leaves out this whole site"
+    if folds == "sites" or all(len(fold.sites) == 1 for fold in results.folds):
+        return f"cross-validation that leaves out each of the {len(results.sites)} sites in turn"
+    return f"cross-validation that leaves out each of {len(results.folds)} groups of sites in turn"
 
 
-def pooling_caveat(results: RunResults) -> str:
-    if not results.seen or results.within_site_auc is None:
+def is_solved_at_sites(results: OfOneModel) -> bool:
+    """Says whether the folds' heads were solved by taking terms out of the final model's sums."""
+    is_masked = results.leaves_sites_out and results.settings.get("secure_aggregation")
+    is_real = results.is_cross_validated and results.kind != "train"
+    return bool(is_real and (results.settings.get("epsilon") or is_masked))
+
+
+def how_they_were_made(results: OfOneModel) -> str:
+    """Says what a model that was solved at a site shares with the patients whom it scores."""
+    if not is_solved_at_sites(results):
+        return ""
+    whose = "the site's" if results.leaves_sites_out else "the patient's"
+    return (
+        f"Each of those models was solved at the site, by taking {whose} own terms out of the "
+        "totals. The features' scaling, which uses no label, still rests on everyone."
+    )
+
+
+def pooling_caveat(results: OfOneModel) -> str:
+    if results.kind == "evaluate" or not results.seen or results.within_site_auc is None:
         return ""
     distribution = target_report(results).distribution
     return (
@@ -41,6 +66,8 @@ def pooling_caveat(results: RunResults) -> str:
 
 def spread(results: RunResults) -> str:
     aucs = [fold.test.auc for fold in results.folds if fold.test.auc is not None]
+    if not any(fold.test.images for fold in results.folds):
+        return "The folds' own scores are not shown, since masks could not hide the sites in them."
     if len(aucs) < 2:
         return "Too few folds hold more than one class for their AUCs to be compared."
     lacking = len(results.folds) - len(aucs)
@@ -63,7 +90,9 @@ def drop(results: RunResults) -> str:
             f"{before.number()} where it trained on their other patients: a change of "
             f"{change.text()}."
         )
-    for name, words in (("auc", "AUC"), ("balanced_accuracy", "Balanced accuracy")):
+    for name, words in (
+        (("auc", "AUC"), ("balanced_accuracy", "Balanced accuracy")) if seen.sites else ()
+    ):
         worse = [site for site, scored in seen.sites.items() if gain(scored, name).sign < 0]
         where = f"clearly drops at {some_of(worse)}" if worse else "shows no clear drop at any site"
         sentences.append(f"{words} {where}.")
@@ -80,6 +109,7 @@ def _folds(results: RunResults) -> Table:
             *(estimate(fold, name) for name in TESTED),
         ]
         for fold in results.folds
+        if fold.test.images or not results.is_from_sums
     ]
     header = ["Fold", *count_headings(results), "Round kept", "Threshold", *score_headings(results)]
     caption = f"Each fold's model, on the {results.data.noun}s that it never saw{WITH_INTERVALS}"
@@ -97,6 +127,7 @@ def _unseen(results: RunResults, seen: Seen) -> Table:
         [site, NAMES[name], estimate(baseline, name), estimate(unseen, name), gain(baseline, name)]
         for site, unseen, baseline in [*pairs, ("All sites", results, seen)]
         for name in (*TESTED, "balanced_accuracy")
+        if not results.has_noisy_scores
     ]
     rows.append(["Within sites", NAMES["auc"], *_estimates(seen.within_sites)])
     caption = f"Each site, under models that did and did not train there{WITH_INTERVALS}"

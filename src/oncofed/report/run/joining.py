@@ -6,9 +6,14 @@ from oncofed.base.wording import counted, some_of
 from oncofed.metrics.records import Measured, Scored
 from oncofed.report.scores import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
-from oncofed.runs.results.model import Baselines, Gain, RunResults
+from oncofed.runs.results.model import Baseline, EvaluationResults, Gain, RunResults
 
 _NONE = Estimate(None, None)
+_ALONE_WITH_NOISE = (
+    "Here a site alone has the same noise as in the study, which it would not need by itself. So "
+    "this figure favours joining."
+)
+_IN_OWN_REPORTS = "Each site's own report has its own gain, against a model without any noise."
 
 
 def table(results: RunResults) -> Table:
@@ -71,13 +76,22 @@ def findings(results: RunResults) -> str:
         how = "Using the others' model" if results.seen else "With the shared model, joining"
         sentences += _for_whom(how, dict(baselines.alone))
         if (within := baselines.within_sites) and within.gain.value is not None:
+            over, whose = (
+                (f", over all {len(baselines.alone)}", "its")
+                if baselines.alone
+                else ("", "the federation's")
+            )
             sentences.append(
-                f"Within sites, over all {len(baselines.alone)}, its AUC is "
+                f"Within sites{over}, {whose} AUC is "
                 f"{_measured(within.federated).number()}, against "
                 f"{_measured(within.alone).number()} alone: a difference of "
                 f"{_measured(within.gain, signed=True).text()}."
             )
-        sentences += _against_pooling(baselines)
+        elif results.has_noisy_scores:
+            sentences.append("The noise leaves the gain over training alone unknown.")
+        sentences += _against_pooling(baselines.pooled) if baselines.pooled else []
+        sentences += [_ALONE_WITH_NOISE] * results.has_noisy_scores
+        sentences += [_IN_OWN_REPORTS] * (not results.scores_each_site)
     elif results.kind == "train":
         sentences.append("Add --baselines to set these against each site's training alone.")
     return " ".join(sentences)
@@ -96,8 +110,43 @@ def _for_whom(subject: str, gains: dict[str, Gain]) -> list[str]:
     return [f"{subject} {', and '.join(parts)}."] if parts else []
 
 
-def _against_pooling(baselines: Baselines) -> list[str]:
-    gap, where = auc_gain(pooled := baselines.pooled)
+def method(results: RunResults) -> str:
+    if not results.baselines:
+        return ""
+    if results.baselines.pooled:
+        return "Each site was also trained alone, and all data pooled, and tested likewise."
+    noise = ", with the same noise," * results.has_noisy_scores
+    return (
+        f"Each site was also trained alone{noise} and the two models' AUCs were compared on pairs "
+        "from one site."
+    )
+
+
+def own_finding(results: EvaluationResults, alone: Baseline) -> str:
+    """Says what one real site gained over training alone."""
+    gap = gain(alone, "auc")
+    if gap.value is None:
+        return "This site's test has one class, so it cannot show whether joining paid."
+    verb = {1: "clearly raised", 0: "made no clear difference to", -1: "clearly lowered"}[gap.sign]
+    subject = "Using the other sites' model" if results.leaves_sites_out else "Joining"
+    return (
+        f"{subject} {verb} this site's AUC: it is {estimate(results, 'auc').number()}, against "
+        f"{estimate(alone, 'auc').number()} for a model of its own data alone. That is a "
+        f"difference of {gap.text()}."
+    )
+
+
+def own_table(results: EvaluationResults, alone: Baseline) -> Table:
+    rows = [
+        [NAMES[name], estimate(alone, name), estimate(results, name), gain(alone, name)]
+        for name in ("auc", "balanced_accuracy", "sensitivity", "specificity")
+    ]
+    caption = f"This site alone, and the federation{WITH_INTERVALS}"
+    return Table(["Score", "Alone", "Federated", "Gain from joining"], rows, caption)
+
+
+def _against_pooling(pooled: Baseline) -> list[str]:
+    gap, where = auc_gain(pooled)
     if gap.value is None:
         return []
     within = pooled.auc_within_sites

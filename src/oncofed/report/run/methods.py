@@ -3,7 +3,7 @@
 from oncofed.base.wording import counted, listed
 from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
-from oncofed.report.run import covariates, folds, privacy
+from oncofed.report.run import covariates, folds, joining, privacy
 from oncofed.report.run.external import Evaluations, described
 from oncofed.report.run.words import method_title, unit_of
 from oncofed.report.targets import target_report
@@ -18,8 +18,8 @@ def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     texts = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
     if sets := [described(name, scores) for name, scores in evaluations.by_name.items()]:
         texts["external"] = (
-            f"The {'final ' if results.folds else ''}model was also tested on external data, with "
-            f"nothing fitted anew: {'; '.join(sets)}."
+            f"The {'final ' * results.is_cross_validated}model was also tested on external data, "
+            f"with nothing fitted anew: {'; '.join(sets)}."
         )
     return texts
 
@@ -57,10 +57,20 @@ def split(results: RunResults) -> list[str]:
             "regard for patients or copies; the held-out scores rest on whole groups."
         )
     if account.counts_patients:
-        together = "Each site split its patients at random, by their IDs."
+        how = (
+            "told its patients apart"
+            if results.is_cross_validated
+            else "split its patients at random,"
+        )
+        together = f"Each site {how} by their IDs."
     unknown = account.images - account.images_with_patient
     lacking = f"No patient was known for {counted(unknown, noun)}." if unknown else ""
-    if results.folds:
+    if folds.is_solved_at_sites(results):
+        design = (
+            f"Performance was estimated by {folds.design(results)}, with the predictions pooled. "
+            f"{folds.how_they_were_made(results)} They had the default penalty and threshold."
+        )
+    elif results.is_cross_validated:
         design = (
             f"Performance was estimated by {folds.design(results)}, with the out-of-fold "
             f"predictions pooled. Each fold set {settings['validation_share']:.0%} of its training "
@@ -88,8 +98,11 @@ def preparation(results: RunResults) -> list[str]:
 def model(results: RunResults) -> list[str]:
     sentences = modality_words(results).model(is_private=bool(results.privacy))
     if columns := covariates.named(results):
+        scaled = (
+            "scaled by stated bounds" if results.privacy else "standardised over the training data"
+        )
         sentences.append(
-            f"The head also read {columns}: numbers were standardised over the training data, "
+            f"The head also read {columns}: numbers were {scaled}, "
             "categories were one-hot, and a missing value was set to zero and flagged."
         )
     return sentences
@@ -172,7 +185,9 @@ def threshold(results: RunResults) -> list[str]:
 def statistics(results: RunResults) -> list[str]:
     rates = listed(f"{100 * rate:g}%" for rate in results.settings.get("prevalence", ()))
     noun, outcome = results.data.noun, target_report(results)
-    test = "an analysis of variance" if results.kind == "federation" else "Cochran's Q"
+    test = (
+        "an analysis of variance" if results.is_from_sums and not results.privacy else "Cochran's Q"
+    )
     return [
         f"Test {noun}s had no part in training, or in choosing the round or the threshold.",
         f"We report {outcome.reported_scores(results)}, with 95% intervals that "
@@ -190,9 +205,7 @@ def statistics(results: RunResults) -> list[str]:
         if results.covariates
         else "",
         "A hit was the most suspicious place lying within a box." if results.marks else "",
-        "Each site was also trained alone, and all data pooled, and tested likewise."
-        if results.baselines
-        else "",
+        joining.method(results),
         f"Subgroups by {listed(results.subgroups)} were compared by {test}, "
         "with Bonferroni's correction."
         if results.subgroups

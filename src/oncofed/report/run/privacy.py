@@ -11,7 +11,7 @@ _SIMULATION_NOTICE = (
 
 def notice(results: OfOneModel) -> str:
     """Returns what a reader must know about the noise before reading any score."""
-    if not isinstance(results, RunResults) or not (privacy := results.privacy):
+    if not (privacy := results.privacy):
         return ""
     if privacy.simulated:
         return f"Trained under {_terms(privacy)}. {_SIMULATION_NOTICE}"
@@ -21,7 +21,7 @@ def notice(results: OfOneModel) -> str:
     )
 
 
-def table(results: RunResults) -> Table:
+def table(results: OfOneModel) -> Table:
     rows, privacy = [], results.privacy
     if privacy and privacy.shared_noise:
         rows += [
@@ -42,7 +42,7 @@ def table(results: RunResults) -> Table:
     return Table(["Against whom", title], rows, "What protects the patients.")
 
 
-def caveats(results: RunResults) -> str:
+def caveats(results: OfOneModel) -> str:
     sentences, privacy = [], results.privacy
     if results.kind == "train":
         sentences.append(
@@ -53,11 +53,17 @@ def caveats(results: RunResults) -> str:
             "It covers all that leaves a site in one run, for a patient at one site. Further runs "
             "on the same patients add their ε and δ."
         )
-    if privacy and results.folds:
-        sentences.append("Each fold is such a run, and so is the final model's.")
+    if results.kind == "evaluate":
+        return " ".join([*sentences, "It is of the test alone, and says nothing of the model."])
+    if privacy and results.is_cross_validated:
+        sentences.append(
+            "Each fold is such a run, and so is the final model's."
+            if privacy.simulated
+            else "Training and the test of every patient are both within it."
+        )
     if privacy and results.settings["personal_heads"]:
         sentences.append("A personal head has no noise, and must stay at its site.")
-    if results.baselines:
+    if results.baselines and not results.is_from_sums:
         sentences.append("The baselines have neither masks nor noise.")
     return " ".join(sentences)
 

@@ -49,7 +49,9 @@ def findings(results: OfOneModel) -> list[str]:
 
 def method(results: OfOneModel) -> str:
     withheld = "Sites withhold subgroups of few patients, so the rows may not add up. "
-    return (withheld if results.kind == "federation" else "") + (
+    if results.has_noisy_scores:
+        withheld = "These counts have noise, and a subgroup that it would swamp is not shown. "
+    return (withheld if results.is_from_sums else "") + (
         f"A test compares the subgroups with at least {FEWEST_PATIENTS} patients of each class "
         "that its score reads, and not the blanks. Each p is corrected for all these tests "
         "(Bonferroni). No clear difference is no proof of equality: see how wide the intervals are."

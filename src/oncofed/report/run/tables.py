@@ -12,6 +12,7 @@ from oncofed.report.scores import (
     estimate,
     gain,
     heading_of,
+    measured,
 )
 from oncofed.report.table import Table
 from oncofed.report.targets import target_report
@@ -68,7 +69,7 @@ def dealt(sites: Mapping[str, DealtSite] | None) -> Table:
 
 def _scores(results: OfOneModel) -> Table:
     columns: dict[str, Scored | None] = {"Test": results}
-    if isinstance(results, RunResults) and results.folds:
+    if isinstance(results, RunResults) and results.is_cross_validated:
         if (last := results.last_round).test != results.test:
             columns = {"Kept rounds": results, "Last rounds": last}
     elif (
@@ -133,14 +134,19 @@ def _baselines(results: RunResults, baselines: Baselines) -> Table:
             NAMES[name],
             estimate(alone[site], name),
             estimate(results.sites[site], name),
-            estimate(pooled.sites[site], name),
+            estimate(pooled.sites[site], name) if pooled else None,
             gain(alone[site], name),
         ]
         for site in alone
         for name in ("auc", "balanced_accuracy")
     ]
-    return Table(
-        ["Site", "Score", "Alone", "Federated", "Pooled", "Gain from joining"],
-        rows,
-        f"Each site alone, the federation, and all data pooled{WITH_INTERVALS}",
+    header = ["Site", "Score", "Alone", "Federated", "Pooled", "Gain from joining"]
+    if pooled:
+        caption = f"Each site alone, the federation, and all data pooled{WITH_INTERVALS}"
+        return Table(header, rows, caption)
+    if (within := baselines.within_sites) and within.gain.value is not None:
+        aucs = measured(within.alone), measured(within.federated), None
+        rows.append(["Within sites", NAMES["auc"], *aucs, measured(within.gain, signed=True)])
+    return Table(header, rows, f"The sites alone, and the federation{WITH_INTERVALS}").without(
+        "Pooled"
     )

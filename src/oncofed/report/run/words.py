@@ -23,8 +23,8 @@ def method_title(name: str) -> str:
 
 def answer(results: OfOneModel) -> str:
     parts = target_report(results).achievements(results.test, results.data.noun)
-    who = "Out of fold, the models" if results.kind != "evaluate" and results.folds else "The model"
-    who = "By noisy counts, the model" if results.has_noisy_scores else who
+    who = "Out of fold, the models" if results.is_cross_validated else "The model"
+    who = f"By noisy counts, {who[0].lower()}{who[1:]}" if results.has_noisy_scores else who
     return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
 
 
@@ -40,9 +40,7 @@ def what_is_unscored(results: OfOneModel) -> str:
     if not parts:
         return ""
     why = (
-        "were withheld, or their sites did not answer"
-        if results.kind == "federation"
-        else "were withheld"
+        "were withheld, or their sites did not answer" if results.is_from_sums else "were withheld"
     )
     return f"The scores leave out {' and '.join(reversed(parts))}, which {why}."
 
@@ -91,7 +89,7 @@ def verdict(results: OfOneModel) -> str:
     if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
         same_site = ", both from one unseen site"
     text = f"Given one {noun} {outcome.ranking.format(same_site)} {_percent(auc.value)} of the time"
-    if results.kind == "federation" and results.leads_within_sites:
+    if results.is_from_sums and results.leads_within_sites and not auc.interval:
         text += ". The sites' sums give that figure no interval."
     elif auc.interval and _beats_chance(results, auc):
         low, high = map(_percent, auc.interval)
@@ -140,22 +138,21 @@ def what_was_done(results: OfOneModel) -> str:
     settings = results.settings
     sites = counted(len(results.sites), "simulated site" if _has_made_up_sites(results) else "site")
     model = modality_words(results).model_name
+    if results.kind == "evaluate" and results.is_cross_validated:
+        return f"{model}, cross-validated on this site's own patients"
     if results.kind == "evaluate":
         return f"A trained {model}, evaluated at {sites}"
     rounds = results.last_round.round
     how = (
         f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
     )
-    folds = (
-        f" · {len(results.folds)} folds{' of sites' if results.seen else ''}"
-        if results.folds
-        else ""
-    )
+    folds = f" · {len(results.folds)} folds{' of sites' if results.seen else ''}"
+    folds = folds if results.folds else " · cross-validated" * results.is_cross_validated
     return f"{model} · {sites} · {how} · {settings['recipe']} recipe{folds}"
 
 
 def what_was_kept(results: RunResults) -> str:
-    if not results.folds:
+    if not results.is_cross_validated:
         return f"The model is {_which_round(results)}"
     return (
         "The scores are those of the folds' models. model.safetensors is a final model for use, "
@@ -180,6 +177,12 @@ def _which_round(results: RunResults) -> str:
 def how_it_was_split(results: Results) -> str:
     data, modality = results.data, modality_words(results)
     noun = data.noun
+    if data.counts_patients and (results.kind == "evaluate" or results.settings.get("folds")):
+        return (
+            f"By noisy counts, the sites hold about {counted(data.images, noun)}, and all are "
+            "tested. A patient's images count as one. Patients are known only by their IDs, so one "
+            "who has two IDs, or none, may be tested by a model that has seen them."
+        )
     if data.counts_patients:
         return (
             f"By noisy counts, the sites hold about {counted(data.images, noun)}. Each site split "
@@ -224,7 +227,9 @@ def site_check(results: OfOneModel) -> str:
     sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
     if _has_made_up_sites(results):
         sentences.append("These sites are no real hospitals: the data was dealt out to them.")
-    if results.has_noisy_scores:
+    if results.has_noisy_scores and within is not None:
+        sentences.append(f"Between {noun}s of the same site, the model has an AUC of {within:.2f}.")
+    elif results.has_noisy_scores and len(results.sites) > 1:
         sentences.append("So nothing here shows how much comes from recognising the site.")
     if by_site is not None and len(results.sites) > 1:
         sentences.append(

@@ -1,7 +1,7 @@
 """Scores breasts, exams or slides, each from its images' probabilities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,15 @@ from oncofed.base.files import write_csv
 from oncofed.data.columns.breasts import BREAST
 from oncofed.data.columns.units import units_of
 from oncofed.data.records import Image
-from oncofed.metrics.decision import decide
+from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions, logits_in
-from oncofed.metrics.settings import DecisionSettings
 from oncofed.runs.predictions import ImagePredictions, columns_of
 from oncofed.runs.results.model import UnitScores
 from oncofed.study.analyses import UnitSettings
 from oncofed.targets import target_for
+from oncofed.targets.units import by_unit, threshold_of_units
 
 
 @dataclass(frozen=True)
@@ -56,46 +56,26 @@ def units_for(settings: UnitSettings, pooling: str, images: Sequence[Image]) -> 
     )
 
 
-def pooled_probability(of_images: np.ndarray, pooling: str) -> float:
-    kind, _, count = pooling.partition("-")
-    most = {"mean": None, "max": 1}.get(kind, int(count or 0))
-    return float(np.sort(of_images)[::-1][:most].mean())
-
-
 def as_units(
     tested: ImagePredictions, settings: UnitSettings, thresholds: float | np.ndarray | None
 ) -> UnitPredictions:
-    """Pools images' predictions into units'. A unit has cancer if any of its images has.
-
-    thresholds: one, or that of each image's fold; none for named classes, whose images vote.
-    """
-    units, by_image = units_of(tested.images, settings.unit, required=False), tested.predictions
-    sizes = list(map(len, units.rows))
-    if thresholds is None:
-        return UnitPredictions(
-            units.names, sizes, target_for(by_image.classes).by_patient(by_image, units.rows)
-        )
-    pooled = np.array(
-        [pooled_probability(by_image.probabilities[r], settings.unit_pooling) for r in units.rows]
-    )
-    first = np.array([rows[by_image.groups[rows].argmin()] for rows in units.rows], int)
-    predictions = replace(
-        by_image.only(first),
-        labels=np.array([by_image.labels[rows].max() for rows in units.rows], int),
-        probabilities=pooled,
-        predicted=(pooled >= np.broadcast_to(thresholds, by_image.labels.shape)[first]).astype(int),
-    )
-    return UnitPredictions(units.names, sizes, predictions)
+    """Pools images' predictions into units'. thresholds: as `by_unit` takes them."""
+    units = units_of(tested.images, settings.unit, required=False)
+    predictions = by_unit(tested.predictions, units.rows, settings.unit_pooling, thresholds)
+    return UnitPredictions(units.names, list(map(len, units.rows)), predictions)
 
 
 def unit_threshold(
-    validation: ImagePredictions, units: UnitSettings, settings: DecisionSettings, of_images: float
+    validation: ImagePredictions,
+    units: UnitSettings,
+    settings: FederationSettings,
+    of_images: float,
 ) -> float | None:
-    """Chooses the units' threshold on validation as the images' was, starting from that one."""
+    """Chooses the units' threshold on validation. Under ε they have the images' own."""
     if not target_for(validation.predictions.classes).has_threshold:
         return None
-    by_unit = as_units(validation, units, of_images).predictions
-    logits = logits_in(np.append(by_unit.probabilities, of_images))
-    uncalibrated = settings.model_copy(update={"calibrate": False})
-    counts = histogram(logits[:-1], by_unit.labels)
-    return decide(counts, uncalibrated, neutral_logit=logits[-1], prior_odds=1)[0].threshold
+    if settings.epsilon:
+        return of_images
+    pooled = as_units(validation, units, of_images).predictions
+    counts = histogram(logits_in(pooled.probabilities), pooled.labels)
+    return threshold_of_units(counts, settings, of_images)

@@ -27,7 +27,8 @@ class Exact(Protection):
         return Disclosure(self.study.min_class_images, left_out=left_out)
 
     def coordinator(self, aggregator: Aggregator, roster: Roster) -> Coordinator:
-        return Coordinator(aggregator, roster, adjusted_loss=self.study.loss == "adjusted")
+        is_adjusted, is_whole = self.study.loss == "adjusted", not self.study.fold
+        return Coordinator(aggregator, roster, adjusted_loss=is_adjusted, checks_agreement=is_whole)
 
     def with_appearances(self, roster: Roster, aggregator: Aggregator) -> Roster:
         replies = from_all(aggregator, queries.DescribeAppearance(), list(roster))

@@ -34,7 +34,8 @@ class Masked(Exact):
 
     def with_terms(self, roster: Roster, terms: Mapping[str, Tensors]) -> Roster:
         roster = without_single_site_classes(roster)
-        check_enough_sites(sum(member.trains for member in roster.values()))
+        only_test = self.study.aim == "evaluation"
+        check_enough_sites(sum(member.trains or only_test for member in roster.values()))
         return roster
 
     def with_appearances(self, roster: Roster, aggregator: Aggregator) -> Roster:

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.account import DataAccount
@@ -10,6 +13,7 @@ from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.rounds import Coordinator
+from oncofed.federation.queries.noisy_scores import rivals_in
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
 from oncofed.federation.site.private import PrivateSite, count_patients
 from oncofed.privacy.accountant import epsilon_of, max_membership_tpr, noise_std_for
@@ -29,7 +33,21 @@ _PATIENT_AT_TWO_SITES = (
 
 def budget_of(study: Study) -> Budget:
     assert study.epsilon
-    return Budget(study.epsilon, study.delta, study.rounds, study.head == "closed-form")
+    budget = Budget(study.epsilon, study.delta, study.rounds, study.head == "closed-form")
+    if study.aim is None:  # a simulation's scores have no noise, and its folds are runs
+        return budget
+    if study.aim == "inspection":
+        return replace(budget, counts_share=0.2, agreement_share=0.2, has_whole_noise_in_head=True)
+    compares_heads = study.baselines or study.leaves_sites_out
+    return replace(
+        budget,
+        agreement_share=0.03 * budget.solves_head,
+        tested_share=0.4 if study.folds else 0,
+        has_ranks=compares_heads,
+        n_subgroup_columns=len(study.subgroup),
+        has_units=bool(study.unit),
+        has_whole_noise_in_head=compares_heads,
+    )
 
 
 class Private(Protection):
@@ -52,10 +70,14 @@ class Private(Protection):
     ) -> Disclosure:
         """Draws the site's noisy counts, once. It leaves no class out, since noise hides any."""
         patients, budget = count_patients(images, n_classes), self.budget
+        if budget.tested_share:  # the same patients, who may be counted only once
+            patients[1:] = 0
         drawn = randomness.once(
             lambda: from_numpy(counts=noisy_counts(patients, budget, randomness.source("counts")))
         )
-        noise = SiteNoise(budget, drawn["counts"].numpy(), randomness.source)
+        counts = drawn["counts"].numpy()
+        counts = np.outer([1, 0, 1], counts[0]) if budget.tested_share else counts
+        noise = SiteNoise(budget, counts, randomness.source)
         return Disclosure(self.study.min_class_images, noise=noise)
 
     def coordinator(self, aggregator: Aggregator, roster: Roster) -> Coordinator:
@@ -70,7 +92,7 @@ class Private(Protection):
         check_enough_patients(self.study, self.budget, roster)
 
     def evidence(self, aggregator: Aggregator, roster: Roster) -> FromSums:
-        return FromNoisyCounts(aggregator, roster, self.budget)
+        return FromNoisyCounts(aggregator, roster, self.budget, rivals_in(self.study))
 
     def real_account(self, account: DataAccount, roster: Roster) -> DataAccount:
         with_ids = (member for member in roster.values() if member.tallies["images_with_patient"])

@@ -27,16 +27,21 @@ def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
     members = roster.values()
     n_sharing_sites = len(roster) if study.secure_aggregation else 1
     training, _, test = _estimate_patients(study, budget, roster)
-    to_train = _LEAST_TO_TRAIN * noise_in_total(
-        budget, "both" if budget.solves_head else "scores", members, n_sharing_sites
+    in_head = 1 if budget.has_whole_noise_in_head else n_sharing_sites
+    to_train = (
+        _LEAST_TO_TRAIN
+        * (study.aim != "evaluation")
+        * noise_in_total(budget, "both" if budget.solves_head else "scores", members, in_head)
     )
     noise = noise_in_total(budget, "scores", members, n_sharing_sites)
-    by_class = zip(training, target_for(study.classes).label_phrases, strict=True)
-    in_training = listed(f"{number:.0f} patients {kind}" for number, kind in by_class)
-    in_test = listed(f"{number:.0f}" for number in test)
-    estimate = (
-        f"By the noisy counts, training has about {in_training}, and the test about {in_test}."
+    by_class = zip(
+        training if to_train else test, target_for(study.classes).label_phrases, strict=True
     )
+    patients = listed(f"{number:.0f} patients {kind}" for number, kind in by_class)
+    in_test = listed(f"{number:.0f}" for number in test)
+    estimate = f"By the noisy counts, training has about {patients}, and the test about {in_test}."
+    if study.folds or not to_train:
+        estimate = f"By the noisy counts, there are about {patients}."
     if _effective_size(training) >= to_train and _effective_size(test) >= _LEAST_TO_TEST * noise:
         is_short = {
             "the noise will weaken the model": _effective_size(training)
@@ -46,11 +51,13 @@ def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
         doubts = listed(doubt for doubt, holds in is_short.items() if holds)
         announce(f"{estimate} That is enough to go on{f', but {doubts}' if doubts else ''}.")
         return
-    problem = (
-        f"{estimate} That is too few for the noise at ε = {study.epsilon:g}: a useful model takes "
-        f"about {to_train:.0f} of each class in training, and a useful test "
-        f"{_LEAST_TO_TEST * noise:.0f}."
-    )
+    needed = f"a useful test takes about {_LEAST_TO_TEST * noise:.0f} of each class"
+    if to_train:
+        needed = (
+            f"a useful model takes about {to_train:.0f} of each class in training, and a useful "
+            f"test {_LEAST_TO_TEST * noise:.0f}"
+        )
+    problem = f"{estimate} That is too few for the noise at ε = {study.epsilon:g}: {needed}."
     if study.allow_few_patients:
         log.warning(problem)
         return
@@ -68,6 +75,8 @@ def _estimate_patients(study: Study, budget: Budget, roster: Roster) -> np.ndarr
     squares. That fails for sites whose tables give a split of their own, which shows as a misfit.
     """
     counts = np.sum([member.counts for member in roster.values()], axis=0)
+    if study.folds or study.aim == "evaluation":  # every patient is tested
+        return counts
     held_out = study.validation_share, study.test_share
     shares = np.array([1 - sum(held_out), *held_out])
     fitted = np.outer(shares, shares @ counts / (shares @ shares))

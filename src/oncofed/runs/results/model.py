@@ -62,6 +62,14 @@ class TestSummary(Scored):
         classes = {name: c.model_copy(update={"histogram": h}) for (name, c), h in pairs}
         return self.model_copy(update={"classes": classes})
 
+    def with_only_test_counts(self) -> Self:
+        """Drops the other splits' counts, where every image is tested."""
+        sites = {
+            name: site.model_copy(update={"counts": {"test": site.counts["test"]}})
+            for name, site in self.sites.items()
+        }
+        return self.model_copy(update={"sites": sites})
+
     @property
     def leads_within_sites(self) -> bool:
         """Whether the headline is the AUC within sites, since the site predicts the label."""
@@ -111,6 +119,19 @@ class CohortPart(Record):
     values: dict[str, dict[str, int]] = Field(description="Images, by column and subgroup.")
 
 
+class Privacy(Record):
+    """The guarantee of differential privacy that one model was made under."""
+
+    epsilon: float = Field(
+        description="Spent. With shared noise, it allows for one colluding site."
+    )
+    delta: float
+    unit: Literal["patient", "image"] = Field(description="An image, where IDs were lacking.")
+    shared_noise: bool
+    epsilon_alone: float = Field(description="If all other sites collude with the coordinator.")
+    simulated: bool = Field(description="Its noise then came from the seed, and protects nobody.")
+
+
 class ModelResults(TestSummary, CommonResults):
     threshold: float | None = Field(description="Cancer is called at or above this probability.")
     thresholds: dict[str, float] = Field(
@@ -128,22 +149,30 @@ class ModelResults(TestSummary, CommonResults):
         {}, description="By column and score."
     )
     cases: list[Case] = Field([])
+    privacy: Privacy | None = Field(None, description="Under --epsilon.")
+
+    @property
+    def is_from_sums(self) -> bool:
+        """Whether the scores are of real sites, which disclose no single image's prediction."""
+        raise NotImplementedError
 
     @property
     def has_noisy_scores(self) -> bool:
-        return False
+        """Whether every count and score is of patients, and has noise."""
+        return self.is_from_sums and self.privacy is not None
 
     @property
     def scores_each_site(self) -> bool:
-        return True
+        return not (self.is_from_sums and (self.privacy or self.settings.get("secure_aggregation")))
 
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether every image is scored, each by a model that did not see it."""
+        return bool(self.settings.get("folds") and not self.settings.get("fold"))
 
-class EvaluationResults(ModelResults):
-    """The results of `oncofed evaluate`, and of a real site's own test images."""
-
-    kind: Literal["evaluate"]
-    folder: str
-    model_digest: str | None = Field(None, description="Of the model file that was scored.")
+    @property
+    def leaves_sites_out(self) -> bool:
+        return self.is_cross_validated and isinstance(self.settings["folds"], str)
 
 
 class LastRound(Scored):
@@ -190,8 +219,8 @@ class AgainstAlone(Record):
 class Baselines(Record):
     """Each site trained alone, and all data pooled."""
 
-    alone: dict[str, Baseline]
-    pooled: PooledBaseline
+    alone: dict[str, Baseline] = Field(description="Under masks or ε, in real sites' own reports.")
+    pooled: PooledBaseline | None = Field(description="Only a simulation can pool the data.")
     within_sites: AgainstAlone | None = None
 
 
@@ -238,23 +267,10 @@ class Fold(Scored):
     """One fold's model, on the images that it never saw."""
 
     fold: int
-    folder: str
+    folder: str = Field(description="Empty for real sites, whose folds are no runs of their own.")
     sites: list[str] = Field(description="Those that it left out, if it left sites out.")
     selected_round: int
     threshold: float | None
-
-
-class Privacy(Record):
-    """The guarantee of differential privacy that one model was made under."""
-
-    epsilon: float = Field(
-        description="Spent. With shared noise, it allows for one colluding site."
-    )
-    delta: float
-    unit: Literal["patient", "image"] = Field(description="An image, where IDs were lacking.")
-    shared_noise: bool
-    epsilon_alone: float = Field(description="If all other sites collude with the coordinator.")
-    simulated: bool = Field(description="Its noise then came from the seed, and protects nobody.")
 
 
 class FurtherScores(TypedDict, total=False):
@@ -275,6 +291,21 @@ class FurtherScores(TypedDict, total=False):
     privacy: Privacy
     device: str
     arithmetic: str
+    withdrawals: list[str]
+
+
+class EvaluationResults(ModelResults):
+    """The results of `evaluate`, here or at real sites, and of a real site's own test images."""
+
+    kind: Literal["evaluate"]
+    folder: str
+    model_digest: str | None = Field(None, description="Of the model file that was scored.")
+    study: str | None = Field(None, description="Its name at the real sites that tested it.")
+    alone: Baseline | None = Field(None, description="A real site's model of its own data alone.")
+
+    @property
+    def is_from_sums(self) -> bool:
+        return self.study is not None
 
 
 class RunResults(ModelResults):
@@ -297,12 +328,12 @@ class RunResults(ModelResults):
     seen: Seen | None = Field(
         None, description="Where sites were left out: the same images, in folds by patient."
     )
-    privacy: Privacy | None = Field(None, description="Under --epsilon.")
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."
     device: str | None = None
     arithmetic: str | None = None
     not_reached: list[str] = Field([], description="Real sites that lack a score or the model.")
+    withdrawals: list[str] = Field([], description="Which models hold a former member's data.")
     seconds: float
 
     @property
@@ -311,13 +342,8 @@ class RunResults(ModelResults):
         return [fold.selected_round for fold in self.folds] or [self.selected_round]
 
     @property
-    def has_noisy_scores(self) -> bool:
-        """Whether every count and score is of patients, and has noise."""
-        return self.kind == "federation" and self.privacy is not None
-
-    @property
-    def scores_each_site(self) -> bool:
-        return self.kind == "train" or not (self.privacy or self.settings.get("secure_aggregation"))
+    def is_from_sums(self) -> bool:
+        return self.kind == "federation"
 
 
 OfOneModel = RunResults | EvaluationResults

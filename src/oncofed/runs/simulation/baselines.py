@@ -1,13 +1,16 @@
 """Trains the models that a federation is measured against, on its split and with its recipe."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from oncofed.algorithms.fedavg import FedAvg
 from oncofed.algorithms.heads.contract import RIDGE_PENALTIES
+from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
+from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.metrics.balance import Balance
 from oncofed.metrics.scores import Predictions
@@ -17,8 +20,10 @@ from oncofed.runs.evaluation.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE,
 from oncofed.runs.federation import Fit
 from oncofed.runs.fit import train_model
 from oncofed.runs.learner import learner_for
+from oncofed.runs.partition import Partition
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.simulation.federation import Simulation
+from oncofed.training.learner import Learner
 
 _PLAIN = {"compress": False, "secure_aggregation": False, "epsilon": None, "min_class_images": 0}
 
@@ -77,6 +82,20 @@ def covariate_ablations(federation: Simulation) -> dict[str, ImagePredictions]:
     }
 
 
+def trained_as_one(
+    title: str,
+    partition: Partition,
+    sites: list[str],
+    learner: Learner,
+    initial: Tensors,
+    checkpoints: Path,
+) -> tuple[Simulation, Snapshot]:
+    """Trains some sites' images as one site called `title`, with nothing masked or withheld."""
+    plain = replace(partition, study=partition.study.model_copy(update=_PLAIN))
+    alone = Simulation(title, plain, {title: sites}, learner, FedAvg(), initial, checkpoints)
+    return alone, train_model(alone, enrol(alone.aggregator), about=title).kept(alone.study.keep)
+
+
 def _as_one_site(
     federation: Simulation,
     title: str,
@@ -86,16 +105,8 @@ def _as_one_site(
     personal: bool = False,
 ) -> ImagePredictions:
     """Trains some sites' images as one site, and predicts the test images of `tested`."""
-    partition = federation.partition
-    alone = replace(
-        federation,
-        title=title,
-        partition=replace(partition, study=partition.study.model_copy(update=_PLAIN)),
-        members={title: sites},
-        method=FedAvg(),
-        checkpoints=federation.checkpoints / place,
-    )
-    kept = train_model(alone, enrol(alone.aggregator), about=title).kept(alone.study.keep)
+    first = federation.learner, federation.initial, federation.checkpoints / place
+    alone, kept = trained_as_one(title, federation.partition, sites, *first)
     parts = []
     for site in tested:
         model = kept if site in sites else replace(kept, accepted={})

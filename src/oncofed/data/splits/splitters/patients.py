@@ -34,15 +34,24 @@ def _by_patient(
             f"--folds {folds} is more than the {patients} patients or distinct pictures in the "
             "data. Ask for fewer folds."
         )
-    classes = classes_among(images)
-    shares, remainders = np.full((folds, classes), 1 / folds), np.zeros((folds, classes))
+    remainders = np.zeros((folds, classes_among(images)))
     bin_of: dict[int, int] = {}
     strata = gather(images, lambda image: image.source if by_source else image.site)
     for _, stratum in sorted(strata.items()) if by_source else strata.items():
         # A group that lies at several sites keeps the fold that it got at the first.
-        if groups := shuffled_groups((i for i in stratum if i.group not in bin_of), seed, "folds"):
-            counts = np.array([class_counts(group, classes) for group in groups])
-            bins = apportion(counts, shares, remainders=remainders)
-            remainders += (np.eye(folds)[bins] - 1 / folds).T @ counts
-            bin_of.update(zip((group[0].group for group in groups), bins, strict=True))
+        bin_of |= dealt([i for i in stratum if i.group not in bin_of], seed, remainders)
     return dict(zip(bin_of, as_folds(np.array(list(bin_of.values())), folds), strict=True))
+
+
+def dealt(images: Sequence[Image], seed: int, remainders: np.ndarray) -> dict[int, int]:
+    """Returns the bin of each of one site's groups.
+
+    remainders: (folds, classes), what rounding left over at earlier sites. It adds this site's.
+    """
+    if not (groups := shuffled_groups(images, seed, "folds")):
+        return {}
+    folds, classes = remainders.shape
+    counts = np.array([class_counts(group, classes) for group in groups])
+    bins = apportion(counts, np.full((folds, classes), 1 / folds), remainders=remainders)
+    remainders += (np.eye(folds)[bins] - 1 / folds).T @ counts
+    return dict(zip((group[0].group for group in groups), bins.tolist(), strict=True))

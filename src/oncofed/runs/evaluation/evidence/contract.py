@@ -5,8 +5,28 @@ from typing import Protocol
 
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.failures import Failure
+from oncofed.federation.site.held_out import Role
 from oncofed.metrics.records import Scored
 from oncofed.runs.results.model import TestSummary
+
+
+@dataclass(frozen=True)
+class AtSites(Snapshot):
+    """Stands for predictions that real sites have kept. The weights are only the final model's."""
+
+    role: Role = "kept"
+    of_models: str = ""  # a digest of the models that made them
+
+    @classmethod
+    def of(cls, model: Snapshot, role: Role, of_models: str | None = None) -> "AtSites":
+        of_models = getattr(model, "of_models", "") if of_models is None else of_models
+        return cls(
+            model.round, model.weights, model.accepted, model.decision, None, role, of_models
+        )
+
+
+def role_of(model: Snapshot) -> Role | None:
+    return model.role if isinstance(model, AtSites) else None
 
 
 class Evidence(Protocol):

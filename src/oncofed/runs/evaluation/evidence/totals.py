@@ -4,6 +4,7 @@ import numpy as np
 
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.metrics.scores import Predictions, as_number, concatenate, mean_of_defined, ratio
+from oncofed.metrics.sums import Sums
 from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.evaluation.summary import aucs_of_sites
 from oncofed.runs.results.model import TestSummary
@@ -13,12 +14,14 @@ class FromTotals(FromSums):
     """Tests on real sites under secure aggregation, which shows no site's own scores."""
 
     def summary(self, model: Snapshot) -> TestSummary:
-        summed = self._aggregator.total(self._test_query(model), self._sites)
-        total, sites = self._sums_in(summed), self._site_scores({})
-        labels = concatenate([self._labels_at(site) for site in summed.sites])
+        self._total, sites = self._sums_of(model)[0], self._site_scores({})
+        total, labels = self._total, concatenate([self._labels_at(site) for site in self._sites])
         site_only, _ = aucs_of_sites(sites, labels.against_the_rest())
         within_sites = as_number(mean_of_defined(ratio(*total["pairs"].T)))
-        return self._summary_of(total, sites, site_only, within_sites)
+        return self._summary_of(model, total, sites, site_only, within_sites)
+
+    def _sums_of(self, model: Snapshot) -> tuple[Sums, dict[str, Sums]]:
+        return self._sums_in(self._aggregator.total(self._test_query(model), self._sites)), {}
 
     def _labels_at(self, site: str) -> Predictions:
         """Returns a site's counts as predictions that say nothing."""

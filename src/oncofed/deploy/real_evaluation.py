@@ -1,0 +1,184 @@
+"""External validation: tests a finished model at real sites that had no part in training it.
+
+It is a study of its own, so each site's officer approves it, and its ledger and log record it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
+from oncofed.base.files import digest_of
+from oncofed.base.seeds import derive
+from oncofed.base.wording import listed
+from oncofed.deploy.desk import FINISHED, Desk
+from oncofed.deploy.enrolment import RealStudy, stored_header
+from oncofed.deploy.real_study import study_for_sites
+from oncofed.deploy.remote import Among, Link
+from oncofed.federation import queries
+from oncofed.federation.coordinator.checkpoint import Snapshot
+from oncofed.federation.coordinator.roster import Roster
+from oncofed.federation.failures import described
+from oncofed.models.classifier import Classifier
+from oncofed.models.file import Metadata, read_model
+from oncofed.models.names import weights_of
+from oncofed.privacy.settings import FEWEST_SITES
+from oncofed.runs import folder as files
+from oncofed.runs.evaluation.analyses import analysed_from_histogram, with_coarse_histograms
+from oncofed.runs.evaluation.marks import marks_at
+from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.results import read_results, read_run_results, write_results
+from oncofed.runs.results.common import provenance
+from oncofed.runs.results.model import EvaluationResults, FurtherScores, UnitScores
+from oncofed.runs.run import warnings_of_sites
+from oncofed.study.given import GivenSettings
+from oncofed.study.schema import ENCODER_SETTINGS, Study
+from oncofed.study.settings import Particulars
+
+# An evaluation trains nothing, so these take no part in it.
+WITHOUT_TRAINING: dict[str, Any] = {
+    "rounds": 0,
+    "head": "closed-form",
+    "method": "fedavg",
+    "participation": 1,
+    "compress": False,
+    "head_strength": None,
+    "keep": "last",
+    "patience": 0,
+    "batchnorm": "frozen",
+    "folds": None,
+    "baselines": False,
+    "personal_heads": False,
+    "test_only": (),
+}
+_OF_THE_MODEL = {*ENCODER_SETTINGS, *Particulars.model_fields, "frozen_stages", "seed"} - {
+    "weights"
+}
+
+
+def only_testing(study: Study, n_sites: int) -> Study:
+    """Returns a study that only tests this one's model, at so many sites, and is as private."""
+    is_masked = study.secure_aggregation and n_sites >= FEWEST_SITES
+    values = study.model_dump(include=set(Study.model_fields)) | WITHOUT_TRAINING
+    return Study(**values | {"secure_aggregation": is_masked})
+
+
+def study_to_evaluate(run: RunFolder, flags: Mapping[str, Any], n_sites: int) -> Study:
+    """Returns the study that tests a finished run's model. It is private unless it says not."""
+    trained, metadata = (
+        read_run_results(run / files.METRICS).settings,
+        read_model(run / files.MODEL)[1],
+    )
+    values = {name: trained[name] for name in _OF_THE_MODEL if name in trained}
+    values |= {"classes": metadata.classes, "covariate": [c.request for c in metadata.covariates]}
+    return study_for_sites(GivenSettings(values | WITHOUT_TRAINING, {}).overridden(flags), n_sites)
+
+
+def evaluation_of(
+    study: Study,
+    run: RunFolder,
+    sites: Sequence[str],
+    link: Link,
+    desk: Desk,
+    tested: tuple[str, Classifier],
+    version: str = "",
+) -> RealStudy:
+    """Names an evaluation at these sites, or finds the one that has begun."""
+    if unknown := [site for site in sites if site not in link.members]:
+        raise OncofedError(
+            f"{listed(unknown)} is no site of this federation, and so cannot test the model. "
+            "`oncofed federation status` lists the sites."
+        )
+    folder = _folder_for(study, run, sites)
+    if folder.mark("evaluate") is None:
+        folder.set_mark("evaluate")
+    testers = Among(link, sites.__contains__)
+    return RealStudy(study.with_aim("evaluation"), folder, testers, desk, version, tested)
+
+
+def evaluate_at_sites(
+    study: Study, run: RunFolder, sites: Sequence[str], link: Link, report: Report, desk: Desk
+) -> EvaluationResults:
+    """Tests the run's model, unless that has been done, and brings the run's report up to date."""
+    folder, digest = _folder_for(study, run, sites), digest_of(run / files.MODEL)
+    if (path := folder / files.METRICS).exists():
+        results = read_results(path)
+        if results.kind == "evaluate" and results.model_digest == digest:
+            if not folder.has_its_report(study):
+                _draw(folder, run, report)
+            return results
+    (model, metadata), header = read_model(run / files.MODEL), stored_header(run)
+    tested = header.run if header else run.path.name[:200], model
+    # Under ε sites test one model only. So a model that has been trained further is a new study.
+    is_final = header and header.study["epsilon"]
+    version = digest if study.epsilon and not is_final else ""
+    with folder.locked():
+        evaluation = evaluation_of(study, run, sites, link, desk, tested, version)
+        roster = {site: member.only("test") for site, member in evaluation.enrol().items()}
+        results = _tested(evaluation, roster, metadata)
+        results = results.model_copy(update={"folder": str(folder.path), "model_digest": digest})
+        folder.outdate_report()
+        write_results(path, results)
+        desk.note(evaluation.header.run, FINISHED)
+        _draw(folder, run, report)
+    return results
+
+
+def _draw(folder: RunFolder, run: RunFolder, report: Report) -> None:
+    report(run)
+    folder.draw(report)
+
+
+def _folder_for(study: Study, run: RunFolder, sites: Sequence[str]) -> RunFolder:
+    """Returns a folder that only the same question of the same sites has."""
+    asked = study.epsilon, study.secure_aggregation, study.subgroup, study.unit, study.unit_pooling
+    digest = f"{derive(0, *sorted(sites), ascii(asked)):x}"[:6]
+    return RunFolder(run / files.EVALUATIONS / f"at-{min(sites)[:30]}-{digest}")
+
+
+def _tested(evaluation: RealStudy, roster: Roster, metadata: Metadata) -> EvaluationResults:
+    study, protection, aggregator = evaluation.study, evaluation.protection, evaluation.aggregator
+    model = Snapshot(metadata.round, weights_of(evaluation.model), decision=metadata.decision)
+    evidence, target = protection.evidence(aggregator, roster), metadata.signature.target
+    summary = evidence.summary(model).with_only_test_counts()
+    further: FurtherScores = {}
+    warnings: list[str] = []
+    if study.subgroup:
+        further, warnings = evidence.subgroups(model, study.subgroup)
+    if study.unit:
+        rule = metadata.unit_rule(study.unit)
+        has_rule = rule and rule.pooling == study.unit_pooling and not study.epsilon
+        threshold = None if study.classes else (rule if rule and has_rule else metadata).threshold
+        units = evidence.units(
+            model, queries.UnitRequest(study.unit, study.unit_pooling, threshold)
+        )
+        further["units"] = UnitScores(
+            **units.given, columns=list(study.unit), pooling=study.unit_pooling, threshold=threshold
+        )
+    if not study.epsilon:
+        further["marks"] = marks_at(aggregator, roster, model.weights, evidence.failures)
+    undelivered = aggregator.total(
+        queries.Deliver(model.weights, {}, metadata), list(roster)
+    ).failures
+    account = evaluation.account_of(roster)
+    guarantee, doubts = protection.guarantee(account, roster, is_simulated=False)
+    warnings += warnings_of_sites(roster, list(roster), target, are_noisy=bool(study.epsilon))
+    warnings += [f"{f} Some or all scores lack its images." for f in described(evidence.failures)]
+    warnings += [f"{f} It has no report of its own." for f in described(undelivered)] + doubts
+    for warning in warnings:
+        log.warning(warning)
+    results = EvaluationResults.model_validate(
+        {
+            **provenance(),
+            **summary.given,
+            **target.stored_thresholds(model.decision),
+            **further | guarantee,
+            "kind": "evaluate",
+            "study": evaluation.header.run,
+            "folder": "",
+            "data": account,
+            "warnings": [*summary.alarms, *evaluation.warnings, *warnings],
+            "settings": study.model_dump(mode="json") | {"role": metadata.role},
+        }
+    )
+    return with_coarse_histograms(analysed_from_histogram(results, study))

@@ -1,0 +1,63 @@
+"""Counts the real sites' patients, and checks that their data agree, before anything is trained."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from oncofed.base import formats
+from oncofed.base.formats import Record
+from oncofed.deploy.desk import FINISHED, Desk
+from oncofed.deploy.enrolment import RealStudy
+from oncofed.deploy.remote import Link
+from oncofed.metrics.agreement import Verdict, alarms_of
+from oncofed.runs.folder import RunFolder
+from oncofed.study.schema import Study
+
+INSPECTION = "inspection.json"
+
+
+class InspectedSite(Record):
+    counts: dict[str, int] = Field(description="By class. Under ε they are of patients, and noisy.")
+    agreement: Verdict
+
+
+class Inspection(Record):
+    """The cohort at each site, and whether each site's data agrees with the others'."""
+
+    kind: Literal["inspection"]
+    study: str
+    epsilon: float | None
+    noun: str = Field(description="What is counted.")
+    features: str | None = Field(description="Of the slides' tiles, if the sites hold slides.")
+    sites: dict[str, InspectedSite]
+    alarms: list[str]
+    warnings: list[str]
+
+
+def inspect_sites(study: Study, folder: RunFolder, link: Link, desk: Desk) -> Inspection:
+    """Inspects the sites, as a study of its own, and stores what it found in the folder."""
+    with folder.locked():
+        sites = RealStudy(study.with_aim("inspection"), folder, link, desk)
+        roster = sites.enrol()
+        verdicts = sites.protection.coordinator(sites.aggregator, roster).inspect(sites.initial)
+        account = sites.account_of({site: member.only("train") for site, member in roster.items()})
+        names = sites.model.signature.target.label_names
+        inspection = Inspection(
+            kind="inspection",
+            study=sites.header.run,
+            epsilon=study.epsilon,
+            noun=account.noun,
+            features=str(account.bags) if account.bags else None,
+            sites={
+                site: InspectedSite(
+                    counts=dict(zip(names, member.counts_in("train").tolist(), strict=True)),
+                    agreement=verdicts.get(site, "unclear"),
+                )
+                for site, member in roster.items()
+            },
+            alarms=alarms_of(verdicts),
+            warnings=sites.warnings,
+        )
+        formats.INSPECTION.write(folder / INSPECTION, inspection.stored())
+        desk.note(sites.header.run, FINISHED)
+    return inspection

@@ -1,0 +1,176 @@
+"""The queries by which a site checks its data against the other sites', and tells only its verdict.
+
+`metrics/agreement.py` has the test.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oncofed.algorithms.heads.contract import Heads, discriminant_of
+from oncofed.algorithms.heads.private_head import are_unlike
+from oncofed.base.tensors import Tensors, from_numpy
+from oncofed.data.examples import Examples
+from oncofed.data.slides.kinds import is_foreign
+from oncofed.federation.layouts import Layout, RunContext, doubles, integers, layout_of
+from oncofed.federation.queries.contract import OF_THE_HEAD, ApprovedStudy, Noised, Notice, Query
+from oncofed.federation.queries.head import FeatureQuery, other_sites
+from oncofed.federation.queries.inputs import SumTiles, mean_and_deviation
+from oncofed.federation.queries.private_folds import WithSolution
+from oncofed.federation.queries.private_head import SumDirections, sent_by, weighted_inputs
+from oncofed.federation.site.site import Site
+from oncofed.metrics import agreement
+from oncofed.metrics.agreement import VERDICTS, Verdict
+from oncofed.metrics.balance import Balance
+from oncofed.privacy.budget import Purpose, patient_weights
+
+_IN_REVIEW = "whether this site's labels and features agree with the other sites'"
+_CLEAR_OF_NOISE = 3  # standard deviations
+
+
+class _VerdictQuery(Query):
+    serves = OF_THE_HEAD
+    is_summed = False
+    is_lasting = True
+    is_answered_once = True
+
+    def examples(self, site: Site) -> Examples:
+        return site.training_images
+
+    def layout(self, run: RunContext) -> Layout:
+        return integers(verdict=())
+
+    def is_plausible(self, reply: Tensors) -> bool:
+        return int(reply["verdict"]) in range(len(VERDICTS))
+
+    @staticmethod
+    def reply(verdict: Verdict) -> Tensors:
+        return Tensors({"verdict": torch.tensor(VERDICTS.index(verdict))})
+
+
+@dataclass(frozen=True)
+class CompareTiles(_VerdictQuery):
+    """Asks whether the site's features seem to be of another encoder than the other sites'."""
+
+    notice = Notice(
+        when="Round 0, with slides",
+        parts="verdict",
+        meaning="Whether the site's features seem to be of another encoder than the others'. The "
+        "site receives the total of `SumTiles`, and takes its own term out.",
+    )
+    is_of_slides = True
+
+    total: Tensors
+
+    def is_well_formed(self, site: Site) -> bool:
+        return bool(site.signature.bags)
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        rest = self.total - (sums := SumTiles().compute(site, examples))
+        if not 0 < sums["counts"] <= rest["counts"]:  # the rest are too few to judge it by
+            return self.reply("unclear")
+        parts = mean_and_deviation(sums)[0], *mean_and_deviation(rest)
+        return self.reply("foreign" if is_foreign(*(part.numpy() for part in parts)) else "agrees")
+
+
+@dataclass(frozen=True)
+class CompareLabels(_VerdictQuery, FeatureQuery):
+    """Asks whether a head of the other sites ranks this site's classes the right way round."""
+
+    notice = Notice(
+        when="Round 0",
+        parts="verdict",
+        meaning="Whether the site's labels agree with the others', run against them, or are too "
+        "few to tell. The site receives the total of each class's sums, takes its own term out, "
+        "and tries the others' head on its training images.",
+        in_review=_IN_REVIEW,
+    )
+
+    balance: Balance
+    counts: Tensor  # (sites, classes), of the images in the total
+    total: Tensor  # of the solver's `class_term`
+    whitening: Tensors
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        solver, batches = site.signature.head_solver, list(self.features(site, examples))
+        counts, sums = solver.class_sums(batches, self.width)
+        others, terms = other_sites(self.counts, counts), Tensors({"counts": counts, "sums": sums})
+        if (means := solver.means_without(terms, others, self.total, self.balance)) is None:
+            return self.reply("unclear")
+        head = Heads(discriminant_of(means, self.whitening)[None], means.new_zeros(1, len(means)))
+        shared = np.flatnonzero(counts.numpy() * others.sum(axis=0)).tolist()
+        logits, n_sites = head.logits_of(batches)[0], len(self.counts)
+        return self.reply(
+            agreement.verdict_of_logits(logits, examples.labels, examples.groups, shared, n_sites)
+        )
+
+
+@dataclass(frozen=True)
+class CompareWithNoise(_VerdictQuery, WithSolution, Noised):
+    """Asks for both verdicts under ε. They are made of a few counts, to which noise is added."""
+
+    notice = Notice(
+        when="Round 0",
+        parts="verdict",
+        meaning="Whether the site's labels and features agree with the others'. It judges that "
+        "from a few noisy counts of its training patients, and adds all of that noise itself.",
+        in_review=_IN_REVIEW,
+    )
+
+    solution: Tensors
+    directions: Tensors  # the total of `SumDirections`
+    noise_std: float  # in that total
+    n_sites: int
+
+    @property
+    def purpose(self) -> Purpose:
+        return "agreement"
+
+    @classmethod
+    def is_part_of(cls, study: ApprovedStudy) -> bool:
+        return study.aim is not None
+
+    def is_well_formed(self, site: Site) -> bool:
+        if not (super().is_well_formed(site) and self.has_a_solution_for(site)):
+            return False
+        width = self.solution["shrinkage_axes"].shape[1]
+        expected = doubles(counts=(site.signature.outputs,), directions=(width,))
+        return self.n_sites > 1 and layout_of(self.directions) == expected
+
+    def compute(self, site: Site, examples: Examples) -> Tensors:
+        heads = self.heads_at(site)
+        score = heads.without_the_site if heads.has_whole_noise else heads.without_each_patient
+        weights, is_unlike = patient_weights(examples.groups), self._are_unlike(site, examples)
+        counts = site.reported_counts()[0]
+        votes = agreement.votes(score(examples), examples.labels, weights * ~is_unlike, counts)
+        return from_numpy(votes=votes, unlike=weights @ is_unlike)
+
+    def after_noise(self, site: Site, noisy: Tensors) -> Tensors:
+        counts, noise_std = (
+            site.reported_counts()[0],
+            self.noise_at(site).budget.noise_std(self.purpose),
+        )
+        if site.signature.bags and noisy.number("unlike") > max(
+            counts.sum() / 2, _CLEAR_OF_NOISE * noise_std
+        ):
+            return self.reply("foreign")
+        z_scores = agreement.z_scores_of_votes(noisy["votes"].numpy(), counts, noise_std)
+        return self.reply(agreement.verdict_of(z_scores, self.n_sites))
+
+    def _are_unlike(self, site: Site, examples: Examples) -> np.ndarray:
+        """Says of each slide whether it seems to be of another encoder than the other sites'."""
+        total, variance = self.directions, self.noise_std * self.noise_std
+        if not (site.signature.bags and examples):  # single images all pass the study's encoder
+            return np.zeros(len(examples), bool)
+        share = min(
+            site.reported_counts()[0].sum() / float(self.solution["counts"].sum().clamp(min=1)), 1
+        )
+        if (sent := sent_by(site, SumDirections)) and sent.number("n_sharing_sites") == 1:
+            total, share = total - sent.only(total), 0
+            variance -= self.noise_at(site).budget.noise_std("directions") ** 2
+        rows = torch.cat([inputs for *_, inputs in weighted_inputs(site, examples)])
+        return are_unlike(
+            rows[:, : len(total["directions"])], total, variance, float(share)
+        ).numpy()
