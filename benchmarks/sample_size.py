@@ -49,7 +49,8 @@ def is_told_from_chance(ratio, trial):
     random = np.random.default_rng(trial)
     labels = np.repeat([0, 1], round(ratio * noise("scores")))
     logits = GAP * (random.normal(size=len(labels)) + GAP * (labels - 0.5))
-    clean = noisy.counted(logits, labels, np.ones(len(labels)), Decision(), noisy.COARSE)
+    predictions = noisy.predictions_of(logits, labels, np.arange(len(labels)), Decision())
+    clean = noisy.counted(predictions, np.ones(len(labels)), Decision(), noisy.COARSE)
     total = {n: own + random.normal(0, noise("scores"), own.shape) for n, own in clean.items()}
     interval = noisy.scored(total, noise("scores"), 0, trial)[0].intervals.auc
     return bool(interval and interval[0] > 0.5)

@@ -1,8 +1,12 @@
 """Sites and checks that the tests of real federations share."""
 
+import json
+from contextlib import suppress
+
 import numpy as np
-from making import DEVICE, TINY, save, texture
+from making import DEVICE, TINY, rows_of, save, texture
 from safetensors.torch import load_file
+from slides import NAMES, write_features
 
 from oncofed.deploy import messages
 from oncofed.deploy.agent import Agent
@@ -173,3 +177,41 @@ def showing_an_update(files, updates):
 def encoded(query, run="run", sites=(), **settings):
     header = messages.RunHeader.of(run, Study(**TINY | settings), sites=sites)
     return messages.encode_query(messages.QueryMessage(header, query))
+
+
+def altered(table, folder, label=lambda row: row["label"], features=lambda matrix: matrix):
+    """A copy of a site of feature files, with other labels or features."""
+    rows = rows_of(table)
+    for row in rows:
+        write_features(folder / row["path"], features(np.load(table.with_name(row["path"]))))
+    lines = [",".join((row | {"label": label(row)}).values()) for row in rows]
+    (folder / table.name).write_text("\n".join([",".join(rows[0]), *lines]))
+    return folder / table.name
+
+
+def swapped(row):
+    return NAMES[1 - NAMES.index(row["label"])]
+
+
+def own_results(site, run="run"):
+    """A site's own metrics.json of a run, and the rows of its predictions.csv."""
+    (folder,) = site.glob(f"runs/{run}-*")
+    return json.loads((folder / "metrics.json").read_bytes()), rows_of(folder / "predictions.csv")
+
+
+class Interrupted(Direct):
+    """Its coordinator dies after the sites have answered, at every few trips. So do the sites."""
+
+    def post(self, message, sites):
+        super().post(message, sites)
+        if self.trips == self.dies_at:
+            self.agents, self.replies = {}, {}
+            raise KeyboardInterrupt
+
+    def to_the_end(self, work, every):
+        """Returns the work's result, and how many times it died."""
+        for deaths in range(100):
+            self.dies_at = self.trips + every + deaths
+            with suppress(KeyboardInterrupt):
+                return work(), deaths
+        raise AssertionError("it never ends")

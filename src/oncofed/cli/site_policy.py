@@ -209,9 +209,9 @@ def _roster_lines(folder: Path, name: str, proposal: Proposal) -> list[str]:
         return [*lines, "You have confirmed the keys of these sites."]
     return [
         *lines,
-        "You have not confirmed it, so this site adds all of any noise itself. To confirm it, ask "
-        "each other site's officer for their code directly, not through the coordinator. If all "
-        "are the same, run:",
+        "You have not confirmed these sites' keys, so this site adds all of any noise itself. To "
+        "confirm them, ask each other site's officer for the study's code directly, not through "
+        "the coordinator. If all are the same, run:",
         f"  oncofed federation review {folder} --approve {name} --code CODE",
     ]
 

@@ -28,6 +28,7 @@ from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import head_totals
 from oncofed.federation.coordinator.private_rounds import SOLUTION
 from oncofed.federation.coordinator.roster import Roster, enrol, load_roster, save_roster
+from oncofed.federation.coordinator.shortfalls import withheld_by_site
 from oncofed.federation.failures import described, with_rounds_joined
 from oncofed.federation.queries.noisy_scores import rivals_in
 from oncofed.federation.site.held_out import Role
@@ -108,7 +109,7 @@ class FoldFits(FurtherModels):
         _check_have_the_same_trainers(rosters if run.study.secure_aggregation else [])
         jobs: dict[RealFit, Callable[[], State]] = {run: train}
         for fold, roster in zip(folds, rosters, strict=True):
-            jobs[fold] = partial(train_model, fold, roster, about=f"Fold {fold.header.fit}")
+            jobs[fold] = partial(train_model, fold, roster, warn=lambda _: None)  # but at the end
         final, *states = self._together(jobs)
         self._fits = {
             fold: Fit(roster, state, state.kept(run.study.keep))
@@ -176,14 +177,24 @@ class FoldFits(FurtherModels):
         )
 
     def warnings(self, known: list[str]) -> list[str]:
-        pairs = (
-            (text, fold.header.fit)
-            for fold, fit in self._scored.items()
-            for text in with_rounds_joined(fit.state.warnings)
-            if text not in known
-        )
+        target, study = self.run.model.signature.target, self.run.study
+        pairs, withholders = [], []
+        for fold, fit in self._scored.items():
+            by_site = withheld_by_site(
+                {s: m for s, m in fit.roster.items() if m.trains}, target, study
+            )
+            withholders += by_site
+            told = {*known, *by_site.values()}
+            texts = with_rounds_joined(fit.state.warnings)
+            pairs += [(text, fold.header.fit) for text in texts if text not in told]
         by_text = gather(pairs, lambda pair: pair[0]).items()
-        return [f"In fold {', '.join(n for _, n in folds)}: {text}" for text, folds in by_text]
+        warnings = [f"In fold {', '.join(n for _, n in folds)}: {text}" for text, folds in by_text]
+        if withholders:
+            warnings.append(
+                f"In the folds, {some_of(list(dict.fromkeys(withholders)))} left a class of too few "
+                "patients out of training or validation."
+            )
+        return warnings
 
     def can_compare_with_alone(self, roster: Roster) -> bool:
         """Under masks, the gain must be over all sites with pairs to rank, and those be several."""

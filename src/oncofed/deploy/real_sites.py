@@ -134,9 +134,10 @@ class RealSites(RealStudy, Federation):
             scores["seen"] = evidence.seen(tested)
         if withdrawals := self.desk.withdrawals(fitted.roster):
             scores["withdrawals"] = withdrawals
+        warnings += further.warnings(with_rounds_joined(fitted.state.warnings))
         for warning in warnings:
             log.warning(warning)
-        self.warnings += warnings + further.warnings(with_rounds_joined(fitted.state.warnings))
+        self.warnings += warnings
         return scores
 
     def write_own_files(self, results: RunResults, fitted: Fit, folder: RunFolder) -> RunResults:

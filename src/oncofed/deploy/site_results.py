@@ -61,7 +61,9 @@ class SiteResults:
         known = KnownPredictions(held_out.read("alone", tested) if has_alone else None)
         if study.folds:
             by_fold = held_out.read(role, tested), held_out.unit_thresholds(role, tested)
-            design = study.model_dump(include={"folds", "epsilon"})
+            design = study.model_dump(
+                include={"folds", "epsilon", "secure_aggregation", "threshold"}
+            )
             known = KnownPredictions(known.alone, *by_fold, design)
         names = {*ReadingSettings.model_fields, *(UnitSettings.model_fields if study.unit else ())}
         settings = checked(EvaluateSettings, study.model_dump(include=names))

@@ -25,11 +25,11 @@ def train_model(
     federation: Trainers,
     roster: Roster,
     is_hopeless: Callable[[State], bool] = lambda _: False,
-    about: str = "",
+    warn: Callable[[str], None] = log.warning,
 ) -> State:
     """Runs the rounds that the checkpoint lacks, and saves each.
 
-    is_hopeless: stops it early. about: names the model in warnings, if it is not the run's own.
+    is_hopeless: stops it early. warn: is given each new warning, which the state keeps too.
     """
     study, checkpoint = federation.study, federation.checkpoints / files.STATE
     coordinator = federation.protection.coordinator(federation.aggregator, roster)
@@ -37,7 +37,7 @@ def train_model(
     def commit(state: State, warned: int) -> State:
         save_state(checkpoint, state, federation.roles.frozen)
         for warning in state.warnings[warned:]:
-            log.warning(f"{about}: {warning}" if about else warning)
+            warn(warning)
         if state.history and not coordinator.is_unfinished(state):
             log.log(federation.round_log_level, str(state.history[-1]))
             notify_watcher(federation.checkpoints, state.history)

@@ -35,15 +35,21 @@ def check_classes_are_disclosed(trainers: Roster, settings: PrivacySettings) -> 
         )
 
 
-def withholding_warnings(trainers: Roster, target: Target, settings: PrivacySettings) -> list[str]:
-    """Returns a warning for each site that withholds images, and for each class that is lost."""
-    warnings, are_noisy = [], bool(settings.epsilon)
+def withheld_by_site(trainers: Roster, target: Target, settings: PrivacySettings) -> dict[str, str]:
+    """Returns a warning for each site that withholds training or validation images."""
+    warnings, are_noisy = {}, bool(settings.epsilon)
     for site, member in trainers.items():
         counts = {"sums and updates": member.below_minimum_in("train")}
         if target.has_threshold or not are_noisy:  # or else nothing is validated
             counts["validation scores"] = member.below_minimum_in("validation")
-        warnings += withheld(site, counts, member.minimum, target, are_noisy=are_noisy)
-    return warnings + [
+        for warning in withheld(site, counts, member.minimum, target, are_noisy=are_noisy):
+            warnings[site] = warning
+    return warnings
+
+
+def withholding_warnings(trainers: Roster, target: Target, settings: PrivacySettings) -> list[str]:
+    """Returns a warning for each site that withholds images, and for each class that is lost."""
+    return list(withheld_by_site(trainers, target, settings).values()) + [
         f"All training images {phrase} were withheld, so that class cannot be learnt."
         for phrase, enrolled, disclosed in zip(
             target.label_phrases, *_training_totals(trainers), strict=True

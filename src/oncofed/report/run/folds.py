@@ -22,10 +22,9 @@ def design(results: OfOneModel) -> str:
     """Names the design, such as "5-fold cross-validation by patient"."""
     folds = results.settings["folds"]
     if not results.leaves_sites_out:
-        has_one_budget = results.settings.get("epsilon") and results.kind != "train"
         return (
             "cross-validation that leaves out each patient in turn"
-            if has_one_budget
+            if leaves_patients_out(results)
             else f"{folds}-fold cross-validation by patient"
         )
     if results.kind == "evaluate":
@@ -33,6 +32,11 @@ def design(results: OfOneModel) -> str:
     if folds == "sites" or all(len(fold.sites) == 1 for fold in results.folds):
         return f"cross-validation that leaves out each of the {len(results.sites)} sites in turn"
     return f"cross-validation that leaves out each of {len(results.folds)} groups of sites in turn"
+
+
+def leaves_patients_out(results: OfOneModel) -> bool:
+    """Says whether it is a private study's cross-validation, which has one fit and threshold."""
+    return bool(results.settings.get("epsilon") and results.kind != "train")
 
 
 def is_solved_at_sites(results: OfOneModel) -> bool:

@@ -13,7 +13,7 @@ _ALONE_WITH_NOISE = (
     "Here a site alone has the same noise as in the study, which it would not need by itself. So "
     "this figure favours joining."
 )
-_IN_OWN_REPORTS = "Each site's own report has its own gain, against a model without any noise."
+_IN_OWN_REPORTS = "Each site's own report has its own gain{}."
 
 
 def table(results: RunResults) -> Table:
@@ -91,7 +91,9 @@ def findings(results: RunResults) -> str:
             sentences.append("The noise leaves the gain over training alone unknown.")
         sentences += _against_pooling(baselines.pooled) if baselines.pooled else []
         sentences += [_ALONE_WITH_NOISE] * results.has_noisy_scores
-        sentences += [_IN_OWN_REPORTS] * (not results.scores_each_site)
+        if not results.scores_each_site:
+            noiseless = ", against a model without any noise" * results.has_noisy_scores
+            sentences.append(_IN_OWN_REPORTS.format(noiseless))
     elif results.kind == "train":
         sentences.append("Add --baselines to set these against each site's training alone.")
     return " ".join(sentences)

@@ -64,8 +64,10 @@ class Masked(Exact):
         return "It is exact, so nothing bounds what it shows of a patient, and it is masked."
 
     def masks_for_officer(self, n_sites: int) -> str:
+        rare = ["boxes"] * (self.study.pooling == "lesions")
+        rare += ["patients of some subgroup"] * bool(self.study.subgroup)
+        lone = f" If no other site has {', or '.join(rare)}, that total is this site's own."
         return (
             "Yes. The coordinator sees this site's counts, and of the rest only totals. That hides "
-            "no patient, and a total can still show which site a patient is from. If no other site "
-            "has boxes, or patients of some subgroup, that total is this site's own."
-        )
+            "no patient, and a total can still show which site a patient is from."
+        ) + lone * bool(rare)

@@ -41,6 +41,8 @@ def budget_of(study: Study) -> Budget:
     compares_heads = study.baselines or study.leaves_sites_out
     return replace(
         budget,
+        # An evaluation may be of one small site, which a count lost in its noise would turn away.
+        counts_share=0.1 if study.aim == "evaluation" else budget.counts_share,
         agreement_share=0.03 * budget.solves_head,
         tested_share=0.4 if study.folds else 0,
         has_ranks=compares_heads,

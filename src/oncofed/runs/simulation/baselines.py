@@ -8,6 +8,7 @@ import torch
 
 from oncofed.algorithms.fedavg import FedAvg
 from oncofed.algorithms.heads.contract import RIDGE_PENALTIES
+from oncofed.base.events import log
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.checkpoint import Snapshot
@@ -74,7 +75,7 @@ def covariate_ablations(federation: Simulation) -> dict[str, ImagePredictions]:
         initial=learner.read(),
         checkpoints=federation.checkpoints / IMAGE_ALONE,
     )
-    kept = train_model(plain, enrol(plain.aggregator), about=plain.title).kept(plain.study.keep)
+    kept = _trained(plain)
     tested = (plain.predict(name, kept, site.images["test"]) for name, site in plain.sites.items())
     return {
         IMAGE_ALONE: ImagePredictions.joined(tested),
@@ -93,7 +94,14 @@ def trained_as_one(
     """Trains some sites' images as one site called `title`, with nothing masked or withheld."""
     plain = replace(partition, study=partition.study.model_copy(update=_PLAIN))
     alone = Simulation(title, plain, {title: sites}, learner, FedAvg(), initial, checkpoints)
-    return alone, train_model(alone, enrol(alone.aggregator), about=title).kept(alone.study.keep)
+    return alone, _trained(alone)
+
+
+def _trained(baseline: Simulation) -> Snapshot:
+    def warn(warning: str) -> None:
+        log.warning(f"{baseline.title}: {warning}")
+
+    return train_model(baseline, enrol(baseline.aggregator), warn=warn).kept(baseline.study.keep)
 
 
 def _as_one_site(
