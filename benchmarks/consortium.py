@@ -235,9 +235,7 @@ def honesty(data, work):
             [[r for r in s if r["patient"] in fresh] for s in sites], place / "fresh"
         )
         later = oncofed.evaluate(place / "run", list(tables.values()), out=place / "later")
-        sizes = [
-            np.prod(list(next(iter(r["sites"].values()))["counts"]["test"].values())) for r in own
-        ]
+        sizes = [np.prod(np.sum(r["test"]["confusion"], axis=1)) for r in own]  # of their pairs
         within = np.average([r["test"]["auc"] or 0.5 for r in own], weights=sizes)
         return {
             "Joint, with noise": joint.test.auc,

@@ -233,8 +233,11 @@ class Attacks:
     def _noisy_histogram(self, kind, split):
         """Few bins single nobody out, so here too the attacker knows all other patients."""
         query, total = self.seen[kind]
-        pairs = zip(self.logits[:, None], self.slides.labels[:, None], strict=True)
-        each = (noisy.counted(*pair, np.ones(1), query.decision, query.bins) for pair in pairs)
+        labels, decision = self.slides.labels, query.decision
+        predictions = noisy.predictions_of(self.logits, labels, np.arange(len(labels)), decision)
+        each = (
+            noisy.counted(predictions, only, decision, query.bins) for only in np.eye(len(labels))
+        )
         terms = torch.tensor(np.array([own["histograms"].ravel() for own in each]))
         return _informed(terms, _flat(total), self.splits == split)
 

@@ -174,8 +174,8 @@ def showing_an_update(files, updates):
     return [own for own in files if any(pattern in own for pattern in patterns)]
 
 
-def encoded(query, run="run", sites=(), **settings):
-    header = messages.RunHeader.of(run, Study(**TINY | settings), sites=sites)
+def encoded(query, run="run", sites=(), aim=None, **settings):
+    header = messages.RunHeader.of(run, Study(**TINY | settings).with_aim(aim), sites=sites)
     return messages.encode_query(messages.QueryMessage(header, query))
 
 

@@ -32,11 +32,15 @@ QUICK = TINY | {"image_size": "48x64", "rounds": 1, "frozen_stages": "all", "rep
 QUICK |= {"validation_share": 0.2, "keep": "last", "patience": 0}
 # For each: its settings, the word that names it in a refusal, and what shows that it was at work.
 FEATURES = {
-    "folds": ({"folds": 2}, "folds", lambda found: len(found["folds"]) == 2),
+    "folds": ({"folds": 2}, "folds", lambda found: found["test"]["images"] > 40),
     "subtypes": ({"classes": NAMES}, "classes", lambda found: len(found["test"]["confusion"]) == 3),
     "bags": ({}, "slides", lambda found: found["data"]["bags"]["width"] == 12),
     "boxes": ({"pooling": "lesions"}, "boxes", lambda found: found["marks"]["images"] > 0),
-    "covariates": ({"covariate": "age"}, "covariate", lambda found: found["read"] == ["age"]),
+    "covariates": (
+        {"covariate": "age:30..70"},
+        "covariate",
+        lambda found: found["read"] == ["age"],
+    ),
     "personal heads": ({"personal_heads": True}, "personal", lambda found: found["heads"] == 3),
     "plug-ins": ({"method": "fair:Fair"}, "method", lambda found: "q" in found["settings"]),
     "compression": ({"compress": True}, "compress", lambda found: found["keeps_its_error"]),
@@ -48,7 +52,11 @@ FEATURES = {
     "ε": ({"epsilon": 8}, "epsilon", lambda found: 7 < found["privacy"]["epsilon"] <= 8),
     "subgroups": ({"subgroup": "age:49"}, "subgroup", lambda found: found["subgroups"]["age"]),
     "units": ({"unit": "exam"}, "unit", lambda found: found["units"]["test"]["images"]),
-    "baselines": ({"baselines": True}, "baselines", lambda found: found["baselines"]["pooled"]),
+    "baselines": (
+        {"baselines": True},
+        "baselines",
+        lambda found: found["baselines"]["within_sites"],
+    ),
 }
 
 
@@ -86,7 +94,7 @@ class Sites(Direct):
 
 def test_the_table_has_every_pair_and_a_reason_for_each_refusal():
     assert [name for name, _ in ROWS] == list(FEATURES)
-    assert len(CELLS) == 91 and set(CELLS.values()) == {"yes", "sim", "no"}
+    assert len(CELLS) == 91 and set(CELLS.values()) == {"yes", "no"}
     explained = {frozenset(pair) for pair in re.findall(r"^\| (.*?) and (.*?) \|", PAGE, re.M)}
     assert {frozenset(pair) for pair, cell in CELLS.items() if cell == "no"} <= explained
 
@@ -98,10 +106,13 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
 ):
     (own_folder / "fair.py").write_text(FAIR)
     settings, out = QUICK | FEATURES[pair[0]][0] | FEATURES[pair[1]][0], own_folder / "run"
+    has_one_fit = where == "real" and "ε" in pair and {"folds", "baselines"} & set(pair)
+    if has_one_fit:
+        settings |= {"rounds": 0, "validation_share": 0}
     table = "data.csv" if "subtypes" in pair else "labels.csv"
     tables = [root / ("bags" if "bags" in pair else "films") / site / table for site in "abc"]
     boxes = sorted(root.glob("films/*/boxes.csv")) if "boxes" in pair else []
-    own = {"allow_method": "fair:Fair", "allow_column": "age", "report_images": False}
+    own = {"allow_method": "fair:Fair", "allow_column": ("age", "exam"), "report_images": False}
     link = Sites(tables, own_folder / "sites", classes=settings.get("classes", ()), **own)
     link.boxes = [] if "bags" in pair else boxes
 
@@ -113,23 +124,23 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
             return oncofed.train(tables, out=out, boxes=boxes, **settings)
         return run(link.with_roster(), out, **settings)
 
-    if CELLS[pair] == "no" or (CELLS[pair], where) == ("sim", "real"):
+    if CELLS[pair] == "no":
         with pytest.raises(oncofed.OncofedError) as refusal:
             train()
         said = str(refusal.value).replace("_", "-")  # as keywords, or as flags
-        named = [FEATURES[name][1].removeprefix("--") in said for name in pair]
-        needs_pooling = where == "real" and {"folds", "units", "baselines"} & set(pair)
-        assert "in one place" in str(refusal.value) if needs_pooling else all(named)
+        assert all(FEATURES[name][1].removeprefix("--") in said for name in pair)
         assert not list(own_folder.rglob("coordinator.safetensors"))
         assert not any(isinstance(query, queries.WithWeights) for _, query, _ in link.sent)
         return
     found = train()
-    assert found["last_round"]["round"] == 1 and found["history"][-1]["sites"] == list("abc")
+    assert found["last_round"]["round"] == settings["rounds"] and found["history"][-1][
+        "sites"
+    ] == list("abc")
     found |= traces_in(own_folder) | {"fixed_point_sums": len(encodings)}
     assert all(FEATURES[name][2](found) for name in pair)
     sent = [messages.decode_reply(r) for _, query, r in link.sent if query.round_number]
     masked = {list(reply) == ["masked"] for reply in sent if isinstance(reply, Tensors)}
-    assert masked == ({"secure aggregation" in pair} if where == "real" else set())
+    assert masked == ({"secure aggregation" in pair} if link.sent and not has_one_fit else set())
     if where == "simulated" or "ε" not in pair:  # whose real scores have noise
         assert_scores_are_those_of_the_predictions(found, own_folder, where)
 
@@ -143,8 +154,9 @@ def assert_scores_are_those_of_the_predictions(found, folder, where):
         is_young = "under" in band
         expected.append((scored, [r for r in rows if (int(Path(r["path"]).stem) < 9) == is_young]))
     if found.get("units"):
-        expected.append((found["units"], rows_of(folder / "run/unit-predictions.csv")))
-    if found["baselines"]:
+        units = [row for p in folder.glob(f"{place}/unit-predictions.csv") for row in rows_of(p)]
+        expected.append((found["units"], units))
+    if found["baselines"] and where == "simulated":
         pooled = rows_of(folder / "run/other-predictions/pooled.csv")
         expected.append((found["baselines"]["pooled"], pooled))
     for scored, own in expected:

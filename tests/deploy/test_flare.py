@@ -4,6 +4,7 @@ import json
 import os
 import re
 import select
+import shutil
 import signal
 import socket
 import ssl
@@ -45,7 +46,8 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
-from oncofed.deploy.flare import engine, identities, policy, relay
+from oncofed.deploy.flare import engine, identities, invitations, policy, relay
+from oncofed.deploy.flare.door import GUEST
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.rehearse import set_up, started
 from oncofed.federation import queries, release
@@ -203,6 +205,52 @@ def test_a_study_without_flags_is_private_and_each_site_scores_its_model_afterwa
         until(lambda own=own: not (own / "checkpoint/delivery.json").exists())
         has_a_test = any(row["split"] == "test" for row in rows_of(own / "splits.csv"))
         assert (own / "report.html").exists() == has_a_test
+
+
+def test_an_invited_site_joins_in_one_step_and_tests_a_cross_validated_model(federation, tmp_path):
+    home, site = federation.home, tmp_path / "late"
+    small = {name: TINY[name] for name in ("model", "weights", "image_size")}
+    asked = small | {"exact": True, "rounds": 0, "folds": 2, "baselines": True}
+    done = oncofed_cli("federation", "train", home.path, "--json", out=tmp_path / "cv", **asked)
+    assert json.loads(done.stdout)["test"]["images"] == 82, done.stderr
+    in_this_process("federation", "invite", home.path, "late")
+    invitation = shutil.copy(home.path / "invitations/late.invitation", tmp_path)
+    table = marked_sites(tmp_path / "data", [(9, 7)])[0]
+    site.mkdir()
+    flags = command(invitation=invitation, **OWN | OPEN)[3:]
+    try:
+        with started(site, "join", table, *flags):
+            until(lambda: "late" in home.status()["ready"])
+            again = oncofed_cli("federation", "join", tmp_path / "x", table, invitation=invitation)
+            assert again.returncode == 1 and "used already" in again.stderr
+            done = oncofed_cli(
+                "federation", "evaluate", home.path, tmp_path / "cv", "--exact", "--json"
+            )
+            assert json.loads(done.stdout)["test"]["images"] == 16, done.stderr
+            for member in (site, federation.sites[0]):
+                pattern = "runs/*/joint/tables/validation.csv"
+                until(
+                    lambda m=member, p=pattern: any(
+                        "late" in f.read_text("utf-8") for f in m.glob(p)
+                    )
+                )
+    finally:
+        record = home.record
+        home.update(**{k: {s: record[k][s] for s in "abc"} for k in ("sites", "keys")})
+
+
+def test_an_invitations_pass_opens_the_door_and_registers_no_client(federation, tmp_path):
+    path, _ = invitations.invite(federation.home, "guest", 1)
+    guest_pass = json.loads(path.read_text())["guest_pass"]
+    kit = shutil.copytree(identities.kit_in(federation.sites[0] / "flare"), tmp_path / "kit")
+    for name in ("client.crt", "client.key"):
+        (kit / "startup" / name).write_text(guest_pass)
+    (mail := tmp_path / "mail").mkdir()
+    for name in (GUEST, "a"):
+        with engine.running(kit, mail, name) as client:
+            until(lambda client=client: client.poll() is not None, 120)
+        assert re.search("disabled|identity|signature|verif", engine.log_of(mail).read_text(), re.I)
+    assert federation.home.status()["connected"] == list("abc")
 
 
 def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_path):

@@ -67,7 +67,9 @@ def test_masked_sums_give_the_simulators_model_bit_for_bit(tables, tmp_path, set
     assert not any(site["test"]["images"] for site in real["sites"].values())
 
 
-def test_only_counts_keys_and_seeds_leave_unmasked_whatever_the_study_asks(tmp_path, monkeypatch):
+def test_only_counts_keys_seeds_and_a_verdict_leave_unmasked_whatever_the_study_asks(
+    tmp_path, monkeypatch
+):
     plain, answer = [], release.answer
 
     def noting(site, query):
@@ -84,7 +86,13 @@ def test_only_counts_keys_and_seeds_leave_unmasked_whatever_the_study_asks(tmp_p
         parts[type(query)] |= (sent := messages._decode(reply)[0]).keys()
         assert not isinstance(query, queries.Enrol) or not sent["tallies"].any()
     unmasked = {kind for kind, own in parts.items() if own - {"masked"}}
-    assert unmasked == {queries.Identify, queries.Propose, queries.Enrol, queries.Unmask}
+    assert parts[queries.CompareLabels] == {"verdict"}
+    assert unmasked - {queries.CompareLabels} == {
+        queries.Identify,
+        queries.Propose,
+        queries.Enrol,
+        queries.Unmask,
+    }
     stored = [path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert not showing_an_update(stored + [reply for *_, reply in link.sent], plain)
     assert showing_an_update([messages.encode_reply(plain[0])], plain)

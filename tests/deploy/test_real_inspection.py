@@ -34,7 +34,7 @@ def tables(tmp_path_factory):
 
 
 def of_another_encoder(matrix):
-    return np.roll(matrix, 3, axis=1)
+    return np.roll(matrix, 11, axis=1)
 
 
 def inspected(tables, folder, settings):

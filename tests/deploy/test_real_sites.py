@@ -249,7 +249,7 @@ def test_a_study_cannot_lower_a_sites_minimum(tables, tmp_path):
     assert messages.decode_reply(reply)["minimum"] == 5
 
 
-@pytest.mark.parametrize("setting", [{"sites": 3}, {"baselines": True}, {"scenario": "balanced"}])
+@pytest.mark.parametrize("setting", [{"sites": 3}, {"split_seed": 1}, {"scenario": "balanced"}])
 def test_what_needs_pooled_data_is_refused_up_front(tmp_path, setting):
     with pytest.raises(OncofedError, match="needs all the data in one place"):
         run(None, tmp_path / "run", **setting)

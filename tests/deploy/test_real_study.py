@@ -40,7 +40,6 @@ def test_a_study_is_private_unless_exact_and_masked_from_three_sites(sites, flag
     "flags",
     [
         {"covariate": "age"},
-        {"subgroup": "age:50"},
         {"pooling": "lesions"},
         {"keep": "best"},
         {"batchnorm": "shared"},
@@ -87,7 +86,8 @@ def test_with_no_flag_at_either_end_a_study_is_held_masked_and_charged(cohort, t
     assert (
         metrics["privacy"].items() >= {"epsilon": 3, "epsilon_alone": 3, "unit": "patient"}.items()
     )
-    assert all(own.attempt for _, own, _ in link.received if isinstance(own.query, queries.Noised))
+    sums = [own for _, own, _ in link.received if isinstance(own.query, queries.Noised)]
+    assert {type(own.query) for own in sums if not own.attempt} == {queries.CompareWithNoise}
     assert Ledger(tmp_path / "a").spent() == (3, 1e-5)
     asked = len(link.sent)
     assert run_as_given(link, tmp_path / "run", **TWO) == metrics and len(link.sent) == asked

@@ -62,6 +62,9 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
         classes=NAMES,
         subgroup="ward:A,B",
         personal_heads=True,
+        folds=2,
+        baselines=True,
+        unit="patient",
     )
     films, boxes = screening_unit(tmp_path / "films/east", patients=8)
     of_films = Direct([films], tmp_path / "films-at", boxes=boxes)
@@ -75,10 +78,14 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     monkeypatch.setattr(release, "answer", noting)
     for name, settings in {"masks": {"rounds": 1}, "noise": {"rounds": 1, "epsilon": 100}}.items():
         run(protected, tmp_path / name, secure_aggregation=True, **settings)
+    left_out = {"folds": "sites", "rounds": 0, "batchnorm": "frozen", "unit": "patient"}
+    run(protected, tmp_path / "left-out", secure_aggregation=True, **left_out)
     named = "benign", "malignant", "absent"
-    protected.settings = protected.settings.model_copy(update={"classes": named})
+    policy = {"classes": named, "allow_column": ("ward",)}
+    protected.settings = protected.settings.model_copy(update=policy)
     protected.agents.clear()
-    run(protected, tmp_path / "named", classes=named, rounds=0, epsilon=1)
+    analyses = {"baselines": True, "subgroup": "ward:A,B", "unit": "patient"}
+    run(protected, tmp_path / "named", classes=named, rounds=0, epsilon=1, **analyses)
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {query: quoted(parts) for query, parts in rows}
     assert listed.keys() == {query.__name__ for query in queries.QUERIES}
@@ -106,10 +113,10 @@ def test_the_privacy_page_lists_every_code():
 def test_a_real_site_gives_no_single_predictions_and_no_finer_bins(link):
     test = next(query for _, query, _ in link.sent if isinstance(query, queries.Test))
     weights = Tensors(load_file(link.folder / "run/model.safetensors"))
-    (name,) = (path.name for path in link.folder.glob("east/runs/*"))
 
     def asking(query):
-        return encoded(replace(query, weights=weights), name, link.members, rounds=1, **ASKED)
+        header = link.received[-1][1].header
+        return messages.encode_query(messages.QueryMessage(header, replace(query, weights=weights)))
 
     assert "histogram" in messages.decode_reply(link.agent("east").answer(asking(test)))
     predict = queries.Predict(weights, test.accepted, test.decision)
@@ -170,7 +177,7 @@ def test_a_personal_tensor_trains_at_each_site_and_never_leaves(hospitals, tmp_p
     def with_personal_bias(model, batchnorm):
         return roles_of(model, batchnorm, personal=("head.bias",))
 
-    for user in ("training.learner", "deploy.real_sites"):
+    for user in ("training.learner", "deploy.real_fit"):
         monkeypatch.setattr(f"oncofed.{user}.roles_of", with_personal_bias)
     link = Direct(hospitals, tmp_path)
     run(link, tmp_path / "real", recipe="paper")

@@ -35,20 +35,41 @@ def test_many_images_of_few_patients_prove_nothing():
     assert verdicts == ["reversed", "unclear"]
 
 
-@given(st.integers(0, 999), st.integers(2, 5), st.integers(1, 6))
-def test_a_patient_moves_the_votes_by_one_at_most(seed, classes, images):
+@given(st.integers(0, 9999), st.integers(2, 4), st.integers(0, 30), st.booleans())
+def test_a_patient_moves_the_leads_by_one_at_most(seed, classes, size, is_extreme):
     random = np.random.default_rng(seed)
-    logits, labels = random.normal(size=(images, classes)), random.integers(classes, size=images)
-    counts = random.integers(0, 50, classes)
-    votes = agreement.votes(logits, labels, np.full(images, 1 / images), counts)
-    assert np.linalg.norm(votes) <= 1 + 1e-12
+    images = 1 if is_extreme else random.integers(1, 5)
+    labels = random.integers(classes, size=size + images)
+    logits = random.normal(size=(len(labels), classes)) + 9 * is_extreme * np.eye(classes)[labels]
+    logits[size:] *= -1
+    among = agreement.leads(logits, labels, np.append(np.ones(size), [1 / images] * images))
+    without = agreement.leads(logits[:size], labels[:size], np.ones(size))
+    assert np.linalg.norm(among - without) <= 1 + 1e-12
+
+
+def test_the_worst_patient_moves_the_leads_by_nearly_one():
+    labels, scores = np.repeat([0, 1, 1], [141, 100, 1]), np.repeat([0, 1, -1], [141, 100, 1])
+    among, without = (
+        agreement.leads(logits_of(scores[:n]), labels[:n], np.ones(n)) for n in (242, 241)
+    )
+    assert 0.99 < without - among <= 1
 
 
 def test_a_useless_head_raises_a_noisy_alarm_as_seldom_as_stated():
     random, counts = np.random.default_rng(0), np.array([60, 20])
     labels, alarms = np.repeat([0, 1], counts), 0
     for _ in range(4000):
-        votes = agreement.votes(random.normal(size=(80, 2)), labels, np.ones(80), counts)
-        z_scores = agreement.z_scores_of_votes(votes + random.normal(0, 5), counts, 5)
+        leads = agreement.leads(random.normal(size=(80, 2)), labels, np.ones(80))
+        z_scores = agreement.z_scores_of_leads(leads + random.normal(0, 3), counts, 3)
         alarms += agreement.verdict_of(z_scores, n_sites=2) == "reversed"
     assert alarms / 4000 == pytest.approx(0.05 / 2, abs=0.007)
+
+
+def test_shuffled_features_lack_the_pattern_but_a_sites_offset_or_centring_does_not():
+    random, deviation = np.random.default_rng(0), np.ones(192)
+    known = 0.5 * random.normal(size=192)  # as faint beside the tiles' spread as HIPT's
+    at_a_site = known + 0.8 * random.normal(size=192)
+    assert agreement.lacks_the_pattern(random.permutation(at_a_site), known, deviation)
+    assert not agreement.lacks_the_pattern(at_a_site, known, deviation)
+    assert not agreement.lacks_the_pattern(at_a_site, -at_a_site, deviation)  # centred together
+    assert not agreement.lacks_the_pattern(*random.normal(0, 0.01, (2, 192)), deviation)  # apart

@@ -6,6 +6,11 @@ from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
 
 
+def counted(logits, labels, decision, bins):
+    predictions = noisy.predictions_of(logits, labels, np.arange(len(labels)), decision)
+    return noisy.counted(predictions, np.ones(len(labels)), decision, bins)
+
+
 def drawn(random, others, cancers):
     labels = np.repeat([0, 1], [others, cancers])
     return 2 * (random.normal(size=len(labels)) + 1.5 * labels - 0.75), labels
@@ -14,7 +19,7 @@ def drawn(random, others, cancers):
 def test_without_noise_the_scores_are_scikit_learns_but_for_the_bins():
     logits, labels = drawn(np.random.default_rng(0), 300, 100)
     decision = Decision(0.8, -1, threshold=0.3)
-    counts = noisy.counted(logits, labels, np.ones(400), decision, 16)
+    counts = counted(logits, labels, decision, 16)
     test = noisy.scored(counts, 1e-9, 0, 0)[0].test
     cells = confusion_matrix(labels, decision.calls(logits)).ravel().tolist()
     assert [test.tn, test.fp, test.fn, test.tp] == cells
@@ -32,12 +37,12 @@ def of_classes(random, classes, each, gap):
 def test_named_classes_give_scikit_learns_macro_scores_and_move_by_one(thresholds):
     logits, labels = of_classes(np.random.default_rng(1), classes := len(thresholds), 100, 1.3)
     decision = Decision(shifts=(0,) * classes, thresholds=thresholds)
-    counts = noisy.counted(logits, labels, np.ones(len(labels)), decision, 16)
+    counts = counted(logits, labels, decision, 16)
     test = noisy.scored(counts, 1e-9, classes, 0)[0].test
     assert test.confusion == confusion_matrix(labels, decision.calls(logits)).tolist()
     expected = roc_auc_score(np.eye(classes)[labels], decision.probabilities(logits))
     assert test.auc == pytest.approx(expected, abs=0.006)
-    one = noisy.counted(logits[:1], labels[:1], np.ones(1), decision, 16)
+    one = counted(logits[:1], labels[:1], decision, 16)
     assert sum((own**2).sum() for own in one.values()) == pytest.approx(1)
 
 
@@ -53,7 +58,7 @@ def coverage(classes, each, gap, deviation, repeats):
     bins = noisy.bins_for(np.full(classes, each), deviation)
     for seed in range(repeats):
         logits, labels = of_classes(random, classes, each, gap)
-        counts = noisy.counted(logits, labels, np.ones(len(labels)), decision, bins)
+        counts = counted(logits, labels, decision, bins)
         counts = {name: random.normal(own, deviation) for name, own in counts.items()}
         found, singly = noisy.scored(counts, deviation, classes, seed)
         ends = found.intervals

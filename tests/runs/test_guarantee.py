@@ -141,7 +141,6 @@ def test_every_series_of_a_sweep_is_set_against_the_run_without_noise(slides, tm
         ({"epsilon": 3, "keep": "best"}, "--keep last"),
         ({"epsilon": 3, "batchnorm": "shared"}, "--batchnorm frozen"),
         ({"epsilon": 3, "covariate": "age"}, "--covariate"),
-        ({"epsilon": 3, "subgroup": "age:50"}, "--subgroup"),
         ({"epsilon": 3, "method": "scaffold", "control": "full-gradient"}, "has no noise"),
         ({"delta": 1e-6}, "either it or --exact"),
         ({"epsilon": 3, "exact": True}, "Keep one"),

@@ -101,5 +101,6 @@ def test_one_site_has_nothing_to_compare_and_is_told_so_first(skewed, tmp_path, 
 @pytest.mark.usefixtures("no_report")
 def test_a_site_whose_labels_are_reversed_raises_an_alarm(tmp_path):
     data = [site(tmp_path / s, n, 50, 50, is_reversed=s == "c") for n, s in enumerate("abc")]
-    (alarm,) = oncofed.train(data, out=tmp_path / "run", **HEAD)["alarms"]
-    assert alarm.startswith("At c the model is clearly worse than chance")
+    of_training, of_the_test = oncofed.train(data, out=tmp_path / "run", **HEAD)["alarms"]
+    assert of_training.startswith("The labels of c run against")
+    assert of_the_test.startswith("At c the model is clearly worse than chance")

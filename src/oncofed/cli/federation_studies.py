@@ -199,6 +199,11 @@ def _show_inspection(inspection: "Inspection") -> None:
     print()
     for alarm in inspection.alarms or ["No site was found to disagree with the others."]:
         say(alarm)
+    if inspection.epsilon and any(site.agreement == "unclear" for site in sites.values()):
+        say(
+            "The noise can hide swapped labels. Each site made the check without noise too, and "
+            "`join` has warned there if it failed: ask the sites with too little to tell."
+        )
 
 
 def evaluate(

@@ -178,7 +178,7 @@ class FoldFits(FurtherModels):
 
     def warnings(self, known: list[str]) -> list[str]:
         target, study = self.run.model.signature.target, self.run.study
-        pairs, withholders = [], []
+        pairs, withholders = [], list[str]()
         for fold, fit in self._scored.items():
             by_site = withheld_by_site(
                 {s: m for s, m in fit.roster.items() if m.trains}, target, study
@@ -191,8 +191,8 @@ class FoldFits(FurtherModels):
         warnings = [f"In fold {', '.join(n for _, n in folds)}: {text}" for text, folds in by_text]
         if withholders:
             warnings.append(
-                f"In the folds, {some_of(list(dict.fromkeys(withholders)))} left a class of too few "
-                "patients out of training or validation."
+                f"In the folds, {some_of(list(dict.fromkeys(withholders)))} left a class of too "
+                "few patients out of training or validation."
             )
         return warnings
 

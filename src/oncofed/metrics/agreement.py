@@ -12,13 +12,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from oncofed.base.wording import some_of
-from oncofed.metrics.scores import auc
+from oncofed.metrics.scores import auc, ranked
 
 # reversed: its labels are. foreign: its features seem to be another encoder's.
 Verdict = Literal["unclear", "agrees", "reversed", "foreign"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _FALSE_ALARMS = 0.05  # the chance of one in a federation whose heads are of no use at all
 _REVERSED_AUC = 0.4  # a large site may be a little below chance for many other reasons
+# TCGA's larger sites correlate with the rest by 0.33 or more, and shuffled features by 0 ± 0.07.
+_LEAST_CORRELATION, _FAINTEST_PATTERN = 0.2, 0.25
 
 
 def verdict_of_logits(
@@ -35,28 +37,38 @@ def verdict_of_logits(
     return verdict_of(np.array(z_scores), n_sites)
 
 
-def votes(
-    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, counts: np.ndarray
-) -> np.ndarray:
-    """Counts right calls less wrong ones, between each pair of classes, for noise to be added.
+def leads(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns Mann and Whitney's statistic for each pair of classes, for noise to be added.
 
-    A patient whose weights add up to 1 moves the result by at most 1.
-    counts: the site's noisy ones, by which the commoner class of a pair is weighted down.
+    It is the rightly ranked pairs less the wrongly ranked, over √(m² + n²) for classes that weigh
+    m and n. A patient whose weights add up to 1 moves the whole result by at most 1.
     """
-    sums = []
-    for one, other in combinations(range(len(counts)), 2):
-        calls = np.sign(np.nan_to_num(logits[:, other] - logits[:, one]))
-        factors = np.zeros(len(counts))
-        factors[[one, other]] = _balancing(counts[[one, other]]) * [-1, 1]
-        sums.append((weights * factors[labels]) @ calls)
-    return np.array(sums) / (len(counts) - 1) ** 0.5
+    n_classes, statistics = logits.shape[1], []
+    for one, other in combinations(range(n_classes), 2):
+        rows = np.isin(labels, (one, other))
+        scores = logits[rows, other] / 2 - logits[rows, one] / 2  # which cannot overflow
+        first, second = ranked((labels[rows] == other).astype(int), scores, weights[rows])
+        lead = first @ (2 * second.cumsum() - second - second.sum())
+        statistics.append(lead / max(np.hypot(first.sum(), second.sum()), 1e-9))
+    return np.array(statistics) * _scale_of_leads(n_classes)
 
 
-def z_scores_of_votes(noisy: np.ndarray, counts: np.ndarray, noise_std: float) -> np.ndarray:
-    """Returns each pair's `votes` over their standard deviation under a head of no use."""
-    pairs = [counts[list(pair)] for pair in combinations(range(len(counts)), 2)]
-    variances = np.array([pair @ _balancing(pair) ** 2 for pair in pairs]) / (len(counts) - 1)
-    return noisy / np.sqrt(variances + noise_std**2)
+def z_scores_of_leads(noisy: np.ndarray, counts: np.ndarray, noise_std: float) -> np.ndarray:
+    """Returns `leads` over their standard deviations under a head of no use."""
+    m, n = np.array(list(combinations(counts, 2)), float).T
+    variances = m * n * (m + n + 1) / 3 / np.maximum(m**2 + n**2, 1)
+    return noisy / np.sqrt(variances * _scale_of_leads(len(counts)) ** 2 + noise_std**2)
+
+
+def lacks_the_pattern(mean: np.ndarray, known: np.ndarray, deviation: np.ndarray) -> bool:
+    """Says whether a site's mean features are unrelated to the known ones.
+
+    Each encoder makes some features large on any tissue. Centred features have no such pattern.
+    """
+    pattern, of_site = known - known.mean(), mean - mean.mean()
+    has_pattern = pattern.std() > _FAINTEST_PATTERN * np.median(deviation)
+    lengths = np.linalg.norm(pattern) * np.linalg.norm(of_site)
+    return bool(has_pattern and abs(pattern @ of_site) < _LEAST_CORRELATION * lengths)
 
 
 def verdict_of(z_scores: np.ndarray, n_sites: int) -> Verdict:
@@ -83,5 +95,6 @@ def alarms_of(verdicts: Mapping[str, Verdict]) -> list[str]:
     return [texts[kind].format(some_of(sites)) for kind, sites in named.items() if sites]
 
 
-def _balancing(counts: np.ndarray) -> np.ndarray:
-    return counts.min() / np.maximum(counts, 1)
+def _scale_of_leads(n_classes: int) -> float:
+    """A patient is in `n_classes - 1` pairs, and moves each by t(2 − t²) at most, for a t ≤ 1."""
+    return (27 / 32 / (n_classes - 1)) ** 0.5

@@ -49,8 +49,8 @@ def test_the_review_of_an_exact_study_says_what_it_shows_and_all_that_it_asks(li
     held(link, covariate="ward:A,B", seed=7, personal_heads=True)
     for said in (
         "can tell whether that person is a patient here, and with what diagnosis",
-        "Subgroups that are scored: age:65",
-        "Columns that the model reads: ward",
+        "subgroups are scored by age:65",
+        "Columns: the model reads ward",
         "for up to 1 round",
         "seed = 7",
         "under this site's personal head",

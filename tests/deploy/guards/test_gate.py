@@ -120,7 +120,7 @@ def test_a_cap_needs_the_patient_of_a_picture_that_is_labelled_both_ways(tmp_pat
         "\n".join(["path,label,patient", *rows, "copy.png,1,"])
     )
     with pytest.raises(OncofedError, match="no patient ID is known for 1 image"):
-        check_data(table, SiteSettings(epsilon_cap=4, find_copies=False))
+        check_data(tmp_path, table, SiteSettings(epsilon_cap=4, find_copies=False))
 
 
 def test_a_cap_needs_patients(tmp_path):
@@ -210,7 +210,7 @@ def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_p
     with pytest.raises(KeyboardInterrupt):
         run(link := sites_with(slides[:1], tmp_path, change), tmp_path / "run", **study)
     header = link.received[-1][1].header
-    weights = link.agent("a")._run._site.learner.read()
+    weights = link.agent("a")._run._site().learner.read()
 
     def reply_to(query):
         message = messages.encode_query(messages.QueryMessage(header, query))
@@ -222,7 +222,8 @@ def test_no_error_tells_of_a_patient_or_buys_another_draw_of_noise(slides, tmp_p
     assert reply_to(train).code == "answered"
 
     run(link := sites_with(slides[:1], tmp_path), tmp_path / "head", **HEAD, epsilon=1)
-    header, delivery = link.received[-1][1].header, link.received[-1][1].query
+    message = next(m for _, m, _ in link.received if isinstance(m.query, queries.Deliver))
+    header, delivery = message.header, message.query
     overflowing = weights | {"tile_deviation": 1e-45 * weights["tile_deviation"]}
     assert reply_to(replace(delivery, weights=overflowing)).code == "answered"
 
@@ -267,9 +268,9 @@ def test_under_noise_no_validation_is_made_up_and_a_wide_interval_is_laid_to_it(
     assert verdict(parse_results(found)).startswith("Here the noise leaves the AUC too unsure")
 
 
-def test_a_site_that_allows_no_exact_study_is_told_at_once_to_list_its_classes(slides):
+def test_a_site_that_allows_no_exact_study_is_told_at_once_to_list_its_classes(slides, tmp_path):
     with pytest.raises(OncofedError, match="--classes chromophobe,clear,papillary"):
-        check_data(slides[0], SiteSettings(classes="all"))
+        check_data(tmp_path, slides[0], SiteSettings(classes="all"))
 
 
 def stopped_at(kind, slides, folder, **study):

@@ -18,7 +18,7 @@ from oncofed.privacy.identity import Keys
 from oncofed.privacy.ledger import Ledger
 
 STUDY = {"classes": NAMES[:2], "rounds": 0, "epsilon": 3, "secure_aggregation": True}
-WHOLE = noise_std_for(3, 1e-5) / 0.097**0.5  # of the first sum, which has 9.7% of the budget
+WHOLE = noise_std_for(3, 1e-5) / 0.089**0.5  # of the first sum, which has 8.9% of the budget
 
 
 @pytest.fixture
@@ -29,19 +29,17 @@ def link(cohort, tmp_path):
 @pytest.fixture
 def noises(monkeypatch):
     """What each site adds to the first sum, and then what the coordinator expects in all."""
-    found, noised, with_head = [], release.noised, PrivateCoordinator._with_head
+    found, noised = [], release.noised
 
     def at_a_site(clean, deviation, source):
         found.extend([deviation] * ("directions" in clean))
         return noised(clean, deviation, source)
 
-    def at_the_coordinator(coordinator, weights):
-        solved = with_head(coordinator, weights)
-        found.append(coordinator._noise_std("directions"))
-        return solved
+    def at_the_coordinator(coordinator, query):
+        found.append(query().noise_std)
 
     monkeypatch.setattr(release, "noised", at_a_site)
-    monkeypatch.setattr(PrivateCoordinator, "_with_head", at_the_coordinator)
+    monkeypatch.setattr(PrivateCoordinator, "_check_agreement", at_the_coordinator)
     return found
 
 

@@ -16,13 +16,13 @@ from oncofed.privacy.settings import ProtectionKind
 
 each_query = pytest.mark.parametrize("query", queries.QUERIES, ids=lambda query: query.__name__)
 # These hold nothing of the data, or are told of in another query's line.
-UNTOLD = "Identify Propose Unmask Deliver SumSquares SumProducts SumContrasts TryHeads"
+UNTOLD = "Identify Propose Unmask SumSquares SumProducts SumContrasts TryHeads CompareTiles"
 
 
 @each_query
 def test_an_officer_is_told_of_every_query_in_its_own_words(query):
     assert "notice" in vars(query) and query.notice.when and query.notice.meaning
-    assert query.notice.in_review or not query.answered_under or query.__name__ in UNTOLD.split()
+    assert query.notice.in_review or not query.notice.parts or query.__name__ in UNTOLD.split()
 
 
 @each_query
@@ -33,9 +33,10 @@ def test_under_noise_no_query_reads_an_image_without_noise(query):
 
 
 @each_query
-def test_under_masks_every_query_that_reads_an_image_is_summed(query):
+def test_under_masks_all_that_rests_on_an_image_is_summed_but_for_one_verdict(query):
     if query.examples is not Query.examples and query.answered_under & ProtectionKind.WITH_MASKS:
-        assert query.is_summed
+        is_one_verdict = query.notice.parts == "verdict" and query.is_answered_once
+        assert query.is_summed or is_one_verdict or query.layout is Query.layout  # which is empty
 
 
 @each_query

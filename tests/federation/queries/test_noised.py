@@ -1,5 +1,6 @@
 """Audits of a real site's releases, with and without one extreme patient of many slides."""
 
+import shutil
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -11,6 +12,7 @@ from scipy.special import ndtri
 from scipy.stats import beta
 from slides import write_features
 
+from oncofed.algorithms.heads.private_head import PrivateHead, contrasts
 from oncofed.base.tensors import Tensors
 from oncofed.data.records import SPLITS
 from oncofed.federation import queries, release
@@ -37,13 +39,13 @@ def site_with(root, extreme, size=1e4, **settings):
         write_features(root / f"a/{number}.npy", tiles.astype(np.float32))
         lines.append(f"{number}.npy,{label},{patient},{split}")
     (root / "a/labels.csv").write_text("\n".join(lines))
-    link = Direct([root / "a/labels.csv"], root / "sites")
+    link = Direct([root / "a/labels.csv"], root / "sites", allow_column="class")
     if settings.get("secure_aggregation"):
         link.members += ["b", "c"]
         link.with_roster()
     enrol = queries.Enrol(torch.zeros(3, 2, dtype=torch.float64))
     link.agent("a").answer(encoded(enrol, sites=link.members, **STUDY | settings))
-    return link.agent("a")._run._site
+    return link.agent("a")._run._site()
 
 
 @pytest.fixture(autouse=True)
@@ -191,3 +193,39 @@ def test_a_question_whose_shapes_could_count_a_patient_twice_is_refused(tmp_path
     ):
         with pytest.raises(RefusalError, match="bad-message"):
             release.answer(site, query)
+
+
+def test_a_patient_moves_no_count_of_a_cross_validation_by_more_than_one(tmp_path):
+    """Given the noisy totals, which is how each later release is accounted for."""
+    asked = {"folds": 5, "baselines": True, "unit": "patient", "subgroup": "class:0,1"}
+    asked |= {"validation_share": 0, "aim": "training"}
+    without = site_with(tmp_path / "without", [], **asked)
+    among = with_counts_of(without, site_with(tmp_path / "among", ["train"], 3, **asked))
+    weights = without.learner.read()
+    directions = release.answer(without, queries.SumDirections(weights, 1))
+    head = PrivateHead(directions)
+    query = queries.SumContrasts(weights, 1, head.shrinkage_axes, head.rates, True)
+    solution = Tensors(vars(head.solve(3 * release.answer(without, query), 1)))
+    for path in without.folder.glob("sent-*"):
+        shutil.copy(path, among.folder)
+    keep = queries.KeepFurtherHeads(weights, solution, Decision(), ("kept", "alone-with-noise"))
+    assert not release.answer(without, keep) and not release.answer(among, keep)
+    counted = weights, 1, Decision(), 16
+    units = queries.UnitRequest(("patient",), "mean", 0.5)
+    for query in (
+        queries.CountTestScores(*counted, stored="kept"),
+        queries.CountSubgroupScores(*counted, "class:0,1", stored="kept"),
+        queries.CountUnitScores(*counted, units, stored="kept"),
+        queries.CountRanks(*counted, ("alone-with-noise",), stored="kept"),
+        queries.CompareWithNoise(weights, 1, solution, directions, 9.0, 3),
+    ):
+        one, other = (flat(query.compute(s, query.examples(s))) for s in (among, without))
+        assert 0 < np.linalg.norm(one - other) <= 1 + 1e-9, query.name
+
+
+def test_a_covariate_beyond_its_bounds_moves_the_contrasts_by_no_more_than_one():
+    axes, rates = torch.eye(WIDTH).double()[:1], torch.tensor([0.9, 0.1]).double()
+    for value in (0.0, 1.0, 1e9, float("nan")):
+        inputs = torch.tensor([[5, -2, 1, value, 0, value, value, value]]).double()
+        batch = [(torch.tensor([1]), torch.ones(1).double(), inputs)]
+        assert 0.8 < np.linalg.norm(flat(contrasts(batch, axes, rates, [2, 3]))) <= 1 + 1e-9

@@ -21,7 +21,6 @@ LabelledFeatures = Iterable[tuple[np.ndarray, Tensor]]  # batches of labels and 
 
 # In order of preference: the first serves unless validation clearly favours another.
 RIDGE_PENALTIES = (1e-3, 3e-3, 3e-4, 1e-2, 1e-4, 3e-2, 1e-1)
-_LEADING_AXES = 64
 _FLOOR = 0.05  # of the mean deviation, added to each so that dead features stay small
 _COVARIATE_PENALTY = 10  # times the ridge penalty, on a standardised number or a category
 
@@ -49,9 +48,6 @@ class HeadFit(Protocol):
 
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
         """Returns the head for each penalty."""
-
-    def whitening(self) -> Tensors:
-        """Returns a compact stand-in for the inverse of the inputs' covariance."""
 
 
 @dataclass(frozen=True)
@@ -174,18 +170,10 @@ def deviations_in(covariance: Tensor, covariates: int) -> Tensor:
     return deviation
 
 
-def leading_axes(deviations: Tensor, variances: Tensor, axes: Tensor) -> Tensors:
-    """Returns a whitening that keeps only the largest axes of a standardised covariance.
+def nearest_centroid(means: Tensor, inputs: Tensor) -> Tensor:
+    """Returns the inputs' logits for each class, up to a scale and a shift.
 
-    variances, axes: as `torch.linalg.eigh` gives them, the smallest first.
+    It ignores how the inputs vary together. A covariance within the classes would rest on these
+    inputs' own labels, and so would bend any head towards agreeing with those.
     """
-    n_small = max(len(variances) - _LEADING_AXES, 1)
-    penalised = variances + RIDGE_PENALTIES[0] * len(variances)
-    shares = (1 - penalised[:n_small].mean() / penalised[n_small:]).clamp(min=0)
-    return Tensors({"deviations": deviations, "axes": (axes[:, n_small:] * shares.sqrt()).T})
-
-
-def discriminant_of(means: Tensor, whitening: Tensors) -> Tensor:
-    """Returns each class's weights, up to a common scale. whitening: from `leading_axes`."""
-    standardised, axes = means / whitening["deviations"], whitening["axes"]
-    return (standardised - standardised @ axes.T @ axes) / whitening["deviations"]
+    return inputs @ (means / deviations_in(inputs.var(dim=0, correction=0).diag(), 0) ** 2).T

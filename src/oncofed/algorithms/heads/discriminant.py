@@ -11,13 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.heads.contract import (
-    RIDGE_PENALTIES,
-    Heads,
-    HeadSolver,
-    deviations_in,
-    leading_axes,
-)
+from oncofed.algorithms.heads.contract import RIDGE_PENALTIES, Heads, HeadSolver, deviations_in
 from oncofed.algorithms.heads.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
 from oncofed.metrics.balance import Balance
@@ -136,6 +130,3 @@ class Discriminant:
             bias = -(fit * self._means).sum(dim=1) / 2 - weights[-1] @ self._centre
             biases.append(bias.masked_fill(~self._is_known, _ABSENT_LOGIT))
         return Heads(torch.stack(weights), torch.stack(biases))
-
-    def whitening(self) -> Tensors:
-        return leading_axes(self._deviation, self._variances, self._axes)

@@ -32,8 +32,9 @@ _MOST_NOISE = 0.15  # its largest eigenvalue, over the patients, for products to
 _WITHIN_SITES = 0.5  # balancing fully would leave little of a site with few cancers above the noise
 _TRUST = 6  # deviations of a noisy count, at which a site's own rates are half believed
 _LARGEST_GAP = 12.0  # between two classes' mean log odds
-# At TCGA's institutions, the median slide's projection is at least 0.7 of the usual one.
-_LEAST_PROJECTION, _HIGHEST_CUT = 0.4, 0.6
+# Of the usual projection on the mean direction: the least that a site's slides have on the other
+# sites' part of it, and on their own. Both were chosen on TCGA's lungs and kidneys.
+_ON_OTHERS, _ON_OWN = 0.4, 0.8
 _COVARIATES_SHARE = 0.1  # of a patient's squared length of 1, in the contrasts
 # Bounds take a number to within ±1, where its variance is taken to be this. Each category's is
 # doubled, since being in one says as much as not being in the others.
@@ -105,11 +106,10 @@ def are_unlike(features: Tensor, total: Tensors, noise_variance: float, share: f
     pattern = total["directions"] - total["directions"].mean()
     squared_length = float(pattern @ pattern) - len(pattern) * noise_variance
     is_clear = squared_length > 3 * noise_variance * (2 * len(pattern)) ** 0.5
-    # Another encoder's rows still project on their own part of the total.
-    cut = max(_LEAST_PROJECTION, share / (share**2 + (1 - share) ** 2) + 0.15)
-    usual = squared_length / total["counts"].sum().clamp(min=1)
-    is_short = (_unit(features) * pattern).sum(dim=1) < cut * usual
-    return is_short & (is_clear and cut <= _HIGHEST_CUT)
+    length, patients = max(squared_length, 0) ** 0.5, float(total["counts"].sum().clamp(min=1))
+    least = (share * _ON_OWN + (1 - share) * _ON_OTHERS) * length**2 / patients
+    doubt = noise_variance**0.5 * min(1.25 * length / patients, 1)  # in a site's mean projection
+    return ((_unit(features) * pattern).sum(dim=1) < least - doubt) & is_clear
 
 
 @dataclass(frozen=True)

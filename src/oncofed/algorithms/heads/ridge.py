@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from oncofed.algorithms.heads.contract import Heads, HeadSolver, deviations_in, leading_axes
+from oncofed.algorithms.heads.contract import Heads, HeadSolver, deviations_in
 from oncofed.algorithms.heads.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
 from oncofed.metrics.balance import Balance
@@ -123,9 +123,6 @@ class Ridge:
             weights.append(scale * self._axes @ fit / self.deviation)
             biases.append(scale * (self._shares * targets).sum() - weights[-1] @ self._mean)
         return Heads(torch.stack(weights), torch.stack(biases))
-
-    def whitening(self) -> Tensors:
-        return leading_axes(self.deviation, self._variances, self._axes)
 
     def targets(self, ridge_penalty: float) -> Tensor:
         """Returns ±1 as (sites, classes), shifted so that each site's *new* images centre on zero.

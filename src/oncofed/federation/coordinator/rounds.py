@@ -196,7 +196,7 @@ class Coordinator:
         weights = with_statistics(self._aggregator, self.trainers, weights)
         head = head_totals(self._aggregator, self.trainers, weights, self.balance)
         total = self.balance, head.counts, head.totals["sums"]
-        self._check_agreement(lambda: queries.CompareLabels(weights, *total, head.fit.whitening()))
+        self._check_agreement(lambda: queries.CompareLabels(weights, *total))
         return weights, head.fit
 
     def _check_agreement(self, query: Callable[[], queries.Query]) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.heads.contract import Heads, discriminant_of
+from oncofed.algorithms.heads.contract import nearest_centroid
 from oncofed.algorithms.heads.private_head import are_unlike
+from oncofed.base.events import log
 from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.data.slides.kinds import is_foreign
@@ -27,7 +28,7 @@ from oncofed.metrics.balance import Balance
 from oncofed.privacy.budget import Purpose, patient_weights
 
 _IN_REVIEW = "whether this site's labels and features agree with the other sites'"
-_CLEAR_OF_NOISE = 3  # standard deviations
+_CLEAR_OF_NOISE = 2.5  # standard deviations
 
 
 class _VerdictQuery(Query):
@@ -71,8 +72,9 @@ class CompareTiles(_VerdictQuery):
         rest = self.total - (sums := SumTiles().compute(site, examples))
         if not 0 < sums["counts"] <= rest["counts"]:  # the rest are too few to judge it by
             return self.reply("unclear")
-        parts = mean_and_deviation(sums)[0], *mean_and_deviation(rest)
-        return self.reply("foreign" if is_foreign(*(part.numpy() for part in parts)) else "agrees")
+        parts = [part.numpy() for part in (mean_and_deviation(sums)[0], *mean_and_deviation(rest))]
+        is_unlike = is_foreign(*parts) or agreement.lacks_the_pattern(*parts)
+        return self.reply("foreign" if is_unlike else "agrees")
 
 
 @dataclass(frozen=True)
@@ -91,17 +93,17 @@ class CompareLabels(_VerdictQuery, FeatureQuery):
     balance: Balance
     counts: Tensor  # (sites, classes), of the images in the total
     total: Tensor  # of the solver's `class_term`
-    whitening: Tensors
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         solver, batches = site.signature.head_solver, list(self.features(site, examples))
         counts, sums = solver.class_sums(batches, self.width)
         others, terms = other_sites(self.counts, counts), Tensors({"counts": counts, "sums": sums})
-        if (means := solver.means_without(terms, others, self.total, self.balance)) is None:
+        means = solver.means_without(terms, others, self.total, self.balance)
+        if means is None or not batches:
             return self.reply("unclear")
-        head = Heads(discriminant_of(means, self.whitening)[None], means.new_zeros(1, len(means)))
         shared = np.flatnonzero(counts.numpy() * others.sum(axis=0)).tolist()
-        logits, n_sites = head.logits_of(batches)[0], len(self.counts)
+        inputs, n_sites = torch.cat([rows for _, rows in batches]).double(), len(self.counts)
+        logits = nearest_centroid(means, inputs).numpy()
         return self.reply(
             agreement.verdict_of_logits(logits, examples.labels, examples.groups, shared, n_sites)
         )
@@ -143,20 +145,22 @@ class CompareWithNoise(_VerdictQuery, WithSolution, Noised):
         heads = self.heads_at(site)
         score = heads.without_the_site if heads.has_whole_noise else heads.without_each_patient
         weights, is_unlike = patient_weights(examples.groups), self._are_unlike(site, examples)
-        counts = site.reported_counts()[0]
-        votes = agreement.votes(score(examples), examples.labels, weights * ~is_unlike, counts)
-        return from_numpy(votes=votes, unlike=weights @ is_unlike)
+        logits, labels = np.nan_to_num(score(examples)), examples.labels
+        present = np.unique(labels).tolist()
+        exact = agreement.verdict_of_logits(logits, labels, examples.groups, present, self.n_sites)
+        for alarm in agreement.alarms_of({"this site": exact}):
+            log.warning(f"{alarm} The noise may hide that from the coordinator, so tell them.")
+        leads = agreement.leads(logits, labels, weights * ~is_unlike)
+        return from_numpy(leads=leads, unlike=weights @ is_unlike)
 
     def after_noise(self, site: Site, noisy: Tensors) -> Tensors:
-        counts, noise_std = (
-            site.reported_counts()[0],
-            self.noise_at(site).budget.noise_std(self.purpose),
-        )
-        if site.signature.bags and noisy.number("unlike") > max(
-            counts.sum() / 2, _CLEAR_OF_NOISE * noise_std
-        ):
+        counts, budget = site.reported_counts()[0], self.noise_at(site).budget
+        noise_std = budget.noise_std(self.purpose)
+        doubt = np.hypot(noise_std, budget.noise_std("counts") * len(counts) ** 0.5 / 2)
+        majority = counts.sum() / 2 + _CLEAR_OF_NOISE * doubt
+        if site.signature.bags and noisy.number("unlike") > majority:
             return self.reply("foreign")
-        z_scores = agreement.z_scores_of_votes(noisy["votes"].numpy(), counts, noise_std)
+        z_scores = agreement.z_scores_of_leads(noisy["leads"].numpy(), counts, noise_std)
         return self.reply(agreement.verdict_of(z_scores, self.n_sites))
 
     def _are_unlike(self, site: Site, examples: Examples) -> np.ndarray:

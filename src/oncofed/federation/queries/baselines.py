@@ -54,6 +54,7 @@ class RankPairs(QueryOfTestImages):
         meaning="How many pairs of the site's test images the model ranks rightly, and how many "
         "there are, also under 1,000 random weightings of the patients; and the same for a model "
         "that it is set against",
+        in_review="how many pairs of this site's test images the model ranks rightly",
     )
 
     rivals: tuple[Role, ...]

@@ -63,6 +63,7 @@ class ValidateUnits(WithWeights):
         when="After training, with units",
         parts="histogram",
         meaning="As the histogram of `Validate`, for the units that an allowed column defines",
+        in_review="a histogram of the model's outputs on the validation units",
     )
     is_lasting = True
 

@@ -37,13 +37,13 @@ def budget_of(study: Study) -> Budget:
     if study.aim is None:  # a simulation's scores have no noise, and its folds are runs
         return budget
     if study.aim == "inspection":
-        return replace(budget, counts_share=0.2, agreement_share=0.2, has_whole_noise_in_head=True)
+        return replace(budget, counts_share=0.15, agreement_share=0.3, has_whole_noise_in_head=True)
     compares_heads = study.baselines or study.leaves_sites_out
     return replace(
         budget,
         # An evaluation may be of one small site, which a count lost in its noise would turn away.
         counts_share=0.1 if study.aim == "evaluation" else budget.counts_share,
-        agreement_share=0.03 * budget.solves_head,
+        agreement_share=0.08 * budget.solves_head,
         tested_share=0.4 if study.folds else 0,
         has_ranks=compares_heads,
         n_subgroup_columns=len(study.subgroup),
