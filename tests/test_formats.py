@@ -44,8 +44,17 @@ FILES_OF = {
     "KEY_ROSTER": ["roster.json"],
     "LEDGER": ["ledger.json"],
     "POLICY": ["policy.json"],
-    "HELD_STUDY": ["studies/*.json"],
+    "HELD_STUDY": ["sites/*/studies/*.json"],
     "DELIVERY": ["delivery.json"],
+    "HELD_OUT": ["held-out/*/*.safetensors"],
+    "REGISTERED_STUDY": ["fed/studies/*.json"],
+    "LAST_SEEN": ["last-seen.json"],
+    "INVITED": ["invitations/*.json"],
+    "INVITATION": ["*.invitation"],
+    "HEADER": ["header.json"],
+    "SHARED": ["shared.json"],
+    "INSPECTION": ["inspection.json"],
+    "HOLDINGS": ["holdings.json"],
 }
 
 

@@ -49,7 +49,7 @@ FEATURES = {
         "secure-aggregation",
         lambda found: found["fixed_point_sums"] > 0,
     ),
-    "ε": ({"epsilon": 8}, "epsilon", lambda found: 7 < found["privacy"]["epsilon"] <= 8),
+    "ε": ({"epsilon": 50}, "epsilon", lambda found: 49 < found["privacy"]["epsilon"] <= 50),
     "subgroups": ({"subgroup": "age:49"}, "subgroup", lambda found: found["subgroups"]["age"]),
     "units": ({"unit": "exam"}, "unit", lambda found: found["units"]["test"]["images"]),
     "baselines": (

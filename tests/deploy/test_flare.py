@@ -239,18 +239,15 @@ def test_an_invited_site_joins_in_one_step_and_tests_a_cross_validated_model(fed
         home.update(**{k: {s: record[k][s] for s in "abc"} for k in ("sites", "keys")})
 
 
-def test_an_invitations_pass_opens_the_door_and_registers_no_client(federation, tmp_path):
+def test_the_pass_in_an_invitation_cannot_pose_as_a_site(federation, tmp_path):
     path, _ = invitations.invite(federation.home, "guest", 1)
-    guest_pass = json.loads(path.read_text())["guest_pass"]
     kit = shutil.copytree(identities.kit_in(federation.sites[0] / "flare"), tmp_path / "kit")
     for name in ("client.crt", "client.key"):
-        (kit / "startup" / name).write_text(guest_pass)
-    (mail := tmp_path / "mail").mkdir()
-    for name in (GUEST, "a"):
-        with engine.running(kit, mail, name) as client:
-            until(lambda client=client: client.poll() is not None, 120)
-        assert re.search("disabled|identity|signature|verif", engine.log_of(mail).read_text(), re.I)
-    assert federation.home.status()["connected"] == list("abc")
+        (kit / "startup" / name).write_text(json.loads(path.read_text())["guest_pass"])
+    log, refusal = engine.log_of(federation.home.mail), f"'{GUEST}' but claimed endpoint 'a'"
+    with engine.running(kit, tmp_path / "mail", "a"):
+        until(lambda: refusal in log.read_text())
+    path.with_suffix(".json").unlink()
 
 
 def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_path):

@@ -50,8 +50,8 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
             if f"Client '{name}' is disabled" in engine.log_of(mail).read_text(errors="replace"):
                 raise OncofedError(
                     f"The coordinator has removed {name}. Keep this folder, since its ledger goes "
-                    f"with your patients. To come back: oncofed federation request {folder} "
-                    "--name NEW"
+                    f"with your patients. To come back, join with it and an invitation under a "
+                    "new name."
                 )
             log.warning(
                 f"FLARE's client stopped; {engine.log_of(mail)} says why. Starting it again."
