@@ -50,7 +50,11 @@ FEATURES = {
         lambda found: found["fixed_point_sums"] > 0,
     ),
     "ε": ({"epsilon": 50}, "epsilon", lambda found: 49 < found["privacy"]["epsilon"] <= 50),
-    "subgroups": ({"subgroup": "age:49", "test_share": 0.4}, "subgroup", lambda found: found["subgroups"]["age"]),
+    "subgroups": (
+        {"subgroup": "age:49", "test_share": 0.4},
+        "subgroup",
+        lambda found: found["subgroups"]["age"],
+    ),
     "units": ({"unit": "exam"}, "unit", lambda found: found["units"]["test"]["images"]),
     "baselines": (
         {"baselines": True},

@@ -7,7 +7,7 @@ import pytest
 from federations import Direct, Interrupted, altered, largest_gap, own_results, run, swapped
 from making import TINY
 from sklearn.metrics import roc_auc_score
-from slides import NAMES
+from slides import NAMES, bag_table
 
 import oncofed
 from oncofed import OncofedError
@@ -183,5 +183,35 @@ def test_each_site_draws_its_own_report_and_the_joint_one(consortium, tmp_path, 
         draw_report(RunFolder(folder))
         page = (folder / "report.html").read_text("utf-8")
         assert "Was it worth joining?" in page and "<b>Kidneys" not in page
+    methods = (own / "joint/methods-paragraph.md").read_text("utf-8")
+    assert "validation patients" not in methods or "folds" not in settings
     assert "Kidneys" in (own / "joint/model-card.md").read_text("utf-8")
     assert "trained alone" in (own / "joint/methods-paragraph.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("cancers", "is_shown"), [((13, 40, 40), False), ((13, 14, 40, 40), True)])
+def test_the_whole_test_less_its_folds_is_never_one_sites_own(tmp_path, cancers, is_shown):
+    tables = [
+        bag_table(tmp_path / "data" / site, (40, n), seed, names=NAMES[:2])
+        for seed, (site, n) in enumerate(zip("abcd", cancers, strict=False))
+    ]
+    link = Direct(tables, tmp_path, min_class_images=5, **CANCER)
+    results = run(link, tmp_path / "run", folds=5, **MASKED)
+    assert any(isinstance(query, queries.TestFolds) for _, query, _ in link.sent) == is_shown
+    assert bool(results["folds"][0]["test"]["images"]) == is_shown
+
+
+def test_a_masked_run_with_more_rounds_has_a_baseline_with_more_rounds(consortium, tmp_path):
+    def alone(name, rounds):
+        link = Direct(consortium[:3], tmp_path / name, **CANCER)
+        settings = MASKED | {"rounds": rounds, "baselines": True, "lr": 0.05}
+        results = run(link, tmp_path / name / "run", **settings)
+        return results["selected_round"], results["baselines"]["within_sites"]["alone"]["value"]
+
+    before = alone("extended", 0)
+    assert alone("extended", 3) == alone("fresh", 3) != before
+
+
+def test_one_site_cannot_be_left_out(consortium, tmp_path):
+    with pytest.raises(OncofedError, match="the only site"):
+        run(Direct(consortium[:1], tmp_path), tmp_path / "run", folds="sites")

@@ -15,6 +15,7 @@ from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_evaluation import evaluate_at_sites, study_to_evaluate
 from oncofed.deploy.sharing import share_results
 from oncofed.federation import queries
+from oncofed.federation.failures import Code
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs.folder import RunFolder
 
@@ -98,3 +99,26 @@ def test_a_site_takes_no_joint_results_that_are_not_results(consortium, tmp_path
     forged = messages.QueryMessage(message.header, queries.ShareResults({"kind": "<script>"}, []))
     assert link.code_for("a", messages.encode_query(forged)) == "bad-message"
     assert str(tmp_path) not in next(tmp_path.glob("a/runs/*/joint/metrics.json")).read_text()
+
+
+def test_a_site_that_was_to_test_cannot_strand_those_that_trained(consortium, tmp_path):
+    link = Direct(consortium[:3], tmp_path, **CANCER)
+    link.agent("c")._settings = link.settings.model_copy(update={"hold_studies": True})
+    with pytest.raises(OncofedError, match="awaits approval at c"):
+        run(link, tmp_path / "run", test_only="c", rounds=0)
+    assert any(tmp_path.glob("a/runs/*/joint/metrics.json"))
+    link.members.remove("c")
+    assert run(link, tmp_path / "run", test_only="c", rounds=1)["last_round"]["round"] == 1
+
+
+def test_the_same_command_scores_a_site_that_failed(consortium, tmp_path):
+    def fail_once(site, query, reply):
+        is_first = site == "d" and isinstance(query, queries.Test) and not failed
+        failed.extend([site] * is_first)
+        return messages.encode_reply(Code.DISK) if is_first else reply
+
+    oncofed.train(consortium[:2], out=tmp_path / "run", **TINY | CANCER)
+    link, failed = Direct(consortium[2:4], tmp_path, fail_once, **CANCER), []
+    first, second = (evaluated(link, tmp_path / "run", "cd", exact=True) for _ in range(2))
+    assert (first["not_reached"], first["test"]["images"]) == (["d"], 48)
+    assert (second["not_reached"], second["test"]["images"]) == ([], 88)

@@ -1,6 +1,7 @@
 """A federation's register of studies: who holds each, and whose data each model has."""
 
 import json
+import shutil
 
 import pytest
 from federations import Direct, approve_all, no_report
@@ -28,11 +29,11 @@ def home(tmp_path, monkeypatch):
         return set_up(tmp_path, list("abcd"))[0]
 
 
-def train(home, tables, out, hold=False, **flags):
+def train(home, tables, out, hold=False, report=no_report, **flags):
     link = Direct(tables, home.path.with_name("sites"), positive=NAMES[1], hold_studies=hold)
     given = given_settings(None, TINY | {"exact": True, "rounds": 0} | flags, for_real_sites=True)
     study, desk = study_for_sites(given, len(tables)), Register(home)
-    return train_on_real_sites(study, RunFolder(out), link, no_report, desk=desk)
+    return train_on_real_sites(study, RunFolder(out), link, report, desk=desk)
 
 
 def status_of(home, capsys):
@@ -101,3 +102,23 @@ def test_reports_say_which_models_still_hold_a_site_that_has_left(
     again = train(home, [*consortium[:2], consortium[3]], tmp_path / "again")
     (note,) = again.withdrawals
     assert list(again.sites) == list("abd") and "holds none" in note and "first-" in note
+
+
+def test_a_model_is_known_though_its_coordinator_died_drawing_the_report(
+    home, consortium, tmp_path
+):
+    def die(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(home, consortium[:3], tmp_path / "run", report=die)
+    train(home, consortium[:3], tmp_path / "run")
+    assert len(Register(home).models_with("c")) == 1
+
+
+def test_a_new_run_in_an_old_runs_folder_is_not_said_to_hold_its_sites(home, consortium, tmp_path):
+    train(home, consortium[:3], tmp_path / "run")
+    shutil.rmtree(tmp_path / "run")
+    train(home, consortium[:2], tmp_path / "run")
+    in_this_process("federation", "remove", home.path, "c")
+    assert "still holds" not in (tmp_path / "run/metrics.json").read_text("utf-8")

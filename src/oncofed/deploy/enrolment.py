@@ -74,10 +74,8 @@ class RealStudy(RealFit):
             self.header = self._header_as_begun(model)
         else:
             self.header = self._new_header(model, folder, fingerprint)
-        self.study, self.attempts = (
-            study.with_aim(self.header.aim),
-            Attempts(self.checkpoints / ATTEMPTS),
-        )
+        self.study = study.with_aim(self.header.aim)
+        self.attempts = Attempts(self.checkpoints / ATTEMPTS)
         self.adopt(model)
         about = study.aim or "training", study.title, str(folder.path)
         desk.open(self.header.run, *about, self.header.sites)

@@ -6,7 +6,7 @@ Each site keeps their predictions of its test images. The test then asks for sum
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import TypeVar
@@ -30,7 +30,6 @@ from oncofed.federation.coordinator.private_rounds import SOLUTION
 from oncofed.federation.coordinator.roster import Roster, enrol, load_roster, save_roster
 from oncofed.federation.coordinator.shortfalls import withheld_by_site
 from oncofed.federation.failures import described, with_rounds_joined
-from oncofed.federation.queries.noisy_scores import rivals_in
 from oncofed.federation.site.held_out import Role
 from oncofed.metrics.records import Scored
 from oncofed.metrics.sums import unscored
@@ -47,11 +46,11 @@ _Result = TypeVar("_Result")
 _MOST_BYTES_IN_STEP = 2**30  # of all sites' replies to all fits, which are in memory at once
 
 
-@dataclass
 class FurtherModels(ABC):
     """Makes a run's further models, and has the sites keep their predictions."""
 
-    run: RealFit
+    def __init__(self, run: RealFit) -> None:
+        self.run = run
 
     def train_beside(self, train: Callable[[], State]) -> State:
         """Trains the run's own model as given, and the folds."""
@@ -65,7 +64,9 @@ class FurtherModels(ABC):
     def unit_threshold(self, fit: RealFit, fitted: Fit) -> float | None:
         """Returns the threshold at which a fit's model calls units."""
 
-    def by_fold(self, evidence: FromSums, tested: Snapshot, summary: TestSummary) -> list[Fold]:
+    def by_fold(
+        self, evidence: FromSums, tested: Snapshot, summary: TestSummary, roster: Roster
+    ) -> list[Fold]:
         return []
 
     def marks(self) -> Marks | None:
@@ -84,12 +85,11 @@ class HeadsFromTotals(FurtherModels):
 
     def predict(self, fitted: Fit) -> dict[Role, Snapshot]:
         study, kept = self.run.study, fitted.kept
-        own: tuple[Role, ...] = ("kept",) if study.folds else ()
-        if roles := own + rivals_in(study):
+        if roles := queries.KeepFurtherHeads.roles_in(study):
             solution = fitted.state.memory.part(SOLUTION)
             query = queries.KeepFurtherHeads(kept.weights, solution, kept.decision, roles)
             _have_all(self.run, fitted.roster, query)
-        return {role: AtSites.of(kept, role) for role in own}
+        return {"kept": AtSites.of(kept, "kept")} if study.folds else {}
 
     def unit_threshold(self, fit: RealFit, fitted: Fit) -> float | None:
         return None if self.run.study.classes else fitted.kept.decision.threshold
@@ -98,15 +98,20 @@ class HeadsFromTotals(FurtherModels):
 class FoldFits(FurtherModels):
     """In an exact study, each fold is trained as the run's own model is."""
 
+    def __init__(self, run: RealFit) -> None:
+        super().__init__(run)
+        self._plan = fold_plan(run.study, run.header.sites)
+        self._fits: dict[RealFit, Fit] = {}  # of the folds, once they are trained
+
     def train_beside(self, train: Callable[[], State]) -> State:
-        run = self.run
-        self._plan = plan = fold_plan(run.study, run.header.sites)
+        run, plan = self.run, self._plan
         numbers = {name: int(name) for name in plan.by_site} | plan.by_patient
         folds = [run.fold(name, number) for name, number in numbers.items()]
         if folds:
             announce(f"Training {counted(len(folds), 'fold')} beside the final model.")
         rosters = self._together({fold: partial(self._roster_of, fold) for fold in folds})
-        _check_have_the_same_trainers(rosters if run.study.secure_aggregation else [])
+        if run.study.secure_aggregation:
+            _check_have_the_same_trainers(rosters)
         jobs: dict[RealFit, Callable[[], State]] = {run: train}
         for fold, roster in zip(folds, rosters, strict=True):
             jobs[fold] = partial(train_model, fold, roster, warn=lambda _: None)  # but at the end
@@ -133,8 +138,7 @@ class FoldFits(FurtherModels):
             self._leave_each_site_out(fitted)
         models = [model for fit in self._fits.values() for model in (fit.kept, fit.state.last)]
         parts = [digest_of_tensors(model.weights.without(run.roles.frozen)) for model in models]
-        # The units' thresholds are kept with the predictions, and a baseline has the same rounds.
-        asked = f"{parts} {study.rounds} {study.unit} {study.unit_pooling}"
+        asked = f"{parts} {study.unit} {study.unit_pooling}"  # whose thresholds are kept with them
         digest = hashlib.sha256(asked.encode()).hexdigest()
         return {role: AtSites.of(fitted.kept, role, digest) for role in roles}
 
@@ -148,11 +152,13 @@ class FoldFits(FurtherModels):
         counts = _have_all(fit, trainers, query)["histogram"].numpy()
         return threshold_of_units(counts, study, kept.decision.threshold)
 
-    def by_fold(self, evidence: FromSums, tested: Snapshot, summary: TestSummary) -> list[Fold]:
+    def by_fold(
+        self, evidence: FromSums, tested: Snapshot, summary: TestSummary, roster: Roster
+    ) -> list[Fold]:
         study, none = self.run.study, unscored(len(self.run.study.classes))
         if study.leaves_sites_out:
             scores: list[Scored] = [summary.sites[site] for site in self.run.header.sites]
-        elif self._can_masks_hide_each_fold():
+        elif self._can_masks_hide_each_fold(roster):
             scores = evidence.by_fold(tested, len(self._fits))
         else:
             scores = [none] * len(self._fits)
@@ -263,18 +269,22 @@ class FoldFits(FurtherModels):
         )
         write_bytes(done)
 
-    def _can_masks_hide_each_fold(self) -> bool:
-        """Says whether each class is in every fold's total from two sites at least, or from none.
+    def _can_masks_hide_each_fold(self, roster: Roster) -> bool:
+        """Says whether no class's total is one site's own: in a fold, or left over from them all.
 
-        A site that withholds a class in one fold may withhold it in any other too.
+        A site that withholds a class in one fold may withhold it in any other too. The whole test,
+        less the folds, is what the sites withheld.
         """
         if not self.run.study.secure_aggregation:
             return True
-        rosters = [fit.roster.values() for fit in self._fits.values()]
-        counts = np.array([[member.counts_in("test") for member in r] for r in rosters])
-        withheld = np.array([[member.withheld_in("test") for member in r] for r in rosters])
-        is_sure = (counts > 0) & ~withheld.any(axis=0)  # (folds, sites, classes)
-        return bool(((is_sure.sum(axis=1) > 1) | ~counts.any(axis=1)).all())
+        by_fold = [[fit.roster[site] for site in roster] for fit in self._fits.values()]
+        counts = np.array([[member.counts_in("test") for member in r] for r in by_fold])
+        too_few = np.array([[member.below_minimum_in("test") for member in r] for r in by_fold])
+        is_tested = np.array([member.disclosed_in("test") for member in roster.values()]) > 0
+        has_leftovers = is_tested & too_few.any(axis=0)  # (sites, classes)
+        is_sure = is_tested & ~has_leftovers & (counts > 0)  # (folds, sites, classes)
+        is_covered = (is_sure.sum(axis=1) > 1) | ~(is_tested & (counts > 0)).any(axis=1)
+        return bool(is_covered.all() and (has_leftovers.sum(axis=0) != 1).all())
 
     def _together(self, jobs: Mapping[RealFit, Callable[[], _Result]]) -> list[_Result]:
         """Runs the jobs in step if their replies are small, and else in turn."""
@@ -284,7 +294,12 @@ class FoldFits(FurtherModels):
         of_fit = 16 * run.initial[HEAD_WEIGHT].shape[1] ** 2 + 4 * trained + 2**23
         if len(jobs) < 2 or of_fit * len(jobs) * len(run.header.sites) > _MOST_BYTES_IN_STEP:
             return [job() for job in jobs.values()]
-        return in_step({fit.lane: job for fit, job in jobs.items()}, _MOST_BYTES_IN_STEP)
+        try:
+            for fit in jobs:
+                fit.remote.n_fits_in_step = len(jobs)
+            return in_step({fit.lane: job for fit, job in jobs.items()}, _MOST_BYTES_IN_STEP)
+        finally:
+            run.remote.n_fits_in_step = 1
 
 
 def further_models_of(run: RealFit) -> FurtherModels:

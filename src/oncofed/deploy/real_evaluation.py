@@ -25,12 +25,14 @@ from oncofed.models.names import weights_of
 from oncofed.privacy.settings import FEWEST_SITES
 from oncofed.runs import folder as files
 from oncofed.runs.evaluation.analyses import analysed_from_histogram, with_coarse_histograms
+from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.evaluation.marks import marks_at
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.results import read_results, read_run_results, write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults, FurtherScores, UnitScores
 from oncofed.runs.run import warnings_of_sites
+from oncofed.study.analyses import analyses_in
 from oncofed.study.given import GivenSettings
 from oncofed.study.schema import ENCODER_SETTINGS, Study
 from oncofed.study.settings import Particulars
@@ -65,10 +67,8 @@ def only_testing(study: Study, n_sites: int) -> Study:
 
 def study_to_evaluate(run: RunFolder, flags: Mapping[str, Any], n_sites: int) -> Study:
     """Returns the study that tests a finished run's model. It is private unless it says not."""
-    trained, metadata = (
-        read_run_results(run / files.METRICS).settings,
-        read_model(run / files.MODEL)[1],
-    )
+    trained = read_run_results(run / files.METRICS).settings
+    metadata = read_model(run / files.MODEL)[1]
     values = {name: trained[name] for name in _OF_THE_MODEL if name in trained}
     values |= {"classes": metadata.classes, "covariate": [c.request for c in metadata.covariates]}
     return study_for_sites(GivenSettings(values | WITHOUT_TRAINING, {}).overridden(flags), n_sites)
@@ -103,7 +103,9 @@ def evaluate_at_sites(
     folder, digest = _folder_for(study, run, sites), digest_of(run / files.MODEL)
     if (path := folder / files.METRICS).exists():
         results = read_results(path)
-        if results.kind == "evaluate" and results.model_digest == digest:
+        is_as_asked = analyses_in(study).items() <= results.settings.items()
+        assert results.kind == "evaluate"
+        if results.model_digest == digest and is_as_asked and not results.not_reached:
             if not folder.has_its_report(study):
                 _draw(folder, run, report)
             return results
@@ -124,6 +126,15 @@ def evaluate_at_sites(
     return results
 
 
+def units_at_sites(
+    evidence: FromSums, model: Snapshot, study: Study, threshold: float | None
+) -> UnitScores:
+    units = evidence.units(model, queries.UnitRequest(study.unit, study.unit_pooling, threshold))
+    return UnitScores(
+        **units.given, columns=list(study.unit), pooling=study.unit_pooling, threshold=threshold
+    )
+
+
 def _draw(folder: RunFolder, run: RunFolder, report: Report) -> None:
     report(run)
     folder.draw(report)
@@ -131,7 +142,8 @@ def _draw(folder: RunFolder, run: RunFolder, report: Report) -> None:
 
 def _folder_for(study: Study, run: RunFolder, sites: Sequence[str]) -> RunFolder:
     """Returns a folder that only the same question of the same sites has."""
-    asked = study.epsilon, study.secure_aggregation, study.subgroup, study.unit, study.unit_pooling
+    protection = study.epsilon, study.delta, study.secure_aggregation
+    asked = protection, study.subgroup, study.unit, study.unit_pooling
     digest = f"{derive(0, *sorted(sites), ascii(asked)):x}"[:6]
     return RunFolder(run / files.EVALUATIONS / f"at-{min(sites)[:30]}-{digest}")
 
@@ -149,12 +161,7 @@ def _tested(evaluation: RealStudy, roster: Roster, metadata: Metadata) -> Evalua
         rule = metadata.unit_rule(study.unit)
         has_rule = rule and rule.pooling == study.unit_pooling and not study.epsilon
         threshold = None if study.classes else (rule if rule and has_rule else metadata).threshold
-        units = evidence.units(
-            model, queries.UnitRequest(study.unit, study.unit_pooling, threshold)
-        )
-        further["units"] = UnitScores(
-            **units.given, columns=list(study.unit), pooling=study.unit_pooling, threshold=threshold
-        )
+        further["units"] = units_at_sites(evidence, model, study, threshold)
     if not study.epsilon:
         further["marks"] = marks_at(aggregator, roster, model.weights, evidence.failures)
     undelivered = aggregator.total(
@@ -176,6 +183,9 @@ def _tested(evaluation: RealStudy, roster: Roster, metadata: Metadata) -> Evalua
             "kind": "evaluate",
             "study": evaluation.header.run,
             "folder": "",
+            "not_reached": sorted(
+                {*(() if study.secure_aggregation else evidence.failures), *undelivered}
+            ),
             "data": account,
             "warnings": [*summary.alarms, *evaluation.warnings, *warnings],
             "settings": study.model_dump(mode="json") | {"role": metadata.role},

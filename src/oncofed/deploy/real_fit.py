@@ -57,11 +57,8 @@ class RealFit(Trainers):
 
     def fold(self, name: str, number: int) -> "RealFit":
         """Returns the fit of one of this one's folds."""
-        study, checkpoints = (
-            self.study.model_copy(update={"fold": number}),
-            self.checkpoints / files.FOLDS / name,
-        )
-        fold = RealFit(study, checkpoints, self.lane.link, self.desk)
+        study = self.study.model_copy(update={"fold": number})
+        fold = RealFit(study, self.checkpoints / files.FOLDS / name, self.lane.link, self.desk)
         fold.header = self.header.model_copy(update={"fit": name, "left_out": ()})
         fold.attempts = self.attempts
         fold.adopt(self.model)

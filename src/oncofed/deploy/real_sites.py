@@ -5,22 +5,34 @@ from contextlib import nullcontext
 
 from oncofed.base.events import log
 from oncofed.base.progress import NOTICE, announce
+from oncofed.base.wording import listed
 from oncofed.data.account import DataAccount
 from oncofed.deploy.desk import FINISHED, Desk
 from oncofed.deploy.enrolment import RealStudy, stored_header
-from oncofed.deploy.further_models import further_models_of
-from oncofed.deploy.real_evaluation import evaluate_at_sites, evaluation_of, only_testing
+from oncofed.deploy.further_models import FurtherModels, further_models_of
+from oncofed.deploy.real_evaluation import (
+    evaluate_at_sites,
+    evaluation_of,
+    only_testing,
+    units_at_sites,
+)
 from oncofed.deploy.remote import Among, Link
 from oncofed.deploy.sharing import share_results
-from oncofed.federation import queries
-from oncofed.federation.coordinator.checkpoint import State
+from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, with_rounds_joined
 from oncofed.runs.evaluation.analyses import analysed_from_histogram, with_coarse_histograms
 from oncofed.runs.evaluation.evidence.contract import TestResults
+from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.results.model import Baselines, FurtherScores, Marks, RunResults, UnitScores
+from oncofed.runs.results.model import (
+    Baselines,
+    FurtherScores,
+    Marks,
+    RunResults,
+    TestSummary,
+)
 from oncofed.runs.resume import start_or_resume
 from oncofed.study.schema import Study
 
@@ -44,6 +56,8 @@ def train_on_real_sites(
 ) -> RunResults:
     """Starts, resumes or extends the run. Only a rehearsal knows its data's fingerprint."""
     folder.check(study, kind=RealSites.kind)
+    testers = _testers(study, link, has_begun=bool(stored_header(folder)))
+    of_testers = only_testing(study, len(testers))
 
     def connect() -> nullcontext[RealSites]:
         if folder.mark(RealSites.kind) is None:  # before it holds any file of ours
@@ -51,27 +65,31 @@ def train_on_real_sites(
         trainers = Among(link, lambda site: site not in study.test_only)
         federation = RealSites(study.with_aim("training"), folder, trainers, desk, fingerprint)
         folder.begin(study, fingerprint, kind=RealSites.kind)
-        if study.test_only:  # so that those sites' officers need not wait for the model
+        if testers:  # so that their officers need not wait for the model
             tested = federation.header.run, federation.model
-            evaluation_of(
-                _of_testers(study), folder, study.test_only, link, desk, tested
-            ).introduce()
+            evaluation_of(of_testers, folder, testers, link, desk, tested).introduce()
         return nullcontext(federation)
 
     results = start_or_resume(
         study, folder, RealSites.kind, fingerprint, connect, report, analysed_from_histogram
     )
     if header := stored_header(folder):
+        desk.open(header.run, "training", study.title, str(folder.path), header.sites)
         desk.note(header.run, FINISHED)
-    if study.test_only:
-        evaluate_at_sites(_of_testers(study), folder, study.test_only, link, report, desk)
-    share_results(folder, link)
+    share_results(folder, link)  # now, since a site that only tests may never do so
+    if testers:
+        evaluate_at_sites(of_testers, folder, testers, link, report, desk)
+        share_results(folder, link)
     return results
 
 
-def _of_testers(study: Study) -> Study:
-    """Returns the evaluation of the sites that only test, which is protected as the run is."""
-    return only_testing(study, len(study.test_only))
+def _testers(study: Study, link: Link, *, has_begun: bool) -> list[str]:
+    """Returns the sites that only test. A run that has begun goes on without any that have left."""
+    if not (study.test_only and has_begun):
+        return list(study.test_only)
+    if absent := [site for site in study.test_only if site not in link.members]:
+        log.warning(f"The model is not tested at {listed(absent)}, which no longer takes part.")
+    return [site for site in study.test_only if site not in absent]
 
 
 class RealSites(RealStudy, Federation):
@@ -79,6 +97,11 @@ class RealSites(RealStudy, Federation):
 
     kind = "federation"
     round_log_level = NOTICE
+    # A run calls `with_folds`, `test` and `further_scores` in turn. The first two set these.
+    _further: FurtherModels
+    _evidence: FromSums
+    _tested: Snapshot
+    _summary: TestSummary
 
     def with_folds(self, train: Callable[[], State]) -> State:
         if self.study.epsilon and isinstance(self.study.folds, int):
@@ -88,6 +111,7 @@ class RealSites(RealStudy, Federation):
 
     def test(self, fitted: Fit) -> TestResults:
         evidence = self.protection.evidence(self.aggregator, self._counted_once(fitted.roster))
+        evidence.may_rank_pairs = self.study.aim is not None
         self._evidence, self._tested = evidence, fitted.kept
         if not (of_folds := self._further.predict(fitted)):
             models = fitted.kept, fitted.state.last
@@ -113,23 +137,18 @@ class RealSites(RealStudy, Federation):
         if study.personal_heads and self.protection.shows_each_site:
             scores["personal"] = evidence.personal(tested)
         if study.unit:
-            threshold = further.unit_threshold(self, fitted)
-            units = evidence.units(
-                tested, queries.UnitRequest(study.unit, study.unit_pooling, threshold)
-            )
-            scores["units"] = UnitScores(
-                **units.given,
-                columns=list(study.unit),
-                pooling=study.unit_pooling,
-                threshold=threshold,
+            scores["units"] = units_at_sites(
+                evidence, tested, study, further.unit_threshold(self, fitted)
             )
         if study.baselines and further.can_compare_with_alone(fitted.roster):
-            scores["baselines"] = evidence.baselines(tested)
+            scores["baselines"] = evidence.baselines(
+                tested, f"{study.rounds} {study.personal_heads}"
+            )
         elif study.baselines:
             scores["baselines"] = Baselines(alone={}, pooled=None)
             warnings.append(_NO_GAIN)
         if study.folds:
-            scores["folds"] = further.by_fold(evidence, tested, self._summary)
+            scores["folds"] = further.by_fold(evidence, tested, self._summary, fitted.roster)
         if study.leaves_sites_out:
             scores["seen"] = evidence.seen(tested)
         if withdrawals := self.desk.withdrawals(fitted.roster):

@@ -49,6 +49,10 @@ def study_for_sites(
         if study.epsilon and not (begun or "epsilon" in given.values):
             _check_default_undoes_nothing(study)
         check_at_real_sites(study)
+        if study.leaves_sites_out and sites == 1:
+            raise OncofedError(
+                "--folds sites would leave out the only site that trains. Give --folds 5 instead."
+            )
     except ConflictError as error:
         raise OncofedError(_with_a_way_out(error)) from None
     return study

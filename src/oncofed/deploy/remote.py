@@ -55,12 +55,8 @@ class Among:
 
     def __init__(self, link: Link, is_chosen: Callable[[str], bool]) -> None:
         self._link, self._is_chosen = link, is_chosen
-        self.post, self.poll, self.take, self.withdraw = (
-            link.post,
-            link.poll,
-            link.take,
-            link.withdraw,
-        )
+        self.post, self.poll = link.post, link.poll
+        self.take, self.withdraw = link.take, link.withdraw
 
     @property
     def members(self) -> list[str]:
@@ -79,10 +75,9 @@ class Remote:
     ) -> None:
         self._link, self._settings, self._context = link, context.settings, context
         self._desk, self._stage = desk or Desk(), _ENROLLING
-        self.header, self._packer = (
-            header,
-            BundlePacker(context.roles, is_published=bool(header.blueprint)),
-        )
+        self.header = header
+        self.n_fits_in_step = 1  # a site answers all of those before it replies to any
+        self._packer = BundlePacker(context.roles, is_published=bool(header.blueprint))
         self._sent: dict[str, set[BundleKind]] = {}  # to each site, with the query under way
         self._disconnected: set[str] = set()
 
@@ -158,7 +153,10 @@ class Remote:
                     failures[site] = failure
             awaited = set(sites) & set(self._link.members) - failures.keys()
             waited = time.monotonic() - started
-            is_over = waited > self._settings.round_timeout or awaited <= disconnected
+            is_over = (
+                waited > self._settings.round_timeout * self.n_fits_in_step
+                or awaited <= disconnected
+            )
             has_quorum = sum(failure is None for failure in failures.values()) >= needed
             if not awaited or (is_over and has_quorum):
                 return set(failures)

@@ -33,8 +33,7 @@ def share_results(run: RunFolder, link: Link) -> None:
     studies = [run, *map(RunFolder, sorted((run / files.EVALUATIONS).glob("*")))]
     lacking = []
     for header in filter(None, (stored_header(s) for s in studies if (s / files.METRICS).exists())):
-        due = [site for site in header.sites if shared.get(site) != digest]
-        if due := due and [site for site in due if site in link.members]:
+        if due := [s for s in header.sites if shared.get(s) != digest and s in link.members]:
             replies = Remote.without_model(link, header).ask(query, due, needed=0)
             reached = [site for site, reply in replies if isinstance(reply, Tensors)]
             shared |= dict.fromkeys(reached, digest)

@@ -92,7 +92,12 @@ def alarms_of(verdicts: Mapping[str, Verdict]) -> list[str]:
     named = {
         kind: [site for site, verdict in verdicts.items() if verdict == kind] for kind in texts
     }
-    return [texts[kind].format(some_of(sites)) for kind, sites in named.items() if sites]
+    one_fault = " One large site's fault can make the others seem wrong too."
+    return [
+        texts[kind].format(some_of(sites)) + one_fault * (len(sites) > 1)
+        for kind, sites in named.items()
+        if sites
+    ]
 
 
 def _scale_of_leads(n_classes: int) -> float:

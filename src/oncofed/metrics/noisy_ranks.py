@@ -4,6 +4,9 @@ Take a site of n patients, and the pairs of its images that differ in class. Let
 and D the rightly ranked less the wrongly ranked. Then its AUC is (1 + D/P) / 2. A further patient
 is in at most n pairs, so D/n and P/n each move by at most 1. Those are what add up over the sites.
 A site so counts by P/n, where in an exact study it counts by P.
+
+With three classes or more, the others' pairs can be nearly half of n², and the patient shrinks
+their part of D/n too. So D/n then moves by at most 1.5.
 """
 
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ def ranks(models: Sequence[Predictions], weights: np.ndarray) -> np.ndarray:
 
     weights: of the images, which add up to 1 over each patient's.
     """
-    pairs, leads = 0.0, np.zeros(len(models))
+    pairs, leads, n_classes = 0.0, np.zeros(len(models)), len(models[0].classes)
     for place, predictions in enumerate(models):
         one_vs_rest, pairs = predictions.against_the_rest(), 0.0
         times = min(len(one_vs_rest), 2)  # named classes meet each pair from both sides
@@ -35,14 +38,14 @@ def ranks(models: Sequence[Predictions], weights: np.ndarray) -> np.ndarray:
             above = cancers.cumsum() - cancers
             leads[place] += others @ (2 * above + cancers - cancers.sum()) / times
             pairs += others.sum() * cancers.sum() / times
-    return np.append(pairs, leads) / max(weights.sum(), 1) * _scales(len(models))
+    return np.append(pairs, leads) / max(weights.sum(), 1) * _scales(len(models), n_classes)
 
 
 class NoisyRanks:
     """The total of `ranks`. Its intervals allow for the noise, and for the luck of the patients."""
 
-    def __init__(self, total: np.ndarray, noise_std: float, seed: int) -> None:
-        scales, random = _scales(len(total) - 1), stream(seed, "noisy ranks")
+    def __init__(self, total: np.ndarray, noise_std: float, n_classes: int, seed: int) -> None:
+        scales, random = _scales(len(total) - 1, n_classes), stream(seed, "noisy ranks")
         observed, noise = total / scales, noise_std / scales
         self._is_defined = observed[0] > _CLEAR_OF_NOISE * noise[0]
         # Mann and Whitney's variance of D/n is P/3n by chance, and less for a model with skill.
@@ -72,5 +75,6 @@ class NoisyRanks:
 _UNDEFINED = Measured(value=None, interval=None)
 
 
-def _scales(n_models: int) -> np.ndarray:
-    return np.sqrt([_PAIRS_SHARE, *[(1 - _PAIRS_SHARE) / n_models] * n_models])
+def _scales(n_models: int, n_classes: int) -> np.ndarray:
+    of_a_model = ((1 - _PAIRS_SHARE) / n_models) ** 0.5 / (1.5 if n_classes > 2 else 1)
+    return np.array([_PAIRS_SHARE**0.5, *[of_a_model] * n_models])

@@ -229,3 +229,13 @@ def test_a_covariate_beyond_its_bounds_moves_the_contrasts_by_no_more_than_one()
         inputs = torch.tensor([[5, -2, 1, value, 0, value, value, value]]).double()
         batch = [(torch.tensor([1]), torch.ones(1).double(), inputs)]
         assert 0.8 < np.linalg.norm(flat(contrasts(batch, axes, rates, [2, 3]))) <= 1 + 1e-9
+
+
+def test_no_refusal_shows_whether_a_site_has_test_patients(tmp_path):
+    asked = {"baselines": True, "aim": "training", "test_share": 1e-9}
+    for extreme in ([], ["test"]):
+        site = site_with(tmp_path / str(len(extreme)), extreme, **asked)
+        query = queries.CountRanks(site.learner.read(), 1, Decision(), 16, ("alone-with-noise",))
+        assert bool(site.images["test"]) == bool(extreme)
+        with pytest.raises(RefusalError, match="bad-message"):
+            release.answer(site, query)

@@ -4,8 +4,12 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
+from oncofed.deploy.enrolment import stored_header
+from oncofed.deploy.flare.engine import only_one
 from oncofed.deploy.flare.home import CoordinatorFolder
+from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.flare.register import Register, RegisteredStudy, still_holds
+from oncofed.deploy.sharing import share_results
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.results import read_run_results, write_results
@@ -18,6 +22,8 @@ def withdraw(home: CoordinatorFolder, site: str, report: Report) -> list[Registe
     for study in studies:
         run = RunFolder(Path(study.folder))
         try:
+            if not (header := stored_header(run)) or header.run != study.name:
+                raise OncofedError(f"{run.path} no longer holds that study.")
             results = read_run_results(run / files.METRICS)
             if note not in results.withdrawals:
                 with run.locked():
@@ -25,6 +31,11 @@ def withdraw(home: CoordinatorFolder, site: str, report: Report) -> list[Registe
                     changes = {"withdrawals": [*results.withdrawals, note]}
                     write_results(run / files.METRICS, results.model_copy(update=changes))
                     run.draw(report)
+            if home.status():
+                with only_one(home.path, "train"):
+                    share_results(run, MailLink(home))
+            else:
+                log.warning(f"To tell {study.name}'s other members, run this again while serving.")
         except OncofedError as error:
             log.warning(f"The report of {study.name} could not be brought up to date. {error}")
     return studies

@@ -36,7 +36,7 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
         "Protection of patients": protection.noise_for_officer,
         "Secure aggregation": protection.masks_for_officer(len(header.sites)),
         "Withheld": f"any class of under {counted(study.min_class_images, 'patient')}"
-        + (", if its noisy count clearly shows that" if study.epsilon else ", but for its count"),
+        + _limits_of_withholding(study),
         "Other settings": _other_settings(header, study),
     }
     # A line break in a coordinator's text could pass for a line of ours.
@@ -73,8 +73,18 @@ def _work(header: RunHeader, study: Study) -> dict[str, str]:
     return {
         "Training": rounds if study.rounds else "only the last layer, solved once from sums",
         "Testing": _testing(study),
-        "Who gets the model and the report": f"the coordinator, these sites{testers}{others}",
+        "Who gets the model and the report": f"the coordinator, these sites{testers}, any member "
+        f"that tests it later{others}",
     }
+
+
+def _limits_of_withholding(study: Study) -> str:
+    if study.epsilon:
+        return ", if its noisy count clearly shows that"
+    return ", but for its count" + bool(study.folds) * (
+        ". That holds in each fold by itself. Two folds can differ by a single patient, whose "
+        "features their sums then show."
+    )
 
 
 def _testing(study: Study) -> str:

@@ -3,6 +3,7 @@
 `metrics/agreement.py` has the test.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,7 @@ from oncofed.metrics.balance import Balance
 from oncofed.privacy.budget import Purpose, patient_weights
 
 _IN_REVIEW = "whether this site's labels and features agree with the other sites'"
+_MOST_SITES = 10_000
 _CLEAR_OF_NOISE = 2.5  # standard deviations
 
 
@@ -36,6 +38,10 @@ class _VerdictQuery(Query):
     is_summed = False
     is_lasting = True
     is_answered_once = True
+
+    @classmethod
+    def is_part_of(cls, study: ApprovedStudy) -> bool:
+        return study.aim is not None
 
     def examples(self, site: Site) -> Examples:
         return site.training_images
@@ -130,26 +136,20 @@ class CompareWithNoise(_VerdictQuery, WithSolution, Noised):
     def purpose(self) -> Purpose:
         return "agreement"
 
-    @classmethod
-    def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return study.aim is not None
-
     def is_well_formed(self, site: Site) -> bool:
         if not (super().is_well_formed(site) and self.has_a_solution_for(site)):
             return False
         width = self.solution["shrinkage_axes"].shape[1]
         expected = doubles(counts=(site.signature.outputs,), directions=(width,))
-        return self.n_sites > 1 and layout_of(self.directions) == expected
+        return 1 < self.n_sites <= _MOST_SITES and layout_of(self.directions) == expected
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         heads = self.heads_at(site)
         score = heads.without_the_site if heads.has_whole_noise else heads.without_each_patient
         weights, is_unlike = patient_weights(examples.groups), self._are_unlike(site, examples)
         logits, labels = np.nan_to_num(score(examples)), examples.labels
-        present = np.unique(labels).tolist()
-        exact = agreement.verdict_of_logits(logits, labels, examples.groups, present, self.n_sites)
-        for alarm in agreement.alarms_of({"this site": exact}):
-            log.warning(f"{alarm} The noise may hide that from the coordinator, so tell them.")
+        with suppress(Exception):  # which would tell of the patients, without noise
+            self._warn_the_site(logits, examples)
         leads = agreement.leads(logits, labels, weights * ~is_unlike)
         return from_numpy(leads=leads, unlike=weights @ is_unlike)
 
@@ -162,6 +162,12 @@ class CompareWithNoise(_VerdictQuery, WithSolution, Noised):
             return self.reply("foreign")
         z_scores = agreement.z_scores_of_leads(noisy["leads"].numpy(), counts, noise_std)
         return self.reply(agreement.verdict_of(z_scores, self.n_sites))
+
+    def _warn_the_site(self, logits: np.ndarray, examples: Examples) -> None:
+        labels, present = examples.labels, np.unique(examples.labels).tolist()
+        exact = agreement.verdict_of_logits(logits, labels, examples.groups, present, self.n_sites)
+        for alarm in agreement.alarms_of({"this site": exact}):
+            log.warning(f"{alarm} The noise may hide that from the coordinator, so tell them.")
 
     def _are_unlike(self, site: Site, examples: Examples) -> np.ndarray:
         """Says of each slide whether it seems to be of another encoder than the other sites'."""

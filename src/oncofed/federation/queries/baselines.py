@@ -59,9 +59,14 @@ class RankPairs(QueryOfTestImages):
 
     rivals: tuple[Role, ...]
 
+    @classmethod
+    def is_part_of(cls, study: ApprovedStudy) -> bool:
+        return study.aim is not None or study.baselines
+
     def is_in_scope(self, study: ApprovedStudy) -> bool:
         roles = self.stored, *self.rivals
-        return len(self.rivals) < 2 and all(is_stored_in(study, role) for role in roles)
+        are_stored = all(is_stored_in(study, role) for role in roles)
+        return self.is_part_of(study) and len(self.rivals) < 2 and are_stored
 
     def examples(self, site: Site) -> Examples:
         tested = site.disclosed["test"]
@@ -73,10 +78,8 @@ class RankPairs(QueryOfTestImages):
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         rivals = (site.stored.read(role, examples) for role in self.rivals)
-        models, seed = (
-            [self.predictions(site, examples), *rivals],
-            derive(site.settings.seed, examples.identity),
-        )
+        models = [self.predictions(site, examples), *rivals]
+        seed = derive(site.settings.seed, examples.identity)
         return from_numpy(pairs=[sums.resampled_pairs(model, seed) for model in models])
 
     def layout(self, run: RunContext) -> Layout:

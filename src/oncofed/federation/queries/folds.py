@@ -127,10 +127,8 @@ class KeepLeftOut(FeatureQuery):
         decision, _ = signature.target.no_validation().decision(
             site.settings, others.sum(axis=0), is_prior_free=True
         )
-        tested, weights = (
-            site.images["test"],
-            self.weights | as_head(heads.weights[0], heads.biases[0]),
-        )
+        tested = site.images["test"]
+        weights = self.weights | as_head(heads.weights[0], heads.biases[0])
         predictions = site.predict(tested, weights, {}, decision)
         site.stored.keep("kept", tested.images, predictions, decision.threshold)
         return Tensors()

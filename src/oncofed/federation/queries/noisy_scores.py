@@ -106,6 +106,15 @@ class CountTestScores(_ScoreCounts):
     def is_in_scope(self, study: ApprovedStudy) -> bool:
         return self.is_part_of(study) and self.stored == ("kept" if study.folds else None)
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """The kept predictions that it reads."""
+        return (self.stored,) if self.stored else ()
+
+    def is_well_formed(self, site: Site) -> bool:
+        """Looks for those first. Reading them would fail only if there are test patients."""
+        return super().is_well_formed(site) and all(site.stored.knows(role) for role in self.roles)
+
     def examples(self, site: Site) -> Examples:
         return site.disclosed["test"]
 
@@ -182,6 +191,10 @@ class CountRanks(CountTestScores):
         return bool(rivals_in(study))
 
     rivals: tuple[Role, ...]
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return *super().roles, *self.rivals
 
     def is_in_scope(self, study: ApprovedStudy) -> bool:
         return super().is_in_scope(study) and self.rivals == rivals_in(study)

@@ -11,13 +11,13 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import doubles, layout_of
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
+from oncofed.federation.queries.noisy_scores import rivals_in
 from oncofed.federation.queries.private_head import (
     SumContrasts,
     SumDirections,
     contrasts_at,
     sent_by,
 )
-from oncofed.federation.queries.testing import is_stored_in
 from oncofed.federation.site.further_heads import FurtherHeads
 from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
@@ -76,8 +76,11 @@ class KeepFurtherHeads(WithSolution):
         return bool(study.folds or study.baselines)
 
     def is_in_scope(self, study: ApprovedStudy) -> bool:
-        are_solvable = set(self.roles) <= {"kept", "seen", "alone-with-noise"}
-        return are_solvable and all(is_stored_in(study, role) for role in self.roles or [None])
+        return self.is_part_of(study) and self.roles == self.roles_in(study)
+
+    @staticmethod
+    def roles_in(study: ApprovedStudy) -> tuple[Role, ...]:
+        return ("kept", *rivals_in(study)) if study.folds else rivals_in(study)
 
     def is_well_formed(self, site: Site) -> bool:
         lengths = {len(self.decision.shifts), len(self.decision.thresholds)}
@@ -96,8 +99,8 @@ class KeepFurtherHeads(WithSolution):
         return Tensors()
 
     def _logits(self, role: Role, heads: FurtherHeads, tested: Examples) -> np.ndarray:
-        if role == "kept" and "seen" in self.roles:
+        leaves_sites_out, has_folds = "seen" in self.roles, "kept" in self.roles  # see `roles_in`
+        if role == "kept" and leaves_sites_out:
             return heads.without_the_site(tested)
         heads = heads.of_the_site() if role == "alone-with-noise" else heads
-        have_trained = "kept" in self.roles
-        return heads.without_each_patient(tested) if have_trained else heads.as_it_is(tested)
+        return heads.without_each_patient(tested) if has_folds else heads.as_it_is(tested)

@@ -47,6 +47,10 @@ class HeldOut:
         path = self.folder / role / f"{self.fit or 'all'}.safetensors"
         write_versioned(path, formats.HELD_OUT, tensors, {})
 
+    def knows(self, role: Role) -> bool:
+        """Says whether any such predictions were kept, even those of no image."""
+        return any((self.folder / role).glob("*.safetensors"))
+
     def has(self, role: Role, examples: Examples) -> bool:
         """Says whether all these examples have been predicted."""
         return bool(

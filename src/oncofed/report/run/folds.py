@@ -24,7 +24,7 @@ def design(results: OfOneModel) -> str:
     if not results.leaves_sites_out:
         return (
             "cross-validation that leaves out each patient in turn"
-            if leaves_patients_out(results)
+            if results.is_one_private_fit
             else f"{folds}-fold cross-validation by patient"
         )
     if results.kind == "evaluate":
@@ -32,11 +32,6 @@ def design(results: OfOneModel) -> str:
     if folds == "sites" or all(len(fold.sites) == 1 for fold in results.folds):
         return f"cross-validation that leaves out each of the {len(results.sites)} sites in turn"
     return f"cross-validation that leaves out each of {len(results.folds)} groups of sites in turn"
-
-
-def leaves_patients_out(results: OfOneModel) -> bool:
-    """Says whether it is a private study's cross-validation, which has one fit and threshold."""
-    return bool(results.settings.get("epsilon") and results.kind != "train")
 
 
 def is_solved_at_sites(results: OfOneModel) -> bool:

@@ -70,6 +70,8 @@ class BinaryReport(TargetReport):
             rule = f"set on the validation {noun}s for a specificity of {target:g}"
         elif settings["threshold"] == "half":
             rule = "0.5"
+        elif results.is_one_private_fit:
+            rule = "the one that weighs both classes alike"
         else:
             rule = f"moved towards equal sensitivity and specificity on the validation {noun}s"
         calibrated = (
@@ -87,9 +89,10 @@ class BinaryReport(TargetReport):
         if results.units:
             kind, _, count = results.units.pooling.partition("-")
             how = {"mean": "mean", "max": "highest"}.get(kind, f"mean of the {count} highest")
+            cut = "the same threshold" if results.privacy else "a threshold chosen likewise"
             sentences.append(
-                f"{noun.title()}s of the same {unit} were also scored as one unit, by "
-                f"the {how} of their probabilities, with a threshold chosen likewise."
+                f"{results.data.input.title()}s of the same {unit} were also scored as one unit, "
+                f"by the {how} of their probabilities, with {cut}."
             )
         return sentences
 
@@ -98,7 +101,7 @@ class BinaryReport(TargetReport):
         return f"discrimination{further} per {results.data.noun}"
 
     def is_calibrated(self, results: RunResults) -> bool:
-        return results.settings["calibrate"]
+        return results.settings["calibrate"] and not results.is_one_private_fit
 
     def case_title(self, case: Case) -> str:
         return _CASE_TITLES[case.label][case.predicted]

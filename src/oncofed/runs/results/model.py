@@ -301,11 +301,16 @@ class EvaluationResults(ModelResults):
     folder: str
     model_digest: str | None = Field(None, description="Of the model file that was scored.")
     study: str | None = Field(None, description="Its name at the real sites that tested it.")
+    not_reached: list[str] = Field([], description="Real sites that lack a score or the model.")
     alone: Baseline | None = Field(None, description="A real site's model of its own data alone.")
 
     @property
     def is_from_sums(self) -> bool:
         return self.study is not None
+
+    @property
+    def is_one_private_fit(self) -> bool:
+        return self.is_cross_validated and bool(self.settings.get("epsilon"))
 
 
 class RunResults(ModelResults):
@@ -344,6 +349,11 @@ class RunResults(ModelResults):
     @property
     def is_from_sums(self) -> bool:
         return self.kind == "federation"
+
+    @property
+    def is_one_private_fit(self) -> bool:
+        """Whether it is a real, private cross-validation, which has one fit and no validation."""
+        return self.is_cross_validated and self.has_noisy_scores
 
 
 OfOneModel = RunResults | EvaluationResults

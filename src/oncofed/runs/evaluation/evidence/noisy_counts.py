@@ -41,6 +41,7 @@ class FromNoisyCounts(FromSums):
         """rivals: the predictions that the model's are set against, within sites."""
         super().__init__(aggregator, roster)
         self._budget, self._rivals, self._seed = budget, rivals, aggregator.context.settings.seed
+        self._ranks: NoisyRanks  # of the last summary, if there are rivals
 
     def pooled(self, model: Snapshot) -> Scored:
         return self.summary(model)
@@ -56,13 +57,13 @@ class FromNoisyCounts(FromSums):
             ranks, noise_std = self._total_of(
                 queries.CountRanks(**vars(query), rivals=self._rivals)
             )
-            self._ranks = NoisyRanks(ranks["ranks"], noise_std, self._seed)
+            self._ranks = NoisyRanks(ranks["ranks"], noise_std, len(self._classes), self._seed)
             within = self._ranks.auc(0)
             changes = {"within_site_auc": within.value, "within_site_interval": within.interval}
             summary = summary.model_copy(update=changes)
         return summary.with_histograms(noisy.occupied(total, model.decision))
 
-    def baselines(self, model: Snapshot) -> Baselines:
+    def baselines(self, model: Snapshot, version: str) -> Baselines:
         ours, theirs, gain = self._within_sites(model, "alone-with-noise")
         within = AgainstAlone(alone=theirs, federated=ours, gain=gain)
         return Baselines(alone={}, pooled=None, within_sites=within)
@@ -108,7 +109,7 @@ class FromNoisyCounts(FromSums):
         parts = {column: part for column, part in parts.items() if part}
         return of_subgroups(parts, lambda scored: scored, heterogeneity_of_intervals), warnings
 
-    def _within_sites(self, model: Snapshot, *rivals: Role) -> list[Measured]:
+    def _within_sites(self, model: Snapshot, *rivals: Role, version: str = "") -> list[Measured]:
         (place,) = (1 + self._rivals.index(role) for role in rivals)
         return [self._ranks.auc(0), self._ranks.auc(place), self._ranks.gain(0, over=place)]
 

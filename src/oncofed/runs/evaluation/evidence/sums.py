@@ -45,6 +45,7 @@ class FromSums:
     def __init__(self, aggregator: Aggregator, roster: Roster) -> None:
         self._aggregator, self._roster = aggregator, roster
         self._classes = aggregator.context.signature.classes
+        self.may_rank_pairs = True  # which a study that states no aim was not approved for
         self.failures: dict[str, Failure] = {}
         self._queries: dict[object, queries.Test] = {}
         # The sums behind the last summary: in total, and at each site that shows its own.
@@ -65,10 +66,13 @@ class FromSums:
         binned = [concatenate(list(of_class)) for of_class in zip(*by_class, strict=True)]
         return self._summary_of(model, total, sites, *aucs_of_sites(sites, binned))
 
-    def baselines(self, model: Snapshot) -> Baselines:
-        """Sets the model of the last summary against each site's own, which the sites have kept."""
-        alone = self._by_site_against(AtSites.of(model, "alone"))
-        ours, theirs, gain = self._within_sites(model, "alone")
+    def baselines(self, model: Snapshot, version: str) -> Baselines:
+        """Sets the model of the last summary against each site's own, which the sites have kept.
+
+        version: of those baselines, since a masked site repeats its reply to the same question.
+        """
+        alone = self._by_site_against(AtSites.of(model, "alone", version))
+        ours, theirs, gain = self._within_sites(model, "alone", version=version)
         within = AgainstAlone(alone=theirs, federated=ours, gain=gain)
         is_of_several = len(alone) > 1 or not self._by_site
         return Baselines(alone=alone, pooled=None, within_sites=within if is_of_several else None)
@@ -146,10 +150,11 @@ class FromSums:
             if site in self._by_site and theirs["patients"].any()
         }
 
-    def _within_sites(self, model: Snapshot, *rivals: Role) -> list[Measured]:
+    def _within_sites(self, model: Snapshot, *rivals: Role, version: str = "") -> list[Measured]:
         """Returns the model's AUC within sites; and for a rival also its AUC, and the gain."""
         fields = vars(self._first_query(model)).copy()
         del fields["edges"]
+        fields["of_models"] += version
         summed = self._aggregator.total(queries.RankPairs(**fields, rivals=rivals), self._sites)
         ours, *theirs = self._sums_in(summed)["pairs"]
         aucs = [sums.auc_within_sites(pairs, self._total) for pairs in (ours, *theirs)]
@@ -173,7 +178,7 @@ class FromSums:
         pairs = zip(self._classes, parts, strict=False)
         classes = {name: ClassScores(**sums.scored(part).given) for name, part in pairs}
         summary = checked_summary(sums.scored(total), sites, classes, *aucs)
-        if summary.leads_within_sites:
+        if summary.leads_within_sites and self.may_rank_pairs:
             (within,) = self._within_sites(model)
             summary = summary.model_copy(update={"within_site_interval": within.interval})
         return summary.with_histograms(list(map(sums.occupied, parts)))
