@@ -54,6 +54,7 @@ def test_an_invitation_admits_one_site_once_and_its_private_keys_stay_with_it(ho
     assert secrets and not any(key in at_home or key.decode() in sent[0] for key in secrets)
     assert json.loads(path.read_text())["token"].encode() not in at_home
     assert invitations.accept(site, path) is None  # as when its service starts again
+    assert invitations.accept(site, home.path / "invitations/north.invitation") is None
     with pytest.raises(OncofedError, match="used already"):
         invitations.accept(tmp_path / "thief", path)
     with pytest.raises(OncofedError, match="is taken"):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ class Format:
     """A stored format. To change it, append a function that upgrades its last version."""
 
     upgrades: tuple[Callable[[Stored], Stored], ...] = ()
+    is_compact: bool = False  # for a file that is written at every query, since indenting is slow
 
     @property
     def version(self) -> int:
@@ -53,7 +54,7 @@ class Format:
         return self.upgraded(stored, path)
 
     def write(self, path: Path, values: Mapping[str, Any]) -> None:
-        write_json(path, self.stamped(values))
+        write_json(path, self.stamped(values), indent=None if self.is_compact else 2)
 
 
 def _with_terms(enrolment: Stored) -> Stored:
@@ -103,8 +104,9 @@ RUN_NAME = Format()  # a real coordinator's checkpoint/name.json
 HEADER = Format()  # its checkpoint/header.json: what its queries say of the run
 SHARED = Format()  # its checkpoint/shared.json: which joint results each site has
 INSPECTION = Format()  # a federation's inspections/N/inspection.json
-ATTEMPTS = Format()  # its checkpoint/attempts.json, under secure aggregation
-JOURNAL = _adding(shares_noise=True, tries={})  # a real site's checkpoint/journal/record.json
+ATTEMPTS = Format(is_compact=True)  # its checkpoint/attempts.json, under secure aggregation
+# A real site's checkpoint/journal/record.json.
+JOURNAL = replace(_adding(shares_noise=True, tries={}), is_compact=True)
 SITE_SECRETS = Format()  # its keys/secrets.json
 # Its keys/roster.json. In version 1, an officer had confirmed every key that was pinned.
 KEY_ROSTER = Format(upgrades=(lambda stored: stored | {"confirmed": list(stored["keys"])},))

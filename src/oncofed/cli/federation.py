@@ -150,6 +150,7 @@ def remove(
         print("These studies' models still hold its data, as their reports now say:")
         print(*(f"  {study.name}, in {study.folder}" for study in studies), sep="\n")
         print(f"Without it: oncofed federation train {folder} --config RUN/study.toml --out NEW")
+        print("All of today's members then train, but for any that you name in --test-only.")
 
 
 @app.command(rich_help_panel=_COORDINATOR, epilog="Example: oncofed federation renew fed")

@@ -21,6 +21,7 @@ from oncofed.base.wording import duration, listed
 from oncofed.cli.arguments import Config, Json, Out
 from oncofed.cli.flags import command_with
 from oncofed.cli.terminal import run_and_show
+from oncofed.deploy.desk import HELD, REFUSED
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
 from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.privacy.settings import PrivacySettings
@@ -271,7 +272,8 @@ def status(folder: Federation, as_json: Json = False) -> None:
         print(f"  {name}: {state}{f', {_when_seen(last_seen.get(name))}' if is_away else ''}")
     print("Studies:" if studies else "No study has been proposed yet.")
     for study in studies:
-        awaited = f", held up by {listed(study.awaited)}" if study.awaited else ""
+        link = {HELD: " at", REFUSED: " by"}.get(study.stage, ", waiting for")
+        awaited = f"{link} {listed(study.awaited)}" if study.awaited else ""
         title = f' "{study.title}"' if study.title else ""
         say(f"  {study.name}{title} ({study.aim}): {study.state}{awaited}")
 

@@ -24,6 +24,7 @@ from oncofed.study.schema import SECTIONS, Study, check_options
 _METAVARS = {"image_size": "PIXELS", "weights": "WEIGHTS", "patient_pattern": "REGEX"}
 _METAVARS |= dict.fromkeys(("methods", "scenarios", "recipes", "models", "schemes"), "A,B")
 _METAVARS |= {
+    "epsilon_cap": "X",
     "sweep": "NAME=A,B",
     "space": "NAME=...",
     "scheduler": "ADDRESS",

@@ -153,14 +153,17 @@ def review(
     if approve or decline:
         return
     studies = proposals.all()
-    for name, proposal in studies.items():
-        _show(folder, name, proposal)
-    if any(proposal.verdict == "waiting" for proposal in studies.values()):
+    is_any_waiting = any(proposal.verdict == "waiting" for proposal in studies.values())
+    in_full = "waiting" if is_any_waiting else "approved"
+    for name, proposal in sorted(studies.items(), key=lambda pair: pair[1].verdict == "waiting"):
+        _show(folder, name, proposal, in_full=proposal.verdict == in_full)
+    if is_any_waiting:
         from oncofed.privacy.ledger import Ledger
 
         spent = Ledger(absolute(folder)).spent()
         so_far = "So far this site has spent ε = {:g} and δ = {:g}.".format(*spent)
         say(f"{so_far} Each study that you approve adds its own to that.")
+        say("A total ε of 5 or more promises little. `join --epsilon-cap` sets a limit.")
     if not studies:
         print("No study has come yet.")
 
@@ -181,10 +184,10 @@ def _confirm(folder: Path, proposal: Proposal | None, code: str) -> None:
         print(f"Confirmed the keys of {', '.join(sorted(roster.keys))}.")
 
 
-def _show(folder: Path, name: str, proposal: Proposal) -> None:
+def _show(folder: Path, name: str, proposal: Proposal, *, in_full: bool) -> None:
     print(f"{name}: {proposal.verdict}")
     lines = [f"{d.verdict.title()} by {d.by}, at {d.time}." for d in proposal.decisions]
-    if proposal.verdict in ("waiting", "approved"):
+    if in_full:
         lines += [
             *proposal.description.splitlines(),
             f"Code: {proposal.code}",

@@ -7,7 +7,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
 from oncofed.base.wording import listed
 
-HELD, FINISHED = "awaiting approval", "finished"  # two of a study's stages
+HELD, REFUSED, FINISHED = "awaiting approval", "refused", "finished"  # some of a study's stages
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds between two askings of a site that holds a study
 
 

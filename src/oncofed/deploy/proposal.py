@@ -6,7 +6,7 @@ from functools import partial
 from oncofed.base.errors import OncofedError
 from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
-from oncofed.deploy.desk import HELD, Desk
+from oncofed.deploy.desk import HELD, REFUSED, Desk
 from oncofed.deploy.meanings import check_meanings_agree
 from oncofed.deploy.remote import Remote
 from oncofed.federation import queries
@@ -57,8 +57,9 @@ def _once_approved(
     while True:
         replies = ask(asked)
         failures = {site: r for site, r in replies.items() if isinstance(r, Failure)}
-        if any(failure.code != Code.HELD for failure in failures.values()):
-            raise OncofedError(some_of(described(failures), 5, "\n"))
+        if refusals := {site: f for site, f in failures.items() if f.code != Code.HELD}:
+            desk.note(run, REFUSED, refusals)
+            raise OncofedError(some_of(described(refusals), 5, "\n"))
         if not failures and asked == sites:
             return replies
         if failures:

@@ -100,4 +100,5 @@ def withheld(
         return []
     what = ", and ".join(parts)
     by = ", by noisy counts" if are_noisy else ""
-    return [f'Site "{site}" withheld {what}: its minimum is {counted(minimum, "patient")}{by}.']
+    why = f"they are of fewer than {counted(minimum, 'patient')}{by}"
+    return [f'Site "{site}" withheld {what}, since {why}.']

@@ -127,8 +127,11 @@ def _approval_for(home: CoordinatorFolder, knock: Path) -> str:
 
 def accept(folder: Path, path: Path) -> Path | None:
     """Enrols the site in this folder. Returns its approval, or None if it is a member already."""
+    is_a_member = any(folder.glob("flare/kit/*/*/*/startup"))
+    if is_a_member and not path.exists() and path.stem == identities.name_of(folder):
+        return None  # the same command again, after the used invitation was deleted
     invitation = _read(path)
-    if any(folder.glob("flare/kit/*/*/*/startup")):
+    if is_a_member:
         root = (identities.kit_in(folder / "flare") / "startup/rootCA.pem").read_text("ascii")
         if _key_of(root) != _key_of(invitation.root):
             raise OncofedError(

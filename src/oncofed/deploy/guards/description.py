@@ -66,7 +66,8 @@ def _work(header: RunHeader, study: Study) -> dict[str, str]:
         return {
             "Asked": f"to test the finished model of {header.model_of} on all its patients. "
             "Nothing is trained on them.",
-            "Who gets the results": f"the coordinator, these sites and that study's{others}",
+            "Who gets the results": "the coordinator, these sites, and those that trained the "
+            f"model{others}",
         }
     rounds = f"{study.method}, for up to {counted(study.rounds, 'round')}"
     testers = "".join(f", {site} (which only tests it)" for site in study.test_only)
@@ -127,6 +128,8 @@ def _other_settings(header: RunHeader, study: Study) -> str:
     changed = {
         n: v for n, v in header.study.items() if n not in _HAVE_OWN_LINE and v != usual.get(n)
     }
+    if study.aim in ("inspection", "evaluation"):  # which train nothing
+        changed = {n: v for n, v in changed.items() if n not in ("keep", "patience")}
     changed |= {"personal_heads": True} if study.personal_heads else {}
     return ", ".join(f"{name} = {value}" for name, value in changed.items())
 

@@ -81,8 +81,8 @@ class DescribeAppearance(Query):
         when="At the start",
         parts="appearance",
         meaning="The mean and spread of nine measures of brightness, colour and detail",
-        in_review="the numbers of patients and of copies; and of any single training images, their "
-        "average brightness, colour and detail",
+        in_review="the numbers of patients and of copies; and, unless it holds slides, its "
+        "training images' average brightness, colour and detail",
     )
     answered_under = ProtectionKind.EXACT
     serves = EVERY_AIM
@@ -112,8 +112,8 @@ class SumDescriptions(DescribeAppearance):
         when="Under masks, for `DescribeAppearance`",
         parts="appearance tallies",
         meaning="The same measures, and the tallies of `Enrol`",
-        in_review="the numbers of patients and of copies; and of any single training images, their "
-        "average brightness, colour and detail",
+        in_review="the numbers of patients and of copies; and, unless it holds slides, its "
+        "training images' average brightness, colour and detail",
     )
     answered_under = ProtectionKind.MASKED
     family = "description"

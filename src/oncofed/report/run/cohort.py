@@ -115,7 +115,7 @@ def flow(results: OfOneModel) -> Figure:
     listed, used = data.images + sum((data.left_out or {}).values()), sum(map(sum, splits.values()))
     lines = [f"{count:,} {reason}" for reason, count in reasons.items()]
     if data.left_out is None:
-        lines.append("unusable files are not counted here")
+        lines.append("only each site knows which files")
     gap = 0.5 + 0.19 * len(lines)  # in inches, as are all positions
     figure = Figure((WIDTH, height := 2.0 + gap))
     figure.set_layout_engine("none")

@@ -82,7 +82,8 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     header = ["Data", groups, *count_headings(results), *score_headings(results)]
     caption = f"Internal and external results{WITH_INTERVALS} {pooling_caveat(results)}".strip()
     whole = Table([*header, "Calibration slope"], [_row(*row) for row in rows], caption)
-    return whole.without(*target_report(results).lacking_columns)
+    twice = ["Groups"] * all(row[1] == row[2] for row in whole.rows)
+    return whole.without(*twice, *target_report(results).lacking_columns)
 
 
 def _row(title: str, results: OfOneModel) -> list[object]:

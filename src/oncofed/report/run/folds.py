@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oncofed.base.wording import some_of
+from oncofed.base.wording import counted, some_of
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.run.tables import count_headings, counts_of, score_headings
 from oncofed.report.scores import NAMES, WITH_INTERVALS, estimate, gain, measured
@@ -47,7 +47,7 @@ def how_they_were_made(results: OfOneModel) -> str:
         return ""
     whose = "the site's" if results.leaves_sites_out else "the patient's"
     return (
-        f"Each of those models was solved at the site, by taking {whose} own terms out of the "
+        f"The model for each was solved at the site, by taking {whose} own terms out of the "
         "totals. The features' scaling, which uses no label, still rests on everyone."
     )
 
@@ -70,11 +70,17 @@ def spread(results: RunResults) -> str:
     if len(aucs) < 2:
         return "Too few folds hold more than one class for their AUCs to be compared."
     lacking = len(results.folds) - len(aucs)
+    withheld = results.test.images - sum(fold.test.images for fold in results.folds)
+    left_out = (
+        f" The folds' scores leave out {counted(withheld, results.data.noun)}, where a site had "
+        "too few patients of a class in a fold. The pooled scores have them."
+    ) * (withheld > 0)
     return (
         f"The folds' own AUCs run from {min(aucs):.3f} to {max(aucs):.3f}, with a mean of "
         f"{np.mean(aucs):.3f} and a standard deviation of {np.std(aucs, ddof=1):.3f}"
         f"{f', without the {lacking} that hold one class' if lacking else ''}. The pooled AUC also "
         "ranks one model's probabilities against another's, and so can differ from that mean."
+        f"{left_out}"
     )
 
 

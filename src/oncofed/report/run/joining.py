@@ -11,8 +11,15 @@ from oncofed.runs.results.model import Baseline, EvaluationResults, Gain, RunRes
 _NONE = Estimate(None, None)
 _ALONE_WITH_NOISE = (
     "Here a site alone has the same noise as in the study, which it would not need by itself. So "
-    "this figure favours joining."
+    "this figure overstates the gain. Its AUCs come from noisy counts of their own, on pairs of "
+    "patients from one site, and so differ from the AUC over all sites."
 )
+_OF_ONE_THRESHOLD = "sensitivity", "specificity"
+_OVERALL = {
+    1: "So on the whole, joining clearly raised the AUC.",
+    0: "So the test cannot tell whether joining paid.",
+    -1: "So on the whole, joining clearly lowered the AUC.",
+}
 _IN_OWN_REPORTS = "Each site's own report has its own gain{}."
 
 
@@ -87,6 +94,8 @@ def findings(results: RunResults) -> str:
                 f"{_measured(within.alone).number()} alone: a difference of "
                 f"{_measured(within.gain, signed=True).text()}."
             )
+            if not baselines.alone:
+                sentences.append(_OVERALL[_measured(within.gain, signed=True).sign])
         elif results.has_noisy_scores:
             sentences.append("The noise leaves the gain over training alone unknown.")
         sentences += _against_pooling(baselines.pooled) if baselines.pooled else []
@@ -131,17 +140,23 @@ def own_finding(results: EvaluationResults, alone: Baseline) -> str:
         return "This site's test has one class, so it cannot show whether joining paid."
     verb = {1: "clearly raised", 0: "made no clear difference to", -1: "clearly lowered"}[gap.sign]
     subject = "Using the other sites' model" if results.leaves_sites_out else "Joining"
-    return (
+    finding = (
         f"{subject} {verb} this site's AUC: it is {estimate(results, 'auc').number()}, against "
         f"{estimate(alone, 'auc').number()} for a model of its own data alone. That is a "
         f"difference of {gap.text()}."
+    )
+    if (of_calls := gain(alone, "balanced_accuracy")).sign >= 0:
+        return finding
+    return (
+        f"{finding} The shared model's calls are clearly worse here: its balanced accuracy "
+        f"differs by {of_calls.text()}. `oncofed adapt` fits it to this site."
     )
 
 
 def own_table(results: EvaluationResults, alone: Baseline) -> Table:
     rows = [
         [NAMES[name], estimate(alone, name), estimate(results, name), gain(alone, name)]
-        for name in ("auc", "balanced_accuracy", "sensitivity", "specificity")
+        for name in ("auc", "balanced_accuracy", *(() if results.classes else _OF_ONE_THRESHOLD))
     ]
     caption = f"This site alone, and the federation{WITH_INTERVALS}"
     return Table(["Score", "Alone", "Federated", "Gain from joining"], rows, caption)

@@ -42,7 +42,11 @@ def data(results: RunResults) -> list[str]:
     kind = f"synthetic {noun}" if results.data.synthetic else noun
     used = "By noisy counts, we used" if results.has_noisy_scores else "We used"
     labels = target_report(results).composition(totals)
-    return [f"{used} {counted(sum(totals), kind)}{labels} {where}."]
+    has_ids = results.data.images_with_patient == results.data.images
+    is_told = has_ids and results.is_from_sums and not results.privacy
+    of_patients = f"They were of {counted(results.data.groups, 'patient')}." * is_told
+    ethics = f"The ethics reference is {settings['ethics']}." if settings.get("ethics") else ""
+    return [f"{used} {counted(sum(totals), kind)}{labels} {where}.", of_patients, ethics]
 
 
 def split(results: RunResults) -> list[str]:
@@ -88,7 +92,9 @@ def split(results: RunResults) -> list[str]:
             f"{were} {totals['train']:,} {noun}s for training, {totals['validation']:,} for "
             f"validation and {totals['test']:,} for the test."
         )
-    return [design, together, lacking]
+    minimum = results.kind == "federation" and not results.privacy
+    withheld = "Each site left out of any split a class that had too few patients there." * minimum
+    return [design, together, lacking, withheld]
 
 
 def preparation(results: RunResults) -> list[str]:
@@ -159,12 +165,11 @@ def training(results: RunResults) -> list[str]:
     changes = [name for name in names if settings.get(name, 0) not in (0, "none")]
     if changes and frozen != "all":
         sentences.append(f"Training images were augmented by {listed(changes)}.")
-    kept = (
-        "The round with the best smoothed validation AUC"
-        if settings["keep"] == "best"
-        else "The last round"
-    )
-    return [*sentences, f"{kept} was kept."]
+    if settings["keep"] != "best":
+        return [*sentences, "The last round was kept."]
+    if all(record.validation.selection_score is None for record in results.history):
+        return [*sentences, "Validation could not rank the rounds, so the last one was kept."]
+    return [*sentences, "The round with the best smoothed validation AUC was kept."]
 
 
 def _what_stayed_frozen(stages: int | str) -> str:

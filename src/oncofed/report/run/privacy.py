@@ -34,7 +34,11 @@ def table(results: OfOneModel) -> Table:
         rows.append([everyone, _bound(privacy, privacy.epsilon)])
     elif results.settings.get("secure_aggregation"):
         rows += [
-            ["The coordinator", "Each site's class counts, and otherwise only totals over sites"],
+            [
+                "The coordinator",
+                "Each site's class counts, and otherwise only totals over sites. Those have no "
+                "noise, and can show whether a person is a patient.",
+            ],
             ["The coordinator with all other sites", "A site's own sums and updates"],
             ["Whoever gets the model", "Nothing bounds what it shows of a patient"],
         ]
@@ -74,8 +78,13 @@ def methods(results: RunResults) -> list[str]:
     sentences = []
     if settings.get("secure_aggregation"):
         sentences.append(
-            f"Secure aggregation by pairwise masks {verb}, under which the coordinator learns only "
+            f"Secure aggregation by pairwise masks {verb}, under which the coordinator sees only "
             "each site's class counts, and totals over three sites or more."
+        )
+    if results.is_from_sums and not privacy:
+        sentences.append(
+            "The study was exact: it had no differential privacy, so nothing bounds what its sums "
+            "or its model show of a patient."
         )
     if privacy:
         noise = "that the sites shared" if privacy.shared_noise else "that each site added in full"

@@ -91,6 +91,7 @@ class ClassesReport(TargetReport):
         if len(set(results.thresholds.values())) == 1:
             return "The call is the likeliest class."
         shares = listed(f"{name} {share:.0%}" for name, share in results.thresholds.items())
+        shares += ", by noisy counts" * results.has_noisy_scores
         return (
             "So that a rare class is not passed over, the call is the class with the highest "
             f"ratio of its probability to its share in training ({shares})."

@@ -49,7 +49,7 @@ class Exact(Protection):
         return (
             "NONE. This study is exact. A coordinator who has a person's image can tell whether "
             "that person is a patient here, and with what diagnosis. In trials that worked for "
-            "every patient. From several runs it can rebuild the numbers that describe a patient's "
+            "every patient. From several sums it can rebuild the numbers that describe a patient's "
             "image. Whoever gets the model can learn some of this too. Approve it only if you "
             "would trust the coordinator with your list of patients and diagnoses."
         )

@@ -28,10 +28,12 @@ class PrivateMasked(Private):
         return f"It is private, at ε = {self.budget.epsilon:g} for each patient, and masked."
 
     def masks_for_officer(self, n_sites: int) -> str:
+        sees = "Yes. The coordinator sees this site's noisy counts, and otherwise noisy totals."
+        if self.study.aim == "inspection":
+            return f"{sees} This site adds all of its own noise."
         return (
-            "Yes. The coordinator sees this site's noisy counts, and of the rest only noisy "
-            "totals. If you confirm the roster, the sites share the noise, which gives a better "
-            "model where sites are many and small. The guarantee then holds even if one other site "
-            "colludes with the coordinator; if all others did, ε would be "
+            f"{sees} Once their keys are confirmed, the sites share the noise, which gives a "
+            "better model where sites are many and small. The guarantee then holds even if one "
+            "other site colludes with the coordinator; if all others did, ε would be "
             f"{self.budget.epsilon_alone(n_sites):.2g}."
         )
