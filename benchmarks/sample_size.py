@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 from oncofed.algorithms.heads import private_head
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
+from oncofed.models.signature import PLAIN
 from oncofed.privacy.budget import Budget
 from oncofed.privacy.keystream import Keystream
 from oncofed.privacy.noise import noised
@@ -39,7 +40,8 @@ def auc_of_a_model(features, labels, ratio, trial):
     directions = private_head.directions(batch, features.shape[1], 2)
     head = private_head.PrivateHead(noised(directions, noise("directions"), source))
     contrasts = private_head.contrasts(batch, head.shrinkage_axes, head.rates)
-    weights, _ = head.solve(noised(contrasts, noise("both"), source), noise("both")).head()
+    solver = PLAIN.head_solver
+    weights, _ = head.solve(noised(contrasts, noise("both"), source), noise("both")).head(solver)
     others = np.setdiff1d(np.arange(len(labels)), rows)
     return roc_auc_score(labels[others], features[others] @ (weights[1] - weights[0]))
 

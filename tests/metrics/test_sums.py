@@ -23,5 +23,5 @@ def test_scores_and_intervals_from_sums_are_those_of_the_pooled_images(scale):
     ours, exact = sums.scored(total(sums.edges_for(total(np.zeros(0, int))))), scored(found, 0)
     assert ours.test.auc == pytest.approx(roc_auc_score(labels, logits), abs=1e-3)
     assert ours.test.stored() == pytest.approx(exact.test.stored(), abs=5e-3)
-    for name, ends in exact.intervals:
+    for name, ends in exact.intervals.stored().items():
         assert ours.intervals[name] == pytest.approx(ends, abs=0.12 * np.ptp(ends)), name

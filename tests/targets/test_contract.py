@@ -10,6 +10,7 @@ from slides import bag_table
 
 import oncofed
 from oncofed import targets
+from oncofed.data.outcome import Outcome
 from oncofed.metrics.balance import Balance
 from oncofed.metrics.records import Intervals
 from oncofed.metrics.scores import Predictions
@@ -17,13 +18,14 @@ from oncofed.metrics.settings import DecisionSettings
 from oncofed.report.targets import report_of
 from oncofed.targets.binary import Binary
 from oncofed.targets.classes import Classes
+from oncofed.targets.ordered import Ordered
 
 GRADES = "low", "middle", "high"
 
 
 class Grades(Classes):
     @staticmethod
-    def suits(classes):
+    def suits(classes, outcome):
         return tuple(classes) == GRADES
 
     @property
@@ -36,6 +38,10 @@ class Grades(Classes):
 
 
 EXAMPLES = [Binary(()), Classes(("a", "b")), Classes(("a", "b", "c")), Grades(GRADES)]
+EXAMPLES += [
+    Binary((), Outcome(name="TP53 = mutant")),
+    Ordered(GRADES[::-1], Outcome(is_ordered=True)),
+]
 SETTINGS = DecisionSettings(threshold="balanced", calibrate=True)
 each_target = pytest.mark.parametrize("target", EXAMPLES, ids=repr)
 
@@ -58,9 +64,8 @@ def test_every_registered_target_has_an_example_here():
 @each_target
 def test_its_report_titles_every_score_and_label(target):
     report = report_of(target)
-    assert (
-        report.score_titles.keys() == report.score_meanings.keys() == Intervals.model_fields.keys()
-    )
+    scores = Intervals.model_fields.keys() - {"kappa", "within_one"} | set(report.own_scores)
+    assert report.score_titles.keys() == report.score_meanings.keys() == scores
     assert len({colour for _, colour in report.legend}) == target.n_outputs
     totals = list(range(11, 11 + target.n_outputs))
     shown = {heading: totals[label] for heading, label in report.cohort_columns.items()}
@@ -71,7 +76,7 @@ def test_its_report_titles_every_score_and_label(target):
 def test_each_label_has_its_own_name_phrase_and_cell(target):
     for words in (target.label_names, target.label_phrases, target.stored_labels):
         assert len(set(words)) == target.n_outputs
-    assert target.suits(target.classes)
+    assert target.suits(target.classes, target.outcome)
 
 
 @each_target
@@ -113,7 +118,9 @@ def test_the_head_from_two_totals_is_that_from_each_sites_moments(target):
     assert masked.weights.numpy() == pytest.approx(direct.weights.numpy(), abs=0.01)
     labels, features = drawn(target, 500, seed=9)
     (logits,) = direct.logits_of([(labels, torch.from_numpy(features))])
-    assert target.validation_of(logits, labels).selection_score > 0.85
+    assert target.validation_of(logits, labels).selection_score > (
+        0.7 if target.outcome.is_ordered else 0.85
+    )
 
 
 @each_target

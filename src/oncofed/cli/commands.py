@@ -316,7 +316,7 @@ def adapt(
         print(json.dumps(result, indent=2))
         return
     examples = counted(result["images"], result["example"])
-    cancers = "" if result["cancers"] is None else f", {result['cancers']:,} with cancer"
+    cancers = "" if result["cancers"] is None else f", {result['cancers']:,} of them positive"
     say(
         f"Wrote {result['model']}, fitted to {examples}{cancers}. "
         f"Its head is {result['shared_share']:.0%} the shared one.\nNone is left to "
@@ -356,7 +356,7 @@ def predict(
     model = oncofed.load_model(run, **settings)
     check_outputs(out, patients, images, model.classes)
     predictions = model.predict(images, explain, needs_patients=bool(patients))
-    write_and_show(predictions, model.classes, out, patients, as_json, model.example)
+    write_and_show(predictions, model.target, out, patients, as_json, model.example)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")

@@ -48,8 +48,14 @@ REAL_DEFAULTS = {
     "test_share": "0.3 (exact: 0.2)",
     "on_bad_update": "skip",
 }
+_OF_THE_QUESTION = {"label_column", "positive", "negative", "exclude", "where"}
+_NOT_THE_COORDINATORS = {*SITE_SETTINGS, *NEEDS_POOLING, "device", "fast_layers"} - _OF_THE_QUESTION
 _OF_ANY_STUDY = {*PrivacySettings.model_fields, *Particulars.model_fields} - {"clip_norm"}
-_OF_AN_INSPECTION = _OF_ANY_STUDY - {"allow_few_patients"} | {*ENCODER_SETTINGS, "classes"}
+_OF_AN_INSPECTION = _OF_ANY_STUDY - {"allow_few_patients"} | {
+    *ENCODER_SETTINGS,
+    "classes",
+    *_OF_THE_QUESTION,
+}
 _VERDICTS = {
     "agrees": "agrees",
     "unclear": "too little to tell",
@@ -66,8 +72,9 @@ def add_commands(app: typer.Typer, panel: str) -> None:
         only=_OF_AN_INSPECTION, common="classes exact epsilon", epilog=f"{example} inspect fed"
     )(inspect)
     register(
-        only=Study.model_fields.keys() - {*SITE_SETTINGS, *NEEDS_POOLING, "device", "fast_layers"},
-        common="classes model exact epsilon folds baselines test_only method rounds title",
+        only=Study.model_fields.keys() - _NOT_THE_COORDINATORS,
+        common="classes label_column where model exact epsilon folds baselines test_only method "
+        "rounds title",
         epilog=f"{example} train fed --folds 5 --baselines --out runs/first",
     )(train)
     register(
@@ -131,7 +138,7 @@ def train(
     if not begun:
         check_are_sites(testers, sites)
     trainers = [site for site in sites if site not in testers]
-    study = without_local_settings(study_for_sites(given, len(trainers), begun))
+    study = without_local_settings(study_for_sites(given, len(trainers), begun), begun)
     if (done := begun and run.finished(study)) and (late := set(trainers) - done.sites.keys()):
         announce(
             f"{listed(sorted(late))} took no part in this finished run. To train with them too: "

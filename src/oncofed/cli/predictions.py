@@ -13,6 +13,7 @@ from oncofed.base.progress import say
 from oncofed.base.wording import counted, some_of
 from oncofed.data.sources.patients import normalise_patient_id
 from oncofed.targets import target_for
+from oncofed.targets.contract import Target
 
 if TYPE_CHECKING:
     from oncofed.inference.loaded import Prediction
@@ -58,12 +59,13 @@ def check_outputs(out: Path, patients: Path | None, inputs: list[Path], classes:
 
 def write_and_show(
     predictions: list["Prediction"],
-    classes: Classes,
+    target: Target,
     out: Path,
     patients: Path | None,
     as_json: bool,
     example: str = "image",
 ) -> None:
+    classes = target.classes
     failed = [
         f"{row.path}{f', {row.name}' if row.bag else ''}: {row.problem}"
         for row in predictions
@@ -93,7 +95,7 @@ def write_and_show(
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
     else:
         calls = [row.predicted for row in predictions if row.predicted is not None]
-        say(f"{target_for(classes).calls_in_words(calls, example)}: {out}")
+        say(f"{target.calls_in_words(calls, example)}: {out}")
 
 
 def _write_patients(

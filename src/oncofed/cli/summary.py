@@ -28,6 +28,7 @@ from oncofed.report.run import (
     use,
 )
 from oncofed.report.run.words import (
+    confounding,
     headline_auc,
     verdict,
     what_is_unscored,
@@ -82,7 +83,7 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
         gap, criterion = measured(within.gain, signed=True), "AUC within sites"
         rows.insert(0, [criterion, measured(within.ours), measured(within.theirs), gap, None])
     say(f"\nFirst: {first}\nSecond: {second}")
-    kinds = "with macro scores" if test.confusion else f"{test.cancers:,} with cancer"
+    kinds = "with macro scores" if test.confusion else f"{test.cancers:,} of them positive"
     print(f"On {counted(test.images, 'shared image')}, {kinds}; 95% intervals")
     show_table(Table(["Score", "First", "Second", "First less second", "p"], rows), digits=3)
     verdicts = {
@@ -114,6 +115,8 @@ def _show_scores(results: OfOneModel) -> None:
     synthetic = " (synthetic images)" if results.data.synthetic else ""
     if results.leads_within_sites:
         say(f"\nAUC within sites: {headline_auc(results).text(2)}\n{why_within_sites(results)}")
+    for finding in confounding(results):
+        say(f"\n{finding}")
     print(f"\nTest scores, with 95% intervals{synthetic}")
     sites = (
         results.sites if 1 < len(results.sites) <= _MOST_SITES and results.scores_each_site else {}

@@ -12,6 +12,7 @@ from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.checks.appearance import Appearance
 from oncofed.data.checks.audit import audit
 from oncofed.data.groups import class_counts
+from oncofed.data.outcome import UNNAMED, Outcome
 from oncofed.data.phantoms import holds_phantoms
 from oncofed.data.records import Image, Source, Split
 from oncofed.data.slides.kinds import BagKind
@@ -84,6 +85,7 @@ class DataAccount(Record):
     class_names: dict[str, int] = Field(description="1 is cancer; or the place among `classes`.")
     classes: tuple[str, ...] = Field((), description="Those told apart, if not cancer and not.")
     bags: BagKind | None = Field(None, description="Of slides, whose tiles' features are read.")
+    outcome: Outcome = UNNAMED
     ambiguous_classes: list[str] = Field([], description="Cancer in one DATA, and not in another.")
     images: int
     groups: int
@@ -130,7 +132,7 @@ def account_of(survey: Survey, searched: bool) -> DataAccount:
     meanings = {name: {image.label for image in members} for name, members in by_name.items()}
     by_class = sorted(images, key=lambda image: (image.label, image.class_name))
     return DataAccount(
-        **task_of(survey.classes, survey.bags),
+        **task_of(survey.classes, survey.bags, survey.outcome),
         scenario=None,
         sources=[SourceAccount(path=str(s.path), layout=s.layout) for s in survey.sources],
         class_names={image.class_name: image.label for image in by_class},
@@ -160,15 +162,17 @@ def _notes_of(sources: Sequence[Source]) -> list[str]:
     ]
 
 
-def task_of(classes: tuple[str, ...], bags: BagKind | None) -> dict[str, Any]:
+def task_of(classes: tuple[str, ...], bags: BagKind | None, outcome: Outcome) -> dict[str, Any]:
     """Returns the fields of `DataAccount` that only some runs have."""
     kind = bags and BagKind(**dict(bags))  # A record stores only the fields that it was given.
-    return {name: value for name, value in (("classes", classes), ("bags", kind)) if value}
+    fields = {"classes": classes, "bags": kind, "outcome": outcome != UNNAMED and outcome}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _left_out(survey: Survey) -> dict[str, int]:
     sources = survey.sources
     counts = {
+        f"without {' and '.join(survey.outcome.cohort)}": sum(s.outside_cohort for s in sources),
         "of an excluded class": sum(source.excluded for source in sources),
         "with no outcome": sum(len(source.without_outcome) for source in sources),
         "with no row in the table": sum(len(source.files_without_row) for source in sources),

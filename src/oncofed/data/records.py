@@ -103,6 +103,7 @@ class Source:
     identifiers: dict[str, dict[Path, str]] = field(default_factory=dict)
     rows: dict[Path, list[Cells]] = field(default_factory=dict)  # each image's table rows
     excluded: int = 0  # images of the classes that were to be left out
+    outside_cohort: int = 0  # rows that fail a condition of --where
     tied_by: list[str] = field(default_factory=list)  # what groups its images, besides patients
     tables: list[Path] = field(default_factory=list)  # the tables in it, whether read or not
     hint: str = ""  # what else it might be, should its classes be unknown

@@ -1,10 +1,11 @@
 """Settings for reading data, partitioning it among sites and preparing its pixels."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from oncofed.base.files import absolute
 from oncofed.base.settings import AnyCase, Names, Settings, Share, lower_case
@@ -28,6 +29,27 @@ def _classes(value: Any) -> Any:
     if not 2 <= len(kept) <= MOST_CLASSES:
         raise ValueError(f"name from 2 to {MOST_CLASSES} classes with commas between, or give all")
     return kept
+
+
+def members_of(classes: Sequence[str]) -> list[tuple[str, ...]]:
+    """Returns the labels that each class takes in: its own name, and G1 and G2 for G1+G2.
+
+    A name such as HER2+ pools nothing. Nor does 3+4 beside 4+3, whose parts would be in both.
+    """
+    parts = [tuple(map(str.strip, name.split("+"))) for name in classes]
+    every = [part.casefold() for of_class in parts for part in of_class]
+    are_apart = len(set(every)) == len(every)
+    return [
+        (name, *of_class) if are_apart and len(of_class) > 1 and all(of_class) else (name,)
+        for name, of_class in zip(classes, parts, strict=True)
+    ]
+
+
+def _conditions(conditions: tuple[str, ...]) -> tuple[str, ...]:
+    for text in conditions:
+        if not re.fullmatch(r"[^=!<>]*[^=!<>\s]\s*=(?!=).*[^\s,].*", text):
+            raise ValueError("give a column and its values, such as label=LUAD or stage=I,II")
+    return conditions
 
 
 def _absolute(value: Any) -> list[Any]:
@@ -71,11 +93,23 @@ class SlideSettings(Settings):
 
 class SourceSettings(SlideSettings):
     classes: Annotated[tuple[str, ...], BeforeValidator(_classes)] = Field(
-        (), description="Tell these classes apart, in place of cancer and not: A,B,C, or all."
+        (),
+        description="Tell these classes apart, in place of cancer and not: A,B,C, or all. A+B,C "
+        "pools A with B.",
     )
-    positive: Names = Field((), description="A class that is cancer. Repeatable.")
-    negative: Names = Field((), description="A class that is not cancer. Repeatable.")
+    ordered: bool = Field(
+        False, description="Take --classes as steps on a scale, such as grades, from the lowest up."
+    )
+    positive: Names = Field(
+        (), description="A class that is cancer, or whatever else is to be found. Repeatable."
+    )
+    negative: Names = Field((), description="A class that is not. Repeatable.")
     exclude: Names = Field((), description="A class to leave out. Repeatable.")
+    where: Annotated[Names, AfterValidator(_conditions)] = Field(
+        (),
+        description="Keep only the rows that have one of these values in a column, as in "
+        "label=LUAD or stage=I,II. Repeatable: a row must then meet every condition.",
+    )
     clinical: Annotated[str | None, BeforeValidator(_one_file)] = Field(
         None,
         description="A second table, with a row for each patient, to join to DATA by patient. It "
@@ -112,6 +146,11 @@ class SourceSettings(SlideSettings):
         return (getattr(self, f"{role}_column") or "").lower() == "none"
 
     @property
+    def listed_classes(self) -> tuple[str, ...]:
+        """Every label that --classes takes in."""
+        return tuple(name for members in members_of(self.classes) for name in members)
+
+    @property
     def names_a_column(self) -> bool:
         roles = ("path", "label", "patient", "site", "split")
         return any(getattr(self, f"{role}_column") and not self.ignores(role) for role in roles)
@@ -120,6 +159,8 @@ class SourceSettings(SlideSettings):
     def _one_task(self) -> Self:
         if self.classes and (self.positive or self.negative):
             raise ValueError("classes replaces cancer and not: leave out positive and negative")
+        if self.ordered and len(self.classes) < 3:
+            raise ValueError("ordered needs three classes or more, in order: --classes G1,G2,G3")
         return self
 
     @field_validator("patient_pattern")

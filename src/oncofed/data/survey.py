@@ -11,6 +11,7 @@ from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.boxes.lesions import BoxFile
 from oncofed.data.boxes.matching import Matcher
 from oncofed.data.checks.masks import only_scans, set_aside_by_name
+from oncofed.data.cohort import keep_cohort
 from oncofed.data.copies.placeholders import placeholders_among
 from oncofed.data.copies.search import find_copies
 from oncofed.data.decoding.decoded import BagError, NotAnImageError, NotAScanError, UnreadableError
@@ -18,8 +19,9 @@ from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.linkage import grouping_keys, with_barcodes
+from oncofed.data.outcome import UNNAMED, Outcome, label_names, outcome_of
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
-from oncofed.data.settings import SourceSettings
+from oncofed.data.settings import ALL_CLASSES, SourceSettings, members_of
 from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_repeated_dicom_level
 from oncofed.data.slides.kinds import BagKind, common_kind, unstated_encoder_warning
 from oncofed.data.slides.tissue import NO_TISSUE
@@ -64,6 +66,7 @@ class Survey:
     placeholders: list[Image] = field(default_factory=list)  # one picture under many patients
     classes: tuple[str, ...] = ()  # named classes; empty for cancer against the rest
     bags: BagKind | None = None  # the kind of its feature files
+    outcome: Outcome = UNNAMED
     unusable_boxes: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on the boxes
 
@@ -71,6 +74,14 @@ class Survey:
     def holds_bags(self) -> bool:
         """Says whether the examples are slides or their features, and not single images."""
         return any(isinstance(image.info, BagInfo) for image in self.images[:1])
+
+    @property
+    def is_of_cancer(self) -> bool:
+        return not (self.classes or self.outcome.name)
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return label_names(self.classes, self.outcome)
 
     @property
     def lacks_features(self) -> bool:
@@ -137,7 +148,8 @@ def survey(
         raise (NoLabelsError if kinds == {NoLabelsError} else OncofedError)("\n".join(failures))
     refuse_shared_rows(sources, settings)
     box_files = [read_box_file(Path(path)) for path in settings.boxes]
-    listings = list(map(_listing_of, sources))  # before any class is excluded
+    listings = list(map(_listing_of, sources))  # before any row is left out
+    keep_cohort(sources, settings.where)
     questions = merge_spellings(sources, settings, learnt or (), is_real_site=is_real_site)
     if settings.classes:
         surveyed = _with_named_classes(sources, settings, may_lack_classes)
@@ -204,21 +216,37 @@ def _with_cancer_or_not(
     sources: list[Source], settings: SourceSettings, learnt: Mapping[str, int]
 ) -> Survey:
     labels, warnings = assign_labels(sources, settings, learnt)
+    sides: dict[int | None, set[str]] = {0: set(), 1: set(), None: set()}
     for source, source_labels in zip(sources, labels, strict=True):
         _exclude(source, settings)
-        source.notes += explain_numbers(source, source_labels)
-        warnings += warn_of_merged_classes(source, source_labels)
+        for name in {entry.class_name for entry in source.entries}:
+            sides[source_labels.get(plain(name))].add(name)
+    outcome = outcome_of(settings, positive=sides[1], negative=sides[0])
+    for source, source_labels in zip(sources, labels, strict=True):
+        word = "positive" if outcome.name else "cancer"
+        source.notes += explain_numbers(source, source_labels, word)
+        warnings += warn_of_merged_classes(source, source_labels, word)
     questions = list(filter(None, map(ask_about_unknown, sources, labels)))
-    return Survey(sources, labels, questions, warnings)
+    return Survey(sources, labels, questions, warnings, outcome=outcome)
 
 
 def _with_named_classes(sources: list[Source], settings: SourceSettings, may_lack: bool) -> Survey:
     classes = select_classes(sources, settings, may_lack=may_lack)
     for source in sources:
         _exclude(source, settings)
-    labels = {plain(name): label for label, name in enumerate(classes)}
+    groups = (
+        [(name,) for name in classes] if settings.classes == ALL_CLASSES else members_of(classes)
+    )
+    labels = {plain(name): label for label, members in enumerate(groups) for name in members}
     questions = list(filter(None, (ask_about_unlisted(source, classes) for source in sources)))
-    return Survey(sources, [labels] * len(sources), questions, [], classes=classes)
+    return Survey(
+        sources,
+        [labels] * len(sources),
+        questions,
+        [],
+        classes=classes,
+        outcome=outcome_of(settings),
+    )
 
 
 def _are_slides(problems: list[Problem]) -> bool:

@@ -14,11 +14,13 @@ from oncofed.base.progress import announce
 from oncofed.base.wording import listed
 from oncofed.data.account import TALLIES, DataAccount, task_of
 from oncofed.data.columns.covariates import listed_covariates
+from oncofed.data.settings import members_of
 from oncofed.data.slides.kinds import common_kind
 from oncofed.deploy.desk import Desk
 from oncofed.deploy.masked_sums import Attempts, MaskedSums
 from oncofed.deploy.messages import RunHeader
 from oncofed.deploy.proposal import propose, propose_again, public_keys
+from oncofed.deploy.question import Question
 from oncofed.deploy.real_fit import ATTEMPTS, ENROLMENT, RealFit
 from oncofed.deploy.real_study import fold_plan
 from oncofed.deploy.remote import Link
@@ -41,7 +43,6 @@ from oncofed.runs.definition import ELSEWHERE
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.learner import model_for
 from oncofed.study.schema import Study
-from oncofed.targets import target_for
 
 HEADER, _NAME = "header.json", "name.json"  # in a checkpoint folder
 
@@ -65,7 +66,8 @@ class RealStudy(RealFit):
         super().__init__(study, folder / files.CHECKPOINT, link, desk)
         self.warnings: list[str] = []
         self._roster: Roster | None = None
-        signature = Signature(listed_covariates(study.covariate), study.classes)
+        outcome = Question.of(study).outcome(study)
+        signature = Signature(listed_covariates(study.covariate), study.classes, None, outcome)
         # Sites with slides need no encoder, so its weights are fetched only after enrolment.
         self._lacks_weights, self._is_finished = not is_published(study.model), bool(finished)
         bare = study.model_copy(update={"weights": "none"}) if self._lacks_weights else study
@@ -142,7 +144,7 @@ class RealStudy(RealFit):
             self.checkpoints / HEADER, {"header": self.header.without_fit.model_dump()}
         )
         if not self._roster and self.study.aim != "inspection":
-            self.protection.check_sample_size(roster)
+            self.protection.check_sample_size(roster, self.model.signature.target)
             announce("Testing has begun." if self._is_finished else "Training has begun.")
         return roster
 
@@ -205,11 +207,13 @@ class RealStudy(RealFit):
     def account_of(self, roster: Roster) -> DataAccount:
         """Returns what is known of the data. roster: in which no image is counted twice."""
         tallies = {name: sum(m.tallies[name] for m in roster.values()) for name in TALLIES}
-        classes = self.study.classes
+        signature, question = self.model.signature, self.header.question
+        groups = members_of(signature.classes) or [(name,) for name in signature.target.label_names]
+        groups = list(question.sides) if question.positive or question.negative else groups
         account = DataAccount(
             sources=[],
-            class_names={name: n for n, name in enumerate(target_for(classes).label_names)},
-            **task_of(classes, self.model.signature.bags),
+            class_names={name: label for label, names in enumerate(groups) for name in names},
+            **task_of(signature.classes, signature.bags, signature.outcome),
             images=sum(int(member.counts.sum()) for member in roster.values()),
             groups=tallies["groups"],
             images_with_patient=tallies["images_with_patient"],

@@ -114,7 +114,7 @@ def _serve(grid: Grid, context: Context) -> None:
     begun = folder.definition("federation")
     study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
     link = FlowerLink(grid, int(config["sites"]))  # which may meet more sites than that
-    study = without_local_settings(study_for_sites(given, len(link.members), begun))
+    study = without_local_settings(study_for_sites(given, len(link.members), begun), begun)
     tracked(
         lambda: train_on_real_sites(study, folder, link, draw_report, desk=WaitingDesk()),
         given,

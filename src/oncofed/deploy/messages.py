@@ -18,6 +18,7 @@ from oncofed.base.settings import Settings
 from oncofed.base.tensor_file import as_chunks, digest_of_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.data.records import Split
+from oncofed.deploy.question import Question
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.deploy.weight_bundles import BundleKind, Digest, WeightBundle
@@ -53,6 +54,7 @@ class RunHeader(Settings):
     aim: Aim | None = None
     budgeted: Scope = Scope()  # under ε: the analyses that the test's budget is shared out between
     model_of: str = Field("", max_length=200)  # in an evaluation: the study that made the model
+    question: Question = Question()
     # The rest may change during a run, and so is not in its digest.
     scope: Scope = Scope()
     supersedes: str = ""  # the name of an earlier proposal for the same run folder
@@ -73,6 +75,7 @@ class RunHeader(Settings):
             sites=tuple(sites),
             rounds=study.rounds if study.epsilon else 0,
             aim=study.aim,
+            question=Question.of(study) if study.aim else Question(),
             budgeted=Scope.of(study).analyses if study.epsilon else Scope(),
             scope=Scope.of(study),
         )

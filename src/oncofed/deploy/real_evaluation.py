@@ -11,8 +11,10 @@ from oncofed.base.events import log
 from oncofed.base.files import digest_of
 from oncofed.base.seeds import derive
 from oncofed.base.wording import listed
+from oncofed.data.settings import SourceSettings
 from oncofed.deploy.desk import FINISHED, Desk
 from oncofed.deploy.enrolment import RealStudy, stored_header
+from oncofed.deploy.question import Question
 from oncofed.deploy.real_study import study_for_sites
 from oncofed.deploy.remote import Among, Link
 from oncofed.federation import queries
@@ -70,6 +72,11 @@ def study_to_evaluate(run: RunFolder, flags: Mapping[str, Any], n_sites: int) ->
     trained = read_run_results(run / files.METRICS).settings
     metadata = read_model(run / files.MODEL)[1]
     values = {name: trained[name] for name in _OF_THE_MODEL if name in trained}
+    question = Question.of(
+        SourceSettings(**{n: trained[n] for n in Question.model_fields if n in trained})
+    )
+    values |= question.model_dump(include=None if metadata.outcome.column else {"where"})
+    values |= {"ordered": metadata.outcome.is_ordered}
     values |= {"classes": metadata.classes, "covariate": [c.request for c in metadata.covariates]}
     return study_for_sites(GivenSettings(values | WITHOUT_TRAINING, {}).overridden(flags), n_sites)
 

@@ -186,9 +186,19 @@ def _with_a_way_out(error: ConflictError) -> str:
     )
 
 
-def without_local_settings(study: Study) -> Study:
-    """Drops the data and columns that a simulation's file names, since each site has its own."""
-    defaults: dict[str, Any] = SourceSettings().model_dump(include=SITE_SETTINGS) | {"data": ()}
+def without_local_settings(study: Study, begun: Mapping[str, Any] | None = None) -> Study:
+    """Drops the data and columns that a simulation's file names, since each site has its own.
+
+    An outcome and a cohort that it names stay. begun: the definition of the run to resume, if any.
+    """
+    from oncofed.deploy.question import Question  # which imports numpy
+
+    question = Question.of(study)
+    if begun and not begun["label_column"]:
+        question = Question(where=study.where)
+    question.check_names_both_sides(study)
+    local = SITE_SETTINGS - question.model_dump(exclude_defaults=True).keys()
+    defaults: dict[str, Any] = SourceSettings().model_dump(include=local) | {"data": ()}
     if study.classes == ALL_CLASSES:
         raise OncofedError(
             "A coordinator cannot see which classes the sites have. List them: --classes A,B,C."
@@ -196,8 +206,8 @@ def without_local_settings(study: Study) -> Study:
     for warning in departures_from_makers(study, cuts_slides=False):
         log.warning(warning)
     chosen = [name for name in defaults if name in study.model_fields_set]
-    if local := [name for name in chosen if getattr(study, name) != defaults[name]]:
-        announce(f"Not sent, since each site chooses its own when it joins: {', '.join(local)}.")
+    if unsent := [name for name in chosen if getattr(study, name) != defaults[name]]:
+        announce(f"Not sent, since each site chooses its own when it joins: {', '.join(unsent)}.")
     return study.model_copy(update=defaults)
 
 

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
@@ -20,12 +20,18 @@ from oncofed.study.settings import ReadingSettings
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey
 
-SITE_SETTINGS = SourceSettings.model_fields.keys() - {"classes"}  # on which all must agree
+SITE_SETTINGS = SourceSettings.model_fields.keys() - {"classes", "ordered"}  # as all must agree
 RESERVED = ("server", "localhost")  # no site may be called so
 
 
 def _method_names(value: Any) -> list[Any]:
     return [spelt(name) if isinstance(name, str) else name for name in methods_in(value)]
+
+
+def _renamings(renamings: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(".+:.+=.+", text) for text in renamings):
+        raise ValueError("give COLUMN:OURS=THEIRS, such as TP53:MUT=mutant")
+    return renamings
 
 
 def _none_removes(value: Any) -> Any:
@@ -85,8 +91,13 @@ class SiteSettings(Policy, ReadingSettings):
     )
     allow_column: Names = Field(
         (),
-        description="Let studies use this column of the table, as a covariate or for subgroups. "
-        "Repeatable.",
+        description="Let studies use this column of the table, as an outcome, for a cohort, as a "
+        "covariate, or for subgroups or units. Repeatable.",
+    )
+    rename: Annotated[Names, AfterValidator(_renamings)] = Field(
+        (),
+        description="For studies that spell a value otherwise than your table: COLUMN:OURS=THEIRS, "
+        "as in TP53:MUT=mutant. Repeatable.",
     )
     encoder: Paths = Field(
         (),

@@ -47,7 +47,11 @@ class SiteResults:
         partition = self.partition
         folder.set_mark("evaluate", seen=partition.seen)
         local = metadata.model_copy(
-            update={"class_names": partition.account.class_names, "bags": partition.signature.bags}
+            update={
+                "class_names": partition.account.class_names,
+                "bags": partition.signature.bags,
+                "outcome": partition.signature.outcome,
+            }
         )
         write_model(folder / files.MODEL, weights, local)
         partition.write_splits(folder / files.SPLITS)

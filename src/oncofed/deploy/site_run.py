@@ -23,6 +23,7 @@ from oncofed.data.survey import Survey
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.journal import Release
 from oncofed.deploy.messages import RunHeader
+from oncofed.deploy.question import Question, answered
 from oncofed.deploy.real_study import fold_plan
 from oncofed.deploy.settings import check_has_patients, check_is_embedded
 from oncofed.deploy.site_results import SiteResults
@@ -215,14 +216,23 @@ class SiteRun:
         assert self._gate.journal
         return self._gate.journal.reply(Release("counts", "drawn once", is_lasting=True), draw)
 
+    def _as_joined(self) -> Study:
+        """Returns the study that reads the data: by the site's own labels, if it names others."""
+        if not self._gate.header.question.label_column:
+            return self._study
+        names = {"classes", "ordered", "positive", "negative"}
+        return self._study.model_copy(update=self._gate.policy.model_dump(include=names))
+
     def _read_and_split(self) -> dict[str, Partition]:
         """Returns the site's images as each fit splits them."""
         study = self._study
         try:
-            survey = read_data(study, is_real_site=True)
+            survey = read_data(self._as_joined(), is_real_site=True)
             check_is_embedded(survey, study)
             check_has_patients(survey, self._gate.policy)
-            survey = self._with_all_to_read(survey)
+            survey, question = self._with_all_to_read(survey), self._gate.header.question
+            if question != Question():
+                survey = answered(survey, question, study, self._gate.policy)
             covariates = listed_covariates(study.covariate)
             images, of_covariates = self._with_covariates(survey.images, covariates)
         except OncofedError as error:
@@ -237,7 +247,7 @@ class SiteRun:
             fits, warnings = {"": [replace(image, split=only) for image in fits[""]]}, []
         account = account_of(survey, study.find_copies)
         warnings = survey_warnings(survey) + warnings + of_covariates
-        signature = Signature(covariates, survey.classes, survey.bags)
+        signature = Signature(covariates, survey.classes, survey.bags, survey.outcome)
         for alarm in leakage_alarms(fits[""], covariates, survey.classes):
             log.warning(f"{alarm} Only this site can see that: tell the coordinator.")
         whole = Partition({}, {}, account, warnings, Cache(), study, [], signature)

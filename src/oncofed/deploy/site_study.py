@@ -17,7 +17,7 @@ from oncofed.study.schema import Study
 def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings) -> Study:
     """Returns the coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(header, settings)
-    local = settings.model_dump(include=Study.model_fields.keys() - {"classes"})
+    local = settings.model_dump(include=Study.model_fields.keys() - {"classes", "ordered"})
     local |= header.scope.as_settings()
     if header.study["epsilon"] is not None:  # whose budget is shared out by what its digest holds
         local |= header.budgeted.as_settings()

@@ -135,12 +135,19 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
     """Reads labelled images, with the classes that the model learnt."""
     metadata, settings = loaded.metadata, loaded.slide_settings
     _check_task(settings, metadata)
-    settings = settings.model_copy(update={"classes": metadata.classes})
+    outcome, column = metadata.outcome, settings.label_column or metadata.outcome.column or None
+    settings = settings.model_copy(update={"classes": metadata.classes, "label_column": column})
     threads, learnt = settings.reading_threads, metadata.class_names
     view = prepared(loaded.embedding) if settings.bag else loaded.view
     dataset = survey(
         data, settings, Cache(), [view], threads, strict=True, learnt=learnt, may_lack_classes=True
     )
+    dataset.outcome = outcome.model_copy(update={"cohort": settings.where})
+    if outcome.cohort and not settings.where:
+        dataset.warnings.append(
+            f"The model learnt only from rows with {' and '.join(outcome.cohort)}, and is scored "
+            "on all rows here. To score the same cohort, add --where."
+        )
     if dataset.holds_bags:
         settings = settings.model_copy(update={"bag": None})
     if bool(metadata.bags) != bool(dataset.holds_bags or settings.bag):
@@ -158,8 +165,8 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
     unsure = {plain(i.class_name) for i in dataset.images} & set(metadata.ambiguous_classes)
     if unsure and not (settings.positive or settings.negative):
         raise OncofedError(
-            f'Class "{min(unsure)}" was cancer at one site that trained this model, and not at '
-            "another. Say which classes are cancer here, with --positive NAME."
+            f'Class "{min(unsure)}" was positive at one site that trained this model, and not at '
+            "another. Say which classes are positive here, with --positive NAME."
         )
     return dataset
 
@@ -169,7 +176,8 @@ def _check_task(settings: InferenceSettings, metadata: Metadata) -> None:
     requested = set(map(plain, settings.classes)) - set(ALL_CLASSES)
     is_named = bool(settings.classes), bool(settings.positive or settings.negative)
     if is_named[bool(metadata.classes)] or requested - set(map(plain, metadata.classes)):
-        task = f"{listed(metadata.classes)} apart" if metadata.classes else "cancer from the rest"
+        name = metadata.signature.target.outcome_in_words
+        task = f"{listed(metadata.classes)} apart" if metadata.classes else f"{name} from the rest"
         raise OncofedError(
             f"This model tells {task}. Leave out "
             f"{'--classes, --positive and --negative' if metadata.classes else '--classes'}."

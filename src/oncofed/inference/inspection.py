@@ -64,6 +64,7 @@ class Findings(Record):
     images: int
     groups: int
     classes: list[str]  # to tell apart, by their labels; none for cancer against the rest
+    outcome: str = ""  # the name of a yes-or-no outcome that is not cancer
     tiles: list[int]  # of each slide
     encoder: str | None  # of feature files
     sources: list[SourceFindings]
@@ -196,6 +197,7 @@ def _findings(dataset: Survey, settings: InspectSettings) -> Findings:
         images=len(dataset.images),
         groups=len({image.group for image in dataset.images}),
         classes=list(dataset.classes),
+        outcome=dataset.outcome.name,
         tiles=[image.info.tiles for image in dataset.images if isinstance(image.info, BagInfo)],
         encoder=str(dataset.bags) if dataset.bags else None,
         sources=[_of_source(s, by_source.get(n, [])) for n, s in enumerate(dataset.sources)],

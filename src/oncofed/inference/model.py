@@ -35,6 +35,7 @@ from oncofed.inference.slides import ListedExample, predict_slides
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
 from oncofed.models.gradcam import gradcam_of
 from oncofed.study.keywords import as_keywords
+from oncofed.targets.contract import Target
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import logits_of
@@ -66,6 +67,11 @@ class Model:
     def threshold(self) -> float | None:
         """Cancer is called at or above this probability. None for named classes."""
         return None if self.classes else self._loaded.metadata.threshold
+
+    @property
+    def target(self) -> Target:
+        """The kind of outcome that it predicts, with that outcome's name."""
+        return self._loaded.metadata.signature.target
 
     @property
     def example(self) -> str:

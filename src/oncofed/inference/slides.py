@@ -213,7 +213,8 @@ class _SlideScorer:
         if not self._maps or row.problem:
             return row
         parts = self._model.parts(chunks_of(info), self._loaded.toward(row))
-        toward = row.predicted if isinstance(row.predicted, str) else "cancer"
+        finding = self._model.signature.target.outcome_in_words
+        toward = row.predicted if isinstance(row.predicted, str) else finding
         drawn = write_heat_map(
             self._maps, title or row.path, info, *parts, toward, thumbnail, names
         )

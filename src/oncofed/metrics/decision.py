@@ -80,12 +80,12 @@ def _threshold_logit(
     # A model underrates new cancers when it has seen few, so lean on the class that is known.
     if others:
         return min(neutral_logit, others.quantile(_ONE_SIDED)), (
-            "Validation has no cancer, so the threshold is the model's own, lowered where "
+            "Validation has no positive case, so the threshold is the model's own, lowered where "
             f"{_ONE_SIDED:.0%} specificity allows. {cure}"
         )
     if cancers:
         return max(neutral_logit, cancers.quantile(1 - _ONE_SIDED)), (
-            "Validation has only cancers, so the threshold is the model's own, raised where "
+            "Validation has only positive cases, so the threshold is the model's own, raised where "
             f"{_ONE_SIDED:.0%} sensitivity allows. {cure}"
         )
     return (

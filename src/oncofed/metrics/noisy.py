@@ -121,7 +121,10 @@ def scored(
         return singly[1], []
     macro = _with_intervals(over_classes(by_class, sizes), cells[0], matrices[0])
     mean = as_number(mean_of_defined(np.array([one.test.auc for one in singly], float)))
-    return macro.model_copy(update={"test": macro.test.model_copy(update={"auc": mean})}), singly
+    changes = {"auc": mean}
+    if "confusion" in total:
+        changes["noise_std"] = noise_std / _part_scales(n_classes)["confusion"]
+    return macro.model_copy(update={"test": macro.test.model_copy(update=changes)}), singly
 
 
 def occupied(total: Counts, decision: Decision) -> list[list[tuple[float, int, int]]]:

@@ -47,6 +47,8 @@ class Intervals(_Scores[Interval]):
     """A 95% interval for each score, as [low, high]."""
 
     brier: Interval
+    kappa: Interval = None
+    within_one: Interval = None
 
 
 class TestScores(ScoreValues):
@@ -60,6 +62,9 @@ class TestScores(ScoreValues):
     fn: int = 0
     tp: int = 0
     confusion: list[list[int]] = Field([], description="A row for each label, a column a call.")
+    kappa: float | None = Field(None, description="Of ordered classes: quadratically weighted.")
+    within_one: float | None = Field(None, description="Of those: calls at most one step off.")
+    noise_std: float = Field(0, description="Under ε at real sites: in each cell of `confusion`.")
     images: int
     groups: int = Field(description="Patients, each joined with any copies of their images.")
 

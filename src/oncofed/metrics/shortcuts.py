@@ -15,7 +15,7 @@ def collapse_warning(test: TestScores, classes: Sequence[str] = ()) -> str | Non
     matrix = np.array(test.confusion or [[test.tn, test.fp], [test.fn, test.tp]])
     if test.images < 2:
         return None
-    for call, name in enumerate(classes or ("not cancer", "cancer")):
+    for call, name in enumerate(classes or ("negative", "positive")):
         of_others = np.delete(matrix, call, axis=0)
         everything = matrix[:, call].sum() == test.images
         if everything or (of_others.any() and of_others[:, call].sum() / of_others.sum() >= 0.95):

@@ -15,6 +15,7 @@ from oncofed.base.tensor_file import read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
 from oncofed.data.checks.appearance import MEASURES
 from oncofed.data.columns.covariates import Covariate
+from oncofed.data.outcome import UNNAMED, Outcome
 from oncofed.data.settings import Preparation
 from oncofed.data.slides.kinds import BagKind
 from oncofed.data.tables.sheet import column_key
@@ -97,6 +98,7 @@ class Metadata(Settings):
     classes: tuple[str, ...] = _omitted_if(())  # if named. `thresholds` then stand for `threshold`.
     thresholds: tuple[Annotated[float, Field(gt=0)], ...] = _omitted_if(())
     bags: BagKind | None = _omitted_if(None)
+    outcome: Outcome = _omitted_if(UNNAMED)
 
     @model_validator(mode="after")
     def _fits_its_classes(self) -> Self:
@@ -112,7 +114,7 @@ class Metadata(Settings):
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.covariates, self.classes, self.bags)
+        return Signature(self.covariates, self.classes, self.bags, self.outcome)
 
     @property
     def decision(self) -> Decision:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from oncofed.data.columns.covariates import Covariate
+from oncofed.data.outcome import UNNAMED, Outcome
 from oncofed.data.slides.kinds import BagKind
 from oncofed.targets import target_for
 from oncofed.targets.contract import Target
@@ -20,10 +21,11 @@ class Signature:
     covariates: tuple[Covariate, ...] = ()
     classes: tuple[str, ...] = ()  # none, for cancer against the rest
     bags: BagKind | None = None  # None, for single images
+    outcome: Outcome = UNNAMED
 
     @property
     def target(self) -> Target:
-        return target_for(self.classes)
+        return target_for(self.classes, self.outcome)
 
     @property
     def outputs(self) -> int:

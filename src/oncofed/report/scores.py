@@ -23,22 +23,6 @@ NAMES = {
     "brier": "Brier score",
     "npv": "Negative predictive value",
 }
-MEANINGS = {
-    "auc": "How often a cancer outranks another image; 0.5 is chance",
-    "sensitivity": "Cancers that were found",
-    "specificity": "Other images that were cleared",
-    "balanced_accuracy": "Mean of sensitivity and specificity",
-    "accuracy": "Calls that were right; flatters when cancer is rare",
-    "precision": "Cancer calls that were right, at this cancer rate",
-    "npv": "Other calls that were right, at this cancer rate",
-    "f1": "Harmonic mean of precision and sensitivity",
-    "average_precision": "Area under the precision–recall curve",
-    "weighted_precision": "Over both classes, by their sizes",
-    "weighted_recall": "Over both classes; equals accuracy",
-    "weighted_f1": "Over both classes, by their sizes",
-    "loss": "Cross-entropy of the probabilities; lower is better",
-    "brier": "Mean squared error of the probabilities; lower is better",
-}
 
 
 def heading_of(results: CommonResults) -> str:
@@ -70,3 +54,26 @@ def auc_gain(baseline: Baseline) -> tuple[Estimate, str]:
     if within := baseline.auc_within_sites:
         return measured(within.gain, signed=True), " within sites"
     return gain(baseline, "auc"), ""
+
+
+def meanings_for(case: str) -> dict[str, str]:
+    """Returns each score's meaning. case: the word for a positive example."""
+    rare, calls = (
+        ("cancer is rare", "Cancer") if case == "cancer" else ("cases are rare", "Positive")
+    )
+    return {
+        "auc": f"How often a {case} outranks another image; 0.5 is chance",
+        "sensitivity": f"{case.title()}s that were found",
+        "specificity": "Other images that were cleared",
+        "balanced_accuracy": "Mean of sensitivity and specificity",
+        "accuracy": f"Calls that were right; flatters when {rare}",
+        "precision": f"{calls} calls that were right, at this {case} rate",
+        "npv": f"Other calls that were right, at this {case} rate",
+        "f1": "Harmonic mean of precision and sensitivity",
+        "average_precision": "Area under the precision–recall curve",
+        "weighted_precision": "Over both classes, by their sizes",
+        "weighted_recall": "Over both classes; equals accuracy",
+        "weighted_f1": "Over both classes, by their sizes",
+        "loss": "Cross-entropy of the probabilities; lower is better",
+        "brier": "Mean squared error of the probabilities; lower is better",
+    }

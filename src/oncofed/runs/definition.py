@@ -105,6 +105,8 @@ ADDED_SINCE: Stored = {
     "delta": 1e-5,
     "clip_norm": 1.0,
     "test_only": [],
+    "ordered": False,
+    "where": [],
     **dict.fromkeys(("title", "purpose", "investigator", "ethics", "recipients")),
 }
 WHEN_ABSENT = FORMAT_1 | ADDED_SINCE

@@ -227,7 +227,7 @@ def partition(study: Study, surveyed: Survey) -> Partition:
         with_covariates(leaky, covariates, required=False)[0],
         gather(images, lambda image: image.site),
     )
-    signature = Signature(covariates, surveyed.classes, surveyed.bags)
+    signature = Signature(covariates, surveyed.classes, surveyed.bags, surveyed.outcome)
     alarms = leakage_alarms(images, covariates, surveyed.classes) + splitter.alarms(images)
     warnings += of_covariates + alarms
     return Partition(sites, shifts, account, warnings, Cache(), study, leaky, signature, alarms)

@@ -1,4 +1,4 @@
-"""Cancer or not: one logit, one probability, and one threshold."""
+"""A yes-or-no outcome, such as cancer: one logit, one probability, and one threshold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oncofed.base.wording import counted
+from oncofed.data.outcome import Outcome
 from oncofed.metrics.decision import LOOSE, TIGHT, Decision, decide
 from oncofed.metrics.histogram import CENTRES, expected_auc
 from oncofed.metrics.records import ValidationScores
@@ -21,18 +22,17 @@ if TYPE_CHECKING:
 
 
 class Binary(Target):
-    """The target of a study that tells cancer from everything else."""
+    """The target of a study that tells cancer, or another finding, from everything else."""
 
     has_threshold = True
-    outcome_in_words = "cancer"
 
     @staticmethod
-    def suits(classes: Sequence[str]) -> bool:
+    def suits(classes: Sequence[str], outcome: Outcome) -> bool:
         return not classes
 
     @property
-    def label_names(self) -> tuple[str, ...]:
-        return "not cancer", "cancer"
+    def outcome_in_words(self) -> str:
+        return self.label_names[1]
 
     @property
     def stored_labels(self) -> Sequence[int]:
@@ -40,11 +40,11 @@ class Binary(Target):
 
     @property
     def label_phrases(self) -> list[str]:
-        return ["without cancer", "with cancer"]
+        return [f"without {self.outcome_in_words}", f"with {self.outcome_in_words}"]
 
     @property
     def question(self) -> str:
-        return "cancer or not"
+        return f"{self.outcome_in_words} or not"
 
     def head_solver(self, n_covariates: int = 0) -> "HeadSolver":
         from oncofed.algorithms.heads.ridge import RidgeSolver
@@ -80,7 +80,7 @@ class Binary(Target):
         return {"probability": float(probabilities), "predicted": call}
 
     def calls_in_words(self, calls: Sequence[str | int], noun: str) -> str:
-        return f"{calls.count(1):,} of {counted(len(calls), noun)} called cancer"
+        return f"{calls.count(1):,} of {counted(len(calls), noun)} called {self.outcome_in_words}"
 
     def probability_columns(self, probabilities: np.ndarray) -> dict[str, list[float]]:
         return {"probability": probabilities.tolist()}

@@ -9,6 +9,7 @@ from scipy.special import log_softmax, logsumexp
 
 from oncofed.base.grouping import gather
 from oncofed.base.wording import listed
+from oncofed.data.outcome import Outcome
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.histogram import expected_auc
 from oncofed.metrics.records import ValidationScores
@@ -43,12 +44,12 @@ class Classes(Target):
     outcome_in_words = "the class"
 
     @staticmethod
-    def suits(classes: Sequence[str]) -> bool:
+    def suits(classes: Sequence[str], outcome: Outcome) -> bool:
         return bool(classes)
 
     @property
-    def label_names(self) -> tuple[str, ...]:
-        return self.classes
+    def _of_column(self) -> str:
+        return f", by the column {self.outcome.column}" if self.outcome.column else ""
 
     @property
     def stored_labels(self) -> Sequence[str]:
@@ -60,7 +61,7 @@ class Classes(Target):
 
     @property
     def question(self) -> str:
-        return f"tell apart {listed(self.classes)}"
+        return f"tell apart {listed(self.classes)}{self._of_column}"
 
     def head_solver(self, n_covariates: int = 0) -> "HeadSolver":
         from oncofed.algorithms.heads.discriminant import DiscriminantSolver

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
+from oncofed.data.outcome import UNNAMED, Outcome, label_names
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.records import ValidationScores
@@ -59,22 +60,27 @@ class Target(ABC):
     """The kind of outcome that a model predicts, with its labels, head and validation."""
 
     classes: tuple[str, ...]  # as studies, models and results store them
+    outcome: Outcome = UNNAMED
 
     # Whether a call is one probability against one threshold, which validation chooses.
     has_threshold: ClassVar[bool]
-    outcome_in_words: ClassVar[str]  # as in "telling ... by a site's look"
 
     @staticmethod
     @abstractmethod
-    def suits(classes: Sequence[str]) -> bool:
+    def suits(classes: Sequence[str], outcome: Outcome) -> bool:
         """Says whether an outcome with these named classes is of this kind."""
 
     # Labels and words
 
     @property
-    @abstractmethod
     def label_names(self) -> tuple[str, ...]:
         """The name of each label, from label 0 on."""
+        return label_names(self.classes, self.outcome)
+
+    @property
+    @abstractmethod
+    def outcome_in_words(self) -> str:
+        """Completes "telling ... by a site's look"."""
 
     @property
     @abstractmethod

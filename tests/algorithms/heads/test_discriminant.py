@@ -16,7 +16,7 @@ def site(counts, seed, offset=0.0, width=5):
 
 def head_of(*sites, classes=3, ridge_penalty=1e-12):
     sums = (DiscriminantSolver(classes).moments([own], own[1].shape[1]) for own in sites)
-    return Discriminant.of_sites(sums).heads([ridge_penalty])
+    return Discriminant.of_sites(sums, DiscriminantSolver(classes)).heads([ridge_penalty])
 
 
 def centred(logits):

@@ -112,6 +112,10 @@ class HeadSolver(ABC):
     ) -> HeadFit:
         """Fits the head to the classes' means and the second total."""
 
+    def constrained(self, means: Tensor, counts: Tensor) -> Tensor:
+        """Returns the classes' means as the head's model of them has them. counts: of each."""
+        return means
+
     def rescaling(self, balance: Balance, rest: Balance) -> float | None:
         """Returns the factor that turns the other sites' terms into those that they would send by
         themselves, or None if no one factor does."""

@@ -32,13 +32,14 @@ class DiscriminantSolver(HeadSolver):
         return _PENALTIES_OF_FEW if 0 < features_per_tile <= _FEW else RIDGE_PENALTIES
 
     def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Discriminant":
-        return Discriminant.of_sites((moments for moments, _ in sites), self.n_covariates)
+        return Discriminant.of_sites((moments for moments, _ in sites), self)
 
     def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
         return subtract_site_offset(counts, sums)
 
     def class_means(self, counts: np.ndarray, total: Tensor, balance: Balance) -> Tensor:
-        return class_means(torch.tensor(counts).double(), total)
+        by_site = torch.tensor(counts).double()
+        return self.constrained(class_means(by_site, total), by_site.sum(dim=0))
 
     def square_term(self, moments: Tensors, means: Tensor, balance: Balance) -> Tensor:
         return triangle_of(scatter_about(means, moments))
@@ -56,7 +57,7 @@ class DiscriminantSolver(HeadSolver):
 
         Those classes together, and each of the others, keep the shared head's logit.
         """
-        alone = Discriminant.of_sites([moments], self.n_covariates).heads(ridge_penalties)
+        alone = Discriminant.of_sites([moments], self).heads(ridge_penalties)
         present = moments["counts"] > 0
 
         def joined(local: Tensor, shared: Tensor) -> Tensor:
@@ -66,6 +67,21 @@ class DiscriminantSolver(HeadSolver):
             return heads
 
         return Heads(joined(alone.weights, weight), joined(alone.biases, bias))
+
+
+class TrendSolver(DiscriminantSolver):
+    """Solves the head of ordered classes, whose means it takes to lie evenly along one line.
+
+    Every step then has the same log odds ratio: the adjacent-category model (Agresti, 2010). A rare
+    class borrows its direction from all the others.
+    """
+
+    def constrained(self, means: Tensor, counts: Tensor) -> Tensor:
+        shares = counts / counts.sum().clamp(min=1e-9)
+        steps = torch.arange(len(counts), dtype=means.dtype)
+        steps = steps - shares @ steps
+        slope = (shares * steps) @ means / (shares @ steps**2).clamp(min=1e-9)
+        return shares @ means + steps.outer(slope)
 
 
 def subtract_site_offset(counts: Tensor, sums: Tensor) -> Tensor:
@@ -94,7 +110,7 @@ class Discriminant:
     """Linear discriminant analysis on standardised features, with a ridge penalty."""
 
     @classmethod
-    def of_sites(cls, sites: Iterable[Tensors], covariates: int = 0) -> "Discriminant":
+    def of_sites(cls, sites: Iterable[Tensors], solver: DiscriminantSolver) -> "Discriminant":
         """Fits the discriminant to each site's `moments`."""
         total, counts = Tensors(), []
         for site in sites:
@@ -102,7 +118,8 @@ class Discriminant:
             total = total + term if total else term
             counts.append(site["counts"])
         means = class_means(torch.stack(counts), total["weighted"])
-        return cls(total["counts"], means, scatter_about(means, total), covariates)
+        means = solver.constrained(means, total["counts"])
+        return cls(total["counts"], means, scatter_about(means, total), solver.n_covariates)
 
     def __init__(self, counts: Tensor, means: Tensor, scatter: Tensor, covariates: int) -> None:
         """counts, means: of each class. covariates: how many of the last inputs are covariates."""

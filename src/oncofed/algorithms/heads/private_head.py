@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from oncofed.algorithms.heads.contract import HeadSolver
 from oncofed.algorithms.heads.triangles import mirrored, triangle_of
 from oncofed.base.tensors import Tensors
 
@@ -129,11 +130,12 @@ class Solution:
     variances: Tensor  # (inputs,), within the classes
     lengths: Tensor  # (inputs,), by which the head's inputs are divided
 
-    def head(self) -> tuple[Tensor, Tensor]:
+    def head(self, solver: HeadSolver) -> tuple[Tensor, Tensor]:
         """Returns each class's weights and bias, for equally common classes."""
         total = _unscaled(Tensors({"contrasts": self.contrasts, "sums": self.sums}))
         sums = _centred(total["contrasts"]) / self.scales
         means = sums * (self.shrinkage / self.counts[:, None])  # about the mean of all
+        means = solver.constrained(means, self.counts)
         fit, width = means / self.variances, self.shrinkage_axes.shape[1]
         centre = total["sums"] / self.scales / float(self.counts.sum())
         weights = torch.cat([_shrunk(fit[:, :width], self.shrinkage_axes), fit[:, width:]], dim=1)

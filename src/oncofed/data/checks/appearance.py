@@ -70,7 +70,7 @@ def domain_shift_warning(
     if _is_stained_otherwise(measures, means):
         return (
             f"The stain or colour of {images} is unlike that of every site that trained the model, "
-            "which can cost it many cancers. `oncofed adapt` fits it to a few labelled ones."
+            "which can cost it many cases. `oncofed adapt` fits it to a few labelled ones."
         )
     return None
 

@@ -74,7 +74,7 @@ def _left_out(survey: Survey) -> Iterator[str]:
         conflicts = [" = ".join(str(image.path) for image in copies) for copies in survey.conflicts]
         yield with_details(
             f"{sum(map(len, survey.conflicts))} images are left out because copies of one picture "
-            f"are labelled {'differently' if survey.classes else 'both cancer and not'}.",
+            f"are labelled {'both cancer and not' if survey.is_of_cancer else 'differently'}.",
             some_of(conflicts, 5, "; "),
         )
 
@@ -141,7 +141,7 @@ def _shortcuts(images: list[Image], survey: Survey) -> Iterator[str]:
     """Warns of traits, such as file format, that a model could learn in place of the tissue."""
     # One image is taken per group, since copies share their traits and are no further evidence.
     sample = list({(i.group, i.label): i for i in images if i.label != UNKNOWN}.values())
-    names = survey.classes or ("not cancer", "cancer")
+    names = survey.label_names
     shares = class_counts(sample, len(names)) / max(len(sample), 1)
     for trait, value_of in _SHORTCUTS.items():
         for value, part in gather(sample, value_of).items():

@@ -34,7 +34,7 @@ def leakage_alarms(
         signs = (
             f"{where}: {sign}"
             for where, part, level in scopes
-            for sign in _signs(part, index, covariate, classes or ("not cancer", "cancer"), level)
+            for sign in _signs(part, index, covariate, classes or ("negative", "positive"), level)
         )
         if sign := next(signs, None):
             alarms.append(

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import counted, did_you_mean, some_of
 from oncofed.data.records import Source
-from oncofed.data.settings import ALL_CLASSES, MOST_CLASSES, SourceSettings
+from oncofed.data.settings import ALL_CLASSES, MOST_CLASSES, SourceSettings, members_of
 
 # "Tumour" and "abnormal" are absent on purpose: benign lesions are both.
 _CANCER = "malignant, malign, cancer, cancerous, carcinoma, positive, pos, true, yes, m, 1"
@@ -36,7 +36,7 @@ def plain(name: str) -> str:
 
 
 def is_class_name(name: str, settings: SourceSettings) -> bool:
-    named = (*settings.positive, *settings.negative, *settings.exclude, *settings.classes)
+    named = (*settings.positive, *settings.negative, *settings.exclude, *settings.listed_classes)
     return plain(name) in USUAL or plain(name) in map(plain, named)
 
 
@@ -72,7 +72,7 @@ def assign_labels(
             label = labels[-1][name]
             misspelt = name not in usual and difflib.get_close_matches(name, flagged, cutoff=0.8)
             if misspelt or usual.get(name, label) != label or (name in guessed and len(names) > 1):
-                meaning, flag = ("cancer", "negative") if label else ("not cancer", "positive")
+                meaning, flag = ("positive", "negative")[:: 1 if label else -1]
                 warnings.append(
                     f'{source.path}: class "{name}" counts as {meaning}, as every class without '
                     f"--{flag} does. If that is wrong, name it with --{flag} too."
@@ -105,7 +105,7 @@ def _tell_of_the_rest(source: Source, others: set[str]) -> list[str]:
         f'"{written[n]}" ({counts[n]:,})' for n in sorted(sorted(others), key=counts.__getitem__)
     ]
     message = (
-        f"{len(others)} classes count as not cancer, since --positive does not name them: "
+        f"{len(others)} classes count as negative, since --positive does not name them: "
         f"{some_of(listed, 12)}. Leave out any that is no result with --exclude, or confirm them "
         "with --negative."
     )
@@ -151,8 +151,13 @@ def select_classes(
                 f"{len(classes):,}: {some_of(classes)}. Check its labels with `oncofed inspect`."
             )
         return classes
-    for place, name in enumerate(settings.classes):
-        if plain(name) in {*excluded, *map(plain, settings.classes[:place])}:
+    listed = [
+        name
+        for whole, *parts in members_of(settings.classes)
+        for name in ([whole] if plain(whole) in present else parts or [whole])
+    ]
+    for place, name in enumerate(listed):
+        if plain(name) in {*excluded, *map(plain, listed[:place])}:
             raise OncofedError(f'"{name}" is named twice in --classes and --exclude. Keep one.')
         if plain(name) not in present and not may_lack:
             known = sorted(present.values())
@@ -164,7 +169,7 @@ def select_classes(
 
 
 def ask_about_unlisted(source: Source, classes: Sequence[str]) -> str | None:
-    listed = set(map(plain, classes))
+    listed = {plain(name) for members in members_of(classes) for name in members}
     if not (others := [entry for entry in source.entries if plain(entry.class_name) not in listed]):
         return None
     first, names = others[0], sorted({entry.class_name for entry in others})
@@ -176,29 +181,29 @@ def ask_about_unlisted(source: Source, classes: Sequence[str]) -> str | None:
     )
 
 
-def warn_of_merged_classes(source: Source, labels: Mapping[str, int]) -> list[str]:
-    """Warns if several classes all count as cancer. Two spellings of "malignant" are one class."""
+def warn_of_merged_classes(source: Source, labels: Mapping[str, int], into: str) -> list[str]:
+    """Warns if several classes all count as positive. Spellings of "malignant" are one class."""
     names = {plain(e.class_name): e.class_name for e in source.entries}
     merged = sorted(name for key, name in names.items() if labels.get(key) == 1)
     if len({plain(name) in USUAL or name for name in merged}) < 2:
         return []
     return [
-        f'{source.path}: {len(merged)} classes are merged into "cancer" ({some_of(merged, 8)}), '
+        f'{source.path}: {len(merged)} classes are merged into "{into}" ({some_of(merged, 8)}), '
         "so the model does not tell them apart. --classes would."
     ]
 
 
-def explain_numbers(source: Source, labels: Mapping[str, int]) -> list[str]:
-    """Notes which class is cancer if the classes are bare numbers, since publishers differ."""
+def explain_numbers(source: Source, labels: Mapping[str, int], word: str) -> list[str]:
+    """Notes which class is positive if the classes are bare numbers, since publishers differ."""
     counts = Counter(plain(entry.class_name) for entry in source.entries)
     if not counts or not all(name in labels and name.lstrip("-").isdecimal() for name in counts):
         return []
     sides = [
         f"{some_of(names)} as {meaning} ({counted(sum(counts[n] for n in names), 'image')})"
-        for label, meaning in ((1, "cancer"), (0, "not cancer"))
+        for label, meaning in ((1, word), (0, f"not {word}"))
         if (names := sorted(name for name in counts if labels[name] == label))
     ]
-    remedy = "If that is wrong, say which is cancer with --positive."
+    remedy = f"If that is wrong, say which is {word} with --positive."
     return [f"{BARE_NUMBERS} took {' and '.join(sides)}. {remedy}"]
 
 

@@ -179,7 +179,7 @@ def _among_all_classes(
 
 
 def _user_classes(settings: SourceSettings) -> tuple[str, ...]:
-    classes = () if settings.classes == ALL_CLASSES else settings.classes
+    classes = () if settings.classes == ALL_CLASSES else settings.listed_classes
     return (*settings.positive, *settings.negative, *settings.exclude, *classes)
 
 

@@ -78,7 +78,7 @@ def check_data(folder: Path, data: Path, settings: SiteSettings) -> str:
         log.warning(f"{data} names several sites. Here all its images are one site.")
     counts = class_counts(surveyed.images, len(surveyed.classes) or 2)
     nouns = "slides" if surveyed.bags else "images"
-    contents = f"{counts[-1]:,} {nouns} with cancer and {counts[0]:,} without"
+    contents = f"{counts[-1]:,} {nouns} with {surveyed.label_names[-1]} and {counts[0]:,} without"
     if surveyed.classes:
         contents = listed(
             f"{n:,} {nouns} of {name}" for n, name in zip(counts, surveyed.classes, strict=False)

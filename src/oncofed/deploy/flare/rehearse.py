@@ -30,6 +30,7 @@ from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.flare.mail import MailLink
 from oncofed.deploy.guards.review import Proposals
+from oncofed.deploy.question import Question
 from oncofed.deploy.real_study import columns_read_by, study_for_sites
 from oncofed.deploy.settings import RESERVED, SiteSettings, check_is_embedded
 from oncofed.privacy.identity import KeyRoster, Keys
@@ -177,7 +178,8 @@ def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
     present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
     values["allow_exact"] = study.exact
-    values["allow_column"] = columns_read_by(study)
+    values["allow_column"] = [*Question.of(study).columns, *columns_read_by(study)]
+    values["where"] = []  # which the study itself asks for
     for side, flag in enumerate(() if study.classes else ("negative", "positive")):
         values[flag] = [name for name, label in survey.labels[number].items() if label == side]
     return values | {"threads": study.threads or max(1, study.reading_threads // len(study.data))}

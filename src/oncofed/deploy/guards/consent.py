@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from oncofed.data.settings import ALL_CLASSES
+from oncofed.data.settings import ALL_CLASSES, SourceSettings, members_of
 from oncofed.data.sources.labels import plain
 from oncofed.data.tables.sheet import column_key
 from oncofed.deploy.guards.description import description_of, is_a_query_of
 from oncofed.deploy.guards.review import Proposal, Proposals, holds_slides
 from oncofed.deploy.messages import RunHeader
+from oncofed.deploy.question import Question
 from oncofed.deploy.real_study import columns_read_by
 from oncofed.deploy.scope import Scope
 from oncofed.deploy.settings import SiteSettings
@@ -20,7 +21,7 @@ from oncofed.study.schema import Study
 _BY_POLICY = "the site's policy (--no-hold-studies)"
 
 
-def check_policy(study: Study, policy: SiteSettings) -> None:
+def check_policy(study: Study, question: Question, policy: SiteSettings) -> None:
     """Refuses a study that the site's policy rules out, so that its officer is never asked."""
     if not (study.epsilon or policy.allow_exact):
         raise RefusalError(
@@ -30,12 +31,21 @@ def check_policy(study: Study, policy: SiteSettings) -> None:
         raise RefusalError(Code.NEEDS_MASKS, "this site requires secure aggregation")
     # Under ε, whether the data suits a list of classes would show whether one patient has another.
     takes_any_list = policy.classes == ALL_CLASSES and study.classes and not study.epsilon
-    if not takes_any_list and set(map(plain, study.classes)) != set(map(plain, policy.classes)):
+    is_the_sites_task = takes_any_list or _labels_in(study) == _labels_in(policy)
+    if not (question.label_column or is_the_sites_task):
         wanted, joined = (",".join(side.classes) or "cancer or not" for side in (study, policy))
         raise RefusalError(
             Code.CLASSES, f"the study is of {wanted!a:.200}, and this site of {joined}"
         )
-    _check_columns(columns_read_by(study), policy)
+    its_labels = column_key(policy.label_column or "")
+    further = [column for column in question.columns if column_key(column) != its_labels]
+    _check_columns([*further, *columns_read_by(study)], policy)
+
+
+def _labels_in(settings: SourceSettings) -> set[str]:
+    """Returns the labels that the classes take in, however they are pooled."""
+    groups = members_of(settings.classes)
+    return {plain(name) for whole, *parts in groups for name in parts or [whole]}
 
 
 def _check_columns(columns: Iterable[str], policy: SiteSettings) -> None:

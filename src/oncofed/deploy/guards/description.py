@@ -13,7 +13,7 @@ from oncofed.targets import target_for
 # The settings that a description words in a line of their own.
 _HAVE_OWN_LINE = {"classes", "model", "method", "validation_share", "test_share", "covariate"}
 _HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images", "folds"}
-_HAVE_OWN_LINE |= {"test_only", *Particulars.model_fields}
+_HAVE_OWN_LINE |= {"test_only", "ordered", *Particulars.model_fields}
 _NOT_STATED = "not stated"
 
 
@@ -28,10 +28,11 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
         "Ethics reference": study.ethics or _NOT_STATED,
         "Proposed": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "Sites": ", ".join(header.sites),
-        "Task": target_for(study.classes).question,
+        "Task": target_for(study.classes, header.question.outcome(study)).question,
+        "Cohort": " and ".join(header.question.where),
         **_work(header, study),
         "Model": _model(header, study, holds_slides),
-        "Columns": _columns(study),
+        "Columns": _columns(header, study),
         "Cost": cost or "no ε is charged, since nothing bounds what an exact study shows",
         "Protection of patients": protection.noise_for_officer,
         "Secure aggregation": protection.masks_for_officer(len(header.sites)),
@@ -105,8 +106,9 @@ def _model(header: RunHeader, study: Study, holds_slides: bool | None) -> str:
     return f"it {of_slides}" if holds_slides else of_images
 
 
-def _columns(study: Study) -> str:
+def _columns(header: RunHeader, study: Study) -> str:
     uses = {
+        "the outcome and the cohort are read from": header.question.columns,
         "the model reads": study.covariate,
         "subgroups are scored by": study.subgroup,
         "units are formed by": study.unit,

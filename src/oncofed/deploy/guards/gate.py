@@ -33,7 +33,7 @@ class StudyGate:
         """Raises `RefusalError` for a study that the policy rules out. folder: the site's."""
         self.header, self.study, self.policy = header, study, policy
         self._site, self._folder, self.keys = site, folder, Keys(folder)
-        check_policy(study, policy)
+        check_policy(study, header.question, policy)
         self.journal: Journal | None = None
         if study.epsilon or study.secure_aggregation:
             place = folder / files.RUNS / header.run / files.CHECKPOINT / "journal"
@@ -45,7 +45,8 @@ class StudyGate:
         if masker and self.policy.needs_masks:
             masker.check_has_no_strangers()
         if isinstance(query, queries.Propose):
-            meanings = Tensors({"meanings": label_digests(study)})
+            digests = label_digests(study)  # which a study that names its outcome has no use for
+            meanings = Tensors({"meanings": digests * (not self.header.question.label_column)})
             return meanings | self._terms(masker) if masker else meanings
         check_is_in_scope(query, study)
         if not (self.journal and query.is_journalled):

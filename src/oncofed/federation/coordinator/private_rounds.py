@@ -123,7 +123,10 @@ class PrivateCoordinator(Coordinator):
         )
         covariates = self._aggregator.context.signature.covariate_widths
         solution = head.solve(total(query), noise_std(query.purpose), covariates)
-        self._solution, (rows, biases) = Tensors(vars(solution)), solution.head()
+        self._solution, (rows, biases) = (
+            Tensors(vars(solution)),
+            solution.head(self._target.head_solver()),
+        )
         totals = self._solution, directions, noise_std("directions"), len(self.trainers)
         self._check_agreement(partial(queries.CompareWithNoise, weights, 1, *totals))
         weights |= as_head(*map(self._target.head_solver().from_class_rows, (rows, biases)))

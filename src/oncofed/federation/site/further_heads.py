@@ -69,7 +69,7 @@ class FurtherHeads:
 
     def _logits(self, solution: Solution, examples: Examples) -> np.ndarray:
         """Scores one image at a time, since a product rounds a row by its place among the rest."""
-        head = Heads(*(part[None] for part in solution.head()))
+        head = Heads(*(part[None] for part in solution.head(self.site.signature.head_solver)))
         rows = (
             row[None].clone() for _, inputs in self.site.head_inputs(examples) for row in inputs
         )

@@ -5,7 +5,7 @@ from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
 from oncofed.report.run import covariates, folds, joining, privacy
 from oncofed.report.run.external import Evaluations, described
-from oncofed.report.run.words import method_title, unit_of
+from oncofed.report.run.words import cohort, method_title, unit_of
 from oncofed.report.targets import target_report
 from oncofed.runs.results.model import RunResults
 from oncofed.study.schema import Study
@@ -42,11 +42,17 @@ def data(results: RunResults) -> list[str]:
     kind = f"synthetic {noun}" if results.data.synthetic else noun
     used = "By noisy counts, we used" if results.has_noisy_scores else "We used"
     labels = target_report(results).composition(totals)
-    has_ids = results.data.images_with_patient == results.data.images
-    is_told = has_ids and results.is_from_sums and not results.privacy
-    of_patients = f"They were of {counted(results.data.groups, 'patient')}." * is_told
-    ethics = f"The ethics reference is {settings['ethics']}." if settings.get("ethics") else ""
-    return [f"{used} {counted(sum(totals), kind)}{labels} {where}.", of_patients, ethics]
+    account, outcome = results.data, results.data.outcome
+    has_a_scale = bool(account.classes and (outcome.column or outcome.is_ordered))
+    has_ids = account.images_with_patient == account.images
+    are_patients_told = has_ids and results.is_from_sums and not results.privacy
+    return [
+        f"{used} {counted(sum(totals), kind)}{labels} {where}.",
+        f"They were of {counted(account.groups, 'patient')}." * are_patients_told,
+        cohort(results),
+        target_report(results).definition(account) * has_a_scale,
+        f"The ethics reference is {settings['ethics']}." if settings.get("ethics") else "",
+    ]
 
 
 def split(results: RunResults) -> list[str]:
@@ -202,7 +208,7 @@ def statistics(results: RunResults) -> list[str]:
         f"pairs of {noun}s from one site."
         if results.leads_within_sites
         else "",
-        f"Predictive values were worked out by Bayes' rule for a cancer rate of {rates}."
+        f"Predictive values were worked out by Bayes' rule for a prevalence of {rates}."
         if rates
         else "",
         "The model was compared with the image alone and with the covariates alone, by paired "

@@ -9,6 +9,10 @@ _OTHER = {"specificity": "Sensitivity", "sensitivity": "Specificity"}
 
 
 def table(results: OfOneModel) -> Table:
+    name = results.data.outcome.name
+    overrated, rate, calls = (
+        ("risks are", "prevalence", "Positive") if name else ("cancer is", "cancer", "Cancer")
+    )
     rows: list[tuple[str, Measured, str]] = [
         (
             f"{_OTHER[point.fixed]} at {_percent(point.at)} {point.fixed}",
@@ -20,12 +24,16 @@ def table(results: OfOneModel) -> Table:
     if line := results.calibration:
         rows += [
             ("Calibration slope", line.slope, "1 is right; below it, the model is too sure"),
-            ("Calibration intercept", line.intercept, "0 is right; below it, cancer is overrated"),
+            (
+                "Calibration intercept",
+                line.intercept,
+                f"0 is right; below it, {overrated} overrated",
+            ),
         ]
     for values in results.at_prevalence:
-        where = f"predictive value at {_percent(values.prevalence)} cancer"
+        where = f"predictive value at {_percent(values.prevalence)} {rate}"
         rows += [
-            (f"Positive {where}", values.ppv, "Cancer calls that would be right"),
+            (f"Positive {where}", values.ppv, f"{calls} calls that would be right"),
             (f"Negative {where}", values.npv, "Other calls that would be right"),
         ]
     return Table(

@@ -4,7 +4,7 @@ from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
 from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
-from oncofed.report.scores import estimate
+from oncofed.report.scores import estimate, measured
 from oncofed.report.table import Estimate
 from oncofed.report.targets import target_report
 from oncofed.runs.results import Results
@@ -65,6 +65,22 @@ def why_within_sites(results: OfOneModel) -> str:
     )
 
 
+def confounding(results: OfOneModel) -> list[str]:
+    """Returns a sentence on each column that explains much of the AUC."""
+    return [
+        f"Among {results.data.noun}s that agree in the column {confounder.column}, the AUC is only "
+        f"{measured(confounder.within).text(2)}. Knowing only that column gives "
+        f"{confounder.alone:.2f}, so the model may largely be seeing it. --where keeps one of its "
+        "values."
+        for confounder in results.confounders
+    ]
+
+
+def cohort(results: CommonResults) -> str:
+    conditions = [text.replace(",", " or ") for text in results.data.outcome.cohort]
+    return f"The cohort is the rows with {listed(conditions)}." if conditions else ""
+
+
 def _beats_chance(results: OfOneModel, auc: Estimate) -> bool:
     """Judges by the interval, or by Mann–Whitney, which a flawless small test passes sooner."""
     if auc.interval and auc.interval[0] > 0.5:
@@ -88,7 +104,7 @@ def verdict(results: OfOneModel) -> str:
     same_site = ", both from one site" if results.leads_within_sites else ""
     if results.kind != "evaluate" and results.seen and results.within_site_auc is not None:
         same_site = ", both from one unseen site"
-    text = f"Given one {noun} {outcome.ranking.format(same_site)} {_percent(auc.value)} of the time"
+    text = f"Given one {noun} {outcome.ranking(same_site)} {_percent(auc.value)} of the time"
     if results.is_from_sums and results.leads_within_sites and not auc.interval:
         text += ". The sites' sums give that figure no interval."
     elif auc.interval and _beats_chance(results, auc):

@@ -3,13 +3,19 @@
 from oncofed.report.targets.binary import BinaryReport
 from oncofed.report.targets.classes import ClassesReport
 from oncofed.report.targets.contract import TargetReport
+from oncofed.report.targets.ordered import OrderedReport
 from oncofed.runs.results.common import CommonResults
 from oncofed.targets import target_for
 from oncofed.targets.binary import Binary
 from oncofed.targets.classes import Classes
 from oncofed.targets.contract import Target
+from oncofed.targets.ordered import Ordered
 
-REPORTS: dict[type[Target], type[TargetReport]] = {Binary: BinaryReport, Classes: ClassesReport}
+REPORTS: dict[type[Target], type[TargetReport]] = {
+    Binary: BinaryReport,
+    Classes: ClassesReport,
+    Ordered: OrderedReport,
+}
 
 
 def report_of(target: Target) -> TargetReport:
@@ -17,4 +23,4 @@ def report_of(target: Target) -> TargetReport:
 
 
 def target_report(results: CommonResults) -> TargetReport:
-    return report_of(target_for(results.data.classes))
+    return report_of(target_for(results.data.classes, results.data.outcome))

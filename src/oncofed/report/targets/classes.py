@@ -1,7 +1,7 @@
 """What a report says of named classes: each one's scores and curves, and the confusions."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,7 +20,7 @@ from oncofed.report.figures import (
     shortened,
     style_of,
 )
-from oncofed.report.scores import MEANINGS, NAMES, WITH_INTERVALS, estimate, heading_of, slope
+from oncofed.report.scores import NAMES, WITH_INTERVALS, estimate, heading_of, meanings_for, slope
 from oncofed.report.table import Table
 from oncofed.report.targets.contract import TargetReport
 from oncofed.runs.results.model import Case, OfOneModel, RunResults
@@ -53,17 +53,34 @@ class ClassesReport(TargetReport):
     """The report of a study that tells several named classes apart."""
 
     template = "targets/classes.html"
-    score_titles, score_meanings = NAMES | _TITLES, MEANINGS | _MEANINGS
+    score_titles, score_meanings = NAMES | _TITLES, meanings_for("case") | _MEANINGS
     distribution = "shares of the classes"
     task = "the classes apart"
-    ranking = "of a class and one of another{}, the model ranks the first higher for that class"
     probability_of = "each class"
     closed_form = "shrunken linear discriminant analysis that allowed for each site's offset"
     scores_prefix = "Macro scores: "
     lacking_columns = ("Threshold", "Calibration slope")
+    divisor: ClassVar[str] = "its share in training"  # of a class's probability, in making a call
+
+    @property
+    def cards(self) -> list[tuple[str, str]]:
+        return [
+            ("balanced_accuracy", f"Balanced accuracy: {1 / self.target.n_outputs:.2g} is chance"),
+            ("f1", "Macro F1"),
+            ("auc", "Macro AUC: 0.5 is chance"),
+        ]
+
+    @property
+    def _of_column(self) -> str:
+        return f" of {self.target.outcome.column}" if self.target.outcome.column else ""
+
+    def ranking(self, which: str) -> str:
+        return (
+            f"of a class and one of another{which}, the model ranks the first higher for that class"
+        )
 
     def definition(self, data: DataAccount) -> str:
-        return f"Classes told apart: {', '.join(data.classes)}."
+        return f"Classes{self._of_column} told apart: {', '.join(data.classes)}."
 
     def intended_use(self, noun: str) -> str:
         return f"{noun}s of {listed(self.target.classes)} apart"
@@ -94,7 +111,7 @@ class ClassesReport(TargetReport):
         shares += ", by noisy counts" * results.has_noisy_scores
         return (
             "So that a rare class is not passed over, the call is the class with the highest "
-            f"ratio of its probability to its share in training ({shares})."
+            f"ratio of its probability to {self.divisor} ({shares})."
         )
 
     def decision_methods(self, results: RunResults, unit: str) -> list[str]:
@@ -106,7 +123,7 @@ class ClassesReport(TargetReport):
         call = (
             "likeliest class"
             if results.settings["threshold"] == "half"
-            else "class with the highest ratio of its probability to its share in training"
+            else f"class with the highest ratio of its probability to {self.divisor}"
         )
         sentences = [f"Probabilities were {calibrated}, and the call was the {call}."]
         if results.personal:

@@ -25,17 +25,41 @@ class TargetReport(ABC):
 
     template: ClassVar[str]  # the macros that write its parts of report.html
     score_titles: ClassVar[Mapping[str, str]]
-    score_meanings: ClassVar[Mapping[str, str]]
+    own_scores: ClassVar[Sequence[str]] = ()  # that lead its tables, and that other kinds lack
+
+    @property
+    @abstractmethod
+    def score_meanings(self) -> Mapping[str, str]:
+        """What each score means, in a few words."""
+
+    @property
+    @abstractmethod
+    def cards(self) -> list[tuple[str, str]]:
+        """The three scores at the top of the report, with their titles."""
 
     # Phrases
 
-    distribution: ClassVar[str]  # "the sites differ in their ..."
-    task: ClassVar[str]  # "it tells ... better than chance"
-    # "Given one image ... 80% of the time". {} takes ", both from one site".
-    ranking: ClassVar[str]
-    probability_of: ClassVar[str]  # "a probability of ..."
     closed_form: ClassVar[str]  # "the head was solved by ..."
     scores_prefix: ClassVar[str] = ""  # before a list of scores
+
+    @property
+    @abstractmethod
+    def distribution(self) -> str:
+        """Completes "the sites differ in their ..."."""
+
+    @property
+    @abstractmethod
+    def task(self) -> str:
+        """Completes "it tells ... better than chance"."""
+
+    @abstractmethod
+    def ranking(self, which: str) -> str:
+        """Completes "Given one image ... 80% of the time". which: as ", both from one site"."""
+
+    @property
+    @abstractmethod
+    def probability_of(self) -> str:
+        """Completes "a probability of ..."."""
 
     @abstractmethod
     def definition(self, data: DataAccount) -> str:
@@ -83,8 +107,12 @@ class TargetReport(ABC):
 
     # Tables
 
-    count_headings: ClassVar[Sequence[str]] = ()  # after the number of examples
     lacking_columns: ClassVar[Sequence[str]] = ()  # of the shared tables, which it cannot fill
+
+    @property
+    def count_headings(self) -> Sequence[str]:
+        """The headings of the columns after the number of examples."""
+        return ()
 
     def counts(self, test: TestScores) -> list[int]:
         """Returns the cells under `count_headings`."""

@@ -26,7 +26,7 @@ def decision_curve(labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     axes.plot(thresholds, model, color=BLUE, lw=2, label="Act by the model")
     axes.plot(thresholds, everyone, "--", color=GREY, label="Act on every image")
     axes.axhline(0, color=INK, lw=1, label="Act on none")
-    axes.set(xlabel="Risk of cancer at which one would act", ylabel="Net benefit")
+    axes.set(xlabel="Risk at which one would act", ylabel="Net benefit")
     axes.set(xlim=(0, thresholds[-1]), ylim=(-0.15 * rate, 1.05 * rate))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
     return figure

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.grouping import gather
@@ -17,10 +18,12 @@ from oncofed.metrics.calibration import calibration_line
 from oncofed.metrics.heterogeneity import TESTED, heterogeneity
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.operating import operating_point, predictive_values
+from oncofed.metrics.ordinal import with_ordinal_scores
 from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.privacy.microaggregation import coarsened
+from oncofed.runs.evaluation.confounders import confounders_among, confounders_in
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results.model import CohortPart, FurtherScores, ModelResults, SubgroupTest
 from oncofed.study.analyses import AnalysisSettings
@@ -57,7 +60,26 @@ def analysed(
             with suppress(OncofedError):  # which a real site raises for a column that it lacks
                 columns += subgroups_of(cohort, [column])
     changes["cohort"] = _cohort(cohort, columns)
-    return results.model_copy(update=changes)
+    if confounders := confounders_among(tested, results.test.auc, seed):
+        changes["confounders"] = confounders
+    return _with_order(results.model_copy(update=changes))
+
+
+def _with_order(results: _Results) -> _Results:
+    """Adds the scores of ordered classes beside every confusion matrix, however deep it lies."""
+
+    def changed(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: changed(value) for key, value in part.items()}
+        if isinstance(part, list):
+            return list(map(changed, part))
+        if not isinstance(part, BaseModel):
+            return part
+        part = part.model_copy(update={n: changed(getattr(part, n)) for n in part.model_fields_set})
+        has_a_matrix = isinstance(part, Scored) and part.test.confusion
+        return with_ordinal_scores(part, seed=0) if has_a_matrix else part
+
+    return changed(results) if results.data.outcome.is_ordered else results
 
 
 def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _Results:
@@ -80,6 +102,9 @@ def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _
     def honest_line(line: CalibrationLine) -> CalibrationLine:
         return line.model_copy(update={name: honest(measured) for name, measured in line})
 
+    results = _with_order(results)
+    if confounders := confounders_in(results.subgroups, results.test.auc):
+        results = results.model_copy(update={"confounders": confounders})
     if results.has_noisy_scores:  # whose few bins bear no curve's fine points
         values = [predictive_values(results, share) for share in settings.prevalence]
         return results.model_copy(update={"at_prevalence": values})

@@ -21,6 +21,7 @@ from oncofed.privacy.keystream import Keystream
 from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.results.model import FurtherScores
 from oncofed.study.schema import Study
+from oncofed.targets.contract import Target
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Protection(ABC):
         """Adds what the sites may tell of how their images look."""
         return roster
 
-    def check_sample_size(self, roster: Roster) -> None:  # noqa: B027
+    def check_sample_size(self, roster: Roster, target: Target) -> None:  # noqa: B027
         """Stops a real study whose patients are too few for this protection."""
 
     @abstractmethod

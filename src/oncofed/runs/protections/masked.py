@@ -57,7 +57,9 @@ class Masked(Exact):
     def guarantee(
         self, account: DataAccount, roster: Roster, *, is_simulated: bool
     ) -> tuple[FurtherScores, list[str]]:
-        return {}, single_site_class_warnings(roster, target_for(self.study.classes))
+        return {}, single_site_class_warnings(
+            roster, target_for(self.study.classes, account.outcome)
+        )
 
     @property
     def summary(self) -> str:

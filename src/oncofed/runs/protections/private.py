@@ -25,6 +25,7 @@ from oncofed.runs.protections.sample_size import check_enough_patients
 from oncofed.runs.results.model import FurtherScores, Privacy
 from oncofed.study.schema import Study
 from oncofed.targets import target_for
+from oncofed.targets.contract import Target
 
 _PATIENT_AT_TWO_SITES = (
     "A patient at two sites goes unnoticed, counts twice, and is protected less."
@@ -90,8 +91,8 @@ class Private(Protection):
             return roster
         return {site: member.without_validation() for site, member in roster.items()}
 
-    def check_sample_size(self, roster: Roster) -> None:
-        check_enough_patients(self.study, self.budget, roster)
+    def check_sample_size(self, roster: Roster, target: Target) -> None:
+        check_enough_patients(self.study, self.budget, roster, target)
 
     def evidence(self, aggregator: Aggregator, roster: Roster) -> FromSums:
         return FromNoisyCounts(aggregator, roster, self.budget, rivals_in(self.study))

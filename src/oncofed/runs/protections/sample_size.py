@@ -14,7 +14,7 @@ from oncofed.base.wording import listed
 from oncofed.federation.coordinator.roster import Roster, noise_in_total
 from oncofed.privacy.budget import Budget
 from oncofed.study.schema import Study
-from oncofed.targets import target_for
+from oncofed.targets.contract import Target
 
 _LEAST_TO_TRAIN = 20  # below this ratio, the noise takes over a third of a model's lead over chance
 _AMPLE_TO_TRAIN = 2  # times that
@@ -22,7 +22,7 @@ _LEAST_TO_TEST = 10  # below this one, a model with an AUC of 0.9 is hardly ever
 _AMPLE_TO_TEST = 20  # and from this one on, nearly always
 
 
-def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
+def check_enough_patients(study: Study, budget: Budget, roster: Roster, target: Target) -> None:
     """Says how many patients there seem to be, and stops the study if they are too few."""
     members = roster.values()
     n_sharing_sites = len(roster) if study.secure_aggregation else 1
@@ -34,9 +34,7 @@ def check_enough_patients(study: Study, budget: Budget, roster: Roster) -> None:
         * noise_in_total(budget, "both" if budget.solves_head else "scores", members, in_head)
     )
     noise = noise_in_total(budget, "scores", members, n_sharing_sites)
-    by_class = zip(
-        training if to_train else test, target_for(study.classes).label_phrases, strict=True
-    )
+    by_class = zip(training if to_train else test, target.label_phrases, strict=True)
     patients = listed(f"{number:.0f} patients {kind}" for number, kind in by_class)
     in_test = listed(f"{number:.0f}" for number in test)
     estimate = f"By the noisy counts, training has about {patients}, and the test about {in_test}."

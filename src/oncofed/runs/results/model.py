@@ -110,6 +110,14 @@ class Marks(Record):
     share: Measured = Field(description="Its interval counts each patient as one trial.")
 
 
+class Confounder(Record):
+    """A column of the table that explains much of the AUC."""
+
+    column: str
+    alone: float = Field(description="The AUC of knowing only the column.")
+    within: Measured = Field(description="The model's AUC on pairs that agree in the column.")
+
+
 class CohortPart(Record):
     """One site's images in one split."""
 
@@ -148,6 +156,7 @@ class ModelResults(TestSummary, CommonResults):
     subgroup_tests: dict[str, dict[str, SubgroupTest]] = Field(
         {}, description="By column and score."
     )
+    confounders: list[Confounder] = Field([], description="The strongest first.")
     cases: list[Case] = Field([])
     privacy: Privacy | None = Field(None, description="Under --epsilon.")
 

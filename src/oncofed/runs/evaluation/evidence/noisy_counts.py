@@ -74,7 +74,7 @@ class FromNoisyCounts(FromSums):
         none = unscored(len(self._classes))
         return Seen(
             **none.given,
-            gain=ScoreValues(**dict(none.intervals)),
+            gain=ScoreValues(**none.intervals.given),
             gain_intervals=none.intervals,
             sites={},
             within_sites=WithinSites(seen=seen, unseen=unseen, change=change),

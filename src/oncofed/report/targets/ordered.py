@@ -1,0 +1,65 @@
+"""What a report says of ordered classes, beyond what it says of any named ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oncofed.base.wording import counted
+from oncofed.data.account import DataAccount
+from oncofed.metrics.records import Scored, TestScores
+from oncofed.report.scores import estimate, heading_of
+from oncofed.report.table import Table
+from oncofed.report.targets.classes import ClassesReport
+from oncofed.runs.results.model import OfOneModel
+
+_TITLES = {"kappa": "Weighted kappa", "within_one": "Within one step"}
+_MEANINGS = {
+    "kappa": "Agreement beyond chance, where a call two steps off is four times as wrong",
+    "within_one": "Calls that were right, or one class too high or too low",
+}
+
+
+class OrderedReport(ClassesReport):
+    """The report of a study whose classes are steps on a scale."""
+
+    closed_form = (
+        "shrunken linear discriminant analysis with the classes' means evenly spaced along one "
+        "direction, allowing for each site's offset"
+    )
+    divisor = "the square root of its share in training"
+    own_scores = tuple(_TITLES)
+    score_titles = _TITLES | ClassesReport.score_titles
+    score_meanings = _MEANINGS | ClassesReport.score_meanings
+
+    @property
+    def cards(self) -> list[tuple[str, str]]:
+        return [
+            ("kappa", "Weighted kappa: 0 is chance"),
+            ("within_one", "Calls within one step"),
+            super().cards[-1],
+        ]
+
+    def definition(self, data: DataAccount) -> str:
+        return f"Classes{self._of_column}, from the lowest up: {', '.join(data.classes)}."
+
+    def achievements(self, test: TestScores, noun: str) -> list[str]:
+        if not test.images:
+            return []
+        near = sum(np.trace(test.confusion, offset) for offset in (-1, 0, 1))
+        exact = f"named the right class for {np.trace(test.confusion):,}"
+        return [f"{exact} of {counted(test.images, noun)}", f"came within one step for {near:,}"]
+
+    def reported_scores(self, results: OfOneModel) -> str:
+        ordinal = "quadratically weighted kappa, the share of calls within one step"
+        return f"{ordinal}, {super().reported_scores(results)}"
+
+    def terminal_tables(
+        self, results: OfOneModel, rows: Sequence[tuple[str, Scored]]
+    ) -> list[Table]:
+        names = *self.own_scores, "auc"
+        cells = [
+            [site, scored.test.images, *(estimate(scored, name) for name in names)]
+            for site, scored in rows
+        ]
+        header = ["Site", heading_of(results), *(self.score_titles[name] for name in names)]
+        return [Table(header, cells), *super().terminal_tables(results, rows)[1:]]
