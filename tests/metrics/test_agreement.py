@@ -65,11 +65,11 @@ def test_a_useless_head_raises_a_noisy_alarm_as_seldom_as_stated():
     assert alarms / 4000 == pytest.approx(0.05 / 2, abs=0.007)
 
 
-def test_shuffled_features_lack_the_pattern_but_a_sites_offset_or_centring_does_not():
-    random, deviation = np.random.default_rng(0), np.ones(192)
-    known = 0.5 * random.normal(size=192)  # as faint beside the tiles' spread as HIPT's
-    at_a_site = known + 0.8 * random.normal(size=192)
-    assert agreement.lacks_the_pattern(random.permutation(at_a_site), known, deviation)
-    assert not agreement.lacks_the_pattern(at_a_site, known, deviation)
-    assert not agreement.lacks_the_pattern(at_a_site, -at_a_site, deviation)  # centred together
-    assert not agreement.lacks_the_pattern(*random.normal(0, 0.01, (2, 192)), deviation)  # apart
+def test_shuffled_features_lack_the_pattern_but_a_sites_offset_or_standardising_does_not():
+    random, lacks = np.random.default_rng(0), agreement.lacks_the_pattern
+    mean, spread = 0.5 * random.normal(size=192), np.exp(random.normal(0, 0.2, 192))  # as HIPT's
+    far_off = mean + 4 * random.normal(size=192), spread * np.exp(random.normal(0, 0.2, 192))
+    assert not lacks(far_off, (mean, spread))
+    assert lacks(random.permutation(np.array(far_off), axis=1), (mean, spread))
+    standardised = ((random.normal(0, 0.01, 192), np.ones(192)) for _ in range(2))
+    assert not lacks(*standardised)

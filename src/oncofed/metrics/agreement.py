@@ -4,7 +4,7 @@ The site scores its own training images with a head that it had no part in. If t
 of its classes clearly the wrong way round, then its labels mean the opposite of the others'.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Literal, get_args
 
@@ -16,10 +16,11 @@ from oncofed.metrics.scores import auc, ranked
 
 # reversed: its labels are. foreign: its features seem to be another encoder's.
 Verdict = Literal["unclear", "agrees", "reversed", "foreign"]
+Moments = Sequence[np.ndarray]  # each feature's mean, and its standard deviation
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _FALSE_ALARMS = 0.05  # the chance of one in a federation whose heads are of no use at all
 _REVERSED_AUC = 0.4  # a large site may be a little below chance for many other reasons
-# TCGA's larger sites correlate with the rest by 0.33 or more, and shuffled features by 0 ± 0.07.
+# TCGA's sites, even within one subtype, reach 0.26 or more. Shuffled features reach about 0.06.
 _LEAST_CORRELATION, _FAINTEST_PATTERN = 0.2, 0.25
 
 
@@ -60,15 +61,20 @@ def z_scores_of_leads(noisy: np.ndarray, counts: np.ndarray, noise_std: float) -
     return noisy / np.sqrt(variances * _scale_of_leads(len(counts)) ** 2 + noise_std**2)
 
 
-def lacks_the_pattern(mean: np.ndarray, known: np.ndarray, deviation: np.ndarray) -> bool:
-    """Says whether a site's mean features are unrelated to the known ones.
+def lacks_the_pattern(at_site: Moments, elsewhere: Moments) -> bool:
+    """Says whether a site's features are unrelated to the other sites', in both mean and spread.
 
-    Each encoder makes some features large on any tissue. Centred features have no such pattern.
+    Each encoder makes some features large, and some varied, on any tissue. Features that were
+    standardised have no such pattern.
     """
-    pattern, of_site = known - known.mean(), mean - mean.mean()
-    has_pattern = pattern.std() > _FAINTEST_PATTERN * np.median(deviation)
-    lengths = np.linalg.norm(pattern) * np.linalg.norm(of_site)
-    return bool(has_pattern and abs(pattern @ of_site) < _LEAST_CORRELATION * lengths)
+
+    def correlation(one: np.ndarray, other: np.ndarray) -> float:
+        return abs(np.cov(one, other, ddof=0)[0, 1]) / max(one.std() * other.std(), 1e-12)
+
+    (mean, deviation), (known, known_deviation) = at_site, elsewhere
+    has_pattern = known.std() > _FAINTEST_PATTERN * np.median(known_deviation)
+    both = correlation(mean, known) + correlation(np.log(deviation), np.log(known_deviation))
+    return bool(has_pattern and both / 2 < _LEAST_CORRELATION)
 
 
 def verdict_of(z_scores: np.ndarray, n_sites: int) -> Verdict:

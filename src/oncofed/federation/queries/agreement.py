@@ -78,8 +78,8 @@ class CompareTiles(_VerdictQuery):
         rest = self.total - (sums := SumTiles().compute(site, examples))
         if not 0 < sums["counts"] <= rest["counts"]:  # the rest are too few to judge it by
             return self.reply("unclear")
-        parts = [part.numpy() for part in (mean_and_deviation(sums)[0], *mean_and_deviation(rest))]
-        is_unlike = is_foreign(*parts) or agreement.lacks_the_pattern(*parts)
+        here, elsewhere = ([part.numpy() for part in mean_and_deviation(s)] for s in (sums, rest))
+        is_unlike = is_foreign(here[0], *elsewhere) or agreement.lacks_the_pattern(here, elsewhere)
         return self.reply("foreign" if is_unlike else "agrees")
 
 

@@ -42,6 +42,11 @@ class OrderedReport(ClassesReport):
     def definition(self, data: DataAccount) -> str:
         return f"Classes{self._of_column}, from the lowest up: {', '.join(data.classes)}."
 
+    def rule(self, results: OfOneModel) -> str:
+        if len(set(results.thresholds.values())) == 1:
+            return super().rule(results)
+        return f"The call is the class with the highest ratio of its probability to {self.divisor}."
+
     def achievements(self, test: TestScores, noun: str) -> list[str]:
         if not test.images:
             return []
