@@ -6,16 +6,18 @@ import re
 import numpy as np
 import pytest
 from federations import Direct, largest_gap, own_results, run
-from making import TINY, in_this_process, rows_of
+from making import TINY, in_this_process, rows_of, surveyed
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
-from slides import write_features
+from slides import bag_table, write_features
 
 import oncofed
 from oncofed import OncofedError
 from oncofed.data.outcome import outcome_of
 from oncofed.data.settings import SourceSettings, members_of
+from oncofed.deploy.flare.rehearse import _site_settings
 from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_study import without_local_settings
+from oncofed.runs.partition import read_data
 
 HEAD = TINY | {"rounds": 0}
 GENE = {"label_column": "gene", "positive": "mutant"}
@@ -195,3 +197,15 @@ def test_a_coordinator_must_name_both_sides_unless_one_implies_the_other():
         without_local_settings(oncofed.Study(label_column="label", positive="LUSC"))
     assert without_local_settings(oncofed.Study(**GENE)).positive == ("mutant",)
     assert without_local_settings(oncofed.Study(positive="LUSC")).positive == ()
+
+
+def test_a_class_that_the_data_names_with_a_plus_takes_no_other_in(tmp_path):
+    table = bag_table(tmp_path, (3, 3, 3), names=("ER+PR", "ER", "neither"))
+    with pytest.raises(OncofedError, match='"ER" is not among the classes'):
+        surveyed(table, classes="ER+PR,neither")
+
+
+def test_a_rehearsals_site_passes_over_the_classes_of_other_cohorts(tmp_path):
+    table = bag_table(tmp_path, (3, 3, 3))
+    study = oncofed.Study(data=table, classes="clear,papillary", where="label=clear,papillary")
+    assert _site_settings(study, read_data(study), 0)["exclude"] == ["chromophobe"]

@@ -82,5 +82,5 @@ def _check(
         if category_of(value) not in categories:
             raise OncofedError(
                 f'--where {column}: no row has the value "{value}". The column has '
-                f"{some_of(sorted(known), 12)}.{did_you_mean(value, known)}"
+                f"{some_of(sorted(known), 12) or 'only blanks'}.{did_you_mean(value, known)}"
             )

@@ -21,7 +21,7 @@ from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.linkage import grouping_keys, with_barcodes
 from oncofed.data.outcome import UNNAMED, Outcome, label_names, outcome_of
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
-from oncofed.data.settings import ALL_CLASSES, SourceSettings, members_of
+from oncofed.data.settings import SourceSettings, members_of
 from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_repeated_dicom_level
 from oncofed.data.slides.kinds import BagKind, common_kind, unstated_encoder_warning
 from oncofed.data.slides.tissue import NO_TISSUE
@@ -234,11 +234,13 @@ def _with_named_classes(sources: list[Source], settings: SourceSettings, may_lac
     classes = select_classes(sources, settings, may_lack=may_lack)
     for source in sources:
         _exclude(source, settings)
-    groups = (
-        [(name,) for name in classes] if settings.classes == ALL_CLASSES else members_of(classes)
-    )
+    present = {plain(entry.class_name) for source in sources for entry in source.entries}
+    # A class that the data itself calls A+B pools nothing.
+    groups = [names[:1] if plain(names[0]) in present else names for names in members_of(classes)]
     labels = {plain(name): label for label, members in enumerate(groups) for name in members}
-    questions = list(filter(None, (ask_about_unlisted(source, classes) for source in sources)))
+    questions = list(
+        filter(None, (ask_about_unlisted(source, classes, labels) for source in sources))
+    )
     return Survey(
         sources,
         [labels] * len(sources),

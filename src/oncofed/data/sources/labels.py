@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import counted, did_you_mean, some_of
@@ -168,8 +168,10 @@ def select_classes(
     return settings.classes
 
 
-def ask_about_unlisted(source: Source, classes: Sequence[str]) -> str | None:
-    listed = {plain(name) for members in members_of(classes) for name in members}
+def ask_about_unlisted(
+    source: Source, classes: Sequence[str], listed: Collection[str]
+) -> str | None:
+    """Returns the question to ask about any other class. listed: the plain names that are known."""
     if not (others := [entry for entry in source.entries if plain(entry.class_name) not in listed]):
         return None
     first, names = others[0], sorted({entry.class_name for entry in others})

@@ -24,6 +24,7 @@ from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
+from oncofed.data.tables.categories import category_of
 from oncofed.deploy.delivery import score_pending
 from oncofed.deploy.desk import Desk
 from oncofed.deploy.flare import engine, identities
@@ -177,6 +178,9 @@ def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
     )
     present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
+    if study.where:  # a site reads all its rows, and other cohorts may have other classes
+        known = set(map(category_of, [*survey.labels[number], *values["exclude"]]))
+        values["exclude"] += sorted(name for name in present if category_of(name) not in known)
     values["allow_exact"] = study.exact
     values["allow_column"] = [*Question.of(study).columns, *columns_read_by(study)]
     values["where"] = []  # which the study itself asks for
