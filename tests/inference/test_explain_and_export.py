@@ -21,6 +21,7 @@ from oncofed.models.file import read_model
 from oncofed.models.gradcam import gradcam_of
 from oncofed.runs.folder import RunFolder
 from oncofed.study.settings import ReadingSettings
+from oncofed.targets.binary import Binary
 from oncofed.training.learner import place
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -120,7 +121,7 @@ def test_a_patient_keeps_the_ids_spelling_and_the_unreadable_image(finished, tmp
     found = oncofed.load_model(finished[0], patient_pattern=r"(P_\d+)").predict(
         [tmp_path / "a", tmp_path / "b"]
     )
-    write_and_show(found, (), tmp_path / "o.csv", tmp_path / "p.csv", as_json=False)
+    write_and_show(found, Binary(()), tmp_path / "o.csv", tmp_path / "p.csv", as_json=False)
     assert [(row["patient"], row["unreadable"]) for row in rows_of(tmp_path / "p.csv")] == [
         ("P_007", "0"),
         ("P_007", "1"),
@@ -133,7 +134,7 @@ def test_evaluate_asks_about_a_class_that_meant_both_things_in_training(tmp_path
         class_folders(tmp_path / "b", 2, **{"1": 5, "2": 5}),
     )
     oncofed.train([a, b], out=tmp_path / "run", positive="2", **TINY)
-    with pytest.raises(oncofed.OncofedError, match='Class "1" was cancer at one site'):
+    with pytest.raises(oncofed.OncofedError, match='Class "1" was positive at one site'):
         oncofed.evaluate(tmp_path / "run", b)
 
 

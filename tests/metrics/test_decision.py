@@ -58,7 +58,7 @@ def test_five_validation_cancers_meet_a_target_on_average():
 def test_no_validation_cancer_does_not_mean_all_benign(settings):
     decision, warning = decided(120, 0, **settings)
     assert min(true_rates(decision)) > 0.85
-    assert "no cancer" in warning
+    assert "no positive case" in warning
 
 
 def test_no_validation_at_all_falls_back_on_the_training_prior():

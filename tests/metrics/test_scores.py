@@ -159,8 +159,8 @@ def test_calling_everything_one_class_is_an_alarm_whatever_the_accuracy():
         return collapse_warning(scored(predictions(labels, probabilities), 0).test)
 
     labels = [0] * 96 + [1] * 4
-    assert 'EVERY IMAGE "NOT CANCER"' in alarm(labels, [0.1] * 100)
-    assert 'EVERY IMAGE "CANCER"' in alarm(labels, [0.9] * 100)
+    assert 'EVERY IMAGE "NEGATIVE"' in alarm(labels, [0.1] * 100)
+    assert 'EVERY IMAGE "POSITIVE"' in alarm(labels, [0.9] * 100)
     assert "NEARLY" in alarm([0] * 60 + [1] * 40, [0.1] * 99 + [0.9])
     assert alarm(labels, [0.1] * 98 + [0.9] * 2) is None
 

@@ -71,7 +71,7 @@ def test_a_name_stays_text_and_a_collapse_is_said_first(tmp_path):
     oncofed.train(site, out=tmp_path / "run", **TINY | {"recipe": "paper", "lr": 0.01})
     page = in_chromium(tmp_path / "run", tmp_path, 1200)
     assert name in page["text"] and not page["injected"] and all(page["images"])
-    assert 'CALLS EVERY IMAGE "NOT CANCER"' in page["text"][:200]
+    assert 'CALLS EVERY IMAGE "NEGATIVE"' in page["text"][:200]
     assert rows_of(tmp_path / "run/tables/sites.csv")[0]["Site"] == f"'{name}"
     assert rows_of(tmp_path / "run/predictions.csv")[0]["site"] == f"'{name}"
 

@@ -194,5 +194,5 @@ def test_a_run_that_merges_classes_into_cancer_says_so(tables, tmp_path):
     metrics = oncofed.train(
         tables[2], out=tmp_path / "run", negative="Coarse", **TINY | {"rounds": 0}
     )
-    assert any('2 classes are merged into "cancer"' in text for text in metrics["warnings"])
+    assert any('2 classes are merged into "positive"' in text for text in metrics["warnings"])
     assert "classes" not in metrics and "confusion" not in metrics["test"]

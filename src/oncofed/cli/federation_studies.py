@@ -73,8 +73,7 @@ def add_commands(app: typer.Typer, panel: str) -> None:
     )(inspect)
     register(
         only=Study.model_fields.keys() - _NOT_THE_COORDINATORS,
-        common="classes label_column where model exact epsilon folds baselines test_only method "
-        "rounds title",
+        common="classes label_column where model exact epsilon folds baselines test_only title",
         epilog=f"{example} train fed --folds 5 --baselines --out runs/first",
     )(train)
     register(

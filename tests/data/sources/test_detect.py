@@ -64,7 +64,7 @@ def test_a_flag_for_one_site_does_not_turn_anothers_benign_into_cancer(tmp_path)
 def test_a_flag_that_makes_benign_cancer_is_obeyed_with_a_warning(tmp_path):
     pictures(tmp_path, "normal/n.png", "benign/b.png")
     assert labels_of(tmp_path, negative="normal") == {"n.png": 0, "b.png": 1}
-    assert '"benign" counts as cancer' in surveyed(tmp_path, negative="normal").warnings[0]
+    assert '"benign" counts as positive' in surveyed(tmp_path, negative="normal").warnings[0]
 
 
 def test_clutter_wrappers_and_split_folders_are_understood(tmp_path):
