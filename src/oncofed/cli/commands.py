@@ -276,7 +276,7 @@ def embed(
 @command_with(
     app,
     EvaluateSettings,
-    only=EvaluateSettings.model_fields.keys() - {"tile_microns"},
+    only=EvaluateSettings.model_fields.keys() - {"tile_microns", "horizon"},
     common=f"{COMMON_READING_FLAGS} boxes subgroup unit prevalence",
     epilog="Example: oncofed evaluate runs/first hospital-c",
 )
@@ -299,7 +299,8 @@ def evaluate(
     app,
     AdaptSettings,
     only=AdaptSettings.model_fields.keys()
-    - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"},
+    - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"}
+    - {"time_column", "event_column", "horizon"},
     common=f"{COMMON_READING_FLAGS} target_sensitivity",
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
 )
@@ -354,7 +355,7 @@ def predict(
 
     prepare_outputs(out, patients, explain)
     model = oncofed.load_model(run, **settings)
-    check_outputs(out, patients, images, model.classes)
+    check_outputs(out, patients, images, model.target)
     predictions = model.predict(images, explain, needs_patients=bool(patients))
     write_and_show(predictions, model.target, out, patients, as_json, model.example)
 

@@ -36,6 +36,7 @@ InvitationFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's invitation; needed once.")
 ]
 _AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
+_AT_A_SITE -= {"time_column", "event_column", "horizon"}  # which a study names
 _COMMON_AT_A_SITE = (
     "classes positive patient_column boxes epsilon_cap allow_exact allow_method allow_column device"
 )

@@ -187,7 +187,7 @@ def _next_inspection(home: "CoordinatorFolder") -> "RunFolder":
 
 
 def _show_inspection(inspection: "Inspection") -> None:
-    from oncofed.cli.summary import show_table
+    from oncofed.cli.tables import show_table
     from oncofed.report.table import Table
 
     sites = inspection.sites

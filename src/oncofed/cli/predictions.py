@@ -12,30 +12,24 @@ from oncofed.base.outputs import prepare_file, prepare_folder
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, some_of
 from oncofed.data.sources.patients import normalise_patient_id
-from oncofed.targets import target_for
+from oncofed.targets.classes import OF_CLASS
 from oncofed.targets.contract import Target
 
 if TYPE_CHECKING:
     from oncofed.inference.loaded import Prediction
 
-Classes = tuple[str, ...]
 _LESION_COLUMNS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
 _BAG_COLUMNS = ("site", "patient", "bag")  # together, they identify a bag of tiles
 _OPTIONAL_COLUMNS = (*_BAG_COLUMNS, "head", *_LESION_COLUMNS, "explanation", "problem")
 
 
-def _score_columns(classes: Classes) -> list[str]:
-    target = target_for(classes)
-    return [*target.probability_columns(target.no_logits), "predicted"]
+def _patient_columns(target: Target) -> list[str]:
+    return ["patient", "images", "unreadable", *target.score_columns, "source"]
 
 
-def _patient_columns(classes: Classes) -> list[str]:
-    return ["patient", "images", "unreadable", *_score_columns(classes), "source"]
-
-
-def _score_cells(row: "Prediction", classes: Classes) -> list[object]:
-    by_class = [(row.probabilities or {}).get(name) for name in classes]
-    return [*(by_class or [row.probability]), row.predicted]
+def _score_cells(row: "Prediction", target: Target) -> list[object]:
+    by_class = {OF_CLASS + name: (row.probabilities or {}).get(name) for name in target.classes}
+    return [by_class[c] if c in by_class else getattr(row, c) for c in target.score_columns]
 
 
 def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> None:
@@ -49,10 +43,10 @@ def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> N
         prepare_folder(explain, "--explain")
 
 
-def check_outputs(out: Path, patients: Path | None, inputs: list[Path], classes: Classes) -> None:
-    check_replaceable(out, ["path", *_score_columns(classes)], "--out", _OPTIONAL_COLUMNS)
+def check_outputs(out: Path, patients: Path | None, inputs: list[Path], target: Target) -> None:
+    check_replaceable(out, ["path", *target.score_columns], "--out", _OPTIONAL_COLUMNS)
     if patients:
-        check_replaceable(patients, _patient_columns(classes), "--patients")
+        check_replaceable(patients, _patient_columns(target), "--patients")
         if absolute(patients) in map(absolute, [out, *inputs]):
             raise OncofedError(f"--patients {patients} is named twice. Give it a file of its own.")
 
@@ -65,7 +59,6 @@ def write_and_show(
     as_json: bool,
     example: str = "image",
 ) -> None:
-    classes = target.classes
     failed = [
         f"{row.path}{f', {row.name}' if row.bag else ''}: {row.problem}"
         for row in predictions
@@ -79,18 +72,18 @@ def write_and_show(
     optional = [c for c in _OPTIONAL_COLUMNS if any(getattr(p, c) is not None for p in predictions)]
     if "bag" not in optional:
         optional = [name for name in optional if name not in _BAG_COLUMNS]
-    columns = ["path", *_score_columns(classes), *optional]
+    columns = ["path", *target.score_columns, *optional]
     rows = [
         [
             str(row.path),
-            *_score_cells(row, classes),
+            *_score_cells(row, target),
             *(str(c) if isinstance(c := getattr(row, n), Path) else c for n in optional),
         ]
         for row in predictions
     ]
     write_csv(out, columns, rows)
     if patients:
-        _write_patients(predictions, classes, example, patients)
+        _write_patients(predictions, target, example, patients)
     if as_json:
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
     else:
@@ -99,7 +92,7 @@ def write_and_show(
 
 
 def _write_patients(
-    predictions: list["Prediction"], classes: Classes, example: str, path: Path
+    predictions: list["Prediction"], target: Target, example: str, path: Path
 ) -> None:
     from oncofed.inference.loaded import as_one_patient
 
@@ -115,7 +108,7 @@ def _write_patients(
     if unknown:
         log.warning(f"{path} leaves out {counted(len(unknown), example)} without a patient.")
     for group in patients.values():
-        first, cells = group[0], _score_cells(as_one_patient(group), classes)
+        first, cells = group[0], _score_cells(as_one_patient(group), target)
         unreadable = sum(row.probability is None for row in group)
         rows.append([first.patient, len(group), unreadable, *cells, str(first.source or "")])
-    write_csv(path, _patient_columns(classes), rows)
+    write_csv(path, _patient_columns(target), rows)

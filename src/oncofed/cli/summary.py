@@ -2,14 +2,11 @@
 
 from pathlib import Path
 
-import rich.table
-from rich import box
-from rich.console import Console
-from rich.text import Text
-
 from oncofed.base.formats import Stored
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, duration, listed
+from oncofed.cli.survival_summary import show_survival
+from oncofed.cli.tables import MOST_SITES, show_table
 from oncofed.data.sources.labels import BARE_NUMBERS
 from oncofed.experiments.pairing import Pairing
 from oncofed.metrics.heterogeneity import TESTED
@@ -36,15 +33,15 @@ from oncofed.report.run.words import (
     why_within_sites,
 )
 from oncofed.report.scores import NAMES, estimate, measured
-from oncofed.report.table import Estimate, Table, shown
+from oncofed.report.survival.words import estimate as c_index_of
+from oncofed.report.table import Estimate, Table
 from oncofed.report.targets import target_report
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS, RunFolder
 from oncofed.runs.results import parse_results
 from oncofed.runs.results.grid import GridResults, Plan, TuningResults
-from oncofed.runs.results.model import OfOneModel, RunResults
-
-_MOST_SITES = 12
+from oncofed.runs.results.model import OfOneModel
+from oncofed.runs.results.survival import SurvivalResults
 
 
 def show_summary(stored: Stored, folder: Path) -> None:
@@ -53,7 +50,9 @@ def show_summary(stored: Stored, folder: Path) -> None:
         _show_plan(Plan.model_validate(stored))
         return
     results = parse_results(stored)
-    if results.kind == "compare":
+    if isinstance(results, SurvivalResults):
+        show_survival(results)
+    elif results.kind == "compare":
         _show_comparison(results)
     elif results.kind == "tune":
         _show_tuning(results)
@@ -62,10 +61,13 @@ def show_summary(stored: Stored, folder: Path) -> None:
     for note in results.data.notes:
         if BARE_NUMBERS in note:
             say(note)
-    if isinstance(results, RunResults) and results.settings.get("test_only"):
+    if results.kind in ("train", "federation") and results.settings.get("test_only"):
         for name, scores in external.evaluations_in(RunFolder(folder)).by_name.items():
-            auc = estimate(scores, "auc").text(2)
-            say(f"External test at {external.described(name, scores)}: AUC {auc}.")
+            if isinstance(scores, SurvivalResults):
+                headline = f"c-index {c_index_of(scores).text(2)}"
+            else:
+                headline = f"AUC {estimate(scores, 'auc').text(2)}"
+            say(f"External test at {external.described(name, scores)}: {headline}.")
     if isinstance(results, GridResults) and results.rows:
         print(f"Every run: {folder / RESULTS}")
     print(f"Report: {folder / REPORT}")
@@ -95,22 +97,6 @@ def show_pairing(stored: Stored, first: Path, second: Path) -> None:
     print("", *pairing.notes, f"{verdicts[gap.sign]} by {criterion}. {caution}", sep="\n")
 
 
-def show_table(table: Table, digits: int = 2) -> None:
-    drawn = rich.table.Table(
-        box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
-    )
-    for heading, cell in zip(table.header, table.rows[0], strict=True):
-        is_text = isinstance(cell, str)
-        drawn.add_column(
-            heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text
-        )
-    for row in table.rows:
-        drawn.add_row(*(Text(shown(cell, digits)) for cell in row))
-    console = Console(highlight=False)
-    console.width = console.width if console.is_terminal else 120
-    console.print(drawn)
-
-
 def _show_scores(results: OfOneModel) -> None:
     synthetic = " (synthetic images)" if results.data.synthetic else ""
     if results.leads_within_sites:
@@ -119,7 +105,7 @@ def _show_scores(results: OfOneModel) -> None:
         say(f"\n{finding}")
     print(f"\nTest scores, with 95% intervals{synthetic}")
     sites = (
-        results.sites if 1 < len(results.sites) <= _MOST_SITES and results.scores_each_site else {}
+        results.sites if 1 < len(results.sites) <= MOST_SITES and results.scores_each_site else {}
     )
     first, *further = target_report(results).terminal_tables(
         results, [*sites.items(), ("All", results)]
@@ -148,7 +134,7 @@ def _show_scores(results: OfOneModel) -> None:
         if results.seen:
             say(f"\n{folds.pooling_caveat(results)}\n{folds.drop(results)}")
         if results.personal or results.baselines:
-            if 0 < len((gains := joining.brief(results)).rows) <= _MOST_SITES:
+            if 0 < len((gains := joining.brief(results)).rows) <= MOST_SITES:
                 print()
                 show_table(gains)
             say(f"\n{joining.findings(results)}")

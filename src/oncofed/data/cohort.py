@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import did_you_mean, some_of
-from oncofed.data.records import Cells, Entry, Source
+from oncofed.data.records import Cells, Source
 from oncofed.data.tables.categories import category_of
 from oncofed.data.tables.sheet import column_key
 
@@ -23,14 +23,21 @@ class Condition:
         column, _, values = text.partition("=")
         return cls(column.strip(), tuple(filter(None, map(str.strip, values.split(",")))))
 
-    def cell_in(self, cells: Cells) -> str | None:
-        """Returns None if the row has no such column."""
-        key = column_key(self.column)
-        return next((cell for name, cell in cells.items() if column_key(name) == key), None)
-
     def holds_for(self, cells: Cells) -> bool:
-        cell = self.cell_in(cells)
+        cell = cell_in(cells, self.column)
         return cell is not None and category_of(cell) in map(category_of, self.values)
+
+
+def cell_in(cells: Cells, column: str) -> str | None:
+    """Returns a row's cell as it is written, or None if the row has no such column."""
+    key = column_key(column)
+    return next((cell for name, cell in cells.items() if column_key(name) == key), None)
+
+
+def with_class_and_site(cells: Cells, class_name: str, site: str | None) -> Cells:
+    """Lets a row's class and site count as columns, as they do for subgroups."""
+    derived = {"class": class_name} | ({"site": site} if site else {})
+    return {**cells, **{n: cell for n, cell in derived.items() if cell_in(cells, n) is None}}
 
 
 def keep_cohort(sources: Sequence[Source], where: Sequence[str]) -> None:
@@ -52,17 +59,11 @@ def keep_cohort(sources: Sequence[Source], where: Sequence[str]) -> None:
 
 
 def _rows_of(source: Source) -> dict[Path, Cells]:
-    """Returns each file's row. Its class and site count as columns, as they do for subgroups."""
-
-    def row_of(entry: Entry) -> Cells:
-        site = {"site": entry.site} if entry.site else {}
-        cells = source.cells_of(entry.path)
-        stated = set(map(column_key, cells))
-        derived = site | {"class": entry.class_name}
-        return {**cells, **{name: derived[name] for name in derived.keys() - stated}}
-
     unlabelled = {path: source.cells_of(path) for path in source.without_outcome}
-    return unlabelled | {entry.path: row_of(entry) for entry in source.entries}
+    return unlabelled | {
+        e.path: with_class_and_site(source.cells_of(e.path), e.class_name, e.site)
+        for e in source.entries
+    }
 
 
 def _check(
@@ -70,7 +71,7 @@ def _check(
 ) -> None:
     column, known = condition.column, set[str]()
     for source, of_source in zip(sources, rows, strict=True):
-        if (cells := set(map(condition.cell_in, of_source.values()))) == {None}:
+        if (cells := {cell_in(row, column) for row in of_source.values()}) == {None}:
             headings = sorted({name for row in of_source.values() for name in row if name})
             raise OncofedError(
                 f'{source.path} has no column "{column}" (--where). Choose from '

@@ -82,6 +82,11 @@ class Examples:
         changed._stain = amount
         return changed
 
+    @property
+    def times(self) -> np.ndarray:
+        """How long each example's patient was followed, in a study of survival."""
+        return np.array([image.time for image in self.images], float)
+
     @cached_property
     def identity(self) -> str:
         """A digest of the pictures, which does not depend on file names or site names."""

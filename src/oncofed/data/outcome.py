@@ -9,6 +9,7 @@ from oncofed.base.settings import Settings
 from oncofed.base.wording import printable
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.labels import USUAL, plain
+from oncofed.data.survival.horizon import usual_horizon
 from oncofed.data.tables.sheet import column_key
 
 _CANCER = {"malignant", "malign", "cancer", "cancerous", "carcinoma"}
@@ -29,6 +30,12 @@ class Outcome(Settings):
     column: str = Field("", description="The table's heading, if that names the outcome.")
     is_ordered: bool = Field(False, description="Whether the classes are steps on a scale.")
     cohort: tuple[str, ...] = Field((), description="The conditions of --where.")
+    time: str = Field(
+        "", description="For survival: the heading of the times.", exclude_if=lambda time: not time
+    )
+    horizon: float = Field(
+        0, description="By which its risk is stated.", exclude_if=lambda horizon: not horizon
+    )
 
 
 UNNAMED = Outcome()
@@ -44,6 +51,10 @@ def outcome_of(
     settings: SourceSettings, positive: Collection[str] = (), negative: Collection[str] = ()
 ) -> Outcome:
     """Names the outcome that these settings ask for. positive, negative: the classes found."""
+    if settings.time_column and settings.event_column:
+        event, time = printable(settings.event_column), printable(settings.time_column)
+        horizon = settings.horizon or usual_horizon(time) or 0
+        return Outcome(name=event, column=event, cohort=settings.where, time=time, horizon=horizon)
     heading = printable(settings.label_column or "")
     column = "" if _PLAIN_HEADING.fullmatch(column_key(heading)) else heading
     is_asked_for = column or settings.positive or settings.negative

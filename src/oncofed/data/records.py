@@ -102,6 +102,7 @@ class Source:
     # Other columns that may say which images belong together: each image's cell, by heading.
     identifiers: dict[str, dict[Path, str]] = field(default_factory=dict)
     rows: dict[Path, list[Cells]] = field(default_factory=dict)  # each image's table rows
+    times: dict[Path, float] = field(default_factory=dict)  # of follow-up, for survival
     excluded: int = 0  # images of the classes that were to be left out
     outside_cohort: int = 0  # rows that fail a condition of --where
     tied_by: list[str] = field(default_factory=list)  # what groups its images, besides patients
@@ -176,7 +177,7 @@ class Image:
     path: Path
     info: ImageInfo
     class_name: str
-    label: int  # 1 is cancer; with named classes, the index of its class
+    label: int  # 1 is cancer, or the event of survival; with named classes, the index of its class
     source: int  # the index of its DATA argument
     site: str
     patient: str | None = None
@@ -188,6 +189,7 @@ class Image:
     covariates: tuple[float, ...] = field(default=(), compare=False)  # NaN is a blank
     written_patient: str | None = field(default=None, compare=False)
     boxes: tuple[Box, ...] = field(default=(), compare=False)  # around its lesions, if marked
+    time: float | None = None  # for survival: until the event, or else the last contact
 
     @property
     def patient_id(self) -> str:

@@ -14,6 +14,9 @@ from oncofed.data.splits.plans import Scenario, sites_of
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
 MOST_FOLDS, MOST_CLASSES = 100, 30
 ALL_CLASSES = ("all",)
+LONGEST_TIME = 1e5  # of follow-up, in any unit: 270 years in days
+# Every site of a real study must have the same value of these, so the coordinator chooses them.
+OF_THE_TASK = frozenset({"classes", "ordered", "time_column", "event_column", "horizon"})
 FINEST, COARSEST = 0.05, 8.0  # micrometres a pixel that a slide scanner could have
 
 
@@ -117,6 +120,23 @@ class SourceSettings(SlideSettings):
     )
     path_column: str | None = Field(None, description="The table's column of file names.")
     label_column: str | None = Field(None, description="The table's column of labels.")
+    time_column: str | None = Field(
+        None,
+        description="For survival: the column of how long each patient was followed, until the "
+        "event or the last contact.",
+    )
+    event_column: str | None = Field(
+        None,
+        description="For survival: the column that says whether the event, such as death, ended "
+        "that time.",
+    )
+    horizon: float | None = Field(
+        None,
+        gt=0,
+        lt=LONGEST_TIME,
+        description="For survival: the time by which a risk is stated, in the unit of the time "
+        "column. It is three years if the column's heading names its unit.",
+    )
     patient_column: str | None = Field(
         None, description='The table\'s column of patients; "none" ignores all patient IDs.'
     )
@@ -142,8 +162,20 @@ class SourceSettings(SlideSettings):
         False, description="Go on without unreadable files and unusable rows, and record them."
     )
 
+    @property
+    def is_of_survival(self) -> bool:
+        return bool(self.time_column and self.event_column)
+
     def ignores(self, role: str) -> bool:
         return (getattr(self, f"{role}_column") or "").lower() == "none"
+
+    def with_event_as_label(self) -> Self:
+        """Returns the settings to read tables by. The event is survival's label."""
+        return self.model_copy(update={"label_column": self.event_column or self.label_column})
+
+    def flag_of(self, role: str) -> str:
+        """Returns the flag that names a role's column."""
+        return "--event-column" if role == "label" and self.event_column else f"--{role}-column"
 
     @property
     def listed_classes(self) -> tuple[str, ...]:
@@ -161,6 +193,13 @@ class SourceSettings(SlideSettings):
             raise ValueError("classes replaces cancer and not: leave out positive and negative")
         if self.ordered and len(self.classes) < 3:
             raise ValueError("ordered needs three classes or more, in order: --classes G1,G2,G3")
+        if (self.time_column or self.event_column or self.horizon) and not self.is_of_survival:
+            raise ValueError("survival needs both --time-column and --event-column")
+        if self.is_of_survival and (self.classes or self.label_column):
+            raise ValueError(
+                "survival's outcome is in --time-column and --event-column: leave out --classes "
+                "and --label-column"
+            )
         return self
 
     @field_validator("patient_pattern")

@@ -18,23 +18,16 @@ from oncofed.data.decoding.decoded import BagError, NotAnImageError, NotAScanErr
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
+from oncofed.data.labelling import labelling_of
 from oncofed.data.linkage import grouping_keys, with_barcodes
-from oncofed.data.outcome import UNNAMED, Outcome, label_names, outcome_of
+from oncofed.data.outcome import UNNAMED, Outcome, label_names
 from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
-from oncofed.data.settings import SourceSettings, members_of
+from oncofed.data.settings import SourceSettings
 from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_repeated_dicom_level
 from oncofed.data.slides.kinds import BagKind, common_kind, unstated_encoder_warning
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.detect import read_source
-from oncofed.data.sources.labels import (
-    ask_about_unknown,
-    ask_about_unlisted,
-    assign_labels,
-    explain_numbers,
-    plain,
-    select_classes,
-    warn_of_merged_classes,
-)
+from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.mask_names import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
@@ -134,6 +127,7 @@ def survey(
     """
     if repeated := [path for path in paths if paths.count(path) > 1]:
         raise OncofedError(f"{repeated[0]} is given twice as DATA. Give it once.")
+    settings = settings.with_event_as_label()
     sources, failures, kinds = [], [], set()
     for path in paths:
         try:
@@ -151,10 +145,8 @@ def survey(
     listings = list(map(_listing_of, sources))  # before any row is left out
     keep_cohort(sources, settings.where)
     questions = merge_spellings(sources, settings, learnt or (), is_real_site=is_real_site)
-    if settings.classes:
-        surveyed = _with_named_classes(sources, settings, may_lack_classes)
-    else:
-        surveyed = _with_cancer_or_not(sources, settings, learnt or {})
+    labelling = labelling_of(sources, settings, learnt or {}, may_lack_classes=may_lack_classes)
+    surveyed = Survey(sources, **vars(labelling))
     site_questions, doubts = compare_sites(sources, surveyed.labels, settings)
     surveyed.questions[:0] = questions or site_questions
     surveyed.warnings[:0] = failures + warn_of_unjoined_patients(sources) + doubts
@@ -212,45 +204,6 @@ def _with_boxes(
     return matcher.with_boxes(images)
 
 
-def _with_cancer_or_not(
-    sources: list[Source], settings: SourceSettings, learnt: Mapping[str, int]
-) -> Survey:
-    labels, warnings = assign_labels(sources, settings, learnt)
-    sides: dict[int | None, set[str]] = {0: set(), 1: set(), None: set()}
-    for source, source_labels in zip(sources, labels, strict=True):
-        _exclude(source, settings)
-        for name in {entry.class_name for entry in source.entries}:
-            sides[source_labels.get(plain(name))].add(name)
-    outcome = outcome_of(settings, positive=sides[1], negative=sides[0])
-    for source, source_labels in zip(sources, labels, strict=True):
-        word = "positive" if outcome.name else "cancer"
-        source.notes += explain_numbers(source, source_labels, word)
-        warnings += warn_of_merged_classes(source, source_labels, word)
-    questions = list(filter(None, map(ask_about_unknown, sources, labels)))
-    return Survey(sources, labels, questions, warnings, outcome=outcome)
-
-
-def _with_named_classes(sources: list[Source], settings: SourceSettings, may_lack: bool) -> Survey:
-    classes = select_classes(sources, settings, may_lack=may_lack)
-    for source in sources:
-        _exclude(source, settings)
-    present = {plain(entry.class_name) for source in sources for entry in source.entries}
-    # A class that the data itself calls A+B pools nothing.
-    groups = [names[:1] if plain(names[0]) in present else names for names in members_of(classes)]
-    labels = {plain(name): label for label, members in enumerate(groups) for name in members}
-    questions = list(
-        filter(None, (ask_about_unlisted(source, classes, labels) for source in sources))
-    )
-    return Survey(
-        sources,
-        [labels] * len(sources),
-        questions,
-        [],
-        classes=classes,
-        outcome=outcome_of(settings),
-    )
-
-
 def _are_slides(problems: list[Problem]) -> bool:
     """Says whether any problem is a slide with no tissue, which a preview can still show."""
     return any(problem.cause == NO_TISSUE for problem in problems)
@@ -264,14 +217,6 @@ def refuse_unusable(problems: list[Problem]) -> None:
             f"{number} cannot be used:\n  {listed}\n"
             "Mend or remove them, or pass --skip-unreadable to go on without them."
         )
-
-
-def _exclude(source: Source, settings: SourceSettings) -> None:
-    excluded = set(map(plain, settings.exclude))
-    kept = [entry for entry in source.entries if plain(entry.class_name) not in excluded]
-    if left_out := len(source.entries) - len(kept):
-        source.notes.append(f"--exclude leaves out {counted(left_out, 'image')}.")
-    source.entries, source.excluded = kept, left_out
 
 
 def _open(
@@ -305,7 +250,8 @@ def _open(
             fields = entry.path, info, entry.class_name, label, number, site, patient, entry.split
             cells = surveyed.sources[number].cells_of(entry.path)
             written = patient and patient_as_written(entry, info.patient, settings)
-            images.append(Image(*fields, cells=cells, written_patient=written))
+            time = surveyed.sources[number].times.get(entry.path)
+            images.append(Image(*fields, cells=cells, written_patient=written, time=time))
     scans = []
     for number, members in gather(images, lambda image: image.source).items():
         source = surveyed.sources[number]

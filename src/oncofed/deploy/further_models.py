@@ -25,12 +25,13 @@ from oncofed.deploy.real_fit import ENROLMENT, RealFit
 from oncofed.deploy.real_study import fold_plan
 from oncofed.federation import queries
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
+from oncofed.federation.coordinator.cox import models_in
 from oncofed.federation.coordinator.first_head import head_totals
 from oncofed.federation.coordinator.private_rounds import SOLUTION
 from oncofed.federation.coordinator.roster import Roster, enrol, load_roster, save_roster
 from oncofed.federation.coordinator.shortfalls import withheld_by_site
 from oncofed.federation.failures import described, with_rounds_joined
-from oncofed.federation.site.held_out import Role
+from oncofed.federation.model_roles import Role
 from oncofed.metrics.records import Scored
 from oncofed.metrics.sums import unscored
 from oncofed.models.names import HEAD_WEIGHT
@@ -302,8 +303,28 @@ class FoldFits(FurtherModels):
             run.remote.n_fits_in_step = 1
 
 
+class CoxFits(FoldFits):
+    """In an exact study of survival, each fit also gives the heads of the image and the rest."""
+
+    def predict(self, fitted: Fit) -> dict[Role, Snapshot]:
+        fits = self._fits or {self.run: fitted}
+        self._together({fit: partial(self._keep_risks, fit, done) for fit, done in fits.items()})
+        return {}
+
+    def _keep_risks(self, fit: RealFit, fitted: Fit) -> None:
+        for role, model in models_in(fitted.state).items():
+            if self._fits or role != "kept":  # which the test itself predicts by
+                _have_all(
+                    fit, fitted.roster, queries.KeepRisks(model.weights, model.decision, role)
+                )
+        if fit.study.baselines:
+            _have_all(fit, fitted.roster, queries.TrainAlone(fit.initial))
+
+
 def further_models_of(run: RealFit) -> FurtherModels:
-    return HeadsFromTotals(run) if run.study.epsilon else FoldFits(run)
+    if run.study.epsilon:
+        return HeadsFromTotals(run)
+    return CoxFits(run) if run.study.is_of_survival else FoldFits(run)
 
 
 def _have_all(fit: RealFit, roster: Roster, query: queries.Query) -> Tensors:

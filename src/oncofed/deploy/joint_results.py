@@ -12,8 +12,7 @@ from oncofed.base.progress import announce
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.results import write_results
-from oncofed.runs.results.model import EvaluationResults, RunResults
+from oncofed.runs.results import parse_results, write_results
 
 JOINT = "joint"  # within the site's folder of a run
 _UNDRAWN = ".undrawn"
@@ -22,11 +21,11 @@ _MOST_EVALUATIONS = 200
 
 def store_joint_results(run: RunFolder, results: Stored, evaluations: Sequence[Stored]) -> None:
     try:
-        of_run = RunResults.model_validate(results)
-        external = list(map(EvaluationResults.model_validate, evaluations))
+        of_run, external = parse_results(results), list(map(parse_results, evaluations))
     except ValidationError as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
-    if not of_run.is_from_sums or len(external) > _MOST_EVALUATIONS:
+    are_evaluations = all(evaluation.kind == "evaluate" for evaluation in external)
+    if of_run.kind != "federation" or not are_evaluations or len(external) > _MOST_EVALUATIONS:
         raise RefusalError(Code.BAD_MESSAGE)
     joint = run / JOINT
     shutil.rmtree(joint / files.EVALUATIONS, ignore_errors=True)

@@ -84,7 +84,8 @@ class PrivateSiteRun(SiteRun):
         fits = {"": partition.images}
         if study.baselines and study.folds:
             # No patient of the study validates, but a site by itself would set some aside.
-            plan = FoldPlan(PartitionSettings(folds=study.folds, test_share=study.test_share))
+            shares = {"test_share", "validation_share"} if study.is_of_survival else {"test_share"}
+            plan = FoldPlan(PartitionSettings(**study.model_dump(include={"folds", *shares})))
             remainders = plan.no_remainders(partition.signature.outputs)
             fits = plan.deal(partition.images, self._name, study.seed, remainders)
         for fit, images in fits.items() if study.baselines else ():

@@ -12,15 +12,18 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
 from oncofed.base.settings import Names, Settings
 from oncofed.base.wording import counted, some_of
-from oncofed.data.cohort import Condition
+from oncofed.data.cohort import Condition, cell_in, with_class_and_site
 from oncofed.data.outcome import Outcome, outcome_of
 from oncofed.data.records import Cells, Image
 from oncofed.data.settings import SourceSettings, members_of
 from oncofed.data.sources.labels import USUAL
+from oncofed.data.survival.events import event_values
+from oncofed.data.survival.times import are_dates, time_in
 from oncofed.data.tables.categories import category_of
 from oncofed.data.tables.sheet import column_key
 from oncofed.data.tables.values import is_blank
 from oncofed.deploy.settings import SiteSettings
+from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey
@@ -43,6 +46,10 @@ class Question(Settings):
 
     @classmethod
     def of(cls, study: SourceSettings) -> "Question":
+        if study.is_of_survival:
+            negative, positive = event_values(study)
+            sides = {"positive": positive, "negative": negative, "exclude": study.exclude}
+            return cls(label_column=study.event_column, where=study.where, **sides)
         names = set(cls.model_fields) if study.label_column else {"where"}
         return cls(**study.model_dump(include=names))
 
@@ -77,17 +84,16 @@ class Question(Settings):
             )
 
 
-def answered(
-    survey: "Survey", question: Question, study: SourceSettings, site: SiteSettings
-) -> "Survey":
+def answered(survey: "Survey", question: Question, study: Study, site: SiteSettings) -> "Survey":
     """Returns the survey of the study's cohort, with the study's labels."""
     conditions = list(map(Condition.of, question.where))
     images = [replace(i, cells=_renamed(i.cells, site.rename)) for i in survey.images]
-    for column in question.columns:
-        if all(Condition(column, ()).cell_in(image.cells) is None for image in images):
+    for column in [*question.columns, *filter(None, [study.time_column])]:
+        if all(cell_in(_row_of(image), column) is None for image in images):
             raise OncofedError(f'The study reads the column "{column}", which DATA lacks.')
-    cohort = [i for i in images if all(c.holds_for(i.cells) for c in conditions)]
+    cohort = [i for i in images if all(c.holds_for(_row_of(i)) for c in conditions)]
     labelled = _labelled(cohort, question, study, site) if question.label_column else cohort
+    labelled = _with_times(labelled, study) if study.time_column else labelled
     survey.sources[0].outside_cohort += len(images) - len(cohort)
     kept = {image.path for image in labelled}
     survey.sources[0].without_outcome += [i.path for i in cohort if i.path not in kept]
@@ -95,6 +101,27 @@ def answered(
     if not question.label_column:
         outcome = survey.outcome.model_copy(update={"cohort": site.where + question.where})
     return replace(survey, images=labelled, classes=study.classes, outcome=outcome)
+
+
+def _row_of(image: Image) -> Cells:
+    return with_class_and_site(image.cells, image.class_name, None)
+
+
+def _with_times(images: list[Image], study: Study) -> list[Image]:
+    """Returns the images that have a time. Only an exact study may be refused over the others."""
+    column = str(study.time_column)
+    cells = [cell_in(image.cells, column) or "" for image in images]
+    filled = [cell for cell in cells if not is_blank(cell)]
+    if odd := filled if are_dates(filled) else [cell for cell in filled if time_in(cell) is None]:
+        problem = (
+            f"{column} holds no length of time for {counted(len(odd), 'image')}, such as "
+            f'"{odd[0]:.40}". Give the time from the start of follow-up, as a number from 0.'
+        )
+        if not study.epsilon:
+            raise OncofedError(problem)
+        log.warning(f"{problem} Only this site can see that: tell the coordinator.")
+    timed = (replace(image, time=time_in(cell)) for image, cell in zip(images, cells, strict=True))
+    return [image for image in timed if image.time is not None]
 
 
 def _renamed(cells: Cells, renamings: tuple[str, ...]) -> Cells:
@@ -121,7 +148,7 @@ def _labelled(
     excluded = set(map(category_of, question.exclude))
     labelled, unknown = [], Counter[str]()
     for image in images:
-        cell = Condition(column, ()).cell_in(image.cells) or ""
+        cell = cell_in(image.cells, column) or ""
         if (key := category_of(cell)) in labels:
             labelled.append(replace(image, label=labels[key], class_name=cell))
         elif not (is_blank(cell) or key in excluded):

@@ -16,11 +16,12 @@ from oncofed.deploy.desk import FINISHED, Desk
 from oncofed.deploy.enrolment import RealStudy, stored_header
 from oncofed.deploy.question import Question
 from oncofed.deploy.real_study import study_for_sites
+from oncofed.deploy.real_survival import findings_at
 from oncofed.deploy.remote import Among, Link
 from oncofed.federation import queries
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.federation.failures import described
+from oncofed.federation.failures import Failure, described
 from oncofed.models.classifier import Classifier
 from oncofed.models.file import Metadata, read_model
 from oncofed.models.names import weights_of
@@ -30,10 +31,13 @@ from oncofed.runs.evaluation.analyses import analysed_from_histogram, with_coars
 from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.evaluation.marks import marks_at
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.results import read_results, read_run_results, write_results
+from oncofed.runs.results import Evaluated, read_results, read_trained, write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults, FurtherScores, UnitScores
+from oncofed.runs.results.survival import SurvivalResults
 from oncofed.runs.run import warnings_of_sites
+from oncofed.runs.survival.finish import withholding_warnings
+from oncofed.runs.survival.scores import alarms_in, doubts_in
 from oncofed.study.analyses import analyses_in
 from oncofed.study.given import GivenSettings
 from oncofed.study.schema import ENCODER_SETTINGS, Study
@@ -69,13 +73,17 @@ def only_testing(study: Study, n_sites: int) -> Study:
 
 def study_to_evaluate(run: RunFolder, flags: Mapping[str, Any], n_sites: int) -> Study:
     """Returns the study that tests a finished run's model. It is private unless it says not."""
-    trained = read_run_results(run / files.METRICS).settings
+    trained = read_trained(run / files.METRICS).settings
     metadata = read_model(run / files.MODEL)[1]
     values = {name: trained[name] for name in _OF_THE_MODEL if name in trained}
     question = Question.of(
         SourceSettings(**{n: trained[n] for n in Question.model_fields if n in trained})
     )
     values |= question.model_dump(include=None if metadata.outcome.column else {"where"})
+    if time := metadata.outcome.time:
+        task = {"time_column": time, "event_column": metadata.outcome.name, "label_column": None}
+        values |= task | {"horizon": metadata.outcome.horizon}
+        values |= {name: trained[name] for name in ("positive", "negative", "exclude")}
     values |= {"ordered": metadata.outcome.is_ordered}
     values |= {"classes": metadata.classes, "covariate": [c.request for c in metadata.covariates]}
     return study_for_sites(GivenSettings(values | WITHOUT_TRAINING, {}).overridden(flags), n_sites)
@@ -105,13 +113,13 @@ def evaluation_of(
 
 def evaluate_at_sites(
     study: Study, run: RunFolder, sites: Sequence[str], link: Link, report: Report, desk: Desk
-) -> EvaluationResults:
+) -> Evaluated:
     """Tests the run's model, unless that has been done, and brings the run's report up to date."""
     folder, digest = _folder_for(study, run, sites), digest_of(run / files.MODEL)
     if (path := folder / files.METRICS).exists():
         results = read_results(path)
         is_as_asked = analyses_in(study).items() <= results.settings.items()
-        assert results.kind == "evaluate"
+        assert isinstance(results, Evaluated)
         if results.model_digest == digest and is_as_asked and not results.not_reached:
             if not folder.has_its_report(study):
                 _draw(folder, run, report)
@@ -155,9 +163,26 @@ def _folder_for(study: Study, run: RunFolder, sites: Sequence[str]) -> RunFolder
     return RunFolder(run / files.EVALUATIONS / f"at-{min(sites)[:30]}-{digest}")
 
 
-def _tested(evaluation: RealStudy, roster: Roster, metadata: Metadata) -> EvaluationResults:
-    study, protection, aggregator = evaluation.study, evaluation.protection, evaluation.aggregator
+def _tested(evaluation: RealStudy, roster: Roster, metadata: Metadata) -> Evaluated:
     model = Snapshot(metadata.round, weights_of(evaluation.model), decision=metadata.decision)
+    if not evaluation.study.is_of_survival:
+        return _classifier_tested(evaluation, roster, metadata, model)
+    findings, has_noise = (
+        findings_at(evaluation, roster, model, "evaluate"),
+        bool(evaluation.study.epsilon),
+    )
+    alarms = alarms_in(findings.test, metadata.outcome)
+    warnings = withholding_warnings(roster, are_noisy=has_noise)
+    warnings += doubts_in(findings.test, metadata.outcome, has_noise=has_noise)
+    common = _concluded(evaluation, roster, metadata, model, findings.failures, warnings)
+    changes = {"alarms": alarms, "warnings": [*alarms, *findings.warnings, *warnings]}
+    return SurvivalResults.model_validate(findings.test.given | common | changes)
+
+
+def _classifier_tested(
+    evaluation: RealStudy, roster: Roster, metadata: Metadata, model: Snapshot
+) -> EvaluationResults:
+    study, protection, aggregator = evaluation.study, evaluation.protection, evaluation.aggregator
     evidence, target = protection.evidence(aggregator, roster), metadata.signature.target
     summary = evidence.summary(model).with_only_test_counts()
     further: FurtherScores = {}
@@ -171,31 +196,38 @@ def _tested(evaluation: RealStudy, roster: Roster, metadata: Metadata) -> Evalua
         further["units"] = units_at_sites(evidence, model, study, threshold)
     if not study.epsilon:
         further["marks"] = marks_at(aggregator, roster, model.weights, evidence.failures)
-    undelivered = aggregator.total(
-        queries.Deliver(model.weights, {}, metadata), list(roster)
-    ).failures
-    account = evaluation.account_of(roster)
-    guarantee, doubts = protection.guarantee(account, roster, is_simulated=False)
     warnings += warnings_of_sites(roster, list(roster), target, are_noisy=bool(study.epsilon))
-    warnings += [f"{f} Some or all scores lack its images." for f in described(evidence.failures)]
+    common = _concluded(evaluation, roster, metadata, model, evidence.failures, warnings)
+    common["warnings"] = [*summary.alarms, *evaluation.warnings, *warnings]
+    results = EvaluationResults.model_validate({**summary.given, **further, **common})
+    return with_coarse_histograms(analysed_from_histogram(results, study))
+
+
+def _concluded(
+    evaluation: RealStudy,
+    roster: Roster,
+    metadata: Metadata,
+    model: Snapshot,
+    failures: Mapping[str, Failure],
+    warnings: list[str],
+) -> dict[str, Any]:
+    """Delivers the model, adds to the warnings and logs them, and returns the results' rest."""
+    study, delivery = evaluation.study, queries.Deliver(model.weights, {}, metadata)
+    undelivered = evaluation.aggregator.total(delivery, list(roster)).failures
+    account = evaluation.account_of(roster)
+    guarantee, doubts = evaluation.protection.guarantee(account, roster, is_simulated=False)
+    warnings += [f"{f} Some or all scores lack its images." for f in described(failures)]
     warnings += [f"{f} It has no report of its own." for f in described(undelivered)] + doubts
     for warning in warnings:
         log.warning(warning)
-    results = EvaluationResults.model_validate(
-        {
-            **provenance(),
-            **summary.given,
-            **target.stored_thresholds(model.decision),
-            **further | guarantee,
-            "kind": "evaluate",
-            "study": evaluation.header.run,
-            "folder": "",
-            "not_reached": sorted(
-                {*(() if study.secure_aggregation else evidence.failures), *undelivered}
-            ),
-            "data": account,
-            "warnings": [*summary.alarms, *evaluation.warnings, *warnings],
-            "settings": study.model_dump(mode="json") | {"role": metadata.role},
-        }
-    )
-    return with_coarse_histograms(analysed_from_histogram(results, study))
+    return {
+        **provenance(),
+        **metadata.signature.target.stored_thresholds(model.decision),
+        **guarantee,
+        "kind": "evaluate",
+        "study": evaluation.header.run,
+        "folder": "",
+        "not_reached": sorted({*(() if study.secure_aggregation else failures), *undelivered}),
+        "data": account,
+        "settings": study.model_dump(mode="json") | {"role": metadata.role},
+    }

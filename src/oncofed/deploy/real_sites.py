@@ -16,6 +16,7 @@ from oncofed.deploy.real_evaluation import (
     only_testing,
     units_at_sites,
 )
+from oncofed.deploy.real_survival import run_survival
 from oncofed.deploy.remote import Among, Link
 from oncofed.deploy.sharing import share_results
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
@@ -26,6 +27,7 @@ from oncofed.runs.evaluation.evidence.contract import TestResults
 from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.results import Trained
 from oncofed.runs.results.model import (
     Baselines,
     FurtherScores,
@@ -33,7 +35,8 @@ from oncofed.runs.results.model import (
     RunResults,
     TestSummary,
 )
-from oncofed.runs.resume import start_or_resume
+from oncofed.runs.results.survival import SurvivalResults
+from oncofed.runs.resume import finished_or, start_or_resume
 from oncofed.study.schema import Study
 
 _ONE_AT_A_TIME = (
@@ -53,7 +56,7 @@ def train_on_real_sites(
     report: Report,
     fingerprint: str = "",
     desk: Desk = Desk(),  # noqa: B008
-) -> RunResults:
+) -> Trained:
     """Starts, resumes or extends the run. Only a rehearsal knows its data's fingerprint."""
     folder.check(study, kind=RealSites.kind)
     testers = _testers(study, link, has_begun=bool(stored_header(folder)))
@@ -70,9 +73,17 @@ def train_on_real_sites(
             evaluation_of(of_testers, folder, testers, link, desk, tested).introduce()
         return nullcontext(federation)
 
-    results = start_or_resume(
-        study, folder, RealSites.kind, fingerprint, connect, report, analysed_from_histogram
-    )
+    def of_survival() -> SurvivalResults:
+        with connect() as federation:
+            return run_survival(federation, folder)
+
+    results: Trained
+    if study.is_of_survival:
+        results = finished_or(of_survival, study, folder, RealSites.kind, fingerprint, report)
+    else:
+        results = start_or_resume(
+            study, folder, RealSites.kind, fingerprint, connect, report, analysed_from_histogram
+        )
     if header := stored_header(folder):
         desk.open(header.run, "training", study.title, str(folder.path), header.sites)
         desk.note(header.run, FINISHED)

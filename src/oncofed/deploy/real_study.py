@@ -7,6 +7,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
+from oncofed.data.survival.horizon import usual_horizon
 from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
@@ -127,6 +128,8 @@ def check_at_real_sites(study: Study) -> None:
             f"--folds {study.folds} is past the limit of {MOST_REAL_FOLDS} at real sites, each of "
             "which trains every fold. Ask for fewer."
         )
+    if study.is_of_survival:
+        _check_survival(study)
     if study.epsilon:
         refuse_conflicts("epsilon", _with_one_budget(study))
     elif study.secure_aggregation and study.leaves_sites_out:
@@ -135,6 +138,19 @@ def check_at_real_sites(study: Study) -> None:
         from oncofed.data.columns.subgroups import check_listed  # which imports numpy
 
         check_listed(study.subgroup)
+
+
+def _check_survival(study: Study) -> None:
+    if study.leaves_sites_out:
+        raise OncofedError(
+            "A real study of survival cannot have --folds sites. Give --folds 5, and name any site "
+            "that is only to test the model with --test-only."
+        )
+    if not (study.horizon or usual_horizon(str(study.time_column))):
+        raise OncofedError(
+            f"A coordinator sees no times, and {study.time_column} (--time-column) names no unit. "
+            "Say by when a risk is to be stated, in the column's unit, as in --horizon 1095."
+        )
 
 
 def _with_one_budget(study: Study) -> list[Conflict]:
@@ -194,7 +210,7 @@ def without_local_settings(study: Study, begun: Mapping[str, Any] | None = None)
     from oncofed.deploy.question import Question  # which imports numpy
 
     question = Question.of(study)
-    if begun and not begun["label_column"]:
+    if begun and not (begun["label_column"] or begun["event_column"]):
         question = Question(where=study.where)
     question.check_names_both_sides(study)
     local = SITE_SETTINGS - question.model_dump(exclude_defaults=True).keys()
@@ -224,4 +240,5 @@ def columns_read_by(study: Study) -> list[str]:
     from oncofed.data.columns.cells import columns_in  # which imports numpy
 
     units = [column for column in study.unit if column.lower() not in ("patient", "breast")]
-    return columns_in([*study.covariate, *study.subgroup]) + units
+    times = [study.time_column] if study.time_column else []
+    return columns_in([*study.covariate, *study.subgroup]) + units + times

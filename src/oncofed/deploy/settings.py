@@ -5,13 +5,13 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Names, Settings, lower_case
 from oncofed.base.wording import counted
-from oncofed.data.settings import Paths, SlideSettings, SourceSettings
+from oncofed.data.settings import OF_THE_TASK, Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
 from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME, SMALLEST_GROUP
 from oncofed.study.grids import methods_in
@@ -20,7 +20,7 @@ from oncofed.study.settings import ReadingSettings
 if TYPE_CHECKING:
     from oncofed.data.survey import Survey
 
-SITE_SETTINGS = SourceSettings.model_fields.keys() - {"classes", "ordered"}  # as all must agree
+SITE_SETTINGS = SourceSettings.model_fields.keys() - OF_THE_TASK
 RESERVED = ("server", "localhost")  # no site may be called so
 
 
@@ -104,6 +104,16 @@ class SiteSettings(Policy, ReadingSettings):
         description="A folder with your own copy of a published encoder, which is then never sent "
         "to you. Repeatable.",
     )
+
+    @field_validator("time_column", "event_column", "horizon")
+    @classmethod
+    def _is_left_to_a_study(cls, value: object) -> object:
+        if value is not None:
+            raise ValueError(
+                "a study names these. Join with --label-column EVENT, and let studies read the "
+                "times with --allow-column TIME"
+            )
+        return value
 
 
 def check_is_embedded(survey: "Survey", settings: SlideSettings) -> None:

@@ -14,14 +14,14 @@ from oncofed.report.run.external import evaluations_in
 from oncofed.report.sharing import shareable
 from oncofed.runs import folder as files
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.results import read_run_results
+from oncofed.runs.results import read_trained
 
 _SHARED = f"{files.CHECKPOINT}/shared.json"
 
 
 def share_results(run: RunFolder, link: Link) -> None:
     """Sends the results to the sites that trained or tested the model, and do not have them yet."""
-    results = read_run_results(run / files.METRICS)
+    results = read_trained(run / files.METRICS)
     if not results.is_from_sums:
         return
     # A member has no model file beside these, and so nothing for a digest to be of.

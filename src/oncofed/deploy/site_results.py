@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
-from oncofed.federation.site.held_out import HeldOut, Role
+from oncofed.federation.model_roles import Role
+from oncofed.federation.site.held_out import HeldOut
 from oncofed.inference.evaluate import KnownPredictions, write_evaluation
 from oncofed.inference.loaded import LoadedModel
 from oncofed.models.file import Metadata, StoredModel, write_model

@@ -16,10 +16,12 @@ from oncofed.data.columns.covariates import Covariate, listed_covariates, with_c
 from oncofed.data.columns.target_leakage import leakage_alarms
 from oncofed.data.images.cache import Cache
 from oncofed.data.records import Image, Split
+from oncofed.data.settings import OF_THE_TASK
 from oncofed.data.slides.kinds import as_integers
-from oncofed.data.splits.split import split
+from oncofed.data.splits.split import split, without_validation
 from oncofed.data.splits.splitters import splitter_for
 from oncofed.data.survey import Survey
+from oncofed.data.survival.leakage import refuse_follow_up_by_values
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.journal import Release
 from oncofed.deploy.messages import RunHeader
@@ -220,7 +222,7 @@ class SiteRun:
         """Returns the study that reads the data: by the site's own labels, if it names others."""
         if not self._gate.header.question.label_column:
             return self._study
-        names = {"classes", "ordered", "positive", "negative"}
+        names = {*OF_THE_TASK, "label_column", "positive", "negative"}
         return self._study.model_copy(update=self._gate.policy.model_dump(include=names))
 
     def _read_and_split(self) -> dict[str, Partition]:
@@ -243,11 +245,17 @@ class SiteRun:
         folders = {path.parent for path in paths - {source.path}}
         self._watched = _stamps(paths | folders | set(map(Path, study.boxes)))
         fits, warnings = self._split(images)
+        if study.is_of_survival:
+            fits = {fit: without_validation(of_fit) for fit, of_fit in fits.items()}
         if only := _ONE_SPLIT.get(study.aim):
             fits, warnings = {"": [replace(image, split=only) for image in fits[""]]}, []
         account = account_of(survey, study.find_copies)
         warnings = survey_warnings(survey) + warnings + of_covariates
         signature = Signature(covariates, survey.classes, survey.bags, survey.outcome)
+        try:
+            refuse_follow_up_by_values(fits[""], covariates)
+        except OncofedError as error:  # a refusal would tell of the patients
+            log.warning(f"{error} Only this site can see that: tell the coordinator.")
         for alarm in leakage_alarms(fits[""], covariates, survey.classes):
             log.warning(f"{alarm} Only this site can see that: tell the coordinator.")
         whole = Partition({}, {}, account, warnings, Cache(), study, [], signature)

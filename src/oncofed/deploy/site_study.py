@@ -4,7 +4,7 @@ from pathlib import Path
 
 from oncofed.algorithms.registry import SHIPPED, MethodName, find_method
 from oncofed.base.errors import OncofedError
-from oncofed.data.settings import ALL_CLASSES
+from oncofed.data.settings import ALL_CLASSES, OF_THE_TASK
 from oncofed.deploy import messages
 from oncofed.deploy.real_study import check_at_real_sites
 from oncofed.deploy.settings import SiteSettings
@@ -17,7 +17,7 @@ from oncofed.study.schema import Study
 def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings) -> Study:
     """Returns the coordinator's study, with what the site decides for itself laid over it."""
     method = _allowed_method(header, settings)
-    local = settings.model_dump(include=Study.model_fields.keys() - {"classes", "ordered"})
+    local = settings.model_dump(include=Study.model_fields.keys() - OF_THE_TASK)
     local |= header.scope.as_settings()
     if header.study["epsilon"] is not None:  # whose budget is shared out by what its digest holds
         local |= header.budgeted.as_settings()
@@ -26,6 +26,8 @@ def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings
         local["boxes"] = ()
     if header.study["classes"]:
         local |= {"positive": (), "negative": ()}
+    if header.study.get("event_column"):
+        local["label_column"] = None
     try:
         study = checked(
             Study, header.study | local | {"data": data, "weights": "none", "method": method}
@@ -36,6 +38,8 @@ def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings
     except (OncofedError, TypeError, ValueError) as error:
         raise RefusalError(Code.BAD_MESSAGE) from error
     if study.classes == ALL_CLASSES or (study.folds and not study.aim):
+        raise RefusalError(Code.BAD_MESSAGE)
+    if study.is_of_survival and header.question.label_column != study.event_column:
         raise RefusalError(Code.BAD_MESSAGE)
     model = str(header.study["model"])  # as it came, and so never a folder of this machine's
     if is_published(model) and not header.blueprint:

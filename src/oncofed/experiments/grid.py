@@ -59,6 +59,11 @@ def split_settings(
     requested: GivenSettings, schema: type[_Schema]
 ) -> tuple[_Schema, GivenSettings]:
     """Returns the grid's own settings, and those of its runs."""
+    if issubclass(schema, GridSettings) and requested.values.get("time_column"):
+        raise OncofedError(
+            "This command compares ways to train in rounds, and a model of survival has none. Give "
+            "--time-column to `oncofed train`."
+        )
     values = {key: value for key, value in requested.values.items() if key in schema.model_fields}
     settings = checked(schema, values, requested.files)
     if settings.scheduler and settings.jobs > 1:

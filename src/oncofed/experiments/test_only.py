@@ -11,7 +11,7 @@ from oncofed.inference.loaded import LoadedModel
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import read_data, ready_for
-from oncofed.runs.results import read_results
+from oncofed.runs.results import Evaluated, read_results
 from oncofed.study.checking import checked
 from oncofed.study.schema import Study
 from oncofed.study.settings import EvaluateSettings
@@ -22,7 +22,7 @@ def evaluate_test_only(study: Study, run: RunFolder, report: Report) -> None:
     folder = RunFolder(run / files.EVALUATIONS / f"at-{safe_name(min(study.test_only))}")
     if (folder / files.REPORT).exists() and (folder / files.METRICS).exists():
         earlier = read_results(folder / files.METRICS)
-        if earlier.kind == "evaluate" and earlier.model_digest == digest_of(run / files.MODEL):
+        if isinstance(earlier, Evaluated) and earlier.model_digest == digest_of(run / files.MODEL):
             return
     settings = checked(
         EvaluateSettings, study.model_dump(include=set(EvaluateSettings.model_fields))

@@ -3,22 +3,28 @@
 from oncofed.base.errors import OncofedError
 from oncofed.experiments.folds.command import cross_validate
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.results.model import RunResults
-from oncofed.runs.simulation.train import train
+from oncofed.runs.partition import partition, survey_for
+from oncofed.runs.results import Trained
+from oncofed.runs.results.survival import SurvivalResults
+from oncofed.runs.resume import finished_or
+from oncofed.runs.simulation.train import train, with_columns_checked
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.schema import Study
 
 
 def train_study(
     study: Study, folder: RunFolder, report: Report, workers: WorkerSettings | None = None
-) -> RunResults:
+) -> Trained:
     """Starts, resumes or extends the study's run."""
     workers = workers or WorkerSettings()
     if not study.cross_validates and (workers.jobs > 1 or workers.scheduler):
         raise OncofedError(
             "--jobs and --scheduler run folds side by side. Add --folds K, or leave them out."
         )
-    if study.cross_validates:
+    results: Trained
+    if study.is_of_survival:
+        results = _train_survival(study, folder, report)
+    elif study.cross_validates:
         results = cross_validate(study, folder, report, workers)
     else:
         results = train(study, folder, report)
@@ -27,3 +33,16 @@ def train_study(
 
         evaluate_test_only(study, folder, report)
     return results
+
+
+def _train_survival(study: Study, folder: RunFolder, report: Report) -> SurvivalResults:
+    folder.check(study)  # before reading any image
+    survey = survey_for(study)
+    data = with_columns_checked(partition(study, survey))
+
+    def work() -> SurvivalResults:
+        from oncofed.runs.survival.simulation import simulate  # which imports torch
+
+        return simulate(data, survey, folder)
+
+    return finished_or(work, study, folder, "train", data.fingerprint(), report)

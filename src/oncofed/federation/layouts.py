@@ -23,6 +23,7 @@ class RunContext:
     roles: Roles
     signature: Signature
     settings: FederationSettings
+    is_a_baseline: bool = False  # of one site alone, which may lack what the others have
     _update: tuple[Layout, dict[str, Shape]] | None = field(default=None, init=False)
 
     def update_layout(self, weights: Tensors) -> tuple[Layout, dict[str, Shape]]:

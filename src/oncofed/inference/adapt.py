@@ -50,6 +50,11 @@ def adapt(
     """Fits a personal head and writes the model. All images fit it, so none is left to score it."""
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
+    if loaded.metadata.outcome.time:
+        raise OncofedError(
+            "A model of survival cannot be adapted. `oncofed evaluate` says how well it does at a "
+            "new site, and `oncofed train` can take that site in."
+        )
     prepare_folder(folder.path, "--out")
     if folder.mark("adapt") and (folder / files.MODEL).exists():
         raise OncofedError(f"{folder.path} already holds an adapted model. Choose another --out.")

@@ -30,6 +30,8 @@ from oncofed.data.records import Image
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey, survey
+from oncofed.data.survival.horizon import converted
+from oncofed.inference.evaluate_survival import write_survival_evaluation
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import distribution_shift_alarms, overlap_with_training
 from oncofed.metrics.scores import Predictions
@@ -41,17 +43,19 @@ from oncofed.runs import folder as files
 from oncofed.runs.embedding import with_features
 from oncofed.runs.evaluation.analyses import analysed
 from oncofed.runs.evaluation.marks import has_fitted_finder, marks_from
-from oncofed.runs.evaluation.others import compared
+from oncofed.runs.evaluation.others import ALONE, compared
 from oncofed.runs.evaluation.summary import per_patient, summary_of_predictions
 from oncofed.runs.evaluation.units import as_units, units_for
 from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import ImagePredictions
-from oncofed.runs.results import write_results
+from oncofed.runs.results import Evaluated, write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import EvaluationResults, Marks
+from oncofed.runs.survival.from_predictions import ImageRisks
 from oncofed.study.analyses import UnitSettings
 from oncofed.study.schema import refuse_what_needs_cancer
 from oncofed.study.settings import EvaluateSettings, InferenceSettings
+from oncofed.study.survival import refuse_what_survival_lacks
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import predict_images
@@ -78,7 +82,7 @@ def evaluate(
     out: Path | None,
     report: files.Report,
     redraw: files.Report,
-) -> EvaluationResults:
+) -> Evaluated:
     """Scores the model on all the images, under its own threshold, and writes a report.
 
     redraw: brings the run's own report up to date, which lists the evaluations that it holds.
@@ -136,7 +140,14 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
     metadata, settings = loaded.metadata, loaded.slide_settings
     _check_task(settings, metadata)
     outcome, column = metadata.outcome, settings.label_column or metadata.outcome.column or None
-    settings = settings.model_copy(update={"classes": metadata.classes, "label_column": column})
+    asked: dict[str, Any] = {"classes": metadata.classes, "label_column": column}
+    if outcome.time:
+        time = settings.time_column or outcome.time
+        horizon = converted(outcome.horizon, outcome.time, time)
+        outcome = outcome.model_copy(update={"time": time, "horizon": horizon})
+        event = settings.event_column or column
+        asked = {"time_column": time, "event_column": event, "horizon": horizon}
+    settings = settings.model_copy(update=asked)
     threads, learnt = settings.reading_threads, metadata.class_names
     view = prepared(loaded.embedding) if settings.bag else loaded.view
     dataset = survey(
@@ -173,6 +184,14 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
 
 def _check_task(settings: InferenceSettings, metadata: Metadata) -> None:
     """Refuses settings for another question than the model's."""
+    if metadata.outcome.time:
+        refuse_what_survival_lacks(settings)
+    elif settings.is_of_survival:
+        raise OncofedError(
+            "This is no model of survival. Leave out --time-column and --event-column."
+        )
+    if settings.horizon not in (None, metadata.outcome.horizon):
+        raise OncofedError("A model states its risks by its own horizon. Leave out --horizon.")
     requested = set(map(plain, settings.classes)) - set(ALL_CLASSES)
     is_named = bool(settings.classes), bool(settings.positive or settings.negative)
     if is_named[bool(metadata.classes)] or requested - set(map(plain, metadata.classes)):
@@ -211,7 +230,7 @@ def write_evaluation(
     folder: files.RunFolder,
     report: files.Report,
     known: KnownPredictions = KnownPredictions(),
-) -> EvaluationResults:
+) -> Evaluated:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     model, predictions, marks = (
         (None, known.out_of_fold, None) if known.out_of_fold else _predicted(loaded, examples)
@@ -220,25 +239,30 @@ def write_evaluation(
     counts: dict[str, SplitCounts] = {
         site: {"test": ClassCounts.of(group, metadata.classes)} for site, group in sites.items()
     }
-    summary = summary_of_predictions(predictions, counts, seed=0)
-    alarms = summary.alarms + alarms + leakage_alarms(images, metadata.covariates, metadata.classes)
+    alarms = alarms + leakage_alarms(images, metadata.covariates, metadata.classes)
     settings = {"model_file": str(loaded.path), "role": metadata.role, **known.settings}
     of_images = () if metadata.bags else (metadata.architecture, metadata.preprocessing.preparation)
     for part in (*of_images, scoring):
         settings |= part.model_dump(mode="json")
-    results = EvaluationResults(
+    common: dict[str, Any] = {
         **provenance(),
-        **summary.given | {"alarms": alarms},
-        kind="evaluate",
-        marks=marks,
-        patients=per_patient(examples.images, predictions, seed=0),
         **loaded.target.stored_thresholds(loaded.decision),
-        warnings=alarms + warnings,
-        data=account,
-        settings=settings,
-        folder=str(folder.path),
-        model_digest=digest_of(loaded.path),
-    )
+        "kind": "evaluate",
+        "alarms": alarms,
+        "warnings": alarms + warnings,
+        "data": account,
+        "settings": settings,
+        "folder": str(folder.path),
+        "model_digest": digest_of(loaded.path),
+    }
+    if metadata.outcome.time:
+        others = {ALONE: ImagePredictions(examples.images, known.alone)} if known.alone else {}
+        risks = ImageRisks.of(ImagePredictions(examples.images, predictions), others)
+        return write_survival_evaluation(risks, counts, loaded, scoring, common, folder, report)
+    summary = summary_of_predictions(predictions, counts, seed=0)
+    common |= {name: summary.alarms + common[name] for name in ("alarms", "warnings")}
+    patients = per_patient(examples.images, predictions, seed=0)
+    results = EvaluationResults(**summary.given | common, marks=marks, patients=patients)
     if known.alone:
         results = results.model_copy(update={"alone": compared(predictions, known.alone, seed=0)})
     tested, units = ImagePredictions(examples.images, predictions), None

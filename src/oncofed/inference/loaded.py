@@ -20,6 +20,7 @@ from oncofed.models.file import read_model
 from oncofed.runs.folder import METRICS, MODEL
 from oncofed.runs.results import read_results
 from oncofed.study.settings import InferenceSettings
+from oncofed.targets.survival import RISK_GROUPS
 
 SYNTHETIC = "This model learnt from synthetic images, and knows nothing of real cancers."
 _FAR = 6  # standard deviations
@@ -50,6 +51,14 @@ class Prediction:
     site: str | None = None  # as its table names it
     head: str | None = None  # where sites have their own: the site whose head scored it, or shared
     bag: str | None = None  # the cell that its tiles share
+    # Of a model of survival: the chance of the event by the horizon, and "low" or "high".
+    risk: float | None = None
+    risk_group: str | None = None
+
+    def without_scores(self) -> "Prediction":
+        return replace(
+            self, probability=None, predicted=None, probabilities=None, risk=None, risk_group=None
+        )
 
     @property
     def name(self) -> str:
@@ -65,8 +74,11 @@ class LoadedModel:
         self.named, self.settings = path, settings  # a run's folder, or a file
         self.path = path / MODEL if path.is_dir() else path
         self.classifier, self.metadata = read_model(self.path)
-        self.view, self.decision = prepared(self.metadata.preprocessing), self.metadata.decision
-        self.target = self.metadata.signature.target
+        self.view, self.target = (
+            prepared(self.metadata.preprocessing),
+            self.metadata.signature.target,
+        )
+        self.decision = self.target.decided(self.metadata.decision)
 
     @property
     def example(self) -> str:
@@ -156,7 +168,12 @@ class LoadedModel:
 
 
 def as_one_patient(rows: list[Prediction]) -> Prediction:
-    """Returns a patient's most suspicious image; for named classes, the mean and majority call."""
+    """Returns a patient's most suspicious image; for other outcomes, the mean and majority call."""
+    if risks := [row.risk for row in rows if row.risk is not None]:
+        groups = Counter(row.risk_group for row in rows)
+        return replace(
+            rows[0], risk=fmean(risks), risk_group=max(RISK_GROUPS[::-1], key=groups.__getitem__)
+        )
     if not (scored := [row.probabilities for row in rows if row.probabilities]):
         return max(rows, key=lambda row: -1 if row.probability is None else row.probability)
     means = {name: fmean(image[name] for image in scored) for name in scored[0]}

@@ -74,7 +74,7 @@ def predict_slides(
 
 def _doubted(row: Prediction, doubt: FeatureProblem) -> Prediction:
     if doubt.voids_the_score:
-        row = replace(row, probability=None, predicted=None, probabilities=None)
+        row = row.without_scores()
     return replace(row, problem=doubt.problem)
 
 

@@ -38,14 +38,14 @@ def ranks(models: Sequence[Predictions], weights: np.ndarray) -> np.ndarray:
             above = cancers.cumsum() - cancers
             leads[place] += others @ (2 * above + cancers - cancers.sum()) / times
             pairs += others.sum() * cancers.sum() / times
-    return np.append(pairs, leads) / max(weights.sum(), 1) * _scales(len(models), n_classes)
+    return np.append(pairs, leads) / max(weights.sum(), 1) * scales_of(len(models), n_classes)
 
 
 class NoisyRanks:
     """The total of `ranks`. Its intervals allow for the noise, and for the luck of the patients."""
 
     def __init__(self, total: np.ndarray, noise_std: float, n_classes: int, seed: int) -> None:
-        scales, random = _scales(len(total) - 1, n_classes), stream(seed, "noisy ranks")
+        scales, random = scales_of(len(total) - 1, n_classes), stream(seed, "noisy ranks")
         observed, noise = total / scales, noise_std / scales
         self._is_defined = observed[0] > _CLEAR_OF_NOISE * noise[0]
         # Mann and Whitney's variance of D/n is P/3n by chance, and less for a model with skill.
@@ -75,6 +75,7 @@ class NoisyRanks:
 _UNDEFINED = Measured(value=None, interval=None)
 
 
-def _scales(n_models: int, n_classes: int) -> np.ndarray:
+def scales_of(n_models: int, n_classes: int) -> np.ndarray:
+    """Returns the factors on P/n and on each model's D/n that give a joint sensitivity of 1."""
     of_a_model = ((1 - _PAIRS_SHARE) / n_models) ** 0.5 / (1.5 if n_classes > 2 else 1)
     return np.array([_PAIRS_SHARE**0.5, *[of_a_model] * n_models])

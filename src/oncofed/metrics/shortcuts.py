@@ -45,9 +45,9 @@ def site_aucs(
     return as_number(by_site), as_number(within)
 
 
-def does_site_predict(site_only_auc: float | None) -> bool:
-    """Says whether knowing the site alone goes some way towards knowing the label."""
-    return site_only_auc is not None and site_only_auc >= _SOME_SKILL
+def has_some_skill(auc: float | None) -> bool:
+    """Says whether a predictor with this AUC goes some way towards knowing the outcome."""
+    return auc is not None and auc >= _SOME_SKILL
 
 
 def reversal_warning(sites: Mapping[str, Scored]) -> str | None:

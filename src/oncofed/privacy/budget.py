@@ -26,6 +26,7 @@ Purpose = Literal[
     "both",
     "gradients",
     "agreement",
+    "hazard",
     "validation",
     "scores",
     "ranks",
@@ -47,6 +48,7 @@ class Budget:
     solves_head: bool
     counts_share: float = 0.03  # of each split's budget
     agreement_share: float = 0  # of the training patients', to check that the sites agree
+    hazard_share: float = 0  # of the training patients', for survival's baseline hazard
     tested_share: float = 0  # of the training patients', where they are tested too
     has_ranks: bool = False  # the test also gives AUCs within sites
     n_subgroup_columns: int = 0
@@ -57,12 +59,12 @@ class Budget:
     def share(self, purpose: Purpose) -> float:
         """Returns a purpose's share of the budget: for gradients and subgroups, that of each."""
         rest = 1 - self.counts_share
-        training = rest - self.agreement_share - self.tested_share
+        training = rest - self.agreement_share - self.hazard_share - self.tested_share
         head = training * self.solves_head / (2 if self.rounds else 1)
         shares = {name: head * part for name, part in _HEAD_SHARES.items()}
         shares |= {"gradients": (training - head) / self.rounds if self.rounds else 0}
         shares |= {"counts": self.counts_share, "agreement": self.agreement_share}
-        shares |= {"validation": 0 if self.tested_share else rest}
+        shares |= {"validation": 0 if self.tested_share else rest, "hazard": self.hazard_share}
         n_analyses = self.n_subgroup_columns + self.has_units
         scores = (self.tested_share or rest) / (1 + self.has_ranks + _ANALYSIS_WEIGHT * n_analyses)
         shares |= {"scores": scores, "ranks": scores * self.has_ranks}

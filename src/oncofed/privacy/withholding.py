@@ -46,17 +46,18 @@ def in_large_subgroups(examples: Examples, places: np.ndarray, minimum: int) -> 
 
 
 def with_common_covariates(
-    examples: Examples, covariates: Sequence[Covariate], minimum: int
+    examples: Examples, covariates: Sequence[Covariate], minimum: int, *, by_class: bool = True
 ) -> Examples:
     """Replaces each category that few patients of a class have by that class's commonest.
 
     Sums and updates would show each category's own part. A number has two: blank, and not.
+    by_class: false where no sum is of one class, so that all examples count together.
     """
     if not (covariates and examples and minimum):
         return examples
-    values = examples.covariates.copy()
-    for (place, covariate), label in product(enumerate(covariates), np.unique(examples.labels)):
-        column, of_class = values[:, place], examples.labels == label
+    values, labels = examples.covariates.copy(), examples.labels * by_class
+    for (place, covariate), label in product(enumerate(covariates), np.unique(labels)):
+        column, of_class = values[:, place], labels == label
         kinds = np.where(np.isnan(column), -1, column if covariate.categories else 0)
         members = [of_class & (kinds == kind) for kind in np.unique(kinds[of_class])]
         commonest = max(members, key=lambda chosen: _count_patients(examples, chosen))
@@ -67,6 +68,18 @@ def with_common_covariates(
                 column[chosen] = instead
     rows = zip(examples.images, values.tolist(), strict=True)
     return examples.of([replace(image, covariates=tuple(row)) for image, row in rows])
+
+
+def with_rare_categories_blank(
+    examples: Examples, covariates: Sequence[Covariate], minimum: int
+) -> np.ndarray:
+    """Returns the covariates' values, without any category that too few patients have."""
+    values = examples.covariates.reshape(len(examples), len(covariates)).copy()
+    for column, covariate in zip(values.T, covariates, strict=True):
+        for category in range(len(covariate.categories)):
+            if _count_patients(examples, column == category) < minimum:
+                column[column == category] = np.nan
+    return values
 
 
 def _count_patients(examples: Examples, chosen: np.ndarray) -> int:

@@ -23,11 +23,13 @@ from oncofed.report.figures import GREY, STYLE
 from oncofed.report.modalities import modality_words
 from oncofed.report.run import content as run
 from oncofed.report.sharing import shareable
+from oncofed.report.survival import content as survival
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_results
 from oncofed.runs.results.grid import GridResults
+from oncofed.runs.results.survival import SurvivalResults
 
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw changes no byte
 
@@ -67,6 +69,8 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
 
 
 def _content_of(results: Results, folder: files.RunFolder) -> Content:
+    if isinstance(results, SurvivalResults):
+        return survival.content(results, folder)
     if results.kind == "compare":
         return comparison.content(results, folder)
     if results.kind == "tune":
@@ -76,6 +80,8 @@ def _content_of(results: Results, folder: files.RunFolder) -> Content:
 
 def _without_images(results: Results, folder: files.RunFolder) -> Results:
     """Returns the results without pictures, and redraws the reports of a grid's runs likewise."""
+    if isinstance(results, SurvivalResults):  # which has none
+        return results
     if not isinstance(results, GridResults):
         return results.model_copy(update={"cases": []})
     for run_path in (Path(row["folder"]) for row in results.rows):

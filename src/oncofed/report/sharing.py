@@ -16,13 +16,13 @@ from oncofed.data.sources.listing import names_an_image
 from oncofed.data.sources.patients import in_barcode
 from oncofed.data.tables.sheet import column_key
 from oncofed.models.hub.names import is_folder
-from oncofed.runs.results import Results
+from oncofed.runs.results import AnyModel, Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.grid import GridResults, Row, TuningResults
 from oncofed.runs.results.model import ModelResults
 
 _Results = TypeVar("_Results", bound=Results)
-_ModelResults = TypeVar("_ModelResults", bound=ModelResults)
+_ModelResults = TypeVar("_ModelResults", bound=AnyModel)
 _GridResults = TypeVar("_GridResults", bound=GridResults)
 
 _A_PATH, _LEFT_OUT = "(a local path)", "(in metrics.json)"
@@ -159,19 +159,20 @@ def _shareable_model(results: _ModelResults, aliases: Mapping[str, str]) -> _Mod
     if requests := settings.get("subgroup"):  # which may list the values, as in patient:A,B
         pairs = zip(requests, columns_in(requests), strict=True)
         settings["subgroup"] = [name if name in numbered else request for request, name in pairs]
-    changes = {
+    changes: dict[str, Any] = {
         "alarms": _messages(results.alarms, aliases),
-        "cases": [case.model_copy(update={"name": _LEFT_OUT}) for case in results.cases],
         "subgroups": renamed(results.subgroups),
         "cohort": [
             part.model_copy(update={"values": renamed(part.values)}) for part in results.cohort
         ],
         "settings": settings,
     }
-    return results.model_copy(update=changes)
+    if isinstance(results, ModelResults):
+        changes["cases"] = [case.model_copy(update={"name": _LEFT_OUT}) for case in results.cases]
+    return cast(_ModelResults, results.model_copy(update=changes))
 
 
-def _holds_identifiers(column: str, values: Sequence[str], results: ModelResults) -> bool:
+def _holds_identifiers(column: str, values: Sequence[str], results: AnyModel) -> bool:
     """Says whether a column's subgroups are single patients, slides or files."""
     if column_key(column) in ("site", "class"):
         return False

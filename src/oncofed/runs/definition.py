@@ -107,6 +107,7 @@ ADDED_SINCE: Stored = {
     "test_only": [],
     "ordered": False,
     "where": [],
+    **dict.fromkeys(("time_column", "event_column", "horizon")),
     **dict.fromkeys(("title", "purpose", "investigator", "ethics", "recipients")),
 }
 WHEN_ABSENT = FORMAT_1 | ADDED_SINCE

@@ -22,7 +22,7 @@ from oncofed.runs.definition import (
     check_unchanged,
     definition_of,
 )
-from oncofed.runs.results import read_run_results
+from oncofed.runs.results import Trained, read_trained
 from oncofed.runs.results.model import RunResults
 from oncofed.study.file import read_study_file, to_toml
 from oncofed.study.schema import Study
@@ -107,8 +107,10 @@ class RunFolder:
         check_unchanged(self.path, mark["definition"], definition_of(study), study.method)
         if fingerprint is not None:
             check_same_data(self.path, mark["data"], fingerprint)
-        if (self / METRICS).exists():
-            check_not_shortened(self.path, read_run_results(self / METRICS).last_round.round, study)
+        if (self / METRICS).exists() and isinstance(
+            done := read_trained(self / METRICS), RunResults
+        ):
+            check_not_shortened(self.path, done.last_round.round, study)
 
     def definition(self, kind: str) -> dict[str, Any] | None:
         """Returns the settings that the work in this folder was done with, if it holds any."""
@@ -140,15 +142,17 @@ class RunFolder:
         is_current = self._is_whole(REPORT, b"</html>") and not self._has(_OUTDATED)
         return is_current and (study.report_images or not self._has(PICTURES))
 
-    def finished(self, study: Study) -> RunResults | None:
+    def finished(self, study: Study) -> Trained | None:
         """Returns the results, if they already answer all that the study asks."""
         if not (self._has(METRICS, MODEL) and self._is_whole(STUDY)):
             return None
-        results = read_run_results(self / METRICS)
+        results = read_trained(self / METRICS)
         if results.not_reached or _lacks_something(results, study):
             return None
         if results.kind == "train" and not (self._is_whole(PREDICTIONS) and self._is_whole(SPLITS)):
             return None
+        if not isinstance(results, RunResults):
+            return results if self._has_whole_models(results) else None
         has_rounds = results.stopped_early or results.last_round.round == study.rounds
         # A study file with more rounds is of an extension that was interrupted.
         rounds = read_study_file(self / STUDY).get("rounds", 0)  # ε implies 0, which is left out
@@ -156,7 +160,7 @@ class RunFolder:
         is_finished = has_rounds and not was_extended and self._has_whole_models(results)
         return results if is_finished else None
 
-    def _has_whole_models(self, results: RunResults) -> bool:
+    def _has_whole_models(self, results: Trained) -> bool:
         """Says whether no model is damaged. Refuses the folder if no checkpoint can mend one."""
         from oncofed.base.tensor_file import check_tensors  # which imports numpy
 
@@ -209,8 +213,11 @@ class RunFolder:
         return all((self / name).exists() for name in names)
 
 
-def _lacks_something(results: RunResults, study: Study) -> bool:
+def _lacks_something(results: Trained, study: Study) -> bool:
     """Says whether the study asks for more that needs a model. Predictions alone give the rest."""
+    if not isinstance(results, RunResults):
+        lacks_baselines = study.baselines and not results.settings["baselines"]
+        return lacks_baselines or not set(study.subgroup) <= set(results.settings["subgroup"])
     units = results.units and (tuple(results.units.columns), results.units.pooling)
     has_subgroups = results.subgroups and results.settings["subgroup"] == list(study.subgroup)
     return bool(

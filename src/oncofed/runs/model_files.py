@@ -14,14 +14,14 @@ from oncofed.models.file import (
 )
 from oncofed.models.hub.names import shown
 from oncofed.runs import folder as files
-from oncofed.runs.federation import Federation, Fit
+from oncofed.runs.federation import Fit, Trainers
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results.model import UnitScores
 from oncofed.study.schema import Study
 
 
 def write_models(
-    federation: Federation,
+    federation: Trainers,
     fitted: Fit,
     account: DataAccount,
     units: UnitScores | None,
@@ -39,7 +39,7 @@ def write_models(
 
 
 def deliver(
-    federation: Federation, fitted: Fit, account: DataAccount, units: UnitScores | None
+    federation: Trainers, fitted: Fit, account: DataAccount, units: UnitScores | None
 ) -> dict[str, Failure]:
     """Gives the model to the sites that are left, and returns those that it did not reach."""
     study, kept, aggregator = federation.study, fitted.kept, federation.aggregator
@@ -50,7 +50,7 @@ def deliver(
     return aggregator.total(delivery, present).failures
 
 
-def _role(federation: Federation) -> str:
+def _role(federation: Trainers) -> str:
     is_averaged = federation.roles.has_site_models
     role = "averaged over sites, for new sites" if is_averaged else "shared by all sites"
     if federation.study.cross_validates:

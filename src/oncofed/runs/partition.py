@@ -30,10 +30,11 @@ from oncofed.data.splits.deal import deal, match_sizes
 from oncofed.data.splits.fill import fill_with_copies
 from oncofed.data.splits.plans import SitePlan, site_plans
 from oncofed.data.splits.scenario import deal_scenario
-from oncofed.data.splits.split import split
+from oncofed.data.splits.split import split, without_validation
 from oncofed.data.splits.splitters import splitter_for
 from oncofed.data.splits.splitters.contract import Splitter
 from oncofed.data.survey import Survey, survey
+from oncofed.data.survival.leakage import refuse_follow_up_by_values
 from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.makers import departures_from_makers
 from oncofed.study.schema import ENCODER_SETTINGS, PIXEL_SETTINGS, Study
@@ -96,7 +97,7 @@ class Partition:
         rows = (
             " ".join(map(str, (i.info.digest, i.label, i.group, i.split, ascii(i.site), *further)))
             for i in self.images
-            for further in [(*i.covariates, *map(astuple, i.boxes))]
+            for further in [(*i.covariates, *map(astuple, i.boxes), *{i.time} - {None})]
         )
         return hashlib.sha256(
             "\n".join([*map(ascii, [*self.sites, *self.signature.classes]), *sorted(rows)]).encode()
@@ -179,6 +180,11 @@ def partition(study: Study, surveyed: Survey) -> Partition:
     """Deals the surveyed images out to sites as the study asks, and splits them."""
     if study.pooling == "lesions" and not study.boxes:
         raise OncofedError("--pooling lesions learns where to look from boxes. Add --boxes FILE.")
+    if study.is_of_survival and not any(image.label for image in surveyed.images):
+        raise OncofedError(
+            f"No patient has the event in {study.event_column} (--event-column), so there is "
+            "nothing to learn. Check the column, and any --positive and --where."
+        )
     if too_rare := classes_of_one_patient(surveyed):
         raise OncofedError("\n".join(too_rare))
     plans = site_plans(study.scenario, study.custom_scenarios) if study.scenario else {}
@@ -209,6 +215,9 @@ def partition(study: Study, surveyed: Survey) -> Partition:
     splitter = splitter_for(study)
     images, notes = splitter.split(images, split_seed)
     account.notes.extend(notes)
+    if study.is_of_survival and any(image.split == "validation" for image in images):
+        images = without_validation(images)
+        account.notes.append("Survival needs no validation, so those images train the model too.")
     if study.fill_with_copies:
         images, leaky = fill_with_copies(images, plans, study, study.seed)
         images.sort(key=lambda image: image.site)
@@ -218,11 +227,13 @@ def partition(study: Study, surveyed: Survey) -> Partition:
         name: DomainShift(plan.clahe and not study.clahe, plan.distortions)
         for name, plan in plans.items()
     }
-    warnings += splitter.warnings(surveyed.images, split_warnings) + _check_splits(
-        images, splitter, surveyed.classes
-    )
+    warnings += splitter.warnings(surveyed.images, split_warnings)
+    _check_splits(images, splitter)
+    warnings += [] if study.is_of_survival else _unlearnt_classes(images, surveyed.classes)
+    warnings += [] if splitter.leaves_sites_out else _idle_sites(images)
     covariates = covariates_of(images, study.covariate)
     images, of_covariates = with_covariates(images, covariates)
+    refuse_follow_up_by_values(images, covariates)
     leaky, sites = (
         with_covariates(leaky, covariates, required=False)[0],
         gather(images, lambda image: image.site),
@@ -269,10 +280,8 @@ def _scenario_sites(
     }
 
 
-def _check_splits(
-    everything: list[Image], splitter: Splitter, classes: tuple[str, ...]
-) -> list[str]:
-    """Refuses an empty split that is needed, and returns warnings of what training lacks."""
+def _check_splits(everything: list[Image], splitter: Splitter) -> None:
+    """Refuses an empty split that is needed."""
     sites = gather(everything, lambda image: image.site)
     by_split = gather(everything, lambda image: image.split)
     for needed in splitter.needed_splits:
@@ -287,13 +296,20 @@ def _check_splits(
                 f"{counted(len(sites), 'site')}. Add images, use fewer sites, or check the patient "
                 "and split columns with `oncofed inspect`."
             )
-    warnings = []
-    counts = class_counts(by_split["train"], target_for(classes).n_outputs)
+
+
+def _unlearnt_classes(images: list[Image], classes: tuple[str, ...]) -> list[str]:
+    training = [image for image in images if image.split == "train"]
+    counts = class_counts(training, target_for(classes).n_outputs)
     if (counts > 0).sum() < 2:
-        warnings.append("The training images are all of one class, so there is nothing to learn.")
-    elif lacking := [name for name, count in zip(classes, counts, strict=False) if not count]:
-        warnings.append(f"No training image is of {some_of(lacking)}, so that cannot be learnt.")
+        return ["The training images are all of one class, so there is nothing to learn."]
+    lacking = [name for name, count in zip(classes, counts, strict=False) if not count]
+    return [f"No training image is of {some_of(lacking)}, so that cannot be learnt."] * bool(
+        lacking
+    )
+
+
+def _idle_sites(images: list[Image]) -> list[str]:
+    sites = gather(images, lambda image: image.site)
     idle = [name for name, at_site in sites.items() if all(i.split != "train" for i in at_site)]
-    if idle and not splitter.leaves_sites_out:
-        warnings.append(f"With no training images, these sites are only tested: {some_of(idle)}.")
-    return warnings
+    return [f"With no training images, these sites are only tested: {some_of(idle)}."] * bool(idle)

@@ -3,14 +3,15 @@
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from oncofed.base.events import log
 from oncofed.base.files import write_text
 from oncofed.data.columns.cells import latest_requests
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.results import write_results
+from oncofed.runs.results import Trained, write_results
 from oncofed.runs.results.model import RunResults
 from oncofed.study.analyses import AnalysisSettings, analyses_in
 from oncofed.study.file import to_toml
@@ -18,6 +19,8 @@ from oncofed.study.schema import EXTENDING_SETTINGS, Study
 
 if TYPE_CHECKING:
     from oncofed.runs.federation import Federation
+
+_Results = TypeVar("_Results", bound=Trained)
 
 
 def start_or_resume(
@@ -33,16 +36,34 @@ def start_or_resume(
 
     analyse: adds what needs no model to a finished run's.
     """
+
+    def work() -> RunResults:
+        from oncofed.runs.run import run  # imports torch, which a finished run never needs
+
+        with connect() as federation:
+            return run(federation, folder)
+
+    amend = partial(_amended, study=study, folder=folder, analyse=analyse)
+    return finished_or(work, study, folder, kind, fingerprint, report, amend)
+
+
+def finished_or(
+    work: Callable[[], _Results],
+    study: Study,
+    folder: RunFolder,
+    kind: str,
+    fingerprint: str,
+    report: Report,
+    amend: Callable[[_Results], _Results] = lambda results: results,
+) -> _Results:
+    """Does the work under the folder's lock, unless its results are there, and draws the report."""
     with folder.locked():
         folder.check(study, fingerprint, kind)
-        if results := folder.finished(study):
+        if finished := folder.finished(study):
             log.info(f"{folder.path} is already finished.")
-            results = _amended(results, study, folder, analyse)
+            results = amend(cast(_Results, finished))  # whose outcome `check` has compared
         else:
-            from oncofed.runs.run import run  # imports torch, which a finished run never needs
-
-            with connect() as federation:
-                results = run(federation, folder)
+            results = work()
         if not folder.has_its_report(study):
             if not study.report_images:
                 shutil.rmtree(folder / files.PICTURES, ignore_errors=True)

@@ -44,6 +44,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
 # A published encoder is made to be used as it is, and its licence may bar sharing changed weights.
 _PUBLISHED = {"image_size": 224, "pooling": "tokens", "frozen_stages": "all"}
+# Only the head is fitted, and its penalty needs no validation patients.
+_FOR_SURVIVAL = {"rounds": 0, "validation_share": 0, "head": "closed-form", "batchnorm": "frozen"}
 # Under ε nothing is chosen on validation, and no statistics of a batch are sent.
 UNDER_EPSILON = {"keep": "last", "patience": 0, "batchnorm": "frozen"}
 
@@ -59,6 +61,8 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
         values = values | {"pooling": "lesions"}
     if finds_lesions(given):
         values = values | {"frozen_stages": "all"}
+    if given.get("time_column") and given.get("event_column"):
+        values = values | _FOR_SURVIVAL
     if given.get("epsilon") is None:
         return values
     # Rounds take half of the budget from the head, and on few patients give little back.

@@ -37,6 +37,7 @@ from oncofed.study.settings import (
     StudySettings,
     TrackingSettings,
 )
+from oncofed.study.survival import check_survival
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
 # These settings add to a finished run.
@@ -131,6 +132,7 @@ class Study(StudySettings):
         study = validate(recipe_values(values) | values | {"method": method})
         if study.classes:
             refuse_what_needs_cancer(study)
+        check_survival(study)
         _check_lesions(study)
         read = {name: getattr(study, name) for name in _read_by(method)}
         # The method's own class has the last word on its options' defaults and bounds.

@@ -7,8 +7,10 @@ from oncofed.targets.binary import Binary
 from oncofed.targets.classes import Classes
 from oncofed.targets.contract import Target
 from oncofed.targets.ordered import Ordered
+from oncofed.targets.survival import Survival
 
 TARGETS: list[type[Target]] = [
+    Survival,
     Binary,
     Ordered,
     Classes,

@@ -156,6 +156,15 @@ class Target(ABC):
 
     # Predictions
 
+    def decided(self, decision: Decision) -> Decision:
+        """Returns what turns this kind's logits into probabilities, by a stored decision."""
+        return decision
+
+    @property
+    def score_columns(self) -> list[str]:
+        """The columns that hold a prediction, in the table that `predict` writes."""
+        return [*self.probability_columns(self.no_logits), "predicted"]
+
     @abstractmethod
     def stored_thresholds(self, decision: Decision) -> dict[str, Any]:
         """Returns the fields of a model's results that hold its thresholds."""

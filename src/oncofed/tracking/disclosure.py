@@ -17,6 +17,7 @@ from oncofed.runs import folder as files
 from oncofed.runs.results import Results, write_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
+from oncofed.runs.results.survival import SurvivalResults, SurvivalScored
 
 _WITHHELD = ("data", "boxes", "clinical", "patient_pattern", "custom_scenarios", "scheduler")
 
@@ -43,7 +44,13 @@ def scores_of(results: RunResults) -> dict[str, float]:
     return numbers | _numbers("", checks | {"alarms": len(results.alarms)})
 
 
-def _scores_and_intervals(prefix: str, scored: Scored) -> dict[str, float]:
+def scores_of_survival(results: SurvivalResults) -> dict[str, float]:
+    further = {"hazard_ratio": results.hazard_ratio.value, "alarms": len(results.alarms)}
+    further |= {"epsilon_spent": results.privacy.epsilon if results.privacy else None}
+    return _scores_and_intervals("test/", results) | _numbers("", further)
+
+
+def _scores_and_intervals(prefix: str, scored: Scored | SurvivalScored) -> dict[str, float]:
     values = scored.test.stored()
     for name, interval in scored.intervals.stored().items():
         values |= dict(zip((f"{name}_low", f"{name}_high"), interval or (), strict=False))
@@ -85,7 +92,8 @@ def _anonymous(results: Results) -> Results:
         changes |= {"rows": rows, "scenarios": scenarios}
     else:  # a subgroup's column may hold anything, patients' IDs too
         cohort = [part.model_copy(update={"values": {}}) for part in results.cohort]
-        changes |= {"subgroups": {}, "subgroup_tests": {}, "cohort": cohort}
+        changes |= {"subgroups": {}, "cohort": cohort}
+        changes |= {} if isinstance(results, SurvivalResults) else {"subgroup_tests": {}}
     return results.model_copy(update=changes)
 
 

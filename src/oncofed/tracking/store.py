@@ -16,6 +16,7 @@ from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_run_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
+from oncofed.runs.results.survival import SurvivalResults
 from oncofed.tracking import disclosure
 
 if TYPE_CHECKING:
@@ -115,6 +116,8 @@ class Tracker:
         if isinstance(results, RunResults):
             self._log_rounds(run, results.history[rounds_logged:])
             self._log_numbers(run, disclosure.scores_of(results), results.selected_round)
+        elif isinstance(results, SurvivalResults):
+            self._log_numbers(run, disclosure.scores_of_survival(results), 0)
 
     def _log_rounds(self, run: str, records: Sequence[RoundRecord]) -> None:
         for record in records:

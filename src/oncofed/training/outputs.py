@@ -63,6 +63,7 @@ def predict_images(
         raise DivergedError(
             f"The model's output for {path} is not finite. Train with a lower --lr."
         )
+    decision = model.signature.target.decided(decision)
     return Predictions(
         labels=examples.labels,
         probabilities=decision.probabilities(outputs),

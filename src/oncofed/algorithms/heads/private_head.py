@@ -71,10 +71,17 @@ def contrasts(
     rates: of the classes, which each label is set against.
     covariates: how many of the inputs each one has. They follow the features.
     """
-    residuals, width = torch.eye(len(rates)) - rates, shrinkage_axes.shape[1]
+    residuals = torch.eye(len(rates)) - rates
     residuals = (residuals / residuals.norm(dim=1).max().clamp(min=1e-6)).nan_to_num(0)
-    scales = _block_scales(width, covariates)
-    by_class = shrinkage_axes.new_zeros(len(rates), len(scales))
+    return contrasts_by(batches, shrinkage_axes, residuals, covariates)
+
+
+def contrasts_by(
+    batches: Batches, shrinkage_axes: Tensor, residuals: Tensor, covariates: Sequence[int]
+) -> Tensors:
+    """Returns that release for any residuals: a row for each label, of length 1 at most."""
+    scales = _block_scales(width := shrinkage_axes.shape[1], covariates)
+    by_class = shrinkage_axes.new_zeros(residuals.shape[1], len(scales))
     total, lengths = shrinkage_axes.new_zeros(len(scales)), torch.zeros_like(OCTAVES)
     for labels, weights, inputs in batches:
         shrunk = _each_shrunk(inputs[:, :width], shrinkage_axes)
@@ -149,6 +156,11 @@ class Solution:
             sums=self.sums - term["sums"],
             counts=(self.counts - counts).clamp(min=1),
         )
+
+    def reading_only(self, *, covariates: bool) -> "Solution":
+        """Returns the discriminant of the covariates alone, or else of the image alone."""
+        is_covariate = torch.arange(len(self.sums)) >= self.shrinkage_axes.shape[1]
+        return replace(self, shrinkage=self.shrinkage * (is_covariate == covariates))
 
     def of_only(self, term: Tensors, counts: Tensor) -> "Solution":
         """Returns the discriminant of one term of `contrasts` by itself."""

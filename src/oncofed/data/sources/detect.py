@@ -33,7 +33,8 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
         problems = source.unusable_rows + source.rows_without_file
         why = source.hint or _WHAT_DATA_IS
         if source.without_outcome:
-            why = "Every label is blank. Fill them in, or choose another --label-column."
+            flag = settings.flag_of("label")
+            why = f"Every label is blank. Fill them in, or choose another {flag}."
         why = f"The first problem: {problems[0]}" if problems else why
         raise NoLabelsError(f"No labelled images were found in {path}. {why}")
     for role in ("patient", "site", "split"):

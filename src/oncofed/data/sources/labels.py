@@ -209,21 +209,21 @@ def explain_numbers(source: Source, labels: Mapping[str, int], word: str) -> lis
     return [f"{BARE_NUMBERS} took {' and '.join(sides)}. {remedy}"]
 
 
-def ask_about_unknown(source: Source, labels: Mapping[str, int]) -> str | None:
-    """Returns the question to ask about a source's unlabelled classes, if it has any."""
+def ask_about_unknown(source: Source, labels: Mapping[str, int], word: str) -> str | None:
+    """Returns the question to ask about any unlabelled classes. word: for a positive one."""
     unknown = [entry for entry in source.entries if plain(entry.class_name) not in labels]
     if not unknown:
         return None
     first, names = unknown[0], sorted({entry.class_name for entry in unknown})
     where = f"{source.path}, row {first.row}" if first.row else str(source.path)
     remedy = (
-        "Say which classes are cancer with --positive NAME, or which are not with "
+        f"Say which classes are {word} with --positive NAME, or which are not with "
         "--negative NAME; --exclude NAME leaves a class out. To tell classes apart instead, list "
         f"them, as in --classes A,B. {source.hint}"
     ).strip()
     if len(names) > 1:
         listed = some_of([f'"{name}"' for name in names], 12)
-        return f"{where}: cannot tell which of {listed} are cancer. {remedy}"
+        return f"{where}: cannot tell which of {listed} are {word}. {remedy}"
     similar = difflib.get_close_matches(plain(first.class_name), USUAL, n=1, cutoff=0.8)
     hint = f' Did you mean "{similar[0]}"?' if similar else ""
     return f'{where}: "{first.class_name}" is not a known label.{hint} {remedy}'

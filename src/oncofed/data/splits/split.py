@@ -56,6 +56,11 @@ def split(
     return assigned, warnings if overruled else []
 
 
+def without_validation(images: Sequence[Image]) -> list[Image]:
+    """Gives training the images that the data marks for validation."""
+    return [replace(i, split="train") if i.split == "validation" else i for i in images]
+
+
 def _open_splits(images: Sequence[Image]) -> tuple[dict[int, set[Split]], int]:
     """Returns where each group may go, and how many groups the given split would have parted."""
     by_source = {

@@ -76,10 +76,11 @@ class ClinicalTable:
 
     def lacks_labels(self, data: Path) -> OncofedError:
         name, header = self._settings.label_column, self._sheet.header
-        what = f'a column "{name}" (--label-column)' if name else "labels"
+        flag = self._settings.flag_of("label")
+        what = f'a column "{name}" ({flag})' if name else "labels"
         return OncofedError(
             f"Neither {data} nor {self.path} has {what}. Name one of {some_of(header, 15)} with "
-            f"--label-column.{did_you_mean(name or '', header)}"
+            f"{flag}.{did_you_mean(name or '', header)}"
         )
 
     def join(self, source: Source, *, labels: bool) -> None:

@@ -226,7 +226,7 @@ def _lacks(path: Path, header: list[str], role: str, settings: SourceSettings) -
     has = some_of([f'"{cell[:40]}"' for cell in header if cell], 12)
     if name := getattr(settings, f"{role}_column"):
         return (
-            f'{path} has no column "{name}" (--{role}-column). '
+            f'{path} has no column "{name}" ({settings.flag_of(role)}). '
             f"It has {has}.{did_you_mean(name, header)}"
         )
     return (

@@ -16,7 +16,7 @@ from oncofed.deploy.desk import FINISHED, REFUSED, WaitingDesk
 from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.runs import folder as files
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.results import read_run_results
+from oncofed.runs.results import read_trained
 
 
 class RegisteredStudy(Record):
@@ -105,7 +105,7 @@ class Register(WaitingDesk):
                 f"{run.path} is not a finished run's folder. Give the --out of `oncofed federation "
                 "train` or of `oncofed train`."
             )
-        results = read_run_results(run / files.METRICS)
+        results = read_trained(run / files.METRICS)
         trainers = set(results.sites) if results.is_from_sums else set()
         keys = self._home.record["keys"]
         their_keys = {keys[site] for site in trainers if site in keys}  # for a site's new name

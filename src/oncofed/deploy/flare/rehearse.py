@@ -43,14 +43,14 @@ from oncofed.privacy.settings import (
 )
 from oncofed.runs.folder import EVALUATIONS, REPORT, Report, RunFolder
 from oncofed.runs.partition import check_are_sites, read_data
-from oncofed.runs.results.model import RunResults
+from oncofed.runs.results import Trained
 from oncofed.study.analyses import analyses_in
 from oncofed.study.file import as_toml
 from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
 
-def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResults:
+def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained:
     given = GivenSettings({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
     plain_study = given.without(PrivacySettings.model_fields).study()
     count = len(plain_study.data) - len(plain_study.test_only)
@@ -61,8 +61,9 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> RunResu
     check_is_embedded(survey, study)
     study = study.model_copy(update={"classes": survey.classes})
     rows = sorted(
-        " ".join(map(str, (i.source, i.info.digest, i.label, i.group, *map(astuple, i.boxes))))
+        " ".join(map(str, (i.source, i.info.digest, i.label, i.group, *further)))
         for i in survey.images
+        for further in [(*map(astuple, i.boxes), *{i.time} - {None})]
     )
     fingerprint = f"{derive(0, *_names(survey), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
@@ -176,7 +177,12 @@ def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
     values = study.model_dump(
         mode="json", include=set(SiteSettings.model_fields), exclude_none=True
     )
-    present = {plain(entry.class_name) for entry in read_source(study.data[number], study).entries}
+    for name in ("time_column", "event_column", "horizon"):  # which the study itself asks for
+        values.pop(name, None)
+    if study.event_column:
+        values["label_column"] = study.event_column
+    source = read_source(study.data[number], study.with_event_as_label())
+    present = {plain(entry.class_name) for entry in source.entries}
     values["exclude"] = [name for name in study.exclude if plain(name) in present]
     if study.where:  # a site reads all its rows, and other cohorts may have other classes
         known = set(map(category_of, [*survey.labels[number], *values["exclude"]]))

@@ -12,7 +12,7 @@ from oncofed.deploy.flare.register import Register, RegisteredStudy, still_holds
 from oncofed.deploy.sharing import share_results
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
-from oncofed.runs.results import read_run_results, write_results
+from oncofed.runs.results import read_trained, write_results
 
 
 def withdraw(home: CoordinatorFolder, site: str, report: Report) -> list[RegisteredStudy]:
@@ -24,7 +24,7 @@ def withdraw(home: CoordinatorFolder, site: str, report: Report) -> list[Registe
         try:
             if not (header := stored_header(run)) or header.run != study.name:
                 raise OncofedError(f"{run.path} no longer holds that study.")
-            results = read_run_results(run / files.METRICS)
+            results = read_trained(run / files.METRICS)
             if note not in results.withdrawals:
                 with run.locked():
                     run.outdate_report()

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from oncofed.base.wording import counted, printable
+from oncofed.data.settings import OF_THE_TASK
 from oncofed.deploy.messages import RunHeader
 from oncofed.federation import queries
 from oncofed.runs.protections import protection_for
@@ -11,9 +12,9 @@ from oncofed.study.settings import Particulars
 from oncofed.targets import target_for
 
 # The settings that a description words in a line of their own.
-_HAVE_OWN_LINE = {"classes", "model", "method", "validation_share", "test_share", "covariate"}
+_HAVE_OWN_LINE = {"model", "method", "validation_share", "test_share", "covariate"}
 _HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images", "folds"}
-_HAVE_OWN_LINE |= {"test_only", "ordered", *Particulars.model_fields}
+_HAVE_OWN_LINE |= {"test_only", *OF_THE_TASK, *Particulars.model_fields}
 _NOT_STATED = "not stated"
 
 
@@ -36,8 +37,7 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
         "Cost": cost or "no ε is charged, since nothing bounds what an exact study shows",
         "Protection of patients": protection.noise_for_officer,
         "Secure aggregation": protection.masks_for_officer(len(header.sites)),
-        "Withheld": f"any class of under {counted(study.min_class_images, 'patient')}"
-        + _limits_of_withholding(study),
+        "Withheld": _withheld(study) + _limits_of_withholding(study),
         "Other settings": _other_settings(header, study),
     }
     # A line break in a coordinator's text could pass for a line of ours.
@@ -51,8 +51,12 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
 
 
 def is_a_query_of(kind: type[queries.Query], study: Study) -> bool:
-    """Says whether a study of this aim and protection may have such a query at all."""
-    return study.protection in kind.answered_under and (study.aim or "training") in kind.serves
+    """Says whether a study of this aim, outcome and protection may have such a query at all."""
+    return (
+        study.protection in kind.answered_under
+        and (study.aim or "training") in kind.serves
+        and kind.is_of_survival in (None, study.is_of_survival)
+    )
 
 
 def _work(header: RunHeader, study: Study) -> dict[str, str]:
@@ -80,6 +84,13 @@ def _work(header: RunHeader, study: Study) -> dict[str, str]:
     }
 
 
+def _withheld(study: Study) -> str:
+    patients = counted(study.min_class_images, "patient")
+    if study.is_of_survival:
+        return f"all of training or of the test, where under {patients} had the event"
+    return f"any class of under {patients}"
+
+
 def _limits_of_withholding(study: Study) -> str:
     if study.epsilon:
         return ", if its noisy count clearly shows that"
@@ -92,7 +103,8 @@ def _limits_of_withholding(study: Study) -> str:
 def _testing(study: Study) -> str:
     alone = " This site also trains a model alone, to compare." * study.baselines
     if not study.folds:
-        shares = f"{study.validation_share:.0%} to validate, and {study.test_share:.0%} to test"
+        shares = f"{study.validation_share:.0%} to validate, and " * bool(study.validation_share)
+        shares += f"{study.test_share:.0%} to test"
         return f"patients are held out: {shares}.{alone}"
     without = "this site" if study.leaves_sites_out else "that patient"
     in_folds = "" if study.epsilon or study.leaves_sites_out else f", in {study.folds} folds"
@@ -109,6 +121,7 @@ def _model(header: RunHeader, study: Study, holds_slides: bool | None) -> str:
 def _columns(header: RunHeader, study: Study) -> str:
     uses = {
         "the outcome and the cohort are read from": header.question.columns,
+        "the time of follow-up is read from": list(filter(None, [study.time_column])),
         "the model reads": study.covariate,
         "subgroups are scored by": study.subgroup,
         "units are formed by": study.unit,

@@ -42,8 +42,9 @@ def standardisation(
     """Returns each covariate's mean and standard deviation, over all sites' training images."""
     total = total_of_all(aggregator, trainers, queries.SumCovariates(covariates))
     for covariate, count in zip(covariates, total["counts"], strict=True):
-        if not count:
+        if not (count or aggregator.context.is_a_baseline):
             raise no_values(covariate.column)
+    total |= {"counts": total["counts"].clamp(min=1)}
     rounding = len(trainers) / SCALE if aggregator.context.settings.secure_aggregation else 0
     return Tensors(dict(zip((MEAN, DEVIATION), mean_and_deviation(total, rounding), strict=True)))
 

@@ -51,7 +51,7 @@ class PrivateCoordinator(Coordinator):
     ) -> None:
         is_adjusted, checks = training.loss == "adjusted", budget.share("agreement") > 0
         super().__init__(aggregator, roster, adjusted_loss=is_adjusted, checks_agreement=checks)
-        self._solution = Tensors()
+        self._solution, self._hazard = Tensors(), 0.0  # the latter is survival's
         self._budget, self._training = budget, training
         self._n_sharing_sites = len(self.trainers) if self._settings.secure_aggregation else 1
 
@@ -119,7 +119,7 @@ class PrivateCoordinator(Coordinator):
             with _one_thread():
                 head.whiten(products, noise)
         query = queries.SumContrasts(
-            weights, sharing, head.shrinkage_axes, head.rates, replaces_products=not has_products
+            weights, sharing, head.shrinkage_axes, head.rates, not has_products, hazard=self._hazard
         )
         covariates = self._aggregator.context.signature.covariate_widths
         solution = head.solve(total(query), noise_std(query.purpose), covariates)

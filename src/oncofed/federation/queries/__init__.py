@@ -5,6 +5,7 @@ from oncofed.federation.queries.baselines import RankPairs, TrainAlone
 from oncofed.federation.queries.contract import Noised as Noised
 from oncofed.federation.queries.contract import Query
 from oncofed.federation.queries.contract import WithWeights as WithWeights
+from oncofed.federation.queries.cox import CountEvents, SumRiskSets, TryCoefficients
 from oncofed.federation.queries.delivery import Deliver, ShareResults
 from oncofed.federation.queries.enrolment import DescribeAppearance, Enrol, SumDescriptions
 from oncofed.federation.queries.folds import Deal, KeepLeftOut, KeepPredictions, TestFolds
@@ -18,9 +19,20 @@ from oncofed.federation.queries.noisy_scores import (
     CountSubgroupScores,
     CountTestScores,
 )
+from oncofed.federation.queries.noisy_survival import (
+    CountConcordance,
+    CountFollowUp,
+    CountSubgroupConcordance,
+)
 from oncofed.federation.queries.predictions import Predict, PredictPersonal
 from oncofed.federation.queries.private_folds import KeepFurtherHeads
 from oncofed.federation.queries.private_head import SumContrasts, SumDirections, SumProducts
+from oncofed.federation.queries.survival_tests import (
+    KeepRisks,
+    TestHazards,
+    TestRisks,
+    TestRisksInSubgroups,
+)
 from oncofed.federation.queries.testing import Test, TestPersonal, TestSubgroups
 from oncofed.federation.queries.training import SumGradients, Train
 from oncofed.federation.queries.units import CountUnitScores, TestUnits, ValidateUnits
@@ -43,6 +55,9 @@ QUERIES: list[type[Query]] = [
     SumFeatures,
     SumClasses,
     SumSquares,
+    SumRiskSets,
+    TryCoefficients,
+    CountEvents,
     SumDirections,
     SumProducts,
     SumContrasts,
@@ -58,6 +73,7 @@ QUERIES: list[type[Query]] = [
     KeepPredictions,
     KeepLeftOut,
     KeepFurtherHeads,
+    KeepRisks,
     Test,
     CountTestScores,
     CountSubgroupScores,
@@ -70,6 +86,12 @@ QUERIES: list[type[Query]] = [
     RankPairs,
     TestPersonal,
     TestMarks,
+    TestRisks,
+    TestRisksInSubgroups,
+    TestHazards,
+    CountFollowUp,
+    CountConcordance,
+    CountSubgroupConcordance,
     Unmask,
     Deliver,
     ShareResults,

@@ -67,6 +67,7 @@ class CompareTiles(_VerdictQuery):
         meaning="Whether the site's features seem to be of another encoder than the others'. The "
         "site receives the total of `SumTiles`, and takes its own term out.",
     )
+    is_of_survival = None
     is_of_slides = True
 
     total: Tensors
@@ -126,6 +127,7 @@ class CompareWithNoise(_VerdictQuery, WithSolution, Noised):
         "from a few noisy counts of its training patients, and adds all of that noise itself.",
         in_review=_IN_REVIEW,
     )
+    is_of_survival = None
 
     solution: Tensors
     directions: Tensors  # the total of `SumDirections`

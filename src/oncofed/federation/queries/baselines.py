@@ -9,10 +9,10 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, doubles
+from oncofed.federation.model_roles import Role
 from oncofed.federation.queries.bounds import are_non_negative
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
 from oncofed.federation.queries.testing import QueryOfTestImages, is_stored_in
-from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.metrics import sums
 
@@ -28,6 +28,7 @@ class TrainAlone(WithWeights):
         "model's predictions, for `Test` and `RankPairs` to add up",
         in_review="test scores of a model that this site trains alone, but never that model",
     )
+    is_of_survival = None
     is_summed = False
     is_journalled = False
 

@@ -65,6 +65,8 @@ class ApprovedStudy(Protocol):
     @property
     def unit_pooling(self) -> str: ...
     @property
+    def is_of_survival(self) -> bool: ...
+    @property
     def aim(self) -> Aim | None: ...
 
 
@@ -80,6 +82,7 @@ class Query:
     is_lasting: ClassVar[bool] = False  # its stored reply may be asked for after later rounds
     serves: ClassVar[tuple[Aim, ...]] = ("training",)  # the studies that may have it
     is_of_slides: ClassVar[bool | None] = None  # if only sites with slides, or without, are asked
+    is_of_survival: ClassVar[bool | None] = False  # None, if studies of any outcome have it
     # Under masks, it gets its first answer ever after. Many would add up to the site's own sums.
     is_answered_once: ClassVar[bool] = False
     is_journalled: ClassVar[bool] = True  # or else it sends nothing, and is carried out each time

@@ -28,6 +28,7 @@ class Deliver(WithWeights):
         meaning="Nothing: the site receives the model. In a private study it takes one model only, "
         "and its reply does not wait for that to be run on any image.",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.ANY
     is_summed = False
     needs_every_site = False
@@ -60,6 +61,7 @@ class ShareResults(Query):
         parts="",
         meaning="Nothing: the site receives the joint results",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.ANY
     serves = OF_THE_TEST
     is_summed = False

@@ -33,6 +33,7 @@ class Enrol(Query):
         "of patients and of copies.",
         in_review="how many of each class the site has, in each part of its split",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.ANY
     is_summed = False
     is_lasting = True
@@ -84,6 +85,7 @@ class DescribeAppearance(Query):
         in_review="the numbers of patients and of copies; and, unless it holds slides, its "
         "training images' average brightness, colour and detail",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.EXACT
     serves = EVERY_AIM
 

@@ -9,11 +9,11 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, doubles
+from oncofed.federation.model_roles import Role
 from oncofed.federation.queries.bounds import MOST, are_bounded
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, Query, WithWeights
 from oncofed.federation.queries.head import FeatureQuery, other_sites
 from oncofed.federation.queries.testing import TestInParts, is_stored_in
-from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
 from oncofed.metrics import sums
@@ -35,6 +35,7 @@ class Deal(Query):
         in_review="the number of each class in each fold. Each fold is then trained as the model "
         "is, and sends the same",
     )
+    is_of_survival = None
     is_summed = False
     is_lasting = True
 

@@ -20,6 +20,7 @@ class Identify(Query):
         parts="key",
         meaning="The site's public key, which usually came with its request",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.ANY
     is_summed = False
     serves = EVERY_AIM
@@ -40,6 +41,7 @@ class Propose(Query):
         "public key for this run, the fewest sites that it will be summed with, and whether it "
         "shares the noise.",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.ANY
     is_summed = False
     serves = EVERY_AIM
@@ -61,6 +63,7 @@ class Unmask(Query):
         meaning="The key to one of the site's two layers of masks. The other layer cancels only in "
         "the total.",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.WITH_MASKS
     is_summed = False
     serves = EVERY_AIM

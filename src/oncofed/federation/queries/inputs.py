@@ -27,6 +27,7 @@ class _Moments(Query):
     """Asks for counts, sums and sums of squares over the training images."""
 
     serves = OF_THE_HEAD
+    is_of_survival = None
 
     def examples(self, site: Site) -> Examples:
         return site.training_images

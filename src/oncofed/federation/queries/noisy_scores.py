@@ -9,8 +9,8 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
+from oncofed.federation.model_roles import ABLATIONS, Role
 from oncofed.federation.queries.contract import OF_THE_TEST, ApprovedStudy, Noised, Notice
-from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
@@ -47,7 +47,8 @@ class _ScoreCounts(Noised):
         has_initial_encoder = learner.has_frozen_encoder or not self.noise_at(site).budget.rounds
         key = learner.identity if has_initial_encoder else None
         logits = outputs.logits(learner.model, examples, learner.advance, key)
-        return noisy.predictions_of(logits, examples.labels, examples.groups, self.decision)
+        decision = site.signature.target.decided(self.decision)
+        return noisy.predictions_of(logits, examples.labels, examples.groups, decision)
 
     def counted(self, site: Site, examples: Examples) -> Predictions:
         """Returns the predictions that are counted."""
@@ -211,4 +212,6 @@ class CountRanks(CountTestScores):
 def rivals_in(study: ApprovedStudy) -> tuple[Role, ...]:
     """Returns the predictions that a private study sets its own against."""
     wanted: dict[Role, bool] = {"seen": study.leaves_sites_out, "alone-with-noise": study.baselines}
+    has_ablations = bool(study.covariate) and study.aim != "evaluation"
+    wanted |= dict.fromkeys(ABLATIONS, study.is_of_survival and has_ablations)
     return tuple(role for role, is_wanted in wanted.items() if is_wanted)

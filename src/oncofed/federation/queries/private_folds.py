@@ -10,6 +10,7 @@ from oncofed.algorithms.heads.private_head import Solution
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import doubles, layout_of
+from oncofed.federation.model_roles import ABLATIONS, Role
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
 from oncofed.federation.queries.noisy_scores import rivals_in
 from oncofed.federation.queries.private_head import (
@@ -19,7 +20,6 @@ from oncofed.federation.queries.private_head import (
     sent_by,
 )
 from oncofed.federation.site.further_heads import FurtherHeads
-from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
@@ -46,11 +46,15 @@ class WithSolution(WithWeights):
 
     def heads_at(self, site: Site) -> FurtherHeads:
         site.learner.load(self.weights)
-        solution = Solution(**self.solution)
+        solution, sent = Solution(**self.solution), sent_by(site, SumContrasts)
         term_of = partial(
-            contrasts_at, site, shrinkage_axes=solution.shrinkage_axes, pooled=solution.rates
+            contrasts_at,
+            site,
+            shrinkage_axes=solution.shrinkage_axes,
+            pooled=solution.rates,
+            hazard=sent.number("hazard") if sent and "hazard" in sent else 0,
         )
-        return FurtherHeads(site, solution, sent_by(site, SumContrasts), term_of)
+        return FurtherHeads(site, solution, sent, term_of)
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class KeepFurtherHeads(WithSolution):
         meaning="Nothing: the site receives the head's noisy totals, solves further heads from "
         "them, and keeps their predictions, for the counts below",
     )
+    is_of_survival = None
     answered_under = ProtectionKind.WITH_NOISE
     is_summed = False
     is_lasting = True
@@ -73,7 +78,7 @@ class KeepFurtherHeads(WithSolution):
 
     @classmethod
     def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return bool(study.folds or study.baselines)
+        return bool(study.folds or rivals_in(study))
 
     def is_in_scope(self, study: ApprovedStudy) -> bool:
         return self.is_part_of(study) and self.roles == self.roles_in(study)
@@ -89,12 +94,11 @@ class KeepFurtherHeads(WithSolution):
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         heads, tested = self.heads_at(site), site.images["test"]
+        decision = site.signature.target.decided(self.decision)
         for role in self.roles:
             logits = torch.from_numpy(self._logits(role, heads, tested))
             as_decided = site.signature.head_solver.from_class_rows(logits.T).numpy().T
-            predictions = noisy.predictions_of(
-                as_decided, tested.labels, tested.groups, self.decision
-            )
+            predictions = noisy.predictions_of(as_decided, tested.labels, tested.groups, decision)
             site.stored.keep(role, tested.images, predictions, self.decision.threshold)
         return Tensors()
 
@@ -103,4 +107,6 @@ class KeepFurtherHeads(WithSolution):
         if role == "kept" and leaves_sites_out:
             return heads.without_the_site(tested)
         heads = heads.of_the_site() if role == "alone-with-noise" else heads
+        if role in ABLATIONS:
+            heads = heads.reading_only(covariates=role == "covariates-alone")
         return heads.without_each_patient(tested) if has_folds else heads.as_it_is(tested)

@@ -1,15 +1,18 @@
 """The noisy sums that give a private study's head, as `algorithms/heads/private_head.py` says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from oncofed.algorithms.heads import private_head
+from oncofed.algorithms.heads.cox import residuals_for_noise
 from oncofed.algorithms.heads.triangles import triangle_size
 from oncofed.base import formats
 from oncofed.base.tensor_file import read_tensors, write_versioned
-from oncofed.base.tensors import Tensors
+from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.queries.contract import OF_THE_HEAD, Noised, Notice, Query
@@ -21,6 +24,7 @@ from oncofed.privacy.budget import Purpose, patient_weights
 
 class _WeightedFeatureQuery(Noised):
     serves = OF_THE_HEAD
+    is_of_survival = None
 
     def examples(self, site: Site) -> Examples:
         return site.training_images
@@ -35,9 +39,12 @@ class _WeightedFeatureQuery(Noised):
         """Keeps the reply at a real site, which may later take it out of the total."""
         if site.held_out and not isinstance(self, SumProducts):
             path = site.folder / f"sent-{self.name}.safetensors"
-            sharing = Tensors.join(n_sharing_sites=self.n_sharing_sites)
-            write_versioned(path, formats.SITE_STATE, noisy | sharing, {})
+            write_versioned(path, formats.SITE_STATE, noisy | self.kept_beside_the_reply, {})
         return noisy
+
+    @property
+    def kept_beside_the_reply(self) -> Tensors:
+        return Tensors.join(n_sharing_sites=self.n_sharing_sites)
 
     def n_features(self, signature: Signature) -> int:
         return self.width - sum(signature.covariate_widths)
@@ -51,13 +58,27 @@ def weighted_inputs(site: Site, examples: Examples) -> private_head.Batches:
         done += len(labels)
 
 
-def contrasts_at(site: Site, examples: Examples, shrinkage_axes: Tensor, pooled: Tensor) -> Tensors:
-    """Returns these examples' term of the site's contrasts. pooled: all sites' class rates."""
+def contrasts_at(
+    site: Site, examples: Examples, shrinkage_axes: Tensor, pooled: Tensor, hazard: float
+) -> Tensors:
+    """Returns these examples' term of the site's contrasts.
+
+    pooled: all sites' class rates. hazard: for survival, all sites' events in a unit of time.
+    """
     noise = Noised.noise_at(site)
     counts, noise_std = torch.tensor(noise.counts[0]), noise.budget.noise_std("counts")
     rates = private_head.rates_at_site(pooled, counts, noise_std)
-    inputs = weighted_inputs(site, examples)
-    return private_head.contrasts(inputs, shrinkage_axes, rates, site.signature.covariate_widths)
+    inputs, covariates = weighted_inputs(site, examples), site.signature.covariate_widths
+    if not site.disclosure.goes_by_events:
+        return private_head.contrasts(inputs, shrinkage_axes, rates, covariates)
+    # A risk set would let one patient change the others' terms. So each patient is set against a
+    # constant hazard, which follows the site's own noisy share of events.
+    with np.errstate(all="ignore"):
+        expected = hazard * float(rates[1] / pooled[1]) * examples.times
+    residuals = torch.from_numpy(np.outer(residuals_for_noise(examples.labels, expected), [-1, 1]))
+    rows = iter(range(len(examples)))
+    by_row = ((torch.tensor([*islice(rows, len(w))]), w, batch) for _, w, batch in inputs)
+    return private_head.contrasts_by(by_row, shrinkage_axes, residuals / 2**0.5, covariates)
 
 
 def sent_by(site: Site, kind: type[Query]) -> Tensors | None:
@@ -141,6 +162,11 @@ class SumContrasts(_ShrunkenFeatureQuery):
 
     rates: Tensor  # of the classes, over all sites
     replaces_products: bool  # and takes their part of the budget too
+    hazard: float = field(default=0, kw_only=True)  # for survival: events in a unit of time
+
+    @property
+    def kept_beside_the_reply(self) -> Tensors:
+        return super().kept_beside_the_reply | from_numpy(hazard=float(self.hazard))
 
     @property
     def purpose(self) -> Purpose:
@@ -159,7 +185,7 @@ class SumContrasts(_ShrunkenFeatureQuery):
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         site.learner.load(self.weights)
-        return contrasts_at(site, examples, self.shrinkage_axes, self.rates)
+        return contrasts_at(site, examples, self.shrinkage_axes, self.rates, self.hazard)
 
     def layout(self, run: RunContext) -> Layout:
         return doubles(

@@ -12,9 +12,9 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
+from oncofed.federation.model_roles import Role
 from oncofed.federation.queries.bounds import are_counts, are_non_negative
 from oncofed.federation.queries.contract import OF_THE_TEST, ApprovedStudy, Notice, WithWeights
-from oncofed.federation.site.held_out import Role
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
 from oncofed.metrics import sums

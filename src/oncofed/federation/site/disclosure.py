@@ -23,6 +23,9 @@ class Disclosure:
     noise: SiteNoise | None = None  # under ε
     # Splits and labels that no other site would add to, so that masks could not hide them.
     left_out: Collection[tuple[Split, int]] = ()
+    # For survival. Patients without the event mean nothing by themselves, and a sum that lacked
+    # them would be biased. So all go with those who had it.
+    goes_by_events: bool = False
 
     def withheld(self, images: SplitImages, split: Split, classes: int = 2) -> np.ndarray:
         """Says whether the site withholds each class of a split, and then whether it withholds all.
@@ -30,6 +33,10 @@ class Disclosure:
         Under ε the noise protects even a single patient, and the true counts may not be used. So
         a class is withheld only if its noisy count is clearly below the minimum.
         """
+        by_class = self._by_class(images, split, classes)
+        return np.full(len(by_class), by_class[1]) if self.goes_by_events else by_class
+
+    def _by_class(self, images: SplitImages, split: Split, classes: int) -> np.ndarray:
         if self.noise:
             counts = self.noise.counts[SPLITS.index(split)]
             margin = _MARGIN_IN_STDS * self.noise.budget.noise_std("counts")
@@ -43,6 +50,5 @@ class Disclosure:
 
     def has_enough_to_train(self, images: SplitImages) -> bool:
         """Says whether the training patients of all classes together reach the minimum."""
-        if not self.noise:
-            return trains(images["train"], self.minimum)
-        return not self.withheld(images, "train")[ALL]
+        has_patients = bool(self.noise) or trains(images["train"], self.minimum)
+        return has_patients and not self.withheld(images, "train")[ALL]

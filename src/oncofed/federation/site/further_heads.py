@@ -5,7 +5,7 @@ already. So counts of its calls have the same sensitivity as those of any one mo
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -53,6 +53,9 @@ class FurtherHeads:
         """Returns the heads of this site alone, which have its noise."""
         alone = self.solution.of_only(self._whole_term, self._counts)
         return FurtherHeads(self.site, alone, self.sent, self.term_of)
+
+    def reading_only(self, *, covariates: bool) -> "FurtherHeads":
+        return replace(self, solution=self.solution.reading_only(covariates=covariates))
 
     def as_it_is(self, examples: Examples) -> np.ndarray:
         return self._logits(self.solution, examples)

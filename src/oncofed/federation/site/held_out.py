@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -18,10 +17,8 @@ from oncofed.base.tensors import from_numpy
 from oncofed.data.examples import Examples
 from oncofed.data.records import Image
 from oncofed.federation.failures import Code, RefusalError
+from oncofed.federation.model_roles import Role
 from oncofed.metrics.scores import Predictions
-
-# Whose predictions they are. "seen" is of folds by patient, beside folds that leave sites out.
-Role = Literal["kept", "last", "averaged", "personal", "seen", "alone", "alone-with-noise"]
 
 
 @dataclass(frozen=True)

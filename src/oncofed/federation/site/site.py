@@ -22,6 +22,7 @@ from oncofed.federation.site.held_out import HeldOut
 from oncofed.federation.site.state import Accepted, SiteState, StateFolder
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
+from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.file import StoredModel
 from oncofed.models.names import HEAD_WEIGHT
 from oncofed.models.signature import Signature
@@ -56,6 +57,7 @@ class Site:
     held_out: HeldOut | None = None
     train_alone: Callable[[Tensors], None] | None = None
     _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
+    _inputs: dict[object, np.ndarray] = field(default_factory=dict, init=False)
 
     @property
     def signature(self) -> Signature:
@@ -79,11 +81,14 @@ class Site:
         classes = self.signature.outputs
         return {split: self.disclosure.disclosed(self.images, split, classes) for split in SPLITS}
 
-    @property
+    @cached_property
     def training_images(self) -> Examples:
         """The disclosed training images, with no rare category of a covariate."""
         covariates, minimum = self.signature.covariates, self.disclosure.minimum
-        return with_common_covariates(self.disclosed["train"], covariates, minimum)
+        by_class = not self.disclosure.goes_by_events
+        return with_common_covariates(
+            self.disclosed["train"], covariates, minimum, by_class=by_class
+        )
 
     @property
     def no_images(self) -> Examples:
@@ -160,6 +165,19 @@ class Site:
         return outputs.head_inputs(
             learner.model, examples, learner.advance, learner.identity, arithmetic
         )
+
+    def training_inputs(self, weights: Tensors) -> np.ndarray:
+        """Returns the head's inputs of all `training_images`, and keeps them for the next query."""
+        self.learner.load(weights)
+        key = (
+            self.learner.identity,
+            digest_of_tensors(weights.only(weights.keys() & {MEAN, DEVIATION})),
+        )
+        if key not in self._inputs:
+            batches = [inputs.float() for _, inputs in self.head_inputs(self.training_images)]
+            self._inputs.clear()
+            self._inputs[key] = torch.cat([weights[HEAD_WEIGHT][:0], *batches]).numpy()
+        return self._inputs[key].astype(float)
 
     def predict(
         self,

@@ -14,21 +14,22 @@ from oncofed.report.labels import totals_by_label
 from oncofed.report.scores import heading_of
 from oncofed.report.table import Share, Table
 from oncofed.report.targets import target_report
-from oncofed.runs.results.model import CohortPart, OfOneModel
+from oncofed.runs.results import AnyModel
+from oncofed.runs.results.one_model import CohortPart
 
 _MOST_SITES = 6  # that each get a column
 _TITLES = {"train": "Training", "validation": "Validation", "test": "Test"}
 
 
-def tables(results: OfOneModel) -> dict[str, Table]:
+def tables(results: AnyModel) -> dict[str, Table]:
     return {"cohort": _by_site(results), "characteristics": _characteristics(results)}
 
 
-def _split_title(results: OfOneModel, split: str) -> str:
+def _split_title(results: AnyModel, split: str) -> str:
     return "All folds" if results.is_cross_validated else _TITLES[split]
 
 
-def _by_site(results: OfOneModel) -> Table:
+def _by_site(results: AnyModel) -> Table:
     patients = {(part.site, part.split): part.patients for part in results.cohort}
     columns = target_report(results).cohort_columns
     rows: list[list[Any]] = []
@@ -63,7 +64,7 @@ def _by_site(results: OfOneModel) -> Table:
     return Table(header, rows, f"The cohort, by site and split. {note}")
 
 
-def _characteristics(results: OfOneModel) -> Table:
+def _characteristics(results: AnyModel) -> Table:
     parts = results.cohort
     columns = {"All": parts}
     by_split, by_site = gather(parts, lambda p: p.split), gather(parts, lambda p: p.site)
@@ -88,7 +89,7 @@ def _characteristics(results: OfOneModel) -> Table:
     )
 
 
-def left_out(results: OfOneModel) -> dict[str, int]:
+def left_out(results: AnyModel) -> dict[str, int]:
     """Counts the files or rows that were left out, for each reason."""
     settings, reasons = results.settings, dict(results.data.left_out or {})
     used = sum(counts.images for site in results.sites.values() for counts in site.counts.values())
@@ -104,7 +105,7 @@ def left_out(results: OfOneModel) -> dict[str, int]:
     return reasons
 
 
-def flow(results: OfOneModel) -> Figure:
+def flow(results: AnyModel) -> Figure:
     """Draws the flow diagram, from all that was listed to each split."""
     data, reasons = results.data, left_out(results)
     pairs = (pair for site in results.sites.values() for pair in site.counts.items())

@@ -22,6 +22,7 @@ from oncofed.report.run import (
     use,
     words,
 )
+from oncofed.report.run.checklist import checklist_of
 from oncofed.report.run.forest import forest
 from oncofed.report.run.plots import figures_of
 from oncofed.report.run.tables import tables_of
@@ -67,6 +68,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     if results.personal:
         tables["personal"] = joining.table(results)
     helpers |= {"evaluations": evaluations, "methods": methods.parts_of(results, evaluations)}
+    helpers["checklist"] = checklist_of(results)
     # The report comes last, so that a folder which has it has the rest.
     names = files.MODEL_CARD, files.METHODS, files.CHECKLIST, files.REPORT
     return Content({name: name for name in names}, tables, figures, helpers)

@@ -5,10 +5,11 @@ from oncofed.data.columns.covariates import listed_covariates
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.scores import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Table
-from oncofed.runs.results.model import Baseline, OfOneModel, RunResults, WithoutEach
+from oncofed.runs.results.common import CommonResults
+from oncofed.runs.results.model import Baseline, RunResults, WithoutEach
 
 
-def named(results: OfOneModel) -> str:
+def named(results: CommonResults) -> str:
     """Lists the covariates, such as "age, sex and location". It is empty without any."""
     return listed(c.column for c in listed_covariates(results.settings.get("covariate", [])))
 

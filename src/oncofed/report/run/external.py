@@ -12,10 +12,11 @@ from oncofed.report.run.tables import count_headings, counts_of, score_headings
 from oncofed.report.run.words import calibration_caution
 from oncofed.report.scores import WITH_INTERVALS, estimate, slope
 from oncofed.report.sharing import disambiguated, shareable
+from oncofed.report.survival import words as of_survival
 from oncofed.report.table import Table
 from oncofed.report.targets import target_report
 from oncofed.runs import folder as files
-from oncofed.runs.results import read_results
+from oncofed.runs.results import Evaluated, read_results
 from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
 
 
@@ -23,11 +24,11 @@ from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
 class Evaluations:
     """The results of `oncofed evaluate` that lie in a run's folder."""
 
-    of_the_model: list[EvaluationResults] = field(default_factory=list)
+    of_the_model: list[Evaluated] = field(default_factory=list)
     others: int = 0  # how many are damaged, or not known to be of this model file
 
     @property
-    def by_name(self) -> dict[str, EvaluationResults]:
+    def by_name(self) -> dict[str, Evaluated]:
         """The evaluations by their sites' names, with a number where a name recurs."""
         names = disambiguated(list(map(_name, self.of_the_model)))
         return dict(zip(names, self.of_the_model, strict=True))
@@ -37,7 +38,7 @@ class Evaluations:
         notes = [
             f"{name}: {doubt}"
             for name, evaluation in self.by_name.items()
-            for doubt in filter(None, [*evaluation.alarms, calibration_caution(evaluation)])
+            for doubt in filter(None, [*evaluation.alarms, _calibration_caution(evaluation)])
         ]
         if self.others:
             notes.append(
@@ -57,7 +58,11 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
     for path in paths:
         with suppress(OncofedError):
             results = read_results(path)
-            if results.kind == "evaluate" and results.model_digest == digest:
+            if (
+                isinstance(results, Evaluated)
+                and results.kind == "evaluate"
+                and results.model_digest == digest
+            ):
                 matching.append(shareable(results))
     return Evaluations(matching, len(paths) - len(matching))
 
@@ -72,6 +77,7 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     )
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
     for name, external in evaluations.by_name.items():
+        assert isinstance(external, EvaluationResults)  # since it is of the same model
         doubts = ", with an alarm" * bool(external.alarms)
         doubts += ", not searched for copies" * (
             not (external.data.searched_for_copies or external.data.bags or external.is_from_sums)
@@ -92,14 +98,20 @@ def _row(title: str, results: OfOneModel) -> list[object]:
     return [title, results.test.groups, *counts, *scores, slope(results.calibration)]
 
 
-def _name(results: EvaluationResults) -> str:
+def _calibration_caution(results: Evaluated) -> str:
+    if isinstance(results, EvaluationResults):
+        return calibration_caution(results)
+    return of_survival.calibration_caution(results)
+
+
+def _name(results: Evaluated) -> str:
     sites = list(results.sites)
     name = " + ".join(sites) if len(sites) <= 3 else f"{sites[0]} and {len(sites) - 1} other sites"
     excluded = results.settings.get("exclude")
     return f"{name}, without {listed(excluded)}" if excluded else name
 
 
-def described(name: str, results: EvaluationResults) -> str:
+def described(name: str, results: Evaluated) -> str:
     """Returns an evaluation's name and size, for a manuscript."""
     size = counted(results.test.images, results.data.noun)
     positives = target_report(results).positives(results.test.sizes, ", {}")

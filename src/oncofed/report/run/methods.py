@@ -7,6 +7,7 @@ from oncofed.report.run import covariates, folds, joining, privacy
 from oncofed.report.run.external import Evaluations, described
 from oncofed.report.run.words import cohort, method_title, unit_of
 from oncofed.report.targets import target_report
+from oncofed.runs.results import Trained
 from oncofed.runs.results.model import RunResults
 from oncofed.study.schema import Study
 
@@ -16,15 +17,18 @@ _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed"
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
     parts = (data, split, preparation, model, training, protection, threshold, statistics)
     texts = {part.__name__: " ".join(filter(None, part(results))) for part in parts}
-    if sets := [described(name, scores) for name, scores in evaluations.by_name.items()]:
-        texts["external"] = (
-            f"The {'final ' * results.is_cross_validated}model was also tested on external data, "
-            f"with nothing fitted anew: {'; '.join(sets)}."
-        )
-    return texts
+    return texts | ({"external": text} if (text := external(results, evaluations)) else {})
 
 
-def data(results: RunResults) -> list[str]:
+def external(results: Trained, evaluations: Evaluations) -> str:
+    sets = [described(name, scores) for name, scores in evaluations.by_name.items()]
+    return bool(sets) * (
+        f"The {'final ' * results.is_cross_validated}model was also tested on external data, "
+        f"with nothing fitted anew: {'; '.join(sets)}."
+    )
+
+
+def data(results: Trained) -> list[str]:
     totals = totals_by_label(c for site in results.sites.values() for c in site.counts.values())
     settings, sites = results.settings, counted(len(results.sites), "site")
     if results.kind == "federation":
@@ -55,7 +59,8 @@ def data(results: RunResults) -> list[str]:
     ]
 
 
-def split(results: RunResults) -> list[str]:
+def kept_together(results: Trained) -> list[str]:
+    """Says what kept a patient's examples in one split."""
     settings, account = results.settings, results.data
     copies = "rotated, flipped or zoomed" if account.searched_for_copies else "exact"
     noun = account.noun
@@ -75,6 +80,11 @@ def split(results: RunResults) -> list[str]:
         together = f"Each site {how} by their IDs."
     unknown = account.images - account.images_with_patient
     lacking = f"No patient was known for {counted(unknown, noun)}." if unknown else ""
+    return [together, lacking]
+
+
+def split(results: RunResults) -> list[str]:
+    settings, noun = results.settings, results.data.noun
     if folds.is_solved_at_sites(results):
         design = (
             f"Performance was estimated by {folds.design(results)}, with the predictions pooled. "
@@ -100,14 +110,14 @@ def split(results: RunResults) -> list[str]:
         )
     minimum = results.kind == "federation" and not results.privacy
     withheld = "Each site left out of any split a class that had too few patients there." * minimum
-    return [design, together, lacking, withheld]
+    return [design, *kept_together(results), withheld]
 
 
 def preparation(results: RunResults) -> list[str]:
     return modality_words(results).preparation()
 
 
-def model(results: RunResults) -> list[str]:
+def model(results: Trained) -> list[str]:
     sentences = modality_words(results).model(is_private=bool(results.privacy))
     if columns := covariates.named(results):
         scaled = (
@@ -221,6 +231,12 @@ def statistics(results: RunResults) -> list[str]:
         "with Bonferroni's correction."
         if results.subgroups
         else "",
-        f"We used oncofed {results.versions['oncofed']} with PyTorch {results.versions['torch']}, "
-        f"and seed {results.settings['seed']}.",
+        software(results),
     ]
+
+
+def software(results: Trained) -> str:
+    return (
+        f"We used oncofed {results.versions['oncofed']} with PyTorch {results.versions['torch']}, "
+        f"and seed {results.settings['seed']}."
+    )

@@ -10,15 +10,17 @@ from matplotlib.ticker import MaxNLocator
 from oncofed.report.figures import BLUE, GREY, INK, ORANGE, WIDTH, shortened
 from oncofed.report.labels import totals_by_label
 from oncofed.report.targets import target_report
+from oncofed.runs.results import AnyModel
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.grid import CountedSite
 from oncofed.runs.results.model import OfOneModel, RunResults, SiteScores
+from oncofed.runs.results.survival import SurvivalSite
 
 _MOST_NAMED_SITES = 50
 
 
 def figures_of(results: OfOneModel) -> dict[str, Figure]:
-    figures = {"sites": _sites(results)}
+    figures = {"sites": sites_figure(results)}
     if (
         isinstance(results, RunResults)
         and not results.privacy
@@ -28,7 +30,7 @@ def figures_of(results: OfOneModel) -> dict[str, Figure]:
     return figures
 
 
-def _sites(results: OfOneModel) -> Figure:
+def sites_figure(results: AnyModel) -> Figure:
     figure = Figure((WIDTH, 1.2 + 0.34 * min(len(results.sites), 30)))
     draw_sites(figure.subplots(), results.sites, results)
     return figure
@@ -36,7 +38,7 @@ def _sites(results: OfOneModel) -> Figure:
 
 def draw_sites(
     axes: Axes,
-    sites: Mapping[str, SiteScores | CountedSite],
+    sites: Mapping[str, SiteScores | SurvivalSite | CountedSite],
     results: CommonResults,
     extent: float = 1.27,
 ) -> None:

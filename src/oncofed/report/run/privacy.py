@@ -1,7 +1,8 @@
 """The report's section on what protected the patients, and against whom."""
 
 from oncofed.report.table import Table
-from oncofed.runs.results.model import OfOneModel, Privacy, RunResults
+from oncofed.runs.results import AnyModel, Trained
+from oncofed.runs.results.one_model import Privacy
 
 _SIMULATION_NOTICE = (
     "This is a simulation of privacy, and protects nobody: its noise came from the seed, and its "
@@ -9,7 +10,7 @@ _SIMULATION_NOTICE = (
 )
 
 
-def notice(results: OfOneModel) -> str:
+def notice(results: AnyModel) -> str:
     """Returns what a reader must know about the noise before reading any score."""
     if not (privacy := results.privacy):
         return ""
@@ -21,7 +22,7 @@ def notice(results: OfOneModel) -> str:
     )
 
 
-def table(results: OfOneModel) -> Table:
+def table(results: AnyModel) -> Table:
     rows, privacy = [], results.privacy
     if privacy and privacy.shared_noise:
         rows += [
@@ -46,7 +47,7 @@ def table(results: OfOneModel) -> Table:
     return Table(["Against whom", title], rows, "What protects the patients.")
 
 
-def caveats(results: OfOneModel) -> str:
+def caveats(results: AnyModel) -> str:
     sentences, privacy = [], results.privacy
     if results.kind == "train":
         sentences.append(
@@ -67,12 +68,12 @@ def caveats(results: OfOneModel) -> str:
         )
     if privacy and results.settings["personal_heads"]:
         sentences.append("A personal head has no noise, and must stay at its site.")
-    if results.baselines and not results.is_from_sums:
+    if results.settings["baselines"] and not results.is_from_sums:
         sentences.append("The baselines have neither masks nor noise.")
     return " ".join(sentences)
 
 
-def methods(results: RunResults) -> list[str]:
+def methods(results: Trained) -> list[str]:
     settings, privacy = results.settings, results.privacy
     verb = "was simulated" if results.kind == "train" else "was used"
     sentences = []

@@ -7,7 +7,7 @@ from oncofed.report.modalities import modality_words
 from oncofed.report.scores import estimate, measured
 from oncofed.report.table import Estimate
 from oncofed.report.targets import target_report
-from oncofed.runs.results import Results
+from oncofed.runs.results import Evaluated, Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
 
@@ -208,7 +208,11 @@ def how_it_was_split(results: Results) -> str:
         )
     text = f"{counted(data.images, noun)} in {counted(data.groups, 'group')} were read. "
     known, is_split = data.images_with_patient, results.kind != "evaluate"
-    if results.kind == "evaluate" and (scored := results.test.images) < data.images:
+    if (
+        isinstance(results, Evaluated)
+        and not is_split
+        and (scored := results.test.images) < data.images
+    ):
         text += f"This report is of the {counted(scored, f'test {noun}')} among them. "
     if results.settings.get("split_by_image"):
         text += "The split ignored the groups, on purpose; the held-out images are whole groups. "

@@ -25,7 +25,8 @@ from oncofed.metrics.settings import OperatingSettings
 from oncofed.privacy.microaggregation import coarsened
 from oncofed.runs.evaluation.confounders import confounders_among, confounders_in
 from oncofed.runs.predictions import ImagePredictions
-from oncofed.runs.results.model import CohortPart, FurtherScores, ModelResults, SubgroupTest
+from oncofed.runs.results.model import FurtherScores, ModelResults, SubgroupTest
+from oncofed.runs.results.one_model import CohortPart
 from oncofed.study.analyses import AnalysisSettings
 
 _Results = TypeVar("_Results", bound=ModelResults)
@@ -55,11 +56,7 @@ def analysed(
     else:
         changes = _operating(results, tested.predictions, settings, seed)
     changes |= of_subgroups(parts, lambda part: scored(part, seed), heterogeneity)
-    for column in covariates:
-        if column_key(column) not in map(column_key, parts):
-            with suppress(OncofedError):  # which a real site raises for a column that it lacks
-                columns += subgroups_of(cohort, [column])
-    changes["cohort"] = _cohort(cohort, columns)
+    changes["cohort"] = cohort_parts(cohort, columns, covariates)
     if confounders := confounders_among(tested, results.test.auc, seed):
         changes["confounders"] = confounders
     return _with_order(results.model_copy(update=changes))
@@ -190,9 +187,15 @@ def _operating(
 
 
 def _by_value(subgroups: Subgroups, tested: ImagePredictions) -> dict[str, Predictions]:
+    rows = rows_by_value(subgroups, tested.images)
+    return {value: tested.predictions.only(mask) for value, mask in rows.items()}
+
+
+def rows_by_value(subgroups: Subgroups, images: Sequence[Image]) -> dict[str, np.ndarray]:
+    """Returns a mask of the images in each subgroup."""
     value_of = _value_of(subgroups)
-    values = np.array([value_of[(image.source, image.path)] for image in tested.images], object)
-    return {value: tested.predictions.only(values == value) for value in subgroups.members}
+    values = np.array([value_of[(image.source, image.path)] for image in images], object)
+    return {value: values == value for value in subgroups.members}
 
 
 def _value_of(subgroups: Subgroups) -> dict[object, str]:
@@ -203,13 +206,21 @@ def _value_of(subgroups: Subgroups) -> dict[object, str]:
     }
 
 
-def _cohort(images: Sequence[Image], columns: Sequence[Subgroups]) -> list[CohortPart]:
+def cohort_parts(
+    images: Sequence[Image], subgroups: Sequence[Subgroups], covariates: Sequence[str]
+) -> list[CohortPart]:
+    """Describes each site's splits, by the subgroups' columns and by the covariates'."""
+    columns = list(subgroups)
+    for name in covariates:
+        if column_key(name) not in (column_key(column.column) for column in subgroups):
+            with suppress(OncofedError):  # which a real site raises for a column that it lacks
+                columns += subgroups_of(images, [name])
     parts, values = [], list(map(_value_of, columns))
     for (site, split), in_split in gather(images, lambda image: (image.site, image.split)).items():
         counts = {}
-        for subgroups, value_of in zip(columns, values, strict=True):
+        for column, value_of in zip(columns, values, strict=True):
             counted = Counter(value_of[(image.source, image.path)] for image in in_split)
-            counts[subgroups.column] = {value: counted[value] for value in subgroups.members}
+            counts[column.column] = {value: counted[value] for value in column.members}
         patients = len({image.group for image in in_split})
         parts.append(CohortPart(site=site, split=split or "test", patients=patients, values=counts))
     return parts

@@ -17,26 +17,26 @@ from oncofed.data.tables.sheet import column_key
 from oncofed.metrics.intervals import intervals
 from oncofed.metrics.records import Measured, Scored
 from oncofed.metrics.scores import Predictions, as_number, mean_of_defined, ratio, within_sites
-from oncofed.metrics.shortcuts import does_site_predict, site_aucs
+from oncofed.metrics.shortcuts import has_some_skill, site_aucs
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results.model import Confounder
 
 _LEAST_LOSS = 1 / 3  # of the AUC's margin over chance
-_LEAST_PAIRS = 0.02  # of all pairs. With fewer, the column only restates the label.
-_FEWEST_A_VALUE = 10  # images, on average. With fewer, the column is an ID.
-_MOST_SHOWN = 3
+LEAST_PAIRS = 0.02  # of all pairs. With fewer, the column only restates the label.
+FEWEST_A_VALUE = 10  # images, on average. With fewer, the column is an ID.
+MOST_SHOWN = 3
 
 
 def confounders_among(tested: ImagePredictions, auc: float | None, seed: int) -> list[Confounder]:
     """Tries every column of the tested images' tables, and returns the strongest first."""
     predictions, found = tested.predictions, []
-    if auc is None or not does_site_predict(auc):  # which is to say, if there is nothing to explain
+    if auc is None or not has_some_skill(auc):
         return []
-    for column, values in _columns_of(tested.images):
+    for column, values in columns_of_few_values(tested.images):
         by_value = replace(predictions, sites=values)
         if _is_worth_trying(by_value):
             alone, within = _aucs_by_value(by_value)
-            if alone is not None and within is not None and _explains(auc, alone, within):
+            if alone is not None and within is not None and explains(auc, alone, within):
                 found.append((within, column, alone, by_value))
     return [
         Confounder(
@@ -44,7 +44,7 @@ def confounders_among(tested: ImagePredictions, auc: float | None, seed: int) ->
             alone=alone,
             within=Measured(value=within, interval=intervals(by_value, seed, within_sites)["auc"]),
         )
-        for within, column, alone, by_value in sorted(found, key=lambda f: f[:2])[:_MOST_SHOWN]
+        for within, column, alone, by_value in sorted(found, key=lambda f: f[:2])[:MOST_SHOWN]
     ]
 
 
@@ -63,20 +63,21 @@ def confounders_in(
         alone = as_number((1 + ratio(sizes[:, 1] @ order @ sizes[:, 0], sizes.sum(0).prod())) / 2)
         ends = np.array([(p.test.auc, *(p.intervals.auc or (None, None))) for p in parts], float)
         within = as_number(mean_of_defined(ends[:, 0], pairs))
-        if alone is not None and within is not None and _explains(auc, alone, within):
+        if alone is not None and within is not None and explains(auc, alone, within):
             shares = pairs * np.isfinite(ends[:, 0]) / pairs[np.isfinite(ends[:, 0])].sum()
             # Zou and Donner's (2008) recovery of a mean's interval from those of its terms.
             low, high = np.linalg.norm(shares * np.nan_to_num(ends.T[1:] - ends.T[0]), axis=1)
             measured = Measured(value=within, interval=(within - low, within + high))
             found.append(Confounder(column=column, alone=alone, within=measured))
-    return sorted(found, key=lambda confounder: confounder.within.value or 0)[:_MOST_SHOWN]
+    return sorted(found, key=lambda confounder: confounder.within.value or 0)[:MOST_SHOWN]
 
 
-def _explains(auc: float, alone: float, within: float) -> bool:
-    return does_site_predict(min(auc, alone)) and auc - within > _LEAST_LOSS * (auc - 0.5)
+def explains(auc: float, alone: float, within: float) -> bool:
+    """Says whether a column explains much of a score. alone: the column's. within: the model's."""
+    return has_some_skill(min(auc, alone)) and auc - within > _LEAST_LOSS * (auc - 0.5)
 
 
-def _columns_of(images: Sequence[Image]) -> Iterator[tuple[str, np.ndarray]]:
+def columns_of_few_values(images: Sequence[Image]) -> Iterator[tuple[str, np.ndarray]]:
     """Yields each column that sorts the images into a few groups, with each image's group."""
     headings = {column_key(name): name for image in images for name in image.cells if name}
     sites = np.unique([image.site for image in images], return_inverse=True)[1]
@@ -97,8 +98,8 @@ def _is_worth_trying(by_value: Predictions) -> bool:
     def pairs(rows: np.ndarray) -> float:
         return float((rows.sum(axis=-1) ** 2 - (rows**2).sum(axis=-1)).sum())
 
-    has_pairs = pairs(counts) > _LEAST_PAIRS * pairs(counts.sum(axis=0))
-    return has_pairs and counts.sum() >= _FEWEST_A_VALUE * len(counts)
+    has_pairs = pairs(counts) > LEAST_PAIRS * pairs(counts.sum(axis=0))
+    return has_pairs and counts.sum() >= FEWEST_A_VALUE * len(counts)
 
 
 def _aucs_by_value(by_value: Predictions) -> tuple[float | None, float | None]:

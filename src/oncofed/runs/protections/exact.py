@@ -5,6 +5,7 @@ from collections.abc import Collection
 from oncofed.data.records import Split
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.cox import CoxCoordinator
 from oncofed.federation.coordinator.roster import Roster, from_all
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
@@ -24,11 +25,13 @@ class Exact(Protection):
         randomness: Randomness,
         left_out: Collection[tuple[Split, int]] = (),
     ) -> Disclosure:
-        return Disclosure(self.study.min_class_images, left_out=left_out)
+        minimum, by_events = self.study.min_class_images, self.study.is_of_survival
+        return Disclosure(minimum, left_out=left_out, goes_by_events=by_events)
 
     def coordinator(self, aggregator: Aggregator, roster: Roster) -> Coordinator:
         is_adjusted, is_whole = self.study.loss == "adjusted", not self.study.fold
-        return Coordinator(aggregator, roster, adjusted_loss=is_adjusted, checks_agreement=is_whole)
+        kind = CoxCoordinator if self.study.is_of_survival else Coordinator
+        return kind(aggregator, roster, adjusted_loss=is_adjusted, checks_agreement=is_whole)
 
     def with_appearances(self, roster: Roster, aggregator: Aggregator) -> Roster:
         replies = from_all(aggregator, queries.DescribeAppearance(), list(roster))

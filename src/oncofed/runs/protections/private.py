@@ -10,6 +10,7 @@ from oncofed.base.tensors import Tensors, from_numpy
 from oncofed.data.account import DataAccount
 from oncofed.data.records import Split
 from oncofed.federation.coordinator.aggregation import Aggregator
+from oncofed.federation.coordinator.cox import PrivateCoxCoordinator
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.coordinator.rounds import Coordinator
@@ -22,9 +23,9 @@ from oncofed.runs.evaluation.evidence.noisy_counts import FromNoisyCounts
 from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.protections.contract import Protection, Randomness
 from oncofed.runs.protections.sample_size import check_enough_patients
-from oncofed.runs.results.model import FurtherScores, Privacy
+from oncofed.runs.results.model import FurtherScores
+from oncofed.runs.results.one_model import Privacy
 from oncofed.study.schema import Study
-from oncofed.targets import target_for
 from oncofed.targets.contract import Target
 
 _PATIENT_AT_TWO_SITES = (
@@ -35,6 +36,7 @@ _PATIENT_AT_TWO_SITES = (
 def budget_of(study: Study) -> Budget:
     assert study.epsilon
     budget = Budget(study.epsilon, study.delta, study.rounds, study.head == "closed-form")
+    budget = replace(budget, hazard_share=0.07 * study.is_of_survival)
     if study.aim is None:  # a simulation's scores have no noise, and its folds are runs
         return budget
     if study.aim == "inspection":
@@ -46,7 +48,7 @@ def budget_of(study: Study) -> Budget:
         counts_share=0.1 if study.aim == "evaluation" else budget.counts_share,
         agreement_share=0.08 * budget.solves_head,
         tested_share=0.4 if study.folds else 0,
-        has_ranks=compares_heads,
+        has_ranks=compares_heads or study.is_of_survival,
         n_subgroup_columns=len(study.subgroup),
         has_units=bool(study.unit),
         has_whole_noise_in_head=compares_heads,
@@ -81,13 +83,16 @@ class Private(Protection):
         counts = drawn["counts"].numpy()
         counts = np.outer([1, 0, 1], counts[0]) if budget.tested_share else counts
         noise = SiteNoise(budget, counts, randomness.source)
-        return Disclosure(self.study.min_class_images, noise=noise)
+        minimum, by_events = self.study.min_class_images, self.study.is_of_survival
+        return Disclosure(minimum, noise=noise, goes_by_events=by_events)
 
     def coordinator(self, aggregator: Aggregator, roster: Roster) -> Coordinator:
-        return PrivateCoordinator(aggregator, roster, self.budget, self.study)
+        kind = PrivateCoxCoordinator if self.study.is_of_survival else PrivateCoordinator
+        return kind(aggregator, roster, self.budget, self.study)
 
     def with_terms(self, roster: Roster, terms: Mapping[str, Tensors]) -> Roster:
-        if self.study.validation_share or target_for(self.study.classes).has_threshold:
+        study = self.study
+        if study.validation_share or not (study.classes or study.is_of_survival):
             return roster
         return {site: member.without_validation() for site, member in roster.items()}
 

@@ -2,18 +2,40 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Discriminator, Tag, TypeAdapter, ValidationError
 
 from oncofed.base import formats
 from oncofed.base.files import write_json
 from oncofed.base.formats import Stored
 from oncofed.runs.results.grid import ComparisonResults, TuningResults
 from oncofed.runs.results.model import EvaluationResults, RunResults
+from oncofed.runs.results.survival import SurvivalResults
 
-Results = RunResults | EvaluationResults | ComparisonResults | TuningResults
-_Tagged = Annotated[Results, Field(discriminator="kind")]
+Trained = RunResults | SurvivalResults
+Evaluated = EvaluationResults | SurvivalResults
+AnyModel = RunResults | EvaluationResults | SurvivalResults
+Results = AnyModel | ComparisonResults | TuningResults
+
+
+def _tag_of(stored: Any) -> object:
+    """Tells the types apart by their command; and survival's by its score, which none shares."""
+    if not isinstance(stored, dict):
+        return None
+    if isinstance(test := stored.get("test"), dict) and "c_index" in test:
+        return "survival"
+    return "train" if stored.get("kind") == "federation" else str(stored.get("kind"))
+
+
+_Tagged = Annotated[
+    Annotated[RunResults, Tag("train")]
+    | Annotated[EvaluationResults, Tag("evaluate")]
+    | Annotated[ComparisonResults, Tag("compare")]
+    | Annotated[TuningResults, Tag("tune")]
+    | Annotated[SurvivalResults, Tag("survival")],
+    Discriminator(_tag_of),
+]
 
 
 def parse_results(stored: Stored) -> Results:
@@ -33,6 +55,14 @@ def read_run_results(path: Path) -> RunResults:
     return results
 
 
+def read_trained(path: Path) -> Trained:
+    """Reads the results of a run, whatever its model predicts."""
+    results = read_results(path)
+    if not isinstance(results, Trained) or results.kind == "evaluate":
+        raise formats.damaged(path)
+    return results
+
+
 def write_results(path: Path, results: Results) -> None:
     write_json(path, results.stored())
 
@@ -40,7 +70,6 @@ def write_results(path: Path, results: Results) -> None:
 def json_schema() -> Stored:
     dialect = "https://json-schema.org/draft/2020-12/schema"
     schema = _adapter().json_schema()
-    del schema["discriminator"]  # which is OpenAPI's
     return {"$schema": dialect, "title": "metrics.json, as oncofed writes it", **schema}
 
 

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from oncofed.base.formats import Record
 from oncofed.data.account import SplitCounts
-from oncofed.data.records import Split
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.metrics.records import (
     CalibrationLine,
@@ -19,8 +18,8 @@ from oncofed.metrics.records import (
     Scored,
     ScoreValues,
 )
-from oncofed.metrics.shortcuts import does_site_predict
-from oncofed.runs.results.common import CommonResults
+from oncofed.metrics.shortcuts import has_some_skill
+from oncofed.runs.results.one_model import OneModel, Privacy
 
 
 class SiteScores(Scored):
@@ -73,7 +72,7 @@ class TestSummary(Scored):
     @property
     def leads_within_sites(self) -> bool:
         """Whether the headline is the AUC within sites, since the site predicts the label."""
-        return does_site_predict(self.site_only_auc) and self.within_site_auc is not None
+        return has_some_skill(self.site_only_auc) and self.within_site_auc is not None
 
 
 class Case(Record):
@@ -118,29 +117,7 @@ class Confounder(Record):
     within: Measured = Field(description="The model's AUC on pairs that agree in the column.")
 
 
-class CohortPart(Record):
-    """One site's images in one split."""
-
-    site: str
-    split: Split
-    patients: int = Field(description="Each joined with any copies of their images.")
-    values: dict[str, dict[str, int]] = Field(description="Images, by column and subgroup.")
-
-
-class Privacy(Record):
-    """The guarantee of differential privacy that one model was made under."""
-
-    epsilon: float = Field(
-        description="Spent. With shared noise, it allows for one colluding site."
-    )
-    delta: float
-    unit: Literal["patient", "image"] = Field(description="An image, where IDs were lacking.")
-    shared_noise: bool
-    epsilon_alone: float = Field(description="If all other sites collude with the coordinator.")
-    simulated: bool = Field(description="Its noise then came from the seed, and protects nobody.")
-
-
-class ModelResults(TestSummary, CommonResults):
+class ModelResults(TestSummary, OneModel):
     threshold: float | None = Field(description="Cancer is called at or above this probability.")
     thresholds: dict[str, float] = Field(
         {}, description="Of named classes: the call is the one that is most times its own."
@@ -151,37 +128,12 @@ class ModelResults(TestSummary, CommonResults):
     operating_points: list[OperatingPoint] = Field([])
     calibration: CalibrationLine | None = None
     at_prevalence: list[PredictiveValues] = Field([])
-    cohort: list[CohortPart] = Field([])
     subgroups: dict[str, dict[str, Scored]] = Field({}, description="By column and value.")
     subgroup_tests: dict[str, dict[str, SubgroupTest]] = Field(
         {}, description="By column and score."
     )
     confounders: list[Confounder] = Field([], description="The strongest first.")
     cases: list[Case] = Field([])
-    privacy: Privacy | None = Field(None, description="Under --epsilon.")
-
-    @property
-    def is_from_sums(self) -> bool:
-        """Whether the scores are of real sites, which disclose no single image's prediction."""
-        raise NotImplementedError
-
-    @property
-    def has_noisy_scores(self) -> bool:
-        """Whether every count and score is of patients, and has noise."""
-        return self.is_from_sums and self.privacy is not None
-
-    @property
-    def scores_each_site(self) -> bool:
-        return not (self.is_from_sums and (self.privacy or self.settings.get("secure_aggregation")))
-
-    @property
-    def is_cross_validated(self) -> bool:
-        """Whether every image is scored, each by a model that did not see it."""
-        return bool(self.settings.get("folds") and not self.settings.get("fold"))
-
-    @property
-    def leaves_sites_out(self) -> bool:
-        return self.is_cross_validated and isinstance(self.settings["folds"], str)
 
 
 class LastRound(Scored):

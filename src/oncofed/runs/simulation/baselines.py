@@ -14,6 +14,7 @@ from oncofed.data.examples import Examples
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import enrol
 from oncofed.metrics.balance import Balance
+from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
 from oncofed.privacy.withholding import trains
 from oncofed.runs.evaluation.evidence.contract import TestResults
@@ -93,8 +94,14 @@ def trained_as_one(
 ) -> tuple[Simulation, Snapshot]:
     """Trains some sites' images as one site called `title`, with nothing masked or withheld."""
     plain = replace(partition, study=partition.study.model_copy(update=_PLAIN))
-    alone = Simulation(title, plain, {title: sites}, learner, FedAvg(), initial, checkpoints)
-    return alone, _trained(alone)
+    alone = Simulation(
+        title, plain, {title: sites}, learner, FedAvg(), initial, checkpoints, is_a_baseline=True
+    )
+    model = _trained(alone)
+    if partition.study.is_of_survival:
+        # A few patients' baseline hazard differs much between folds, and would spoil their ranking.
+        model = replace(model, decision=Decision())
+    return alone, model
 
 
 def _trained(baseline: Simulation) -> Snapshot:

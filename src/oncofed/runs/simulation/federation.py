@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,7 @@ class Simulation(Federation):
     method: Method
     initial: Tensors
     checkpoints: Path
+    is_a_baseline: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         study = self.study = self.partition.study
@@ -88,7 +89,9 @@ class Simulation(Federation):
             )
             for name, splits in images.items()
         }
-        context = RunContext(self.method, self.roles, self.model.signature, study)
+        context = RunContext(
+            self.method, self.roles, self.model.signature, study, self.is_a_baseline
+        )
         self.aggregator = self.protection.simulated_aggregator(
             InProcess(self.sites.values()), context
         )

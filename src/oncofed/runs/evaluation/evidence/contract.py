@@ -5,7 +5,7 @@ from typing import Protocol
 
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.failures import Failure
-from oncofed.federation.site.held_out import Role
+from oncofed.federation.model_roles import Role
 from oncofed.metrics.records import Scored
 from oncofed.runs.results.model import TestSummary
 

@@ -10,7 +10,7 @@ from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster, noise_in_total
-from oncofed.federation.site.held_out import Role
+from oncofed.federation.model_roles import Role
 from oncofed.metrics import noisy
 from oncofed.metrics.heterogeneity import heterogeneity_of_intervals
 from oncofed.metrics.noisy_ranks import NoisyRanks

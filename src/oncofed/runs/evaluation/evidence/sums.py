@@ -14,7 +14,7 @@ from oncofed.federation.coordinator.aggregation import Aggregator, ReplyTotal, a
 from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure, described
-from oncofed.federation.site.held_out import Role
+from oncofed.federation.model_roles import Role
 from oncofed.metrics import sums
 from oncofed.metrics.heterogeneity import heterogeneity_of_sums
 from oncofed.metrics.records import Intervals, Measured, Scored, ScoreValues

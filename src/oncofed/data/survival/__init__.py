@@ -1,0 +1,1 @@
+"""Reads the outcome of survival: whether an event happened, and after how long."""

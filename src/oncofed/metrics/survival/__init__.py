@@ -1,0 +1,1 @@
+"""Scores of a model of survival. Each is made of terms that add up over sites."""

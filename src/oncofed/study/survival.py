@@ -1,0 +1,52 @@
+"""Refuses the settings that a study of survival cannot have."""
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.settings import Settings
+from oncofed.metrics.settings import OperatingSettings
+from oncofed.study.settings import StudySettings
+
+_HEAD_ALONE = "Its model is a last layer, which is solved once from the sites' sums."
+_NO_THRESHOLD = "Its two risk groups lie above and below the average training patient."
+_REASONS = {
+    **dict.fromkeys(("method", "participation", "compress", "personal_heads"), _HEAD_ALONE),
+    **dict.fromkeys(("target_sensitivity", "target_specificity"), _NO_THRESHOLD),
+    **dict.fromkeys(OperatingSettings.model_fields, _NO_THRESHOLD),
+    **dict.fromkeys(("unit", "unit_pooling"), "Its curves and hazard ratios are by patient."),
+    **dict.fromkeys(("boxes", "scenario"), "That is for telling cancer from the rest."),
+    **dict.fromkeys(("recipe", "split_by_image", "score_all_images"), "That repeats a paper."),
+}
+
+
+def refuse_what_survival_lacks(settings: Settings) -> None:
+    """Refuses those of any command's settings."""
+    for name, reason in _REASONS.items():
+        field = type(settings).model_fields.get(name)
+        if field and getattr(settings, name) != field.default:
+            raise _refusal(name, reason)
+
+
+def check_survival(study: StudySettings) -> None:
+    """Checks a study's outcome and covariates, and for survival all else."""
+    if study.covariate and (event := study.event_column or study.label_column):
+        from oncofed.data.columns.cells import columns_in  # these import numpy
+        from oncofed.data.survival.leakage import refuse_follow_up_by_name
+
+        refuse_follow_up_by_name(columns_in(study.covariate), event, study.time_column)
+    if not study.is_of_survival:
+        return
+    refuse_what_survival_lacks(study)
+    has_another = {
+        "rounds": study.rounds,
+        "head": study.head != "closed-form",
+        "batchnorm": study.batchnorm != "frozen",
+        "pooling": study.pooling == "lesions",
+    }
+    for name in filter(has_another.get, has_another):
+        raise _refusal(name, _HEAD_ALONE)
+    if study.validation_share:
+        raise _refusal("validation_share", "It chooses nothing on validation patients.")
+
+
+def _refusal(name: str, reason: str) -> OncofedError:
+    flag = f"--{name.replace('_', '-')}"
+    return OncofedError(f"A study of survival cannot have this {flag}. {reason} Leave it out.")
