@@ -18,7 +18,12 @@ def followed(folder, seed, size=80, baseline=1500, are_images=False):
         seen, is_late, age = random.normal(), random.random() < 0.4, random.integers(40, 85)
         end = random.exponential(baseline / np.exp(seen + 0.8 * is_late))
         censored = random.uniform(200, 4000)
-        cells = 30 * np.ceil(min(end, censored) / 30), int(end <= censored), "I" + "I" * is_late, age
+        cells = (
+            30 * np.ceil(min(end, censored) / 30),
+            int(end <= censored),
+            "I" + "I" * is_late,
+            age,
+        )
         for slide in range(1 + (number % 8 == 0)):
             path = folder / f"{number}-{slide}.{'png' if are_images else 'npy'}"
             if are_images:
@@ -43,3 +48,27 @@ def rewritten(table, name, **columns):
     lines = [",".join(str(row[column]) for column in kept) for row in rows]
     table.with_name(name).write_text("\n".join([",".join(kept), *lines]))
     return table.with_name(name)
+
+
+def sequenced(folder, seed, size=90, are_images=False):
+    """The slides show gene A, and the `smoker` column faintly. Gene B is chance.
+
+    A third of the patients lack A, and others lack B. Only every other one has the usual label.
+    """
+    random, lines = np.random.default_rng(seed), ["path,label,patient,A,B,smoker,age"]
+    for number in range(size):
+        a, b, smokes = random.random(3) < (0.5, 0.4, 0.5)
+        path = folder / f"{number}.{'png' if are_images else 'npy'}"
+        if are_images:
+            save(path, texture([seed, number], blur=2 - 1.3 * a))
+        else:
+            tiles = random.normal(size=(5, 8)) + np.sin(np.arange(8))
+            write_features(path, (tiles + np.r_[1.2 * a, 0.8 * smokes, [0] * 6]).astype(np.float32))
+        genes = [
+            "" if number % 3 == n else ("wildtype", "mutant")[int(is_mutant)]
+            for n, is_mutant in enumerate((a, b))
+        ]
+        label = ("benign", "", "malignant", "")[number % 4]
+        lines.append(f"{path.name},{label},{seed}-{number},{','.join(genes)},{smokes:d},{number}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder / "labels.csv"

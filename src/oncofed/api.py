@@ -124,13 +124,14 @@ def evaluate(
     """
     from oncofed.inference.evaluate import evaluate as score
     from oncofed.inference.loaded import LoadedModel
+    from oncofed.inference.outcomes import evaluate_outcomes
 
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    chosen = checked(EvaluateSettings, settings)
-    loaded, folder = LoadedModel(absolute(run), chosen), absolute(out) if out else None
-    return score(
-        loaded, list(map(absolute, paths)), chosen, folder, draw_report, redraw_report
-    ).stored()
+    paths = list(map(absolute, [data] if isinstance(data, str | os.PathLike) else data))
+    chosen, folder = checked(EvaluateSettings, settings), absolute(out) if out else None
+    if RunFolder(absolute(run)).has_several_outcomes:
+        return evaluate_outcomes(absolute(run), paths, chosen, folder, draw_report).stored()
+    loaded = LoadedModel(absolute(run), chosen)
+    return score(loaded, paths, chosen, folder, draw_report, redraw_report).stored()
 
 
 @as_keywords()

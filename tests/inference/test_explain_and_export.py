@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import oncofed
 from oncofed.api import draw_report
-from oncofed.cli.predictions import write_and_show
+from oncofed.cli.predictions import Scores, write_and_show
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.prepare import as_rgb, resize
 from oncofed.data.phantoms import HOSPITALS, draw_hospitals, phantom
@@ -121,7 +121,9 @@ def test_a_patient_keeps_the_ids_spelling_and_the_unreadable_image(finished, tmp
     found = oncofed.load_model(finished[0], patient_pattern=r"(P_\d+)").predict(
         [tmp_path / "a", tmp_path / "b"]
     )
-    write_and_show(found, Binary(()), tmp_path / "o.csv", tmp_path / "p.csv", as_json=False)
+    write_and_show(
+        {"": Scores(Binary(()), found)}, tmp_path / "o.csv", tmp_path / "p.csv", as_json=False
+    )
     assert [(row["patient"], row["unreadable"]) for row in rows_of(tmp_path / "p.csv")] == [
         ("P_007", "0"),
         ("P_007", "1"),

@@ -166,6 +166,7 @@ def test_no_patient_moves_a_noisy_count_by_more_than_one(size):
             FollowUp(times * 1.0, events, r, (r > 0.3).astype(int), groups, groups * 0)
             for r in risks[: random.integers(1, 4)]
         ]
-        for among, without in zip(counts(models, groups >= 0), counts(models, groups > 0)):
+        both = counts(models, groups >= 0), counts(models, groups > 0)
+        for among, without in zip(*both, strict=True):
             largest = max(largest, np.linalg.norm(among - without))
     assert 0.7 < largest <= 1 + 1e-9

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import oncofed
-from oncofed.base.events import log
+from oncofed.base.events import each_message_once, log
 from oncofed.base.files import absolute
 from oncofed.base.progress import say
 from oncofed.base.wording import counted
@@ -351,13 +351,20 @@ def predict(
     **settings: Any,
 ) -> None:
     """Score unlabelled images or slides."""
-    from oncofed.cli.predictions import check_outputs, prepare_outputs, write_and_show
+    from oncofed.cli.predictions import Scores, check_outputs, prepare_outputs, write_and_show
+    from oncofed.inference.outcomes import runs_by_outcome
 
     prepare_outputs(out, patients, explain)
-    model = oncofed.load_model(run, **settings)
-    check_outputs(out, patients, images, model.target)
-    predictions = model.predict(images, explain, needs_patients=bool(patients))
-    write_and_show(predictions, model.target, out, patients, as_json, model.example)
+    runs = runs_by_outcome(absolute(run)) or {"": run}
+    models = {column: oncofed.load_model(place, **settings) for column, place in runs.items()}
+    check_outputs(out, patients, images, {c: model.target for c, model in models.items()})
+    scores = {}
+    with each_message_once():
+        for column, model in models.items():
+            maps = explain / runs[column].name if explain and column else explain
+            rows = model.predict(images, maps, needs_patients=bool(patients))
+            scores[column] = Scores(model.target, rows)
+    write_and_show(scores, out, patients, as_json, model.example)
 
 
 @app.command(epilog="Example: oncofed export runs/first --onnx model.onnx")

@@ -38,6 +38,7 @@ _METAVARS |= {
 }
 _METAVARS |= dict.fromkeys(("subgroup", "unit", "covariate", "bag"), "COLUMN")
 _METAVARS |= dict.fromkeys(("at_specificity", "at_sensitivity", "prevalence"), "X,Y")
+_OF_ONE_OR_MORE = Study, "label_column"
 HELP_ALL = "--help-all"
 
 
@@ -56,7 +57,7 @@ def command_with(
     common: the settings that --help shows, with spaces between them; all, unless given.
     The flags are made only when the command is chosen, since making all would slow every start.
     """
-    names = set(only or schema.model_fields) - {"data", "custom_scenarios"}
+    names = set(only or schema.model_fields) - {"data", "custom_scenarios", "label_columns"}
 
     class Command(StrictCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -173,7 +174,7 @@ def _flag(
     metavar = "N" if int in types else "X" if float in types else "NAME"
     if bool in types:
         kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", SWITCH
-    elif get_origin(field.annotation) in (tuple, dict):
+    elif get_origin(field.annotation) in (tuple, dict) or (schema, name) == _OF_ONE_OR_MORE:
         kind = list[str]
     option = typer.Option(
         spelling,

@@ -1,8 +1,9 @@
 """Writes the tables of `oncofed predict`."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
@@ -21,10 +22,26 @@ if TYPE_CHECKING:
 _LESION_COLUMNS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
 _BAG_COLUMNS = ("site", "patient", "bag")  # together, they identify a bag of tiles
 _OPTIONAL_COLUMNS = (*_BAG_COLUMNS, "head", *_LESION_COLUMNS, "explanation", "problem")
+_OF_THE_FILE = (*_BAG_COLUMNS, "breast", "problem")  # and so the same for every outcome
 
 
-def _patient_columns(target: Target) -> list[str]:
-    return ["patient", "images", "unreadable", *target.score_columns, "source"]
+class Scores(NamedTuple):
+    """One model's predictions. Several are kept by their outcomes' columns, and one alone by ""."""
+
+    target: Target
+    rows: list["Prediction"]
+
+
+def _heading(column: str, name: str) -> str:
+    return f"{column}_{name}" if column else name
+
+
+def _score_columns(targets: Mapping[str, Target]) -> list[str]:
+    return [_heading(c, name) for c, target in targets.items() for name in target.score_columns]
+
+
+def _patient_columns(targets: Mapping[str, Target]) -> list[str]:
+    return ["patient", "images", "unreadable", *_score_columns(targets), "source"]
 
 
 def _score_cells(row: "Prediction", target: Target) -> list[object]:
@@ -43,22 +60,25 @@ def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> N
         prepare_folder(explain, "--explain")
 
 
-def check_outputs(out: Path, patients: Path | None, inputs: list[Path], target: Target) -> None:
-    check_replaceable(out, ["path", *target.score_columns], "--out", _OPTIONAL_COLUMNS)
+def check_outputs(
+    out: Path, patients: Path | None, inputs: list[Path], targets: Mapping[str, Target]
+) -> None:
+    optional = [_heading(column, name) for column in {"", *targets} for name in _OPTIONAL_COLUMNS]
+    check_replaceable(out, ["path", *_score_columns(targets)], "--out", optional)
     if patients:
-        check_replaceable(patients, _patient_columns(target), "--patients")
+        check_replaceable(patients, _patient_columns(targets), "--patients")
         if absolute(patients) in map(absolute, [out, *inputs]):
             raise OncofedError(f"--patients {patients} is named twice. Give it a file of its own.")
 
 
 def write_and_show(
-    predictions: list["Prediction"],
-    target: Target,
+    scores: Mapping[str, Scores],
     out: Path,
     patients: Path | None,
     as_json: bool,
     example: str = "image",
 ) -> None:
+    predictions = next(iter(scores.values())).rows  # every model reads the same files
     failed = [
         f"{row.path}{f', {row.name}' if row.bag else ''}: {row.problem}"
         for row in predictions
@@ -69,36 +89,44 @@ def write_and_show(
         raise OncofedError(f"No {noun} could be scored. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), noun)}. {some_of(failed, 5, ' ')}")
-    optional = [c for c in _OPTIONAL_COLUMNS if any(getattr(p, c) is not None for p in predictions)]
-    if "bag" not in optional:
-        optional = [name for name in optional if name not in _BAG_COLUMNS]
-    columns = ["path", *target.score_columns, *optional]
-    rows = [
-        [
-            str(row.path),
-            *_score_cells(row, target),
-            *(str(c) if isinstance(c := getattr(row, n), Path) else c for n in optional),
-        ]
-        for row in predictions
-    ]
-    write_csv(out, columns, rows)
+    table = _table_of(scores)
+    write_csv(out, list(table), rows := list(zip(*table.values(), strict=True)))
     if patients:
-        _write_patients(predictions, target, example, patients)
+        _write_patients(scores, example, patients)
     if as_json:
-        print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
-    else:
-        calls = [row.predicted for row in predictions if row.predicted is not None]
-        say(f"{target.calls_in_words(calls, example)}: {out}")
+        print(json.dumps([dict(zip(table, row, strict=True)) for row in rows], indent=2))
+        return
+    said = []
+    for column, (target, of_outcome) in scores.items():
+        calls = [row.predicted for row in of_outcome if row.predicted is not None]
+        said.append(f"{column}: " * bool(column) + target.calls_in_words(calls, example))
+    say("\n".join(said) + (f": {out}" if len(said) == 1 else f"\nAll scores: {out}"))
 
 
-def _write_patients(
-    predictions: list["Prediction"], target: Target, example: str, path: Path
-) -> None:
+def _table_of(scores: Mapping[str, Scores]) -> dict[str, Sequence[object]]:
+    """Returns each column's cells. One that no row fills in is left out."""
+    first, further = next(iter(scores.values())).rows, dict[str, Sequence[object]]()
+    table: dict[str, Sequence[object]] = {"path": [str(row.path) for row in first]}
+    has_bags = any(row.bag is not None for row in first)
+    for column, (target, rows) in scores.items():
+        cells = zip(*(_score_cells(row, target) for row in rows), strict=True)
+        table |= dict(zip(_score_columns({column: target}), cells, strict=True))
+        for name in (name for name in _OPTIONAL_COLUMNS if has_bags or name not in _BAG_COLUMNS):
+            values = [str(v) if isinstance(v := getattr(row, name), Path) else v for row in rows]
+            if any(value is not None for value in values):
+                further[name if name in _OF_THE_FILE else _heading(column, name)] = values
+    return table | further
+
+
+def _write_patients(scores: Mapping[str, Scores], example: str, path: Path) -> None:
     from oncofed.inference.loaded import as_one_patient
 
-    patients = gather(
-        predictions, lambda row: (name := normalise_patient_id(row.patient)) and (row.source, name)
-    )
+    first = next(iter(scores.values())).rows
+
+    def patient_of(place: int) -> object:
+        return (name := normalise_patient_id(first[place].patient)) and (first[place].source, name)
+
+    patients = gather(range(len(first)), patient_of)
     unknown, rows = patients.pop(None, []), []
     if not patients:
         raise OncofedError(
@@ -107,8 +135,12 @@ def _write_patients(
         )
     if unknown:
         log.warning(f"{path} leaves out {counted(len(unknown), example)} without a patient.")
-    for group in patients.values():
-        first, cells = group[0], _score_cells(as_one_patient(group), target)
-        unreadable = sum(row.probability is None for row in group)
-        rows.append([first.patient, len(group), unreadable, *cells, str(first.source or "")])
-    write_csv(path, _patient_columns(target), rows)
+    for places in patients.values():
+        cells = [
+            cell
+            for target, predictions in scores.values()
+            for cell in _score_cells(as_one_patient([predictions[n] for n in places]), target)
+        ]
+        one, unreadable = first[places[0]], sum(first[n].probability is None for n in places)
+        rows.append([one.patient, len(places), unreadable, *cells, str(one.source or "")])
+    write_csv(path, _patient_columns({c: one.target for c, one in scores.items()}), rows)

@@ -224,7 +224,7 @@ def ledger(folder: SiteFolder) -> None:
     from oncofed.privacy.ledger import Ledger
 
     site_ledger = Ledger(_existing(folder))
-    for charge in site_ledger.charges():
+    for charge in (charge for charge in site_ledger.charges() if charge.epsilon):
         alone = charge.epsilon_alone
         shared = f"  (shared noise: ε = {alone:.2g} if all other sites collude)" if alone else ""
         say(f"{charge.time}  {charge.run}  ε = {charge.epsilon:g}, δ = {charge.delta:g}{shared}")

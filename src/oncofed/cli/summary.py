@@ -14,6 +14,8 @@ from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import privacy as costs
 from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
+from oncofed.report.outcomes import tables as outcome_tables
+from oncofed.report.outcomes import words as outcome_words
 from oncofed.report.run import (
     covariates,
     external,
@@ -41,6 +43,7 @@ from oncofed.runs.folder import REPORT, RESULTS, RunFolder
 from oncofed.runs.results import parse_results
 from oncofed.runs.results.grid import GridResults, Plan, TuningResults
 from oncofed.runs.results.model import OfOneModel
+from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.runs.results.survival import SurvivalResults
 
 
@@ -52,6 +55,8 @@ def show_summary(stored: Stored, folder: Path) -> None:
     results = parse_results(stored)
     if isinstance(results, SurvivalResults):
         show_survival(results)
+    elif isinstance(results, OutcomesResults):
+        _show_outcomes(results, folder)
     elif results.kind == "compare":
         _show_comparison(results)
     elif results.kind == "tune":
@@ -145,6 +150,15 @@ def _show_scores(results: OfOneModel) -> None:
             say(note)
     if notice := privacy.notice(results):
         say(notice)
+
+
+def _show_outcomes(results: OutcomesResults, folder: Path) -> None:
+    say(f"\n{outcome_words.answer(results)}\n")
+    show_table(outcome_tables.comparison(results))
+    findings = *outcome_words.confounding(results), outcome_words.privacy_notice(results)
+    for text in (outcome_words.meaning(), *filter(None, findings)):
+        say(f"\n{text}")
+    print(f"\n{outcome_words.own_reports(results, str(folder))}")
 
 
 def _has_custom_operating_points(results: OfOneModel) -> bool:

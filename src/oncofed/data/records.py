@@ -94,6 +94,7 @@ class Source:
     rows_without_file: list[Problem] = field(default_factory=list)
     files_without_row: list[Path] = field(default_factory=list)
     without_outcome: list[Path] = field(default_factory=list)  # files whose label is blank
+    unlabelled: list[Entry] = field(default_factory=list)  # those of them that could be used
     clinical_only: dict[str, str] = field(default_factory=dict)  # patients that --clinical adds
     # The patient and DATA's site, for each row of --clinical that joined by a non-unique ID.
     clinical_rows: dict[int, tuple[str, str]] = field(default_factory=dict)
@@ -116,6 +117,13 @@ class Source:
     @cached_property
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
+
+    def take_in_unlabelled(self) -> None:
+        """Makes an entry of each usable row whose label is blank."""
+        blank = set(self.without_outcome)
+        taken = {entry.path: entry for entry in self.unlabelled if entry.path in blank}
+        self.entries += taken.values()
+        self.without_outcome = [path for path in self.without_outcome if path not in taken]
 
     def cells_of(self, image: Path) -> Cells:
         """Returns the image's row. Several rows, as one per lesion, are merged with " + "."""

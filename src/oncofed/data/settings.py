@@ -119,7 +119,10 @@ class SourceSettings(SlideSettings):
         "may hold the labels, sites, covariates and subgroups.",
     )
     path_column: str | None = Field(None, description="The table's column of file names.")
-    label_column: str | None = Field(None, description="The table's column of labels.")
+    label_column: str | None = Field(
+        None,
+        description="The table's column of labels. To train for several outcomes, repeat it.",
+    )
     time_column: str | None = Field(
         None,
         description="For survival: the column of how long each patient was followed, until the "

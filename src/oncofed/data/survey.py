@@ -13,7 +13,7 @@ from oncofed.data.boxes.matching import Matcher
 from oncofed.data.checks.masks import only_scans, set_aside_by_name
 from oncofed.data.cohort import keep_cohort
 from oncofed.data.copies.placeholders import placeholders_among
-from oncofed.data.copies.search import find_copies
+from oncofed.data.copies.search import Similarity, find_copies
 from oncofed.data.decoding.decoded import BagError, NotAnImageError, NotAScanError, UnreadableError
 from oncofed.data.groups import with_groups
 from oncofed.data.images.cache import Cache
@@ -119,11 +119,15 @@ def survey(
     learnt: Mapping[str, int] | None = None,
     may_lack_classes: bool = False,
     is_real_site: bool = False,
+    with_unlabelled: bool = False,
+    searched_with: Sequence[Path] = (),
 ) -> Survey:
     """Lists, labels and groups the images, and caches `views` of any that are new.
 
     The first view is the model's. A strict survey raises on anything that a run may not pass over;
-    otherwise such a problem is only recorded.
+    otherwise such a problem is only recorded. with_unlabelled: rows with a blank label are kept,
+    for another column to label. searched_with: further files for the search for copies, so that
+    several surveys can share one.
     """
     if repeated := [path for path in paths if paths.count(path) > 1]:
         raise OncofedError(f"{repeated[0]} is given twice as DATA. Give it once.")
@@ -152,6 +156,8 @@ def survey(
     surveyed.warnings[:0] = failures + warn_of_unjoined_patients(sources) + doubts
     if strict and surveyed.questions:
         raise OncofedError("\n".join(surveyed.questions))
+    for source in sources if with_unlabelled else ():
+        source.take_in_unlabelled()
     if box_files and any(view.crops_breast for view in views):
         views = [*views, WINDOW]
     images = _open(surveyed, settings, cache, views + [SKETCH] * settings.find_copies, threads)
@@ -169,7 +175,10 @@ def survey(
         if not surveyed.unusable and any(source.not_scans for source in sources):
             why = " They are masks or segmentations. Give the scans that they were drawn on."
         raise OncofedError(f"No image in {some_of(paths)} can be used.{why}")
-    _group(surveyed, images, settings, cache)
+    search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
+    others = _further_pictures(images, searched_with, cache, threads) if search else []
+    likeness = find_copies([*images, *others], cache, search=search).of_first(len(images))
+    _group(surveyed, images, likeness, settings, cache)
     cache.trim()
     try:
         surveyed.settle_kind()
@@ -317,10 +326,26 @@ def _with_sites(entries: list[Entry], name: str, *, is_alone: bool) -> list[tupl
     return [(entry, site_of(entry)) for entry in entries]
 
 
-def _group(surveyed: Survey, images: list[Image], settings: SourceSettings, cache: Cache) -> None:
-    """Finds copies and shared IDs, and fills in the survey's images, copies and conflicts."""
-    search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
-    likeness, conflicted = find_copies(images, cache, search=search), set()
+def _further_pictures(
+    images: list[Image], paths: Sequence[Path], cache: Cache, threads: int
+) -> list[Image]:
+    """Returns the readable ones of those paths that are not among the images."""
+    further = sorted(set(paths) - {image.path for image in images})
+    examined = zip(further, examine_all(further, cache, [SKETCH], threads), strict=True)
+    return [
+        Image(p, info, "", UNKNOWN, 0, "") for p, info in examined if isinstance(info, ImageInfo)
+    ]
+
+
+def _group(
+    surveyed: Survey,
+    images: list[Image],
+    likeness: Similarity,
+    settings: SourceSettings,
+    cache: Cache,
+) -> None:
+    """Joins copies and shared IDs, and fills in the survey's images, copies and conflicts."""
+    conflicted = set()
     placeholders = placeholders_among(images, likeness.families, cache)
     flags = [family in placeholders for family in likeness.families]
     likeness = likeness.parted(flags)

@@ -1,7 +1,5 @@
 """Begins a study at real sites: names it, has it approved, and enrols the sites."""
 
-import re
-import secrets
 import shutil
 from dataclasses import replace
 
@@ -19,6 +17,7 @@ from oncofed.data.slides.kinds import common_kind
 from oncofed.deploy.desk import Desk
 from oncofed.deploy.masked_sums import Attempts, MaskedSums
 from oncofed.deploy.messages import RunHeader
+from oncofed.deploy.naming import NAME, name_of_outcome, new_name
 from oncofed.deploy.proposal import propose, propose_again, public_keys
 from oncofed.deploy.question import Question
 from oncofed.deploy.real_fit import ATTEMPTS, ENROLMENT, RealFit
@@ -44,7 +43,7 @@ from oncofed.runs.folder import RunFolder
 from oncofed.runs.learner import model_for
 from oncofed.study.schema import Study
 
-HEADER, _NAME = "header.json", "name.json"  # in a checkpoint folder
+HEADER = "header.json"  # in a checkpoint folder
 
 
 class RealStudy(RealFit):
@@ -101,7 +100,7 @@ class RealStudy(RealFit):
 
     def _new_header(self, model: Classifier, folder: RunFolder, fingerprint: str) -> RunHeader:
         """Names the run. A proposal keeps its name, since sites approve and charge by name."""
-        path = self.checkpoints / _NAME
+        path = self.checkpoints / NAME
         stored = formats.RUN_NAME.read(path) if path.exists() else {"name": "", "proposal": ""}
 
         def proposal(study: Study) -> str:
@@ -110,13 +109,16 @@ class RealStudy(RealFit):
         for study in (self.study, self.study.with_aim(None)):  # as an earlier release proposed it
             if stored["proposal"] == proposal(study):
                 return self._header_for(stored["name"], study, model)
-        plain = re.sub("[^a-z0-9]+", "-", folder.path.name.lower()).strip("-")[:40] or "run"
-        name = f"{plain}-{secrets.token_hex(4)}"
+        name, replaced = new_name(folder), stored["name"]
+        if self.study.label_columns:
+            unnamed = self._header_for("run-1", self.study, model).as_approved
+            name = name_of_outcome(self.study, folder, f"{unnamed.digest} {fingerprint}")
+            replaced = "" if replaced == name else replaced.rpartition("-")[0]
         (self.checkpoints / ATTEMPTS).unlink(missing_ok=True)
         shutil.rmtree(self.checkpoints / files.FOLDS, ignore_errors=True)
         formats.RUN_NAME.write(path, {"name": name, "proposal": proposal(self.study)})
         header = self._header_for(name, self.study, model)
-        return header.model_copy(update={"supersedes": stored["name"]})
+        return header.model_copy(update={"supersedes": replaced})
 
     def introduce(self) -> None:
         """Shows the study to the officers of the sites that are connected, and waits for none."""
@@ -167,13 +169,15 @@ class RealStudy(RealFit):
             raise OncofedError(
                 "The federation has no sites. Invite some: `oncofed federation invite`."
             )
-        announce(f"The study is called {name}. {self.protection.summary}")
+        announce(f"The study is called {self.header.as_approved.run}. {self.protection.summary}")
         if not self._roster:
             save_roster(self.checkpoints / ENROLMENT, name, roster := self._new_roster())
             return roster
         if late := [site for site in members if site not in self._roster]:
             log.warning(f"{', '.join(late)} joined after this run began, and take no part in it.")
-        propose_again(self.remote, [s for s in self._roster if s in members], name, self.desk)
+        propose_again(
+            self.remote, [s for s in self._roster if s in members], self.header, self.desk
+        )
         return self._roster
 
     def _tell_keys(self) -> None:
@@ -184,11 +188,11 @@ class RealStudy(RealFit):
     def _new_roster(self) -> Roster:
         study, aggregator, protection = self.study, self.aggregator, self.protection
         self._tell_keys()
-        terms = propose(aggregator, self.header.run, self.desk)
+        terms = propose(aggregator, self.header, self.desk)
         if isinstance(aggregator, MaskedSums):
             aggregator.use_keys(terms)
         elif not study.epsilon:  # nothing is lost if this run, should it fail, begins anew
-            (self.checkpoints / _NAME).unlink()
+            (self.checkpoints / NAME).unlink()
         if study.folds and not study.epsilon:
             self._deal_folds()
         in_turn = protection.enrols_in_turn and not study.folds and study.aim in (None, "training")

@@ -86,6 +86,18 @@ class RunHeader(Settings):
         return self.model_copy(update={"fit": "", "left_out": ()})
 
     @property
+    def as_approved(self) -> "RunHeader":
+        """The study that an officer reviews. The runs of several outcomes are approved as one.
+
+        Each of those has that study's name, followed by its outcome's number.
+        """
+        if not self.study.get("label_columns"):
+            return self
+        names = {name: getattr(self, name).rpartition("-")[0] for name in ("run", "model_of")}
+        question = self.question.model_copy(update={"label_column": None})
+        return self.model_copy(update=names | {"question": question})
+
+    @property
     def digest(self) -> str:
         """A digest without defaults, so that a run keeps it when a release adds a setting."""
         usual = {name: field.default for name, field in Study.model_fields.items()}

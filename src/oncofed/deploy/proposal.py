@@ -8,6 +8,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.base.wording import some_of
 from oncofed.deploy.desk import HELD, REFUSED, Desk
 from oncofed.deploy.meanings import check_meanings_agree
+from oncofed.deploy.messages import RunHeader
 from oncofed.deploy.remote import Remote
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -30,7 +31,7 @@ def public_keys(aggregator: Aggregator, known: Mapping[str, str]) -> dict[str, s
     return {site: known.get(site) or fetched[site] for site in sites}
 
 
-def propose(aggregator: Aggregator, run: str, desk: Desk) -> dict[str, Tensors]:
+def propose(aggregator: Aggregator, run: RunHeader, desk: Desk) -> dict[str, Tensors]:
     """Returns each site's terms for a new run, which needs the consent of all."""
     ask, sites = partial(aggregator.singles, queries.Propose()), list(aggregator.transport.members)
     replies = _once_approved(lambda asked: dict(ask(asked)), sites, run, desk)
@@ -39,7 +40,7 @@ def propose(aggregator: Aggregator, run: str, desk: Desk) -> dict[str, Tensors]:
     return terms
 
 
-def propose_again(remote: Remote, sites: Sequence[str], run: str, desk: Desk) -> None:
+def propose_again(remote: Remote, sites: Sequence[str], run: RunHeader, desk: Desk) -> None:
     """Checks that the sites which are connected consent to all that a resumed run asks."""
 
     def ask(asked: Sequence[str]) -> dict[str, Reply]:
@@ -50,7 +51,10 @@ def propose_again(remote: Remote, sites: Sequence[str], run: str, desk: Desk) ->
 
 
 def _once_approved(
-    ask: Callable[[Sequence[str]], dict[str, Reply]], sites: Sequence[str], run: str, desk: Desk
+    ask: Callable[[Sequence[str]], dict[str, Reply]],
+    sites: Sequence[str],
+    run: RunHeader,
+    desk: Desk,
 ) -> dict[str, Reply]:
     """Asks again while any site holds the study. Then it asks all, whose terms may have changed."""
     asked = sites
@@ -58,11 +62,11 @@ def _once_approved(
         replies = ask(asked)
         failures = {site: r for site, r in replies.items() if isinstance(r, Failure)}
         if refusals := {site: f for site, f in failures.items() if f.code != Code.HELD}:
-            desk.note(run, REFUSED, refusals)
+            desk.note(run.run, REFUSED, refusals)
             raise OncofedError(some_of(described(refusals), 5, "\n"))
         if not failures and asked == sites:
             return replies
         if failures:
-            desk.note(run, HELD, failures)
-            desk.hold(run, failures)
+            desk.note(run.run, HELD, failures)
+            desk.hold(run.as_approved.run, failures)
         asked = list(failures) or sites

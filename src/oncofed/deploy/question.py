@@ -50,7 +50,8 @@ class Question(Settings):
             negative, positive = event_values(study)
             sides = {"positive": positive, "negative": negative, "exclude": study.exclude}
             return cls(label_column=study.event_column, where=study.where, **sides)
-        names = set(cls.model_fields) if study.label_column else {"where"}
+        is_named = study.label_column or getattr(study, "label_columns", None)
+        names = set(cls.model_fields) if is_named else {"where"}
         return cls(**study.model_dump(include=names))
 
     @property
@@ -75,11 +76,11 @@ class Question(Settings):
         negative, positive = self.sides if self.positive or self.negative else (("0",), ("yes",))
         return outcome_of(asked, positive, negative)
 
-    def check_names_both_sides(self, study: SourceSettings) -> None:
-        if self.label_column and not (study.classes or all(self.sides)):
+    def check_names_both_sides(self) -> None:
+        if (self.positive or self.negative) and not all(self.sides):
             given, lacking = ("positive", "negative")[:: 1 if self.positive else -1]
             raise OncofedError(
-                f"Real sites tell no value of {self.label_column}, so a value that --{given} does "
+                f"Real sites tell no value of a --label-column, so a value that --{given} does "
                 f"not name could be another spelling of one that it does. Add --{lacking} VALUE."
             )
 

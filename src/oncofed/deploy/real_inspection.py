@@ -11,6 +11,7 @@ from oncofed.deploy.enrolment import RealStudy
 from oncofed.deploy.remote import Link
 from oncofed.metrics.agreement import Verdict, alarms_of
 from oncofed.runs.folder import RunFolder
+from oncofed.study.outcomes import refuse_several_outcomes
 from oncofed.study.schema import Study
 
 INSPECTION = "inspection.json"
@@ -36,6 +37,7 @@ class Inspection(Record):
 
 def inspect_sites(study: Study, folder: RunFolder, link: Link, desk: Desk) -> Inspection:
     """Inspects the sites, as a study of its own, and stores what it found in the folder."""
+    refuse_several_outcomes(study, "federation inspect")
     with folder.locked():
         sites = RealStudy(study.with_aim("inspection"), folder, link, desk)
         roster = sites.enrol()

@@ -26,7 +26,8 @@ from oncofed.runs.evaluation.analyses import analysed_from_histogram, with_coars
 from oncofed.runs.evaluation.evidence.contract import TestResults
 from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.federation import Federation, Fit
-from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.folder import Report, RunFolder, no_report
+from oncofed.runs.outcomes.command import train_each
 from oncofed.runs.results import Trained
 from oncofed.runs.results.model import (
     Baselines,
@@ -35,6 +36,7 @@ from oncofed.runs.results.model import (
     RunResults,
     TestSummary,
 )
+from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.runs.results.survival import SurvivalResults
 from oncofed.runs.resume import finished_or, start_or_resume
 from oncofed.study.schema import Study
@@ -56,8 +58,22 @@ def train_on_real_sites(
     report: Report,
     fingerprint: str = "",
     desk: Desk = Desk(),  # noqa: B008
-) -> Trained:
+) -> Trained | OutcomesResults:
     """Starts, resumes or extends the run. Only a rehearsal knows its data's fingerprint."""
+    if not study.has_several_outcomes:
+        return _train_one(study, folder, link, report, fingerprint, desk)
+
+    def work(column: str, place: RunFolder) -> Trained:
+        return _train_one(
+            study.of_each_outcome()[column], place, link, no_report, fingerprint, desk
+        )
+
+    return train_each(study, work, folder, RealSites.kind, report)
+
+
+def _train_one(
+    study: Study, folder: RunFolder, link: Link, report: Report, fingerprint: str, desk: Desk
+) -> Trained:
     folder.check(study, kind=RealSites.kind)
     testers = _testers(study, link, has_begun=bool(stored_header(folder)))
     of_testers = only_testing(study, len(testers))

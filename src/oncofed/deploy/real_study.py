@@ -210,9 +210,9 @@ def without_local_settings(study: Study, begun: Mapping[str, Any] | None = None)
     from oncofed.deploy.question import Question  # which imports numpy
 
     question = Question.of(study)
-    if begun and not (begun["label_column"] or begun["event_column"]):
+    if begun and not (begun["label_column"] or begun["label_columns"] or begun["event_column"]):
         question = Question(where=study.where)
-    question.check_names_both_sides(study)
+    question.check_names_both_sides()
     local = SITE_SETTINGS - question.model_dump(exclude_defaults=True).keys()
     defaults: dict[str, Any] = SourceSettings().model_dump(include=local) | {"data": ()}
     if study.classes == ALL_CLASSES:

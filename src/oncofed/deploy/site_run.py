@@ -229,7 +229,8 @@ class SiteRun:
         """Returns the site's images as each fit splits them."""
         study = self._study
         try:
-            survey = read_data(self._as_joined(), is_real_site=True)
+            relabels = bool(self._gate.header.question.label_column)
+            survey = read_data(self._as_joined(), is_real_site=True, with_unlabelled=relabels)
             check_is_embedded(survey, study)
             check_has_patients(survey, self._gate.policy)
             survey, question = self._with_all_to_read(survey), self._gate.header.question

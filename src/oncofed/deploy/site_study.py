@@ -41,10 +41,19 @@ def study_at_site(header: messages.RunHeader, data: Path, settings: SiteSettings
         raise RefusalError(Code.BAD_MESSAGE)
     if study.is_of_survival and header.question.label_column != study.event_column:
         raise RefusalError(Code.BAD_MESSAGE)
+    if study.label_columns:
+        _check_is_one_outcomes_run(header, study.label_columns)
     model = str(header.study["model"])  # as it came, and so never a folder of this machine's
     if is_published(model) and not header.blueprint:
         raise RefusalError(Code.BAD_MESSAGE)
     return study.model_copy(update={"min_class_images": minimum, "model": model})
+
+
+def _check_is_one_outcomes_run(header: messages.RunHeader, columns: tuple[str, ...]) -> None:
+    """Holds each outcome to one name, and so to one journal and one share of any budget."""
+    names = {f"{header.as_approved.run}-{n}": column for n, column in enumerate(columns, start=1)}
+    if (header.run, header.question.label_column) not in names.items():
+        raise RefusalError(Code.BAD_MESSAGE)
 
 
 def _allowed_method(header: messages.RunHeader, settings: SiteSettings) -> MethodName:

@@ -29,6 +29,7 @@ from oncofed.study.checking import checked
 from oncofed.study.file import as_toml
 from oncofed.study.given import GivenSettings
 from oncofed.study.grids import GridSettings, WorkerSettings
+from oncofed.study.outcomes import with_columns_sorted_out
 from oncofed.study.schema import SCENARIO_SETTINGS, Study
 
 MOST_RUNS = 10_000
@@ -64,6 +65,10 @@ def split_settings(
             "This command compares ways to train in rounds, and a model of survival has none. Give "
             "--time-column to `oncofed train`."
         )
+    if issubclass(schema, GridSettings) and with_columns_sorted_out(requested.values).get(
+        "label_columns"
+    ):
+        raise OncofedError("This command takes one outcome. Give one --label-column.")
     values = {key: value for key, value in requested.values.items() if key in schema.model_fields}
     settings = checked(schema, values, requested.files)
     if settings.scheduler and settings.jobs > 1:

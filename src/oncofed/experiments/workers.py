@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
@@ -21,6 +22,7 @@ _DIED = (
     "Its process died, most likely for lack of memory. Lower --jobs, --batch-size or --image-size."
 )
 # Runs in one process would share PyTorch's random generator, and a Dask worker may have threads.
+_BRIEF = 2  # seconds. A shorter job leaves too little garbage to be worth a search.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -88,6 +90,7 @@ def threads_per_worker(settings: WorkerSettings, study: Study) -> int | None:
 
 
 def _attempt(job: Job, **changes: Any) -> str | None:
+    started = time.perf_counter()
     try:
         with hushed():
             job.work(job.study.model_copy(update=changes))
@@ -96,7 +99,8 @@ def _attempt(job: Job, **changes: Any) -> str | None:
     except MemoryError:
         return "Out of memory. Lower --batch-size or --image-size."
     finally:
-        release_memory()
+        if time.perf_counter() - started > _BRIEF:
+            release_memory()
     return None
 
 

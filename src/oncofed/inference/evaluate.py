@@ -87,11 +87,8 @@ def evaluate(
 
     redraw: brings the run's own report up to date, which lists the evaluations that it holds.
     """
-    if not data:
-        raise OncofedError("No DATA was given. Name a folder or a label table.")
-    metadata = loaded.metadata
+    metadata, default = loaded.metadata, evaluation_folder(loaded, data)
     digest = _evaluation_digest(loaded, data)
-    default = loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{digest[:6]}"
     folder = files.RunFolder(out or default)
     prepare_folder(folder.path, "--out")
     if (mark := folder.mark("evaluate")) and mark.get("what") != digest:
@@ -133,6 +130,14 @@ def evaluate(
     if folder.path.parent == default.parent and (loaded.path.parent / files.METRICS).is_file():
         redraw(files.RunFolder(loaded.path.parent))
     return results
+
+
+def evaluation_folder(loaded: LoadedModel, data: Sequence[Path]) -> Path:
+    """Returns where the evaluation goes unless --out says otherwise."""
+    if not data:
+        raise OncofedError("No DATA was given. Name a folder or a label table.")
+    digest = _evaluation_digest(loaded, data)
+    return loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{digest[:6]}"
 
 
 def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:

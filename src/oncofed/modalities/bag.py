@@ -11,7 +11,7 @@ from oncofed.base.seeds import stream
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.data.examples import Examples
 from oncofed.data.settings import Preparation
-from oncofed.data.slides.bags import chunks_of
+from oncofed.data.slides.bags import chunks_of, moments_of
 from oncofed.modalities.contract import Modality
 from oncofed.models.bags import BagClassifier
 from oncofed.models.file import OF_BAGS
@@ -31,9 +31,13 @@ class Bags(Modality[BagClassifier]):
         advance: Advance = no_progress,
         arithmetic: str = "float32",
     ) -> np.ndarray:
-        bags = [self.model.pooled(chunks_of(examples.images[index].info)) for index in indices]
+        model, infos = self.model, [examples.images[index].info for index in indices]
+        if model.attends_evenly:
+            pooled = model.of_means(np.stack([moments_of(info)[0] for info in infos]))
+        else:
+            pooled = np.stack([model.pooled(chunks_of(info)) for info in infos])
         advance(len(indices))
-        return np.stack(bags)
+        return pooled
 
     def identity(self) -> str:
         return digest_of_tensors(weights_of(self.model).without(HEAD_TENSORS).map(Tensor.cpu))

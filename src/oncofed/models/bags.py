@@ -58,6 +58,15 @@ class BagClassifier(Classifier):
             weights.append(scores.logsumexp(dim=0))
         return (torch.stack(weights).softmax(dim=0) @ torch.stack(means)).cpu().numpy()
 
+    @property
+    def attends_evenly(self) -> bool:
+        return not self.attention.weight.any()
+
+    def of_means(self, means: np.ndarray) -> np.ndarray:
+        """Pools slides by their tiles' means, which is all that even attention needs."""
+        tiles = torch.from_numpy(means).float().to(self.device)
+        return ((tiles - self.tile_mean) / self.tile_deviation).cpu().numpy()
+
     @torch.no_grad()
     def parts(self, chunks: Iterable[np.ndarray], toward: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns each tile's share of the attention, and its `evidence` for a class."""

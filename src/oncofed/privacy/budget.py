@@ -55,6 +55,7 @@ class Budget:
     has_units: bool = False
     # Each site adds all of its own noise to the head's sums, and so may solve heads from those.
     has_whole_noise_in_head: bool = False
+    n_outcomes: int = 1  # each has a run of its own, with an equal part of every share
 
     def share(self, purpose: Purpose) -> float:
         """Returns a purpose's share of the budget: for gradients and subgroups, that of each."""
@@ -77,7 +78,7 @@ class Budget:
         Where sites share it, all but one of them suffice: each site knows its own, and may tell the
         coordinator.
         """
-        whole = noise_std_for(self.epsilon, self.delta)
+        whole = noise_std_for(self.epsilon, self.delta) * self.n_outcomes**0.5
         return whole / (self.share(purpose) * max(1, n_sharing_sites - 1)) ** 0.5
 
     def noise_std_of_steps(self, rate: float, steps: int) -> float:
@@ -89,7 +90,7 @@ class Budget:
     @property
     def epsilon_of_counts(self) -> float:
         """What a run has spent if it ends after the counts, rounded up to two decimals."""
-        spent = epsilon_of(self.noise_std("counts"), self.delta)
+        spent = epsilon_of(self.noise_std("counts") / self.n_outcomes**0.5, self.delta)
         return min(self.epsilon, math.ceil(100 * spent) / 100)
 
     def epsilon_alone(self, n_sharing_sites: int) -> float:

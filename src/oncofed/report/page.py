@@ -21,6 +21,7 @@ from oncofed.report.compare import content as comparison
 from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
 from oncofed.report.modalities import modality_words
+from oncofed.report.outcomes import content as outcomes
 from oncofed.report.run import content as run
 from oncofed.report.sharing import shareable
 from oncofed.report.survival import content as survival
@@ -29,6 +30,7 @@ from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
 from oncofed.runs.results import Results, read_results
 from oncofed.runs.results.grid import GridResults
+from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.runs.results.survival import SurvivalResults
 
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so a redraw changes no byte
@@ -71,6 +73,8 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
 def _content_of(results: Results, folder: files.RunFolder) -> Content:
     if isinstance(results, SurvivalResults):
         return survival.content(results, folder)
+    if isinstance(results, OutcomesResults):
+        return outcomes.content(results)
     if results.kind == "compare":
         return comparison.content(results, folder)
     if results.kind == "tune":
@@ -80,7 +84,7 @@ def _content_of(results: Results, folder: files.RunFolder) -> Content:
 
 def _without_images(results: Results, folder: files.RunFolder) -> Results:
     """Returns the results without pictures, and redraws the reports of a grid's runs likewise."""
-    if isinstance(results, SurvivalResults):  # which has none
+    if isinstance(results, SurvivalResults | OutcomesResults):  # whose reports have none
         return results
     if not isinstance(results, GridResults):
         return results.model_copy(update={"cases": []})

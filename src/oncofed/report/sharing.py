@@ -20,6 +20,7 @@ from oncofed.runs.results import AnyModel, Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.grid import GridResults, Row, TuningResults
 from oncofed.runs.results.model import ModelResults
+from oncofed.runs.results.outcomes import OutcomesResults
 
 _Results = TypeVar("_Results", bound=Results)
 _ModelResults = TypeVar("_ModelResults", bound=AnyModel)
@@ -78,6 +79,10 @@ def shareable(results: _Results) -> _Results:
         "settings": _settings(results.settings),
     }
     shared = results.model_copy(update=changes)
+    if isinstance(shared, OutcomesResults):
+        outcomes = {column: shareable(one) for column, one in shared.outcomes.items()}
+        alarms = _messages(shared.alarms, aliases)
+        return cast(_Results, shared.model_copy(update={"outcomes": outcomes, "alarms": alarms}))
     if isinstance(shared, GridResults):
         return cast(_Results, _shareable_grid(shared, aliases))
     return cast(_Results, _shareable_model(shared, aliases))

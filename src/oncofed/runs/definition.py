@@ -107,6 +107,7 @@ ADDED_SINCE: Stored = {
     "test_only": [],
     "ordered": False,
     "where": [],
+    "label_columns": [],
     **dict.fromkeys(("time_column", "event_column", "horizon")),
     **dict.fromkeys(("title", "purpose", "investigator", "ethics", "recipients")),
 }

@@ -22,7 +22,7 @@ from oncofed.runs.definition import (
     check_unchanged,
     definition_of,
 )
-from oncofed.runs.results import Trained, read_trained
+from oncofed.runs.results import Trained, read_results, read_trained
 from oncofed.runs.results.model import RunResults
 from oncofed.study.file import read_study_file, to_toml
 from oncofed.study.schema import Study
@@ -35,12 +35,13 @@ LAST_PREDICTIONS, RESULTS, RUNS = "last-round-predictions.csv", "results.csv", "
 TRIALS, SCHEMES, SEARCH, SCHEME_FILES = "trials.csv", "schemes.csv", "search", "schemes"
 FOLDS, OTHER_PREDICTIONS, UNIT_PREDICTIONS = "folds", "other-predictions", "unit-predictions.csv"
 EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod-ai.md"
+OUTCOMES = "outcomes"
 PENDING = f"{CHECKPOINT}/delivery.json"  # at a real site, until its model is scored
 STATE = "coordinator.safetensors"  # in a checkpoint folder
 _DRAFT, _OUTDATED = ".draft", ".report-is-outdated"
 _OUTPUT_NAMES = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
 _OUTPUT_NAMES += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
-_OUTPUT_NAMES += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST]
+_OUTPUT_NAMES += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST, OUTCOMES]
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class RunFolder:
         if fingerprint is not None:
             check_same_data(self.path, mark["data"], fingerprint)
         if (self / METRICS).exists() and isinstance(
-            done := read_trained(self / METRICS), RunResults
+            done := read_results(self / METRICS), RunResults
         ):
             check_not_shortened(self.path, done.last_round.round, study)
 
@@ -128,7 +129,13 @@ class RunFolder:
         return None
 
     def _has_work(self) -> bool:
-        return (self / METRICS).exists() or any(self.path.glob(f"{CHECKPOINT}/coordinator.*"))
+        patterns = METRICS, f"{CHECKPOINT}/coordinator.*"
+        places = (f"{place}{pattern}" for place in ("", f"{OUTCOMES}/*/") for pattern in patterns)
+        return any(any(self.path.glob(place)) for place in places)
+
+    @property
+    def has_several_outcomes(self) -> bool:
+        return (self / OUTCOMES).is_dir() and not self._has(MODEL)
 
     def arithmetic(self) -> str | None:
         """Returns the arithmetic of the work in this folder, so that the rest can use it too."""
@@ -231,3 +238,7 @@ def _lacks_something(results: Trained, study: Study) -> bool:
 
 
 Report = Callable[[RunFolder], object]  # draws a folder's report
+
+
+def no_report(_folder: RunFolder) -> None:
+    """Draws nothing, since that can take longer than a fit. `oncofed report` draws it later."""

@@ -104,9 +104,9 @@ class Partition:
         ).hexdigest()
 
 
-def survey_for(study: Study) -> Survey:
-    """Returns the study's examples, ready to train on."""
-    return without_test_only(study, ready_for(study, read_data(study)))
+def survey_for(study: Study, read: Survey | None = None) -> Survey:
+    """Returns the study's examples, ready to train on. read: its DATA, if that has been read."""
+    return without_test_only(study, ready_for(study, read or read_data(study)))
 
 
 def without_test_only(study: Study, surveyed: Survey) -> Survey:
@@ -159,7 +159,14 @@ def _without_effect(study: Study, surveyed: Survey) -> list[str]:
     return [f"{why}, so these have no effect: {', '.join(idle)}."] if idle else []
 
 
-def read_data(study: Study, *, is_real_site: bool = False) -> Survey:
+def read_data(
+    study: Study,
+    *,
+    is_real_site: bool = False,
+    with_unlabelled: bool = False,
+    searched_with: Sequence[Path] = (),
+) -> Survey:
+    """Surveys the study's DATA. `survey` explains the options."""
     if not study.data:
         raise OncofedError(
             "No DATA was given. Name a folder or a label table, or set data = [...]."
@@ -173,6 +180,8 @@ def read_data(study: Study, *, is_real_site: bool = False) -> Survey:
         strict=True,
         may_lack_classes=is_real_site,
         is_real_site=is_real_site,
+        with_unlabelled=with_unlabelled,
+        searched_with=searched_with,
     )
 
 

@@ -14,6 +14,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.study.checking import checked
 from oncofed.study.file import read_study_file, study_file
 from oncofed.study.grids import by_setting, methods_in
+from oncofed.study.outcomes import refuse_several_outcomes
 from oncofed.study.schema import Study
 from oncofed.study.settings import InspectSettings
 
@@ -53,6 +54,8 @@ class GivenSettings:
                 if flags.get(f"{name}s") is not None:
                     raise OncofedError(f"--{name} and --{name}s say the same thing. Give only one.")
                 values.pop(f"{name}s", None)
+        if flags.get("label_column") is not None:
+            values.pop("label_columns", None)
         return GivenSettings(values, self.files).overridden(flags)
 
     def without(self, names: Collection[str]) -> "GivenSettings":
@@ -112,4 +115,6 @@ def inspect_settings_from(config: Path, flags: Mapping[str, Any]) -> InspectSett
         known = Study.model_fields.keys() - MethodSettings.model_fields.keys()
         values = {key: value for key, value in values.items() if key in known}
     study = GivenSettings(values, dict.fromkeys(values, path)).study(**flags)
+    if study.has_several_outcomes:
+        refuse_several_outcomes(study, "inspect")
     return checked(InspectSettings, study.model_dump(include=set(InspectSettings.model_fields)))

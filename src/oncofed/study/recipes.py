@@ -63,10 +63,12 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
         values = values | {"frozen_stages": "all"}
     if given.get("time_column") and given.get("event_column"):
         values = values | _FOR_SURVIVAL
+    has_a_head = (word("head") or values["head"]) == "closed-form"
+    if given.get("label_columns") and has_a_head:  # rounds would read the images for each outcome
+        values = values | {"rounds": 0}
     if given.get("epsilon") is None:
         return values
     # Rounds take half of the budget from the head, and on few patients give little back.
-    has_a_head = (word("head") or values["head"]) == "closed-form"
     return values | UNDER_EPSILON | ({"rounds": 0} if has_a_head else {})
 
 

@@ -29,6 +29,7 @@ from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
 from oncofed.study.conflicts import check_protections
 from oncofed.study.grids import GRIDS
+from oncofed.study.outcomes import check_outcomes, with_columns_sorted_out
 from oncofed.study.recipes import recipe_values
 from oncofed.study.settings import (
     Particulars,
@@ -102,6 +103,9 @@ class Study(StudySettings):
         study._aim = aim
         return study
 
+    def of_each_outcome(self) -> dict[str, Self]:
+        return {c: self.model_copy(update={"label_column": c}) for c in self.label_columns}
+
     @field_validator("weights")
     @classmethod
     def _absolute_if_a_file(cls, weights: str) -> str:
@@ -124,6 +128,7 @@ class Study(StudySettings):
     def _fill_in(cls, given: dict[str, Any], validate: Any) -> Self:
         """Adds what the scenario, the recipe and the method say of the settings left out."""
         chosen = {key: value for key, value in given.items() if value is not None}
+        chosen = with_columns_sorted_out(chosen)
         values = chosen | _scenario_values(chosen)
         method = MethodSettings(method=values.get("method", "fedavg")).method
         check_options(method)
@@ -132,6 +137,7 @@ class Study(StudySettings):
         study = validate(recipe_values(values) | values | {"method": method})
         if study.classes:
             refuse_what_needs_cancer(study)
+        check_outcomes(study)
         check_survival(study)
         _check_lesions(study)
         read = {name: getattr(study, name) for name in _read_by(method)}

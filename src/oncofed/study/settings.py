@@ -16,6 +16,8 @@ from oncofed.models.settings import ModelSettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.training.settings import HardwareSettings, TrainingSettings
 
+MOST_OUTCOMES = 200
+
 
 def _as_text(path: Any) -> Any:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
@@ -80,6 +82,11 @@ class InspectSettings(ReadingSettings, Preparation):
 
 class RunSettings(Settings):
     data: tuple[Path, ...] = Field((), description="Folders or label tables; each is a site.")
+    label_columns: Names = Field(
+        (),
+        max_length=MOST_OUTCOMES,
+        description="A repeated --label-column, as a run stores it. Each column is an outcome.",
+    )
     recipe: Annotated[Literal["robust", "paper"], AnyCase] = Field(
         "robust", description="A set of defaults: robust, or paper as the studies trained."
     )
@@ -123,3 +130,8 @@ class StudySettings(
     RunSettings,
 ):
     """The fields of a `Study`, which fills in their defaults and checks them together."""
+
+    @property
+    def has_several_outcomes(self) -> bool:
+        """Whether it stands for a study of each of `label_columns`, and is not one of those."""
+        return bool(self.label_columns and not self.label_column)

@@ -27,7 +27,8 @@ def refuse_what_survival_lacks(settings: Settings) -> None:
 
 def check_survival(study: StudySettings) -> None:
     """Checks a study's outcome and covariates, and for survival all else."""
-    if study.covariate and (event := study.event_column or study.label_column):
+    events = filter(None, (study.event_column, study.label_column, *study.label_columns))
+    for event in events if study.covariate else ():
         from oncofed.data.columns.cells import columns_in  # these import numpy
         from oncofed.data.survival.leakage import refuse_follow_up_by_name
 

@@ -17,6 +17,7 @@ from oncofed.runs import folder as files
 from oncofed.runs.results import Results, write_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
+from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.runs.results.survival import SurvivalResults, SurvivalScored
 
 _WITHHELD = ("data", "boxes", "clinical", "patient_pattern", "custom_scenarios", "scheduler")
@@ -90,6 +91,8 @@ def _anonymous(results: Results) -> Results:
         rows = [row | {"problem": row["problem"] and "see its own report"} for row in results.rows]
         scenarios = [dealing.model_copy(update={"notes": []}) for dealing in results.scenarios]
         changes |= {"rows": rows, "scenarios": scenarios}
+    elif isinstance(results, OutcomesResults):
+        changes |= {"outcomes": {c: _anonymous(one) for c, one in results.outcomes.items()}}
     else:  # a subgroup's column may hold anything, patients' IDs too
         cohort = [part.model_copy(update={"values": {}}) for part in results.cohort]
         changes |= {"subgroups": {}, "cohort": cohort}

@@ -53,7 +53,9 @@ class Tracker:
         if self._has_failed:
             return
         with self._tolerating_failure():
-            logged = results.model_dump(include={"settings", "history", "test", "rows", "trials"})
+            logged = results.model_dump(
+                include={"settings", "history", "test", "rows", "trials", "significance"}
+            )
             digest = sha256(json.dumps(logged, sort_keys=True).encode()).hexdigest()
             query = f"tags.`{_DIGEST}` = '{digest}'"
             if not self._run and self._client.search_runs([self._experiment], query):
@@ -66,6 +68,9 @@ class Tracker:
                     child = self._begin(row["folder"].removeprefix(f"{files.RUNS}/"), parent=run)
                     self._log(child, read_run_results(self._folder / row["folder"] / files.METRICS))
                     self._client.set_terminated(child)
+            for column, one in results.outcomes.items() if results.kind == "outcomes" else ():
+                self._log(child := self._begin(column, parent=run), one)
+                self._client.set_terminated(child)
             with disclosure.anonymous_report(results, self._folder) as page:
                 self._client.log_artifact(run, str(page))
             self._client.set_tag(run, _DIGEST, digest)

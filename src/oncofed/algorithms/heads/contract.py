@@ -49,6 +49,9 @@ class HeadFit(Protocol):
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
         """Returns the head for each penalty."""
 
+    def in_order(self, ridge_penalties: Sequence[float]) -> Sequence[float]:
+        """Returns the penalties, with the one that the training sums favour first."""
+
 
 @dataclass(frozen=True)
 class HeadSolver(ABC):

@@ -133,6 +133,9 @@ class Discriminant:
         )
         self._variances, self._means = variances.clamp(min=0), gaps / self._deviation @ self._axes
 
+    def in_order(self, ridge_penalties: Sequence[float]) -> Sequence[float]:
+        return ridge_penalties
+
     def heads(self, ridge_penalties: Iterable[float]) -> Heads:
         """Returns a head for each penalty, as `Ridge` scales it, for equally common classes."""
         weights, biases = [], []

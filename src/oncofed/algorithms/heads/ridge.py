@@ -124,6 +124,21 @@ class Ridge:
             biases.append(scale * (self._shares * targets).sum() - weights[-1] @ self._mean)
         return Heads(torch.stack(weights), torch.stack(biases))
 
+    def in_order(self, ridge_penalties: Sequence[float]) -> Sequence[float]:
+        """Sorts by the marginal likelihood (MacKay, 1992), so a faint outcome gets a firm penalty.
+
+        Weighted images count as the equal ones that would be as precise (Kish, 1965).
+        """
+        images = 1 / (self._shares * self._per_image).sum().clamp(min=1e-12)
+        cross = torch.einsum("sc,scf->f", self._shares * _SIGNS, self._means)
+
+        def surprise(ridge_penalty: float) -> float:
+            unexplained = (1 - cross @ self._fit(_SIGNS, ridge_penalty)).clamp(min=1e-12)
+            volume = (self._variances / (ridge_penalty * len(self._variances))).log1p().sum()
+            return float(images * unexplained.log() + volume)
+
+        return sorted(ridge_penalties, key=surprise)
+
     def targets(self, ridge_penalty: float) -> Tensor:
         """Returns ±1 as (sites, classes), shifted so that each site's *new* images centre on zero.
 

@@ -26,6 +26,9 @@ class Similarity:
     families: list[int]  # with its copies
     fields: list[int]  # with its copies and overlapping neighbours, and theirs in turn
 
+    def of_first(self, count: int) -> "Similarity":
+        return Similarity(self.families[:count], self.fields[:count])
+
     def parted(self, alone: Sequence[bool]) -> "Similarity":
         """Returns a copy in which each image that is marked `alone` is like no other."""
 

@@ -26,6 +26,7 @@ from oncofed.data.slides.tissue import Tissue, tissue_of
 from oncofed.data.sources.listing import FEATURE_SUFFIXES
 
 _SMALL_BAG, _MOST_KEPT = 2**15, 2048  # values in a bag, and such bags: 270 MB at most
+_MOST_MOMENTS = 10_000  # bags: 250 MB with 1,536 features
 _MOST_READERS = 4  # each may hold a few hundred megabytes
 _FAR_LARGER = 30  # times the median slide's features, as a root mean square
 # Raise this when a file would be described otherwise. Its cached embedding stays valid.
@@ -158,8 +159,12 @@ def sample_of(info: ImageInfo, most: int, random: np.random.Generator) -> np.nda
         return file.rows(np.sort(random.choice(len(file), most, replace=False)))
 
 
+@lru_cache(_MOST_MOMENTS)
 def moments_of(info: ImageInfo) -> np.ndarray:
-    """Returns (2, features): the mean of a bag's tiles, and of their squares."""
+    """Returns (2, features): the mean of a bag's tiles, and of their squares.
+
+    They are kept, so that the heads of all folds and outcomes need only one pass over the tiles.
+    """
     assert isinstance(info, BagInfo)
     sums = ([(c.astype(float) ** power).sum(axis=0) for power in (1, 2)] for c in chunks_of(info))
     return np.sum(list(sums), axis=0) / info.tiles

@@ -28,6 +28,7 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
     source = _read_with_clinical(path, settings) if settings.clinical else _read(path, settings)
     blanks = {n for n in {e.class_name for e in source.entries} if not is_an_outcome(n, settings)}
     source.without_outcome += [e.path for e in source.entries if e.class_name in blanks]
+    source.unlabelled += [entry for entry in source.entries if entry.class_name in blanks]
     source.entries = [entry for entry in source.entries if entry.class_name not in blanks]
     if not source.entries:
         problems = source.unusable_rows + source.rows_without_file
@@ -39,7 +40,8 @@ def read_source(path: Path, settings: SourceSettings) -> Source:
         raise NoLabelsError(f"No labelled images were found in {path}. {why}")
     for role in ("patient", "site", "split"):
         if settings.ignores(role):
-            source.entries = [replace(entry, **{role: None}) for entry in source.entries]  # type: ignore[arg-type]
+            for entries in (source.entries, source.unlabelled):
+                entries[:] = [replace(entry, **{role: None}) for entry in entries]  # type: ignore[arg-type]
     return source
 
 

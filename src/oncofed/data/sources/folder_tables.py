@@ -93,6 +93,7 @@ def _joined(tables: list[Source], splits: list[Split | None], listing: Listing) 
         source.unusable_rows += table.unusable_rows
         source.rows_without_file += table.rows_without_file
         source.without_outcome += table.without_outcome
+        source.unlabelled += [replace(e, split=e.split or default) for e in table.unlabelled]
         source.notes += table.notes
         source.warnings += table.warnings
         source.rows |= table.rows

@@ -35,7 +35,8 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
         _refuse_rows_of_folders(path, locator)
         raise
     columns = {role: sheet.header[column] for role, column in roles.items()}
-    source = Source(path, "label table", columns=columns)
+    blanks = Source(path, "")  # whose problems stop no run
+    source = Source(path, "label table", columns=columns, unlabelled=blanks.entries)
     matches = locator.find_all([cells[roles["path"]] for _, cells in sheet.rows])
     matches = [_without_masks(files, path.parent) if len(files) > 1 else files for files in matches]
     if not any(len(files) == 1 for files in matches):
@@ -57,6 +58,7 @@ def read_table(path: Path, settings: SourceSettings, listing: Listing | None = N
                 _add(source, number, values, files, overflows=overflows)
             else:
                 source.without_outcome.append(files[0] if files else path.parent / values["path"])
+                _add(blanks, number, values | {"label": ""}, files, overflows=False)
     source.entries = list(dict.fromkeys(source.entries))
     labelled = {entry.path for entry in source.entries}
     source.without_outcome = [f for f in dict.fromkeys(source.without_outcome) if f not in labelled]

@@ -108,6 +108,8 @@ class ClinicalTable:
             values["label"] = outcomes
             if labels and not outcomes:
                 source.without_outcome.append(entry.path)
+                if not (_of_two_sites(fitting) or _why_unusable(entry, values, columns)):
+                    source.unlabelled.append(_filled(entry, match.patient, values))
             elif cause := _of_two_sites(fitting) or _why_unusable(entry, values, columns):
                 source.unusable_rows.append(Problem(where, cause))
             else:

@@ -42,22 +42,29 @@ from oncofed.privacy.settings import (
     check_enough_sites,
 )
 from oncofed.runs.folder import EVALUATIONS, REPORT, Report, RunFolder
+from oncofed.runs.outcomes.surveys import read_outcomes
 from oncofed.runs.partition import check_are_sites, read_data
 from oncofed.runs.results import Trained
+from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.study.analyses import analyses_in
 from oncofed.study.file import as_toml
 from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
 
-def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained:
+def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained | OutcomesResults:
     given = GivenSettings({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
     plain_study = given.without(PrivacySettings.model_fields).study()
     count = len(plain_study.data) - len(plain_study.test_only)
     study = study_for_sites(given, count, folder.definition("federation"))
     if study.classes != ALL_CLASSES:
         folder.check(study, kind="federation")
-    survey = read_data(study)
+    # Sites join with the first outcome's labels, and answer for the others from their columns.
+    joined, survey = (
+        next(iter(read_outcomes(study).values()))
+        if study.has_several_outcomes
+        else (study, read_data(study))
+    )
     check_is_embedded(survey, study)
     study = study.model_copy(update={"classes": survey.classes})
     rows = sorted(
@@ -67,7 +74,7 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained
     )
     fingerprint = f"{derive(0, *_names(survey), *rows):x}"
     folder.check(study, fingerprint, kind="federation")
-    results = folder.finished(study)
+    results: Trained | OutcomesResults | None = folder.finished(study)
     is_tested = not study.test_only or any(folder.path.glob(f"{EVALUATIONS}/at-*/{REPORT}"))
     if results and is_tested and analyses_in(study).items() <= results.settings.items():
         return results
@@ -87,9 +94,9 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained
         processes = {home.path: stack.enter_context(started(home.path, "serve"))}
         settings = {}
         for number, site in enumerate(sites):
-            values = _site_settings(study, survey, number) | {
-                "boxes": _site_boxes(survey, number, site)
-            }
+            values = _site_settings(
+                joined.model_copy(update={"classes": survey.classes}), survey, number
+            ) | {"boxes": _site_boxes(survey, number, site)}
             write_text(config := site / "site.toml", as_toml(values, "This site's settings."))
             arguments = [study.data[number], "--config", config]
             if study.method not in SHIPPED:  # whoever rehearses is every site's engineer
@@ -188,7 +195,11 @@ def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
         known = set(map(category_of, [*survey.labels[number], *values["exclude"]]))
         values["exclude"] += sorted(name for name in present if category_of(name) not in known)
     values["allow_exact"] = study.exact
-    values["allow_column"] = [*Question.of(study).columns, *columns_read_by(study)]
+    values["allow_column"] = [
+        *Question.of(study).columns,
+        *study.label_columns,
+        *columns_read_by(study),
+    ]
     values["where"] = []  # which the study itself asks for
     for side, flag in enumerate(() if study.classes else ("negative", "positive")):
         values[flag] = [name for name, label in survey.labels[number].items() if label == side]

@@ -38,7 +38,8 @@ def check_policy(study: Study, question: Question, policy: SiteSettings) -> None
             Code.CLASSES, f"the study is of {wanted!a:.200}, and this site of {joined}"
         )
     its_labels = column_key(policy.label_column or "")
-    further = [column for column in question.columns if column_key(column) != its_labels]
+    asked = *question.columns, *study.label_columns
+    further = [column for column in asked if column_key(column) != its_labels]
     _check_columns([*further, *columns_read_by(study)], policy)
 
 

@@ -14,7 +14,7 @@ from oncofed.targets import target_for
 # The settings that a description words in a line of their own.
 _HAVE_OWN_LINE = {"model", "method", "validation_share", "test_share", "covariate"}
 _HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images", "folds"}
-_HAVE_OWN_LINE |= {"test_only", *OF_THE_TASK, *Particulars.model_fields}
+_HAVE_OWN_LINE |= {"test_only", "label_columns", *OF_THE_TASK, *Particulars.model_fields}
 _NOT_STATED = "not stated"
 
 
@@ -29,7 +29,7 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
         "Ethics reference": study.ethics or _NOT_STATED,
         "Proposed": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "Sites": ", ".join(header.sites),
-        "Task": target_for(study.classes, header.question.outcome(study)).question,
+        "Task": _task(header, study),
         "Cohort": " and ".join(header.question.where),
         **_work(header, study),
         "Model": _model(header, study, holds_slides),
@@ -57,6 +57,23 @@ def is_a_query_of(kind: type[queries.Query], study: Study) -> bool:
         and (study.aim or "training") in kind.serves
         and kind.is_of_survival in (None, study.is_of_survival)
     )
+
+
+def _task(header: RunHeader, study: Study) -> str:
+    questions = [
+        header.question.model_copy(update={"label_column": c}) for c in study.label_columns
+    ]
+    tasks = [
+        target_for(study.classes, q.outcome(study)).question for q in questions or [header.question]
+    ]
+    if not questions:
+        return tasks[0]
+    cost = (
+        "All of them together have the cost below."
+        if study.epsilon
+        else "Two outcomes' sums can differ by a single patient, whose features they then show."
+    )
+    return f"{'; '.join(tasks)}. What is listed below leaves once for each of these. {cost}"
 
 
 def _work(header: RunHeader, study: Study) -> dict[str, str]:
@@ -120,7 +137,10 @@ def _model(header: RunHeader, study: Study, holds_slides: bool | None) -> str:
 
 def _columns(header: RunHeader, study: Study) -> str:
     uses = {
-        "the outcome and the cohort are read from": header.question.columns,
+        "the outcome and the cohort are read from": [
+            *study.label_columns,
+            *header.question.columns,
+        ],
         "the time of follow-up is read from": list(filter(None, [study.time_column])),
         "the model reads": study.covariate,
         "subgroups are scored by": study.subgroup,

@@ -77,7 +77,7 @@ class StudyGate:
             )
             if len(roster.keys) < masker.fewest:
                 raise RefusalError(Code.TOO_FEW_SITES, f"a sum needs {masker.fewest} sites")
-        check_is_approved(self._folder, header, self.study, self.policy, roster)
+        check_is_approved(self._folder, header.as_approved, self.study, self.policy, roster)
         self.keys.pin(roster)
         return masker
 

@@ -104,8 +104,13 @@ class PrivateGate(StudyGate):
             keys = {charge.key for charge in ledger.charges() if charge.run == self.header.run}
             if keys and key not in keys:  # or one approval would be spent twice
                 raise RefusalError(Code.STATE_LOST, "it was charged, and its journal is gone")
+            if (study := self.header.as_approved).run != self.header.run:
+                # One charge covers all outcomes. Each one's own entry shows that it has begun.
+                if query and ledger.has_room(study.digest, cost, caps):
+                    ledger.charge(key, self.header.run, (0, 0), caps)
+                key = study.digest
             if query:
-                has_room = ledger.charge(key, self.header.run, cost, caps, alone)
+                has_room = ledger.charge(key, study.run, cost, caps, alone)
             else:
                 has_room = ledger.has_room(key, cost, caps)
         except DamagedError as error:

@@ -13,7 +13,7 @@ from oncofed.data.survey import Survey
 from oncofed.experiments.folds.plan import FoldRun, runs_of
 from oncofed.experiments.workers import Job, threads_per_worker, workers_for
 from oncofed.federation.failures import DIVERGED
-from oncofed.runs.folder import Report, RunFolder
+from oncofed.runs.folder import Report, RunFolder, no_report
 from oncofed.runs.partition import Partition, partition, survey_for
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.resume import start_or_resume
@@ -26,11 +26,15 @@ if TYPE_CHECKING:
 
 
 def cross_validate(
-    study: Study, folder: RunFolder, report: Report, workers: WorkerSettings
+    study: Study,
+    folder: RunFolder,
+    report: Report,
+    workers: WorkerSettings,
+    surveyed: Survey | None = None,
 ) -> RunResults:
-    """Starts, resumes or extends a run of folds."""
+    """Starts, resumes or extends a run of folds. surveyed: its DATA, if that has been read."""
     folder.check(study)  # before reading any image
-    survey = survey_for(study)
+    survey = surveyed or survey_for(study)
     whole = with_columns_checked(partition(study, survey))
     connect = partial(_after_folds, whole, survey, folder, workers)
     analyse = partial(analysed_again, whole, folder)
@@ -64,7 +68,7 @@ def _run(runs: list[FoldRun], survey: Survey, folder: RunFolder, settings: Worke
     failures = []
     with workers_for(settings) as workers, bar("Folds", len(runs)) as advance:
         for run in runs:
-            work = partial(train, folder=run.home, report=_no_report, surveyed=survey)
+            work = partial(train, folder=run.home, report=no_report, surveyed=survey)
             workers.add(Job(work, run.dealt.study, folder.path, run.place))
         for number, (job, failure) in enumerate(workers.results(), start=1):
             advance(1)
@@ -75,7 +79,3 @@ def _run(runs: list[FoldRun], survey: Survey, folder: RunFolder, settings: Worke
     if failures:
         kind = DivergedError if any(DIVERGED in message for message in failures) else RunFailedError
         raise kind(f"{counted(len(failures), 'fold')} failed. {failures[0]}")
-
-
-def _no_report(_folder: RunFolder) -> None:
-    """Draws nothing, since that can take longer than a fold. `oncofed report` draws a fold's."""

@@ -143,6 +143,8 @@ def chosen_head(
     """Returns the weights with the new head, how they validate, and the ridge penalty chosen."""
     signature = aggregator.context.signature
     penalties = signature.ridge_penalties(aggregator.context.settings.head_strength)
+    if signature.bags:  # single images are often many to a patient, which would mislead it
+        penalties = fit.in_order(penalties)
     heads, tried = fit.heads(penalties), [signature.target.no_validation()]
     if validates:
         query = queries.TryHeads(weights, heads, balance.within_sites)

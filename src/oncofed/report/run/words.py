@@ -46,12 +46,7 @@ def what_is_unscored(results: OfOneModel) -> str:
 
 
 def headline_auc(results: OfOneModel) -> Estimate:
-    """Returns the AUC to lead with: within sites, if a model could gain by recognising the site."""
-    if isinstance(results, RunResults) and results.seen and results.within_site_auc is not None:
-        return Estimate(results.within_site_auc, results.seen.within_sites.unseen.interval)
-    if results.leads_within_sites:
-        return Estimate(results.within_site_auc, results.within_site_interval)
-    return estimate(results, "auc")
+    return measured(results.headline)
 
 
 def why_within_sites(results: OfOneModel) -> str:

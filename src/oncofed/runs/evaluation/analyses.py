@@ -57,7 +57,8 @@ def analysed(
         changes = _operating(results, tested.predictions, settings, seed)
     changes |= of_subgroups(parts, lambda part: scored(part, seed), heterogeneity)
     changes["cohort"] = cohort_parts(cohort, columns, covariates)
-    if confounders := confounders_among(tested, results.test.auc, seed):
+    is_one_fold = results.settings.get("fold")  # whose few images the whole run takes up
+    if not is_one_fold and (confounders := confounders_among(tested, results.test.auc, seed)):
         changes["confounders"] = confounders
     return _with_order(results.model_copy(update=changes))
 

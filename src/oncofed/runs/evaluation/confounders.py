@@ -13,6 +13,7 @@ import numpy as np
 from oncofed.base.errors import OncofedError
 from oncofed.data.columns.subgroups import BLANK, OTHER, subgroups_of
 from oncofed.data.records import Image
+from oncofed.data.survival.leakage import is_follow_up
 from oncofed.data.tables.sheet import column_key
 from oncofed.metrics.intervals import intervals
 from oncofed.metrics.records import Measured, Scored
@@ -80,6 +81,8 @@ def explains(auc: float, alone: float, within: float) -> bool:
 def columns_of_few_values(images: Sequence[Image]) -> Iterator[tuple[str, np.ndarray]]:
     """Yields each column that sorts the images into a few groups, with each image's group."""
     headings = {column_key(name): name for image in images for name in image.cells if name}
+    # What came of the disease later is no cause of what the images show.
+    headings = {key: name for key, name in headings.items() if not is_follow_up(name)}
     sites = np.unique([image.site for image in images], return_inverse=True)[1]
     for heading in headings.values():
         with suppress(OncofedError):  # such as a column with too many values

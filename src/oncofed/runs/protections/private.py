@@ -36,7 +36,9 @@ _PATIENT_AT_TWO_SITES = (
 def budget_of(study: Study) -> Budget:
     assert study.epsilon
     budget = Budget(study.epsilon, study.delta, study.rounds, study.head == "closed-form")
-    budget = replace(budget, hazard_share=0.07 * study.is_of_survival)
+    budget = replace(
+        budget, hazard_share=0.07 * study.is_of_survival, n_outcomes=len(study.label_columns) or 1
+    )
     if study.aim is None:  # a simulation's scores have no noise, and its folds are runs
         return budget
     if study.aim == "inspection":

@@ -7,16 +7,18 @@ from typing import Annotated, Any
 from pydantic import Discriminator, Tag, TypeAdapter, ValidationError
 
 from oncofed.base import formats
+from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_json
 from oncofed.base.formats import Stored
 from oncofed.runs.results.grid import ComparisonResults, TuningResults
 from oncofed.runs.results.model import EvaluationResults, RunResults
+from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.runs.results.survival import SurvivalResults
 
 Trained = RunResults | SurvivalResults
 Evaluated = EvaluationResults | SurvivalResults
 AnyModel = RunResults | EvaluationResults | SurvivalResults
-Results = AnyModel | ComparisonResults | TuningResults
+Results = AnyModel | ComparisonResults | TuningResults | OutcomesResults
 
 
 def _tag_of(stored: Any) -> object:
@@ -33,6 +35,7 @@ _Tagged = Annotated[
     | Annotated[EvaluationResults, Tag("evaluate")]
     | Annotated[ComparisonResults, Tag("compare")]
     | Annotated[TuningResults, Tag("tune")]
+    | Annotated[OutcomesResults, Tag("outcomes")]
     | Annotated[SurvivalResults, Tag("survival")],
     Discriminator(_tag_of),
 ]
@@ -57,9 +60,19 @@ def read_run_results(path: Path) -> RunResults:
 
 def read_trained(path: Path) -> Trained:
     """Reads the results of a run, whatever its model predicts."""
-    results = read_results(path)
+    results = read_one(path)
     if not isinstance(results, Trained) or results.kind == "evaluate":
         raise formats.damaged(path)
+    return results
+
+
+def read_one(path: Path) -> Results:
+    """Reads results, and refuses those of several outcomes."""
+    if isinstance(results := read_results(path), OutcomesResults):
+        example = path.parent / next(iter(results.folders.values()))
+        raise OncofedError(
+            f"{path.parent} holds several outcomes. Give the folder of one, such as {example}."
+        )
     return results
 
 

@@ -74,6 +74,13 @@ class TestSummary(Scored):
         """Whether the headline is the AUC within sites, since the site predicts the label."""
         return has_some_skill(self.site_only_auc) and self.within_site_auc is not None
 
+    @property
+    def headline(self) -> Measured:
+        """The AUC to lead with: within sites, if a model could gain by recognising the site."""
+        if self.leads_within_sites:
+            return Measured(value=self.within_site_auc, interval=self.within_site_interval)
+        return Measured(value=self.test.auc, interval=self.intervals.auc)
+
 
 class Case(Record):
     """A picture in the report: one of the most confident calls."""
@@ -301,6 +308,13 @@ class RunResults(ModelResults):
     not_reached: list[str] = Field([], description="Real sites that lack a score or the model.")
     withdrawals: list[str] = Field([], description="Which models hold a former member's data.")
     seconds: float
+
+    @property
+    def headline(self) -> Measured:
+        if self.seen and self.within_site_auc is not None:
+            interval = self.seen.within_sites.unseen.interval
+            return Measured(value=self.within_site_auc, interval=interval)
+        return super().headline
 
     @property
     def kept_rounds(self) -> list[int]:

@@ -12,7 +12,6 @@ from oncofed.data.account import SplitCounts
 from oncofed.data.columns.subgroups import Subgroups
 from oncofed.data.outcome import Outcome
 from oncofed.data.records import Image
-from oncofed.data.survival.leakage import is_follow_up
 from oncofed.data.tables.sheet import column_key
 from oncofed.metrics.shortcuts import has_some_skill
 from oncofed.metrics.survival.concordance import pair_sums, share_of, site_sums, within
@@ -144,7 +143,7 @@ def _inputs_of(images: Sequence[Image], covariates: Covariates) -> np.ndarray:
 def _confounders(
     risks: ImageRisks, pairs: np.ndarray, outcome: Outcome, covariates: Covariates
 ) -> list[SurvivalConfounder]:
-    """Tries each column of the tables, but for follow-up and for what the model itself reads."""
+    """Tries each column of the tables, but for what the model itself reads."""
     kept, c_index, found = risks.kept, share_of(pairs).value, []
     if c_index is None or not has_some_skill(c_index):
         return []
@@ -155,7 +154,7 @@ def _confounders(
     for column, values in confounders.columns_of_few_values(risks.images):
         n_values = values.max() + 1
         is_an_id = len(values) < confounders.FEWEST_A_VALUE * n_values
-        if is_an_id or column_key(column) in known or is_follow_up(column):
+        if is_an_id or column_key(column) in known:
             continue
         rates = event_rates(values, kept.times, kept.events, n_values)
         alone = share_of(within(sites, [replace(kept, risks=rates[values])])).value or 0.5

@@ -1,0 +1,1 @@
+"""Several outcomes in one command. Each is an ordinary run, in a folder of its own."""
