@@ -140,6 +140,8 @@ def test_ordered_and_pooled_grades_have_scikit_learns_kappa(tables, tmp_path):
     kappa = cohen_kappa_score(labels, calls, weights="quadratic")
     assert results["test"]["kappa"] == pytest.approx(kappa) and kappa > 0.6
     assert results["intervals"]["kappa"][0] < kappa < results["intervals"]["kappa"][1]
+    of_sites = [site["test"]["kappa"] for site in results["sites"].values()]
+    assert min(of_sites) < results["within_site_kappa"] < max(of_sites)
     assert results["sites"]["a"]["test"]["kappa"] and results["folds"][0]["test"]["within_one"]
     for name in ("report.html", "model-card.md"):
         assert "Weighted kappa" in (tmp_path / name).read_text("utf-8")

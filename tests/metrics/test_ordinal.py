@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
-from oncofed.metrics.ordinal import ordinal_scores, with_ordinal_scores
+from oncofed.metrics.ordinal import kappa_within, ordinal_scores, with_ordinal_scores
 from oncofed.metrics.scores import confusion_matrix
 from oncofed.metrics.sums import unscored
 
@@ -39,3 +39,10 @@ def test_kappas_interval_covers_the_truth(patients, images, noise):
         scored = with_ordinal_scores(unscored(4).model_copy(update={"test": test}), trial)
         covered += scored.intervals.kappa[0] <= truth <= scored.intervals.kappa[1]
     assert covered / 150 > 0.9
+
+
+def test_calls_that_follow_only_the_site_have_no_kappa_within_sites():
+    low, high = np.outer([8, 2, 0], [7, 3, 0]), np.outer([0, 3, 7], [0, 2, 8])
+    assert ordinal_scores(low + high)["kappa"] > 0.7
+    assert kappa_within(np.array([low, high])) == pytest.approx(0)
+    assert kappa_within((low + high)[None]) == pytest.approx(ordinal_scores(low + high)["kappa"])

@@ -19,6 +19,7 @@ from oncofed.report.targets import report_of
 from oncofed.targets.binary import Binary
 from oncofed.targets.classes import Classes
 from oncofed.targets.ordered import Ordered
+from oncofed.targets.survival import Survival
 
 GRADES = "low", "middle", "high"
 
@@ -58,7 +59,8 @@ def logits_of(target, features):
 
 
 def test_every_registered_target_has_an_example_here():
-    assert set(targets.TARGETS) <= set(map(type, EXAMPLES))
+    """Survival has no validation, and no scores of labels alone. It has tests of its own."""
+    assert set(targets.TARGETS) - set(map(type, EXAMPLES)) == {Survival}
 
 
 @each_target

@@ -26,6 +26,17 @@ def ordinal_scores(confusion: np.ndarray) -> Scores:
     return {"kappa": kappa, "within_one": ratio((confusion * (steps <= 1)).sum((-2, -1)), images)}
 
 
+def kappa_within(confusions: np.ndarray) -> float | None:
+    """Returns kappa against each site's own chance, which knowing the site cannot raise.
+
+    confusions: (sites, labels, calls).
+    """
+    squares = np.subtract.outer(*[np.arange(confusions.shape[-1])] * 2) ** 2
+    labels, calls = confusions.sum(axis=2), confusions.sum(axis=1)
+    by_chance = np.einsum("si,ij,sj->s", labels, squares, calls) / labels.sum(axis=1).clip(1)
+    return 1 - float((confusions * squares).sum() / by_chance.sum()) if by_chance.sum() else None
+
+
 def with_ordinal_scores(scored: Scored, seed: int) -> Scored:
     """Adds both scores, with intervals from a Poisson bootstrap of the matrix.
 

@@ -15,6 +15,10 @@ from oncofed.targets.classes import Classes, ClassesValidation
 if TYPE_CHECKING:
     from oncofed.algorithms.heads.contract import HeadSolver
 
+# The curve's variance, over the labels'. Chosen on the grades and stages of TCGA's kidneys.
+_WIDENING = 3
+_FURTHEST = 3  # standard deviations, so that a rare end can still be called
+
 
 class Ordered(Classes):
     """The target of a study whose classes are steps on a scale, from the lowest up."""
@@ -45,15 +49,18 @@ class OrderedValidation(ClassesValidation):
         is_prior_free: bool,
         is_personal: bool = False,
     ) -> tuple[Decision, None]:
-        """Divides each probability by only the square root of its class's share.
+        """Raises the thresholds towards the ends of the scale, by a normal curve.
 
-        The likeliest class is seldom an end of the scale, and the whole share would call a rare end
-        far too often. Either lowers kappa.
+        The likeliest class is seldom an end, and dividing by its share alone would call an end far
+        too often. Kappa is highest in between, where the calls vary about as much as the labels.
         """
         decision, _ = super().decision(
             settings, training, is_prior_free=is_prior_free, is_personal=is_personal
         )
         if settings.threshold == "half":
             return decision, None
-        thresholds = np.array(decision.thresholds) / training.clip(0.5) ** 0.5
+        steps, sizes = np.arange(len(training)), training.clip(0.5)
+        squares = (steps - np.average(steps, weights=sizes)) ** 2
+        z_squared = (squares / np.average(squares, weights=sizes)).clip(0, _FURTHEST**2)
+        thresholds = np.array(decision.thresholds) * np.exp(z_squared / 2 / _WIDENING)
         return replace(decision, thresholds=tuple((thresholds / thresholds.sum()).tolist())), None

@@ -76,6 +76,12 @@ class TrendSolver(DiscriminantSolver):
     class borrows its direction from all the others.
     """
 
+    def ridge_penalties(self, features_per_tile: int) -> Sequence[float]:
+        """Prefers the next firmer penalty, since neighbouring grades differ only faintly."""
+        usual, *others = super().ridge_penalties(features_per_tile)
+        firmer = min(penalty for penalty in others if penalty > usual)
+        return list(dict.fromkeys([firmer, usual, *others]))
+
     def constrained(self, means: Tensor, counts: Tensor) -> Tensor:
         shares = counts / counts.sum().clamp(min=1e-9)
         steps = torch.arange(len(counts), dtype=means.dtype)

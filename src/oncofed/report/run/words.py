@@ -52,11 +52,14 @@ def headline_auc(results: OfOneModel) -> Estimate:
 def why_within_sites(results: OfOneModel) -> str:
     if not results.leads_within_sites:
         return ""
+    kappa = results.within_site_kappa
+    of_kappa = "" if kappa is None else f" So does kappa, which within sites is {kappa:.2f}."
     return (
         f"This is the headline, because the sites differ in their "
         f"{target_report(results).distribution}: knowing only "
         f"the site gives an AUC of {results.site_only_auc:.2f}. The AUC over all sites, "
         f"{estimate(results, 'auc').number(2)}, also rewards a model for recognising the site."
+        + of_kappa
     )
 
 

@@ -26,7 +26,7 @@ class OrderedReport(ClassesReport):
         "shrunken linear discriminant analysis with the classes' means evenly spaced along one "
         "direction, allowing for each site's offset"
     )
-    divisor = "the square root of its share in training"
+    divisor = "its share in training, with the ends of the scale held back"
     own_scores = tuple(_TITLES)
     score_titles = _TITLES | ClassesReport.score_titles
     score_meanings = _MEANINGS | ClassesReport.score_meanings

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,7 +18,7 @@ from oncofed.metrics.calibration import calibration_line
 from oncofed.metrics.heterogeneity import TESTED, heterogeneity
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.operating import operating_point, predictive_values
-from oncofed.metrics.ordinal import with_ordinal_scores
+from oncofed.metrics.ordinal import kappa_within, with_ordinal_scores
 from oncofed.metrics.records import CalibrationLine, Measured, Scored
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import OperatingSettings
@@ -77,7 +77,12 @@ def _with_order(results: _Results) -> _Results:
         has_a_matrix = isinstance(part, Scored) and part.test.confusion
         return with_ordinal_scores(part, seed=0) if has_a_matrix else part
 
-    return changed(results) if results.data.outcome.is_ordered else results
+    if not results.data.outcome.is_ordered:
+        return results
+    if len(results.sites) > 1 and results.scores_each_site:
+        confusions = np.array([site.test.confusion for site in results.sites.values()], float)
+        results = results.model_copy(update={"within_site_kappa": kappa_within(confusions)})
+    return cast(_Results, changed(results))
 
 
 def analysed_from_histogram(results: _Results, settings: OperatingSettings) -> _Results:

@@ -139,6 +139,9 @@ class ModelResults(TestSummary, OneModel):
     subgroup_tests: dict[str, dict[str, SubgroupTest]] = Field(
         {}, description="By column and score."
     )
+    within_site_kappa: float | None = Field(
+        None, description="Of ordered classes at several sites."
+    )
     confounders: list[Confounder] = Field([], description="The strongest first.")
     cases: list[Case] = Field([])
 
