@@ -24,6 +24,8 @@ nav:
       - data.md
       - mammograms.md
       - subtypes.md
+      - outcomes.md
+      - survival.md
       - slides.md
       - encoders.md
       - paper.md

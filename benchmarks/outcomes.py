@@ -22,16 +22,18 @@ from quality import row_of
 import oncofed
 from oncofed.base.process import set_up_process
 
-SEEDS = 11, 12, 13
+SEEDS = 21, 22, 23, 24, 25
 SURVIVAL = {"time_column": "os_days", "event_column": "os_event"}
 GRADE = {"label_column": "grade", "classes": "G1,G2,G3,G4", "ordered": True}
+COVARIATES = {"covariate": ["stage:I,II,III,IV", "age:20..90"]}
 GENES = "TP53", "EGFR", "KRAS", "STK11"
 PRIVATE = {"epsilon": 3, "secure_aggregation": True}
 
 
 def of_survival(run):
-    alone = run.get("rivals", {}).get("alone", {"c_index": {"value": np.nan}})
-    return {"c-index": run["test"]["c_index"], "alone": alone["c_index"]["value"]}
+    by_fold = np.mean([fold["test"]["c_index"] for fold in run["folds"]])
+    rivals = {name: rival["c_index"]["value"] for name, rival in run.get("rivals", {}).items()}
+    return {"c-index": run["test"]["c_index"], "mean of folds": by_fold} | rivals
 
 
 def of_gene(run):
@@ -45,6 +47,7 @@ def of_grade(run):
 QUESTIONS = {
     "Survival, CCRCC": ("tcga-kidney", "CCRCC", SURVIVAL | {"baselines": True}, of_survival),
     "Survival, PRCC": ("tcga-kidney", "PRCC", SURVIVAL | {"baselines": True}, of_survival),
+    "With stage and age": ("tcga-kidney", "CCRCC", SURVIVAL | COVARIATES, of_survival),
     "TP53": ("tcga-lung", "LUAD", {"label_column": "TP53", "positive": "mutant"}, of_gene),
     "TP53 of four": ("tcga-lung", "LUAD", {"label_column": GENES, "positive": "mutant"}, of_gene),
     "Grade": ("tcga-kidney", "CCRCC", GRADE, of_grade),

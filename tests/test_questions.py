@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from federations import Direct, largest_gap, own_results, run
 from making import TINY, in_this_process, rows_of, surveyed
+from outcomes import rewritten
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from slides import bag_table, write_features
 
@@ -102,6 +103,25 @@ def test_a_gene_is_named_everywhere_and_its_confounder_beside_the_headline(
 
 def _is_clear(row):
     return int(re.search(r"(\d+)\.npy", row["path"])[1]) % 3 > 0
+
+
+@pytest.mark.usefixtures("no_report")
+def test_real_sites_find_a_confounder_among_their_subgroups(tables, tmp_path):
+    settings = HEAD | GENE | {"folds": 2, "subgroup": "label:clear,papillary"}
+    link = Direct(tables, tmp_path, **SITE)
+    (real,) = run(link, tmp_path / "real", **settings)["confounders"]
+    simulated = oncofed.train(tables, out=tmp_path / "own", **settings)["confounders"]
+    (simulated,) = (one for one in simulated if one["column"] == "label")
+    assert real["alone"] == pytest.approx(simulated["alone"])
+    assert real["within"]["value"] == pytest.approx(simulated["within"]["value"], abs=0.01)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_site_that_lacks_a_covariate_still_trains_alone(tables, tmp_path):
+    blank = rewritten(tables[0], "blank.csv", ward=lambda *_: "")
+    settings = HEAD | GENE | {"covariate": "ward", "baselines": True}
+    results = oncofed.train([blank, *tables[1:]], out=tmp_path, **settings)
+    assert results["baselines"]["alone"]["blank"]["test"]["auc"] > 0.5
 
 
 def test_a_cohort_is_counted_in_the_flow_and_stated_in_the_methods(tables, tmp_path):

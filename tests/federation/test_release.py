@@ -8,6 +8,7 @@ import torch
 from federations import Direct, encoded, marked_sites, run
 from films import OF_FILMS, screening_unit
 from making import TINY, save, texture
+from outcomes import SURVIVAL, followed
 from safetensors.torch import load_file
 from slides import NAMES, bag_table
 
@@ -22,6 +23,7 @@ from oncofed.privacy.identity import Keys
 from oncofed.privacy.keystream import Keystream
 
 PAGE = (Path(__file__).parents[2] / "docs/privacy.md").read_text(encoding="utf-8")
+FOLLOW_UP = "os_days", "os_event", "age"
 ASKED = {"method": "scaffold", "covariate": "marker"}
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -86,18 +88,22 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     protected.agents.clear()
     analyses = {"baselines": True, "subgroup": "ward:A,B", "unit": "patient"}
     run(protected, tmp_path / "named", classes=named, rounds=0, epsilon=1, **analyses)
+    followed_sites = Direct(
+        [followed(tmp_path / "followed/east", 0)], tmp_path / "survival", allow_column=FOLLOW_UP
+    )
+    of_survival = SURVIVAL | {"rounds": 0, "validation_share": 0, "subgroup": "age:60", "folds": 2}
+    run(followed_sites, tmp_path / "exact-survival", **of_survival)
+    run(followed_sites, tmp_path / "private-survival", epsilon=50, **of_survival)
+    links = link, of_slides, of_films, protected, followed_sites
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {query: quoted(parts) for query, parts in rows}
     assert listed.keys() == {query.__name__ for query in queries.QUERIES}
     sent, logged = ({"Predict": set(), "PredictPersonal": set()} for _ in range(2))
-    for _, query, reply in link.sent + of_slides.sent + of_films.sent + protected.sent:
+    for _, query, reply in (one for own in links for one in own.sent):
         tensors, header = messages._decode(reply)
         assert header.keys() == {"version", "code"}
         sent.setdefault(type(query).__name__, set()).update(name.split("/")[0] for name in tensors)
-    log = "".join(
-        (own.folder / "east/messages.log").read_text()
-        for own in (link, of_slides, of_films, protected)
-    )
+    log = "".join((own.folder / "east/messages.log").read_text() for own in links)
     for query, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
         logged.setdefault(query, set()).update(set(parts.split(", ")) - {"nothing"})
     assert sent == logged

@@ -234,7 +234,7 @@ def evaluate(
     from oncofed.report import draw_report
     from oncofed.runs.folder import RunFolder
 
-    finished = RunFolder(absolute(run))
+    (finished := RunFolder(absolute(run))).refuse_several_outcomes()
     sites = Register(home).testers_for(finished, site or [])
     study = study_to_evaluate(finished, settings, len(sites))
     with _connected(home, []) as (link, desk):

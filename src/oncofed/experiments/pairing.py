@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.files import rows_in
 from oncofed.base.formats import Record
 from oncofed.base.wording import counted
 from oncofed.metrics.heterogeneity import TESTED
@@ -19,7 +20,6 @@ from oncofed.runs import folder as files
 from oncofed.runs.evaluation.others import compared
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.predictions import StoredPredictions, read_predictions
-from oncofed.runs.results import read_one
 from oncofed.runs.results.model import AucWithinSites
 
 
@@ -81,13 +81,13 @@ def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:
 
 
 def _predictions_of(folder: RunFolder) -> StoredPredictions:
-    results = (folder / files.METRICS).is_file() and read_one(folder / files.METRICS)
-    if not (results and (folder / files.PREDICTIONS).is_file()):
+    folder.refuse_several_outcomes()
+    if not ((folder / files.METRICS).is_file() and (folder / files.PREDICTIONS).is_file()):
         raise OncofedError(
             f"{folder.path} is no finished run with a {files.PREDICTIONS}. Give the folder of a "
             "`train` or an `evaluate`; of a grid, one under runs/; of a real federation, a site's."
         )
-    if results.data.outcome.time:
+    if any("risk" in row for row in rows_in(folder / files.PREDICTIONS)):
         raise OncofedError(
             f"{folder.path} is a run of survival, which this command cannot compare. --baselines "
             "and --covariate set such a model against others, within its own run."

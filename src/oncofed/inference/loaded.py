@@ -18,7 +18,7 @@ from oncofed.data.records import Cells
 from oncofed.data.slides.kinds import BagKind, Embedding, common_kind
 from oncofed.models.file import read_model
 from oncofed.runs.folder import METRICS, MODEL, RunFolder
-from oncofed.runs.results import read_one, read_results
+from oncofed.runs.results import read_results
 from oncofed.study.settings import InferenceSettings
 from oncofed.targets.survival import RISK_GROUPS
 
@@ -72,8 +72,7 @@ class LoadedModel:
 
     def __init__(self, path: Path, settings: InferenceSettings) -> None:
         self.named, self.settings = path, settings  # a run's folder, or a file
-        if RunFolder(path).has_several_outcomes:
-            read_one(path / METRICS)
+        RunFolder(path).refuse_several_outcomes()
         self.path = path / MODEL if path.is_dir() else path
         self.classifier, self.metadata = read_model(self.path)
         self.view, self.target = (

@@ -137,6 +137,13 @@ class RunFolder:
     def has_several_outcomes(self) -> bool:
         return (self / OUTCOMES).is_dir() and not self._has(MODEL)
 
+    def refuse_several_outcomes(self) -> None:
+        if self.has_several_outcomes:
+            example = min((self / OUTCOMES).iterdir(), default=self / OUTCOMES / "COLUMN")
+            raise OncofedError(
+                f"{self.path} holds several outcomes. Give the folder of one, such as {example}."
+            )
+
     def arithmetic(self) -> str | None:
         """Returns the arithmetic of the work in this folder, so that the rest can use it too."""
         return (self.mark("train") or {}).get("arithmetic") if self._has_work() else None

@@ -21,6 +21,8 @@ SPANS = 4  # up to the horizon, in each of which the baseline hazard is taken to
 _PENALTIES = 2 ** np.arange(-5, 6.1, 0.5)  # times the number of features
 # The penalty with the highest marginal likelihood gave risks that were too sure on TCGA's kidneys.
 _CAUTION = 2
+# A few events say little of the penalty, so it has a log-normal prior: its median, and its spread.
+_USUAL_PENALTY, _PENALTY_STD = 3, 0.3
 _COVARIATE_PENALTY = 1.0  # a standard normal prior on each log hazard ratio
 _MOST_STEPS, _TOLERANCE = 30, 1e-3
 
@@ -52,7 +54,7 @@ def fit_cox(
     if events < 1e-6 or of_image.trace() < 1e-6:  # no event had anybody to be set against
         return np.zeros((len(parts), width))
     deviations = deviations_in(torch.from_numpy(of_image / events), 0).numpy()
-    penalty = (ridge_penalty or 0) * events * len(image) or _CAUTION * _likeliest_penalty(
+    penalty = (ridge_penalty or 0) * events * len(image) or _likeliest_penalty(
         of_image / np.outer(deviations, deviations), gradient[image] / deviations
     )
     penalties = np.append(penalty * deviations**2, [_COVARIATE_PENALTY] * n_covariates)
@@ -87,7 +89,8 @@ def _likeliest_penalty(information: np.ndarray, gradient: np.ndarray) -> float:
     variances, axes = np.linalg.eigh(information)
     penalties, variances = len(gradient) * _PENALTIES[:, None], variances.clip(0)
     evidence = (gradient @ axes) ** 2 / (variances + penalties) - np.log1p(variances / penalties)
-    return float(penalties[evidence.sum(axis=1).argmax(), 0])
+    surprise = (np.log(_CAUTION * _PENALTIES / _USUAL_PENALTY) / _PENALTY_STD) ** 2
+    return _CAUTION * float(penalties[(evidence.sum(axis=1) - surprise).argmax(), 0])
 
 
 def _maximum(

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from pydantic import Discriminator, Tag, TypeAdapter, ValidationError
 
 from oncofed.base import formats
-from oncofed.base.errors import OncofedError
 from oncofed.base.files import write_json
 from oncofed.base.formats import Stored
 from oncofed.runs.results.grid import ComparisonResults, TuningResults
@@ -60,19 +59,9 @@ def read_run_results(path: Path) -> RunResults:
 
 def read_trained(path: Path) -> Trained:
     """Reads the results of a run, whatever its model predicts."""
-    results = read_one(path)
+    results = read_results(path)
     if not isinstance(results, Trained) or results.kind == "evaluate":
         raise formats.damaged(path)
-    return results
-
-
-def read_one(path: Path) -> Results:
-    """Reads results, and refuses those of several outcomes."""
-    if isinstance(results := read_results(path), OutcomesResults):
-        example = path.parent / next(iter(results.folders.values()))
-        raise OncofedError(
-            f"{path.parent} holds several outcomes. Give the folder of one, such as {example}."
-        )
     return results
 
 
