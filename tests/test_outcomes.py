@@ -17,12 +17,15 @@ from oncofed import OncofedError
 from oncofed.data.copies import search
 from oncofed.deploy import messages
 from oncofed.deploy.desk import HeldError
+from oncofed.deploy.flare.rehearse import rehearse
 from oncofed.deploy.guards.review import Proposals
 from oncofed.federation import queries
 from oncofed.modalities import image
 from oncofed.privacy.accountant import epsilon_of
 from oncofed.privacy.ledger import Ledger
+from oncofed.runs.folder import RunFolder, no_report
 from oncofed.runs.protections.private import budget_of
+from oncofed.study.given import GivenSettings
 
 COLUMNS = ("A", "B", "smoker")
 PLAIN = {name: TINY[name] for name in TINY.keys() - {"rounds"}}
@@ -88,7 +91,7 @@ def test_its_models_predict_and_are_evaluated_together_or_one_at_a_time(whole, t
         in_this_process(
             "predict", out, table, out=tmp_path / "all.csv", patients=tmp_path / "p.csv"
         )
-    external = oncofed.evaluate(out, table, out=tmp_path / "external")
+    external = oncofed.evaluate(out, table, out=tmp_path / "external", positive="mutant")
     for column in COLUMNS:
         alone = oncofed.load_model(out / "outcomes" / column).predict(table)
         for name in ("all.csv", "p.csv"):
@@ -172,6 +175,19 @@ def test_real_sites_give_what_a_simulation_does(tables, tmp_path, is_masked):
         assert ours["test"]["auc"] == pytest.approx(theirs["test"]["auc"], abs=0.01)
         assert len(ours["subgroups"]["smoker"]) == 2 and ours["baselines"]
     assert real["significance"]["A"]["q"] < 0.001 and real["significance"]["B"]["q"] > 0.05
+
+
+def test_an_unreadable_file_without_the_sites_own_label_stops_no_study(tmp_path):
+    table = sequenced(tmp_path / "data/a", 0)
+    table.with_name("1.npy").write_bytes(b"damaged")
+    results = run(Direct([table], tmp_path, **SITE), tmp_path / "run", folds=2, **GENES)
+    assert results["outcomes"]["A"]["test"]["images"] == 59
+    assert "1.npy" in next(tmp_path.glob("a/runs/*-1/metrics.json")).read_text("utf-8")
+
+
+def test_a_rehearsal_refuses_an_outcome_that_real_sites_would_leave_empty(tables, tmp_path):
+    with pytest.raises(OncofedError, match=r"none of smoker\. Add --positive 1"):
+        rehearse(GivenSettings(SEVERAL | {"data": tables}, {}), RunFolder(tmp_path), no_report)
 
 
 def test_all_outcomes_together_spend_exactly_one_budget():

@@ -97,10 +97,39 @@ def test_no_test_patients_outcome_touches_the_model(tables, tmp_path):
     def days(row, number):
         return 99_000 - number if split(row, number) == "test" else row["os_days"]
 
-    for name, changes in (("one", {}), ("other", {"os_days": days})):
-        table = rewritten(tables[0], f"{name}.csv", split=split, **changes)
-        oncofed.train(table, out=tmp_path / name, **HEAD)
-    assert largest_gap(tmp_path / "one", tmp_path / "other") == 0
+    thresholds = set()
+    for name, time in (("one", lambda row, _: row["os_days"]), ("other", days)):
+        table = rewritten(tables[0], f"{name}.csv", split=split, t=time)
+        settings = HEAD | {"time_column": "t"}
+        thresholds.add(oncofed.train(table, out=tmp_path / name, **settings)["threshold"])
+    assert largest_gap(tmp_path / "one", tmp_path / "other") == 0 and len(thresholds) == 1
+
+
+def test_a_sites_replies_are_the_same_wherever_in_its_span_a_time_lies(tables, tmp_path):
+    later = rewritten(tables[0], "later.csv", os_days=lambda row, _: float(row["os_days"]) + 1)
+    for name, table in (("one", tables[0]), ("other", later)):
+        run(Direct([table], tmp_path / f"at-{name}", **ALLOWED), tmp_path / name, **REAL)
+    one, other = (
+        json.loads((tmp_path / n / "metrics.json").read_bytes()) for n in ("one", "other")
+    )
+    assert one["threshold"] == other["threshold"]
+
+
+def test_an_evaluation_takes_no_meaning_of_1_over_to_another_heading(whole, tmp_path):
+    table = followed(tmp_path / "d", 9)
+    flipped = rewritten(table, "x.csv", censorship=lambda row, _: 1 - int(row["os_event"]))
+    settings = SURVIVAL | {"event_column": "censorship"}
+    with pytest.raises(OncofedError, match="cannot tell whether"):
+        oncofed.evaluate(whole[0], flipped, out=tmp_path / "x", **settings)
+    told = oncofed.evaluate(whole[0], flipped, tmp_path / "y", positive=0, negative=1, **settings)
+    assert told["test"] == oncofed.evaluate(whole[0], table, tmp_path / "z")["test"]
+
+
+def test_a_private_site_takes_no_spreadsheets_date_for_a_time(tables, tmp_path, caplog):
+    dated = rewritten(tables[0], "dated.csv", os_days=lambda _, n: 43000 + n)
+    run(Direct([dated, tables[1]], tmp_path, **ALLOWED), tmp_path / "run", epsilon=100, **REAL)
+    counts = json.loads((tmp_path / "run/metrics.json").read_bytes())["sites"]["a"]["counts"]
+    assert sum(counts["train"].values()) < 10 and "holds no length of time" in caplog.text
 
 
 def test_the_pages_speak_of_survival_and_never_of_cancer(whole, tmp_path, capsys):
@@ -208,6 +237,7 @@ def in_row_5(column, cell):
         ({}, {"covariate": "os_days"}, "would give the outcome away"),
         ({"x": lambda row, _: float(row["os_days"]) / 7}, {"covariate": "x"}, "nearly repeats"),
         ({}, {"rounds": 3}, "cannot have this `rounds`"),
+        ({"t": lambda row, _: row["os_days"]}, {"time_column": "t", "epsilon": 3}, "names no unit"),
         ({}, {"horizon": -1}, "horizon"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -17,7 +17,6 @@ from oncofed.data.sources.labels import (
     warn_of_merged_classes,
 )
 from oncofed.data.survival.events import ask_about_events, event_labels
-from oncofed.data.survival.horizon import horizon_for
 from oncofed.data.survival.times import read_times
 
 
@@ -97,9 +96,6 @@ def _of_survival(
             known = {name: as_learnt[plain(name)] for name in names}
         labels.append({plain(name): label for name, label in known.items()})
         questions.append(ask_about_events(source, known, outcome.name))
-    if not settings.horizon:
-        times = [time for source in sources for time in source.times.values()]
-        outcome = outcome.model_copy(update={"horizon": horizon_for(outcome.time, times)})
     return Labelling(labels, list(filter(None, questions)), outcome)
 
 

@@ -118,12 +118,13 @@ class Source:
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
 
-    def take_in_unlabelled(self) -> None:
-        """Makes an entry of each usable row whose label is blank."""
+    def take_in_unlabelled(self) -> list[Path]:
+        """Makes an entry of each usable row whose label is blank, and returns their files."""
         blank = set(self.without_outcome)
         taken = {entry.path: entry for entry in self.unlabelled if entry.path in blank}
         self.entries += taken.values()
         self.without_outcome = [path for path in self.without_outcome if path not in taken]
+        return list(taken)
 
     def cells_of(self, image: Path) -> Cells:
         """Returns the image's row. Several rows, as one per lesion, are merged with " + "."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, printable, some_of
+from oncofed.base.wording import counted, printable, some_of, with_details
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.boxes.lesions import BoxFile
 from oncofed.data.boxes.matching import Matcher
@@ -156,11 +156,11 @@ def survey(
     surveyed.warnings[:0] = failures + warn_of_unjoined_patients(sources) + doubts
     if strict and surveyed.questions:
         raise OncofedError("\n".join(surveyed.questions))
-    for source in sources if with_unlabelled else ():
-        source.take_in_unlabelled()
+    taken_in = {str(p) for s in sources if with_unlabelled for p in s.take_in_unlabelled()}
     if box_files and any(view.crops_breast for view in views):
         views = [*views, WINDOW]
     images = _open(surveyed, settings, cache, views + [SKETCH] * settings.find_copies, threads)
+    _pass_over(surveyed, taken_in)
     if box_files and images:
         matcher = Matcher(images, listings, cache, threads)
         images = _with_boxes(surveyed, images, box_files, matcher, views[:1])
@@ -192,6 +192,14 @@ def survey(
             "`oncofed inspect` lists them: correct the labels."
         )
     return surveyed
+
+
+def _pass_over(surveyed: Survey, paths: set[str]) -> None:
+    """Only warns of these files if they are unreadable, since a site joins without opening them."""
+    if passed := [problem for problem in surveyed.unreadable if problem.where in paths]:
+        surveyed.unreadable = [problem for problem in surveyed.unreadable if problem not in passed]
+        message = f"The study leaves out {counted(len(passed), 'file')} that cannot be read."
+        surveyed.warnings.append(with_details(message, some_of(passed, 3)))
 
 
 def _listing_of(source: Source) -> Listing:

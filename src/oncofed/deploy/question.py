@@ -4,6 +4,7 @@ A site reads its data as it joined. It then labels each image anew from that ima
 leaves out a row that it cannot label. An error would tell of that row's patient.
 """
 
+import math
 from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -18,10 +19,11 @@ from oncofed.data.records import Cells, Image
 from oncofed.data.settings import SourceSettings, members_of
 from oncofed.data.sources.labels import USUAL
 from oncofed.data.survival.events import event_values
-from oncofed.data.survival.times import are_dates, time_in
+from oncofed.data.survival.horizon import unit_of
+from oncofed.data.survival.times import FIRST_SERIAL_DATE, are_dates, time_in
 from oncofed.data.tables.categories import category_of
 from oncofed.data.tables.sheet import column_key
-from oncofed.data.tables.values import is_blank
+from oncofed.data.tables.values import is_blank, with_commas_settled
 from oncofed.deploy.settings import SiteSettings
 from oncofed.study.schema import Study
 
@@ -112,6 +114,8 @@ def _with_times(images: list[Image], study: Study) -> list[Image]:
     """Returns the images that have a time. Only an exact study may be refused over the others."""
     column = str(study.time_column)
     cells = [cell_in(image.cells, column) or "" for image in images]
+    # Under ε, no row may bear on how another is read.
+    cells = cells if study.epsilon else with_commas_settled(cells)
     filled = [cell for cell in cells if not is_blank(cell)]
     if odd := filled if are_dates(filled) else [cell for cell in filled if time_in(cell) is None]:
         problem = (
@@ -120,9 +124,13 @@ def _with_times(images: list[Image], study: Study) -> list[Image]:
         )
         if not study.epsilon:
             raise OncofedError(problem)
-        log.warning(f"{problem} Only this site can see that: tell the coordinator.")
+        log.warning(
+            f"{problem} The study uses any such value that could be a time, and leaves out the "
+            "rest. Only this site can see that: tell the coordinator."
+        )
     timed = (replace(image, time=time_in(cell)) for image, cell in zip(images, cells, strict=True))
-    return [image for image in timed if image.time is not None]
+    longest = FIRST_SERIAL_DATE if study.epsilon and unit_of(column) else math.inf
+    return [image for image in timed if image.time is not None and image.time < longest]
 
 
 def _renamed(cells: Cells, renamings: tuple[str, ...]) -> Cells:

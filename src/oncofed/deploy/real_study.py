@@ -7,7 +7,6 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.data.settings import ALL_CLASSES, SourceSettings
-from oncofed.data.survival.horizon import usual_horizon
 from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
@@ -15,6 +14,7 @@ from oncofed.study.conflicts import Conflict, ConflictError, refuse_conflicts
 from oncofed.study.given import GivenSettings
 from oncofed.study.makers import departures_from_makers, with_former_defaults
 from oncofed.study.schema import NEEDS_POOLING, Study
+from oncofed.study.survival import check_has_a_horizon
 
 if TYPE_CHECKING:
     from oncofed.data.splits.at_site import FoldPlan
@@ -146,11 +146,7 @@ def _check_survival(study: Study) -> None:
             "A real study of survival cannot have --folds sites. Give --folds 5, and name any site "
             "that is only to test the model with --test-only."
         )
-    if not (study.horizon or usual_horizon(str(study.time_column))):
-        raise OncofedError(
-            f"A coordinator sees no times, and {study.time_column} (--time-column) names no unit. "
-            "Say by when a risk is to be stated, in the column's unit, as in --horizon 1095."
-        )
+    check_has_a_horizon(study, "A coordinator sees no times")
 
 
 def _with_one_budget(study: Study) -> list[Conflict]:

@@ -31,6 +31,7 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey, survey
 from oncofed.data.survival.horizon import converted
+from oncofed.data.tables.sheet import column_key
 from oncofed.inference.evaluate_survival import write_survival_evaluation
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import distribution_shift_alarms, overlap_with_training
@@ -154,6 +155,8 @@ def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:
         asked = {"time_column": time, "event_column": event, "horizon": horizon}
     settings = settings.model_copy(update=asked)
     threads, learnt = settings.reading_threads, metadata.class_names
+    if outcome.time and column_key(str(settings.event_column)) != column_key(outcome.column):
+        learnt = {}  # under another heading, such as censorship, a 1 may mean the opposite
     view = prepared(loaded.embedding) if settings.bag else loaded.view
     dataset = survey(
         data, settings, Cache(), [view], threads, strict=True, learnt=learnt, may_lack_classes=True

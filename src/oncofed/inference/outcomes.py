@@ -10,7 +10,7 @@ from oncofed.inference.loaded import LoadedModel
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder, no_report
 from oncofed.runs.outcomes.command import for_each
-from oncofed.runs.outcomes.surveys import of_outcome
+from oncofed.runs.outcomes.surveys import by_outcome, of_outcome
 from oncofed.runs.results import Evaluated, read_results
 from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.study.settings import EvaluateSettings
@@ -18,7 +18,11 @@ from oncofed.study.settings import EvaluateSettings
 
 def runs_by_outcome(run: Path) -> dict[str, Path]:
     """Returns each outcome's own run. A run of one outcome, or a model file, has none."""
-    results = RunFolder(run).has_several_outcomes and read_results(run / files.METRICS)
+    if not RunFolder(run).has_several_outcomes:
+        return {}
+    if not (run / files.METRICS).exists():
+        raise OncofedError(f"{run} is not finished. Run its command again, which goes on with it.")
+    results = read_results(run / files.METRICS)
     folders = results.folders if isinstance(results, OutcomesResults) else {}
     return {column: run / files.OUTCOMES / Path(place).name for column, place in folders.items()}
 
@@ -35,13 +39,14 @@ def evaluate_outcomes(
             f"or give the folder of one outcome, such as {first}."
         )
     name = evaluation_folder(LoadedModel(first, settings), data).name
+    each, _ = by_outcome(settings, list(runs), data)
     folder = RunFolder(out or run / files.EVALUATIONS / name)
     prepare_folder(folder.path, "--out")
     if folder.mark("evaluate outcomes") is None:
         folder.set_mark("evaluate outcomes")
 
     def work(column: str, place: RunFolder) -> Evaluated:
-        asked = settings.model_copy(update={"label_column": column})
+        asked = each[column]
         with of_outcome(column):
             loaded = LoadedModel(runs[column], asked)
             return evaluate(loaded, data, asked, place.path, no_report, no_report)

@@ -34,6 +34,7 @@ from oncofed.data.splits.split import split, without_validation
 from oncofed.data.splits.splitters import splitter_for
 from oncofed.data.splits.splitters.contract import Splitter
 from oncofed.data.survey import Survey, survey
+from oncofed.data.survival.horizon import horizon_for
 from oncofed.data.survival.leakage import refuse_follow_up_by_values
 from oncofed.models.signature import PLAIN, Signature
 from oncofed.study.makers import departures_from_makers
@@ -247,7 +248,14 @@ def partition(study: Study, surveyed: Survey) -> Partition:
         with_covariates(leaky, covariates, required=False)[0],
         gather(images, lambda image: image.site),
     )
-    signature = Signature(covariates, surveyed.classes, surveyed.bags, surveyed.outcome)
+    outcome = surveyed.outcome
+    if study.is_of_survival and not (study.horizon or study.epsilon):
+        # All folds need one horizon. A holdout's test patients have no say in it.
+        asked = surveyed.images if study.folds else [i for i in images if i.split != "test"]
+        horizon = horizon_for(outcome.time, [image.time or 0 for image in asked])
+        outcome = outcome.model_copy(update={"horizon": horizon})
+        account = account.model_copy(update={"outcome": outcome})
+    signature = Signature(covariates, surveyed.classes, surveyed.bags, outcome)
     alarms = leakage_alarms(images, covariates, surveyed.classes) + splitter.alarms(images)
     warnings += of_covariates + alarms
     return Partition(sites, shifts, account, warnings, Cache(), study, leaky, signature, alarms)

@@ -2,6 +2,7 @@
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Settings
+from oncofed.data.survival.horizon import usual_horizon
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.study.settings import StudySettings
 
@@ -46,6 +47,16 @@ def check_survival(study: StudySettings) -> None:
         raise _refusal(name, _HEAD_ALONE)
     if study.validation_share:
         raise _refusal("validation_share", "It chooses nothing on validation patients.")
+    if study.epsilon:
+        check_has_a_horizon(study, "Under differential privacy no time may choose the horizon")
+
+
+def check_has_a_horizon(study: StudySettings, why: str) -> None:
+    if not (study.horizon or usual_horizon(str(study.time_column))):
+        raise OncofedError(
+            f"{why}, and {study.time_column} (--time-column) names no unit. Say by when a risk is "
+            "to be stated, in the column's unit, as in --horizon 1095."
+        )
 
 
 def _refusal(name: str, reason: str) -> OncofedError:

@@ -72,8 +72,12 @@ def baseline_hazard(events: np.ndarray, exposure: np.ndarray) -> float:
 
 
 def exposure_in_spans(times: np.ndarray, horizon: float) -> np.ndarray:
-    """Returns (examples, SPANS): the share of each span for which each example was at risk."""
-    return (times[:, None] / horizon * SPANS - np.arange(SPANS)).clip(0, 1)
+    """Returns (examples, SPANS): the share of each span for which each example was at risk.
+
+    Whoever left within a span counts a half. The exact share could show a lone patient's time.
+    """
+    ends = np.arange(1, SPANS + 1) / SPANS * horizon
+    return (1 + np.sign(np.searchsorted(ends, times)[:, None] - np.arange(SPANS))) / 2
 
 
 def residuals_for_noise(events: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from oncofed.data.tables.values import has_an_unclear_comma, number_in, with_com
 
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|(19|20)\d{6}$|.*[a-z]{3}.*\b(19|20)\d\d\b")
 # Every time of a column lies in such a range only if they are years, or a spreadsheet's dates.
-_CALENDAR_RANGES = (1950, 2100), (20_000, 70_000)
+FIRST_SERIAL_DATE = 20_000
+_CALENDAR_RANGES = (1950, 2100), (FIRST_SERIAL_DATE, 70_000)
 _FEWEST_TO_JUDGE = 5  # rows
 _FROM_THE_START = "Give the time from the start of follow-up, such as the days since diagnosis."
 

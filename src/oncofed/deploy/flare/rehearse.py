@@ -57,14 +57,14 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained
     plain_study = given.without(PrivacySettings.model_fields).study()
     count = len(plain_study.data) - len(plain_study.test_only)
     study = study_for_sites(given, count, folder.definition("federation"))
+    if study.classes == ALL_CLASSES and study.has_several_outcomes:
+        raise OncofedError("Real sites need one list of classes for all outcomes: --classes A,B,C.")
     if study.classes != ALL_CLASSES:
         folder.check(study, kind="federation")
     # Sites join with the first outcome's labels, and answer for the others from their columns.
-    joined, survey = (
-        next(iter(read_outcomes(study).values()))
-        if study.has_several_outcomes
-        else (study, read_data(study))
-    )
+    outcomes = list(read_outcomes(study).values()) if study.has_several_outcomes else []
+    joined, survey = outcomes[0] if outcomes else (study, read_data(study))
+    _check_lists_values(study, outcomes)
     check_is_embedded(survey, study)
     study = study.model_copy(update={"classes": survey.classes})
     rows = sorted(
@@ -121,6 +121,18 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained
                 score_pending(site.name, site, data, settings[site], report)
     announce(f"Each site's own model, report and message log are under {work / 'sites'}.")
     return results
+
+
+def _check_lists_values(study: Study, outcomes: list[tuple[Study, Survey]]) -> None:
+    """Refuses an outcome of which real sites, who go by the study's lists, would use no case."""
+    listed = set(map(category_of, Question.of(study).sides[1]))
+    for one, survey in () if study.classes else outcomes:
+        found = sorted({image.class_name for image in survey.images if image.label})
+        if found and not listed & set(map(category_of, found)):
+            raise OncofedError(
+                f"Real sites use only the values that a study lists, and this one lists none of "
+                f"{one.label_column}. Add --positive {found[0]}."
+            )
 
 
 class _Officers(Desk):

@@ -73,9 +73,9 @@ class TryCoefficients(_CoxQuery):
         when="Round 0, for survival, about ten times",
         parts="likelihoods gradients events exposure",
         meaning="How well up to three models fit the training patients, and how they should "
-        "change. For each quarter of the time up to the horizon, the number of events and the "
-        "total time of follow-up",
-        in_review="the number of events, and the total time of follow-up, in four spans of time",
+        "change. For each quarter of the time up to the horizon, the number of events, and of "
+        "the patients at risk, weighted by their predicted hazards",
+        in_review="the number of events, and of the patients at risk, in four spans of time",
     )
 
     coefficients: Tensor  # (models, inputs)

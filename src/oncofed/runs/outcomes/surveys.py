@@ -1,33 +1,45 @@
 """Reads the data for each of several outcomes, before any of them is trained."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.wording import printable
 from oncofed.data.cohort import keep_cohort
-from oncofed.data.records import Entry
+from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
 from oncofed.runs.partition import read_data
 from oncofed.study.schema import Study
 
+_Settings = TypeVar("_Settings", bound=SourceSettings)
+
 
 def read_outcomes(study: Study) -> dict[str, tuple[Study, Survey]]:
     """Returns each outcome's own study, and its images. One search for copies serves them all."""
-    studies, entries, surveys = study.of_each_outcome(), {}, {}
+    (studies, paths), surveys = by_outcome(study, study.label_columns, study.data), {}
     for column, one in studies.items():
-        with of_outcome(column):
-            entries[column] = _entries_of(one)
-    values = {c: {plain(entry.class_name) for entry in rows} for c, rows in entries.items()}
-    anywhere = set[str]().union(*values.values())
-    paths = list(dict.fromkeys(entry.path for rows in entries.values() for entry in rows))
-    for column, one in studies.items():
-        one = _without_classes(one, anywhere - values[column])
         with of_outcome(column):
             surveys[column] = one, read_data(one, searched_with=paths)
     return surveys
+
+
+def by_outcome(
+    settings: _Settings, columns: Sequence[str], data: Sequence[Path]
+) -> tuple[dict[str, _Settings], list[Path]]:
+    """Returns the settings that read each column, and the files that have any of the outcomes."""
+    each, entries = {c: settings.model_copy(update={"label_column": c}) for c in columns}, {}
+    for column, one in each.items():
+        with of_outcome(column):
+            keep_cohort(sources := [read_source(path, one) for path in data], one.where)
+            entries[column] = [entry for source in sources for entry in source.entries]
+    values = {c: {plain(entry.class_name) for entry in rows} for c, rows in entries.items()}
+    anywhere = set[str]().union(*values.values())
+    paths = list(dict.fromkeys(entry.path for rows in entries.values() for entry in rows))
+    return {c: _without_classes(one, anywhere - values[c]) for c, one in each.items()}, paths
 
 
 @contextmanager
@@ -36,19 +48,14 @@ def of_outcome(column: str) -> Iterator[None]:
     try:
         yield
     except OncofedError as error:
-        raise type(error)(f"For the outcome {printable(column)}: {error.args[0]}") from error
+        error.args = (f"For the outcome {printable(column)}: {error.args[0]}",)
+        raise
 
 
-def _entries_of(study: Study) -> list[Entry]:
-    sources = [read_source(path, study) for path in study.data]
-    keep_cohort(sources, study.where)
-    return [entry for source in sources for entry in source.entries]
-
-
-def _without_classes(study: Study, of_other_columns: Collection[str]) -> Study:
+def _without_classes(settings: _Settings, of_other_columns: Collection[str]) -> _Settings:
     """Drops the values that the flags name for the other outcomes, such as "mutant" or "1"."""
     kept = {
-        flag: tuple(name for name in getattr(study, flag) if plain(name) not in of_other_columns)
+        flag: tuple(name for name in getattr(settings, flag) if plain(name) not in of_other_columns)
         for flag in ("positive", "negative", "exclude")
     }
-    return study.model_copy(update=kept)
+    return settings.model_copy(update=kept)
