@@ -71,7 +71,7 @@ def test_one_table_compares_them_by_benjamini_and_hochberg(whole):
     assert verdicts == {
         "A = mutant": "above chance",
         "smoker = 1": "above chance",
-        "B = mutant": "not shown",
+        "B = mutant": "may be chance",
     }
     page = (out / "report.html").read_text("utf-8")
     assert "2 of the 3 outcomes" in page and str(out.parent.parent) not in page
@@ -85,12 +85,13 @@ def test_it_resumes_from_its_folder_alone_and_takes_no_other_outcomes(tables, wh
             oncofed.train(tables, out=out, folds=3, **SEVERAL | {"label_column": columns})
 
 
-def test_its_models_predict_and_are_evaluated_together_or_one_at_a_time(whole, tmp_path):
+def test_its_models_predict_and_are_evaluated_together_or_one_at_a_time(whole, tmp_path, caplog):
     out, table = whole[0], sequenced(tmp_path / "d", 9)
     for _ in range(2):  # which replaces its own files
         in_this_process(
             "predict", out, table, out=tmp_path / "all.csv", patients=tmp_path / "p.csv"
         )
+    assert "Do not rely on the scores of B," in caplog.text
     external = oncofed.evaluate(out, table, out=tmp_path / "external", positive="mutant")
     for column in COLUMNS:
         alone = oncofed.load_model(out / "outcomes" / column).predict(table)
@@ -223,6 +224,27 @@ def test_an_officer_approves_once_and_the_ledger_is_charged_once(private, tmp_pa
     assert capsys.readouterr().out.count("ε = 40") == 2  # the study's, and the total
     with pytest.raises(OncofedError, match="cap"):
         train("again")
+
+
+def test_too_few_patients_for_any_outcome_stop_the_study_while_its_budget_is_whole(
+    tables, tmp_path
+):
+    rare = [rewritten(t, "rare.csv", B=lambda *_: "wildtype") for t in tables]
+    link, settings = Direct(rare, tmp_path, **SITE), GENES | {"epsilon": 40, "folds": 5}
+    with pytest.raises(OncofedError, match="For the outcome B") as stop:
+        run_as_given(link, tmp_path / "run", **settings)
+    spent = Ledger(tmp_path / "a").spent()[0]
+    assert spent < 10 and f"only ε = {spent:g}" in str(stop.value)
+    results = run_as_given(link, tmp_path / "run", allow_few_patients=True, **settings)
+    assert results["outcomes"]["A"]["test"]["auc"] > 0.8 and Ledger(tmp_path / "a").spent()[0] == 40
+
+
+@pytest.mark.servers
+def test_a_rehearsal_of_several_outcomes_runs_and_runs_again(tables, tmp_path):
+    given = GivenSettings(GENES | {"data": tables, "exact": True}, {})
+    first = rehearse(given, RunFolder(tmp_path), no_report)
+    assert first.outcomes["A"].data.images == 180
+    assert rehearse(given, RunFolder(tmp_path), no_report).significance == first.significance
 
 
 def test_a_coordinator_gets_no_further_share_of_the_budget(private, tmp_path):

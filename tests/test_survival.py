@@ -88,6 +88,25 @@ def test_a_site_whose_patients_all_live_longer_changes_no_ranking(tables, tmp_pa
         for first in (tables[0], slower)
     )
     assert one["test"]["c_index"] == pytest.approx(other["test"]["c_index"])
+    assert not one["alarms"] and not other["alarms"]
+
+
+def test_one_sites_months_among_days_are_an_alarm(tables, tmp_path):
+    months = rewritten(tables[0], "months.csv", os_days=lambda row, _: float(row["os_days"]) / 30)
+    (alarm,) = oncofed.train([months, tables[1]], out=tmp_path, **HEAD)["alarms"]
+    assert "The follow-up at months" in alarm
+
+
+def test_a_stage_may_repeat_its_heading_and_a_blank_one_is_remarked(whole, tables, caplog):
+    spelt = rewritten(tables[0], "spelt.csv", stage=lambda row, _: f"Stage {row['stage']}")
+    blank, model = (
+        rewritten(tables[0], "blank.csv", stage=lambda *_: ""),
+        oncofed.load_model(whole[0]),
+    )
+    one, other = ([row.risk for row in model.predict(table)] for table in (tables[0], spelt))
+    assert one == other and "blank" not in caplog.text
+    model.predict(blank)
+    assert "The stage of 90 slides is blank" in caplog.text
 
 
 def test_no_test_patients_outcome_touches_the_model(tables, tmp_path):
@@ -233,6 +252,7 @@ def in_row_5(column, cell):
         ({"os_days": lambda _, n: 43000 + n}, {}, "holds dates"),
         ({"censorship": lambda _, n: n % 2}, {"event_column": "censorship"}, "with `positive`"),
         ({}, {"time_column": "os_day"}, 'Did you mean "os_days"'),
+        ({}, {"time_column": "os_event", "event_column": "os_days"}, "changed places"),
         ({}, {"time_column": None}, "needs both"),
         ({}, {"covariate": "os_days"}, "would give the outcome away"),
         ({"x": lambda row, _: float(row["os_days"]) / 7}, {"covariate": "x"}, "nearly repeats"),

@@ -352,12 +352,14 @@ def predict(
 ) -> None:
     """Score unlabelled images or slides."""
     from oncofed.cli.predictions import Scores, check_outputs, prepare_outputs, write_and_show
-    from oncofed.inference.outcomes import runs_by_outcome
+    from oncofed.inference.outcomes import cautions_of, runs_by_outcome
 
     prepare_outputs(out, patients, explain)
     runs = runs_by_outcome(absolute(run)) or {"": run}
     models = {column: oncofed.load_model(place, **settings) for column, place in runs.items()}
     check_outputs(out, patients, images, {c: model.target for c, model in models.items()})
+    for caution in cautions_of(absolute(run)):
+        log.warning(caution)
     scores = {}
     with each_message_once():
         for column, model in models.items():

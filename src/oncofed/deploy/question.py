@@ -17,7 +17,7 @@ from oncofed.data.cohort import Condition, cell_in, with_class_and_site
 from oncofed.data.outcome import Outcome, outcome_of
 from oncofed.data.records import Cells, Image
 from oncofed.data.settings import SourceSettings, members_of
-from oncofed.data.sources.labels import USUAL
+from oncofed.data.sources.labels import BARE_NUMBERS, USUAL
 from oncofed.data.survival.events import event_values
 from oncofed.data.survival.horizon import unit_of
 from oncofed.data.survival.times import FIRST_SERIAL_DATE, are_dates, time_in
@@ -97,6 +97,8 @@ def answered(survey: "Survey", question: Question, study: Study, site: SiteSetti
     cohort = [i for i in images if all(c.holds_for(_row_of(i)) for c in conditions)]
     labelled = _labelled(cohort, question, study, site) if question.label_column else cohort
     labelled = _with_times(labelled, study) if study.time_column else labelled
+    if question.label_column:  # what was noted of the site's own labels is not of this study's
+        survey.sources[0].notes = [n for n in survey.sources[0].notes if BARE_NUMBERS not in n]
     survey.sources[0].outside_cohort += len(images) - len(cohort)
     kept = {image.path for image in labelled}
     survey.sources[0].without_outcome += [i.path for i in cohort if i.path not in kept]

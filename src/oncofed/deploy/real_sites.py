@@ -28,6 +28,7 @@ from oncofed.runs.evaluation.evidence.sums import FromSums
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.folder import Report, RunFolder, no_report
 from oncofed.runs.outcomes.command import train_each
+from oncofed.runs.outcomes.surveys import of_outcome
 from oncofed.runs.results import Trained
 from oncofed.runs.results.model import (
     Baselines,
@@ -68,7 +69,25 @@ def train_on_real_sites(
             study.of_each_outcome()[column], place, link, no_report, fingerprint, desk
         )
 
-    return train_each(study, work, folder, RealSites.kind, report)
+    def count_patients(column: str, place: RunFolder) -> None:
+        """Stops a study with too few patients for any outcome, while most of its ε is unspent."""
+        one = study.of_each_outcome()[column]
+        if study.epsilon and not place.definition(RealSites.kind):
+            with place.locked(), of_outcome(column):
+                _connected(one, place, link, fingerprint, desk).enrol()
+
+    return train_each(study, work, folder, RealSites.kind, report, fingerprint, count_patients)
+
+
+def _connected(
+    study: Study, folder: RunFolder, link: Link, fingerprint: str, desk: Desk
+) -> "RealSites":
+    if folder.mark(RealSites.kind) is None:  # before it holds any file of ours
+        folder.set_mark(RealSites.kind)
+    trainers = Among(link, lambda site: site not in study.test_only)
+    federation = RealSites(study.with_aim("training"), folder, trainers, desk, fingerprint)
+    folder.begin(study, fingerprint, kind=RealSites.kind)
+    return federation
 
 
 def _train_one(
@@ -79,11 +98,7 @@ def _train_one(
     of_testers = only_testing(study, len(testers))
 
     def connect() -> nullcontext[RealSites]:
-        if folder.mark(RealSites.kind) is None:  # before it holds any file of ours
-            folder.set_mark(RealSites.kind)
-        trainers = Among(link, lambda site: site not in study.test_only)
-        federation = RealSites(study.with_aim("training"), folder, trainers, desk, fingerprint)
-        folder.begin(study, fingerprint, kind=RealSites.kind)
+        federation = _connected(study, folder, link, fingerprint, desk)
         if testers:  # so that their officers need not wait for the model
             tested = federation.header.run, federation.model
             evaluation_of(of_testers, folder, testers, link, desk, tested).introduce()

@@ -218,6 +218,11 @@ class Model:
             names = [(row, f"{item}, {entry.path.name}") for entry, row in rows]
             values, remarks = covariate.values([cell or "" for cell in cells], names)
             columns.append(values)
+            if blanks := sum(not cell for cell in cells):
+                remarks.append(
+                    f"The {covariate.column} of {counted(blanks, self.example)} is blank. The "
+                    "model then goes by the training patients without one, who may be few."
+                )
             for remark in remarks:
                 log.warning(remark)
         matrix = np.array(columns, np.float32).reshape(len(columns), len(rows)).T

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.outputs import prepare_folder
+from oncofed.base.wording import listed, printable
 from oncofed.inference.evaluate import evaluate, evaluation_folder
 from oncofed.inference.loaded import LoadedModel
 from oncofed.runs import folder as files
@@ -25,6 +26,17 @@ def runs_by_outcome(run: Path) -> dict[str, Path]:
     results = read_results(run / files.METRICS)
     folders = results.folders if isinstance(results, OutcomesResults) else {}
     return {column: run / files.OUTCOMES / Path(place).name for column, place in folders.items()}
+
+
+def cautions_of(run: Path) -> list[str]:
+    """Names the outcomes whose models the run did not show to work."""
+    results = RunFolder(run).has_several_outcomes and read_results(run / files.METRICS)
+    tests = results.significance if isinstance(results, OutcomesResults) else {}
+    unproven = [printable(column) for column, test in tests.items() if not test.is_found]
+    caution = (
+        f"Do not rely on the scores of {listed(unproven)}, which were not shown to beat chance."
+    )
+    return [caution] * bool(unproven)
 
 
 def evaluate_outcomes(

@@ -93,6 +93,6 @@ class Survival(Binary):
 
     def calls_in_words(self, calls: Sequence[str | int], noun: str) -> str:
         return (
-            f"{calls.count(1):,} of {counted(len(calls), noun)} are at high risk of "
-            f"{self.outcome.name}. Each risk is by {self.horizon_in_words}"
+            f"{calls.count(1):,} of {counted(len(calls), noun)} have a high risk of "
+            f"{self.outcome.name} within {self.horizon_in_words}"
         )

@@ -1,5 +1,6 @@
 """Reads covariates: columns, such as age, that the classifier head takes beside the image."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -54,7 +55,10 @@ class Covariate(Settings):
         refuse_ambiguous_numbers(self.column, cells, origins)
         parsed: Sequence[float | None]
         if self.categories:
-            masked, parsed = {}, list(map(category_indices(self.categories, cells).get, cells))
+            heading = re.compile(rf"^{re.escape(self.column)}\s+", re.IGNORECASE)
+            bare = {cell: heading.sub("", cell) for cell in cells}  # "Stage IV", under stage
+            places = category_indices(self.categories, [*bare, *bare.values()])
+            masked, parsed = {}, [places.get(cell, places.get(bare[cell])) for cell in cells]
         else:
             masked = {cell: bound.number for cell in set(cells) if (bound := bound_in(cell))}
             parsed = [masked.get(cell, number_in(cell)) for cell in as_numbers(self.column, cells)]

@@ -21,6 +21,7 @@ _CENSORED = (
 )
 # Under such a heading, 1 may well mean that there was no event.
 _OF_THE_OPPOSITE = re.compile(r"cens|cnsr|alive|living|survived|free$", re.IGNORECASE)
+_MOST_VALUES = 20
 _CODES = ("1", "yes", "0", "no")
 
 
@@ -59,6 +60,11 @@ def ask_about_events(source: Source, known: Collection[str], column: str | None)
     if not (unknown := [entry for entry in source.entries if entry.class_name not in known]):
         return None
     values = sorted({entry.class_name for entry in source.entries})
+    if len(values) > _MOST_VALUES:
+        return (
+            f"{source.path}: {column} (--event-column) has {len(values):,} different values, and "
+            "so cannot say whether the event happened. Has it changed places with --time-column?"
+        )
     where = f"{source.path}, row {unknown[0].row}" if unknown[0].row else str(source.path)
     return (
         f'{where}: cannot tell whether "{unknown[0].class_name:.40}" in {column} (--event-column) '

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from oncofed.base.wording import counted, printable
+from oncofed.base.wording import counted, listed, printable
 from oncofed.data.settings import OF_THE_TASK
 from oncofed.deploy.messages import RunHeader
 from oncofed.federation import queries
@@ -104,7 +104,7 @@ def _work(header: RunHeader, study: Study) -> dict[str, str]:
 def _withheld(study: Study) -> str:
     patients = counted(study.min_class_images, "patient")
     if study.is_of_survival:
-        return f"all of training or of the test, where under {patients} had the event"
+        return f"a whole split (training or test) with the event in under {patients}"
     return f"any class of under {patients}"
 
 
@@ -146,7 +146,7 @@ def _columns(header: RunHeader, study: Study) -> str:
         "subgroups are scored by": study.subgroup,
         "units are formed by": study.unit,
     }
-    parts = [f"{use} {' and '.join(columns)}" for use, columns in uses.items() if columns]
+    parts = [f"{use} {listed(columns)}" for use, columns in uses.items() if columns]
     return "; ".join(parts) or "none but the label, and the patient's ID, which never leaves"
 
 

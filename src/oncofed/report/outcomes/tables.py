@@ -30,17 +30,17 @@ def comparison(results: OutcomesResults) -> Table:
     for column, one in ranked(results):
         test, significance = one.test, results.significance[column]
         counts = "/".join(f"{size:,}" for size in test.sizes[:: 1 if test.confusion else -1])
-        verdict = "above chance" if significance.is_found else "not shown"
+        verdict = "above chance" if significance.is_found else "may be chance"
         if significance.is_found and one.confounders:
             verdict = f"confounded by {one.confounders[0].column}"
-        pairs = "within sites" if is_within_sites(one) else "all"
+        pairs = "within sites" if is_within_sites(one) else "over all sites"
         auc = headline_auc(one)
         rows.append(
             [title_of(column, one), counts, auc, pairs, significance.p, significance.q, verdict]
         )
-    counted = "By class" if results.data.classes else "Yes/no"
+    counted = "By class" if results.data.classes else "With/without"
     caption = "Each outcome's AUC, with its 95% interval, and its test against chance."
-    return Table(["Outcome", counted, "AUC", "Pairs", "p", "q", "Verdict"], rows, caption)
+    return Table(["Outcome", counted, "AUC", "AUC is taken", "p", "q", "Verdict"], rows, caption)
 
 
 def further_scores(results: OutcomesResults) -> Table:

@@ -1,5 +1,7 @@
 """What the report and the terminal say of several outcomes."""
 
+from pathlib import PurePath
+
 from oncofed.base.wording import listed
 from oncofed.report.outcomes.tables import ranked, title_of
 from oncofed.report.run import privacy, words
@@ -35,12 +37,13 @@ def confounding(results: OutcomesResults) -> list[str]:
 
 def privacy_notice(results: OutcomesResults) -> str:
     notice = privacy.notice(results.first)
-    return notice and f"All {len(results.outcomes)} outcomes share one budget. {notice}"
+    return notice and f"The outcomes share one privacy budget. {notice}"
 
 
-def own_reports(results: OutcomesResults, folder: str = "RUN") -> str:
-    place = next(iter(results.folders.values()))
-    return f"For one outcome's full report, run: oncofed report {folder}/{place}"
+def own_reports(results: OutcomesResults, folder: str = "") -> str:
+    place = PurePath(folder, next(iter(results.folders.values())))
+    where = "" if folder else " in this folder"
+    return f"For one outcome's full report, run{where}: oncofed report {place}"
 
 
 def method(results: OutcomesResults) -> str:

@@ -53,11 +53,12 @@ def checklist_of(results: SurvivalResults) -> dict[str, str]:
 
 
 def _split(results: SurvivalResults) -> list[str]:
-    noun = results.data.noun
+    noun, about = results.data.noun, "about " * results.has_noisy_scores
     if results.is_cross_validated:
         design = (
             f"Performance was estimated by {words.design(results)}, with the predictions pooled. A "
-            f"final model was made from all {noun}s."
+            f"final model was made from all {noun}s. The test had {about}"
+            f"{counted(results.test.groups, 'patient')}, and {about}{results.test.events:,} events."
         )
     else:
         train, test = (
@@ -66,7 +67,7 @@ def _split(results: SurvivalResults) -> list[str]:
         )
         were = "By noisy counts, there were about" if results.has_noisy_scores else "There were"
         design = f"{were} {counted(train, noun)} for training, and {test:,} for the test."
-    withheld = "A site gave nothing of a split in which too few patients had the event."
+    withheld = "A site was to withhold any split in which too few patients had the event."
     return [design, *methods.kept_together(results), withheld * results.is_from_sums]
 
 
@@ -80,7 +81,7 @@ def _training(results: SurvivalResults) -> list[str]:
     chosen = (
         "fixed"
         if results.settings["head_strength"]
-        else "twice the one of highest marginal likelihood"
+        else "chosen by the marginal likelihood of the training patients"
     )
     return [
         "The head was a Cox proportional hazards model, stratified by site, with Breslow's "

@@ -5,7 +5,7 @@ from typing import Any
 
 from oncofed.report.run import covariates
 from oncofed.report.scores import WITH_INTERVALS, heading_of, measured
-from oncofed.report.survival.words import estimate, horizon, within
+from oncofed.report.survival.words import estimate, hazard_title, horizon, within
 from oncofed.report.table import Table
 from oncofed.runs.evaluation.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
 from oncofed.runs.results.survival import RiskBand, SurvivalResults, SurvivalScored
@@ -34,7 +34,7 @@ def tables_of(results: SurvivalResults) -> dict[str, Table]:
         "covariates": _rivals(
             results,
             {IMAGE_ALONE: "The image alone", COVARIATES_ALONE: f"Only {covariates.named(results)}"},
-            "Gain of both",
+            "The whole model's gain",
         ),
         "baselines": _rivals(
             results, {ALONE: "Trained alone", POOLED: "All data pooled"}, "Gain of the federation"
@@ -52,7 +52,7 @@ def scores(results: SurvivalResults) -> Table:
             "How often a patient with the event by then outranks one without",
         ],
         [
-            "Hazard ratio, high over low risk",
+            hazard_title(results),
             measured(results.hazard_ratio),
             "How many times as often the event comes, at any moment",
         ],
@@ -96,7 +96,7 @@ def _bands(
     results: SurvivalResults, heading: str, bands: Mapping[str, RiskBand], title: str
 ) -> Table:
     by = horizon(results)
-    header = [heading, "Patients", "Events", f"Predicted by {by}", f"Observed by {by}"]
+    header = [heading, "Patients", "Events at any time", f"Predicted by {by}", f"Observed by {by}"]
 
     def row(name: str, band: RiskBand) -> list[Any]:
         return [name, band.patients, band.events, band.predicted, measured(band.observed)]

@@ -12,6 +12,10 @@ from oncofed.runs.results.survival import SurvivalResults, SurvivalScored
 _FEW_EVENTS = 30
 _SLOPES = 0.8, 1.25  # beyond these, a clear fault of calibration is worth a sentence
 _LARGEST_GAP = 0.05  # likewise, between a predicted risk and an observed one
+_OVER_ALL_SITES = (
+    "That mixes the sites, and so may overstate the ratio within one. Each site's own report has "
+    "its own."
+)
 
 
 def estimate(scored: SurvivalScored, name: str = "c_index") -> Estimate:
@@ -56,11 +60,17 @@ def answer(results: SurvivalResults) -> str:
         return "The model is trained, but nothing here says how good it is."
     if not (c_index.interval and c_index.interval[0] > 0.5):
         return f"These patients do not show that the model predicts {name} better than chance."
-    same_site = " of one site" * bool(within(results))
+    named = covariates.named(results)
+    model = f"From the image and from {named}, the model" if named else "The model"
     return (
-        f"Of two patients{same_site}, the one who had the event ({name}) sooner was given the "
-        f"higher risk {c_index.value:.0%} of the time."
+        f"{model} ranked {c_index.value:.0%} of pairs of patients rightly by their risk of {name}."
     )
+
+
+def hazard_title(results: SurvivalResults) -> str:
+    """Names the hazard ratio, which noisy counts cannot give within sites."""
+    where = " over all sites" if results.has_noisy_scores and within(results) else within(results)
+    return f"Hazard ratio{where}, high over low risk"
 
 
 def verdict(results: SurvivalResults) -> str:
@@ -73,7 +83,9 @@ def verdict(results: SurvivalResults) -> str:
         f"The c-index{within(results)} is {estimate(results).text(2)}, where 0.5 is chance. It "
         f"rests on {about}{patients}, of whom {about}{test.events:,} had the event."
     )
-    return text + " With so few events, every score is rough." * (test.events < _FEW_EVENTS)
+    text += " With so few events, every score is rough." * (test.events < _FEW_EVENTS)
+    has_a_holdout = results.kind != "evaluate" and not results.is_cross_validated
+    return text + " Only a part of the patients was tested: --folds 5 tests all." * has_a_holdout
 
 
 def why_within_sites(results: SurvivalResults) -> str:
@@ -90,11 +102,11 @@ def why_within_sites(results: SurvivalResults) -> str:
 
 def confounding(results: SurvivalResults) -> list[str]:
     return [
-        f"Among patients who agree in the column {found.column}, the c-index is only "
+        f"Among patients with the same {found.column}, the c-index is only "
         f"{measured(found.within).text(2)}."
         + (f" Knowing only that column gives {found.alone:.2f}." if found.alone else "")
-        + " The model may largely be seeing it. --where keeps one of its values, and --covariate "
-        "shows what the image adds to it."
+        + " So the model may mostly be seeing that. --where keeps one of its values, and "
+        "--covariate shows what the image adds to it."
         for found in results.confounders
     ]
 
@@ -110,6 +122,7 @@ def risk_groups(results: SurvivalResults) -> str:
     if results.hazard_ratio.value is not None:
         where = "" if results.has_noisy_scores else within(results)
         sentences.append(f"Their hazard ratio{where} is {measured(results.hazard_ratio).text(2)}.")
+        sentences += [_OVER_ALL_SITES] * (results.has_noisy_scores and len(results.sites) > 1)
     return " ".join(sentences)
 
 
@@ -126,7 +139,9 @@ def calibration_caution(results: SurvivalResults) -> str:
     }
     if not (clear := [fault for fault, is_there in faults.items() if is_there]):
         return ""
-    return f"On this test the risks are clearly {' and '.join(clear)}: use them only to rank."
+    return (
+        f"On this test the risks are clearly {' and '.join(clear)}. Do not take them at their word."
+    )
 
 
 def what_covariates_add(results: SurvivalResults) -> str:
@@ -184,4 +199,4 @@ def rule(results: SurvivalResults) -> str:
 def _effect(results: SurvivalResults, rival: str) -> str:
     gain = measured(results.rivals[rival].gain, signed=True)
     verb = {1: "clearly raises it", 0: "shows no clear effect", -1: "clearly lowers it"}[gain.sign]
-    return f"{verb}: {gain.text(2)}."
+    return f"{verb}: {gain.text()}."

@@ -15,7 +15,7 @@ from oncofed.runs.results.model import OfOneModel
 _TITLES = {"kappa": "Weighted kappa", "within_one": "Within one step"}
 _MEANINGS = {
     "kappa": "Agreement beyond chance, where a call two steps off is four times as wrong",
-    "within_one": "Calls that were right, or one class too high or too low",
+    "within_one": "Calls at most one class off; always calling the middle does well too",
 }
 
 
@@ -35,7 +35,7 @@ class OrderedReport(ClassesReport):
     def cards(self) -> list[tuple[str, str]]:
         return [
             ("kappa", "Weighted kappa: 0 is chance"),
-            ("within_one", "Calls within one step"),
+            ("within_one", "Calls within one step: high even by chance"),
             super().cards[-1],
         ]
 
@@ -50,9 +50,8 @@ class OrderedReport(ClassesReport):
     def achievements(self, test: TestScores, noun: str) -> list[str]:
         if not test.images:
             return []
-        near = sum(np.trace(test.confusion, offset) for offset in (-1, 0, 1))
-        exact = f"named the right class for {np.trace(test.confusion):,}"
-        return [f"{exact} of {counted(test.images, noun)}", f"came within one step for {near:,}"]
+        exact = f"named the right {self.target.outcome.column or 'class'} for"
+        return [f"{exact} {np.trace(test.confusion):,} of {counted(test.images, noun)}"]
 
     def reported_scores(self, results: OfOneModel) -> str:
         ordinal = "quadratically weighted kappa, the share of calls within one step"

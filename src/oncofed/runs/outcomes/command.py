@@ -20,12 +20,23 @@ Work = Callable[[str, RunFolder], object]  # given a column and its folder, it r
 
 
 def train_each(
-    study: Study, work: Work, folder: RunFolder, kind: str, report: Report
+    study: Study,
+    work: Work,
+    folder: RunFolder,
+    kind: str,
+    report: Report,
+    fingerprint: str = "",
+    check: Work = lambda column, folder: None,
 ) -> OutcomesResults:
-    """Starts, resumes or extends the run of each outcome. kind: the command."""
+    """Starts, resumes or extends the run of each outcome.
+
+    kind: the command. check: is done for every outcome before any is trained.
+    """
     folder.check(study, kind=kind)
-    with folder.locked():
-        folder.begin(study, "", kind)
+    with folder.locked(), each_message_once():
+        folder.begin(study, fingerprint, kind)
+        for column in study.label_columns:
+            check(column, RunFolder(folder / _place_of(column)))
         settings = study.model_dump(mode="json")
         return for_each(study.label_columns, work, folder, report, settings=settings)
 

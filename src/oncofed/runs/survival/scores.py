@@ -28,7 +28,7 @@ from oncofed.runs.results.survival import (
 from oncofed.targets.survival import RISK_GROUPS
 
 Sums = Mapping[str, np.ndarray]  # as `concordance.site_sums` gives them
-IMAGE_GROUP = "High risk by the image alone"
+IMAGE_GROUP = "The image's high risk, against its low"
 N_BANDS = 4
 
 
@@ -116,7 +116,7 @@ def fields_from_cox(
         elif covariates:
             deviation = float(covariates.deviation[place])
             step = 10.0 ** np.floor(np.log10(2 * deviation))
-            contrasts[f"{column.column}, for each {step:g} more"] = units[start] * step / deviation
+            contrasts[f"{column.column}, per {step:g}"] = units[start] * step / deviation
         start += column.width
     fit = hazard_ratios.fitted(terms_at, is_free)
 

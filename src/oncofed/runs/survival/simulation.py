@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import median_high
 
 import numpy as np
 
@@ -36,12 +37,16 @@ from oncofed.runs.survival.from_predictions import (
 )
 
 _SITE_ALONE = "site"  # stands among the models for knowing only each patient's site
+_UNIT_GAP = 8  # between two sites' longest times. Months for days give 30, and years for months 12.
+_FEWEST_TO_COMPARE = 10  # images
 
 
 def simulate(data: Partition, survey: Survey, folder: RunFolder) -> SurvivalResults:
     """Fits the final model and any folds, or goes on from their checkpoints, and scores them."""
     started, study = time.perf_counter(), data.study
-    data = replace(data, warnings=data.warnings + _sites_without_events(data))
+    units = _sites_in_another_unit(data)
+    warnings = data.warnings + units + _sites_without_events(data)
+    data = replace(data, warnings=warnings, alarms=data.alarms + units)
     for warning in data.warnings:
         log.warning(warning)
     with simulated(data, folder, "Federation", Simulation) as final:
@@ -155,3 +160,18 @@ def _sites_without_events(data: Partition) -> list[str]:
         "so such a site adds to neither the model's ranking nor the c-index."
     )
     return [warning] * bool(sites)
+
+
+def _sites_in_another_unit(data: Partition) -> list[str]:
+    longest = {
+        site: max(image.time or 0 for image in images)
+        for site, images in data.sites.items()
+        if len(images) >= _FEWEST_TO_COMPARE
+    }
+    usual = median_high([*longest.values()] or [0])
+    odd = [s for s, time in longest.items() if max(time, usual) > _UNIT_GAP * min(time, usual)]
+    alarm = (
+        f"The follow-up at {some_of(odd)} is far shorter or longer than at the other sites. Check "
+        f"that {data.study.time_column} has one unit everywhere, or the stated risks are wrong."
+    )
+    return [alarm] * bool(odd)
