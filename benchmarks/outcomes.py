@@ -2,7 +2,7 @@
 
     python benchmarks/outcomes.py DATA WORK scores|chance|time
 
-DATA holds tcga-lung/, tcga-kidney/ and skin/. Runs resume, but `time` needs an idle machine.
+DATA holds tcga-lung/ and tcga-kidney/. Runs resume, but `time` needs an idle machine.
 """
 
 import argparse
@@ -102,14 +102,9 @@ def chance(data, work):
 
 def times(data, work):
     """Times whole commands, each from an empty cache."""
-    print(row_of("Data", "Flags", "One outcome", "Ten", "Ratio"))
-    for name, flags in (
-        ("tcga-lung", []),
-        ("tcga-lung", ["--rounds", "0"]),
-        ("tcga-lung", ["--rounds", "0", "--folds", "5"]),
-        ("skin", ["--rounds", "0", "--folds", "5", "--no-find-copies"]),
-    ):
-        table, columns = with_chance_outcomes(data / name / "labels.csv", work / "timed.csv", 10)
+    table, columns = with_chance_outcomes(data / "tcga-lung/labels.csv", work / "timed.csv", 10)
+    print(row_of("Flags", "One outcome", "Ten", "Ratio"))
+    for flags in ([], ["--rounds", "0"], ["--rounds", "0", "--folds", "5"]):
         seconds = []
         for chosen in (columns[-1:], columns):
             shutil.rmtree(place := work / "timed", ignore_errors=True)
@@ -122,7 +117,7 @@ def times(data, work):
             )
             seconds.append(time.perf_counter() - started)
         cells = *(f"{s:.0f} s" for s in seconds), f"{seconds[1] / seconds[0]:.1f}"
-        print(row_of(name, " ".join(flags), *cells), flush=True)
+        print(row_of(" ".join(flags), *cells), flush=True)
 
 
 def main():
