@@ -7,7 +7,7 @@ from oncofed import OncofedError
 @pytest.mark.parametrize(
     "words",
     [
-        "train data --out run --label-column a --label-column=b",
+        "train data --out run --site-column a --site-column=b",
         "train data --out one --out other",
         "train data --out run --clahe --no-clahe",
         "federation create fed --host a --host b",

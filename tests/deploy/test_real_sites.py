@@ -300,7 +300,7 @@ def test_a_validation_that_withholding_has_confounded_chooses_nothing(tmp_path):
     assert not any(
         isinstance(query, queries.TryHeads | queries.Validate) for _, query, _ in link.sent
     )
-    assert metrics["selected_round"] == 2 and metrics["history"][0]["head_strength"] == 1e-3
+    assert metrics["selected_round"] == 2 and metrics["history"][0]["validation"]["auc"] is None
     assert sum("alidation would set one site's class" in own for own in metrics["warnings"]) == 1
 
 
