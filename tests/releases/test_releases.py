@@ -56,6 +56,9 @@ MOVED_PLACES = {
 # Numbers agree to a millionth. In these runs the releases themselves are further apart on some
 # processors, by float32's rounding, so the working tree can be that close to the later one only.
 TOLERANCES = {("60136a4", "fedbn-without-batchnorm"): 1e-5}
+# A slide's mean is now added up in float64. That moves the weights of a small site's own head,
+# which are about 5, by a few millionths.
+TOLERANCES[("bf770e6", "folds")] = 1e-5
 pytestmark = pytest.mark.releases
 
 
