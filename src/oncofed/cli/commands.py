@@ -28,6 +28,7 @@ from oncofed.cli.flags import HELP_ALL, command_with
 from oncofed.cli.presets import write_preset
 from oncofed.cli.repeats import App
 from oncofed.cli.terminal import run_and_show, show
+from oncofed.data.settings import OF_SURVIVAL
 from oncofed.study.checking import checked
 from oncofed.study.given import inspect_settings_from
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
@@ -300,7 +301,7 @@ def evaluate(
     AdaptSettings,
     only=AdaptSettings.model_fields.keys()
     - {"threshold", "calibrate", "report_images", "tile_microns", "boxes"}
-    - {"time_column", "event_column", "horizon"},
+    - OF_SURVIVAL,
     common=f"{COMMON_READING_FLAGS} target_sensitivity",
     epilog="Example: oncofed adapt runs/first hospital-c --out runs/hospital-c",
 )

@@ -20,7 +20,7 @@ from oncofed.cli.flags import command_with
 from oncofed.cli.repeats import App
 from oncofed.cli.site_policy import SiteFolder
 from oncofed.cli.terminal import run_and_show
-from oncofed.data.settings import SlideSettings
+from oncofed.data.settings import OF_SURVIVAL, SlideSettings
 from oncofed.deploy.guards.policy import with_stored_policy
 from oncofed.deploy.settings import SiteSettings
 from oncofed.study.checking import checked
@@ -36,7 +36,7 @@ InvitationFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's invitation; needed once.")
 ]
 _AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
-_AT_A_SITE -= {"time_column", "event_column", "horizon"}  # which a study names
+_AT_A_SITE -= OF_SURVIVAL  # which a study names
 _COMMON_AT_A_SITE = (
     "classes positive patient_column boxes epsilon_cap allow_exact allow_method allow_column device"
 )

@@ -15,8 +15,9 @@ SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
 MOST_FOLDS, MOST_CLASSES = 100, 30
 ALL_CLASSES = ("all",)
 LONGEST_TIME = 1e5  # of follow-up, in any unit: 270 years in days
+OF_SURVIVAL = frozenset({"time_column", "event_column", "horizon"})
 # Every site of a real study must have the same value of these, so the coordinator chooses them.
-OF_THE_TASK = frozenset({"classes", "ordered", "time_column", "event_column", "horizon"})
+OF_THE_TASK = OF_SURVIVAL | {"classes", "ordered"}
 FINEST, COARSEST = 0.05, 8.0  # micrometres a pixel that a slide scanner could have
 
 
@@ -172,9 +173,12 @@ class SourceSettings(SlideSettings):
     def ignores(self, role: str) -> bool:
         return (getattr(self, f"{role}_column") or "").lower() == "none"
 
+    def labelled_by(self, column: str | None) -> Self:
+        return self.model_copy(update={"label_column": column})
+
     def with_event_as_label(self) -> Self:
         """Returns the settings to read tables by. The event is survival's label."""
-        return self.model_copy(update={"label_column": self.event_column or self.label_column})
+        return self.labelled_by(self.event_column or self.label_column)
 
     def flag_of(self, role: str) -> str:
         """Returns the flag that names a role's column."""

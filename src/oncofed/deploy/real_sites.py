@@ -65,16 +65,13 @@ def train_on_real_sites(
         return _train_one(study, folder, link, report, fingerprint, desk)
 
     def work(column: str, place: RunFolder) -> Trained:
-        return _train_one(
-            study.of_each_outcome()[column], place, link, no_report, fingerprint, desk
-        )
+        return _train_one(study.labelled_by(column), place, link, no_report, fingerprint, desk)
 
     def count_patients(column: str, place: RunFolder) -> None:
         """Stops a study with too few patients for any outcome, while most of its ε is unspent."""
-        one = study.of_each_outcome()[column]
         if study.epsilon and not place.definition(RealSites.kind):
             with place.locked(), of_outcome(column):
-                _connected(one, place, link, fingerprint, desk).enrol()
+                _connected(study.labelled_by(column), place, link, fingerprint, desk).enrol()
 
     return train_each(study, work, folder, RealSites.kind, report, fingerprint, count_patients)
 

@@ -11,7 +11,7 @@ from oncofed.algorithms.registry import find_method, spelt
 from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Names, Settings, lower_case
 from oncofed.base.wording import counted
-from oncofed.data.settings import OF_THE_TASK, Paths, SlideSettings, SourceSettings
+from oncofed.data.settings import OF_SURVIVAL, OF_THE_TASK, Paths, SlideSettings, SourceSettings
 from oncofed.models.hub.names import CONFIG
 from oncofed.privacy.settings import FEWEST_SITES, SITE_NAME, SMALLEST_GROUP
 from oncofed.study.grids import methods_in
@@ -105,7 +105,7 @@ class SiteSettings(Policy, ReadingSettings):
         "to you. Repeatable.",
     )
 
-    @field_validator("time_column", "event_column", "horizon")
+    @field_validator(*OF_SURVIVAL)
     @classmethod
     def _is_left_to_a_study(cls, value: object) -> object:
         if value is not None:

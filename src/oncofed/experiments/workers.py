@@ -21,8 +21,8 @@ from oncofed.study.schema import Study
 _DIED = (
     "Its process died, most likely for lack of memory. Lower --jobs, --batch-size or --image-size."
 )
-# Runs in one process would share PyTorch's random generator, and a Dask worker may have threads.
 _BRIEF = 2  # seconds. A shorter job leaves too little garbage to be worth a search.
+# Runs in one process would share PyTorch's random generator, and a Dask worker may have threads.
 _ONE_AT_A_TIME = threading.Lock()
 
 

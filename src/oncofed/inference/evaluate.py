@@ -88,8 +88,7 @@ def evaluate(
 
     redraw: brings the run's own report up to date, which lists the evaluations that it holds.
     """
-    metadata, default = loaded.metadata, evaluation_folder(loaded, data)
-    digest = _evaluation_digest(loaded, data)
+    metadata, (default, digest) = loaded.metadata, folder_and_digest(loaded, data)
     folder = files.RunFolder(out or default)
     prepare_folder(folder.path, "--out")
     if (mark := folder.mark("evaluate")) and mark.get("what") != digest:
@@ -133,12 +132,12 @@ def evaluate(
     return results
 
 
-def evaluation_folder(loaded: LoadedModel, data: Sequence[Path]) -> Path:
-    """Returns where the evaluation goes unless --out says otherwise."""
+def folder_and_digest(loaded: LoadedModel, data: Sequence[Path]) -> tuple[Path, str]:
+    """Returns where the evaluation goes without --out, and what tells it from any other."""
     if not data:
         raise OncofedError("No DATA was given. Name a folder or a label table.")
     digest = _evaluation_digest(loaded, data)
-    return loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{digest[:6]}"
+    return loaded.path.parent / files.EVALUATIONS / f"{data[0].stem[:40]}-{digest[:6]}", digest
 
 
 def survey_for_model(loaded: LoadedModel, data: Sequence[Path]) -> Survey:

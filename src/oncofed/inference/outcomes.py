@@ -6,7 +6,7 @@ from pathlib import Path
 from oncofed.base.errors import OncofedError
 from oncofed.base.outputs import prepare_folder
 from oncofed.base.wording import listed, printable
-from oncofed.inference.evaluate import evaluate, evaluation_folder
+from oncofed.inference.evaluate import evaluate, folder_and_digest
 from oncofed.inference.loaded import LoadedModel
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder, no_report
@@ -50,7 +50,7 @@ def evaluate_outcomes(
             f"{run} holds several outcomes, each with its own column. Leave out --label-column, "
             f"or give the folder of one outcome, such as {first}."
         )
-    name = evaluation_folder(LoadedModel(first, settings), data).name
+    name = folder_and_digest(LoadedModel(first, settings), data)[0].name
     each, _ = by_outcome(settings, list(runs), data)
     folder = RunFolder(out or run / files.EVALUATIONS / name)
     prepare_folder(folder.path, "--out")

@@ -103,9 +103,6 @@ class Study(StudySettings):
         study._aim = aim
         return study
 
-    def of_each_outcome(self) -> dict[str, Self]:
-        return {c: self.model_copy(update={"label_column": c}) for c in self.label_columns}
-
     @field_validator("weights")
     @classmethod
     def _absolute_if_a_file(cls, weights: str) -> str:

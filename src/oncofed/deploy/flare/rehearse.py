@@ -20,7 +20,7 @@ from oncofed.base.files import write_csv, write_text
 from oncofed.base.process import PARENT
 from oncofed.base.progress import announce, hushed
 from oncofed.base.seeds import derive
-from oncofed.data.settings import ALL_CLASSES
+from oncofed.data.settings import ALL_CLASSES, OF_SURVIVAL
 from oncofed.data.sources.detect import read_source
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import Survey
@@ -196,7 +196,7 @@ def _site_settings(study: Study, survey: Survey, number: int) -> dict[str, Any]:
     values = study.model_dump(
         mode="json", include=set(SiteSettings.model_fields), exclude_none=True
     )
-    for name in ("time_column", "event_column", "horizon"):  # which the study itself asks for
+    for name in OF_SURVIVAL:  # which the study itself asks for
         values.pop(name, None)
     if study.event_column:
         values["label_column"] = study.event_column

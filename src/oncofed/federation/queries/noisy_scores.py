@@ -6,11 +6,12 @@ import numpy as np
 
 from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
+from oncofed.data.columns.subgroups import subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.model_roles import ABLATIONS, Role
 from oncofed.federation.queries.contract import OF_THE_TEST, ApprovedStudy, Noised, Notice
+from oncofed.federation.queries.subgroups import OfSubgroups
 from oncofed.federation.site.site import Site
 from oncofed.metrics import noisy
 from oncofed.metrics.decision import Decision
@@ -126,7 +127,7 @@ class CountTestScores(_ScoreCounts):
 
 
 @dataclass(frozen=True)
-class CountSubgroupScores(CountTestScores):
+class CountSubgroupScores(OfSubgroups, CountTestScores):
     """Asks for the counts of `CountTestScores` in each subgroup of one column."""
 
     notice = Notice(
@@ -136,8 +137,6 @@ class CountSubgroupScores(CountTestScores):
         in_review="the same for each of the subgroups above",
     )
 
-    subgroups: str  # the column with its values or edges, as in age:50,65
-
     @property
     def name(self) -> str:
         return f"{super().name}-{derive(0, self.subgroups):x}"
@@ -146,25 +145,22 @@ class CountSubgroupScores(CountTestScores):
     def purpose(self) -> Purpose:
         return "subgroups"
 
-    @classmethod
-    def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return bool(study.subgroup)
-
-    def is_in_scope(self, study: ApprovedStudy) -> bool:
-        return super().is_in_scope(study) and self.subgroups in study.subgroup
+    def masks(self, examples: Examples) -> list[np.ndarray]:
+        """Returns which examples are in each subgroup."""
+        # One image at a time, so that no patient's cells bear on how another's are read.
+        places = np.array([subgroup_indices([i], self.subgroups)[0] for i in examples.images], int)
+        return [places == place for place in range(len(self.part_names))]
 
     def compute(self, site: Site, examples: Examples) -> Tensors:
         predictions, weights = self.predictions(site, examples), patient_weights(examples.groups)
-        # One image at a time, so that no patient's cells bear on how another's are read.
-        places = np.array([subgroup_indices([i], self.subgroups)[0] for i in examples.images], int)
         parts = (
-            noisy.counted(predictions, weights * (places == place), self.decision, self.bins)
-            for place in range(len(listed_subgroups(self.subgroups)[1]))
+            noisy.counted(predictions, weights * mask, self.decision, self.bins)
+            for mask in self.masks(examples)
         )
         return Tensors.stack([from_numpy(**part) for part in parts])
 
     def layout(self, run: RunContext) -> Layout:
-        n_subgroups = len(listed_subgroups(self.subgroups)[1])
+        n_subgroups = len(self.part_names)
         return {
             n: ((n_subgroups, *shape), kind) for n, (shape, kind) in super().layout(run).items()
         }

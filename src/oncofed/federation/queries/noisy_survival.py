@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.model_roles import Role
 from oncofed.federation.queries.contract import ApprovedStudy, Notice
-from oncofed.federation.queries.noisy_scores import CountTestScores, rivals_in
+from oncofed.federation.queries.noisy_scores import CountSubgroupScores, CountTestScores, rivals_in
 from oncofed.federation.site.site import Site
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.survival import noisy
@@ -91,7 +89,7 @@ class CountConcordance(CountFollowUp):
 
 
 @dataclass(frozen=True)
-class CountSubgroupConcordance(CountFollowUp):
+class CountSubgroupConcordance(CountFollowUp, CountSubgroupScores):
     """Asks how well the model ranks the pairs within each subgroup of one column."""
 
     notice = Notice(
@@ -101,29 +99,10 @@ class CountSubgroupConcordance(CountFollowUp):
         in_review="how well it ranks them in each of the subgroups above",
     )
 
-    subgroups: str  # the column with its values or edges, as in age:50,65
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}-{derive(0, self.subgroups):x}"
-
-    @property
-    def purpose(self) -> Purpose:
-        return "subgroups"
-
-    @classmethod
-    def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return bool(study.subgroup)
-
-    def is_in_scope(self, study: ApprovedStudy) -> bool:
-        return super().is_in_scope(study) and self.subgroups in study.subgroup
-
     def compute(self, site: Site, examples: Examples) -> Tensors:
         kept, weights = self.follow_up(site, examples), patient_weights(examples.groups)
-        # One image at a time, so that no patient's cells bear on how another's are read.
-        places = np.array([subgroup_indices([i], self.subgroups)[0] for i in examples.images], int)
-        rows = (places == place for place in range(len(listed_subgroups(self.subgroups)[1])))
+        rows = self.masks(examples)
         return from_numpy(ranks=np.array([noisy.ranks([kept.only(r)], weights[r]) for r in rows]))
 
     def layout(self, run: RunContext) -> Layout:
-        return doubles(ranks=(len(listed_subgroups(self.subgroups)[1]), 2))
+        return doubles(ranks=(len(self.part_names), 2))

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
+from oncofed.data.columns.subgroups import subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.model_roles import ABLATIONS, Role
 from oncofed.federation.queries.bounds import are_bounded, are_counts, are_non_negative
 from oncofed.federation.queries.contract import ApprovedStudy, Notice, WithWeights
+from oncofed.federation.queries.subgroups import OfSubgroups
 from oncofed.federation.queries.testing import QueryOfTestImages
 from oncofed.federation.site.site import Site
 from oncofed.metrics.decision import Decision
@@ -116,7 +117,7 @@ class TestRisks(_SurvivalTest):
 
 
 @dataclass(frozen=True)
-class TestRisksInSubgroups(_SurvivalTest):
+class TestRisksInSubgroups(OfSubgroups, _SurvivalTest):
     """Asks for the sums behind the c-index, in each subgroup of one column."""
 
     notice = Notice(
@@ -125,15 +126,6 @@ class TestRisksInSubgroups(_SurvivalTest):
         meaning="The same, but for the table, in each subgroup of one allowed column",
         in_review="those pairs again, for each of the subgroups above",
     )
-
-    subgroups: str  # the column with its values or edges, as in age:50,65
-
-    @classmethod
-    def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return bool(study.subgroup)
-
-    def is_in_scope(self, study: ApprovedStudy) -> bool:
-        return super().is_in_scope(study) and self.subgroups in study.subgroup
 
     def examples(self, site: Site) -> Examples:
         """Leaves out each subgroup whose events are too few to be shown."""
@@ -145,16 +137,12 @@ class TestRisksInSubgroups(_SurvivalTest):
     def compute(self, site: Site, examples: Examples) -> Tensors:
         kept, horizon = self.follow_up(site, examples), site.signature.outcome.horizon
         places = subgroup_indices(examples.images, self.subgroups)
-        parts = (kept.only(places == place) for place in range(self._n_subgroups))
+        parts = (kept.only(places == place) for place in range(len(self.part_names)))
         return Tensors.stack([from_numpy(**concordance.site_sums([p], horizon)) for p in parts])
 
     def layout(self, run: RunContext) -> Layout:
-        n = self._n_subgroups
+        n = len(self.part_names)
         return doubles(pairs=(n, 3, 3), at_horizon=(n, 3, 3), sizes=(n, 3))
-
-    @property
-    def _n_subgroups(self) -> int:
-        return len(listed_subgroups(self.subgroups)[1])
 
 
 @dataclass(frozen=True)

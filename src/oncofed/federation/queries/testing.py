@@ -9,12 +9,13 @@ from torch import Tensor
 
 from oncofed.base.seeds import derive
 from oncofed.base.tensors import Tensors, from_numpy
-from oncofed.data.columns.subgroups import listed_subgroups, subgroup_indices
+from oncofed.data.columns.subgroups import subgroup_indices
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
 from oncofed.federation.model_roles import Role
 from oncofed.federation.queries.bounds import are_counts, are_non_negative
 from oncofed.federation.queries.contract import OF_THE_TEST, ApprovedStudy, Notice, WithWeights
+from oncofed.federation.queries.subgroups import OfSubgroups
 from oncofed.federation.site.site import Site
 from oncofed.federation.site.state import Accepted
 from oncofed.metrics import sums
@@ -152,7 +153,7 @@ class TestInParts(Test):
 
 
 @dataclass(frozen=True)
-class TestSubgroups(TestInParts):
+class TestSubgroups(OfSubgroups, TestInParts):
     """Asks for the sums of `Test` in each subgroup of one column, without the fine histogram."""
 
     notice = Notice(
@@ -161,19 +162,6 @@ class TestSubgroups(TestInParts):
         meaning="The same, but for the fine histogram, in each subgroup of one allowed column",
         in_review="the same for each of the subgroups above",
     )
-
-    subgroups: str  # the column with its values or edges, as in age:50,65
-
-    @classmethod
-    def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return bool(study.subgroup)
-
-    def is_in_scope(self, study: ApprovedStudy) -> bool:
-        return super().is_in_scope(study) and self.subgroups in study.subgroup
-
-    @property
-    def part_names(self) -> list[str]:
-        return listed_subgroups(self.subgroups)[1]
 
     @property
     def purpose(self) -> tuple[str, ...]:

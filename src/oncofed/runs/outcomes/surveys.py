@@ -31,7 +31,7 @@ def by_outcome(
     settings: _Settings, columns: Sequence[str], data: Sequence[Path]
 ) -> tuple[dict[str, _Settings], list[Path]]:
     """Returns the settings that read each column, and the files that have any of the outcomes."""
-    each, entries = {c: settings.model_copy(update={"label_column": c}) for c in columns}, {}
+    each, entries = {c: settings.labelled_by(c) for c in columns}, {}
     for column, one in each.items():
         with of_outcome(column):
             keep_cohort(sources := [read_source(path, one) for path in data], one.where)
