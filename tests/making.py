@@ -31,6 +31,7 @@ METRICS_SCHEMA = Draft202012Validator(
 )
 DEVICE = os.environ.get("ONCOFED_TEST_DEVICE", "cpu")
 TINY = {
+    "recipe": "robust",
     "model": "test_resnet",
     "weights": "none",
     "image_size": 32,

@@ -10,6 +10,7 @@ from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
 from oncofed.runs.folder import STUDY, RunFolder
 from oncofed.study.checking import checked
+from oncofed.study.choice import with_choice
 from oncofed.study.given import Config, GivenSettings, given_settings
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.keywords import as_keywords
@@ -44,7 +45,7 @@ def train(
         config = stored
     given, folder = _given_for(out, config, {"data": data or None, **settings})
     workers, given = split_settings(given, WorkerSettings)
-    study = given.study()
+    study = with_choice(given, folder.first_definition()).study()
     return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
 
 

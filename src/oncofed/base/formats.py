@@ -86,6 +86,7 @@ METRICS = Format()  # metrics.json
 MODEL = Format(upgrades=(dict,))  # model.safetensors. Version 2 only adds a checksum.
 # checkpoint/coordinator.safetensors. Version 2 leaves the frozen tensors to a file beside it.
 CHECKPOINT = _adding(frozen=False)
+INPUT_CHECK = Format(is_compact=True)  # checkpoint/input-check.json
 ENROLMENT = Format(upgrades=(_with_terms,))  # checkpoint/enrolment.safetensors
 SITE_STATE = Format()  # a site's round-N.safetensors
 HELD_OUT = Format()  # a real site's checkpoint/held-out/ROLE/FOLD.safetensors

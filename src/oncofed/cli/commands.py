@@ -14,6 +14,7 @@ from oncofed.base.progress import say
 from oncofed.base.wording import counted
 from oncofed.cli import federation
 from oncofed.cli.arguments import (
+    AUTO_DEFAULTS,
     COMMON_READING_FLAGS,
     COMMON_RUN_FLAGS,
     DATA,
@@ -51,7 +52,13 @@ app = App(
 app.add_typer(federation.app, name="federation")
 
 # The search for copies is off, since no synthetic image is a copy of another.
-_DEMO = {"rounds": 3, "image_size": 112, "baselines": True, "find_copies": False}
+_DEMO = {
+    "recipe": "robust",
+    "rounds": 3,
+    "image_size": 112,
+    "baselines": True,
+    "find_copies": False,
+}
 
 
 def _show_version(is_asked: bool) -> None:
@@ -156,7 +163,8 @@ def inspect(
     Study,
     common=f"sites folds {COMMON_RUN_FLAGS} baselines",
     grid=WorkerSettings,
-    epilog="Example: oncofed train hospital-a hospital-b --method scaffold --out runs/first",
+    defaults=AUTO_DEFAULTS,
+    epilog="Example: oncofed train hospital-a hospital-b --out runs/first",
 )
 def train(
     out: Out,

@@ -18,7 +18,7 @@ from oncofed.base.events import log
 from oncofed.base.files import absolute
 from oncofed.base.progress import announce, say
 from oncofed.base.wording import duration, listed
-from oncofed.cli.arguments import Config, Json, Out
+from oncofed.cli.arguments import AUTO_DEFAULTS, Config, Json, Out
 from oncofed.cli.flags import command_with
 from oncofed.cli.terminal import run_and_show
 from oncofed.deploy.desk import HELD, REFUSED
@@ -41,7 +41,7 @@ Federation = Annotated[Path, typer.Argument(metavar="FEDERATION", help="The coor
 Without = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Leave this site out. Repeatable.")
 ]
-REAL_DEFAULTS = {
+REAL_DEFAULTS = AUTO_DEFAULTS | {
     "epsilon": "3",
     "secure_aggregation": "true, with three sites or more",
     "rounds": "0 (exact: 10)",

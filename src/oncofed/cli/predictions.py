@@ -85,7 +85,7 @@ def write_and_show(
         if row.probability is None
     ]
     noun = example if any(row.bag for row in predictions) else "file"
-    if len(failed) == len(predictions):
+    if len(failed) == len(predictions) and not any(row.withheld for row in predictions):
         raise OncofedError(f"No {noun} could be scored. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), noun)}. {some_of(failed, 5, ' ')}")

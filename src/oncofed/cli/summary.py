@@ -22,6 +22,7 @@ from oncofed.report.run import (
     folds,
     joining,
     marks,
+    next_steps,
     privacy,
     subgroups,
     use,
@@ -119,6 +120,8 @@ def _show_scores(results: OfOneModel) -> None:
     for table in further:
         print()
         show_table(table)
+    if results.subtypes:
+        say(next_steps.subtypes_finding(results))
     if results.has_noisy_scores:
         say(f"\n{verdict(results)}")
     if unscored := what_is_unscored(results):
@@ -138,11 +141,14 @@ def _show_scores(results: OfOneModel) -> None:
     if results.kind != "evaluate":
         if results.seen:
             say(f"\n{folds.pooling_caveat(results)}\n{folds.drop(results)}")
-        if results.personal or results.baselines:
+        if joining.has_own_heads(results) or results.baselines:
+            if own_heads := joining.own_heads(results):
+                say(f"\n{own_heads}")
             if 0 < len((gains := joining.brief(results)).rows) <= MOST_SITES:
                 print()
                 show_table(gains)
-            say(f"\n{joining.findings(results)}")
+            if results.baselines:
+                say(f"\n{joining.findings(results)}")
         if results.covariates:
             say(f"\n{covariates.finding(results, results.covariates)}")
         print(f"\n{what_was_kept(results)}")
@@ -150,6 +156,8 @@ def _show_scores(results: OfOneModel) -> None:
             say(note)
     if notice := privacy.notice(results):
         say(notice)
+    if results.kind != "evaluate" and (steps := next_steps.next_steps(results)):
+        say("\n".join(["\nWhat would most likely help next:", *(f"- {s}" for s in steps), ""]))
 
 
 def _show_outcomes(results: OutcomesResults, folder: Path) -> None:

@@ -34,13 +34,14 @@ from oncofed.federation.coordinator.roster import (
     save_roster,
 )
 from oncofed.models.classifier import Classifier
-from oncofed.models.hub.names import is_published
+from oncofed.models.hub.names import DEFAULT_ENCODER, is_published
+from oncofed.models.settings import WITH_A_FINDER
 from oncofed.models.signature import Signature
 from oncofed.privacy.settings import check_enough_sites
 from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.learner import model_for
+from oncofed.runs.learner import model_for, with_first_finder
 from oncofed.study.schema import Study
 
 HEADER = "header.json"  # in a checkpoint folder
@@ -68,7 +69,9 @@ class RealStudy(RealFit):
         outcome = Question.of(study).outcome(study)
         signature = Signature(listed_covariates(study.covariate), study.classes, None, outcome)
         # Sites with slides need no encoder, so its weights are fetched only after enrolment.
-        self._lacks_weights, self._is_finished = not is_published(study.model), bool(finished)
+        # An encoder that the user named may be gated, which is better found out at once.
+        self._lacks_weights = study.model == DEFAULT_ENCODER or not is_published(study.model)
+        self._is_finished = bool(finished)
         bare = study.model_copy(update={"weights": "none"}) if self._lacks_weights else study
         self._model_of, model = finished or ("", model_for(bare, signature))
         if all((self.checkpoints / name).exists() for name in (ENROLMENT, files.STATE)):
@@ -132,13 +135,14 @@ class RealStudy(RealFit):
         bags, self.warnings = bags_at(roster)
         if self._is_finished:
             self.warnings += self._check_suits(roster)
-        elif bags and self.study.pooling == "lesions":
+        elif bags and self.study.pooling in WITH_A_FINDER:
             raise OncofedError(
-                "--pooling lesions learns from boxes on single images, and these sites hold "
-                "slides. Leave it out, with a new --out."
+                f"--pooling {self.study.pooling} looks for lesions in single images, and these "
+                "sites hold slides. Leave it out, with a new --out."
             )
-        elif bags or self._lacks_weights:
-            self.adopt(model_for(self.study, replace(self.model.signature, bags=bags)))
+        elif bags or self._lacks_weights or self.study.pooling == "masses":
+            model = model_for(self.study, replace(self.model.signature, bags=bags))
+            self.adopt(with_first_finder(model, self.study))
         for warning in self.warnings:
             log.warning(warning)
         self.settle(roster)

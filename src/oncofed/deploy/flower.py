@@ -13,7 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.process import log_to_stderr, set_up_process
-from oncofed.base.progress import announce
+from oncofed.base.progress import announce, hushed
 from oncofed.deploy.desk import WaitingDesk
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
 from oncofed.deploy.settings import SiteSettings, check_name
@@ -112,7 +112,8 @@ def _serve(grid: Grid, context: Context) -> None:
     given = given_settings(str(config["study"]), {}, for_real_sites=True)
     folder = RunFolder(absolute(str(config["out"])))
     begun = folder.definition("federation")
-    study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
+    with hushed():
+        study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
     link = FlowerLink(grid, int(config["sites"]))  # which may meet more sites than that
     study = without_local_settings(study_for_sites(given, len(link.members), begun), begun)
     tracked(

@@ -291,8 +291,8 @@ class FoldFits(FurtherModels):
         """Runs the jobs in step if their replies are small, and else in turn."""
         run = self.run
         trained = run.initial.without(run.roles.frozen).nbytes
-        # The largest replies: two squares of the features, or an update with a method's own terms.
-        of_fit = 16 * run.initial[HEAD_WEIGHT].shape[1] ** 2 + 4 * trained + 2**23
+        # The largest replies: half a square of the features, or an update with a method's terms.
+        of_fit = 4 * run.initial[HEAD_WEIGHT].shape[1] ** 2 + 4 * trained + 2**23
         if len(jobs) < 2 or of_fit * len(jobs) * len(run.header.sites) > _MOST_BYTES_IN_STEP:
             return [job() for job in jobs.values()]
         try:

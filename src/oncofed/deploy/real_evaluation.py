@@ -59,9 +59,8 @@ WITHOUT_TRAINING: dict[str, Any] = {
     "personal_heads": False,
     "test_only": (),
 }
-_OF_THE_MODEL = {*ENCODER_SETTINGS, *Particulars.model_fields, "frozen_stages", "seed"} - {
-    "weights"
-}
+_OF_THE_MODEL = {*ENCODER_SETTINGS, *Particulars.model_fields, "frozen_stages", "seed"}
+_OF_THE_MODEL = _OF_THE_MODEL - {"weights"} | {"most_features"}
 
 
 def only_testing(study: Study, n_sites: int) -> Study:
@@ -84,7 +83,7 @@ def study_to_evaluate(run: RunFolder, flags: Mapping[str, Any], n_sites: int) ->
         task = {"time_column": time, "event_column": metadata.outcome.name, "label_column": None}
         values |= task | {"horizon": metadata.outcome.horizon}
         values |= {name: trained[name] for name in ("positive", "negative", "exclude")}
-    values |= {"ordered": metadata.outcome.is_ordered}
+    values |= {"ordered": metadata.outcome.is_ordered, "recipe": "robust"}  # so nothing is chosen
     values |= {"classes": metadata.classes, "covariate": [c.request for c in metadata.covariates]}
     return study_for_sites(GivenSettings(values | WITHOUT_TRAINING, {}).overridden(flags), n_sites)
 

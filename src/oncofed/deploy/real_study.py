@@ -10,6 +10,7 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings
 from oncofed.deploy.settings import SITE_SETTINGS
 from oncofed.privacy.settings import FEWEST_SITES, USUAL_EPSILON, PrivacySettings
 from oncofed.study.checking import checked
+from oncofed.study.choice import with_choice
 from oncofed.study.conflicts import Conflict, ConflictError, refuse_conflicts
 from oncofed.study.given import GivenSettings
 from oncofed.study.makers import departures_from_makers, with_former_defaults
@@ -26,11 +27,16 @@ _NO_ROUNDS = "Leave --rounds out."
 
 
 def study_for_sites(
-    given: GivenSettings, sites: int, begun: Mapping[str, Any] | None = None
+    given: GivenSettings,
+    sites: int,
+    begun: Mapping[str, Any] | None = None,
+    *,
+    has_data: bool = False,
 ) -> Study:
     """Fills in a real study's defaults, and refuses what a real federation cannot carry out.
 
     sites: how many take part. begun: the definition of the run to resume, if there is one.
+    has_data: the sites' DATA is at hand, as in a rehearsal.
     """
     _check_needs_no_pooling(given.without(PrivacySettings.model_fields).study())
     given = with_former_defaults(given, begun)
@@ -40,9 +46,8 @@ def study_for_sites(
     if _is_exact(given):
         defaults.pop("epsilon", None)
     try:
-        study = GivenSettings(
-            {"on_bad_update": "skip"} | defaults | given.values, given.files
-        ).study()
+        whole = GivenSettings({"on_bad_update": "skip"} | defaults | given.values, given.files)
+        study = with_choice(whole, begun, has_data=has_data).study()
         if not (study.epsilon or study.exact):
             raise OncofedError(
                 "This run began exact, and cannot become private. Choose a new --out."

@@ -11,7 +11,7 @@ from oncofed.federation.coordinator.checkpoint import Snapshot
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.models.covariates import DEVIATION, Covariates
 from oncofed.runs.federation import Fit
-from oncofed.runs.fit import train_model
+from oncofed.runs.fit import input_check_of, train_model
 from oncofed.runs.folder import RunFolder
 from oncofed.runs.results.survival import SurvivalResults
 from oncofed.runs.survival.finish import Findings, finish
@@ -22,7 +22,8 @@ def run_survival(sites: RealStudy, folder: RunFolder) -> SurvivalResults:
     """Enrols the sites, fits the model and any folds, and has the sites test them."""
     started, roster, further = time.perf_counter(), sites.enrol(), further_models_of(sites)
     state = further.train_beside(lambda: train_model(sites, roster))
-    further.predict(fitted := Fit(roster, state, state.last))
+    fitted = Fit(roster, state, state.last, input_check_of(sites, roster, state))
+    further.predict(fitted)
     counted_once = {s: m.only("test") for s, m in roster.items()} if sites.study.folds else roster
     findings = findings_at(sites, counted_once, fitted.kept, "federation")
     if withdrawals := sites.desk.withdrawals(roster):

@@ -1,5 +1,6 @@
 """What a real site keeps of a study: the final model, and a report on its own test images."""
 
+import shutil
 from dataclasses import dataclass
 
 from oncofed.base.events import log
@@ -9,7 +10,7 @@ from oncofed.federation.model_roles import Role
 from oncofed.federation.site.held_out import HeldOut
 from oncofed.inference.evaluate import KnownPredictions, write_evaluation
 from oncofed.inference.loaded import LoadedModel
-from oncofed.models.file import Metadata, StoredModel, write_model
+from oncofed.models.file import Metadata, StoredModel, write_head, write_model
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 from oncofed.runs.partition import Partition
@@ -39,12 +40,17 @@ class SiteResults:
         self.store(self.folder, *model)
         self._score(self.folder, "kept")
         announce(f"The model and this site's own report are in {self.folder.path}.")
+        subfolder = RunFolder(self.folder / _PERSONAL)
         if personal:
-            self.store(subfolder := RunFolder(self.folder / _PERSONAL), *personal)
+            self.store(subfolder, *personal, is_head=self.partition.study.is_automatic)
             self._score(subfolder, "personal")
             announce(f"The one with this site's personal head is in {subfolder.path}.")
+        elif self.partition.study.is_automatic:  # any earlier head is of an earlier model
+            shutil.rmtree(subfolder.path, ignore_errors=True)
 
-    def store(self, folder: RunFolder, weights: Tensors, metadata: Metadata) -> None:
+    def store(
+        self, folder: RunFolder, weights: Tensors, metadata: Metadata, *, is_head: bool = False
+    ) -> None:
         partition = self.partition
         folder.set_mark("evaluate", seen=partition.seen)
         local = metadata.model_copy(
@@ -54,7 +60,7 @@ class SiteResults:
                 "outcome": partition.signature.outcome,
             }
         )
-        write_model(folder / files.MODEL, weights, local)
+        (write_head if is_head else write_model)(folder / files.MODEL, weights, local)
         partition.write_splits(folder / files.SPLITS)
 
     def _score(self, folder: RunFolder, role: Role) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from oncofed.base.settings import AnyCase, Share
+from oncofed.base.settings import AnyCase, Settings, Share
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.privacy.settings import PrivacySettings
 
@@ -13,7 +13,24 @@ from oncofed.privacy.settings import PrivacySettings
 Aim = Literal["training", "inspection", "evaluation"]
 
 
-class FederationSettings(PrivacySettings, DecisionSettings):
+Recipe = Literal["auto", "robust", "paper"]
+
+
+class RecipeSettings(Settings):
+    # The commands that train one model put auto in the place of this default: `study/choice.py`.
+    recipe: Annotated[Recipe, AnyCase] = Field(
+        "robust",
+        description="A set of defaults. auto chooses the encoder for the images, gives sites their "
+        "own heads, and lets the model withhold a call. robust fine-tunes a ResNet-18. paper "
+        "trains as the two studies did.",
+    )
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.recipe == "auto"
+
+
+class FederationSettings(PrivacySettings, DecisionSettings, RecipeSettings):
     rounds: int = Field(10, ge=0, description="Rounds of training; 0 keeps the closed-form head.")
     seed: int = Field(0, ge=0, lt=2**63, description="Decides the split and every random draw.")
     participation: Annotated[float, Share] = Field(
@@ -50,6 +67,11 @@ class FederationSettings(PrivacySettings, DecisionSettings):
         description="A site leaves a class with fewer patients out of its sums, updates and "
         "scores.",
     )
+
+    @property
+    def learns_from_boxes(self) -> bool:
+        """Whether sites fit a lesion finder. A whole study knows that from its model."""
+        return False
 
     def quorum_of(self, sites: int) -> int:
         return math.ceil(self.quorum * sites - 1e-9)

@@ -20,6 +20,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.inference.evaluate import survey_for_model
 from oncofed.inference.loaded import LoadedModel
 from oncofed.inference.overlap import overlap_with_training
+from oncofed.inference.withheld import widened
 from oncofed.modalities import modality_of
 from oncofed.models.file import write_model
 from oncofed.models.names import weights_of
@@ -29,7 +30,7 @@ from oncofed.targets.contract import Target
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
 from oncofed.training.outputs import head_inputs
-from oncofed.training.personal import personal_head
+from oncofed.training.personal import mixed_head
 
 _FOLDS, _FEWEST_PATIENTS = 5, 3
 
@@ -68,7 +69,7 @@ def adapt(
     if overlap_with_training(survey.images, loaded)[0]:
         warnings.append(
             f"Some of these {loaded.example}s trained the model, so they flatter its head and bias "
-            "the new threshold. A site that took part has --personal-heads instead."
+            "the new threshold. A site that took part gets a head of its own from `oncofed train`."
         )
     weights = weights_of(loaded.classifier).map(lambda tensor: tensor.clone())
     with using(settings) as device:
@@ -81,7 +82,7 @@ def adapt(
         stored_as = modality_of(model).identity()
         with bar("Adapting", len(examples)) as advance:
             modality_of(model).features(examples, range(len(examples)), stored_as, advance)
-        head = personal_head(
+        head = mixed_head(
             model,
             lambda part: head_inputs(model, part, no_progress, stored_as),
             examples,
@@ -89,9 +90,11 @@ def adapt(
             settings,
             ridge_penalty=None,
         )
+        check = metadata.input_check and widened(metadata.input_check, model, examples, stored_as)
+    assert head.shared_share is not None
     sites = some_of(list(dict.fromkeys(image.site for image in images)), 3)
     role = f"adapted to {sites} only, whose head is {head.shared_share:.0%} the shared one"
-    metadata = metadata.with_decision(head.decision, role)
+    metadata = metadata.with_decision(head.decision, role).model_copy(update={"input_check": check})
     # Its threshold suits these images and no others, so only they are what it knows.
     if not metadata.bags:
         metadata = metadata.model_copy(update={"appearances": [appearance_of(examples)]})

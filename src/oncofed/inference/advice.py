@@ -39,60 +39,32 @@ class Advice(Record):
 
 
 @dataclass(frozen=True)
-class _Preset:
-    """Settings that did well on such data, and the work that they take.
+class _Work:
+    """What `train` will do with one kind of data, and the work that it takes.
 
     The work is in billions of a matrix product's multiply-adds: from the networks' sizes, with
     a few timed runs for the rest.
     """
 
     reason: str
-    settings: dict[str, Any]
-    work: float  # for each image or tile
-    work_of_a_model: float  # for each example, in each fold and baseline
-    work_of_a_site: float = 0  # likewise, for its personal head
-    is_quick_to_repeat: bool = True
+    of_an_instance: float  # an image or a tile
+    of_a_model: float  # for each example, in each fold and baseline
 
 
-_HEAD_ALONE = {"rounds": 0, "personal_heads": True}
-_PRESETS: dict[str, _Preset] = {
-    "mammograms": _Preset(
+_WORK: dict[str, _Work] = {
+    "mammograms": _Work(
         "These look like mammograms, so each is cropped to the breast. With --boxes FILE around "
         "the lesions, a model does clearly better.",
-        {"config": "mammography"},
-        work=35,
-        work_of_a_model=0,
-        is_quick_to_repeat=False,
+        16,
+        1,
     ),
-    "lesions": _Preset(
-        "These look like mammograms, and boxes teach the model where to look.",
-        {"config": "mammography"},
-        work=60,
-        work_of_a_model=1,
+    "lesions": _Work("These look like mammograms, and boxes teach the model where to look.", 60, 1),
+    "tiles": _Work("These look like tiles of stained tissue.", 4, 0.1),
+    "slides": _Work(
+        "These are whole slides. An encoder reads each tile once, and attention pools them.", 9, 0.5
     ),
-    "tiles": _Preset(
-        "These look like tiles of stained tissue.",
-        {"config": "histopathology"},
-        work=7,
-        work_of_a_model=0.1,
-        work_of_a_site=400,
-    ),
-    "slides": _Preset(
-        "These are whole slides. An encoder reads each tile once, and attention pools them.",
-        {"model": "facebook/dinov2-small"},
-        work=9,
-        work_of_a_model=0.5,
-    ),
-    "features": _Preset(
-        "These are slides' features, which attention pools.", {}, work=0.001, work_of_a_model=0.5
-    ),
-    "images": _Preset(
-        "These look like neither mammograms nor tissue, so start with the head alone.",
-        _HEAD_ALONE,
-        work=1.5,
-        work_of_a_model=0.03,
-        work_of_a_site=10,
-    ),
+    "features": _Work("These are slides' features, which attention pools.", 0.001, 0.5),
+    "images": _Work("These look like neither mammograms nor tissue.", 3, 0.1),
 }
 
 
@@ -122,11 +94,10 @@ def advice_on(
         if modality == "mammograms" and "boxes" not in plan.settings:
             _add_boxes(plan, survey)
         has_boxes = modality == "mammograms" and "boxes" in plan.settings
-        preset = _PRESETS["lesions" if has_boxes else modality]
-        plan.settings = preset.settings | plan.settings
-        plan.reasons.insert(0, preset.reason)
-        _add_design(plan, survey, preset)
-        seconds = _seconds(survey, preset, plan.settings)
+        work = _WORK["lesions" if has_boxes else modality]
+        plan.reasons.insert(0, work.reason)
+        _add_design(plan, survey)
+        seconds = _seconds(survey, work, plan.settings)
     words = ["oncofed", "train", *map(str, data), *_as_flags(plan.settings), "--out", _new_run()]
     command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     return Advice(modality=modality, command=command, reasons=plan.reasons, seconds=seconds)
@@ -160,15 +131,12 @@ def _add_boxes(plan: _Plan, survey: Survey) -> None:
         plan.settings["boxes"] = files
 
 
-def _add_design(plan: _Plan, survey: Survey, preset: _Preset) -> None:
+def _add_design(plan: _Plan, survey: Survey) -> None:
     """Adds the study design: simulated sites, baselines and folds."""
     sites = len({image.site for image in survey.images})
     groups = len({image.group for image in survey.images})
     if sites == 1 and (parts := min(_SIMULATED_SITES, groups // _GROUPS_A_SITE)) > 1:
         plan.add(f"There is one site, so it is dealt out to {parts} simulated ones.", sites=parts)
-    if not preset.is_quick_to_repeat:
-        plan.add(f"For a paper, add --folds {_FOLDS}, which takes about five times as long.")
-        return
     if sites > 1:
         plan.add(f"Each of the {sites} sites also trains alone, to show whom joining pays.")
         plan.settings["baselines"] = True
@@ -178,15 +146,13 @@ def _add_design(plan: _Plan, survey: Survey, preset: _Preset) -> None:
         plan.add("Folds test every patient, which narrows the intervals.", folds=_FOLDS)
 
 
-def _seconds(survey: Survey, preset: _Preset, settings: Mapping[str, Any]) -> float:
+def _seconds(survey: Survey, work: _Work, settings: Mapping[str, Any]) -> float:
     infos = [image.info for image in survey.images]
     instances = sum(info.tiles if isinstance(info, BagInfo) else 1 for info in infos)
     models = 1 + (settings.get("folds", 1) - 1) * (1 + 2 * settings.get("baselines", 0))
-    sites = settings.get("sites") or len({image.site for image in survey.images})
-    work = preset.work * instances
-    work += models * (preset.work_of_a_model * len(infos) + preset.work_of_a_site * sites)
+    total = work.of_an_instance * instances + models * work.of_a_model * len(infos)
     pixels = 0 if survey.holds_bags else sum(info.width * info.height for info in infos)
-    return _STARTUP_SECONDS + _SECONDS_A_PIXEL * pixels + work / _multiply_add_rate()
+    return _STARTUP_SECONDS + _SECONDS_A_PIXEL * pixels + total / _multiply_add_rate()
 
 
 def _multiply_add_rate() -> float:

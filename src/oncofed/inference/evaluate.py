@@ -15,7 +15,6 @@ from oncofed.base.files import digest_of
 from oncofed.base.formats import settings_for_digest
 from oncofed.base.grouping import gather
 from oncofed.base.outputs import prepare_folder
-from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
 from oncofed.base.wording import listed
 from oncofed.data.account import ClassCounts, DataAccount, SplitCounts, account_of, survey_warnings
@@ -33,17 +32,15 @@ from oncofed.data.survey import Survey, survey
 from oncofed.data.survival.horizon import converted
 from oncofed.data.tables.sheet import column_key
 from oncofed.inference.evaluate_survival import write_survival_evaluation
+from oncofed.inference.labelled import Predicted, predicted
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel
 from oncofed.inference.overlap import distribution_shift_alarms, overlap_with_training
 from oncofed.metrics.scores import Predictions
-from oncofed.modalities import modality_of
-from oncofed.models.classifier import Classifier
 from oncofed.models.file import Metadata
-from oncofed.models.names import weights_of
+from oncofed.models.settings import WITH_A_FINDER
 from oncofed.runs import folder as files
 from oncofed.runs.embedding import with_features
 from oncofed.runs.evaluation.analyses import analysed
-from oncofed.runs.evaluation.marks import has_fitted_finder, marks_from
 from oncofed.runs.evaluation.others import ALONE, compared
 from oncofed.runs.evaluation.summary import per_patient, summary_of_predictions
 from oncofed.runs.evaluation.units import as_units, units_for
@@ -51,15 +48,12 @@ from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results import Evaluated, write_results
 from oncofed.runs.results.common import provenance
-from oncofed.runs.results.model import EvaluationResults, Marks
+from oncofed.runs.results.model import EvaluationResults
 from oncofed.runs.survival.from_predictions import ImageRisks
 from oncofed.study.analyses import UnitSettings
 from oncofed.study.schema import refuse_what_needs_cancer
 from oncofed.study.settings import EvaluateSettings, InferenceSettings
 from oncofed.study.survival import refuse_what_survival_lacks
-from oncofed.training.hardware import using
-from oncofed.training.learner import place
-from oncofed.training.outputs import predict_images
 
 _ALWAYS_IN_DIGEST = (
     "positive",
@@ -210,8 +204,8 @@ def _check_task(settings: InferenceSettings, metadata: Metadata) -> None:
         )
     if metadata.classes:
         refuse_what_needs_cancer(settings)
-    if settings.boxes and metadata.architecture.pooling != "lesions":
-        raise OncofedError("This model learnt from no boxes, and marks nothing. Leave out --boxes.")
+    if settings.boxes and metadata.architecture.pooling not in WITH_A_FINDER:
+        raise OncofedError("This model has no lesion finder, and marks nothing. Leave out --boxes.")
     if settings.bag and not metadata.bags:
         raise OncofedError("This model reads single images. Leave out --bag, or use --unit.")
 
@@ -239,9 +233,11 @@ def write_evaluation(
     known: KnownPredictions = KnownPredictions(),
 ) -> Evaluated:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
-    model, predictions, marks = (
-        (None, known.out_of_fold, None) if known.out_of_fold else _predicted(loaded, examples)
-    )
+    made = Predicted(known.out_of_fold) if known.out_of_fold else predicted(loaded, examples)
+    model, predictions, marks = made.model, made.predictions, made.marks
+    for text in made.warnings:
+        log.warning(text)
+    alarms, warnings = alarms + made.alarms, made.warnings + warnings
     sites = gather(images, lambda image: image.site)
     counts: dict[str, SplitCounts] = {
         site: {"test": ClassCounts.of(group, metadata.classes)} for site, group in sites.items()
@@ -285,32 +281,13 @@ def write_evaluation(
         if model and loaded.settings.report_images:
             cases = write_cases([examples], predictions, lambda _: model, folder)
             results = results.model_copy(update={"cases": cases})
-        tested.write(folder / files.PREDICTIONS)
+        tested.write(folder / files.PREDICTIONS, [problem.in_words for problem in made.problems])
         (folder / files.UNIT_PREDICTIONS).unlink(missing_ok=True)
         if units:
             units.write(folder / files.UNIT_PREDICTIONS)
         write_results(folder / files.METRICS, results)
         report(folder)
     return results
-
-
-def _predicted(
-    loaded: LoadedModel, examples: Examples
-) -> tuple[Classifier, Predictions, Marks | None]:
-    with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
-        model = place(
-            loaded.classifier,
-            device,
-            fast_layers=loaded.settings.fast_layers,
-            batch_size=loaded.settings.batch_size,
-        )
-        # Counting hits needs the patches again.
-        modality = modality_of(model)
-        stored_as = modality.identity() if any(image.boxes for image in examples.images) else None
-        predictions = predict_images(model, loaded.decision, examples, advance, stored_as)
-        has_finder = has_fitted_finder(weights_of(model))
-        marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
-    return model, predictions, marks
 
 
 def _stored_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:

@@ -23,6 +23,7 @@ from oncofed.modalities import modality_of
 from oncofed.models.covariates import Covariates
 
 TOLERANCE = 1e-4
+_OF_PROBLEMS = ("problem", "unchecked_probability")  # the last outputs of a model of images
 _MOST_BYTES = 1536 * 2**20  # of weights inside the graph's file, which protobuf limits to 2 GiB
 
 
@@ -32,11 +33,19 @@ class _EndToEnd(nn.Module):
     def __init__(self, loaded: LoadedModel) -> None:
         super().__init__()
         self.classifier, self.decision = loaded.classifier, loaded.decision
-        self.target = loaded.target
+        self.target, self.check = loaded.target, loaded.metadata.input_check
 
     def forward(self, inputs: Tensor, covariates: Tensor | None = None) -> tuple[Tensor, ...]:
-        logits, *further = modality_of(self.classifier).graph(inputs.float(), covariates)
-        return *self.target.decide_in_graph(logits, self.decision), *further
+        model, modality = self.classifier, modality_of(self.classifier)
+        features, *further = modality.graph(inputs.float())
+        logits = model.head(model.inputs(features, covariates))
+        probability, call = self.target.decide_in_graph(logits, self.decision)
+        if (problems := modality.problems(inputs, features, self.check)) is None:
+            return probability, call, *further
+        is_withheld = problems > 0
+        by_row = is_withheld[:, None] if probability.ndim > 1 else is_withheld
+        answers = probability.masked_fill(by_row, torch.nan), call.masked_fill(is_withheld, -1)
+        return *answers, *further, problems, probability
 
 
 def external_data_of(loaded: LoadedModel, path: Path) -> Path | None:
@@ -70,7 +79,9 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
         rows = _trial_covariates(model.covariates, len(values))
         trial["covariates"] = rows[:1] if modality.takes_one_example else rows
         varying.append(None if modality.takes_one_example else varying[0])
-    outputs = ["probability", "predicted", *modality.further_outputs]
+    of_problems = () if loaded.metadata.bags else _OF_PROBLEMS
+    outputs = ["probability", "predicted", *modality.further_outputs, *of_problems]
+    compared = -1 if of_problems else 0  # since a trial's noise is unlike any training image
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
@@ -94,11 +105,11 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     with torch.no_grad():
-        expected = whole(*map(torch.from_numpy, trial.values()))[0].numpy()
+        expected = whole(*map(torch.from_numpy, trial.values()))[compared].numpy()
     with _staged(path, data) as graph:
         program.save(graph, external_data=bool(data))
         session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-        gap = float(abs(session.run(["probability"], trial)[0] - expected).max())
+        gap = float(abs(session.run([outputs[compared]], trial)[0] - expected).max())
         del session  # Windows cannot move a file that is open
         if not gap <= TOLERANCE:
             raise OncofedError(
@@ -156,4 +167,10 @@ def describe_graph(loaded: LoadedModel) -> Iterator[str]:
         yield f"  {covariate.column}: {codes or 'its number'}"
     for name, meaning in modality.further_outputs.items():
         yield f"A further output, {name}, is {meaning}."
+    if not metadata.bags:
+        yield (
+            "The output problem is 1 for a blank image, 2 for a blurred one, 3 for one unlike the "
+            "training images, and else 0. With a problem, probability is NaN and predicted is -1; "
+            "unchecked_probability is never withheld."
+        )
     yield from loaded.target.graph_notes

@@ -17,6 +17,7 @@ from oncofed.data.images.pixels import prepared
 from oncofed.data.records import Cells
 from oncofed.data.slides.kinds import BagKind, Embedding, common_kind
 from oncofed.models.file import read_model
+from oncofed.models.input_check import Problem
 from oncofed.runs.folder import METRICS, MODEL, RunFolder
 from oncofed.runs.results import read_results
 from oncofed.study.settings import InferenceSettings
@@ -54,6 +55,7 @@ class Prediction:
     # Of a model of survival: the chance of the event by the horizon, and "low" or "high".
     risk: float | None = None
     risk_group: str | None = None
+    withheld: bool = False  # the image could be read, but the model makes no call on it
 
     def without_scores(self) -> "Prediction":
         return replace(
@@ -100,7 +102,11 @@ class LoadedModel:
                 )
         return warnings
 
-    def scored(self, row: Prediction, logits: np.ndarray) -> Prediction:
+    def scored(
+        self, row: Prediction, logits: np.ndarray, problem: Problem = Problem.NONE
+    ) -> Prediction:
+        if problem:
+            return replace(row, problem=f"{problem.in_words}.", withheld=True)
         if not np.isfinite(logits).all():
             return replace(row, problem="the model's output is not finite.")
         calibrated, call = self.decision.probabilities(logits), int(self.decision.calls(logits))

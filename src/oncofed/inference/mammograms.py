@@ -16,11 +16,9 @@ from oncofed.data.images.preview import overlay_name, write_png
 from oncofed.data.records import Cells
 from oncofed.data.sources.patients import normalise_patient_id
 from oncofed.inference.loaded import LoadedModel, Prediction
-from oncofed.modalities.features import patches_of_pixels, pooled
 from oncofed.modalities.marks import attention_on, marks_on, with_marks
 from oncofed.models.classifier import LesionClassifier
 from oncofed.targets.units import pooled_probability
-from oncofed.training.outputs import logits_from
 
 
 @dataclass(frozen=True)
@@ -43,22 +41,18 @@ class WholeFilm:
         )
 
 
-def predict_film(
+def with_mark(
     loaded: LoadedModel,
     row: Prediction,
     pixels: np.ndarray,
-    covariates: np.ndarray,
+    patches: np.ndarray,
     whole: WholeFilm,
     maps: Path | None,
 ) -> Prediction:
-    """Scores one film. maps: a folder for its picture."""
+    """Adds a scored film's mark. maps: a folder for its picture."""
     model = loaded.classifier
     assert isinstance(model, LesionClassifier)
-    patches = patches_of_pixels(model, pixels[None])
-    row = loaded.scored(row, logits_from(model, pooled(model, patches), covariates[None])[0])
-    if row.problem:
-        return row
-    attention = attention_on(model, patches[0])
+    attention = attention_on(model, patches)
     for place in marks_on(attention)[:1]:
         x, y = whole.window.in_file(*place)
         row = replace(row, mark_x=int(x * whole.shape[1]), mark_y=int(y * whole.shape[0]))

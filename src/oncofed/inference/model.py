@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -29,16 +29,19 @@ from oncofed.data.sources.patients import normalise_patient_id, patient_as_writt
 from oncofed.data.tables.columns import site_in
 from oncofed.inference.listing import entries_in
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
-from oncofed.inference.mammograms import WholeFilm, predict_film, with_breasts
+from oncofed.inference.mammograms import WholeFilm, with_breasts, with_mark
 from oncofed.inference.site_models import SHARED, SiteModels
 from oncofed.inference.slides import ListedExample, predict_slides
+from oncofed.inference.withheld import alarm_on_shift, judged
+from oncofed.modalities.features import of_pixels, patches_of_pixels, pooled
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
 from oncofed.models.gradcam import gradcam_of
+from oncofed.models.input_check import Problem
 from oncofed.study.keywords import as_keywords
 from oncofed.targets.contract import Target
 from oncofed.training.hardware import using
 from oncofed.training.learner import place
-from oncofed.training.outputs import logits_of
+from oncofed.training.outputs import logits_from
 
 _BATCH = 64  # images in memory at once
 _NEVER_DICOM = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".webp", ".heic")
@@ -50,6 +53,12 @@ class _ModelInput:
     pixels: np.ndarray
     covariates: np.ndarray
     whole: WholeFilm | None  # for a model of lesions
+
+
+@dataclass
+class _Seen:
+    problems: list[Problem] = field(default_factory=list)
+    distances: list[float] = field(default_factory=list)
 
 
 class Model:
@@ -170,15 +179,14 @@ class Model:
     ) -> list[Prediction]:
         settings = self._loaded.settings
         threads, rows = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
-        sample, measures, films = set(sample_of(len(listed))), [], {}
+        sample, measures, films, seen = set(sample_of(len(listed))), [], {}, _Seen()
         with using(settings) as device, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # decoders remark on harmless oddities of headers
             place(model, device, fast_layers=settings.fast_layers, batch_size=settings.batch_size)
             read = in_parallel("Predicting", self._read, listed, threads)
             while batch := list(islice(read, _BATCH)):
-                scored = self._scored(
-                    model, [item for item in batch if isinstance(item, _ModelInput)], maps
-                )
+                inputs = [item for item in batch if isinstance(item, _ModelInput)]
+                scored = self._scored(model, inputs, maps, seen)
                 for item in batch:
                     if isinstance(item, _ModelInput) and len(rows) in sample:
                         measures.append(measured(item.pixels))
@@ -186,24 +194,34 @@ class Model:
                         films[len(rows)] = item.whole.film
                     rows.append(next(scored) if isinstance(item, _ModelInput) else item)
         known, subject = self._loaded.metadata.appearances, f"these {counted(len(rows), 'image')}"
-        if len(rows) > 1 and (alarm := domain_shift_warning(np.array(measures), known, subject)):
+        alarm = domain_shift_warning(np.array(measures), known, subject) if len(rows) > 1 else None
+        check = self._loaded.metadata.input_check
+        if alarm := alarm or alarm_on_shift(seen.problems, seen.distances, check, subject):
             log.warning(alarm)
         return with_breasts(self._loaded, rows, films)
 
     def _scored(
-        self, model: ImageClassifier, batch: list[_ModelInput], maps: Path | None
+        self, model: ImageClassifier, batch: list[_ModelInput], maps: Path | None, seen: _Seen
     ) -> Iterator[Prediction]:
-        if isinstance(model, LesionClassifier):
-            for item in batch:
-                assert item.whole
-                film = item.row, item.pixels, item.covariates, item.whole
-                yield predict_film(self._loaded, *film, maps)
-            return
-        pixels, covariates = [item.pixels for item in batch], [item.covariates for item in batch]
-        logits = logits_of(model, np.stack(pixels), np.stack(covariates))
-        for item, logit in zip(batch, logits, strict=True):
-            row = self._loaded.scored(item.row, logit)
-            yield self._explained(row, model, item.pixels, maps) if maps else row
+        """Scores images that were read. seen: to which it adds how they compare with training."""
+        loaded, has_finder = self._loaded, isinstance(model, LesionClassifier)
+        for items in ([item] for item in batch) if has_finder else [batch] * bool(batch):
+            pixels = np.stack([item.pixels for item in items])
+            if isinstance(model, LesionClassifier):
+                features = pooled(model, patches := patches_of_pixels(model, pixels))
+            else:
+                features = of_pixels(model, pixels)
+            problems, distances = judged(pixels, features, loaded.metadata.input_check)
+            seen.problems += problems
+            seen.distances += distances
+            logits = logits_from(model, features, np.stack([item.covariates for item in items]))
+            for item, logit, problem in zip(items, logits, problems, strict=True):
+                row = loaded.scored(item.row, logit, problem)
+                if item.whole and not row.problem:
+                    row = with_mark(loaded, row, item.pixels, patches[0], item.whole, maps)
+                elif maps and not row.problem:
+                    row = self._explained(row, model, item.pixels, maps)
+                yield row
 
     def _covariates_in(self, item: Path, rows: list[tuple[Entry, Cells]]) -> np.ndarray:
         """Returns the covariates as the model reads them, as (rows, covariates)."""

@@ -29,7 +29,7 @@ class SiteModels:
         paths = [*sorted(run.glob(f"{SITE_MODELS}/*.safetensors")), *run.glob(_AT_A_REAL_SITE)]
         return cls({site: path for path in paths if (site := _site_of(path))})
 
-    def owner_for(self, site: str, table: Path | None) -> str | None:
+    def owner_for(self, site: str, table: Path | str | None) -> str | None:
         """Returns the run's name for the site in a table's cell, if that has a model of its own.
 
         A run on several DATA calls its sites "DATA: SITE", and a table may give either form.

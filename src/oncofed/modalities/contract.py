@@ -12,6 +12,7 @@ from oncofed.base.progress import Advance, no_progress
 from oncofed.data.examples import Examples
 from oncofed.data.settings import Preparation
 from oncofed.models.classifier import Classifier
+from oncofed.models.input_check import InputCheck
 
 _Model = TypeVar("_Model", bound=Classifier)
 
@@ -22,7 +23,6 @@ class Modality(ABC, Generic[_Model]):
 
     model: _Model
 
-    passes_to_set_up: ClassVar[int] = 0  # over the training images, before the head is solved
     # In an ONNX graph: the outputs after the probability and the call, with their meanings.
     further_outputs: ClassVar[Mapping[str, str]] = {}
     takes_one_example: ClassVar[bool] = False  # the graph's first axis is then of its parts
@@ -70,6 +70,10 @@ class Modality(ABC, Generic[_Model]):
     def trial_input(self) -> tuple[str, str, np.ndarray]:
         """Returns the name of an ONNX graph's input, that of its first axis, and made-up values."""
 
-    def graph(self, batch: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
-        """Returns the logits, and then the `further_outputs`."""
-        return (self.model(batch, covariates),)
+    def graph(self, batch: Tensor) -> tuple[Tensor, ...]:
+        """Returns the features, and then the `further_outputs`."""
+        return (self.model.features(batch),)
+
+    def problems(self, batch: Tensor, features: Tensor, check: InputCheck | None) -> Tensor | None:
+        """Returns each example's `Problem`, if this kind's calls can be withheld."""
+        return None

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from oncofed.base.progress import Advance, no_progress
 from oncofed.base.seeds import stream
@@ -20,6 +21,7 @@ from oncofed.models.cpu.rewrites import is_rewritten
 from oncofed.models.file import Architecture, Preprocessing
 from oncofed.models.finder import FINDER
 from oncofed.models.gradcam import gradcam_of
+from oncofed.models.input_check import InputCheck, problems_of
 from oncofed.models.names import HEAD_TENSORS, weights_of
 
 _Model = TypeVar("_Model", bound=ImageClassifier)
@@ -82,6 +84,9 @@ class Images(Modality[_Model]):
         pixels = examples.pixels([index])[0]
         heat = gradcam_of(self.model, pixels, label)
         return pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
+
+    def problems(self, batch: Tensor, features: Tensor, check: InputCheck | None) -> Tensor:
+        return problems_of(batch, features, check)
 
     def metadata(self, name: str, preparation: Preparation) -> dict[str, Any]:
         model = self.model

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oncofed.algorithms.heads.lesion_finder import FITS
-from oncofed.base.progress import Advance
+from oncofed.algorithms.heads.lesion_finder import FITS, patch_sums, solve_finder
+from oncofed.base.progress import Advance, bar
+from oncofed.base.seeds import stream
 from oncofed.base.tensor_file import digest_of_tensors
 from oncofed.data.examples import Examples
-from oncofed.data.images.cache import Key
+from oncofed.data.images.cache import Cache, Key
+from oncofed.data.images.made_up_masses import film_with_masses
+from oncofed.data.images.prepare import as_rgb
 from oncofed.modalities.features import images_at_once, padded, patches_of_pixels, pooled
 from oncofed.modalities.image import Images
 from oncofed.modalities.marks import attention_on, marks_on, with_marks
@@ -20,13 +23,13 @@ from oncofed.models.classifier import LesionClassifier
 from oncofed.models.finder import FINDER
 from oncofed.models.names import weights_of
 
+_MADE_UP_FILMS = 128
 _AND_FINDER = "+"  # parts the two digests of an identity
 
 
 class Lesions(Images[LesionClassifier]):
     """The modality of images whose patches a lesion finder pools."""
 
-    passes_to_set_up = FITS
     further_outputs: ClassVar = {"suspicion": "the finder's map over that input's patches"}
 
     def _computed(
@@ -56,10 +59,28 @@ class Lesions(Images[LesionClassifier]):
                 hits += inside[int(y * inside.shape[0]), int(x * inside.shape[1])]
         return np.array([len(examples), hits, len(np.unique(examples.groups))], float)
 
-    def graph(self, batch: Tensor, covariates: Tensor | None) -> tuple[Tensor, ...]:
-        model, patches = self.model, self.model.patches(batch)
-        logits = model.head(model.inputs(model.finder(patches), covariates))
-        return logits, model.finder.attention(patches)
+    def graph(self, batch: Tensor) -> tuple[Tensor, ...]:
+        finder, patches = self.model.finder, self.model.patches(batch)
+        return finder(patches), finder.attention(patches)
+
+    def learn_from_made_up_films(self, cache: Cache) -> None:
+        """Fits the finder to made-up masses. No patient has a part, so it costs no privacy."""
+        key = "made-up masses", _MADE_UP_FILMS, super().identity()
+        fitted = cache.arrays(key, lambda: {FINDER: self._finder_of_made_up_films().numpy()})
+        self.model.finder.weight.copy_(torch.tensor(fitted[FINDER]))
+
+    def _finder_of_made_up_films(self) -> Tensor:
+        (_, height, width, _), random = self.model.input_shape, stream(0, "made-up masses")
+        films, weights = [], torch.zeros(len(self.model.finder.weight))
+        with bar("Learning what a mass looks like", _MADE_UP_FILMS) as advance:
+            for _ in range(_MADE_UP_FILMS):
+                film, is_mass = film_with_masses(width, height, random)
+                (patches,) = patches_of_pixels(self.model, as_rgb(film)[None])
+                films.append(_to_fit(patches, is_mass))
+                advance(1)
+        for _ in range(FITS):
+            weights = solve_finder(patch_sums(films, weights))
+        return weights
 
     def patches(
         self,
@@ -92,11 +113,15 @@ class Lesions(Images[LesionClassifier]):
         """Yields each film as `patch_sums` takes it."""
         by_image = self.patches(examples, range(len(examples)), stored_as, arithmetic)
         for index, patches in enumerate(by_image):
-            inside, grid = examples.in_boxes(index).astype(np.float32), patches.shape[:0:-1]
-            shares = cv2.resize(inside, grid, interpolation=cv2.INTER_AREA)
-            rows = torch.tensor(patches).flatten(1)
-            yield rows[1:].T, torch.from_numpy(shares).flatten(), rows[0]
+            yield _to_fit(patches, examples.in_boxes(index))
             advance(1)
+
+
+def _to_fit(patches: np.ndarray, is_lesion: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+    grid = patches.shape[:0:-1]
+    shares = cv2.resize(is_lesion.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
+    rows = torch.tensor(patches).flatten(1)
+    return rows[1:].T, torch.from_numpy(shares).flatten(), rows[0]
 
 
 def boxed(examples: Examples) -> Examples:

@@ -1,21 +1,25 @@
 """The classifier: an encoder makes maps, pooling makes a vector of them, and a head judges it."""
 
+import copy
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from oncofed.base.errors import OncofedError, is_out_of_memory
 from oncofed.base.events import log
+from oncofed.base.tensors import Tensors
 from oncofed.data.images.breast import BLACK
 from oncofed.models.covariates import Covariates
 from oncofed.models.encoder import Backbone, has_tokens, shows_stages
 from oncofed.models.finder import Finder
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
-from oncofed.models.pooling import POOLINGS, Pooling, on_grid
+from oncofed.models.names import HEAD_BIAS, HEAD_WEIGHT
+from oncofed.models.pooling import POOLINGS, Lesions, Pooling, on_grid
 from oncofed.models.seeding import seeded_weights
-from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
+from oncofed.models.settings import NAMED_WEIGHTS, WITH_A_FINDER, ModelSettings
 from oncofed.models.signature import PLAIN, Signature
 
 _FLIPS = ((1, 2), (2,), (1,))  # the axes of each further view
@@ -26,16 +30,46 @@ class Classifier(nn.Module):
 
     blueprint: Blueprint | None = None  # of a published encoder
     batch_size: int | None = None  # the most images that pass the encoder at once
+    features_summed = 1  # how many neighbouring features make one input of the head
 
     def __init__(self, signature: Signature) -> None:
         super().__init__()
         self.signature, self.covariates = signature, Covariates(signature.covariates)
 
     def add_head(self, features: int) -> None:
+        self.n_features = features
         self.head = nn.Linear(features + self.covariates.width, self.signature.outputs)
         # timm's own new heads can start with a loss above 7; this one starts near log 2.
         nn.init.normal_(self.head.weight, std=1e-3)
         nn.init.zeros_(self.head.bias)
+
+    def sum_features(self, at_a_time: int) -> None:
+        """Narrows a new head, which from now on reads sums of so many neighbouring features.
+
+        Channels come in no meaningful order, so this is a random projection: a count sketch
+        (Charikar et al., 2002). Neighbours are of one layer, and so of like size.
+        """
+        width = -(-self.n_features // at_a_time) + self.covariates.width
+        self.head.weight = nn.Parameter(self.head.weight.detach()[:, -width:].clone())
+        self.head.in_features, self.features_summed = width, at_a_time
+
+    def with_head(self, head: Tensors) -> Self:
+        """Returns a model with this very encoder, and another head. It may read every feature."""
+        other, weight = copy.copy(self), head[HEAD_WEIGHT]
+        other._modules = self._modules | {"head": copy.deepcopy(self.head)}
+        other.head.weight = nn.Parameter(weight.to(self.device))
+        other.head.bias = nn.Parameter(head[HEAD_BIAS].to(self.device))
+        if weight.shape != self.head.weight.shape:
+            other.head.in_features, other.features_summed = weight.shape[1], 1
+        return other
+
+    def on_every_feature(self) -> Self:
+        """Returns the same model, with a head that reads each feature by itself."""
+        weight, bias = (tensor.detach() for tensor in self.head.parameters())
+        of_sums, of_covariates = weight.tensor_split([weight.shape[1] - self.covariates.width], 1)
+        of_features = of_sums.repeat_interleave(self.features_summed, 1)[:, : self.n_features]
+        weight = torch.cat([of_features, of_covariates], dim=1)
+        return self.with_head(Tensors({HEAD_WEIGHT: weight, HEAD_BIAS: bias}))
 
     @property
     def device(self) -> torch.device:
@@ -47,6 +81,7 @@ class Classifier(nn.Module):
 
     def inputs(self, features: Tensor, covariates: Tensor | None = None) -> Tensor:
         """Joins the features and the encoded covariates. Any that are not given are blank."""
+        features = summed(features, self.features_summed)
         if not self.covariates.columns:
             return features
         if covariates is None:
@@ -61,6 +96,14 @@ class Classifier(nn.Module):
         """Returns how far each example's logit of one class lies above the mean of its others."""
         logits = self.head(self.inputs(features))
         return logits[:, toward] - (logits.sum(dim=1) - logits[:, toward]) / (logits.shape[1] - 1)
+
+
+def summed(features: Tensor, at_a_time: int) -> Tensor:
+    """Adds up each run of so many features. features: (examples, features)."""
+    if at_a_time == 1:
+        return features
+    padded = nn.functional.pad(features, (0, -features.shape[1] % at_a_time))
+    return padded.unflatten(1, (-1, at_a_time)).sum(dim=2)
 
 
 class ImageClassifier(Classifier):
@@ -93,7 +136,8 @@ class LesionClassifier(ImageClassifier):
 
     def _set_up(self, blank: Tensor) -> int:
         patches = self.patches(blank)
-        self.finder = Finder(patches.shape[1] - 1)
+        assert isinstance(self.pooling, Lesions)
+        self.finder = Finder(patches.shape[1] - 1, has_spread=self.pooling.has_spread)
         return self.finder(patches).shape[1]
 
     def patches(self, pixels: Tensor) -> Tensor:
@@ -135,17 +179,17 @@ def build_classifier(
         else:
             backbone = build_backbone(name, width, height, settings.weights)
         unpruned = list(backbone.state_dict())
-        if pooling == "tokens" and not has_tokens(backbone):
+        if POOLINGS[pooling].needs_tokens and not has_tokens(backbone):
             pooling = "multiscale"
-        if pooling == "lesions" and not shows_stages(backbone):
+        if pooling in WITH_A_FINDER and not shows_stages(backbone):
             raise OncofedError(
                 f"{name} does not show its stages, in which lesions are looked for. Choose another "
                 "--model, such as facebook/dinov2-small or resnet18."
             )
-        if pooling not in ("last", "tokens") and not shows_stages(backbone):
+        if pooling not in ("last", "tokens", "depths") and not shows_stages(backbone):
             log.warning(f"{name} does not show its stages, so --pooling {pooling} acts as last.")
             pooling = "last"
-        kind = LesionClassifier if pooling == "lesions" else ImageClassifier
+        kind = LesionClassifier if pooling in WITH_A_FINDER else ImageClassifier
         try:
             classifier = kind(backbone, POOLINGS[pooling](), width, height, signature)
         except Exception as error:  # timm's models raise many types

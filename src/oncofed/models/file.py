@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.settings import Settings
-from oncofed.base.tensor_file import read_tensors, write_versioned
+from oncofed.base.tensor_file import digest_of_tensors, read_tensors, write_versioned
 from oncofed.base.tensors import Tensors
 from oncofed.data.checks.appearance import MEASURES
 from oncofed.data.columns.covariates import Covariate
@@ -24,10 +24,12 @@ from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.hub.names import is_published
-from oncofed.models.names import weights_of
+from oncofed.models.input_check import InputCheck
+from oncofed.models.names import HEAD_TENSORS, weights_of
 from oncofed.models.settings import ModelSettings, PoolingName
 from oncofed.models.signature import Signature
 
+SHARED_MODEL = "model.safetensors"
 _CURE = "Give a finished run's folder, or its model.safetensors."
 _MEND = "Copy the model again, or repeat the command that trained it, which writes it anew."
 
@@ -47,6 +49,7 @@ class Architecture(Settings):
     pooling: PoolingName
     views: int = Field(1, ge=1, le=4, exclude_if=lambda views: views == 1)
     blueprint: Blueprint | None = _omitted_if(None)
+    features_summed: int = Field(1, ge=1, exclude_if=lambda number: number == 1)
 
 
 class Preprocessing(Preparation):
@@ -99,6 +102,9 @@ class Metadata(Settings):
     thresholds: tuple[Annotated[float, Field(gt=0)], ...] = _omitted_if(())
     bags: BagKind | None = _omitted_if(None)
     outcome: Outcome = _omitted_if(UNNAMED)
+    input_check: InputCheck | None = _omitted_if(None)
+    # In a file that holds only a head: a digest of the encoder, which the shared model holds.
+    encoder_digest: str = _omitted_if("")
 
     @model_validator(mode="after")
     def _fits_its_classes(self) -> Self:
@@ -151,6 +157,13 @@ def write_model(path: Path, weights: Tensors, metadata: Metadata) -> None:
     )
 
 
+def write_head(path: Path, weights: Tensors, metadata: Metadata) -> None:
+    """Writes a model as its head alone. The shared model holds the rest."""
+    head = weights.only(weights.keys() & set(HEAD_TENSORS))
+    digest = digest_of_tensors(weights.without(head))
+    write_model(path, head, metadata.model_copy(update={"encoder_digest": digest}))
+
+
 def read_model(path: Path) -> tuple[Classifier, Metadata]:
     weights, fields = read_tensors(path, _MEND if path.is_file() else _CURE)
     try:
@@ -159,9 +172,13 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
         metadata = Metadata(**stored)
     except ValueError as error:
         raise OncofedError(f"{path} is not a model that oncofed wrote. {_CURE}") from error
+    if metadata.encoder_digest:
+        weights |= _encoder_of(path, metadata.encoder_digest)
+        metadata = metadata.model_copy(update={"encoder_digest": ""})
     classifier = (
         BagClassifier(metadata.signature, 0) if metadata.bags else _of_images(metadata, path)
     )
+    classifier.sum_features(metadata.architecture.features_summed)
     expected = weights_of(classifier)
     if {n: t.shape for n, t in expected.items()} != {n: t.shape for n, t in weights.items()}:
         raise OncofedError(f"The weights in {path} do not fit its architecture. {_CURE}")
@@ -170,6 +187,19 @@ def read_model(path: Path) -> tuple[Classifier, Metadata]:
     if not weights.is_finite():
         raise OncofedError(f"The weights in {path} are not finite. {_CURE}")
     return classifier, metadata
+
+
+def _encoder_of(head: Path, digest: str) -> Tensors:
+    beside, above = (folder / SHARED_MODEL for folder in head.parents[:2])
+    shared = beside if beside != head and beside.exists() else above
+    cure = (
+        f"{head} holds only a head. Keep the {SHARED_MODEL} of its run, which holds the encoder, "
+        "in the same folder or the one above."
+    )
+    encoder = read_tensors(shared, cure)[0].without(HEAD_TENSORS)
+    if digest_of_tensors(encoder) != digest:
+        raise OncofedError(f"{shared} is of another run. {cure}")
+    return encoder
 
 
 def _of_images(metadata: Metadata, path: Path) -> Classifier:

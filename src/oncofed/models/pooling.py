@@ -16,6 +16,7 @@ class Pooling(nn.Module):
 
     name: ClassVar[PoolingName]
     stages: ClassVar[tuple[int, ...]]  # of the encoder that it reads, counted back from the end
+    needs_tokens: ClassVar[bool] = False  # which only a transformer has
 
     def encoder_of(self, backbone: Backbone) -> Encoder:
         return Encoder(backbone, self.stages)
@@ -59,7 +60,7 @@ class Tokens(Pooling):
     A wide one is read at its end alone, since the head's sums grow with the square of its inputs.
     """
 
-    name = "tokens"
+    name, needs_tokens = "tokens", True
 
     def encoder_of(self, backbone: Backbone) -> Encoder:
         depth = len(backbone.feature_info)
@@ -70,6 +71,32 @@ class Tokens(Pooling):
         return torch.cat([stage.float().mean((2, 3)) for stage in maps], dim=1)
 
 
+class Depths(Pooling):
+    """A transformer's class token, and its patches' mean and spread, at each quarter of its depth.
+
+    The spread tells an even lesion from a mottled one of the same mean.
+    """
+
+    name, needs_tokens = "depths", True
+
+    def encoder_of(self, backbone: Backbone) -> Encoder:
+        depth = len(backbone.feature_info)
+        return TokenEncoder(backbone, sorted({-1 - n * depth // 4 for n in range(4)}))
+
+    def forward(self, maps: list[Tensor], encoder: Encoder) -> Tensor:
+        parts = []
+        for stage in maps:
+            means, patches = stage.float().mean((2, 3)), stage[:, stage.shape[1] // 2 :].float()
+            gaps = patches - means[:, stage.shape[1] // 2 :, None, None]
+            parts += [means, root_of(gaps.square().mean((2, 3)))]
+        return torch.cat(parts, dim=1)
+
+
+def root_of(variances: Tensor) -> Tensor:
+    """Returns standard deviations whose gradient is finite, even at zero."""
+    return (variances + 1e-12).sqrt()
+
+
 class Lesions(Pooling):
     """Leaves one map of patches, which a `Finder` then pools.
 
@@ -77,16 +104,28 @@ class Lesions(Pooling):
     ones know more of objects, and less of a mass's edge.
     """
 
-    name, stages = "lesions", (-3, -2)
+    name: ClassVar[PoolingName] = "lesions"
+    stages = -3, -2
+    twelfths: ClassVar[tuple[int, ...]] = (5, 3)  # of a transformer's depth, back from its end
+    has_spread: ClassVar[bool] = False  # the head also reads the spread of the tissue's patches
 
     def encoder_of(self, backbone: Backbone) -> Encoder:
         if has_tokens(backbone):
             depth = len(backbone.feature_info)
-            return PatchEncoder(backbone, sorted({-1 - 5 * depth // 12, -1 - depth // 4}))
+            return PatchEncoder(backbone, sorted({-1 - n * depth // 12 for n in self.twelfths}))
         return super().encoder_of(backbone)
 
     def forward(self, maps: list[Tensor], encoder: Encoder) -> Tensor:
         return torch.cat([on_grid(stage.float(), maps[-1]) for stage in maps], dim=1)
+
+
+class Masses(Lesions):
+    """The same for a finder that has seen no real lesion.
+
+    It finds fewer of them, so the head is given more of the whole breast.
+    """
+
+    name, twelfths, has_spread = "masses", (7, 5, 3), True
 
 
 def on_grid(maps: Tensor, coarser: Tensor) -> Tensor:
@@ -99,5 +138,5 @@ def on_grid(maps: Tensor, coarser: Tensor) -> Tensor:
 
 
 POOLINGS: dict[str, type[Pooling]] = {
-    kind.name: kind for kind in (Last, Multiscale, Peaks, Tokens, Lesions)
+    kind.name: kind for kind in (Last, Multiscale, Peaks, Tokens, Depths, Lesions, Masses)
 }

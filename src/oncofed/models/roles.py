@@ -29,6 +29,10 @@ class Roles:
         return tuple(name for name in self.shared if name not in HEAD_TENSORS)
 
     @property
+    def has_frozen_encoder(self) -> bool:
+        return not (self.shared_of_the_encoder or self.averaged)
+
+    @property
     def kept_at_sites(self) -> tuple[str, ...]:
         """The tensors in which a site's own model differs from the global one."""
         return self.personal + (self.averaged if self.sites_keep_averaged else ())

@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from oncofed.base.settings import AnyCase, Names, Settings
 from oncofed.models.hub.names import model_name
 
-PoolingName = Literal["last", "multiscale", "peaks", "tokens", "lesions"]
+PoolingName = Literal["last", "multiscale", "peaks", "tokens", "depths", "lesions", "masses"]
+WITH_A_FINDER = ("lesions", "masses")  # the poolings that look for a lesion, and mark it
 ModelName = Annotated[str, BeforeValidator(model_name)]
 NAMED_WEIGHTS = ("imagenet", "torchvision", "none")  # any other value is a file
 
@@ -15,8 +16,8 @@ NAMED_WEIGHTS = ("imagenet", "torchvision", "none")  # any other value is a file
 class ModelSettings(Settings):
     model: ModelName = Field(
         "resnet18",
-        description="resnet18, resnet34, resnet50, mobilenet_v2, efficientnet_b0, alexnet, "
-        "squeezenet1_1, any timm name, an encoder on the Hugging Face Hub such as "
+        description="The encoder: resnet18, resnet34, resnet50, mobilenet_v2, efficientnet_b0, "
+        "alexnet, squeezenet1_1, any timm name, an encoder on the Hugging Face Hub such as "
         "facebook/dinov2-small, or a folder with one.",
     )
     weights: str = Field(
@@ -28,8 +29,15 @@ class ModelSettings(Settings):
     pooling: Annotated[PoolingName, AnyCase] = Field(
         description="What the head reads: the last stage's mean; the means of the last three "
         "stages (multiscale); mean and maximum of the two before the last (peaks); a "
-        "transformer's class token and mean patch (tokens), which is otherwise multiscale; or the "
-        "places that a finder, learnt from boxes, suspects (lesions), which --boxes implies."
+        "transformer's class token and mean patch (tokens), or those and the patches' spread at "
+        "four depths (depths), which are otherwise multiscale; or the places that a finder "
+        "suspects, which has learnt from --boxes (lesions) or from made-up mammograms (masses)."
+    )
+    most_features: int | None = Field(
+        None,
+        ge=16,
+        description="The shared head reads at most this many of an image's features. Past that, "
+        "neighbouring ones are added up, which keeps the sums that a site sends small.",
     )
     views: int = Field(
         1,

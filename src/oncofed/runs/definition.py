@@ -108,6 +108,7 @@ ADDED_SINCE: Stored = {
     "ordered": False,
     "where": [],
     "label_columns": [],
+    "most_features": None,
     **dict.fromkeys(("time_column", "event_column", "horizon")),
     **dict.fromkeys(("title", "purpose", "investigator", "ethics", "recipients")),
 }

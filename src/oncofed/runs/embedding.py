@@ -31,7 +31,7 @@ from oncofed.modalities import features
 from oncofed.models.classifier import ImageClassifier, build_classifier
 from oncofed.models.hub.names import shown
 from oncofed.models.names import HEAD_TENSORS, weights_of
-from oncofed.models.settings import ModelSettings
+from oncofed.models.settings import WITH_A_FINDER, ModelSettings
 from oncofed.study.checking import checked
 from oncofed.study.schema import Study
 from oncofed.study.settings import InferenceSettings
@@ -43,8 +43,10 @@ _Tile = TypeVar("_Tile")
 
 
 def embedding_of(study: Study) -> Embedding:
-    if study.pooling == "lesions":
-        raise OncofedError("--boxes and --pooling lesions are for single images. Leave them out.")
+    if study.pooling in WITH_A_FINDER:
+        raise OncofedError(
+            f"--boxes and --pooling {study.pooling} are for single images. Leave them out."
+        )
     values = study.model_dump(include=set(Embedding.model_fields))
     values["seed"] = study.seed if study.weights == "none" else 0
     values["tile_microns"] = None if study.bag else study.tile_microns

@@ -15,6 +15,7 @@ from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import Failure
 from oncofed.models.classifier import Classifier
+from oncofed.models.input_check import InputCheck
 from oncofed.models.roles import Roles
 from oncofed.runs.evaluation.evidence.contract import TestResults
 from oncofed.runs.evaluation.marks import marks_at
@@ -32,6 +33,7 @@ class Fit:
     roster: Roster
     state: State
     kept: Snapshot  # the round that becomes the model
+    input_check: InputCheck | None = None  # of that model
 
 
 class Trainers:

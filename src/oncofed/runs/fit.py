@@ -2,23 +2,44 @@
 
 from collections.abc import Callable
 
+from oncofed.algorithms.heads.lesion_finder import FITS
 from oncofed.algorithms.registry import SHIPPED
+from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
 from oncofed.federation.coordinator.checkpoint import State, load_state, save_state
 from oncofed.federation.coordinator.roster import Roster
-from oncofed.modalities import modality_of
+from oncofed.models.input_check import InputCheck
 from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
 from oncofed.runs.federation import Federation, Fit, Trainers
 from oncofed.runs.watching import notify_watcher
+
+_INPUT_CHECK = "input-check.json"
 
 
 def fit(federation: Federation) -> Fit:
     """Enrols the sites, and trains."""
     roster = federation.enrol()
     state = federation.with_folds(lambda: train_model(federation, roster))
-    return Fit(roster, state, state.kept(federation.study.keep))
+    kept = state.kept(federation.study.keep)
+    return Fit(roster, state, kept, input_check_of(federation, roster, state))
+
+
+def input_check_of(federation: Trainers, roster: Roster, state: State) -> InputCheck | None:
+    """Returns what lets the kept model withhold a call. Sites are asked once for each encoder."""
+    study, model, roles = federation.study, federation.model, federation.roles
+    # A fold's model is never used, and a site's own BatchNorm layers would shift its features.
+    if not study.is_automatic or model.signature.bags or study.fold or roles.has_site_models:
+        return None
+    path = federation.checkpoints / _INPUT_CHECK
+    of_round = 0 if roles.has_frozen_encoder else state.kept(study.keep).round
+    if path.exists() and (stored := formats.INPUT_CHECK.read(path))["round"] == of_round:
+        return InputCheck(**stored["check"])
+    coordinator = federation.protection.coordinator(federation.aggregator, roster)
+    if check := coordinator.input_check(state, model):
+        formats.INPUT_CHECK.write(path, {"round": of_round, "check": check.model_dump()})
+    return check
 
 
 def train_model(
@@ -55,7 +76,7 @@ def train_model(
             log.log(federation.round_log_level, f"Going on after round {state.last.round}.")
     else:
         passes = federation.protection.passes_for_the_head + bool(federation.roles.averaged)
-        passes += modality_of(federation.model).passes_to_set_up + coordinator.checks_agreement
+        passes += FITS * study.learns_from_boxes + coordinator.checks_agreement
         trainers = coordinator.trainers.values()
         images = sum(passes * m.images + int(m.counts_in("validation").sum()) for m in trainers)
         with federation.working("fitting the head", images):

@@ -14,6 +14,7 @@ from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.events import log
 from oncofed.base.files import PARTIAL, write_text
 from oncofed.data.sources.listing import RUN_MARK
+from oncofed.models.settings import WITH_A_FINDER
 from oncofed.runs.definition import (
     ELSEWHERE,
     WHEN_ABSENT,
@@ -238,7 +239,7 @@ def _lacks_something(results: Trained, study: Study) -> bool:
         (study.baselines and not results.baselines)
         or (study.personal_heads and not results.settings.get("personal_heads"))
         or (study.unit and units != (study.unit, study.unit_pooling))
-        or (study.pooling == "lesions" and units and units[1] != study.unit_pooling)
+        or (study.pooling in WITH_A_FINDER and units and units[1] != study.unit_pooling)
         or (study.subgroup and results.kind == "federation" and not has_subgroups)
         or (results.is_cross_validated and study.rounds != results.settings["rounds"])
     )

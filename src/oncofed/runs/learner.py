@@ -3,11 +3,14 @@
 import torch
 
 from oncofed.data.images.cache import Cache
+from oncofed.modalities import modality_of
+from oncofed.modalities.lesions import Lesions
 from oncofed.models.bags import BagClassifier
 from oncofed.models.classifier import Classifier, build_classifier
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.models.seeding import seeded_weights
 from oncofed.models.signature import PLAIN, Signature
+from oncofed.study.recipes import MOST_FEATURES_SENT
 from oncofed.study.schema import Study
 from oncofed.training.learner import Learner
 from oncofed.training.probes import choose_arithmetic, safe_arithmetic
@@ -22,9 +25,20 @@ def model_for(
     else:
         model = build_classifier(study, *study.width_and_height, study.seed, signature, blueprint)
         model.encoder.freeze(study.frozen_stages, *study.width_and_height)
+    if most := study.most_features:
+        # Fewer features lose less to noise, but a slide's are each worth more than an image's.
+        most = max(most, MOST_FEATURES_SENT) if signature.bags else most
+        model.sum_features(-(-model.n_features // most))
     if study.head == "pytorch":
         with seeded_weights(study.seed, "head"):
             model.head.reset_parameters()
+    return model
+
+
+def with_first_finder(model: Classifier, study: Study) -> Classifier:
+    """Fits the finder that needs no site's data, if the study has one. A real site is sent it."""
+    if study.pooling == "masses" and isinstance(lesions := modality_of(model), Lesions):
+        lesions.learn_from_made_up_films(Cache())
     return model
 
 

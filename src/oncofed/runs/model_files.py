@@ -10,6 +10,7 @@ from oncofed.models.file import (
     Metadata,
     UnitRule,
     fields_of,
+    write_head,
     write_model,
 )
 from oncofed.models.hub.names import shown
@@ -34,7 +35,11 @@ def write_models(
         models[files.LAST_MODEL] = last, f"the last round's, {role}", None
     for name, described in models.items():
         metadata = _metadata(study, federation.model, account, *described)
-        write_model(folder / name, described[0].weights, metadata)
+        has_kept_encoder = name == files.MODEL or federation.roles.has_frozen_encoder
+        if has_kept_encoder:
+            metadata = metadata.model_copy(update={"input_check": fitted.input_check})
+        is_small = study.is_automatic and has_kept_encoder and name != files.MODEL
+        (write_head if is_small else write_model)(folder / name, described[0].weights, metadata)
     return {name: whose for name, (_, whose, _) in models.items()}
 
 
@@ -44,7 +49,9 @@ def deliver(
     """Gives the model to the sites that are left, and returns those that it did not reach."""
     study, kept, aggregator = federation.study, fitted.kept, federation.aggregator
     metadata = _metadata(study, federation.model, account, kept, _role(federation), units)
+    metadata = metadata.model_copy(update={"input_check": fitted.input_check})
     personal_heads = study.personal_heads and not study.fold  # a fold's are never used
+    personal_heads &= len(fitted.roster) > 1 or not study.is_automatic
     delivery = queries.Deliver(kept.weights, kept.accepted, metadata, personal_heads)
     present = [site for site in fitted.roster if site in aggregator.transport.members]
     return aggregator.total(delivery, present).failures
@@ -67,8 +74,10 @@ def _metadata(
     units: UnitScores | None,
 ) -> Metadata:
     rule = units.model_dump(include=set(UnitRule.model_fields)) if units else {}
+    described = modality_of(model).metadata(shown(study.model), study.preparation)
+    summing = {"features_summed": model.features_summed}
     return Metadata(
-        **modality_of(model).metadata(shown(study.model), study.preparation),
+        **described | {"architecture": described["architecture"].model_copy(update=summing)},
         **fields_of(snapshot.decision),
         **vars(model.signature),
         class_names=account.class_names,

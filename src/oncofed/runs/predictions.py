@@ -53,7 +53,8 @@ class ImagePredictions:
         keys = [_key(image) for image in self.images]
         return self.only(np.array(sorted(range(len(keys)), key=keys.__getitem__), int))
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, problems: Sequence[str] = ()) -> None:
+        """Writes the table. problems: each image's, which get a column if any image has one."""
         columns = columns_of(self.predictions)
         header = ["path", "site", *columns, "patient", "class", "group"]
         header += ["fold"] * any(image.fold for image in self.images)
@@ -61,7 +62,13 @@ class ImagePredictions:
             (str(i.path), i.site, *cells, i.patient_id, i.class_name, i.group, i.fold)
             for i, *cells in zip(self.images, *columns.values(), strict=True)
         ]
-        write_csv(path, header, [row[: len(header)] for row in sorted(rows)])
+        rows = [row[: len(header)] for row in rows]
+        if any(problems):
+            header, rows = (
+                [*header, "problem"],
+                [(*r, p) for r, p in zip(rows, problems, strict=True)],
+            )
+        write_csv(path, header, sorted(rows))
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,7 @@ def _results(
         history=state.history,
         averaged_model=tests.averaged,
         models=models,
+        **({"checks_inputs": True} if fitted.input_check else {}),
         weights_licence=modality_of(model).licence(study.weights),
         not_reached=sorted({*(() if study.secure_aggregation else tests.failures), *undelivered}),
         data=account,

@@ -16,7 +16,7 @@ from oncofed.data.settings import box_files
 from oncofed.models.hub.names import model_name
 from oncofed.models.settings import NAMED_WEIGHTS
 from oncofed.study.grids import PUBLISHED_OPTIMA
-from oncofed.study.recipes import finds_lesions, recipe_values
+from oncofed.study.recipes import FULL_PATIENCE, finds_lesions, recipe_values
 from oncofed.study.schema import Study
 
 # These settings name a file, unless their value is one of these words.
@@ -91,6 +91,8 @@ def _without_simulated_defaults(resolved: dict[str, Any]) -> dict[str, Any]:
         return resolved
     names = {"exact", "secure_aggregation", "test_share", "validation_share", "on_bad_update"}
     names |= set() if "epsilon" in resolved else {"rounds"}
+    if resolved.get("recipe") == "auto" and resolved.get("patience") == FULL_PATIENCE:
+        resolved = {name: value for name, value in resolved.items() if name != "patience"}
     return {
         k: v for k, v in resolved.items() if k not in names or v != Study.model_fields[k].default
     }

@@ -11,6 +11,7 @@ from oncofed.algorithms.settings import ChosenMethod
 from oncofed.base.files import absolute
 from oncofed.base.grouping import gather
 from oncofed.base.settings import AnyCase, Commas, Settings, comma_separated, lower_case
+from oncofed.federation.settings import Recipe
 from oncofed.models.hub.names import model_name
 
 DEFAULT_METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
@@ -89,7 +90,7 @@ class Comparison(GridSettings):
     scenarios: Annotated[tuple[str, ...], Commas] = Field(
         (), description="The scenarios to run, with commas; without any, sites are as in train."
     )
-    recipes: Annotated[tuple[Literal["robust", "paper"], ...], Commas] = Field(
+    recipes: Annotated[tuple[Recipe, ...], Commas] = Field(
         (), description="robust, paper, or both with a comma."
     )
     sweep: BySetting = Field(

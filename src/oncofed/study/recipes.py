@@ -1,4 +1,4 @@
-"""The recipes: two sets of defaults for the settings that have none of their own."""
+"""The recipes: sets of defaults for the settings that have none of their own."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,6 +9,7 @@ from oncofed.data.settings import Preparation, SlideSettings, box_files
 from oncofed.models.hub.known import known_encoder
 from oncofed.models.hub.names import is_published, model_name
 
+FULL_PATIENCE = 5
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
         "image_size": Preparation.model_fields["image_size"].default,
@@ -20,7 +21,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "batchnorm": "frozen",
         "frozen_stages": 3,
         "keep": "best",
-        "patience": 5,
+        "patience": FULL_PATIENCE,
         "threshold": "balanced",
         "calibrate": True,
     },
@@ -39,7 +40,11 @@ RECIPES: dict[str, dict[str, Any]] = {
         "calibrate": False,
     },
 }
-
+MOST_FEATURES_SENT = 2048  # whose products take 17 MB
+# Noise in the products grows with the number of features. Chosen on skin lesions, at ε = 3.
+_MOST_FEATURES_UNDER_EPSILON = 576
+RECIPES["auto"] = RECIPES["robust"] | {"patience": 2, "most_features": MOST_FEATURES_SENT}
+_OF_A_FINDER = 3e-3  # the head's penalty, which a hundred validation films would choose by luck
 
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing
 # A published encoder is made to be used as it is, and its licence may bar sharing changed weights.
@@ -59,15 +64,22 @@ def recipe_values(given: Mapping[str, Any]) -> dict[str, Any]:
     values = _base_values(given, word) | _makers_values(given, word)
     if box_files(given.get("boxes")):
         values = values | {"pooling": "lesions"}
-    if finds_lesions(given):
+    if has_a_finder := finds_lesions(given) or word("pooling") == "masses":
         values = values | {"frozen_stages": "all"}
     if given.get("time_column") and given.get("event_column"):
         values = values | _FOR_SURVIVAL
+    elif word("recipe") == "auto":
+        # Sites that were dealt their images at random have nothing of their own to learn.
+        values = values | {"personal_heads": not (given.get("sites") or given.get("scenario"))}
+        if has_a_finder and given.get("epsilon") is None:
+            values = values | {"head_strength": _OF_A_FINDER}
     has_a_head = (word("head") or values["head"]) == "closed-form"
     if given.get("label_columns") and has_a_head:  # rounds would read the images for each outcome
         values = values | {"rounds": 0}
     if given.get("epsilon") is None:
         return values
+    if word("recipe") == "auto":
+        values = values | {"most_features": _MOST_FEATURES_UNDER_EPSILON}
     # Rounds take half of the budget from the head, and on few patients give little back.
     return values | UNDER_EPSILON | ({"rounds": 0} if has_a_head else {})
 
@@ -90,7 +102,7 @@ def _makers_values(given: Mapping[str, Any], word: Callable[[str], str]) -> dict
 
 def _base_values(given: Mapping[str, Any], word: Callable[[str], str]) -> dict[str, Any]:
     values = RECIPES.get(word("recipe"), RECIPES["robust"])
-    if is_published(str(model_name(given.get("model")))) and values is RECIPES["robust"]:
+    if is_published(str(model_name(given.get("model")))) and values is not RECIPES["paper"]:
         values = values | _PUBLISHED
     if word("weights") == "none":
         return values | _FROM_SCRATCH

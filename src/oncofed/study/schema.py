@@ -21,9 +21,9 @@ from oncofed.base.settings import Settings
 from oncofed.base.wording import did_you_mean
 from oncofed.data.settings import AugmentSettings, PartitionSettings, Preparation, SourceSettings
 from oncofed.data.splits.plans import Scenario
-from oncofed.federation.settings import Aim, FederationSettings
+from oncofed.federation.settings import Aim, FederationSettings, RecipeSettings
 from oncofed.metrics.settings import DecisionSettings, OperatingSettings
-from oncofed.models.settings import NAMED_WEIGHTS, ModelSettings
+from oncofed.models.settings import NAMED_WEIGHTS, WITH_A_FINDER, ModelSettings
 from oncofed.privacy.settings import NOISE_SETTINGS, PrivacySettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
 from oncofed.study.checking import ALSO_CALLED, explained
@@ -152,7 +152,7 @@ def _check_lesions(study: Study) -> None:
     cure = "Leave that setting out, or start from the file of `oncofed new mammography`."
     if study.boxes and study.pooling != "lesions":
         raise OncofedError(f"With pooling {study.pooling}, nothing would read --boxes. {cure}")
-    if study.pooling == "lesions" and study.frozen_stages != "all":
+    if study.pooling in WITH_A_FINDER and study.frozen_stages != "all":
         raise OncofedError(
             f"frozen_stages {study.frozen_stages} would train the encoder, and so spoil the lesion "
             f"finder, which is solved for it as it is. {cure}"
@@ -194,6 +194,7 @@ ROUND_ZERO_SETTINGS = frozenset(
         *DecisionSettings.model_fields,
         "head",
         "head_strength",
+        "most_features",
         "stain",
     }
 )
@@ -202,7 +203,7 @@ SCENARIO_SETTINGS = frozenset({*TrainingSettings.model_fields, *READ_BY, "rounds
 SECTIONS: dict[str, list[str]] = {
     title: [name for part in parts for name in part.model_fields]
     for title, parts in dict[str, list[type[Settings]]](
-        Run=[RunSettings, ReportSettings, TrackingSettings, MethodSettings],
+        Run=[RunSettings, RecipeSettings, ReportSettings, TrackingSettings, MethodSettings],
         Scores=[AnalysisSettings, UnitSettings],
         Data=[SourceSettings],
         Sites=[PartitionSettings],
@@ -214,7 +215,7 @@ SECTIONS: dict[str, list[str]] = {
         Hardware=[HardwareSettings],
     ).items()
 }
-SECTIONS["Rounds"] = [name for name in SECTIONS["Rounds"] if name not in SECTIONS["Privacy"]]
+SECTIONS["Rounds"] = [n for n in SECTIONS["Rounds"] if n not in (*SECTIONS["Privacy"], "recipe")]
 
 
 def _scenario_values(given: Mapping[str, Any]) -> dict[str, Any]:

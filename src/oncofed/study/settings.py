@@ -87,9 +87,6 @@ class RunSettings(Settings):
         max_length=MOST_OUTCOMES,
         description="A repeated --label-column, as a run stores it. Each column is an outcome.",
     )
-    recipe: Annotated[Literal["robust", "paper"], AnyCase] = Field(
-        "robust", description="A set of defaults: robust, or paper as the studies trained."
-    )
     baselines: bool = Field(
         False,
         description="Also train each site alone, and in a simulation all data pooled, to compare.",
@@ -100,7 +97,9 @@ class RunSettings(Settings):
         "its patients. Repeatable.",
     )
     personal_heads: bool = Field(
-        False, description="Also give each site a head, threshold and calibration of its own."
+        False,
+        description="Also give each site a head, threshold and calibration of its own. The recipe "
+        "auto does so unless the sites are dealt, and only where that serves a site better.",
     )
 
     @field_validator("data", mode="before")
@@ -130,6 +129,10 @@ class StudySettings(
     RunSettings,
 ):
     """The fields of a `Study`, which fills in their defaults and checks them together."""
+
+    @property
+    def learns_from_boxes(self) -> bool:
+        return self.pooling == "lesions"
 
     @property
     def has_several_outcomes(self) -> bool:

@@ -14,7 +14,7 @@ _REASONS = {
     **dict.fromkeys(OperatingSettings.model_fields, _NO_THRESHOLD),
     **dict.fromkeys(("unit", "unit_pooling"), "Its curves and hazard ratios are by patient."),
     **dict.fromkeys(("boxes", "scenario"), "That is for telling cancer from the rest."),
-    **dict.fromkeys(("recipe", "split_by_image", "score_all_images"), "That repeats a paper."),
+    **dict.fromkeys(("split_by_image", "score_all_images"), "That repeats a paper."),
 }
 
 
@@ -37,6 +37,8 @@ def check_survival(study: StudySettings) -> None:
     if not study.is_of_survival:
         return
     refuse_what_survival_lacks(study)
+    if study.recipe == "paper":
+        raise _refusal("recipe", _REASONS["split_by_image"])
     has_another = {
         "rounds": study.rounds,
         "head": study.head != "closed-form",

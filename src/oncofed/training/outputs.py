@@ -14,7 +14,7 @@ from oncofed.base.progress import Advance, no_progress
 from oncofed.data.examples import Examples
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
-from oncofed.modalities import features, modality_of
+from oncofed.modalities import modality_of
 from oncofed.models.classifier import Classifier
 
 _FEATURES_AT_ONCE = 256  # images
@@ -31,12 +31,6 @@ def logits(
     if not len(examples):
         return model.signature.target.no_logits
     return np.concatenate([_logits_of_inputs(model, inputs) for _, inputs in batches])
-
-
-def logits_of(
-    model: Classifier, pixels: np.ndarray, covariates: np.ndarray | None = None
-) -> np.ndarray:
-    return logits_from(model, features.of_pixels(model, pixels), covariates)
 
 
 def logits_from(model: Classifier, matrix: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""A site's personal head: a mix of the shared head and of one fitted to its own images alone."""
+"""A site's personal head: a mix of the shared head and of one fitted to its own images alone.
+
+It also serves a new hospital with a few images. The recipe auto has `corrected_head.py` instead.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,11 +29,11 @@ _SHARED_IS_WORTH = 8  # patients of the site's rarer class
 class PersonalHead:
     tensors: Tensors
     decision: Decision
-    shared_share: float
+    shared_share: float | None  # of a mixed head
     warning: str | None  # on its threshold
 
 
-def personal_head(
+def mixed_head(
     model: Classifier,
     inputs_of: Inputs,
     training: Examples,
@@ -38,7 +41,7 @@ def personal_head(
     settings: DecisionSettings,
     ridge_penalty: float | None,
 ) -> PersonalHead:
-    """Fits a personal head to `training`, which has two classes or more.
+    """Mixes the shared head with one fitted to `training`, which has two classes or more.
 
     trials: pairs of images to fit to, and others that the model has never seen. Those others
     choose the penalty, the mix, the calibration and the threshold.

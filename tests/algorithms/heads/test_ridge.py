@@ -25,9 +25,7 @@ def sites_of(counts, seed=0):
 def regression(sites):
     counts = np.array([np.bincount(y, minlength=2) for y, _ in sites])
     sums = [ridge.RidgeSolver(2).moments([(y, torch.tensor(x))], x.shape[1]) for y, x in sites]
-    return ridge.Ridge.of_sites(
-        zip(sums, map(ridge.Balance.of(counts).weights, counts), strict=True), counts.sum()
-    )
+    return ridge.RidgeSolver(2).fit(zip(sums, counts, strict=True), ridge.Balance.of(counts))
 
 
 def solved(sites, ridge_penalty):

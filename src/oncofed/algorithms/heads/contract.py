@@ -93,9 +93,19 @@ class HeadSolver(ABC):
             sums += one_hot[labels].T @ features
         return counts, sums
 
-    @abstractmethod
     def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> HeadFit:
         """Fits the head to each site's `moments` and class counts."""
+        return self.fit_condensed(((self.condensed(m, balance), c) for m, c in sites), balance)
+
+    def condensed(self, moments: Tensors, balance: Balance) -> Tensors:
+        """Returns a site's `moments` with only one second moment, which is all that it sends."""
+        return moments
+
+    @abstractmethod
+    def fit_condensed(
+        self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance
+    ) -> HeadFit:
+        """Fits the head to each site's `condensed` moments and class counts."""
 
     @abstractmethod
     def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
@@ -170,7 +180,11 @@ def deviations_in(covariance: Tensor, covariates: int) -> Tensor:
     """
     if not covariance.isfinite().all():
         raise OncofedError("The backbone's features are not finite. Choose other --weights.")
-    deviation = covariance.diagonal().clamp(min=0).sqrt()
+    return deviations_from(covariance.diagonal(), covariates)
+
+
+def deviations_from(variances: Tensor, covariates: int) -> Tensor:
+    deviation = variances.clamp(min=0).sqrt()
     deviation += _FLOOR * deviation.mean() + 1e-12
     if covariates:  # which the penalty that suits hundreds of features would all but erase
         deviation[-covariates:] = (_COVARIATE_PENALTY / len(deviation)) ** 0.5

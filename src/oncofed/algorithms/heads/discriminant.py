@@ -31,7 +31,9 @@ class DiscriminantSolver(HeadSolver):
     def ridge_penalties(self, features_per_tile: int) -> Sequence[float]:
         return _PENALTIES_OF_FEW if 0 < features_per_tile <= _FEW else RIDGE_PENALTIES
 
-    def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Discriminant":
+    def fit_condensed(
+        self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance
+    ) -> "Discriminant":
         return Discriminant.of_sites((moments for moments, _ in sites), self)
 
     def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:

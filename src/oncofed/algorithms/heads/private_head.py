@@ -30,6 +30,7 @@ _FACTORS = Tensors(
 )
 OCTAVES = torch.arange(-9, 13, 1.5).double()  # about which lengths are counted
 _MOST_NOISE = 0.15  # its largest eigenvalue, over the patients, for products to be worth their cost
+_FEW = 192  # features
 _WITHIN_SITES = 0.5  # balancing fully would leave little of a site with few cancers above the noise
 _TRUST = 6  # deviations of a noisy count, at which a site's own rates are half believed
 _LARGEST_GAP = 12.0  # between two classes' mean log odds
@@ -92,6 +93,11 @@ def contrasts_by(
         gaps = (shrunk.norm(dim=1).log2()[:, None] - OCTAVES).abs() / OCTAVES.diff()[0]
         lengths += weights @ (1 - gaps).nan_to_num(0).clamp(min=0)
     return _scaled(contrasts=by_class, sums=total, lengths=lengths)
+
+
+def noise_in_parts(of_directions: float, of_contrasts: float) -> tuple[float, float]:
+    """Returns the noise in the sum of directions and in a count of lengths, from the releases'."""
+    return of_directions / float(_FACTORS["directions"]), of_contrasts / float(_FACTORS["lengths"])
 
 
 def rates_at_site(pooled: Tensor, counts: Tensor, noise_std: float) -> Tensor:
@@ -184,14 +190,19 @@ class PrivateHead:
     def gains_from_products(self, noise_std: float) -> bool:
         return self._noise_edge(noise_std) < _MOST_NOISE * self._patients
 
-    def whiten(self, total: Tensors, noise_std: float) -> None:
-        """Adds the axes of large variance to those that are shrunk. total: of `products`."""
+    def whiten(self, total: Tensors, noise_std: float, *, fully: bool = False) -> None:
+        """Adds the axes of large variance to those that are shrunk. total: of `products`.
+
+        fully: down to nearer the variance of the rest, which is far less among many features.
+        """
         square = mirrored(total["products"] / _twice_off_the_diagonal(self._width))
         variances, axes = torch.linalg.eigh(self._shrunk_square(square))
         is_real = variances > (edge := self._noise_edge(noise_std))
         # Noise pushes an eigenvalue λ out to λ + edge² / 4λ.
         variances = (variances[is_real] + (variances[is_real] ** 2 - edge**2).sqrt()) / 2
-        penalty = edge / 2 + 1e-3 * self._patients
+        penalty = (
+            edge * (min(0.5, _FEW / 2 / self._width) if fully else 0.5) + 1e-3 * self._patients
+        )
         kept = (penalty / (variances + penalty)).sqrt()
         self.shrinkage_axes = torch.cat(
             [self.shrinkage_axes, (axes[:, is_real] * (1 - kept).sqrt()).T]

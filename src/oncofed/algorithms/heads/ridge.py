@@ -26,9 +26,21 @@ class RidgeSolver(HeadSolver):
 
     n_second_moments = 2
 
-    def fit(self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance) -> "Ridge":
-        weighted = ((moments, balance.weights(counts)) for moments, counts in sites)
-        return Ridge.of_sites(weighted, balance.images, self.n_covariates)
+    def condensed(self, moments: Tensors, balance: Balance) -> Tensors:
+        per_image = balance.weights(moments["counts"].numpy())
+        return moments | {"squares": weighted_square(moments, per_image, balance.images)[None]}
+
+    def fit_condensed(
+        self, sites: Iterable[tuple[Tensors, np.ndarray]], balance: Balance
+    ) -> "Ridge":
+        square, counts, means, weights = torch.zeros(()), [], [], []
+        for site, of_classes in sites:
+            counts.append(site["counts"])
+            means.append(site["sums"] / site["counts"].clamp(min=1)[:, None])
+            weights.append(torch.tensor(balance.weights(of_classes)))
+            square = square + site["squares"][0]
+        by_site = torch.stack(means), torch.stack(counts), torch.stack(weights)
+        return Ridge(square, *by_site, self.n_covariates)
 
     def class_term(self, counts: Tensor, sums: Tensor, balance: Balance) -> Tensor:
         return balance.images * torch.tensor(balance.weights(counts.numpy()))[:, None] * sums
@@ -80,21 +92,6 @@ def weighted_square(site: Tensors, per_image: np.ndarray, all_images: int) -> Te
 
 class Ridge:
     """Weighted ridge regression of ±1 on standardised features."""
-
-    @classmethod
-    def of_sites(
-        cls, sites: Iterable[tuple[Tensors, np.ndarray]], all_images: int, covariates: int = 0
-    ) -> "Ridge":
-        """Fits the regression to each site's `moments` and `Balance.weights`."""
-        square, counts, means, weights = torch.zeros(()), [], [], []
-        for site, per_image in sites:
-            counts.append(site["counts"])
-            means.append(site["sums"] / site["counts"].clamp(min=1)[:, None])
-            weights.append(torch.tensor(per_image))
-            square = square + weighted_square(site, per_image, all_images)
-        return cls(
-            square, torch.stack(means), torch.stack(counts), torch.stack(weights), covariates
-        )
 
     def __init__(
         self, square: Tensor, means: Tensor, counts: Tensor, per_image: Tensor, covariates: int

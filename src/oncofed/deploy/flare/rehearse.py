@@ -56,7 +56,7 @@ def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained
     given = GivenSettings({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
     plain_study = given.without(PrivacySettings.model_fields).study()
     count = len(plain_study.data) - len(plain_study.test_only)
-    study = study_for_sites(given, count, folder.definition("federation"))
+    study = study_for_sites(given, count, folder.definition("federation"), has_data=True)
     if study.classes == ALL_CLASSES and study.has_several_outcomes:
         raise OncofedError("Real sites need one list of classes for all outcomes: --classes A,B,C.")
     if study.classes != ALL_CLASSES:

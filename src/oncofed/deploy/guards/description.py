@@ -3,10 +3,12 @@
 from datetime import UTC, datetime
 
 from oncofed.base.wording import counted, listed, printable
+from oncofed.data.checks.image_kind import Glance
 from oncofed.data.settings import OF_THE_TASK
 from oncofed.deploy.messages import RunHeader
 from oncofed.federation import queries
 from oncofed.runs.protections import protection_for
+from oncofed.study.choice import choice_for
 from oncofed.study.schema import Study
 from oncofed.study.settings import Particulars
 from oncofed.targets import target_for
@@ -159,7 +161,8 @@ def _built_as(header: RunHeader) -> str:
 
 
 def _other_settings(header: RunHeader, study: Study) -> str:
-    usual = Study(epsilon=study.epsilon).model_dump(mode="json")
+    chosen = choice_for(Glance(), {}).settings | {"recipe": "auto"} if study.is_automatic else {}
+    usual = Study(epsilon=study.epsilon, **chosen).model_dump(mode="json")
     changed = {
         n: v for n, v in header.study.items() if n not in _HAVE_OWN_LINE and v != usual.get(n)
     }

@@ -121,13 +121,14 @@ def head_totals(
 
     def moments_and_counts() -> Iterator[tuple[Tensors, np.ndarray]]:
         """Asks site by site, since the head allows for how each differs from the rest."""
-        for site, reply in aggregator.singles(queries.SumFeatures(weights), list(trainers)):
+        query = queries.SumFeatures(weights, balance)
+        for site, reply in aggregator.singles(query, list(trainers)):
             if isinstance(reply, Failure):
                 raise round_failed(0, {site: reply})
             terms.append(solver.class_term(reply["counts"], reply["sums"], balance))
-            yield reply, trainers[site].disclosed_training
+            yield query.condensed_in(reply), trainers[site].disclosed_training
 
-    fit = solver.fit(moments_and_counts(), balance)
+    fit = solver.fit_condensed(moments_and_counts(), balance)
     return HeadTotals(fit, torch.tensor(counts), Tensors({"sums": torch.stack(terms).sum(dim=0)}))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from oncofed.algorithms.contract import Server
-from oncofed.algorithms.heads.private_head import PrivateHead
+from oncofed.algorithms.heads.private_head import PrivateHead, Solution, noise_in_parts
 from oncofed.base.tensors import Tensors
 from oncofed.federation import queries
 from oncofed.federation.coordinator.aggregation import Aggregator
@@ -18,14 +18,17 @@ from oncofed.federation.coordinator.agreement import Verdicts
 from oncofed.federation.coordinator.checkpoint import Snapshot, State
 from oncofed.federation.coordinator.first_head import standardisation_by_bounds, total_of_all
 from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.federation.coordinator.input_check import from_noisy_head
 from oncofed.federation.coordinator.roster import Roster, noise_in_total
 from oncofed.federation.coordinator.rounds import Coordinator
 from oncofed.federation.failures import round_failed
 from oncofed.metrics import noisy
 from oncofed.metrics.balance import Balance
 from oncofed.metrics.decision import NOISY, Decision
+from oncofed.models.classifier import Classifier
+from oncofed.models.input_check import InputCheck
 from oncofed.models.names import as_head
-from oncofed.privacy.budget import Budget
+from oncofed.privacy.budget import Budget, Purpose
 from oncofed.targets.binary import BinaryValidation
 from oncofed.targets.contract import Validation
 from oncofed.training.local import optimizer_for
@@ -61,7 +64,8 @@ class PrivateCoordinator(Coordinator):
         if self._settings.rounds:
             return state
         memory = state.memory | {_TOTALS: torch.tensor(self._class_totals)}
-        if self._budget.tested_share or self._budget.has_ranks:  # sites will solve further heads
+        # Sites will solve further heads from it, or it will give the check of inputs.
+        if self._budget.tested_share or self._budget.has_ranks or self._settings.is_automatic:
             memory |= Tensors.join(**{SOLUTION: self._solution})
         return replace(state, memory=memory)
 
@@ -69,6 +73,22 @@ class PrivateCoordinator(Coordinator):
         if self.checks_agreement:
             self._with_head(self._with_inputs(weights))
         return self._verdicts
+
+    def input_check(self, state: State, model: Classifier) -> InputCheck | None:
+        """Gives none after rounds, whose checkpoints do not keep the head's sums."""
+        if not (solution := state.memory.part(SOLUTION)):
+            return None
+        noise_stds = noise_in_parts(self._head_noise("directions"), self._head_noise("contrasts"))
+        return from_noisy_head(Solution(**solution), model.features_summed, noise_stds)
+
+    @property
+    def _n_sharing_in_head(self) -> int:
+        return 1 if self._budget.has_whole_noise_in_head else self._n_sharing_sites
+
+    def _head_noise(self, purpose: Purpose) -> float:
+        return noise_in_total(
+            self._budget, purpose, self.trainers.values(), self._n_sharing_in_head
+        )
 
     def can_go_on_from(self, state: State) -> bool:
         return True
@@ -109,15 +129,12 @@ class PrivateCoordinator(Coordinator):
         def total(query: queries.Query) -> Tensors:
             return total_of_all(self._aggregator, self.trainers, query)
 
-        sharing = 1 if self._budget.has_whole_noise_in_head else self._n_sharing_sites
-        noise_std = partial(
-            noise_in_total, self._budget, members=self.trainers.values(), n_sharing_sites=sharing
-        )
+        sharing, noise_std = self._n_sharing_in_head, self._head_noise
         head = PrivateHead(directions := total(queries.SumDirections(weights, sharing)))
         if has_products := head.gains_from_products(noise := noise_std("products")):
             products = total(queries.SumProducts(weights, sharing, head.shrinkage_axes))
             with _one_thread():
-                head.whiten(products, noise)
+                head.whiten(products, noise, fully=self._settings.is_automatic)
         query = queries.SumContrasts(
             weights, sharing, head.shrinkage_axes, head.rates, not has_products, hazard=self._hazard
         )

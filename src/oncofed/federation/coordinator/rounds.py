@@ -31,11 +31,14 @@ from oncofed.federation.coordinator.first_head import (
     with_statistics,
 )
 from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.federation.coordinator.input_check import from_sites
 from oncofed.federation.coordinator.roster import Roster
 from oncofed.federation.failures import DIVERGED, in_round, round_failed
 from oncofed.metrics.agreement import alarms_of
 from oncofed.metrics.balance import Balance
-from oncofed.models.finder import FINDER
+from oncofed.metrics.histogram import first_within_noise_of_best
+from oncofed.models.classifier import Classifier
+from oncofed.models.input_check import InputCheck
 from oncofed.targets.contract import Validation
 from oncofed.training.hardware import seeded
 
@@ -109,6 +112,13 @@ class Coordinator:
             self._solve(self._with_inputs(weights))
         return self._verdicts
 
+    def input_check(self, state: State, model: Classifier) -> InputCheck | None:
+        """Returns what tells the kept model's training images from others, if all sites answer."""
+        if len(state.history) > 1 and state.history[-1].absent:  # a total would wait for them
+            return None
+        weights = state.kept(self._settings.keep).weights
+        return from_sites(self._aggregator, self.trainers, weights, model.n_features)
+
     def _do_sites_hold_one_class_each(self) -> bool:
         return not self.balance.within_sites
 
@@ -181,7 +191,7 @@ class Coordinator:
             total = total_of_all(self._aggregator, self.trainers, queries.SumTiles())
             weights |= standardisation_of_tiles(total)
             self._check_agreement(lambda: queries.CompareTiles(total))
-        if FINDER in weights:
+        if self._settings.learns_from_boxes:
             weights, self._warnings = fit_finder(self._aggregator, self.trainers, weights)
         return weights
 
@@ -295,6 +305,13 @@ class Coordinator:
             state, best=replace(best, selection_score=again.selection_score), history=history
         )
 
+    @property
+    def _needs_a_clear_gain(self) -> bool:
+        """Whether rounds train only a head that is solved already, and so gain mostly by luck."""
+        settings = self._settings
+        is_solved = settings.head == "closed-form" and self._roles.has_frozen_encoder
+        return settings.is_automatic and is_solved
+
     def _reworded(self, warnings: list[str]) -> list[str]:
         """Says why validation fell short, where that is not for want of patients."""
         if self._is_confounded:  # which has its own warning
@@ -331,6 +348,8 @@ class Coordinator:
         last = replace(model, decision=decision, selection_score=score)
         warnings = [warning] if warning else []
         is_best = to_beat is None or (is_validated if score is None else score > to_beat)
+        if is_best and to_beat and score and self._needs_a_clear_gain:
+            is_best = first_within_noise_of_best([to_beat, score], validation.sizes) == 1
         if score is None and self._settings.keep == "best" and model.round and is_validated:
             warnings.append("Validation lacks a class, so the last round is kept, not the best.")
         self._warnings += self._reworded(warnings)

@@ -37,6 +37,7 @@ from oncofed.federation.queries.testing import Test, TestPersonal, TestSubgroups
 from oncofed.federation.queries.training import SumGradients, Train
 from oncofed.federation.queries.units import CountUnitScores, TestUnits, ValidateUnits
 from oncofed.federation.queries.units import UnitRequest as UnitRequest
+from oncofed.federation.queries.usual_images import SumDistances, SumUsualFeatures
 from oncofed.federation.queries.validation import TryHeads, Validate
 from oncofed.federation.site.state import Accepted as Accepted
 
@@ -69,6 +70,8 @@ QUERIES: list[type[Query]] = [
     TryHeads,
     Validate,
     ValidateUnits,
+    SumUsualFeatures,
+    SumDistances,
     CountScores,
     KeepPredictions,
     KeepLeftOut,

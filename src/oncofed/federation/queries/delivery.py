@@ -45,8 +45,18 @@ class Deliver(WithWeights):
     def compute(self, site: Site, examples: Examples) -> Tensors:
         weights, personal = site.own_model(self.weights, self.accepted), None
         if self.personal_heads and (head := site.personal_head(weights)):
-            role = f"for {site.name} only, whose head is {head.shared_share:.0%} the shared one"
-            personal = weights | head.tensors, self.metadata.with_decision(head.decision, role)
+            role = f"for {site.name} only"
+            if head.shared_share is not None:
+                role += f", whose head is {head.shared_share:.0%} the shared one"
+            metadata = self.metadata.with_decision(head.decision, role)
+            summing = {
+                "features_summed": site.learner.model.with_head(head.tensors).features_summed
+            }
+            architecture = metadata.architecture.model_copy(update=summing)
+            personal = (
+                weights | head.tensors,
+                metadata.model_copy(update={"architecture": architecture}),
+            )
         if site.keep_model:
             site.keep_model((weights, self.metadata), personal)
         return Tensors()

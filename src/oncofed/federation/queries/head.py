@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from oncofed.algorithms.heads.contract import LabelledFeatures
-from oncofed.algorithms.heads.triangles import triangle_size
+from oncofed.algorithms.heads.triangles import mirrored, triangle_of, triangle_size
 from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.federation.layouts import Layout, RunContext, doubles
@@ -44,25 +44,35 @@ class SumFeatures(FeatureQuery):
         when="Round 0",
         parts="counts sums squares",
         meaning="The network turns each training image into hundreds or thousands of numbers. For "
-        "each class: how many images there are, the sum of each number, and the sum of the product "
-        "of each pair",
+        "each class: how many images there are, and the sum of each number. For all classes "
+        "together: the sum of the product of each pair",
         in_review=FEATURE_SUMS_IN_REVIEW,
     )
     answered_under = ProtectionKind.EXACT
 
+    balance: Balance
+
     def compute(self, site: Site, examples: Examples) -> Tensors:
-        return site.signature.head_solver.moments(self.features(site, examples), self.width)
+        solver = site.signature.head_solver
+        moments = solver.moments(self.features(site, examples), self.width)
+        return moments | {
+            "squares": triangle_of(solver.condensed(moments, self.balance)["squares"][0])
+        }
+
+    @staticmethod
+    def condensed_in(reply: Tensors) -> Tensors:
+        return reply | {"squares": mirrored(reply["squares"])[None]}
 
     def layout(self, run: RunContext) -> Layout:
         solver, width = run.signature.head_solver, self.width
         return doubles(
             counts=(solver.n_classes,),
             sums=(solver.n_classes, width),
-            squares=(solver.n_second_moments, width, width),
+            squares=(triangle_size(width),),
         )
 
     def is_plausible(self, reply: Tensors) -> bool:
-        squares = reply["squares"].diagonal(dim1=1, dim2=2)
+        squares = mirrored(reply["squares"]).diagonal()
         return (
             are_bounded(*reply.values())
             and are_counts(reply["counts"])

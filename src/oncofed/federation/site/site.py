@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +22,18 @@ from oncofed.federation.site.held_out import HeldOut
 from oncofed.federation.site.state import Accepted, SiteState, StateFolder
 from oncofed.metrics.decision import Decision
 from oncofed.metrics.scores import Predictions
+from oncofed.models.classifier import Classifier
 from oncofed.models.covariates import DEVIATION, MEAN
 from oncofed.models.file import StoredModel
 from oncofed.models.names import HEAD_WEIGHT
 from oncofed.models.signature import Signature
 from oncofed.privacy.withholding import ALL, too_few, with_common_covariates
 from oncofed.training import outputs
+from oncofed.training.corrected_head import corrected_head
 from oncofed.training.hardware import seeded
 from oncofed.training.learner import Learner
 from oncofed.training.local import Step
-from oncofed.training.personal import PersonalHead, personal_head
+from oncofed.training.personal import PersonalHead, mixed_head
 
 # Stores a site's final model, and the one with its personal head if it has that.
 KeepModel = Callable[[StoredModel, StoredModel | None], None]
@@ -56,7 +58,7 @@ class Site:
     # It also keeps its own test predictions, and trains its own baseline from given weights.
     held_out: HeldOut | None = None
     train_alone: Callable[[Tensors], None] | None = None
-    _personal_heads: dict[object, PersonalHead] = field(default_factory=dict, init=False)
+    _personal_heads: dict[object, PersonalHead | None] = field(default_factory=dict, init=False)
     _inputs: dict[object, np.ndarray] = field(default_factory=dict, init=False)
 
     @property
@@ -159,11 +161,14 @@ class Site:
         """
         return self.learner.identity if self.learner.has_frozen_encoder or not accepted else None
 
-    def head_inputs(self, examples: Examples) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    def head_inputs(
+        self, examples: Examples, model: Classifier | None = None
+    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """Yields batches of labels and inputs. model: the learner's, under another head."""
         learner, is_training = self.learner, all(i.split == "train" for i in examples.images)
         arithmetic = learner.of_features if is_training else "float32"
         return outputs.head_inputs(
-            learner.model, examples, learner.advance, learner.identity, arithmetic
+            model or learner.model, examples, learner.advance, learner.identity, arithmetic
         )
 
     def training_inputs(self, weights: Tensors) -> np.ndarray:
@@ -190,26 +195,32 @@ class Site:
     ) -> Predictions:
         """Predicts with the site's own model. personal: with its personal head, if it has one."""
         weights = self.own_model(weights, accepted)
-        if personal and (head := self.personal_head(weights)):
-            weights, decision = weights | head.tensors, head.decision
         self.learner.load(weights)
         model, key = self.learner.model, self.cache_key(accepted)
+        if personal and (head := self.personal_head(weights)):
+            model, decision = model.with_head(head.tensors), head.decision
         return outputs.predict_images(model, decision, examples, self.learner.advance, key)
 
     def personal_head(self, weights: Tensors) -> PersonalHead | None:
-        """Fits the site's personal head. A site with only one class keeps the shared head."""
+        """Fits the site's personal head, or returns None if it is to keep the shared one."""
         learner, training = self.learner, self.disclosed["train"]
         if len(np.unique(training.labels)) < 2:
             return None
         learner.load(weights)
         key = learner.identity, digest_of_tensors(weights.only([HEAD_WEIGHT]))
         if key not in self._personal_heads:
-            self._personal_heads[key] = personal_head(
-                learner.model,
-                self.head_inputs,
-                training,
-                [(training, self.disclosed["validation"])],
-                self.settings,
-                self.settings.head_strength,
-            )
+            self._personal_heads[key] = self._fit_personal_head(training)
         return self._personal_heads[key]
+
+    def _fit_personal_head(self, training: Examples) -> PersonalHead | None:
+        model, settings, validation = (
+            self.learner.model,
+            self.settings,
+            self.disclosed["validation"],
+        )
+        if not settings.is_automatic:
+            trials, penalty = [(training, validation)], settings.head_strength
+            return mixed_head(model, self.head_inputs, training, trials, settings, penalty)
+        model = model.on_every_feature()
+        inputs_of = partial(self.head_inputs, model=model)
+        return corrected_head(model, inputs_of, training, validation, settings)

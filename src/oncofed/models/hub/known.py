@@ -47,7 +47,7 @@ class KnownEncoder(Settings):
                 f"was made for {stated} µm a pixel, and tiles of {tile_microns:g} µm give it "
                 f"{scale:.3g}. --tile-microns {self.microns_per_pixel * size[0]:.4g}"
             )
-        if pooling not in (self.pooling, "lesions"):
+        if pooling not in (self.pooling, "lesions", "masses"):
             mismatches.append(
                 f"was made to be read by {_POOLINGS[self.pooling]}, and not by --pooling "
                 f"{pooling}. --pooling {self.pooling}"

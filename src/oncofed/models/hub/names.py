@@ -8,6 +8,7 @@ from typing import Any
 from oncofed.base.settings import lower_case
 
 CONFIG = "config.json"
+DEFAULT_ENCODER = "facebook/dinov2-small"
 _PREFIX = re.compile("^hf[-_]hub:", re.IGNORECASE)
 _ON_THE_HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", re.ASCII)
 

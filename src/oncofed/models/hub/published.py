@@ -14,15 +14,36 @@ from oncofed.base.wording import listed, some_of
 from oncofed.models.hub import source, transformers_format
 from oncofed.models.hub.blueprint import Argument, Blueprint
 from oncofed.models.hub.known import known_encoder
-from oncofed.models.hub.names import CONFIG
+from oncofed.models.hub.names import CONFIG, DEFAULT_ENCODER
 
 # Arguments of timm's that we set ourselves, or that leave the features as they are.
 _IGNORED = {"img_size", "dynamic_img_size", "dynamic_img_pad", "strict_img_size", "num_classes"}
 _IGNORED |= {"in_chans", "drop_rate", "drop_path_rate"}
 _HEADS = ("fc.", "classifier.", "head.", "head_dist.")
+# What its config says. A coordinator so needs no network until it knows that sites hold images.
+_OF_THE_DEFAULT = Blueprint(
+    architecture="vit_base_patch16_224",
+    arguments={
+        "patch_size": 14,
+        "embed_dim": 384,
+        "depth": 12,
+        "num_heads": 6,
+        "qkv_bias": True,
+        "init_values": 1.0,
+        "mlp_ratio": 1536.5 / 384,
+    },
+    norm_eps=1e-6,
+    mean=IMAGENET_DEFAULT_MEAN,
+    std=IMAGENET_DEFAULT_STD,
+    licence="apache-2.0",
+)
 
 
 def blueprint_of(model: str) -> Blueprint:
+    return _OF_THE_DEFAULT if model == DEFAULT_ENCODER else read_blueprint(model)
+
+
+def read_blueprint(model: str) -> Blueprint:
     source.check_encoder_exists(model)
     config, encoder = source.read_config(model) or {}, known_encoder(model)
     known = encoder.layers if encoder else {}

@@ -9,6 +9,9 @@ _POOLINGS = {
     "last": "the pooled output of its last stage",
     "multiscale": "the mean outputs of its last three stages",
     "tokens": "its pooled outputs (for a transformer, the class token and the mean patch token)",
+    "depths": "its pooled outputs (for a transformer, the class token and the mean and standard "
+    "deviation of the patch tokens, at four depths)",
+    "masses": "the features of suspected masses, and the mean and spread of all tissue",
     "peaks": "the means and maxima of two of its middle stages",
     "lesions": "the features of suspected lesions, and the mean of all tissue",
 }
@@ -57,6 +60,11 @@ class ImageWords(ModalityWords):
             f"The network was {self.model_name}, starting from {weights}, with a linear head on "
             f"{_POOLINGS[settings['pooling']]}."
         ]
+        if most := settings.get("most_features"):
+            sentences.append(
+                f"Where there were over {most:,} features, the shared head read sums of "
+                "neighbouring ones."
+            )
         if (views := settings.get("views", 1)) > 1:
             sentences.append(f"Features were averaged over {views} flipped views of each image.")
         return sentences

@@ -1,5 +1,6 @@
 """What a report says of images in which a model looks for lesions."""
 
+from oncofed.models.settings import WITH_A_FINDER
 from oncofed.report.modalities.image import ImageWords
 from oncofed.runs.results.common import CommonResults
 
@@ -9,7 +10,7 @@ class LesionWords(ImageWords):
 
     @staticmethod
     def suits(results: CommonResults) -> bool:
-        return results.settings.get("pooling") == "lesions"
+        return results.settings.get("pooling") in WITH_A_FINDER
 
     def model(self, *, is_private: bool) -> list[str]:
         network, *views = super().model(is_private=is_private)
@@ -18,6 +19,11 @@ class LesionWords(ImageWords):
             "box on the features of the training images' patches. Boxes were not used to score an "
             "image."
         )
+        if self.settings["pooling"] == "masses":
+            finder = (
+                "A finder of masses was fitted by ridge regression to the patches of synthetic "
+                "mammograms, in which no patient had a part."
+            )
         return [network, finder, *views]
 
     def pictures_caption(self, mapped: str) -> str:

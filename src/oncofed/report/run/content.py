@@ -17,6 +17,7 @@ from oncofed.report.run import (
     joining,
     marks,
     methods,
+    next_steps,
     privacy,
     subgroups,
     use,
@@ -38,6 +39,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     figures = figures_of(results) | {"flow": cohort.flow(results)}
     tables = cohort.tables(results) | tables_of(results)
     tables |= {"operating-points": use.table(results), "subgroups": subgroups.table(results)}
+    tables |= {"subtypes": next_steps.subtypes_table(results)} if results.subtypes else {}
     outcome, one_vs_rest = target_report(results), _labels_and_probabilities(results, folder)
     figures |= outcome.figures(results, one_vs_rest)
     tables |= outcome.tables(results, one_vs_rest)
@@ -49,6 +51,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
         "folds": folds,
         "joining": joining,
         "marks": marks,
+        "next_steps": next_steps,
         "privacy": privacy,
         "words": words,
         "estimate": estimate,
@@ -65,7 +68,7 @@ def content(results: OfOneModel, folder: files.RunFolder) -> Content:
     tables["privacy"] = privacy.table(results)
     if results.covariates:
         tables["covariates"] = covariates.table(results, results.covariates)
-    if results.personal:
+    if joining.has_own_heads(results):
         tables["personal"] = joining.table(results)
     helpers |= {"evaluations": evaluations, "methods": methods.parts_of(results, evaluations)}
     helpers["checklist"] = checklist_of(results)

@@ -54,15 +54,37 @@ def brief(results: RunResults) -> Table:
     alone = results.baselines.alone if results.baselines and len(results.sites) > 1 else {}
     shared = results.seen.sites if results.seen and results.personal else results.sites
     models: dict[str, Mapping[str, Scored]] = {"AUC alone": alone, "Shared": shared}
-    models["Personal"] = results.personal
+    own = results.personal if has_own_heads(results) else {}
+    models["Personal"] = own
     models = {title: sites for title, sites in models.items() if sites}
     rows = []
-    for site in results.personal or alone:
-        personal = results.personal.get(site)
+    for site in own or alone:
+        personal = own.get(site)
         over = (personal.over_alone if alone else personal.over_shared) if personal else alone[site]
         aucs = (scores[site].test.auc if site in scores else None for scores in models.values())
         rows.append([site, *aucs, _gain(over, "auc")])
     return Table(["Site", *models, "Gain over alone" if alone else "Gain over shared"], rows)
+
+
+def own_heads(results: RunResults) -> str:
+    """Says what the sites' own heads give, which the headline scores leave out."""
+    if not ((mean := results.mean_of_sites) and has_own_heads(results)):
+        return ""
+    return (
+        "The scores above are of the shared model, which is the one for a new hospital. Sites "
+        "also got heads of their own, with which the mean of the sites' AUCs is "
+        f"{_measured(mean.personal).text(2)}, against {_measured(mean.shared).number(2)}. "
+        "`oncofed predict` uses a site's own head wherever a table names that site."
+    )
+
+
+def has_own_heads(results: RunResults) -> bool:
+    """Says whether any site's scores differ from the shared head's."""
+    shared = results.seen.sites if results.seen else results.sites
+    return any(
+        site not in shared or own.test != shared[site].test
+        for site, own in results.personal.items()
+    )
 
 
 def findings(results: RunResults) -> str:
@@ -71,7 +93,7 @@ def findings(results: RunResults) -> str:
         return "There is only one site, so there is no federation to compare with training alone."
     sentences = []
     gains = {site: head.over_alone for site, head in results.personal.items() if head.over_alone}
-    if gains:
+    if gains and has_own_heads(results):
         sentences += _for_whom("With personal heads, joining", gains)
         if (mean := results.mean_of_sites) and len(mean.sites) > 1:
             sentences.append(

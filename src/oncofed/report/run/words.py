@@ -184,7 +184,8 @@ def _which_round(results: RunResults) -> str:
         return f"that of round {last}, the last."
     stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     if not kept:
-        return f"round 0's closed-form head: no later round validated better.{stop}"
+        clearly = "clearly " * (results.settings["recipe"] == "auto")
+        return f"round 0's closed-form head: no later round validated {clearly}better.{stop}"
     return f"that of round {kept} of {last}, the best on validation.{stop}"
 
 

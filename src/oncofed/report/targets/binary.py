@@ -16,7 +16,7 @@ from oncofed.report.curves import OneVsRest, Question
 from oncofed.report.figures import BLUE, ORANGE, confusion_figure, draw_confusion_cells, shortened
 from oncofed.report.scores import NAMES, estimate, meanings_for
 from oncofed.report.table import Table
-from oncofed.report.targets.contract import TargetReport
+from oncofed.report.targets.contract import CORRECTED_HEADS, TargetReport
 from oncofed.report.targets.net_benefit import decision_curve, decision_table
 from oncofed.runs.results.model import Case, OfOneModel, RunResults
 
@@ -126,7 +126,9 @@ class BinaryReport(TargetReport):
             else "not calibrated"
         )
         sentences = [f"Probabilities were {calibrated}, and the threshold was {rule}."]
-        if results.personal:
+        if results.personal and settings["recipe"] == "auto":
+            sentences.append(CORRECTED_HEADS)
+        elif results.personal:
             sentences.append(
                 "Each site also mixed the shared head with a ridge head fitted to its own training "
                 f"{noun}s, and chose the mix, the calibration and the threshold on its own "

@@ -22,7 +22,7 @@ from oncofed.report.figures import (
 )
 from oncofed.report.scores import NAMES, WITH_INTERVALS, estimate, heading_of, meanings_for, slope
 from oncofed.report.table import Table
-from oncofed.report.targets.contract import TargetReport
+from oncofed.report.targets.contract import CORRECTED_HEADS, TargetReport
 from oncofed.runs.results.model import Case, OfOneModel, RunResults
 
 _TITLES = {
@@ -126,7 +126,9 @@ class ClassesReport(TargetReport):
             else f"class with the highest ratio of its probability to {self.divisor}"
         )
         sentences = [f"Probabilities were {calibrated}, and the call was the {call}."]
-        if results.personal:
+        if results.personal and results.settings["recipe"] == "auto":
+            sentences.append(CORRECTED_HEADS)
+        elif results.personal:
             sentences.append(
                 "Each site also mixed the shared head with one fitted to its own training data, "
                 "and chose the mix and the calibration on its own validation data."

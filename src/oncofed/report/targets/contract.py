@@ -16,6 +16,12 @@ from oncofed.report.table import Table
 from oncofed.runs.results.model import Case, OfOneModel, RunResults
 from oncofed.targets.contract import Target
 
+CORRECTED_HEADS = (
+    "Each site also fitted a ridge regression to the shared head's errors on its own training "
+    "patients. It added that to the shared head if the marginal likelihood favoured it, unless its "
+    "validation clearly said otherwise, and then calibrated that head on its own validation."
+)
+
 
 @dataclass(frozen=True)
 class TargetReport(ABC):

@@ -24,6 +24,7 @@ from oncofed.metrics.scores import Predictions
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.privacy.microaggregation import coarsened
 from oncofed.runs.evaluation.confounders import confounders_among, confounders_in
+from oncofed.runs.evaluation.subtypes import subtypes_among
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results.model import FurtherScores, ModelResults, SubgroupTest
 from oncofed.runs.results.one_model import CohortPart
@@ -60,6 +61,8 @@ def analysed(
     is_one_fold = results.settings.get("fold")  # whose few images the whole run takes up
     if not is_one_fold and (confounders := confounders_among(tested, results.test.auc, seed)):
         changes["confounders"] = confounders
+    if not is_one_fold and (subtypes := subtypes_among(tested)):
+        changes["subtypes"] = subtypes
     return _with_order(results.model_copy(update=changes))
 
 

@@ -7,11 +7,12 @@ subtype by chance. So the AUC on pairs that agree in a column shows what the ima
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
 from oncofed.base.errors import OncofedError
-from oncofed.data.columns.subgroups import BLANK, OTHER, subgroups_of
+from oncofed.data.columns.subgroups import BLANK, OTHER, Subgroups, subgroups_of
 from oncofed.data.records import Image
 from oncofed.data.survival.leakage import is_follow_up
 from oncofed.data.tables.sheet import column_key
@@ -78,20 +79,24 @@ def explains(auc: float, alone: float, within: float) -> bool:
     return has_some_skill(min(auc, alone)) and auc - within > _LEAST_LOSS * (auc - 0.5)
 
 
-def columns_of_few_values(images: Sequence[Image]) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each column that sorts the images into a few groups, with each image's group."""
+def subgroups_by_column(images: Sequence[Image]) -> Iterator[Subgroups]:
+    """Yields the subgroups of each column that sorts the images into a few."""
     headings = {column_key(name): name for image in images for name in image.cells if name}
     # What came of the disease later is no cause of what the images show.
-    headings = {key: name for key, name in headings.items() if not is_follow_up(name)}
-    sites = np.unique([image.site for image in images], return_inverse=True)[1]
-    for heading in headings.values():
+    for heading in filterfalse(is_follow_up, headings.values()):
         with suppress(OncofedError):  # such as a column with too many values
-            (column,) = subgroups_of(images, [heading])
-            place = {id(i): n for n, members in enumerate(column.members.values()) for i in members}
-            values = np.array([place[id(image)] for image in images])
-            pairs = set(zip(values, sites, strict=True))
-            if not len(pairs) == len(set(sites)) == len(set(values)):  # the site has its own check
-                yield heading, values
+            yield from subgroups_of(images, [heading])
+
+
+def columns_of_few_values(images: Sequence[Image]) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each such column but the site's, which has its own check, with each image's group."""
+    sites = np.unique([image.site for image in images], return_inverse=True)[1]
+    for column in subgroups_by_column(images):
+        place = {id(i): n for n, members in enumerate(column.members.values()) for i in members}
+        values = np.array([place[id(image)] for image in images])
+        pairs = set(zip(values, sites, strict=True))
+        if not len(pairs) == len(set(sites)) == len(set(values)):
+            yield column.column, values
 
 
 def _is_worth_trying(by_value: Predictions) -> bool:

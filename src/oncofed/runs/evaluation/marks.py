@@ -32,7 +32,7 @@ def marks_at(
     aggregator: Aggregator, roster: Iterable[str], weights: Tensors, failures: dict[str, Failure]
 ) -> Marks | None:
     """Scores the marks on all sites' test images. failures: sites not to ask, to which it adds."""
-    if not has_fitted_finder(weights):
+    if not (aggregator.context.settings.learns_from_boxes and has_fitted_finder(weights)):
         return None
     sites = [s for s in roster if s in aggregator.transport.members and s not in failures]
     summed = aggregator.total(queries.TestMarks(weights), sites)

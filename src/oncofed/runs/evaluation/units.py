@@ -14,6 +14,7 @@ from oncofed.federation.settings import FederationSettings
 from oncofed.metrics.histogram import histogram
 from oncofed.metrics.intervals import scored
 from oncofed.metrics.scores import Predictions, logits_in
+from oncofed.models.settings import WITH_A_FINDER
 from oncofed.runs.predictions import ImagePredictions, columns_of
 from oncofed.runs.results.model import UnitScores
 from oncofed.study.analyses import UnitSettings
@@ -48,7 +49,7 @@ class UnitPredictions:
 
 def units_for(settings: UnitSettings, pooling: str, images: Sequence[Image]) -> UnitSettings:
     """Returns the units asked for; or for a model of lesions, breasts, if any has two images."""
-    if settings.unit or pooling != "lesions":
+    if settings.unit or pooling not in WITH_A_FINDER:
         return settings
     breasts = units_of(images, [BREAST], required=False).rows
     return (

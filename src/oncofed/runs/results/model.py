@@ -124,6 +124,14 @@ class Confounder(Record):
     within: Measured = Field(description="The model's AUC on pairs that agree in the column.")
 
 
+class Subtype(Record):
+    """The test images of one of the classes that were pooled into cancer."""
+
+    images: int
+    patients: int
+    sensitivity: Measured = Field(description="Its interval counts each patient as one trial.")
+
+
 class ModelResults(TestSummary, OneModel):
     threshold: float | None = Field(description="Cancer is called at or above this probability.")
     thresholds: dict[str, float] = Field(
@@ -143,6 +151,7 @@ class ModelResults(TestSummary, OneModel):
         None, description="Of ordered classes at several sites."
     )
     confounders: list[Confounder] = Field([], description="The strongest first.")
+    subtypes: dict[str, Subtype] = Field({}, description="By name, if cancer pools several.")
     cases: list[Case] = Field([])
 
 
@@ -303,6 +312,9 @@ class RunResults(ModelResults):
     )
     seen: Seen | None = Field(
         None, description="Where sites were left out: the same images, in folds by patient."
+    )
+    checks_inputs: bool = Field(
+        False, description="The model withholds its call on an image unlike those of training."
     )
     models: dict[str, str] = Field(description="Whom each model file is for.")
     weights_licence: str = "Not recorded."

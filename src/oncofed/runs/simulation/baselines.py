@@ -21,7 +21,7 @@ from oncofed.runs.evaluation.evidence.contract import TestResults
 from oncofed.runs.evaluation.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
 from oncofed.runs.federation import Fit
 from oncofed.runs.fit import train_model
-from oncofed.runs.learner import learner_for
+from oncofed.runs.learner import learner_for, with_first_finder
 from oncofed.runs.partition import Partition
 from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.simulation.federation import Simulation
@@ -69,6 +69,7 @@ def covariate_ablations(federation: Simulation) -> dict[str, ImagePredictions]:
     learner = learner_for(
         federation.study, learner.device, federation.partition.cache, learner.arithmetic, signature
     )
+    with_first_finder(learner.model, federation.study)
     plain = replace(
         federation,
         title="Image alone",

@@ -25,7 +25,7 @@ from oncofed.federation.layouts import RunContext
 from oncofed.federation.site.disclosure import Disclosure, SplitImages
 from oncofed.metrics.intervals import scored
 from oncofed.models.classifier import Classifier
-from oncofed.models.file import StoredModel, write_model
+from oncofed.models.file import StoredModel, write_head, write_model
 from oncofed.privacy.keystream import Keystream
 from oncofed.runs import folder as files
 from oncofed.runs.evaluation.evidence.contract import TestResults
@@ -35,7 +35,7 @@ from oncofed.runs.evaluation.summary import per_patient
 from oncofed.runs.evaluation.units import as_units, unit_threshold, units_for
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.learner import learner_for
+from oncofed.runs.learner import learner_for, with_first_finder
 from oncofed.runs.partition import Partition
 from oncofed.runs.pictures import write_cases
 from oncofed.runs.predictions import ImagePredictions
@@ -121,7 +121,7 @@ class Simulation(Federation):
         if has_site_models:
             averaged = evidence.predictions(replace(kept, accepted={}))
             self.outcomes.others[AVERAGED] = ImagePredictions(images, averaged)
-        if self.study.personal_heads:
+        if self.study.personal_heads and (len(self.sites) > 1 or not self.study.is_automatic):
             self.outcomes.others[PERSONAL] = ImagePredictions(
                 images, evidence.predictions(kept, personal=True)
             )
@@ -210,7 +210,9 @@ class Simulation(Federation):
             name = f"{files.SITE_MODELS}/{self.numbers.get(site, 0)}-{safe_name(site)}.safetensors"
             role = self._site_models[name] = metadata.role if personal else f"for {site} only"
             path = RunFolder(self.checkpoints.parent).draft / name
-            write_model(path, weights, metadata.model_copy(update={"role": role}))
+            is_small = self.study.is_automatic and not self.roles.has_site_models
+            write = write_head if is_small else write_model
+            write(path, weights, metadata.model_copy(update={"role": role}))
 
 
 @contextmanager
@@ -226,6 +228,7 @@ def simulating(
     study = partition.study
     with using(study) as device:
         learner = learner_for(study, device, partition.cache, arithmetic, partition.signature)
+        with_first_finder(learner.model, study)
         simulation = kind(
             title, partition, members, learner, method_of(study), learner.read(), checkpoints
         )

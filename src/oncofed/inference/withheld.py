@@ -1,0 +1,88 @@
+"""Finds the labelled images on which a model would withhold its call, and words that."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from oncofed.base.wording import counted, listed
+from oncofed.data.examples import Examples
+from oncofed.modalities import modality_of
+from oncofed.models.classifier import Classifier
+from oncofed.models.input_check import InputCheck, Problem, problems_of, sharpness
+
+_AT_ONCE = 64  # images
+_FEWEST_FOR_A_SHIFT = 10
+_TOO_MANY = 0.1  # of the images
+_IN_BRIEF = {
+    Problem.BLANK: "blank",
+    Problem.BLURRED: "too blurred",
+    Problem.UNLIKE: "unlike the training images",
+}
+
+
+def judged(
+    pixels: np.ndarray, features: np.ndarray, check: InputCheck | None
+) -> tuple[list[Problem], list[float]]:
+    """Returns each image's problem, and its distance from training if the model can tell."""
+    images, rows = torch.tensor(pixels), torch.tensor(features)
+    problems = list(map(Problem, problems_of(images, rows, check).tolist()))
+    return problems, check.distances(rows).tolist() if check else []
+
+
+def judged_examples(
+    model: Classifier, examples: Examples, check: InputCheck | None, stored_as: str | None
+) -> tuple[list[Problem], list[float]]:
+    """Does the same for examples. With a check, their features must be in the cache."""
+    problems, distances = list[Problem](), list[float]()
+    for start in range(0, len(examples), _AT_ONCE):
+        batch = range(start, min(start + _AT_ONCE, len(examples)))
+        features = (
+            modality_of(model).features(examples, batch, stored_as)
+            if check
+            else np.zeros((len(batch), 1))
+        )
+        more, further = judged(examples.pixels(batch), features, check)
+        problems, distances = problems + more, distances + further
+    return problems, distances
+
+
+def alarm_on_shift(
+    problems: Sequence[Problem], distances: Sequence[float], check: InputCheck | None, whose: str
+) -> str | None:
+    """Warns of a set of images that is unlike training as a whole. whose: words for them."""
+    if not check or len(problems) < _FEWEST_FOR_A_SHIFT:
+        return None
+    is_often = sum(problem > Problem.BLANK for problem in problems) > _TOO_MANY * len(problems)
+    if not (is_often or check.is_shifted(torch.tensor(distances))):
+        return None
+    return (
+        f"As a whole, {whose} are unlike those that trained the model, as another device's or "
+        "another kind would be. So its threshold may not hold for any of them. `oncofed adapt` "
+        "fits it to a few labelled ones."
+    )
+
+
+def in_brief(problems: Sequence[Problem]) -> str | None:
+    """Says how many of an evaluation's images would get no call."""
+    if not (counts := Counter(filter(None, problems))):
+        return None
+    parts = [f"{number:,} {_IN_BRIEF[problem]}" for problem, number in sorted(counts.items())]
+    return (
+        f"`oncofed predict` would make no call on {counted(counts.total(), 'image')}: "
+        f"{listed(parts)}. The scores include them, so that no hard case drops out. The column "
+        "problem of predictions.csv marks each."
+    )
+
+
+def widened(check: InputCheck, model: Classifier, examples: Examples, stored_as: str) -> InputCheck:
+    """Moves the limits out, as far as a new hospital's usual image lies from training's."""
+    usual = float(np.median(judged_examples(model, examples, check, stored_as)[1]))
+    shift = round(max(usual - check.usual_distance, 0), 1)
+    limits = {name: getattr(check, name) + shift for name in ("usual_distance", "most_distance")}
+    if check.least_sharpness is not None:
+        each = [sharpness(torch.tensor(examples.pixels([i]))) for i in range(len(examples))]
+        least = round(float(torch.cat(each).median()) - 1, 1)
+        limits["least_sharpness"] = min(check.least_sharpness, least)
+    return check.model_copy(update=limits)

@@ -1,0 +1,81 @@
+"""What would most likely help next, and which kinds of cancer a model finds least often."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from oncofed.base.wording import counted, listed
+from oncofed.models.hub.known import known_encoder
+from oncofed.report.labels import totals_by_label
+from oncofed.report.scores import WITH_INTERVALS, measured
+from oncofed.report.table import Table
+from oncofed.report.targets import target_report
+from oncofed.runs.results.model import OfOneModel, RunResults
+
+_MOST_STEPS = 3
+_WIDE = 0.08  # an interval of the AUC
+_NEARLY_PERFECT = 0.99
+_FEW = 100  # examples of a class
+_CLEAR_GAP = 0.1  # in sensitivity
+
+
+def subtypes_table(results: OfOneModel) -> Table:
+    rows = [
+        [name, subtype.images, measured(subtype.sensitivity)]
+        for name, subtype in results.subtypes.items()
+    ]
+    header = ["Class", f"{results.data.noun.title()}s", "Sensitivity"]
+    return Table(header, rows, f"Each class that counts as positive{WITH_INTERVALS}")
+
+
+def subtypes_finding(results: OfOneModel) -> str:
+    parts = [f"{name} {measured(s.sensitivity).text(2)}" for name, s in results.subtypes.items()]
+    return f"Sensitivity by class: {listed(parts)}." if parts else ""
+
+
+def next_steps(results: RunResults) -> list[str]:
+    """Returns a few steps, of which the first is likely to help most."""
+    if results.settings["recipe"] == "paper" or results.data.synthetic:
+        return []
+    return list(islice(_steps(results), _MOST_STEPS))
+
+
+def _steps(results: RunResults) -> Iterator[str]:
+    settings, data, auc = results.settings, results.data, results.headline
+    if results.alarms:
+        yield "Settle the alarms first. Until then, the scores may not mean what they seem to."
+    if data.images_with_patient < data.images:
+        yield (
+            f"Give every {data.noun}'s patient, in a table. One patient may else be in both "
+            "training and test."
+        )
+    if (auc.value or 0) < _NEARLY_PERFECT:
+        yield from _for_a_better_model(results)
+    if not settings.get("folds") and auc.interval and auc.interval[1] - auc.interval[0] > _WIDE:
+        yield "Add --folds 5, in a new --out. It tests every patient, and so narrows the intervals."
+    is_real = len(results.sites) > 1 and not (settings.get("sites") or settings.get("scenario"))
+    if is_real and not (results.baselines or results.has_noisy_scores):
+        yield "Add --baselines, to see whether each site gains over training alone."
+    command = "federation evaluate" if results.is_from_sums else "evaluate"
+    yield f"Test the model at a hospital that did not train it, with `oncofed {command}`."
+
+
+def _for_a_better_model(results: RunResults) -> Iterator[str]:
+    settings, data = results.settings, results.data
+    if settings["pooling"] == "masses" and not results.privacy:
+        yield "Draw boxes around the lesions, for --boxes. They teach the model where to look."
+    is_of_tissue = settings["pooling"] == "tokens" and not known_encoder(settings["model"])
+    if is_of_tissue and not (data.bags and not data.bags.embedding):
+        yield "For stained tissue, try a pathology encoder, as in --model owkin/phikon-v2."
+    if settings["recipe"] == "robust" and not data.bags:
+        yield "Try --recipe auto with no --model, in a new --out. It chooses a stronger encoder."
+    rates = {name: subtype.sensitivity.value or 0 for name, subtype in results.subtypes.items()}
+    if rates and min(rates.values()) < max(rates.values()) - _CLEAR_GAP:
+        weakest = min(rates, key=rates.__getitem__)
+        yield f"Gather more patients of the class {weakest}, which the model misses most often."
+    counts = (part for site in results.sites.values() for part in site.counts.values())
+    phrases = target_report(results).target.label_phrases
+    fewest, phrase = min(zip(totals_by_label(counts), phrases, strict=True))
+    if results.privacy:
+        yield "Gather more patients. The noise stays the same, so the signal stands out more."
+    elif fewest < _FEW:
+        yield f"Gather more patients {phrase}: there are only {counted(fewest, data.noun)}."
