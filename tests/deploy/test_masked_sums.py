@@ -14,6 +14,7 @@ from oncofed.api import draw_report
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
 from oncofed.federation import queries, release
+from oncofed.metrics.balance import Balance
 
 pytestmark = pytest.mark.usefixtures("no_report")
 MASKED = {"secure_aggregation": True}
@@ -103,7 +104,11 @@ def test_only_counts_keys_seeds_and_a_verdict_leave_unmasked_whatever_the_study_
         m for s, m, _ in link.received if s == "a" and type(m.query) is queries.SumClasses
     )
     weights = message.query.weights
-    for query in (message.query, queries.SumFeatures(weights), queries.DescribeAppearance()):
+    for query in (
+        message.query,
+        queries.SumFeatures(weights, Balance(True, 1.0, (1, 1))),
+        queries.DescribeAppearance(),
+    ):
         bare = messages.QueryMessage(message.header, query, message.bundles)
         assert link.code_for("a", messages.encode_query(bare)) == "bad-message"
 

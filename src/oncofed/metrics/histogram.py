@@ -95,10 +95,12 @@ def expected_auc(counts: np.ndarray, weighted: np.ndarray | None = None) -> floa
     return float(cancers.shares @ ndtr(gaps) @ others.shares)
 
 
-def first_within_noise_of_best(aucs: Sequence[float | None], counts: np.ndarray) -> int:
+def first_within_noise_of_best(
+    aucs: Sequence[float | None], counts: np.ndarray, standard_errors: float = 0.5
+) -> int:
     """Returns the first head that is not clearly behind the best. counts: each class's images."""
     # On the probit scale an AUC's standard error depends on the numbers of images alone. The
     # heads share those images, so a fraction of it is noise in their differences.
     probits = ndtri(np.clip([auc or 0 for auc in aucs], 1e-9, 1 - 1e-9))
-    noise = 0.5 * np.sqrt((0.5 / counts.clip(1)).sum())
+    noise = standard_errors * np.sqrt((0.5 / counts.clip(1)).sum())
     return int(np.argmax(probits >= probits.max() - noise))

@@ -19,6 +19,7 @@ from oncofed.training.personal import Inputs, PersonalHead
 _FEWEST_PATIENTS = 5  # of a class that is to be corrected
 # Left-out scores still flatter, since the shared head has learnt from most of these patients.
 _TEMPERING = 0.75
+_TO_OVERRULE = 1.5  # standard errors, since validation has far fewer patients than training
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,8 @@ class _Patients:
 
     @classmethod
     def of(cls, examples: Examples, inputs_of: Inputs, width: int) -> "_Patients":
-        pairs = np.column_stack([examples.groups, examples.labels])
-        pairs, rows, sizes = map(
-            torch.tensor, np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
-        )
+        of_images = torch.from_numpy(np.column_stack([examples.groups, examples.labels]))
+        pairs, rows, sizes = of_images.unique(dim=0, return_inverse=True, return_counts=True)
         sums, done = torch.zeros(len(pairs), width), 0
         for _, batch in inputs_of(examples):
             sums.index_add_(0, rows[done : done + len(batch)], batch.float())
@@ -92,8 +91,8 @@ def corrected_head(
         for outputs in (own, images @ weights.T + biases)
     ]
     preferred = tried if correction.is_supported else tried[::-1]
-    best = first_within_noise_of_best([one.selection_score for one in preferred], tried[0].sizes)
-    if preferred[best] is not tried[0]:
+    aucs = [one.selection_score for one in preferred]
+    if preferred[first_within_noise_of_best(aucs, tried[0].sizes, _TO_OVERRULE)] is not tried[0]:
         return None
     counts = np.bincount(training.labels, minlength=signature.outputs)
     decision, warning = tried[0].decision(settings, counts, is_prior_free=True, is_personal=True)

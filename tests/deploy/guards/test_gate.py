@@ -17,6 +17,7 @@ from oncofed.deploy.guards.description import description_of
 from oncofed.deploy.settings import SiteSettings
 from oncofed.federation import queries
 from oncofed.federation.coordinator.private_rounds import PrivateCoordinator
+from oncofed.metrics.balance import Balance
 from oncofed.models.hub.blueprint import Blueprint
 from oncofed.privacy.ledger import Ledger
 from oncofed.report.run.words import verdict
@@ -194,7 +195,7 @@ def test_under_epsilon_a_site_answers_no_further_question_and_adds_no_less_noise
         queries.SumGradients(test.weights, 1, 1),
         queries.Validate(test.weights, {}, False),
         queries.Test(test.weights, {}, test.decision, torch.zeros(0).long()),
-        queries.SumFeatures(test.weights),
+        queries.SumFeatures(test.weights, Balance(True, 1.0, (1, 1))),
         queries.SumTiles(),
     ):
         assert code_for(query) == "bad-message"

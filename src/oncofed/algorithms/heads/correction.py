@@ -15,7 +15,7 @@ from oncofed.algorithms.heads.contract import deviations_from
 # The prior's variance over the noise's, for a standardised image of length 1. The head has learnt
 # from these patients, so its errors understate what is left: a faint sign earns a firm correction.
 _TESTED_VARIANCE, _FITTED_VARIANCE = 0.1, 0.5
-_LEAST_LOG_EVIDENCE = -0.5
+_LEAST_LOG_EVIDENCE = -1
 _LOGITS_A_UNIT = 2  # of each class, for a unit of the targets of ±1
 
 
