@@ -44,6 +44,8 @@ def cell(values):
 
 
 class Defaults(Bench):
+    recipe = None  # as if it were not given
+
     def folds(self, name, title="", **settings):
         return [
             self.train(f"{name}{title} {seed}", self.data / name, seed=seed, **FOLDS, **settings)[1]

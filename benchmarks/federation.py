@@ -78,7 +78,9 @@ def equality(colon, work):
                 settings = {"method": method, "recipe": recipe, "rounds": 2, "keep": "last"}
                 settings |= {"image_size": 64, "batch_size": 8}
                 train(real := f"{recipe}-{method}", **settings)
-                oncofed.train(data, out=work / f"{real}-simulated", **OWN, **settings)
+                oncofed.train(
+                    data, out=work / f"{real}-simulated", **OWN, **{"recipe": "robust"} | settings
+                )
                 one, other = (
                     load_file(work / f"{real}{end}/model.safetensors") for end in ("", "-simulated")
                 )

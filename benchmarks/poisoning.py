@@ -18,7 +18,8 @@ from oncofed.base.process import set_up_process
 from oncofed.base.tensors import Tensors
 from oncofed.federation import queries, release
 
-SETTINGS = {"sites": 5, "head": "random", "keep": "last", "rounds": 5, "patience": 0}
+SETTINGS = {"recipe": "robust"}
+SETTINGS |= {"sites": 5, "head": "random", "keep": "last", "rounds": 5, "patience": 0}
 SETTINGS |= {"image_size": 64, "find_copies": False, "report_images": False, "threads": 1}
 POISON = -10  # times its honest update
 honest_answer = release.answer

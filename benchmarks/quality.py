@@ -56,13 +56,16 @@ SHOWN = {
 
 
 class Bench:
+    recipe = "robust"
+
     def __init__(self, data, work, threads, seeds):
         self.seeds = seeds
         self.data, self.work, self.threads = data.absolute(), work.absolute(), threads
 
     def train(self, name, tables, **settings):
         run = self.work / name.replace(" ", "-").replace(",", "")
-        return run, oncofed.train(tables, out=run, threads=self.threads, **settings)
+        settings = {"recipe": self.recipe, "threads": self.threads} | settings
+        return run, oncofed.train(tables, out=run, **settings)
 
     def table(self, name, rows, held_out=None):
         return holdouts.write(self.work / "tables" / f"{name}.csv", rows, held_out)

@@ -86,6 +86,7 @@ class Bench:
                     shutil.copy(image, site / name)
 
     def train(self, *data, **settings):
+        settings.setdefault("recipe", "robust")
         settings.setdefault("out", self.work / f"run-{next(self.numbers)}")
         return watched("oncofed", "train", *data, **settings)
 
@@ -169,12 +170,12 @@ class Bench:
         archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(self.work, filter="data")
-        commands = {"default": {}, "--rounds 0": {"rounds": 0, "no_find_copies": ""}}
+        commands = {"robust": {}, "--rounds 0": {"rounds": 0, "no_find_copies": ""}}
         for title, settings in commands.items():
             seconds = []
             for name, source in (("release", self.work), ("now", ROOT)):
                 out = self.work / f"run-{next(self.numbers)}"
-                given = flags({"sites": 5, "out": out, **settings})
+                given = flags({"recipe": "robust", "sites": 5, "out": out, **settings})
                 with self.empty_cache(), patch.dict(os.environ, PYTHONPATH=f"{source}/src"):
                     started = time.perf_counter()
                     output_of([*ONCOFED, "train", self.data / "colon", *given])

@@ -18,6 +18,7 @@ OPENING = """# Settings
 Each setting is a key in a study file (`local_epochs = 2`), a flag (`--local-epochs 2`) and a Python
 keyword. Flags override the file. A study file is TOML, and its paths are relative to it.
 Only `custom_scenarios`, `sweep` and `space` are sections. Defaults are those of `--recipe robust`.
+`train` and a real federation default to [auto](methods.md#the-recipe-auto), which changes a few.
 The options of [your own method](own-method.md) are settings too.
 """
 

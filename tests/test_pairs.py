@@ -61,6 +61,11 @@ FEATURES = {
         "baselines",
         lambda found: found["baselines"]["within_sites"],
     ),
+    "auto": (
+        {"recipe": "auto", "most_features": 64},
+        "recipe",
+        lambda found: found["data"].get("bags") or found["features_summed"] > 1,
+    ),
 }
 
 
@@ -98,7 +103,7 @@ class Sites(Direct):
 
 def test_the_table_has_every_pair_and_a_reason_for_each_refusal():
     assert [name for name, _ in ROWS] == list(FEATURES)
-    assert len(CELLS) == 91 and set(CELLS.values()) == {"yes", "no"}
+    assert len(CELLS) == 105 and set(CELLS.values()) == {"yes", "no"}
     explained = {frozenset(pair) for pair in re.findall(r"^\| (.*?) and (.*?) \|", PAGE, re.M)}
     assert {frozenset(pair) for pair, cell in CELLS.items() if cell == "no"} <= explained
 
@@ -141,7 +146,9 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
         "sites"
     ] == list("abc")
     found |= traces_in(own_folder) | {"fixed_point_sums": len(encodings)}
-    assert all(FEATURES[name][2](found) for name in pair)
+    # Under auto, these sites are too small for heads of their own.
+    idle = {"personal heads"} if "auto" in pair else set()
+    assert all(FEATURES[name][2](found) for name in set(pair) - idle)
     sent = [messages.decode_reply(r) for _, query, r in link.sent if query.round_number]
     masked = {list(reply) == ["masked"] for reply in sent if isinstance(reply, Tensors)}
     assert masked == ({"secure aggregation" in pair} if link.sent and not has_one_fit else set())
@@ -191,6 +198,7 @@ def traces_in(folder):
     metadata = read_model(folder / "run/model.safetensors")[1]
     return {
         "heads": len(heads),
+        "features_summed": metadata.architecture.features_summed,
         "read": [covariate.column for covariate in metadata.covariates],
         "keeps_its_error": any(name.startswith("lost/") for state in states for name in state),
     }

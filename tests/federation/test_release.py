@@ -80,6 +80,9 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     monkeypatch.setattr(release, "answer", noting)
     for name, settings in {"masks": {"rounds": 1}, "noise": {"rounds": 1, "epsilon": 100}}.items():
         run(protected, tmp_path / name, secure_aggregation=True, **settings)
+    automatic = Direct(marked_sites(tmp_path / "many", [(40, 30)]), tmp_path / "automatic")
+    automatic.tables, automatic.members = {"east": automatic.tables["a"]}, ["east"]
+    run(automatic, tmp_path / "auto", recipe="auto", rounds=0, validation_share=0, test_share=0.1)
     left_out = {"folds": "sites", "rounds": 0, "batchnorm": "frozen", "unit": "patient"}
     run(protected, tmp_path / "left-out", secure_aggregation=True, **left_out)
     named = "benign", "malignant", "absent"
@@ -94,7 +97,7 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     of_survival = SURVIVAL | {"rounds": 0, "validation_share": 0, "subgroup": "age:60", "folds": 2}
     run(followed_sites, tmp_path / "exact-survival", **of_survival)
     run(followed_sites, tmp_path / "private-survival", epsilon=50, **of_survival)
-    links = link, of_slides, of_films, protected, followed_sites
+    links = link, of_slides, of_films, protected, followed_sites, automatic
     rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", PAGE, re.MULTILINE)
     listed = {query: quoted(parts) for query, parts in rows}
     assert listed.keys() == {query.__name__ for query in queries.QUERIES}

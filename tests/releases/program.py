@@ -26,6 +26,7 @@ METHODS += ["fednova-printed", "feddyn-printed", "scaffold-printed"]
 TINY = {"model": "test_resnet", "weights": "none", "image_size": 32, "batch_size": 8, "rounds": 2}
 TINY |= {"device": "cpu", "threads": 1, "arithmetic": "float32", "find_copies": False}
 TINY |= {"validation_share": 0.2}
+AS_BEFORE = {"recipe": "robust"} if IS_WORKING_TREE else {}  # the upgrade step in CHANGELOG.md
 IMAGES_ALONE = {"patient_column": "none"}  # the first release's minimum counted images
 # Runs with a report of their own.
 DRAWN = {
@@ -92,7 +93,7 @@ def draw_only(folders):
 def make(data, out):
     draw_only([*DRAWN, "grid", "search", "search-only", "evaluation"])
     for name, settings in (RUNS | DRAWN).items():
-        oncofed.train(data, out=out / name, **TINY | settings)
+        oncofed.train(data, out=out / name, **AS_BEFORE | TINY | settings)
     returned = {"study": oncofed.Study().model_dump(mode="json")}
     returned["grid plan"] = oncofed.compare(data, out=out / "grid", dry_run=True, **TINY | GRID)
     returned["search plan"] = oncofed.tune(
@@ -122,6 +123,8 @@ def extend(data, out):
     draw_only([])
     for name in ("fedbn", "feddyn-robust", "fedyogi-paper", "too-few-to-train"):
         oncofed.train(config=out / name / "study.toml", out=out / name, rounds=3)
+    # The very call that began it, which names no recipe.
+    oncofed.train(data, out=out / "head-only", **TINY | RUNS["head-only"] | {"rounds": 1})
     oncofed.compare(config=out / "grid/study.toml", out=out / "grid", methods="fedprox,fednova")
     oncofed.tune(config=out / "search/study.toml", out=out / "search", seeds=3)
 
@@ -131,11 +134,11 @@ def make_second(data, out):
     root = data[0].parents[2]
     bags, films = (sorted(root.glob(f"{kind}/*/labels.csv")) for kind in ("bags", "films"))
     for name, settings in OF_IMAGES.items():
-        oncofed.train(data, out=out / name, **TINY | settings)
+        oncofed.train(data, out=out / name, **AS_BEFORE | TINY | settings)
     for name, settings in OF_BAGS.items():
-        oncofed.train(bags, out=out / name, **ON_BAGS | settings)
+        oncofed.train(bags, out=out / name, **AS_BEFORE | ON_BAGS | settings)
     boxes = [table.with_name("boxes.csv") for table in films]
-    oncofed.train(films, out=out / "lesions", boxes=boxes, **TINY | OF_FILMS)
+    oncofed.train(films, out=out / "lesions", boxes=boxes, **AS_BEFORE | TINY | OF_FILMS)
 
 
 def extend_second(data, out):
@@ -151,7 +154,7 @@ def rehearse(data, out):
     del settings["find_copies"]
     flags = [word for k, v in settings.items() for word in (f"--{k.replace('_', '-')}", v)]
     if IS_WORKING_TREE:  # the upgrade step in CHANGELOG.md
-        flags.append("--exact")
+        flags += ["--exact", "--recipe", "robust"]
     command("federation", "rehearse", *data[:2], "--out", out / "real", "--no-find-copies", *flags)
 
 

@@ -1,0 +1,44 @@
+import pytest
+from making import TINY, in_this_process, rows_of, save, texture
+
+import oncofed
+
+BLURS = {"nevus": 2.5, "carcinoma": 0.6, "melanoma": 2.5}  # so that melanoma looks harmless
+QUICK = TINY | {"rounds": 0, "test_share": 0.4, "report_images": False}
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    root, rows = tmp_path_factory.mktemp("kinds"), ["path,label,patient,ward,diagnosis"]
+    for n, kind in enumerate(["nevus"] * 90 + ["carcinoma"] * 40 + ["melanoma"] * 25):
+        save(root / f"{n}.png", texture(n, blur=BLURS[kind]))
+        rows.append(f"{n}.png,{int(kind != 'nevus')},p{n},{'AB'[n % 2]},{kind}")
+    (root / "labels.csv").write_text("\n".join(rows))
+    return root / "labels.csv"
+
+
+@pytest.mark.parametrize(
+    "labels", [{}, {"label_column": "diagnosis", "negative": "nevus"}], ids=str
+)
+def test_each_pooled_class_has_its_own_sensitivity(table, tmp_path, labels, no_report):
+    subtypes = oncofed.train(table, out=tmp_path, **QUICK | labels)["subtypes"]
+    kinds = {str(table.parent / row["path"]): row["diagnosis"] for row in rows_of(table)}
+    assert subtypes.keys() == {"carcinoma", "melanoma"}
+    for name, subtype in subtypes.items():
+        rows = [row for row in rows_of(tmp_path / "predictions.csv") if kinds[row["path"]] == name]
+        share = sum(row["predicted"] == "1" for row in rows) / len(rows)
+        assert (subtype["images"], subtype["sensitivity"]["value"]) == (
+            len(rows),
+            pytest.approx(share),
+        )
+
+
+def test_the_terminal_and_the_report_name_the_class_that_is_missed(table, tmp_path, capsys):
+    in_this_process("train", table, out=tmp_path, **QUICK)
+    said, page = (
+        " ".join(capsys.readouterr().out.split()),
+        (tmp_path / "report.html").read_text("utf-8"),
+    )
+    for text in (said, page):
+        assert "most likely help next" in text and "more patients of the class melanoma" in text
+    assert "Sensitivity by class: carcinoma" in said and 'id="subtypes"' in page

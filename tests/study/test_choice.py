@@ -1,0 +1,115 @@
+import logging
+
+import numpy as np
+import pytest
+from films import screening_unit
+from making import class_folders, save, texture
+from slides import bag_table
+
+from oncofed.deploy.real_study import study_for_sites
+from oncofed.runs.definition import WHEN_ABSENT, definition_of
+from oncofed.study.choice import with_choice
+from oncofed.study.file import to_toml
+from oncofed.study.given import GivenSettings, given_settings
+from oncofed.study.schema import Study
+
+SMALL, BASE = "facebook/dinov2-small", "facebook/dinov2-base"
+
+
+def chosen(begun=None, **settings):
+    return with_choice(GivenSettings(settings, {}), begun).study()
+
+
+def gist(study):
+    return study.model, study.image_size, study.pooling, study.crop_breast
+
+
+def coloured(root, colour, width, height):
+    for number in range(6):
+        grain = texture(number, max(width, height))[:height, :width, None] / 110
+        name = f"{('benign', 'malignant')[number % 2]}/{number}.png"
+        save(root / name, (grain * colour).clip(0, 255).astype(np.uint8))
+    return root
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("kinds")
+    films, boxes = screening_unit(root / "films", patients=4)
+    return {
+        "skin": coloured(root / "skin", (190, 140, 135), 200, 150),
+        "large": coloured(root / "large", (190, 140, 135), 1200, 300),
+        "tiles": coloured(root / "tiles", (170, 110, 180), 300, 300),
+        "tiny": class_folders(root / "tiny", benign=3, malignant=3),
+        "films": films,
+        "boxes": boxes,
+        "features": bag_table(root / "features", (3, 3), names=("benign", "malignant")),
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "reason"),
+    [
+        ("skin", (SMALL, "196x140", "depths", False), "neither mammograms nor"),
+        ("large", (SMALL, "308x154", "depths", False), "neither mammograms nor"),
+        ("tiny", (SMALL, 112, "depths", False), "neither mammograms nor"),
+        ("tiles", (SMALL, 224, "tokens", False), "tiles of stained tissue"),
+        ("films", (SMALL, "252x448", "masses", True), "look like mammograms"),
+    ],
+)
+def test_each_kind_of_image_gets_its_encoder_and_one_line_says_why(
+    data, caplog, kind, expected, reason
+):
+    with caplog.at_level(logging.INFO, "oncofed"):
+        study = chosen(data=data[kind])
+    assert gist(study) == expected and (study.frozen_stages, study.patience) == ("all", 2)
+    (line,) = caplog.messages
+    assert SMALL in line and reason in line
+
+
+def test_the_users_settings_overrule_the_choice(data):
+    films, skin = data["films"], data["skin"]
+    assert gist(chosen(data=films, boxes=data["boxes"])) == (BASE, "252x448", "lesions", True)
+    assert gist(chosen(data=films, crop_breast=False))[2:] == ("depths", False)
+    assert gist(chosen(data=skin, crop_breast=True))[2] == "masses"
+    assert gist(chosen(data=skin, image_size=280)) == (SMALL, 280, "depths", False)
+    assert gist(chosen(data=skin, model="resnet50")) == ("resnet50", 160, "multiscale", False)
+    for asked in ({"weights": "none"}, {"batchnorm": "local"}, {"frozen_stages": 2}):
+        assert gist(chosen(data=skin, **asked)) == gist(Study())
+    for asked in ({"rounds": 7}, {"method": "scaffold"}):
+        study = chosen(data=skin, **asked)
+        assert (study.model, study.patience, study.rounds) == (SMALL, 5, asked.get("rounds", 10))
+
+
+@pytest.mark.parametrize("recipe", ["robust", "paper"])
+def test_a_named_recipe_chooses_nothing(data, recipe):
+    assert chosen(data=data["films"], recipe=recipe) == Study(data=data["films"], recipe=recipe)
+
+
+def test_a_run_goes_on_as_it_began_whatever_its_images_look_like_now(data):
+    for first in (Study(data=data["skin"]), chosen(data=data["skin"]), chosen(data=data["films"])):
+        begun = WHEN_ABSENT | definition_of(first)
+        assert definition_of(chosen(begun, data=data["tiles"], rounds=20)) == definition_of(first)
+
+
+@pytest.mark.parametrize("kind", ["skin", "tiles", "films", "features"])
+def test_a_runs_study_file_repeats_it_and_serves_a_private_federation(data, tmp_path, kind):
+    study = chosen(data=data[kind])
+    (file := tmp_path / "study.toml").write_text(to_toml(study))
+    assert with_choice(given_settings(file, {}), None).study().model_dump() == study.model_dump()
+    real = study_for_sites(given_settings(file, {}, for_real_sites=True), 3)
+    assert (gist(real), real.epsilon, real.most_features) == (gist(study), 3, 576)
+
+
+def test_a_coordinator_who_sees_no_image_can_say_that_they_are_mammograms():
+    def real(**flags):
+        return study_for_sites(GivenSettings(flags, {}), 3)
+
+    assert gist(real()) == (SMALL, 154, "depths", False) and real().personal_heads
+    assert gist(real(crop_breast=True)) == (SMALL, "252x448", "masses", True)
+    assert gist(real(pooling="lesions", exact=True)) == (BASE, "252x448", "lesions", True)
+
+
+def test_sites_that_are_dealt_get_no_heads_of_their_own(data):
+    assert chosen(data=data["skin"]).personal_heads
+    assert not chosen(data=data["skin"], sites=3).personal_heads
