@@ -28,6 +28,7 @@ FILES_OF = {
     "METRICS": ["metrics.json"],
     "MODEL": ["models/*.safetensors", "run/model.safetensors"],
     "CHECKPOINT": ["coordinator.safetensors"],
+    "INPUT_CHECK": ["input-check.json"],
     "ENROLMENT": ["enrolment.safetensors"],
     "SITE_STATE": ["round-*.safetensors"],
     "SITE_RUN": ["checkpoint/site.json"],

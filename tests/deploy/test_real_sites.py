@@ -100,8 +100,9 @@ def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(t
         for s, query, r in link.sent
         if isinstance(query, queries.SumFeatures)
     }
-    assert all(tensor[0].any() and not tensor[1].any() for tensor in sums["b"].values())
-    assert all(tensor[1].any() for tensor in sums["a"].values())
+    for part in ("counts", "sums"):
+        assert sums["b"][part][0].any() and not sums["b"][part][1].any()
+        assert sums["a"][part][1].any()
     assert metrics["history"][0]["head_strength"]
     assert len((tmp_path / "b/messages.log").read_text().splitlines()) == len(link.sent) / 3
 

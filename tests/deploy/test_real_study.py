@@ -68,9 +68,9 @@ def test_a_simulation_has_no_protection_and_its_study_file_takes_none_away(cohor
     simulated = oncofed.train(cohort[0], out=tmp_path, classes=NAMES[:2], patience=1)
     assert "privacy" not in simulated and not simulated["settings"]["secure_aggregation"]
     (file := tmp_path / "study.toml").write_text(file.read_text().replace("patience = 1", ""))
-    assert study_of(3, file).model_dump(exclude={"data"}) == study_of(
-        3, classes=NAMES[:2]
-    ).model_dump(exclude={"data"})
+    idle = {"data", "model", "image_size", "pooling", "frozen_stages"}  # where sites hold features
+    with_no_flags = study_of(3, classes=NAMES[:2])
+    assert study_of(3, file).model_dump(exclude=idle) == with_no_flags.model_dump(exclude=idle)
     file.write_text("secure_aggregation = false\nrounds = 10")  # as a person would, on purpose
     assert (study_of(3, file).secure_aggregation, study_of(3, file).rounds) == (False, 10)
 

@@ -190,7 +190,7 @@ def test_a_personal_tensor_trains_at_each_site_and_never_leaves(hospitals, tmp_p
         monkeypatch.setattr(f"oncofed.{user}.roles_of", with_personal_bias)
     link = Direct(hospitals, tmp_path)
     run(link, tmp_path / "real", recipe="paper")
-    oncofed.train(hospitals, out=tmp_path / "simulated", recipe="paper", **TINY)
+    oncofed.train(hospitals, out=tmp_path / "simulated", **TINY | {"recipe": "paper"})
     sent = {name for *_, reply in link.sent for name in messages._decode(reply)[0]}
     assert "upload/delta/head.weight" in sent and not any("head.bias" in name for name in sent)
     north, south, shared, simulated = (

@@ -41,11 +41,12 @@ def test_mammograms_beside_their_boxes_get_the_model_of_lesions(advised, tmp_pat
     advice = advised("a unit")
     assert advice["modality"] == "mammograms" and advice["seconds"] > 0
     found = followed(advice, tmp_path, image_size="48x64", folds=2, report_images=False)
-    assert found["settings"]["crop_breast"] and found["marks"]["images"] == 24
+    assert found["settings"]["pooling"] == "lesions" and found["marks"]["images"] == 24
     (tmp_path / "a unit/boxes.csv").unlink()
     command = advised("a unit")["command"]
-    assert "--config mammography" in command and "--boxes" not in command
-    assert "--folds" not in command and not command.endswith("runs/first")
+    assert (
+        "--boxes" not in command and "--folds 5" in command and not command.endswith("runs/first")
+    )
 
 
 def test_several_sites_of_subtypes_get_classes_baselines_and_folds(advised, tmp_path):
@@ -63,15 +64,15 @@ def test_one_folder_of_tissue_is_dealt_out_and_keeps_the_users_flags(advised, tm
     (tmp_path / "tiles/stroma/broken.png").write_text("no image")
     advice = advised("tiles", "--positive=-tumour")
     found = followed(advice, tmp_path, folds=2, report_images=False)
-    assert advice["modality"] == "tiles" and "--config histopathology" in advice["command"]
+    assert advice["modality"] == "tiles"
     assert len(found["sites"]) == 3 and len(found["data"]["skipped"]) == 1
     assert found["data"]["class_names"] == {"stroma": 0, "-tumour": 1}
 
 
-def test_whole_slides_get_an_encoder_and_other_images_the_head_alone(advised, hospitals, tmp_path):
-    assert "dinov2" in advised(slide_folders(tmp_path / "slides", each=2))["command"]
-    advice = advised(*hospitals)
-    assert advice["modality"] == "images" and "--rounds 0" in advice["command"]
+def test_the_choice_of_a_model_is_left_to_train(advised, hospitals, tmp_path):
+    slides, images = advised(slide_folders(tmp_path / "slides", each=2)), advised(*hospitals)
+    assert (slides["modality"], images["modality"]) == ("slides", "images")
+    assert not {"--model", "--config", "--rounds"} & set(f"{slides} {images}".split())
 
 
 @pytest.mark.parametrize("counts", [{"benign": 3, "malignant": 3, "maligant": 1}, {"benign": 4}])

@@ -34,6 +34,7 @@ def test_the_heat_falls_on_the_phantoms_lesions_and_goes_with_the_weights(tmp_pa
     metrics = oncofed.train(
         tables,
         out=tmp_path / "run",
+        recipe="robust",
         rounds=0,
         image_size=112,
         find_copies=False,

@@ -87,11 +87,8 @@ def test_the_onnx_graph_withholds_the_same_calls(trained, images, tmp_path):
         oncofed.load_model(trained[0]).predict(images),
     )
     pixels, codes = map(np.array, zip(*images.values(), strict=True))
-    probability, predicted, problem = session.run(
-        ["probability", "predicted", "problem"], {"pixels": pixels}
-    )
-    assert problem.tolist() == codes.tolist()
-    assert predicted.tolist() == [-1 if row.withheld else row.predicted for row in rows]
+    probability, predicted = session.run(None, {"pixels": pixels})
+    assert predicted.tolist() == [-code or r.predicted for code, r in zip(codes, rows, strict=True)]
     np.testing.assert_allclose(
         probability, np.array([row.probability for row in rows], float), atol=1e-4
     )

@@ -49,12 +49,12 @@ def test_the_identity_changes_with_every_weight_but_the_heads(given):
             assert (modality.identity() == before) == name.startswith("head."), name
 
 
-def test_the_graph_takes_its_trial_input_and_gives_the_models_logits(given):
+def test_the_graph_takes_its_trial_input_and_gives_the_models_features(given):
     modality = given[0]
     values = torch.from_numpy(modality.trial_input()[2]).float()
     with torch.no_grad():
-        logits, *further = modality.graph(values, None)
-        assert torch.allclose(logits, modality.model(values))
+        features, *further = modality.graph(values)
+        assert torch.allclose(features, modality.model.features(values))
     assert len(further) == len(modality.further_outputs)
 
 

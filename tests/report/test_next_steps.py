@@ -18,7 +18,7 @@ def table(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "labels", [{}, {"label_column": "diagnosis", "negative": "nevus"}], ids=str
+    "labels", [{}, {"label_column": "diagnosis", "positive": ["carcinoma", "melanoma"]}], ids=str
 )
 def test_each_pooled_class_has_its_own_sensitivity(table, tmp_path, labels, no_report):
     subtypes = oncofed.train(table, out=tmp_path, **QUICK | labels)["subtypes"]

@@ -219,7 +219,7 @@ def test_the_robust_recipe_does_not_learn_the_site_where_the_paper_recipe_does(t
     settings = TINY | {"model": "resnet18", "weights": "imagenet", "batch_size": 32}
     settings |= {"test_share": 0.4, "keep": "last", "batchnorm": "frozen"}
     paper = oncofed.train(
-        sites, out=tmp_path / "paper", recipe="paper", optimizer="sgd", **settings
+        sites, out=tmp_path / "paper", optimizer="sgd", **settings | {"recipe": "paper"}
     )
     assert paper["site_only_auc"] == pytest.approx(0.9)
     assert paper["test"]["auc"] > 0.8

@@ -52,7 +52,7 @@ def test_a_site_that_the_shared_head_fails_gets_its_own_unasked_and_a_small_one_
         < 0.9
         < metrics["personal"]["odd"]["test"]["auc"]
     )
-    assert metrics["personal"]["small"]["test"] == metrics["sites"]["small"]["test"]
+    assert metrics["personal"]["small"]["test"] == pytest.approx(metrics["sites"]["small"]["test"])
     assert not list(folder.glob("site-models/*small*"))
     assert "Sites also got heads of their own" in (folder / "report.html").read_text("utf-8")
 

@@ -137,8 +137,8 @@ class RealStudy(RealFit):
             self.warnings += self._check_suits(roster)
         elif bags and self.study.pooling in WITH_A_FINDER:
             raise OncofedError(
-                f"--pooling {self.study.pooling} looks for lesions in single images, and these "
-                "sites hold slides. Leave it out, with a new --out."
+                f"--pooling {self.study.pooling} looks for lesions in single images, with or "
+                "without boxes, and these sites hold slides. Leave it out, with a new --out."
             )
         elif bags or self._lacks_weights or self.study.pooling == "masses":
             model = model_for(self.study, replace(self.model.signature, bags=bags))

@@ -23,7 +23,6 @@ from oncofed.modalities import modality_of
 from oncofed.models.covariates import Covariates
 
 TOLERANCE = 1e-4
-_OF_PROBLEMS = ("problem", "unchecked_probability")  # the last outputs of a model of images
 _MOST_BYTES = 1536 * 2**20  # of weights inside the graph's file, which protobuf limits to 2 GiB
 
 
@@ -44,8 +43,8 @@ class _EndToEnd(nn.Module):
             return probability, call, *further
         is_withheld = problems > 0
         by_row = is_withheld[:, None] if probability.ndim > 1 else is_withheld
-        answers = probability.masked_fill(by_row, torch.nan), call.masked_fill(is_withheld, -1)
-        return *answers, *further, problems, probability
+        answers = probability.masked_fill(by_row, torch.nan), (-problems).where(is_withheld, call)
+        return *answers, *further, probability
 
 
 def external_data_of(loaded: LoadedModel, path: Path) -> Path | None:
@@ -79,9 +78,10 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
         rows = _trial_covariates(model.covariates, len(values))
         trial["covariates"] = rows[:1] if modality.takes_one_example else rows
         varying.append(None if modality.takes_one_example else varying[0])
-    of_problems = () if loaded.metadata.bags else _OF_PROBLEMS
-    outputs = ["probability", "predicted", *modality.further_outputs, *of_problems]
-    compared = -1 if of_problems else 0  # since a trial's noise is unlike any training image
+    # A trial's noise gets no call, so it is compared by a further output, which is then dropped.
+    unchecked = [] if loaded.metadata.bags else ["unchecked"]
+    outputs = ["probability", "predicted", *modality.further_outputs, *unchecked]
+    compared = -1 if unchecked else 0
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
@@ -116,6 +116,9 @@ def export_onnx(loaded: LoadedModel, path: Path) -> float:
                 f"ONNX Runtime differs from PyTorch by {gap:.2g}, more than {TOLERANCE}, so "
                 "nothing was written. Upgrade onnxruntime and onnxscript."
             )
+        if unchecked:
+            program.model.graph.outputs.pop()
+            program.save(graph, external_data=bool(data))
     return gap
 
 
@@ -169,8 +172,7 @@ def describe_graph(loaded: LoadedModel) -> Iterator[str]:
         yield f"A further output, {name}, is {meaning}."
     if not metadata.bags:
         yield (
-            "The output problem is 1 for a blank image, 2 for a blurred one, 3 for one unlike the "
-            "training images, and else 0. With a problem, probability is NaN and predicted is -1; "
-            "unchecked_probability is never withheld."
+            "Where it makes no call, probability is NaN, and predicted is -1 for a blank image, -2 "
+            "for a blurred one, and -3 for one unlike the training images."
         )
     yield from loaded.target.graph_notes

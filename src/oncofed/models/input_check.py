@@ -19,7 +19,7 @@ MOST_MEASURED = 256  # features. Many more, even rounded, could show who was in 
 
 
 class Problem(IntEnum):
-    """Why an image gets no call. An ONNX graph gives the number."""
+    """Why an image gets no call. An ONNX graph gives the negative number as its call."""
 
     NONE, BLANK, BLURRED, UNLIKE = range(4)
 

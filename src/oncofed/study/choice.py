@@ -71,16 +71,26 @@ def with_choice(
 
     of_one = study.labelled_by(study.label_column or next(iter(study.label_columns), None))
     glance = glance_at(study.data, of_one) if has_data else Glance()
+    if has_data and not glance.n_files:  # which the survey will explain
+        return given
     choice = choice_for(glance, given.values)
     chosen = dict(choice.settings)
     # Attention learns slowly, and a user who asks for rounds wants more than a brief try.
     has_bags = glance.kind in ("slides", "features") or study.bag
-    if (has_bags or given.values.keys() & {"rounds", "method"}) and not study.epsilon:
+    if (has_bags or _asks_for_rounds(given, study)) and not study.epsilon:
         chosen["patience"] = FULL_PATIENCE
     given = GivenSettings(chosen | given.values, given.files)
     if choice.reason:
         announce(in_words(choice, given.study()))
     return given
+
+
+def _asks_for_rounds(given: GivenSettings, study: Study) -> bool:
+    """Says whether the user named the rounds or the method. A run's study file names everything."""
+    return any(
+        name not in given.files or getattr(study, name) != Study.model_fields[name].default
+        for name in given.values.keys() & {"rounds", "method"}
+    )
 
 
 def choice_for(glance: "Glance", given: Mapping[str, Any]) -> Choice:

@@ -52,7 +52,7 @@ def test_each_cell_is_the_run_that_train_makes_and_a_seed_is_shared(hospitals, t
         (m, s) for s in "01" for m in ("fedavg", "fedprox")
     ]
     alone = oncofed.train(
-        hospitals, out=tmp_path / "alone", recipe="paper", sites=3, seed=1, **TINY
+        hospitals, out=tmp_path / "alone", sites=3, seed=1, **TINY | {"recipe": "paper"}
     )
     assert float(rows[2]["loss"]) == float(rows[2]["last_loss"]) == alone["test"]["loss"]
     assert (
@@ -118,7 +118,7 @@ def test_where_round_0_won_the_last_rounds_are_compared(hospitals, tmp_path):
 def test_the_preset_is_the_published_study_and_marks_its_leaks(hospitals, tmp_path):
     preset = files("oncofed") / "presets/aggregation.toml"
     small = {"scenarios": "balanced", "methods": "scaffold-printed", "seeds": 1, "rounds": 1}
-    small |= {"local_epochs": 1, "batch_size": 256}
+    small |= {"local_epochs": 1, "batch_size": 256, "recipe": None}
     (row,) = oncofed.compare(hospitals, out=tmp_path, config=preset, **TINY | small)["results"]
     assert (row["inflated_images"], row["inflated_tp"] + row["inflated_fn"]) == (5000, 2500)
     assert row["images"] < 20

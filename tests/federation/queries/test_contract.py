@@ -17,6 +17,7 @@ from oncofed.privacy.settings import ProtectionKind
 each_query = pytest.mark.parametrize("query", queries.QUERIES, ids=lambda query: query.__name__)
 # These hold nothing of the data, or are told of in another query's line.
 UNTOLD = "Identify Propose Unmask SumSquares SumProducts SumContrasts TryHeads CompareTiles"
+UNTOLD += " SumDistances"
 
 
 @each_query

@@ -1,6 +1,7 @@
 """The report's section on what each site gains from the shared head and from a personal one."""
 
 from collections.abc import Mapping
+from math import isclose
 
 from oncofed.base.wording import counted, some_of
 from oncofed.metrics.records import Measured, Scored
@@ -82,7 +83,7 @@ def has_own_heads(results: RunResults) -> bool:
     """Says whether any site's scores differ from the shared head's."""
     shared = results.seen.sites if results.seen else results.sites
     return any(
-        site not in shared or own.test != shared[site].test
+        site not in shared or not isclose(own.test.loss or 0, shared[site].test.loss or 0)
         for site, own in results.personal.items()
     )
 
