@@ -47,8 +47,9 @@ class Defaults(Bench):
     recipe = None  # as if it were not given
 
     def folds(self, name, title="", **settings):
+        data = self.data / name / ("labels.csv" if "tcga" in name else "")
         return [
-            self.train(f"{name}{title} {seed}", self.data / name, seed=seed, **FOLDS, **settings)[1]
+            self.train(f"{name}{title} {seed}", data, seed=seed, **FOLDS, **settings)[1]
             for seed in self.seeds
         ]
 

@@ -124,7 +124,9 @@ def run_as_given(link, out, report=no_report, config=None, **settings):
     """As `oncofed federation train` with these flags alone."""
     given, folder = given_settings(config, settings, for_real_sites=True), RunFolder(out)
     sites = len(link.members) if link else 3
-    study = study_for_sites(given, sites, folder.definition("federation"))
+    study = study_for_sites(
+        folder.with_proposed_recipe(given), sites, folder.definition("federation")
+    )
     return train_on_real_sites(study, folder, link, report).stored()
 
 

@@ -1,5 +1,5 @@
 import pytest
-from making import TINY, in_this_process, rows_of, save, texture
+from making import TINY, class_folders, in_this_process, rows_of, save, texture
 
 import oncofed
 
@@ -42,3 +42,15 @@ def test_the_terminal_and_the_report_name_the_class_that_is_missed(table, tmp_pa
     for text in (said, page):
         assert "most likely help next" in text and "more patients of the class melanoma" in text
     assert "Sensitivity by class: carcinoma" in said and 'id="subtypes"' in page
+
+
+def test_no_row_is_of_a_few_patients_or_of_one_sites_word_for_cancer(tmp_path, no_report):
+    words = [
+        class_folders(tmp_path / n, s, benign=20, **{n: 20})
+        for s, n in enumerate(("cancer", "malignant"))
+    ]
+    assert "subtypes" not in oncofed.train(words, out=tmp_path / "words", **QUICK)
+    kinds = {"benign": 30, "ductal": 20, "lobular": 20, "rare": 5}
+    data, positive = class_folders(tmp_path / "kinds", **kinds), list(kinds)[1:]
+    found = oncofed.train(data, out=tmp_path / "run", positive=positive, **QUICK)
+    assert found["subtypes"].keys() == {"ductal", "lobular"}

@@ -2,11 +2,13 @@ import logging
 
 import numpy as np
 import pytest
+from federations import Direct, marked_sites, run_as_given
 from films import screening_unit
-from making import class_folders, save, texture
+from making import TINY, class_folders, save, texture
 from slides import bag_table
 
 from oncofed.deploy.real_study import study_for_sites
+from oncofed.privacy.ledger import Ledger
 from oncofed.runs.definition import WHEN_ABSENT, definition_of
 from oncofed.study.choice import with_choice
 from oncofed.study.file import to_toml
@@ -113,3 +115,29 @@ def test_a_coordinator_who_sees_no_image_can_say_that_they_are_mammograms():
 def test_sites_that_are_dealt_get_no_heads_of_their_own(data):
     assert chosen(data=data["skin"]).personal_heads
     assert not chosen(data=data["skin"], sites=3).personal_heads
+
+
+def test_images_that_are_set_apart_for_the_test_have_no_say(data, tmp_path):
+    alone = gist(chosen(data=data["tiny"]))
+    both = [data["tiny"], coloured(tmp_path / "other", (170, 110, 180), 300, 300)]
+    assert gist(chosen(data=both, test_only="other")) == alone != gist(chosen(data=both))
+    splits = zip(both, ("train", "test"), strict=True)
+    rows = [f"{f},{f.parent.name},{split}" for root, split in splits for f in root.rglob("*.png")]
+    (table := tmp_path / "labels.csv").write_text("\n".join(["path,label,split", *rows]))
+    assert gist(chosen(data=table)) == alone
+
+
+def test_a_private_study_that_stops_in_round_0_keeps_its_recipe_and_is_charged_once(tmp_path):
+    def stopping(site, query, reply):
+        if query.name == "SumContrasts":
+            raise KeyboardInterrupt
+        return reply
+
+    tables, flags = (
+        marked_sites(tmp_path / "data"),
+        TINY | {"rounds": 0, "allow_few_patients": True},
+    )
+    with pytest.raises(KeyboardInterrupt):
+        run_as_given(Direct(tables, tmp_path, stopping), tmp_path / "run", **flags)
+    found = run_as_given(Direct(tables, tmp_path), tmp_path / "run", **flags | {"recipe": None})
+    assert found["settings"]["recipe"] == "robust" and Ledger(tmp_path / "a").spent()[0] == 3

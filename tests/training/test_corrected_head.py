@@ -144,3 +144,19 @@ def test_a_correction_leaves_alone_the_classes_that_a_site_lacks(tmp_path):
     np.testing.assert_allclose(
         [ours[2], ours[:2].sum(0)], [theirs[2], theirs[:2].sum(0)], atol=1e-5
     )
+
+
+def test_a_unit_is_called_by_the_threshold_of_the_head_that_scored_it(tmp_path):
+    data = [
+        site(tmp_path / "a", 0, 90, 30, (1, 0.93)),
+        site(tmp_path / "b", 1, 20, 110, (1.6, 1.75)),
+    ]
+    shared = oncofed.train(data, out=tmp_path / "run", **AUTO)["threshold"]
+    assert (
+        abs(oncofed.load_model(tmp_path / "run/site-models/2-b.safetensors").threshold - shared)
+        > 0.1
+    )
+    rows = [f"{path},b,{path.parent.name},{n}" for n, path in enumerate(data[1].rglob("*.png"))]
+    (table := tmp_path / "b.csv").write_text("\n".join(["path,site,label,exam", *rows]))
+    found = oncofed.evaluate(tmp_path / "run", table, unit="exam", find_copies=False)
+    assert all(found["units"]["test"][name] == found["test"][name] for name in ("tp", "fp"))

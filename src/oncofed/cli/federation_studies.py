@@ -130,6 +130,7 @@ def train(
     from oncofed.runs.partition import check_are_sites
 
     run, sites = RunFolder(absolute(out)), _taking_part(home, without or [])
+    given = run.with_proposed_recipe(given)
     testers, begun = (
         given.without(PrivacySettings.model_fields).study().test_only,
         run.definition("federation"),

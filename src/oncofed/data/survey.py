@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
 from oncofed.base.grouping import gather
-from oncofed.base.wording import counted, printable, some_of, with_details
+from oncofed.base.wording import counted, some_of, with_details
 from oncofed.data.boxes.formats import read_box_file
 from oncofed.data.boxes.lesions import BoxFile
 from oncofed.data.boxes.matching import Matcher
@@ -21,7 +21,7 @@ from oncofed.data.images.pixels import SKETCH, WINDOW, View, examine_all
 from oncofed.data.labelling import labelling_of
 from oncofed.data.linkage import grouping_keys, with_barcodes
 from oncofed.data.outcome import UNNAMED, Outcome, label_names
-from oncofed.data.records import BagInfo, Entry, Image, ImageInfo, Problem, Source
+from oncofed.data.records import BagInfo, Image, ImageInfo, Problem, Source
 from oncofed.data.settings import SourceSettings
 from oncofed.data.slides.bags import check_magnitudes, examine_bags, is_repeated_dicom_level
 from oncofed.data.slides.kinds import BagKind, common_kind, unstated_encoder_warning
@@ -31,6 +31,7 @@ from oncofed.data.sources.labels import plain
 from oncofed.data.sources.listing import Listing
 from oncofed.data.sources.mask_names import is_marked
 from oncofed.data.sources.patients import patient_as_written, patient_of
+from oncofed.data.sources.sites import entries_with_sites
 from oncofed.data.sources.spellings import compare_sites, merge_spellings
 from oncofed.data.tables.clinical import (
     refuse_files_with_patients_table,
@@ -40,7 +41,6 @@ from oncofed.data.tables.clinical import (
 from oncofed.data.tables.columns import NoHeaderError
 
 UNKNOWN = -1  # the label of a class that has to be asked about
-_GENERIC_NAMES = frozenset({"labels", "label", "manifest", "data", "index", "metadata", "info"})
 
 
 @dataclass
@@ -239,15 +239,7 @@ def refuse_unusable(problems: list[Problem]) -> None:
 def _open(
     surveyed: Survey, settings: SourceSettings, cache: Cache, views: list[View], threads: int
 ) -> list[Image]:
-    for source, name in zip(surveyed.sources, _names(surveyed), strict=True):
-        source.name = printable(name)
-    listed = [
-        (number, entry, site)
-        for number, source in enumerate(surveyed.sources)
-        for entry, site in _with_sites(
-            source.entries, source.name, is_alone=len(surveyed.sources) == 1
-        )
-    ]
+    listed = entries_with_sites(surveyed.sources)
     paths = [entry.path for _, entry, _ in listed]
     results = _examined(surveyed, paths, settings, cache, views, threads)
     images = []
@@ -303,35 +295,6 @@ def _examined(
 def _one_file_a_slide(slides: list[Image]) -> list[Image]:
     seen: set[object] = set()
     return [slide for slide in slides if not is_repeated_dicom_level(slide.path, slide.info, seen)]
-
-
-def _names(surveyed: Survey) -> list[str]:
-    """Names each DATA after its folder or table, with as much of its path as makes it unique."""
-    places = [
-        path if path.is_dir() else path.parent if _is_generic(path) else path.with_suffix("")
-        for path in (source.path for source in surveyed.sources)
-    ]
-    for depth in (1, 2, 3):
-        names = ["/".join(place.parts[-depth:]) for place in places]
-        if len(set(names)) == len(names):
-            return names
-    return [f"{place.name} ({number})" for number, place in enumerate(places, start=1)]
-
-
-def _is_generic(table: Path) -> bool:
-    return table.stem.lower() in _GENERIC_NAMES
-
-
-def _with_sites(entries: list[Entry], name: str, *, is_alone: bool) -> list[tuple[Entry, str]]:
-    spellings: dict[str, str] = {}
-
-    def site_of(entry: Entry) -> str:
-        if entry.site is None:
-            return name
-        site = spellings.setdefault(plain(entry.site), printable(entry.site))
-        return site if is_alone else f"{name}: {site}"
-
-    return [(entry, site_of(entry)) for entry in entries]
 
 
 def _further_pictures(

@@ -111,7 +111,7 @@ def _serve(grid: Grid, context: Context) -> None:
     config = context.run_config
     given = given_settings(str(config["study"]), {}, for_real_sites=True)
     folder = RunFolder(absolute(str(config["out"])))
-    begun = folder.definition("federation")
+    begun, given = folder.definition("federation"), folder.with_proposed_recipe(given)
     with hushed():
         study_for_sites(given, int(config["sites"]), begun)  # refuses before any waiting
     link = FlowerLink(grid, int(config["sites"]))  # which may meet more sites than that

@@ -234,7 +234,7 @@ def write_evaluation(
 ) -> Evaluated:
     metadata, examples = loaded.metadata, Examples(images, {}, Cache(), loaded.view, seed=0)
     made = Predicted(known.out_of_fold) if known.out_of_fold else predicted(loaded, examples)
-    model, predictions, marks = made.model, made.predictions, made.marks
+    predictions, marks = made.predictions, made.marks
     for text in made.warnings:
         log.warning(text)
     alarms, warnings = alarms + made.alarms, made.warnings + warnings
@@ -273,13 +273,15 @@ def write_evaluation(
     if (by_unit := units_for(scoring, metadata.architecture.pooling, images)).unit:
         stored = _stored_unit_threshold(metadata, by_unit)
         threshold = results.threshold if stored is None else stored
-        is_by_fold = threshold is not None and known.unit_thresholds is not None
-        units = as_units(tested, by_unit, known.unit_thresholds if is_by_fold else threshold)
+        thresholds = known.unit_thresholds if threshold is not None else None
+        if threshold is not None and thresholds is None:
+            thresholds = np.nan_to_num(np.zeros(len(examples)) + made.own_thresholds, nan=threshold)
+        units = as_units(tested, by_unit, thresholds)
         results = results.model_copy(update={"units": units.results(by_unit, threshold, seed=0)})
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
-        if model and loaded.settings.report_images:
-            cases = write_cases([examples], predictions, lambda _: model, folder)
+        if made.model_at and loaded.settings.report_images:
+            cases = write_cases([examples], predictions, made.model_at, folder)
             results = results.model_copy(update={"cases": cases})
         tested.write(folder / files.PREDICTIONS, [problem.in_words for problem in made.problems])
         (folder / files.UNIT_PREDICTIONS).unlink(missing_ok=True)

@@ -1,9 +1,11 @@
 """Runs a stored model over labelled images, with each site's own head where it has one."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
+import torch
 
 from oncofed.base.progress import bar
 from oncofed.base.wording import counted, some_of
@@ -29,8 +31,9 @@ class Predicted:
     """What a model made of some examples, in their order."""
 
     predictions: Predictions
-    model: Classifier | None = None  # on its device, unless the predictions were made before
+    model_at: Callable[[str], Classifier] | None = None  # unless they were made before
     marks: Marks | None = None
+    own_thresholds: np.ndarray | float = np.nan  # of the examples that a site's own head scored
     problems: list[Problem] = field(default_factory=list)
     alarms: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -39,47 +42,71 @@ class Predicted:
 def predicted(loaded: LoadedModel, examples: Examples) -> Predicted:
     owners, check = _owners_of(examples, loaded), loaded.metadata.input_check
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
-        settings, parts = loaded.settings, []
-
-        def placed(one: LoadedModel) -> Classifier:
-            layers, batch_size = settings.fast_layers, settings.batch_size
-            return place(one.classifier, device, fast_layers=layers, batch_size=batch_size)
-
-        modality = modality_of(model := placed(loaded))
+        models = _Models(loaded, device)
         # Counting hits, and checking the images, need the features again.
         is_stored = check or any(image.boxes for image in examples.images)
-        stored_as = modality.identity() if is_stored else None
+        parts, thresholds = [], np.full(len(examples), np.nan)
         for owner in np.unique(owners):
-            own = (
-                LoadedModel(SiteModels.in_run(loaded.named).files[owner], settings)
-                if owner
-                else loaded
-            )
-            of_site = placed(own) if owner else model
-            key = stored_as and modality_of(of_site).identity()
+            own, is_its = models.of(owner), owners == owner
+            key = modality_of(own.classifier).identity() if is_stored else None
             parts.append(
-                predict_images(of_site, own.decision, examples.only(owners == owner), advance, key)
+                predict_images(own.classifier, own.decision, examples.only(is_its), advance, key)
             )
+            thresholds[is_its] = own.decision.threshold if owner else np.nan
         predictions = concatenate(parts).only(np.argsort(np.argsort(owners, kind="stable")))
-        has_finder = has_fitted_finder(weights_of(model))
+        modality = modality_of(shared := models.of("").classifier)
+        stored_as = modality.identity() if is_stored else None
+        has_finder = has_fitted_finder(weights_of(shared))
         marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
-        result = Predicted(predictions, model, marks)
-        if named := sorted(filter(None, set(owners))):
-            result.warnings.append(
-                f"The images of {some_of(named)} are scored by that site's own head and threshold. "
-                "For the shared head, give model.safetensors in the place of the run's folder."
-            )
-        if loaded.metadata.bags:
-            return result
-        problems, distances = judged_examples(model, examples, check, stored_as)
-    for site in dict.fromkeys(predictions.sites.tolist()):
+        problems, distances = (
+            ([], [])
+            if loaded.metadata.bags
+            else judged_examples(shared, examples, check, stored_as)
+        )
+    alarms, owner_at = [], dict(zip(predictions.sites.tolist(), owners.tolist(), strict=True))
+    for site in owner_at:
         here = predictions.sites == site
         whose = f"the {counted(int(here.sum()), 'image')} of {site}"
         of_its_images = list(compress(problems, here)), list(compress(distances, here))
-        if alarm := alarm_on_shift(*of_its_images, check, whose):
-            result.alarms.append(alarm)
-    result.warnings.extend(filter(None, [in_brief(problems)]))
-    return replace(result, problems=problems)
+        alarms.append(alarm_on_shift(*of_its_images, check, whose))
+    warnings = [_on_own_heads(sorted(set(owners) - {""})), in_brief(problems)]
+    return Predicted(
+        predictions,
+        lambda site: models.of(owner_at[site]).classifier,
+        marks,
+        thresholds,
+        problems,
+        list(filter(None, alarms)),
+        list(filter(None, warnings)),
+    )
+
+
+class _Models:
+    """The shared model on a device, and beside it one site's own at a time."""
+
+    def __init__(self, shared: LoadedModel, device: torch.device) -> None:
+        self._device, self._files = device, SiteModels.in_run(shared.named).files
+        self._shared, self._latest = self._placed(shared), dict[str, LoadedModel]()
+
+    def of(self, owner: str) -> LoadedModel:
+        if owner and owner not in self._latest:
+            own = LoadedModel(self._files[owner], self._shared.settings)
+            self._latest = {owner: self._placed(own)}
+        return self._latest.get(owner, self._shared)
+
+    def _placed(self, loaded: LoadedModel) -> LoadedModel:
+        layers, batch_size = loaded.settings.fast_layers, loaded.settings.batch_size
+        place(loaded.classifier, self._device, fast_layers=layers, batch_size=batch_size)
+        return loaded
+
+
+def _on_own_heads(sites: list[str]) -> str | None:
+    if not sites:
+        return None
+    return (
+        f"Each of {some_of(sites)} is scored by its own head, under that head's threshold. For the "
+        "shared head, give model.safetensors in the place of the run's folder."
+    )
 
 
 def _owners_of(examples: Examples, loaded: LoadedModel) -> np.ndarray:

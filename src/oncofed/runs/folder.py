@@ -26,6 +26,7 @@ from oncofed.runs.definition import (
 from oncofed.runs.results import Trained, read_results, read_trained
 from oncofed.runs.results.model import RunResults
 from oncofed.study.file import read_study_file, to_toml
+from oncofed.study.given import GivenSettings
 from oncofed.study.schema import Study
 
 STUDY, SPLITS, PREDICTIONS = "study.toml", "splits.csv", "predictions.csv"
@@ -120,6 +121,18 @@ class RunFolder:
         return (
             WHEN_ABSENT | mark["definition"] if self._has_work() and "definition" in mark else None
         )
+
+    def with_proposed_recipe(self, given: GivenSettings) -> GivenSettings:
+        """Keeps the recipe of a real study that its sites know of, even before it has any work.
+
+        Under another recipe it would be a new study, for which they would be charged again.
+        """
+        places = (f"{place}{CHECKPOINT}" for place in ("", f"{OUTCOMES}/*/"))
+        patterns = (f"{place}/{name}" for place in places for name in ("name.json", "enrolment.*"))
+        definition = (self.mark("federation") or {}).get("definition")
+        if not (definition and any(any(self.path.glob(pattern)) for pattern in patterns)):
+            return given
+        return GivenSettings({"recipe": definition["recipe"]} | given.values, given.files)
 
     def first_definition(self) -> dict[str, Any] | None:
         """Returns the settings of the work here, or else of a fold's or a grid's run in it."""

@@ -70,7 +70,7 @@ def with_choice(
     from oncofed.data.checks.image_kind import Glance, glance_at  # which imports numpy
 
     of_one = study.labelled_by(study.label_column or next(iter(study.label_columns), None))
-    glance = glance_at(study.data, of_one) if has_data else Glance()
+    glance = glance_at(study.data, of_one, study.test_only) if has_data else Glance()
     if has_data and not glance.n_files:  # which the survey will explain
         return given
     choice = choice_for(glance, given.values)
@@ -121,7 +121,7 @@ def choice_for(glance: "Glance", given: Mapping[str, Any]) -> Choice:
     reason = (
         "since these look like neither mammograms nor stained tissue"
         if glance.size
-        else "if the sites hold single images. For mammograms, add --crop-breast"
+        else "which suits most single images. For mammograms, add --crop-breast"
     )
     return Choice(settings | {"pooling": "depths"}, reason)
 

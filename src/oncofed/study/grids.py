@@ -91,7 +91,7 @@ class Comparison(GridSettings):
         (), description="The scenarios to run, with commas; without any, sites are as in train."
     )
     recipes: Annotated[tuple[Recipe, ...], Commas] = Field(
-        (), description="robust, paper, or both with a comma."
+        (), description="The recipes to run, with commas: auto, robust or paper."
     )
     sweep: BySetting = Field(
         {}, description="A setting and the values to try, as in mu=0.01,0.1. Repeatable."

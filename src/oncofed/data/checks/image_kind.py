@@ -1,6 +1,6 @@
 """Guesses from a few images what kind they all are."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from oncofed.data.images.prepare import prepare
 from oncofed.data.records import BagInfo, Image
 from oncofed.data.settings import Preparation, SourceSettings
 from oncofed.data.sources.detect import read_source
+from oncofed.data.sources.sites import entries_with_sites
 
 ImageKind = Literal["mammograms", "tiles", "slides", "features", "images"]
 _SAMPLE = 25
@@ -37,14 +38,21 @@ class Glance:
     size: tuple[int, int] | None = None  # the median width and height of single images
 
 
-def glance_at(paths: Sequence[Path], settings: SourceSettings) -> Glance:
-    """Opens a few files of the DATA. The survey that follows reports any problem."""
-    files: list[Path] = []
+def glance_at(
+    paths: Sequence[Path], settings: SourceSettings, test_only: Collection[str] = ()
+) -> Glance:
+    """Opens a few files of the DATA, but none that is set apart for the test.
+
+    The survey that follows reports any problem. test_only: sites that only test.
+    """
+    sources = []
     for path in paths:
         with suppress(OncofedError), hushed():
-            source = read_source(path, settings.with_event_as_label())
-            set_aside_by_name(source, settings)
-            files += sorted(entry.path for entry in source.entries)
+            sources.append(read_source(path, settings.with_event_as_label()))
+            set_aside_by_name(sources[-1], settings)
+    listed = [(n, entry) for n, entry, site in entries_with_sites(sources) if site not in test_only]
+    untested = [(n, entry) for n, entry in listed if entry.split != "test"]
+    files = [path for _, path in sorted((n, entry.path) for n, entry in untested or listed)]
     kinds, sizes = list[ImageKind](), []
     for file in files[:: -(-len(files) // _SAMPLE) or 1]:
         try:

@@ -54,6 +54,7 @@ from oncofed.study.schema import Study
 
 def rehearse(given: GivenSettings, folder: RunFolder, report: Report) -> Trained | OutcomesResults:
     given = GivenSettings({"min_class_images": SMALLEST_GROUP} | given.values, given.files)
+    given = folder.with_proposed_recipe(given)
     plain_study = given.without(PrivacySettings.model_fields).study()
     count = len(plain_study.data) - len(plain_study.test_only)
     study = study_for_sites(given, count, folder.definition("federation"), has_data=True)

@@ -45,8 +45,8 @@ def _steps(results: RunResults) -> Iterator[str]:
         yield "Settle the alarms first. Until then, the scores may not mean what they seem to."
     if data.images_with_patient < data.images:
         yield (
-            f"Give every {data.noun}'s patient, in a table. One patient may else be in both "
-            "training and test."
+            f"Give every {data.noun}'s patient, in a table. Without that, one patient can be in "
+            "both training and test."
         )
     if (auc.value or 0) < _NEARLY_PERFECT:
         yield from _for_a_better_model(results)
