@@ -1,13 +1,17 @@
+import cv2
 import numpy as np
 import pytest
 import torch
 from federations import Direct, run
-from making import class_folders
+from making import class_folders, save, texture
 from transformers import AutoModel
 
+import oncofed
 from oncofed.base.seeds import stream
 from oncofed.data.images.made_up_masses import film_with_masses
+from oncofed.modalities.heat import heat_of
 from oncofed.modalities.marks import attention_on, marks_on
+from oncofed.models.file import read_model
 from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.models.hub.published import blueprint_of, read_blueprint
 from oncofed.runs.learner import model_for, with_first_finder
@@ -67,3 +71,22 @@ def test_a_finder_of_made_up_masses_marks_new_ones():
         rows, columns = np.nonzero(is_mass)
         hits.append(np.hypot(rows - y * 196, columns - x * 112).min() < 5)
     assert np.mean(hits) >= 0.8  # where a fifth of the film lies that near to a mass, at most
+
+
+def test_the_default_heat_map_follows_the_finding_and_not_a_fixed_place(tmp_path, no_report):
+    def image(seed, corner):
+        pixels = texture(seed, 84, blur=2, colour=True)
+        if corner is not None:
+            cv2.circle(pixels, corner, 9, (30, 10, 60), -1)
+        return pixels
+
+    corners = [(x, y) for x in (18, 66) for y in (18, 66)]
+    for n in range(60):
+        name, corner = ("malignant", corners[n // 2 % 4]) if n % 2 else ("benign", None)
+        save(tmp_path / f"data/{name}/{n}.png", image(n, corner))
+    plain = {"image_size": 84, "find_copies": False, "report_images": False, "threads": 1}
+    oncofed.train(tmp_path / "data", out=tmp_path / "run", **plain)
+    model = read_model(tmp_path / "run/model.safetensors")[0]
+    for seed, (x, y) in enumerate(corners, start=100):
+        row, column = divmod(heat_of(model, image(seed, (x, y))).argmax(), 84)
+        assert np.hypot(row - y, column - x) < 24

@@ -34,8 +34,8 @@ from oncofed.inference.site_models import SHARED, SiteModels
 from oncofed.inference.slides import ListedExample, predict_slides
 from oncofed.inference.withheld import alarm_on_shift, judged
 from oncofed.modalities.features import of_pixels, patches_of_pixels, pooled
+from oncofed.modalities.heat import heat_of
 from oncofed.models.classifier import ImageClassifier, LesionClassifier
-from oncofed.models.gradcam import gradcam_of
 from oncofed.models.input_check import Problem
 from oncofed.study.keywords import as_keywords
 from oncofed.targets.contract import Target
@@ -268,7 +268,7 @@ class Model:
     def _explained(
         self, row: Prediction, model: ImageClassifier, pixels: np.ndarray, folder: Path
     ) -> Prediction:
-        if (heat := gradcam_of(model, pixels, self._loaded.toward(row))) is None:
+        if (heat := heat_of(model, pixels, self._loaded.toward(row))) is None:
             raise OncofedError(
                 f"{self._loaded.metadata.architecture.model} has no feature maps for --explain to "
                 "draw. Leave it out."

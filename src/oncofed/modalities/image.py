@@ -16,11 +16,11 @@ from oncofed.data.images.heat import overlaid
 from oncofed.data.settings import Preparation
 from oncofed.modalities.contract import Modality
 from oncofed.modalities.features import images_at_once, of_pixels, padded
+from oncofed.modalities.heat import heat_of
 from oncofed.models.classifier import ImageClassifier
 from oncofed.models.cpu.rewrites import is_rewritten
 from oncofed.models.file import Architecture, Preprocessing
 from oncofed.models.finder import FINDER
-from oncofed.models.gradcam import gradcam_of
 from oncofed.models.input_check import InputCheck, problems_of
 from oncofed.models.names import HEAD_TENSORS, weights_of
 
@@ -82,7 +82,7 @@ class Images(Modality[_Model]):
 
     def explanation(self, examples: Examples, index: int, label: int) -> np.ndarray | None:
         pixels = examples.pixels([index])[0]
-        heat = gradcam_of(self.model, pixels, label)
+        heat = heat_of(self.model, pixels, label)
         return pixels if heat is None else np.hstack([pixels, overlaid(pixels, heat)])
 
     def problems(self, batch: Tensor, features: Tensor, check: InputCheck | None) -> Tensor:

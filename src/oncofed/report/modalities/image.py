@@ -76,6 +76,6 @@ class ImageWords(ModalityWords):
 
     def pictures_caption(self, mapped: str) -> str:
         return (
-            "Each image as the model sees it, beside its Grad-CAM map. The map marks what looks "
+            "Each image as the model sees it, beside its heat map. The map marks what looks "
             f"most like {mapped}."
         )

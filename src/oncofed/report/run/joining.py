@@ -75,7 +75,7 @@ def own_heads(results: RunResults) -> str:
         "The scores above are of the shared model, which is the one for a new hospital. Sites "
         "also got heads of their own, with which the mean of the sites' AUCs is "
         f"{_measured(mean.personal).text(2)}, against {_measured(mean.shared).number(2)}. "
-        "`oncofed predict` uses a site's own head wherever a table names that site."
+        "A site's own head scores new images wherever their table names that site."
     )
 
 
