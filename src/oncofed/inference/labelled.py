@@ -58,7 +58,7 @@ def predicted(loaded: LoadedModel, examples: Examples) -> Predicted:
         stored_as = modality.identity() if is_stored else None
         has_finder = has_fitted_finder(weights_of(shared))
         marks = marks_from(modality.count_hits(examples, stored_as)) if has_finder else None
-        problems, distances = (
+        problems, places = (
             ([], [])
             if loaded.metadata.bags
             else judged_examples(shared, examples, check, stored_as)
@@ -67,7 +67,7 @@ def predicted(loaded: LoadedModel, examples: Examples) -> Predicted:
     for site in owner_at:
         here = predictions.sites == site
         whose = f"the {counted(int(here.sum()), 'image')} of {site}"
-        of_its_images = list(compress(problems, here)), list(compress(distances, here))
+        of_its_images = list(compress(problems, here)), list(compress(places, here))
         alarms.append(alarm_on_shift(*of_its_images, check, whose))
     warnings = [_on_own_heads(sorted(set(owners) - {""})), in_brief(problems)]
     return Predicted(

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
@@ -58,7 +59,7 @@ class _ModelInput:
 @dataclass
 class _Seen:
     problems: list[Problem] = field(default_factory=list)
-    distances: list[float] = field(default_factory=list)
+    places: list[Tensor] = field(default_factory=list)
 
 
 class Model:
@@ -196,7 +197,7 @@ class Model:
         known, subject = self._loaded.metadata.appearances, f"these {counted(len(rows), 'image')}"
         alarm = domain_shift_warning(np.array(measures), known, subject) if len(rows) > 1 else None
         check = self._loaded.metadata.input_check
-        if alarm := alarm or alarm_on_shift(seen.problems, seen.distances, check, subject):
+        if alarm := alarm or alarm_on_shift(seen.problems, seen.places, check, subject):
             log.warning(alarm)
         return with_breasts(self._loaded, rows, films)
 
@@ -211,9 +212,9 @@ class Model:
                 features = pooled(model, patches := patches_of_pixels(model, pixels))
             else:
                 features = of_pixels(model, pixels)
-            problems, distances = judged(pixels, features, loaded.metadata.input_check)
+            problems, places = judged(pixels, features, loaded.metadata.input_check)
             seen.problems += problems
-            seen.distances += distances
+            seen.places += places
             logits = logits_from(model, features, np.stack([item.covariates for item in items]))
             for item, logit, problem in zip(items, logits, problems, strict=True):
                 row = loaded.scored(item.row, logit, problem)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from oncofed.base.wording import counted, listed
 from oncofed.data.examples import Examples
 from oncofed.modalities import modality_of
 from oncofed.models.classifier import Classifier
-from oncofed.models.input_check import InputCheck, Problem, problems_of, sharpness
+from oncofed.models.input_check import InputCheck, Problem, distances_of, problems_of, sharpness
 
 _AT_ONCE = 64  # images
 _FEWEST_FOR_A_SHIFT = 10
@@ -24,18 +25,18 @@ _IN_BRIEF = {
 
 def judged(
     pixels: np.ndarray, features: np.ndarray, check: InputCheck | None
-) -> tuple[list[Problem], list[float]]:
-    """Returns each image's problem, and its distance from training if the model can tell."""
+) -> tuple[list[Problem], list[Tensor]]:
+    """Returns each image's problem, and where it lies if the model has a check."""
     images, rows = torch.tensor(pixels), torch.tensor(features)
     problems = list(map(Problem, problems_of(images, rows, check).tolist()))
-    return problems, check.distances(rows).tolist() if check else []
+    return problems, list(check.standardised(rows)) if check else []
 
 
 def judged_examples(
     model: Classifier, examples: Examples, check: InputCheck | None, stored_as: str | None
-) -> tuple[list[Problem], list[float]]:
+) -> tuple[list[Problem], list[Tensor]]:
     """Does the same for examples. With a check, their features must be in the cache."""
-    problems, distances = list[Problem](), list[float]()
+    problems, places = list[Problem](), list[Tensor]()
     for start in range(0, len(examples), _AT_ONCE):
         batch = range(start, min(start + _AT_ONCE, len(examples)))
         features = (
@@ -44,18 +45,18 @@ def judged_examples(
             else np.zeros((len(batch), 1))
         )
         more, further = judged(examples.pixels(batch), features, check)
-        problems, distances = problems + more, distances + further
-    return problems, distances
+        problems, places = problems + more, places + further
+    return problems, places
 
 
 def alarm_on_shift(
-    problems: Sequence[Problem], distances: Sequence[float], check: InputCheck | None, whose: str
+    problems: Sequence[Problem], places: Sequence[Tensor], check: InputCheck | None, whose: str
 ) -> str | None:
     """Warns of a set of images that is unlike training as a whole. whose: words for them."""
     if not check or len(problems) < _FEWEST_FOR_A_SHIFT:
         return None
     is_often = sum(problem > Problem.BLANK for problem in problems) > _TOO_MANY * len(problems)
-    if not (is_often or check.is_shifted(torch.tensor(distances))):
+    if not (is_often or check.is_shifted(torch.stack(list(places)))):
         return None
     return (
         f"As a whole, {whose} are unlike those that trained the model, as another device's or "
@@ -78,9 +79,11 @@ def in_brief(problems: Sequence[Problem]) -> str | None:
 
 def widened(check: InputCheck, model: Classifier, examples: Examples, stored_as: str) -> InputCheck:
     """Moves the limits out, as far as a new hospital's usual image lies from training's."""
-    usual = float(np.median(judged_examples(model, examples, check, stored_as)[1]))
+    places = torch.stack(judged_examples(model, examples, check, stored_as)[1])
+    usual = float(distances_of(places).median())
     shift = round(max(usual - check.usual_distance, 0), 1)
     limits = {name: getattr(check, name) + shift for name in ("usual_distance", "most_distance")}
+    limits["usual_offset"] = round(check.model_copy(update=limits).offset_of(places), 1)
     if check.least_sharpness is not None:
         each = [sharpness(torch.tensor(examples.pixels([i]))) for i in range(len(examples))]
         least = round(float(torch.cat(each).median()) - 1, 1)

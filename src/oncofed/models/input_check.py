@@ -3,6 +3,7 @@
 Every step is one that an ONNX graph can hold.
 """
 
+import math
 from enum import IntEnum
 
 import torch
@@ -15,6 +16,9 @@ from oncofed.data.images.breast import BLACK
 from oncofed.models.classifier import summed
 
 _FLAT = 1.5  # the most that any colour of a blank picture varies, in levels of 255
+# Skin lesions from a hospital that did not train the model reach 0.45, and digital mammograms 0.75
+# under a model of scanned films.
+_MOST_OFFSET = 0.5
 MOST_MEASURED = 256  # features. Many more, even rounded, could show who was in training.
 
 
@@ -48,20 +52,36 @@ class InputCheck(Settings):
     shrinkage_axes: tuple[tuple[float, ...], ...] = ()
     usual_distance: float = 0
     most_distance: float = 0
+    usual_offset: float = 0
     least_sharpness: float | None = None
 
-    def distances(self, features: Tensor) -> Tensor:
-        """features: (images, features), as the encoder gives them."""
+    def standardised(self, features: Tensor) -> Tensor:
+        """Returns where each image lies. features: (images, features), from the encoder."""
         measured = summed(features, self.features_summed)[:, :: self.stride]
         rows = (measured - measured.new_tensor(self.centre)) / measured.new_tensor(self.scale)
-        if self.shrinkage_axes:
-            axes = rows.new_tensor(self.shrinkage_axes)
-            rows = rows - rows @ axes.T @ axes
-        return (rows.square().sum(dim=1) + 1e-12).log() / 2
+        if not self.shrinkage_axes:
+            return rows
+        axes = rows.new_tensor(self.shrinkage_axes)
+        return rows - rows @ axes.T @ axes
 
-    def is_shifted(self, distances: Tensor) -> bool:
-        """Says whether most of these images lie over halfway to being refused."""
-        return float(distances.median()) > (self.usual_distance + self.most_distance) / 2
+    def distances(self, features: Tensor) -> Tensor:
+        return distances_of(self.standardised(features))
+
+    def offset_of(self, places: Tensor) -> float:
+        """Returns the squared distance of some `standardised` images' mean, over the usual one.
+
+        What their own scatter adds to it is taken off, so few images do not seem to lie further.
+        """
+        squared = places.mean(dim=0).square().sum() - places.var(dim=0).sum() / len(places)
+        return float(squared) / math.exp(2 * self.usual_distance)
+
+    def is_shifted(self, places: Tensor) -> bool:
+        """Says whether these images lie to one side of the training images, as a whole."""
+        return self.offset_of(places) > self.usual_offset + _MOST_OFFSET
+
+
+def distances_of(places: Tensor) -> Tensor:
+    return (places.square().sum(dim=1) + 1e-12).log() / 2
 
 
 def stride_for(n_features: int) -> int:

@@ -83,4 +83,5 @@ def from_noisy_head(
         shrinkage_axes=torch.round(axes, decimals=6).tolist(),
         usual_distance=usual + 2 * doubt,
         most_distance=usual + 2 * doubt + margin,
+        usual_offset=1 - own_share,
     )
