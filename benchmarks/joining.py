@@ -1,8 +1,8 @@
-"""Measures what joining gives a site, and what stain shifts and compression cost. It resumes.
+"""Measures a federation of two cancers, and what stain shifts and compression cost. It resumes.
 
-    python benchmarks/joining.py DATA WORK skin|transfer|stain|compression
+    python benchmarks/joining.py DATA WORK transfer|stain|compression
 
-DATA holds skin/, colon/, colon-tiles.csv and ovarian/. See docs/results.md.
+DATA holds colon/, colon-tiles.csv and ovarian/. See docs/results.md.
 """
 
 import argparse
@@ -18,14 +18,6 @@ from sklearn.metrics import f1_score
 import oncofed
 from oncofed.base.process import set_up_process
 
-ENCODERS = {
-    "DINOv2-small, 2 views": {
-        "model": "facebook/dinov2-small",
-        "image_size": "168x126",
-        "views": 2,
-    },
-    "ResNet-18": {},
-}
 # Other laboratories' H&E, as changes of the mean and the spread in CIELAB (Reinhard et al., 2001).
 # That is on purpose not how --stain changes an image.
 LABORATORIES = {
@@ -37,21 +29,6 @@ LABORATORIES = {
 
 
 class Joining(Bench):
-    def skin(self):
-        print(row_of("Encoder", "Site", "Alone", "Shared", "Personal", "Personal less alone"))
-        for title, settings in ENCODERS.items():
-            asked = {"folds": 5, "rounds": 0, "personal_heads": True, "baselines": True}
-            # Personal heads were designed on seed 0's folds.
-            _, found = self.train(f"skin {title}", self.data / "skin", seed=1, **asked, **settings)
-            for site, own in found["personal"].items():
-                models = found["baselines"]["alone"][site], found["sites"][site], own
-                gain = own["over_alone"]
-                gain = signed(gain["gain"]["auc"], gain["gain_intervals"]["auc"])
-                print(row_of(title, site, *(f"{m['test']['auc']:.3f}" for m in models), gain))
-            mean = found["mean_of_sites"]
-            cells = [f"{mean[name]['value']:.3f}" for name in ("alone", "shared", "personal")]
-            print(row_of(title, "mean", *cells, signed(**mean["over_alone"])), flush=True)
-
     def transfer(self):
         """The thresholds were first compared on seed 0."""
         tissues = [self.data / "ovarian", self.data / "colon"]
@@ -142,7 +119,7 @@ def main():
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("what", choices=("skin", "transfer", "stain", "compression"))
+    parser.add_argument("what", choices=("transfer", "stain", "compression"))
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     set_up_process()

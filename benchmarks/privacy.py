@@ -21,7 +21,6 @@ TASKS = {
     "lung as cancer or not": ("tcga-lung", {"positive": "LUAD", "negative": "LUSC"}),
     "kidney": ("tcga-kidney", {"classes": "all"}),
     "skin": ("skin", {}),
-    "skin by DINOv2": ("skin", {"model": "facebook/dinov2-small", "image_size": "168x126"}),
     "films": ("cbis-ddsm", FILMS),
 }
 
@@ -52,8 +51,6 @@ class Privacy(Bench):
     def images(self):
         self.costs("skin", 8, 3, 1)
         self.costs("films", 8, 3, 1)
-        self.show("skin by DINOv2", "plain")
-        self.show("skin by DINOv2", "epsilon 3 shared", epsilon=3, **SHARED)
 
     def costs(self, task, *epsilons):
         self.show(task, "plain")
