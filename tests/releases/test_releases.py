@@ -50,6 +50,7 @@ MOVED_RUNS = dict.fromkeys(
 )
 # Places whose values may differ.
 MOVED_PLACES = {
+    r"returned.json/inspect/advice/(command|reasons)": "train now chooses the model by itself",
     r"folds/.*/alone-2/.*/validation/(sensitivity|precision|f1)": "one class has no macro scores",
     r"folds/tables/scores.csv/row 13/Meaning": "the negative predictive value is put more clearly",
 }
