@@ -45,7 +45,8 @@ def judged_examples(
             else np.zeros((len(batch), 1))
         )
         more, further = judged(examples.pixels(batch), features, check)
-        problems, places = problems + more, places + further
+        problems += more
+        places += further
     return problems, places
 
 

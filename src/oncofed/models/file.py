@@ -136,6 +136,11 @@ class Metadata(Settings):
         """Returns this model's metadata under another head, for which units have no threshold."""
         return self.model_copy(update=fields_of(decision) | {"role": role, "units": None})
 
+    def with_features_summed(self, summed: int) -> "Metadata":
+        """Returns this model's metadata under a head that sums its features as given."""
+        architecture = self.architecture.model_copy(update={"features_summed": summed})
+        return self.model_copy(update={"architecture": architecture})
+
 
 def fields_of(decision: Decision) -> dict[str, Any]:
     """Returns the fields of `Metadata` that hold a decision."""

@@ -74,10 +74,8 @@ def _metadata(
     units: UnitScores | None,
 ) -> Metadata:
     rule = units.model_dump(include=set(UnitRule.model_fields)) if units else {}
-    described = modality_of(model).metadata(shown(study.model), study.preparation)
-    summing = {"features_summed": model.features_summed}
     return Metadata(
-        **described | {"architecture": described["architecture"].model_copy(update=summing)},
+        **modality_of(model).metadata(shown(study.model), study.preparation),
         **fields_of(snapshot.decision),
         **vars(model.signature),
         class_names=account.class_names,
@@ -88,4 +86,4 @@ def _metadata(
         trained_on=account.trained_on,
         appearances=account.appearances,
         units=None if rule.get("threshold") is None else UnitRule(**rule),
-    )
+    ).with_features_summed(model.features_summed)

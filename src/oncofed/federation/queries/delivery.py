@@ -49,14 +49,8 @@ class Deliver(WithWeights):
             if head.shared_share is not None:
                 role += f", whose head is {head.shared_share:.0%} the shared one"
             metadata = self.metadata.with_decision(head.decision, role)
-            summing = {
-                "features_summed": site.learner.model.with_head(head.tensors).features_summed
-            }
-            architecture = metadata.architecture.model_copy(update=summing)
-            personal = (
-                weights | head.tensors,
-                metadata.model_copy(update={"architecture": architecture}),
-            )
+            summed = site.learner.model.with_head(head.tensors).features_summed
+            personal = weights | head.tensors, metadata.with_features_summed(summed)
         if site.keep_model:
             site.keep_model((weights, self.metadata), personal)
         return Tensors()

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from oncofed.base.settings import Settings
 from oncofed.models.hub.names import hub_name, is_folder
+from oncofed.models.settings import WITH_A_FINDER
 
 _POOLINGS = {"last": "its class token", "tokens": "its class token and mean patch token"}
 _SCALE_TOLERANCE = 1.2  # 256 pixels at 20× are often resized to 224, which is a factor of 1.14
@@ -47,7 +48,7 @@ class KnownEncoder(Settings):
                 f"was made for {stated} µm a pixel, and tiles of {tile_microns:g} µm give it "
                 f"{scale:.3g}. --tile-microns {self.microns_per_pixel * size[0]:.4g}"
             )
-        if pooling not in (self.pooling, "lesions", "masses"):
+        if pooling not in (self.pooling, *WITH_A_FINDER):
             mismatches.append(
                 f"was made to be read by {_POOLINGS[self.pooling]}, and not by --pooling "
                 f"{pooling}. --pooling {self.pooling}"

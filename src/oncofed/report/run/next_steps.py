@@ -6,6 +6,7 @@ from itertools import islice
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.known import known_encoder
 from oncofed.report.labels import totals_by_label
+from oncofed.report.run.words import has_made_up_sites
 from oncofed.report.scores import WITH_INTERVALS, measured
 from oncofed.report.table import Table
 from oncofed.report.targets import target_report
@@ -52,7 +53,7 @@ def _steps(results: RunResults) -> Iterator[str]:
         yield from _for_a_better_model(results)
     if not settings.get("folds") and auc.interval and auc.interval[1] - auc.interval[0] > _WIDE:
         yield "Add --folds 5, in a new --out. It tests every patient, and so narrows the intervals."
-    is_real = len(results.sites) > 1 and not (settings.get("sites") or settings.get("scenario"))
+    is_real = len(results.sites) > 1 and not has_made_up_sites(results)
     if is_real and not (results.baselines or results.has_noisy_scores):
         yield "Add --baselines, to see whether each site gains over training alone."
     command = "federation evaluate" if results.is_from_sums else "evaluate"

@@ -144,13 +144,13 @@ def _percent(share: float) -> str:
     return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def _has_made_up_sites(results: OfOneModel) -> bool:
+def has_made_up_sites(results: OfOneModel) -> bool:
     return bool(results.settings.get("sites") or results.settings.get("scenario"))
 
 
 def what_was_done(results: OfOneModel) -> str:
     settings = results.settings
-    sites = counted(len(results.sites), "simulated site" if _has_made_up_sites(results) else "site")
+    sites = counted(len(results.sites), "simulated site" if has_made_up_sites(results) else "site")
     model = modality_words(results).model_name
     if results.kind == "evaluate" and results.is_cross_validated:
         return f"{model}, cross-validated on this site's own patients"
@@ -244,7 +244,7 @@ def leaky_validation(results: CommonResults) -> str:
 def site_check(results: OfOneModel) -> str:
     by_site, within, noun = results.site_only_auc, results.within_site_auc, results.data.noun
     sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
-    if _has_made_up_sites(results):
+    if has_made_up_sites(results):
         sentences.append("These sites are no real hospitals: the data was dealt out to them.")
     if results.has_noisy_scores and within is not None:
         sentences.append(f"Between {noun}s of the same site, the model has an AUC of {within:.2f}.")
