@@ -17,9 +17,10 @@ from oncofed.runs.results.model import Case, OfOneModel, RunResults
 from oncofed.targets.contract import Target
 
 CORRECTED_HEADS = (
-    "Each site also fitted a ridge regression to the shared head's errors on its own training "
-    "patients. It added that to the shared head if the marginal likelihood favoured it, unless its "
-    "validation clearly said otherwise, and then calibrated that head on its own validation."
+    "Each site also fitted a ridge regression to the shared head's errors on its own training and "
+    "validation patients. It added that to the shared head if the marginal likelihood favoured it, "
+    "unless its validation clearly said otherwise. It then calibrated that head on its validation "
+    "patients, each scored by a regression that was fitted without them."
 )
 
 
