@@ -177,8 +177,8 @@ def survey(
         raise OncofedError(f"No image in {some_of(paths)} can be used.{why}")
     search = settings.find_copies and not any(isinstance(i.info, BagInfo) for i in images[:1])
     others = _further_pictures(images, searched_with, cache, threads) if search else []
-    likeness = find_copies([*images, *others], cache, search=search).of_first(len(images))
-    _group(surveyed, images, likeness, settings, cache)
+    likeness = find_copies([*images, *others], cache, search=search, threads=threads)
+    _group(surveyed, images, likeness.of_first(len(images)), settings, cache)
     cache.trim()
     try:
         surveyed.settle_kind()

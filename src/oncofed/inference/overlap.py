@@ -43,8 +43,9 @@ def overlap_with_training(images: list[Image], loaded: LoadedModel) -> tuple[lis
             )
         )
     if loaded.settings.find_copies and not loaded.metadata.bags and same < len(images):
-        earlier = _training_images_on_disk(run, seen, images[0], loaded.settings.reading_threads)
-        families = find_copies(earlier + images, Cache(), search=True).fields
+        threads = loaded.settings.reading_threads
+        earlier = _training_images_on_disk(run, seen, images[0], threads)
+        families = find_copies(earlier + images, Cache(), search=True, threads=threads).fields
         known = set(families[: len(earlier)])
         pairs = zip(is_seen, families[len(earlier) :], strict=True)
         is_copy = [was_seen or family in known for was_seen, family in pairs]

@@ -9,8 +9,10 @@ from making import SHARED, rows_of, save, surveyed, texture
 from oncofed import Study
 from oncofed.base.grouping import gather
 from oncofed.data.checks.audit import audit
+from oncofed.data.copies import search
 from oncofed.data.copies.matching import relation_of, sketch
 from oncofed.data.groups import shuffled_groups
+from oncofed.data.images.cache import Cache
 from oncofed.data.images.prepare import equalise
 from oncofed.data.phantoms import HOSPITALS, phantom
 from oncofed.runs.partition import partition, survey_for
@@ -41,6 +43,20 @@ def test_every_kind_of_copy_joins_its_original_and_nothing_else(tmp_path, colour
     expected = sorted([name, f"{name}-copy"] for name in CHANGES)
     assert families(surveyed(tmp_path, find_copies=True)) == expected
     assert len(families(surveyed(tmp_path, find_copies=False))) == 2 * len(CHANGES)
+
+
+def test_neither_threads_nor_batches_change_what_is_found(tmp_path, monkeypatch):
+    for number in range(4):
+        original = texture(number, 300, blur=2.5)
+        save(tmp_path / f"data/benign/{number}-beside.png", original[:224, 70:294])
+        for name, change in CHANGES.items():
+            save(tmp_path / f"data/benign/{number}-{name}.png", change(original[:224, :224]))
+    images, found = surveyed(tmp_path / "data", find_copies=False).images, []
+    for threads, batch in ((1, 1), (3, 128)):
+        monkeypatch.setenv("ONCOFED_CACHE", str(tmp_path / f"cache-{threads}"))
+        monkeypatch.setattr(search, "_PAIRS_AT_ONCE", batch)
+        found.append(search.find_copies(images, Cache(), search=True, threads=threads))
+    assert found[0] == found[1] and len(set(found[0].fields)) == 4
 
 
 def test_a_shared_film_label_and_outline_do_not_make_copies(tmp_path):

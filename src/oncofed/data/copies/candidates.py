@@ -6,10 +6,12 @@ are memory-mapped.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
+from oncofed.base.progress import Each
 from oncofed.base.seeds import stream
 from oncofed.data.copies.matching import MIRROR, unit_descriptors
 from oncofed.data.images.cache import Arrays, Cache
@@ -25,8 +27,8 @@ _FEWEST_VOTES = 2
 class KeypointIndex:
     """The keypoints of all images, sorted into the cells of a k-means tree."""
 
-    def __init__(self, sketches: Iterable[Arrays], cache: Cache) -> None:
-        self._cache, counts = cache, []
+    def __init__(self, sketches: Iterable[Arrays], cache: Cache, each: Each = map) -> None:
+        self._cache, self._each, counts = cache, each, []
 
         def descriptors() -> Iterator[np.ndarray]:
             for sketch in sketches:
@@ -65,9 +67,12 @@ class KeypointIndex:
         axes = _principal_axes(sample + sample[:, MIRROR])
         axes = axes + axes[MIRROR]
         centres, cell_of = _k_means(sample @ axes, n_cells), np.empty(total, np.int16)
-        for start in range(0, total, _BLOCK):
+
+        def assign(start: int) -> None:
             indices = np.arange(start, min(start + _BLOCK, total))
             cell_of[indices] = _nearest(self._unit(rows_at(indices)) @ axes, centres)
+
+        list(self._each(assign, range(0, total, _BLOCK)))
         for cell in range(n_cells):
             members = rows_at(np.flatnonzero(cell_of == cell))
             if is_leaf or len(members) in (0, total):
@@ -77,8 +82,9 @@ class KeypointIndex:
 
     def pairs(self, groups: np.ndarray, per_image: int) -> list[tuple[int, int]]:
         """Returns each image's likeliest copies outside its group, the best pairs first."""
-        cells = (self._rows[start:end] for start, end in pairwise(self._bounds))
-        ballots = self._cache.mapped((self._ballots(cell, groups) for cell in cells), np.int64)
+        cells = [self._rows[start:end] for start, end in pairwise(self._bounds)]
+        of_cells = self._each(partial(self._ballots, groups=groups), cells)
+        ballots = self._cache.mapped(of_cells, np.int64)
         counted = [self._count(ballots, first) for first in range(0, self._images, _IMAGES_AT_ONCE)]
         codes, votes = map(np.concatenate, zip(*counted, strict=True))
         taken, pairs = [0] * self._images, []
