@@ -69,7 +69,7 @@ def tables_of(sites, work):
 
 
 def study_of(link, **flags):
-    return study_for_sites(GivenSettings(flags, {}), len(link.members))
+    return study_for_sites(GivenSettings({"recipe": "robust"} | flags, {}), len(link.members))
 
 
 def train(link, out, **flags):

@@ -56,7 +56,9 @@ QUESTIONS = {
 
 def train(table, out, **settings):
     with patch("oncofed.api.draw_report"):
-        return oncofed.train(table, out=out, folds=5, rounds=0, threads=1, **settings)
+        return oncofed.train(
+            table, out=out, recipe="robust", folds=5, rounds=0, threads=1, **settings
+        )
 
 
 def scores(data, work):
@@ -113,7 +115,10 @@ def times(data, work):
             environment = os.environ | {"ONCOFED_CACHE": str(place / "cache")}
             started = time.perf_counter()
             subprocess.run(
-                [*command, *words, *flags], env=environment, capture_output=True, check=True
+                [*command, "--recipe", "robust", *words, *flags],
+                env=environment,
+                capture_output=True,
+                check=True,
             )
             seconds.append(time.perf_counter() - started)
         cells = *(f"{s:.0f} s" for s in seconds), f"{seconds[1] / seconds[0]:.1f}"

@@ -236,7 +236,7 @@ class Slides(Bench):
         path = self.colon_slide("vast", 196, 70)
         with tempfile.TemporaryDirectory() as folder:
             os.environ["ONCOFED_CACHE"] = folder
-            seen = watched("oncofed", "embed", path, out=folder)
+            seen = watched("oncofed", "embed", path, model="resnet18", out=folder)
         print(
             row_of(
                 "10.1 gigapixels, 4,900 tiles",
