@@ -7,7 +7,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from making import in_this_process, rows_of
+
+from oncofed import OncofedError
+from oncofed.base.tensors import Tensors
+from oncofed.federation.coordinator.checkpoint import load_state
 
 FROZEN = Path(__file__).with_name("formats") / "6"
 
@@ -25,3 +30,17 @@ def test_the_run_predicts_and_withholds_as_it_did_and_its_report_is_drawn(tmp_pa
         )
     in_this_process("report", out)
     assert "heads of their own" in (out / "report.html").read_text("utf-8")
+
+
+def test_a_folds_checkpoint_takes_its_encoder_from_the_published_weights():
+    path = FROZEN / "fold/coordinator.safetensors"
+    published = Tensors({"backbone.weight": torch.arange(6.0).view(2, 3)})
+    weights = load_state(path, published).last.weights
+    assert {name: tensor.tolist() for name, tensor in weights.items()} == {
+        "backbone.weight": [[0, 1, 2], [3, 4, 5]],
+        "backbone.bias": [1, 1],
+        "head.weight": [[2, 2]],
+    }
+    for others in (published * 2, Tensors()):
+        with pytest.raises(OncofedError, match="published weights have changed"):
+            load_state(path, others)

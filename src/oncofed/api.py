@@ -10,7 +10,7 @@ from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
 from oncofed.runs.folder import STUDY, RunFolder
 from oncofed.study.checking import checked
-from oncofed.study.choice import with_choice
+from oncofed.study.choice import with_choice, with_encoder_of_slides, with_rounds_asked_for
 from oncofed.study.given import Config, GivenSettings, given_settings
 from oncofed.study.grids import WorkerSettings
 from oncofed.study.keywords import as_keywords
@@ -45,7 +45,8 @@ def train(
         config = stored
     given, folder = _given_for(out, config, {"data": data or None, **settings})
     workers, given = split_settings(given, WorkerSettings)
-    study = with_choice(given, folder.first_definition()).study()
+    begun = folder.first_definition()
+    study = with_choice(with_rounds_asked_for(given, begun, folder / STUDY), begun).study()
     return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
 
 
@@ -106,7 +107,8 @@ def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any)
     from oncofed.experiments.grid import split_settings
 
     workers, given = split_settings(given_settings(None, settings), WorkerSettings)
-    study = with_former_defaults(given, settings_in(absolute(out))).study(data=slides)
+    begun = settings_in(absolute(out))
+    study = with_encoder_of_slides(with_former_defaults(given, begun), begun).study(data=slides)
     if others := sorted(given.values.keys() - EMBED_SETTINGS):
         raise OncofedError(f"{others[0]} is no setting of embed. Leave it out.")
     return run(study, absolute(out), workers).stored()

@@ -1,6 +1,7 @@
 """A model of blotches meets stripes, blanks and blurs, with a real encoder."""
 
 import json
+import shutil
 
 import cv2
 import numpy as np
@@ -67,6 +68,16 @@ def test_no_flags_choose_the_encoder_and_try_rounds_only_briefly(trained):
     assert metrics["checks_inputs"] and oncofed.train(out=folder) == metrics
     assert (folder / "last-round.safetensors").stat().st_size < 1e5
     assert oncofed.load_model(folder / "last-round.safetensors").threshold
+
+
+def test_the_model_card_says_which_calls_are_withheld(trained, finished, tmp_path):
+    cards = []
+    for name, (folder, _) in {"auto": trained, "robust": finished}.items():
+        copy = shutil.copytree(folder, tmp_path / name, ignore=shutil.ignore_patterns("checkpoint"))
+        in_this_process("report", copy)
+        cards.append((copy / "model-card.md").read_text("utf-8"))
+    assert ["too blurred" in card for card in cards] == [True, False]
+    assert ["gives an answer for any" in card for card in cards] == [False, True]
 
 
 def test_a_strange_image_gets_no_call_alone_or_among_others(trained, images, tmp_path):

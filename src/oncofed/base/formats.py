@@ -85,7 +85,8 @@ RUN_MARK = Format()  # .oncofed.json
 METRICS = Format()  # metrics.json
 MODEL = Format(upgrades=(dict,))  # model.safetensors. Version 2 only adds a checksum.
 # checkpoint/coordinator.safetensors. Version 2 leaves the frozen tensors to a file beside it.
-CHECKPOINT = _adding(frozen=False)
+# In version 3, that file may leave out those that are as published.
+CHECKPOINT = Format(upgrades=(lambda stored: stored | {"frozen": False}, dict))
 INPUT_CHECK = Format(is_compact=True)  # checkpoint/input-check.json
 ENROLMENT = Format(upgrades=(_with_terms,))  # checkpoint/enrolment.safetensors
 SITE_STATE = Format()  # a site's round-N.safetensors

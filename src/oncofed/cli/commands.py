@@ -261,7 +261,7 @@ def new(
     common="model weights image_size tile_microns microns_per_pixel device jobs",
     grid=WorkerSettings,
     defaults={"arithmetic": "float32"},
-    epilog="Example: oncofed embed slides --model facebook/dinov2-small --out features",
+    epilog="Example: oncofed embed slides --out features",
 )
 def embed(
     slides: Annotated[

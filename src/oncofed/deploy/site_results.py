@@ -40,12 +40,12 @@ class SiteResults:
         self.store(self.folder, *model)
         self._score(self.folder, "kept")
         announce(f"The model and this site's own report are in {self.folder.path}.")
-        subfolder = RunFolder(self.folder / _PERSONAL)
+        subfolder, rules = RunFolder(self.folder / _PERSONAL), self.partition.study.rules
         if personal:
-            self.store(subfolder, *personal, is_head=self.partition.study.is_automatic)
+            self.store(subfolder, *personal, is_head=rules.stores_heads_alone)
             self._score(subfolder, "personal")
             announce(f"The one with this site's personal head is in {subfolder.path}.")
-        elif self.partition.study.is_automatic:  # any earlier head is of an earlier model
+        elif rules.corrects_shared_head:  # any earlier head is of an earlier model
             shutil.rmtree(subfolder.path, ignore_errors=True)
 
     def store(

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from oncofed.base.settings import AnyCase, Settings, Share
+from oncofed.federation.recipe import RULES, RecipeName, RecipeRules
 from oncofed.metrics.settings import DecisionSettings
 from oncofed.privacy.settings import PrivacySettings
 
@@ -13,12 +14,9 @@ from oncofed.privacy.settings import PrivacySettings
 Aim = Literal["training", "inspection", "evaluation"]
 
 
-Recipe = Literal["auto", "robust", "paper"]
-
-
 class RecipeSettings(Settings):
     # The commands that train one model put auto in the place of this default: `study/choice.py`.
-    recipe: Annotated[Recipe, AnyCase] = Field(
+    recipe: Annotated[RecipeName, AnyCase] = Field(
         "robust",
         description="A set of defaults. auto chooses the encoder for the images, gives sites their "
         "own heads, and lets the model withhold a call. robust fine-tunes a ResNet-18. paper "
@@ -26,8 +24,8 @@ class RecipeSettings(Settings):
     )
 
     @property
-    def is_automatic(self) -> bool:
-        return self.recipe == "auto"
+    def rules(self) -> RecipeRules:
+        return RULES[self.recipe]
 
 
 class FederationSettings(PrivacySettings, DecisionSettings, RecipeSettings):

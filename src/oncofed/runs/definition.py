@@ -5,7 +5,9 @@ must have the same definition in every release, whatever settings come later.
 """
 
 import json
+import math
 from pathlib import Path
+from typing import Any
 
 from oncofed.algorithms.registry import SHIPPED, MethodName
 from oncofed.algorithms.settings import matters_to
@@ -153,15 +155,26 @@ def definition_of(study: Study) -> Stored:
     return {key: values[key] for key in FORMAT_1} | later
 
 
-def check_unchanged(folder: Path, stored: Stored, now: Stored, method: MethodName) -> None:
-    """Refuses a definition that differs from the stored one, even by a key that either lacks."""
+def check_unchanged(
+    folder: Path, stored: Stored, now: Stored, method: MethodName, *, may_wait_longer: bool = False
+) -> None:
+    """Refuses a definition that differs from the stored one, even by a key that either lacks.
+
+    may_wait_longer: allows more patience, under which the rounds so far would have been the same.
+    """
     changes = []
     for key in stored | now:
         before, after = (values.get(key, WHEN_ABSENT.get(key)) for values in (stored, now))
+        if key == "patience" and may_wait_longer and _waits_longer(after, before):
+            continue
         if before != after and matters_to(method, key):
             changes.append(f"{key} = {before} (now {after})")
     if changes:
         raise OncofedError(f"{folder} holds a run with {', '.join(changes[:4])}. {ELSEWHERE}")
+
+
+def _waits_longer(patience: Any, than: Any) -> bool:
+    return (patience or math.inf) > (than or math.inf)
 
 
 def check_same_data(folder: Path, stored: str, now: str) -> None:

@@ -7,8 +7,10 @@ from oncofed.algorithms.registry import SHIPPED
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
+from oncofed.base.tensors import Tensors
 from oncofed.federation.coordinator.checkpoint import State, load_state, save_state
 from oncofed.federation.coordinator.roster import Roster
+from oncofed.models.hub.names import is_published
 from oncofed.models.input_check import InputCheck
 from oncofed.runs import folder as files
 from oncofed.runs.definition import ELSEWHERE, check_not_shortened
@@ -30,7 +32,7 @@ def input_check_of(federation: Trainers, roster: Roster, state: State) -> InputC
     """Returns what lets the kept model withhold a call. Sites are asked once for each encoder."""
     study, model, roles = federation.study, federation.model, federation.roles
     # A fold's model is never used, and a site's own BatchNorm layers would shift its features.
-    if not study.is_automatic or model.signature.bags or study.fold or roles.has_site_models:
+    if not study.rules.checks_inputs or model.signature.bags or study.fold or roles.has_site_models:
         return None
     path = federation.checkpoints / _INPUT_CHECK
     of_round = 0 if roles.has_frozen_encoder else state.kept(study.keep).round
@@ -54,9 +56,10 @@ def train_model(
     """
     study, checkpoint = federation.study, federation.checkpoints / files.STATE
     coordinator = federation.protection.coordinator(federation.aggregator, roster)
+    published = _weights_not_to_store(federation)
 
     def commit(state: State, warned: int) -> State:
-        save_state(checkpoint, state, federation.roles.frozen)
+        save_state(checkpoint, state, federation.roles.frozen, published)
         for warning in state.warnings[warned:]:
             warn(warning)
         if state.history and not coordinator.is_unfinished(state):
@@ -65,7 +68,7 @@ def train_model(
         return state
 
     if checkpoint.exists():
-        state = load_state(checkpoint)
+        state = load_state(checkpoint, federation.initial)
         check_not_shortened(federation.checkpoints.parent, state.last.round, study)
         if not coordinator.is_done(state):
             if study.method in SHIPPED and not coordinator.can_go_on_from(state):
@@ -89,3 +92,16 @@ def train_model(
     if coordinator.is_unfinished(state):
         state = commit(coordinator.finish(state), warned=len(state.warnings))
     return state
+
+
+def _weights_not_to_store(federation: Trainers) -> Tensors:
+    """Returns what the checkpoint of a fold or a baseline can take from the publisher's file.
+
+    That is the encoder's matrices, which are nearly all of its size. Its position embeddings are
+    resampled, and so could differ in rounding on the machine that resumes.
+    """
+    study, initial = federation.study, federation.initial
+    is_the_runs_own = not study.fold and federation.checkpoints.name == files.CHECKPOINT
+    if is_the_runs_own or not (is_published(study.model) and study.weights == "imagenet"):
+        return Tensors()
+    return initial.only(n for n in initial if n.startswith("backbone.") and initial[n].ndim == 2)

@@ -107,7 +107,8 @@ class RunFolder:
             return
         if not {"definition", "data"} <= mark.keys():
             raise formats.damaged(self / RUN_MARK)
-        check_unchanged(self.path, mark["definition"], definition_of(study), study.method)
+        definitions = mark["definition"], definition_of(study)
+        check_unchanged(self.path, *definitions, study.method, may_wait_longer=kind == "train")
         if fingerprint is not None:
             check_same_data(self.path, mark["data"], fingerprint)
         if (self / METRICS).exists() and isinstance(
@@ -181,7 +182,8 @@ class RunFolder:
             return None
         if not isinstance(results, RunResults):
             return results if self._has_whole_models(results) else None
-        has_rounds = results.stopped_early or results.last_round.round == study.rounds
+        has_stalled = results.stopped_early and results.settings["patience"] == study.patience
+        has_rounds = has_stalled or results.last_round.round == study.rounds
         # A study file with more rounds is of an extension that was interrupted.
         rounds = read_study_file(self / STUDY).get("rounds", 0)  # ε implies 0, which is left out
         was_extended = rounds != results.settings["rounds"]
@@ -255,6 +257,7 @@ def _lacks_something(results: Trained, study: Study) -> bool:
         or (study.pooling in WITH_A_FINDER and units and units[1] != study.unit_pooling)
         or (study.subgroup and results.kind == "federation" and not has_subgroups)
         or (results.is_cross_validated and study.rounds != results.settings["rounds"])
+        or (results.is_cross_validated and study.patience != results.settings["patience"])
     )
 
 

@@ -14,6 +14,7 @@ from oncofed.models.file import (
     write_model,
 )
 from oncofed.models.hub.names import shown
+from oncofed.models.input_check import InputCheck
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Fit, Trainers
 from oncofed.runs.folder import RunFolder
@@ -34,11 +35,10 @@ def write_models(
     if fitted.kept.round != last.round:
         models[files.LAST_MODEL] = last, f"the last round's, {role}", None
     for name, described in models.items():
-        metadata = _metadata(study, federation.model, account, *described)
         has_kept_encoder = name == files.MODEL or federation.roles.has_frozen_encoder
-        if has_kept_encoder:
-            metadata = metadata.model_copy(update={"input_check": fitted.input_check})
-        is_small = study.is_automatic and has_kept_encoder and name != files.MODEL
+        check = fitted.input_check if has_kept_encoder else None
+        metadata = _metadata(study, federation.model, account, check, *described)
+        is_small = study.rules.stores_heads_alone and has_kept_encoder and name != files.MODEL
         (write_head if is_small else write_model)(folder / name, described[0].weights, metadata)
     return {name: whose for name, (_, whose, _) in models.items()}
 
@@ -48,10 +48,10 @@ def deliver(
 ) -> dict[str, Failure]:
     """Gives the model to the sites that are left, and returns those that it did not reach."""
     study, kept, aggregator = federation.study, fitted.kept, federation.aggregator
-    metadata = _metadata(study, federation.model, account, kept, _role(federation), units)
-    metadata = metadata.model_copy(update={"input_check": fitted.input_check})
+    described = fitted.input_check, kept, _role(federation), units
+    metadata = _metadata(study, federation.model, account, *described)
     personal_heads = study.personal_heads and not study.fold  # a fold's are never used
-    personal_heads &= len(fitted.roster) > 1 or not study.is_automatic
+    personal_heads &= study.rules.has_personal_heads_at(len(fitted.roster))
     delivery = queries.Deliver(kept.weights, kept.accepted, metadata, personal_heads)
     present = [site for site in fitted.roster if site in aggregator.transport.members]
     return aggregator.total(delivery, present).failures
@@ -69,6 +69,7 @@ def _metadata(
     study: Study,
     model: Classifier,
     account: DataAccount,
+    input_check: InputCheck | None,
     snapshot: Snapshot,
     role: str,
     units: UnitScores | None,
@@ -85,5 +86,6 @@ def _metadata(
         ambiguous_classes=account.ambiguous_classes,
         trained_on=account.trained_on,
         appearances=account.appearances,
+        input_check=input_check,
         units=None if rule.get("threshold") is None else UnitRule(**rule),
     ).with_features_summed(model.features_summed)

@@ -6,6 +6,7 @@ has what each choice is worth.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oncofed.base.progress import announce
@@ -13,7 +14,7 @@ from oncofed.base.settings import lower_case
 from oncofed.data.settings import Preparation
 from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.study.given import GivenSettings
-from oncofed.study.recipes import FULL_PATIENCE, finds_lesions
+from oncofed.study.recipes import BRIEF_PATIENCE, FULL_PATIENCE, finds_lesions
 from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def with_choice(
     has_data: the study's DATA is at hand, which a real federation's is not.
     """
     given = with_recipe(given, begun)
-    if not (study := given.study()).is_automatic:
+    if not (study := given.study()).rules.chooses_encoder:
         return given
     if begun:
         is_chosen = "model" not in given.values and begun["model"] in (DEFAULT_ENCODER, _WITH_BOXES)
@@ -82,6 +83,17 @@ def with_choice(
     given = GivenSettings(chosen | given.values, given.files)
     if choice.reason:
         announce(in_words(choice, given.study()))
+    return given
+
+
+def with_rounds_asked_for(
+    given: GivenSettings, begun: Mapping[str, Any] | None, runs_own_file: Path
+) -> GivenSettings:
+    """Lets `--rounds` go on with a run that tried rounds only briefly, and stopped."""
+    named = {name for name in given.values if given.files.get(name) != runs_own_file}
+    was_brief = begun and (begun["recipe"], begun["patience"]) == ("auto", BRIEF_PATIENCE)
+    if was_brief and "rounds" in named - given.files.keys() and "patience" not in named:
+        return given.overridden({"patience": FULL_PATIENCE})
     return given
 
 
@@ -124,6 +136,16 @@ def choice_for(glance: "Glance", given: Mapping[str, Any]) -> Choice:
         else "which suits most single images. For mammograms, add --crop-breast"
     )
     return Choice(settings | {"pooling": "depths"}, reason)
+
+
+def with_encoder_of_slides(given: GivenSettings, begun: Mapping[str, Any] | None) -> GivenSettings:
+    """Has `embed` choose as `train` would. begun: the settings of the features that are there."""
+    from oncofed.data.checks.image_kind import Glance  # which imports numpy
+
+    if begun and begun["model"] != DEFAULT_ENCODER:
+        return given
+    chosen = choice_for(Glance("slides"), given.values).settings
+    return GivenSettings(chosen | given.values, given.files)
 
 
 def in_words(choice: Choice, study: Study) -> str:

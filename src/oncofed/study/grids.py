@@ -11,7 +11,7 @@ from oncofed.algorithms.settings import ChosenMethod
 from oncofed.base.files import absolute
 from oncofed.base.grouping import gather
 from oncofed.base.settings import AnyCase, Commas, Settings, comma_separated, lower_case
-from oncofed.federation.settings import Recipe
+from oncofed.federation.recipe import RecipeName
 from oncofed.models.hub.names import model_name
 
 DEFAULT_METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
@@ -90,7 +90,7 @@ class Comparison(GridSettings):
     scenarios: Annotated[tuple[str, ...], Commas] = Field(
         (), description="The scenarios to run, with commas; without any, sites are as in train."
     )
-    recipes: Annotated[tuple[Recipe, ...], Commas] = Field(
+    recipes: Annotated[tuple[RecipeName, ...], Commas] = Field(
         (), description="The recipes to run, with commas: auto, robust or paper."
     )
     sweep: BySetting = Field(

@@ -161,7 +161,9 @@ def _built_as(header: RunHeader) -> str:
 
 
 def _other_settings(header: RunHeader, study: Study) -> str:
-    chosen = choice_for(Glance(), {}).settings | {"recipe": "auto"} if study.is_automatic else {}
+    chosen = {}
+    if study.rules.chooses_encoder:
+        chosen = choice_for(Glance(), {}).settings | {"recipe": study.recipe}
     usual = Study(epsilon=study.epsilon, **chosen).model_dump(mode="json")
     changed = {
         n: v for n, v in header.study.items() if n not in _HAVE_OWN_LINE and v != usual.get(n)

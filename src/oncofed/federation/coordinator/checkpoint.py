@@ -1,14 +1,16 @@
 """The coordinator's whole state, and the one file that holds it between rounds."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torch import Tensor
+
 from oncofed.base import formats
-from oncofed.base.errors import DamagedError
+from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.formats import Stored
-from oncofed.base.tensor_file import read_tensors, write_tensors
+from oncofed.base.tensor_file import digest_of_tensors, read_tensors, write_tensors
 from oncofed.base.tensors import Tensors
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.federation.queries import Accepted
@@ -45,8 +47,14 @@ class State:
         return self.best if keep == "best" else self.last
 
 
-def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
-    """Writes the checkpoint. frozen: tensors that never change, and so are written only once."""
+def save_state(
+    path: Path, state: State, frozen: Collection[str] = (), published: Tensors | None = None
+) -> None:
+    """Writes the checkpoint.
+
+    frozen: tensors that never change, and so are written only once.
+    published: weights that `load_state` will be given again, and so need not be written at all.
+    """
 
     def stored(model: Snapshot) -> Stored:
         return {
@@ -59,7 +67,7 @@ def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
         }
 
     if frozen and not (path.exists() and path.with_name(_FROZEN).exists()):
-        write_tensors(path.with_name(_FROZEN), state.last.weights.only(frozen))
+        _write_frozen(path.with_name(_FROZEN), state.last.weights.only(frozen), published or {})
     values = {
         "frozen": bool(frozen),
         "last": stored(state.last),
@@ -78,7 +86,7 @@ def save_state(path: Path, state: State, frozen: Collection[str] = ()) -> None:
     write_tensors(path, tensors, {"state": json.dumps(formats.CHECKPOINT.stamped(values))})
 
 
-def load_state(path: Path) -> State:
+def load_state(path: Path, published: Tensors | None = None) -> State:
     tensors, metadata = read_tensors(path, DAMAGED)
 
     def snapshot(stored: Stored, weights: Tensors) -> Snapshot:
@@ -89,9 +97,9 @@ def load_state(path: Path) -> State:
 
     try:
         values = formats.CHECKPOINT.upgraded(json.loads(metadata["state"]), path)
-        frozen = (
-            read_tensors(path.with_name(_FROZEN), DAMAGED)[0] if values["frozen"] else Tensors()
-        )
+        frozen = Tensors()
+        if values["frozen"]:
+            frozen = _read_frozen(path.with_name(_FROZEN), published or Tensors())
         last = tensors.part("last")
         return State(
             last=snapshot(values["last"], frozen | last),
@@ -106,4 +114,28 @@ def load_state(path: Path) -> State:
 
 
 def last_round_in(path: Path) -> int | None:
-    return load_state(path).last.round if path.exists() else None
+    if not path.exists():
+        return None
+    try:
+        return json.loads(read_tensors(path, DAMAGED)[1]["state"])["last"]["round"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedError(f"{path} is not a checkpoint. {DAMAGED}") from error
+
+
+def _write_frozen(path: Path, frozen: Tensors, published: Mapping[str, Tensor]) -> None:
+    omitted = frozen.only(name for name in frozen if frozen[name] is published.get(name))
+    note = {"omitted": json.dumps(list(omitted)), "digest": digest_of_tensors(omitted)}
+    write_tensors(path, frozen.without(omitted), note if omitted else None)
+
+
+def _read_frozen(path: Path, published: Tensors) -> Tensors:
+    frozen, note = read_tensors(path, DAMAGED)
+    if "omitted" not in note:
+        return frozen
+    omitted = published.only(name for name in json.loads(note["omitted"]) if name in published)
+    if digest_of_tensors(omitted) != note["digest"]:
+        raise OncofedError(
+            f"{path.parent} cannot go on, since the encoder's published weights have changed "
+            "since it began. Train into a new --out."
+        )
+    return omitted | frozen

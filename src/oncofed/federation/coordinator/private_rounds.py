@@ -65,7 +65,8 @@ class PrivateCoordinator(Coordinator):
             return state
         memory = state.memory | {_TOTALS: torch.tensor(self._class_totals)}
         # Sites will solve further heads from it, or it will give the check of inputs.
-        if self._budget.tested_share or self._budget.has_ranks or self._settings.is_automatic:
+        budget = self._budget
+        if budget.tested_share or budget.has_ranks or self._settings.rules.checks_inputs:
             memory |= Tensors.join(**{SOLUTION: self._solution})
         return replace(state, memory=memory)
 
@@ -134,7 +135,7 @@ class PrivateCoordinator(Coordinator):
         if has_products := head.gains_from_products(noise := noise_std("products")):
             products = total(queries.SumProducts(weights, sharing, head.shrinkage_axes))
             with _one_thread():
-                head.whiten(products, noise, fully=self._settings.is_automatic)
+                head.whiten(products, noise, fully=self._settings.rules.whitens_fully)
         query = queries.SumContrasts(
             weights, sharing, head.shrinkage_axes, head.rates, not has_products, hazard=self._hazard
         )

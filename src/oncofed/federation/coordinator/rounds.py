@@ -310,7 +310,7 @@ class Coordinator:
         """Whether rounds train only a head that is solved already, and so gain mostly by luck."""
         settings = self._settings
         is_solved = settings.head == "closed-form" and self._roles.has_frozen_encoder
-        return settings.is_automatic and is_solved
+        return settings.rules.needs_clear_gain and is_solved
 
     def _reworded(self, warnings: list[str]) -> list[str]:
         """Says why validation fell short, where that is not for want of patients."""

@@ -13,6 +13,7 @@ from oncofed.data.examples import Examples
 from oncofed.federation.failures import Code, RefusalError
 from oncofed.federation.layouts import Layout, RunContext, layout_of
 from oncofed.federation.queries.bounds import are_bounded
+from oncofed.federation.recipe import RecipeRules
 from oncofed.federation.settings import Aim
 from oncofed.federation.site.site import Site
 from oncofed.models.names import HEAD_WEIGHT, weights_of
@@ -67,7 +68,7 @@ class ApprovedStudy(Protocol):
     @property
     def is_of_survival(self) -> bool: ...
     @property
-    def is_automatic(self) -> bool: ...
+    def rules(self) -> RecipeRules: ...
     @property
     def aim(self) -> Aim | None: ...
 

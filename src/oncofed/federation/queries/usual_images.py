@@ -24,7 +24,7 @@ class _UsualImagesQuery(WithWeights):
 
     @classmethod
     def is_part_of(cls, study: ApprovedStudy) -> bool:
-        return study.is_automatic
+        return study.rules.checks_inputs
 
     def is_well_formed(self, site: Site) -> bool:
         return not site.signature.bags and self.has_the_weights_of(site)

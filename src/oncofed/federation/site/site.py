@@ -218,7 +218,7 @@ class Site:
             self.settings,
             self.disclosed["validation"],
         )
-        if not settings.is_automatic:
+        if not settings.rules.corrects_shared_head:
             trials, penalty = [(training, validation)], settings.head_strength
             return mixed_head(model, self.head_inputs, training, trials, settings, penalty)
         model = model.on_every_feature()

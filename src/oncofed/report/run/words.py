@@ -10,6 +10,7 @@ from oncofed.report.targets import target_report
 from oncofed.runs.results import Evaluated, Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
+from oncofed.runs.results.survival import SurvivalResults
 
 _Z_95, _GOOD_AUC = 1.96, 0.9
 _FEW_IMAGES = 30  # of a class
@@ -184,9 +185,24 @@ def _which_round(results: RunResults) -> str:
         return f"that of round {last}, the last."
     stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     if not kept:
-        clearly = "clearly " * (results.settings["recipe"] == "auto")
+        clearly = "clearly " * results.rules.needs_clear_gain
         return f"round 0's closed-form head: no later round validated {clearly}better.{stop}"
     return f"that of round {kept} of {last}, the best on validation.{stop}"
+
+
+def when_it_makes_no_call(results: RunResults | SurvivalResults) -> str:
+    if results.data.bags:
+        return "It gives an answer for any slide, even of a class or kind that it has never seen."
+    if not results.checks_inputs:
+        return (
+            "The model makes no call on a blank image. It gives an answer for any other, even one "
+            "of a class or kind that it has never seen."
+        )
+    blurred = "" if results.privacy else ", too blurred,"
+    return (
+        f"The model makes no call on an image that is blank{blurred} or unlike those that trained "
+        "it. A disease that it has never seen can still pass for one that it knows."
+    )
 
 
 def how_it_was_split(results: Results) -> str:

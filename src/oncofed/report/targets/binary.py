@@ -126,7 +126,7 @@ class BinaryReport(TargetReport):
             else "not calibrated"
         )
         sentences = [f"Probabilities were {calibrated}, and the threshold was {rule}."]
-        if results.personal and settings["recipe"] == "auto":
+        if results.personal and results.rules.corrects_shared_head:
             sentences.append(CORRECTED_HEADS)
         elif results.personal:
             sentences.append(

@@ -126,7 +126,7 @@ class ClassesReport(TargetReport):
             else f"class with the highest ratio of its probability to {self.divisor}"
         )
         sentences = [f"Probabilities were {calibrated}, and the call was the {call}."]
-        if results.personal and results.settings["recipe"] == "auto":
+        if results.personal and results.rules.corrects_shared_head:
             sentences.append(CORRECTED_HEADS)
         elif results.personal:
             sentences.append(

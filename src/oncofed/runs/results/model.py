@@ -8,6 +8,7 @@ from pydantic import Field
 from oncofed.base.formats import Record
 from oncofed.data.account import SplitCounts
 from oncofed.federation.coordinator.history import RoundRecord
+from oncofed.federation.recipe import RULES, RecipeRules
 from oncofed.metrics.records import (
     CalibrationLine,
     Interval,
@@ -330,6 +331,10 @@ class RunResults(ModelResults):
             interval = self.seen.within_sites.unseen.interval
             return Measured(value=self.within_site_auc, interval=interval)
         return super().headline
+
+    @property
+    def rules(self) -> RecipeRules:
+        return RULES[self.settings["recipe"]]
 
     @property
     def kept_rounds(self) -> list[int]:

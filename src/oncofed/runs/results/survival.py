@@ -115,6 +115,9 @@ class SurvivalResults(SurvivalTest, OneModel):
     threshold: float = Field(description="The least risk of the high group.")
     alarms: list[str] = Field(description="The warnings that put the scores in doubt.")
     not_reached: list[str] = Field([], description="Real sites that lack a score or the model.")
+    checks_inputs: bool = Field(
+        False, description="The model withholds its call on an image unlike those of training."
+    )
     models: dict[str, str] = Field({}, description="Whom each of a run's model files is for.")
     weights_licence: str = "Not recorded."
     withdrawals: list[str] = Field([], description="Which models hold a former member's data.")

@@ -121,7 +121,7 @@ class Simulation(Federation):
         if has_site_models:
             averaged = evidence.predictions(replace(kept, accepted={}))
             self.outcomes.others[AVERAGED] = ImagePredictions(images, averaged)
-        if self.study.personal_heads and (len(self.sites) > 1 or not self.study.is_automatic):
+        if self.study.personal_heads and self.study.rules.has_personal_heads_at(len(self.sites)):
             self.outcomes.others[PERSONAL] = ImagePredictions(
                 images, evidence.predictions(kept, personal=True)
             )
@@ -210,7 +210,7 @@ class Simulation(Federation):
             name = f"{files.SITE_MODELS}/{self.numbers.get(site, 0)}-{safe_name(site)}.safetensors"
             role = self._site_models[name] = metadata.role if personal else f"for {site} only"
             path = RunFolder(self.checkpoints.parent).draft / name
-            is_small = self.study.is_automatic and not self.roles.has_site_models
+            is_small = self.study.rules.stores_heads_alone and not self.roles.has_site_models
             write = write_head if is_small else write_model
             write(path, weights, metadata.model_copy(update={"role": role}))
 

@@ -62,6 +62,7 @@ def finish(
             "alarms": alarms,
             "warnings": list(dict.fromkeys([*alarms, *findings.warnings, *doubts])),
             "models": models,
+            **({"checks_inputs": True} if fitted.input_check else {}),
             "weights_licence": modality_of(sites.model).licence(study.weights),
             "not_reached": sorted(
                 {*(() if study.secure_aggregation else findings.failures), *undelivered}
