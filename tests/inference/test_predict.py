@@ -61,7 +61,7 @@ def test_a_site_that_has_its_own_head_is_scored_by_it(runs, tmp_path, caplog):
 
 
 def test_a_site_of_one_of_several_tables_is_found_unless_two_share_its_name(tmp_path):
-    models = SiteModels(dict.fromkeys(["a: Leeds", "a: York", "b: York"], tmp_path))
+    models = SiteModels(dict.fromkeys(["a: Leeds", "a: York", "b: York"], tmp_path), tmp_path)
     assert models.owner_for("leeds", None) == "a: Leeds"
     assert models.owner_for("b: York", None) == "b: York"
     with pytest.raises(OncofedError, match='fits "a: York" and "b: York"'):

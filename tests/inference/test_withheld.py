@@ -12,6 +12,7 @@ from federations import Direct, run
 from making import DEVICE, in_this_process, rows_of, save, texture
 
 import oncofed
+from oncofed.base.files import digest_of
 from oncofed.base.tensors import Tensors
 from oncofed.federation.coordinator.input_check import from_sites
 from oncofed.models.file import read_model
@@ -78,6 +79,24 @@ def test_the_model_card_says_which_calls_are_withheld(trained, finished, tmp_pat
         cards.append((copy / "model-card.md").read_text("utf-8"))
     assert ["too blurred" in card for card in cards] == [True, False]
     assert ["gives an answer for any" in card for card in cards] == [False, True]
+
+
+def test_rounds_that_gain_nothing_leave_the_model_file_and_the_methods_say_so(trained, tmp_path):
+    folder = shutil.copytree(trained[0], tmp_path / "run")
+    assert oncofed.train(out=folder, rounds=4)["last_round"]["round"] == 4
+    assert digest_of(folder / "model.safetensors") == digest_of(trained[0] / "model.safetensors")
+    in_this_process("report", folder)
+    methods = (folder / "methods-paragraph.md").read_text("utf-8")
+    assert "the scores are of that head" in methods and "best smoothed" not in methods
+
+
+def test_a_few_strays_raise_no_alarm_on_the_rest(trained, images, tmp_path, caplog, capsys):
+    strays = [file for file, (_, code) in images.items() if code == 3]
+    good = hospital(tmp_path / "good", 5, 12)
+    in_this_process("predict", trained[0], good, *strays, out=tmp_path / "scores.csv")
+    said = "".join(capsys.readouterr()) + caplog.text
+    assert "As a whole" not in said and "look unlike" not in said
+    assert "of 12 images called cancer, and no call on 3 more" in said
 
 
 def test_a_strange_image_gets_no_call_alone_or_among_others(trained, images, tmp_path):

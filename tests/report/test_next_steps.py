@@ -54,3 +54,12 @@ def test_no_row_is_of_a_few_patients_or_of_one_sites_word_for_cancer(tmp_path, n
     data, positive = class_folders(tmp_path / "kinds", **kinds), list(kinds)[1:]
     found = oncofed.train(data, out=tmp_path / "run", positive=positive, **QUICK)
     assert found["subtypes"].keys() == {"ductal", "lobular"}
+
+
+def test_the_terminal_says_when_a_model_is_not_shown_to_beat_chance(tmp_path, capsys):
+    for name, blurs in {"alike": (1, 1), "unlike": (2.5, 0.6)}.items():
+        for n in range(100):
+            pixels = texture(n, blur=blurs[n % 2])
+            save(tmp_path / name / ("benign", "malignant")[n % 2] / f"{n}.png", pixels)
+        in_this_process("train", tmp_path / name, out=tmp_path / f"{name}-run", seed=1, **TINY)
+        assert ("better than chance" in capsys.readouterr().out) == (name == "alike")

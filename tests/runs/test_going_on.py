@@ -38,18 +38,20 @@ def test_rounds_that_are_asked_for_later_give_the_run_that_had_them_at_once(
     brief = oncofed.train(hospitals, out=later, **plain, **design)
     again = {"data": hospitals} | plain | design if names_the_data else {}
     longer = oncofed.train(out=later, rounds=12, **again)
-    assert brief["stopped_early"] and longer["last_round"]["round"] > brief["last_round"]["round"]
+    assert brief["stopped_early"] and longer["last_round"]["round"] == 12
     whole = oncofed.train(hospitals, out=at_once, rounds=12, **plain, **design)
     assert longer["last_round"] == whole["last_round"] and longer["baselines"] == whole["baselines"]
     assert rows_of(later / "predictions.csv") == rows_of(at_once / "predictions.csv")
     assert oncofed.train(out=later) == longer
 
 
-def test_patience_can_grow_but_never_shrink(hospitals, plain, tmp_path):
+def test_patience_can_grow_but_never_shrink(hospitals, plain, tmp_path, caplog):
     (file := tmp_path / "mine.toml").write_text("patience = 2")
     asked = {"data": hospitals, "out": tmp_path / "run", "config": file, "rounds": 7} | plain
     brief = oncofed.train(**asked)
     assert brief["stopped_early"] and oncofed.train(**asked) == brief
+    assert "No further round" not in caplog.text
+    assert oncofed.train(**asked | {"rounds": 9}) == brief and "patience=0" in caplog.text
     assert oncofed.train(patience=0, **asked)["last_round"]["round"] == 7
     with pytest.raises(OncofedError, match=r"patience = 0 \(now 2\)"):
         oncofed.train(**asked)

@@ -52,9 +52,9 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize(
     ("kind", "expected", "reason"),
     [
-        ("skin", (SMALL, "196x140", "depths", False), "neither mammograms nor"),
-        ("large", (SMALL, "308x154", "depths", False), "neither mammograms nor"),
-        ("tiny", (SMALL, 112, "depths", False), "neither mammograms nor"),
+        ("skin", (SMALL, "196x140", "depths", False), "other than mammograms"),
+        ("large", (SMALL, "308x154", "depths", False), "other than mammograms"),
+        ("tiny", (SMALL, 112, "depths", False), "other than mammograms"),
         ("tiles", (SMALL, 224, "tokens", False), "tiles of stained tissue"),
         ("films", (SMALL, "252x448", "masses", True), "look like mammograms"),
     ],
@@ -78,9 +78,9 @@ def test_the_users_settings_overrule_the_choice(data):
     assert gist(chosen(data=skin, model="resnet50")) == ("resnet50", 160, "multiscale", False)
     for asked in ({"weights": "none"}, {"batchnorm": "local"}, {"frozen_stages": 2}):
         assert gist(chosen(data=skin, **asked)) == gist(Study())
-    for asked in ({"rounds": 7}, {"method": "scaffold"}):
+    for asked, patience in (({"rounds": 7}, 0), ({"method": "scaffold"}, 5)):
         study = chosen(data=skin, **asked)
-        assert (study.model, study.patience, study.rounds) == (SMALL, 5, asked.get("rounds", 10))
+        assert (study.model, study.patience) == (SMALL, patience)
 
 
 @pytest.mark.parametrize("recipe", ["robust", "paper"])

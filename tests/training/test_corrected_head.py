@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from federations import Direct, run
-from making import TINY, rows_of, save, texture
+from making import TINY, in_this_process, rows_of, save, texture
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 from slides import NAMES, bag_table
@@ -54,7 +54,7 @@ def test_a_site_that_the_shared_head_fails_gets_its_own_unasked_and_a_small_one_
     )
     assert metrics["personal"]["small"]["test"] == pytest.approx(metrics["sites"]["small"]["test"])
     assert not list(folder.glob("site-models/*small*"))
-    assert "Sites also got heads of their own" in (folder / "report.html").read_text("utf-8")
+    assert "That was done for large, odd." in (folder / "report.html").read_text("utf-8")
 
 
 def test_an_own_head_is_a_small_file_that_reads_every_feature(trained):
@@ -86,6 +86,35 @@ def test_predict_and_evaluate_give_each_site_the_scores_of_its_own_head(trained,
         own["auc"] == pytest.approx(auc) and own["tp"] == metrics["personal"]["odd"]["test"]["tp"]
     )
     assert shared["auc"] == pytest.approx(metrics["sites"]["odd"]["test"]["auc"])
+
+
+def test_predict_reads_a_folders_table_as_evaluate_does(trained, tmp_path, caplog):
+    folder = site(tmp_path / "new", 7, 2, 2)
+    files = sorted(folder.rglob("*.png"))
+    rows = zip(files, ("odd", "small", "od"), strict=False)  # the fourth file has no row
+    lines = [f"{file.relative_to(folder)},{name},P{name}" for file, name in rows]
+    (table := folder / "labels.csv").write_text("\n".join(["path,site,patient", *lines]))
+    (folder / "notes.csv").write_text("day,remark\n1,calibrated")
+    model = oncofed.load_model(trained[0])
+    expected = [(row.head, row.patient, row.probability) for row in model.predict(table)]
+    for _ in range(2):  # the second time, beside its own output
+        in_this_process("predict", trained[0], folder, out=folder / "scores.csv")
+        *listed, unlisted = model.predict(folder)
+        assert [(row.head, row.patient) for row in listed] == [row[:2] for row in expected]
+        assert listed[0].probability == pytest.approx(expected[0][2]) and expected[0][0] == "odd"
+        assert (unlisted.path, unlisted.head) == (files[3], "shared")
+    assert 'scores od, which did not train this model. Did you mean "odd"?' in caplog.text
+    shutil.copy(table, folder / "older.csv")
+    assert not any(row.patient for row in model.predict(folder)) and "none is read" in caplog.text
+
+
+def test_an_evaluation_at_training_sites_by_their_own_heads_is_called_so(trained, tmp_path):
+    folder = shutil.copytree(trained[0], tmp_path / "run")
+    table, _ = table_of_tests(folder, tmp_path / "tests.csv")
+    assert "odd" in oncofed.evaluate(folder, table, find_copies=False)["own_heads"]
+    card = (folder / "model-card.md").read_text("utf-8")
+    assert "External, but at training sites, by sites' own heads" in card
+    assert "which also trained it" in (folder / "methods-paragraph.md").read_text("utf-8")
 
 
 def test_a_head_without_its_own_encoder_is_refused(trained, sites, tmp_path):

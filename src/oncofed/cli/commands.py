@@ -392,6 +392,7 @@ def export(
         external_data_of,
     )
     from oncofed.inference.loaded import LoadedModel
+    from oncofed.inference.site_models import SiteModels
 
     check_destination(onnx)
     loaded = LoadedModel(absolute(run), InferenceSettings())
@@ -410,6 +411,8 @@ def export(
     if data:
         say(f"Its weights are in {data.name}. Keep that beside it, under that name.")
     say("\n".join(describe_graph(loaded)))
+    if own := SiteModels.in_run(loaded.named).files:
+        say(f"This is the shared head. For a site's own, export a file like {min(own.values())}.")
 
 
 @command_with(app, ReportSettings, epilog="Example: oncofed report runs/first --no-report-images")

@@ -99,7 +99,11 @@ def write_and_show(
     said = []
     for column, (target, of_outcome) in scores.items():
         calls = [row.predicted for row in of_outcome if row.predicted is not None]
-        said.append(f"{column}: " * bool(column) + target.calls_in_words(calls, example))
+        summary = target.calls_in_words(calls, example)
+        if withheld := sum(row.withheld for row in of_outcome):
+            summary = f"{summary}, and no call on {withheld:,} more"
+            summary = summary if calls else f"No call on {counted(withheld, example)}"
+        said.append(f"{column}: " * bool(column) + summary)
     say("\n".join(said) + (f": {out}" if len(said) == 1 else f"\nAll scores: {out}"))
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from oncofed.base.formats import Stored
 from oncofed.base.progress import say
-from oncofed.base.wording import counted, duration, listed
+from oncofed.base.wording import counted, duration
 from oncofed.cli.survival_summary import show_survival
 from oncofed.cli.tables import MOST_SITES, show_table
 from oncofed.data.sources.labels import BARE_NUMBERS
@@ -30,6 +30,8 @@ from oncofed.report.run import (
 from oncofed.report.run.words import (
     confounding,
     headline_auc,
+    is_in_doubt,
+    scores_of_units,
     verdict,
     what_is_unscored,
     what_was_kept,
@@ -122,13 +124,12 @@ def _show_scores(results: OfOneModel) -> None:
         show_table(table)
     if results.subtypes:
         say(next_steps.subtypes_finding(results))
-    if results.has_noisy_scores:
+    if results.has_noisy_scores or is_in_doubt(results):
         say(f"\n{verdict(results)}")
     if unscored := what_is_unscored(results):
         print(unscored)
-    if units := results.units:
-        scores = ", ".join(f"{NAMES[s]} {estimate(units, s).text(2)}" for s in TESTED)
-        say(f"In {counted(units.test.images, 'unit')} by {listed(units.columns)}: {scores}.")
+    if results.units:
+        say(scores_of_units(results.units))
     if results.marks:
         say(marks.finding(results.marks))
     if results.at_prevalence or _has_custom_operating_points(results):

@@ -265,6 +265,7 @@ def write_evaluation(
     summary = summary_of_predictions(predictions, counts, seed=0)
     common |= {name: summary.alarms + common[name] for name in ("alarms", "warnings")}
     patients = per_patient(examples.images, predictions, seed=0)
+    common |= {"own_heads": made.own_heads} if made.own_heads else {}
     results = EvaluationResults(**summary.given | common, marks=marks, patients=patients)
     if known.alone:
         results = results.model_copy(update={"alone": compared(predictions, known.alone, seed=0)})
@@ -273,10 +274,7 @@ def write_evaluation(
     if (by_unit := units_for(scoring, metadata.architecture.pooling, images)).unit:
         stored = _stored_unit_threshold(metadata, by_unit)
         threshold = results.threshold if stored is None else stored
-        thresholds = known.unit_thresholds if threshold is not None else None
-        if threshold is not None and thresholds is None:
-            thresholds = np.nan_to_num(np.zeros(len(examples)) + made.own_thresholds, nan=threshold)
-        units = as_units(tested, by_unit, thresholds)
+        units = as_units(tested, by_unit, _unit_thresholds(threshold, made, known))
         results = results.model_copy(update={"units": units.results(by_unit, threshold, seed=0)})
     with folder.locked():
         shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
@@ -290,6 +288,18 @@ def write_evaluation(
         write_results(folder / files.METRICS, results)
         report(folder)
     return results
+
+
+def _unit_thresholds(
+    threshold: float | None, made: Predicted, known: KnownPredictions
+) -> np.ndarray | None:
+    """Returns the threshold of each image's unit: its fold's, its site's own, or the model's."""
+    if threshold is None:  # as for named classes
+        return None
+    if known.unit_thresholds is not None:
+        return known.unit_thresholds
+    own = np.broadcast_to(made.own_thresholds, len(made.predictions.labels))
+    return np.where(np.isnan(own), threshold, own)
 
 
 def _stored_unit_threshold(metadata: Metadata, settings: UnitSettings) -> float | None:

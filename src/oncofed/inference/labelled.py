@@ -37,12 +37,14 @@ class Predicted:
     problems: list[Problem] = field(default_factory=list)
     alarms: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    own_heads: list[str] = field(default_factory=list)  # the sites that were scored by theirs
 
 
 def predicted(loaded: LoadedModel, examples: Examples) -> Predicted:
-    owners, check = _owners_of(examples, loaded), loaded.metadata.input_check
+    site_models, check = SiteModels.in_run(loaded.named), loaded.metadata.input_check
+    owners = _owners_of(examples, site_models, loaded)
     with using(loaded.settings) as device, bar("Predicting", len(examples)) as advance:
-        models = _Models(loaded, device)
+        models = _Models(loaded, site_models, device)
         # Counting hits, and checking the images, need the features again.
         is_stored = check or any(image.boxes for image in examples.images)
         parts, thresholds = [], np.full(len(examples), np.nan)
@@ -69,7 +71,8 @@ def predicted(loaded: LoadedModel, examples: Examples) -> Predicted:
         whose = f"the {counted(int(here.sum()), 'image')} of {site}"
         of_its_images = list(compress(problems, here)), list(compress(places, here))
         alarms.append(alarm_on_shift(*of_its_images, check, whose))
-    warnings = [_on_own_heads(sorted(set(owners) - {""})), in_brief(problems)]
+    own_heads = sorted(set(owners.tolist()) - {""})
+    warnings = [_on_own_heads(own_heads), in_brief(problems)]
     return Predicted(
         predictions,
         lambda site: models.of(owner_at[site]).classifier,
@@ -78,14 +81,15 @@ def predicted(loaded: LoadedModel, examples: Examples) -> Predicted:
         problems,
         list(filter(None, alarms)),
         list(filter(None, warnings)),
+        own_heads,
     )
 
 
 class _Models:
     """The shared model on a device, and beside it one site's own at a time."""
 
-    def __init__(self, shared: LoadedModel, device: torch.device) -> None:
-        self._device, self._files = device, SiteModels.in_run(shared.named).files
+    def __init__(self, shared: LoadedModel, own: SiteModels, device: torch.device) -> None:
+        self._device, self._files = device, own.files
         self._shared, self._latest = self._placed(shared), dict[str, LoadedModel]()
 
     def of(self, owner: str) -> LoadedModel:
@@ -104,14 +108,14 @@ def _on_own_heads(sites: list[str]) -> str | None:
     if not sites:
         return None
     return (
-        f"Each of {some_of(sites)} is scored by its own head, under that head's threshold. For the "
-        "shared head, give model.safetensors in the place of the run's folder."
+        f"A site's own head, with its own threshold, scores the images of {some_of(sites)}. For "
+        "the shared head, give model.safetensors in the place of the run's folder."
     )
 
 
-def _owners_of(examples: Examples, loaded: LoadedModel) -> np.ndarray:
+def _owners_of(examples: Examples, models: SiteModels, loaded: LoadedModel) -> np.ndarray:
     """Returns the site whose own model scores each image, by its table's row; or else ""."""
-    models, owners = SiteModels.in_run(loaded.named), dict[str, str]()
+    owners = dict[str, str]()
     sites = [site_in(i.cells, loaded.settings) if models.files else "" for i in examples.images]
     for site in set(sites):
         owners[site] = models.owner_for(site, "DATA") or ""

@@ -5,22 +5,66 @@ from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
+from oncofed.base.progress import announce
+from oncofed.base.wording import some_of
 from oncofed.data.records import Cells, Entry
 from oncofed.data.settings import SourceSettings
+from oncofed.data.sources.folder_tables import likely_tables
 from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
 from oncofed.data.sources.locate import Locator
 from oncofed.data.tables.clinical import ClinicalTable
-from oncofed.data.tables.columns import read_paths
+from oncofed.data.tables.columns import NoHeaderError, read_paths
+
+_OF_OUR_OUTPUTS = {"predicted", "risk_group"}  # columns
 
 
-def entries_in(path: Path, settings: SourceSettings) -> list[tuple[Entry, Cells]]:
-    """Lists each file with its row's cells, and those of its patient in any --clinical table."""
+def entries_in(
+    path: Path, settings: SourceSettings, *, reads_folders_table: bool = False
+) -> list[tuple[Entry, Cells]]:
+    """Lists each file with its row's cells, and those of its patient in any --clinical table.
+
+    reads_folders_table: a folder's files take their cells from a table that lies in it.
+    """
     listed = list(_listed(path, settings))
+    if reads_folders_table and path.is_dir():
+        rows = _rows_in_folder(path, {entry.path for entry, _ in listed}, settings)
+        listed = [rows.get(entry.path, (entry, cells)) for entry, cells in listed]
     if settings.clinical:
         listed, warnings = ClinicalTable(settings).with_cells(path, listed)
         for warning in warnings:
             log.warning(f"{path}: {warning}")
     return listed
+
+
+def _rows_in_folder(
+    folder: Path, files: set[Path], settings: SourceSettings
+) -> dict[Path, tuple[Entry, Cells]]:
+    """Returns each file's row in the one table of the folder that names any of them."""
+    tables = {}
+    for table in likely_tables(list_folder(folder)):
+        if str(table) == settings.clinical or table.suffix.lower() == ".txt":
+            continue
+        try:
+            rows = {row[0].path: row for row in _listed(table, settings) if row[0].path in files}
+        except NoHeaderError:  # it names no files
+            continue
+        except OncofedError as error:
+            log.warning(f"The folder's table is not read. {error}")
+            continue
+        if any(cells and not _OF_OUR_OUTPUTS & {*cells} for _, cells in rows.values()):
+            tables[table] = rows
+    if len(tables) > 1:
+        log.warning(
+            f"{folder} holds several tables of its files ({some_of([t.name for t in tables])}), so "
+            "none is read. For its patients and sites, give one of them in the folder's place."
+        )
+    if len(tables) != 1:
+        return {}
+    ((table, rows),) = tables.items()
+    announce(f"Reading patients, sites and other columns from {table}.")
+    if settings.patient_pattern:  # which the user gave, and so comes first
+        return {file: (Entry(file, ""), cells) for file, (_, cells) in rows.items()}
+    return rows
 
 
 def _listed(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells]]:

@@ -120,14 +120,23 @@ class Model:
         rows: dict[int, Prediction] = {}
         for owner, group in by_owner.items():  # one site's model in memory at a time
             path, settings = self._site_models.files.get(owner or ""), self._loaded.settings
-            rows |= (Model(LoadedModel(path, settings)) if path else self)._of_listed(group, maps)
+            model, whose = Model(LoadedModel(path, settings)) if path else self, ""
+            if owner or len(by_owner) > 1:
+                whose = f" of {owner}" if owner else " that the shared head scores"
+                model._announce_head(owner, len(group))
+            rows |= model._of_listed(group, maps, whose)
         return [rows[place] for place in sorted(rows)]
+
+    def _announce_head(self, owner: str | None, n_examples: int) -> None:
+        head = f"The own head of {owner}" if owner else "The shared head"
+        at = "" if self.threshold is None else f", at a threshold of {self.threshold:.3g}"
+        announce(f"{head} scores {counted(n_examples, self.example)}{at}.")
 
     def _listed(self, paths: Iterable[PathLike]) -> list[ListedExample]:
         """Lists every example before any work, since a pattern that misses one path is an error."""
         settings, listed = self._loaded.settings, list[ListedExample]()
         for item in map(absolute, paths):
-            rows = list(entries_in(item, settings))
+            rows = list(entries_in(item, settings, reads_folders_table=True))
             for (entry, cells), values in zip(rows, self._covariates_in(item, rows), strict=True):
                 row = Prediction(
                     entry.path,
@@ -158,25 +167,27 @@ class Model:
             )
             return {None: listed}
         owners = {site: models.owner_for(site, table) for site, table in sites.items()}
-        if others := [site for site, owner in owners.items() if not owner]:
+        if strangers := [s for s, owner in owners.items() if not (owner or models.trained(s))]:
             log.warning(
-                f"The shared head scores {some_of(others)}, since only "
-                f"{some_of(list(models.files))} have their own."
-                + did_you_mean(others[0], models.files)
+                f"The shared head scores {some_of(strangers)}, which did not train this model."
+                + did_you_mean(strangers[0], models.sites)
             )
         return {
             owner: [replace(item, row=replace(item.row, head=owner or SHARED)) for item in group]
             for owner, group in gather(listed, lambda item: owners.get(item.row.site or "")).items()
         }
 
-    def _of_listed(self, listed: list[ListedExample], maps: Path | None) -> dict[int, Prediction]:
+    def _of_listed(
+        self, listed: list[ListedExample], maps: Path | None, whose: str
+    ) -> dict[int, Prediction]:
+        """whose: words that tell these images from any others that were given."""
         if not isinstance(model := self._loaded.classifier, ImageClassifier):
             return predict_slides(self._loaded, listed, maps)
-        rows = self._of_images(model, listed, maps)
+        rows = self._of_images(model, listed, maps, whose)
         return {item.place: row for item, row in zip(listed, rows, strict=True)}
 
     def _of_images(
-        self, model: ImageClassifier, listed: list[ListedExample], maps: Path | None
+        self, model: ImageClassifier, listed: list[ListedExample], maps: Path | None, whose: str
     ) -> list[Prediction]:
         settings = self._loaded.settings
         threads, rows = min(settings.reading_threads, MOST_DECODERS), list[Prediction]()
@@ -189,12 +200,17 @@ class Model:
                 inputs = [item for item in batch if isinstance(item, _ModelInput)]
                 scored = self._scored(model, inputs, maps, seen)
                 for item in batch:
-                    if isinstance(item, _ModelInput) and len(rows) in sample:
+                    if not isinstance(item, _ModelInput):
+                        rows.append(item)
+                        continue
+                    row = next(scored)
+                    if len(rows) in sample and not row.withheld:  # which has its own message
                         measures.append(measured(item.pixels))
-                    if isinstance(item, _ModelInput) and item.whole:
+                    if item.whole:
                         films[len(rows)] = item.whole.film
-                    rows.append(next(scored) if isinstance(item, _ModelInput) else item)
-        known, subject = self._loaded.metadata.appearances, f"these {counted(len(rows), 'image')}"
+                    rows.append(row)
+        known = self._loaded.metadata.appearances
+        subject = f"{'the' if whose else 'these'} {counted(len(rows), 'image')}{whose}"
         alarm = domain_shift_warning(np.array(measures), known, subject) if len(rows) > 1 else None
         check = self._loaded.metadata.input_check
         if alarm := alarm or alarm_on_shift(seen.problems, seen.places, check, subject):

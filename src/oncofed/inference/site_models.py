@@ -2,7 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -10,7 +12,9 @@ from safetensors import SafetensorError, safe_open
 from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.wording import listed
 from oncofed.data.sources.labels import plain
-from oncofed.runs.folder import MODEL, SITE_MODELS
+from oncofed.runs.folder import METRICS, MODEL, SITE_MODELS
+from oncofed.runs.results import read_results
+from oncofed.runs.results.model import ModelResults
 
 SHARED = "shared"  # names the head of a row whose site has none of its own
 _AT_A_REAL_SITE = f"personal/{MODEL}"
@@ -22,12 +26,24 @@ class SiteModels:
     """The model files that a run's sites have of their own."""
 
     files: dict[str, Path]  # by the site's name in its run
+    run: Path
 
     @classmethod
     def in_run(cls, run: Path) -> "SiteModels":
         """Finds the sites' models in a run's folder. A model file named by itself has none."""
         paths = [*sorted(run.glob(f"{SITE_MODELS}/*.safetensors")), *run.glob(_AT_A_REAL_SITE)]
-        return cls({site: path for path in paths if (site := _site_of(path))})
+        return cls({site: path for path in paths if (site := _site_of(path))}, run)
+
+    @cached_property
+    def sites(self) -> list[str]:
+        """All the run's sites that its folder knows of, with or without a model of their own."""
+        with suppress(OncofedError):
+            if isinstance(results := read_results(self.run / METRICS), ModelResults):
+                return list(dict.fromkeys([*self.files, *results.sites]))
+        return list(self.files)
+
+    def trained(self, site: str) -> bool:
+        return any(plain(site) in (plain(n), plain(n.partition(": ")[2])) for n in self.sites)
 
     def owner_for(self, site: str, table: Path | str | None) -> str | None:
         """Returns the run's name for the site in a table's cell, if that has a model of its own.

@@ -15,7 +15,7 @@ from oncofed.models.input_check import InputCheck, Problem, distances_of, proble
 
 _AT_ONCE = 64  # images
 _FEWEST_FOR_A_SHIFT = 10
-_TOO_MANY = 0.1  # of the images
+_TOO_MANY, _MOST_STRAYS = 0.1, 4  # a share of the images; and a number, for a small set
 _IN_BRIEF = {
     Problem.BLANK: "blank",
     Problem.BLURRED: "too blurred",
@@ -56,7 +56,8 @@ def alarm_on_shift(
     """Warns of a set of images that is unlike training as a whole. whose: words for them."""
     if not check or len(problems) < _FEWEST_FOR_A_SHIFT:
         return None
-    is_often = sum(problem > Problem.BLANK for problem in problems) > _TOO_MANY * len(problems)
+    n_strange = sum(problem > Problem.BLANK for problem in problems)
+    is_often = n_strange > max(_TOO_MANY * len(problems), _MOST_STRAYS)
     if not (is_often or check.is_shifted(torch.stack(list(places)))):
         return None
     return (
@@ -70,7 +71,10 @@ def in_brief(problems: Sequence[Problem]) -> str | None:
     """Says how many of an evaluation's images would get no call."""
     if not (counts := Counter(filter(None, problems))):
         return None
-    parts = [f"{number:,} {_IN_BRIEF[problem]}" for problem, number in sorted(counts.items())]
+    parts = [
+        f"{number:,} {'is' if number == 1 else 'are'} {_IN_BRIEF[problem]}"
+        for problem, number in sorted(counts.items())
+    ]
     return (
         f"`oncofed predict` would make no call on {counted(counts.total(), 'image')}: "
         f"{listed(parts)}. The scores include them, so that no hard case drops out. The column "

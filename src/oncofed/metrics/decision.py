@@ -76,7 +76,7 @@ def _threshold_logit(
         return others.quantile(settings.target_specificity), None
     if others and cancers:
         return _balanced_logit(counts, neutral_logit), None
-    cure = "More validation images (--validation-share) would give the one asked for."
+    cure = "More validation images (--validation-share) would give a better one."
     # A model underrates new cancers when it has seen few, so lean on the class that is known.
     if others:
         return min(neutral_logit, others.quantile(_ONE_SIDED)), (

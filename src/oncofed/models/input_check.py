@@ -34,7 +34,8 @@ class Problem(IntEnum):
             "it is blank",
             "it has far less fine detail than the training images, and so is too blurred to judge "
             "or of another kind",
-            "it is unlike the training images: of another kind, from another device, or blurred",
+            "it is unlike the training images. It may be of another kind, from another device, "
+            "blurred, or only unusual",
         )[self]
 
 
@@ -50,9 +51,10 @@ class InputCheck(Settings):
     centre: tuple[float, ...]
     scale: tuple[float, ...]
     shrinkage_axes: tuple[tuple[float, ...], ...] = ()
-    usual_distance: float = 0
-    most_distance: float = 0
-    usual_offset: float = 0
+    # These are floats even by default, so that a check that is read back gives the same file.
+    usual_distance: float = 0.0
+    most_distance: float = 0.0
+    usual_offset: float = 0.0
     least_sharpness: float | None = None
 
     def standardised(self, features: Tensor) -> Tensor:

@@ -61,6 +61,7 @@ def finished_or(
         folder.check(study, fingerprint, kind)
         if finished := folder.finished(study):
             log.info(f"{folder.path} is already finished.")
+            _explain_rounds_not_run(finished, study)
             results = amend(cast(_Results, finished))  # whose outcome `check` has compared
         else:
             results = work()
@@ -69,6 +70,15 @@ def finished_or(
                 shutil.rmtree(folder / files.PICTURES, ignore_errors=True)
             folder.draw(report)
     return results
+
+
+def _explain_rounds_not_run(results: Trained, study: Study) -> None:
+    if isinstance(results, RunResults) and study.rounds > results.settings["rounds"]:
+        place = "" if results.kind == "train" else ", with a new --out"
+        log.warning(
+            f"No further round was run, since this run stopped early after round "
+            f"{results.last_round.round}. To run them all, add --patience 0{place}."
+        )
 
 
 def _amended(

@@ -14,7 +14,7 @@ from oncofed.base.settings import lower_case
 from oncofed.data.settings import Preparation
 from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.study.given import GivenSettings
-from oncofed.study.recipes import BRIEF_PATIENCE, FULL_PATIENCE, finds_lesions
+from oncofed.study.recipes import FULL_PATIENCE, finds_lesions
 from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
@@ -76,9 +76,10 @@ def with_choice(
         return given
     choice = choice_for(glance, given.values)
     chosen = dict(choice.settings)
-    # Attention learns slowly, and a user who asks for rounds wants more than a brief try.
-    has_bags = glance.kind in ("slides", "features") or study.bag
-    if (has_bags or _asks_for_rounds(given, study)) and not study.epsilon:
+    has_bags = glance.kind in ("slides", "features") or study.bag  # whose attention learns slowly
+    if _asks_for("rounds", given, study):
+        chosen["patience"] = 0
+    elif (has_bags or _asks_for("method", given, study)) and not study.epsilon:
         chosen["patience"] = FULL_PATIENCE
     given = GivenSettings(chosen | given.values, given.files)
     if choice.reason:
@@ -89,20 +90,18 @@ def with_choice(
 def with_rounds_asked_for(
     given: GivenSettings, begun: Mapping[str, Any] | None, runs_own_file: Path
 ) -> GivenSettings:
-    """Lets `--rounds` go on with a run that tried rounds only briefly, and stopped."""
+    """Has a run of the recipe auto train all the `--rounds` that it is given later."""
     named = {name for name in given.values if given.files.get(name) != runs_own_file}
-    was_brief = begun and (begun["recipe"], begun["patience"]) == ("auto", BRIEF_PATIENCE)
-    if was_brief and "rounds" in named - given.files.keys() and "patience" not in named:
-        return given.overridden({"patience": FULL_PATIENCE})
+    may_stop = begun and begun["recipe"] == "auto" and begun["patience"]
+    if may_stop and "rounds" in named - given.files.keys() and "patience" not in named:
+        return given.overridden({"patience": 0})
     return given
 
 
-def _asks_for_rounds(given: GivenSettings, study: Study) -> bool:
-    """Says whether the user named the rounds or the method. A run's study file names everything."""
-    return any(
-        name not in given.files or getattr(study, name) != Study.model_fields[name].default
-        for name in given.values.keys() & {"rounds", "method"}
-    )
+def _asks_for(name: str, given: GivenSettings, study: Study) -> bool:
+    """Says whether the user chose a setting. A run's study file names even the defaults."""
+    is_usual = getattr(study, name) == Study.model_fields[name].default
+    return name in given.values and not (name in given.files and is_usual)
 
 
 def choice_for(glance: "Glance", given: Mapping[str, Any]) -> Choice:
@@ -131,7 +130,7 @@ def choice_for(glance: "Glance", given: Mapping[str, Any]) -> Choice:
     if glance.kind == "tiles":
         return Choice(settings, "since these look like tiles of stained tissue")
     reason = (
-        "since these look like neither mammograms nor stained tissue"
+        "which suits photographs and scans other than mammograms and stained tissue"
         if glance.size
         else "which suits most single images. For mammograms, add --crop-breast"
     )

@@ -27,9 +27,12 @@ class LesionWords(ImageWords):
         return [network, finder, *views]
 
     def pictures_caption(self, mapped: str) -> str:
+        boxes = "Green boxes are those that were given."
+        if self.settings["pooling"] == "masses":
+            boxes = "This finder has seen no real mass, and often marks muscle or dense tissue."
         return (
-            "Each whole film, beside the finder's map on the image as the model sees it. The "
-            "orange ring is the most suspicious place, yellow ones are lesser, and green boxes are "
-            "those that were given. Every film has a ring, even one without any lesion. A film's "
-            "own labels are not hidden, and may name the patient."
+            "Each whole film, beside the finder's map on the image as the model sees it, which may "
+            "be mirrored. The orange ring is the most suspicious place, and yellow ones are "
+            f"lesser. {boxes} Every film has a ring, even one without any lesion. Text on a film "
+            "is not hidden, and may name the patient."
         )

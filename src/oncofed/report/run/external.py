@@ -16,7 +16,7 @@ from oncofed.report.survival import words as of_survival
 from oncofed.report.table import Table
 from oncofed.report.targets import target_report
 from oncofed.runs import folder as files
-from oncofed.runs.results import Evaluated, read_results
+from oncofed.runs.results import Evaluated, Trained, read_results
 from oncofed.runs.results.model import EvaluationResults, OfOneModel, RunResults
 
 
@@ -78,7 +78,9 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
     for name, external in evaluations.by_name.items():
         assert isinstance(external, EvaluationResults)  # since it is of the same model
-        doubts = ", with an alarm" * bool(external.alarms)
+        doubts = ", but at training sites" * _is_at_training_sites(external, results)
+        doubts += ", by sites' own heads" * bool(external.own_heads)
+        doubts += ", with an alarm" * bool(external.alarms)
         doubts += ", not searched for copies" * (
             not (external.data.searched_for_copies or external.data.bags or external.is_from_sums)
         )
@@ -90,6 +92,11 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     whole = Table([*header, "Calibration slope"], [_row(*row) for row in rows], caption)
     twice = ["Groups"] * all(row[1] == row[2] for row in whole.rows)
     return whole.without(*twice, *target_report(results).lacking_columns)
+
+
+def _is_at_training_sites(external: Evaluated, results: Trained) -> bool:
+    """Goes by names. One alone may be only a folder's, such as "images"."""
+    return len(external.sites) > 1 and external.sites.keys() <= results.sites.keys()
 
 
 def _row(title: str, results: OfOneModel) -> list[object]:
@@ -109,6 +116,14 @@ def _name(results: Evaluated) -> str:
     name = " + ".join(sites) if len(sites) <= 3 else f"{sites[0]} and {len(sites) - 1} other sites"
     excluded = results.settings.get("exclude")
     return f"{name}, without {listed(excluded)}" if excluded else name
+
+
+def described_for(results: Trained, name: str, external: Evaluated) -> str:
+    """Adds to `described` what would make the evaluation less external than it sounds."""
+    text = described(name, external)
+    text += ", which also trained it" * _is_at_training_sites(external, results)
+    has_own_heads = isinstance(external, EvaluationResults) and external.own_heads
+    return text + ", with the sites' own heads" * bool(has_own_heads)
 
 
 def described(name: str, results: Evaluated) -> str:

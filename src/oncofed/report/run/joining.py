@@ -9,6 +9,7 @@ from oncofed.report.scores import NAMES, WITH_INTERVALS, auc_gain, estimate, gai
 from oncofed.report.table import Estimate, Table
 from oncofed.runs.results.model import Baseline, EvaluationResults, Gain, RunResults
 
+_FEW_CASES = 5
 _NONE = Estimate(None, None)
 _ALONE_WITH_NOISE = (
     "Here a site alone has the same noise as in the study, which it would not need by itself. So "
@@ -72,20 +73,40 @@ def own_heads(results: RunResults) -> str:
     if not ((mean := results.mean_of_sites) and has_own_heads(results)):
         return ""
     return (
-        "The scores above are of the shared model, which is the one for a new hospital. Sites "
-        "also got heads of their own, with which the mean of the sites' AUCs is "
-        f"{_measured(mean.personal).text(2)}, against {_measured(mean.shared).number(2)}. "
+        "The scores above are of the shared model, which is the one for a new hospital. Sites can "
+        "also get heads of their own: last layers that are fitted to their own patients. "
+        f"That was done for {some_of(_with_own_heads(results))}"
+        f"{', in at least one fold' * results.is_cross_validated}. With those heads, the mean of "
+        f"the sites' AUCs is {_measured(mean.personal).text(2)}, against "
+        f"{_measured(mean.shared).number(2)}. {_caution_on_the_mean(results)}"
         "A site's own head scores new images wherever their table names that site."
+    )
+
+
+def _caution_on_the_mean(results: RunResults) -> str:
+    sites = results.mean_of_sites.sites if results.mean_of_sites else []
+    scored = {site: results.personal[site].test.sizes for site in sites}
+    rough = [site for site, sizes in scored.items() if min(filter(None, sizes)) < _FEW_CASES]
+    if not rough:
+        return ""
+    return (
+        f"That mean is rough, since a class has under {_FEW_CASES} test {results.data.noun}s at "
+        f"{some_of(rough)}. "
     )
 
 
 def has_own_heads(results: RunResults) -> bool:
     """Says whether any site's scores differ from the shared head's."""
+    return bool(_with_own_heads(results))
+
+
+def _with_own_heads(results: RunResults) -> list[str]:
     shared = results.seen.sites if results.seen else results.sites
-    return any(
-        site not in shared or not isclose(own.test.loss or 0, shared[site].test.loss or 0)
+    return [
+        site
         for site, own in results.personal.items()
-    )
+        if site not in shared or not isclose(own.test.loss or 0, shared[site].test.loss or 0)
+    ]
 
 
 def findings(results: RunResults) -> str:
@@ -100,7 +121,8 @@ def findings(results: RunResults) -> str:
             sentences.append(
                 f"The mean of the sites' AUCs is {_measured(mean.personal).number()}, against "
                 f"{_measured(mean.alone).number()} alone: a gain of "
-                f"{_measured(mean.over_alone, signed=True).text()}."
+                f"{_measured(mean.over_alone, signed=True).text()}. "
+                f"{_caution_on_the_mean(results)}".strip()
             )
     if baselines := results.baselines:
         how = "Using the others' model" if results.seen else "With the shared model, joining"

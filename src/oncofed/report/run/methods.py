@@ -4,7 +4,7 @@ from oncofed.base.wording import counted, listed
 from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
 from oncofed.report.run import covariates, folds, joining, privacy
-from oncofed.report.run.external import Evaluations, described
+from oncofed.report.run.external import Evaluations, described_for
 from oncofed.report.run.words import cohort, method_title, unit_of
 from oncofed.report.targets import target_report
 from oncofed.runs.results import Trained
@@ -21,7 +21,7 @@ def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
 
 
 def external(results: Trained, evaluations: Evaluations) -> str:
-    sets = [described(name, scores) for name, scores in evaluations.by_name.items()]
+    sets = [described_for(results, *named) for named in evaluations.by_name.items()]
     return bool(sets) * (
         f"The {'final ' * results.is_cross_validated}model was also tested on external data, "
         f"with nothing fitted anew: {'; '.join(sets)}."
@@ -185,7 +185,19 @@ def training(results: RunResults) -> list[str]:
         return [*sentences, "The last round was kept."]
     if all(record.validation.selection_score is None for record in results.history):
         return [*sentences, "Validation could not rank the rounds, so the last one was kept."]
-    return [*sentences, "The round with the best smoothed validation AUC was kept."]
+    return [*sentences, *_which_round_was_kept(results)]
+
+
+def _which_round_was_kept(results: RunResults) -> list[str]:
+    rule = "The round with the best smoothed validation AUC was kept."
+    if results.needed_a_clear_gain:
+        rule = (
+            "A round took the place of the best model so far only if its smoothed validation AUC "
+            "was higher by more than noise would explain."
+        )
+    if any(results.kept_rounds):
+        return [rule, "" if results.folds else f"That was round {results.selected_round}."]
+    return [rule, "No round improved on the closed-form head, so the scores are of that head."]
 
 
 def _what_stayed_frozen(stages: int | str) -> str:

@@ -2,9 +2,10 @@
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
+from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
-from oncofed.report.scores import estimate, measured
+from oncofed.report.scores import NAMES, estimate, measured
 from oncofed.report.table import Estimate
 from oncofed.report.targets import target_report
 from oncofed.runs.results import Evaluated, Results
@@ -125,6 +126,17 @@ def verdict(results: OfOneModel) -> str:
     return text
 
 
+def is_in_doubt(results: OfOneModel) -> bool:
+    """Says whether a test that has an AUC fails to show that the model beats chance."""
+    auc = headline_auc(results)
+    return None not in (results.test.auc, auc.value) and not _beats_chance(results, auc)
+
+
+def scores_of_units(units: UnitScores) -> str:
+    scores = ", ".join(f"{NAMES[name]} {estimate(units, name).text(2)}" for name in TESTED)
+    return f"By {listed(units.columns)}, of which there are {units.test.images:,}: {scores}."
+
+
 def calibration_caution(results: OfOneModel) -> str:
     """Returns a sentence if the test shows that the probabilities are clearly miscalibrated."""
     if not (line := results.calibration):
@@ -161,6 +173,8 @@ def what_was_done(results: OfOneModel) -> str:
     how = (
         f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
     )
+    if rounds and not any(results.kept_rounds):
+        how = f"head only, after trying {how}"
     folds = f" · {len(results.folds)} folds{' of sites' if results.seen else ''}"
     folds = folds if results.folds else " · cross-validated" * results.is_cross_validated
     return f"{model} · {sites} · {how} · {settings['recipe']} recipe{folds}"
@@ -183,10 +197,13 @@ def _which_round(results: RunResults) -> str:
     is_unranked = kept == last and results.history[-1].validation.selection_score is None
     if results.settings["keep"] == "last" or is_unranked:
         return f"that of round {last}, the last."
-    stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     if not kept:
-        clearly = "clearly " * results.rules.needs_clear_gain
-        return f"round 0's closed-form head: no later round validated {clearly}better.{stop}"
+        clearly = "clearly " * results.needed_a_clear_gain
+        return (
+            "a last layer that was solved once from the sites' sums. Training it for "
+            f"{counted(last, 'round')} did not {clearly}improve on that."
+        )
+    stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     return f"that of round {kept} of {last}, the best on validation.{stop}"
 
 

@@ -284,6 +284,7 @@ class EvaluationResults(ModelResults):
     study: str | None = Field(None, description="Its name at the real sites that tested it.")
     not_reached: list[str] = Field([], description="Real sites that lack a score or the model.")
     alone: Baseline | None = Field(None, description="A real site's model of its own data alone.")
+    own_heads: list[str] = Field([], description="The sites that their own heads scored.")
 
     @property
     def is_from_sums(self) -> bool:
@@ -335,6 +336,13 @@ class RunResults(ModelResults):
     @property
     def rules(self) -> RecipeRules:
         return RULES[self.settings["recipe"]]
+
+    @property
+    def needed_a_clear_gain(self) -> bool:
+        """Whether a round was kept only if it beat the solved head by more than luck would."""
+        has_only_a_head = self.settings["frozen_stages"] == "all" and not self.data.bags
+        is_solved = self.settings["head"] == "closed-form"
+        return self.rules.needs_clear_gain and has_only_a_head and is_solved
 
     @property
     def kept_rounds(self) -> list[int]:
