@@ -150,13 +150,8 @@ class Defaults(Bench):
             with tempfile.TemporaryDirectory() as folder:
                 now = self.seconds(root, name, run := Path(folder) / "now")
                 bare = seconds_of_a_pass(run)
-                print(row_of(name, f"{now:.0f} s", f"{bare:.0f} s"), flush=True)
-                print(
-                    row_of(
-                        name, "", "", f"{self.seconds(earlier, name, Path(folder) / 'then'):.0f} s"
-                    ),
-                    flush=True,
-                )
+                then = self.seconds(earlier, name, Path(folder) / "then")
+                print(row_of(name, *(f"{taken:.0f} s" for taken in (now, bare, then))), flush=True)
 
     def seconds(self, tree, name, out):
         variables = os.environ | {"PYTHONPATH": str(tree / "src"), "ONCOFED_CACHE": f"{out}-cache"}
