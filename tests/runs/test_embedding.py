@@ -161,10 +161,11 @@ def test_two_sites_slides_of_one_number_stay_two_slides(tmp_path, heading, own):
         oncofed.load_model(tmp_path / "run", site_column="ward").predict(table)
 
 
-def test_embed_chooses_as_train_does_but_keeps_a_folders_own_encoder(slides, tmp_path):
+def test_embed_chooses_as_train_does_unless_the_folder_holds_resnets_features(slides, tmp_path):
     one, other = slides / "benign/b0.tiff", slides / "malignant/m0.tiff"
     quick = {"image_size": 56, "threads": 1} | TILED
     assert "dinov2-small" in oncofed.embed(one, tmp_path / "new", **quick)["encoder"]
     assert "dinov2-small" in oncofed.embed(other, tmp_path / "new", **quick)["encoder"]
-    first = oncofed.embed(one, tmp_path / "old", model="resnet18", **quick)["encoder"]
-    assert oncofed.embed([one, other], tmp_path / "old", **quick)["encoder"] == first
+    for place, below in (("old", ""), ("nested", "case-1")):
+        first = oncofed.embed(one, tmp_path / place / below, model="resnet18", **quick)["encoder"]
+        assert oncofed.embed(other, tmp_path / place, **quick)["encoder"] == first

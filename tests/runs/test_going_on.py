@@ -45,6 +45,16 @@ def test_rounds_that_are_asked_for_later_give_the_run_that_had_them_at_once(
     assert oncofed.train(out=later) == longer
 
 
+def test_a_patience_that_the_user_chose_outlasts_more_rounds_and_the_study_file(
+    hospitals, plain, tmp_path
+):
+    oncofed.train(hospitals, out=tmp_path / "three", patience=3, rounds=20, **plain)
+    assert oncofed.train(out=tmp_path / "three", rounds=40)["settings"]["patience"] == 3
+    first = oncofed.train(hospitals, out=tmp_path / "two", patience=2, rounds=20, **plain)
+    again = oncofed.train(config=tmp_path / "two/study.toml", out=tmp_path / "again")
+    assert again["settings"] == first["settings"]
+
+
 def test_patience_can_grow_but_never_shrink(hospitals, plain, tmp_path, caplog):
     (file := tmp_path / "mine.toml").write_text("patience = 2")
     asked = {"data": hospitals, "out": tmp_path / "run", "config": file, "rounds": 7} | plain

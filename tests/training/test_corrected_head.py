@@ -94,6 +94,7 @@ def test_predict_reads_a_folders_table_as_evaluate_does(trained, tmp_path, caplo
     rows = zip(files, ("odd", "small", "od"), strict=False)  # the fourth file has no row
     lines = [f"{file.relative_to(folder)},{name},P{name}" for file, name in rows]
     (table := folder / "labels.csv").write_text("\n".join(["path,site,patient", *lines]))
+    (folder / "genes.csv").write_text(f"path,TP53_probability,TP53_predicted\n{files[0]},0.9,1")
     (folder / "notes.csv").write_text("day,remark\n1,calibrated")
     model = oncofed.load_model(trained[0])
     expected = [(row.head, row.patient, row.probability) for row in model.predict(table)]
@@ -103,7 +104,7 @@ def test_predict_reads_a_folders_table_as_evaluate_does(trained, tmp_path, caplo
         assert [(row.head, row.patient) for row in listed] == [row[:2] for row in expected]
         assert listed[0].probability == pytest.approx(expected[0][2]) and expected[0][0] == "odd"
         assert (unlisted.path, unlisted.head) == (files[3], "shared")
-    assert 'scores od, which did not train this model. Did you mean "odd"?' in caplog.text
+    assert 'scores od, since this run has no head of that name. Did you mean "odd"?' in caplog.text
     shutil.copy(table, folder / "older.csv")
     assert not any(row.patient for row in model.predict(folder)) and "none is read" in caplog.text
 
@@ -113,8 +114,8 @@ def test_an_evaluation_at_training_sites_by_their_own_heads_is_called_so(trained
     table, _ = table_of_tests(folder, tmp_path / "tests.csv")
     assert "odd" in oncofed.evaluate(folder, table, find_copies=False)["own_heads"]
     card = (folder / "model-card.md").read_text("utf-8")
-    assert "External, but at training sites, by sites' own heads" in card
-    assert "which also trained it" in (folder / "methods-paragraph.md").read_text("utf-8")
+    assert "External, but with a training site's name, by sites' own heads" in card
+    assert "name of a training site" in (folder / "methods-paragraph.md").read_text("utf-8")
 
 
 def test_a_head_without_its_own_encoder_is_refused(trained, sites, tmp_path):

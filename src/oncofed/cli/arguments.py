@@ -33,7 +33,7 @@ AUTO_DEFAULTS = {
     "recipe": "auto",
     **dict.fromkeys(("model", "image_size", "pooling", "crop_breast"), "chosen for the images"),
     "frozen_stages": "all (a ResNet: 3)",
-    "patience": "2 (slides, or with --rounds or --method: 5)",
+    "patience": "2 (slides, or with --method: 5; with --rounds: 0)",
     "most_features": "2048 (under --epsilon: 576)",
     "personal_heads": "true, unless the sites are dealt",
 }

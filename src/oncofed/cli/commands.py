@@ -30,6 +30,7 @@ from oncofed.cli.presets import write_preset
 from oncofed.cli.repeats import App
 from oncofed.cli.terminal import run_and_show, show
 from oncofed.data.settings import OF_SURVIVAL
+from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.study.checking import checked
 from oncofed.study.given import inspect_settings_from
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
@@ -260,7 +261,8 @@ def new(
     only=EMBED_SETTINGS,
     common="model weights image_size tile_microns microns_per_pixel device jobs",
     grid=WorkerSettings,
-    defaults={"arithmetic": "float32"},
+    defaults={"arithmetic": "float32", "model": DEFAULT_ENCODER}
+    | {"image_size": "224 (a ResNet: 160)", "pooling": "tokens (a ResNet: multiscale)"},
     epilog="Example: oncofed embed slides --out features",
 )
 def embed(

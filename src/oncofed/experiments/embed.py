@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,8 @@ def embed(study: Study, out: Path, workers: WorkerSettings) -> Embedded:
 
 def settings_in(out: Path) -> dict[str, Any] | None:
     """Returns the settings that made the features which the folder holds already, if any."""
-    for path in out.glob("*.h5") if os.path.isdir(out) else ():  # noqa: PTH112
+    files = chain(out.glob("*.h5"), out.glob("*/*.h5"))  # slides that share a name lie deeper
+    for path in files if os.path.isdir(out) else ():  # noqa: PTH112
         with suppress(UnreadableError), feature_files.opened(path) as file:
             if embedding := file.kind().embedding:
                 return embedding.model_dump()

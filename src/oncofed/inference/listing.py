@@ -1,6 +1,7 @@
 """Lists the unlabelled files in a folder or a table."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from oncofed.base.errors import OncofedError
@@ -15,7 +16,7 @@ from oncofed.data.sources.locate import Locator
 from oncofed.data.tables.clinical import ClinicalTable
 from oncofed.data.tables.columns import NoHeaderError, read_paths
 
-_OF_OUR_OUTPUTS = {"predicted", "risk_group"}  # columns
+_OF_OUR_OUTPUTS = ("predicted", "risk_group")  # columns, whose names may start with an outcome's
 
 
 def entries_in(
@@ -51,7 +52,8 @@ def _rows_in_folder(
         except OncofedError as error:
             log.warning(f"The folder's table is not read. {error}")
             continue
-        if any(cells and not _OF_OUR_OUTPUTS & {*cells} for _, cells in rows.values()):
+        columns = [name for _, cells in islice(rows.values(), 1) for name in cells]
+        if columns and not any(name.endswith(_OF_OUR_OUTPUTS) for name in columns):
             tables[table] = rows
     if len(tables) > 1:
         log.warning(

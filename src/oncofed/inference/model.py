@@ -123,14 +123,15 @@ class Model:
             model, whose = Model(LoadedModel(path, settings)) if path else self, ""
             if owner or len(by_owner) > 1:
                 whose = f" of {owner}" if owner else " that the shared head scores"
-                model._announce_head(owner, len(group))
+                model._announce_head(owner)
             rows |= model._of_listed(group, maps, whose)
         return [rows[place] for place in sorted(rows)]
 
-    def _announce_head(self, owner: str | None, n_examples: int) -> None:
-        head = f"The own head of {owner}" if owner else "The shared head"
-        at = "" if self.threshold is None else f", at a threshold of {self.threshold:.3g}"
-        announce(f"{head} scores {counted(n_examples, self.example)}{at}.")
+    def _announce_head(self, owner: str | None) -> None:
+        if self.threshold is not None:
+            head = f"the own head of {owner}" if owner else "the shared head"
+            outcome = self.target.outcome_in_words
+            announce(f"Under {head}, the threshold for {outcome} is {self.threshold:.3g}.")
 
     def _listed(self, paths: Iterable[PathLike]) -> list[ListedExample]:
         """Lists every example before any work, since a pattern that misses one path is an error."""
@@ -169,7 +170,8 @@ class Model:
         owners = {site: models.owner_for(site, table) for site, table in sites.items()}
         if strangers := [s for s, owner in owners.items() if not (owner or models.trained(s))]:
             log.warning(
-                f"The shared head scores {some_of(strangers)}, which did not train this model."
+                f"The shared head scores {some_of(strangers)}, since this run has no head of "
+                f"{'that name' if len(strangers) == 1 else 'those names'}."
                 + did_you_mean(strangers[0], models.sites)
             )
         return {
@@ -245,6 +247,12 @@ class Model:
         columns = []
         for covariate in self._loaded.metadata.covariates:
             cells = column_of([row for _, row in rows], covariate.column)
+            if None in cells and any(cell is not None for cell in cells):
+                raise OncofedError(
+                    f'This model reads "{covariate.column}" beside each {self.example}, and the '
+                    f"table in {item} has no row for {rows[cells.index(None)][0].path.name}. Add "
+                    "one, or give the table itself to score only its rows."
+                )
             if None in cells:
                 raise OncofedError(
                     f'This model reads "{covariate.column}" beside each {self.example}, and '

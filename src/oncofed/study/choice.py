@@ -14,7 +14,7 @@ from oncofed.base.settings import lower_case
 from oncofed.data.settings import Preparation
 from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.study.given import GivenSettings
-from oncofed.study.recipes import FULL_PATIENCE, finds_lesions
+from oncofed.study.recipes import BRIEF_PATIENCE, FULL_PATIENCE, finds_lesions
 from oncofed.study.schema import Study
 
 if TYPE_CHECKING:
@@ -90,10 +90,10 @@ def with_choice(
 def with_rounds_asked_for(
     given: GivenSettings, begun: Mapping[str, Any] | None, runs_own_file: Path
 ) -> GivenSettings:
-    """Has a run of the recipe auto train all the `--rounds` that it is given later."""
+    """Has a run that tried rounds only briefly train all the `--rounds` that it is given later."""
     named = {name for name in given.values if given.files.get(name) != runs_own_file}
-    may_stop = begun and begun["recipe"] == "auto" and begun["patience"]
-    if may_stop and "rounds" in named - given.files.keys() and "patience" not in named:
+    was_brief = begun and (begun["recipe"], begun["patience"]) == ("auto", BRIEF_PATIENCE)
+    if was_brief and "rounds" in named - given.files.keys() and "patience" not in named:
         return given.overridden({"patience": 0})
     return given
 
@@ -143,8 +143,11 @@ def with_encoder_of_slides(given: GivenSettings, begun: Mapping[str, Any] | None
 
     if begun and begun["model"] != DEFAULT_ENCODER:
         return given
-    chosen = choice_for(Glance("slides"), given.values).settings
-    return GivenSettings(chosen | given.values, given.files)
+    choice = choice_for(Glance("slides"), given.values)
+    given = GivenSettings(choice.settings | given.values, given.files)
+    if choice.reason:
+        announce(in_words(choice, given.study()))
+    return given
 
 
 def in_words(choice: Choice, study: Study) -> str:

@@ -54,7 +54,12 @@ def as_toml(values: Mapping[str, Any], heading: str) -> str:
 def _without_recipe(resolved: dict[str, Any]) -> dict[str, Any]:
     """Drops what the recipe filled in, so that another recipe on top takes full effect."""
     implied = recipe_values(resolved)
-    return {k: v for k, v in resolved.items() if k not in implied or v != implied[k]}
+    kept = {k: v for k, v in resolved.items() if k not in implied or v != implied[k]}
+    usual = {name: Study.model_fields[name].default for name in ("rounds", "method")}
+    asks_for_rounds = any(kept.get(name, value) != value for name, value in usual.items())
+    if resolved.get("recipe") == "auto" and asks_for_rounds and resolved.get("patience"):
+        kept["patience"] = resolved["patience"]  # or auto would choose a longer one for them
+    return kept
 
 
 def _parsed(text: str) -> dict[str, Any]:

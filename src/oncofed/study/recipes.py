@@ -9,7 +9,7 @@ from oncofed.data.settings import Preparation, SlideSettings, box_files
 from oncofed.models.hub.known import known_encoder
 from oncofed.models.hub.names import is_published, model_name
 
-FULL_PATIENCE = 5
+FULL_PATIENCE, BRIEF_PATIENCE = 5, 2
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": {
         "image_size": Preparation.model_fields["image_size"].default,
@@ -43,7 +43,10 @@ RECIPES: dict[str, dict[str, Any]] = {
 MOST_FEATURES_SENT = 2048  # whose products take 17 MB
 # Noise in the products grows with the number of features. Chosen on skin lesions, at ε = 3.
 _MOST_FEATURES_UNDER_EPSILON = 576
-RECIPES["auto"] = RECIPES["robust"] | {"patience": 2, "most_features": MOST_FEATURES_SENT}
+RECIPES["auto"] = RECIPES["robust"] | {
+    "patience": BRIEF_PATIENCE,
+    "most_features": MOST_FEATURES_SENT,
+}
 _OF_A_FINDER = 3e-3  # the head's penalty, which a hundred validation films would choose by luck
 
 _FROM_SCRATCH = {"lr": 1e-3, "batchnorm": "shared", "frozen_stages": 0}  # nothing worth freezing

@@ -78,7 +78,7 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     rows: list[tuple[str, OfOneModel]] = [(f"Internal: {internal}", results)]
     for name, external in evaluations.by_name.items():
         assert isinstance(external, EvaluationResults)  # since it is of the same model
-        doubts = ", but at training sites" * _is_at_training_sites(external, results)
+        doubts = ", but with a training site's name" * _shares_a_site(external, results)
         doubts += ", by sites' own heads" * bool(external.own_heads)
         doubts += ", with an alarm" * bool(external.alarms)
         doubts += ", not searched for copies" * (
@@ -94,9 +94,9 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     return whole.without(*twice, *target_report(results).lacking_columns)
 
 
-def _is_at_training_sites(external: Evaluated, results: Trained) -> bool:
-    """Goes by names. One alone may be only a folder's, such as "images"."""
-    return len(external.sites) > 1 and external.sites.keys() <= results.sites.keys()
+def _shares_a_site(external: Evaluated, results: Trained) -> bool:
+    """Goes by names, which other hospitals may have too. So its callers claim no more."""
+    return bool(external.sites.keys() & results.sites.keys())
 
 
 def _row(title: str, results: OfOneModel) -> list[object]:
@@ -121,9 +121,11 @@ def _name(results: Evaluated) -> str:
 def described_for(results: Trained, name: str, external: Evaluated) -> str:
     """Adds to `described` what would make the evaluation less external than it sounds."""
     text = described(name, external)
-    text += ", which also trained it" * _is_at_training_sites(external, results)
     has_own_heads = isinstance(external, EvaluationResults) and external.own_heads
-    return text + ", with the sites' own heads" * bool(has_own_heads)
+    text += ", scored by the sites' own heads" * bool(has_own_heads)
+    return text + ", where a site has the name of a training site" * _shares_a_site(
+        external, results
+    )
 
 
 def described(name: str, results: Evaluated) -> str:

@@ -134,7 +134,7 @@ def is_in_doubt(results: OfOneModel) -> bool:
 
 def scores_of_units(units: UnitScores) -> str:
     scores = ", ".join(f"{NAMES[name]} {estimate(units, name).text(2)}" for name in TESTED)
-    return f"By {listed(units.columns)}, of which there are {units.test.images:,}: {scores}."
+    return f"Scored by {unit_of(units)}, in {counted(units.test.images, 'unit')}: {scores}."
 
 
 def calibration_caution(results: OfOneModel) -> str:
@@ -173,7 +173,7 @@ def what_was_done(results: OfOneModel) -> str:
     how = (
         f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
     )
-    if rounds and not any(results.kept_rounds):
+    if rounds and not (results.selected_round or any(results.kept_rounds)):
         how = f"head only, after trying {how}"
     folds = f" · {len(results.folds)} folds{' of sites' if results.seen else ''}"
     folds = folds if results.folds else " · cross-validated" * results.is_cross_validated
@@ -200,8 +200,8 @@ def _which_round(results: RunResults) -> str:
     if not kept:
         clearly = "clearly " * results.needed_a_clear_gain
         return (
-            "a last layer that was solved once from the sites' sums. Training it for "
-            f"{counted(last, 'round')} did not {clearly}improve on that."
+            "a last layer that was solved once from the sites' sums. Further training, for "
+            f"{counted(last, 'round')}, did not {clearly}improve on that."
         )
     stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""
     return f"that of round {kept} of {last}, the best on validation.{stop}"
