@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -71,8 +72,14 @@ def test_a_missing_column_or_a_word_for_a_number_is_refused_and_a_new_category_i
     trained, clinics, tmp_path, caplog
 ):
     model, table = oncofed.load_model(trained[0]), clinics[0]
-    with pytest.raises(OncofedError, match='reads "marker" beside each image'):
-        model.predict(table.parent)
+    by_table = {row.path: row.probability for row in model.predict(table)}
+    by_folder = {row.path: row.probability for row in model.predict(table.parent)}
+    assert by_folder == pytest.approx(by_table, abs=1e-5)
+    with pytest.raises(OncofedError, match=r'reads "marker" beside each image.*no such column'):
+        model.predict(min(by_table))
+    shutil.copy(min(by_table), shutil.copytree(table.parent, tmp_path / "more") / "further.png")
+    with pytest.raises(OncofedError, match=r"has no row for further\.png"):
+        model.predict(tmp_path / "more")
     with pytest.raises(OncofedError, match=r'worded\.csv, row 2: its marker is "high"'):
         model.predict(edited(table, tmp_path / "worded.csv", "NA", "high"))
     new, blank = (model.predict(edited(table, tmp_path / "t.csv", ",B", c)) for c in (",C", ","))
