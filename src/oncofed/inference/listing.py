@@ -11,7 +11,7 @@ from oncofed.base.wording import some_of
 from oncofed.data.records import Cells, Entry
 from oncofed.data.settings import SourceSettings
 from oncofed.data.sources.folder_tables import likely_tables
-from oncofed.data.sources.listing import TABLE_SUFFIXES, list_folder
+from oncofed.data.sources.listing import TABLE_SUFFIXES, Listing, list_folder
 from oncofed.data.sources.locate import Locator
 from oncofed.data.tables.clinical import ClinicalTable
 from oncofed.data.tables.columns import NoHeaderError, read_paths
@@ -26,10 +26,13 @@ def entries_in(
 
     reads_folders_table: a folder's files take their cells from a table that lies in it.
     """
-    listed = list(_listed(path, settings))
-    if reads_folders_table and path.is_dir():
-        rows = _rows_in_folder(path, {entry.path for entry, _ in listed}, settings)
-        listed = [rows.get(entry.path, (entry, cells)) for entry, cells in listed]
+    if not path.is_dir():
+        listed = list(_of_file(path, settings))
+    elif (listing := list_folder(path)).images:
+        rows = _rows_in_folder(listing, settings) if reads_folders_table else {}
+        listed = [rows.get(image, (Entry(image, ""), {})) for image in listing.images]
+    else:
+        raise OncofedError(f"There are no images in {path}. Check the path.")
     if settings.clinical:
         listed, warnings = ClinicalTable(settings).with_cells(path, listed)
         for warning in warnings:
@@ -37,16 +40,14 @@ def entries_in(
     return listed
 
 
-def _rows_in_folder(
-    folder: Path, files: set[Path], settings: SourceSettings
-) -> dict[Path, tuple[Entry, Cells]]:
+def _rows_in_folder(listing: Listing, settings: SourceSettings) -> dict[Path, tuple[Entry, Cells]]:
     """Returns each file's row in the one table of the folder that names any of them."""
-    tables = {}
-    for table in likely_tables(list_folder(folder)):
+    folder, files, tables = listing.root, set(listing.images), {}
+    for table in likely_tables(listing):
         if str(table) == settings.clinical or table.suffix.lower() == ".txt":
             continue
         try:
-            rows = {row[0].path: row for row in _listed(table, settings) if row[0].path in files}
+            rows = {row[0].path: row for row in _of_file(table, settings) if row[0].path in files}
         except NoHeaderError:  # it names no files
             continue
         except OncofedError as error:
@@ -69,12 +70,9 @@ def _rows_in_folder(
     return rows
 
 
-def _listed(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells]]:
-    if path.is_dir():
-        if not (images := list_folder(path).images):
-            raise OncofedError(f"There are no images in {path}. Check the path.")
-        yield from ((Entry(image, ""), {}) for image in images)
-    elif not path.exists():
+def _of_file(path: Path, settings: SourceSettings) -> Iterator[tuple[Entry, Cells]]:
+    """Lists a table's rows, or any other file by itself."""
+    if not path.exists():
         raise OncofedError(f"{path} does not exist. Check the path.")
     elif path.suffix.lower() in TABLE_SUFFIXES:
         rows = read_paths(path, settings)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,25 +44,30 @@ class SiteModels:
         return list(self.files)
 
     def trained(self, site: str) -> bool:
-        return any(plain(site) in (plain(n), plain(n.partition(": ")[2])) for n in self.sites)
+        return bool(_fitting(site, self.sites))
 
     def owner_for(self, site: str, table: Path | str | None) -> str | None:
         """Returns the run's name for the site in a table's cell, if that has a model of its own.
 
         A run on several DATA calls its sites "DATA: SITE", and a table may give either form.
         """
-        if not (wanted := plain(site)):
+        if not plain(site):
             return None
-        matches = [name for name in self.files if plain(name) == wanted] or [
-            name for name in self.files if plain(name.partition(": ")[2]) == wanted
-        ]
-        if len(matches) > 1:
+        if len(matches := _fitting(site, self.files)) > 1:
             names = listed(f'"{name}"' for name in matches)
             raise OncofedError(
                 f'{table}: site "{site}" fits {names}, which each have their own head. Write the '
                 "whole name in the table, or give --site-column none for the shared head."
             )
         return matches[0] if matches else None
+
+
+def _fitting(site: str, names: Collection[str]) -> list[str]:
+    """Returns the names that a table's cell fits: as a whole, or else without their "DATA: "."""
+    wanted = plain(site)
+    return [name for name in names if plain(name) == wanted] or [
+        name for name in names if plain(name.partition(": ")[2]) == wanted
+    ]
 
 
 def _site_of(path: Path) -> str | None:

@@ -7,7 +7,7 @@ import torch
 from oncofed.modalities.features import of_pixels
 from oncofed.models.classifier import ImageClassifier
 from oncofed.models.encoder import TokenEncoder
-from oncofed.models.gradcam import gradcam_of
+from oncofed.models.gradcam import above_median, gradcam_of
 
 _REGIONS = 20  # each costs a pass of the encoder
 _REACH = 0.8  # of a region's blur, in regions
@@ -31,9 +31,7 @@ def by_occlusion(model: ImageClassifier, pixels: np.ndarray, toward: int) -> np.
     features = of_pixels(model, np.concatenate([image[None], hidden]))
     with torch.no_grad():
         evidence = model.evidence(torch.from_numpy(features).to(model.device), toward).cpu().numpy()
-    heat = np.tensordot(evidence[0] - evidence[1:], masks, 1)
-    above = (heat - np.median(heat)).clip(0)
-    return above / (above.max() or 1)
+    return above_median(np.tensordot(evidence[0] - evidence[1:], masks, 1))
 
 
 def _regions(height: int, width: int) -> np.ndarray:

@@ -27,7 +27,12 @@ def gradcam_of(model: ImageClassifier, pixels: np.ndarray, toward: int = 1) -> n
         heat += interpolate(evidence.cpu(), pixels.shape[:2], mode="bilinear")[0, 0]
     # Early stages are speckled; a lesion is not.
     smooth = cv2.GaussianBlur(heat.numpy(), (0, 0), max(pixels.shape[:2]) / 40)
-    above = (smooth - np.median(smooth)).clip(0)
+    return above_median(smooth)
+
+
+def above_median(heat: np.ndarray) -> np.ndarray:
+    """Scales a map from 0 at its median to 1 at its peak."""
+    above = (heat - np.median(heat)).clip(0)
     return above / (above.max() or 1)
 
 

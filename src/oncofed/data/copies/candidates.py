@@ -27,7 +27,7 @@ _FEWEST_VOTES = 2
 class KeypointIndex:
     """The keypoints of all images, sorted into the cells of a k-means tree."""
 
-    def __init__(self, sketches: Iterable[Arrays], cache: Cache, each: Each = map) -> None:
+    def __init__(self, sketches: Iterable[Arrays], cache: Cache, each: Each) -> None:
         self._cache, self._each, counts = cache, each, []
 
         def descriptors() -> Iterator[np.ndarray]:

@@ -41,9 +41,7 @@ class Similarity:
         return Similarity(renumbered(self.families), renumbered(self.fields))
 
 
-def find_copies(
-    images: Sequence[Image], cache: Cache, *, search: bool, threads: int = 1
-) -> Similarity:
+def find_copies(images: Sequence[Image], cache: Cache, *, search: bool, threads: int) -> Similarity:
     """Clusters the images.
 
     Identical pictures need no search; a featureless one is like no other.
