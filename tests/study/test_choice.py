@@ -81,6 +81,7 @@ def test_the_users_settings_overrule_the_choice(data):
     for asked, patience in (({"rounds": 7}, 0), ({"method": "scaffold"}, 5)):
         study = chosen(data=skin, **asked)
         assert (study.model, study.patience) == (SMALL, patience)
+        assert study.rounds == asked.get("rounds", 10)
 
 
 @pytest.mark.parametrize("recipe", ["robust", "paper"])
