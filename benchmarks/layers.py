@@ -40,14 +40,14 @@ RECIPES = {
 
 def only_depthwise(model):
     for conv in model.modules():
-        if isinstance(conv, torch.nn.Conv2d) and depthwise.suits(conv):
+        if isinstance(conv, torch.nn.Conv2d) and conv.groups > 1:
             conv.forward = partial(rewrites._convolve, conv, weight=conv.weight, bias=conv.bias)
 
 
 WITHOUT = {
     "winograd": lambda: patch.object(winograd, "suits", lambda _: False),
     "rewrites": lambda: patch("oncofed.training.learner.rewrite", only_depthwise),
-    "depthwise": lambda: patch.object(depthwise, "suits", lambda _: False),
+    "depthwise": lambda: patch.object(depthwise, "suits", lambda *_: False),
 }
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from oncofed import Study
 from oncofed.data.images.cache import Cache
 from oncofed.models.classifier import build_classifier
+from oncofed.models.cpu import winograd
 from oncofed.models.cpu.depthwise import Convolution
 from oncofed.models.cpu.rewrites import is_rewritten
-from oncofed.models.cpu.winograd import weight_gradient
 from oncofed.runs.learner import learner_for
 from oncofed.training.learner import place
 
@@ -19,19 +19,34 @@ def distance(ours, exact):
     return float((ours - exact).norm() / exact.norm())
 
 
-@given(*[st.integers(1, 13)] * 5)
-def test_winograds_weight_gradient_is_the_direct_one(images, inputs, outputs, height, width):
+@given(*[st.integers(1, 13)] * 3, *[st.integers(1, 37)] * 2)
+def test_winograds_convolution_and_its_gradients_are_the_direct_ones(
+    images, inputs, outputs, height, width
+):
     random = torch.Generator().manual_seed(0)
-    maps = torch.randn(8 * images, inputs, height, width, generator=random)
-    gradient = torch.randn(8 * images, outputs, height, width, generator=random)
-    shape = (outputs, inputs, 3, 3)
-    exact = torch.nn.grad.conv2d_weight(maps.double(), shape, gradient.double(), padding=1)
-    assert distance(weight_gradient(maps, gradient), exact) < 1e-4
+    maps = torch.randn(4 * images, inputs, height, width, generator=random, requires_grad=True)
+    weight = torch.randn(outputs, inputs, 3, 3, generator=random, requires_grad=True)
+    gradient = torch.randn(4 * images, outputs, height, width, generator=random)
+    ours = winograd.Convolution.apply(maps, weight)
+    exact = torch.conv2d(maps.double(), weight.double(), padding=1)
+    found = ([o.detach(), *torch.autograd.grad(o, (maps, weight), gradient)] for o in (ours, exact))
+    for one, other in zip(*found, strict=True):
+        assert distance(one, other) < 1e-4
+
+
+@pytest.mark.parametrize("frozen", [0, 1], ids=["maps", "weight"])
+def test_winograds_gradient_of_one_input_is_the_same_when_the_other_is_frozen(frozen):
+    random = torch.Generator().manual_seed(0)
+    inputs = [torch.randn(8, 3, side, side, generator=random).requires_grad_() for side in (9, 3)]
+    both = torch.autograd.grad(winograd.Convolution.apply(*inputs).square().sum(), inputs)
+    inputs[frozen].requires_grad_(False)
+    winograd.Convolution.apply(*inputs).square().sum().backward()
+    assert inputs[1 - frozen].grad.equal(both[1 - frozen])
 
 
 # From 2 pixels, the least that a network of stride 32 strides over: at 1, oneDNN's own bfloat16
 # gradient is wrong.
-@given(st.sampled_from([(3, 2), (5, 1), (5, 2)]), *[st.integers(2, 11)] * 4, st.booleans())
+@given(st.sampled_from([(3, 1), (3, 2), (5, 1), (5, 2)]), *[st.integers(2, 11)] * 4, st.booleans())
 def test_a_depthwise_convolutions_gradients_are_pytorchs(
     kernel, images, depth, down, across, coarse
 ):

@@ -1,7 +1,8 @@
 """A depthwise convolution whose gradients stay on oneDNN's fast paths.
 
 oneDNN falls back on code that is ten to twenty times slower for the weight gradient of a kernel
-wider than 3, and in bfloat16 for the input gradient under a stride. The output is PyTorch's own.
+wider than 3 or than the maps, and in bfloat16 for the input gradient under a stride. The output is
+PyTorch's own.
 """
 
 from typing import Any
@@ -11,14 +12,20 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
 
-def suits(conv: nn.Conv2d) -> bool:
+def suits(conv: nn.Conv2d, maps: Tensor) -> bool:
     side, stride = conv.kernel_size[0], conv.stride[0]
     return (
         conv.groups == conv.in_channels == conv.out_channels
-        and (side, stride) in ((3, 2), (5, 1), (5, 2))
+        and side in (3, 5)
+        and stride in (1, 2)
+        and ((side, stride) != (3, 1) or _is_tiny(maps))
         and (conv.kernel_size, conv.stride) == ((side, side), (stride, stride))
         and (conv.padding, conv.dilation, conv.padding_mode) == ((side // 2,) * 2, (1, 1), "zeros")
     )
+
+
+def _is_tiny(maps: Tensor) -> bool:
+    return min(maps.shape[2:]) < 3
 
 
 class Convolution(torch.autograd.Function):
@@ -41,7 +48,9 @@ class Convolution(torch.autograd.Function):
             of_maps = conv2d(spread, weight.flip(2, 3), None, 1, margin, groups=len(weight))
         elif ctx.needs_input_grad[0]:
             of_maps = _gradient(0, gradient, maps, weight, stride, margin)
-        if ctx.needs_input_grad[1] and margin == 1:
+        if ctx.needs_input_grad[1] and margin == 1 and _is_tiny(maps):
+            of_weight = _gradient(1, gradient, pad(maps, (1, 1, 1, 1)), weight, stride, 0)
+        elif ctx.needs_input_grad[1] and margin == 1:
             of_weight = _gradient(1, gradient, maps, weight, stride, margin)
         elif ctx.needs_input_grad[1]:
             of_weight = _of_wide_kernel(gradient, maps, stride)

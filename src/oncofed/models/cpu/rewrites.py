@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from oncofed.models.cpu import depthwise, winograd
 
 # Each convolution of timm's inverted residual block, and the BatchNorm that follows it.
 _PAIRS = {"conv_pw": "bn1", "conv_dw": "bn2", "conv_pwl": "bn3"}
 _NARROW = 64  # input channels, beyond which their covariance costs more than BatchNorm
+_FEW_PIXELS = 1024  # in a batch, up to which a plain product beats oneDNN's 1 × 1 convolution
 
 
 def rewrite(model: nn.Module) -> None:
@@ -57,8 +59,10 @@ class _ReLU6(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        into = {"grad_input": gradient} if ctx.owns_gradient else {}
-        return torch.ops.aten.hardtanh_backward(gradient, *ctx.saved_tensors, 0, 6, **into), None
+        (maps,) = ctx.saved_tensors
+        # In the maps' layout, or the BatchNorm before a global pooling takes ten times as long.
+        into = gradient if ctx.owns_gradient else torch.empty_like(maps)
+        return torch.ops.aten.hardtanh_backward(gradient, maps, 0, 6, grad_input=into), None
 
 
 def _convolve_and_normalise(conv: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
@@ -76,8 +80,10 @@ def _convolve_and_normalise(conv: nn.Conv2d, norm: Any, maps: Tensor) -> Tensor:
 
 
 def _convolve(conv: nn.Conv2d, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if depthwise.suits(conv):
+    if depthwise.suits(conv, maps):
         return depthwise.Convolution.apply(maps, weight, bias, conv.stride[0])
+    if conv.training and _is_pointwise(conv) and maps[:, 0].numel() <= _FEW_PIXELS:
+        return linear(maps.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
     return conv._conv_forward(maps, weight, bias)
 
 
@@ -86,9 +92,12 @@ def _activate(norm: Any, maps: Tensor) -> Tensor:
     return _ReLU6.apply(maps, True) if type(norm.act) is nn.ReLU6 else norm.act(maps)
 
 
+def _is_pointwise(conv: nn.Conv2d) -> bool:
+    return (conv.kernel_size, conv.stride, conv.groups) == ((1, 1), (1, 1), 1)
+
+
 def _widens(conv: nn.Conv2d) -> bool:
-    is_plain = (conv.kernel_size, conv.stride, conv.groups) == ((1, 1), (1, 1), 1)
-    return is_plain and conv.in_channels <= min(_NARROW, conv.out_channels // 4)
+    return _is_pointwise(conv) and conv.in_channels <= min(_NARROW, conv.out_channels // 4)
 
 
 class _BiasGradient(torch.autograd.Function):
