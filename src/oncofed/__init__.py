@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         embed,
         evaluate,
         load_model,
+        reproduce,
         train,
         tune,
     )
@@ -33,6 +34,7 @@ __all__ = [
     "embed",
     "evaluate",
     "load_model",
+    "reproduce",
     "train",
     "tune",
 ]

@@ -89,6 +89,26 @@ def tune(
     return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
 
 
+@as_keywords()
+def reproduce(
+    study: str,
+    data: PathLike | Iterable[PathLike],
+    *,
+    out: PathLike,
+    dry_run: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Runs the published `study`, "aggregation" or "transfer", on a copy of its public data.
+
+    It takes the settings of `oncofed reproduce`, and returns as `compare` does.
+    """
+    from oncofed.experiments.reproduce.command import reproduce as run
+
+    paths = list(map(absolute, [data] if isinstance(data, str | os.PathLike) else data))
+    folder = RunFolder(absolute(out))
+    return run(study, paths, settings, folder, draw_report, dry_run=dry_run).stored()
+
+
 def _given_for(
     out: PathLike, config: Config, flags: dict[str, Any]
 ) -> tuple[GivenSettings, RunFolder]:

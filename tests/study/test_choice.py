@@ -8,11 +8,13 @@ from making import TINY, class_folders, save, texture
 from slides import bag_table
 
 from oncofed.deploy.real_study import study_for_sites
+from oncofed.experiments.compare.plan import Planner
 from oncofed.privacy.ledger import Ledger
 from oncofed.runs.definition import WHEN_ABSENT, definition_of
 from oncofed.study.choice import with_choice
 from oncofed.study.file import to_toml
 from oncofed.study.given import GivenSettings, given_settings
+from oncofed.study.grids import Comparison
 from oncofed.study.schema import Study
 
 SMALL, BASE = "facebook/dinov2-small", "facebook/dinov2-base"
@@ -142,3 +144,20 @@ def test_a_private_study_that_stops_in_round_0_keeps_its_recipe_and_is_charged_o
         run_as_given(Direct(tables, tmp_path, stopping), tmp_path / "run", **flags)
     found = run_as_given(Direct(tables, tmp_path), tmp_path / "run", **flags | {"recipe": None})
     assert found["settings"]["recipe"] == "robust" and Ledger(tmp_path / "a").spent()[0] == 3
+
+
+def test_a_scenario_gets_the_same_encoder_as_its_images_would(data):
+    films = data["films"]
+    assert gist(chosen(data=films, scenario="balanced")) == gist(chosen(data=films))
+
+
+def test_a_comparison_under_auto_chooses_as_train_does(data):
+    def gists(**settings):
+        shared = GivenSettings({"data": data["skin"]}, {})
+        cells = Planner(Comparison(seeds=1, methods="fedavg", **settings), shared).cells()
+        return [gist(cell.study) for cell, _ in cells]
+
+    robust, auto = gists(recipes="robust,auto")
+    assert auto == gist(chosen(data=data["skin"])) and robust[0] == "resnet18"
+    frozen, tuned = gists(recipes="auto", sweep="frozen_stages=all,2")
+    assert frozen == auto and tuned == gist(chosen(data=data["skin"], frozen_stages=2))

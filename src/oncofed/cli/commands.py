@@ -34,6 +34,7 @@ from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.study.checking import checked
 from oncofed.study.given import inspect_settings_from
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
+from oncofed.study.reproduction import OF_EVERY_RUN, OF_THE_PROTOCOL, AnyReproduction
 from oncofed.study.schema import EMBED_SETTINGS, Study
 from oncofed.study.settings import (
     AdaptSettings,
@@ -223,6 +224,36 @@ def tune(
         lambda: oncofed.tune(data, out=out, config=config, dry_run=dry_run, **settings),
         out,
         as_json,
+    )
+
+
+@command_with(
+    app,
+    Study,
+    only=OF_THE_PROTOCOL + OF_EVERY_RUN,
+    common="budget seeds scenarios models jobs",
+    grid=AnyReproduction,
+    defaults=dict.fromkeys(OF_THE_PROTOCOL, "the budget's"),
+    epilog="Example: oncofed reproduce transfer ovarian colon --out runs/transfer",
+)
+def reproduce(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="aggregation or transfer.")],
+    data: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="DATA",
+            help="For aggregation: CBIS-DDSM, MIAS, INbreast and RSNA. For transfer: the ovarian "
+            "set, and LC25000's colon images.",
+        ),
+    ],
+    out: Out,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Run a published study, and set the results beside its own. Run it again to resume."""
+    run_and_show(
+        lambda: oncofed.reproduce(study, data, out=out, dry_run=dry_run, **settings), out, as_json
     )
 
 

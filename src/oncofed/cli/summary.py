@@ -16,6 +16,9 @@ from oncofed.report.compare import tables as grid_tables
 from oncofed.report.compare import words as grid_words
 from oncofed.report.outcomes import tables as outcome_tables
 from oncofed.report.outcomes import words as outcome_words
+from oncofed.report.reproduce import aggregation as aggregation_study
+from oncofed.report.reproduce import transfer as transfer_study
+from oncofed.report.reproduce.findings import INFLATED_AND_HELD_OUT, Findings
 from oncofed.report.run import (
     covariates,
     external,
@@ -60,6 +63,10 @@ def show_summary(stored: Stored, folder: Path) -> None:
         show_survival(results)
     elif isinstance(results, OutcomesResults):
         _show_outcomes(results, folder)
+    elif results.kind == "aggregation":
+        _show_findings(aggregation_study.findings(results))
+    elif results.kind == "transfer":
+        _show_findings(transfer_study.findings(results))
     elif results.kind == "compare":
         _show_comparison(results)
     elif results.kind == "tune":
@@ -189,6 +196,14 @@ def _show_tuning(results: TuningResults) -> None:
     print()
     show_table(transfer_tables.optima(results))
     print("", *transfer_tables.findings(results), sep="\n")
+
+
+def _show_findings(findings: Findings) -> None:
+    print(f"\n{findings.headline}\n")
+    show_table(findings.scores, digits=3)
+    for claim, here, judgement in findings.claims.rows:
+        print(f"\nThe study: {claim}\nHere: {here} {judgement}.")
+    print(f"\n{INFLATED_AND_HELD_OUT}")
 
 
 def _show_plan(plan: Plan) -> None:

@@ -58,6 +58,15 @@ def draw_shaded_cells(
     axes.spines[:].set_visible(False)
 
 
+def draw_scores(axes: Axes, scores: np.ndarray, floor: float) -> None:
+    """Draws a matrix of scores, each written in its cell. floor: the score that is drawn white."""
+    draw_shaded_cells(axes, scores, floor, 1.1, gap=1.5)
+    for (row, column), score in np.ndenumerate(scores):
+        colour = "white" if (score - floor) / (1.1 - floor) > 0.58 else INK
+        text = "–" if np.isnan(score) else f"{score:.2f}"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=8.5)
+
+
 def confusion_figure(scale: float) -> tuple[Figure, Axes]:
     figure = Figure((scale * SQUARE[0], scale * SQUARE[1]))
     return figure, figure.add_subplot(xlabel="The model's call", ylabel="The label")

@@ -4,6 +4,7 @@ import base64
 import io
 import re
 import warnings
+from collections.abc import Iterable
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -22,13 +23,15 @@ from oncofed.report.content import Content
 from oncofed.report.figures import GREY, STYLE
 from oncofed.report.modalities import modality_words
 from oncofed.report.outcomes import content as outcomes
+from oncofed.report.reproduce import aggregation as aggregation_study
+from oncofed.report.reproduce import transfer as transfer_study
 from oncofed.report.run import content as run
 from oncofed.report.sharing import shareable
 from oncofed.report.survival import content as survival
 from oncofed.report.table import Estimate, Table, shown
 from oncofed.report.tune import content as transfer
 from oncofed.runs import folder as files
-from oncofed.runs.results import Results, read_results
+from oncofed.runs.results import Reproduced, Results, read_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.outcomes import OutcomesResults
 from oncofed.runs.results.survival import SurvivalResults
@@ -75,6 +78,10 @@ def _content_of(results: Results, folder: files.RunFolder) -> Content:
         return survival.content(results, folder)
     if isinstance(results, OutcomesResults):
         return outcomes.content(results)
+    if results.kind == "aggregation":
+        return aggregation_study.content(results)
+    if results.kind == "transfer":
+        return transfer_study.content(results)
     if results.kind == "compare":
         return comparison.content(results, folder)
     if results.kind == "tune":
@@ -86,13 +93,20 @@ def _without_images(results: Results, folder: files.RunFolder) -> Results:
     """Returns the results without pictures, and redraws the reports of a grid's runs likewise."""
     if isinstance(results, SurvivalResults | OutcomesResults):  # whose reports have none
         return results
+    if isinstance(results, Reproduced):  # whose parts' reports have some
+        _redraw_without_images(folder, results.parts)
+        return results
     if not isinstance(results, GridResults):
         return results.model_copy(update={"cases": []})
-    for run_path in (Path(row["folder"]) for row in results.rows):
-        if ".." not in run_path.parts and (folder.path / run_path / files.METRICS).exists():
-            write_report(files.RunFolder(folder.path / run_path), images=False)
+    _redraw_without_images(folder, (row["folder"] for row in results.rows))
     scenarios = [scenario.model_copy(update={"pictures": []}) for scenario in results.scenarios]
     return results.model_copy(update={"scenarios": scenarios})
+
+
+def _redraw_without_images(folder: files.RunFolder, places: Iterable[str]) -> None:
+    for path in map(Path, places):
+        if ".." not in path.parts and (folder.path / path / files.METRICS).exists():
+            write_report(files.RunFolder(folder.path / path), images=False)
 
 
 def _as_markdown_text(text: str) -> str:

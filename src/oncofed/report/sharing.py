@@ -16,7 +16,7 @@ from oncofed.data.sources.listing import names_an_image
 from oncofed.data.sources.patients import in_barcode
 from oncofed.data.tables.sheet import column_key
 from oncofed.models.hub.names import is_folder
-from oncofed.runs.results import AnyModel, Results
+from oncofed.runs.results import AnyModel, Reproduced, Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.grid import GridResults, Row, TuningResults
 from oncofed.runs.results.model import ModelResults
@@ -83,6 +83,9 @@ def shareable(results: _Results) -> _Results:
         outcomes = {column: shareable(one) for column, one in shared.outcomes.items()}
         alarms = _messages(shared.alarms, aliases)
         return cast(_Results, shared.model_copy(update={"outcomes": outcomes, "alarms": alarms}))
+    if isinstance(shared, Reproduced):
+        parts = {place: shareable(part) for place, part in shared.parts.items()}
+        return cast(_Results, shared.model_copy(update={"parts": parts}))
     if isinstance(shared, GridResults):
         return cast(_Results, _shareable_grid(shared, aliases))
     return cast(_Results, _shareable_model(shared, aliases))

@@ -36,7 +36,7 @@ _OF_FINE_TUNING: dict[str, tuple[object, ...]] = {
     "frozen_stages": ("all",),
     "pooling": ("tokens", "depths", "lesions", "masses"),
     "compress": (False,),
-    **dict.fromkeys(("scenario", "rotation", "flips", "zoom", "contrast"), ()),
+    **dict.fromkeys(("rotation", "flips", "zoom", "contrast"), ()),
 }
 
 

@@ -8,9 +8,10 @@ from oncofed.base.mentions import Mention, worded_as
 from oncofed.base.settings import Settings
 from oncofed.study.checking import choices
 from oncofed.study.grids import GRIDS
+from oncofed.study.reproduction import AnyReproduction
 from oncofed.study.settings import EvaluateSettings, StudySettings
 
-_SCHEMAS: list[type[Settings]] = [StudySettings, EvaluateSettings, *GRIDS.values()]
+_SCHEMAS: list[type[Settings]] = [StudySettings, EvaluateSettings, *GRIDS.values(), AnyReproduction]
 _ARGUMENTS = "out", "config", "explain"  # of the API's functions
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from oncofed.base.errors import OncofedError, missing_extra
 from oncofed.base.formats import Record
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.results import Results
+from oncofed.runs.results import OfOneStudy
 from oncofed.runs.watching import watching
 from oncofed.study.checking import checked
 from oncofed.study.given import GivenSettings
@@ -39,5 +39,5 @@ def tracked(work: Callable[[], _Results], given: GivenSettings, folder: RunFolde
         tracker.abandon("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
         raise
     if getattr(results, "kind", None) != "plan":
-        tracker.log_results(cast(Results, results))
+        tracker.log_results(cast(OfOneStudy, results))
     return results

@@ -14,7 +14,7 @@ from oncofed.metrics.records import Scored
 from oncofed.report import draw_report
 from oncofed.report.sharing import pathless
 from oncofed.runs import folder as files
-from oncofed.runs.results import Results, write_results
+from oncofed.runs.results import OfOneStudy, write_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.results.outcomes import OutcomesResults
@@ -23,7 +23,7 @@ from oncofed.runs.results.survival import SurvivalResults, SurvivalScored
 _WITHHELD = ("data", "boxes", "clinical", "patient_pattern", "custom_scenarios", "scheduler")
 
 
-def settings_of(results: Results) -> dict[str, Any]:
+def settings_of(results: OfOneStudy) -> dict[str, Any]:
     return {k: None if k in _WITHHELD else pathless(v) for k, v in results.settings.items()}
 
 
@@ -63,7 +63,7 @@ def _numbers(prefix: str, values: Mapping[str, Any]) -> dict[str, float]:
 
 
 @contextmanager
-def anonymous_report(results: Results, folder: files.RunFolder) -> Iterator[Path]:
+def anonymous_report(results: OfOneStudy, folder: files.RunFolder) -> Iterator[Path]:
     """Yields the folder's report, drawn again from only what may be disclosed."""
     with tempfile.TemporaryDirectory() as temporary:
         copy = files.RunFolder(Path(temporary))
@@ -73,7 +73,7 @@ def anonymous_report(results: Results, folder: files.RunFolder) -> Iterator[Path
         yield draw_report(copy, images=False)
 
 
-def _anonymous(results: Results) -> Results:
+def _anonymous(results: OfOneStudy) -> OfOneStudy:
     alarms = (
         [] if isinstance(results, GridResults) else results.alarms
     )  # they name sites and classes

@@ -13,7 +13,7 @@ from oncofed.base.events import log
 from oncofed.base.progress import announce
 from oncofed.federation.coordinator.history import RoundRecord
 from oncofed.runs import folder as files
-from oncofed.runs.results import Results, read_run_results
+from oncofed.runs.results import OfOneStudy, read_run_results
 from oncofed.runs.results.grid import GridResults
 from oncofed.runs.results.model import RunResults
 from oncofed.runs.results.survival import SurvivalResults
@@ -49,7 +49,7 @@ class Tracker:
             self._log_rounds(self._run, history[self._rounds_logged :])
             self._rounds_logged = len(history)
 
-    def log_results(self, results: Results) -> None:
+    def log_results(self, results: OfOneStudy) -> None:
         if self._has_failed:
             return
         with self._tolerating_failure():
@@ -112,7 +112,7 @@ class Tracker:
         tags = {"mlflow.parentRunId": parent} if parent else {}
         return self._client.create_run(self._experiment, run_name=name, tags=tags).info.run_id
 
-    def _log(self, run: str, results: Results, rounds_logged: int = 0) -> None:
+    def _log(self, run: str, results: OfOneStudy, rounds_logged: int = 0) -> None:
         from mlflow.entities import Param
 
         settings = disclosure.settings_of(results).items()

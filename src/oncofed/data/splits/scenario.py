@@ -55,7 +55,7 @@ def _pools(
     pools = {}
     spare = list(range(len(sources)))
     for name in sorted(wanted, key=len, reverse=True):  # "site-10" before "site-1" can take it
-        pools[name] = tuple(number for number in spare if _has_name(sources[number], name))
+        pools[name] = tuple(number for number in spare if has_name(sources[number], name))
         spare = [number for number in spare if number not in pools[name]]
     stand_in = tuple(spare) or max(
         pools.values(), key=lambda pool: sum(image.source in pool for image in images)
@@ -70,7 +70,7 @@ def _pools(
     return pools | dict.fromkeys(missing, stand_in), notes
 
 
-def _has_name(source: Source, name: str) -> bool:
+def has_name(source: Source, name: str) -> bool:
     location = source.path.name if source.path.is_dir() else "/".join(source.path.parts[-2:])
     return bool(name) and name.lower() in f"{source.layout} {location}".lower()
 

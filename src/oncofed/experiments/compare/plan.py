@@ -17,6 +17,7 @@ from oncofed.experiments.workers import threads_per_worker
 from oncofed.privacy.settings import NOISE_SETTINGS
 from oncofed.runs import folder as files
 from oncofed.study.checking import checked
+from oncofed.study.choice import with_choice
 from oncofed.study.given import GivenSettings
 from oncofed.study.grids import DEFAULT_METHODS, Comparison
 from oncofed.study.recipes import UNDER_EPSILON
@@ -47,6 +48,7 @@ class Planner:
             sweep = settings.sweep | {"epsilon": (*swept, _NO_NOISE)}  # to set the others against
             settings = settings.model_copy(update={"sweep": sweep})
         self._settings, self._shared = settings, shared
+        self._choices: dict[str, Overrides] = {}  # by the swept settings, since each opens images
         if "method" in shared.values:  # which is one name, without commas
             checked(MethodSettings, {"method": shared.values["method"]}, shared.files)
         has_noise = bool(swept) or "epsilon" in shared.values  # and so, as a rule, no rounds
@@ -101,13 +103,25 @@ class Planner:
 
     def _study(self, changes: Overrides) -> Study:
         foreign = self._custom_options - set(changes["method"].options)
-        shared = self._shared.without(foreign)
+        shared = self._with_choice(changes).without(foreign)
         if changes.get("epsilon") != _NO_NOISE:
             return shared.study(**changes)
         noised = shared.study(**changes | {"epsilon": 1})
         inherited = noised.model_dump(include={*UNDER_EPSILON, "rounds"})
         plain = shared.without(NOISE_SETTINGS)
         return plain.study(**changes | inherited | dict.fromkeys(NOISE_SETTINGS))
+
+    def _with_choice(self, changes: Overrides) -> GivenSettings:
+        """Adds to the shared settings what `train` would choose for this run, under auto."""
+        if changes["recipe"] != "auto":
+            return self._shared
+        given = self._shared.without(self._custom_options - set(changes["method"].options))
+        swept = {name: changes[name] for name in changes.keys() - _FIXED - _AXES_WITH_FLAGS}
+        if (key := repr(sorted(swept.items()))) not in self._choices:
+            run = given.overridden(changes | {"epsilon": 1} if "epsilon" in swept else changes)
+            chosen = with_choice(run, None).values
+            self._choices[key] = {name: chosen[name] for name in chosen.keys() - run.values.keys()}
+        return GivenSettings(self._choices[key] | self._shared.values, self._shared.files)
 
     @property
     def _custom_options(self) -> set[str]:

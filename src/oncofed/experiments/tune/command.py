@@ -12,11 +12,12 @@ from oncofed.experiments.grid import Grid, Partitions, split_settings, write_stu
 from oncofed.experiments.tune.given import GivenOptima
 from oncofed.experiments.tune.optima import Optima
 from oncofed.experiments.tune.searching import SearchedOptima
-from oncofed.experiments.tune.transfer import transfer, write_schemes
+from oncofed.experiments.tune.transfer import cells_of, transfer, write_schemes
 from oncofed.experiments.workers import threads_per_worker, workers_for
 from oncofed.runs import folder as files
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.grid import Plan, TransferResults, TuningResults
+from oncofed.study.choice import with_choice
 from oncofed.study.given import GivenSettings
 from oncofed.study.grids import Tuning
 
@@ -29,6 +30,8 @@ def tune(
     settings, chosen = split_settings(requested, Tuning)
     if not chosen.values.get("scenario") and len(chosen.study(sites=2).data) > 1:
         chosen = GivenSettings(_UNLIKE_SITES | chosen.values, chosen.files)
+    if "recipe" in chosen.values and not (settings.models or settings.optima):
+        chosen = with_choice(chosen, None)
     base = chosen.study(split_seed=chosen.values.get("split_seed", chosen.values.get("seed", 0)))
     if base.folds:
         raise OncofedError(
@@ -57,7 +60,9 @@ def tune(
         write_study(folder, "tune", settings, chosen, base)
         for warning in warnings:
             log.warning(warning)
-        if plan.seconds and (optima.has_work or not (folder / files.RESULTS).exists()):
+        if plan.seconds and (
+            optima.has_work or optima.known_schemes or not (folder / files.RESULTS).exists()
+        ):
             announce(f"Estimated time: at most about {duration(plan.seconds)}.")
         searched = optima.find(workers)
         with_its_split = chosen.overridden({"split_seed": base.split_seed})
@@ -95,11 +100,13 @@ def _plan(optima: Optima, grid: Grid, shared: GivenSettings, *, will_transfer: b
     runs = optima.plan(seconds)
     for model, schemes in optima.schemes_per_model.items() if will_transfer else ():
         count = grid.settings.seeds * schemes
+        if cells := cells_of([s for s in optima.known_schemes if s.model == model], grid, shared):
+            count = grid.states(cells).count("to run")
         runs.append(
             {
                 "model": model,
-                "work": f"up to {counted(count, 'federation')}",
-                "state": "to run",
+                "work": f"up to {counted(count, 'federation')}" if count else "its federations",
+                "state": "to run" if count else "finished",
                 "seconds": count * seconds(grid.partitions.of(shared.study(model=model))),
             }
         )

@@ -50,8 +50,10 @@ class GivenOptima:
         self.warnings = self._override_warnings()
         if unread and not is_published:
             self.warnings.append(f"{path}: {some_of(unread)} is no setting, so it was not read.")
-        self._schemes = self._in_one_order([self._completed(group) for group in listed.values()])
-        self.schemes_per_model = dict.fromkeys(listed, len(self._schemes) // len(listed))
+        self.known_schemes = self._in_one_order(
+            [self._completed(group) for group in listed.values()]
+        )
+        self.schemes_per_model = dict.fromkeys(listed, len(self.known_schemes) // len(listed))
         self.mark = Stored()
         self.dealt = grid.partitions.of(shared.study())
 
@@ -59,7 +61,7 @@ class GivenOptima:
         return []
 
     def find(self, workers: Workers) -> SearchResult:
-        return SearchResult(self._schemes, [], [])
+        return SearchResult(self.known_schemes, [], [])
 
     def _completed(self, rows: list[Scheme]) -> dict[str, Scheme]:
         """Returns one model's schemes by name: each DATA's optimum, and the requested rules."""

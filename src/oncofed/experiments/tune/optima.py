@@ -32,6 +32,7 @@ class Optima(Protocol):
     has_work: bool
     can_transfer: bool
     schemes_per_model: dict[str, int]
+    known_schemes: list[Scheme]  # before `find` is called; a search knows none
     warnings: list[str]
 
     def plan(self, seconds: Estimate) -> list[Row]:

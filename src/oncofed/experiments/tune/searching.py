@@ -49,6 +49,7 @@ class SearchedOptima:
         }
         self._searches = _searches(settings, in_a_trial, grid)
         self.has_work = any(len(search.trials) < settings.trials for search in self._searches)
+        self.known_schemes: list[Scheme] = []
         self.can_transfer = len(base.data) > 1
         self.schemes_per_model = {
             search.model: len(base.data) + len(settings.schemes) for search in self._searches

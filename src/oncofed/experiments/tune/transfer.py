@@ -6,7 +6,7 @@ from statistics import fmean
 from oncofed.base.files import safe_name, write_csv, write_text
 from oncofed.base.seeds import derive
 from oncofed.experiments.collect import collect
-from oncofed.experiments.contest import Samples, gap_between, mean_scores
+from oncofed.experiments.contest import gap_between, mean_scores
 from oncofed.experiments.grid import Grid, GridCell
 from oncofed.experiments.tune.schemes import Scheme
 from oncofed.experiments.tune.space import Values
@@ -36,10 +36,8 @@ def write_schemes(
     return rows
 
 
-def transfer(
-    schemes: list[Scheme], grid: Grid, shared: GivenSettings, workers: Workers, report: files.Report
-) -> TransferResults:
-    """Trains a federation on each scheme under each seed, and compares the schemes."""
+def cells_of(schemes: list[Scheme], grid: Grid, shared: GivenSettings) -> list[GridCell]:
+    """Lists a federation for each scheme under each seed."""
     first, cells = shared.study().seed, []
     for seed in range(first, first + grid.settings.seeds):
         for scheme in schemes:
@@ -49,6 +47,14 @@ def transfer(
             parts = scheme.model, f"{scheme.name}-{code}", f"seed-{seed}"
             place = "/".join([files.RUNS, *map(safe_name, parts)])
             cells.append(GridCell({"model": scheme.model}, {"scheme": scheme.name}, study, place))
+    return cells
+
+
+def transfer(
+    schemes: list[Scheme], grid: Grid, shared: GivenSettings, workers: Workers, report: files.Report
+) -> TransferResults:
+    """Trains a federation on each scheme under each seed, and compares the schemes."""
+    cells = cells_of(schemes, grid, shared)
     to_run = [c for c, state in zip(cells, grid.states(cells), strict=True) if state == "to run"]
     collected, samples = collect(grid, cells, grid.run(to_run, workers, report))
     names = [arm.arm["scheme"] for arm in collected.conditions[0].arms]
@@ -69,13 +75,14 @@ def transfer(
     return TransferResults(
         **collected.given,
         over_models={name: mean_scores(sample) for name, sample in overall.items()},
-        combined_less=_against_combined(overall, grid.settings.score),
+        combined_less=against_combined({n: s[grid.settings.score] for n, s in overall.items()}),
         recommended=list(filter(None, map(_recommended, collected.conditions))),
     )
 
 
-def _against_combined(overall: dict[str, Samples], score: str) -> dict[str, Gap]:
-    rivals: dict[str, Sample] = {name: samples[score] for name, samples in overall.items()}
+def against_combined(by_scheme: dict[str, Sample]) -> dict[str, Gap]:
+    """Returns the combined scheme's lead over each other scheme."""
+    rivals = dict(by_scheme)
     if (combined := rivals.pop("combined", None)) is None:
         return {}
     return {name: gap_between(combined, rival, len(rivals)) for name, rival in rivals.items()}

@@ -71,9 +71,10 @@ class Convolution(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """Convolves the gradient with the flipped kernels, and correlates it with the maps."""
         (maps, weight), (wants_maps, wants_weight) = ctx.saved_tensors, ctx.needs_input_grad
-        of_maps = _empty_maps(maps, maps.shape[1]) if wants_maps else None
-        kernels = _transformed_kernels(weight, flipped=True) if wants_maps else None
-        total = None
+        of_maps = total = None
+        if wants_maps:
+            of_maps = _empty_maps(maps, maps.shape[1])
+            kernels = _transformed_kernels(weight, flipped=True)
         for patches, tiles in _windows(maps):
             upstream = patches.read(gradient)
             if of_maps is not None:

@@ -18,11 +18,10 @@ from oncofed.report.compare.words import arm_names, key_of, title_of
 from oncofed.report.content import Content, picture_in
 from oncofed.report.figures import (
     BLUE,
-    INK,
     ORANGE,
     SLANTED,
     WIDTH,
-    draw_shaded_cells,
+    draw_scores,
     style_of,
 )
 from oncofed.report.run.plots import draw_sites
@@ -81,14 +80,7 @@ def _heat_map(results: GridResults) -> Figure:
         for row, condition in enumerate(conditions):
             for name, arm in zip(arm_names(condition), condition.arms, strict=True):
                 means[row, names.index(name)] = arm.kept[score].mean
-        floor = 0.4 if score in ("auc", "balanced_accuracy") else 0
-        draw_shaded_cells(axes, means, floor, 1.1, gap=1.5)
-        for (row, column), mean in np.ndenumerate(means):
-            colour = "white" if (mean - floor) / (1.1 - floor) > 0.58 else INK
-            text = "–" if np.isnan(mean) else f"{mean:.2f}"
-            axes.text(
-                column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=8.5
-            )
+        draw_scores(axes, means, floor=0.4 if score in ("auc", "balanced_accuracy") else 0)
         axes.set_xticks(np.arange(len(names)) + 0.5, labels, size=9, **SLANTED)
         titles = [title_of(condition.condition) for condition in conditions]
         axes.set_yticks(np.arange(len(titles)) + 0.5, titles, size=9)

@@ -22,6 +22,18 @@ def published(study: str) -> list[dict[str, str]]:
     return list(csv.DictReader(text.splitlines()))
 
 
+def published_aggregation() -> dict[tuple[str, str], dict[str, float]]:
+    """Returns the aggregation study's scores under our names, by scenario and method."""
+    return {
+        (_PUBLISHED[int(row["scenario"]) - 1], row["method"]): {
+            "accuracy": float(row["accuracy_percent"]) / 100,
+            "sensitivity": float(row["recall"]),
+            "f1": float(row["f1"]),
+        }
+        for row in published("aggregation")
+    }
+
+
 def finished_rows(results: GridResults, arm: Arm) -> list[Row]:
     return [r for r in results.rows if r["folder"] in arm.runs and not r["problem"]]
 
@@ -124,17 +136,12 @@ def inflated(results: GridResults, axes: list[str], names: tuple[str, ...]) -> T
 
 
 def _beside_published(results: GridResults) -> Table:
-    published_rows = {
-        (_PUBLISHED[int(r["scenario"]) - 1], r["method"]): r for r in published("aggregation")
-    }
-    rows = []
+    rows, printed = [], published_aggregation()
     for condition in results.conditions:
         for arm in condition.arms:
             method = arm.arm["method"]
             key = condition.condition["scenario"], method.removesuffix("-printed")
-            if printed := published_rows.get(key):
-                values = {"accuracy": float(printed["accuracy_percent"]) / 100}
-                values |= {"sensitivity": float(printed["recall"]), "f1": float(printed["f1"])}
+            if values := printed.get(key):
                 cells = [c for n, value in values.items() for c in (value, arm.kept[n].mean)]
                 rows.append([words.title_of(condition.condition), method_title(method), *cells])
     titles = ("Accuracy", "Sensitivity", "F1")

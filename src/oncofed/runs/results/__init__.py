@@ -12,12 +12,15 @@ from oncofed.base.formats import Stored
 from oncofed.runs.results.grid import ComparisonResults, TuningResults
 from oncofed.runs.results.model import EvaluationResults, RunResults
 from oncofed.runs.results.outcomes import OutcomesResults
+from oncofed.runs.results.reproduction import AggregationResults, TransferStudyResults
 from oncofed.runs.results.survival import SurvivalResults
 
 Trained = RunResults | SurvivalResults
 Evaluated = EvaluationResults | SurvivalResults
 AnyModel = RunResults | EvaluationResults | SurvivalResults
-Results = AnyModel | ComparisonResults | TuningResults | OutcomesResults
+OfOneStudy = AnyModel | ComparisonResults | TuningResults | OutcomesResults
+Reproduced = AggregationResults | TransferStudyResults
+Results = OfOneStudy | Reproduced
 
 
 def _tag_of(stored: Any) -> object:
@@ -35,6 +38,8 @@ _Tagged = Annotated[
     | Annotated[ComparisonResults, Tag("compare")]
     | Annotated[TuningResults, Tag("tune")]
     | Annotated[OutcomesResults, Tag("outcomes")]
+    | Annotated[AggregationResults, Tag("aggregation")]
+    | Annotated[TransferStudyResults, Tag("transfer")]
     | Annotated[SurvivalResults, Tag("survival")],
     Discriminator(_tag_of),
 ]

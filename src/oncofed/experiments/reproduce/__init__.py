@@ -1,0 +1,1 @@
+"""`oncofed reproduce`: a published study, run whole and set beside its own figures."""
