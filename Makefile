@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-servers test-releases test-shared test-gpu test-wheel lint docs
+.PHONY: demo test test-servers test-releases test-shared test-benchmarks test-gpu test-wheel lint docs
 
 demo: .venv/.installed
 	$(BIN)/oncofed demo
@@ -21,6 +21,10 @@ test-releases: .venv/.installed-dev
 # The tests that need the real images and published tables in ../shared.
 test-shared: .venv/.installed-dev
 	$(BIN)/pytest -q -m shared
+
+# Every benchmark at a toy size, on some of those images.
+test-benchmarks: .venv/.installed-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m benchmarks
 
 # On a machine with CUDA: it against the processor, and every pair of features on it.
 test-gpu: .venv/.installed-dev

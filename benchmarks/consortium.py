@@ -39,6 +39,12 @@ from oncofed.study.given import GivenSettings
 CLASSES = {"tcga-lung": ("LUAD", "LUSC"), "tcga-kidney": ("CCRCC", "PRCC", "CHRCC"), "skin": ()}
 POLICY = {"allow_exact": True, "hold_studies": False, "threads": 1, "find_copies": False}
 DESIGNS = (1, {}), (5, {"folds": 5})
+TIMED = {
+    "No flags": {},
+    "--exact --rounds 0": {"exact": True, "rounds": 0},
+    "--exact": {"exact": True},
+}
+TURNS, TRIALS = 3, 20
 ALARMS = "reversed", "foreign"
 FEDERATIONS = (
     ("tcga-lung", 4),
@@ -142,13 +148,10 @@ def cost(data, work):
 
         measured("warm-up", exact=True, rounds=0)
         yield "Study | One fit | Five folds | Ratio | A site's MB in and out, for each"
-        studies = {"No flags": {}, "--exact --rounds 0": {"exact": True, "rounds": 0}}
-        for number, (title, settings) in enumerate(
-            (studies | {"--exact": {"exact": True}}).items()
-        ):
+        for number, (title, settings) in enumerate(TIMED.items()):
             turns = [
                 [measured(f"s{number}t{turn}f{k}", **settings | folds) for k, folds in DESIGNS]
-                for turn in range(3)
+                for turn in range(TURNS)
             ]
             one, five = np.median(turns, axis=0)
             yield (
@@ -199,7 +202,7 @@ def alarms(data, work):
 
                 return stored(work / f"{n} {len(sites)} {check} {key}.json", compute)
 
-            repeats = 1 if check == "exact" else 10 if size == 4 and classes else 3
+            repeats = 1 if check == "exact" else TRIALS // 2 if size == 4 and classes else TURNS
             clean = [verdict for n in range(repeats) for verdict in trial(f"clean {n}")]
             cells, others = [f"{sum(v in ALARMS for v in clean)} of {len(clean)}"], []
             for spoil, verdict in ((swapped, "reversed"), (of_another_encoder, "foreign")):
@@ -246,7 +249,7 @@ def honesty(data, work):
 
     with patch("oncofed.api.draw_report", no_report):
         trials = [
-            stored(work / f"{seed}.json", lambda seed=seed: trial(seed)) for seed in range(20)
+            stored(work / f"{seed}.json", lambda seed=seed: trial(seed)) for seed in range(TRIALS)
         ]
     for name in trials[0]:
         aucs = [each[name] for each in trials]

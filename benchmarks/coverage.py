@@ -27,6 +27,7 @@ SCORES = (
     "loss",
     "brier",
 )
+N_FOR_THE_TRUTH = 200_000  # cancers
 
 
 def drawn(random, cancers, views, auc):
@@ -39,7 +40,7 @@ def drawn(random, cancers, views, auc):
 
 
 def scores(random, setting, repeats):
-    truth = as_numbers(score(drawn(random, 200_000, *setting[1:])))
+    truth = as_numbers(score(drawn(random, N_FOR_THE_TRUTH, *setting[1:])))
     found = [intervals(drawn(random, *setting), seed) for seed in range(repeats)]
     return {name: covered(truth[name], [own[name] for own in found]) for name in SCORES}
 

@@ -35,6 +35,7 @@ LABELS = {
     "ovarian": {"negative": "Non_Cancerous"},
 }
 RELEASE = "bf770e6"
+N_OF_A_KIND, N_IN_A_PASS = 50, 600  # images
 BLURS = (1.5, 2.5, 4, 8)  # standard deviations, in the file's pixels
 
 
@@ -111,9 +112,9 @@ class Defaults(Bench):
             sets = {"good": good, "blank": self.blanks(random)}
             for other in sorted({"skin", "colon", "ovarian", "cbis-ddsm", "inbreast"} - {name}):
                 files = sorted(f for f in (self.data / other).rglob("*.*g") if f.is_file())
-                sets[other] = random.choice(files, 50, replace=False).tolist()
+                sets[other] = random.choice(files, N_OF_A_KIND, replace=False).tolist()
             for blur in BLURS if name == "skin" else ():
-                sets[f"blurred by {blur}"] = self.blurred(good[:50], blur)
+                sets[f"blurred by {blur}"] = self.blurred(good[:N_OF_A_KIND], blur)
             model = oncofed.load_model(run / "model.safetensors", threads=self.threads)
             for kind, files in sets.items():
                 withheld = sum(row.withheld for row in model.predict(files))
@@ -162,10 +163,10 @@ class Defaults(Bench):
 
 
 def seconds_of_a_pass(run):
-    """Times the run's encoder on 600 images that are in memory, and scales that to all of them."""
+    """Times the run's encoder on images that are in memory, and scales that to all of them."""
     model = place(read_model(run / "model.safetensors")[0], torch.device("cpu"), fast_layers=True)
     pixels = np.random.default_rng(0).integers(
-        256, size=(600, *model.input_shape[1:]), dtype=np.uint8
+        256, size=(N_IN_A_PASS, *model.input_shape[1:]), dtype=np.uint8
     )
     of_pixels(model, pixels[:50])
     started = time.perf_counter()

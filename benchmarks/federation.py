@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 from safetensors.torch import load_file
@@ -28,6 +29,7 @@ from oncofed.runs.folder import RunFolder
 from oncofed.study.grids import DEFAULT_METHODS
 
 OWN = {"threads": 1, "find_copies": False}
+MANY_SITES, SOAK_SITES, SOAK_ROUNDS = 30, 10, (10, 50, 100)
 QUICK = {
     "model": "mobilenet_v2",
     "weights": "none",
@@ -136,8 +138,9 @@ class InTurn:
 
     def post(self, message, sites):
         started = time.perf_counter()
-        self._replies |= {site: self._agents[site].answer(message) for site in sites}
-        self.seconds.append((decode_query(message).query, time.perf_counter() - started))
+        with patch("oncofed.deploy.agent.score_in_background"):  # which would take the cores
+            self._replies |= {site: self._agents[site].answer(message) for site in sites}
+        self.seconds.append((message, time.perf_counter() - started))
 
     def poll(self):
         return set(self._replies), set()
@@ -151,19 +154,21 @@ class InTurn:
 
 def thirty(colon, work):
     """The second round's work at each site, and the coordinator's, without any network."""
-    data = hospitals(colon, work, 30, 10)
+    data = hospitals(colon, work, MANY_SITES, 10)
     for is_masked in (False, True):
         link = InTurn(work, data)
         study = oncofed.Study(secure_aggregation=is_masked, **OWN, **QUICK | {"rounds": 2})
         whole = train_on_real_sites(
             study, RunFolder(work / f"{is_masked}"), link, lambda _: None
         ).history[1]
-        kinds = [(type(task).__name__, getattr(task, "round", 0)) for task, _ in link.seconds]
+        queries = (decode_query(message).query for message, _ in link.seconds)
+        kinds = [(type(query).__name__, getattr(query, "round", 0)) for query in queries]
         asked = link.seconds[kinds.index(("Train", 2)) : kinds.index(("Test", 0))]
         at_sites = sum(seconds for _, seconds in asked)
         yield (
-            f"MobileNetV2, 30 sites, {'masked' if is_masked else 'plain'}: {at_sites / 30:.2f} s "
-            f"at each site, and {whole.seconds - at_sites:.2f} s at the coordinator"
+            f"MobileNetV2, {MANY_SITES} sites, {'masked' if is_masked else 'plain'}: "
+            f"{at_sites / MANY_SITES:.2f} s at each site, and "
+            f"{whole.seconds - at_sites:.2f} s at the coordinator"
         )
 
 
@@ -181,15 +186,15 @@ def traffic(colon, work):
 
 
 def soak(colon, work):
-    with federation(work, hospitals(colon, work, 10, 20)) as (train, _, (server, *sites)):
+    with federation(work, hospitals(colon, work, SOAK_SITES, 20)) as (train, _, (server, *sites)):
         save = rounds.save_state
 
         def megabytes(processes):
             return sum(process.memory_full_info().uss for process in processes) / 1e6
 
-        def save_and_measure(path, state, frozen):
-            save(path, state, frozen)
-            if state.last.round in (10, 50, 100):
+        def save_and_measure(path, state, *others):
+            save(path, state, *others)
+            if state.last.round in SOAK_ROUNDS:
                 at_sites = [process for s in sites for process in (s, *s.children(recursive=True))]
                 print(
                     f"round {state.last.round}: train {megabytes([psutil.Process()]):.0f} MB, "
@@ -200,8 +205,9 @@ def soak(colon, work):
 
         rounds.save_state = save_and_measure
         small = {"model": "test_resnet", "weights": "none", "image_size": 32, "recipe": "paper"}
-        history = train("soak", method="scaffold", rounds=100, **small)["history"]
-        yield f"{sum(len(record['sites']) for record in history)} of 1000 updates arrived"
+        history = train("soak", method="scaffold", rounds=SOAK_ROUNDS[-1], **small)["history"]
+        arrived = sum(len(record["sites"]) for record in history)
+        yield f"{arrived} of {SOAK_SITES * SOAK_ROUNDS[-1]} updates arrived"
 
 
 def main():

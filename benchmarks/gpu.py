@@ -27,6 +27,7 @@ from oncofed.training.hardware import using
 from oncofed.training.local import train_locally
 
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0")
+PAPER = {"recipe": "paper", "weights": "none", "find_copies": False, "sites": 1}
 COMMANDS = (
     "demo --out demo",
     "train {colon} --sites 5 --out run",
@@ -43,7 +44,7 @@ COMMANDS = (
 
 def steps(colon, device):
     """An epoch with augmentation, after a short one that warms up each size of batch."""
-    study = oncofed.Study(data=[colon], recipe="paper", weights="none", find_copies=False, sites=1)
+    study = oncofed.Study(data=[colon], **PAPER)
     dealt = partition(study, survey_for(study))
     examples = dealt.examples(list(dealt.sites), "train")
     kinds = [("bfloat16", None), ("float32", None), ("bfloat16", 1)]

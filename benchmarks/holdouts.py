@@ -11,6 +11,8 @@ import oncofed.inference.inspection
 from oncofed.base.files import write_csv
 from oncofed.study.settings import InspectSettings
 
+RESERVED_TILES = 100  # of each class of colon
+
 
 def ranked(names, salt="holdout"):
     return sorted(set(names), key=lambda n: hashlib.sha256(f"{salt}:{n}".encode()).hexdigest())
@@ -40,12 +42,14 @@ def groups(rows):
 
 
 def colon(data: Path):
-    """(rest, reserve): the reserve is 100 tiles of each class."""
+    """(rest, reserve): the reserve is a fixed number of tiles of each class."""
     rows = [
         (str(data / row["path"]), int("colon_aca" in row["path"]), row["tile"])
         for row in read(data / "colon-tiles.csv")
     ]
-    reserved = {tile for label in (0, 1) for tile in ranked(groups(of_class(rows, label)))[:100]}
+    reserved = {
+        tile for label in (0, 1) for tile in ranked(groups(of_class(rows, label)))[:RESERVED_TILES]
+    }
     return [r for r in rows if r[2] not in reserved], [r for r in rows if r[2] in reserved]
 
 

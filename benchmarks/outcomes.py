@@ -27,6 +27,8 @@ SURVIVAL = {"time_column": "os_days", "event_column": "os_event"}
 GRADE = {"label_column": "grade", "classes": "G1,G2,G3,G4", "ordered": True}
 COVARIATES = {"covariate": ["stage:I,II,III,IV", "age:20..90"]}
 GENES = "TP53", "EGFR", "KRAS", "STK11"
+N_BY_CHANCE, N_TIMED = 100, 10  # outcomes
+TIMED_FLAGS = [], ["--rounds", "0"], ["--rounds", "0", "--folds", "5"]
 PRIVATE = {"epsilon": 3, "secure_aggregation": True}
 
 
@@ -93,7 +95,9 @@ def with_chance_outcomes(table, path, count):
 
 
 def chance(data, work):
-    table, columns = with_chance_outcomes(data / "tcga-lung/labels.csv", work / "chance.csv", 100)
+    table, columns = with_chance_outcomes(
+        data / "tcga-lung/labels.csv", work / "chance.csv", N_BY_CHANCE
+    )
     run = train(table, work / "chance", label_column=columns, where="label=LUAD")
     ps, qs = (np.array([one[key] for one in run["significance"].values()]) for key in "pq")
     lows = np.array([one["intervals"]["auc"][0] for one in run["outcomes"].values()])
@@ -104,9 +108,11 @@ def chance(data, work):
 
 def times(data, work):
     """Times whole commands, each from an empty cache."""
-    table, columns = with_chance_outcomes(data / "tcga-lung/labels.csv", work / "timed.csv", 10)
+    table, columns = with_chance_outcomes(
+        data / "tcga-lung/labels.csv", work / "timed.csv", N_TIMED
+    )
     print(row_of("Flags", "One outcome", "Ten", "Ratio"))
-    for flags in ([], ["--rounds", "0"], ["--rounds", "0", "--folds", "5"]):
+    for flags in TIMED_FLAGS:
         seconds = []
         for chosen in (columns[-1:], columns):
             shutil.rmtree(place := work / "timed", ignore_errors=True)

@@ -21,6 +21,7 @@ from oncofed.federation import queries, release
 SETTINGS = {"recipe": "robust"}
 SETTINGS |= {"sites": 5, "head": "random", "keep": "last", "rounds": 5, "patience": 0}
 SETTINGS |= {"image_size": 64, "find_copies": False, "report_images": False, "threads": 1}
+SEEDS = range(3)
 POISON = -10  # times its honest update
 honest_answer = release.answer
 
@@ -43,7 +44,7 @@ def main():
     for method, is_poisoned in product(("fedavg", "median"), (False, True)):
         name, aucs = f"{method}-{'poisoned' if is_poisoned else 'honest'}", []
         with patch.object(release, "answer", poisoned_answer) if is_poisoned else nullcontext():
-            for seed in range(3):
+            for seed in SEEDS:
                 out = arguments.work / f"{name}-{seed}"
                 found = oncofed.train(table, out=out, method=method, seed=seed, **SETTINGS)
                 aucs.append(f"{found['test']['auc']:.3f}")

@@ -17,9 +17,9 @@ FOLDS = {"folds": 5, "report_images": False}
 SHARED = {"secure_aggregation": True}
 FILMS = {"sites": 5, "crop_breast": True, "image_size": "160x288", "pooling": "peaks"}
 TASKS = {
-    "lung": ("tcga-lung", {"classes": "all"}),
-    "lung as cancer or not": ("tcga-lung", {"positive": "LUAD", "negative": "LUSC"}),
-    "kidney": ("tcga-kidney", {"classes": "all"}),
+    "lung": ("tcga-lung/labels.csv", {"classes": "all"}),
+    "lung as cancer or not": ("tcga-lung/labels.csv", {"positive": "LUAD", "negative": "LUSC"}),
+    "kidney": ("tcga-kidney/labels.csv", {"classes": "all"}),
     "skin": ("skin", {}),
     "films": ("cbis-ddsm", FILMS),
 }

@@ -1,6 +1,6 @@
 """Measures oncofed's speed and memory, beside a plain PyTorch script. Run it on an idle machine.
 
-    python benchmarks/speed.py plain_fedavg.py DATA [PART...]
+    python benchmarks/speed.py DATA [PART...]
 
 DATA holds colon/, colon-tiles.csv and cbis-ddsm/. The parts are rounds, overhead, accuracy, start,
 folds, release, head, images, sites and predict; all run unless some are named.
@@ -32,7 +32,7 @@ from oncofed.training.probes import choose_arithmetic
 
 MODELS = {"mobilenet_v2": "mobilenetv2_100", "efficientnet_b0": "efficientnet_b0"}
 MODELS["resnet18"] = "resnet18"
-PAPER = {"recipe": "paper", "weights": "none", "rounds": 2, "no_find_copies": ""}
+PAPER = {"recipe": "paper", "weights": "none", "rounds": 2, "image_size": 224, "no_find_copies": ""}
 SMALL = {"weights": "none", "image_size": 32, "rounds": 1, "no_find_copies": ""}
 PARTS = (
     "rounds",
@@ -47,6 +47,9 @@ PARTS = (
     "predict",
 )
 ROOT, RELEASE = Path(__file__).parents[1], "60136a4"
+BASELINE = Path(__file__).with_name("plain_fedavg.py")
+METHODS = ("fedavg", "fedprox", "fednova", "feddyn", "scaffold")
+N_IMAGES, N_SITES, N_PREDICTED, MOST_ROUNDS = (5_000, 50_000), (10, 100), (1_000, 10_000), 30
 ONCOFED = [sys.executable, "-m", "oncofed"]
 
 
@@ -75,8 +78,8 @@ def last_round(seen):
 
 
 class Bench:
-    def __init__(self, baseline, data, work, site_size):
-        self.baseline, self.data, self.work, self.numbers = baseline, data, work, count()
+    def __init__(self, data, work, site_size):
+        self.data, self.work, self.numbers = data, work, count()
         self.hospitals = [work / f"site-{number}" for number in range(5)]
         for folder, name in (("colon_aca", "cancer"), ("colon_n", "benign")):
             images = sorted((data / "colon" / folder).iterdir())
@@ -92,9 +95,8 @@ class Bench:
 
     def rounds(self):
         for model, timm_name in MODELS.items():
-            plain, _ = last_round(
-                watched(self.baseline, *self.hospitals, model=timm_name, rounds=2)
-            )
+            sizes = {name: PAPER[name] for name in ("rounds", "image_size")}
+            plain, _ = last_round(watched(BASELINE, *self.hospitals, model=timm_name, **sizes))
             for arithmetic in dict.fromkeys([self.fastest_arithmetic(), "float32"]):
                 seen = self.train(*self.hospitals, model=model, arithmetic=arithmetic, **PAPER)
                 ours, outside = last_round(seen)
@@ -109,7 +111,7 @@ class Bench:
 
     def overhead(self):
         """With the images at two sites, since each site has a fixed cost too."""
-        for method in ("fedavg", "fedprox", "fednova", "feddyn", "scaffold"):
+        for method in METHODS:
             settings = PAPER | {"model": "mobilenet_v2", "method": method, "sites": 2}
             seconds, outside = last_round(self.train(*self.hospitals, **settings))
             yield f"mobilenet_v2, {method}: {outside:.1%} of {seconds:.1f} s outside the arithmetic"
@@ -133,7 +135,7 @@ class Bench:
                 scores = json.loads(output_of([*ONCOFED, "evaluate", out, test, "--json"]))["test"]
                 reached = scores["balanced_accuracy"]
                 yield f"{recipe}, round {rounds}: {seconds:.1f} s, balanced accuracy {reached:.3f}"
-                if reached >= 0.93 or seconds > allowed or rounds >= 30:
+                if reached >= 0.93 or seconds > allowed or rounds >= MOST_ROUNDS:
                     break
             allowed = 12 * seconds
 
@@ -190,7 +192,7 @@ class Bench:
         """DINOv2's own features. Their size, and so a round's time, does not follow the image's."""
         settings = {"model": "facebook/dinov2-small", "image_size": 32, "no_find_copies": ""}
         out = self.work / "head"
-        seen = self.train(self.noise(5000), sites=5, rounds=3, out=out, **settings)
+        seen = self.train(self.noise(N_IMAGES[0]), sites=5, rounds=3, out=out, **settings)
         sent = json.loads((out / "metrics.json").read_text())["history"][-1]["bytes_sent"]
         yield f"a round of the head: {last_round(seen)[0]:.2f} s, {sent / 5000:.0f} kB a site"
 
@@ -198,13 +200,13 @@ class Bench:
         return patch.dict(os.environ, ONCOFED_CACHE=f"{self.work}/cache-{next(self.numbers)}")
 
     def images(self):
-        for images in (5_000, 50_000):
+        for images in N_IMAGES:
             seen = self.train(self.noise(images), sites=5, model="test_resnet", **SMALL)
             yield f"{images:,} images: {seen['seconds']:.1f} s, {seen['memory'] / 1e6:.0f} MB"
 
     def sites(self):
-        data = self.noise(1000)
-        for sites in (10, 100):
+        data = self.noise(10 * N_SITES[-1])
+        for sites in N_SITES:
             settings = SMALL | {"recipe": "paper", "model": "mobilenet_v2", "rounds": 2}
             seen = self.train(data, sites=sites, method="scaffold", **settings)
             yield f"{sites} sites, SCAFFOLD: {seen['memory'] / 1e6:.0f} MB"
@@ -212,7 +214,7 @@ class Bench:
     def predict(self):
         run = self.work / "predicting"
         self.train(self.hospitals[0], out=run, rounds=0, image_size=64, no_find_copies="")
-        for images in (1_000, 10_000):
+        for images in N_PREDICTED:
             seen = watched("oncofed", "predict", run, self.noise(images), out=run / f"{images}.csv")
             yield f"{images:,} predicted: {seen['seconds']:.0f} s, {seen['memory'] / 1e6:.0f} MB"
 
@@ -230,7 +232,6 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("baseline", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--site-size", type=int, default=92, help="images at each of five sites")
@@ -240,7 +241,7 @@ def main():
     with tempfile.TemporaryDirectory() as work:
         os.environ["ONCOFED_CACHE"] = f"{work}/cache"
         data = arguments.data.absolute()
-        bench = Bench(arguments.baseline, data, Path(work), arguments.site_size)
+        bench = Bench(data, Path(work), arguments.site_size)
         for part in arguments.parts or PARTS:
             for line in getattr(bench, part)():
                 print(line, flush=True)

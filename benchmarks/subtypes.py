@@ -31,6 +31,8 @@ from oncofed.runs.embedding import embedder_for, embedding_of
 
 DINO = {"model": "facebook/dinov2-small"}
 ACROSS, TISSUE, CANCERS = 10, 60, 3  # tiles of a mosaic
+N_TRAINING, N_TEST = 60, 30  # mosaics
+SMALL, VAST = (40, 16), (196, 70)  # tiles across a slide, and across its tissue
 PARTS = ("tcga", "sites", "ovarian", "mosaics", "reading", "vast")
 
 
@@ -85,7 +87,7 @@ class Slides(Bench):
         for name, seed in product(("tcga-lung", "tcga-kidney"), self.seeds):
             started = time.perf_counter()
             _, found = self.train(
-                f"{name} {seed}", self.data / name, classes="all", folds=5, seed=seed
+                f"{name} {seed}", self.data / name / "labels.csv", classes="all", folds=5, seed=seed
             )
             scores = (
                 with_interval(found, "auc"),
@@ -100,7 +102,7 @@ class Slides(Bench):
     def sites(self):
         for seed in self.seeds:
             settings = {"classes": "all", "seed": seed, "rounds": 0}
-            data = self.data / "tcga-lung"
+            data = self.data / "tcga-lung/labels.csv"
             _, found = self.train(f"alone {seed}", data, folds=5, baselines=True, **settings)
             within, pooled = found["baselines"]["within_sites"], found["baselines"]["pooled"]
             values = (f"{within[name]['value']:.3f}" for name in ("alone", "federated"))
@@ -139,8 +141,8 @@ class Slides(Bench):
     def mosaics(self):
         """Trains on 60 slides of colon's other tiles, and explains 30 of its holdout's."""
         rest, held = holdouts.colon(self.data)
-        training, _ = self.of_mosaics("training", rest, 60)
-        test, cancers = self.of_mosaics("test", held, 30)
+        training, _ = self.of_mosaics("training", rest, N_TRAINING)
+        test, cancers = self.of_mosaics("test", held, N_TEST)
         print(
             row_of(
                 "Rounds",
@@ -215,7 +217,7 @@ class Slides(Bench):
 
     def reading(self):
         """On one thread: opening, masking and reading every tile, against the encoder alone."""
-        path = self.colon_slide("small", 40, 16)
+        path = self.colon_slide("small", *SMALL)
         for settings in (DINO, {"model": "resnet50", "image_size": 224}, {}):
             study = oncofed.Study(threads=1, **settings)
             started = time.perf_counter()
@@ -233,13 +235,13 @@ class Slides(Bench):
             print(row_of(study.model, *each, f"{read / encoded:.2f}"), flush=True)
 
     def vast(self):
-        path = self.colon_slide("vast", 196, 70)
+        path = self.colon_slide("vast", *VAST)
         with tempfile.TemporaryDirectory() as folder:
             os.environ["ONCOFED_CACHE"] = folder
             seen = watched("oncofed", "embed", path, model="resnet18", out=folder)
         print(
             row_of(
-                "10.1 gigapixels, 4,900 tiles",
+                f"{(512 * VAST[0]) ** 2 / 1e9:.1f} gigapixels, {VAST[1] ** 2:,} tiles",
                 f"{seen['seconds']:.0f} s",
                 f"{seen['memory'] / 1e6:.0f} MB",
             )

@@ -9,6 +9,7 @@ from oncofed.federation.queries import QUERIES
 from oncofed.privacy.settings import ProtectionKind
 from oncofed.runs.results import json_schema
 from oncofed.study.grids import GRIDS, WorkerSettings
+from oncofed.study.reproduction import AnyReproduction
 from oncofed.study.schema import SECTIONS, Study
 
 OPENING = """# Settings
@@ -27,11 +28,13 @@ def settings_page():
     lines = [OPENING]
     sections = [(title, Study, names) for title, names in SECTIONS.items()]
     workers = list(WorkerSettings.model_fields)
-    sections.append(("For folds, compare and tune", WorkerSettings, workers))
+    sections.append(("For folds, compare, tune and reproduce", WorkerSettings, workers))
     for command, own in GRIDS.items():
         sections.append(
             (f"Only for {command}", own, [n for n in names_inherited_last(own) if n not in workers])
         )
+    own = [n for n in names_inherited_last(AnyReproduction) if n not in workers]
+    sections.append(("Only for reproduce", AnyReproduction, sorted(own)))
     for title, schema, names in sections:
         lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
         lines += [f"| `{n}` | {default_of(schema, n)} | {help_of(schema, n)} |" for n in names]
