@@ -18,7 +18,7 @@ from oncofed.report.outcomes import tables as outcome_tables
 from oncofed.report.outcomes import words as outcome_words
 from oncofed.report.reproduce import aggregation as aggregation_study
 from oncofed.report.reproduce import transfer as transfer_study
-from oncofed.report.reproduce.findings import INFLATED_AND_HELD_OUT, Findings
+from oncofed.report.reproduce.findings import Findings
 from oncofed.report.run import (
     covariates,
     external,
@@ -202,8 +202,8 @@ def _show_findings(findings: Findings) -> None:
     print(f"\n{findings.headline}\n")
     show_table(findings.scores, digits=3)
     for claim, here, judgement in findings.claims.rows:
-        print(f"\nThe study: {claim}\nHere: {here} {judgement}.")
-    print(f"\n{INFLATED_AND_HELD_OUT}")
+        print(f"\nThe study: {claim}\nHere: {here}\nVerdict: {judgement.lower()}.")
+    print(f"\n{findings.on_the_two_scores}")
 
 
 def _show_plan(plan: Plan) -> None:

@@ -166,8 +166,9 @@ def _budget(results: AggregationResults) -> str:
     epochs = results.parts[METHODS].settings.get("local_epochs")
     rounds = counted(results.parts[METHODS].settings["rounds"], "round")
     rounds += f" of {counted(epochs, 'epoch')}" if epochs else " of the study's epochs"
+    augmented = "" if settings.get("rotation", True) else "no augmentation and "
     return (
         f"Each site here has {sizes} images, at {side} pixels. Each method trained for {rounds}, "
-        f"with {counted(settings['seeds'], 'seed')}. The study had 224 pixels and 20 or 100 epochs "
-        "in a round, and does not give its rounds."
+        f"with {augmented}{counted(settings['seeds'], 'seed')}. The study had 224 pixels, "
+        "augmentation, and 20 or 100 epochs in a round. It does not give its rounds."
     )

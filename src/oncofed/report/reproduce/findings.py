@@ -2,15 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from oncofed.report.table import Table
 
 CLOSE = 0.03  # scores that differ by less count as the same
-INFLATED_AND_HELD_OUT = (
-    "An inflated score repeats the study's leak, and so is the one to set beside its figures. A "
-    "held-out score is on images that training never saw, in any copy. Only that one says how a "
-    "model would do on new patients."
-)
 
 
 @dataclass(frozen=True)
@@ -18,6 +14,12 @@ class Findings:
     headline: str
     claims: Table
     scores: Table  # the study's main score, published and here
+
+    on_the_two_scores: ClassVar[str] = (
+        "An inflated score repeats the study's leak, and so is the one to set beside its figures. "
+        "A held-out score is on images that training never saw, in any copy. Only that one says "
+        "how a model would do on new patients."
+    )
 
 
 def claims(rows: Iterable[tuple[str, str, bool]]) -> Table:

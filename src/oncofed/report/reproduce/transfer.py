@@ -35,7 +35,7 @@ def content(results: TransferStudyResults) -> Content:
     found = findings(results)
     tables = {"claims": found.claims, "f1": found.scores, "search": _searches(results)}
     tables |= {"combined": _differences(results), "scores": _further_scores(results)}
-    helpers = {"found": found, "budget": _budget(results)}
+    helpers = {"found": found, "budget": _budget(results), "counted": counted}
     return Content({REPORT: "transfer.html"}, tables, {"schemes": _bars(results)}, helpers)
 
 
@@ -51,27 +51,25 @@ def findings(results: TransferStudyResults) -> Findings:
         return Findings(headline, claims([]), scores)
     if not results.averaged:
         return Findings("Every model had a run that failed.", claims([]), scores)
-    means, gaps = cells[_MEAN], list(map(with_interval, results.combined_less.values()))
-    theirs = [cell.published for cell in means.values()]
-    ours = [cell.inflated or 0 for cell in means.values()]
-    is_ahead = all(gap.sign > 0 for gap in gaps)
-    leads = (
-        f"{with_interval(gap, signed=True).text()} over {name}'s"
-        for name, gap in results.combined_less.items()
-    )
+    means = cells.get(_MEAN, cells[results.averaged[0]])
+    gaps = {name: with_interval(gap, signed=True) for name, gap in results.combined_less.items()}
+    printed_gaps = {
+        name: Estimate(means["combined"].published - means[name].published, None, signed=True)
+        for name in gaps
+    }
+    theirs = fmean(cell.published for cell in means.values())
+    ours = fmean(cell.inflated or 0 for cell in means.values())
+    held_out = fmean(cell.held_out.value or 0 for cell in means.values())
     rows = [
         (
-            f"The combined setting is best. For these models it leads by "
-            f"{theirs[2] - theirs[0]:+.3f} over colon's, and {theirs[2] - theirs[1]:+.3f} over "
-            "ovary's.",
-            f"Held out, it leads by {listed(leads)}.",
-            is_ahead,
+            f"The combined setting is best. For these models, {_leads(printed_gaps)}.",
+            f"Held out, {_leads(gaps)}.",
+            all(gap.sign > 0 for gap in gaps.values()),
         ),
         (
-            f"The federation reaches a weighted F1 of {fmean(theirs):.3f}, on average.",
-            f"Inflated, it reaches {fmean(ours):.3f}. Held out, it reaches "
-            f"{fmean(cell.held_out.value or 0 for cell in means.values()):.3f}.",
-            fmean(ours) >= fmean(theirs) - CLOSE,
+            f"The federation reaches a weighted F1 of {theirs:.3f}, on average.",
+            f"Inflated, it reaches {ours:.3f}. Held out, it reaches {held_out:.3f}.",
+            ours >= theirs - CLOSE,
         ),
     ]
     if searches := _searches(results).rows:
@@ -83,7 +81,12 @@ def findings(results: TransferStudyResults) -> Findings:
                 2 * here > len(searches),
             )
         )
-    return Findings(_headline(gaps), claims(rows), scores)
+    return Findings(_headline(list(gaps.values())), claims(rows), scores)
+
+
+def _leads(gaps: dict[str, Estimate]) -> str:
+    leads = (f"{gap.text()} against {name}'s" for name, gap in gaps.items())
+    return f"it scores {listed(leads)}"
 
 
 def _headline(gaps: list[Estimate]) -> str:
@@ -105,7 +108,7 @@ def _weights(results: TransferStudyResults) -> dict[str, str]:
 
 
 def _cells(results: TransferStudyResults) -> dict[str, dict[str, Cell]]:
-    """Returns the cells by model and scheme. The last row is the mean over models."""
+    """Returns the cells by model and scheme. Several models also have a row of their mean."""
     cells, printed = {}, _printed()
     for model, part in results.by_model(SCHEMES).items():
         arms = {arm.arm["scheme"]: arm for arm in part.conditions[0].arms}
@@ -117,7 +120,7 @@ def _cells(results: TransferStudyResults) -> dict[str, dict[str, Cell]]:
             )
             for name in _SCHEMES
         }
-    if rows := [cells[model] for model in results.averaged]:
+    if len(rows := [cells[model] for model in results.averaged]) > 1:
         cells[_MEAN] = {
             name: Cell(
                 fmean(row[name].published for row in rows),
@@ -183,8 +186,9 @@ def _bars(results: TransferStudyResults) -> Figure:
             means = np.array([estimate.value for estimate in shown], float)
             ends = np.array([estimate.interval or (None, None) for estimate in shown], float).T
             at, colour = places + (number - 1) * width, style_of(number)["color"]
-            bars = axes.bar(at, means, 0.92 * width, color=colour, label=name, alpha=0.85)
-            axes.bar_label(bars, fmt="%.2f", label_type="center", size=8, color="white")
+            axes.bar(at, means, 0.92 * width, color=colour, label=name, alpha=0.85)
+            for place, estimate in zip(at, shown, strict=True):
+                axes.text(place, 0.05, estimate.number(2), ha="center", size=7.5, color="white")
             axes.errorbar(at, means, abs(ends - means), fmt="none", color=INK, lw=1)
         axes.set(title=f"{title.replace('_', ' ').capitalize()}: weighted F1", ylim=(0, 1.02))
     all_axes[-1].set_xticks(places, list(cells))
