@@ -11,6 +11,11 @@ from pathlib import Path
 
 import oncofed
 import oncofed.api
+import oncofed.training.learner
+
+# The fast layers round otherwise from one release to the next, and training magnifies that.
+# tests/models/cpu holds them to PyTorch's own.
+oncofed.training.learner.rewrite = lambda model: None
 
 IS_WORKING_TREE = "exact" in oncofed.Study.model_fields
 if IS_WORKING_TREE:

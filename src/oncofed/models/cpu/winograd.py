@@ -51,7 +51,8 @@ def convolve(conv: nn.Conv2d, maps: Tensor) -> Tensor:
     if is_bfloat16 and height * width <= _SMALL_MAP and conv.weight.requires_grad:
         return _OnSmallMaps.apply(maps.bfloat16(), conv.weight.bfloat16())
     n_tiles = images * math.ceil(height / _TILE) * math.ceil(width / _TILE)
-    if is_bfloat16 or not conv.training or n_tiles < _FEWEST_TILES:
+    pays = n_tiles >= _FEWEST_TILES and min(height, width) > 1
+    if is_bfloat16 or not (conv.training and pays):
         return conv2d(maps, conv.weight, padding=1)
     return Convolution.apply(maps, conv.weight)
 
