@@ -240,3 +240,9 @@ def test_a_tie_of_rounds_that_changed_nothing_is_called_that_under_any_names(hos
         draw_report(RunFolder(tmp_path))
     assert "hardly moved" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "deviation over seeds" in (tmp_path / "tables/all-tables.tex").read_text("utf-8")
+
+
+def test_the_plan_counts_a_frozen_encoders_pass_over_the_images_once(hospitals, tmp_path):
+    plan = oncofed.compare(hospitals, out=tmp_path, dry_run=True, **PAIR | {"frozen_stages": "all"})
+    first, *later = (run["seconds"] for run in plan["runs"])
+    assert len(set(later)) == 1 and first > later[0]

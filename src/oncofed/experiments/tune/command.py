@@ -107,7 +107,7 @@ def _plan(optima: Optima, grid: Grid, shared: GivenSettings, *, will_transfer: b
                 "model": model,
                 "work": f"up to {counted(count, 'federation')}" if count else "its federations",
                 "state": "to run" if count else "finished",
-                "seconds": count * seconds(grid.partitions.of(shared.study(model=model))),
+                "seconds": seconds(grid.partitions.of(shared.study(model=model)), runs=count),
             }
         )
     total = sum(run["seconds"] for run in runs)

@@ -12,7 +12,7 @@ from oncofed.runs.partition import Partition
 from oncofed.runs.results.grid import Row
 from oncofed.study.grids import Rule
 
-Estimate = Callable[[Partition], float]  # the seconds that training on it would take
+Estimate = Callable[..., float]  # the seconds of a partition, for some `runs`
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class SearchedOptima:
                     "model": search.model,
                     "work": f"{counted(left or self._settings.trials, 'trial')} on {search.name}",
                     "state": "to run" if left else "finished",
-                    "seconds": left * seconds(partition) if left else 0.0,
+                    "seconds": seconds(partition, runs=left) if left else 0.0,
                 }
             )
         return rows

@@ -10,7 +10,7 @@ from oncofed.federation.coordinator.checkpoint import last_round_in
 from oncofed.runs.folder import CHECKPOINT, STATE, RunFolder
 from oncofed.runs.learner import learner_for
 from oncofed.runs.partition import Partition
-from oncofed.study.schema import Study, method_of
+from oncofed.study.schema import ENCODER_SETTINGS, Study, method_of
 from oncofed.training.hardware import using
 from oncofed.training.learner import TILES_IN_TRAINING, Learner
 from oncofed.training.probes import SecondsPerImage, measure_seconds_per_image
@@ -26,6 +26,7 @@ _SETS_THE_PACE = {
     "arithmetic",
     "fast_layers",
 }
+_SETS_THE_FEATURES = {*ENCODER_SETTINGS, "data", "scenario"}
 _OVERHEAD = 4  # seconds for each run, to build its model and draw its report
 _LONG = 60  # seconds
 _SLIGHT = 200 * 224**2  # pixels in all, too few to be worth a trial
@@ -40,8 +41,7 @@ def seconds_for(
         passes += 1
     trained = rounds * passes * study.participation * images["train"]
     scored = rounds * images["validation"] + images["test"] + len(partition.leaky)
-    if study.frozen_stages == "all" and not partition.signature.bags:
-        # Each image passes once, for all rounds and models.
+    if _passes_images_once(partition):
         return (len(partition.images) + len(partition.leaky)) * pace.scoring * from_start
     if from_start and study.head == "closed-form":
         scored += (1 + (study.batchnorm != "frozen")) * images["train"] + images["validation"]
@@ -49,6 +49,11 @@ def seconds_for(
     if study.cross_validates:
         models = 1 + models * splitter_for(study).passes(partition.images)
     return models * trained * pace.training + (models if rounds else 1) * scored * pace.scoring
+
+
+def _passes_images_once(partition: Partition) -> bool:
+    """Says whether the encoder is frozen, so that one pass serves all rounds, models and runs."""
+    return partition.study.frozen_stages == "all" and not partition.signature.bags
 
 
 def _pace_of_bags(partition: Partition) -> SecondsPerImage:
@@ -72,6 +77,7 @@ class TimeEstimator:
 
     def __init__(self) -> None:
         self._paces: dict[str, SecondsPerImage] = {}
+        self._cached: set[tuple[str, int]] = set()  # the frozen features of earlier runs
 
     def pace(self, partition: Partition) -> SecondsPerImage:
         study, cache = partition.study, partition.cache
@@ -86,12 +92,17 @@ class TimeEstimator:
                 )
         return self._paces[key]
 
-    def seconds(self, partition: Partition, folder: RunFolder) -> float:
-        done = last_round_in(folder / CHECKPOINT / STATE)
-        pace, rounds = self.pace(partition), partition.study.rounds
-        return _OVERHEAD + seconds_for(
-            partition, pace, rounds - (done or 0), from_start=done is None
-        )
+    def seconds(self, partition: Partition, folder: RunFolder, runs: int = 1) -> float:
+        """Returns the time of so many like runs, after all that were estimated before them."""
+        done, study = last_round_in(folder / CHECKPOINT / STATE), partition.study
+        rounds, pace = study.rounds - (done or 0), self.pace(partition)
+        each = seconds_for(partition, pace, rounds, from_start=done is None)
+        if not _passes_images_once(partition):
+            return runs * (_OVERHEAD + each)
+        features = study.model_dump_json(include=_SETS_THE_FEATURES), len(partition.images)
+        is_first = bool(runs and each) and features not in self._cached
+        self._cached |= {features} if is_first else set()
+        return runs * _OVERHEAD + is_first * each
 
 
 def announce_time(partition: Partition, learner: Learner, folder: RunFolder) -> None:
