@@ -10,7 +10,7 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
-# FLARE, Flower and Dask, on loopback, and pools of worker processes.
+# FLARE, Flower, Dask and the console in Chromium, on loopback, and pools of worker processes.
 test-servers: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m servers
 

@@ -20,6 +20,7 @@ markdown_extensions:
 nav:
   - Home: index.md
   - Researchers:
+      - console.md
       - tutorial.md
       - data.md
       - mammograms.md

@@ -9,6 +9,7 @@ import sysconfig
 import tempfile
 import venv
 from pathlib import Path
+from urllib.request import urlopen
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -60,3 +61,11 @@ with tempfile.TemporaryDirectory() as temporary:
     assert commands
     for command in commands:
         run(work / "from-wheel/bin/oncofed", *shlex.split(command), cwd=work)
+    os.environ["XDG_STATE_HOME"] = str(work / "state")
+    console = [work / "from-wheel/bin/oncofed", "ui", "--port", "0"]
+    with subprocess.Popen(console, cwd=work, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(line.strip() for line in server.stdout if "http://" in line)
+            assert "runs/two" in urlopen(address).read().decode()
+        finally:
+            server.terminate()

@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from oncofed.cli.flags import default_of, help_of, names_inherited_last
+from oncofed.cli.flags import names_inherited_last
 from oncofed.federation.queries import QUERIES
 from oncofed.privacy.settings import ProtectionKind
 from oncofed.runs.results import json_schema
+from oncofed.study.describing import default_of, help_of
 from oncofed.study.grids import GRIDS, WorkerSettings
 from oncofed.study.reproduction import AnyReproduction
 from oncofed.study.schema import SECTIONS, Study

@@ -15,7 +15,7 @@ from making import in_this_process
 from oncofed import OncofedError
 from oncofed.base import formats
 from oncofed.deploy.flare import invitations
-from oncofed.deploy.guards.review import holds_slides
+from oncofed.deploy.guards.holdings import holds_slides
 from oncofed.privacy.ledger import Ledger
 
 FROZEN = Path(__file__).with_name("formats")

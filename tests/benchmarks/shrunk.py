@@ -20,6 +20,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 OPEN = {"allow_exact": True, "hold_studies": False, "find_copies": False, "report_images": False}
 # By script: the constants that change. A function makes the new value from the old.
 CONSTANTS = {
+    "console": {"N_IMAGES": 80, "N_RUNS": 2, "N_SITES": 3, "N_STUDIES": 1},
     "consortium": {
         "TIMED": {"Exact": {"exact": True, "rounds": 0}},
         "DESIGNS": [(1, {}), (2, {"folds": 2})],
@@ -42,7 +43,7 @@ CONSTANTS = {
         "COMMANDS": lambda usual: [c for c in usual if c.startswith("embed")],
     },
     "holdouts": {"RESERVED_TILES": 12},
-    "hospitals": {"SEEDS": 1},
+    "hospitals": {"SEEDS": 1, "TRIALS": 1, "TUNING_SITES": 2, "HEAD_BY_ROUNDS": {"head": "random"}},
     "joining": {"LABORATORIES": lambda usual: {"paler": usual["paler"]}},
     "layers": {
         "SERVED": lambda usual: {part: models[:1] for part, models in usual.items()},
@@ -114,7 +115,7 @@ def main():
     if script in ("consortium", "federation") and "soak" not in sys.argv:
         without_flare(benchmark)
     # Its real runs are not shrunk, and its simulations must equal them.
-    for name in () if script == "federation" else ("train", "compare"):
+    for name in () if script == "federation" else ("train", "compare", "tune"):
         setattr(oncofed, name, partial(at_a_toy_size, getattr(oncofed, name)))
     with patch("oncofed.api.draw_report", lambda run: (run / "report.html").write_text("</html>")):
         benchmark.main()

@@ -16,6 +16,7 @@ from oncofed.base.files import write_csv
 BENCHMARKS, DATA = Path(__file__).parents[2] / "benchmarks", SHARED / "data"
 # Each script's arguments, in which {} stands for each of its parts in turn.
 COMMANDS = {
+    "console": ("{}", "WORK"),
     "consortium": ("DATA WORK {}", "cost alarms honesty"),
     "copies": ("DATA/colon {}", "--times=2"),
     "coverage": ("{} --repeats 2", "scores further tests"),
@@ -25,7 +26,7 @@ COMMANDS = {
     ),
     "federation": ("DATA/colon {}", "equality overhead masks thirty traffic soak"),
     "gpu": ("DATA {} --device cpu", "steps commands"),
-    "hospitals": ("DATA WORK {}", "lung skin skin-tuned"),
+    "hospitals": ("DATA WORK {}", "lung skin skin-tuned lung-schemes skin-schemes"),
     "joining": ("DATA WORK {}", "transfer stain compression"),
     "layers": ("{}", "--repeats=1"),
     "mammograms": ("DATA WORK {} --seeds 1", "one folds others"),

@@ -21,6 +21,12 @@ class OncofedError(Exception):
         return self._worded or super().__str__()
 
 
+class SettingsError(OncofedError):
+    """Some settings' values are wrong. `causes` has what is wrong with each, by its name."""
+
+    causes: dict[str, str]
+
+
 class RunFailedError(OncofedError):
     """One run cannot go on, but others of a grid may."""
 

@@ -115,7 +115,7 @@ KEY_ROSTER = Format(upgrades=(lambda stored: stored | {"confirmed": list(stored[
 LEDGER = Format(upgrades=(dict,))  # its ledger.json. Version 2 can say that noise was shared.
 POLICY = Format(upgrades=(dict,))  # its policy.json. Version 2 has further settings.
 HELD_STUDY = _adding(scope=None, roster={}, decisions=[])  # its studies/NAME.json
-HOLDINGS = Format()  # its holdings.json
+HOLDINGS = Format(upgrades=(dict,))  # its holdings.json. Version 2 also describes the data.
 DELIVERY = Format()  # its checkpoint/delivery.json, until the delivered model has been scored
 
 

@@ -23,8 +23,8 @@ _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 def log_to_stderr() -> None:
     logger = logging.getLogger("oncofed")
-    logger.setLevel(logging.INFO if sys.stderr.isatty() else NOTICE)
-    logger.handlers, logger.propagate = [_ToStderr()], False
+    logger.setLevel(level := logging.INFO if sys.stderr.isatty() else NOTICE)
+    logger.handlers, logger.propagate = [_ToStderr(level)], False
 
 
 class _ToStderr(logging.Handler):

@@ -40,10 +40,30 @@ def no_progress(_amount: int) -> None:
     """Does nothing. It is the `Advance` of work that has no progress bar."""
 
 
+def _logged(description: str, total: int) -> Advance:
+    """Returns an `Advance` that logs how much is done: at once, and then at each hundredth."""
+    done, told = 0, -1
+
+    def advance(amount: int) -> None:
+        nonlocal done, told
+        done += amount
+        if (percent := min(100, 100 * done // max(total, 1))) > told:
+            told = percent
+            log.debug(
+                f"{description}: {percent}%", extra={"progress": (description, percent / 100)}
+            )
+
+    advance(0)
+    return advance
+
+
 @contextmanager
 def bar(description: str, total: int) -> Iterator[Advance]:
-    if not sys.stderr.isatty() or _is_hushed.get():
+    if _is_hushed.get():
         yield no_progress
+        return
+    if not sys.stderr.isatty():
+        yield _logged(description, total) if log.isEnabledFor(logging.DEBUG) else no_progress
         return
     from rich.console import Console
     from rich.progress import (

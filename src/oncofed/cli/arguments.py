@@ -28,12 +28,3 @@ COMMON_RUN_FLAGS = "classes positive model method rounds secure_aggregation epsi
 COMMON_READING_FLAGS = (
     "positive negative exclude clinical label_column patient_column skip_unreadable"
 )
-# What the help of a command that trains one model gives as these settings' defaults.
-AUTO_DEFAULTS = {
-    "recipe": "auto",
-    **dict.fromkeys(("model", "image_size", "pooling", "crop_breast"), "chosen for the images"),
-    "frozen_stages": "all (a ResNet: 3)",
-    "patience": "2 (slides, or with --method: 5; with --rounds: 0)",
-    "most_features": "2048 (under --epsilon: 576)",
-    "personal_heads": "true, unless the sites are dealt",
-}

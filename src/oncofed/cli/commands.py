@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import typer
 
 import oncofed
+from oncofed.base.errors import OncofedError
 from oncofed.base.events import each_message_once, log
 from oncofed.base.files import absolute
 from oncofed.base.progress import say
 from oncofed.base.wording import counted
-from oncofed.cli import federation
+from oncofed.cli import browsing, federation
 from oncofed.cli.arguments import (
-    AUTO_DEFAULTS,
     COMMON_READING_FLAGS,
     COMMON_RUN_FLAGS,
     DATA,
@@ -32,11 +32,14 @@ from oncofed.cli.terminal import run_and_show, show
 from oncofed.data.settings import OF_SURVIVAL
 from oncofed.models.hub.names import DEFAULT_ENCODER
 from oncofed.study.checking import checked
+from oncofed.study.describing import AUTO_DEFAULTS
 from oncofed.study.given import inspect_settings_from
 from oncofed.study.grids import Comparison, Tuning, WorkerSettings
 from oncofed.study.reproduction import OF_EVERY_RUN, OF_THE_PROTOCOL, AnyReproduction
 from oncofed.study.schema import EMBED_SETTINGS, Study
 from oncofed.study.settings import (
+    OF_EVALUATE,
+    OF_PREDICT,
     AdaptSettings,
     EvaluateSettings,
     InferenceSettings,
@@ -78,8 +81,11 @@ def _oncofed(
 ) -> None:
     """Train one cancer classifier across hospitals, and learn how good it really is.
 
-    Research software, not a medical device. Start with: oncofed demo
+    Research software, not a medical device. Start with: oncofed ui, or oncofed demo
     """
+
+
+app.command(epilog="Example: oncofed ui")(browsing.ui)
 
 
 @command_with(
@@ -126,7 +132,10 @@ def demo(out: Out = Path("runs/demo"), as_json: Json = False, **settings: Any) -
     epilog="Example: oncofed inspect hospital-a --preview previews",
 )
 def inspect(
-    data: Annotated[list[Path], DATA],
+    data: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA|MODEL", help="Data as for train; or a run, or a model file."),
+    ],
     manifest: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write path,label,group as a CSV.")
     ] = None,
@@ -140,10 +149,19 @@ def inspect(
     as_json: Json = False,
     **settings: Any,
 ) -> None:
-    """Say what is in the data, what is wrong with it, and how to train on it."""
+    """Say what is in the data, and how to train on it; or what a model predicts, and how well."""
     from oncofed.cli.findings import show_advice, show_findings
     from oncofed.inference.inspection import inspect as inspect_data
+    from oncofed.runs.catalogue import names_a_model
 
+    if model := next((path for path in data if names_a_model(absolute(path))), None):
+        options = manifest, preview, config, *settings.values()
+        if len(data) > 1 or any(option is not None for option in options):
+            raise OncofedError(
+                f"{model} is a model. Inspect it by itself, with no flag but --json."
+            )
+        browsing.show_models(model, as_json)
+        return
     manifest, preview = (absolute(path) if path else None for path in (manifest, preview))
     chosen = (
         inspect_settings_from(config, settings) if config else checked(InspectSettings, settings)
@@ -257,6 +275,9 @@ def reproduce(
     )
 
 
+app.command(epilog="Example: oncofed runs")(browsing.runs)
+
+
 @app.command(epilog="Example: oncofed compare-runs runs/first runs/second")
 def compare_runs(
     first: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run or evaluation.")],
@@ -318,7 +339,7 @@ def embed(
 @command_with(
     app,
     EvaluateSettings,
-    only=EvaluateSettings.model_fields.keys() - {"tile_microns", "horizon"},
+    only=OF_EVALUATE,
     common=f"{COMMON_READING_FLAGS} boxes subgroup unit prevalence",
     epilog="Example: oncofed evaluate runs/first hospital-c",
 )
@@ -370,8 +391,7 @@ def adapt(
 @command_with(
     app,
     InferenceSettings,
-    only={"path_column", "patient_column", "patient_pattern", "microns_per_pixel", "encoder"}
-    | {"site_column", "clinical", "device", "threads", "fast_layers", "batch_size"},
+    only=OF_PREDICT,
     common="patient_column site_column microns_per_pixel encoder device batch_size",
     epilog="Example: oncofed predict runs/first new-images --out scores.csv",
 )

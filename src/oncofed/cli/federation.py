@@ -10,18 +10,14 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.cli import federation_studies, site_policy
 from oncofed.cli.arguments import DATA, Config, Json, Out
-from oncofed.cli.federation_studies import (
-    REAL_DEFAULTS,
-    Federation,
-    coordinator_folder,
-    needs_flare,
-)
+from oncofed.cli.federation_studies import Federation, coordinator_folder
 from oncofed.cli.flags import command_with
 from oncofed.cli.repeats import App
 from oncofed.cli.site_policy import SiteFolder
 from oncofed.cli.terminal import run_and_show
-from oncofed.data.settings import OF_SURVIVAL, SlideSettings
+from oncofed.deploy.flare import needs_flare
 from oncofed.deploy.guards.policy import with_stored_policy
+from oncofed.deploy.offered import AT_A_SITE, REAL_DEFAULTS
 from oncofed.deploy.settings import SiteSettings
 from oncofed.study.checking import checked
 from oncofed.study.given import given_settings
@@ -35,8 +31,6 @@ Approval = Annotated[
 InvitationFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The coordinator's invitation; needed once.")
 ]
-_AT_A_SITE = SiteSettings.model_fields.keys() - SlideSettings.model_fields.keys()
-_AT_A_SITE -= OF_SURVIVAL  # which a study names
 _COMMON_AT_A_SITE = (
     "classes positive patient_column boxes epsilon_cap allow_exact allow_method allow_column device"
 )
@@ -231,7 +225,7 @@ def _site_settings_and_kit(
 @command_with(
     app,
     SiteSettings,
-    only=_AT_A_SITE,
+    only=AT_A_SITE,
     common=_COMMON_AT_A_SITE,
     rich_help_panel=_SITE,
     epilog="Example: oncofed federation check site images --approval north.approval",
@@ -257,7 +251,7 @@ def check(
 @command_with(
     app,
     SiteSettings,
-    only=_AT_A_SITE,
+    only=AT_A_SITE,
     common=_COMMON_AT_A_SITE,
     rich_help_panel=_SITE,
     epilog="Example: oncofed federation join site images --invitation north.invitation",

@@ -3,12 +3,9 @@
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, duration, some_of
 from oncofed.data.records import Problem
-from oncofed.data.sources.labels import plain
 from oncofed.inference.advice import Advice
 from oncofed.inference.inspection import Findings, SourceFindings
 
-_MEANINGS = {1: "cancer", 0: "not cancer", None: "?"}
-_OF_A_NAMED_OUTCOME = {1: "positive", 0: "negative", None: "?"}
 _MOST_LISTED = 10
 
 
@@ -62,11 +59,7 @@ def _show_source(source: SourceFindings, findings: Findings) -> None:
     width = max(map(len, ["Class", *classes]))
     say(f"  {'Class':{width}}  {'Counts as':10}  {findings.noun.title()}s  Patients  Groups")
     for name, counts in list(classes.items())[:20]:
-        is_named = findings.classes and counts.label is not None
-        meaning = (_OF_A_NAMED_OUTCOME if findings.outcome else _MEANINGS).get(counts.label, "?")
-        if is_named:
-            is_pooled = plain(pool := findings.classes[counts.label or 0]) != plain(name)
-            meaning = pool if is_pooled else "itself"
+        meaning = findings.counts_as(name, counts.label)
         say(
             f"  {name:{width}}  {meaning:10}  {counts.images:6}  "
             f"{counts.patients or 'unknown':>8}  {counts.groups:6}"

@@ -1,11 +1,10 @@
 """Makes a flag of every setting, so that the flags and the schema cannot drift apart."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any
 
 import typer
 from typer.main import get_command
@@ -15,10 +14,10 @@ from oncofed.algorithms.settings import MethodSettings
 from oncofed.base.settings import Settings
 from oncofed.cli.arguments import SWITCH
 from oncofed.cli.repeats import StrictCommand
-from oncofed.study.checking import checked, choices
+from oncofed.study.checking import checked
+from oncofed.study.describing import NOT_TYPED, default_of, help_of, is_repeatable, types_of
 from oncofed.study.given import given_settings
 from oncofed.study.grids import methods_in
-from oncofed.study.recipes import RECIPES
 from oncofed.study.schema import SECTIONS, Study, check_options
 
 _METAVARS = {"image_size": "PIXELS", "weights": "WEIGHTS", "patient_pattern": "REGEX"}
@@ -57,7 +56,7 @@ def command_with(
     common: the settings that --help shows, with spaces between them; all, unless given.
     The flags are made only when the command is chosen, since making all would slow every start.
     """
-    names = set(only or schema.model_fields) - {"data", "custom_scenarios", "label_columns"}
+    names = set(only or schema.model_fields) - NOT_TYPED
 
     class Command(StrictCommand):
         def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -147,34 +146,17 @@ def names_inherited_last(schema: type[Settings]) -> list[str]:
     return sorted(schema.model_fields, key=lambda name: name not in schema.__annotations__)
 
 
-def default_of(schema: type[Settings], name: str) -> str:
-    """Returns the setting's default, in words."""
-    if name in RECIPES["robust"] and "recipe" in schema.model_fields:
-        return f"{RECIPES['robust'][name]} (paper: {RECIPES['paper'][name]})".lower()
-    default = schema.model_fields[name].default
-    if isinstance(default, tuple):
-        return ",".join(map(str, default))
-    return "" if default in (None, {}) else str(default).lower()
-
-
-def help_of(schema: type[Settings], name: str) -> str:
-    text, options = schema.model_fields[name].description or "", choices(schema, name)
-    unmentioned = any(not re.search(rf"\b{option}\b", text) for option in options)
-    return f"{text} One of: {', '.join(options)}." if unmentioned else text
-
-
 def _flag(
     schema: type[Settings], name: str, panel: str, default: str | None = None
 ) -> inspect.Parameter:
-    field, flag = schema.model_fields[name], name.replace("_", "-")
-    types = {field.annotation, *get_args(field.annotation)}
+    flag, types = name.replace("_", "-"), types_of(schema, name)
     # Values stay text here. The schema parses them, so flags and files get the same messages.
     kind: Any = str
     spelling, text = f"--{flag}", help_of(schema, name)
     metavar = "N" if int in types else "X" if float in types else "NAME"
     if bool in types:
         kind, spelling, metavar = bool, f"--{flag}/--no-{flag}", SWITCH
-    elif get_origin(field.annotation) in (tuple, dict) or (schema, name) == _OF_ONE_OR_MORE:
+    elif is_repeatable(schema, name) or (schema, name) == _OF_ONE_OR_MORE:
         kind = list[str]
     option = typer.Option(
         spelling,

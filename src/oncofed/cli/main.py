@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.event_log import EVENT_LOG, recording
 from oncofed.base.process import PARENT, end_with, log_to_stderr, set_up_process
 from oncofed.base.wording import printable
 
@@ -32,15 +33,20 @@ def _interruptible() -> Iterator[None]:
 
 
 def main() -> None:
-    from oncofed.algorithms.registry import describe_method_error
-    from oncofed.cli.commands import app
-
     set_up_process()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log_to_stderr()
     if parent := os.environ.pop(PARENT, None):
         end_with(int(parent))
+    with recording(os.environ.pop(EVENT_LOG, None)):
+        _run_command()
+
+
+def _run_command() -> None:
+    from oncofed.algorithms.registry import describe_method_error
+    from oncofed.cli.commands import app
+
     try:
         with _interruptible():
             app(prog_name="oncofed")

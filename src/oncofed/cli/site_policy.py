@@ -1,4 +1,4 @@
-"""A site's commands for its key, its roster, the studies that it holds, and its ledger.
+"""A site's commands for its key, its roster, its policy, its studies and its ledger.
 
 They work on the site's folder alone, and so under FLARE and Flower alike.
 """
@@ -8,7 +8,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,9 +17,17 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.progress import say
 from oncofed.base.wording import counted
-from oncofed.deploy.guards.policy import stored_policy
+from oncofed.cli.flags import command_with
+from oncofed.deploy.guards.policy import (
+    as_typed,
+    budget_left,
+    store_policy,
+    stored_policy,
+    with_stored_policy,
+)
 from oncofed.deploy.guards.review import Proposal, Proposals
-from oncofed.deploy.settings import check_name
+from oncofed.deploy.settings import Policy, check_name
+from oncofed.study.checking import checked
 
 SiteFolder = Annotated[
     Path, typer.Argument(metavar="SITE", help="The site's folder, which holds its key.")
@@ -43,6 +51,8 @@ def add_commands(app: typer.Typer, panel: str) -> None:
     for command, rest in examples.items():
         epilog = f"Example: oncofed federation {command.__name__} site{rest}"
         app.command(rich_help_panel=panel, epilog=epilog)(command)
+    epilog = "Example: oncofed federation policy site --epsilon-cap 6"
+    command_with(app, Policy, rich_help_panel=panel, epilog=epilog)(policy)
 
 
 def key(
@@ -163,7 +173,7 @@ def review(
         spent = Ledger(absolute(folder)).spent()
         so_far = "So far this site has spent ε = {:g} and δ = {:g}.".format(*spent)
         say(f"{so_far} Each study that you approve adds its own to that.")
-        say("A total ε of 5 or more promises little. `join --epsilon-cap` sets a limit.")
+        say("A total ε of 5 or more promises little. `policy --epsilon-cap` sets a limit.")
     if not studies:
         print("No study has come yet.")
 
@@ -219,6 +229,14 @@ def _roster_lines(folder: Path, name: str, proposal: Proposal) -> list[str]:
     ]
 
 
+def policy(folder: SiteFolder, **settings: Any) -> None:
+    """Show which studies this site considers, or change that. A running site follows at once."""
+    chosen = with_stored_policy(_existing(folder), checked(Policy, settings))
+    store_policy(absolute(folder), chosen)
+    for name, value in chosen:
+        print(f"{name} = {as_typed(value)}")
+
+
 def ledger(folder: SiteFolder) -> None:
     """Show the ε and δ that this site's studies have spent."""
     from oncofed.privacy.ledger import Ledger
@@ -229,11 +247,7 @@ def ledger(folder: SiteFolder) -> None:
         shared = f"  (shared noise: ε = {alone:.2g} if all other sites collude)" if alone else ""
         say(f"{charge.time}  {charge.run}  ε = {charge.epsilon:g}, δ = {charge.delta:g}{shared}")
     say("Spent in all: ε = {:g}, δ = {:g}.".format(*site_ledger.spent()))
-    if cap := (policy := stored_policy(absolute(folder))).epsilon_cap:
-        left = (
-            max(0, most - spent)
-            for most, spent in zip((cap, policy.delta_cap), site_ledger.spent(), strict=True)
-        )
+    if left := budget_left(stored_policy(absolute(folder)), site_ledger.spent()):
         say("Left, under the site's caps: ε = {:g}, δ = {:g}.".format(*left))
     say("Exact studies are not counted, and nothing bounds what they disclosed.")
 

@@ -8,8 +8,8 @@ from oncofed.base.wording import counted, duration
 from oncofed.cli.survival_summary import show_survival
 from oncofed.cli.tables import MOST_SITES, show_table
 from oncofed.data.sources.labels import BARE_NUMBERS
+from oncofed.experiments import pairing_words
 from oncofed.experiments.pairing import Pairing
-from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.settings import OperatingSettings
 from oncofed.report.compare import privacy as costs
 from oncofed.report.compare import tables as grid_tables
@@ -40,9 +40,9 @@ from oncofed.report.run.words import (
     what_was_kept,
     why_within_sites,
 )
-from oncofed.report.scores import NAMES, estimate, measured
+from oncofed.report.scores import estimate
 from oncofed.report.survival.words import estimate as c_index_of
-from oncofed.report.table import Estimate, Table
+from oncofed.report.table import Table
 from oncofed.report.targets import target_report
 from oncofed.report.tune import tables as transfer_tables
 from oncofed.runs.folder import REPORT, RESULTS, RunFolder
@@ -90,26 +90,10 @@ def show_summary(stored: Stored, folder: Path) -> None:
 
 def show_pairing(stored: Stored, first: Path, second: Path) -> None:
     pairing = Pairing.model_validate(stored)
-    test, rows = pairing.first.test, []
-    for name in (*TESTED, "balanced_accuracy", "average_precision", "brier"):
-        gap = Estimate(pairing.difference[name], pairing.intervals[name], signed=True)
-        scores = (estimate(run, name) for run in (pairing.first, pairing.second))
-        rows.append([NAMES[name], *scores, gap, pairing.p.get(name)])
-    gap, criterion = Estimate(pairing.difference.auc, pairing.intervals.auc), "AUC"
-    if within := pairing.auc_within_sites:
-        gap, criterion = measured(within.gain, signed=True), "AUC within sites"
-        rows.insert(0, [criterion, measured(within.ours), measured(within.theirs), gap, None])
     say(f"\nFirst: {first}\nSecond: {second}")
-    kinds = "with macro scores" if test.confusion else f"{test.cancers:,} of them positive"
-    print(f"On {counted(test.images, 'shared image')}, {kinds}; 95% intervals")
-    show_table(Table(["Score", "First", "Second", "First less second", "p"], rows), digits=3)
-    verdicts = {
-        1: "The first is clearly better",
-        0: "Neither is clearly better",
-        -1: "The second is clearly better",
-    }
-    caution = "That holds for these two models. To compare methods over seeds, use `compare`."
-    print("", *pairing.notes, f"{verdicts[gap.sign]} by {criterion}. {caution}", sep="\n")
+    print(pairing_words.scope(pairing))
+    show_table(pairing_words.table(pairing), digits=3)
+    print("", *pairing.notes, f"{pairing_words.verdict(pairing)} {pairing_words.CAUTION}", sep="\n")
 
 
 def _show_scores(results: OfOneModel) -> None:

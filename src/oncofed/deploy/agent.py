@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -20,12 +19,13 @@ from oncofed.deploy.delivery import score_in_background
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.masking import as_tensor
 from oncofed.deploy.guards.pacing import wait_out
-from oncofed.deploy.guards.policy import store_policy, with_stored_policy
+from oncofed.deploy.guards.policy import store_policy, stored_policy, with_stored_policy
 from oncofed.deploy.guards.private_gate import gate_for
 from oncofed.deploy.joint_results import store_joint_results
 from oncofed.deploy.own_encoder import own_bundle
 from oncofed.deploy.private_site_run import site_run_for
 from oncofed.deploy.settings import SiteSettings
+from oncofed.deploy.site_logs import ERRORS, MESSAGES, note
 from oncofed.deploy.site_run import SiteRun
 from oncofed.deploy.site_study import study_at_site
 from oncofed.deploy.weight_bundles import LACKING, BundleKind, BundleStore, WeightBundle
@@ -36,7 +36,6 @@ from oncofed.privacy.identity import Keys
 from oncofed.runs import folder as files
 from oncofed.runs.folder import Report, RunFolder
 
-MESSAGES, ERRORS = "messages.log", "errors.log"
 _FROZEN = "frozen-weights"
 
 
@@ -87,7 +86,7 @@ class Agent:
                         f"{subject} {'is held' if reply == Code.HELD else outcome}: {cause}"
                     )
                 if reply not in BY_POLICY:
-                    self._note(ERRORS, f"{subject}\n{traceback.format_exc()}")
+                    note(self._folder / ERRORS, f"{subject}\n{traceback.format_exc()}")
         sent = messages.encode_reply(reply)
         if not is_exact:  # even a refusal's time could show that a model is still being scored
             wait_out(started)
@@ -101,17 +100,24 @@ class Agent:
             announce(line)
         self._held = subject if reply == Code.HELD else ""
         # What cannot be logged is not sent.
-        return sent if self._note(MESSAGES, line) else messages.encode_reply(Code.DISK)
+        return sent if note(self._folder / MESSAGES, line) else messages.encode_reply(Code.DISK)
 
     def _reply_to(self, message: messages.QueryMessage) -> Tensors:
         if isinstance(message.query, queries.Identify):
             return Tensors({"key": as_tensor(bytes.fromhex(Keys(self._folder).public_key))})
         header = message.header.without_fit
+        self._follow_the_policy()
         if self._gate is None or self._gate.header != header:
             self._gate = self._run = None
             study = study_at_site(header, self._data, self._settings)
             self._gate = gate_for(study)(self._name, self._folder, header, study, self._settings)
         return self._gate.answer(message, partial(self._computed, message, self._gate))
+
+    def _follow_the_policy(self) -> None:
+        """Takes up any change that the officer has stored, as a new start of the site would."""
+        settings = self._settings.model_copy(update=dict(stored_policy(self._folder)))
+        if dict(settings) != dict(self._settings):
+            self._settings, self._gate, self._run = settings, None, None
 
     def _computed(
         self, message: messages.QueryMessage, gate: StudyGate, query: queries.Query
@@ -155,16 +161,6 @@ class Agent:
             **message.bundles,
             "frozen": own_bundle(folders, run.study, blueprint, frozen.digest),
         }
-
-    def _note(self, name: str, text: str) -> bool:
-        """Appends to one of the site's logs. Returns whether it could."""
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with (self._folder / name).open("a", encoding="utf-8", errors="replace") as file:
-                file.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC  {text}\n")
-        except OSError:
-            return False
-        return True
 
 
 def _contents(reply: Tensors | Code) -> str:

@@ -1,38 +1,14 @@
 """Counts the real sites' patients, and checks that their data agree, before anything is trained."""
 
-from typing import Literal
-
-from pydantic import Field
-
 from oncofed.base import formats
-from oncofed.base.formats import Record
 from oncofed.deploy.desk import FINISHED, Desk
 from oncofed.deploy.enrolment import RealStudy
+from oncofed.deploy.inspection_record import INSPECTION, InspectedSite, Inspection
 from oncofed.deploy.remote import Link
-from oncofed.metrics.agreement import Verdict, alarms_of
+from oncofed.metrics.agreement import alarms_of
 from oncofed.runs.folder import RunFolder
 from oncofed.study.outcomes import refuse_several_outcomes
 from oncofed.study.schema import Study
-
-INSPECTION = "inspection.json"
-
-
-class InspectedSite(Record):
-    counts: dict[str, int] = Field(description="By class. Under ε they are of patients, and noisy.")
-    agreement: Verdict
-
-
-class Inspection(Record):
-    """The cohort at each site, and whether each site's data agrees with the others'."""
-
-    kind: Literal["inspection"]
-    study: str
-    epsilon: float | None
-    noun: str = Field(description="What is counted.")
-    features: str | None = Field(description="Of the slides' tiles, if the sites hold slides.")
-    sites: dict[str, InspectedSite]
-    alarms: list[str]
-    warnings: list[str]
 
 
 def inspect_sites(study: Study, folder: RunFolder, link: Link, desk: Desk) -> Inspection:

@@ -1,9 +1,6 @@
 """Chooses the command that suits a survey, and says about how long it will take."""
 
-import os
-import shlex
-import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
+from oncofed.base.commands import as_typed, words_of
 from oncofed.base.errors import OncofedError
 from oncofed.base.formats import Record
 from oncofed.base.timing import best_time
@@ -22,8 +21,10 @@ from oncofed.data.records import BagInfo
 from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey
+from oncofed.study.schema import SECTIONS, Study
 
 _FOLDS, _SIMULATED_SITES = 5, 5
+_OF_THE_WORK = {"method", "rounds", "patience", *SECTIONS["Model"], *SECTIONS["Training"]}
 _GROUPS_A_SITE = 20  # the fewest to deal to each
 _STARTUP_SECONDS = 15  # seconds to load PyTorch and the model, and to draw the report
 _SECONDS_A_PIXEL = 1e-8  # to decode an image again, for another size
@@ -36,6 +37,17 @@ class Advice(Record):
     command: str | None  # None while the labels are in doubt
     reasons: list[str]
     seconds: float | None = None  # on this machine's processor; None for a user's own study file
+    seconds_a_model: float = 0  # the part of that which each fold and baseline takes
+    settings: dict[str, Any] = Field({})  # that the command adds to the user's own
+
+    def seconds_for(self, study: Study) -> float | None:
+        """Returns the time of another design on the same data, if the model is still the usual."""
+        changes_the_work = study.model_fields_set & _OF_THE_WORK or study.has_several_outcomes
+        is_usual = study.rules.chooses_encoder and not (changes_the_work or study.leaves_sites_out)
+        if self.seconds is None or not is_usual:
+            return None
+        more = _n_models(dict(study)) - _n_models(self.settings)
+        return self.seconds + more * self.seconds_a_model
 
 
 @dataclass(frozen=True)
@@ -83,13 +95,14 @@ def advice_on(
 ) -> Advice:
     """Chooses the `train` command. data, flags: as the user typed them; it keeps both."""
     plan = _Plan({name: value for name, value in flags.items() if value is not None})
+    flags_given = set(plan.settings)
     if len(survey.sources) < len(data) or not _settle_labels(plan, survey):
         doubt = "Mend what the warnings say of the labels, and inspect the data again."
         return Advice(modality=modality, command=None, reasons=[doubt])
     if unusable := len(survey.unusable):
         what = counted(unusable, "unusable file or row", "unusable files or rows")
         plan.add(f"It goes on without {what}: better, mend that first.", skip_unreadable=True)
-    seconds = None
+    times = {"seconds": None}
     if "config" not in plan.settings:
         if modality == "mammograms" and "boxes" not in plan.settings:
             _add_boxes(plan, survey)
@@ -97,10 +110,14 @@ def advice_on(
         work = _WORK["lesions" if has_boxes else modality]
         plan.reasons.insert(0, work.reason)
         _add_design(plan, survey)
-        seconds = _seconds(survey, work, plan.settings)
-    words = ["oncofed", "train", *map(str, data), *_as_flags(plan.settings), "--out", _new_run()]
-    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    return Advice(modality=modality, command=command, reasons=plan.reasons, seconds=seconds)
+        times = _times(survey, work, plan.settings)
+    return Advice(
+        modality=modality,
+        command=as_typed(words_of("train", *data, **plan.settings, out=_new_run())),
+        settings={name: plan.settings[name] for name in plan.settings.keys() - flags_given},
+        reasons=plan.reasons,
+        **times,
+    )
 
 
 def _settle_labels(plan: _Plan, survey: Survey) -> bool:
@@ -128,7 +145,7 @@ def _add_boxes(plan: _Plan, survey: Survey) -> None:
             with suppress(OncofedError):
                 files += [table] * bool(read_box_file(table).lesions)
     if files := list(dict.fromkeys(files)):
-        plan.settings["boxes"] = files
+        plan.settings["boxes"] = list(map(str, files))
 
 
 def _add_design(plan: _Plan, survey: Survey) -> None:
@@ -146,29 +163,24 @@ def _add_design(plan: _Plan, survey: Survey) -> None:
         plan.add("Folds test every patient, which narrows the intervals.", folds=_FOLDS)
 
 
-def _seconds(survey: Survey, work: _Work, settings: Mapping[str, Any]) -> float:
-    infos = [image.info for image in survey.images]
+def _times(survey: Survey, work: _Work, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of `Advice` that hold its time."""
+    infos, rate = [image.info for image in survey.images], _multiply_add_rate()
     instances = sum(info.tiles if isinstance(info, BagInfo) else 1 for info in infos)
-    models = 1 + (settings.get("folds", 1) - 1) * (1 + 2 * settings.get("baselines", 0))
-    total = work.of_an_instance * instances + models * work.of_a_model * len(infos)
     pixels = 0 if survey.holds_bags else sum(info.width * info.height for info in infos)
-    return _STARTUP_SECONDS + _SECONDS_A_PIXEL * pixels + total / _multiply_add_rate()
+    once = _STARTUP_SECONDS + _SECONDS_A_PIXEL * pixels + work.of_an_instance * instances / rate
+    each = work.of_a_model * len(infos) / rate
+    return {"seconds": once + _n_models(settings) * each, "seconds_a_model": each}
+
+
+def _n_models(settings: Mapping[str, Any]) -> int:
+    return 1 + ((settings.get("folds") or 1) - 1) * (1 + 2 * settings.get("baselines", 0))
 
 
 def _multiply_add_rate() -> float:
     """Measures billions of multiply-adds a second, with NumPy since PyTorch is slow to load."""
     matrix = np.ones((1000, 1000), np.float32)  # whose square takes one billion
     return 1 / best_time(lambda: matrix @ matrix, 10)
-
-
-def _as_flags(settings: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in settings.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            yield f"--{flag}" if value else f"--no-{flag}"
-            continue
-        for text in map(str, value if isinstance(value, list | tuple) else [value]):
-            yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
 
 
 def _new_run() -> str:

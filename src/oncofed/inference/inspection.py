@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,18 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import examine_all, prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
+from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.slides.bags import examine_bags, is_repeated_dicom_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.inference.advice import Advice, advice_on
 from oncofed.inference.listing import entries_in
+from oncofed.report.table import Table
 from oncofed.study.settings import InspectSettings
 
 _MANIFEST = ("path", "label", "group")
+_SAMPLES = 8  # of each class
 
 
 class ClassFindings(Record):
@@ -33,6 +37,8 @@ class ClassFindings(Record):
     images: int
     patients: int | None
     groups: int
+    sites: dict[str, int]
+    samples: list[str]  # the paths of a few, spread evenly over its sites
 
 
 class SourceFindings(Record):
@@ -56,6 +62,14 @@ class SourceFindings(Record):
     not_scans: list[str]  # masks, segmentations and overlays
     tied_by: list[str]  # what keeps images together, besides patients
     notes: list[str]
+
+    @property
+    def by_site(self) -> Table:
+        classes = list(self.classes.items())[:MOST_CLASSES]
+        rows = [
+            [site, *(c.sites.get(site, 0) for _, c in classes), n] for site, n in self.sites.items()
+        ]
+        return Table(["Site", *(name for name, _ in classes), "All"], rows)
 
 
 class Findings(Record):
@@ -82,6 +96,14 @@ class Findings(Record):
     @property
     def noun(self) -> str:
         return "slide" if self.tiles else "image"
+
+    def counts_as(self, name: str, label: int | None) -> str:
+        """Returns what a class in the data stands for, or "?" if that is not known."""
+        if label is None:
+            return "?"
+        if self.classes:
+            return "itself" if plain(pool := self.classes[label]) == plain(name) else pool
+        return (("not cancer", "cancer"), ("negative", "positive"))[bool(self.outcome)][label]
 
 
 def inspect(
@@ -231,6 +253,8 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
                 images=len(group),
                 patients=_patients(group),
                 groups=len({image.group for image in group if image.group}),
+                sites=tally(image.site for image in group),
+                samples=_samples(group),
             )
             for name, group in sorted(classes.items())
         },
@@ -247,6 +271,14 @@ def _of_source(source: Source, images: list[Image]) -> SourceFindings:
         tied_by=source.tied_by,
         notes=source.notes,
     )
+
+
+def _samples(images: list[Image]) -> list[str]:
+    in_turn = zip_longest(*gather(images, lambda image: image.site).values())
+    return [
+        str(image.path)
+        for image in islice(filter(None, chain(*islice(in_turn, _SAMPLES))), _SAMPLES)
+    ]
 
 
 def _patients(images: list[Image]) -> int | None:

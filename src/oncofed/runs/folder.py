@@ -13,6 +13,7 @@ from oncofed.base import formats
 from oncofed.base.errors import DamagedError, OncofedError
 from oncofed.base.events import log
 from oncofed.base.files import PARTIAL, write_text
+from oncofed.base.locks import PATIENCE, is_held
 from oncofed.data.sources.listing import RUN_MARK
 from oncofed.models.settings import WITH_A_FINDER
 from oncofed.runs.definition import (
@@ -40,7 +41,7 @@ EVALUATIONS, METHODS, CHECKLIST = "evaluations", "methods-paragraph.md", "tripod
 OUTCOMES = "outcomes"
 PENDING = f"{CHECKPOINT}/delivery.json"  # at a real site, until its model is scored
 STATE = "coordinator.safetensors"  # in a checkpoint folder
-_DRAFT, _OUTDATED = ".draft", ".report-is-outdated"
+_DRAFT, _OUTDATED, _LOCK = ".draft", ".report-is-outdated", ".lock"
 _OUTPUT_NAMES = [STUDY, SPLITS, PREDICTIONS, METRICS, REPORT, MODEL, LAST_MODEL, SITE_MODELS]
 _OUTPUT_NAMES += [CHECKPOINT, FIGURES, TABLES, PICTURES, LAST_PREDICTIONS, RESULTS, TRIALS, SCHEMES]
 _OUTPUT_NAMES += [OTHER_PREDICTIONS, UNIT_PREDICTIONS, MODEL_CARD, METHODS, CHECKLIST, OUTCOMES]
@@ -58,7 +59,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other runs out. The system frees the lock when its holder dies, even if killed."""
-        lock = FileLock(self / ".lock", timeout=0)
+        lock = FileLock(self / _LOCK, timeout=PATIENCE)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -80,6 +81,10 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @property
+    def is_in_use(self) -> bool:
+        return is_held(self / _LOCK)
 
     def mark(self, kind: str) -> dict[str, Any] | None:
         """Returns the folder's mark. Refuses a folder in which our files would replace others."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
-from oncofed.base.errors import OncofedError
+from oncofed.base.errors import SettingsError
 from oncofed.base.settings import Settings
 from oncofed.base.wording import did_you_mean
 from oncofed.study.grids import GRIDS
@@ -37,9 +37,9 @@ def choices(schema: type[Settings], name: str) -> tuple[str, ...]:
 
 def explained(
     error: ValidationError, schema: type[Settings], files: Mapping[str, Path]
-) -> OncofedError:
+) -> SettingsError:
     """Turns pydantic's error into ours, with one line for each wrong setting."""
-    lines: dict[str, str] = {}
+    lines, causes = dict[str, str](), dict[str, str]()
     for problem in error.errors():
         name, *within = problem["loc"] or ("",)
         name, value = str(name), problem["input"]
@@ -47,6 +47,8 @@ def explained(
         cause += "" if cause.endswith((".", "?")) else "."
         if not name:
             line = cause
+        elif problem["type"] == "missing" and not within:
+            line = f"{name}: {(cause := 'this is needed. Fill it in.')}"
         elif any(isinstance(part, str) for part in within):
             place = ", ".join(f"number {p + 1}" if isinstance(p, int) else p for p in within)
             plainer = {
@@ -61,9 +63,13 @@ def explained(
         elif isinstance(value, dict):
             line = f"{name}: {cause}"
         else:
-            line = f"{name} = {value!r}: {cause}{did_you_mean(str(value), choices(schema, name))}"
+            cause += did_you_mean(str(value), choices(schema, name))
+            line = f"{name} = {value!r}: {cause}"
+        causes.setdefault(name, cause)
         lines.setdefault(name, f"{files[name]}: {line}" if name in files else line)
-    return OncofedError("\n".join(lines.values()))
+    refusal = SettingsError("\n".join(lines.values()))
+    refusal.causes = causes
+    return refusal
 
 
 def _not_a_setting(name: str, value: Any, schema: type[Settings]) -> str:

@@ -69,6 +69,11 @@ class EvaluateSettings(InferenceSettings, UnitSettings, AnalysisSettings):
     """The settings of `oncofed evaluate`."""
 
 
+OF_PREDICT = {"path_column", "patient_column", "patient_pattern", "site_column", "clinical"}
+OF_PREDICT |= {"microns_per_pixel", "encoder", "device", "threads", "fast_layers", "batch_size"}
+OF_EVALUATE = EvaluateSettings.model_fields.keys() - {"tile_microns", "horizon"}
+
+
 class AdaptSettings(InferenceSettings, DecisionSettings):
     """The settings of `oncofed adapt`."""
 

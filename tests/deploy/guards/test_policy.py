@@ -1,10 +1,13 @@
 import pytest
-from federations import no_report
+from federations import Direct, no_report, run
+from making import in_this_process
+from slides import NAMES
 
 from oncofed import OncofedError
 from oncofed.deploy.agent import Agent
 from oncofed.deploy.guards.policy import stored_policy
 from oncofed.deploy.settings import Policy, SiteSettings
+from oncofed.federation.failures import Code
 from oncofed.study.checking import checked
 
 STRICT = {"epsilon_cap": 4, "delta_cap": 2e-5, "fewest_sites": 5, "min_class_images": 20}
@@ -46,3 +49,16 @@ def test_allowing_exact_studies_does_not_get_round_a_stored_cap(tmp_path):
     with pytest.raises(OncofedError, match="--epsilon-cap none"):
         join(tmp_path, allow_exact=True)
     assert stored_policy(tmp_path) == Policy(epsilon_cap=4)
+
+
+def test_a_running_site_follows_a_change_of_its_policy_even_within_a_study(cohort, tmp_path):
+    link, study = Direct(cohort, tmp_path, classes=NAMES[:2]), {"classes": NAMES[:2], "rounds": 0}
+    run(link, tmp_path / "first", **study)
+    question = link.posted[-1]
+    in_this_process("federation", "policy", tmp_path / "b", allow_exact=False)
+    assert link.code_for("b", question) == Code.NEEDS_NOISE
+    assert stored_policy(tmp_path / "b") == stored_policy(tmp_path / "a").model_copy(
+        update={"allow_exact": False}
+    )
+    in_this_process("federation", "policy", tmp_path / "b", allow_exact=True)
+    assert set(run(link, tmp_path / "second", **study)["sites"]) == set("abc")

@@ -23,9 +23,9 @@ def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(pixels, (width, height), interpolation=method)
 
 
-def thumbnail(pixels: np.ndarray) -> np.ndarray:
+def thumbnail(pixels: np.ndarray, longest_side: int = _SCREEN) -> np.ndarray:
     """Returns the whole image, no larger than a screen."""
-    scale = min(1, _SCREEN / max(pixels.shape[:2]))
+    scale = min(1, longest_side / max(pixels.shape[:2]))
     return resize(pixels, *(max(1, round(scale * side)) for side in pixels.shape[1::-1]))
 
 

@@ -15,12 +15,16 @@ from oncofed.base.grouping import gather
 from oncofed.base.progress import bar
 from oncofed.base.seeds import derive
 from oncofed.data.boxes.drawing import filled, outlined
+from oncofed.data.decoding.decode import decode
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import View, load, window_of
+from oncofed.data.images.prepare import as_rgb, thumbnail
 from oncofed.data.records import Image
 from oncofed.data.sources.listing import PREVIEW_MARK, list_folder
 
 SHEET = "contact-sheet"
+_SMALL = 640  # pixels
 _COLUMNS, _MOST_ROWS, _TILE, _CAPTION = 10, 12, 144, 26
 
 
@@ -92,6 +96,14 @@ def _contact_sheet(images: Sequence[Image], cache: Cache, view: View) -> PIL.Ima
             caption = f"{image.class_name[:24]}\n{image.path.name[:24]}".encode(errors="replace")
             ImageDraw.Draw(sheet).text((left, top + _TILE), caption.decode(), "black", spacing=1)
     return sheet
+
+
+def small_picture(path: Path) -> np.ndarray:
+    """Returns an image file as it is decoded, in RGB, and no larger than a page needs."""
+    try:
+        return as_rgb(thumbnail(decode(path).pixels, _SMALL))
+    except UnreadableError as error:
+        raise OncofedError(f"{path}: {error}") from None
 
 
 def write_png(pixels: np.ndarray, path: Path) -> None:

@@ -22,7 +22,7 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.settings import ALL_CLASSES
 from oncofed.data.survey import Survey, survey
 from oncofed.deploy.flare import identities
-from oncofed.deploy.guards.review import note_holdings
+from oncofed.deploy.guards.holdings import Holdings, note_holdings
 from oncofed.deploy.settings import (
     SiteSettings,
     check_has_patients,
@@ -70,12 +70,20 @@ def check_data(folder: Path, data: Path, settings: SiteSettings) -> str:
     )
     check_is_embedded(surveyed, settings)
     check_has_patients(surveyed, settings)
-    _check_suits_private_studies(surveyed, settings)
-    note_holdings(folder, has_slides=bool(surveyed.bags))
-    for warning in survey_warnings(surveyed):
-        log.warning(warning)
+    warnings = [*_unsuited_to_private_studies(surveyed, settings), *survey_warnings(surveyed)]
     if len({image.site for image in surveyed.images}) > 1:
-        log.warning(f"{data} names several sites. Here all its images are one site.")
+        warnings.append(f"{data} names several sites. Here all its images are one site.")
+    for warning in warnings:
+        log.warning(warning)
+    contents, has_slides = _contents(surveyed), bool(surveyed.bags)
+    note_holdings(
+        folder,
+        Holdings(has_slides=has_slides, data=str(data), contents=contents, warnings=warnings),
+    )
+    return f"Data: {contents}."
+
+
+def _contents(surveyed: Survey) -> str:
     counts = class_counts(surveyed.images, len(surveyed.classes) or 2)
     nouns = "slides" if surveyed.bags else "images"
     contents = f"{counts[-1]:,} {nouns} with {surveyed.label_names[-1]} and {counts[0]:,} without"
@@ -83,10 +91,11 @@ def check_data(folder: Path, data: Path, settings: SiteSettings) -> str:
         contents = listed(
             f"{n:,} {nouns} of {name}" for n, name in zip(counts, surveyed.classes, strict=False)
         )
-    return f"Data: {contents}{f', with {surveyed.bags}' if surveyed.bags else ''}."
+    return contents + (f", with {surveyed.bags}" if surveyed.bags else "")
 
 
-def _check_suits_private_studies(surveyed: Survey, settings: SiteSettings) -> None:
+def _unsuited_to_private_studies(surveyed: Survey, settings: SiteSettings) -> Iterator[str]:
+    """Yields warnings, and refuses data with which the site could take part in no study."""
     if settings.classes == ALL_CLASSES:
         problem = (
             "--classes all will not do for a private study, where a refusal would show that some "
@@ -95,9 +104,9 @@ def _check_suits_private_studies(surveyed: Survey, settings: SiteSettings) -> No
         )
         if not settings.allow_exact:
             raise OncofedError(problem)
-        log.warning(problem)
+        yield problem
     if unknown := images_without_patient(surveyed):
-        log.warning(
+        yield (
             f"No patient ID is known for {counted(unknown, 'image')}. A private study protects "
             "each such image, but not a patient who has several. Give a table with a patient "
             "column."

@@ -14,6 +14,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.locks import PATIENCE, lock_of
 from oncofed.base.process import end_with
 from oncofed.deploy.flare.door import open_door
 from oncofed.deploy.flare.mail import MAIL
@@ -77,7 +78,7 @@ def stop(child: subprocess.Popen[bytes]) -> None:
 @contextmanager
 def only_one(folder: Path, command: str) -> Iterator[None]:
     """Keeps a second such command out of the folder, and makes SIGTERM an orderly exit."""
-    lock = FileLock(folder / f".{command}.lock", timeout=0)
+    lock = FileLock(lock_of(folder, command), timeout=PATIENCE)
     try:
         lock.acquire()
     except Timeout:

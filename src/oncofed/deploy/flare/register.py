@@ -12,7 +12,7 @@ from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.formats import Record
 from oncofed.base.wording import listed
-from oncofed.deploy.desk import FINISHED, REFUSED, WaitingDesk
+from oncofed.deploy.desk import FINISHED, HELD, REFUSED, WaitingDesk
 from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.runs import folder as files
 from oncofed.runs.folder import RunFolder
@@ -44,6 +44,12 @@ class RegisteredStudy(Record):
         """Its stage in words, which also say whether its command has ended before the study."""
         is_stopped = self.stage not in (FINISHED, REFUSED) and not self.is_running
         return f"stopped while {self.stage}" if is_stopped else self.stage
+
+    @property
+    def state_with_sites(self) -> str:
+        """Its state, and the sites that hold it up."""
+        link = {HELD: " at", REFUSED: " by"}.get(self.stage, ", waiting for")
+        return self.state + (f"{link} {listed(self.awaited)}" if self.awaited else "")
 
 
 class Register(WaitingDesk):

@@ -7,7 +7,8 @@ from oncofed.data.settings import ALL_CLASSES, SourceSettings, members_of
 from oncofed.data.sources.labels import plain
 from oncofed.data.tables.sheet import column_key
 from oncofed.deploy.guards.description import description_of, is_a_query_of
-from oncofed.deploy.guards.review import Proposal, Proposals, holds_slides
+from oncofed.deploy.guards.holdings import holds_slides
+from oncofed.deploy.guards.review import Proposal, Proposals
 from oncofed.deploy.messages import RunHeader
 from oncofed.deploy.question import Question
 from oncofed.deploy.real_study import columns_read_by

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from oncofed.base.wording import counted, listed, printable
 from oncofed.data.checks.image_kind import Glance
 from oncofed.data.settings import OF_THE_TASK
+from oncofed.deploy.guards.review import PART_SENT
 from oncofed.deploy.messages import RunHeader
 from oncofed.federation import queries
 from oncofed.runs.protections import protection_for
@@ -22,8 +23,6 @@ _NOT_STATED = "not stated"
 
 def description_of(header: RunHeader, study: Study, holds_slides: bool | None = None) -> str:
     """Returns the text that the officer reviews. study: as the site has checked it."""
-    protection = protection_for(study)
-    cost = f"ε = {study.epsilon:g} and δ = {study.delta:g}, once" if study.epsilon else ""
     facts = {
         "Title": study.title or _NOT_STATED,
         "Purpose": study.purpose or _NOT_STATED,
@@ -36,9 +35,7 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
         **_work(header, study),
         "Model": _model(header, study, holds_slides),
         "Columns": _columns(header, study),
-        "Cost": cost or "no ε is charged, since nothing bounds what an exact study shows",
-        "Protection of patients": protection.noise_for_officer,
-        "Secure aggregation": protection.masks_for_officer(len(header.sites)),
+        **terms_of(study, len(header.sites)),
         "Withheld": _withheld(study) + _limits_of_withholding(study),
         "Other settings": _other_settings(header, study),
     }
@@ -46,10 +43,21 @@ def description_of(header: RunHeader, study: Study, holds_slides: bool | None = 
     lines = [
         f"{title}: {printable(' '.join(text.split()))}" for title, text in facts.items() if text
     ]
-    sent = [f"  - {part}" for part in _parts_sent(study, holds_slides)]
+    sent = [PART_SENT + part for part in parts_sent(study, holds_slides)]
     return "\n".join(
         [*lines, f"What leaves this site{', with noise' if study.epsilon else ''}:", *sent]
     )
+
+
+def terms_of(study: Study, n_sites: int) -> dict[str, str]:
+    """Says what a study costs each site, and how its patients are protected."""
+    protection = protection_for(study)
+    cost = f"ε = {study.epsilon:g} and δ = {study.delta:g}, once" if study.epsilon else ""
+    return {
+        "Cost": cost or "no ε is charged, since nothing bounds what an exact study shows",
+        "Protection of patients": protection.noise_for_officer,
+        "Secure aggregation": protection.masks_for_officer(n_sites),
+    }
 
 
 def is_a_query_of(kind: type[queries.Query], study: Study) -> bool:
@@ -174,7 +182,7 @@ def _other_settings(header: RunHeader, study: Study) -> str:
     return ", ".join(f"{name} = {value}" for name, value in changed.items())
 
 
-def _parts_sent(study: Study, holds_slides: bool | None) -> list[str]:
+def parts_sent(study: Study, holds_slides: bool | None) -> list[str]:
     return [
         kind.notice.in_review
         for kind in queries.QUERIES

@@ -1,13 +1,15 @@
 """Keeps a site's policy on disk, so that a forgotten flag cannot loosen it."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.progress import announce
-from oncofed.deploy.settings import Policy, SiteSettings
+from oncofed.deploy.settings import Policy
 
 _FILE = "policy.json"
+_Settings = TypeVar("_Settings", bound=Policy)
 
 
 def stored_policy(site_folder: Path) -> Policy:
@@ -15,7 +17,7 @@ def stored_policy(site_folder: Path) -> Policy:
     return Policy(**stored.get("policy", {}))
 
 
-def with_stored_policy(site_folder: Path, requested: SiteSettings) -> SiteSettings:
+def with_stored_policy(site_folder: Path, requested: _Settings) -> _Settings:
     """Returns the settings, with the stored value of each part of the policy that was not given."""
     stored = stored_policy(site_folder).model_dump(exclude=requested.model_fields_set)
     settings = requested.model_copy(update=stored)
@@ -27,12 +29,12 @@ def with_stored_policy(site_folder: Path, requested: SiteSettings) -> SiteSettin
     return settings
 
 
-def store_policy(site_folder: Path, settings: SiteSettings) -> None:
+def store_policy(site_folder: Path, settings: Policy) -> None:
     """Stores the policy that these settings hold, and says what that changes."""
     before = stored_policy(site_folder)
     now = Policy(**settings.model_dump(include=set(Policy.model_fields)))
     changes = [
-        f"{name} is now {_shown(value)}, and was {_shown(getattr(before, name))}"
+        f"{name} is now {as_typed(value)}, and was {as_typed(getattr(before, name))}"
         for name, value in now
         if value != getattr(before, name)
     ]
@@ -41,5 +43,12 @@ def store_policy(site_folder: Path, settings: SiteSettings) -> None:
         announce(f"This site's policy is stored, and stays until changed: {'; '.join(changes)}.")
 
 
-def _shown(value: object) -> str:
+def budget_left(policy: Policy, spent: tuple[float, float]) -> tuple[float, float] | None:
+    """Returns the ε and δ that the site's caps still allow, or None if it has no cap."""
+    if not policy.epsilon_cap:
+        return None
+    return max(0, policy.epsilon_cap - spent[0]), max(0, policy.delta_cap - spent[1])
+
+
+def as_typed(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower()

@@ -19,8 +19,8 @@ from oncofed.base.wording import did_you_mean
 from oncofed.deploy.scope import Scope
 
 Verdict = Literal["waiting", "approved", "declined", "superseded"]
+PART_SENT = "  - "  # begins a description's line on something that leaves the site
 _EXTENSION = "+"  # parts a run's name from the number of its proposal. No run's name holds one.
-_HOLDINGS = "holdings.json"
 
 
 class OfficerDecision(Record):
@@ -51,16 +51,16 @@ class Proposal(Record):
         letters = base64.b32encode(hashlib.sha256(content).digest()).decode()
         return "-".join(textwrap.wrap(letters[:20], 5))
 
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        """The description's lines as a title and a text each, without the parts that are sent."""
+        lines = (line for line in self.description.splitlines() if not line.startswith(PART_SENT))
+        return [(title, text.strip()) for title, _, text in (x.partition(":") for x in lines)]
 
-def note_holdings(site_folder: Path, *, has_slides: bool) -> None:
-    """Stores what kind of data the site holds, so that a review need speak of no other kind."""
-    formats.HOLDINGS.write(site_folder / _HOLDINGS, {"has_slides": has_slides})
-
-
-def holds_slides(site_folder: Path) -> bool | None:
-    """Returns what `note_holdings` stored, or None if it has not run."""
-    path = site_folder / _HOLDINGS
-    return formats.HOLDINGS.read(path)["has_slides"] if path.exists() else None
+    @property
+    def parts_sent(self) -> list[str]:
+        lines = self.description.splitlines()
+        return [line.removeprefix(PART_SENT) for line in lines if line.startswith(PART_SENT)]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import digest_of
@@ -26,6 +27,7 @@ class Evaluations:
 
     of_the_model: list[Evaluated] = field(default_factory=list)
     others: int = 0  # how many are damaged, or not known to be of this model file
+    folders: list[Path] = field(default_factory=list)  # of those of the model
 
     @property
     def by_name(self) -> dict[str, Evaluated]:
@@ -54,7 +56,7 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
         folder / files.MODEL,
     )
     # A member's copy of the joint results has no model beside it, and no digests.
-    digest, matching = digest_of(model) if paths and model.is_file() else None, []
+    digest, matching = digest_of(model) if paths and model.is_file() else None, {}
     for path in paths:
         with suppress(OncofedError):
             results = read_results(path)
@@ -63,8 +65,8 @@ def evaluations_in(folder: files.RunFolder) -> Evaluations:
                 and results.kind == "evaluate"
                 and results.model_digest == digest
             ):
-                matching.append(shareable(results))
-    return Evaluations(matching, len(paths) - len(matching))
+                matching[path.parent] = shareable(results)
+    return Evaluations(list(matching.values()), len(paths) - len(matching), list(matching))
 
 
 def table(results: RunResults, evaluations: Evaluations) -> Table:

@@ -1,0 +1,1 @@
+"""`oncofed ui`: a local web application over the same functions and commands as the terminal."""
