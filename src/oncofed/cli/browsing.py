@@ -57,7 +57,7 @@ def runs(folder: Folder = Path(), as_json: Json = False) -> None:
 
 
 def show_models(path: Path, as_json: bool) -> None:
-    from oncofed.inference.about_model import about_models
+    from oncofed.report.about_model import about_models
 
     models = about_models(absolute(path))
     if as_json:

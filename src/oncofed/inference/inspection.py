@@ -18,14 +18,12 @@ from oncofed.data.images.cache import Cache
 from oncofed.data.images.pixels import examine_all, prepared
 from oncofed.data.images.preview import write_pictures, write_previews
 from oncofed.data.records import BagInfo, Flaw, Image, Problem, Source
-from oncofed.data.settings import MOST_CLASSES
 from oncofed.data.slides.bags import examine_bags, is_repeated_dicom_level, tissue_in
 from oncofed.data.slides.tissue import NO_TISSUE
 from oncofed.data.sources.labels import plain
 from oncofed.data.survey import UNKNOWN, Survey, survey
 from oncofed.inference.advice import Advice, advice_on
 from oncofed.inference.listing import entries_in
-from oncofed.report.table import Table
 from oncofed.study.settings import InspectSettings
 
 _MANIFEST = ("path", "label", "group")
@@ -62,14 +60,6 @@ class SourceFindings(Record):
     not_scans: list[str]  # masks, segmentations and overlays
     tied_by: list[str]  # what keeps images together, besides patients
     notes: list[str]
-
-    @property
-    def by_site(self) -> Table:
-        classes = list(self.classes.items())[:MOST_CLASSES]
-        rows = [
-            [site, *(c.sites.get(site, 0) for _, c in classes), n] for site, n in self.sites.items()
-        ]
-        return Table(["Site", *(name for name, _ in classes), "All"], rows)
 
 
 class Findings(Record):

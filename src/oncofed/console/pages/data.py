@@ -19,9 +19,10 @@ from oncofed.console.pages.runs import NewRun, check_is_free
 from oncofed.console.visit import Page, Visit, address, go_to, picture
 from oncofed.console.workspace import NotHereError, holds_images
 from oncofed.data.images.preview import small_picture
-from oncofed.data.settings import SourceSettings
+from oncofed.data.settings import MOST_CLASSES, SourceSettings
 from oncofed.data.tables.contents import values_by_column
-from oncofed.inference.inspection import Findings
+from oncofed.inference.inspection import Findings, SourceFindings
+from oncofed.report.table import Table
 from oncofed.study.checking import checked
 from oncofed.study.choice import with_recipe
 from oncofed.study.describing import AUTO_DEFAULTS
@@ -118,6 +119,7 @@ def _page(visit: Visit, job: Job, form: Form) -> Response:
         live=job.state == "running",
         job=job,
         findings=findings,
+        by_site=_by_site,
         samples={path: n for n, path in enumerate(_samples(findings))} if findings else {},
         form=form,
         words=words,
@@ -195,6 +197,15 @@ def _findings(job: Job) -> Findings | None:
 @lru_cache(4)
 def _parsed(output: Path, _changed: float) -> Findings:
     return Findings.model_validate_json(output.read_bytes())
+
+
+def _by_site(source: SourceFindings) -> Table:
+    classes = dict(list(source.classes.items())[:MOST_CLASSES])
+    rows = [
+        [site, *(one.sites.get(site, 0) for one in classes.values()), total]
+        for site, total in source.sites.items()
+    ]
+    return Table(["Site", *classes, "All"], rows)
 
 
 def _samples(findings: Findings) -> list[str]:

@@ -86,7 +86,7 @@ def _in_words(column: str, cell: str) -> str:
 
 
 def about(visit: Visit) -> Response:
-    from oncofed.inference.about_model import about_models  # which imports torch
+    from oncofed.report.about_model import about_models  # which imports torch
 
     models = about_models(place := visit.place(RUN_MARK))
     words = words_of("inspect", visit.workspace.shown(place))
