@@ -8,9 +8,13 @@ import shutil
 import pytest
 from making import class_folders, rows_of, until
 from slides import bag_table
+from starlette.testclient import TestClient
 
 from oncofed.base import formats
+from oncofed.console.app import create_app
 from oncofed.console.jobs import Order
+from oncofed.console.pages.models import ScoredRow
+from oncofed.console.workspace import Workspace
 from oncofed.deploy.flare import identities
 from oncofed.deploy.flare.home import CoordinatorFolder
 from oncofed.deploy.guards.policy import stored_policy
@@ -29,7 +33,9 @@ def once_idle(client, jobs, reply):
 
 def fields_of(reply):
     """What the browser would send of the page's text fields and lists, as they are."""
-    fields = re.findall(r'name="(\w+)" aria-describedby[^>]*? value="([^"]*)"', reply.text)
+    fields = re.findall(r'name="(\w+)"(?: aria-describedby[^>]*?)? value="([^"]*)"', reply.text)
+    fields = [pair for pair in fields if f'type="checkbox" name="{pair[0]}"' not in reply.text]
+    fields = [pair for pair in fields if pair[0] != "action"]
     fields += re.findall(r'<textarea id="[^"]*" name="(\w+)"[^>]*>([^<]*)', reply.text)
     return {name: html.unescape(value) for name, value in fields}
 
@@ -92,6 +98,26 @@ def test_runs_are_found_by_their_words_and_a_damaged_one_hides_no_other(client, 
     assert "Tick exactly two" in client.get("/compare?run=runs/first").text
 
 
+def test_further_outcomes_never_take_the_place_of_the_folders_classes(client, root, jobs):
+    class_folders(root / "images", benign=6, malignant=6)
+    page = once_idle(client, jobs, client.post("/browse", data={"one": "images"}))
+    asked = fields_of(page) | {"action": "train", "further_outcomes": "TP53"}
+    assert "must all be columns" in text_of(client.post(page.url, data=asked))
+    other = TestClient(create_app(Workspace(root.parent), jobs, "t"), str(client.base_url))
+    assert other.get(f"{page.url}&token=t").status_code == 404
+    refused = client.post("/browse", data={"elsewhere": "~no-such-user"})
+    assert "does not exist" in refused.text and 'value="~no-such-user"' in refused.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "call"),
+    [({"probability": "0.91234"}, "positive"), ({"probability_1": "0.91234"}, "1")],
+)
+def test_a_class_that_is_named_1_is_not_called_positive(cells, call):
+    scores = ScoredRow({"path": "a.png", "predicted": "1"} | cells).scores
+    assert list(scores.values()) == [call, "0.912"]
+
+
 def test_a_second_start_of_a_running_command_starts_nothing(root, jobs):
     order = Order(kind="serve", subject="one", words=["ui", "--port", "0"], directory=str(root))
     with pytest.MonkeyPatch.context() as patch:
@@ -117,15 +143,19 @@ def test_an_officer_declines_a_study_under_their_name(client, site):
     assert "<i>x</i>" in text_of(client.get(address))
     assert client.post(address, data={"action": "decline"}).status_code == 400
     assert client.post(address, data={"by": "The officer"}).status_code == 400
-    assert not Proposals(site).get("study-1").decisions
+    policy = fields_of(client.get("/site/policy?at=site")) | {"hold_studies": "false"}
+    assert "approve study-1 unread" in text_of(client.post("/site/policy?at=site", data=policy))
+    assert stored_policy(site).hold_studies and not Proposals(site).get("study-1").decisions
     reply = client.post(address, data={"action": "decline", "by": "-The officer"})
     assert "federation review site --decline study-1" in text_of(reply)
     (decision,) = Proposals(site).get("study-1").decisions
     assert (decision.verdict, decision.by) == ("declined", "-The officer")
 
 
-def test_the_policy_is_what_its_form_shows(client, site):
-    client.post("/site/policy?at=site", data={"epsilon_cap": "6", "min_class_images": "8"})
+def test_the_policy_changes_only_where_the_officer_changed_its_form(client, site):
+    old_page = fields_of(client.get("/site/policy?at=site"))
+    client.post("/site/policy?at=site", data=old_page | {"epsilon_cap": "6"})
+    client.post("/site/policy?at=site", data=old_page | {"min_class_images": "8"})
     assert (stored_policy(site).epsilon_cap, stored_policy(site).min_class_images) == (6, 8)
     shown = fields_of(client.get("/site/policy?at=site"))
     refused = client.post("/site/policy?at=site", data=shown | {"allow_exact": "true"})

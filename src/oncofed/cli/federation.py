@@ -219,7 +219,7 @@ def _site_settings_and_kit(
 
         approval = invitations.accept(absolute(folder), absolute(invitation))
     kit = identities.accept(absolute(folder), approval)
-    return with_stored_policy(absolute(folder), settings), kit
+    return settings, kit
 
 
 @command_with(
@@ -242,6 +242,7 @@ def check(
     site_settings, kit = _site_settings_and_kit(folder, approval, invitation, config, settings)
     from oncofed.deploy.flare.checks import check as run
 
+    site_settings = with_stored_policy(absolute(folder), site_settings)
     for line in run(absolute(folder), absolute(data), site_settings, kit):
         print(line, flush=True)
     print(f"Next: oncofed federation join {folder} {data}")

@@ -16,7 +16,7 @@ from oncofed.base import formats
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import absolute
 from oncofed.base.progress import say
-from oncofed.base.wording import counted
+from oncofed.base.wording import counted, listed
 from oncofed.cli.flags import command_with
 from oncofed.deploy.guards.policy import (
     as_typed,
@@ -232,6 +232,12 @@ def _roster_lines(folder: Path, name: str, proposal: Proposal) -> list[str]:
 def policy(folder: SiteFolder, **settings: Any) -> None:
     """Show which studies this site considers, or change that. A running site follows at once."""
     chosen = with_stored_policy(_existing(folder), checked(Policy, settings))
+    waiting = [n for n, p in Proposals(absolute(folder)).all().items() if p.verdict == "waiting"]
+    if waiting and settings.get("hold_studies") is False:
+        raise OncofedError(
+            f"--no-hold-studies would approve {listed(waiting)} unread. Approve or decline each "
+            "waiting study first."
+        )
     store_policy(absolute(folder), chosen)
     for name, value in chosen:
         print(f"{name} = {as_typed(value)}")

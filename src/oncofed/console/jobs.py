@@ -30,6 +30,7 @@ from oncofed.console.workspace import NotHereError
 
 Typed = Mapping[str, Sequence[str]]  # a form's fields, as they were sent
 _ORDER, _EVENTS, _OUTPUT, _ERRORS, _STOPPED = "job.json", "events", "output", "errors", "stopped"
+UPLOAD = ".invitation"  # the suffix of the one kind of file that is kept beside the jobs
 _KEPT_FOR = 90 * 86_400  # seconds after a job's last word
 _starting = threading.Lock()  # or a double click could start a command twice
 
@@ -87,7 +88,7 @@ class Job:
         if self.state != "failed":
             return None
         errors = [event.text for event in self._read_events() if event.kind == "error"]
-        return OncofedError(errors[-1] if errors else "The command crashed. Its last words follow.")
+        return OncofedError(errors[-1] if errors else "The command crashed, by a fault of ours.")
 
     @property
     def crash(self) -> str:
@@ -150,6 +151,9 @@ class Jobs:
         for job in jobs.all():
             if time.time() - job.last_word > _KEPT_FOR:
                 jobs.forget(job)
+        for upload in jobs.folder.glob(f"*{UPLOAD}"):
+            if time.time() - upload.stat().st_mtime > _KEPT_FOR:
+                upload.unlink()
         return jobs
 
     def all(self) -> list[Job]:

@@ -34,7 +34,7 @@ class Workspace:
 
     def typed(self, text: str) -> Path:
         """Returns the path of data that the user typed, which may lie anywhere."""
-        return absolute(self.root / Path(text).expanduser())
+        return absolute(self.root / os.path.expanduser(text))  # noqa: PTH111  (which never raises)
 
     def existing(self, text: str) -> Path:
         if not os.path.lexists(path := self.typed(text)):

@@ -19,7 +19,12 @@ from oncofed.deploy.delivery import score_in_background
 from oncofed.deploy.guards.gate import StudyGate
 from oncofed.deploy.guards.masking import as_tensor
 from oncofed.deploy.guards.pacing import wait_out
-from oncofed.deploy.guards.policy import store_policy, stored_policy, with_stored_policy
+from oncofed.deploy.guards.policy import (
+    has_a_policy,
+    store_policy,
+    stored_policy,
+    with_stored_policy,
+)
 from oncofed.deploy.guards.private_gate import gate_for
 from oncofed.deploy.joint_results import store_joint_results
 from oncofed.deploy.own_encoder import own_bundle
@@ -115,6 +120,8 @@ class Agent:
 
     def _follow_the_policy(self) -> None:
         """Takes up any change that the officer has stored, as a new start of the site would."""
+        if not has_a_policy(self._folder):  # a lost file loosens nothing
+            return
         settings = self._settings.model_copy(update=dict(stored_policy(self._folder)))
         if dict(settings) != dict(self._settings):
             self._settings, self._gate, self._run = settings, None, None

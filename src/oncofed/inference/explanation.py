@@ -6,6 +6,7 @@ import numpy as np
 
 from oncofed.base.errors import OncofedError
 from oncofed.data.decoding.decode import decode
+from oncofed.data.decoding.decoded import UnreadableError
 from oncofed.data.images.breast import Window, breast_in
 from oncofed.data.images.heat import overlaid
 from oncofed.data.images.prepare import as_rgb, prepare, thumbnail
@@ -21,7 +22,10 @@ def explanation_of(loaded: LoadedModel, image: Path, toward: int) -> np.ndarray:
     model, preparation = loaded.classifier, loaded.metadata.preprocessing
     if not isinstance(model, ImageClassifier):
         raise OncofedError(f"{loaded.path} reads slides. `oncofed predict --explain` maps those.")
-    whole = decode(image).pixels
+    try:
+        whole = decode(image).pixels
+    except UnreadableError as error:
+        raise OncofedError(f"{image}: {error}") from None
     pixels = as_rgb(prepare(whole, preparation))
     if isinstance(model, LesionClassifier):
         attention = attention_on(model, patches_of_pixels(model, pixels[None])[0])

@@ -1,3 +1,7 @@
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import pytest
 from federations import Direct, no_report, run
 from making import in_this_process
@@ -5,6 +9,8 @@ from slides import NAMES
 
 from oncofed import OncofedError
 from oncofed.deploy.agent import Agent
+from oncofed.deploy.flare import identities
+from oncofed.deploy.flare import join as joining
 from oncofed.deploy.guards.policy import stored_policy
 from oncofed.deploy.settings import Policy, SiteSettings
 from oncofed.federation.failures import Code
@@ -49,6 +55,28 @@ def test_allowing_exact_studies_does_not_get_round_a_stored_cap(tmp_path):
     with pytest.raises(OncofedError, match="--epsilon-cap none"):
         join(tmp_path, allow_exact=True)
     assert stored_policy(tmp_path) == Policy(epsilon_cap=4)
+
+
+def test_a_starting_site_keeps_what_its_officer_changes_meanwhile(cohort, tmp_path, monkeypatch):
+    folder, built = tmp_path / "site", []
+    identities.request(folder, "north")
+
+    def officer_sets(**flags):
+        return lambda *_: in_this_process("federation", "policy", folder, **flags) or ""
+
+    @contextmanager
+    def running(*_):
+        yield SimpleNamespace(poll=lambda: built.append(stored_policy(folder)) or sys.exit())
+
+    monkeypatch.setattr(joining, "check_data", officer_sets(epsilon_cap=3))
+    monkeypatch.setattr(joining, "check_policy", lambda *_: [])
+    monkeypatch.setattr(joining, "_wait_for_server", officer_sets(fewest_sites=4))
+    monkeypatch.setattr(joining, "_watch_server", lambda _: None)
+    monkeypatch.setattr(joining, "score_in_background", lambda *_: None)
+    monkeypatch.setattr(joining.engine, "running", running)
+    with pytest.raises(SystemExit):
+        joining.join(folder, cohort[0], SiteSettings(share_noise=False), tmp_path, no_report)
+    assert built == [Policy(epsilon_cap=3, fewest_sites=4, share_noise=False)]
 
 
 def test_a_running_site_follows_a_change_of_its_policy_even_within_a_study(cohort, tmp_path):

@@ -134,8 +134,9 @@ def _training(form: Form) -> tuple[list[str], Study]:
     """Returns the command, once its settings have been checked as it would check them."""
     arguments, settings = form.checked_arguments(), form.settings
     if further := arguments.further_outcomes:
-        first = settings.get("label_column") or form.defaults.get("label_column")
-        settings["label_column"] = list(dict.fromkeys(filter(None, [first, *further])))
+        if not (first := settings.get("label_column") or form.defaults.get("label_column")):
+            raise OncofedError("Several outcomes must all be columns. Pick a --label-column too.")
+        settings["label_column"] = list(dict.fromkeys([first, *further]))
     study = with_recipe(given_settings(None, settings), None).study()
     return words_of("train", *form.typed["data"], **settings, out=arguments.out), study
 
@@ -185,8 +186,9 @@ def _lines(texts: Any) -> list[str]:
 
 
 def _inspection(visit: Visit) -> Job:
-    if (job := visit.jobs.with_id(visit["job"])).order.kind != "inspect":
-        raise NotHereError("That is no inspection of data. Choose the data again.")
+    job = visit.jobs.with_id(visit["job"])
+    if (job.order.kind, job.order.directory) != ("inspect", str(visit.workspace.root)):
+        raise NotHereError("That page is of another folder's data. Choose the data again.")
     return job
 
 

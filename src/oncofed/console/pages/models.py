@@ -25,11 +25,13 @@ from oncofed.runs import folder as files
 from oncofed.runs.results import read_results
 from oncofed.study.checking import checked
 from oncofed.study.settings import OF_EVALUATE, OF_PREDICT, EvaluateSettings, InferenceSettings
+from oncofed.targets.classes import OF_CLASS
 
 if TYPE_CHECKING:
     from oncofed.inference.loaded import LoadedModel
 
 _A_PAGE, _SCORES, _MAPS = 12, "scores.csv", "maps"
+_SHARE = r"\d(\.\d+)?(e-\d+)?"
 _drawing = threading.Lock()  # one model runs at a time
 
 
@@ -73,16 +75,17 @@ class ScoredRow:
     @property
     def scores(self) -> dict[str, str]:
         return {
-            name.replace("_", " "): _in_words(name, unescape_formula(cell))
+            name.replace("_", " "): self._in_words(name, unescape_formula(cell))
             for name, cell in self.cells.items()
             if cell and not name.endswith(("path", "explanation"))
         }
 
-
-def _in_words(column: str, cell: str) -> str:
-    if column.endswith("predicted"):
-        return {"0": "negative", "1": "positive"}.get(cell, cell)
-    return f"{float(cell):.3f}" if re.fullmatch(r"\d\.\d+(e-\d+)?", cell) else cell
+    def _in_words(self, column: str, cell: str) -> str:
+        outcome, is_a_call, _ = column.rpartition("predicted")
+        if is_a_call and not any(name.startswith(outcome + OF_CLASS) for name in self.cells):
+            return {"0": "negative", "1": "positive"}.get(cell, cell)
+        is_a_score = "probability" in column or column.endswith("risk")
+        return f"{float(cell):.3f}" if is_a_score and re.fullmatch(_SHARE, cell) else cell
 
 
 def about(visit: Visit) -> Response:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 from starlette.responses import Response
 
 from oncofed.base import formats
@@ -16,6 +16,7 @@ from oncofed.base.errors import OncofedError
 from oncofed.base.locks import is_held, lock_of
 from oncofed.base.settings import Settings
 from oncofed.console.forms import Form, as_typed
+from oncofed.console.jobs import UPLOAD
 from oncofed.console.visit import Page, Visit, address, go_to
 from oncofed.deploy.flare import needs_flare
 from oncofed.deploy.guards.holdings import holdings_of
@@ -131,20 +132,30 @@ def decide(visit: Visit) -> Response:
 
 
 def policy(visit: Visit, form: Form | None = None) -> Response:
-    stored = as_typed(stored_policy(visit.place(SITE_MARK)).model_dump(exclude_defaults=True))
-    return _page(visit, "policy.html", form=form or Form(Policy, Policy.model_fields, typed=stored))
+    stored = stored_policy(visit.place(SITE_MARK))
+    typed = as_typed(stored.model_dump(exclude_defaults=True))
+    form = form or Form(Policy, Policy.model_fields, typed=typed)
+    return _page(visit, "policy.html", form=form, shown=visit["shown"] or stored.model_dump_json())
 
 
 def set_policy(visit: Visit) -> Response:
+    """Stores only what the officer changed, so that an old page undoes no later change."""
     place, form = visit.place(SITE_MARK), Form(Policy, Policy.model_fields, typed=visit.sent)
     try:
-        wanted, stored = checked(Policy, form.settings), stored_policy(place)
-        changes = {name: value for name, value in wanted if value != getattr(stored, name)}
+        wanted, shown = checked(Policy, form.settings), _policy_shown(visit)
+        changes = {name: value for name, value in wanted if value != getattr(shown, name)}
         flags = {name: "none" if value is None else value for name, value in changes.items()}
         job = visit.run(place, words_of("federation policy", visit.workspace.shown(place), **flags))
     except OncofedError as error:
         return policy(visit, form.with_error(error))
     return go_to("/site/policy", at=visit["at"], done=job.id)
+
+
+def _policy_shown(visit: Visit) -> Policy:
+    try:
+        return Policy.model_validate_json(visit["shown"])
+    except ValidationError:
+        raise OncofedError("This page is out of date. Open the policy again.") from None
 
 
 def sent(visit: Visit) -> Response:
@@ -181,7 +192,8 @@ def join_form(visit: Visit) -> Response:
     first: dict[str, list[str]] = {"folder": [visit.workspace.free_name("site")]}
     if "at" in visit.query:
         holdings, job = holdings_of(visit.place()), visit.jobs.of("join", visit.place())
-        first = {"images": [visit.workspace.shown(holdings.data)] if holdings else []}
+        if holdings and holdings.data:  # so that a service's settings are not lost
+            first = as_typed(holdings.settings | {"images": visit.workspace.shown(holdings.data)})
         first = (job.order.typed if job else first) | {"folder": [visit["at"]], "invitation": []}
     return _join_page(visit, visit.with_retry(_joining(first)))
 
@@ -206,7 +218,7 @@ def join(visit: Visit) -> Response:
     typed = dict(visit.sent)
     if content := visit.uploads.get("upload"):
         with tempfile.NamedTemporaryFile(
-            suffix=".invitation", dir=visit.jobs.folder, delete=False
+            suffix=UPLOAD, dir=visit.jobs.folder, delete=False
         ) as file:
             file.write(content)
         typed["invitation"] = [file.name]

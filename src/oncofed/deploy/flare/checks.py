@@ -24,6 +24,7 @@ from oncofed.data.survey import Survey, survey
 from oncofed.deploy.flare import identities
 from oncofed.deploy.guards.holdings import Holdings, note_holdings
 from oncofed.deploy.settings import (
+    Policy,
     SiteSettings,
     check_has_patients,
     check_is_embedded,
@@ -75,12 +76,16 @@ def check_data(folder: Path, data: Path, settings: SiteSettings) -> str:
         warnings.append(f"{data} names several sites. Here all its images are one site.")
     for warning in warnings:
         log.warning(warning)
-    contents, has_slides = _contents(surveyed), bool(surveyed.bags)
-    note_holdings(
-        folder,
-        Holdings(has_slides=has_slides, data=str(data), contents=contents, warnings=warnings),
+    left_out = {*Policy.model_fields, "allow_method"}
+    holdings = Holdings(
+        has_slides=bool(surveyed.bags),
+        data=str(data),
+        settings=settings.model_dump(mode="json", exclude=left_out, exclude_defaults=True),
+        contents=_contents(surveyed),
+        warnings=warnings,
     )
-    return f"Data: {contents}."
+    note_holdings(folder, holdings)
+    return f"Data: {holdings.contents}."
 
 
 def _contents(surveyed: Survey) -> str:

@@ -14,20 +14,22 @@ from oncofed.deploy.delivery import score_in_background
 from oncofed.deploy.flare import engine, identities
 from oncofed.deploy.flare.checks import UnreachableError, check_connection, check_data, check_policy
 from oncofed.deploy.flare.mail import LETTER, PAUSE, REPLY
-from oncofed.deploy.guards.policy import store_policy
+from oncofed.deploy.guards.policy import store_policy, with_stored_policy, without_policy
 from oncofed.deploy.settings import SiteSettings
 from oncofed.runs.folder import Report
 
 _WATCH_INTERVAL = 30  # seconds
 
 
-def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Report) -> None:
+def join(folder: Path, data: Path, requested: SiteSettings, kit: Path, report: Report) -> None:
     """Runs until it is stopped, through any number of studies."""
     name, mail = identities.name_of(folder), folder / "mail"
     with engine.only_one(folder, "join"):
+        settings = with_stored_policy(folder, requested)
         for line in (check_data(folder, data, settings), *check_policy(folder, settings)):
             announce(line)
-        store_policy(folder, settings)
+        # The officer may have changed the policy meanwhile, and may again before the agent starts.
+        store_policy(folder, settings := with_stored_policy(folder, requested))
         score_in_background(name, folder, data, settings)  # any that a stop cut short
         shutil.rmtree(mail, ignore_errors=True)
         mail.mkdir(mode=0o700)
@@ -38,7 +40,7 @@ def join(folder: Path, data: Path, settings: SiteSettings, kit: Path, report: Re
             with engine.running(kit, mail, name) as client:
                 from oncofed.deploy.agent import Agent
 
-                agent = agent or Agent(name, folder, data, settings, report)
+                agent = agent or Agent(name, folder, data, without_policy(settings), report)
                 announce(f"{name} has joined, and waits for work. Ctrl-C stops it.")
                 while client.poll() is None:
                     time.sleep(PAUSE)

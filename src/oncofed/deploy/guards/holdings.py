@@ -1,6 +1,7 @@
 """What a site found in its data when it last checked it. None of this is ever sent."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -13,6 +14,7 @@ _FILE = "holdings.json"
 class Holdings(Record):
     has_slides: bool  # so that a review need speak of no other kind of data
     data: str = ""
+    settings: dict[str, Any] = Field({})  # those that were given, but for the policy and any code
     contents: str = ""
     warnings: list[str] = Field([])
 

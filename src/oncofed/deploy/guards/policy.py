@@ -29,6 +29,16 @@ def with_stored_policy(site_folder: Path, requested: _Settings) -> _Settings:
     return settings
 
 
+def without_policy(settings: _Settings) -> _Settings:
+    """Returns the settings as if no part of the policy had been given, so that the stored holds."""
+    given = settings.model_fields_set - Policy.model_fields.keys()
+    return settings.model_construct(given, **dict(settings))
+
+
+def has_a_policy(site_folder: Path) -> bool:
+    return (site_folder / _FILE).exists()
+
+
 def store_policy(site_folder: Path, settings: Policy) -> None:
     """Stores the policy that these settings hold, and says what that changes."""
     before = stored_policy(site_folder)
