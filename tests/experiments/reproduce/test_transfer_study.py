@@ -92,3 +92,20 @@ def test_the_headline_follows_the_paired_intervals(study, intervals, headline):
     found = findings(parse_results(metrics | {"parts": parts, "combined_less": gaps}))
     assert headline in found.headline
     assert (found.claims.rows[0][-1] == "Agrees") == (headline == "is clearly the best")
+
+
+def test_weights_that_cannot_be_had_stop_the_study_before_any_training(tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise OSError
+
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
+    data = [
+        class_folders(tmp_path / name, seed, benign=20, malignant=20)
+        for seed, name in enumerate(("colon", "ovarian"))
+    ]
+    pretrained = TOY | {"weights": "torchvision"}
+    with pytest.raises(
+        oncofed.OncofedError, match=r"weights of alexnet .* only the other `models`"
+    ):
+        oncofed.reproduce("transfer", data, out=tmp_path / "run", **pretrained)
+    assert not list(tmp_path.glob("run/**/predictions.csv"))

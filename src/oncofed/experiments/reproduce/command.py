@@ -69,7 +69,12 @@ def _plan(parts: Sequence[Part], folder: RunFolder, report: Report) -> Plan:
     """Tries every part's settings and model, so that none is refused after hours of work."""
     rows, total = [], 0.0
     for part in parts:
-        plan = part.command(part.settings, RunFolder(folder / part.place), report, dry_run=True)
+        try:
+            plan = part.command(part.settings, RunFolder(folder / part.place), report, dry_run=True)
+        except OncofedError as error:
+            if not ("weights" in error.settings and part.settings.values.get("models")):
+                raise
+            raise OncofedError(f"{error} Or name only the other --models.") from error
         total += (seconds := cast(Plan, plan).seconds)
         state = "to run" if seconds else "finished"
         rows.append({"work": part.title, "state": state, "seconds": seconds})
