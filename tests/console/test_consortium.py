@@ -125,6 +125,19 @@ def test_three_officers_approve_a_study_that_then_finishes(tmp_path):
         expect(page.locator("#studies")).to_contain_text("refused by north")
         look(page, "federation-refused")
 
+        follow(page, "Write a study")
+        fill(page, epsilon=1)
+        press(page, "Only check that the data agree")
+        for name in SITES:
+            visit(name)
+            follow(page, "Read and decide")
+            fill(page, by=f"The officer of {name}")
+            press(page, "Approve")
+            shows(page, "No study awaits")
+        visit("coordinator")
+        expect(page.get_by_role("region", name="Each site's patients")).to_contain_text("west")
+        look(page, "federation-checked")
+
     results = json.loads((tmp_path / "coordinator/runs/study/metrics.json").read_bytes())
     assert list(results["sites"]) == list(SITES) and results["privacy"]["shared_noise"]
     for name in SITES:

@@ -177,3 +177,17 @@ def test_a_coordinator_sees_which_site_disagrees_and_removes_it(client, root, si
     assert home.members == ["north"]
     client.post("/federation/remove?at=fed&name=north")
     assert json.loads((home.path / "federation.json").read_bytes())["removed"] == ["north"]
+
+
+@pytest.mark.parametrize(
+    ("place", "lands_on"), [("site", "/site"), ("fed", "/federation"), ("runs/first", "/run")]
+)
+def test_a_console_on_a_site_a_federation_or_a_run_shows_it_with_links_that_work(
+    root, jobs, site, run, place, lands_on
+):
+    identities.create(CoordinatorFolder(root / "fed"), "127.0.0.1", 8002)
+    client = TestClient(create_app(Workspace(root / place), jobs, "t"), "http://127.0.0.1:8765")
+    page = client.get("/?token=t")
+    assert page.url.path == lands_on
+    links = set(re.findall(r'href="(/[^"]*)"', page.text))
+    assert {client.get(html.unescape(link)).status_code for link in links} == {200}

@@ -19,7 +19,8 @@ _SHOWN_ON |= {"agreement": "/federation", "check": "/site/health", "predict": "/
 def home(visit: Visit) -> Response:
     root = visit.workspace.root
     catalogue = catalogue_of(root)
-    for path, places in (("/site", catalogue.sites), ("/federation", catalogue.federations)):
+    pages = {"/site": catalogue.sites, "/federation": catalogue.federations, "/run": catalogue.runs}
+    for path, places in pages.items():
         if root in places:
             return go_to(path)
     runs = listed_runs(visit, catalogue.runs)
