@@ -1,4 +1,4 @@
-"""Installs oncofed outside the checkout, from a wheel and from a git URL, and runs the tutorial."""
+"""Installs oncofed outside the checkout, from a wheel and from a git URL, and runs the examples."""
 
 import os
 import re
@@ -10,6 +10,9 @@ import tempfile
 import venv
 from pathlib import Path
 from urllib.request import urlopen
+
+import nbclient
+import nbformat
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -61,6 +64,10 @@ with tempfile.TemporaryDirectory() as temporary:
     assert commands
     for command in commands:
         run(work / "from-wheel/bin/oncofed", *shlex.split(command), cwd=work)
+    os.environ["PATH"] = f"{work / 'from-wheel/bin'}{os.pathsep}{os.environ['PATH']}"
+    notebook = nbformat.read(ROOT / "docs/example.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=work)
+    assert "it is blank" in notebook.cells[-1].outputs[-1].data["text/html"]
     os.environ["XDG_STATE_HOME"] = str(work / "state")
     console = [work / "from-wheel/bin/oncofed", "ui", "--port", "0"]
     with subprocess.Popen(console, cwd=work, stdout=subprocess.PIPE, text=True) as server:

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.files import PathLike, absolute
 from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
-from oncofed.runs.folder import STUDY, RunFolder
+from oncofed.report.returned import Returned
+from oncofed.runs.folder import GIVEN_TABLES, STUDY, RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.choice import with_choice, with_encoder_of_slides, with_rounds_asked_for
 from oncofed.study.given import Config, GivenSettings, given_settings
@@ -24,41 +26,52 @@ if TYPE_CHECKING:
     from oncofed.inference.model import Model
 
 
+class DataFrame(Protocol):
+    """A table of pandas or Polars, with the columns of a label table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Data = PathLike | DataFrame | Iterable[PathLike | DataFrame]
+
+
 @as_keywords()
 def train(
-    data: PathLike | Iterable[PathLike] | None = None,
+    data: Data | None = None,
     *,
     out: PathLike,
     config: Config = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Returned:
     """Trains one federation into the folder `out`, and returns what its metrics.json holds.
 
-    Each item of `data` is a site. `settings` override `config`, a `Study` or a study file.
-    `method` may be a class of your own. Calling it again resumes an unfinished run, for which
-    `out` alone will do.
+    Each item of `data`, a path or a DataFrame, is a site. `settings` override `config`, a `Study`
+    or a study file. `method` may be a class of your own. Calling it again resumes an unfinished
+    run, for which `out` alone will do.
     """
     from oncofed.experiments.grid import split_settings
     from oncofed.experiments.train import train_study as run
 
+    data = _paths_of(data, absolute(out), settings, config)
     if not (data or config) and (stored := absolute(out) / STUDY).is_file():
         config = stored
-    given, folder = _given_for(out, config, {"data": data or None, **settings})
+    given, folder = _given_for(out, config, data, settings)
     workers, given = split_settings(given, WorkerSettings)
     begun = folder.first_definition()
     study = with_choice(with_rounds_asked_for(given, begun, folder / STUDY), begun).study()
-    return tracked(lambda: run(study, folder, draw_report, workers), given, folder).stored()
+    return Returned.of(tracked(lambda: run(study, folder, draw_report, workers), given, folder))
 
 
 @as_keywords()
 def compare(
-    data: PathLike | Iterable[PathLike] | None = None,
+    data: Data | None = None,
     *,
     out: PathLike,
     config: Config = None,
     dry_run: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Returned:
     """Trains every method in every scenario with every seed, and compares them.
 
     Returns what metrics.json holds in the folder `out`; a dry run returns the plan, and trains
@@ -66,27 +79,31 @@ def compare(
     """
     from oncofed.experiments.compare.command import compare as run
 
-    given, folder = _given_for(out, config, {"data": data or None, **settings})
-    return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
+    given, folder = _given_for(out, config, data, settings)
+    return Returned.of(
+        tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder)
+    )
 
 
 @as_keywords()
 def tune(
-    data: PathLike | Iterable[PathLike] | None = None,
+    data: Data | None = None,
     *,
     out: PathLike,
     config: Config = None,
     dry_run: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Returned:
     """Searches on each item of `data`, combines the optima, and trains a federation on each scheme.
 
     Returns as `compare` does. Calling it again resumes, and more `trials` add only the new ones.
     """
     from oncofed.experiments.tune.command import tune as run
 
-    given, folder = _given_for(out, config, {"data": data or None, **settings})
-    return tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder).stored()
+    given, folder = _given_for(out, config, data, settings)
+    return Returned.of(
+        tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder)
+    )
 
 
 @as_keywords()
@@ -97,7 +114,7 @@ def reproduce(
     out: PathLike,
     dry_run: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Returned:
     """Runs the published `study`, "aggregation" or "transfer", on a copy of its public data.
 
     It takes the settings of `oncofed reproduce`, and returns as `compare` does.
@@ -106,14 +123,44 @@ def reproduce(
 
     paths = list(map(absolute, [data] if isinstance(data, str | os.PathLike) else data))
     folder = RunFolder(absolute(out))
-    return run(study, paths, settings, folder, draw_report, dry_run=dry_run).stored()
+    return Returned.of(run(study, paths, settings, folder, draw_report, dry_run=dry_run))
 
 
 def _given_for(
-    out: PathLike, config: Config, flags: dict[str, Any]
+    out: PathLike, config: Config, data: Data | None, settings: dict[str, Any]
 ) -> tuple[GivenSettings, RunFolder]:
     folder = RunFolder(absolute(out))
-    return with_former_defaults(given_settings(config, flags), folder.first_definition()), folder
+    paths = _paths_of(data, folder.path, settings, config)
+    given = given_settings(config, {"data": paths or None, **settings})
+    return with_former_defaults(given, folder.first_definition()), folder
+
+
+def _paths_of(
+    data: Data | None, folder: Path, settings: dict[str, Any], config: Config = None
+) -> list[PathLike]:
+    """Lists the items of `data`. Each DataFrame is kept as a table, so that a run can resume."""
+    from oncofed.data.tables.frames import is_a_frame, write_frame
+
+    if data is None:
+        return []
+    is_one = isinstance(data, str) or is_a_frame(data)
+    items = list(data) if isinstance(data, Iterable) and not is_one else [data]
+    paths: list[PathLike] = []
+    for number, item in enumerate(items, start=1):
+        if isinstance(item, str | os.PathLike):
+            paths.append(item)
+        elif is_a_frame(item):
+            name = f"table-{number}" if len(items) > 1 else "table"
+            column = settings.get("path_column") or given_settings(config, {}).values.get(
+                "path_column"
+            )
+            paths.append(write_frame(item, folder / GIVEN_TABLES, name, column))
+        else:
+            raise OncofedError(
+                f"`data` holds a value of the type {type(item).__name__}. Give the path of a "
+                "folder or a table, a DataFrame of pandas or Polars, or a list of those."
+            )
+    return paths
 
 
 @as_keywords()
@@ -137,10 +184,10 @@ def embed(slides: PathLike | Iterable[PathLike], out: PathLike, **settings: Any)
 @as_keywords()
 def evaluate(
     run: PathLike,
-    data: PathLike | Iterable[PathLike],
+    data: Data,
     out: PathLike | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Returned:
     """Scores the model of `run`, a run folder or a model file, on other labelled images.
 
     Writes a report into `out`, by default under the run's evaluations/, and returns the metrics.
@@ -149,18 +196,17 @@ def evaluate(
     from oncofed.inference.loaded import LoadedModel
     from oncofed.inference.outcomes import evaluate_outcomes
 
-    paths = list(map(absolute, [data] if isinstance(data, str | os.PathLike) else data))
     chosen, folder = checked(EvaluateSettings, settings), absolute(out) if out else None
     if RunFolder(absolute(run)).has_several_outcomes:
-        return evaluate_outcomes(absolute(run), paths, chosen, folder, draw_report).stored()
+        paths = list(map(absolute, _paths_of(data, folder or absolute(run), settings)))
+        return Returned.of(evaluate_outcomes(absolute(run), paths, chosen, folder, draw_report))
     loaded = LoadedModel(absolute(run), chosen)
-    return score(loaded, paths, chosen, folder, draw_report, redraw_report).stored()
+    paths = list(map(absolute, _paths_of(data, folder or loaded.path.parent, settings)))
+    return Returned.of(score(loaded, paths, chosen, folder, draw_report, redraw_report))
 
 
 @as_keywords()
-def adapt(
-    run: PathLike, data: PathLike | Iterable[PathLike], out: PathLike, **settings: Any
-) -> dict[str, Any]:
+def adapt(run: PathLike, data: Data, out: PathLike, **settings: Any) -> dict[str, Any]:
     """Fits the head and the threshold of `run`'s model to a few labelled images of a new site.
 
     Writes model.safetensors into `out`, and returns where that is and what it rests on.
@@ -168,21 +214,21 @@ def adapt(
     from oncofed.inference.adapt import adapt as fit
     from oncofed.inference.loaded import LoadedModel
 
-    paths = [data] if isinstance(data, str | os.PathLike) else data
     chosen = checked(AdaptSettings, settings)
     loaded = LoadedModel(absolute(run), chosen)
-    return fit(loaded, list(map(absolute, paths)), chosen, RunFolder(absolute(out))).stored()
+    paths = list(map(absolute, _paths_of(data, absolute(out), settings)))
+    return fit(loaded, paths, chosen, RunFolder(absolute(out))).stored()
 
 
 @as_keywords()
-def compare_runs(first: PathLike, second: PathLike) -> dict[str, Any]:
+def compare_runs(first: PathLike, second: PathLike) -> Returned:
     """Compares two finished runs or evaluations, on the test images that they share.
 
     A difference is the first one's score less the second's.
     """
     from oncofed.experiments.pairing import compare_runs as run
 
-    return run(RunFolder(absolute(first)), RunFolder(absolute(second))).stored()
+    return Returned.of(run(RunFolder(absolute(first)), RunFolder(absolute(second))))
 
 
 @as_keywords()

@@ -10,12 +10,13 @@ from sklearn.metrics import roc_auc_score
 
 import oncofed
 from oncofed.api import draw_report
-from oncofed.cli.predictions import Scores, write_and_show
+from oncofed.cli.predictions import write_and_show
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.prepare import as_rgb, resize
 from oncofed.data.phantoms import HOSPITALS, draw_hospitals, phantom
 from oncofed.inference.export import export_onnx
 from oncofed.inference.loaded import LoadedModel
+from oncofed.inference.score_table import Scores
 from oncofed.models.classifier import build_classifier
 from oncofed.models.file import read_model
 from oncofed.models.gradcam import gradcam_of

@@ -413,8 +413,9 @@ def predict(
     **settings: Any,
 ) -> None:
     """Score unlabelled images or slides."""
-    from oncofed.cli.predictions import Scores, check_outputs, prepare_outputs, write_and_show
+    from oncofed.cli.predictions import check_outputs, prepare_outputs, write_and_show
     from oncofed.inference.outcomes import cautions_of, runs_by_outcome
+    from oncofed.inference.score_table import Scores
 
     prepare_outputs(out, patients, explain)
     runs = runs_by_outcome(absolute(run)) or {"": run}

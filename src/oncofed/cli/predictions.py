@@ -1,9 +1,8 @@
 """Writes the tables of `oncofed predict`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from oncofed.base.errors import OncofedError
 from oncofed.base.events import log
@@ -13,40 +12,19 @@ from oncofed.base.outputs import prepare_file, prepare_folder
 from oncofed.base.progress import say
 from oncofed.base.wording import counted, some_of
 from oncofed.data.sources.patients import normalise_patient_id
-from oncofed.targets.classes import OF_CLASS
+from oncofed.inference.score_table import (
+    OPTIONAL_COLUMNS,
+    Scores,
+    heading,
+    score_cells,
+    score_columns,
+    table_of,
+)
 from oncofed.targets.contract import Target
-
-if TYPE_CHECKING:
-    from oncofed.inference.loaded import Prediction
-
-_LESION_COLUMNS = ("mark_x", "mark_y", "breast", "breast_probability", "breast_predicted")
-_BAG_COLUMNS = ("site", "patient", "bag")  # together, they identify a bag of tiles
-_OPTIONAL_COLUMNS = (*_BAG_COLUMNS, "head", *_LESION_COLUMNS, "explanation", "problem")
-_OF_THE_FILE = (*_BAG_COLUMNS, "breast", "problem")  # and so the same for every outcome
-
-
-class Scores(NamedTuple):
-    """One model's predictions. Several are kept by their outcomes' columns, and one alone by ""."""
-
-    target: Target
-    rows: list["Prediction"]
-
-
-def _heading(column: str, name: str) -> str:
-    return f"{column}_{name}" if column else name
-
-
-def _score_columns(targets: Mapping[str, Target]) -> list[str]:
-    return [_heading(c, name) for c, target in targets.items() for name in target.score_columns]
 
 
 def _patient_columns(targets: Mapping[str, Target]) -> list[str]:
-    return ["patient", "images", "unreadable", *_score_columns(targets), "source"]
-
-
-def _score_cells(row: "Prediction", target: Target) -> list[object]:
-    by_class = {OF_CLASS + name: (row.probabilities or {}).get(name) for name in target.classes}
-    return [by_class[c] if c in by_class else getattr(row, c) for c in target.score_columns]
+    return ["patient", "images", "unreadable", *score_columns(targets), "source"]
 
 
 def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> None:
@@ -63,8 +41,8 @@ def prepare_outputs(out: Path, patients: Path | None, explain: Path | None) -> N
 def check_outputs(
     out: Path, patients: Path | None, inputs: list[Path], targets: Mapping[str, Target]
 ) -> None:
-    optional = [_heading(column, name) for column in {"", *targets} for name in _OPTIONAL_COLUMNS]
-    check_replaceable(out, ["path", *_score_columns(targets)], "--out", optional)
+    optional = [heading(column, name) for column in {"", *targets} for name in OPTIONAL_COLUMNS]
+    check_replaceable(out, ["path", *score_columns(targets)], "--out", optional)
     if patients:
         check_replaceable(patients, _patient_columns(targets), "--patients")
         if absolute(patients) in map(absolute, [out, *inputs]):
@@ -89,7 +67,7 @@ def write_and_show(
         raise OncofedError(f"No {noun} could be scored. {some_of(failed, 5, ' ')}")
     if failed:
         log.warning(f"No score for {counted(len(failed), noun)}. {some_of(failed, 5, ' ')}")
-    table = _table_of(scores)
+    table = table_of(scores)
     write_csv(out, list(table), rows := list(zip(*table.values(), strict=True)))
     if patients:
         _write_patients(scores, example, patients)
@@ -105,21 +83,6 @@ def write_and_show(
             summary = summary if calls else f"No call on {counted(withheld, example)}"
         said.append(f"{column}: " * bool(column) + summary)
     say("\n".join(said) + (f": {out}" if len(said) == 1 else f"\nAll scores: {out}"))
-
-
-def _table_of(scores: Mapping[str, Scores]) -> dict[str, Sequence[object]]:
-    """Returns each column's cells. One that no row fills in is left out."""
-    first, further = next(iter(scores.values())).rows, dict[str, Sequence[object]]()
-    table: dict[str, Sequence[object]] = {"path": [str(row.path) for row in first]}
-    has_bags = any(row.bag is not None for row in first)
-    for column, (target, rows) in scores.items():
-        cells = zip(*(_score_cells(row, target) for row in rows), strict=True)
-        table |= dict(zip(_score_columns({column: target}), cells, strict=True))
-        for name in (name for name in _OPTIONAL_COLUMNS if has_bags or name not in _BAG_COLUMNS):
-            values = [str(v) if isinstance(v := getattr(row, name), Path) else v for row in rows]
-            if any(value is not None for value in values):
-                further[name if name in _OF_THE_FILE else _heading(column, name)] = values
-    return table | further
 
 
 def _write_patients(scores: Mapping[str, Scores], example: str, path: Path) -> None:
@@ -143,7 +106,7 @@ def _write_patients(scores: Mapping[str, Scores], example: str, path: Path) -> N
         cells = [
             cell
             for target, predictions in scores.values()
-            for cell in _score_cells(as_one_patient([predictions[n] for n in places]), target)
+            for cell in score_cells(as_one_patient([predictions[n] for n in places]), target)
         ]
         one, unreadable = first[places[0]], sum(first[n].probability is None for n in places)
         rows.append([one.patient, len(places), unreadable, *cells, str(one.source or "")])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,7 +14,7 @@ from oncofed.base.formats import Record
 from oncofed.base.wording import counted
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.metrics.intervals import scored
-from oncofed.metrics.records import Intervals, Scored, ScoreValues
+from oncofed.metrics.records import Intervals, Measured, Scored, ScoreValues
 from oncofed.metrics.scores import Predictions
 from oncofed.metrics.significance import paired_p
 from oncofed.runs import folder as files
@@ -33,6 +34,22 @@ class Pairing(Record):
     p: dict[str, float | None]
     notes: list[str]
     auc_within_sites: AucWithinSites | None = None  # if the first run has several sites
+
+    def table_rows(self) -> list[dict[str, Any]]:
+        """Returns each score of both models, with their difference and its interval."""
+        scores = {}
+        if within := self.auc_within_sites:
+            scores["within_site_auc"] = within.ours.value, within.theirs.value, within.gain
+        for name, value in self.difference:
+            difference = Measured(value=value, interval=self.intervals[name])
+            scores[name] = self.first.test[name], self.second.test[name], difference
+        return [
+            {"score": name, "first": first, "second": second, "difference": gap.value}
+            | {end: gap.cells[end] for end in ("low", "high")}
+            | {"p": self.p.get(name)}
+            for name, (first, second, gap) in scores.items()
+            if gap.value is not None
+        ]
 
 
 def compare_runs(first: RunFolder, second: RunFolder) -> Pairing:

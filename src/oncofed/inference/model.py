@@ -1,11 +1,12 @@
 """A trained model put to use on images or slides without labels."""
 
-import os
+import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -28,6 +29,7 @@ from oncofed.data.images.preview import claim_folder, overlay_name, write_png
 from oncofed.data.records import Cells, Entry
 from oncofed.data.sources.patients import normalise_patient_id, patient_as_written
 from oncofed.data.tables.columns import site_in
+from oncofed.inference.given import Given, Predictions, each_given
 from oncofed.inference.listing import entries_in
 from oncofed.inference.loaded import SYNTHETIC, LoadedModel, Prediction
 from oncofed.inference.mammograms import WholeFilm, with_breasts, with_mark
@@ -91,13 +93,14 @@ class Model:
     @as_keywords()
     def predict(
         self,
-        images: PathLike | Iterable[PathLike],
+        images: Any,
         explain: PathLike | None = None,
         *,
         needs_patients: bool = False,
-    ) -> list[Prediction]:
+    ) -> Predictions:
         """Scores image files, and the images in folders and tables, in the order given.
 
+        A table may be a DataFrame, and an image may be a NumPy array or one of Pillow's.
         `explain` names a folder for a map of each. No image is cached.
         A model of slides takes slides or their features, and explains each by a heat map.
         A row whose site has a head of its own in the run's folder is scored by that head.
@@ -106,7 +109,9 @@ class Model:
         maps = None if explain is None else absolute(explain)
         if maps:
             prepare_folder(maps, "--explain")
-        listed = self._listed([images] if isinstance(images, str | os.PathLike) else images)
+        with tempfile.TemporaryDirectory(prefix="oncofed-") as scratch:
+            given = each_given(images, Path(scratch), self._loaded.settings.path_column)
+            listed = self._listed(given, Path(scratch))
         if needs_patients and not any(self._may_have_a_patient(item.row) for item in listed):
             raise OncofedError(
                 "--patients found no patient. Give a table with a patient column, or "
@@ -125,7 +130,7 @@ class Model:
                 whose = f" of {owner}" if owner else " that the shared head scores"
                 model._announce_head(owner)
             rows |= model._of_listed(group, maps, whose)
-        return [rows[place] for place in sorted(rows)]
+        return Predictions.of((rows[place] for place in sorted(rows)), self.target)
 
     def _announce_head(self, owner: str | None) -> None:
         if self.threshold is not None:
@@ -133,11 +138,13 @@ class Model:
             outcome = self.target.outcome_in_words
             announce(f"Under {head}, the threshold for {outcome} is {self.threshold:.3g}.")
 
-    def _listed(self, paths: Iterable[PathLike]) -> list[ListedExample]:
+    def _listed(self, items: Iterable[Given], scratch: Path) -> list[ListedExample]:
         """Lists every example before any work, since a pattern that misses one path is an error."""
         settings, listed = self._loaded.settings, list[ListedExample]()
-        for item in map(absolute, paths):
-            rows = list(entries_in(item, settings, reads_folders_table=True))
+        for given in items:
+            item, rows = given.path, self._rows_of(given)
+            if item.is_relative_to(scratch):  # which is gone by the time that a row is read
+                item = Path(f"DataFrame-{item.parent.name}")
             for (entry, cells), values in zip(rows, self._covariates_in(item, rows), strict=True):
                 row = Prediction(
                     entry.path,
@@ -147,8 +154,18 @@ class Model:
                     source=item if item != entry.path else None,
                     site=site_in(cells, settings) or None,
                 )
-                listed.append(ListedExample(len(listed), row, cells, values))
+                listed.append(ListedExample(len(listed), row, cells, values, given.in_memory))
         return listed
+
+    def _rows_of(self, given: Given) -> list[tuple[Entry, Cells]]:
+        if not given.in_memory:
+            return entries_in(given.path, self._loaded.settings, reads_folders_table=True)
+        if self._loaded.metadata.bags:
+            raise OncofedError(
+                "This model reads whole slides, and not an image in memory. Give the paths of "
+                "slides, or of their features."
+            )
+        return [(Entry(given.path, ""), {})]
 
     def _may_have_a_patient(self, row: Prediction) -> bool:
         """Says whether the row has a patient or may be DICOM, which names one only once read."""
@@ -277,7 +294,7 @@ class Model:
         """Returns the model's input, or else the row with its problem."""
         row, preparation = listed.row, self._loaded.metadata.preprocessing
         try:
-            decoded = decode(row.path)
+            decoded = listed.in_memory or decode(row.path)
         except UnreadableError as error:
             return replace(row, problem=str(error))
         patient = patient_as_written(

@@ -15,7 +15,7 @@ from oncofed.base.grouping import gather
 from oncofed.base.progress import Advance, bar
 from oncofed.data.columns.cells import column_of
 from oncofed.data.decoding.decode import decode
-from oncofed.data.decoding.decoded import UnreadableError
+from oncofed.data.decoding.decoded import Decoded, UnreadableError
 from oncofed.data.images.cache import Cache
 from oncofed.data.images.prepare import prepare
 from oncofed.data.records import BagInfo, Cells
@@ -55,6 +55,7 @@ class ListedExample:
     row: Prediction  # without its scores
     cells: Cells
     covariates: np.ndarray
+    in_memory: Decoded | None = None
 
 
 def predict_slides(

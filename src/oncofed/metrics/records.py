@@ -88,12 +88,23 @@ class Scored(Record):
     test: TestScores
     intervals: Intervals
 
+    @property
+    def by_name(self) -> dict[str, "Measured"]:
+        return {
+            name: Measured(value=self.test[name], interval=ends) for name, ends in self.intervals
+        }
+
 
 class Measured(Record):
     """One number, with its 95% interval."""
 
     value: float | None
     interval: Interval
+
+    @property
+    def cells(self) -> dict[str, float | None]:
+        low, high = self.interval or (None, None)
+        return {"value": self.value, "low": low, "high": high}
 
 
 class OperatingPoint(Measured):

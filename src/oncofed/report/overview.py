@@ -101,7 +101,7 @@ def _as_stored(run: Path, _changed: float) -> dict[str, Any]:
             results = read_results(run / METRICS)
             data = [source.path for source in results.data.sources]
             known = {"kind": kind, "data": data, "synthetic": results.data.synthetic}
-            return known | {"state": "finished"} | _headline(results)
+            return known | {"state": "finished"} | headline_of(results)
         study = read_study_file(run / STUDY) if (run / STUDY).exists() else {}
     except OncofedError as error:
         return {"kind": kind, "state": "damaged", "alarms": [str(error)]}
@@ -109,7 +109,7 @@ def _as_stored(run: Path, _changed: float) -> dict[str, Any]:
     return {"kind": kind, "state": state, "data": list(map(str, study.get("data", ())))}
 
 
-def _headline(results: Results) -> dict[str, Any]:
+def headline_of(results: Results) -> dict[str, Any]:
     task = target_for(results.data.classes, results.data.outcome).question
     if isinstance(results, SurvivalResults):
         score = of_survival.estimate(results)

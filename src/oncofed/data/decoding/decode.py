@@ -64,10 +64,11 @@ def decode(path: Path) -> Decoded:
         raise UnreadableError(f"{error.strerror}. Check the path and its permissions.") from error
     except Exception as error:  # decoders raise nearly every type on damaged files
         raise damaged(error, "Copy or export it again.") from error
-    pixels = decoded.pixels
-    if pixels.ndim == 3 and is_grey(pixels):
-        pixels = pixels[..., 0]
-    return replace(decoded, pixels=np.ascontiguousarray(pixels))
+    return replace(decoded, pixels=with_fewest_channels(decoded.pixels))
+
+
+def with_fewest_channels(pixels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(pixels[..., 0] if pixels.ndim == 3 and is_grey(pixels) else pixels)
 
 
 def _decode(path: Path) -> Decoded:
@@ -101,7 +102,7 @@ def _decode(path: Path) -> Decoded:
         if image.mode.startswith(("I", "F")):
             return Decoded(to_8_bits(np.asarray(image)), kind)
         is_16_bit = kind == "PNG" and start[_PNG_DEPTH] == 16
-        return Decoded(_from_16_bit_colour(path) if is_16_bit else _from_8_bits(image), kind)
+        return Decoded(_from_16_bit_colour(path) if is_16_bit else from_8_bits(image), kind)
 
 
 def _from_16_bit_colour(path: Path) -> np.ndarray:
@@ -113,7 +114,7 @@ def _from_16_bit_colour(path: Path) -> np.ndarray:
     return flattened(colour, to_8_bits(values[..., 3:]))
 
 
-def _from_8_bits(image: Image.Image) -> np.ndarray:
+def from_8_bits(image: Image.Image) -> np.ndarray:
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
     pixels = np.asarray(image if image.mode == mode else image.convert(mode))
     image.close()  # frees its copy of the pixels

@@ -31,8 +31,9 @@ def with_stored_policy(site_folder: Path, requested: _Settings) -> _Settings:
 
 def without_policy(settings: _Settings) -> _Settings:
     """Returns the settings as if no part of the policy had been given, so that the stored holds."""
-    given = settings.model_fields_set - Policy.model_fields.keys()
-    return settings.model_construct(given, **dict(settings))
+    copy = settings.model_copy()
+    copy.model_fields_set.difference_update(Policy.model_fields)
+    return copy
 
 
 def has_a_policy(site_folder: Path) -> bool:

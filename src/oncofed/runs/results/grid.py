@@ -96,6 +96,9 @@ class GridResults(CommonResults):
     conditions: list[Condition] = Field([])
     scenarios: list[Dealing] = Field([])
 
+    def table_rows(self) -> list[Row]:
+        return self.rows
+
 
 class ComparisonResults(GridResults):
     """The results of `oncofed compare`."""
@@ -125,6 +128,10 @@ class TuningResults(TransferResults):
     trials: list[Row] = Field(description="The rows of trials.csv.")
     schemes: list[Row] = Field(description="The rows of schemes.csv, each with its study file.")
 
+    def table_rows(self) -> list[Row]:
+        """Returns the federations' runs; or the trials, of a search that trained no federation."""
+        return self.rows or self.trials
+
 
 class Plan(Record):
     """What a dry run returns."""
@@ -132,3 +139,6 @@ class Plan(Record):
     kind: Literal["plan"]
     runs: list[Row]
     seconds: float
+
+    def table_rows(self) -> list[Row]:
+        return self.runs

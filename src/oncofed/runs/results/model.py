@@ -1,7 +1,7 @@
 """The results of one model: a run's, or an evaluation's."""
 
 from collections.abc import Sequence
-from typing import Literal, Self, TypedDict
+from typing import Any, Literal, Self, TypedDict
 
 from pydantic import Field
 
@@ -20,7 +20,7 @@ from oncofed.metrics.records import (
     ScoreValues,
 )
 from oncofed.metrics.shortcuts import has_some_skill
-from oncofed.runs.results.one_model import OneModel, Privacy
+from oncofed.runs.results.one_model import OneModel, Privacy, score_rows
 
 
 class SiteScores(Scored):
@@ -154,6 +154,13 @@ class ModelResults(TestSummary, OneModel):
     confounders: list[Confounder] = Field([], description="The strongest first.")
     subtypes: dict[str, Subtype] = Field({}, description="By name, if cancer pools several.")
     cases: list[Case] = Field([])
+
+    def table_rows(self) -> list[dict[str, Any]]:
+        within = Measured(value=self.within_site_auc, interval=self.within_site_interval)
+        headline = {"within_site_auc" if self.leads_within_sites else "auc": self.headline}
+        sites = self.sites.items() if self.scores_each_site else ()
+        together = headline | self.by_name | {"within_site_auc": within}
+        return score_rows(together, {name: site.by_name for name, site in sites})
 
 
 class LastRound(Scored):

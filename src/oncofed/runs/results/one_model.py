@@ -1,11 +1,13 @@
 """What the results of any one model hold, whatever it predicts."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import Field
 
 from oncofed.base.formats import Record
 from oncofed.data.records import Split
+from oncofed.metrics.records import Measured
 from oncofed.runs.results.common import CommonResults
 
 
@@ -29,6 +31,18 @@ class Privacy(Record):
     shared_noise: bool
     epsilon_alone: float = Field(description="If all other sites collude with the coordinator.")
     simulated: bool = Field(description="Its noise then came from the seed, and protects nobody.")
+
+
+def score_rows(
+    together: Mapping[str, Measured], by_site: Mapping[str, Mapping[str, Measured]]
+) -> list[dict[str, Any]]:
+    """Returns a table's rows: each score that is defined, of all sites together and of each."""
+    return [
+        {"score": name, "site": site, **scores[name].cells}
+        for name in together
+        for site, scores in [("all sites", together), *by_site.items()]
+        if name in scores and scores[name].value is not None
+    ]
 
 
 class OneModel(CommonResults):

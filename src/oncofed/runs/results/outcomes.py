@@ -1,6 +1,6 @@
 """The results of several outcomes from one command."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -33,6 +33,10 @@ class OutcomesResults(CommonResults):
     folders: dict[str, str] = Field(description="Each column's own, within this one.")
     alarms: list[str] = Field(description="The warnings that put the scores in doubt.")
     folder: str = Field("", description="Of an evaluation.")
+
+    def table_rows(self) -> list[dict[str, Any]]:
+        outcomes = self.outcomes.items()
+        return [{"outcome": column} | row for column, one in outcomes for row in one.table_rows()]
 
     @property
     def first(self) -> OfOneModel:

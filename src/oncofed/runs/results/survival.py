@@ -1,13 +1,13 @@
 """The results of a model of survival: a run's, or an evaluation's."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from oncofed.base.formats import Record
 from oncofed.data.account import SplitCounts
 from oncofed.metrics.records import Interval, Measured
-from oncofed.runs.results.one_model import OneModel
+from oncofed.runs.results.one_model import OneModel, score_rows
 
 
 class SurvivalScores(Record):
@@ -42,6 +42,10 @@ class SurvivalScored(Record):
 
     def measured(self, score: str) -> Measured:
         return Measured(value=getattr(self.test, score), interval=getattr(self.intervals, score))
+
+    @property
+    def by_name(self) -> dict[str, Measured]:
+        return {score: self.measured(score) for score in SurvivalIntervals.model_fields}
 
 
 class SurvivalSite(SurvivalScored):
@@ -125,6 +129,11 @@ class SurvivalResults(SurvivalTest, OneModel):
     folder: str = Field("", description="Of an evaluation.")
     model_digest: str | None = Field(None, description="Of the model file that it scored.")
     study: str | None = Field(None, description="Its name at the real sites that tested it.")
+
+    def table_rows(self) -> list[dict[str, Any]]:
+        sites = self.sites.items() if self.scores_each_site else ()
+        together = self.by_name | {"hazard_ratio": self.hazard_ratio}
+        return score_rows(together, {name: site.by_name for name, site in sites})
 
     @property
     def is_from_sums(self) -> bool:
