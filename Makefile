@@ -1,11 +1,17 @@
 # Each target installs what it needs into .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
+# Where a new .venv gets PyTorch: conda-forge, whose build has no CUDA, or pip.
+PYTORCH ?= $(shell test "$$(uname)" = Linux && ! nvidia-smi >/dev/null 2>&1 && echo conda-forge || echo pip)
 
-.PHONY: demo test test-servers test-releases test-shared test-benchmarks test-gpu test-wheel lint docs
+.PHONY: demo install test test-servers test-releases test-shared test-benchmarks test-gpu test-wheel lint docs
 
 demo: .venv/.installed
 	$(BIN)/oncofed demo
+
+# With any extras, as in `make install EXTRAS=flare,slides`.
+install: .venv/.installed
+	$(if $(EXTRAS),$(BIN)/pip install -e '.[$(EXTRAS)]')
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -46,7 +52,15 @@ lint: .venv/.installed-dev
 	if command -v actionlint; then actionlint .github/workflows/*; else echo "No actionlint: the workflow was not checked."; fi
 
 $(BIN)/pip:
+ifeq ($(PYTORCH),conda-forge)
+	$(PYTHON) -m venv .venv/installer
+	.venv/installer/bin/pip install -q 'py-rattler>=0.30'
+	.venv/installer/bin/python install/small_pytorch.py .venv/pytorch
+	rm -r .venv/installer
+	.venv/pytorch/bin/python -m venv --system-site-packages .venv
+else
 	$(PYTHON) -m venv .venv
+endif
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .

@@ -1,8 +1,9 @@
-"""Installs oncofed outside the checkout, from a wheel and from a git URL, and runs the examples."""
+"""Installs oncofed outside the checkout, in each way that the docs name, and runs the examples."""
 
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -46,6 +47,28 @@ def files_in(package):
     }
 
 
+def assert_that_the_console_lists(run_folder, oncofed, work):
+    command = [oncofed, "ui", "--port", "0"]
+    with subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(line.strip() for line in server.stdout if "http://" in line)
+            assert run_folder in urlopen(address).read().decode()
+        finally:
+            server.terminate()
+
+
+def small_install(clone):
+    """Installs as the README does on Linux without a GPU, and returns the command."""
+    for name in ("install", "src"):
+        shutil.copytree(ROOT / name, clone / name)
+    for name in ("Makefile", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, clone)
+    run("make", "-s", "install", "PYTORCH=conda-forge", cwd=clone, stdout=subprocess.DEVNULL)
+    size = sum(path.lstat().st_size for path in (clone / ".venv").rglob("*"))
+    assert size < 2e9, f"The small install takes {size / 1e9:.2f} GB."
+    return clone / ".venv/bin/oncofed"
+
+
 with tempfile.TemporaryDirectory() as temporary:
     work = Path(temporary).resolve()
     run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", work, ROOT)
@@ -54,9 +77,6 @@ with tempfile.TemporaryDirectory() as temporary:
     # Flower holds typer back here, but a user without it gets the newest.
     newest = "install", "-q", "--target", package.parent, "typer"
     run(sys.executable, "-m", "pip", *newest)
-    if (ROOT / ".git").exists():
-        assert (installed(work / "from-git", f"git+{ROOT.as_uri()}") / "presets").is_dir()
-        run(work / "from-git/bin/oncofed", "new", "aggregation", cwd=work)
     os.environ["ONCOFED_CACHE"] = str(work / "cache")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     tutorial = (ROOT / "docs/tutorial.md").read_text("utf-8").replace("\\\n", "")
@@ -64,15 +84,20 @@ with tempfile.TemporaryDirectory() as temporary:
     assert commands
     for command in commands:
         run(work / "from-wheel/bin/oncofed", *shlex.split(command), cwd=work)
+    run(work / "from-wheel/bin/oncofed", "export", "runs/two", "--onnx", "model.onnx", cwd=work)
     os.environ["PATH"] = f"{work / 'from-wheel/bin'}{os.pathsep}{os.environ['PATH']}"
     notebook = nbformat.read(ROOT / "docs/example.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=work)
     assert "it is blank" in notebook.cells[-1].outputs[-1].data["text/html"]
     os.environ["XDG_STATE_HOME"] = str(work / "state")
-    console = [work / "from-wheel/bin/oncofed", "ui", "--port", "0"]
-    with subprocess.Popen(console, cwd=work, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = next(line.strip() for line in server.stdout if "http://" in line)
-            assert "runs/two" in urlopen(address).read().decode()
-        finally:
-            server.terminate()
+    assert_that_the_console_lists("runs/two", work / "from-wheel/bin/oncofed", work)
+    others = {}
+    if (ROOT / ".git").exists():
+        assert (installed(work / "from-git", f"git+{ROOT.as_uri()}") / "presets").is_dir()
+        others["runs/from-git"] = work / "from-git/bin/oncofed"
+    if sys.platform == "linux":
+        others["runs/small"] = small_install(work / "clone")
+    for out, oncofed in others.items():
+        data = "runs/tutorial/synthetic-data/synthetic-rural"
+        run(oncofed, "train", data, "--image-size", "112", "--out", out, cwd=work)
+        assert_that_the_console_lists(out, oncofed, work)

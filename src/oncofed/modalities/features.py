@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from oncofed.data.examples import Examples
+from oncofed.models.arithmetic import computing_in
 from oncofed.models.classifier import Classifier, LesionClassifier
 
 
@@ -57,6 +58,6 @@ def _in_chunks(
     # Of like sizes, since PyTorch runs a lone image on other kernels, which round otherwise.
     count = -(-len(pixels) // images_at_once(model, pixels.shape))
     chunks = torch.tensor(pixels).tensor_split(count)
-    with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, arithmetic == "bfloat16"):
+    with torch.no_grad(), computing_in(arithmetic, device):
         parts = [run(chunk.to(device)).float().cpu() for chunk in chunks]
     return torch.cat(parts).numpy()

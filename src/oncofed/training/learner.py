@@ -14,6 +14,7 @@ from oncofed.base.tensors import Tensors
 from oncofed.data.examples import Examples
 from oncofed.data.slides.bags import sample_of
 from oncofed.modalities import features, modality_of
+from oncofed.models.arithmetic import computing_in
 from oncofed.models.classifier import Classifier
 from oncofed.models.cpu.rewrites import rewrite
 from oncofed.models.encoder import layout_for
@@ -198,7 +199,7 @@ class Learner:
         )
         total = torch.zeros((), device=self.device)
         for rows in (slice(start, start + piece) for start in range(0, len(labels), piece)):
-            with torch.autocast(self.device.type, torch.bfloat16, self.arithmetic == "bfloat16"):
+            with computing_in(self.arithmetic, self.device):
                 encoded = self.model.features(pixels[rows])
             of_piece = None if covariates is None else covariates[rows]
             total += self._backward_of_head(
