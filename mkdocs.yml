@@ -19,42 +19,37 @@ markdown_extensions:
   - pymdownx.superfences
 nav:
   - Home: index.md
-  - Researchers:
-      - console.md
-      - tutorial.md
-      - data.md
-      - mammograms.md
-      - subtypes.md
-      - outcomes.md
-      - survival.md
-      - slides.md
-      - encoders.md
-      - paper.md
-      - using.md
-      - compare.md
-      - tune.md
-      - own-method.md
-      - tracking.md
-  - Engineers:
+  - Tutorial: tutorial.md
+  - Guides:
       - install.md
-      - site.md
-      - coordinator.md
-      - flower.md
-      - privacy.md
-  - Clinicians:
+      - console.md
+      - data.md
+      - outcomes.md
+      - mammograms.md
+      - slides.md
       - reading-a-report.md
-  - Evidence:
+      - using.md
+      - paper.md
+      - compare.md
+      - own-method.md
+      - python.md
+      - coordinator.md
+      - site.md
+  - Explanations:
+      - privacy.md
+      - methods.md
+      - guarantees.md
       - results.md
       - studies.md
       - performance.md
   - Reference:
-      - pairs.md
+      - glossary.md
       - settings.md
+      - formats.md
       - runs.md
-      - splits.md
-      - methods.md
-      - guarantees.md
-      - promises.md
+      - messages.md
+      - pairs.md
       - changelog.md
-      - architecture.md
+  - Contributing:
       - contributing.md
+      - architecture.md

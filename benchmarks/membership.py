@@ -5,7 +5,7 @@
 DATA holds tcga-lung/. Each run is a rehearsal on FLARE, whose totals are recorded as the
 coordinator sees them. A test of membership then scores every slide of the set. Its result is the
 share of the true members that it finds, when it may take 1% of the other slides for members.
-docs/privacy.md has the figures.
+docs/guarantees.md has the figures.
 """
 
 import argparse

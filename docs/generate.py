@@ -1,4 +1,4 @@
-"""Writes settings.md, metrics.schema.json and the tables of privacy.md from the code."""
+"""Writes settings.md, metrics.schema.json and the tables of messages.md from the code."""
 
 import json
 import re
@@ -17,11 +17,13 @@ OPENING = """# Settings
 
 <!-- Written by generate.py. -->
 
-Each setting is a key in a study file (`local_epochs = 2`), a flag (`--local-epochs 2`) and a Python
-keyword. Flags override the file. A study file is TOML, and its paths are relative to it.
-Only `custom_scenarios`, `sweep` and `space` are sections. Defaults are those of `--recipe robust`.
-`train` and a real federation default to [auto](methods.md#the-recipe-auto), which changes a few.
-The options of [your own method](own-method.md) are settings too.
+Each setting is a flag (`--local-epochs 2`), a Python keyword, and a key in a *study file*
+(`local_epochs = 2`). A study file is TOML, and you give it as `--config`. Flags overrule it, and
+its paths start from its own folder. `oncofed new` writes one for you to edit.
+
+The defaults below are those of `--recipe robust`. `train` and a real federation use
+[the recipe auto](methods.md#the-recipe-auto), which changes a few. [The glossary](glossary.md)
+explains the terms.
 """
 
 
@@ -44,14 +46,14 @@ def settings_page():
 
 
 def studies_with(query):
-    """Says in which of the privacy page's tables a query stands."""
+    """Says in which of the tables of messages.md a query stands."""
     kinds = query.answered_under
     if not (kinds and query.is_summed):
         return "all"
     return "exact" if kinds & ProtectionKind.WITHOUT_NOISE else "private"
 
 
-def privacy_page():
+def messages_page():
     def table(match):
         rows = ["| Query | When | Parts | What they are |", "|---|---|---|---|"]
         for query in QUERIES:
@@ -61,7 +63,7 @@ def privacy_page():
                 rows.append(f"| `{query.__name__}` | {notice.when} | {parts} | {notice.meaning} |")
         return match[1] + "\n".join(rows) + "\n"
 
-    page = Path(__file__).with_name("privacy.md").read_text(encoding="utf-8")
+    page = Path(__file__).with_name("messages.md").read_text(encoding="utf-8")
     return re.sub(r"(<!-- The queries of (\w+) studies.*\n\n)(?:\|.*\n)+", table, page)
 
 
@@ -70,7 +72,7 @@ def generated():
     return {
         "settings.md": settings_page(),
         "metrics.schema.json": schema,
-        "privacy.md": privacy_page(),
+        "messages.md": messages_page(),
     }
 
 

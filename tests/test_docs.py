@@ -41,7 +41,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
         class_folders(tmp_path / name, seed, benign=15, malignant=15)
     train = oncofed.train
     monkeypatch.setattr(oncofed, "train", lambda *data, **settings: train(*data, **TINY | settings))
-    exec(re.search(r"```python\n(.*?)```", text_of(ROOT / "docs/promises.md"), re.DOTALL)[1])
+    exec(re.search(r"```python\n(.*?)```", text_of(ROOT / "docs/python.md"), re.DOTALL)[1])
     assert len(capsys.readouterr().out.splitlines()) == 31
 
 
@@ -49,7 +49,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
 def test_every_public_name_exists_and_is_documented(module):
     for name in module.__all__:
         assert getattr(module, name).__doc__
-        assert re.search(rf"`(oncofed\.)?{name}\b", text_of(ROOT / "docs/promises.md")), name
+        assert re.search(rf"`(oncofed\.)?{name}\b", text_of(ROOT / "docs/python.md")), name
 
 
 def test_every_path_that_the_architecture_names_exists():
@@ -58,3 +58,24 @@ def test_every_path_that_the_architecture_names_exists():
     assert [
         p for p in paths if not ((ROOT / "src/oncofed" / p).exists() or (ROOT / p).exists())
     ] == []
+
+
+TERMS = {
+    "head": r"\bheads?\b",
+    "encoder": r"\bencoders?\b",
+    "logit": r"\blogits?\b",
+    "frozen": r"\bfrozen\b",
+    "fine-tuning": r"\bfine-tun(?:e|es|ing)\b",
+    "fold": r"\bfolds?\b",
+    "round": r"\brounds?\b",
+}
+FOR_EXPERTS = {"architecture.md", "glossary.md", "messages.md", "own-method.md", "settings.md"}
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_a_page_that_uses_a_technical_term_links_it_to_the_glossary(page):
+    text = text_of(page)
+    prose = re.sub(r"```.*?```|`.*?`|\[[^]]*\]\(.*?\)|^[#|][^\n]*", "", text, flags=re.S | re.M)
+    used = {term for term, pattern in TERMS.items() if re.search(pattern, prose, re.I)}
+    linked = set(re.findall(r"glossary\.md#([\w-]+)", text))
+    assert used <= linked or page.name in FOR_EXPERTS

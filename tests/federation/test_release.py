@@ -22,7 +22,7 @@ from oncofed.models.roles import roles_of
 from oncofed.privacy.identity import Keys
 from oncofed.privacy.keystream import Keystream
 
-PAGE = (Path(__file__).parents[2] / "docs/privacy.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/messages.md").read_text(encoding="utf-8")
 FOLLOW_UP = "os_days", "os_event", "age"
 ASKED = {"method": "scaffold", "covariate": "marker"}
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -115,7 +115,7 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
     assert {query: parts - {"masked"} for query, parts in sent.items()} == listed
 
 
-def test_the_privacy_page_lists_every_code():
+def test_the_page_of_messages_lists_every_code():
     assert quoted(re.search(r"one fixed code:(.*?)\n\n", PAGE, re.DOTALL)[1]) == set(Code)
 
 

@@ -171,7 +171,7 @@ class Agent:
 
 
 def _contents(reply: Tensors | Code) -> str:
-    """Lists a reply's parts, by the names that docs/privacy.md explains."""
+    """Lists a reply's parts, by the names that docs/messages.md explains."""
     if isinstance(reply, Code):
         return f"code {reply}"
     return ", ".join(sorted({name.partition("/")[0] for name in packed(reply)})) or "nothing"

@@ -1,4 +1,4 @@
-"""The one door out of a site. docs/privacy.md lists what passes it."""
+"""The one door out of a site. docs/messages.md lists what passes it."""
 
 from oncofed.base.tensors import Tensors
 from oncofed.federation.failures import Code, RefusalError

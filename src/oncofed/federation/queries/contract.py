@@ -34,7 +34,7 @@ class Notice:
 
     when: str
     parts: str  # the names of the reply's parts, with spaces between them
-    meaning: str  # for the table in docs/privacy.md
+    meaning: str  # for the table in docs/messages.md
     in_review: str = ""  # its line in the review of a study, unless another query's covers it
 
 
