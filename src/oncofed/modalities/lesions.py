@@ -89,7 +89,10 @@ class Lesions(Images[LesionClassifier]):
         stored_as: str | None,
         arithmetic: str = "float32",
     ) -> Iterator[np.ndarray]:
-        """Yields each image's patches. They are cached apart from the finder, which folds refit."""
+        """Yields each image's patches. They are cached apart from the finder, which folds refit.
+
+        They take about 3 MB a film.
+        """
         model, of_encoder = self.model, stored_as and stored_as.partition(_AND_FINDER)[0]
 
         def key(index: int) -> Key:

@@ -102,6 +102,9 @@ class Lesions(Pooling):
 
     It joins two middle stages: for a transformer of twelve blocks, the seventh and the ninth. Later
     ones know more of objects, and less of a mass's edge.
+
+    These were tried on mammograms, and gained too little: flipped views, equalised contrast, a
+    finer grid, a second look at crops, and a finder with a hidden layer.
     """
 
     name: ClassVar[PoolingName] = "lesions"
@@ -122,7 +125,8 @@ class Lesions(Pooling):
 class Masses(Lesions):
     """The same for a finder that has seen no real lesion.
 
-    It finds fewer of them, so the head is given more of the whole breast.
+    It finds fewer of them, so the head is given more of the whole breast. DINOv2-base does no
+    better here than DINOv2-small.
     """
 
     name, twelfths, has_spread = "masses", (7, 5, 3), True

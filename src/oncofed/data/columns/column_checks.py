@@ -1,4 +1,8 @@
-"""Warns of a column of covariates or subgroups whose cells may not mean one thing throughout."""
+"""Warns of a column of covariates or subgroups whose cells may not mean one thing throughout.
+
+The checks compare sites' tables, so they need all on one machine. Real sites must agree on units
+and categories beforehand.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

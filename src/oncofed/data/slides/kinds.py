@@ -1,4 +1,7 @@
-"""Records which encoder made a bag's features, and says whether two bags' features can be mixed."""
+"""Records which encoder made a bag's features, and says whether two bags' features can be mixed.
+
+A real site tells only a digest of its kind. So all sites' files should state the same things.
+"""
 
 import hashlib
 import re
@@ -185,6 +188,7 @@ def is_foreign(mean: np.ndarray, known: np.ndarray, deviation: np.ndarray) -> bo
     """Says whether tiles' mean features seem to be another encoder's, where no file names one.
 
     Another tissue or stain moves them too, but leaves the encoder's pattern of large and small.
+    An encoder whose features average zero has no such pattern, and is missed.
     """
     centred, known_centred = mean - mean.mean(), known - known.mean()
     is_alike = centred @ known_centred >= 0.3 * np.linalg.norm(centred) * np.linalg.norm(

@@ -1,4 +1,7 @@
-"""Reads a whole slide as a grid of tiles. Its label and macro images are never read."""
+"""Reads a whole slide as a grid of tiles. Its label and macro images are never read.
+
+OpenSlide reads an OME-TIFF from its finest level alone, so that format is slower.
+"""
 
 import hashlib
 from collections.abc import Iterator

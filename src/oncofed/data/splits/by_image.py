@@ -1,4 +1,8 @@
-"""The transfer study's leak: a random split of images, with no regard for patients or copies."""
+"""The transfer study's leak: a random split of images, with no regard for patients or copies.
+
+Validation then holds copies of training images, so its scores are inflated too. The held-out score
+rests on fewer images than the inflated one, and perhaps on another share of cancers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

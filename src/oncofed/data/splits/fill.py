@@ -1,4 +1,7 @@
-"""The leak that the aggregation study's counts imply: augmented copies, made before the split."""
+"""The leak that the aggregation study's counts imply: augmented copies, made before the split.
+
+Validation then holds copies of training images, so its scores are inflated too.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Describes what a scenario asks of each site: a source, class counts and distortions."""
+"""Describes what a scenario asks of each site: a source, class counts and distortions.
+
+A scenario's own training settings overrule the rest of the study file, and a flag overrules them.
+"""
 
 import tomllib
 from collections.abc import Mapping

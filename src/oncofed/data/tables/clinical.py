@@ -188,7 +188,10 @@ class ClinicalTable:
 
 
 def refuse_shared_rows(sources: Sequence[Source], settings: SourceSettings) -> None:
-    """Refuses a row of --clinical that joins two DATA, whose patients may only share an ID."""
+    """Refuses a row of --clinical that joins two DATA, whose patients may only share an ID.
+
+    `predict` reads each DATA by itself, and so cannot make this check.
+    """
     for one, other in combinations(sources, 2):
         for number in sorted(one.clinical_rows.keys() & other.clinical_rows.keys()):
             patient, site = one.clinical_rows[number]

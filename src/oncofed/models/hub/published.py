@@ -1,4 +1,8 @@
-"""Makes a blueprint from a published encoder's files, and loads its weights."""
+"""Makes a blueprint from a published encoder's files, and loads its weights.
+
+It has been tried with the real weights of facebook/dinov2-small, google/vit-base-patch16-224,
+microsoft/resnet-50, timm/vit_small_patch14_dinov2.lvd142m and timm/resnet18.a1_in1k.
+"""
 
 import inspect
 from functools import cache
