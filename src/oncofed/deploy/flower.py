@@ -1,4 +1,8 @@
-"""Flower as the pipe: the ServerApp and ClientApp that `oncofed new flower` names."""
+"""Flower as the pipe: the ServerApp and ClientApp that `oncofed new flower` names.
+
+It carries the same messages as FLARE, and gives the same model, but each message takes several
+seconds longer. A method that is not shipped must be installed under an entry point.
+"""
 
 import logging
 import time

@@ -1,4 +1,10 @@
-"""The coordinator's end of a real run: a federation whose sites are reached through a link."""
+"""The coordinator's end of a real run: a federation whose sites are reached through a link.
+
+An exact run gives the weights of `oncofed train` with the same encoder, image size,
+`--secure-aggregation` and `--min-class-images`. That takes a run without faults, the same threads
+and arithmetic, no copies shared between sites, and sites admitted in the order of the DATA. Under
+masks, no class may lie at one site alone, and the folds of `--folds sites` differ a little.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext

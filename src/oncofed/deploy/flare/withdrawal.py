@@ -1,4 +1,7 @@
-"""Removes a site, and has the report of each model that it trained say so."""
+"""Removes a site, and has the report of each model that it trained say so.
+
+Its certificate cannot be revoked. So its name stays barred, and it can return only under another.
+"""
 
 from pathlib import Path
 

@@ -1,6 +1,9 @@
 """The queries by which a site checks its data against the other sites', and tells only its verdict.
 
 `metrics/agreement.py` has the test.
+
+A site that adds only its share of the noise cannot take its own term out of the total, since that
+term is not private by itself. So its checks are weaker. Sites share no noise in an inspection.
 """
 
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""The queries that solve an exact study's head. `algorithms/heads/contract.py` explains them."""
+"""The queries that solve an exact study's head. `algorithms/heads/contract.py` explains them.
+
+Under masks there is one total for each class, and then one matrix. Several totals of the same
+features, each weighted differently, could be solved for one site's own. So for cancer, the
+correction for rare classes takes each site's classes to lie where the federation's do.
+"""
 
 from dataclasses import dataclass
 

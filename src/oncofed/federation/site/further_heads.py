@@ -2,6 +2,10 @@
 
 What such a head says of a patient rests only on that patient and on sums that have their noise
 already. So counts of its calls have the same sensitivity as those of any one model's.
+
+Separate sums for five folds would cost the same ε, but would put five times the variance of noise
+into the final head. The mean direction and the shrunken axes use no label, and still rest on every
+patient, including the one who is left out.
 """
 
 from collections.abc import Callable
