@@ -2,6 +2,9 @@
 
 Yin et al., 2018, "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates",
 https://arxiv.org/abs/1803.01498
+
+It needs at least three sites to outvote one, and holds all their updates in memory at once. It
+guards only the rounds: round 0, validation and the test are still sums that one site can spoil.
 """
 
 from oncofed.algorithms.contract import LocalWork, Method, Server, Total

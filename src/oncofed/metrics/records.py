@@ -21,7 +21,7 @@ class _Scores(Record, Generic[_Value]):
     f1: _Value
     weighted_precision: _Value
     weighted_recall: _Value
-    weighted_f1: _Value
+    weighted_f1: _Value = Field(description="The mean of the classes' F1, weighted by their sizes.")
     loss: _Value
     npv: _Value | None = Field(None, description="The negative predictive value.")
 
@@ -54,16 +54,23 @@ class Intervals(_Scores[Interval]):
 class TestScores(ScoreValues):
     """The scores on the test images, with the counts of right and wrong calls.
 
-    Named classes have `confusion` in the place of the four counts, and macro scores.
+    Named classes have `confusion` in the place of the four counts, and macro scores. A class that
+    a site or a subgroup lacks is left out of its macro scores.
     """
 
     tn: int = 0
     fp: int = 0
     fn: int = 0
     tp: int = 0
-    confusion: list[list[int]] = Field([], description="A row for each label, a column a call.")
+    confusion: list[list[int]] = Field(
+        [], description="A row for each label and a column for each call, as in `data.classes`."
+    )
     kappa: float | None = Field(None, description="Of ordered classes: quadratically weighted.")
-    within_one: float | None = Field(None, description="Of those: calls at most one step off.")
+    within_one: float | None = Field(
+        None,
+        description="Of ordered classes: the share of calls that are at most one step off. With "
+        "few grades it is high even if the middle one is always called.",
+    )
     noise_std: float = Field(0, description="Under ε at real sites: in each cell of `confusion`.")
     images: int
     groups: int = Field(description="Patients, each joined with any copies of their images.")
@@ -108,14 +115,22 @@ class Measured(Record):
 
 
 class OperatingPoint(Measured):
-    """Sensitivity where the test's ROC curve reaches a given specificity, or the reverse."""
+    """Sensitivity where the test's ROC curve reaches a given specificity, or the reverse.
+
+    It is the best point of the curve that reaches it, with no interpolation. A real federation
+    gives it no interval, unless each patient has one image.
+    """
 
     fixed: Literal["specificity", "sensitivity"]
     at: float
 
 
 class CalibrationLine(Record):
-    """How far the probabilities can be taken at their word: a slope of 1, and an intercept of 0."""
+    """How far the probabilities can be taken at their word: a slope of 1, and an intercept of 0.
+
+    Classes that do not overlap have no slope. A real federation gives no intervals, unless each
+    patient has one image.
+    """
 
     slope: Measured
     intercept: Measured = Field(description="With the slope held at 1.")

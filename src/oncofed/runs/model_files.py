@@ -1,4 +1,8 @@
-"""Writes a run's models, and gives the final one to each site."""
+"""Writes a run's models, and gives the final one to each site.
+
+Under FedBN, model.safetensors is for new sites. It holds the mean of the kept round's participants'
+statistics, but its threshold was chosen for the sites' own models.
+"""
 
 from oncofed.data.account import DataAccount
 from oncofed.federation import queries

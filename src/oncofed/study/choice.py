@@ -1,7 +1,7 @@
 """The recipe auto's choice of the encoder, the size and the preparation.
 
 It rests on the kind and the size of the images, and never on a label or a score. docs/results.md
-has what each choice is worth.
+has what each choice is worth. A site or a split that was set apart for the test is not looked at.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,21 @@
-"""The recipes: sets of defaults for the settings that have none of their own."""
+"""The recipes: sets of defaults for the settings that have none of their own.
+
+`benchmarks/quality.py` repeats the comparisons behind `robust`, with `heads`, `rounds`, `tuning`
+and `weights`:
+
+- The closed-form head is what finds rare cancers. Where they were 4% of the images, a few rounds
+  of `paper` found none.
+- Rounds on top of that head seldom gained clearly. Where settings tied, the cheaper one is the
+  default: 160 pixels, three frozen stages, and FedAvg.
+- The pooling is multiscale because the middle stages carry tissue's texture better than the last.
+- The adjusted loss showed no gain. It stays because it keeps a model from learning a site's
+  cancer rate.
+- On tissue, the preset `histopathology` led `robust`, at several times the cost.
+
+The head `pytorch` starts 25 times as large as `random` in ResNet-18, and so learns sooner at low
+rates. After 12 epochs on tissue at a rate of 3e-5, `random` still called everything cancer, while
+`pytorch` had a weighted F1 of 0.88.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress

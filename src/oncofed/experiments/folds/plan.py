@@ -1,4 +1,10 @@
-"""Lists the runs of a cross-validation."""
+"""Lists the runs of a cross-validation.
+
+Leaving sites out also runs folds by patient. Every image is then scored both by a model that
+trained at its site and by one that did not, and the difference is the drop at an unseen site.
+A left-out site's model is calibrated to the other sites' cancer rate. So where rates differ, the
+AUC over all sites errs low, and the AUC within sites is the headline.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,9 @@
-"""Runs the searches. A trial trains on one DATA alone, and leaves one small file."""
+"""Runs the searches. A trial trains on one DATA alone, and leaves one small file.
+
+A trial is judged by its cross-entropy on validation after the last round, before calibration. The
+adjusted loss trains a model for equally common classes, so on imbalanced data that cross-entropy
+can be high for a good model.
+"""
 
 import shutil
 from collections.abc import Sequence

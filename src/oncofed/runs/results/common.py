@@ -15,9 +15,9 @@ _LIBRARIES = ("oncofed", "torch", "timm", "numpy", "pillow", "pydicom")
 
 class CommonResults(Record):
     format_version: int
-    versions: dict[str, str]
+    versions: dict[str, str] = Field(description="Of Python and of the libraries that wrote this.")
     data: DataAccount
-    warnings: list[str]
+    warnings: list[str] = Field(description="All of them. They can name files and patients.")
     settings: dict[str, Any] = Field(description="By the names that a study file gives them.")
 
 

@@ -92,7 +92,12 @@ class Dealing(Record):
 
 
 class GridResults(CommonResults):
-    rows: list[Row] = Field(alias="results", description="The rows of results.csv.")
+    rows: list[Row] = Field(
+        alias="results",
+        description="The rows of results.csv. The last round's scores are in last_auc and so on. "
+        "Those by patient, by unit and of the pooled baseline are in patient_auc, unit_auc, "
+        "pooled_auc and so on. seconds is the time of the rounds, and bytes_sent counts both ways.",
+    )
     conditions: list[Condition] = Field([])
     scenarios: list[Dealing] = Field([])
 
@@ -125,8 +130,13 @@ class TuningResults(TransferResults):
 
     kind: Literal["tune"]
     space: str
-    trials: list[Row] = Field(description="The rows of trials.csv.")
-    schemes: list[Row] = Field(description="The rows of schemes.csv, each with its study file.")
+    trials: list[Row] = Field(
+        description="The rows of trials.csv. A trial's state is complete, pruned or failed."
+    )
+    schemes: list[Row] = Field(
+        description="The rows of schemes.csv, each with its study file. validation_loss and "
+        "validation_f1 are blank for a scheme that was no trial."
+    )
 
     def table_rows(self) -> list[Row]:
         """Returns the federations' runs; or the trials, of a search that trained no federation."""

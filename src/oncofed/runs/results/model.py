@@ -24,7 +24,11 @@ from oncofed.runs.results.one_model import OneModel, Privacy, score_rows
 
 
 class SiteScores(Scored):
-    """One site's images, and the scores on its test images."""
+    """One site's images, and the scores on its test images.
+
+    `cancer` counts the positive class, whatever the outcome is. At real sites under secure
+    aggregation or ε, the scores are empty.
+    """
 
     counts: SplitCounts
 
@@ -42,11 +46,16 @@ class TestSummary(Scored):
     sites: dict[str, SiteScores]
     classes: dict[str, ClassScores] = Field({}, description="If named. `test` has their means.")
     site_only_auc: float | None = Field(description="What knowing only the site would give.")
-    within_site_auc: float | None = Field(description="On pairs of images from the same site.")
+    within_site_auc: float | None = Field(
+        description="On pairs of images from the same site. A private study at real sites has it "
+        "only with --baselines or --folds sites."
+    )
     within_site_interval: Interval = Field(None, description="Where that AUC is the headline.")
     alarms: list[str] = Field(description="The warnings that put the scores in doubt.")
     histogram: list[tuple[float, int, int]] | None = Field(
-        None, description="Of a real federation: a probability, and images without and with cancer."
+        None,
+        description="Of a real federation: a probability, and images without and with cancer. "
+        "Each bin has five patients or more, unless the counts are noisy.",
     )
 
     @property
@@ -94,10 +103,17 @@ class Case(Record):
 
 
 class SubgroupTest(Record):
-    """Whether one score differs between one column's subgroups."""
+    """Whether one score differs between one column's subgroups.
+
+    The test is Cochran's Q. A real federation has only sums, so its test is an analysis of variance
+    on their resamples, and its subgroups' AUCs rest on 64 bins.
+    """
 
     p: float | None = Field(description="Corrected for all such tests of the run (Bonferroni).")
-    compared: list[str] = Field(description="The subgroups that had enough patients.")
+    compared: list[str] = Field(
+        description="The subgroups with ten patients or more of each class that the score reads. "
+        "(blank) and (other) are never compared."
+    )
 
 
 class UnitScores(Scored):
@@ -105,7 +121,7 @@ class UnitScores(Scored):
 
     columns: list[str]
     pooling: str
-    threshold: float | None = Field(description="Their own, from validation.")
+    threshold: float | None = Field(description="From validation. Under ε it is the images' own.")
 
 
 class Marks(Record):
@@ -134,26 +150,38 @@ class Subtype(Record):
 
 
 class ModelResults(TestSummary, OneModel):
-    threshold: float | None = Field(description="Cancer is called at or above this probability.")
+    threshold: float | None = Field(
+        description="Cancer is called at or above this probability. Null for named classes."
+    )
     thresholds: dict[str, float] = Field(
         {}, description="Of named classes: the call is the one that is most times its own."
     )
-    patients: Scored | None = Field(None, description="By patient, where patients are known.")
+    patients: Scored | None = Field(
+        None,
+        description="By patient, where patients are known. A patient has cancer if any image has, "
+        "and is scored by the most suspicious one. Named classes take the mean probabilities.",
+    )
     units: UnitScores | None = None
     marks: Marks | None = None
     operating_points: list[OperatingPoint] = Field([])
     calibration: CalibrationLine | None = None
-    at_prevalence: list[PredictiveValues] = Field([])
+    at_prevalence: list[PredictiveValues] = Field([], description="One for each --prevalence.")
     subgroups: dict[str, dict[str, Scored]] = Field({}, description="By column and value.")
     subgroup_tests: dict[str, dict[str, SubgroupTest]] = Field(
         {}, description="By column and score."
     )
     within_site_kappa: float | None = Field(
-        None, description="Of ordered classes at several sites."
+        None,
+        description="Of ordered classes at several sites: kappa against each site's own chance "
+        "agreement. Real sites under secure aggregation or ε lack it.",
     )
     confounders: list[Confounder] = Field([], description="The strongest first.")
-    subtypes: dict[str, Subtype] = Field({}, description="By name, if cancer pools several.")
-    cases: list[Case] = Field([])
+    subtypes: dict[str, Subtype] = Field(
+        {},
+        description="By name, if cancer pools several classes of five test patients or more. A "
+        "real federation has them only in its sites' own reports.",
+    )
+    cases: list[Case] = Field([], description="The pictures in the report.")
 
     def table_rows(self) -> list[dict[str, Any]]:
         within = Measured(value=self.within_site_auc, interval=self.within_site_interval)
@@ -215,8 +243,8 @@ class Baselines(Record):
 class PersonalScores(Scored):
     """One site's test images, under its personal head."""
 
-    over_shared: Gain | None = None
-    over_alone: Gain | None = None
+    over_shared: Gain | None = Field(None, description="In a simulation: over the shared head.")
+    over_alone: Gain | None = Field(None, description="With --baselines: over the site alone.")
 
 
 class MeanOfSites(Record):
@@ -303,11 +331,16 @@ class EvaluationResults(ModelResults):
 
 
 class RunResults(ModelResults):
-    """The results of `oncofed train`, and of a real federation."""
+    """The results of `oncofed train`, and of a real federation.
+
+    A real federation's coordinator has no `patients`, `cohort`, `cases`, `device` or `arithmetic`.
+    Test images that --min-class-images withholds are in no score by image, though a simulation's
+    predictions.csv lists them. A simulation with folds withholds none from its scores.
+    """
 
     kind: Literal["train", "federation"]
-    selected_round: int
-    stopped_early: bool
+    selected_round: int = Field(description="The kept round. Round 0 is the model before any.")
+    stopped_early: bool = Field(description="Whether --patience ended the rounds.")
     last_round: LastRound
     history: list[RoundRecord]
     averaged_model: Scored | None = Field(description="Under FedBN, the model for new sites.")

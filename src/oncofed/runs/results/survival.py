@@ -14,8 +14,14 @@ class SurvivalScores(Record):
     """The scores on the test images. One that the patients leave undefined is None."""
 
     c_index: float | None = Field(description="Harrell's, on pairs of images from one site.")
-    c_index_pooled: float | None = Field(None, description="On all pairs.")
-    auc_at_horizon: float | None = Field(None, description="On pairs from one site.")
+    c_index_pooled: float | None = Field(
+        None, description="On all pairs. It flatters, since sites differ in how patients fare."
+    )
+    auc_at_horizon: float | None = Field(
+        None,
+        description="On pairs from one site. Under ε, a few hundred patients often leave it lost "
+        "in the noise.",
+    )
     images: int
     groups: int = Field(description="Patients, each joined with any copies of their images.")
     events: int = Field(description="Those patients who had the event.")
@@ -97,12 +103,17 @@ class SurvivalTest(SurvivalScored):
 
     sites: dict[str, SurvivalSite]
     risk_groups: dict[Literal["low", "high"], RiskGroup]
-    hazard_ratio: Measured = Field(description="Of the high group over the low one.")
+    hazard_ratio: Measured = Field(
+        description="Of the high group over the low one, at the same site. A private study at real "
+        "sites has Peto's estimate, which mixes the sites and so may overstate it."
+    )
     adjusted_hazard_ratios: dict[str, Measured] = Field(
         {}, description="Of the image's own risk group and of the covariates, in one Cox model."
     )
     calibration: list[RiskBand] = Field(description="From the lowest risks up.")
-    calibration_slope: Measured | None = Field(None, description="It should be 1.")
+    calibration_slope: Measured | None = Field(
+        None, description="It should be 1. Below 1, the stated risks are too far apart."
+    )
     rivals: dict[str, Rival] = Field(
         {}, description="Of alone, pooled, image-alone and covariates-alone."
     )
