@@ -1,10 +1,11 @@
 import logging
 
 import numpy as np
+import PIL.Image
 import pytest
 from federations import Direct, marked_sites, run_as_given
 from films import screening_unit
-from making import TINY, class_folders, save, texture
+from making import TINY, class_folders, in_this_process, save, texture
 from slides import bag_table
 
 from oncofed.deploy.real_study import study_for_sites
@@ -161,3 +162,20 @@ def test_a_comparison_under_auto_chooses_as_train_does(data):
     assert auto == gist(chosen(data=data["skin"])) and robust[0] == "resnet18"
     frozen, tuned = gists(recipes="auto", sweep="frozen_stages=all,2")
     assert frozen == auto and tuned == gist(chosen(data=data["skin"], frozen_stages=2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "size"),
+    [
+        ("films", {}, (252, 448)),
+        ("skin", {}, (196, 140)),
+        ("films", {"image_size": 64}, (64, 64)),
+        ("skin", {"config": "histopathology"}, (224, 224)),
+    ],
+)
+def test_a_preview_is_the_input_that_train_would_choose(data, tmp_path, kind, flags, size):
+    in_this_process("inspect", data[kind], preview=tmp_path, **flags)
+    shown = [path for path in tmp_path.glob("*.png") if path.stem != "contact-sheet"]
+    assert {PIL.Image.open(path).size for path in shown} == {size}
+    given = given_settings(flags.get("config"), flags | {"data": data[kind], "config": None})
+    assert with_choice(given, None).study().width_and_height == size

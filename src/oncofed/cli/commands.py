@@ -153,6 +153,7 @@ def inspect(
     from oncofed.cli.findings import show_advice, show_findings
     from oncofed.inference.inspection import inspect as inspect_data
     from oncofed.runs.catalogue import names_a_model
+    from oncofed.study.choice import with_chosen_preparation
 
     if model := next((path for path in data if names_a_model(absolute(path))), None):
         options = manifest, preview, config, *settings.values()
@@ -166,6 +167,8 @@ def inspect(
     chosen = (
         inspect_settings_from(config, settings) if config else checked(InspectSettings, settings)
     )
+    if preview:
+        chosen = with_chosen_preparation(chosen, list(map(absolute, data)), config, settings)
     findings = inspect_data(data, chosen, manifest, preview, settings | {"config": config})
     if as_json:
         print(json.dumps(findings.stored(), indent=2))

@@ -126,6 +126,7 @@ def approve(
     name, approval = identities.approve(home, absolute(request))
     print(f"Approved {name}, whose request has the code {identities.code_of(absolute(request))}.")
     print(f"If the site tells you the same code, send it {approval}")
+    print(f"If it tells you another, shut that name out: oncofed federation remove FOLDER {name}")
     fingerprint = identities.fingerprint(identities.kit_in(home.flare / "server"))
     print(f"Its check must show the fingerprint {fingerprint}.")
 

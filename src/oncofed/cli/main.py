@@ -35,7 +35,9 @@ def _interruptible() -> Iterator[None]:
 def main() -> None:
     set_up_process()
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        # Windows would write a file or a pipe in a code page that lacks signs such as ε and −.
+        encoding = "utf-8" if sys.platform == "win32" else None
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     log_to_stderr()
     if parent := os.environ.pop(PARENT, None):
         end_with(int(parent))

@@ -63,7 +63,9 @@ class Policy(Settings):
         "is off, the site always adds all of its own.",
     )
     require_secure_aggregation: bool = Field(
-        False, description="Refuse any study without secure aggregation."
+        False,
+        description="Refuse any study without secure aggregation, or with a site that is not on "
+        "your confirmed roster.",
     )
     fewest_sites: Annotated[
         Annotated[int, Field(ge=FEWEST_SITES)] | None, BeforeValidator(_none_removes)

@@ -20,7 +20,7 @@ class UnitSettings(Settings):
     unit: Names = Field(
         (),
         description="A table's column, such as laterality: a patient's images that agree in it "
-        "are also scored as one. Repeatable.",
+        "are also scored as one. For mammograms, breast needs no column. Repeatable.",
     )
     unit_pooling: Annotated[str, BeforeValidator(_pooling)] = Field(
         "mean", description="A unit's probability: its images' mean, max, or such as top-3."

@@ -4,7 +4,7 @@ It rests on the kind and the size of the images, and never on a label or a score
 has what each choice is worth. A site or a split that was set apart for the test is not looked at.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,11 @@ from oncofed.base.progress import announce
 from oncofed.base.settings import lower_case
 from oncofed.data.settings import Preparation
 from oncofed.models.hub.names import DEFAULT_ENCODER
+from oncofed.study.file import read_study_file, study_file
 from oncofed.study.given import GivenSettings
 from oncofed.study.recipes import BRIEF_PATIENCE, FULL_PATIENCE, finds_lesions
 from oncofed.study.schema import Study
+from oncofed.study.settings import InspectSettings
 
 if TYPE_CHECKING:
     from oncofed.data.checks.image_kind import Glance
@@ -85,6 +87,22 @@ def with_choice(
     if choice.reason:
         announce(in_words(choice, given.study()))
     return given
+
+
+def with_chosen_preparation(
+    settings: InspectSettings, data: Sequence[Path], config: Path | None, flags: Mapping[str, Any]
+) -> InspectSettings:
+    """Adds the size and the crop that `train` would choose, so that a preview shows its input."""
+    from oncofed.data.checks.image_kind import glance_at  # which imports numpy
+
+    given = read_study_file(study_file(config), flags) if config else {}
+    given |= {name: value for name, value in flags.items() if value is not None}
+    if lower_case(given.get("recipe", "auto")) != "auto":
+        return settings
+    chosen = choice_for(glance_at(data, settings), given).settings
+    return settings.model_copy(
+        update={name: chosen[name] for name in (chosen.keys() & _FILM.keys()) - given.keys()}
+    )
 
 
 def with_rounds_asked_for(
