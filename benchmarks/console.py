@@ -2,7 +2,7 @@
 
     python benchmarks/console.py WORK
 
-It makes that folder in WORK, once. See docs/console.md.
+It makes that folder in WORK, once. See docs/performance.md.
 """
 
 import argparse
