@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import pytest
 from federations import Direct, run
 from films import film
@@ -30,6 +31,8 @@ CELLS = {
 }
 QUICK = TINY | {"image_size": "48x64", "rounds": 1, "frozen_stages": "all", "report_images": False}
 QUICK |= {"validation_share": 0.2, "keep": "last", "patience": 0}
+OUTCOMES = ["label", "marker"]
+FEW, MANY = 18, 30  # patients at a site. Only the few are in the cohort.
 # For each: its settings, the word that names it in a refusal, and what shows that it was at work.
 FEATURES = {
     "folds": ({"folds": 2}, "folds", lambda found: found["test"]["images"] > 40),
@@ -66,27 +69,39 @@ FEATURES = {
         "recipe",
         lambda found: found["data"].get("bags") or found["features_summed"] > 1,
     ),
+    "cohorts": ({"where": "exam=1"}, "where", lambda found: found["rows_split"] == 3 * FEW),
+    "outcomes": ({"label_column": OUTCOMES}, "label-column", lambda found: found["models"] == 2),
+    "withheld calls": ({"recipe": "auto"}, "recipe", lambda found: found["withholds_a_stranger"]),
 }
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    """Three sites of films and three of bags. labels.csv is of cancer, and data.csv of subtypes."""
+    """Three sites of films and three of bags. Each has tables of cancer and of subtypes, in two sizes."""
     root = tmp_path_factory.mktemp("pairs")
     for seed, site in enumerate("abc"):
         boxes = ["path,x,y,width,height"]
-        for n in range(18):
+        for n in range(MANY):
             pixels, box = film([seed, n], "LEFT", n % 3 == 1)
             save(root / "films" / site / f"{n}.png", pixels)
             write_features(root / "bags" / site / f"{n}.npy", bag([seed, n], n % 3))
             boxes.append(",".join(map(str, (f"{n}.png", *box))))
         (root / "films" / site / "boxes.csv").write_text("\n".join(boxes))
         for kind, suffix in (("films", "png"), ("bags", "npy")):
-            for table, labels in (("labels.csv", "010"), ("data.csv", NAMES)):
-                rows = [f"{n}.{suffix},{labels[n % 3]},{site}{n},{40 + n},1" for n in range(18)]
-                (root / kind / site / table).write_text(
-                    "\n".join(["path,label,patient,age,exam", *rows])
-                )
+            for table, labels in (("cancer", "010"), ("subtypes", NAMES)):
+                rows = ["path,label,marker,patient,age,exam"] + [
+                    f"{n}.{suffix},{labels[n % 3]},{labels[n // 2 % 3]},{site}{n},{40 + n},"
+                    f"{1 + (n >= FEW)}"
+                    for n in range(MANY)
+                ]
+                for size in (FEW, MANY):
+                    path = root / kind / site / f"{table}-{size}.csv"
+                    path.write_text("\n".join(rows[: size + 1]))
+    chessboard = (np.indices((64, 64)) // 8).sum(0).astype(np.uint8) % 2
+    save(root / "films/stranger.png", np.uint8(255) * chessboard)
+    write_features(root / "bags/stranger.npy", 1000 * bag(0, 0))
+    for kind, suffix in (("films", "png"), ("bags", "npy")):
+        (root / kind / "stranger.csv").write_text(f"path,age\nstranger.{suffix},50")
     return root
 
 
@@ -103,7 +118,7 @@ class Sites(Direct):
 
 def test_the_table_has_every_pair_and_a_reason_for_each_refusal():
     assert [name for name, _ in ROWS] == list(FEATURES)
-    assert len(CELLS) == 105 and set(CELLS.values()) == {"yes", "no"}
+    assert len(CELLS) == 153 and set(CELLS.values()) == {"yes", "no"}
     explained = {frozenset(pair) for pair in re.findall(r"^\| (.*?) and (.*?) \|", PAGE, re.M)}
     assert {frozenset(pair) for pair, cell in CELLS.items() if cell == "no"} <= explained
 
@@ -118,10 +133,17 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
     has_one_fit = where == "real" and "ε" in pair and {"folds", "baselines"} & set(pair)
     if has_one_fit:
         settings |= {"rounds": 0, "validation_share": 0}
-    table = "data.csv" if "subtypes" in pair else "labels.csv"
-    tables = [root / ("bags" if "bags" in pair else "films") / site / table for site in "abc"]
+    if "ε" in pair and {"outcomes", "withheld calls"} & set(pair):
+        settings |= {"rounds": 0}
+    if "outcomes" in pair and "subtypes" not in pair:
+        settings |= {"positive": "1", "negative": "0"}
+    size = MANY if {"cohorts", "withheld calls"} & set(pair) else FEW
+    table = f"{'subtypes' if 'subtypes' in pair else 'cancer'}-{size}.csv"
+    examples = root / ("bags" if "bags" in pair else "films")
+    tables = [examples / site / table for site in "abc"]
     boxes = sorted(root.glob("films/*/boxes.csv")) if "boxes" in pair else []
-    own = {"allow_method": "fair:Fair", "allow_column": ("age", "exam"), "report_images": False}
+    own = {"allow_method": "fair:Fair", "report_images": False}
+    own |= {"allow_column": ("age", "exam", *OUTCOMES)}
     link = Sites(tables, own_folder / "sites", classes=settings.get("classes", ()), **own)
     link.boxes = [] if "bags" in pair else boxes
 
@@ -141,24 +163,39 @@ def test_a_pair_runs_or_is_refused_up_front_as_the_table_says(
         assert not list(own_folder.rglob("coordinator.safetensors"))
         assert not any(isinstance(query, queries.WithWeights) for _, query, _ in link.sent)
         return
-    found = train()
-    assert found["last_round"]["round"] == settings["rounds"] and found["history"][-1][
-        "sites"
-    ] == list("abc")
-    found |= traces_in(own_folder) | {"fixed_point_sums": len(encodings)}
+    results = train()
     # Under auto, these sites are too small for heads of their own.
-    idle = {"personal heads"} if "auto" in pair else set()
-    assert all(FEATURES[name][2](found) for name in set(pair) - idle)
+    idle = {"personal heads"} if settings.get("recipe") == "auto" else set()
+    models = models_in(results, where)
+    for found, home, homes in models:
+        assert found["last_round"]["round"] == settings["rounds"]
+        assert [site[0] for site in found["history"][-1]["sites"]] == list("abc")
+        found |= traces_in(own_folder, home, homes) | {"fixed_point_sums": len(encodings)}
+        found |= {"models": len(models)}
+        if "withheld calls" in pair:
+            (row,) = oncofed.load_model(own_folder / home).predict(examples / "stranger.csv")
+            found["withholds_a_stranger"] = row.probability is None and "training" in row.problem
+        assert [name for name in set(pair) - idle if not FEATURES[name][2](found)] == []
+        if where == "simulated" or "ε" not in pair:  # whose real scores have noise
+            assert_scores_are_those_of_the_predictions(found, own_folder, homes, where)
     sent = [messages.decode_reply(r) for _, query, r in link.sent if query.round_number]
     masked = {list(reply) == ["masked"] for reply in sent if isinstance(reply, Tensors)}
-    assert masked == ({"secure aggregation" in pair} if link.sent and not has_one_fit else set())
-    if where == "simulated" or "ε" not in pair:  # whose real scores have noise
-        assert_scores_are_those_of_the_predictions(found, own_folder, where)
+    assert masked == ({"secure aggregation" in pair} if link.sent and settings["rounds"] else set())
 
 
-def assert_scores_are_those_of_the_predictions(found, folder, where):
+def models_in(results, where):
+    """Each outcome's results, its run's folder, and a pattern for the folders of its images."""
+    if "folders" not in results:
+        return [(results, "run", "run" if where == "simulated" else "sites/*/runs/*")]
+    homes = [f"run/{results['folders'][column]}" for column in OUTCOMES]
+    return [
+        (results["outcomes"][column], home, home if where == "simulated" else f"sites/*/runs/*-{n}")
+        for n, (column, home) in enumerate(zip(OUTCOMES, homes, strict=True), start=1)
+    ]
+
+
+def assert_scores_are_those_of_the_predictions(found, folder, place, where):
     """By scikit-learn. A real federation's predictions lie at its sites."""
-    place = "run" if where == "simulated" else "sites/*/runs/*"
     rows = [row for path in folder.glob(f"{place}/predictions.csv") for row in rows_of(path)]
     expected = [(found, rows)]
     for band, scored in found.get("subgroups", {}).get("age", {}).items():
@@ -168,7 +205,7 @@ def assert_scores_are_those_of_the_predictions(found, folder, where):
         units = [row for p in folder.glob(f"{place}/unit-predictions.csv") for row in rows_of(p)]
         expected.append((found["units"], units))
     if found["baselines"] and where == "simulated":
-        pooled = rows_of(folder / "run/other-predictions/pooled.csv")
+        pooled = rows_of(folder / place / "other-predictions/pooled.csv")
         expected.append((found["baselines"]["pooled"], pooled))
     for scored, own in expected:
         labels, calls = ([row[column] for row in own] for column in ("label", "predicted"))
@@ -191,13 +228,14 @@ def auc_of(rows, labels):
     )
 
 
-def traces_in(folder):
+def traces_in(folder, home, homes):
     """What features leave in files, and not in the results."""
-    heads = [*folder.glob("run/site-models/*"), *folder.glob("sites/*/runs/*/personal/model.*")]
+    heads = [*folder.glob(f"{home}/site-models/*"), *folder.glob(f"{homes}/personal/model.*")]
     states = [load_file(path) for path in folder.glob("**/checkpoint/**/round-1.safetensors")]
-    metadata = read_model(folder / "run/model.safetensors")[1]
+    metadata = read_model(folder / home / "model.safetensors")[1]
     return {
         "heads": len(heads),
+        "rows_split": sum(len(rows_of(path)) for path in folder.glob(f"{homes}/splits.csv")),
         "features_summed": metadata.architecture.features_summed,
         "read": [covariate.column for covariate in metadata.covariates],
         "keeps_its_error": any(name.startswith("lost/") for state in states for name in state),
