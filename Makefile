@@ -57,7 +57,8 @@ ifeq ($(PYTORCH),conda-forge)
 	.venv/installer/bin/pip install -q 'py-rattler>=0.30'
 	.venv/installer/bin/python install/small_pytorch.py .venv/pytorch
 	rm -r .venv/installer
-	.venv/pytorch/bin/python -m venv --system-site-packages .venv
+	.venv/pytorch/bin/python -m venv .venv
+	echo ../../../pytorch/lib/python3.12/site-packages > .venv/lib/python3.12/site-packages/pytorch.pth
 else
 	$(PYTHON) -m venv .venv
 endif

@@ -25,4 +25,10 @@ async def install(folder: Path) -> None:
         await rattler.install(packages, folder, cache_dir=Path(downloads))
 
 
-asyncio.run(install(Path(sys.argv[1]).absolute()))
+try:
+    asyncio.run(install(Path(sys.argv[1]).absolute()))
+except Exception as error:  # rattler's errors have no common base
+    sys.exit(
+        f"PyTorch could not be installed from conda-forge: {error}\n"
+        "Try again, or add PYTORCH=pip to the command, which installs 5 GB more."
+    )

@@ -77,7 +77,7 @@ FEATURES = {
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    """Three sites of films and three of bags. Each has tables of cancer and of subtypes, in two sizes."""
+    """Three sites of films and three of bags, with tables of cancer and subtypes in two sizes."""
     root = tmp_path_factory.mktemp("pairs")
     for seed, site in enumerate("abc"):
         boxes = ["path,x,y,width,height"]

@@ -1,8 +1,8 @@
 """The Python API. Each function imports its machinery when called, to keep start-up quick."""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from oncofed.base.errors import OncofedError
@@ -10,7 +10,7 @@ from oncofed.base.files import PathLike, absolute
 from oncofed.experiments.tune.combine import combine as combine
 from oncofed.report import draw_report, redraw_report
 from oncofed.report.returned import Returned
-from oncofed.runs.folder import GIVEN_TABLES, STUDY, RunFolder
+from oncofed.runs.folder import STUDY, RunFolder
 from oncofed.study.checking import checked
 from oncofed.study.choice import with_choice, with_encoder_of_slides, with_rounds_asked_for
 from oncofed.study.given import Config, GivenSettings, given_settings
@@ -53,14 +53,14 @@ def train(
     from oncofed.experiments.grid import split_settings
     from oncofed.experiments.train import train_study as run
 
-    data = _paths_of(data, absolute(out), settings, config)
-    if not (data or config) and (stored := absolute(out) / STUDY).is_file():
+    is_empty = data is None or (isinstance(data, list | tuple) and not data)
+    if is_empty and not config and (stored := absolute(out) / STUDY).is_file():
         config = stored
-    given, folder = _given_for(out, config, data, settings)
-    workers, given = split_settings(given, WorkerSettings)
-    begun = folder.first_definition()
-    study = with_choice(with_rounds_asked_for(given, begun, folder / STUDY), begun).study()
-    return Returned.of(tracked(lambda: run(study, folder, draw_report, workers), given, folder))
+    with _given_for(out, config, data, settings) as (everything, folder):
+        workers, given = split_settings(everything, WorkerSettings)
+        begun = folder.first_definition()
+        study = with_choice(with_rounds_asked_for(given, begun, folder / STUDY), begun).study()
+        return Returned.of(tracked(lambda: run(study, folder, draw_report, workers), given, folder))
 
 
 @as_keywords()
@@ -79,10 +79,10 @@ def compare(
     """
     from oncofed.experiments.compare.command import compare as run
 
-    given, folder = _given_for(out, config, data, settings)
-    return Returned.of(
-        tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder)
-    )
+    with _given_for(out, config, data, settings, dry_run=dry_run) as (given, folder):
+        return Returned.of(
+            tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder)
+        )
 
 
 @as_keywords()
@@ -100,10 +100,10 @@ def tune(
     """
     from oncofed.experiments.tune.command import tune as run
 
-    given, folder = _given_for(out, config, data, settings)
-    return Returned.of(
-        tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder)
-    )
+    with _given_for(out, config, data, settings, dry_run=dry_run) as (given, folder):
+        return Returned.of(
+            tracked(lambda: run(given, folder, draw_report, dry_run=dry_run), given, folder)
+        )
 
 
 @as_keywords()
@@ -126,41 +126,21 @@ def reproduce(
     return Returned.of(run(study, paths, settings, folder, draw_report, dry_run=dry_run))
 
 
+@contextmanager
 def _given_for(
-    out: PathLike, config: Config, data: Data | None, settings: dict[str, Any]
-) -> tuple[GivenSettings, RunFolder]:
+    out: PathLike,
+    config: Config,
+    data: Data | None,
+    settings: dict[str, Any],
+    *,
+    dry_run: bool = False,
+) -> Iterator[tuple[GivenSettings, RunFolder]]:
+    from oncofed.runs.given_tables import as_paths
+
     folder = RunFolder(absolute(out))
-    paths = _paths_of(data, folder.path, settings, config)
-    given = given_settings(config, {"data": paths or None, **settings})
-    return with_former_defaults(given, folder.first_definition()), folder
-
-
-def _paths_of(
-    data: Data | None, folder: Path, settings: dict[str, Any], config: Config = None
-) -> list[PathLike]:
-    """Lists the items of `data`. Each DataFrame is kept as a table, so that a run can resume."""
-    from oncofed.data.tables.frames import is_a_frame, write_frame
-
-    if data is None:
-        return []
-    is_one = isinstance(data, str) or is_a_frame(data)
-    items = list(data) if isinstance(data, Iterable) and not is_one else [data]
-    paths: list[PathLike] = []
-    for number, item in enumerate(items, start=1):
-        if isinstance(item, str | os.PathLike):
-            paths.append(item)
-        elif is_a_frame(item):
-            name = f"table-{number}" if len(items) > 1 else "table"
-            column = settings.get("path_column") or given_settings(config, {}).values.get(
-                "path_column"
-            )
-            paths.append(write_frame(item, folder / GIVEN_TABLES, name, column))
-        else:
-            raise OncofedError(
-                f"`data` holds a value of the type {type(item).__name__}. Give the path of a "
-                "folder or a table, a DataFrame of pandas or Polars, or a list of those."
-            )
-    return paths
+    with as_paths(data, folder.path, settings, config, dry_run=dry_run) as paths:
+        given = given_settings(config, {"data": paths or None, **settings})
+        yield with_former_defaults(given, folder.first_definition()), folder
 
 
 @as_keywords()
@@ -195,14 +175,17 @@ def evaluate(
     from oncofed.inference.evaluate import evaluate as score
     from oncofed.inference.loaded import LoadedModel
     from oncofed.inference.outcomes import evaluate_outcomes
+    from oncofed.runs.given_tables import as_paths
 
     chosen, folder = checked(EvaluateSettings, settings), absolute(out) if out else None
     if RunFolder(absolute(run)).has_several_outcomes:
-        paths = list(map(absolute, _paths_of(data, folder or absolute(run), settings)))
-        return Returned.of(evaluate_outcomes(absolute(run), paths, chosen, folder, draw_report))
+        with as_paths(data, folder or absolute(run), settings) as given:
+            paths = list(map(absolute, given))
+            return Returned.of(evaluate_outcomes(absolute(run), paths, chosen, folder, draw_report))
     loaded = LoadedModel(absolute(run), chosen)
-    paths = list(map(absolute, _paths_of(data, folder or loaded.path.parent, settings)))
-    return Returned.of(score(loaded, paths, chosen, folder, draw_report, redraw_report))
+    with as_paths(data, folder or loaded.path.parent, settings) as given:
+        paths = list(map(absolute, given))
+        return Returned.of(score(loaded, paths, chosen, folder, draw_report, redraw_report))
 
 
 @as_keywords()
@@ -213,11 +196,12 @@ def adapt(run: PathLike, data: Data, out: PathLike, **settings: Any) -> dict[str
     """
     from oncofed.inference.adapt import adapt as fit
     from oncofed.inference.loaded import LoadedModel
+    from oncofed.runs.given_tables import as_paths
 
     chosen = checked(AdaptSettings, settings)
     loaded = LoadedModel(absolute(run), chosen)
-    paths = list(map(absolute, _paths_of(data, absolute(out), settings)))
-    return fit(loaded, paths, chosen, RunFolder(absolute(out))).stored()
+    with as_paths(data, absolute(out), settings) as given:
+        return fit(loaded, list(map(absolute, given)), chosen, RunFolder(absolute(out))).stored()
 
 
 @as_keywords()

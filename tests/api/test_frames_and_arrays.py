@@ -75,11 +75,50 @@ def test_a_run_on_frames_resumes_without_them_and_refuses_others(clinics, tmp_pa
         (pd.DataFrame({"path": ["a.png"], "label": [1]}), "row 2: there is no file"),
         (pl.DataFrame({"photo": ["a.png"], "label": [1]}), "has no path column"),
         (np.zeros((2, 8, 8)), "of the type ndarray"),
+        ({"north": pd.DataFrame({"path": ["a.png"]})}, "of the type dict"),
     ],
 )
 def test_data_that_cannot_be_trained_on_is_explained(data, message, tmp_path):
     with pytest.raises(oncofed.OncofedError, match=message):
         oncofed.train(data, out=tmp_path, **TINY)
+    assert not list(tmp_path.rglob("*.csv"))
+
+
+def test_only_a_run_that_has_begun_keeps_a_frame(clinics, tmp_path, monkeypatch):
+    monkeypatch.chdir(clinics[0].parent)
+    frame, settings = pd.read_csv(clinics[0]), SETTINGS | {"out": tmp_path, "sites": 2}
+    secret = frame.assign(surname="a secret")
+    oncofed.compare(secret, dry_run=True, **settings)
+    for wrong in ({"methd": "fedavg"}, {"clinical": secret}):
+        with pytest.raises(oncofed.OncofedError) as refusal:
+            oncofed.train(secret, **settings | wrong)
+        assert "a secret" not in str(refusal.value)
+    assert not list(tmp_path.rglob("*.csv"))
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("oncofed.training.learner.Learner.backward", interrupt)
+        oncofed.train(frame, **settings | {"rounds": 1})
+    assert oncofed.train(out=tmp_path)["last_round"]["round"] == 1
+
+
+def test_an_image_that_pillow_could_misread_is_refused(model, tmp_path):
+    picture = Image.fromarray(texture(0))
+    picture.save(tmp_path / "two.tif", append_images=[picture])
+    Image.fromarray(texture(0).astype(np.uint16)).save(tmp_path / "deep.tif")
+    picture.save(tmp_path / "closed.png")
+    for name, message in {"two.tif": "2 frames", "deep.tif": "Give its path"}.items():
+        with (
+            Image.open(tmp_path / name) as image,
+            pytest.raises(oncofed.OncofedError, match=message),
+        ):
+            model.predict(image)
+    with Image.open(tmp_path / "closed.png") as image:
+        pass
+    with pytest.raises(oncofed.OncofedError, match="was closed"):
+        model.predict(image)
 
 
 def test_an_image_in_memory_is_scored_as_its_file_is(model, tmp_path):
@@ -109,9 +148,11 @@ def test_an_image_in_memory_is_scored_as_its_file_is(model, tmp_path):
 @pytest.mark.parametrize(
     ("images", "message"),
     [
+        (pd.DataFrame({"path": ["a.png", None, "b.png"]}), 'no "path" at position 1'),
+        (np.ma.masked_greater(texture(0), 150), "masked or NaN"),
         (np.zeros((3, 40, 40)), r"`images`: its shape is \(3, 40, 40\)"),
         ([texture(0), (texture(0) - 128.5) / 50], r"`images\[1\]`: .* not normalised"),
-        (np.full((40, 40), np.nan), "neither whole numbers"),
+        (np.full((40, 40), np.nan), "masked or NaN"),
         ({"a": 1}.values(), "of the type int"),
         (None, "of the type NoneType"),
     ],

@@ -36,6 +36,13 @@ def test_a_sites_key_travels_with_its_request_under_its_code_and_cannot_change(h
         enrol(home, site, "north")
 
 
+def test_other_accounts_cannot_read_a_sites_folder(home, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    site.chmod(0o755)
+    enrol(home, site, "north")
+    assert site.stat().st_mode & 0o777 == 0o750
+
+
 def test_a_removed_site_comes_back_under_a_new_name_with_its_ledger(home, tmp_path):
     old = identities.fingerprint(enrol(home, site := tmp_path / "site", "north"))
     Ledger(site).charge("1" * 64, "first", (3, 1e-5), (4, 1e-4))

@@ -2,6 +2,8 @@ import pytest
 from making import TINY, class_folders, in_this_process, rows_of, save, texture
 
 import oncofed
+from oncofed.report.run.next_steps import subtypes_finding
+from oncofed.runs.results import read_results
 
 BLURS = {"nevus": 2.5, "carcinoma": 0.6, "melanoma": 2.5}  # so that melanoma looks harmless
 QUICK = TINY | {"rounds": 0, "test_share": 0.4, "report_images": False}
@@ -54,6 +56,9 @@ def test_no_row_is_of_a_few_patients_or_of_one_sites_word_for_cancer(tmp_path, n
     data, positive = class_folders(tmp_path / "kinds", **kinds), list(kinds)[1:]
     found = oncofed.train(data, out=tmp_path / "run", positive=positive, **QUICK)
     assert found["subtypes"].keys() == {"ductal", "lobular"}
+    rare = [row for row in rows_of(tmp_path / "run/predictions.csv") if row["class"] == "rare"]
+    finding = subtypes_finding(read_results(tmp_path / "run/metrics.json"))
+    assert f"leaves out {len(rare)} image" in finding
 
 
 def test_the_terminal_says_when_a_model_is_not_shown_to_beat_chance(tmp_path, capsys):

@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import secrets
+import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -181,3 +182,9 @@ def unescape_formula(cell: str) -> str:
 def absolute(path: str | os.PathLike[str]) -> Path:
     """Returns the absolute path, without `..`. Links stay: their names may be labels or sites."""
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
+def close_to_other_users(folder: Path) -> None:
+    """Leaves the folder to its owner and its group, where the file system has such rights."""
+    with suppress(OSError):
+        folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~stat.S_IRWXO)

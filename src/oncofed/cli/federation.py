@@ -109,7 +109,8 @@ def invite(
     path, expires = invitations.invite(home, name, days)
     print(f"Send {name} the file {path}")
     print(f"Keep it as secret as a password. It works once, until {expires:%Y-%m-%d %H:%M} UTC.")
-    print(f"While you serve, it runs: oncofed federation join SITE DATA --invitation {path.name}")
+    print("Keep `serve` running. The site then runs:")
+    print(f"  oncofed federation join SITE DATA --invitation {path.name}")
 
 
 @app.command(

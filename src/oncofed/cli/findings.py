@@ -41,10 +41,11 @@ def _show_groups(findings: Findings) -> None:
         else f"Copies: none{how}."
     )
     if tiles := sum(map(len, findings.neighbours)):
-        say(f"Neighbours: {tiles:,} images overlap another. They are kept, and stay together.")
+        say(f"Neighbours: {tiles:,} images share part of their field with another, and its group.")
     say(
         f"Usable: {counted(findings.images, findings.noun)} in "
-        f"{counted(findings.groups, 'group')}. No group is ever parted between splits."
+        f"{counted(findings.groups, 'group')}. A group is one patient's images, with any copies. "
+        "It is never in both training and test."
     )
     conflicts = [
         " = ".join(f"{path} ({name})" for path, name in copies.items())

@@ -12,6 +12,7 @@ import torch
 
 from oncofed.base.errors import DamagedError, DivergedError, RunFailedError
 from oncofed.base.events import log
+from oncofed.base.files import close_to_other_users
 from oncofed.base.progress import announce
 from oncofed.base.tensors import Tensors
 from oncofed.deploy import messages
@@ -57,6 +58,7 @@ class Agent:
         self._has_delivery = False  # the last message brought something that is still to be drawn
         self._held = ""  # what the last message asked, if the site holds that
         store_policy(folder, self._settings)
+        close_to_other_users(folder)
 
     def answer(self, encoded: bytes) -> bytes:
         """Returns what `release` let out, or a code.

@@ -153,7 +153,11 @@ def _add_design(plan: _Plan, survey: Survey) -> None:
     sites = len({image.site for image in survey.images})
     groups = len({image.group for image in survey.images})
     if sites == 1 and (parts := min(_SIMULATED_SITES, groups // _GROUPS_A_SITE)) > 1:
-        plan.add(f"There is one site, so it is dealt out to {parts} simulated ones.", sites=parts)
+        plan.add(
+            f"There is one site, so --sites imitates {parts} hospitals. Leave it out for an "
+            "ordinary model.",
+            sites=parts,
+        )
     if sites > 1:
         plan.add(f"Each of the {sites} sites also trains alone, to show whom joining pays.")
         plan.settings["baselines"] = True

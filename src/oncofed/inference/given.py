@@ -35,7 +35,7 @@ def each_given(images: Any, scratch: Path, path_column: str | None) -> Iterator[
         if isinstance(item, str | os.PathLike):
             yield Given(absolute(item))
         elif is_a_frame(item):
-            yield Given(write_frame(item, scratch, "table", path_column))
+            yield Given(write_frame(item, scratch, "table", path_column, needs_every_row=True))
         elif is_one_image(item):
             decoded = decoded_from(item, name)
             digest = hashlib.sha256(decoded.pixels.data).hexdigest()[:12]

@@ -21,6 +21,9 @@ def checked(
     schema: type[_Schema], values: Mapping[str, Any], files: Mapping[str, Path] | None = None
 ) -> _Schema:
     """Validates the values. files: the file that a setting came from, for an error's message."""
+    for name, value in values.items():
+        if hasattr(value, "columns"):  # a DataFrame, whose cells no message should quote
+            raise SettingsError(f"`{name}` cannot be a DataFrame. Save it, and give its path.")
     try:
         return schema.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:

@@ -153,6 +153,7 @@ def _shortcuts(images: list[Image], survey: Survey) -> Iterator[str]:
                 yield (
                     f"the {trait} gives the class away: {'nearly ' if others else ''}every "
                     f"{value} image is {names[label]}. "
-                    "A model may learn that instead of the tissue."
+                    "A model may learn that instead of the tissue. Export all the images in one "
+                    "way, or test the model on images from elsewhere."
                 )
                 break

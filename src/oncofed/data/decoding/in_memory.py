@@ -35,8 +35,18 @@ def decoded_from(image: InMemory, name: str) -> Decoded:
 
 def _of_pillow(image: Image.Image) -> np.ndarray:
     check_size(*image.size)
-    upright = ImageOps.exif_transpose(image)  # a copy, which may be closed
     is_deep = image.mode.startswith(("I", "F"))
+    if is_deep and image.format in ("TIFF", "PPM"):
+        raise UnreadableError("Pillow loses what its file says of black and white. Give its path.")
+    try:
+        frames = getattr(image, "n_frames", 1)
+        upright = ImageOps.exif_transpose(image)  # a copy, which may be closed
+    except Exception as error:  # Pillow raises nearly every type
+        raise UnreadableError(
+            "its file is damaged, or was closed before the image was loaded. Give its path."
+        ) from error
+    if frames > 1 and image.format != "MPO":  # whose further frames are a camera's previews
+        raise UnreadableError(f"it holds {frames} frames. Give each as an image of its own.")
     return _of_array(np.asarray(upright)) if is_deep else from_8_bits(upright)
 
 
@@ -49,6 +59,8 @@ def _of_array(values: np.ndarray) -> np.ndarray:
             "the colours last, as RGB or RGBA. Give several images as a list."
         )
     check_size(values.shape[1], values.shape[0])
+    if np.ma.is_masked(values) or (values.dtype.kind == "f" and np.isnan(values).any()):
+        raise UnreadableError("some of its values are masked or NaN. Fill those in.")
     is_whole = values.dtype.kind in "iu"
     if not (is_whole or (values.dtype.kind == "f" and _has_a_known_white(values))):
         raise UnreadableError(

@@ -191,7 +191,7 @@ def warn_of_merged_classes(source: Source, labels: Mapping[str, int], into: str)
         return []
     return [
         f'{source.path}: {len(merged)} classes are merged into "{into}" ({some_of(merged, 8)}), '
-        "so the model does not tell them apart. --classes would."
+        "so the model does not tell them apart. To do that, give --classes all."
     ]
 
 

@@ -19,11 +19,21 @@ def is_a_frame(value: object) -> bool:
     return nw.dependencies.is_into_dataframe(value) or nw.dependencies.is_polars_lazyframe(value)
 
 
-def write_frame(frame: Any, folder: Path, name: str, path_column: str | None) -> Path:
-    """Writes the frame with absolute paths, in a subfolder that only the same cells would get."""
+def write_frame(
+    frame: Any, folder: Path, name: str, path_column: str | None, *, needs_every_row: bool = False
+) -> Path:
+    """Writes the frame with absolute paths, in a subfolder that only the same cells would get.
+
+    needs_every_row: refuse a row without a path, since results will be joined by position.
+    """
     header, rows = _as_text(frame)
     for column in columns_for(header, "path", SourceSettings(path_column=path_column)):
-        for row in rows:
+        for position, row in enumerate(rows):
+            if needs_every_row and is_blank(row[column]):
+                raise OncofedError(
+                    f'The DataFrame has no "{header[column]}" at position {position}, counting '
+                    "from 0. Fill that in, or drop the row."
+                )
             row[column] = "" if is_blank(row[column]) else str(absolute(row[column].strip()))
     path = folder / f"{derive(0, repr([header, rows])):016x}" / f"{name}.csv"
     write_csv(path, header, rows)

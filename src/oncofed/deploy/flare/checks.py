@@ -56,7 +56,10 @@ def check(folder: Path, data: Path, settings: SiteSettings, kit: Path) -> Iterat
         )
     agreement = ", as the coordinator had at approval" if approved == installed else ""
     yield f"Version: oncofed {installed['oncofed']} and FLARE {installed['nvflare']}{agreement}."
-    yield f"Fingerprint: {identities.fingerprint(kit)}. Compare it with the coordinator's."
+    yield (
+        f"Fingerprint: {identities.fingerprint(kit)}. If you joined without an invitation, compare "
+        "it with the coordinator's."
+    )
     yield from check_connection(kit)
 
 

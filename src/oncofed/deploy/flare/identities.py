@@ -24,7 +24,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 
 from oncofed.base import formats
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import read_text, write_bytes, write_json
+from oncofed.base.files import close_to_other_users, read_text, write_bytes, write_json
 from oncofed.base.progress import announce
 from oncofed.deploy.flare import policy
 from oncofed.deploy.flare.engine import only_one
@@ -237,6 +237,7 @@ def _make_private(folder: Path) -> None:
             f"{folder} already exists, and its keys would be lost. Name a new folder."
         )
     (folder / "flare").mkdir(mode=0o700, parents=True)
+    close_to_other_users(folder)
 
 
 def versions() -> dict[str, str]:

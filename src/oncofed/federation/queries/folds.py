@@ -30,7 +30,7 @@ class Deal(Query):
     notice = Notice(
         when="First, with folds",
         parts="remainders",
-        meaning="What rounding left over when the site dealt each class to the folds. Each fold "
+        meaning="For each class, the remainder after dealing its patients to the folds. Each fold "
         "then has the replies below, up to `Validate`.",
         in_review="the number of each class in each fold. Each fold is then trained as the model "
         "is, and sends the same",

@@ -22,8 +22,8 @@ from oncofed.metrics.balance import Balance
 from oncofed.privacy.settings import ProtectionKind
 
 FEATURE_SUMS_IN_REVIEW = (
-    "sums of the training images' features, and maybe of their products, from which the model's "
-    "last layer is solved"
+    "sums of the training images' features and of their products, from which the model's last "
+    "layer is solved"
 )
 
 

@@ -174,7 +174,7 @@ class CountRanks(CountTestScores):
         when="At the end, with baselines or `--folds sites`",
         parts="ranks",
         meaning="How many pairs of test patients differ in class; and for each of up to three "
-        "models, by how many the rightly ranked pairs outnumber the wrongly ranked",
+        "models, the correctly ranked pairs minus the wrongly ranked ones",
         in_review="how well the model ranks this site's test patients, and how well a model of "
         "this site alone or of all sites does",
     )

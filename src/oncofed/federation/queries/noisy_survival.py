@@ -58,7 +58,7 @@ class CountConcordance(CountFollowUp):
         when="At the end, for survival",
         parts="ranks at_horizon",
         meaning="In how many pairs of test patients one is known to have fared worse; and for each "
-        "of up to four models, by how many the rightly ranked pairs outnumber the wrongly ranked",
+        "of up to four models, the correctly ranked pairs minus the wrongly ranked ones",
         in_review="how well the model ranks this site's test patients, and how well the models "
         "that it is set against do",
     )

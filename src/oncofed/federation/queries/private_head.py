@@ -95,7 +95,7 @@ class SumDirections(_WeightedFeatureQuery):
         when="Round 0",
         parts="counts directions",
         meaning="The training patients of each class. The network turns each image into hundreds "
-        "or thousands of numbers: their sum.",
+        "or thousands of numbers, and the site sends their sum.",
         in_review=FEATURE_SUMS_IN_REVIEW,
     )
 

@@ -18,7 +18,8 @@ class Findings:
     on_the_two_scores: ClassVar[str] = (
         "An inflated score repeats the study's leak, and so is the one to set beside its figures. "
         "A held-out score is on images that training never saw, in any copy. Only that one says "
-        "how a model would do on new patients."
+        "how a model would do on new images. It rests on fewer images, so by chance it can be the "
+        "higher of the two."
     )
 
 

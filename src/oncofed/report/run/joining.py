@@ -13,7 +13,7 @@ _FEW_CASES = 5
 _NONE = Estimate(None, None)
 _ALONE_WITH_NOISE = (
     "Here a site alone has the same noise as in the study, which it would not need by itself. So "
-    "this figure overstates the gain. Its AUCs come from noisy counts of their own, on pairs of "
+    "joining looks better than it is. These AUCs come from noisy counts of their own, on pairs of "
     "patients from one site, and so differ from the AUC over all sites."
 )
 _OF_ONE_THRESHOLD = "sensitivity", "specificity"

@@ -79,7 +79,7 @@ def kept_together(results: Trained) -> list[str]:
         )
         together = f"Each site {how} by their IDs."
     unknown = account.images - account.images_with_patient
-    lacking = f"No patient was known for {counted(unknown, noun)}." if unknown else ""
+    lacking = f"There was no patient ID for {counted(unknown, noun)}." if unknown else ""
     return [together, lacking]
 
 

@@ -28,9 +28,20 @@ def subtypes_table(results: OfOneModel) -> Table:
     return Table(header, rows, f"Each class that counts as positive{WITH_INTERVALS}")
 
 
+def left_out(results: OfOneModel) -> str:
+    """Says how many positive images have no row, if any."""
+    shown = sum(subtype.images for subtype in results.subtypes.values())
+    if not (rest := (results.test.tp or 0) + (results.test.fn or 0) - shown) > 0:
+        return ""
+    return (
+        f"That leaves out {counted(rest, results.data.noun)} whose class is unknown, or has under "
+        "five test patients."
+    )
+
+
 def subtypes_finding(results: OfOneModel) -> str:
     parts = [f"{name} {measured(s.sensitivity).text(2)}" for name, s in results.subtypes.items()]
-    return f"Sensitivity by class: {listed(parts)}." if parts else ""
+    return f"Sensitivity by class: {listed(parts)}. {left_out(results)}".strip() if parts else ""
 
 
 def next_steps(results: RunResults) -> list[str]:

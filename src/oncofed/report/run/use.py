@@ -27,14 +27,14 @@ def table(results: OfOneModel) -> Table:
             (
                 "Calibration intercept",
                 line.intercept,
-                f"0 is right; below it, {overrated} overrated",
+                f"0 is right; below 0, {overrated} given too high a probability",
             ),
         ]
     for values in results.at_prevalence:
         where = f"predictive value at {_percent(values.prevalence)} {rate}"
         rows += [
             (f"Positive {where}", values.ppv, f"{calls} calls that would be right"),
-            (f"Negative {where}", values.npv, "Other calls that would be right"),
+            (f"Negative {where}", values.npv, "Negative calls that would be right"),
         ]
     return Table(
         ["Score", "Test", "Meaning"],

@@ -193,14 +193,14 @@ def what_was_kept(results: RunResults) -> str:
 def _which_round(results: RunResults) -> str:
     kept, last = results.selected_round, results.last_round.round
     if not last:
-        return "a last layer that was solved once from the sites' sums, with no rounds."
+        return "a regression on the images' features, fitted in one step, with no rounds."
     is_unranked = kept == last and results.history[-1].validation.selection_score is None
     if results.settings["keep"] == "last" or is_unranked:
         return f"that of round {last}, the last."
     if not kept:
         clearly = "clearly " * results.needed_a_clear_gain
         return (
-            "a last layer that was solved once from the sites' sums. Further training, for "
+            "a regression on the images' features, fitted in one step. Further training, for "
             f"{counted(last, 'round')}, did not {clearly}improve on that."
         )
     stop = " Training stopped early, as no round was doing better." if results.stopped_early else ""

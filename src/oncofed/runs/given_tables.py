@@ -1,0 +1,63 @@
+"""Keeps each DataFrame that Python gave as data, so that its run can resume."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from oncofed.base.errors import OncofedError
+from oncofed.base.files import PathLike
+from oncofed.data.tables.frames import is_a_frame, write_frame
+from oncofed.runs.folder import GIVEN_TABLES, STUDY
+from oncofed.study.given import Config, given_settings
+
+
+@contextmanager
+def as_paths(
+    data: object,
+    folder: Path,
+    settings: Mapping[str, Any],
+    config: Config = None,
+    *,
+    dry_run: bool = False,
+) -> Iterator[list[PathLike]]:
+    """Yields the items of `data`, with each DataFrame written as a table in `folder`.
+
+    A table may hold patients' names, so a call that begins no run leaves none behind.
+    """
+    home = folder / GIVEN_TABLES
+    earlier, is_kept = set(home.glob("*")), False
+    try:
+        yield list(_paths_of(data, home, settings, config))
+        is_kept = not dry_run
+    finally:
+        if not is_kept:
+            study = (folder / STUDY).read_text("utf-8") if (folder / STUDY).is_file() else ""
+            for copy in set(home.glob("*")) - earlier:
+                if copy.name not in study:
+                    shutil.rmtree(copy)
+            with suppress(OSError):  # unless it holds others
+                home.rmdir()
+
+
+def _paths_of(
+    data: object, home: Path, settings: Mapping[str, Any], config: Config
+) -> Iterator[PathLike]:
+    if data is None:
+        return
+    is_one = isinstance(data, str | Mapping) or is_a_frame(data)
+    items = list(data) if isinstance(data, Iterable) and not is_one else [data]
+    for number, item in enumerate(items, start=1):
+        if isinstance(item, str | os.PathLike):
+            yield item
+        elif is_a_frame(item):
+            name = f"table-{number}" if len(items) > 1 else "table"
+            of_file = given_settings(config, {}).values.get("path_column")
+            yield write_frame(item, home, name, settings.get("path_column") or of_file)
+        else:
+            raise OncofedError(
+                f"`data` holds a value of the type {type(item).__name__}. Give the path of a "
+                "folder or a table, a DataFrame of pandas or Polars, or a list of those."
+            )
