@@ -2,10 +2,12 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from oncofed.base.events import log
@@ -15,6 +17,9 @@ NOTICE = 25  # between logging's INFO and WARNING
 Advance = Callable[[int], None]
 Each = Callable[..., Iterable[Any]]  # `map`, or that of a pool of threads
 _is_hushed = ContextVar("is_hushed", default=False)
+_ShowStep = Callable[[str, float], None]  # is given a step's name, and the share that is done
+_show_step = ContextVar[_ShowStep | None]("show_step", default=None)
+_STEP_PAUSE = 2  # seconds
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -40,30 +45,50 @@ def no_progress(_amount: int) -> None:
     """Does nothing. It is the `Advance` of work that has no progress bar."""
 
 
-def _logged(description: str, total: int) -> Advance:
-    """Returns an `Advance` that logs how much is done: at once, and then at each hundredth."""
-    done, told = 0, -1
+def _log_progress(description: str, share: float) -> None:
+    """Goes past the logger's level, which a hushed run has raised."""
+    text, extra = f"{description}: {share:.0%}", {"progress": (description, share)}
+    log.handle(log.makeRecord(log.name, logging.DEBUG, "", 0, text, (), None, extra=extra))
+
+
+def _telling(tell: Callable[[float], None], total: int, pause: float = 0) -> Advance:
+    """Returns an `Advance` that tells the share done at each hundredth, `pause` seconds apart."""
+    done, told, due = 0, -1, time.monotonic() + pause
 
     def advance(amount: int) -> None:
-        nonlocal done, told
+        nonlocal done, told, due
         done += amount
-        if (percent := min(100, 100 * done // max(total, 1))) > told:
-            told = percent
-            log.debug(
-                f"{description}: {percent}%", extra={"progress": (description, percent / 100)}
-            )
+        percent = min(100, 100 * done // max(total, 1))
+        if percent > told and time.monotonic() >= due:
+            told, due = percent, time.monotonic() + pause
+            tell(percent / 100)
 
     advance(0)
     return advance
 
 
 @contextmanager
+def _showing_steps(show: _ShowStep) -> Iterator[None]:
+    token = _show_step.set(show)
+    try:
+        yield
+    finally:
+        _show_step.reset(token)
+
+
+@contextmanager
 def bar(description: str, total: int) -> Iterator[Advance]:
+    """Shows progress. A hushed run's slow steps appear within the bar of the whole."""
     if _is_hushed.get():
-        yield no_progress
+        show = _show_step.get()
+        yield _telling(partial(show, description), total, _STEP_PAUSE) if show else no_progress
         return
     if not sys.stderr.isatty():
-        yield _logged(description, total) if log.isEnabledFor(logging.DEBUG) else no_progress
+        if not log.isEnabledFor(logging.DEBUG):
+            yield no_progress
+            return
+        with _showing_steps(lambda step, share: _log_progress(f"{description} ({step})", share)):
+            yield _telling(partial(_log_progress, description), total)
         return
     from rich.console import Console
     from rich.progress import (
@@ -87,7 +112,12 @@ def bar(description: str, total: int) -> Iterator[Advance]:
         speed_estimate_period=600,
     ) as progress:
         task = progress.add_task(description, total=total)
-        yield lambda amount: progress.advance(task, amount)
+
+        def show_step(step: str, share: float) -> None:
+            progress.update(task, description=f"{description} ({step} {share:.0%})")
+
+        with _showing_steps(show_step):
+            yield lambda amount: progress.update(task, advance=amount, description=description)
 
 
 def in_parallel(

@@ -107,7 +107,9 @@ class SourceSettings(SlideSettings):
     positive: Names = Field(
         (), description="A class that is cancer, or whatever else is to be found. Repeatable."
     )
-    negative: Names = Field((), description="A class that is not. Repeatable.")
+    negative: Names = Field(
+        (), description="A class that is not cancer, or not what is sought. Repeatable."
+    )
     exclude: Names = Field((), description="A class to leave out. Repeatable.")
     where: Annotated[Names, AfterValidator(_conditions)] = Field(
         (),
@@ -299,8 +301,9 @@ class PartitionSettings(Settings):
     )
     folds: Annotated[int | str, BeforeValidator(_folds)] | None = Field(
         None,
-        description="Cross-validate, so that every image is tested: a number of folds by patient, "
-        "sites to leave each site out in turn, or sites:5 to leave out five groups of them.",
+        description="Test every patient, by training several models that each leave a part out. "
+        'Give a number of parts; "sites", for one site at a time; or "sites:5", for five groups '
+        "of sites.",
     )
     fold: int | None = Field(
         None, ge=1, description="Run only this one of the folds, as an ordinary run."

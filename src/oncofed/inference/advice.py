@@ -76,7 +76,9 @@ _WORK: dict[str, _Work] = {
         "These are whole slides. An encoder reads each tile once, and attention pools them.", 9, 0.5
     ),
     "features": _Work("These are slides' features, which attention pools.", 0.001, 0.5),
-    "images": _Work("These look like neither mammograms nor tissue.", 3, 0.1),
+    "images": _Work(
+        "These get the general model, as they look like neither mammograms nor tissue.", 3, 0.1
+    ),
 }
 
 
@@ -159,12 +161,14 @@ def _add_design(plan: _Plan, survey: Survey) -> None:
             sites=parts,
         )
     if sites > 1:
-        plan.add(f"Each of the {sites} sites also trains alone, to show whom joining pays.")
+        plan.add(f"Each of the {sites} sites also trains alone, to show who gains by joining.")
         plan.settings["baselines"] = True
     if any(image.split == "test" for image in survey.images):
         plan.add("It keeps the test split that the data gives.")
     elif groups >= 2 * _FOLDS:
-        plan.add("Folds test every patient, which narrows the intervals.", folds=_FOLDS)
+        plan.add(
+            "Five folds test every patient, which makes the scores more precise.", folds=_FOLDS
+        )
 
 
 def _times(survey: Survey, work: _Work, settings: Mapping[str, Any]) -> dict[str, Any]:

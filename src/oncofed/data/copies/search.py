@@ -80,7 +80,7 @@ def _search(images: list[Image], cache: Cache, each: Each) -> Arrays:
     for number, per_image in enumerate(_PASSES, start=1):
         before = fields.n_subsets
         pairs = keypoints.pairs(np.array([fields[i] for i in indices]), per_image)
-        with bar(f"Looking for copies, pass {number}", len(pairs)) as advance:
+        with bar(f"Looking for copies (pass {number})", len(pairs)) as advance:
             for start in range(0, len(pairs), _PAIRS_AT_ONCE):
                 batch = pairs[start : start + _PAIRS_AT_ONCE]
                 unknown = [p for p in batch if not (p in checked or fields.connected(*p))]

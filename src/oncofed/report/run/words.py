@@ -25,7 +25,7 @@ def method_title(name: str) -> str:
 
 def answer(results: OfOneModel) -> str:
     parts = target_report(results).achievements(results.test, results.data.noun)
-    who = "Out of fold, the models" if results.is_cross_validated else "The model"
+    who = "In cross-validation, the models" if results.is_cross_validated else "The model"
     who = f"By noisy counts, {who[0].lower()}{who[1:]}" if results.has_noisy_scores else who
     return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
 
