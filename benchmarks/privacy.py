@@ -13,19 +13,20 @@ from quality import Bench, row_of
 
 from oncofed.base.process import set_up_process
 
-FOLDS = {"folds": 5, "report_images": False}
+FOLDS = {"folds": 5, "report_images": False, "personal_heads": False}
 SHARED = {"secure_aggregation": True}
-FILMS = {"sites": 5, "crop_breast": True, "image_size": "160x288", "pooling": "peaks"}
 TASKS = {
     "lung": ("tcga-lung/labels.csv", {"classes": "all"}),
     "lung as cancer or not": ("tcga-lung/labels.csv", {"positive": "LUAD", "negative": "LUSC"}),
     "kidney": ("tcga-kidney/labels.csv", {"classes": "all"}),
     "skin": ("skin", {}),
-    "films": ("cbis-ddsm", FILMS),
+    "films": ("cbis-ddsm", {"sites": 5}),
 }
 
 
 class Privacy(Bench):
+    recipe = "auto"
+
     def show(self, task, title, seeds=None, **settings):
         """Each seed has its own folds and its own noise. Seed 0 chose the design."""
         folder, own = TASKS[task]

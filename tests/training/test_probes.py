@@ -90,3 +90,12 @@ def test_a_batch_that_cannot_fit_is_refused_before_any_work(hospitals, tmp_path,
     with pytest.raises(OncofedError, match=r"over 0\.2 GB.*Lower `batch_size`"):
         oncofed.train(hospitals, out=tmp_path, **settings)
     assert not (tmp_path / "study.toml").exists()
+
+
+def test_memory_is_known_where_windows_will_not_tell_the_swap(monkeypatch):
+    def refuse():
+        raise RuntimeError("Performance counters may be disabled.")
+
+    monkeypatch.setattr(probes.psutil, "swap_memory", refuse)
+    monkeypatch.setattr(probes, "_LIMITS", ())
+    assert probes.memory_limit() == probes.psutil.virtual_memory().total

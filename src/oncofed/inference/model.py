@@ -180,8 +180,9 @@ class Model:
             return {None: listed}
         if not (sites := {item.row.site: item.row.source for item in listed if item.row.site}):
             announce(
-                f"The shared head scores these. For the own head of {some_of(list(models.files))}, "
-                "give a table with a site column, or that site's model file."
+                "The model that all sites share scores these. To use the personal head of "
+                f"{some_of(list(models.files))} instead, give a table with a site column, or that "
+                "site's model file."
             )
             return {None: listed}
         owners = {site: models.owner_for(site, table) for site, table in sites.items()}

@@ -148,7 +148,9 @@ def check_memory(learner: Learner, width: int, height: int, batch: int) -> None:
 
 
 def memory_limit() -> int:
-    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    limits = [psutil.virtual_memory().total]
+    with suppress(RuntimeError):  # on Windows, if its performance counters are switched off
+        limits[0] += psutil.swap_memory().total
     for path in _LIMITS:  # a container's
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))

@@ -31,8 +31,13 @@ def test_a_file_is_decoded_once_and_again_when_it_changes(tmp_path, monkeypatch)
     first = examine(path, Cache(), [VIEW])
     assert examine(path, Cache(), [VIEW]) == first and len(decoded) == 1
     before = path.stat()
-    while path.stat().st_ctime_ns == before.st_ctime_ns:  # the same size and date, other pixels
-        os.utime(save(path, texture(1)), ns=(before.st_atime_ns, before.st_mtime_ns))
+    # The same size and date, but other pixels. On Windows, only another date can show that.
+    date = before.st_mtime_ns + 10**9 * (os.name == "nt")
+    while (path.stat().st_ctime_ns, path.stat().st_mtime_ns) == (
+        before.st_ctime_ns,
+        before.st_mtime_ns,
+    ):
+        os.utime(save(path, texture(1)), ns=(before.st_atime_ns, date))
     assert examine(path, Cache(), [VIEW]).picture != first.picture
 
 

@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -99,6 +100,7 @@ def test_sites_of_one_name_stay_apart_and_so_do_their_patient_ids(tmp_path):
     assert "share 1 patient ID" in audit(found)[0]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="links")
 def test_unreadable_files_are_all_listed_and_skipped_only_when_asked(tmp_path):
     class_folders(tmp_path, benign=2)
     (tmp_path / "benign/empty.png").touch()

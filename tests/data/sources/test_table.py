@@ -53,7 +53,9 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(
     writer.writerows([*above, *([row[i] for i in order] for row in rows), *below])
     (folder / "saved.txt").write_bytes(text.getvalue().encode(encoding))
     source = read_table(folder / "saved.txt", SourceSettings())
-    assert [(e.path.name, e.class_name, e.patient) for e in source.entries] == ROWS
+    assert [(e.class_name, e.patient) for e in source.entries] == [row[1:] for row in ROWS]
+    for entry, (name, *_) in zip(source.entries, ROWS, strict=True):
+        assert entry.path.samefile(folder / "images" / name)
     assert not source.rows_without_file and not source.unusable_rows
 
 
