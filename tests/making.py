@@ -169,7 +169,7 @@ def in_this_process(*arguments, **settings):
 
 
 def oncofed_cli(*arguments, **settings):
-    return subprocess.run(command(*arguments, **settings), capture_output=True, text=True)
+    return subprocess.run(command(*arguments, **settings), capture_output=True, encoding="utf-8")
 
 
 def clinic(root, seed=0, patients=20):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from making import in_this_process
@@ -23,7 +24,7 @@ def test_runs_lists_each_run_once_with_its_state_and_its_own_score(finished, tmp
     (tmp_path / "deep/loop").symlink_to(tmp_path)
     with RunFolder(tmp_path / "busy").locked():
         runs = json.loads(printed(capsys, "runs", tmp_path, "--json"))
-    by_name = {run["folder"].rpartition("/")[2]: run for run in runs}
+    by_name = {Path(run["folder"]).name: run for run in runs}
     states = sorted((name, run["state"]) for name, run in by_name.items())
     assert states == [("busy", "running"), ("done", "finished"), ("stopped", "unfinished")]
     score = {"value": metrics["test"]["auc"], "interval": metrics["intervals"]["auc"]}

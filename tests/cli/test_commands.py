@@ -98,7 +98,7 @@ def test_inspect_fits_one_screen(hospitals):
 
 def test_help_imports_nothing_heavy():
     started = [sys.executable, "-X", "importtime", "-m", "oncofed", "train", "--help"]
-    result = subprocess.run(started, capture_output=True, text=True, check=True)
+    result = subprocess.run(started, capture_output=True, encoding="utf-8", check=True)
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "numpy", "matplotlib"}
     assert "--rounds" in result.stdout

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 
@@ -132,6 +133,8 @@ def test_a_second_start_of_a_running_command_starts_nothing(root, jobs):
 
 @pytest.fixture
 def site(root):
+    if os.name != "posix":
+        pytest.skip("FLARE")
     identities.request(root / "site", "north")
     return root / "site"
 

@@ -28,18 +28,25 @@ def as_paths(
     A table may hold patients' names, so a call that begins no run leaves none behind.
     """
     home = folder / GIVEN_TABLES
-    earlier, is_kept = set(home.glob("*")), False
+    earlier, is_kept = _copies_in(home), False
     try:
         yield list(_paths_of(data, home, settings, config))
         is_kept = not dry_run
     finally:
-        if not is_kept:
+        if not is_kept and (written := _copies_in(home) - earlier):
             study = (folder / STUDY).read_text("utf-8") if (folder / STUDY).is_file() else ""
-            for copy in set(home.glob("*")) - earlier:
+            for copy in written:
                 if copy.name not in study:
                     shutil.rmtree(copy)
             with suppress(OSError):  # unless it holds others
                 home.rmdir()
+
+
+def _copies_in(home: Path) -> set[Path]:
+    try:
+        return set(home.iterdir())
+    except OSError:  # there are none; or `out` is unusable, which its command explains
+        return set()
 
 
 def _paths_of(
