@@ -18,6 +18,7 @@ from safetensors import safe_open
 import oncofed
 from oncofed.api import draw_report
 from oncofed.base import formats
+from oncofed.deploy.guards.holdings import holdings_of
 from oncofed.deploy.real_sites import train_on_real_sites
 from oncofed.runs.folder import RunFolder
 
@@ -157,3 +158,9 @@ def test_the_names_in_a_users_flower_app_still_import():
 
     assert isinstance(resolve_name("oncofed.deploy.flower:server_app"), ServerApp)
     assert isinstance(resolve_name("oncofed.deploy.flower:client_app"), ClientApp)
+
+
+def test_both_versions_of_a_sites_holdings_open():
+    first, second = map(holdings_of, (FROZEN / "4/sites/north", FROZEN / "7/site"))
+    assert (first.contents, first.warnings) == ("", [])
+    assert second.has_slides and second.settings == {"classes": ["LUAD", "LUSC"]}

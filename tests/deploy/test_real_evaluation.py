@@ -11,6 +11,7 @@ import oncofed
 from oncofed import OncofedError
 from oncofed.deploy import messages
 from oncofed.deploy.desk import Desk
+from oncofed.deploy.guards.policy import store_policy
 from oncofed.deploy.guards.review import Proposals
 from oncofed.deploy.real_evaluation import evaluate_at_sites, study_to_evaluate
 from oncofed.deploy.sharing import share_results
@@ -103,7 +104,8 @@ def test_a_site_takes_no_joint_results_that_are_not_results(consortium, tmp_path
 
 def test_a_site_that_was_to_test_cannot_strand_those_that_trained(consortium, tmp_path):
     link = Direct(consortium[:3], tmp_path, **CANCER)
-    link.agent("c")._settings = link.settings.model_copy(update={"hold_studies": True})
+    link.agent("c")
+    store_policy(tmp_path / "c", link.settings.model_copy(update={"hold_studies": True}))
     with pytest.raises(OncofedError, match="awaits approval at c"):
         run(link, tmp_path / "run", test_only="c", rounds=0)
     assert any(tmp_path.glob("a/runs/*/joint/metrics.json"))
