@@ -13,20 +13,20 @@ from quality import Bench, row_of
 
 from oncofed.base.process import set_up_process
 
-FOLDS = {"folds": 5, "report_images": False, "personal_heads": False}
+FOLDS = {"folds": 5, "report_images": False}
 SHARED = {"secure_aggregation": True}
+FILMS = {"sites": 5, "crop_breast": True, "image_size": "160x288", "pooling": "peaks"}
 TASKS = {
     "lung": ("tcga-lung/labels.csv", {"classes": "all"}),
     "lung as cancer or not": ("tcga-lung/labels.csv", {"positive": "LUAD", "negative": "LUSC"}),
     "kidney": ("tcga-kidney/labels.csv", {"classes": "all"}),
     "skin": ("skin", {}),
-    "films": ("cbis-ddsm", {"sites": 5}),
+    "skin by default": ("skin", {"recipe": "auto", "personal_heads": False}),
+    "films": ("cbis-ddsm", FILMS),
 }
 
 
 class Privacy(Bench):
-    recipe = "auto"
-
     def show(self, task, title, seeds=None, **settings):
         """Each seed has its own folds and its own noise. Seed 0 chose the design."""
         folder, own = TASKS[task]
@@ -50,7 +50,7 @@ class Privacy(Bench):
         self.costs("kidney", 3, 1)
 
     def images(self):
-        self.costs("skin", 8, 3, 1)
+        self.costs("skin by default", 8, 3, 1)
         self.costs("films", 8, 3, 1)
 
     def costs(self, task, *epsilons):
