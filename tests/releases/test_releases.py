@@ -37,6 +37,7 @@ MOVED = {
     "cause": "the same",
     "warnings": "the same",
     "notes": "the same",
+    "meaning": "the wording of a score's explanation",
     "(gain_)?intervals|.*[ _](low|high)": "they were too narrow on few patients",
     "format_version": "a model file now has a checksum",
     "oncofed_crc32": "the checksum covers the clock's readings too",
@@ -52,7 +53,6 @@ MOVED_RUNS = dict.fromkeys(
 MOVED_PLACES = {
     r"returned.json/inspect/advice/(command|reasons)": "train now chooses the model by itself",
     r"folds/.*/alone-2/.*/validation/(sensitivity|precision|f1)": "one class has no macro scores",
-    r"folds/tables/scores.csv/row 13/Meaning": "the negative predictive value is put more clearly",
 }
 # Numbers agree to a millionth. In these runs the releases themselves are further apart on some
 # processors, by float32's rounding, so the working tree can be that close to the later one only.

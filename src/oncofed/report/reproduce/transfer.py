@@ -154,7 +154,7 @@ def _differences(results: TransferStudyResults) -> Table:
         for name, gap in results.combined_less.items()
     ]
     caption = "Paired differences in the mean over models."
-    return Table(["Combined, minus", "Difference in held-out weighted F1", "p"], rows, caption)
+    return Table(["Combined, less", "Difference in held-out weighted F1", "p"], rows, caption)
 
 
 def _searches(results: TransferStudyResults) -> Table:

@@ -73,7 +73,7 @@ def table(results: RunResults, evaluations: Evaluations) -> Table:
     internal = (
         "left-out sites"
         if results.seen
-        else "in cross-validation"
+        else "out of fold"
         if results.is_cross_validated
         else f"held-out {results.data.noun}s"
     )

@@ -34,7 +34,7 @@ def tables_of(results: TuningResults) -> dict[str, Table]:
         [[name, *(with_interval(s[n]) for n in scores)] for name, s in results.over_models.items()],
     )
     tables["combined"] = Table(
-        ["Combined, minus", f"Difference in {grid_words.score_name(results)}", "p"],
+        ["Combined, less", f"Difference in {grid_words.score_name(results)}", "p"],
         [
             [name, with_interval(gap, signed=True), gap.p]
             for name, gap in results.combined_less.items()
