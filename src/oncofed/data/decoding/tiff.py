@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from oncofed.data.decoding.decoded import (
@@ -29,6 +29,7 @@ _MOST_PAGES = 1000  # Later pages are not looked at.
 _THUMBNAIL = 256  # pixels
 _ORIENTATION = 274
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it remarks on harmless oddities
+TiffImagePlugin.READ_LIBTIFF = True  # before version 13, Pillow itself misreads uncompressed YCbCr
 
 
 def decode_tiff(path: Path) -> Decoded:
