@@ -19,6 +19,7 @@ from oncofed.base.files import absolute
 from oncofed.base.process import log_to_stderr, set_up_process
 from oncofed.base.progress import announce, hushed
 from oncofed.deploy.desk import WaitingDesk
+from oncofed.deploy.guards.policy import with_news_of_node
 from oncofed.deploy.real_study import study_for_sites, without_local_settings
 from oncofed.deploy.settings import SiteSettings, check_name
 from oncofed.federation.failures import Code
@@ -157,7 +158,9 @@ def _answer(message: Message, context: Context) -> Message:
     from oncofed.deploy.messages import encode_reply
 
     try:
-        reply = Agent(*_site_config(context), draw_report).answer(_unpacked(message))
+        name, folder, data, configured = _site_config(context)
+        agent = Agent(name, folder, data, with_news_of_node(folder, configured), draw_report)
+        reply = agent.answer(_unpacked(message))
     except OncofedError as error:
         logging.getLogger("flwr").error(str(error))
         reply = encode_reply(Code.FAILED)

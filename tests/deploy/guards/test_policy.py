@@ -11,7 +11,7 @@ from oncofed import OncofedError
 from oncofed.deploy.agent import Agent
 from oncofed.deploy.flare import identities
 from oncofed.deploy.flare import join as joining
-from oncofed.deploy.guards.policy import stored_policy
+from oncofed.deploy.guards.policy import stored_policy, with_news_of_node
 from oncofed.deploy.settings import Policy, SiteSettings
 from oncofed.federation.failures import Code
 from oncofed.study.checking import checked
@@ -90,3 +90,19 @@ def test_a_running_site_follows_a_change_of_its_policy_even_within_a_study(cohor
     )
     in_this_process("federation", "policy", tmp_path / "b", allow_exact=True)
     assert set(run(link, tmp_path / "second", **study)["sites"]) == set("abc")
+
+
+def test_a_flower_nodes_repeated_configuration_does_not_undo_the_officers_change(tmp_path):
+    def message(**configured):
+        settings = with_news_of_node(tmp_path, checked(SiteSettings, configured))
+        return Agent("a", tmp_path, tmp_path, settings, no_report)._settings
+
+    assert message(epsilon_cap=9, hold_studies=False).epsilon_cap == 9
+    (tmp_path / "messages.log").touch()
+    in_this_process("federation", "policy", tmp_path, epsilon_cap=3, hold_studies=True)
+    acting = message(epsilon_cap=9, hold_studies=False)
+    assert (acting.epsilon_cap, acting.hold_studies) == (3, True)
+    acting = message(epsilon_cap=6, hold_studies=False)  # the engineer changes one of the two
+    assert (acting.epsilon_cap, acting.hold_studies) == (6, True)
+    (tmp_path / "policy.json").unlink()
+    assert message(epsilon_cap=6, hold_studies=False).epsilon_cap == 6

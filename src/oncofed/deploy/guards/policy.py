@@ -9,6 +9,7 @@ from oncofed.base.progress import announce
 from oncofed.deploy.settings import Policy
 
 _FILE = "policy.json"
+_OF_THE_NODE = "node-policy.json"  # what a Flower node's configuration last said
 _Settings = TypeVar("_Settings", bound=Policy)
 
 
@@ -27,6 +28,23 @@ def with_stored_policy(site_folder: Path, requested: _Settings) -> _Settings:
             "since nothing bounds an exact study. Add --no-allow-exact, or --epsilon-cap none."
         )
     return settings
+
+
+def with_news_of_node(site_folder: Path, configured: _Settings) -> _Settings:
+    """Stores what has changed in a Flower node's policy, and returns the settings that now hold.
+
+    A node repeats its configuration with every message. If all of it counted each time, it would
+    undo whatever the officer had changed with `federation policy`.
+    """
+    given = configured.model_dump(include=configured.model_fields_set & set(Policy.model_fields))
+    is_known = has_a_policy(site_folder) and (site_folder / _OF_THE_NODE).exists()
+    before = formats.POLICY.read(site_folder / _OF_THE_NODE)["policy"] if is_known else {}
+    news = configured.model_copy()
+    news.model_fields_set.difference_update(name for name, _ in given.items() & before.items())
+    store_policy(site_folder, settings := with_stored_policy(site_folder, news))
+    if given != before:
+        formats.POLICY.write(site_folder / _OF_THE_NODE, {"policy": given})
+    return without_policy(settings)
 
 
 def without_policy(settings: _Settings) -> _Settings:
