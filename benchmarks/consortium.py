@@ -177,11 +177,13 @@ def of_another_encoder(rows, _, work):
 
 def verdicts_of(sites, work, classes, check):
     link = InProcess(sites, work, classes)
+    # Only skin has no named classes, and only skin needs an encoder, which the recipe chooses.
+    task = {"classes": classes} if classes else {"recipe": "auto"}
     if check == "private training":
-        results = train(link, work / "run", classes=classes, folds=5, allow_few_patients=True)
+        results = train(link, work / "run", folds=5, allow_few_patients=True, **task)
         return [results.history[0].agreement.get(site, "unclear") for site in link.members]
     flags = {"rounds": 0, "batchnorm": "frozen", "exact": check == "exact"}
-    study = study_of(link, classes=classes, **flags)
+    study = study_of(link, **task, **flags)
     inspection = inspect_sites(study, RunFolder(work / "run"), link, Desk())
     return [site.agreement for site in inspection.sites.values()]
 

@@ -60,10 +60,9 @@ class Joining(Bench):
             for row in [r for r in tiles if r[1] == label][:10]
         ]
         training, plain = self.table("stain-training", rest), {"find_copies": False}
+        settings = {"recipe": "auto", "sites": 5, **plain}
         runs = {
-            stain: self.train(f"stain {stain}", training, sites=5, rounds=0, stain=stain, **plain)[
-                0
-            ]
+            stain: self.train(f"stain {stain}", training, stain=stain, **settings)[0]
             for stain in (0, 0.3)
         }
         print(row_of("Stain", "Alarm", "As trained", "With --stain 0.3", "Adapted"))

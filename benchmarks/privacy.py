@@ -15,14 +15,14 @@ from oncofed.base.process import set_up_process
 
 FOLDS = {"folds": 5, "report_images": False}
 SHARED = {"secure_aggregation": True}
-FILMS = {"sites": 5, "crop_breast": True, "image_size": "160x288", "pooling": "peaks"}
+BY_DEFAULT = {"recipe": "auto", "personal_heads": False}
 TASKS = {
     "lung": ("tcga-lung/labels.csv", {"classes": "all"}),
     "lung as cancer or not": ("tcga-lung/labels.csv", {"positive": "LUAD", "negative": "LUSC"}),
     "kidney": ("tcga-kidney/labels.csv", {"classes": "all"}),
     "skin": ("skin", {}),
-    "skin by default": ("skin", {"recipe": "auto", "personal_heads": False}),
-    "films": ("cbis-ddsm", FILMS),
+    "skin by default": ("skin", BY_DEFAULT),
+    "films": ("cbis-ddsm", BY_DEFAULT | {"sites": 5}),
 }
 
 
