@@ -179,3 +179,10 @@ def test_a_preview_is_the_input_that_train_would_choose(data, tmp_path, kind, fl
     assert {PIL.Image.open(path).size for path in shown} == {size}
     given = given_settings(flags.get("config"), flags | {"data": data[kind], "config": None})
     assert with_choice(given, None).study().width_and_height == size
+
+
+@pytest.mark.parametrize("crop", [{}, {"crop_breast": True}, {"crop_breast": False}], ids=str)
+def test_a_named_model_is_not_given_whole_films_in_silence(data, caplog, crop):
+    with caplog.at_level(logging.INFO, "oncofed"):
+        chosen(data=data["films"], model="resnet18", **crop)
+    assert ("reads them whole" in caplog.text) == (not crop)

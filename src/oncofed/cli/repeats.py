@@ -37,8 +37,13 @@ class StrictCommand(TyperCommand):
 
 
 class App(typer.Typer):
-    """An application whose commands are all strict."""
+    """An application whose commands are all strict. panel: their heading in the help."""
+
+    def __init__(self, panel: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._panel = panel
 
     def command(self, *args: Any, **options: Any) -> Callable[..., Any]:
         options.setdefault("cls", StrictCommand)
+        options.setdefault("rich_help_panel", self._panel)
         return super().command(*args, **options)

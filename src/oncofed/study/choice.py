@@ -13,7 +13,6 @@ from oncofed.base.progress import announce
 from oncofed.base.settings import lower_case
 from oncofed.data.settings import Preparation
 from oncofed.models.hub.names import DEFAULT_ENCODER
-from oncofed.study.file import read_study_file, study_file
 from oncofed.study.given import GivenSettings
 from oncofed.study.recipes import BRIEF_PATIENCE, FULL_PATIENCE, finds_lesions
 from oncofed.study.schema import Study
@@ -86,17 +85,20 @@ def with_choice(
     given = GivenSettings(chosen | given.values, given.files)
     if choice.reason:
         announce(in_words(choice, given.study()))
+    if glance.kind == "mammograms" and "crop_breast" not in given.values:
+        announce(
+            "These look like mammograms, and this run reads them whole, with any labels on the "
+            "film. Add --crop-breast, or leave the choice of the model to oncofed."
+        )
     return given
 
 
 def with_chosen_preparation(
-    settings: InspectSettings, data: Sequence[Path], config: Path | None, flags: Mapping[str, Any]
+    settings: InspectSettings, data: Sequence[Path], given: Mapping[str, Any]
 ) -> InspectSettings:
     """Adds the size and the crop that `train` would choose, so that a preview shows its input."""
     from oncofed.data.checks.image_kind import glance_at  # which imports numpy
 
-    given = read_study_file(study_file(config), flags) if config else {}
-    given |= {name: value for name, value in flags.items() if value is not None}
     if lower_case(given.get("recipe", "auto")) != "auto":
         return settings
     chosen = choice_for(glance_at(data, settings), given).settings
@@ -150,7 +152,7 @@ def choice_for(glance: "Glance", given: Mapping[str, Any]) -> Choice:
     reason = (
         "which suits photographs and scans other than mammograms and stained tissue"
         if glance.size
-        else "which suits most single images. For mammograms, add --crop-breast"
+        else "for any sites that hold single images. For mammograms, add --crop-breast"
     )
     return Choice(settings | {"pooling": "depths"}, reason)
 

@@ -107,14 +107,21 @@ def _without_imports(
     return values
 
 
-def inspect_settings_from(config: Path, flags: Mapping[str, Any]) -> InspectSettings:
-    """Returns how a file's study reads and prepares images, without loading its method."""
+def given_to_inspect(config: Path | None, flags: Mapping[str, Any]) -> GivenSettings:
+    """Returns a file's settings with the flags on top, but without a method that is Python code."""
+    if config is None:
+        return GivenSettings({}, {}).overridden(flags)
     path = study_file(config)
     values = read_study_file(path, flags)
     if spelt(str(values.get("method", "fedavg"))) not in SHIPPED:
         known = Study.model_fields.keys() - MethodSettings.model_fields.keys()
         values = {key: value for key, value in values.items() if key in known}
-    study = GivenSettings(values, dict.fromkeys(values, path)).study(**flags)
+    return GivenSettings(values, dict.fromkeys(values, path)).overridden(flags)
+
+
+def inspect_settings_of(given: GivenSettings) -> InspectSettings:
+    """Returns how the study of a file reads and prepares images."""
+    study = given.study()
     if study.has_several_outcomes:
         refuse_several_outcomes(study, "inspect")
     return checked(InspectSettings, study.model_dump(include=set(InspectSettings.model_fields)))
