@@ -329,3 +329,11 @@ def test_a_private_study_at_real_sites_is_near_the_exact_one(tables, tmp_path, s
 def test_a_site_must_allow_the_columns_of_follow_up(tables, tmp_path):
     with pytest.raises(OncofedError, match="--allow-column"):
         run(Direct(tables, tmp_path, allow_column="os_event"), tmp_path / "run", **REAL)
+
+
+def test_a_site_that_the_folds_scores_lack_is_named(tables, tmp_path, no_report):
+    small = followed(tmp_path / "small", 9, 6)
+    settings = HEAD | {"folds": 3, "min_class_images": 7}
+    results = oncofed.train([*tables, small], out=tmp_path / "run", **settings)
+    assert results["test"]["images"] == 270
+    assert any(text.startswith("small gave no test scores") for text in results["warnings"])

@@ -4,9 +4,10 @@ import torch
 from federations import Direct, run
 from hypothesis import given
 from hypothesis import strategies as st
-from making import class_folders
+from making import TINY, class_folders
 from quadratics import Federation
 
+import oncofed
 from oncofed.algorithms.contract import Server, Single, Total
 from oncofed.algorithms.median import Median
 from oncofed.base.tensors import Tensors
@@ -48,3 +49,13 @@ def test_the_median_survives_a_poisoned_site_that_ruins_fedavg(tmp_path):
         return run(link, out, method=method, recipe="paper", rounds=5)["test"]["auc"]
 
     assert auc("median") > 0.9 and auc("fedavg") < 0.6
+
+
+@pytest.mark.parametrize(("sites", "share"), [(2, 1), (3, 1), (4, 0.5)])
+def test_a_run_warns_where_a_round_has_too_few_sites_to_outvote_one(
+    tmp_path, no_report, sites, share
+):
+    data = class_folders(tmp_path / "data", benign=20, malignant=20)
+    settings = TINY | {"rounds": 1, "method": "median", "sites": sites, "participation": share}
+    warnings = oncofed.train(data, out=tmp_path / "run", **settings)["warnings"]
+    assert any("needs 3 sites in a round" in text for text in warnings) == (sites * share < 3)

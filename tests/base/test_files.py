@@ -1,13 +1,14 @@
 import os
 from contextlib import nullcontext
 from itertools import product
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from oncofed import OncofedError
-from oncofed.base.files import read_text, write_text
+from oncofed.base.files import close_to_other_users, read_text, write_text
 
 WESTERN = "abcXYZ019_-./ ,;éüñ€’"  # "ß’" in Windows-1252 is also valid UTF-8
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
@@ -73,3 +74,14 @@ def test_a_file_that_windows_holds_open_is_waited_for_and_then_named(
     with refused if refusals == 99 else nullcontext():
         write_text(path, "new")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old" if refusals == 99 else "new"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX rights")
+def test_a_folder_that_cannot_be_closed_is_not_left_open_in_silence(tmp_path, caplog, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    tmp_path.chmod(0o755)
+    monkeypatch.setattr(Path, "chmod", refuse)
+    close_to_other_users(tmp_path)
+    assert f"Every account on this machine can read {tmp_path}" in caplog.text

@@ -75,6 +75,7 @@ class Method(Settings):
     title: ClassVar[str]  # for help and reports, of a shipped method
     wants_mean_gradient: ClassVar[bool] = False  # fills in `LocalWork.mean_gradient`
     needs_single_updates: ClassVar[bool] = False  # fills in `Total.singles`
+    sites_needed: ClassVar[int] = 2  # in a round; a federation with fewer is warned
 
     def start(self, weights: Tensors) -> Server:
         """The coordinator's state before the first round."""

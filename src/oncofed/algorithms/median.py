@@ -16,6 +16,7 @@ class Median(Method):
 
     title = "Median"
     needs_single_updates = True
+    sites_needed = 3
 
     def upload(self, work: LocalWork, memory: Tensors, next_memory: Tensors) -> Tensors:
         return Tensors.join(delta=work.delta)

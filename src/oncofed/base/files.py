@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from oncofed.base.errors import OncofedError
+from oncofed.base.events import log
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -185,6 +186,13 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 
 def close_to_other_users(folder: Path) -> None:
-    """Leaves the folder to its owner and its group, where the file system has such rights."""
-    with suppress(OSError):
-        folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~stat.S_IRWXO)
+    """Leaves the folder to its owner and its group. On Windows it does nothing."""
+    if not (folder.is_dir() and (mode := stat.S_IMODE(folder.stat().st_mode)) & stat.S_IRWXO):
+        return
+    try:
+        folder.chmod(mode & ~stat.S_IRWXO)
+    except OSError as error:
+        log.warning(
+            f"Every account on this machine can read {folder}, and oncofed could not change that: "
+            f"{error.strerror}. Have its owner close it, since it may hold keys and patient IDs."
+        )

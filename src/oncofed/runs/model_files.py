@@ -4,6 +4,8 @@ Under FedBN, model.safetensors is for new sites. It holds the mean of the kept r
 statistics, but its threshold was chosen for the sites' own models.
 """
 
+from typing import Any
+
 from oncofed.data.account import DataAccount
 from oncofed.federation import queries
 from oncofed.federation.coordinator.checkpoint import Snapshot
@@ -59,6 +61,11 @@ def deliver(
     delivery = queries.Deliver(kept.weights, kept.accepted, metadata, personal_heads)
     present = [site for site in fitted.roster if site in aggregator.transport.members]
     return aggregator.total(delivery, present).failures
+
+
+def summing_of(model: Classifier) -> dict[str, Any]:
+    """Returns the results' `features_summed`, unless the head reads each feature by itself."""
+    return {"features_summed": model.features_summed} if model.features_summed > 1 else {}
 
 
 def _role(federation: Trainers) -> str:

@@ -14,7 +14,7 @@ from oncofed.runs.evaluation.evidence.contract import TestResults
 from oncofed.runs.federation import Federation, Fit
 from oncofed.runs.fit import fit
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.model_files import deliver, write_models
+from oncofed.runs.model_files import deliver, summing_of, write_models
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.model import (
@@ -87,6 +87,7 @@ def _results(
         averaged_model=tests.averaged,
         models=models,
         **({"checks_inputs": True} if fitted.input_check else {}),
+        **summing_of(model),
         weights_licence=modality_of(model).licence(study.weights),
         not_reached=sorted({*(() if study.secure_aggregation else tests.failures), *undelivered}),
         data=account,

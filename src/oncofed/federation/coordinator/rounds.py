@@ -88,6 +88,11 @@ class Coordinator:
         )
         if self._is_confounded:
             self._warnings.append(shortfalls.CONFOUNDED)
+        if self._settings.rounds and 1 < len(self.participants(1)) < self._method.sites_needed:
+            self._warnings.append(
+                f"This --method needs {self._method.sites_needed} sites in a round to do what it "
+                "is for, and here a round has fewer. Add sites, or choose another method."
+            )
         if not is_solved:
             return replace(state, warnings=self._warnings + alarms_of(self._verdicts))
         weights, validation, ridge_penalty = self._with_head(weights)

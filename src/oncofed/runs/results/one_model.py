@@ -48,11 +48,19 @@ def score_rows(
 class OneModel(CommonResults):
     cohort: list[CohortPart] = Field([])
     privacy: Privacy | None = Field(None, description="Under --epsilon.")
+    features_summed: int = Field(
+        1, description="How many neighbouring features make one input of the shared head."
+    )
 
     @property
     def is_from_sums(self) -> bool:
         """Whether the scores are of real sites, which disclose no single image's prediction."""
         raise NotImplementedError
+
+    @property
+    def is_a_rehearsal(self) -> bool:
+        """Whether real sites' protocol ran on one machine. No real coordinator has their data."""
+        return self.is_from_sums and bool(self.settings.get("data"))
 
     @property
     def has_noisy_scores(self) -> bool:

@@ -14,7 +14,7 @@ from oncofed.modalities import modality_of
 from oncofed.runs import folder as files
 from oncofed.runs.federation import Fit, Trainers
 from oncofed.runs.folder import RunFolder
-from oncofed.runs.model_files import deliver, write_models
+from oncofed.runs.model_files import deliver, summing_of, write_models
 from oncofed.runs.results import write_results
 from oncofed.runs.results.common import provenance
 from oncofed.runs.results.survival import SurvivalResults, SurvivalTest
@@ -63,6 +63,7 @@ def finish(
             "warnings": list(dict.fromkeys([*alarms, *findings.warnings, *doubts])),
             "models": models,
             **({"checks_inputs": True} if fitted.input_check else {}),
+            **summing_of(sites.model),
             "weights_licence": modality_of(sites.model).licence(study.weights),
             "not_reached": sorted(
                 {*(() if study.secure_aggregation else findings.failures), *undelivered}
@@ -79,16 +80,23 @@ def finish(
 
 def withholding_warnings(roster: Roster, *, are_noisy: bool) -> list[str]:
     """Names the sites that kept a split back, since too few of its patients had the event."""
-    warnings, by = [], ", by noisy counts" * are_noisy
     uses = {
         "did not train": [s for s, m in roster.items() if m.below_minimum_in("train").any()],
         "gave no test scores": [s for s, m in roster.items() if m.below_minimum_in("test").any()],
     }
-    for what, sites in uses.items():
-        if sites:
-            minimum = counted(max(roster[site].minimum for site in sites), "patient")
-            warnings.append(
-                f"{some_of(sites, 12)} {what}, having fewer than {minimum} with the event{by}. "
-                "Leaving out such sites raises the share of events among the rest."
-            )
-    return warnings
+    return [
+        too_few_events(sites, what, max(roster[s].minimum for s in sites), are_noisy=are_noisy)
+        for what, sites in uses.items()
+        if sites
+    ]
+
+
+def too_few_events(
+    sites: Sequence[str], what: str, minimum: int, *, are_noisy: bool = False
+) -> str:
+    """Words the warning. what: the consequence, such as "did not train"."""
+    return (
+        f"{some_of(sites, 12)} {what}, having fewer than {counted(minimum, 'patient')} with the "
+        f"event{', by noisy counts' * are_noisy}. Leaving out such sites raises the share of "
+        "events among the rest."
+    )

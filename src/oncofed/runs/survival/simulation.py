@@ -28,7 +28,7 @@ from oncofed.runs.simulation.baselines import baselines
 from oncofed.runs.simulation.federation import Simulation
 from oncofed.runs.simulation.time_estimate import announce_time
 from oncofed.runs.simulation.train import simulated
-from oncofed.runs.survival.finish import Findings, finish
+from oncofed.runs.survival.finish import Findings, finish, too_few_events
 from oncofed.runs.survival.from_predictions import (
     ImageRisks,
     event_rates,
@@ -69,6 +69,7 @@ def simulate(data: Partition, survey: Survey, folder: RunFolder) -> SurvivalResu
         test = scored_test(shown, _counts_of(data), outcome, covariates, subgroups)
         test = _with_folds_and_sites(test, shown, ImageRisks.of(by_site, {}), data)
         account, warnings = final.account(fitted.roster)
+        warnings = warnings + _withheld_from_folds(data, shown)
         further = {
             "cohort": cohort_parts(cohort, subgroups, [c.column for c in covariates.columns])
         }
@@ -137,6 +138,16 @@ def _disclosed(risks: ImageRisks, minimum: int) -> ImageRisks:
     sites = risks.kept.sites
     enough = [s for s in np.unique(sites) if sizes_of(risks.kept.only(sites == s))[2] >= minimum]
     return risks.only(np.isin(sites, enough))
+
+
+def _withheld_from_folds(data: Partition, shown: ImageRisks) -> list[str]:
+    """Warns of the sites that the folds' scores lack. A holdout's are known from its enrolment."""
+    sites = sorted(data.sites.keys() - set(shown.kept.sites))
+    if not (sites and data.study.cross_validates):
+        return []
+    warning = too_few_events(sites, "gave no test scores", data.study.min_class_images)
+    log.warning(warning)
+    return [warning]
 
 
 def _with_folds_and_sites(
