@@ -93,7 +93,8 @@ with tempfile.TemporaryDirectory() as temporary:
     assert_that_the_console_lists("runs/two", work / "from-wheel/bin/oncofed", work)
     others = {}
     if (ROOT / ".git").exists():
-        assert (installed(work / "from-git", f"git+{ROOT.as_uri()}") / "presets").is_dir()
+        installed(work / "from-git", f"git+{ROOT.as_uri()}")
+        run(work / "from-git/bin/oncofed", "new", "aggregation", cwd=work)
         others["runs/from-git"] = work / "from-git/bin/oncofed"
     if sys.platform == "linux":
         others["runs/small"] = small_install(work / "clone")

@@ -138,8 +138,9 @@ def _given_for(
     from oncofed.runs.given_tables import as_paths
 
     folder = RunFolder(absolute(out))
-    with as_paths(data, folder.path, settings, config, dry_run=dry_run) as paths:
-        given = given_settings(config, {"data": paths or None, **settings})
+    given = given_settings(config, settings)
+    with as_paths(data, folder.path, given.values, dry_run=dry_run) as paths:
+        given = given.overridden({"data": paths or None})
         yield with_former_defaults(given, folder.first_definition()), folder
 
 
@@ -179,12 +180,10 @@ def evaluate(
 
     chosen, folder = checked(EvaluateSettings, settings), absolute(out) if out else None
     if RunFolder(absolute(run)).has_several_outcomes:
-        with as_paths(data, folder or absolute(run), settings) as given:
-            paths = list(map(absolute, given))
+        with as_paths(data, folder or absolute(run), settings) as paths:
             return Returned.of(evaluate_outcomes(absolute(run), paths, chosen, folder, draw_report))
     loaded = LoadedModel(absolute(run), chosen)
-    with as_paths(data, folder or loaded.path.parent, settings) as given:
-        paths = list(map(absolute, given))
+    with as_paths(data, folder or loaded.path.parent, settings) as paths:
         return Returned.of(score(loaded, paths, chosen, folder, draw_report, redraw_report))
 
 
@@ -200,8 +199,8 @@ def adapt(run: PathLike, data: Data, out: PathLike, **settings: Any) -> dict[str
 
     chosen = checked(AdaptSettings, settings)
     loaded = LoadedModel(absolute(run), chosen)
-    with as_paths(data, absolute(out), settings) as given:
-        return fit(loaded, list(map(absolute, given)), chosen, RunFolder(absolute(out))).stored()
+    with as_paths(data, absolute(out), settings) as paths:
+        return fit(loaded, paths, chosen, RunFolder(absolute(out))).stored()
 
 
 @as_keywords()

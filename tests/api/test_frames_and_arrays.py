@@ -93,6 +93,8 @@ def test_only_a_run_that_has_begun_keeps_a_frame(clinics, tmp_path, monkeypatch)
         with pytest.raises(oncofed.OncofedError) as refusal:
             oncofed.train(secret, **settings | wrong)
         assert "a secret" not in str(refusal.value)
+    with pytest.raises(oncofed.OncofedError, match="Give it to `train` itself"):
+        oncofed.Study(data=[secret])
     assert not list(tmp_path.rglob("*.csv"))
 
     def interrupt(*_, **__):

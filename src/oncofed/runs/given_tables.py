@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from oncofed.base.errors import OncofedError
-from oncofed.base.files import PathLike
+from oncofed.base.files import absolute
 from oncofed.data.tables.frames import is_a_frame, write_frame
 from oncofed.runs.folder import GIVEN_TABLES, STUDY
-from oncofed.study.given import Config, given_settings
 
 
 @contextmanager
@@ -19,18 +18,17 @@ def as_paths(
     data: object,
     folder: Path,
     settings: Mapping[str, Any],
-    config: Config = None,
     *,
     dry_run: bool = False,
-) -> Iterator[list[PathLike]]:
-    """Yields the items of `data`, with each DataFrame written as a table in `folder`.
+) -> Iterator[list[Path]]:
+    """Yields the absolute paths of `data`, with each DataFrame written as a table in `folder`.
 
     A table may hold patients' names, so a call that begins no run leaves none behind.
     """
     home = folder / GIVEN_TABLES
     earlier, is_kept = _copies_in(home), False
     try:
-        yield list(_paths_of(data, home, settings, config))
+        yield list(_paths_of(data, home, settings.get("path_column")))
         is_kept = not dry_run
     finally:
         if not is_kept and (written := _copies_in(home) - earlier):
@@ -49,20 +47,17 @@ def _copies_in(home: Path) -> set[Path]:
         return set()
 
 
-def _paths_of(
-    data: object, home: Path, settings: Mapping[str, Any], config: Config
-) -> Iterator[PathLike]:
+def _paths_of(data: object, home: Path, path_column: str | None) -> Iterator[Path]:
     if data is None:
         return
     is_one = isinstance(data, str | Mapping) or is_a_frame(data)
     items = list(data) if isinstance(data, Iterable) and not is_one else [data]
     for number, item in enumerate(items, start=1):
         if isinstance(item, str | os.PathLike):
-            yield item
+            yield absolute(item)
         elif is_a_frame(item):
             name = f"table-{number}" if len(items) > 1 else "table"
-            of_file = given_settings(config, {}).values.get("path_column")
-            yield write_frame(item, home, name, settings.get("path_column") or of_file)
+            yield write_frame(item, home, name, path_column)
         else:
             raise OncofedError(
                 f"`data` holds a value of the type {type(item).__name__}. Give the path of a "

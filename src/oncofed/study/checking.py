@@ -21,13 +21,20 @@ def checked(
     schema: type[_Schema], values: Mapping[str, Any], files: Mapping[str, Path] | None = None
 ) -> _Schema:
     """Validates the values. files: the file that a setting came from, for an error's message."""
-    for name, value in values.items():
-        if hasattr(value, "columns"):  # a DataFrame, whose cells no message should quote
-            raise SettingsError(f"`{name}` cannot be a DataFrame. Save it, and give its path.")
+    refuse_frames(values)
     try:
         return schema.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:
         raise explained(error, schema, files or {}) from None
+
+
+def refuse_frames(values: Mapping[str, Any]) -> None:
+    """Refuses a DataFrame as a setting, before a message of pydantic's could quote its cells."""
+    for name, value in values.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(hasattr(item, "columns") for item in items):  # `is_a_frame` would slow every start
+            cure = "Give it to `train` itself" if name == "data" else "Save it, and give its path"
+            raise SettingsError(f"The setting `{name}` cannot be a DataFrame. {cure}.")
 
 
 def choices(schema: type[Settings], name: str) -> tuple[str, ...]:

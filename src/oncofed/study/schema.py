@@ -26,7 +26,7 @@ from oncofed.metrics.settings import DecisionSettings, OperatingSettings
 from oncofed.models.settings import NAMED_WEIGHTS, WITH_A_FINDER, ModelSettings
 from oncofed.privacy.settings import NOISE_SETTINGS, PrivacySettings
 from oncofed.study.analyses import AnalysisSettings, UnitSettings
-from oncofed.study.checking import ALSO_CALLED, explained
+from oncofed.study.checking import ALSO_CALLED, explained, refuse_frames
 from oncofed.study.conflicts import check_protections
 from oncofed.study.grids import GRIDS
 from oncofed.study.outcomes import check_outcomes, with_columns_sorted_out
@@ -83,6 +83,7 @@ class Study(StudySettings):
     _aim: Aim | None = PrivateAttr(None)
 
     def __init__(self, **settings: Any) -> None:
+        refuse_frames(settings)
         try:
             super().__init__(**settings)
         except ValidationError as error:

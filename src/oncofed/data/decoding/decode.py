@@ -91,8 +91,7 @@ def _decode(path: Path) -> Decoded:
         )
     with Image.open(path, formats=_FORMATS) as image:
         kind = {"MPO": "JPEG", "PPM": "PGM"}.get(str(image.format), str(image.format))
-        # A camera's extra frames are previews.
-        if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
+        if (frames := frames_in(image)) > 1:
             raise UnreadableError(f"it holds {frames} frames. Save each as a file of its own.")
         check_size(*image.size)
         image.load()
@@ -103,6 +102,11 @@ def _decode(path: Path) -> Decoded:
             return Decoded(to_8_bits(np.asarray(image)), kind)
         is_16_bit = kind == "PNG" and start[_PNG_DEPTH] == 16
         return Decoded(_from_16_bit_colour(path) if is_16_bit else from_8_bits(image), kind)
+
+
+def frames_in(image: Image.Image) -> int:
+    """Counts an image's frames. A camera's further frames (MPO) are only previews."""
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
 
 def _from_16_bit_colour(path: Path) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from oncofed.base.errors import OncofedError
-from oncofed.data.decoding.decode import from_8_bits, with_fewest_channels
+from oncofed.data.decoding.decode import frames_in, from_8_bits, with_fewest_channels
 from oncofed.data.decoding.decoded import (
     Decoded,
     UnreadableError,
@@ -39,13 +39,13 @@ def _of_pillow(image: Image.Image) -> np.ndarray:
     if is_deep and image.format in ("TIFF", "PPM"):
         raise UnreadableError("Pillow loses what its file says of black and white. Give its path.")
     try:
-        frames = getattr(image, "n_frames", 1)
+        frames = frames_in(image)
         upright = ImageOps.exif_transpose(image)  # a copy, which may be closed
     except Exception as error:  # Pillow raises nearly every type
         raise UnreadableError(
             "its file is damaged, or was closed before the image was loaded. Give its path."
         ) from error
-    if frames > 1 and image.format != "MPO":  # whose further frames are a camera's previews
+    if frames > 1:
         raise UnreadableError(f"it holds {frames} frames. Give each as an image of its own.")
     return _of_array(np.asarray(upright)) if is_deep else from_8_bits(upright)
 
