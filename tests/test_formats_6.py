@@ -29,7 +29,7 @@ def test_the_run_predicts_and_withholds_as_it_did_and_its_report_is_drawn(tmp_pa
             float(old["probability"] or 0), abs=1e-4
         )
     in_this_process("report", out)
-    assert "heads of their own" in (out / "report.html").read_text("utf-8")
+    assert "called a personal head" in (out / "report.html").read_text("utf-8")
 
 
 def test_a_folds_checkpoint_takes_its_encoder_from_the_published_weights():

@@ -129,7 +129,7 @@ def test_a_cohort_is_counted_in_the_flow_and_stated_in_the_methods(tables, tmp_p
     assert results["data"]["images"] == 90 and "confounders" not in results
     assert results["data"]["left_out"] == {"without Label = CLEAR and ward=1": 180}
     assert all(map(_is_clear, rows_of(tmp_path / "splits.csv")))
-    assert "The cohort is the rows with" in (tmp_path / "methods-paragraph.md").read_text("utf-8")
+    assert "Only the slides with" in (tmp_path / "methods-paragraph.md").read_text("utf-8")
     external = oncofed.evaluate(tmp_path, site(tmp_path / "d", 9), out=tmp_path / "external")
     assert any("add --where" in warning for warning in external["warnings"])
 

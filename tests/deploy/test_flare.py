@@ -513,6 +513,8 @@ def test_a_rehearsal_gives_trains_model_and_leaves_no_process(hospitals, tmp_pat
         == oncofed.train(hospitals, out=tmp_path / "own", **settings)["test"]["tp"]
     )
     assert largest_gap(tmp_path / "real", tmp_path / "own") <= 1e-5
+    methods = (tmp_path / "real/methods-paragraph.md").read_text("utf-8")
+    assert "in a rehearsal" in methods and "its own machine" not in methods
     assert not {"splits.csv", "predictions.csv", "pictures"} & {
         p.name for p in (tmp_path / "real").iterdir()
     }

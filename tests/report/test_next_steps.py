@@ -68,3 +68,12 @@ def test_the_terminal_says_when_a_model_is_not_shown_to_beat_chance(tmp_path, ca
             save(tmp_path / name / ("benign", "malignant")[n % 2] / f"{n}.png", pixels)
         in_this_process("train", tmp_path / name, out=tmp_path / f"{name}-run", seed=1, **TINY)
         assert ("better than chance" in capsys.readouterr().out) == (name == "alike")
+
+
+def test_a_giveaway_is_named_beside_the_scores_and_comes_first_among_the_steps(tmp_path):
+    for n in range(60):
+        save(tmp_path / "data" / (f"benign/{n}.jpg", f"malignant/{n}.png")[n % 2], texture(n))
+    oncofed.train(tmp_path / "data", out=tmp_path / "run", **QUICK)
+    page = (tmp_path / "run/report.html").read_text("utf-8")
+    assert "These scores may be too good, because the images" in page.partition('"cards"')[0]
+    assert "<ol>\n<li>Export all the images in one way" in page

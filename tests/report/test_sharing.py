@@ -105,18 +105,18 @@ def test_a_report_says_what_was_wrong_and_only_metrics_json_says_where(trained):
     assert_names_nothing(run)
     page = text_of(run)
     for substance, name in {
-        "DATA 1: left out for want of a label: 1 image.": f"no row {MARKER}.png",
-        "DATA 2: left out as masks, segmentations or overlays": f"{MARKER} 1_mask.png",
-        "DATA 3: left out as not images: 1 file.": f"letter on {MARKER}.docx",
-        "DATA 3: the classes lie below other folders.": f'"{MARKER} 0"',
+        "Data set 1: left out for want of a label: 1 image.": f"no row {MARKER}.png",
+        "Data set 2: left out as masks, segmentations or overlays": f"{MARKER} 1_mask.png",
+        "Data set 3: left out as not images: 1 file.": f"letter on {MARKER}.docx",
+        "Data set 3: the classes lie below other folders.": f'"{MARKER} 0"',
         "4 images are left out because copies": f"both ways {MARKER} 0.png",
         "2 pictures come out blank": f"blank {MARKER}.png",
-        "The sites as given share 1 patient or picture.": f"{MARKER}/north/",
+        "1 patient or picture is found at more than one site.": f"{MARKER}/north/",
         "--skip-unreadable left out 4 unusable files or rows.": f"gone {MARKER}.png",
     }.items():
         assert re.search(f"{re.escape(substance)}[^<]* The names are in metrics.json.<", page)
         assert any(name in warning for warning in metrics["warnings"])
-    assert "DATA 2: no image is named in row" in page and "Skipped as unusable: 4" in page
+    assert "Data set 2: no image is named in row" in page and "Skipped as unusable: 4" in page
     assert "north" in page and metrics["cases"] and MARKER in metrics["cases"][0]["name"]
     assert MARKER in (run / "splits.csv").read_text() and BARE_ID in str(metrics["subgroups"])
     rows = [row for row in rows_of(run / "tables/subgroups.csv") if row["Subgroup"] != "(blank)"]

@@ -71,7 +71,7 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, fi
     assert {queries.SumDirections, queries.CountScores, queries.CountTestScores} < kinds
     assert not first["privacy"]["simulated"] and first["privacy"]["shared_noise"] == is_masked
     assert not first["data"]["appearances"] and first["test"]["loss"] is None
-    assert "Every count here has noise" in (tmp_path / "first/report.html").read_text("utf-8")
+    assert "Every count here has that noise" in (tmp_path / "first/report.html").read_text("utf-8")
     # Real noise has no seed, and may leave no cancer and so no curve. These scores have both.
     scores = {"test": read_run_results(finished[0] / "metrics.json").test}
     results = read_run_results(tmp_path / "first/metrics.json").model_copy(update=scores)

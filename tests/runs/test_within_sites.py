@@ -49,7 +49,7 @@ def test_the_headline_and_every_comparison_are_within_sites(skewed, tmp_path, ca
         within(tmp_path / f"{n}.csv") for n in ("predictions", "other-predictions/pooled")
     )
     assert said.lstrip().startswith(f"AUC within sites: {ours:.2f} (")
-    assert "knowing only the site gives an AUC of 0.80" in said
+    assert "Knowing only the site gives an AUC of 0.80" in said
     assert f"gave an AUC within sites of {pooled:.3f}; the federation differs from that by " in said
     assert f"from that by {ours - pooled:+z.3f}".replace("-", "−") in said
     assert "to the covariates clearly raises the AUC within sites" in said

@@ -43,10 +43,12 @@ def test_a_site_that_the_shared_head_fails_is_served_by_its_own(trained):
     assert metrics["sites"]["odd"]["test"]["auc"] < 0.3 and own["test"]["auc"] > 0.9
     assert own["test"]["balanced_accuracy"] > 0.8
     assert own["over_shared"]["gain_intervals"]["auc"][0] > 0
-    assert metrics["personal"]["healthy"]["test"] == metrics["sites"]["healthy"]["test"]
+    kept, shared = (dict(metrics[part]["healthy"]["test"]) for part in ("personal", "sites"))
+    assert kept.pop("brier") == pytest.approx(shared.pop("brier"))  # whose last bit may differ
+    assert kept == shared
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "With the shared model, joining clearly lowered the AUC of odd" in page
-    assert "With personal heads, joining made no clear difference" in page
+    assert "joining with a personal head made no clear difference" in page
 
 
 def test_the_scores_are_those_of_the_files_that_sites_get(trained):

@@ -217,4 +217,4 @@ def status(folder: Federation, as_json: Json = False) -> None:
     print("Studies:" if now.studies else "No study has been proposed yet.")
     for study in now.studies:
         title = f' "{study.title}"' if study.title else ""
-        say(f"  {study.name}{title} ({study.aim}): {study.state_with_sites}")
+        say(f"  {study.name}{title} ({study.aim_in_words}): {study.state_with_sites}")

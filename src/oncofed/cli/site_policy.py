@@ -173,7 +173,10 @@ def review(
         spent = Ledger(absolute(folder)).spent()
         so_far = "So far this site has spent ε = {:g} and δ = {:g}.".format(*spent)
         say(f"{so_far} Each study that you approve adds its own to that.")
-        say("A total ε of 5 or more promises little. `policy --epsilon-cap` sets a limit.")
+        if left := budget_left(stored_policy(absolute(folder)), spent):
+            say("Its caps leave ε = {:g} and δ = {:g}. It refuses a study past them.".format(*left))
+        else:
+            say("A total ε of 5 or more promises little. `policy --epsilon-cap` sets a limit.")
     if not studies:
         print("No study has come yet.")
 

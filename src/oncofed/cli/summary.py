@@ -34,6 +34,7 @@ from oncofed.report.run.words import (
     confounding,
     headline_auc,
     is_in_doubt,
+    reasons_for_doubt,
     scores_of_units,
     verdict,
     what_is_unscored,
@@ -113,6 +114,10 @@ def _show_scores(results: OfOneModel) -> None:
     for table in further:
         print()
         show_table(table)
+    if results.leads_within_sites:
+        say("These AUCs of all sites together also compare across sites, unlike the headline.")
+    if doubts := reasons_for_doubt(results):
+        say(doubts)
     if results.subtypes:
         say(next_steps.subtypes_finding(results))
     if results.has_noisy_scores or is_in_doubt(results):
@@ -130,14 +135,15 @@ def _show_scores(results: OfOneModel) -> None:
         print()
         show_table(subgroups.table(results))
         print("", *subgroups.findings(results), sep="\n")
+        print("Each p is multiplied by the number of tests, up to 1 (Bonferroni's correction).")
     if results.kind != "evaluate":
         if results.seen:
             say(f"\n{folds.pooling_caveat(results)}\n{folds.drop(results)}")
         if joining.has_own_heads(results) or results.baselines:
             if own_heads := joining.own_heads(results):
-                say(f"\n{own_heads}")
+                say(f"\n{joining.SHARED_MODEL} {own_heads}")
             if 0 < len((gains := joining.brief(results)).rows) <= MOST_SITES:
-                print()
+                print("\nEach site's AUC on its own test. A dash means that it lacks a class.")
                 show_table(gains)
             if results.baselines:
                 say(f"\n{joining.findings(results)}")

@@ -19,6 +19,7 @@ def show_survival(results: SurvivalResults) -> None:
     for table in (tables[name] for name in names if tables[name].rows):
         print()
         show_table(table)
+    _paragraph(words.ADJUSTED * bool(tables["hazard-ratios"].rows))
     _paragraph(words.risk_groups(results), words.calibration_caution(results))
     _paragraph(words.what_covariates_add(results))
     _paragraph(words.what_joining_gave(results))

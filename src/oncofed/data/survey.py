@@ -1,7 +1,7 @@
 """Opens every DATA and finds out what is in it: images, labels, groups and problems."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from oncofed.base.errors import NoLabelsError, OncofedError
@@ -80,6 +80,10 @@ class Survey:
     def lacks_features(self) -> bool:
         """Says whether any slide is still to be embedded."""
         return any(isinstance(i.info, BagInfo) and not i.info.kind for i in self.images)
+
+    def as_one_site(self) -> "Survey":
+        """Returns the survey as a real site has it, to which any column of sites means nothing."""
+        return replace(self, images=[replace(image, site="") for image in self.images])
 
     def settle_kind(self) -> None:
         """Sets `bags` from the feature files, and refuses features from different encoders."""

@@ -251,7 +251,7 @@ class SiteRun:
         if only := _ONE_SPLIT.get(study.aim):
             fits, warnings = {"": [replace(image, split=only) for image in fits[""]]}, []
         account = account_of(survey, study.find_copies)
-        warnings = survey_warnings(survey) + warnings + of_covariates
+        warnings = survey_warnings(survey.as_one_site()) + warnings + of_covariates
         signature = Signature(covariates, survey.classes, survey.bags, survey.outcome)
         try:
             refuse_follow_up_by_values(fits[""], covariates)

@@ -26,6 +26,7 @@ from oncofed.report.outcomes import content as outcomes
 from oncofed.report.reproduce import aggregation as aggregation_study
 from oncofed.report.reproduce import transfer as transfer_study
 from oncofed.report.run import content as run
+from oncofed.report.settings import settings_in_use
 from oncofed.report.sharing import shareable
 from oncofed.report.survival import content as survival
 from oncofed.report.table import Estimate, Table, shown
@@ -67,7 +68,7 @@ def write_report(folder: files.RunFolder, *, images: bool = True) -> Path:
     _write_tables(tables, folder / files.TABLES)
     _remove_outdated(folder, {files.FIGURES: list(figures), files.TABLES: list(tables)})
     context = {"results": results, "tables": tables, "figures": figures, **content.helpers}
-    context["modality"] = modality_words(results)
+    context |= {"modality": modality_words(results), "settings_in_use": settings_in_use(results)}
     for name, template in content.pages.items():
         write_text(folder / name, _templates().get_template(template).render(context))
     return folder / files.REPORT

@@ -57,10 +57,9 @@ _EARLIER_WORDINGS = [
 def shareable(results: _Results) -> _Results:
     """Returns the results without paths, file names or patient IDs. Site and class names stay."""
     data = results.data
-    numbers = [""] if len(data.sources) == 1 else [f" {n + 1}" for n in range(len(data.sources))]
     sources = [
-        source.model_copy(update={"path": f"DATA{number}"})
-        for source, number in zip(data.sources, numbers, strict=True)
+        source.model_copy(update={"path": f"Data set {n}" if data.sources[1:] else "The data"})
+        for n, source in enumerate(data.sources, start=1)
     ]
     aliases = {old.path: new.path for old, new in zip(data.sources, sources, strict=True)}
     aliases |= _models_in_folders(results)

@@ -47,7 +47,7 @@ def test_rows_with_no_outcome_are_left_out_and_counted(tmp_path):
     found = surveyed(table(tmp_path, "label", "ER", "other", *BLANKS), positive="ER")
     assert {image.path.name: image.label for image in found.images} == {"0.png": 1, "1.png": 0}
     assert account_of(found, False).left_out == {"with no outcome": len(BLANKS)}
-    assert any("no outcome: 8 images" in warning for warning in survey_warnings(found))
+    assert any("outcome is blank for 8 images" in warning for warning in survey_warnings(found))
 
 
 def test_a_word_for_a_blank_is_a_class_if_it_is_named_as_one(tmp_path):

@@ -127,3 +127,10 @@ def test_a_waiting_study_is_superseded_by_the_next_for_the_same_folder(link):
     first, _ = held(link), held(link, seed=1)
     verdicts = {name: own.verdict for name, own in Proposals(link.folder / "a").all().items()}
     assert verdicts.pop(first) == "superseded" and list(verdicts.values()) == ["waiting"]
+
+
+def test_the_review_says_what_a_cap_leaves_before_the_officer_decides(link, review, tmp_path):
+    held(link, epsilon=3, subgroup=())
+    assert "sets a limit" in review()
+    in_this_process("federation", "policy", tmp_path / "a", epsilon_cap=5, allow_exact=False)
+    assert "Its caps leave ε = 5" in review()

@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 from federations import Direct, confirm_roster, run
-from making import class_folders, in_this_process, pictures
+from making import class_folders, in_this_process, pictures, surveyed
 from slides import NAMES, bag_table
 
 from oncofed import OncofedError
 from oncofed.base.tensors import Tensors
+from oncofed.data.checks.audit import audit
 from oncofed.deploy import messages
 from oncofed.deploy.flare.checks import check_data
 from oncofed.deploy.guards.description import description_of
@@ -334,3 +335,12 @@ def test_sites_that_were_told_to_leave_out_different_classes_open_no_total(slide
     honest, link.post = link.post, post
     with pytest.raises(OncofedError, match="numbers that no images could give"):
         run(link, tmp_path / "run", secure_aggregation=True, **HEAD)
+
+
+def test_a_real_site_is_not_warned_about_the_sites_that_its_table_names(tmp_path, caplog):
+    pictures(tmp_path, *(f"{number}.png" for number in range(8)))
+    rows = [f"{n}.png,{n % 2},{n},{('Fox Chase', 'Fox Chase Center')[n // 4]}" for n in range(8)]
+    (table := tmp_path / "labels.csv").write_text("\n".join(["path,label,patient,site", *rows]))
+    assert "may be one hospital" in str(audit(surveyed(table)))
+    check_data(tmp_path / "site", table, SiteSettings(find_copies=False))
+    assert "all its images are one site" in caplog.text and "one hospital" not in caplog.text

@@ -12,6 +12,7 @@ from oncofed.data.groups import class_counts
 from oncofed.data.records import Image
 from oncofed.data.survey import UNKNOWN, Survey
 
+GIVES_AWAY = "gives the class away"  # marks the warning of a shortcut
 _DOCUMENTATION = re.compile(r"^(readme|licen[cs]e)|\.(md|json|xml|pdf|toml|py)$", re.IGNORECASE)
 _SHORTCUTS: dict[str, Callable[[Image], object]] = {
     "file format": lambda image: image.info.format,
@@ -59,7 +60,8 @@ def _left_out(survey: Survey) -> Iterator[str]:
             )
         if files := source.without_outcome:
             yield with_details(
-                f"{source.path}: left out with no outcome: {counted(len(files), 'image')}.",
+                f"{source.path}: the outcome is blank for {counted(len(files), 'image')}, which "
+                "the run leaves out.",
                 some_of([path.name for path in files], 3),
             )
         if source.may_be_partial and (rows := source.rows_without_file):
@@ -105,21 +107,22 @@ def classes_of_one_patient(survey: Survey) -> list[str]:
 def _across_sites(survey: Survey) -> Iterator[str]:
     if pairs := likely_one_site(survey.images):
         yield (
-            f"These sites are kept apart, but may be spellings of one: {pairs_in_words(pairs)}. "
-            "If they are, write each one way."
+            "These names count as separate sites, but each pair may be one hospital: "
+            f"{pairs_in_words(pairs)}. If so, give it a single spelling in your table."
         )
     groups = gather(survey.images, lambda image: image.group).values()
     if shared := [group for group in groups if len({image.site for image in group}) > 1]:
-        number = counted(len(shared), "patient or picture", "patients or pictures")
+        number = counted(len(shared), "patient or picture is", "patients or pictures are")
         yield with_details(
-            f"The sites as given share {number}. Each is kept in one split.",
+            f"{number} found at more than one site. All images of each stay on one side of the "
+            "split, so that none is both learnt and tested.",
             some_of([group[0].path for group in shared], 3),
         )
     patients = gather((image for image in survey.images if image.patient), lambda i: i.patient)
     if repeated := sum(len({image.group for image in images}) > 1 for images in patients.values()):
         yield (
-            f"Separate DATA share {counted(repeated, 'patient ID')}, taken to mean different "
-            "people. If they are the same people, give one table with a site column."
+            f"Separate data sets share {counted(repeated, 'patient ID')}, which oncofed takes for "
+            "different people. If they are the same people, give one table with a site column."
         )
 
 
@@ -151,7 +154,7 @@ def _shortcuts(images: list[Image], survey: Survey) -> Iterator[str]:
             is_common = len(part) >= 0.1 * shares[label] * len(sample)
             if others <= 0.02 * len(part) and by_chance < 0.001 and is_common:
                 yield (
-                    f"the {trait} gives the class away: {'nearly ' if others else ''}every "
+                    f"the {trait} {GIVES_AWAY}: {'nearly ' if others else ''}every "
                     f"{value} image is {names[label]}. "
                     "A model may learn that instead of the tissue. Export all the images in one "
                     "way, or test the model on images from elsewhere."

@@ -74,7 +74,8 @@ def check_data(folder: Path, data: Path, settings: SiteSettings) -> str:
     )
     check_is_embedded(surveyed, settings)
     check_has_patients(surveyed, settings)
-    warnings = [*_unsuited_to_private_studies(surveyed, settings), *survey_warnings(surveyed)]
+    warnings = list(_unsuited_to_private_studies(surveyed, settings))
+    warnings += survey_warnings(surveyed.as_one_site())
     if len({image.site for image in surveyed.images}) > 1:
         warnings.append(f"{data} names several sites. Here all its images are one site.")
     for warning in warnings:

@@ -32,6 +32,11 @@ class RegisteredStudy(Record):
     time: float  # of the last change
 
     @property
+    def aim_in_words(self) -> str:
+        aims = {"inspection": "a check of the sites", "evaluation": "a test of a model"}
+        return aims.get(self.aim, "a new model")
+
+    @property
     def is_running(self) -> bool:
         try:
             process = psutil.Process(self.process)

@@ -17,7 +17,13 @@ from oncofed.targets import target_for
 # The settings that a description words in a line of their own.
 _HAVE_OWN_LINE = {"model", "method", "validation_share", "test_share", "covariate"}
 _HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images", "folds"}
-_HAVE_OWN_LINE |= {"test_only", "label_columns", *OF_THE_TASK, *Particulars.model_fields}
+_HAVE_OWN_LINE |= {
+    "test_only",
+    "label_columns",
+    "personal_heads",
+    *OF_THE_TASK,
+    *Particulars.model_fields,
+}
 _NOT_STATED = "not stated"
 
 
@@ -106,6 +112,8 @@ def _work(header: RunHeader, study: Study) -> dict[str, str]:
     return {
         "Training": rounds if study.rounds else "only the last layer, solved once from sums",
         "Testing": _testing(study),
+        "Personal model": "this site may also fit a last layer of its own, which never leaves it"
+        * study.personal_heads,
         "Who gets the model and the report": f"the coordinator, these sites{testers}, any member "
         f"that tests it later{others}",
     }
@@ -178,7 +186,6 @@ def _other_settings(header: RunHeader, study: Study) -> str:
     }
     if study.aim in ("inspection", "evaluation"):  # which train nothing
         changed = {n: v for n, v in changed.items() if n not in ("keep", "patience")}
-    changed |= {"personal_heads": True} if study.personal_heads else {}
     return ", ".join(f"{name} = {value}" for name, value in changed.items())
 
 

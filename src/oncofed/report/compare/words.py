@@ -71,10 +71,13 @@ def headline(results: GridResults) -> str:
 
 
 def rule(results: GridResults) -> str:
+    arms = list(dict.fromkeys(name for c in results.conditions for name in arm_names(c)))
     return (
-        f"A winner must beat every rival in {score_name(results)} by more than the luck of seeds "
-        "and of test patients explains. Within a seed, all share the partition, the first weights "
-        "and the batch order. Each comparison is corrected for its own number of pairs"
+        f"This compares {some_of(arms, 6)}. Each is run under several seeds, which are different "
+        "random draws. Under one seed, all get the same division of the data, the same starting "
+        f"model and the same order of {results.data.noun}s. A winner must beat every rival in "
+        f"{score_name(results)}, by more than the luck of seeds and of test patients explains. "
+        "Each comparison is corrected for its own number of pairs"
         + (
             ", and for the training images that folds share."
             if results.settings.get("folds")
@@ -177,8 +180,9 @@ def cautions(results: GridResults) -> list[str]:
         )
     if any(map(_has_stood_still, results.conditions)):
         sentences.append(
-            "The rounds hardly moved the validation AUC from round 0, which is the same for all, "
-            "so the methods had little chance to differ. Try --head random, or a higher --lr."
+            "This says little about the methods. All of them start from the same fitted model, and "
+            "their rounds of training hardly moved its validation AUC. Try an unfitted start "
+            "(--head random), or larger steps (a higher --lr)."
         )
     gaps = [gap for condition in results.conditions for gap in condition.differences]
     if any(gap.interval and gap.interval[1] - gap.interval[0] > 1 for gap in gaps):

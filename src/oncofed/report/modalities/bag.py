@@ -9,9 +9,10 @@ class BagWords(ModalityWords):
     """The words for a model that reads slides."""
 
     examples = "slides"
-    without_rounds = "Attention was not trained, so each slide was the mean of its tiles."
+    without_rounds = "No attention was trained, so all tiles of a slide counted alike."
     unused_settings = PIXEL_SETTINGS + ENCODER_SETTINGS
     model_name = "slide model"
+    description = "A model of whole slides"
     frozen_stages = "all"
     trained_part = "head, with its attention,"
 
@@ -20,7 +21,10 @@ class BagWords(ModalityWords):
         return results.data.bags is not None
 
     def data_note(self) -> str:
-        return f"Each slide is a bag of tiles, with {self.data.bags}."
+        return (
+            "Each slide was cut into tiles, and a network called the encoder turned each tile into "
+            f"numbers called features. There are {self.data.bags}."
+        )
 
     def preparation(self) -> list[str]:
         bags = self.data.bags
@@ -34,7 +38,10 @@ class BagWords(ModalityWords):
         return [*sentences, f"That encoder had {weights}."]
 
     def model(self, *, is_private: bool) -> list[str]:
+        pooled = "averaged over each slide"
+        if self.settings["rounds"]:
+            pooled = "pooled by attention, which began as their mean"
         return [
-            f"Tiles' features were {'' if is_private else 'standardised and '}pooled by attention, "
-            "which began as their mean, and a linear head read the result."
+            f"Tiles' features were {'' if is_private else 'standardised and '}{pooled}. A linear "
+            "model, called the head, made the prediction from the result."
         ]

@@ -38,6 +38,11 @@ class ModalityWords(ABC):
         """What a title calls the model."""
 
     @property
+    def description(self) -> str:
+        """What the first line of a report calls the model, at the start of a sentence."""
+        return f"A model built on {self.model_name}"
+
+    @property
     @abstractmethod
     def frozen_stages(self) -> int | str:
         """How many of the encoder's stages stay frozen, or "all"."""

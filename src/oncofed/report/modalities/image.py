@@ -43,7 +43,7 @@ class ImageWords(ModalityWords):
         if not self.data.searched_for_copies:
             return "The search for rotated, flipped and zoomed copies was off."
         if copies := self.data.images_with_copies:
-            return f"{copies:,} images have a copy among the others, and share its group."
+            return f"Of the images, {copies:,} have a copy among the others."
         return "No image was found to be a copy of another."
 
     def preparation(self) -> list[str]:
@@ -60,11 +60,6 @@ class ImageWords(ModalityWords):
             f"The network was {self.model_name}, starting from {weights}, with a linear head on "
             f"{_POOLINGS[settings['pooling']]}."
         ]
-        if most := settings.get("most_features"):
-            sentences.append(
-                f"Where there were over {most:,} features, the shared head read sums of "
-                "neighbouring ones."
-            )
         if (views := settings.get("views", 1)) > 1:
             sentences.append(f"Features were averaged over {views} flipped views of each image.")
         return sentences

@@ -21,9 +21,10 @@ def answer(results: OutcomesResults) -> str:
 
 def meaning() -> str:
     return (
-        "Among many outcomes, some will look predictable by luck. So an outcome counts only if "
-        f"its q is at most {FALSE_DISCOVERY_RATE:g}. Of those that count, no more than {_RATE} "
-        "are then expected to be luck. That share is the false discovery rate."
+        "Among many outcomes, some will look predictable by luck. So each has a q, which is its "
+        "p-value corrected for the number of outcomes. An outcome is called better than chance "
+        f"only if its q is at most {FALSE_DISCOVERY_RATE:g}. No more than {_RATE} of those are "
+        "then expected to be luck. That share is the false discovery rate."
     )
 
 

@@ -7,8 +7,9 @@ from oncofed.base.wording import counted, some_of
 from oncofed.metrics.records import Measured, Scored
 from oncofed.report.scores import NAMES, WITH_INTERVALS, auc_gain, estimate, gain, measured
 from oncofed.report.table import Estimate, Table
-from oncofed.runs.results.model import Baseline, EvaluationResults, Gain, RunResults
+from oncofed.runs.results.model import Baseline, Baselines, EvaluationResults, Gain, RunResults
 
+SHARED_MODEL = "These scores are of the shared model, which is the one for a new hospital."
 _FEW_CASES = 5
 _NONE = Estimate(None, None)
 _ALONE_WITH_NOISE = (
@@ -73,13 +74,12 @@ def own_heads(results: RunResults) -> str:
     if not ((mean := results.mean_of_sites) and has_own_heads(results)):
         return ""
     return (
-        "The scores above are of the shared model, which is the one for a new hospital. Sites can "
-        "also get heads of their own: last layers that are fitted to their own patients. "
-        f"That was done for {some_of(_with_own_heads(results))}"
+        "A site can also have a version whose last step is adjusted to its own patients, called a "
+        f"personal head. That was done for {some_of(_with_own_heads(results))}"
         f"{', in at least one fold' * results.is_cross_validated}. With those heads, the mean of "
         f"the sites' AUCs is {_measured(mean.personal).text(2)}, against "
-        f"{_measured(mean.shared).number(2)}. {_caution_on_the_mean(results)}"
-        "A site's own head scores new images wherever their table names that site."
+        f"{_measured(mean.shared).number(2)} with the shared one. {_caution_on_the_mean(results)}"
+        "A personal head scores new images wherever their table names that site."
     )
 
 
@@ -113,44 +113,46 @@ def findings(results: RunResults) -> str:
     """Says for which sites joining paid, with the best model that it gives each."""
     if len(results.sites) == 1:
         return "There is only one site, so there is no federation to compare with training alone."
-    sentences = []
+    sentences = _of_shared_model(results, results.baselines) if results.baselines else []
     gains = {site: head.over_alone for site, head in results.personal.items() if head.over_alone}
     if gains and has_own_heads(results):
-        sentences += _for_whom("With personal heads, joining", gains)
         if (mean := results.mean_of_sites) and len(mean.sites) > 1:
             sentences.append(
-                f"The mean of the sites' AUCs is {_measured(mean.personal).number()}, against "
-                f"{_measured(mean.alone).number()} alone: a gain of "
-                f"{_measured(mean.over_alone, signed=True).text()}. "
-                f"{_caution_on_the_mean(results)}".strip()
+                "With personal heads, the mean of the sites' AUCs is "
+                f"{_measured(mean.personal).number()}, against {_measured(mean.alone).number()} "
+                "when each trains alone: a gain of "
+                f"{_measured(mean.over_alone, signed=True).text()}. In that mean, a tiny site "
+                "counts as much as a large one."
             )
-    if baselines := results.baselines:
-        how = "Using the others' model" if results.seen else "With the shared model, joining"
-        sentences += _for_whom(how, dict(baselines.alone))
-        if (within := baselines.within_sites) and within.gain.value is not None:
-            over, whose = (
-                (f", over all {len(baselines.alone)}", "its")
-                if baselines.alone
-                else ("", "the federation's")
-            )
-            sentences.append(
-                f"Within sites{over}, {whose} AUC is "
-                f"{_measured(within.federated).number()}, against "
-                f"{_measured(within.alone).number()} alone: a difference of "
-                f"{_measured(within.gain, signed=True).text()}."
-            )
-            if not baselines.alone:
-                sentences.append(_OVERALL[_measured(within.gain, signed=True).sign])
-        elif results.has_noisy_scores:
-            sentences.append("The noise leaves the gain over training alone unknown.")
-        sentences += _against_pooling(baselines.pooled) if baselines.pooled else []
-        sentences += [_ALONE_WITH_NOISE] * results.has_noisy_scores
-        if not results.scores_each_site:
-            noiseless = ", against a model without any noise" * results.has_noisy_scores
-            sentences.append(_IN_OWN_REPORTS.format(noiseless))
-    elif results.kind == "train":
+        sentences += _for_whom("Taking each site by itself, joining with a personal head", gains)
+    if results.kind == "train" and not results.baselines:
         sentences.append("Add --baselines to set these against each site's training alone.")
     return " ".join(sentences)
+
+
+def _of_shared_model(results: RunResults, baselines: Baselines) -> list[str]:
+    """Gives the answer for all sites together, and then for each."""
+    sentences = []
+    if (within := baselines.within_sites) and within.gain.value is not None:
+        lacks_some = 0 < len(baselines.alone) < len(results.sites)
+        over = f", at the {len(baselines.alone)} that could also train alone," * lacks_some
+        gap = _measured(within.gain, signed=True)
+        sentences += [
+            f"Within sites{over or ','} the federation's AUC is "
+            f"{_measured(within.federated).number()}, against {_measured(within.alone).number()} "
+            f"when each trains alone: a difference of {gap.text()}.",
+            *[_OVERALL[gap.sign]] * (not results.seen),
+        ]
+    elif results.has_noisy_scores:
+        sentences.append("The noise leaves the gain over training alone unknown.")
+    how = "Using the others' model" if results.seen else "With the shared model, joining"
+    sentences += _for_whom(how, dict(baselines.alone))
+    sentences += _against_pooling(baselines.pooled) if baselines.pooled else []
+    sentences += [_ALONE_WITH_NOISE] * results.has_noisy_scores
+    if not results.scores_each_site:
+        noiseless = ", against a model without any noise" * results.has_noisy_scores
+        sentences.append(_IN_OWN_REPORTS.format(noiseless))
+    return sentences
 
 
 def _for_whom(subject: str, gains: dict[str, Gain]) -> list[str]:

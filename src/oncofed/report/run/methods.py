@@ -12,6 +12,9 @@ from oncofed.runs.results.model import RunResults
 from oncofed.study.schema import Study
 
 _OPTIONS = {"fedprox": ("mu", "μ"), "feddyn": ("alpha", "α"), "feddyn-printed": ("alpha", "λ")}
+_COUNTS_DISAGREE = (
+    "Every count has random noise added for privacy, so two counts of the same patients differ."
+)
 
 
 def parts_of(results: RunResults, evaluations: Evaluations) -> dict[str, str]:
@@ -31,7 +34,9 @@ def external(results: Trained, evaluations: Evaluations) -> str:
 def data(results: Trained) -> list[str]:
     totals = totals_by_label(c for site in results.sites.values() for c in site.counts.values())
     settings, sites = results.settings, counted(len(results.sites), "site")
-    if results.kind == "federation":
+    if results.is_a_rehearsal:
+        where = f"from {sites}, in a rehearsal of a federation on one machine"
+    elif results.kind == "federation":
         where = f"at {sites}, each of which kept its images on its own machine"
     elif settings["sites"] or settings["scenario"]:
         where = f"that were dealt out to {sites} in a simulated federation"
@@ -44,7 +49,7 @@ def data(results: Trained) -> list[str]:
         where = f"from {sites}, in a federation that was simulated on one machine"
     noun = results.data.noun
     kind = f"synthetic {noun}" if results.data.synthetic else noun
-    used = "By noisy counts, we used" if results.has_noisy_scores else "We used"
+    used = "We used about" if results.has_noisy_scores else "We used"
     labels = target_report(results).composition(totals)
     account, outcome = results.data, results.data.outcome
     has_a_scale = bool(account.classes and (outcome.column or outcome.is_ordered))
@@ -52,6 +57,7 @@ def data(results: Trained) -> list[str]:
     are_patients_told = has_ids and results.is_from_sums and not results.privacy
     return [
         f"{used} {counted(sum(totals), kind)}{labels} {where}.",
+        _COUNTS_DISAGREE * results.has_noisy_scores,
         f"They were of {counted(account.groups, 'patient')}." * are_patients_told,
         cohort(results),
         target_report(results).definition(account) * has_a_scale,
@@ -72,14 +78,13 @@ def kept_together(results: Trained) -> list[str]:
             "regard for patients or copies; the held-out scores rest on whole groups."
         )
     if account.counts_patients:
-        how = (
-            "told its patients apart"
-            if results.is_cross_validated
-            else "split its patients at random,"
+        together = "Each site told its patients apart by their IDs" + (
+            "." if results.is_cross_validated else ", and split them at random."
         )
-        together = f"Each site {how} by their IDs."
     unknown = account.images - account.images_with_patient
     lacking = f"There was no patient ID for {counted(unknown, noun)}." if unknown else ""
+    if unknown == account.images:
+        lacking = "There were no patient IDs."
     return [together, lacking]
 
 
@@ -103,10 +108,10 @@ def split(results: RunResults) -> list[str]:
             name: sum(site.counts[name].images for site in results.sites.values())
             for name in ("train", "validation", "test")
         }
-        were = "By noisy counts, there were about" if results.has_noisy_scores else "There were"
         design = (
-            f"{were} {totals['train']:,} {noun}s for training, {totals['validation']:,} for "
-            f"validation and {totals['test']:,} for the test."
+            f"There were {'about ' * results.has_noisy_scores}{totals['train']:,} {noun}s for "
+            f"training, {f'{n:,}' if (n := totals['validation']) else 'none'} for validation and "
+            f"{totals['test']:,} for the test."
         )
     minimum = results.kind == "federation" and not results.privacy
     withheld = "Each site left out of any split a class that had too few patients there." * minimum
@@ -119,6 +124,11 @@ def preparation(results: RunResults) -> list[str]:
 
 def model(results: Trained) -> list[str]:
     sentences = modality_words(results).model(is_private=bool(results.privacy))
+    if results.features_summed > 1:
+        sentences.append(
+            f"To keep the head small, each run of {results.features_summed} neighbouring features "
+            "was added up into one."
+        )
     if columns := covariates.named(results):
         scaled = (
             "scaled by stated bounds" if results.privacy else "standardised over the training data"
@@ -161,8 +171,9 @@ def training(results: RunResults) -> list[str]:
         plan, batches = f"for {counted(settings['rounds'], 'step')}", "all patients in each step"
     elif results.privacy:
         batches = f"Poisson samples of about {settings['batch_size']} patients"
+    trained = "then trained further" if settings["head"] == "closed-form" else "trained"
     sentences += [
-        f"The {modality.trained_part} was trained {plan}, "
+        f"The {modality.trained_part} was {trained} {plan}, "
         f"with {'Adam' if settings['optimizer'] == 'adam' else 'SGD'} at a rate of "
         f"{settings['lr']:.3g}, {batches}, and cross-entropy"
         + (
@@ -192,9 +203,11 @@ def _which_round_was_kept(results: RunResults) -> list[str]:
     rule = "The round with the best smoothed validation AUC was kept."
     if results.needed_a_clear_gain:
         rule = (
-            "A round took the place of the best model so far only if its smoothed validation AUC "
-            "was higher by more than noise would explain."
+            "A round's model was kept only if it raised the smoothed validation AUC by more than "
+            "chance would explain."
         )
+    if results.stopped_early and not results.folds:
+        rule = f"Training stopped after {counted(results.last_round.round, 'round')}. {rule}"
     if any(results.kept_rounds):
         return [rule, "" if results.folds else f"That was round {results.selected_round}."]
     return [rule, "No round improved on the closed-form head, so the scores are of that head."]
@@ -218,13 +231,14 @@ def threshold(results: RunResults) -> list[str]:
 def statistics(results: RunResults) -> list[str]:
     rates = listed(f"{100 * rate:g}%" for rate in results.settings.get("prevalence", ()))
     noun, outcome = results.data.noun, target_report(results)
+    resampled = "patients" if results.data.images_with_patient else f"{noun}s with their copies"
     test = (
         "an analysis of variance" if results.is_from_sums and not results.privacy else "Cochran's Q"
     )
     return [
         f"Test {noun}s had no part in training, or in choosing the round or the threshold.",
         f"We report {outcome.reported_scores(results)}, with 95% intervals that "
-        f"rest on resampling {'patients' if results.data.images_with_patient else 'pictures'}"
+        f"rest on resampling {resampled}"
         f"{', and the noise' if results.has_noisy_scores else ''}.",
         f"Since the sites differed in their {outcome.distribution}, the main AUC is that on "
         f"pairs of {noun}s from one site."

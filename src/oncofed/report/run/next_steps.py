@@ -6,10 +6,11 @@ from itertools import islice
 from oncofed.base.wording import counted, listed
 from oncofed.models.hub.known import known_encoder
 from oncofed.report.labels import totals_by_label
-from oncofed.report.run.words import has_made_up_sites
+from oncofed.report.run.words import has_a_giveaway, has_made_up_sites
 from oncofed.report.scores import WITH_INTERVALS, measured
 from oncofed.report.table import Table
 from oncofed.report.targets import target_report
+from oncofed.runs.evaluation.subtypes import FEWEST_PATIENTS
 from oncofed.runs.results.model import OfOneModel, RunResults
 
 _MOST_STEPS = 3
@@ -35,7 +36,8 @@ def left_out(results: OfOneModel) -> str:
         return ""
     return (
         f"That leaves out {counted(rest, results.data.noun)} whose class is unknown, or has under "
-        "five test patients."
+        f"{FEWEST_PATIENTS} test {'patients' if results.data.images_with_patient else 'groups'}. "
+        "The overall sensitivity counts them."
     )
 
 
@@ -55,18 +57,26 @@ def _steps(results: RunResults) -> Iterator[str]:
     settings, data, auc = results.settings, results.data, results.headline
     if results.alarms:
         yield "Settle the alarms first. Until then, the scores may not mean what they seem to."
+    if has_a_giveaway(results):
+        yield (
+            "Export all the images in one way, and train again. Their format, size or colour now "
+            "shows their class, so these scores may be too good."
+        )
     if data.images_with_patient < data.images:
         yield (
-            f"Give every {data.noun}'s patient, in a table. Without that, one patient can be in "
+            f"Add a table that gives each {data.noun}'s patient. Without it, one patient can be in "
             "both training and test."
         )
     if (auc.value or 0) < _NEARLY_PERFECT:
         yield from _for_a_better_model(results)
     if not settings.get("folds") and auc.interval and auc.interval[1] - auc.interval[0] > _WIDE:
-        yield "Add --folds 5, in a new --out. It tests every patient, and so narrows the intervals."
+        yield (
+            "Train again with --folds 5, and another folder as --out. Cross-validation tests every "
+            "patient, and so narrows the intervals."
+        )
     is_real = len(results.sites) > 1 and not has_made_up_sites(results)
     if is_real and not (results.baselines or results.has_noisy_scores):
-        yield "Add --baselines, to see whether each site gains over training alone."
+        yield "Add --baselines to the command, to see whether each site gains over training alone."
     command = "federation evaluate" if results.is_from_sums else "evaluate"
     yield f"Test the model at a hospital that did not train it, with `oncofed {command}`."
 
@@ -79,7 +89,7 @@ def _for_a_better_model(results: RunResults) -> Iterator[str]:
     if is_of_tissue and not (data.bags and not data.bags.embedding):
         yield "For stained tissue, try a pathology encoder, as in --model owkin/phikon-v2."
     if settings["recipe"] == "robust" and not data.bags:
-        yield "Try --recipe auto with no --model, in a new --out. It chooses a stronger encoder."
+        yield "Train again with --recipe auto and no --model. It chooses a stronger encoder."
     rates = {name: subtype.sensitivity.value or 0 for name, subtype in results.subtypes.items()}
     if rates and min(rates.values()) < max(rates.values()) - _CLEAR_GAP:
         weakest = min(rates, key=rates.__getitem__)

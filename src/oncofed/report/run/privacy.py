@@ -17,8 +17,9 @@ def notice(results: AnyModel) -> str:
     if privacy.simulated:
         return f"Trained under {_terms(privacy)}. {_SIMULATION_NOTICE}"
     return (
-        f"Made under {_terms(privacy)}. Every count here has noise, and so different counts of "
-        "the same thing do not agree. The intervals allow for that noise."
+        f"Random noise limits what these results can show of any one {privacy.unit}. That is "
+        f"{_terms(privacy)}, where a smaller ε protects more. Every count here has that noise, so "
+        "two counts of the same thing do not agree. The intervals allow for it."
     )
 
 
@@ -55,8 +56,8 @@ def caveats(results: AnyModel) -> str:
         )
     if privacy:
         sentences.append(
-            "It covers all that leaves a site in one run, for a patient at one site. Further runs "
-            "on the same patients add their ε and δ."
+            "The guarantee covers all that leaves a site in one run, for a patient who is at one "
+            "site only. Each further run on the same patients weakens it, since ε and δ add up."
         )
     if results.kind == "evaluate":
         return " ".join([*sentences, "It is of the test alone, and says nothing of the model."])
@@ -67,7 +68,10 @@ def caveats(results: AnyModel) -> str:
             else "Training and the test of every patient are both within it."
         )
     if privacy and results.settings["personal_heads"]:
-        sentences.append("A personal head has no noise, and must stay at its site.")
+        sentences.append(
+            "A site may also adjust the model to its own patients. That personal head has no "
+            "protection, and so must stay at its site."
+        )
     if results.settings["baselines"] and not results.is_from_sums:
         sentences.append("The baselines have neither masks nor noise.")
     return " ".join(sentences)
@@ -94,8 +98,8 @@ def methods(results: Trained) -> list[str]:
         )
     if privacy and privacy.shared_noise:
         sentences.append(
-            "That allows for one site colluding with the coordinator; if all others did, ε would "
-            f"be {privacy.epsilon_alone:.3g}."
+            "That holds even if one site colludes with the coordinator. If all the others did, ε "
+            f"would be {privacy.epsilon_alone:.3g}."
         )
     if privacy and settings["rounds"]:
         sentences.append(

@@ -2,6 +2,7 @@
 
 from oncofed.algorithms.registry import SHIPPED
 from oncofed.base.wording import counted, listed, some_of
+from oncofed.data.checks.audit import GIVES_AWAY
 from oncofed.metrics.heterogeneity import TESTED
 from oncofed.report.labels import totals_by_label
 from oncofed.report.modalities import modality_words
@@ -11,6 +12,7 @@ from oncofed.report.targets import target_report
 from oncofed.runs.results import Evaluated, Results
 from oncofed.runs.results.common import CommonResults
 from oncofed.runs.results.model import OfOneModel, RunResults, UnitScores
+from oncofed.runs.results.one_model import OneModel
 from oncofed.runs.results.survival import SurvivalResults
 
 _Z_95, _GOOD_AUC = 1.96, 0.9
@@ -26,8 +28,8 @@ def method_title(name: str) -> str:
 def answer(results: OfOneModel) -> str:
     parts = target_report(results).achievements(results.test, results.data.noun)
     who = "In cross-validation, the models" if results.is_cross_validated else "The model"
-    who = f"By noisy counts, {who[0].lower()}{who[1:]}" if results.has_noisy_scores else who
-    return f"{who} {' and '.join(parts)}." if parts else "No site gave any test score."
+    noise = ", by counts with noise added for privacy" * results.has_noisy_scores
+    return f"{who} {' and '.join(parts)}{noise}." if parts else "No site gave any test score."
 
 
 def what_is_unscored(results: OfOneModel) -> str:
@@ -47,22 +49,47 @@ def what_is_unscored(results: OfOneModel) -> str:
     return f"The scores leave out {' and '.join(reversed(parts))}, which {why}."
 
 
+def reasons_for_doubt(results: OfOneModel) -> str:
+    """Names the faults of the data that may have raised the scores, beside the scores."""
+    data, is_split = results.data, results.kind != "evaluate"
+    reasons = {
+        "the images' format, size or colour shows their class": has_a_giveaway(results),
+        "no patient IDs kept the test's patients out of training": is_split
+        and not (data.images_with_patient or data.counts_patients or data.synthetic),
+    }
+    found = [reason for reason, holds in reasons.items() if holds]
+    return f"These scores may be too good, because {', and '.join(found)}." * bool(found)
+
+
+def has_a_giveaway(results: OfOneModel) -> bool:
+    return any(GIVES_AWAY in warning for warning in results.warnings)
+
+
 def headline_auc(results: OfOneModel) -> Estimate:
     return measured(results.headline)
+
+
+def what_within_sites_means(results: OfOneModel) -> str:
+    return (
+        f"This AUC compares only {results.data.noun}s from the same site, because the sites differ "
+        f"in their {target_report(results).distribution}."
+    )
 
 
 def why_within_sites(results: OfOneModel) -> str:
     if not results.leads_within_sites:
         return ""
-    kappa = results.within_site_kappa
-    of_kappa = "" if kappa is None else f" So does kappa, which within sites is {kappa:.2f}."
     return (
-        f"This is the headline, because the sites differ in their "
-        f"{target_report(results).distribution}: knowing only "
-        f"the site gives an AUC of {results.site_only_auc:.2f}. The AUC over all sites, "
+        f"{what_within_sites_means(results)} Knowing only the site gives an AUC of "
+        f"{results.site_only_auc:.2f}. So the AUC over all sites, "
         f"{estimate(results, 'auc').number(2)}, also rewards a model for recognising the site."
-        + of_kappa
+        + _kappa_within_sites(results)
     )
+
+
+def _kappa_within_sites(results: OfOneModel) -> str:
+    kappa = results.within_site_kappa
+    return "" if kappa is None else f" Kappa rewards that too, and within sites it is {kappa:.2f}."
 
 
 def confounding(results: OfOneModel) -> list[str]:
@@ -70,15 +97,15 @@ def confounding(results: OfOneModel) -> list[str]:
     return [
         f"Among {results.data.noun}s that agree in the column {confounder.column}, the AUC is only "
         f"{measured(confounder.within).text(2)}. Knowing only that column gives "
-        f"{confounder.alone:.2f}, so the model may largely be seeing it. --where keeps one of its "
-        "values."
+        f"{confounder.alone:.2f}. So the model may largely be detecting {confounder.column}. To "
+        f"study one value by itself, add --where {confounder.column}=VALUE."
         for confounder in results.confounders
     ]
 
 
 def cohort(results: CommonResults) -> str:
     conditions = [text.replace(",", " or ") for text in results.data.outcome.cohort]
-    return f"The cohort is the rows with {listed(conditions)}." if conditions else ""
+    return f"Only the {results.data.noun}s with {listed(conditions)} were used." * bool(conditions)
 
 
 def _beats_chance(results: OfOneModel, auc: Estimate) -> bool:
@@ -106,10 +133,12 @@ def verdict(results: OfOneModel) -> str:
         same_site = ", both from one unseen site"
     text = f"Given one {noun} {outcome.ranking(same_site)} {_percent(auc.value)} of the time"
     if results.is_from_sums and results.leads_within_sites and not auc.interval:
-        text += ". The sites' sums give that figure no interval."
+        text += ". That is the AUC, and the sites' sums give it no interval."
     elif auc.interval and _beats_chance(results, auc):
         low, high = map(_percent, auc.interval)
-        text += f"; on other patients like these, that could be from {low} to {high}."
+        text += (
+            f". That is the AUC. On other patients like these, it could be from {low} to {high}."
+        )
     elif results.has_noisy_scores:
         text = (
             "Here the noise leaves the AUC too unsure to tell a good model from chance. Each "
@@ -162,31 +191,39 @@ def has_made_up_sites(results: OfOneModel) -> bool:
 
 
 def what_was_done(results: OfOneModel) -> str:
+    """Returns the line above a report's title. Rounds that were tried and not kept are left out."""
     settings = results.settings
     sites = counted(len(results.sites), "simulated site" if has_made_up_sites(results) else "site")
-    model = modality_words(results).model_name
+    model = modality_words(results).description
     if results.kind == "evaluate" and results.is_cross_validated:
         return f"{model}, cross-validated on this site's own patients"
     if results.kind == "evaluate":
-        return f"A trained {model}, evaluated at {sites}"
-    rounds = results.last_round.round
-    how = (
-        f"{method_title(settings['method'])}, {counted(rounds, 'round')}" if rounds else "head only"
-    )
-    if rounds and not (results.selected_round or any(results.kept_rounds)):
-        how = f"head only, after trying {how}"
-    folds = f" · {len(results.folds)} folds{' of sites' if results.seen else ''}"
-    folds = folds if results.folds else " · cross-validated" * results.is_cross_validated
-    return f"{model} · {sites} · {how} · {settings['recipe']} recipe{folds}"
+        return f"{model}, tested at {sites}"
+    how = ""
+    if results.selected_round or any(results.kept_rounds):
+        rounds = counted(results.last_round.round, "round")
+        how = f" in {rounds} of {method_title(settings['method'])}"
+    how += " by the published studies' recipe" * (settings["recipe"] == "paper")
+    folds = f" in {len(results.folds)} folds{' of sites' if results.seen else ''}"
+    tested = f", and cross-validated{folds * bool(results.folds)}" * results.is_cross_validated
+    return f"{model}, trained at {sites}{how}{tested}{as_rehearsed(results)}"
+
+
+def as_rehearsed(results: OneModel) -> str:
+    return " (a rehearsal, on one machine)" * results.is_a_rehearsal
 
 
 def what_was_kept(results: RunResults) -> str:
     if not results.is_cross_validated:
         return f"The model is {_which_round(results)}"
+    return f"{final_model(results)} It is {_which_round(results)}"
+
+
+def final_model(results: CommonResults) -> str:
     return (
-        "The scores are those of the folds' models. model.safetensors is a final model for use, "
-        f"made from all folds' {results.data.noun}s, so only other data can test it. "
-        f"It is {_which_round(results)}"
+        "The scores come from the models that cross-validation built. A final model was then "
+        f"trained on all the {results.data.noun}s, and saved as model.safetensors. Only other data "
+        "can test that one."
     )
 
 
@@ -234,7 +271,7 @@ def how_it_was_split(results: Results) -> str:
     if data.counts_patients:
         return (
             f"By noisy counts, the sites hold about {counted(data.images, noun)}. Each site split "
-            "its patients at random, by a secret key. A patient's images stay together and count "
+            "its patients at random. A patient's images stay together and count "
             "as one. Patients are known only by their IDs, so one who has two IDs, or none, may "
             "be in both training and test."
         )
@@ -248,12 +285,12 @@ def how_it_was_split(results: Results) -> str:
         text += f"This report is of the {counted(scored, f'test {noun}')} among them. "
     if results.settings.get("split_by_image"):
         text += "The split ignored the groups, on purpose; the held-out images are whole groups. "
-    if known:
-        text += f"A group is one patient's {noun}s, with any copies of them. "
+    whose = f"one patient's {noun}s, with any copies of them"
+    text += f"A group is {whose if known else f'one {noun}, with any copies of it'}. "
     if data.tied_by:
         text += f"{noun.title()}s stay together if they share {some_of(data.tied_by, 5, ' or ')}. "
     if tiles := data.images_with_neighbours:
-        text += f"{tiles:,} images overlap another, and share its group. "
+        text += f"Images that overlap share a group too, which holds for {tiles:,} of them. "
     if known < data.images:
         text += (
             f"Only {known:,} {noun}s have a patient ID" if known else "No patient IDs were given"
@@ -276,13 +313,16 @@ def leaky_validation(results: CommonResults) -> str:
 
 def site_check(results: OfOneModel) -> str:
     by_site, within, noun = results.site_only_auc, results.within_site_auc, results.data.noun
-    sentences = [] if results.scores_each_site else ["A site's scores are in its own report alone."]
+    sentences = [] if results.scores_each_site else ["Only a site's own report has its scores."]
     if has_made_up_sites(results):
         sentences.append("These sites are no real hospitals: the data was dealt out to them.")
     if results.has_noisy_scores and within is not None:
         sentences.append(f"Between {noun}s of the same site, the model has an AUC of {within:.2f}.")
     elif results.has_noisy_scores and len(results.sites) > 1:
-        sentences.append("So nothing here shows how much comes from recognising the site.")
+        sentences.append(
+            "The AUC here compares patients across sites. It is too high if the model recognises "
+            "the site, and this report cannot check that."
+        )
     if by_site is not None and len(results.sites) > 1:
         sentences.append(
             f"Knowing only which site each {noun} came from would give an AUC of {by_site:.3f}."
@@ -292,6 +332,11 @@ def site_check(results: OfOneModel) -> str:
             if within is None
             else f"Between {noun}s of the same site, where that is no help, the model has "
             f"{within:.3f}."
+        )
+    if results.leads_within_sites:
+        sentences.append(
+            f"That is the headline. The AUC over all sites, {estimate(results, 'auc').number()}, "
+            f"also rewards a model for recognising the site.{_kappa_within_sites(results)}"
         )
     return " ".join(sentences)
 

@@ -65,8 +65,9 @@ def _split(results: SurvivalResults) -> list[str]:
             sum(site.counts[split].images for site in results.sites.values())
             for split in ("train", "test")
         )
-        were = "By noisy counts, there were about" if results.has_noisy_scores else "There were"
-        design = f"{were} {counted(train, noun)} for training, and {test:,} for the test."
+        design = (
+            f"There were {about}{counted(train, noun)} for training, and {test:,} for the test."
+        )
     withheld = "A site was to withhold any split in which too few patients had the event."
     return [design, *methods.kept_together(results), withheld * results.is_from_sums]
 

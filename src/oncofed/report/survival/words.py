@@ -4,6 +4,7 @@ from oncofed.base.wording import counted
 from oncofed.data.survival.horizon import in_words
 from oncofed.report.modalities import modality_words
 from oncofed.report.run import covariates
+from oncofed.report.run.words import as_rehearsed, final_model
 from oncofed.report.scores import measured
 from oncofed.report.table import Estimate
 from oncofed.runs.evaluation.others import ALONE, COVARIATES_ALONE, IMAGE_ALONE, POOLED
@@ -12,6 +13,10 @@ from oncofed.runs.results.survival import SurvivalResults, SurvivalScored
 _FEW_EVENTS = 30
 _SLOPES = 0.8, 1.25  # beyond these, a clear fault of calibration is worth a sentence
 _LARGEST_GAP = 0.05  # likewise, between a predicted risk and an observed one
+ADJUSTED = (
+    "These hazard ratios are from one Cox model of the test patients, so each is adjusted for the "
+    "others. That is why the first differs from the ratio between the whole model's risk groups."
+)
 _OVER_ALL_SITES = (
     "That mixes the sites, and so may overstate the ratio within one. Each site's own report has "
     "its own."
@@ -42,15 +47,12 @@ def design(results: SurvivalResults) -> str:
 
 def what_was_done(results: SurvivalResults) -> str:
     kind = "simulated site" if results.settings.get("sites") else "site"
-    parts = [
-        f"survival ({results.data.outcome.name})",
-        modality_words(results).model_name,
-        counted(len(results.sites), kind),
-        "cross-validated"
-        if results.is_cross_validated
-        else "evaluated" * (results.kind == "evaluate"),
-    ]
-    return " · ".join(filter(None, parts))
+    verb = "tested" if results.kind == "evaluate" else "trained"
+    return (
+        f"{modality_words(results).description} that predicts survival "
+        f"({results.data.outcome.name}), {verb} at {counted(len(results.sites), kind)}"
+        f"{', and cross-validated' * results.is_cross_validated}{as_rehearsed(results)}"
+    )
 
 
 def answer(results: SurvivalResults) -> str:
@@ -92,21 +94,22 @@ def why_within_sites(results: SurvivalResults) -> str:
     if not within(results) or results.test.c_index_pooled is None:
         return ""
     text = (
-        f"On all pairs, the c-index is {results.test.c_index_pooled:.2f}. That also rewards a "
-        "model for recognising the site"
+        "If patients of different sites are compared too, the c-index is "
+        f"{results.test.c_index_pooled:.2f}. Differences between the sites can distort that figure."
     )
     if results.site_only_c_index is None:
-        return f"{text}."
-    return f"{text}: knowing only the site gives {results.site_only_c_index:.2f}."
+        return text
+    return f"{text} On those pairs, knowing only the site gives {results.site_only_c_index:.2f}."
 
 
 def confounding(results: SurvivalResults) -> list[str]:
     return [
         f"Among patients with the same {found.column}, the c-index is only "
         f"{measured(found.within).text(2)}."
-        + (f" Knowing only that column gives {found.alone:.2f}." if found.alone else "")
-        + " So the model may mostly be seeing that. --where keeps one of its values, and "
-        "--covariate shows what the image adds to it."
+        + (f" Knowing only {found.column} gives {found.alone:.2f}." if found.alone else "")
+        + f" So the model may mostly be detecting {found.column}. To see what the image adds, "
+        f"train again with --covariate {found.column}. To study one value by itself, add --where "
+        f"{found.column}=VALUE."
         for found in results.confounders
     ]
 
@@ -182,10 +185,7 @@ def what_joining_gave(results: SurvivalResults) -> str:
 def what_was_kept(results: SurvivalResults) -> str:
     if results.kind == "evaluate" or not results.is_cross_validated:
         return ""
-    return (
-        "The scores are those of the folds' models. model.safetensors is a final model for use, "
-        f"made from all {results.data.noun}s, so only other data can test it."
-    )
+    return final_model(results)
 
 
 def rule(results: SurvivalResults) -> str:
@@ -198,5 +198,5 @@ def rule(results: SurvivalResults) -> str:
 
 def _effect(results: SurvivalResults, rival: str) -> str:
     gain = measured(results.rivals[rival].gain, signed=True)
-    verb = {1: "clearly raises it", 0: "shows no clear effect", -1: "clearly lowers it"}[gain.sign]
-    return f"{verb}: {gain.text()}."
+    verb = {1: "clearly raises", 0: "does not clearly change", -1: "clearly lowers"}[gain.sign]
+    return f"{verb} it: {gain.text()}."

@@ -102,7 +102,7 @@ class ClassesReport(TargetReport):
         label, call = (classes[place] for place in divmod(int(errors.argmax()), len(errors)))
         count = counted(int(errors.max()), results.data.noun)
         about = ", by noisy counts" if results.has_noisy_scores else ""
-        return f"The commonest error is to take {label} for {call}: {count}{about}."
+        return f"The commonest error is that a true {label} is called {call}: {count}{about}."
 
     def rule(self, results: OfOneModel) -> str:
         if len(set(results.thresholds.values())) == 1:
@@ -110,8 +110,8 @@ class ClassesReport(TargetReport):
         shares = listed(f"{name} {share:.0%}" for name, share in results.thresholds.items())
         shares += ", by noisy counts" * results.has_noisy_scores
         return (
-            "So that a rare class is not passed over, the call is the class with the highest "
-            f"ratio of its probability to {self.divisor} ({shares})."
+            f"So that a rare class is not passed over, each class's probability is divided by "
+            f"{self.divisor} ({shares}). The class with the highest result is called."
         )
 
     def decision_methods(self, results: RunResults, unit: str) -> list[str]:

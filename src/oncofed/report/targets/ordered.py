@@ -26,7 +26,7 @@ class OrderedReport(ClassesReport):
         "shrunken linear discriminant analysis with the classes' means evenly spaced along one "
         "direction, allowing for each site's offset"
     )
-    divisor = "its share in training, with the ends of the scale held back"
+    divisor = "its share in training, which is raised towards the ends of the scale"
     own_scores = tuple(_TITLES)
     score_titles = _TITLES | ClassesReport.score_titles
     score_meanings = _MEANINGS | ClassesReport.score_meanings
@@ -35,7 +35,7 @@ class OrderedReport(ClassesReport):
     def cards(self) -> list[tuple[str, str]]:
         return [
             ("kappa", "Weighted kappa: 0 is chance"),
-            ("within_one", "Calls within one step: high even by chance"),
+            ("within_one", "At most one class off: guessing scores high too"),
             super().cards[-1],
         ]
 
@@ -45,7 +45,10 @@ class OrderedReport(ClassesReport):
     def rule(self, results: OfOneModel) -> str:
         if len(set(results.thresholds.values())) == 1:
             return super().rule(results)
-        return f"The call is the class with the highest ratio of its probability to {self.divisor}."
+        return (
+            "Each class's probability is divided by its share in training, and the class with the "
+            "highest result is called. The ends of the scale need stronger evidence than that."
+        )
 
     def achievements(self, test: TestScores, noun: str) -> list[str]:
         if not test.images:

@@ -16,7 +16,7 @@ from oncofed.runs.predictions import ImagePredictions
 from oncofed.runs.results.model import Subtype
 
 _MOST_SUBTYPES = 12
-_FEWEST_PATIENTS = 5  # in a row of a report, which must single no patient out
+FEWEST_PATIENTS = 5  # in a row of a report, which must single no patient out
 
 
 def subtypes_among(tested: ImagePredictions) -> dict[str, Subtype]:
@@ -44,7 +44,7 @@ def _if_kinds(parts: dict[str, list[int]], predictions: Predictions) -> dict[str
     if len(parts) > _MOST_SUBTYPES or len(set(sites)) == len(sites):
         return {}
     patients = {name: len(set(predictions.groups[rows])) for name, rows in parts.items()}
-    large = {name: rows for name, rows in parts.items() if patients[name] >= _FEWEST_PATIENTS}
+    large = {name: rows for name, rows in parts.items() if patients[name] >= FEWEST_PATIENTS}
     return large if len(large) > 1 else {}
 
 

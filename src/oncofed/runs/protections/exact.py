@@ -45,7 +45,10 @@ class Exact(Protection):
 
     @property
     def summary(self) -> str:
-        return "It is exact, so nothing bounds what it shows of a patient, and it is not masked."
+        return (
+            "It is exact, so nothing bounds what it shows of a patient. It has no secure "
+            "aggregation."
+        )
 
     @property
     def noise_for_officer(self) -> str:

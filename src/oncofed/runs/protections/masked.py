@@ -63,7 +63,9 @@ class Masked(Exact):
 
     @property
     def summary(self) -> str:
-        return "It is exact, so nothing bounds what it shows of a patient, and it is masked."
+        return (
+            "It is exact, so nothing bounds what it shows of a patient. It has secure aggregation."
+        )
 
     def masks_for_officer(self, n_sites: int) -> str:
         rare = ["boxes"] * (self.study.pooling == "lesions")

@@ -145,7 +145,10 @@ class Private(Protection):
 
     @property
     def summary(self) -> str:
-        return f"It is private, at ε = {self.budget.epsilon:g} for each patient, and not masked."
+        return (
+            f"It is private, at ε = {self.budget.epsilon:g} for each patient, and has no secure "
+            "aggregation."
+        )
 
     @property
     def noise_for_officer(self) -> str:

@@ -25,7 +25,10 @@ class PrivateMasked(Private):
 
     @property
     def summary(self) -> str:
-        return f"It is private, at ε = {self.budget.epsilon:g} for each patient, and masked."
+        return (
+            f"It is private, at ε = {self.budget.epsilon:g} for each patient, and has secure "
+            "aggregation."
+        )
 
     def masks_for_officer(self, n_sites: int) -> str:
         sees = "Yes. The coordinator sees this site's noisy counts, and otherwise noisy totals."
