@@ -75,5 +75,5 @@ def test_a_giveaway_is_named_beside_the_scores_and_comes_first_among_the_steps(t
         save(tmp_path / "data" / (f"benign/{n}.jpg", f"malignant/{n}.png")[n % 2], texture(n))
     oncofed.train(tmp_path / "data", out=tmp_path / "run", **QUICK)
     page = (tmp_path / "run/report.html").read_text("utf-8")
-    assert "These scores may be too good, because the images" in page.partition('"cards"')[0]
+    assert "These scores may be too good. The images" in page.partition('"cards"')[0]
     assert "<ol>\n<li>Export all the images in one way" in page

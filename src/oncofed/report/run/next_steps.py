@@ -70,9 +70,10 @@ def _steps(results: RunResults) -> Iterator[str]:
     if (auc.value or 0) < _NEARLY_PERFECT:
         yield from _for_a_better_model(results)
     if not settings.get("folds") and auc.interval and auc.interval[1] - auc.interval[0] > _WIDE:
+        spends = " It spends each site's ε again."
         yield (
             "Train again with --folds 5, and another folder as --out. Cross-validation tests every "
-            "patient, and so narrows the intervals."
+            f"patient, and so narrows the intervals.{spends * results.has_noisy_scores}"
         )
     is_real = len(results.sites) > 1 and not has_made_up_sites(results)
     if is_real and not (results.baselines or results.has_noisy_scores):

@@ -53,12 +53,12 @@ def reasons_for_doubt(results: OfOneModel) -> str:
     """Names the faults of the data that may have raised the scores, beside the scores."""
     data, is_split = results.data, results.kind != "evaluate"
     reasons = {
-        "the images' format, size or colour shows their class": has_a_giveaway(results),
-        "no patient IDs kept the test's patients out of training": is_split
+        "The images' format, size or colour shows their class.": has_a_giveaway(results),
+        "Without patient IDs, one patient may be in both training and test.": is_split
         and not (data.images_with_patient or data.counts_patients or data.synthetic),
     }
     found = [reason for reason, holds in reasons.items() if holds]
-    return f"These scores may be too good, because {', and '.join(found)}." * bool(found)
+    return " ".join(["These scores may be too good.", *found]) if found else ""
 
 
 def has_a_giveaway(results: OfOneModel) -> bool:
