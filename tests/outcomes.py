@@ -38,7 +38,7 @@ def followed(folder, seed, size=80, baseline=1500, are_images=False):
 
 def rewritten(table, name, **columns):
     """A copy of a table beside it. Each column is a function of a row and its number, or None."""
-    headings, *rows = (line.split(",") for line in table.read_text().splitlines())
+    headings, *rows = (line.split(",") for line in table.read_text("utf-8").splitlines())
     rows = [dict(zip(headings, row, strict=True)) for row in rows]
     rows = [
         row | {column: cell and cell(row, number) for column, cell in columns.items()}

@@ -102,7 +102,7 @@ def test_the_model_file_alone_gives_its_stored_probabilities(stored, tmp_path):
 
 
 def test_both_study_files_mean_what_they_did(stored):
-    then = json.loads((stored / "run/metrics.json").read_text())["settings"]
+    then = json.loads((stored / "run/metrics.json").read_text("utf-8"))["settings"]
     del then["data"]
     for path in (stored / "study.toml", stored / "run/study.toml"):
         assert load_study(path, {}).model_dump(mode="json", include=set(then)) == then
@@ -110,8 +110,8 @@ def test_both_study_files_mean_what_they_did(stored):
 
 @pytest.mark.usefixtures("no_report")
 def test_the_run_draws_its_report_and_goes_on_from_its_sites_state(stored):
-    then = json.loads((stored / "run/metrics.json").read_text())
-    assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(stored / "run")).read_text()
+    then = json.loads((stored / "run/metrics.json").read_text("utf-8"))
+    assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(stored / "run")).read_text("utf-8")
     now = oncofed.train(config=stored / "run/study.toml", out=stored / "run", rounds=2)
     assert now["history"][:-1] == then["history"] and now["last_round"]["round"] == 2
 
@@ -120,7 +120,7 @@ def test_the_run_draws_its_report_and_goes_on_from_its_sites_state(stored):
 def test_the_grid_draws_its_report_and_gains_a_seed_without_training_the_first_again(stored):
     (first,) = stored.glob("grid/runs/*/*/*/seed-0/metrics.json")
     then, (row,) = first.read_bytes(), rows_of(stored / "grid/results.csv")
-    page = draw_report(RunFolder(stored / "grid")).read_text()
+    page = draw_report(RunFolder(stored / "grid")).read_text("utf-8")
     assert f"{float(row['balanced_accuracy']):.3f}" in page
     oncofed.compare(config=stored / "grid/study.toml", out=stored / "grid", seeds=2)
     old, new = rows_of(stored / "grid/results.csv")
@@ -134,7 +134,7 @@ def test_the_search_draws_its_report_and_goes_on_from_its_trials(stored):
     for scheme in rows_of(out / "schemes.csv"):
         study = load_study(out / f"schemes/{scheme['model']}-{scheme['scheme']}.toml", {})
         assert study.lr == pytest.approx(float(scheme["learning_rate"]))
-    assert "geometric" in draw_report(RunFolder(out)).read_text()
+    assert "geometric" in draw_report(RunFolder(out)).read_text("utf-8")
     oncofed.tune(config=out / "study.toml", out=out, trials=3)
     now = [{name: row[name] for name in then[0]} for row in rows_of(out / "trials.csv")]
     assert [row for row in now if row["trial"] != "3"] == then and len(now) == len(then) + 2
@@ -142,8 +142,8 @@ def test_the_search_draws_its_report_and_goes_on_from_its_trials(stored):
 
 def test_a_real_federation_goes_on_from_the_state_of_its_coordinator_and_its_sites(stored):
     out, names = stored / "federation", ("north", "south")
-    then = json.loads((out / "metrics.json").read_text())
-    assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(out)).read_text()
+    then = json.loads((out / "metrics.json").read_text("utf-8"))
+    assert f"{then['test']['auc']:.3f}" in draw_report(RunFolder(out)).read_text("utf-8")
     link = Direct([stored / name for name in names], stored / "sites")
     now = train_on_real_sites(
         load_study(out / "study.toml", {"rounds": 2}), RunFolder(out), link, no_report

@@ -192,7 +192,7 @@ def test_real_sites_answer_one_question_after_another_as_a_simulation_does(
 def test_a_private_study_grades_and_a_site_with_nobody_in_its_cohort_gives_no_error(
     tables, tmp_path
 ):
-    lines = site(tmp_path / "data/d", 9).read_text().splitlines()
+    lines = site(tmp_path / "data/d", 9).read_text("utf-8").splitlines()
     (table := tmp_path / "data/d/labels.csv").write_text("\n".join([lines[0], *lines[1::3]]))
     link = Direct([*tables, table], tmp_path, **SITE)
     settings = GRADE | {"where": "label=clear", "folds": 5, "validation_share": 0, "rounds": 0}

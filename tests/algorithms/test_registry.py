@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def test_the_docs_build_check_train_compare_and_tune_a_whole_method(hospitals, m
     tried = {float(row["pull"]) for row in rows_of(Path("runs/search/trials.csv"))}
     assert len(tried) == 4 and all(0.001 <= pull <= 1 for pull in tried)
     assert len(rows_of(Path("scores.csv"))) == 30
-    assert "fair:Fair" in draw_report(RunFolder(Path("runs/grid").absolute())).read_text()
+    assert "fair:Fair" in draw_report(RunFolder(Path("runs/grid").absolute())).read_text("utf-8")
 
 
 def test_a_step_under_a_wrong_name_is_a_warning(caplog):
@@ -117,7 +118,7 @@ def test_nothing_that_a_run_stored_imports_its_method(hospitals, own_folder):
     in_this_process("inspect", hospitals[0], config=trained / "study.toml")
     in_this_process("predict", trained, hospitals[1], out="scores.csv")
     in_this_process("evaluate", trained, hospitals[1])
-    assert "fair:Fair" in draw_report(RunFolder(own_folder / trained)).read_text()
+    assert "fair:Fair" in draw_report(RunFolder(own_folder / trained)).read_text("utf-8")
     oncofed.compare(hospitals, out="grid", methods="fedavg", seeds=1, **PAPER)
     assert not Path("fair.py.imported").exists()
 
@@ -141,9 +142,9 @@ def test_a_run_goes_on_after_a_new_comment_but_not_after_a_new_step_or_option(ho
 
 def test_the_installed_command_finds_a_file_here_and_shows_its_options():
     Path("fair.py").write_text(FAIR)
-    script = shutil.which("oncofed", path=Path(sys.executable).parent)
+    script = shutil.which("oncofed", path=sysconfig.get_path("scripts"))
     words = [script, *command("train", "--help", method="fair:Fair")[3:]]
-    shown = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    shown = subprocess.run(words, capture_output=True, encoding="utf-8", check=True).stdout
     assert "Options of fair:Fair" in shown and "--pull" in shown
 
 
@@ -186,7 +187,7 @@ def test_a_real_site_runs_only_a_method_that_it_allows_with_the_same_code(hospit
     Path("fair.py").write_text(FAIR.replace("+ mean", "- 2 * mean"))
     edited = Direct(hospitals, own_folder, allow_method="fair:Fair")
     assert edited.code_for("north", message) == "method"
-    assert "is not the coordinator's" in Path("north/errors.log").read_text()
+    assert "is not the coordinator's" in Path("north/errors.log").read_text("utf-8")
 
 
 def test_the_digest_is_of_the_class_in_use_and_of_all_its_functions():
@@ -204,7 +205,9 @@ def test_neither_a_trial_nor_a_sites_file_imports_a_module(hospitals):
     settings = PAPER | {"trials": 1, "search_rounds": 1}
     oncofed.tune(hospitals[0], out="search", **settings)
     (trial,) = Path("search").rglob("trial-0.json")
-    trial.write_text(trial.read_text().replace('"values": {', '"values": {"method": "fair:Fair",'))
+    trial.write_text(
+        trial.read_text("utf-8").replace('"values": {', '"values": {"method": "fair:Fair",')
+    )
     with pytest.raises(OncofedError, match="is damaged"):
         oncofed.tune(hospitals[0], out="search", **settings)
     Path("site.toml").write_text('allow_method = "fair:Fair"')

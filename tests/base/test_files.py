@@ -73,7 +73,9 @@ def test_a_file_that_windows_holds_open_is_waited_for_and_then_named(
     refused = pytest.raises(OncofedError, match=r"scores\.csv.*Close any program")
     with refused if refusals == 99 else nullcontext():
         write_text(path, "new")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old" if refusals == 99 else "new"]
+    assert [file.read_text("utf-8") for file in tmp_path.iterdir()] == [
+        "old" if refusals == 99 else "new"
+    ]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX rights")

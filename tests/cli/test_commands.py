@@ -84,7 +84,7 @@ def test_predict_writes_its_three_columns_and_spares_other_files(finished, hospi
     (tmp_path / "labels.csv").write_text("path,label\n")
     with pytest.raises(oncofed.OncofedError, match=r"labels\.csv"):
         in_this_process("predict", finished[0], hospitals[1], out=tmp_path / "labels.csv")
-    assert (tmp_path / "labels.csv").read_text() == "path,label\n"
+    assert (tmp_path / "labels.csv").read_text("utf-8") == "path,label\n"
 
 
 def test_inspect_fits_one_screen(hospitals):
@@ -134,7 +134,7 @@ def test_the_demo_learns_from_five_hospitals_marked_as_synthetic(tmp_path, capsy
     shown = capsys.readouterr().out
     assert "synthetic images" in shown and "Gain over alone" in shown
     assert "joining clearly raised the AUC of synthetic-rural" in shown
-    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    metrics = json.loads((tmp_path / "metrics.json").read_text("utf-8"))
     assert len(metrics["sites"]) == 5 and metrics["test"]["auc"] > 0.75
     assert "Synthetic images" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
@@ -167,7 +167,7 @@ def test_new_writes_a_study_that_trains_and_never_replaces_one(
 def test_a_flag_that_is_not_given_leaves_the_study_files_value(hospitals, tmp_path):
     (tmp_path / "s.toml").write_text('positive = "benign"\nnegative = "malignant"\nclahe = true')
     in_this_process("train", *hospitals, config=tmp_path / "s.toml", out=tmp_path / "run", **TINY)
-    settings = json.loads((tmp_path / "run/metrics.json").read_text())["settings"]
+    settings = json.loads((tmp_path / "run/metrics.json").read_text("utf-8"))["settings"]
     assert (settings["positive"], settings["clahe"]) == (["benign"], True)
 
 

@@ -16,7 +16,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def folder(tmp_path):
     """Holds a table whose label and site columns cannot be guessed, and a site named in markup."""
     table = clinic(tmp_path / "work/clinic", patients=40)
-    text = table.read_text().replace("label", "biopsy").replace(",B", f",{MARKUP}")
+    text = table.read_text("utf-8").replace("label", "biopsy").replace(",B", f",{MARKUP}")
     table.write_text(text.replace(",old", ",A"))
     return tmp_path / "work"
 

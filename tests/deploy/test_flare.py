@@ -88,7 +88,9 @@ class Federation:
         stack.callback(self.cable.listener.close)
         config = identities.kit_in(self.sites[2] / "flare") / "startup/fed_client.json"
         config.write_text(
-            config.read_text().replace(f":{port}", f":{self.cable.listener.getsockname()[1]}")
+            config.read_text("utf-8").replace(
+                f":{port}", f":{self.cable.listener.getsockname()[1]}"
+            )
         )
         for name in ("server", "a", "b", "c"):
             self.start(name)
@@ -243,10 +245,10 @@ def test_the_pass_in_an_invitation_cannot_pose_as_a_site(federation, tmp_path):
     path, _ = invitations.invite(federation.home, "guest", 1)
     kit = shutil.copytree(identities.kit_in(federation.sites[0] / "flare"), tmp_path / "kit")
     for name in ("client.crt", "client.key"):
-        (kit / "startup" / name).write_text(json.loads(path.read_text())["guest_pass"])
+        (kit / "startup" / name).write_text(json.loads(path.read_text("utf-8"))["guest_pass"])
     log, refusal = engine.log_of(federation.home.mail), f"'{GUEST}' but claimed endpoint 'a'"
     with engine.running(kit, tmp_path / "mail", "a"):
-        until(lambda: refusal in log.read_text())
+        until(lambda: refusal in log.read_text("utf-8"))
     path.with_suffix(".json").unlink()
 
 
@@ -332,7 +334,7 @@ def test_killing_each_end_at_each_step_of_a_masked_sum_changes_nothing_and_shows
         stored += [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
     assert not showing_an_update(stored, plain)
     (own,) = federation.sites[0].glob("runs/real-*/checkpoint/journal/record.json")
-    assert json.loads(own.read_text())["attempts"]["round-3"]["is_open"]
+    assert json.loads(own.read_text("utf-8"))["attempts"]["round-3"]["is_open"]
 
 
 def test_a_renewed_server_with_a_renewed_root_serves_old_and_renewed_sites(federation, monkeypatch):
@@ -392,7 +394,7 @@ def test_no_name_or_error_text_reaches_anything_that_the_server_stores(federatio
     with pytest.raises(OncofedError, match='"a" cannot use its data') as refusal:
         run(federation.link({}), tmp_path / "run")
     image.write_bytes(intact)
-    assert MARKER in (federation.sites[0] / "errors.log").read_text() and MARKER not in str(
+    assert MARKER in (federation.sites[0] / "errors.log").read_text("utf-8") and MARKER not in str(
         refusal.value
     )
     assert not holding_marker(federation.home.path, tmp_path)
@@ -414,7 +416,7 @@ def test_a_certificate_of_another_federation_is_refused(federation, tmp_path):
     assert (answer_to(federation.sites[0]), answer_to(stranger)) == (b"HTTP", b"")
     with pytest.raises(OncofedError, match="is taken"):
         identities.approve(federation.home, stranger / "a.request")
-    renamed = json.loads((stranger / "a.request").read_text()) | {"name": "z"}
+    renamed = json.loads((stranger / "a.request").read_text("utf-8")) | {"name": "z"}
     (tmp_path / "z.request").write_text(json.dumps(renamed))
     with pytest.raises(OncofedError, match="another identity"):
         identities.approve(federation.home, tmp_path / "z.request")
@@ -480,13 +482,15 @@ def test_sites_refuse_code_other_classes_and_commands_that_a_lax_server_passes_o
         def refusal_of(name, executor, code=""):
             job = policy.write_job(tmp_path / name)
             config = job / "app/config/config_fed_client.json"
-            config.write_text(config.read_text().replace(policy.COURIER, executor))
+            config.write_text(config.read_text("utf-8").replace(policy.COURIER, executor))
             if code:
                 (job / "app/custom").mkdir()
                 (job / "app/custom/own.py").write_text(code)
             job = session.submit_job(str(job))
             until(lambda: session.get_job_status(job).startswith("FINISHED"))
-            return str(session.get_job_meta(job)) + (federation.sites[0] / "flare.log").read_text()
+            return str(session.get_job_meta(job)) + (federation.sites[0] / "flare.log").read_text(
+                "utf-8"
+            )
 
         assert "BYOC not permitted" in refusal_of(
             "code", "own.Own", f"open({str(tmp_path / 'ran')!r}, 'w')"

@@ -28,7 +28,7 @@ def enrol(home, site, name):
 def test_a_sites_key_travels_with_its_request_under_its_code_and_cannot_change(home, tmp_path):
     enrol(home, site := tmp_path / "site", "north")
     assert home.record["keys"] == {"north": Keys(site).public_key}
-    swapped = json.loads((site / "north.request").read_text()) | {"key": "0" * 64}
+    swapped = json.loads((site / "north.request").read_text("utf-8")) | {"key": "0" * 64}
     (other := tmp_path / "other.request").write_text(json.dumps(swapped))
     assert identities.code_of(other) != identities.code_of(site / "north.request")
     shutil.rmtree(site / "keys")

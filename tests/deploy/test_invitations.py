@@ -21,10 +21,10 @@ def home(tmp_path, monkeypatch):
     def knock(invitation, request, _):
         inbox = inbox_of(folder.mail)
         inbox.mkdir(parents=True, exist_ok=True)
-        sent.append(json.dumps({"token": invitation.token, "request": request.read_text()}))
+        sent.append(json.dumps({"token": invitation.token, "request": request.read_text("utf-8")}))
         (inbox / f"one{KNOCK}").write_text(sent[-1])
         invitations.answer_knocks(folder)
-        return json.loads((inbox / f"one{ANSWER}").read_text())
+        return json.loads((inbox / f"one{ANSWER}").read_text("utf-8"))
 
     sent.clear()
     monkeypatch.setattr(invitations, "_knock", knock)
@@ -52,7 +52,7 @@ def test_an_invitation_admits_one_site_once_and_its_private_keys_stay_with_it(ho
         if b"PRIVATE" in file.read_bytes()
     ]
     assert secrets and not any(key in at_home or key.decode() in sent[0] for key in secrets)
-    assert json.loads(path.read_text())["token"].encode() not in at_home
+    assert json.loads(path.read_text("utf-8"))["token"].encode() not in at_home
     assert invitations.accept(site, path) is None  # as when its service starts again
     assert invitations.accept(site, home.path / "invitations/north.invitation") is None
     with pytest.raises(OncofedError, match="used already"):
@@ -76,8 +76,8 @@ def test_the_server_holds_an_invitation_to_its_name_and_its_date_whatever_the_fi
     with pytest.raises(OncofedError, match="expired at"):
         invitations.accept(tmp_path / "a", expired)
     tomorrow = (datetime.now(UTC) + timedelta(1)).isoformat()
-    expired.write_text(json.dumps(json.loads(expired.read_text()) | {"expires": tomorrow}))
-    latest.write_text(json.dumps(json.loads(latest.read_text()) | {"name": "east"}))
+    expired.write_text(json.dumps(json.loads(expired.read_text("utf-8")) | {"expires": tomorrow}))
+    latest.write_text(json.dumps(json.loads(latest.read_text("utf-8")) | {"name": "east"}))
     for number, (path, said) in enumerate(
         [(expired, "has expired"), (replaced, "not the latest"), (latest, "not the latest")]
     ):
@@ -94,4 +94,4 @@ def test_a_file_that_is_no_invitation_is_refused_and_so_is_such_a_request(home, 
     (inbox := inbox_of(home.mail)).mkdir(parents=True)
     (inbox / f"one{KNOCK}").write_text(text)
     invitations.answer_knocks(home)
-    assert list(json.loads((inbox / f"one{ANSWER}").read_text())) == ["refusal"]
+    assert list(json.loads((inbox / f"one{ANSWER}").read_text("utf-8"))) == ["refusal"]

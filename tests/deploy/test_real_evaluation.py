@@ -68,7 +68,7 @@ def test_a_later_site_tests_through_its_officer_ledger_and_log(cohort, tmp_path)
     results, deaths = link.to_the_end(lambda: evaluated(link, out, "d"), every=1)
     assert deaths > 2 and results["privacy"]["epsilon"] == 3
     assert [Ledger(tmp_path / site).spent()[0] for site in "ad"] == [3, 3]
-    assert "CountTestScores" in (tmp_path / "d/messages.log").read_text()
+    assert "CountTestScores" in (tmp_path / "d/messages.log").read_text("utf-8")
     for site in "ad":  # every member has the joint results, with the external test
         (joint,) = tmp_path.glob(f"{site}/runs/*/joint")
         assert read(joint / "metrics.json")["test"] == read(out / "metrics.json")["test"]
@@ -99,7 +99,9 @@ def test_a_site_takes_no_joint_results_that_are_not_results(consortium, tmp_path
     _, message, _ = link.received[-1]
     forged = messages.QueryMessage(message.header, queries.ShareResults({"kind": "<script>"}, []))
     assert link.code_for("a", messages.encode_query(forged)) == "bad-message"
-    assert str(tmp_path) not in next(tmp_path.glob("a/runs/*/joint/metrics.json")).read_text()
+    assert str(tmp_path) not in next(tmp_path.glob("a/runs/*/joint/metrics.json")).read_text(
+        "utf-8"
+    )
 
 
 def test_a_site_that_was_to_test_cannot_strand_those_that_trained(consortium, tmp_path):

@@ -62,7 +62,9 @@ def test_a_sites_report_says_how_many_of_its_images_it_scores(tables, tmp_path):
     run(Direct(tables, tmp_path), tmp_path / "run", rounds=0)
     (own,) = tmp_path.glob("a/runs/*")
     tested = len(rows_of(own / "predictions.csv"))
-    assert f"is of the {tested} test images among them" in draw_report(RunFolder(own)).read_text()
+    assert f"is of the {tested} test images among them" in draw_report(RunFolder(own)).read_text(
+        "utf-8"
+    )
 
 
 def test_a_run_without_scores_says_that_they_were_withheld(tables, tmp_path):
@@ -73,7 +75,7 @@ def test_a_run_without_scores_says_that_they_were_withheld(tables, tmp_path):
     ]
     sent = [t for reply in scores for t in messages._decode(reply)[0].values()]
     assert sent and not any(tensor.any() for tensor in sent)
-    page = (tmp_path / "run/report.html").read_text()
+    page = (tmp_path / "run/report.html").read_text("utf-8")
     for said in (
         "last round is kept",
         "is the model&#39;s own",
@@ -104,7 +106,7 @@ def test_the_sums_of_a_withheld_class_are_zero_and_the_others_still_fit_a_head(t
         assert sums["b"][part][0].any() and not sums["b"][part][1].any()
         assert sums["a"][part][1].any()
     assert metrics["history"][0]["head_strength"]
-    assert len((tmp_path / "b/messages.log").read_text().splitlines()) == len(link.sent) / 3
+    assert len((tmp_path / "b/messages.log").read_text("utf-8").splitlines()) == len(link.sent) / 3
 
 
 @pytest.mark.parametrize(
@@ -209,7 +211,7 @@ def test_a_site_whose_data_changed_says_so_by_a_code_alone(tmp_path):
         OncofedError, match=r'"b" has changed its data.*"c" cannot use its data.*quorum'
     ):
         run(link, tmp_path / "run", rounds=2, quorum=1)
-    assert MARKER in (tmp_path / "c/errors.log").read_text()
+    assert MARKER in (tmp_path / "c/errors.log").read_text("utf-8")
     assert not any(MARKER.encode() in reply for *_, reply in link.sent)
 
 
@@ -281,7 +283,7 @@ def test_a_running_site_stops_once_an_image_is_withdrawn(tmp_path, withdraw):
             if withdraw == "file":
                 image.unlink()
             elif withdraw == "row":
-                tables[0].write_text(tables[0].read_text().rpartition("\n")[0])
+                tables[0].write_text(tables[0].read_text("utf-8").rpartition("\n")[0])
             else:
                 save(image, texture(99))
         return reply

@@ -67,7 +67,9 @@ def test_what_cannot_be_masked_is_refused_and_never_unmasked_in_silence(flags):
 def test_a_simulation_has_no_protection_and_its_study_file_takes_none_away(cohort, tmp_path):
     simulated = oncofed.train(cohort[0], out=tmp_path, classes=NAMES[:2], patience=1)
     assert "privacy" not in simulated and not simulated["settings"]["secure_aggregation"]
-    (file := tmp_path / "study.toml").write_text(file.read_text().replace("patience = 1", ""))
+    (file := tmp_path / "study.toml").write_text(
+        file.read_text("utf-8").replace("patience = 1", "")
+    )
     idle = {"data", "model", "image_size", "pooling", "frozen_stages"}  # where sites hold features
     with_no_flags = study_of(3, classes=NAMES[:2])
     assert study_of(3, file).model_dump(exclude=idle) == with_no_flags.model_dump(exclude=idle)

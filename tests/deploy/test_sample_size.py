@@ -38,7 +38,7 @@ def test_sharing_the_noise_lets_a_stopped_study_go_on_without_new_counts(cohort,
 
 
 def test_a_tables_own_split_counts_and_not_the_studys_shares(cohort, tmp_path):
-    header, *rows = cohort[0].read_text().splitlines()
+    header, *rows = cohort[0].read_text("utf-8").splitlines()
     (table := tmp_path / "data/a/labels.csv").parent.mkdir(parents=True)
     lines = [f"{cohort[0].parent}/{row},{'train' if n else 'test'}" for n, row in enumerate(rows)]
     table.write_text("\n".join([f"{header},split", *lines]))

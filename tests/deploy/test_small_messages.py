@@ -128,5 +128,5 @@ def test_a_site_whose_copy_differs_refuses_and_one_with_none_is_sent_it(
     timm_folder(tmp_path / "own", seed=1)
     with pytest.raises(OncofedError, match="has none with these weights"):
         run(Direct(hospitals, tmp_path, encoder=tmp_path / "own"), tmp_path / "run", **published)
-    assert "holds other weights" in (tmp_path / "north/errors.log").read_text()
+    assert "holds other weights" in (tmp_path / "north/errors.log").read_text("utf-8")
     assert run(Direct(hospitals, tmp_path), tmp_path / "run", **published)["test"]["images"]

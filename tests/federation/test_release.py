@@ -106,7 +106,7 @@ def test_the_privacy_page_lists_exactly_what_a_site_sends_and_logs(link, tmp_pat
         tensors, header = messages._decode(reply)
         assert header.keys() == {"version", "code"}
         sent.setdefault(type(query).__name__, set()).update(name.split("/")[0] for name in tensors)
-    log = "".join((own.folder / "east/messages.log").read_text() for own in links)
+    log = "".join((own.folder / "east/messages.log").read_text("utf-8") for own in links)
     for query, parts in re.findall(r"  ([A-Z]\w+)[^(]*\((?!code)(.*)\)", log):
         logged.setdefault(query, set()).update(set(parts.split(", ")) - {"nothing"})
     assert sent == logged

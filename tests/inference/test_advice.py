@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 import numpy as np
@@ -28,12 +29,12 @@ def advised(capsys):
 
 def followed(advice, folder, **quicker):
     """The results of the advised command."""
-    _, *words = shlex.split(advice["command"])
+    _, *words = shlex.split(advice["command"].replace(os.sep, "/"))
     settings = TINY | {"rounds": 0} | quicker
     for flag in {f"--{name.replace('_', '-')}" for name in settings} & set(words):
         del words[words.index(flag) : words.index(flag) + 2]
     in_this_process(*words, **settings)
-    return json.loads((folder / words[-1] / "metrics.json").read_text())
+    return json.loads((folder / words[-1] / "metrics.json").read_text("utf-8"))
 
 
 def test_mammograms_beside_their_boxes_get_the_model_of_lesions(advised, tmp_path):

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -66,7 +67,7 @@ def test_the_heat_falls_on_the_phantoms_lesions_and_goes_with_the_weights(tmp_pa
     names = [row["path"] for row in rows_of(tmp_path / "run/predictions.csv")]
     assert len(patients) == sum(name.endswith("-1.png") for name in names) < len(names)
     draw_report(RunFolder(tmp_path / "run"))
-    card = (tmp_path / "run/model-card.md").read_text()
+    card = (tmp_path / "run/model-card.md").read_text("utf-8")
     assert f"{expected:.3f} (" in card and "apache-2.0" in card and "not a medical device" in card
 
 
@@ -150,10 +151,12 @@ def test_predict_keeps_no_patients_pixels(finished, hospitals):
 
 def test_a_report_can_leave_every_image_out(finished, hospitals, tmp_path):
     run = RunFolder(shutil.copytree(finished[0], tmp_path / "run"))
-    assert "image/jpeg" in draw_report(run).read_text()
-    assert "image/jpeg" not in draw_report(run, images=False).read_text()
+    assert "image/jpeg" in draw_report(run).read_text("utf-8")
+    assert "image/jpeg" not in draw_report(run, images=False).read_text("utf-8")
     oncofed.train(hospitals, out=run.path, report_images=False, **TINY)
-    assert "image/jpeg" not in draw_report(run).read_text() and not any(run.path.rglob("*.jpg"))
+    assert "image/jpeg" not in draw_report(run).read_text("utf-8") and not any(
+        run.path.rglob("*.jpg")
+    )
 
 
 def test_onnx_runtime_gives_predicts_probabilities_and_calls(finished, hospitals, tmp_path):
@@ -178,7 +181,7 @@ def test_evaluate_notices_turned_copies_of_training_images(tmp_path):
         )
     oncofed.train(tmp_path / "old", out=tmp_path / "run", **TINY)
     learnt = [row["path"] for row in rows_of(tmp_path / "run/splits.csv") if row["split"] != "test"]
-    count = sum(int(path.split("/")[-1][:-4]) < 8 for path in learnt)
+    count = sum(int(Path(path).stem) < 8 for path in learnt)
     alarms = oncofed.evaluate(tmp_path / "run", tmp_path / "new")["alarms"]
     assert any(
         f"{count} of these 12 images" in alarm and f"({count} as a turned" in alarm

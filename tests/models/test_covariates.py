@@ -24,7 +24,7 @@ def trained(clinics, tmp_path_factory):
 
 
 def edited(table, path, old, new):
-    text = table.read_text().replace(old, new).replace("\n", f"\n{table.parent}/")
+    text = table.read_text("utf-8").replace(old, new).replace("\n", f"\n{table.parent}/")
     path.write_text(text)
     return path
 
@@ -109,7 +109,7 @@ def test_an_evaluation_joins_the_runs_report_and_model_card(trained, tmp_path):
 
 
 def with_column(table, name, cell_of):
-    head, *rows = table.read_text().split("\n")
+    head, *rows = table.read_text("utf-8").split("\n")
     table.write_text("\n".join([f"{head},{name}", *(f"{row},{cell_of(row)}" for row in rows)]))
     return table
 

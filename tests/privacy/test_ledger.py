@@ -16,9 +16,9 @@ def test_charges_add_up_to_the_cap_and_a_repeated_one_is_free(tmp_path):
 @pytest.mark.parametrize("harm", ["cut", "edited", "older", "deleted"])
 def test_a_damaged_ledger_is_never_taken_for_a_smaller_one(tmp_path, harm):
     (ledger := Ledger(tmp_path)).charge("a", "first", (0.125, 1e-5), CAPS)
-    older = ledger.path.read_text()
+    older = ledger.path.read_text("utf-8")
     ledger.charge("b", "second", (0.125, 1e-5), CAPS)
-    text = ledger.path.read_text()
+    text = ledger.path.read_text("utf-8")
     harmed = {"cut": text[:90], "edited": text.replace("0.125", "0.025"), "older": older}
     ledger.path.write_text(harmed[harm]) if harm in harmed else ledger.path.unlink()
     with pytest.raises(OncofedError, match=r"ledger\.json is damaged.*Restore"):

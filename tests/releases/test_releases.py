@@ -184,7 +184,7 @@ def test_the_comparison_notices_a_lost_key_a_moved_number_and_a_moved_weight():
 
 def test_a_program_gets_the_weights_scores_columns_and_flags_that_it_did(made):
     compare_folders(*made)
-    then, now = (json.loads((folder / "help.txt").read_text()) for folder in made)
+    then, now = (json.loads((folder / "help.txt").read_text("utf-8")) for folder in made)
     for command, text in then.items():
         flags, still = (set(re.findall(r"--[a-z][a-z0-9-]+", t)) for t in (text, now[command]))
         assert "--help" in flags and flags <= still, command

@@ -111,14 +111,16 @@ def test_a_report_says_what_was_wrong_and_only_metrics_json_says_where(trained):
         "Data set 3: the classes lie below other folders.": f'"{MARKER} 0"',
         "4 images are left out because copies": f"both ways {MARKER} 0.png",
         "2 pictures come out blank": f"blank {MARKER}.png",
-        "1 patient or picture is found at more than one site.": f"{MARKER}/north/",
+        "1 patient or picture is found at more than one site.": str(Path(MARKER, "north")),
         "--skip-unreadable left out 4 unusable files or rows.": f"gone {MARKER}.png",
     }.items():
         assert re.search(f"{re.escape(substance)}[^<]* The names are in metrics.json.<", page)
         assert any(name in warning for warning in metrics["warnings"])
     assert "Data set 2: no image is named in row" in page and "Skipped as unusable: 4" in page
     assert "north" in page and metrics["cases"] and MARKER in metrics["cases"][0]["name"]
-    assert MARKER in (run / "splits.csv").read_text() and BARE_ID in str(metrics["subgroups"])
+    assert MARKER in (run / "splits.csv").read_text("utf-8") and BARE_ID in str(
+        metrics["subgroups"]
+    )
     rows = [row for row in rows_of(run / "tables/subgroups.csv") if row["Subgroup"] != "(blank)"]
     subgroups = {(row["Column"], row["Subgroup"][:3]) for row in rows}
     assert subgroups == {("ward", "A"), ("ward", "B"), ("accession", "no."), ("patient", "no.")}
@@ -130,7 +132,7 @@ def test_an_evaluation_names_no_file_that_overlaps_with_training_and_nor_does_it
     run, _ = trained
     for name in ("first", "second"):
         table = shutil.copy(data[0], data[0].with_name(f"{name}.csv"))
-        table.write_text(table.read_text().replace(",ward,", ",site,"))
+        table.write_text(table.read_text("utf-8").replace(",ward,", ",site,"))
         table = table.rename(table.with_name(f"{name} of {MARKER}.csv"))
         found = oncofed.evaluate(run, table, skip_unreadable=True, find_copies=False)
     assert any("were used to train" in alarm and MARKER in alarm for alarm in found["alarms"])
@@ -143,7 +145,7 @@ def test_an_evaluation_names_no_file_that_overlaps_with_training_and_nor_does_it
 def test_an_adapted_model_and_its_onnx_graph_do_not_name_the_table(trained, data, home):
     pytest.importorskip("onnxscript")
     table = data[1].with_name(f"cases of {MARKER}.csv")
-    table.write_text(data[1].read_text().replace(",ward,", ",site,"))
+    table.write_text(data[1].read_text("utf-8").replace(",ward,", ",site,"))
     oncofed.adapt(trained[0], table, out=home / "adapted", skip_unreadable=True, find_copies=False)
     in_this_process("export", home / "adapted", onnx=home / "adapted/model.onnx")
     for name in ("model.safetensors", "model.onnx"):

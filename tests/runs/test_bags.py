@@ -173,7 +173,7 @@ class Payload:
 def test_a_broken_file_is_named_and_never_scored(tmp_path, capsys, name, write, said):
     table = bag_table(tmp_path / "data", (6, 6, 6))
     write(table.with_name(name))
-    table.write_text(f"{table.read_text()}\n{name},clear,x,50,A")
+    table.write_text(f"{table.read_text('utf-8')}\n{name},clear,x,50,A")
     with pytest.raises(OncofedError, match=f"{name}: .*{said}"):
         oncofed.train(table, out=tmp_path / "run", **QUICK)
     oncofed.train(table, out=tmp_path / "run", skip_unreadable=True, **QUICK)
@@ -188,7 +188,7 @@ def test_a_vast_bag_trains_and_is_scored_whole_as_onnx_scores_it(tmp_path):
     table = bag_table(tmp_path / "data", (8, 8, 8), width=64)
     vast = bag(0, 2, width=64, tiles=100_000)
     write_features(table.with_name("vast.h5"), vast)
-    table.write_text(f"{table.read_text()}\nvast.h5,chromophobe,x,50,A")
+    table.write_text(f"{table.read_text('utf-8')}\nvast.h5,chromophobe,x,50,A")
     oncofed.train(table, out=tmp_path / "run", folds=2, keep="last", covariate="age", **QUICK)
     row = oncofed.load_model(tmp_path / "run").predict(table)[-1]
     in_this_process("export", tmp_path / "run", onnx=tmp_path / "m.onnx")

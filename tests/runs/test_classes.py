@@ -168,7 +168,7 @@ def test_the_order_of_the_classes_changes_no_score(tables, tmp_path):
         oncofed.evaluate(
             model, subtypes(tmp_path / "new", 7, (8, 8, 8)), tmp_path / name, find_copies=False
         )
-    alone = json.loads((tmp_path / "c/metrics.json").read_text())["test"]
+    alone = json.loads((tmp_path / "c/metrics.json").read_text("utf-8"))["test"]
     paired = oncofed.compare_runs(tmp_path / "b", tmp_path / "c")["second"]["test"]
     assert (paired["auc"], paired["f1"]) == pytest.approx((alone["auc"], alone["f1"]))
 

@@ -35,7 +35,7 @@ def test_a_study_that_says_nothing_still_means_what_it_did_in_the_first_release(
 
 def test_a_key_that_a_folder_lacks_means_what_its_release_did(finished, hospitals, tmp_path):
     run = shutil.copytree(finished[0], tmp_path / "run")
-    mark = json.loads((run / ".oncofed.json").read_text())
+    mark = json.loads((run / ".oncofed.json").read_text("utf-8"))
     del mark["definition"]["weight_decay"]
     (run / ".oncofed.json").write_text(json.dumps(mark))
     assert oncofed.train(hospitals, out=run, **TINY)["test"] == finished[1]["test"]

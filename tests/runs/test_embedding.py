@@ -35,7 +35,7 @@ def test_the_heat_falls_on_the_cancer_tiles_in_every_file(trained, tmp_path):
     path = slide(tmp_path / "new.svs", plan, seed=99, zoom=2)
     (row,) = oncofed.load_model(trained[0]).predict(path, tmp_path / "maps")
     assert row.predicted == 1
-    tiles = json.loads(row.explanation.with_suffix(".geojson").read_text())["features"]
+    tiles = json.loads(row.explanation.with_suffix(".geojson").read_text("utf-8"))["features"]
     tiles.sort(key=lambda tile: -tile["properties"]["measurements"]["Heat"])
     corners = {tuple(tile["geometry"]["coordinates"][0][0]) for tile in tiles[:2]}
     assert len(tiles) == 10 and corners == {(8 * SIDE, 2 * SIDE), (2 * SIDE, 6 * SIDE)}

@@ -33,6 +33,6 @@ def test_a_report_that_was_not_drawn_again_is_drawn_next_time(tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("oncofed.api.draw_report", stop)
         oncofed.train(out=out, rounds=1)
-    assert "round 0" in (out / "report.html").read_text()
+    assert "round 0" in (out / "report.html").read_text("utf-8")
     oncofed.train(out=out)
-    assert "round 0" not in (out / "report.html").read_text()
+    assert "round 0" not in (out / "report.html").read_text("utf-8")

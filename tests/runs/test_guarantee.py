@@ -78,7 +78,9 @@ def test_real_sites_send_only_noisy_numbers_and_other_ones_each_run(tmp_path, fi
     roc = target_report(results).figures(results, [(np.arange(2), np.arange(2.0))])["roc"]
     assert roc.axes[0].get_legend_handles_labels()[1] == [" Cancer"]  # without an AUC
     assert not holding_marker(tmp_path / "first")
-    assert "outside their guarantee" in next(tmp_path.glob("a/runs/*/metrics.json")).read_text()
+    assert "outside their guarantee" in next(tmp_path.glob("a/runs/*/metrics.json")).read_text(
+        "utf-8"
+    )
     second = run(link, tmp_path / "second", **settings)
     assert first["sites"] != second["sites"]
     assert largest_gap(tmp_path / "first", tmp_path / "second") > 0

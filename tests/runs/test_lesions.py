@@ -51,7 +51,7 @@ def test_the_marks_hit_and_the_report_says_how_often(units, trained):
     hits = sum(is_hit(row, boxes) for row in oncofed.load_model(out).predict(tested))
     assert (metrics["marks"]["hits"], metrics["marks"]["images"]) == (hits, len(tested))
     assert hits >= 0.85 * len(tested) and metrics["test"]["auc"] > 0.95
-    assert f"in a box on {hits} of {len(tested)} test" in (out / "report.html").read_text()
+    assert f"in a box on {hits} of {len(tested)} test" in (out / "report.html").read_text("utf-8")
 
 
 def test_predict_needs_no_boxes_and_scores_breasts_as_the_run_did(units, trained, tmp_path):
@@ -129,7 +129,7 @@ def test_real_sites_give_the_simulators_model_and_hits(units, tmp_path, masked):
 
 def test_a_site_with_boxes_on_too_few_patients_sends_nothing_of_them(units, tmp_path):
     shutil.copytree(units[0][0].parent, site := tmp_path / "data/a")
-    lines = units[1][0].read_text().split("\n")
+    lines = units[1][0].read_text("utf-8").split("\n")
     beyond_the_crop = [line.partition(",")[0] + ",50,0,9,9" for line in lines[9:]]
     (site / "boxes.csv").write_text("\n".join(lines[:9] + beyond_the_crop))
     link = WithBoxes([site / "labels.csv"], tmp_path, min_class_images=5)
@@ -180,7 +180,7 @@ def test_the_presets_section_holds_only_with_boxes_and_flags_beat_it():
         study = load_study("mammography.toml", flags | {"image_size": 224})
         assert (study.model, study.image_size) == ("facebook/dinov2-base", 224)
         assert study.crop_breast and study.pooling == "lesions"
-    Path("own.toml").write_text('boxes = "b.csv"\n' + Path("mammography.toml").read_text())
+    Path("own.toml").write_text('boxes = "b.csv"\n' + Path("mammography.toml").read_text("utf-8"))
     assert load_study("own.toml", {}).boxes == (str(Path("b.csv").absolute()),)
     assert load_study("own.toml", {"boxes": ["none"]}) == load_study("mammography.toml", {})
 

@@ -262,7 +262,7 @@ def test_a_users_file_under_any_of_our_names_is_spared(hospitals, tmp_path, name
     (tmp_path / name).write_text("mine")
     with pytest.raises(oncofed.OncofedError, match=name.split("/")[0]):
         oncofed.train(hospitals, out=tmp_path, **TINY)
-    assert (tmp_path / name).read_text() == "mine"
+    assert (tmp_path / name).read_text("utf-8") == "mine"
 
 
 @pytest.mark.usefixtures("no_report")

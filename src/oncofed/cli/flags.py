@@ -75,7 +75,7 @@ def command_with(
             if {"-h", "--help", HELP_ALL} & set(args):
                 for option in options:  # with its --no- form, a flag is cut off at 80 columns
                     if option.secondary_opts and not set(option.secondary_opts) & set(args):
-                        option.help += f" Off with {option.secondary_opts.pop()}."
+                        option.help += f" Use {option.secondary_opts.pop()} to turn it off."
             method_flags = _flags_of_own_methods(args) if "method" in names else []
             self.params += options + _as_options(method_flags)
             rest = super().parse_args(ctx, args)

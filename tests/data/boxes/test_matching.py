@@ -188,7 +188,7 @@ def test_a_table_serves_a_copy_of_its_images_but_not_their_namesakes(data, tmp_p
 def test_boxes_that_miss_the_breast_are_warned_of(tmp_path, caplog):
     labels, boxes = screening_unit(tmp_path, patients=2)
     beyond, on_air = "images/0-0_LEFT_CC.png,50,0,9,9", "images/0-1_LEFT_CC.png,74,25,9,9"
-    written(boxes, "\n".join([boxes.read_text(), beyond, on_air]))
+    written(boxes, "\n".join([boxes.read_text("utf-8"), beyond, on_air]))
     in_this_process("inspect", labels, boxes=boxes, crop_breast=True)
     assert "no tissue in 2 of 6 boxes." in caplog.text
     assert "Details: 0-0_LEFT_CC.png, 0-1_LEFT_CC.png." in caplog.text

@@ -168,7 +168,10 @@ def test_runs_that_share_the_cache_never_read_half_an_entry():
         return read
 
     with ThreadPoolExecutor(4) as pool:
-        assert set().union(*pool.map(work, values)) <= set(values)
+        read = set().union(*pool.map(work, values))
+    # Windows refuses to open an entry while it is replaced, which counts as a miss.
+    read -= {None} if os.name == "nt" else set()
+    assert read and read <= set(values)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="modes")

@@ -75,10 +75,9 @@ def test_sites_that_require_masks_refuse_one_outside_their_confirmed_roster(slid
     link = sites_with(slides, tmp_path, require_secure_aggregation=True)
     with pytest.raises(OncofedError, match=r'"a" does not accept.*federation trust'):
         run(link, tmp_path / "run", **HEAD, secure_aggregation=True)
-    assert (
-        told_nothing(link)
-        and "the confirmed roster lacks d" in (tmp_path / "a/errors.log").read_text()
-    )
+    assert told_nothing(link) and "the confirmed roster lacks d" in (
+        tmp_path / "a/errors.log"
+    ).read_text("utf-8")
 
 
 def test_the_cap_holds_over_runs_restarts_and_deleted_folders(slides, tmp_path, capsys):

@@ -95,7 +95,7 @@ def test_a_sweep_spares_other_methods_and_a_divergence_spares_other_runs(
         ("1e+30", "failed"),
     ]
     assert "not finite" in rows[2]["problem"] and not rows[2]["auc"] and len(trained) == 3
-    assert "1 of 3 runs failed" in draw_report(RunFolder(tmp_path)).read_text()
+    assert "1 of 3 runs failed" in draw_report(RunFolder(tmp_path)).read_text("utf-8")
 
 
 def test_where_round_0_won_the_last_rounds_are_compared(hospitals, tmp_path):
@@ -112,7 +112,7 @@ def test_where_round_0_won_the_last_rounds_are_compared(hospitals, tmp_path):
     kept, last = (sum(float(row[name]) for row in rows) / 2 for name in ("auc", "last_auc"))
     (arm,) = robust["arms"]
     assert arm["compared"]["auc"]["mean"] == pytest.approx(last) != kept
-    assert "Round 0 won in 2 of 2 runs" in draw_report(RunFolder(tmp_path)).read_text()
+    assert "Round 0 won in 2 of 2 runs" in draw_report(RunFolder(tmp_path)).read_text("utf-8")
 
 
 def test_the_preset_is_the_published_study_and_marks_its_leaks(hospitals, tmp_path):
@@ -122,7 +122,7 @@ def test_the_preset_is_the_published_study_and_marks_its_leaks(hospitals, tmp_pa
     (row,) = oncofed.compare(hospitals, out=tmp_path, config=preset, **TINY | small)["results"]
     assert (row["inflated_images"], row["inflated_tp"] + row["inflated_fn"]) == (5000, 2500)
     assert row["images"] < 20
-    page = draw_report(RunFolder(tmp_path)).read_text()
+    page = draw_report(RunFolder(tmp_path)).read_text("utf-8")
     assert "repeats a leak on purpose" in page
     assert rows_of(tmp_path / "tables/published.csv")[0]["F1, published"] == "0.993"
     for name in ("heat-map", "learning", "cost", "sites-balanced", "confusion-balanced-paper"):

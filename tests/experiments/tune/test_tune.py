@@ -71,10 +71,9 @@ def test_the_whole_study_runs_and_no_image_that_chose_a_setting_is_tested(
         a["arm"]["scheme"]: sum(c[-1]["loss"] for c in a["curves"])
         for a in metrics["conditions"][0]["arms"]
     }
-    assert (
-        f"with the scheme {min(losses, key=losses.get)}."
-        in draw_report(RunFolder(tmp_path)).read_text()
-    )
+    assert f"with the scheme {min(losses, key=losses.get)}." in draw_report(
+        RunFolder(tmp_path)
+    ).read_text("utf-8")
 
 
 @pytest.mark.servers

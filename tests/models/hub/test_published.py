@@ -94,7 +94,7 @@ def test_a_folder_gets_the_arguments_that_its_publisher_gives_only_on_the_card(
     torch.testing.assert_close(features(folder, pixels())[:, -64:], expected, atol=1e-5, rtol=1e-4)
     with pytest.raises(OncofedError, match=r"do not fit.*the model's own name"):
         features(renamed := folder.rename(tmp_path / "renamed"), pixels())
-    config = json.loads((renamed / "config.json").read_text())
+    config = json.loads((renamed / "config.json").read_text("utf-8"))
     config["model_args"] |= unstated | {"mlp_layer": "SwiGLUPacked", "act_layer": "torch.nn.SiLU"}
     config["pretrained_cfg"] |= dict(zip(("mean", "std"), IMAGENET, strict=True))
     (renamed / "config.json").write_text(json.dumps(config))  # as the message advises
@@ -173,7 +173,7 @@ def test_weights_in_a_pickle_are_read_but_nothing_in_it_is_run(tmp_path):
 )
 def test_a_config_that_cannot_be_followed_is_refused(tmp_path, change, message):
     timm_folder(folder := tmp_path / "encoder")
-    config = json.loads((folder / "config.json").read_text()) | change
+    config = json.loads((folder / "config.json").read_text("utf-8")) | change
     (folder / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v}))
     with pytest.raises(OncofedError, match=message):
         features(folder, pixels())

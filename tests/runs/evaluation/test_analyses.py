@@ -90,7 +90,7 @@ def test_a_finished_grids_runs_gain_subgroups(table, tmp_path):
     settings = SMALL | {"methods": "fedavg", "seeds": 1, "out": tmp_path / "grid"}
     oncofed.compare(table, **settings)
     (row,) = oncofed.compare(table, subgroup="scanner", **settings)["results"]
-    assert '"subgroups"' in (tmp_path / "grid" / row["folder"] / "metrics.json").read_text()
+    assert '"subgroups"' in (tmp_path / "grid" / row["folder"] / "metrics.json").read_text("utf-8")
 
 
 def test_a_wrong_column_is_refused_before_training_and_real_sites_need_its_values(table, tmp_path):

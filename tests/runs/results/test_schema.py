@@ -18,7 +18,7 @@ def test_the_schema_is_itself_valid():
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
 def test_what_a_release_stored_fits_the_schema_and_passes_through_the_types_whole(path):
-    stored = json.loads(path.read_text())
+    stored = json.loads(path.read_text("utf-8"))
     METRICS_SCHEMA.validate(stored)
     assert parse_results(stored).stored() == stored
 

@@ -72,8 +72,9 @@ def headline(results: GridResults) -> str:
 
 def rule(results: GridResults) -> str:
     arms = list(dict.fromkeys(name for c in results.conditions for name in arm_names(c)))
+    named = listed(arms) if len(arms) < 7 else some_of(arms)
     return (
-        f"This compares {listed(arms) if len(arms) < 7 else some_of(arms)}. Each is run under several seeds, which are different "
+        f"This compares {named}. Each is run under several seeds, which are different "
         "random draws. Under one seed, all get the same division of the data, the same starting "
         f"model and the same order of {results.data.noun}s. A winner must beat every rival in "
         f"{score_name(results)}, by more than the luck of seeds and of test patients explains. "
