@@ -15,6 +15,7 @@ import numpy as np
 import PIL.Image
 import psutil
 import pydicom
+import pytest
 from jsonschema import Draft202012Validator
 from pydicom import uid
 
@@ -29,6 +30,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 METRICS_SCHEMA = Draft202012Validator(
     json.loads((Path(__file__).parents[1] / "docs/metrics.schema.json").read_bytes())
 )
+needs_flare = pytest.mark.skipif(os.name == "nt", reason="real federations need Linux or macOS")
 DEVICE = os.environ.get("ONCOFED_TEST_DEVICE", "cpu")
 TINY = {
     "recipe": "robust",

@@ -12,8 +12,8 @@ from pathlib import Path
 import h5py
 import pytest
 from federations import Direct, approve_all, assert_memories_are_in_step, no_report, run_as_given
-from making import in_this_process, load_study, rows_of
-from safetensors.torch import load_file
+from making import in_this_process, load_study, needs_flare, rows_of
+from safetensors.torch import load, load_file
 from slides import TILED
 
 import oncofed
@@ -145,7 +145,7 @@ def test_the_compressed_run_goes_on_with_what_rounding_had_lost_at_each_end(stor
     for module in ("queries.training", "coordinator.rounds"):
         monkeypatch.setattr(f"oncofed.federation.{module}.with_feedback", noted)
     ends = [*out.glob("checkpoint/site-*/round-1.*"), out / "checkpoint/coordinator.safetensors"]
-    lost = [Tensors(load_file(path)).part("lost") for path in ends]
+    lost = [Tensors(load(path.read_bytes())).part("lost") for path in ends]  # and leave none open
     then = read(out / "metrics.json")
     now = oncofed.train(config=out / "study.toml", out=out, rounds=2)
     assert now["history"][:-1] == then["history"] and now["last_round"]["round"] == 2
@@ -249,6 +249,7 @@ def test_the_held_study_runs_under_its_old_name_once_approved_and_adds_to_the_le
         assert Ledger(site).spent() == (9, 2e-5) and Ledger(site).charges()[-1].run == name
 
 
+@needs_flare
 def test_the_federations_folder_knows_its_address_and_its_sites_in_their_order(capsys):
     in_this_process("federation", "status", FROZEN / "flare/federation", "--json")
     status = json.loads(capsys.readouterr().out)

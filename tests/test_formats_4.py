@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from federations import Direct, run_as_given
-from making import in_this_process
+from making import in_this_process, needs_flare
 
 from oncofed import OncofedError
 from oncofed.base import formats
@@ -42,6 +42,7 @@ def test_a_cross_validation_gives_its_scores_again_and_costs_nothing_more(stored
     assert Ledger(stored / "sites/north").spent()[0] == 30
 
 
+@needs_flare
 def test_the_federations_folder_knows_its_studies_sites_and_invitations(stored, capsys, tmp_path):
     in_this_process("federation", "status", stored / "fed", "--json")
     status = json.loads(capsys.readouterr().out)

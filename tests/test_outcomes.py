@@ -106,7 +106,7 @@ def test_its_models_predict_and_are_evaluated_together_or_one_at_a_time(whole, t
         auc = roc_auc_score(*zip(*pairs, strict=True))
         assert external["outcomes"][column]["test"]["auc"] == pytest.approx(auc)
     for work in (lambda: oncofed.load_model(out), lambda: oncofed.compare_runs(out, out)):
-        with pytest.raises(OncofedError, match=r"Give the folder of one, such as .*outcomes/A"):
+        with pytest.raises(OncofedError, match=r"Give the folder of one, such as .*outcomes.A"):
             work()
 
 

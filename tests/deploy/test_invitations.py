@@ -6,11 +6,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from making import needs_flare
 
 from oncofed import OncofedError
 from oncofed.deploy.flare import identities, invitations
 from oncofed.deploy.flare.door import ANSWER, KNOCK, inbox_of
 from oncofed.deploy.flare.home import CoordinatorFolder
+
+pytestmark = needs_flare
 
 
 @pytest.fixture

@@ -44,7 +44,8 @@ def test_a_site_that_the_shared_head_fails_is_served_by_its_own(trained):
     assert own["test"]["balanced_accuracy"] > 0.8
     assert own["over_shared"]["gain_intervals"]["auc"][0] > 0
     kept, shared = (dict(metrics[part]["healthy"]["test"]) for part in ("personal", "sites"))
-    assert kept.pop("brier") == pytest.approx(shared.pop("brier"))  # whose last bit may differ
+    for name in ("brier", "loss"):  # whose last bits may differ
+        assert kept.pop(name) == pytest.approx(shared.pop(name))
     assert kept == shared
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "With the shared model, joining clearly lowered the AUC of odd" in page

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from federations import Direct, no_report, run
-from making import in_this_process
+from making import in_this_process, needs_flare
 from slides import NAMES
 
 from oncofed import OncofedError
@@ -57,6 +57,7 @@ def test_allowing_exact_studies_does_not_get_round_a_stored_cap(tmp_path):
     assert stored_policy(tmp_path) == Policy(epsilon_cap=4)
 
 
+@needs_flare
 def test_a_starting_site_keeps_what_its_officer_changes_meanwhile(cohort, tmp_path, monkeypatch):
     folder, built = tmp_path / "site", []
     identities.request(folder, "north")

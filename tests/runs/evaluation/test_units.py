@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def breasts_in(run, pool):
     """The table's images come in pairs."""
     rows = rows_of(run / "predictions.csv")
-    pairs = gather(rows, lambda r: (r["site"], int(r["path"].split("/")[-1][:-4]) // 2)).values()
+    pairs = gather(rows, lambda r: (r["site"], int(Path(r["path"]).stem) // 2)).values()
     return [int(own[0]["label"]) for own in pairs], [
         pool([float(row["probability"]) for row in own]) for own in pairs
     ]
