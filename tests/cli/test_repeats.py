@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from making import in_this_process
 
@@ -27,7 +29,7 @@ def test_a_repeatable_flag_and_a_value_that_is_given_twice_pass(own_folder):
 
 @pytest.mark.parametrize("command", ["train", "compare", "federation join", "federation rehearse"])
 def test_no_flags_name_is_cut_short_in_the_full_help(command, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "79")  # what Windows' old console leaves of 80
+    monkeypatch.setenv("COLUMNS", "80" if os.name == "nt" else "79")  # Windows keeps one back
     in_this_process(*command.split(), "--help-all")
     flags = [word for word in capsys.readouterr().out.split() if word.startswith("--")]
     assert len(flags) > 20 and not [flag for flag in flags if "…" in flag]

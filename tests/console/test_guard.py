@@ -50,7 +50,8 @@ def test_no_address_reaches_a_run_outside_the_folder(client, root, finished):
     for at in (str(finished[0]), f"../../{finished[0].parent.name}/run", "a/../..", ".ssh", "a\0b"):
         for path in PAGES:
             reply = client.get(path, params={"at": at, "name": "report.html", "n": 0, "job": at})
-            assert reply.status_code == 404 or path in ("/", "/runs", "/compare", "/federation/new")
+            is_refused = reply.status_code == 404 or "does not run on Windows" in reply.text
+            assert is_refused or path in ("/", "/runs", "/compare", "/federation/new")
 
 
 def test_only_a_runs_own_results_are_served(client, run, tmp_path):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from federations import Direct, approve_all, no_report
-from making import TINY, in_this_process
+from making import TINY, in_this_process, needs_flare
 from slides import NAMES
 
 from oncofed import OncofedError
@@ -20,6 +20,9 @@ from oncofed.study.given import given_settings
 
 PARTICULARS = {"title": "Kidneys", "purpose": "To tell subtypes", "investigator": "The chair"}
 PARTICULARS |= {"ethics": "REC 26/0412", "recipients": "a journal\nCost: nothing"}
+
+
+pytestmark = needs_flare
 
 
 @pytest.fixture

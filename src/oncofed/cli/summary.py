@@ -115,7 +115,7 @@ def _show_scores(results: OfOneModel) -> None:
         print()
         show_table(table)
     if results.leads_within_sites:
-        say("These AUCs of all sites together also compare across sites, unlike the headline.")
+        say("Unlike the headline, an AUC of all sites here compares one site with another too.")
     if doubts := reasons_for_doubt(results):
         say(doubts)
     if results.subtypes:

@@ -17,13 +17,8 @@ from oncofed.targets import target_for
 # The settings that a description words in a line of their own.
 _HAVE_OWN_LINE = {"model", "method", "validation_share", "test_share", "covariate"}
 _HAVE_OWN_LINE |= {"secure_aggregation", "epsilon", "delta", "min_class_images", "folds"}
-_HAVE_OWN_LINE |= {
-    "test_only",
-    "label_columns",
-    "personal_heads",
-    *OF_THE_TASK,
-    *Particulars.model_fields,
-}
+_HAVE_OWN_LINE |= {"test_only", "label_columns", "personal_heads"}
+_HAVE_OWN_LINE |= {*OF_THE_TASK, *Particulars.model_fields}
 _NOT_STATED = "not stated"
 
 

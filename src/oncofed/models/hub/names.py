@@ -38,7 +38,7 @@ def _is_timms(name: str) -> bool:
 
 def is_folder(model: str) -> bool:
     """Says whether it names a folder. model: as `model_name` spells it, here and below."""
-    return Path(model).is_absolute()
+    return model.startswith("/") or Path(model).is_absolute()  # Linux may have spelt it
 
 
 def hub_name(model: str) -> str | None:

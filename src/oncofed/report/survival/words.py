@@ -15,7 +15,7 @@ _SLOPES = 0.8, 1.25  # beyond these, a clear fault of calibration is worth a sen
 _LARGEST_GAP = 0.05  # likewise, between a predicted risk and an observed one
 ADJUSTED = (
     "These hazard ratios are from one Cox model of the test patients, so each is adjusted for the "
-    "others. That is why the first differs from the ratio between the whole model's risk groups."
+    "others. The first is of risk groups by the image alone, and not by the whole model."
 )
 _OVER_ALL_SITES = (
     "That mixes the sites, and so may overstate the ratio within one. Each site's own report has "
