@@ -263,9 +263,14 @@ def test_no_fault_changes_the_model_when_every_site_is_needed(federation, tmp_pa
         until(lambda: "c" in federation.home.status()["away_since"])
         federation.cable.is_cut = False
 
+    def job_of(site):
+        """A site may have children besides its client, and a job may be starting again."""
+        children = federation.processes[site].children
+        return until(lambda: [job for child in children() for job in child.children()])[0]
+
     def kill_flares_own():
-        federation.processes["a"].children()[0].kill()  # its client
-        federation.processes["b"].children()[0].children()[0].kill()  # its job
+        job_of("a").parent().kill()  # its client
+        job_of("b").kill()
 
     def interrupt():
         raise KeyboardInterrupt
